@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.25)
+project(tdreduce VERSION 0.1.0 LANGUAGES C CXX
+  DESCRIPTION "A gRPC service that reduces tensors and TensorDicts")
+
+option(TDREDUCE_CUDA "Build the CUDA engine if nvcc is found" ON)
+option(TDREDUCE_SERVICE "Build the server and the clients, which need gRPC" ON)
+option(TDREDUCE_TESTS "Build the tests and benchmarks" OFF)
+option(TDREDUCE_WERROR "Treat compiler warnings as errors" OFF)
+set(TDREDUCE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+include(cmake/Compiler.cmake)
+
+find_package(Threads REQUIRED)
+find_package(absl CONFIG REQUIRED)
+
+add_subdirectory(engine)
+
+if(TDREDUCE_SERVICE)
+  add_subdirectory(proto)
+endif()
+
+if(TDREDUCE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

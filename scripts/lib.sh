@@ -1,0 +1,64 @@
+# shellcheck shell=bash
+# Shared by the scripts beside it: finds the checkout, installs what is missing, and builds.
+set -euo pipefail
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/tdreduce
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+# Installs those of the named Debian packages that are missing.
+need_packages() {
+  if ! command -v apt-get >/dev/null; then
+    say "No apt-get here; assuming that these are installed under your system's names: $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || die "as root, run: apt-get install ${missing[*]}"
+    as_root=(sudo)
+  fi
+  say "Installing with ${as_root[*]:+sudo }apt-get: ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq >&2
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Installs the packages of the named groups in scripts/packages.txt.
+need_groups() {
+  local packages
+  mapfile -t packages < <(awk -v wanted=" $* " \
+    'index(wanted, " " $1 " ") { for (i = 2; i <= NF; i++) print $i }' "$ROOT/scripts/packages.txt")
+  need_packages "${packages[@]}"
+}
+
+# need_venv NAME: makes $CACHE/NAME a virtual environment that holds scripts/requirements/NAME.txt.
+need_venv() {
+  local venv=$CACHE/$1 requirements=$ROOT/scripts/requirements/$1.txt
+  cmp -s "$requirements" "$venv/installed.txt" && "$venv/bin/python" -c '' && return
+  need_packages python3-venv
+  say "Installing scripts/requirements/$1.txt into $venv"
+  [[ -x $venv/bin/python ]] || python3 -m venv --clear "$venv"
+  "$venv/bin/python" -m pip install --quiet --no-compile -r "$requirements" >&2
+  cp "$requirements" "$venv/installed.txt"
+}
+
+# configure DIRECTORY [CMAKE_OPTION...], with DIRECTORY relative to the checkout.
+configure() {
+  cmake -S "$ROOT" -B "$ROOT/$1" -G Ninja --log-level=NOTICE "${@:2}" >&2
+}
+
+# build DIRECTORY [TARGET...]
+build() {
+  ninja -C "$ROOT/$1" -j "$(nproc)" "${@:2}" >&2
+}

@@ -1,0 +1,12 @@
+find_package(GTest CONFIG REQUIRED)
+
+# tdreduce_test(<name> SOURCES <file>... LIBRARIES <target>...) adds one GoogleTest program.
+function(tdreduce_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${ARG_SOURCES})
+  target_link_libraries(${name} PRIVATE ${ARG_LIBRARIES} GTest::gmock GTest::gtest_main)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  # Optimising test bodies triples their compile time and gains nothing.
+  target_compile_options(${name} PRIVATE -O0)
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+endfunction()
