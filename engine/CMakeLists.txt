@@ -1,0 +1,15 @@
+# Dtypes, tensors and reductions: the vocabulary that the clients share with the engine.
+add_library(tdreduce_tensor STATIC tensor/names.cc tensor/text.cc tensor/validate.cc)
+target_include_directories(tdreduce_tensor PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_link_libraries(tdreduce_tensor
+  PUBLIC absl::inlined_vector absl::statusor absl::strings
+  PRIVATE absl::flat_hash_set)
+
+# The planner and the choice of device. Whoever builds an Engine links the backends.
+add_library(tdreduce_engine STATIC
+  plan/layout.cc
+  support/host_pool.cc)
+target_link_libraries(tdreduce_engine PUBLIC tdreduce_tensor PRIVATE absl::flat_hash_map)
+
+add_subdirectory(cuda)

@@ -1,0 +1,10 @@
+// Stands in for the CUDA engine in a build without nvcc.
+#include "engine/cuda/cuda_backend.h"
+
+namespace tdreduce {
+
+absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend() {
+  return absl::FailedPreconditionError("this build is CPU-only: it was made without nvcc");
+}
+
+}  // namespace tdreduce

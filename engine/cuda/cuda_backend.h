@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "engine/backend.h"
+
+namespace tdreduce {
+
+// A backend on the first visible GPU. Fails with the cause if there is no GPU, no usable driver,
+// or no CUDA in this build.
+absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend();
+
+}  // namespace tdreduce

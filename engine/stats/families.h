@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+
+#include "engine/stats/extremum.h"
+#include "engine/stats/moments.h"
+#include "engine/stats/pivoted_sum.h"
+#include "engine/stats/product.h"
+#include "engine/stats/statistic.h"
+#include "engine/stats/sum.h"
+
+namespace tdreduce {
+
+// Returns `visit(F{})` for the struct F that implements the family.
+#ifdef __CUDACC__
+#pragma nv_exec_check_disable
+#endif
+template <class Visitor>
+TDREDUCE_HOST_DEVICE decltype(auto) VisitFamily(Family family, Visitor&& visit) {
+  // clang-format off
+  switch (family) {  // NOLINTBEGIN(bugprone-branch-clone): the types differ.
+    case Family::kSum: return visit(Sum{});
+    case Family::kIntegerSum: return visit(IntegerSum{});
+    case Family::kProduct: return visit(Product{});
+    case Family::kIntegerProduct: return visit(IntegerProduct{});
+    case Family::kExtremum: return visit(Extremum{});
+    case Family::kIntegerExtremum: return visit(IntegerExtremum{});
+    case Family::kMoments: return visit(Moments{});
+    case Family::kLogSumExp: return visit(LogSumExp{});
+    default: return visit(PowerSum{});
+  }  // NOLINTEND(bugprone-branch-clone)
+  // clang-format on
+}
+
+// The size of one state: a multiple of 8, which is also its alignment.
+TDREDUCE_HOST_DEVICE inline int64_t StateBytes(Family family) {
+  return VisitFamily(family, []<class F>(F) { return int64_t{sizeof(typename F::State)}; });
+}
+
+}  // namespace tdreduce

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+
+#include "engine/stats/statistic.h"
+#include "engine/support/host_device.h"
+
+namespace tdreduce {
+
+// A product of `Value`s, multiplied as `Factor`s.
+template <class Value, class Factor>
+struct ProductOf {
+  using Input = Value;
+  using Result = Value;
+
+  struct State {
+    Factor product = 1;
+  };
+
+  TDREDUCE_HOST_DEVICE static State Of(Value x, double /*weight*/, int64_t /*position*/,
+                                       const Statistic&) {
+    return {static_cast<Factor>(x)};
+  }
+  TDREDUCE_HOST_DEVICE static State Merge(const State& a, const State& b, const Statistic&) {
+    return {a.product * b.product};
+  }
+  TDREDUCE_HOST_DEVICE static Value Finalize(const State& state, const Statistic&, const Finish&) {
+    return static_cast<Value>(state.product);
+  }
+};
+
+using Product = ProductOf<double, double>;
+using IntegerProduct = ProductOf<int64_t, uint64_t>;  // Modulo 2^64.
+
+}  // namespace tdreduce

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "engine/stats/compensated.h"
+#include "engine/stats/statistic.h"
+
+namespace tdreduce {
+
+// A sum of terms with their count: sum, mean, the counts, all, any, and norms of order 0, 1 and 2.
+struct Sum {
+  using Input = double;
+  using Result = double;
+
+  struct State {
+    Compensated total;
+    double count = 0;      // The sum of the weights.
+    int64_t exponent = 0;  // The true sum is total * 2^exponent. Always even.
+  };
+
+  TDREDUCE_HOST_DEVICE static double TermOf(double x, Term term) {
+    switch (term) {
+      case Term::kMagnitude:
+        return std::fabs(x);
+      case Term::kSquare:
+        return x * x;
+      case Term::kIsNonzero:
+        return x != 0 ? 1 : 0;
+      case Term::kIsNonfinite:
+        return IsFinite(x) ? 0 : 1;
+      default:
+        return x;
+    }
+  }
+
+  // Given the total of a plain loop over float64 elements: 0 if it stands, otherwise the e for
+  // which the loop must run again on x * 2^-e.
+  TDREDUCE_HOST_DEVICE static int RescaleExponent(double total, Term term) {
+    if (!IsFinite(total)) return kRescaleExponent;
+    return term == Term::kSquare && total < kTinySquares ? -kRescaleExponent : 0;
+  }
+
+  // The state of a loop over x * 2^-exponent.
+  TDREDUCE_HOST_DEVICE static State FromLoop(Compensated total, double count, int exponent,
+                                             Term term) {
+    return {total, count, term == Term::kSquare ? 2 * exponent : exponent};
+  }
+
+  TDREDUCE_HOST_DEVICE static State Of(double x, double weight, int64_t /*position*/,
+                                       const Statistic& statistic) {
+    const double term = weight * TermOf(x, statistic.term);
+    const int exponent = x == 0 ? 0 : RescaleExponent(term, statistic.term);
+    if (exponent == 0) return {{term}, weight};
+    return FromLoop({weight * TermOf(Scaled(x, -exponent), statistic.term)}, weight, exponent,
+                    statistic.term);
+  }
+
+  TDREDUCE_HOST_DEVICE static State Merge(const State& a, const State& b, const Statistic&) {
+    if (a.exponent == b.exponent) {
+      const Compensated total = a.total + b.total;
+      const bool overflowed =
+          !IsFinite(total.high) && IsFinite(a.total.high) && IsFinite(b.total.high);
+      if (!overflowed) return {total, a.count + b.count, a.exponent};
+      return MergeAt(a, b, a.exponent + 64);
+    }
+    // A zero has no scale of its own, and must not push the other side into underflow.
+    if (a.total.value() == 0) return {b.total, a.count + b.count, b.exponent};
+    if (b.total.value() == 0) return {a.total, a.count + b.count, a.exponent};
+    return MergeAt(a, b, a.exponent > b.exponent ? a.exponent : b.exponent);
+  }
+
+  TDREDUCE_HOST_DEVICE static double Finalize(const State& state, const Statistic&,
+                                              const Finish& finish) {
+    const auto exponent = static_cast<int>(state.exponent);
+    switch (finish.kind) {
+      case Finish::kRoot:
+        return Scaled(std::sqrt(state.total.value()), exponent / 2);
+      case Finish::kMean:
+        return Scaled(Divide(state.total, state.count), exponent);
+      case Finish::kCount:
+        return state.count;
+      case Finish::kAll:
+        return state.total.value() == state.count ? 1 : 0;
+      case Finish::kAny:
+        return state.total.value() > 0 ? 1 : 0;
+      default:
+        return Scaled(state.total.value(), exponent);
+    }
+  }
+
+ private:
+  TDREDUCE_HOST_DEVICE static State MergeAt(const State& a, const State& b, int64_t exponent) {
+    return {Scaled(a.total, static_cast<int>(a.exponent - exponent)) +
+                Scaled(b.total, static_cast<int>(b.exponent - exponent)),
+            a.count + b.count, exponent};
+  }
+};
+
+// A sum modulo 2^64, which has the same bits for signed and unsigned input.
+struct IntegerSum {
+  using Input = int64_t;
+  using Result = int64_t;
+
+  struct State {
+    uint64_t total = 0;
+  };
+
+  TDREDUCE_HOST_DEVICE static State Of(int64_t x, double /*weight*/, int64_t /*position*/,
+                                       const Statistic&) {
+    return {static_cast<uint64_t>(x)};
+  }
+  TDREDUCE_HOST_DEVICE static State Merge(const State& a, const State& b, const Statistic&) {
+    return {a.total + b.total};
+  }
+  TDREDUCE_HOST_DEVICE static int64_t Finalize(const State& state, const Statistic&,
+                                               const Finish&) {
+    return static_cast<int64_t>(state.total);
+  }
+};
+
+}  // namespace tdreduce

@@ -1,0 +1,35 @@
+#include "tdreduce/dtype.h"
+#include "tdreduce/reduction.h"
+
+namespace tdreduce {
+namespace {
+
+constexpr std::array<const char*, kAllDTypes.size()> kDTypeNames = {
+    "bool",   "int8",   "int16",   "int32",    "int64",   "uint8",  "uint16",
+    "uint32", "uint64", "float16", "bfloat16", "float32", "float64"};
+
+constexpr std::array<const char*, kAllOps.size()> kOpNames = {
+    "sum",    "mean", "var",       "std", "prod", "amin",  "amax",          "argmin",
+    "argmax", "norm", "logsumexp", "all", "any",  "count", "count_nonzero", "count_nonfinite"};
+
+}  // namespace
+
+const char* DTypeName(DType dtype) { return kDTypeNames.at(static_cast<size_t>(dtype) - 1); }
+
+std::optional<DType> ParseDType(std::string_view name) {
+  for (const DType dtype : kAllDTypes) {
+    if (name == DTypeName(dtype)) return dtype;
+  }
+  return std::nullopt;
+}
+
+const char* OpName(Op op) { return kOpNames.at(static_cast<size_t>(op) - 1); }
+
+std::optional<Op> ParseOp(std::string_view name) {
+  for (const Op op : kAllOps) {
+    if (name == OpName(op)) return op;
+  }
+  return std::nullopt;
+}
+
+}  // namespace tdreduce
