@@ -19,3 +19,5 @@ add_library(tdreduce_proto STATIC ${sources} ${headers})
 target_include_directories(tdreduce_proto SYSTEM PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
 target_link_libraries(tdreduce_proto PUBLIC protobuf::libprotobuf)
+
+add_subdirectory(codec)

@@ -1,0 +1,60 @@
+#include "proto/codec/decode.h"
+
+#include <google/protobuf/io/coded_stream.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "engine/support/arithmetic.h"
+
+namespace tdreduce::codec {
+namespace {
+
+constexpr int64_t kPayloadAlignment = 64;
+
+}  // namespace
+
+absl::StatusOr<Decoder> Decoder::Scan(Slices slices, const google::protobuf::Descriptor& type,
+                                      const WireRules& rules) {
+  Decoder decoder;
+  decoder.slices_ = slices;
+  const auto to_ticket = [&](int32_t /*body*/, int32_t size) -> int64_t {
+    decoder.block_bytes_ += RoundUp(size, kPayloadAlignment);
+    return size > 0 ? Payloads::kTicketBytes : 0;
+  };
+  TDREDUCE_ASSIGN_OR_RETURN(decoder.outline_, Walk(slices, type, rules, to_ticket));
+  if (decoder.outline_.new_size > kMaxWireBytes) {
+    return TooLarge("the message is over Protobuf's limit of ", kMaxWireBytes, " bytes");
+  }
+  return decoder;
+}
+
+absl::Status Decoder::Parse(std::byte* block, google::protobuf::Message& message,
+                            Payloads& payloads) const {
+  SliceReader reader(slices_);
+  google::protobuf::io::CodedInputStream input(&reader);
+  const auto remainder = std::make_unique_for_overwrite<uint8_t[]>(outline_.new_size);
+  uint8_t* out = remainder.get();
+  const auto copy_up_to = [&](int64_t position) {
+    const int count = static_cast<int>(position) - input.CurrentPosition();
+    if (count > 0) input.ReadRaw(out, count);
+    out += count;
+  };
+  for (const Patch& patch : outline_.patches) {
+    copy_up_to(patch.prefix);
+    input.Skip(patch.body - patch.prefix);
+    out = google::protobuf::io::CodedOutputStream::WriteVarint32ToArray(patch.new_size, out);
+    if (!patch.is_payload || patch.size == 0) continue;
+    input.ReadRaw(block, patch.size);
+    const std::string_view payload(reinterpret_cast<const char*>(block), patch.size);
+    out = std::ranges::copy(payloads.Add(payload), out).out;
+    block += RoundUp(patch.size, kPayloadAlignment);
+  }
+  copy_up_to(TotalBytes(slices_));
+  if (!message.ParseFromArray(remainder.get(), static_cast<int>(outline_.new_size))) {
+    return Invalid("the bytes are not a well-formed ", message.GetDescriptor()->name());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tdreduce::codec

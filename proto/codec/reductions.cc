@@ -1,0 +1,101 @@
+#include "proto/codec/reductions.h"
+
+#include <string>
+#include <variant>
+
+#include "engine/support/status.h"
+#include "proto/codec/enums.h"
+
+namespace tdreduce::codec {
+namespace {
+
+using KeyPaths = google::protobuf::RepeatedPtrField<v1::KeyPath>;
+
+template <class List>
+std::vector<typename List::value_type> ToVector(const List& list) {
+  return {list.begin(), list.end()};
+}
+
+template <class T, class List>
+void Assign(const std::vector<T>& values, List* list) {
+  list->Assign(values.begin(), values.end());
+}
+
+struct AxesWriter {
+  v1::Axes& proto;
+
+  void operator()(Scope scope) const { proto.set_scope(ToProto(scope)); }
+  void operator()(const Dims& dims) const {
+    Assign(dims.values, proto.mutable_dims()->mutable_values());
+  }
+  void operator()(const LeafDims& dims) const {
+    Assign(dims.values, proto.mutable_leaf_dims()->mutable_values());
+  }
+  void operator()(const DimNames& names) const {
+    Assign(names.values, proto.mutable_names()->mutable_values());
+  }
+};
+
+Axes ReadAxes(const v1::Axes& proto) {
+  if (proto.has_dims()) return Dims{ToVector(proto.dims().values())};
+  if (proto.has_leaf_dims()) return LeafDims{ToVector(proto.leaf_dims().values())};
+  if (proto.has_names()) return DimNames{ToVector(proto.names().values())};
+  return FromProto(proto.scope()).value_or(Scope::kAll);
+}
+
+void WritePaths(const std::vector<KeyPath>& paths, KeyPaths* protos) {
+  for (const KeyPath& path : paths) Assign(path, protos->Add()->mutable_keys());
+}
+
+std::vector<KeyPath> ReadPaths(const KeyPaths& protos) {
+  std::vector<KeyPath> paths;
+  paths.reserve(protos.size());
+  for (const v1::KeyPath& path : protos) paths.push_back(ToVector(path.keys()));
+  return paths;
+}
+
+}  // namespace
+
+void WriteReduction(const Reduction& reduction, v1::Reduction& proto) {
+  proto.set_name(reduction.name);
+  proto.set_op(ToProto(reduction.op));
+  std::visit(AxesWriter{*proto.mutable_axes()}, reduction.axes);
+  proto.set_keepdim(reduction.keepdim);
+  proto.set_across_leaves(reduction.across_leaves);
+  WritePaths(reduction.select, proto.mutable_select());
+  WritePaths(reduction.exclude, proto.mutable_exclude());
+  proto.set_key_prefix(reduction.key_prefix);
+  proto.set_key_suffix(reduction.key_suffix);
+  proto.set_skip_nan(reduction.skip_nan);
+  if (reduction.output_dtype) proto.set_output_dtype(ToProto(*reduction.output_dtype));
+  if (reduction.correction) proto.set_correction(*reduction.correction);
+  if (reduction.p) proto.set_p(*reduction.p);
+}
+
+absl::StatusOr<std::vector<Reduction>> ReadReductions(
+    const google::protobuf::RepeatedPtrField<v1::Reduction>& protos) {
+  std::vector<Reduction> reductions;
+  reductions.reserve(protos.size());
+  for (const v1::Reduction& proto : protos) {
+    const std::optional<Op> op = FromProto(proto.op());
+    if (!op) return Invalid("reductions[", reductions.size(), "]: the op is not set");
+    reductions.push_back({
+        .op = *op,
+        .axes = ReadAxes(proto.axes()),
+        .keepdim = proto.keepdim(),
+        .across_leaves = proto.across_leaves(),
+        .skip_nan = proto.skip_nan(),
+        .correction = proto.has_correction() ? std::optional(proto.correction()) : std::nullopt,
+        .p = proto.has_p() ? std::optional(proto.p()) : std::nullopt,
+        .output_dtype = FromProto(proto.output_dtype()),
+        .select = ReadPaths(proto.select()),
+        .exclude = ReadPaths(proto.exclude()),
+        .key_prefix = proto.key_prefix(),
+        .key_suffix = proto.key_suffix(),
+        .name = proto.name(),
+    });
+  }
+  return reductions;
+}
+
+}  // namespace tdreduce::codec

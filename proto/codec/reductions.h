@@ -1,0 +1,19 @@
+#pragma once
+
+#include <google/protobuf/repeated_field.h>
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tdreduce/reduction.h"
+#include "tdreduce/v1/reduction.pb.h"
+
+namespace tdreduce::codec {
+
+void WriteReduction(const Reduction& reduction, v1::Reduction& proto);
+
+// Checks only what the C++ types cannot express, such as a missing op. The planner does the rest.
+absl::StatusOr<std::vector<Reduction>> ReadReductions(
+    const google::protobuf::RepeatedPtrField<v1::Reduction>& protos);
+
+}  // namespace tdreduce::codec
