@@ -1,0 +1,110 @@
+"""Fixtures shared by every Python test: the built programs, and real servers on loopback."""
+
+import contextlib
+import os
+import select
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+PATIENCE_SECONDS = 60
+
+
+class Server:
+    """A tdreduce-server process on a free loopback port. `flags` override the defaults."""
+
+    def __init__(self, binary, log, flags):
+        self.log = log
+        defaults = ["--listen=127.0.0.1:0", "--metrics_listen=", "--device=cpu"]
+        with log.open("w") as stderr:
+            self.process = subprocess.Popen(
+                [binary, *defaults, *flags], stdout=subprocess.PIPE, stderr=stderr, text=True
+            )
+        ready, _, _ = select.select([self.process.stdout], [], [], PATIENCE_SECONDS)
+        line = self.process.stdout.readline() if ready else ""
+        if not line.startswith("listening on "):
+            self._end()
+            pytest.fail(f"the server did not start:\n{log.read_text()}", pytrace=False)
+        self.address = line.split()[-1]
+
+    def stop(self):
+        """Ends the server, and fails the test if it had crashed or does not end cleanly."""
+        self.process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(PATIENCE_SECONDS)
+        assert self._end() == 0, self.log.read_text()[-4000:]
+
+    def _end(self):
+        self.process.kill()
+        self.process.stdout.close()
+        return self.process.wait()
+
+
+@pytest.fixture(scope="session")
+def root():
+    """The checkout."""
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def build_dir():
+    """The CMake build directory: $TDREDUCE_BUILD_DIR, or build/ in the checkout."""
+    return Path(os.environ.get("TDREDUCE_BUILD_DIR", ROOT / "build")).resolve()
+
+
+@pytest.fixture(scope="session")
+def server_binary(build_dir):
+    binary = build_dir / "bin" / "tdreduce-server"
+    if not binary.exists():
+        pytest.fail(f"{binary} is missing; run scripts/test, which builds it", pytrace=False)
+    return binary
+
+
+@pytest.fixture(scope="session")
+def server(server_binary, tmp_path_factory):
+    """One server with default flags for the whole run. Its `address` is HOST:PORT."""
+    shared = Server(server_binary, tmp_path_factory.mktemp("server") / "log", [])
+    yield shared
+    shared.stop()
+
+
+@pytest.fixture
+def start_server(server_binary, tmp_path_factory):
+    """`start_server(*flags, binary=...)` starts a Server that ends with the test."""
+    with contextlib.ExitStack() as running:
+
+        def start(*flags, binary=server_binary):
+            started = Server(binary, tmp_path_factory.mktemp("server") / "log", flags)
+            running.callback(started.stop)
+            return started
+
+        yield start
+
+
+@pytest.fixture(scope="session")
+def dead_address():
+    """HOST:PORT of a loopback port that this process holds and that refuses connections."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{held.getsockname()[1]}"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_default_server(dead_address):
+    """Keeps a client that is given no address away from the developer's own server."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TDREDUCE_SERVER", dead_address)
+        patch.delenv("TDREDUCE_TOKEN", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def client(server):
+    """A Python client of the shared server."""
+    import tdreduce  # Here, since tests of the other clients run without the package.
+
+    with tdreduce.Client(server.address, timeout=PATIENCE_SECONDS) as connected:
+        yield connected
