@@ -17,6 +17,7 @@ add_subdirectory(engine)
 
 if(TDREDUCE_SERVICE)
   add_subdirectory(proto)
+  add_subdirectory(client)
 endif()
 
 if(TDREDUCE_TESTS)

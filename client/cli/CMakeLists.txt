@@ -1,0 +1,37 @@
+find_package(CLI11 CONFIG REQUIRED)
+find_package(RapidJSON CONFIG REQUIRED)
+# libzip's CMake package fails unless its command-line tools are installed too.
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(libzip REQUIRED IMPORTED_TARGET GLOBAL libzip)
+
+# GCC 12 warns whenever an empty absl::InlinedVector is moved. Clang has no such warning.
+add_compile_options(-Wno-maybe-uninitialized -Wno-unknown-warning-option)
+
+# Bytes to tensors and back, with no files and no gRPC.
+add_library(tdreduce_formats STATIC
+  formats/contents.cc
+  formats/formats.cc
+  formats/json_reader.cc
+  formats/json_writer.cc
+  formats/npy.cc
+  formats/npz.cc
+  formats/safetensors.cc)
+target_include_directories(tdreduce_formats SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIRS})
+target_link_libraries(tdreduce_formats PUBLIC tdreduce_tensor PRIVATE PkgConfig::libzip)
+
+add_executable(tdreduce
+  arguments.cc
+  connection.cc
+  describe.cc
+  files.cc
+  info.cc
+  input.cc
+  main.cc
+  reduce.cc
+  report.cc
+  table.cc)
+target_link_libraries(tdreduce PRIVATE
+  tdreduce_client tdreduce_formats CLI11::CLI11 absl::cleanup absl::str_format)
+# CLI11 is all templates and runs once: optimising it would only double its compile time.
+set_source_files_properties(arguments.cc PROPERTIES
+  COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS TDREDUCE_VERSION="${PROJECT_VERSION}")

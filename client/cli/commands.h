@@ -1,0 +1,14 @@
+#pragma once
+
+#include "client/cli/arguments.h"
+#include "client/cli/outcome.h"
+#include "tdreduce/client.h"
+
+// Each command prints its results, and leaves errors to the caller.
+namespace tdreduce::cli {
+
+Outcome RunReduce(const Arguments& arguments, const Client& client);
+Outcome RunDescribe(const Arguments& arguments, const Client& client);
+Outcome RunInfo(const Arguments& arguments, const Client& client);
+
+}  // namespace tdreduce::cli

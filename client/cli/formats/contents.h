@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tdreduce/tensor.h"
+
+// What the readers and writers of all formats share.
+namespace tdreduce::cli {
+
+// Owns the elements that could not be used where they lie in a file.
+class Storage {
+ public:
+  // Aligned for any dtype. No page is touched, so a size that a header overstates costs nothing.
+  absl::StatusOr<char*> Allocate(int64_t bytes);
+
+  // `bytes` where they are if that is aligned for `dtype`, otherwise a copy.
+  absl::StatusOr<const void*> Aligned(std::string_view bytes, DType dtype);
+
+ private:
+  struct Free {
+    void operator()(char* block) const { std::free(block); }
+  };
+  std::vector<std::unique_ptr<char, Free>> blocks_;
+};
+
+// The tensors of a file. They point into `storage`, or into the bytes that were read.
+struct Contents {
+  Value value;
+  Storage storage;
+};
+
+// Tells a reader which leaves to load. The others may hold what it would refuse, such as text.
+using KeyFilter = std::function<bool(const KeyPath&)>;
+
+// The keys joined by dots, as checkpoints name their tensors.
+std::string DottedName(std::span<const std::string> path);
+
+struct NamedTensor {
+  std::string name;
+  const Tensor* tensor;
+};
+
+// The leaves in order, under their dotted names.
+std::vector<NamedTensor> Flatten(const Value& value);
+
+// For formats without nesting, where the keys "a.b" and (a, b) would overwrite each other.
+absl::Status CheckDistinctNames(std::span<const NamedTensor> leaves);
+
+inline std::string_view BytesOf(const Tensor& tensor) {
+  return {static_cast<const char*>(tensor.data), static_cast<size_t>(tensor.bytes())};
+}
+
+}  // namespace tdreduce::cli

@@ -1,0 +1,70 @@
+#include "client/cli/formats/formats.h"
+
+#include "absl/strings/match.h"
+#include "client/cli/formats/json.h"
+#include "client/cli/formats/npy.h"
+#include "client/cli/formats/npz.h"
+#include "client/cli/formats/safetensors.h"
+#include "engine/support/status.h"
+#include "engine/tensor/validate.h"
+
+namespace tdreduce::cli {
+namespace {
+
+absl::StatusOr<Value> ReadValue(Format format, std::string_view bytes, const KeyFilter& wanted,
+                                Storage& storage) {
+  switch (format) {
+    case Format::kNpy:
+      return ReadNpy(bytes, storage);
+    case Format::kNpz:
+      return ReadNpz(bytes, wanted, storage);
+    case Format::kSafetensors:
+      return ReadSafetensors(bytes, wanted, storage);
+    default:
+      return ReadJson(bytes, wanted, storage);
+  }
+}
+
+}  // namespace
+
+std::optional<Format> FormatOfName(const std::string& file_name) {
+  if (absl::EndsWithIgnoreCase(file_name, ".json")) return Format::kJson;
+  if (absl::EndsWithIgnoreCase(file_name, ".npy")) return Format::kNpy;
+  if (absl::EndsWithIgnoreCase(file_name, ".npz")) return Format::kNpz;
+  if (absl::EndsWithIgnoreCase(file_name, ".safetensors")) return Format::kSafetensors;
+  return std::nullopt;
+}
+
+Format DetectFormat(std::string_view bytes, const std::string& file_name) {
+  if (LooksLikeSafetensors(bytes)) return Format::kSafetensors;
+  if (bytes.starts_with(kNpyMagic)) return Format::kNpy;
+  if (bytes.starts_with("PK\3\4") || bytes.starts_with("PK\5\6")) return Format::kNpz;
+  return FormatOfName(file_name).value_or(Format::kJson);
+}
+
+absl::StatusOr<Contents> Read(Format format, std::string_view bytes, const KeyFilter& wanted) {
+  if (bytes.empty()) return Invalid("is empty");
+  if (bytes.starts_with("version https://git-lfs")) {
+    return Invalid("is a Git LFS pointer, not the data; run git lfs pull");
+  }
+  Contents contents;
+  TDREDUCE_ASSIGN_OR_RETURN(contents.value, ReadValue(format, bytes, wanted, contents.storage));
+  TDREDUCE_RETURN_IF_ERROR(ValidateValue(contents.value));
+  return contents;
+}
+
+absl::Status Write(Format format, const Value& value, const std::string& tensor_name,
+                   std::ostream& out) {
+  if (format == Format::kJson) return WriteJson(value, out);
+  std::vector<NamedTensor> leaves = Flatten(value);
+  if (std::holds_alternative<Tensor>(value)) leaves.front().name = tensor_name;
+  if (format == Format::kNpz) return WriteNpz(leaves, out);
+  if (format == Format::kSafetensors) return WriteSafetensors(leaves, out);
+  if (leaves.size() != 1) {
+    return Invalid(".npy holds one tensor, and there are ", leaves.size(), "; use .npz");
+  }
+  WriteNpy(*leaves.front().tensor, out);
+  return absl::OkStatus();
+}
+
+}  // namespace tdreduce::cli

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <ostream>
+#include <string>
+#include <string_view>
+
+#include "client/cli/formats/contents.h"
+
+// JSON in which objects are dicts, and nested lists or single numbers are tensors.
+namespace tdreduce::cli {
+
+// Takes NaN and Infinity, comments, trailing commas and any Unicode encoding, and reads null as
+// NaN. A tensor is bool, int64, uint64 or float64: the first that holds all its elements.
+absl::StatusOr<Value> ReadJson(std::string_view bytes, const KeyFilter& wanted, Storage& storage);
+
+// Writes NaN and Infinity as Python does, and floats so that they read back exactly.
+absl::Status WriteJson(const Value& value, std::ostream& out);
+
+// The text as a JSON string, with its quotes.
+std::string JsonString(std::string_view text);
+
+// One element as WriteJson spells it.
+std::string JsonElement(const Tensor& tensor, int64_t index);
+
+}  // namespace tdreduce::cli

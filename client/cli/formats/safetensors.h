@@ -1,0 +1,20 @@
+#pragma once
+
+#include <ostream>
+#include <string_view>
+
+#include "client/cli/formats/contents.h"
+
+// Hugging Face's checkpoint format: a length, a JSON header, then the elements of every tensor.
+namespace tdreduce::cli {
+
+// Whether `bytes` begin with a plausible header length and a JSON object.
+bool LooksLikeSafetensors(std::string_view bytes);
+
+// A flat dict of the wanted tensors. They point into `bytes`, or into `storage` if misaligned.
+absl::StatusOr<TensorDict> ReadSafetensors(std::string_view bytes, const KeyFilter& wanted,
+                                           Storage& storage);
+
+absl::Status WriteSafetensors(std::span<const NamedTensor> leaves, std::ostream& out);
+
+}  // namespace tdreduce::cli

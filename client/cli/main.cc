@@ -1,0 +1,48 @@
+#include <clocale>
+#include <cstdlib>
+#include <iostream>
+#include <new>
+
+#include "client/cli/commands.h"
+#include "client/cli/connection.h"
+#include "client/cli/table.h"
+
+namespace tdreduce::cli {
+namespace {
+
+Outcome Run(int argc, const char* const* argv) {
+  const absl::StatusOr<Arguments> arguments = ParseArguments(argc, argv);
+  if (!arguments.ok()) return Failure(ExitCode::kUsage, arguments.status());
+  if (arguments->command == Command::kPrintText) {
+    std::cout << arguments->text;
+    return {};
+  }
+  const absl::StatusOr<Client> client = MakeClient(arguments->connection);
+  if (!client.ok()) return Failure(ExitCode::kUsage, client.status());
+  if (arguments->command == Command::kInfo) return RunInfo(*arguments, *client);
+  if (arguments->command == Command::kDescribe) return RunDescribe(*arguments, *client);
+  return RunReduce(*arguments, *client);
+}
+
+int Main(int argc, const char* const* argv) {
+  std::setlocale(LC_CTYPE, "C.UTF-8");  // Keys are UTF-8, whatever the user's locale.
+  setenv("GRPC_VERBOSITY", "NONE", 0);  // Its log repeats each error in its own words.
+  std::ios::sync_with_stdio(false);
+
+  Outcome outcome;
+  try {
+    outcome = Run(argc, argv);
+  } catch (const std::bad_alloc&) {
+    outcome = {ExitCode::kFailed, "out of memory"};
+  }
+  if (!std::cout.flush()) outcome = {ExitCode::kCannotWrite, "cannot write to standard output"};
+  if (outcome.code != ExitCode::kOk)
+    std::cerr << "tdreduce: " << Printable(outcome.message) << '\n';
+  if (outcome.code == ExitCode::kUsage) std::cerr << "Try tdreduce --help.\n";
+  return static_cast<int>(outcome.code);
+}
+
+}  // namespace
+}  // namespace tdreduce::cli
+
+int main(int argc, char** argv) { return tdreduce::cli::Main(argc, argv); }
