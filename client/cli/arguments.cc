@@ -188,7 +188,8 @@ absl::StatusOr<std::vector<Reduction>> ParseOps(const std::string& names, const 
 absl::StatusOr<std::vector<Reduction>> ParseReductions(const RawArguments& raw, bool has_batch) {
   Reduction shared = raw.reduction;
   TDREDUCE_ASSIGN_OR_RETURN(shared.axes, ParseAxes(raw, has_batch));
-  if (raw.dtype && !(shared.output_dtype = ParseDType(*raw.dtype))) {
+  if (raw.dtype) shared.output_dtype = ParseDType(*raw.dtype);
+  if (raw.dtype && !shared.output_dtype) {
     const auto name = [](std::string* out, DType dtype) { out->append(DTypeName(dtype)); };
     return Invalid("unknown --dtype ", Quote(*raw.dtype), "; expected one of ",
                    absl::StrJoin(kAllDTypes, ", ", name));

@@ -62,7 +62,7 @@ absl::Status Save(const std::vector<Result>& results, const std::string& path) {
   });
   if (!status.ok()) return Within("cannot write " + path, status);
   std::cout << "wrote " << Printable(path) << '\n';
-  return status;
+  return absl::OkStatus();
 }
 
 absl::Status Deliver(const Reply& reply, const Arguments& arguments) {

@@ -28,8 +28,8 @@ Shown Show(std::string_view text) {
     const bool valid = decoded > 0 && decoded <= text.size();
     const size_t size = valid ? decoded : 1;
     const int columns = valid && !ChangesDirection(c) ? wcwidth(c) : -1;
-    const std::string piece =
-        columns < 0 ? absl::CHexEscape({text.data(), size}) : std::string(text.substr(0, size));
+    std::string piece(text.substr(0, size));
+    if (columns < 0) piece = absl::CHexEscape(piece);
     shown.text += piece;
     shown.columns += columns < 0 ? piece.size() : columns;
     text.remove_prefix(size);

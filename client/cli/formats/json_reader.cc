@@ -119,6 +119,7 @@ class TensorBuilder {
 };
 
 // Builds a Value from RapidJSON's events. A handler that returns false has set error().
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): how RapidJSON's handlers override.
 class ValueBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, ValueBuilder> {
  public:
   ValueBuilder(const KeyFilter& wanted, Storage& storage) : wanted_(wanted), storage_(storage) {}
@@ -224,6 +225,7 @@ class ValueBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Valu
   Value root_;
   absl::Status error_;
 };
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
 // Such as "line 3, column 14", for the place just after `text`.
 std::string PlaceAfter(std::string_view text) {

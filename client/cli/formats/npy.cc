@@ -137,7 +137,7 @@ absl::StatusOr<Header> TakeHeader(std::string_view& bytes) {
   if (!kNpyMagic.starts_with(bytes.substr(0, kNpyMagic.size()))) {
     return Invalid("is not a .npy array");
   }
-  const absl::Status truncated = Invalid("is truncated within its header");
+  absl::Status truncated = Invalid("is truncated within its header");
   if (bytes.size() < kLengthOffset + sizeof(uint32_t)) return truncated;
   const int version = static_cast<uint8_t>(bytes[kNpyMagic.size()]);
   if (version < 1 || version > 3) return Invalid("has the unknown .npy version ", version);
@@ -153,7 +153,7 @@ absl::StatusOr<Header> TakeHeader(std::string_view& bytes) {
 
 // Copies elements from column-major to row-major order. There must be at least one.
 template <size_t kSize>
-void Transpose(const Shape& shape, const char* from, char* to) {
+void Transpose(const Shape& shape, std::string_view from, char* to) {
   Shape strides;  // Of `from`, in bytes.
   int64_t total = kSize;
   for (const int64_t size : shape) {
@@ -163,7 +163,7 @@ void Transpose(const Shape& shape, const char* from, char* to) {
   Shape index(shape.size(), 0);
   int64_t offset = 0;
   for (const char* const end = to + total; to != end; to += kSize) {
-    std::memcpy(to, from + offset, kSize);
+    std::memcpy(to, &from[offset], kSize);
     for (size_t dim = shape.size(); dim-- > 0;) {
       offset += strides[dim];
       if (++index[dim] < shape[dim]) break;
@@ -192,7 +192,7 @@ absl::StatusOr<Tensor> ReadNpy(std::string_view bytes, Storage& storage) {
   TDREDUCE_ASSIGN_OR_RETURN(char* const copy, storage.Allocate(tensor.bytes()));
   VisitDType(tensor.dtype, [&]<class T>(T) {
     if (transposed) {
-      Transpose<sizeof(T)>(tensor.shape, bytes.data(), copy);
+      Transpose<sizeof(T)>(tensor.shape, bytes, copy);
     } else {
       std::ranges::copy(bytes, copy);
     }

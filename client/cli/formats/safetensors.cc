@@ -3,15 +3,18 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
+#include <optional>
+#include <utility>
 
 #include "absl/strings/str_join.h"
 #include "client/cli/formats/json.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
+#include "engine/tensor/limits.h"
 #include "engine/tensor/text.h"
 #include "engine/tensor/validate.h"
-#include "rapidjson/document.h"
 #include "rapidjson/error/en.h"
+#include "rapidjson/reader.h"
 
 namespace tdreduce::cli {
 namespace {
@@ -34,33 +37,100 @@ absl::StatusOr<DType> ParseTypeCode(std::string_view code) {
                  Quote(code));
 }
 
-std::string_view TextOf(const rapidjson::Value& text) {
-  return {text.GetString(), text.GetStringLength()};
-}
+// What the header says of one tensor. A list that is missing or malformed is nullopt.
+struct Record {
+  KeyPath path;
+  std::string dtype;
+  std::optional<Shape> shape;
+  std::optional<Shape> offsets;
+  std::string_view elements;
+};
 
-const rapidjson::Value* Find(const rapidjson::Value& object, const char* field) {
-  if (!object.IsObject()) return nullptr;
-  const auto member = object.FindMember(field);
-  return member == object.MemberEnd() ? nullptr : &member->value;
-}
+// Collects records from RapidJSON's events, and passes over the metadata and unknown fields.
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): how RapidJSON's handlers override.
+class HeaderHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, HeaderHandler> {
+ public:
+  explicit HeaderHandler(std::vector<Record>& records) : records_(records) {}
 
-absl::StatusOr<Shape> ReadSizes(const rapidjson::Value& record, const char* field) {
-  const rapidjson::Value* list = Find(record, field);
-  if (list == nullptr || !list->IsArray()) return Invalid("has no list named ", field);
-  Shape sizes;
-  for (const rapidjson::Value& size : list->GetArray()) {
-    if (!size.IsInt64() || size.GetInt64() < 0) return Invalid(field, " must hold whole sizes");
-    sizes.push_back(size.GetInt64());
+  // Stops the parser once there are too many records.
+  bool Key(const char* text, size_t size, bool /*copy*/) {
+    if (depth_ == kFieldDepth && in_record_) field_.assign(text, size);
+    if (depth_ != kFieldDepth - 1) return true;
+    field_.clear();
+    in_record_ = std::string_view(text, size) != kMetadataKey;
+    if (in_record_) records_.push_back({.path = {std::string(text, size)}});
+    return std::ssize(records_) <= kMaxEntries;
   }
-  return sizes;
+
+  bool String(const char* text, size_t size, bool /*copy*/) {
+    if (depth_ == kFieldDepth && field_ == "dtype") records_.back().dtype.assign(text, size);
+    return Default();
+  }
+
+  bool Uint(unsigned size) { return Uint64(size); }
+  bool Uint64(uint64_t size) {
+    if (list_ == nullptr || std::ssize(**list_) == kMaxRank || size > INT64_MAX) return Default();
+    (*list_)->push_back(size);
+    return true;
+  }
+
+  bool StartArray() {
+    Descend(1);
+    if (depth_ == kFieldDepth + 1 && (field_ == "shape" || field_ == "data_offsets")) {
+      list_ = field_ == "shape" ? &records_.back().shape : &records_.back().offsets;
+      list_->emplace();
+    }
+    return true;
+  }
+
+  bool EndArray(size_t /*items*/) {
+    list_ = nullptr;
+    return Descend(-1);
+  }
+
+  bool StartObject() { return Descend(1); }
+  bool EndObject(size_t /*members*/) { return Descend(-1); }
+
+  // Anything but a size spoils the list that it stands in.
+  bool Default() {
+    if (list_ != nullptr) std::exchange(list_, nullptr)->reset();
+    return true;
+  }
+
+ private:
+  static constexpr int64_t kFieldDepth = 2;
+
+  bool Descend(int levels) {
+    depth_ += levels;
+    return Default();
+  }
+
+  std::vector<Record>& records_;
+  int64_t depth_ = 0;
+  bool in_record_ = false;
+  std::string field_;
+  std::optional<Shape>* list_ = nullptr;
+};
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
+
+absl::StatusOr<std::vector<Record>> ParseHeader(std::string_view header) {
+  if (!header.starts_with('{')) return Invalid("the header is malformed: not a JSON object");
+  std::vector<Record> records;
+  HeaderHandler handler(records);
+  rapidjson::MemoryStream stream(header.data(), header.size());
+  constexpr unsigned kFlags =
+      rapidjson::kParseIterativeFlag | rapidjson::kParseValidateEncodingFlag;
+  const rapidjson::ParseResult parsed = rapidjson::Reader().Parse<kFlags>(stream, handler);
+  if (std::ssize(records) > kMaxEntries) return TooLarge("has over ", kMaxEntries, " tensors");
+  if (!parsed.IsError()) return records;
+  return Invalid("the header is malformed at byte ", parsed.Offset(), ": ",
+                 rapidjson::GetParseError_En(parsed.Code()));
 }
 
 // Where the tensor's elements lie in `data`.
-absl::StatusOr<std::string_view> Locate(const rapidjson::Value& record, std::string_view data) {
-  TDREDUCE_ASSIGN_OR_RETURN(const Shape offsets, ReadSizes(record, "data_offsets"));
-  if (offsets.size() != 2 || offsets[0] > offsets[1]) {
-    return Invalid("data_offsets ", FormatShape(offsets), " is not a range");
-  }
+absl::StatusOr<std::string_view> Locate(const Record& record, std::string_view data) {
+  const Shape offsets = record.offsets.value_or(Shape());
+  if (offsets.size() != 2 || offsets[0] > offsets[1]) return Invalid("data_offsets is not a range");
   if (offsets[1] > std::ssize(data)) {
     return Invalid("is truncated: it ends at byte ", offsets[1], " of the data, and there are ",
                    data.size());
@@ -68,27 +138,18 @@ absl::StatusOr<std::string_view> Locate(const rapidjson::Value& record, std::str
   return data.substr(offsets[0], offsets[1] - offsets[0]);
 }
 
-absl::StatusOr<Tensor> ReadTensor(const rapidjson::Value& record, std::string_view elements,
-                                  Storage& storage) {
-  const rapidjson::Value* code = Find(record, "dtype");
-  if (code == nullptr || !code->IsString()) return Invalid("has no dtype");
-  Tensor tensor;
-  TDREDUCE_ASSIGN_OR_RETURN(tensor.dtype, ParseTypeCode(TextOf(*code)));
-  TDREDUCE_ASSIGN_OR_RETURN(tensor.shape, ReadSizes(record, "shape"));
-  TDREDUCE_RETURN_IF_ERROR(CheckedElements(tensor.shape).status());
-  if (tensor.bytes() != std::ssize(elements)) {
-    return Invalid(DTypeName(tensor.dtype), " of shape ", FormatShape(tensor.shape), " takes ",
-                   tensor.bytes(), " bytes, but its data_offsets span ", elements.size());
+absl::StatusOr<Tensor> ReadTensor(const Record& record, Storage& storage) {
+  TDREDUCE_ASSIGN_OR_RETURN(const DType dtype, ParseTypeCode(record.dtype));
+  if (!record.shape) return Invalid("shape is not a list of at most ", kMaxRank, " sizes");
+  TDREDUCE_RETURN_IF_ERROR(CheckedElements(*record.shape).status());
+  Tensor tensor{dtype, *record.shape};
+  if (tensor.bytes() != std::ssize(record.elements)) {
+    return Invalid(DTypeName(dtype), " of shape ", FormatShape(tensor.shape), " takes ",
+                   tensor.bytes(), " bytes, but its data_offsets span ", record.elements.size());
   }
-  TDREDUCE_ASSIGN_OR_RETURN(tensor.data, storage.Aligned(elements, tensor.dtype));
+  TDREDUCE_ASSIGN_OR_RETURN(tensor.data, storage.Aligned(record.elements, dtype));
   return tensor;
 }
-
-struct Record {
-  KeyPath path;
-  const rapidjson::Value* fields;
-  std::string_view elements;
-};
 
 // The format forbids overlaps, which would let a small file stand for any amount of data, and gaps.
 absl::Status CheckCoverage(std::vector<Record> records, std::string_view data) {
@@ -122,30 +183,19 @@ absl::StatusOr<TensorDict> ReadSafetensors(std::string_view bytes, const KeyFilt
     return Invalid("is not a safetensors file: it claims a header of ", length, " bytes");
   }
   if (length > bytes.size()) return Invalid("is truncated within its header");
-  rapidjson::Document header;
-  header.Parse<rapidjson::kParseIterativeFlag | rapidjson::kParseValidateEncodingFlag>(bytes.data(),
-                                                                                       length);
-  if (header.HasParseError()) {
-    return Invalid("the header is malformed at byte ", header.GetErrorOffset(), ": ",
-                   rapidjson::GetParseError_En(header.GetParseError()));
-  }
-  if (!header.IsObject()) return Invalid("the header is not a JSON object");
-
+  TDREDUCE_ASSIGN_OR_RETURN(std::vector<Record> records, ParseHeader(bytes.substr(0, length)));
   const std::string_view data = bytes.substr(length);
-  std::vector<Record> records;
-  for (const auto& member : header.GetObject()) {
-    if (TextOf(member.name) == kMetadataKey) continue;
-    KeyPath path = {std::string(TextOf(member.name))};
-    const absl::StatusOr<std::string_view> elements = Locate(member.value, data);
-    if (!elements.ok()) return Within(FormatPath(path), elements.status());
-    records.push_back({std::move(path), &member.value, *elements});
+  for (Record& record : records) {
+    const absl::StatusOr<std::string_view> elements = Locate(record, data);
+    if (!elements.ok()) return Within(FormatPath(record.path), elements.status());
+    record.elements = *elements;
   }
   TDREDUCE_RETURN_IF_ERROR(CheckCoverage(records, data));
 
   TensorDict dict;
   for (const Record& record : records) {
     if (!wanted(record.path)) continue;
-    absl::StatusOr<Tensor> tensor = ReadTensor(*record.fields, record.elements, storage);
+    absl::StatusOr<Tensor> tensor = ReadTensor(record, storage);
     if (!tensor.ok()) return Within(FormatPath(record.path), tensor.status());
     dict.entries.push_back({record.path.front(), *std::move(tensor)});
   }
