@@ -9,6 +9,7 @@ option(TDREDUCE_WERROR "Treat compiler warnings as errors" OFF)
 set(TDREDUCE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 include(cmake/Compiler.cmake)
+include(cmake/Cuda.cmake)
 
 find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)

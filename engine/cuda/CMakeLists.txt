@@ -1,2 +1,14 @@
-add_library(tdreduce_cuda STATIC absent.cc)
+set(sources
+  batch.cc context.cc cuda_backend.cc pipeline.cc rounds.cc slot.cc tiling.cc transfer.cc
+  kernels/column.cu kernels/merge.cu kernels/row.cu)
+list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+# The host harness compiles the very same files.
+set(TDREDUCE_CUDA_SOURCES ${sources} CACHE INTERNAL "")
+
+if(TDREDUCE_HAS_CUDA)
+  add_library(tdreduce_cuda STATIC ${sources})
+  target_link_libraries(tdreduce_cuda PRIVATE CUDA::cudart_static absl::flat_hash_map)
+else()
+  add_library(tdreduce_cuda STATIC absent.cc)
+endif()
 target_link_libraries(tdreduce_cuda PUBLIC tdreduce_engine)

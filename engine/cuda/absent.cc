@@ -3,8 +3,8 @@
 
 namespace tdreduce {
 
-absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend() {
-  return absl::FailedPreconditionError("this build is CPU-only: it was made without nvcc");
+absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const gpu::Granularity&) {
+  return absl::FailedPreconditionError("this build is CPU-only: it was made without CUDA");
 }
 
 }  // namespace tdreduce

@@ -4,11 +4,12 @@
 
 #include "absl/status/statusor.h"
 #include "engine/backend.h"
+#include "engine/cuda/granularity.h"
 
 namespace tdreduce {
 
 // A backend on the first visible GPU. Fails with the cause if there is no GPU, no usable driver,
 // or no CUDA in this build.
-absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend();
+absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const gpu::Granularity& granularity = {});
 
 }  // namespace tdreduce

@@ -1,0 +1,36 @@
+# Finds nvcc and sets TDREDUCE_HAS_CUDA. Without it the build is CPU-only.
+
+set(TDREDUCE_HAS_CUDA OFF)
+if(NOT TDREDUCE_CUDA)
+  message(NOTICE "CUDA engine: off (TDREDUCE_CUDA=OFF), so this build is CPU-only")
+  return()
+endif()
+
+find_package(CUDAToolkit 12 QUIET)
+if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
+  message(NOTICE "CUDA engine: off (no nvcc 12 or later was found), so this build is CPU-only")
+  return()
+endif()
+
+if(NOT CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+endif()
+# Machine code for Ampere, Ada and Hopper. The driver compiles the PTX for Turing and for newer GPUs.
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES 75-virtual 80-real 90 CACHE STRING "GPUs to compile for")
+endif()
+enable_language(CUDA)
+set(TDREDUCE_HAS_CUDA ON)
+
+# Debian 12's CMake 3.25.1 does not know that nvcc has C++20.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+
+# Compensated sums need every operation rounded as written.
+set(cuda_options --expt-relaxed-constexpr -fmad=false)
+if(TDREDUCE_WERROR)
+  list(APPEND cuda_options -Werror=all-warnings)
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${cuda_options}>")
+message(NOTICE
+  "CUDA engine: on (nvcc ${CMAKE_CUDA_COMPILER_VERSION}, for ${CMAKE_CUDA_ARCHITECTURES})")

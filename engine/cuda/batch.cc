@@ -1,0 +1,192 @@
+#include "engine/cuda/batch.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "engine/cuda/tiling.h"
+#include "engine/stats/families.h"
+#include "engine/support/arithmetic.h"
+#include "engine/support/status.h"
+#include "engine/tensor/limits.h"
+
+namespace tdreduce::gpu {
+namespace {
+
+int64_t Padded(int64_t bytes) { return RoundUp(bytes, kDeviceAlignment); }
+
+template <class T>
+int64_t ArrayBytes(int64_t count) {
+  return Padded(count * int64_t{sizeof(T)});
+}
+
+}  // namespace
+
+Footprint FootprintOf(const Program& program, const ReduceStep& step, const RoundSize& size) {
+  const int64_t statistics = std::ssize(step.statistics);
+  Footprint footprint;
+  // The kept and the reduced runs of a piece; its tasks, in either table; the merges.
+  footprint.upload = size.input_bytes + size.pieces * 2 * ArrayBytes<Indexer::Run>(kMaxRank / 2) +
+                     ArrayBytes<FoldTask>(size.pieces * CeilDiv(statistics, kMaxFused)) +
+                     kDeviceAlignment + ArrayBytes<MergeTask>(statistics) +
+                     std::ssize(step.sinks) * ArrayBytes<MergeTask::Output>(1);
+  for (const Statistic& statistic : step.statistics) {
+    const int64_t state_bytes = StateBytes(statistic.family);
+    footprint.states += Padded(size.states * state_bytes) + Padded(size.cells * state_bytes);
+  }
+  for (const Sink& sink : step.sinks) {
+    footprint.download += Padded(size.cells * SizeOf(program.outputs[sink.output].dtype));
+  }
+  return footprint;
+}
+
+template <class Task>
+void Batch::Tasks<Task>::Add(Task task, int64_t blocks, int64_t shared_bytes) {
+  task.first_block = table.blocks;
+  tasks.push_back(task);
+  table.count += 1;
+  table.blocks += blocks;
+  table.shared_bytes = std::max<int64_t>(table.shared_bytes, shared_bytes);
+}
+
+bool Batch::HasRoomFor(const ReduceStep& step, const Round& round) const {
+  return (promised_ + FootprintOf(program_, step, round.size)).FitsIn(slot_.capacity);
+}
+
+void Batch::Add(const ReduceStep& step, const Round& round, StateArrays& carry) {
+  promised_ = promised_ + FootprintOf(program_, step, round.size);
+  StateArrays states;
+  for (const Statistic& statistic : step.statistics) {
+    states.push_back(ReserveStates(statistic, round.size.states));
+  }
+  StateArrays next_states = states;
+  for (const Piece& piece : round.pieces) AddFolds(step, piece, next_states);
+
+  if (round.opens_band) carry.assign(step.statistics.size(), nullptr);
+  for (int32_t i = 0; i < std::ssize(step.statistics); ++i) {
+    MergeTask task;
+    task.cells = round.size.cells;
+    task.parts = round.size.states / round.size.cells;
+    task.lanes = ChooseMergeLanes(task.parts);
+    task.statistic = step.statistics[i];
+    task.states = states[i];
+    task.carry_in = carry[i];
+    if (round.closes_band) {
+      AddOutputs(step, round, i, task);
+    } else {
+      task.carry_out = carry[i] = ReserveStates(task.statistic, task.cells);
+    }
+    merges_.Add(task, CeilDiv(task.cells, kBlockThreads / task.lanes),
+                kBlockThreads * StateBytes(task.statistic.family));
+  }
+}
+
+std::byte* Batch::ReserveStates(const Statistic& statistic, int64_t count) {
+  std::byte* states = slot_.states + state_bytes_;
+  state_bytes_ += Padded(count * StateBytes(statistic.family));
+  return states;
+}
+
+const std::byte* Batch::UploadElements(const Piece& piece) {
+  const InputBuffer& input = program_.inputs[piece.input];
+  const std::byte* address = upload_.Begin();
+  if (piece.elements() == input.elements) {
+    const auto [entry, is_new] = whole_inputs_.emplace(piece.input, address);
+    if (!is_new) return entry->second;
+  }
+  const int64_t element_bytes = SizeOf(input.dtype);
+  const int64_t segments = piece.elements() / piece.segment_elements;
+  for (int64_t i = 0; i < segments; ++i) {
+    upload_.Append(input.data + (piece.offset + OffsetOf(piece.segments, i)) * element_bytes,
+                   piece.segment_elements * element_bytes);
+  }
+  return address;
+}
+
+Indexer Batch::UploadRuns(const Runs& runs) {
+  if (runs.empty()) return {};
+  absl::InlinedVector<Indexer::Run, 2> inner;
+  for (size_t i = runs.size() - 1; i > 0; --i) {
+    inner.push_back({static_cast<uint32_t>(runs[i].size), static_cast<uint32_t>(runs[i].stride)});
+  }
+  return {upload_.Put(inner), static_cast<int32_t>(inner.size()),
+          static_cast<uint32_t>(runs.front().stride)};
+}
+
+// Advances `next_states` past the piece's parts.
+void Batch::AddFolds(const ReduceStep& step, const Piece& piece, StateArrays& next_states) {
+  FoldTask task;
+  task.dtype = program_.inputs[piece.input].dtype;
+  task.element_bytes = SizeOf(task.dtype);
+  task.cells = piece.layout.cells;
+  task.samples = piece.layout.samples;
+  task.first_sample = piece.first_sample;
+  task.data = UploadElements(piece);
+  task.kept = UploadRuns(piece.layout.kept);
+  task.reduced = UploadRuns(piece.layout.reduced);
+  task.tiling = piece.tiling;
+  Tasks<FoldTask>& tasks = piece.layout.reduces_innermost() ? rows_ : columns_;
+  for (size_t first = 0; first < step.statistics.size(); first += kMaxFused) {
+    task.target_count = std::min<size_t>(kMaxFused, step.statistics.size() - first);
+    int32_t shared_bytes = kTileBytes;
+    for (int32_t i = 0; i < task.target_count; ++i) {
+      const Statistic& statistic = step.statistics[first + i];
+      task.targets[i] = {statistic, next_states[first + i], shared_bytes};
+      next_states[first + i] += StateBytes(statistic.family) * task.tiling.parts * task.cells;
+      shared_bytes += StateBytes(statistic.family) * kBlockThreads;
+    }
+    tasks.Add(task, int64_t{task.tiling.cell_tiles} * task.tiling.parts, shared_bytes);
+  }
+}
+
+void Batch::AddOutputs(const ReduceStep& step, const Round& round, int32_t statistic,
+                       MergeTask& task) {
+  absl::InlinedVector<MergeTask::Output, 2> outputs;
+  for (const Sink& sink : step.sinks) {
+    if (sink.statistic != statistic) continue;
+    const OutputBuffer& output = program_.outputs[sink.output];
+    const int64_t element_bytes = SizeOf(output.dtype);
+    std::byte* destination = output_block_ + output.offset + round.first_cell * element_bytes;
+    outputs.push_back({sink.finish, output.dtype,
+                       download_.Reserve(destination, round.size.cells * element_bytes)});
+  }
+  task.outputs = upload_.Put(outputs);
+  task.output_count = std::ssize(outputs);
+}
+
+absl::Status Batch::Start(const Slot* previous) {
+  Context& context = slot_.context;
+  rows_.table.tasks = upload_.Put(rows_.tasks);
+  columns_.table.tasks = upload_.Put(columns_.tasks);
+  merges_.table.tasks = upload_.Put(merges_.tasks);
+  TDREDUCE_RETURN_IF_ERROR(upload_.Enqueue());
+  if (previous != nullptr) {
+    TDREDUCE_RETURN_IF_ERROR(context.Check(
+        cudaStreamWaitEvent(slot_.stream, previous->kernels_end, 0), "order two streams"));
+  }
+  const auto record = [&](cudaEvent_t event) {
+    return context.Check(cudaEventRecord(event, slot_.stream), "record an event");
+  };
+  const auto launch = [&](auto launcher, const auto& table, const char* action) {
+    return table.count == 0 ? absl::OkStatus()
+                            : context.Check(launcher(table, slot_.stream), action);
+  };
+  TDREDUCE_RETURN_IF_ERROR(record(slot_.kernels_begin));
+  TDREDUCE_RETURN_IF_ERROR(launch(LaunchRows, rows_.table, "launch the row kernel"));
+  TDREDUCE_RETURN_IF_ERROR(launch(LaunchColumns, columns_.table, "launch the column kernel"));
+  TDREDUCE_RETURN_IF_ERROR(launch(LaunchMerge, merges_.table, "launch the merge kernel"));
+  TDREDUCE_RETURN_IF_ERROR(record(slot_.kernels_end));
+  return download_.Enqueue();
+}
+
+absl::StatusOr<double> Batch::Finish() {
+  Context& context = slot_.context;
+  TDREDUCE_RETURN_IF_ERROR(context.Check(cudaStreamSynchronize(slot_.stream), "run the kernels"));
+  float milliseconds = 0;
+  TDREDUCE_RETURN_IF_ERROR(
+      context.Check(cudaEventElapsedTime(&milliseconds, slot_.kernels_begin, slot_.kernels_end),
+                    "time the kernels"));
+  download_.Deliver();
+  return milliseconds / 1e3;
+}
+
+}  // namespace tdreduce::gpu

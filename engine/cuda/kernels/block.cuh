@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstddef>
+
+#include "engine/cuda/kernels/launch.h"
+
+// What all kernels do alike: start, find their task, and join the threads that share a cell.
+namespace tdreduce::gpu {
+
+// For __launch_bounds__. It allows 80 registers a thread, which no kernel spills from.
+inline constexpr int kBlocksPerProcessor = 6;
+
+extern __shared__ __align__(kVectorBytes) std::byte shared_memory[];
+
+template <class Task>
+cudaError_t Launch(void (*kernel)(TaskTable<Task>), const TaskTable<Task>& table,
+                   cudaStream_t stream) {
+  cudaLaunchConfig_t config = {};
+  config.gridDim = dim3(table.blocks);
+  config.blockDim = dim3(kBlockThreads);
+  config.dynamicSmemBytes = table.shared_bytes;
+  config.stream = stream;
+  return cudaLaunchKernelEx(&config, kernel, table);
+}
+
+__device__ inline int ThreadIndex() { return static_cast<int>(threadIdx.x); }
+__device__ inline int BlockIndex() { return static_cast<int>(blockIdx.x); }
+__device__ inline int Smaller(int a, int b) { return a < b ? a : b; }
+
+template <class Task>
+__device__ const Task& TaskOfBlock(const TaskTable<Task>& table) {
+  int low = 0;
+  int high = table.count;
+  while (high - low > 1) {
+    const int middle = (low + high) / 2;
+    (table.tasks[middle].first_block <= BlockIndex() ? low : high) = middle;
+  }
+  return table.tasks[low];
+}
+
+// A thread's place in its block.
+struct Seat {
+  int cell = 0;  // Within the tile.
+  int lane = 0;  // Among the threads of that cell. The block's spare threads are past the last.
+  int lane_step = 1;  // Threads from one lane of a cell to the next.
+};
+
+// Leaves the merge of a cell's lanes in its lane 0, by a tree that depends on `lanes` alone.
+// `states` has an entry per thread, in shared memory. The whole block must call this.
+template <class F>
+__device__ void MergeLanes(typename F::State* states, const Seat& seat, int lanes,
+                           const Statistic& statistic) {
+  typename F::State* own = states + ThreadIndex();
+  for (int left = lanes; left > 1;) {
+    const int half = (left + 1) / 2;
+    __syncthreads();
+    if (seat.lane + half < left) *own = F::Merge(*own, own[half * seat.lane_step], statistic);
+    left = half;
+  }
+}
+
+}  // namespace tdreduce::gpu

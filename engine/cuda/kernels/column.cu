@@ -1,0 +1,34 @@
+// For layouts whose innermost run is kept. A line of the tile is one sample of neighbouring cells,
+// and neighbouring threads take neighbouring cells. Where there are fewer cells than threads, the
+// block takes several lines at a time, which views [R, C] as [R / lanes, lanes * C].
+#include "engine/cuda/kernels/launch.h"
+#include "engine/cuda/kernels/tiles.cuh"
+
+namespace tdreduce::gpu {
+namespace {
+
+struct Columns {
+  __device__ static Seat SeatThread(const Tiling& tiling) {
+    return {ThreadIndex() % tiling.tile_cells, ThreadIndex() / tiling.tile_cells,
+            tiling.tile_cells};
+  }
+  __device__ __forceinline__ static void Stage(const FoldTask& task, const Span& cells,
+                                               const Span& samples) {
+    StageTile(task, samples, cells);
+  }
+  __device__ static int CellBytes(const FoldTask& task) { return task.element_bytes; }
+  __device__ static int SampleBytes(const FoldTask& task) { return task.tiling.pitch; }
+};
+
+__global__ void __launch_bounds__(kBlockThreads, kBlocksPerProcessor)
+    ColumnKernel(TaskTable<FoldTask> table) {
+  FoldTiles<Columns>(TaskOfBlock(table));
+}
+
+}  // namespace
+
+cudaError_t LaunchColumns(const TaskTable<FoldTask>& table, cudaStream_t stream) {
+  return Launch(ColumnKernel, table, stream);
+}
+
+}  // namespace tdreduce::gpu

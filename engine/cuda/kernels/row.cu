@@ -1,0 +1,33 @@
+// For layouts whose innermost run is reduced. A line of the tile is a stretch of one cell's
+// samples, and neighbouring threads share it: one thread, a few, a warp or the block, by the row's
+// length.
+#include "engine/cuda/kernels/launch.h"
+#include "engine/cuda/kernels/tiles.cuh"
+
+namespace tdreduce::gpu {
+namespace {
+
+struct Rows {
+  __device__ static Seat SeatThread(const Tiling& tiling) {
+    return {ThreadIndex() / tiling.lanes, ThreadIndex() % tiling.lanes, 1};
+  }
+  __device__ __forceinline__ static void Stage(const FoldTask& task, const Span& cells,
+                                               const Span& samples) {
+    StageTile(task, cells, samples);
+  }
+  __device__ static int CellBytes(const FoldTask& task) { return task.tiling.pitch; }
+  __device__ static int SampleBytes(const FoldTask& task) { return task.element_bytes; }
+};
+
+__global__ void __launch_bounds__(kBlockThreads, kBlocksPerProcessor)
+    RowKernel(TaskTable<FoldTask> table) {
+  FoldTiles<Rows>(TaskOfBlock(table));
+}
+
+}  // namespace
+
+cudaError_t LaunchRows(const TaskTable<FoldTask>& table, cudaStream_t stream) {
+  return Launch(RowKernel, table, stream);
+}
+
+}  // namespace tdreduce::gpu

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "engine/stats/statistic.h"
+#include "tdreduce/dtype.h"
+
+// The tables that the host writes and the kernels read. Every pointer is to device memory.
+namespace tdreduce::gpu {
+
+inline constexpr int kBlockThreads = 128;
+// The widest load. Tiles and pieces start at multiples of it.
+inline constexpr int kVectorBytes = 16;
+// What one thread folds from one tile.
+inline constexpr int kLaneBytes = 128;
+// The extra vector per thread is room to keep lines on different shared-memory banks.
+inline constexpr int kTileBytes = kBlockThreads * (kLaneBytes + kVectorBytes);
+// Statistics that share one read of memory. Their states and a tile fit in a block's 48 KiB.
+inline constexpr int kMaxFused = 4;
+
+// The runs of a piece, as in Layout. A piece has at most 2^30 elements, so indices within it divide
+// at 32-bit speed; everything that spans pieces is 64-bit.
+struct Indexer {
+  struct Run {
+    uint32_t size = 1;
+    uint32_t stride = 1;
+  };
+  const Run* inner = nullptr;  // All runs but the outermost, innermost first.
+  int32_t inner_count = 0;
+  uint32_t outer_stride = 0;
+};
+
+// How blocks share a piece. Each takes `tile_cells` cells and one part of their samples, and walks
+// through that part a tile at a time.
+struct Tiling {
+  int32_t lanes = 1;  // Threads per cell.
+  int32_t tile_cells = 1;
+  int32_t tile_samples = 1;
+  int32_t part_samples = 1;  // A multiple of `tile_samples`.
+  int32_t parts = 1;
+  int32_t cell_tiles = 1;
+  int32_t pitch = 0;        // Bytes between the lines of a tile in shared memory.
+  int32_t unit_bytes = 1;   // The widest load that stays aligned and within one run.
+  bool contiguous = false;  // Each tile is one aligned range of memory, whatever `unit_bytes` is.
+};
+
+// Folds one piece of a source into one state per statistic, part and cell.
+struct FoldTask {
+  struct Target {
+    Statistic statistic;
+    std::byte* states = nullptr;  // [part][cell]
+    int32_t shared_offset = 0;    // Where in shared memory the block's running states are.
+  };
+
+  int32_t first_block = 0;
+  DType dtype = DType::kFloat32;
+  int32_t element_bytes = 4;
+  int32_t cells = 1;
+  int32_t samples = 1;
+  int32_t target_count = 0;
+  int64_t first_sample = 0;  // Within the step.
+  const std::byte* data = nullptr;
+  Indexer kept;
+  Indexer reduced;
+  Tiling tiling;
+  Target targets[kMaxFused];
+};
+
+// Merges the parts of one statistic, then either finalizes each cell or carries its state over.
+struct MergeTask {
+  struct Output {
+    Finish finish;
+    DType dtype = DType::kFloat32;
+    std::byte* data = nullptr;
+  };
+
+  int32_t first_block = 0;
+  int32_t cells = 1;
+  int32_t parts = 0;
+  int32_t lanes = 1;  // Threads per cell: a power of two.
+  Statistic statistic;
+  const std::byte* states = nullptr;    // [part][cell]
+  const std::byte* carry_in = nullptr;  // The states of earlier samples, if there were any.
+  std::byte* carry_out = nullptr;       // Set if more samples follow; there are no outputs then.
+  const Output* outputs = nullptr;
+  int32_t output_count = 0;
+};
+
+}  // namespace tdreduce::gpu

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "engine/cuda/granularity.h"
+#include "engine/cuda/kernels/tasks.h"
+#include "engine/plan/program.h"
+
+// Cuts a step of any size into rounds of bounded size. Its cells are cut into bands, and the
+// samples of a band into rounds, which hand their states on from one to the next.
+namespace tdreduce::gpu {
+
+// Device buffers are carved at multiples of this: a cache line.
+inline constexpr int64_t kDeviceAlignment = 128;
+
+// A box within a source, which reaches the device as a packed tensor of its own.
+struct Piece {
+  int32_t input = 0;
+  Layout layout;  // Once packed.
+  Tiling tiling;
+  int64_t first_sample = 0;  // Within the step.
+  // In the input it is segments of equal length, the i-th at `offset + OffsetOf(segments, i)`.
+  int64_t offset = 0;
+  Runs segments;
+  int64_t segment_elements = 0;
+
+  int64_t elements() const { return layout.cells * layout.samples; }
+};
+
+// The quantities that a round's memory follows from.
+struct RoundSize {
+  int64_t cells = 0;
+  int64_t pieces = 0;
+  int64_t input_bytes = 0;  // With each piece padded to kDeviceAlignment.
+  int64_t states = 0;       // Per statistic: cells times the parts of all pieces.
+};
+
+struct Round {
+  int64_t first_cell = 0;
+  RoundSize size;
+  std::vector<Piece> pieces;  // Each spans all the round's cells. None if the step has no samples.
+  bool opens_band = true;
+  bool closes_band = true;
+};
+
+class RoundCutter {
+ public:
+  // All three must outlive the cutter.
+  RoundCutter(const Program& program, const ReduceStep& step, const Granularity& granularity)
+      : program_(program), step_(step), granularity_(granularity) {}
+
+  bool done() const { return cell_ == step_.cells; }
+
+  // Overwrites `round`, whose storage it reuses. Not after done().
+  void Next(Round& round);
+
+  // No round of the step exceeds this in any field.
+  RoundSize Bound() const;
+
+ private:
+  int64_t ElementBytes(const Source& source) const;
+  int64_t BandCells() const;
+  Piece NextPiece() const;
+
+  const Program& program_;
+  const ReduceStep& step_;
+  const Granularity& granularity_;
+  int64_t cell_ = 0;  // Where the present band begins.
+  int64_t band_cells_ = 0;
+  size_t source_ = 0;
+  int64_t sample_ = 0;  // Within that source.
+};
+
+}  // namespace tdreduce::gpu

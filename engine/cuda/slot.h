@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/cuda/context.h"
+
+namespace tdreduce::gpu {
+
+// Bytes of device memory, by use.
+struct Footprint {
+  int64_t upload = 0;  // Elements and task tables.
+  int64_t states = 0;
+  int64_t download = 0;
+
+  int64_t total() const { return upload + states + download; }
+  bool FitsIn(const Footprint& room) const {
+    return upload <= room.upload && states <= room.states && download <= room.download;
+  }
+  Footprint operator+(const Footprint& other) const {
+    return {upload + other.upload, states + other.states, download + other.download};
+  }
+};
+
+// Device memory with a twin of the same size in pinned host memory.
+struct Mirror {
+  std::byte* device = nullptr;
+  std::byte* host = nullptr;
+};
+
+// Everything that one batch needs while it is in flight. Its stream must be idle when it is
+// destroyed or returned to the pool.
+struct Slot {
+  static absl::StatusOr<std::unique_ptr<Slot>> Create(Context& context, const Footprint& capacity);
+
+  Slot(Context& context, const Footprint& capacity) : context(context), capacity(capacity) {}
+  Slot(const Slot&) = delete;
+  Slot& operator=(const Slot&) = delete;
+  ~Slot();
+
+  Context& context;
+  const Footprint capacity;
+  cudaStream_t stream = nullptr;
+  cudaEvent_t kernels_begin = nullptr;
+  cudaEvent_t kernels_end = nullptr;
+  Mirror upload;
+  std::byte* states = nullptr;
+  Mirror download;
+};
+
+// Keeps slots between requests: allocating device or pinned memory takes milliseconds, and freeing
+// it stalls every stream. Thread-safe.
+class SlotPool {
+ public:
+  explicit SlotPool(Context& context) : context_(context) {}
+
+  // What a new slot allocates for `needed`: rounded up, so that similar requests share slots.
+  static Footprint CapacityFor(const Footprint& needed);
+
+  // When memory is short it frees the idle slots and tries once more.
+  absl::StatusOr<std::unique_ptr<Slot>> Acquire(const Footprint& needed);
+  void Release(std::unique_ptr<Slot> slot);
+
+ private:
+  std::unique_ptr<Slot> TakeSmallestFit(const Footprint& needed);
+  std::vector<std::unique_ptr<Slot>> TakeAll();
+
+  Context& context_;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Slot>> idle_;  // Oldest first.
+};
+
+}  // namespace tdreduce::gpu

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+
+#include "engine/cuda/kernels/tasks.h"
+#include "engine/plan/layout.h"
+
+// Launch decisions. They depend on shapes and element sizes alone.
+namespace tdreduce::gpu {
+
+// For the row kernel if `layout.reduces_innermost()`, otherwise for the column kernel. Samples are
+// split into parts only as far as that keeps the piece within `max_blocks` blocks.
+Tiling ChooseTiling(const Layout& layout, int64_t element_bytes, int64_t max_blocks);
+
+// Threads per cell for the merge kernel.
+int32_t ChooseMergeLanes(int64_t parts);
+
+}  // namespace tdreduce::gpu
