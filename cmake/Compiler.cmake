@@ -18,6 +18,9 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 # to their defaults on purpose.
 set(cxx_options -ffp-contract=off -fno-math-errno -fno-semantic-interposition
   -Wall -Wextra -Wno-missing-field-initializers)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  list(APPEND cxx_options -Wno-maybe-uninitialized)  # It misreads every moved absl::InlinedVector.
+endif()
 if(TDREDUCE_WERROR)
   list(APPEND cxx_options -Werror)
 endif()

@@ -8,8 +8,16 @@ target_link_libraries(tdreduce_tensor
 
 # The planner and the choice of device. Whoever builds an Engine links the backends.
 add_library(tdreduce_engine STATIC
+  engine.cc
+  self_test.cc
+  plan/axes.cc
+  plan/input_tree.cc
   plan/layout.cc
+  plan/program_builder.cc
+  plan/recipe.cc
+  plan/reduce_plan.cc
   support/host_pool.cc)
 target_link_libraries(tdreduce_engine PUBLIC tdreduce_tensor PRIVATE absl::flat_hash_map)
 
+add_subdirectory(cpu)
 add_subdirectory(cuda)

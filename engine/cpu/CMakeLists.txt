@@ -1,0 +1,28 @@
+find_package(hwy CONFIG REQUIRED GLOBAL)
+find_package(TBB CONFIG REQUIRED GLOBAL)
+
+add_library(tdreduce_cpu STATIC
+  available_cpus.cc
+  cpu_backend.cc
+  folder.cc
+  reduce_tasks.cc
+  state_arrays.cc
+  tile_loader.cc
+  workers.cc
+  simd/convert.cc
+  simd/extremum_kernels.cc
+  simd/moments_kernels.cc
+  simd/pivoted_sum_kernels.cc
+  simd/product_kernels.cc
+  simd/sum_kernels.cc)
+target_link_libraries(tdreduce_cpu PUBLIC tdreduce_engine hwy::hwy PRIVATE TBB::tbb)
+
+# Accumulators hold vectors in structs, which rules out the scalable instruction sets. Processors
+# with SSSE3 but not SSE4 are too rare to be worth a fifth of the compile time.
+target_compile_definitions(tdreduce_cpu PUBLIC
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+
+# These rely on the compiler to vectorise and unswitch plain loops.
+if(NOT TDREDUCE_SANITIZE)
+  set_source_files_properties(simd/convert.cc state_arrays.cc PROPERTIES COMPILE_OPTIONS -O3)
+endif()

@@ -1,0 +1,61 @@
+#include "engine/cpu/available_cpus.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <fstream>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "engine/support/arithmetic.h"
+
+namespace tdreduce {
+namespace {
+
+namespace fs = std::filesystem;
+
+// An unlimited group has "max" (v2) or -1 (v1) for its quota.
+std::optional<int> QuotaIn(const fs::path& group) {
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
+    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+    std::ifstream(group / "cpu.cfs_period_us") >> period;
+  }
+  if (quota <= 0 || period <= 0) return std::nullopt;
+  return static_cast<int>(CeilDiv(quota, period));
+}
+
+}  // namespace
+
+std::optional<int> CgroupCpuQuota(const fs::path& root) {
+  std::optional<int> tightest;
+  std::ifstream memberships(root / "proc/self/cgroup");
+  for (std::string line; std::getline(memberships, line);) {
+    // "id:controllers:path", where v2 lists no controllers.
+    const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
+    if (fields.size() != 3) continue;
+    if (!fields[1].empty() && !absl::StrContains("," + fields[1] + ",", ",cpu,")) continue;
+    const fs::path mount = root / "sys/fs/cgroup" / (fields[1].empty() ? "" : "cpu");
+    for (fs::path group = fs::path(fields[2]).relative_path();; group = group.parent_path()) {
+      if (const auto quota = QuotaIn(mount / group))
+        tightest = std::min(*quota, tightest.value_or(*quota));
+      if (group.empty()) break;
+    }
+  }
+  return tightest;
+}
+
+int AvailableCpus() {
+  cpu_set_t mask;
+  const int allowed = sched_getaffinity(0, sizeof(mask), &mask) == 0
+                          ? CPU_COUNT(&mask)
+                          : static_cast<int>(std::thread::hardware_concurrency());
+  return std::max(1, std::min(allowed, CgroupCpuQuota().value_or(allowed)));
+}
+
+}  // namespace tdreduce

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+
+#include "engine/cpu/tile.h"
+#include "tdreduce/dtype.h"
+
+// Vectorised conversions of contiguous elements.
+namespace tdreduce::cpu {
+
+using Converter = void (*)(const void* from, int64_t count, void* to);
+
+// From `dtype` to `type`. Floats never widen to kInt64, nor anything over 24 bits to kFloat.
+Converter WidenerFor(DType dtype, TileType type);
+
+// From values of a floating-point `type` to weights of that type: 0 for NaN, otherwise 1.
+Converter NaNWeigherFor(TileType type);
+
+// The instruction set in use, such as "AVX2".
+const char* InstructionSet();
+
+}  // namespace tdreduce::cpu

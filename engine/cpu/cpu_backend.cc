@@ -1,0 +1,57 @@
+#include "engine/cpu/cpu_backend.h"
+
+#include <chrono>
+
+#include "engine/cpu/available_cpus.h"
+#include "engine/cpu/convert.h"
+#include "engine/cpu/reduce_tasks.h"
+#include "engine/cpu/workers.h"
+#include "engine/support/status.h"
+
+namespace tdreduce {
+namespace {
+
+class CpuExecutable : public Executable {
+ public:
+  CpuExecutable(const Program& program, cpu::Workers& workers)
+      : reduce_(program), workers_(workers) {}
+
+  Workspace workspace() const override { return {.host_bytes = reduce_.workspace_bytes()}; }
+
+  absl::StatusOr<Timings> Run(std::byte* host_workspace, std::byte* output_block,
+                              const Cancellation& cancellation) override {
+    const auto start = std::chrono::steady_clock::now();
+    reduce_.Run(workers_, host_workspace, output_block, cancellation);
+    TDREDUCE_RETURN_IF_ERROR(cancellation.Check());
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    return Timings{.compute_seconds = elapsed.count()};
+  }
+
+ private:
+  const cpu::ReduceTasks reduce_;
+  cpu::Workers& workers_;
+};
+
+class CpuBackend : public Backend {
+ public:
+  explicit CpuBackend(int threads) : workers_(threads) {}
+
+  DeviceInfo Describe() const override {
+    return {.device = Device::kCpu, .name = cpu::InstructionSet(), .threads = workers_.threads()};
+  }
+
+  absl::StatusOr<std::unique_ptr<Executable>> Prepare(const Program& program) override {
+    return std::make_unique<CpuExecutable>(program, workers_);
+  }
+
+ private:
+  cpu::Workers workers_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> MakeCpuBackend(int threads) {
+  return std::make_unique<CpuBackend>(threads > 0 ? threads : AvailableCpus());
+}
+
+}  // namespace tdreduce

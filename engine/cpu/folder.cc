@@ -1,0 +1,182 @@
+#include "engine/cpu/folder.h"
+
+#include <algorithm>
+
+#include "engine/stats/families.h"
+
+namespace tdreduce::cpu {
+namespace {
+
+// Below this, combining a row's lanes costs more than gathering it.
+constexpr int64_t kMinRowLength = 32;
+// The same for the elements of a panel of columns.
+constexpr int64_t kMinPanelElements = 128;
+// Narrow columns are folded to about this width, as long as each lane keeps enough rows to be
+// worth its merge.
+constexpr int64_t kFoldedWidth = 128;
+constexpr int64_t kMinFoldedRows = 64;
+
+Run Innermost(const Runs& runs) { return runs.empty() ? Run{} : runs.back(); }
+
+// The part of `range` from `begin` that lies within one innermost run.
+Range PieceAt(const Runs& runs, int64_t begin, Range range) {
+  if (runs.size() <= 1) return {begin, range.end};
+  const int64_t size = runs.back().size;
+  return {begin, std::min(range.end, begin - begin % size + size)};
+}
+
+void FillOffsets(const Runs& runs, Range range, int64_t* offsets) {
+  const int64_t stride = Innermost(runs).stride;
+  for (Range piece{0, range.begin}; piece.end < range.end;) {
+    piece = PieceAt(runs, piece.end, range);
+    const int64_t first = OffsetOf(runs, piece.begin);
+    for (int64_t i = 0; i < piece.size(); ++i) *offsets++ = first + i * stride;
+  }
+}
+
+// How many rows of `width` columns to lay side by side.
+int64_t FoldFor(int64_t width, int64_t rows) {
+  const int64_t fold = std::min(kFoldedWidth / width, rows / kMinFoldedRows);
+  // Whole vectors, if possible.
+  return fold >= kMaxLanes ? fold - fold % kMaxLanes : std::max<int64_t>(fold, 1);
+}
+
+}  // namespace
+
+Pattern PatternOf(const Layout& layout) {
+  const int64_t rows = Innermost(layout.reduced).size;
+  if (layout.reduces_innermost()) return rows >= kMinRowLength ? Pattern::kRows : Pattern::kGather;
+  const bool one_panel = layout.kept.size() <= 1 && layout.reduced.size() <= 1;
+  return one_panel || rows * Innermost(layout.kept).size >= kMinPanelElements ? Pattern::kColumns
+                                                                              : Pattern::kGather;
+}
+
+void Folder::Fold(const InputBuffer& input, const Source& source, Range cells, Range samples,
+                  std::span<const Target> targets) {
+  input_ = &input;
+  source_ = &source;
+  first_cell_ = cells.begin;
+  tracks_.clear();
+  for (const Target& target : targets) {
+    const Statistic& statistic = *target.statistic;
+    const TileFormat format = FormatFor(statistic, input.dtype);
+    tracks_.push_back({target, StateBytes(statistic.family), format, KernelFor(statistic, format)});
+  }
+  switch (PatternOf(source.layout)) {
+    case Pattern::kRows:
+      return FoldRows(cells, samples);
+    case Pattern::kColumns:
+      return FoldColumns(cells, samples);
+    case Pattern::kGather:
+      return FoldGathered(cells, samples);
+  }
+}
+
+template <class Use>
+void Folder::ForEachTile(const Window& window, Use use) {
+  loader_.Open(*input_, window);
+  // The next window most likely follows this one. Each kernel prefetches its share of it.
+  const int64_t size = SizeOf(input_->dtype);
+  const int64_t next = window.offset + window.elements();
+  const bool has_next = window.contiguous() && next + window.elements() <= input_->elements;
+  const int64_t share = has_next ? window.elements() * size / std::ssize(tracks_) : 0;
+  for (size_t i = 0; i < tracks_.size(); ++i) {
+    if (!tracks_[i].active) continue;
+    Tile tile = loader_.Load(*tracks_[i].target.statistic, tracks_[i].format);
+    tile.ahead = input_->data + (has_next ? next * size : 0) + i * share;
+    tile.ahead_bytes = share;
+    use(i, tile);
+  }
+}
+
+void Folder::FoldRows(Range cells, Range samples) {
+  const Layout& layout = source_->layout;
+  for (Range run{0, samples.begin}; run.end < samples.end;) {
+    run = PieceAt(layout.reduced, run.end, samples);
+    const int64_t run_offset = OffsetOf(layout.reduced, run.begin);
+    const int64_t rows_per_tile = std::max<int64_t>(kTileElements / run.size(), 1);
+    for (Range group{0, cells.begin}; group.end < cells.end;) {
+      group = PieceAt(layout.kept, group.end, cells);
+      group.end = std::min(group.end, group.begin + rows_per_tile);
+      const int64_t offset = run_offset + OffsetOf(layout.kept, group.begin);
+      for (int64_t done = 0; done < run.size(); done += kTileElements) {
+        const Window window{offset + done, group.size(), std::min(kTileElements, run.size() - done),
+                            Innermost(layout.kept).stride};
+        ForEachTile(window, [&](size_t i, const Tile& tile) {
+          const Track& track = tracks_[i];
+          track.kernel.rows(tile, *track.target.statistic, source_->first_sample + run.begin + done,
+                            StatesAt(track, group.begin));
+        });
+      }
+    }
+  }
+}
+
+template <class WindowAt>
+void Folder::FoldSegment(Range cells, Range samples, int64_t fold, WindowAt window_at) {
+  for (size_t i = 0; i < tracks_.size(); ++i) {
+    tracks_[i].active = true;
+    lanes_[i].pass = 0;
+    lanes_[i].rows = 0;
+  }
+  while (std::ranges::any_of(tracks_, &Track::active)) {
+    for (int64_t sample = samples.begin; sample < samples.end;) {
+      const Window window = window_at(sample);
+      ForEachTile(window, [&](size_t i, const Tile& tile) {
+        tracks_[i].kernel.add_columns(tile, *tracks_[i].target.statistic, lanes_[i]);
+      });
+      sample += window.rows * fold;
+    }
+    for (size_t i = 0; i < tracks_.size(); ++i) {
+      Track& track = tracks_[i];
+      if (!track.active) continue;
+      const ColumnTarget target{StatesAt(track, cells.begin), cells.size(), fold,
+                                source_->first_sample + samples.begin};
+      track.active = !track.kernel.end_columns(*track.target.statistic, lanes_[i], target);
+    }
+  }
+}
+
+void Folder::FoldColumns(Range cells, Range samples) {
+  const Layout& layout = source_->layout;
+  const int64_t row_stride = Innermost(layout.reduced).stride;
+  for (Range strip{0, cells.begin}; strip.end < cells.end;) {
+    strip = PieceAt(layout.kept, strip.end, cells);
+    const int64_t strip_offset = OffsetOf(layout.kept, strip.begin);
+    for (Range segment{0, samples.begin}; segment.end < samples.end;) {
+      // Only rows that follow each other without a gap can lie side by side.
+      const Range run = PieceAt(layout.reduced, segment.end, samples);
+      const int64_t fold = strip.size() == row_stride ? FoldFor(strip.size(), run.size()) : 1;
+      const int64_t rows =
+          std::min(kSegmentRows, (fold > 1 ? run.size() : samples.end - run.begin) / fold);
+      segment = {run.begin, run.begin + rows * fold};
+      const int64_t width = strip.size() * fold;
+      FoldSegment(strip, segment, fold, [&](int64_t sample) {
+        const int64_t available = PieceAt(layout.reduced, sample, segment).size() / fold;
+        return Window{strip_offset + OffsetOf(layout.reduced, sample),
+                      std::min(available, kTileElements / width), width, row_stride * fold};
+      });
+    }
+  }
+}
+
+void Folder::FoldGathered(Range cells, Range samples) {
+  const Layout& layout = source_->layout;
+  FillOffsets(layout.kept, cells, cell_offsets_.data());
+  for (Range segment{0, samples.begin}; segment.end < samples.end;) {
+    const int64_t left = samples.end - segment.end;
+    const int64_t fold = FoldFor(cells.size(), left);
+    segment = {segment.end, segment.end + std::min(kSegmentRows, left / fold) * fold};
+    const int64_t width = cells.size() * fold;
+    FoldSegment(cells, segment, fold, [&](int64_t sample) {
+      const int64_t rows = std::min((segment.end - sample) / fold, kTileElements / width);
+      FillOffsets(layout.reduced, {sample, sample + rows * fold}, sample_offsets_.data());
+      return Window{.rows = rows,
+                    .width = width,
+                    .outer_offsets = std::span(sample_offsets_).first(rows * fold),
+                    .inner_offsets = std::span(cell_offsets_).first(cells.size())};
+    });
+  }
+}
+
+}  // namespace tdreduce::cpu

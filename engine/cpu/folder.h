@@ -1,0 +1,82 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "engine/cpu/kernel.h"
+#include "engine/cpu/tile_loader.h"
+#include "engine/plan/program.h"
+
+namespace tdreduce::cpu {
+
+// A half-open range of cells or samples.
+struct Range {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  int64_t size() const { return end - begin; }
+};
+
+// A statistic and its states, one for each cell of a range.
+struct Target {
+  const Statistic* statistic = nullptr;
+  std::byte* states = nullptr;
+};
+
+enum class Pattern : uint8_t {
+  kRows,     // A cell's samples come in long contiguous runs.
+  kColumns,  // Neighbouring cells are neighbours in memory.
+  kGather,   // Both kinds of run are short: elements are picked one by one into columns.
+};
+
+Pattern PatternOf(const Layout& layout);
+
+// Cuts a source into tiles and runs the kernels of several statistics on each while it is in
+// cache. The cuts depend on the layout and the ranges alone. One thread's scratch: it is large.
+class Folder {
+ public:
+  static constexpr size_t kMaxTargets = 8;
+
+  // Merges the samples (counted within the source) of at most kMaxColumns cells into the targets.
+  void Fold(const InputBuffer& input, const Source& source, Range cells, Range samples,
+            std::span<const Target> targets);
+
+ private:
+  struct Track {
+    Target target;
+    int64_t state_bytes = 0;
+    TileFormat format;
+    Kernel kernel{};
+    bool active = true;
+  };
+
+  void FoldRows(Range cells, Range samples);
+  void FoldColumns(Range cells, Range samples);
+  void FoldGathered(Range cells, Range samples);
+
+  // Runs the column kernels over one segment, as often as they ask. `window_at(sample)` gives the
+  // window that begins there.
+  template <class WindowAt>
+  void FoldSegment(Range cells, Range samples, int64_t fold, WindowAt window_at);
+
+  // Calls `use(index, tile)` for each active track.
+  template <class Use>
+  void ForEachTile(const Window& window, Use use);
+
+  std::byte* StatesAt(const Track& track, int64_t cell) const {
+    return track.target.states + (cell - first_cell_) * track.state_bytes;
+  }
+
+  const InputBuffer* input_ = nullptr;
+  const Source* source_ = nullptr;
+  int64_t first_cell_ = 0;
+  absl::InlinedVector<Track, kMaxTargets> tracks_;
+  TileLoader loader_;
+  std::array<ColumnLanes, kMaxTargets> lanes_;
+  std::array<int64_t, kMaxColumns> cell_offsets_;
+  std::array<int64_t, kTileElements> sample_offsets_;
+};
+
+}  // namespace tdreduce::cpu

@@ -1,0 +1,170 @@
+#include "engine/cpu/reduce_tasks.h"
+
+#include <algorithm>
+
+#include "engine/cpu/state_arrays.h"
+#include "engine/stats/families.h"
+#include "engine/support/arithmetic.h"
+
+namespace tdreduce::cpu {
+namespace {
+
+// Enough to hide a task's set-up, and few enough to spread a 1 MiB input over several threads.
+constexpr int64_t kTaskElements = 1 << 16;
+// A step with this many tasks is not split further.
+constexpr int64_t kEnoughTasks = 256;
+constexpr int64_t kCellsPerMerge = 128;
+// What a cell costs beside its samples, in elements.
+constexpr int64_t kCellCost = 16;
+
+struct Scratch {
+  Folder folder;
+  alignas(64) std::byte states[Folder::kMaxTargets][kMaxColumns * sizeof(Moments::State)];
+};
+
+int64_t CellsPerGroup(const ReduceStep& step) {
+  if (step.sources.empty()) return kMaxColumns;
+  const Layout& layout = std::ranges::max_element(step.sources, {}, [](const Source& s) {
+                           return s.layout.samples;
+                         })->layout;
+  if (PatternOf(layout) == Pattern::kRows) {
+    return std::clamp<int64_t>(kTaskElements / layout.reduced.back().size, 1, kMaxColumns);
+  }
+  // Narrow columns fold only while a group holds whole rows of them.
+  const int64_t width = layout.kept.empty() ? 1 : layout.kept.back().size;
+  return width < kMaxColumns ? kMaxColumns - kMaxColumns % width : kMaxColumns;
+}
+
+}  // namespace
+
+struct ReduceTasks::Context {
+  std::byte* workspace;
+  std::byte* output_block;
+  const Cancellation& cancellation;
+};
+
+void ReduceTasks::Table::Add(const Schedule& schedule, int64_t tasks) {
+  schedules.push_back(schedule);
+  first_task.push_back(first_task.back() + tasks);
+}
+
+template <class Body>
+void ReduceTasks::Table::ForEach(int64_t begin, int64_t end, Body body) const {
+  size_t i = std::ranges::upper_bound(first_task, begin) - first_task.begin() - 1;
+  for (int64_t task = begin; task < end; ++task) {
+    if (task == first_task[i + 1]) ++i;
+    body(schedules[i], task - first_task[i]);
+  }
+}
+
+ReduceTasks::Schedule ReduceTasks::ScheduleOf(const ReduceStep& step) {
+  const int64_t cells = std::min(step.cells, CellsPerGroup(step));
+  const int64_t elements = cells * step.samples;
+  if (elements < 2 * kTaskElements) return {&step, cells, step.samples};
+  // Each split costs a merge per cell: about 2% at 2048 samples, and worth 15% to get a few tasks.
+  const int64_t affordable =
+      std::max(std::min<int64_t>(step.samples / 256, 8), step.samples / 2048);
+  const int64_t splits = std::max<int64_t>(
+      1,
+      std::min({elements / kTaskElements, affordable, kEnoughTasks / CeilDiv(step.cells, cells)}));
+  const int64_t samples_per_split = RoundUp(CeilDiv(step.samples, splits), 128);
+  return {&step, cells, samples_per_split, CeilDiv(step.samples, samples_per_split)};
+}
+
+ReduceTasks::ReduceTasks(const Program& program) : program_(program) {
+  folds_.schedules.reserve(program.reduce_steps.size());
+  for (const ReduceStep& step : program.reduce_steps) {
+    Schedule schedule = ScheduleOf(step);
+    if (schedule.splits > 1) {
+      schedule.states_offset = workspace_bytes_;
+      for (const Statistic& statistic : step.statistics) {
+        workspace_bytes_ += schedule.splits * step.cells * StateBytes(statistic.family);
+      }
+      merges_.Add(schedule, CeilDiv(step.cells, kCellsPerMerge));
+    }
+    folds_.Add(schedule, CeilDiv(step.cells, schedule.cells_per_group) * schedule.splits);
+    fold_work_ = std::min(fold_work_ + step.cells * (step.samples + kCellCost), INT64_MAX / 2);
+  }
+}
+
+void ReduceTasks::Run(Workers& workers, std::byte* workspace, std::byte* output_block,
+                      const Cancellation& cancellation) const {
+  const Context context{workspace, output_block, cancellation};
+  workers.Run(folds_.first_task.back(), fold_work_, [&](int64_t begin, int64_t end) {
+    folds_.ForEach(begin, end,
+                   [&](const Schedule& s, int64_t task) { FoldTask(s, task, context); });
+  });
+  if (!cancellation.Check().ok()) return;
+  // Merging costs about as much per byte of state as folding does per element.
+  workers.Run(merges_.first_task.back(), workspace_bytes_, [&](int64_t begin, int64_t end) {
+    merges_.ForEach(begin, end,
+                    [&](const Schedule& s, int64_t task) { MergeTask(s, task, context); });
+  });
+}
+
+void ReduceTasks::FoldTask(const Schedule& schedule, int64_t task, const Context& context) const {
+  const ReduceStep& step = *schedule.step;
+  const int64_t split = task % schedule.splits;
+  const int64_t first_cell = task / schedule.splits * schedule.cells_per_group;
+  const Range cells{first_cell, std::min(step.cells, first_cell + schedule.cells_per_group)};
+  const int64_t first_sample = split * schedule.samples_per_split;
+  const Range samples{first_sample,
+                      std::min(step.samples, first_sample + schedule.samples_per_split)};
+  const auto first_source = std::ranges::partition_point(step.sources, [&](const Source& source) {
+    return source.first_sample + source.layout.samples <= samples.begin;
+  });
+
+  Scratch& scratch = ThreadScratch<Scratch>();
+  int64_t states_offset = schedule.states_offset;
+  for (size_t first = 0; first < step.statistics.size(); first += Folder::kMaxTargets) {
+    if (!context.cancellation.Check().ok()) return;
+    absl::InlinedVector<Target, Folder::kMaxTargets> targets;
+    for (size_t i = first; i < std::min(step.statistics.size(), first + Folder::kMaxTargets); ++i) {
+      const Statistic& statistic = step.statistics[i];
+      std::byte* states = scratch.states[i - first];
+      if (schedule.splits > 1) {
+        const int64_t bytes = StateBytes(statistic.family);
+        states = context.workspace + states_offset + (split * step.cells + cells.begin) * bytes;
+        states_offset += schedule.splits * step.cells * bytes;
+      }
+      ClearStates(statistic, states, cells.size());
+      targets.push_back({&statistic, states});
+    }
+    for (auto source = first_source;
+         source != step.sources.end() && source->first_sample < samples.end; ++source) {
+      const Range own{std::max<int64_t>(samples.begin - source->first_sample, 0),
+                      std::min(samples.end - source->first_sample, source->layout.samples)};
+      scratch.folder.Fold(program_.inputs[source->input], *source, cells, own, targets);
+    }
+    for (size_t i = 0; i < targets.size() && schedule.splits == 1; ++i) {
+      Finalize(step, first + i, targets[i].states, cells, context.output_block);
+    }
+  }
+}
+
+void ReduceTasks::MergeTask(const Schedule& schedule, int64_t task, const Context& context) const {
+  const ReduceStep& step = *schedule.step;
+  const Range cells{task * kCellsPerMerge, std::min(step.cells, (task + 1) * kCellsPerMerge)};
+  std::byte* all_states = context.workspace + schedule.states_offset;
+  for (size_t i = 0; i < step.statistics.size(); ++i) {
+    const int64_t bytes = StateBytes(step.statistics[i].family);
+    std::byte* states = all_states + cells.begin * bytes;
+    for (int64_t split = 1; split < schedule.splits; ++split) {
+      MergeStates(step.statistics[i], states, states + split * step.cells * bytes, cells.size());
+    }
+    Finalize(step, i, states, cells, context.output_block);
+    all_states += schedule.splits * step.cells * bytes;
+  }
+}
+
+void ReduceTasks::Finalize(const ReduceStep& step, size_t statistic, const std::byte* states,
+                           Range cells, std::byte* output_block) const {
+  for (const Sink& sink : step.sinks) {
+    if (static_cast<size_t>(sink.statistic) != statistic) continue;
+    const OutputBuffer& output = program_.outputs[sink.output];
+    FinalizeStates(step.statistics[statistic], sink.finish, states, cells.size(), output.dtype,
+                   output_block + output.offset + cells.begin * SizeOf(output.dtype));
+  }
+}
+
+}  // namespace tdreduce::cpu

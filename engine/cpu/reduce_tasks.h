@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "engine/cpu/folder.h"
+#include "engine/cpu/workers.h"
+#include "engine/plan/program.h"
+#include "engine/support/cancellation.h"
+
+namespace tdreduce::cpu {
+
+// All reduce steps of a program as one flat table of tasks. A task is a group of cells and a split
+// of their samples. Both come from shapes alone and splits are merged in order, so the bits do not
+// depend on the threads.
+class ReduceTasks {
+ public:
+  explicit ReduceTasks(const Program& program);
+
+  int64_t workspace_bytes() const { return workspace_bytes_; }
+
+  // Returns early, with the outputs unfinished, once `cancellation` fires.
+  void Run(Workers& workers, std::byte* workspace, std::byte* output_block,
+           const Cancellation& cancellation) const;
+
+ private:
+  struct Schedule {
+    const ReduceStep* step = nullptr;
+    int64_t cells_per_group = 1;
+    int64_t samples_per_split = 1;
+    int64_t splits = 1;
+    // Where a split step keeps its states in the workspace, as [statistic][split][cell].
+    int64_t states_offset = 0;
+  };
+
+  // Schedules and the number of the first task of each, with the total last.
+  struct Table {
+    std::vector<Schedule> schedules;
+    std::vector<int64_t> first_task = {0};
+
+    void Add(const Schedule& schedule, int64_t tasks);
+    template <class Body>
+    void ForEach(int64_t begin, int64_t end, Body body) const;
+  };
+
+  struct Context;
+
+  static Schedule ScheduleOf(const ReduceStep& step);
+  void FoldTask(const Schedule& schedule, int64_t task, const Context& context) const;
+  void MergeTask(const Schedule& schedule, int64_t task, const Context& context) const;
+  void Finalize(const ReduceStep& step, size_t statistic, const std::byte* states, Range cells,
+                std::byte* output_block) const;
+
+  const Program& program_;
+  Table folds_;
+  Table merges_;
+  int64_t workspace_bytes_ = 0;
+  int64_t fold_work_ = 0;
+};
+
+}  // namespace tdreduce::cpu

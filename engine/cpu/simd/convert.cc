@@ -1,0 +1,77 @@
+#include "engine/cpu/convert.h"
+
+#include "engine/tensor/element.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "engine/cpu/simd/convert.cc"
+#include <hwy/foreach_target.h>
+
+#include "engine/cpu/simd/lanes-inl.h"
+
+// The plain loops here are left to the compiler, which vectorises them for each instruction set.
+HWY_BEFORE_NAMESPACE();
+namespace tdreduce::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class From, class To>
+void WidenAll(const void* from, int64_t count, void* to) {
+  const auto* HWY_RESTRICT source = static_cast<const From*>(from);
+  auto* HWY_RESTRICT target = static_cast<To*>(to);
+  int64_t i = 0;
+  // Without the processor's own conversion, Highway turns float16 infinities and NaN into numbers.
+  if constexpr (std::is_same_v<From, Float16> && std::is_same_v<To, float> &&
+                (HWY_TARGET <= HWY_AVX2)) {
+    for (; i + kLanes<float> <= count; i += kLanes<float>) {
+      hn::StoreU(LoadAs<float>(reinterpret_cast<const hwy::float16_t*>(source + i)), Tag<float>(),
+                 target + i);
+    }
+  }
+  for (; i < count; ++i) target[i] = static_cast<To>(Widen(source[i]));
+}
+
+Converter ChooseWidener(DType dtype, TileType type) {
+  return VisitDType(dtype, [type]<class From>(From) -> Converter {
+    using Wide = decltype(Widen(From{}));
+    if constexpr (std::is_integral_v<Wide>) {
+      if (type == TileType::kInt64) return &WidenAll<From, int64_t>;
+    }
+    if constexpr (sizeof(From) <= 2 || std::is_same_v<From, float>) {
+      if (type == TileType::kFloat) return &WidenAll<From, float>;
+    }
+    return &WidenAll<From, double>;
+  });
+}
+
+template <class T>
+void WeighNumbers(const void* from, int64_t count, void* to) {
+  const auto* HWY_RESTRICT source = static_cast<const T*>(from);
+  auto* HWY_RESTRICT target = static_cast<T*>(to);
+  for (int64_t i = 0; i < count; ++i) target[i] = source[i] == source[i] ? 1 : 0;
+}
+
+Converter ChooseNaNWeigher(TileType type) {
+  return type == TileType::kFloat ? &WeighNumbers<float> : &WeighNumbers<double>;
+}
+
+const char* TargetName() { return hwy::TargetName(HWY_TARGET); }
+
+}  // namespace
+}  // namespace tdreduce::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tdreduce::cpu {
+
+HWY_EXPORT(ChooseWidener);
+Converter WidenerFor(DType dtype, TileType type) {
+  return HWY_DYNAMIC_DISPATCH(ChooseWidener)(dtype, type);
+}
+
+HWY_EXPORT(ChooseNaNWeigher);
+Converter NaNWeigherFor(TileType type) { return HWY_DYNAMIC_DISPATCH(ChooseNaNWeigher)(type); }
+
+HWY_EXPORT(TargetName);
+const char* InstructionSet() { return HWY_DYNAMIC_DISPATCH(TargetName)(); }
+
+}  // namespace tdreduce::cpu
+#endif

@@ -1,0 +1,256 @@
+// The two access patterns, along rows and down columns, for any accumulator.
+#if defined(TDREDUCE_CPU_DRIVERS_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef TDREDUCE_CPU_DRIVERS_INL_H_
+#undef TDREDUCE_CPU_DRIVERS_INL_H_
+#else
+#define TDREDUCE_CPU_DRIVERS_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include "engine/cpu/kernel.h"
+#include "engine/cpu/simd/lanes-inl.h"
+
+// Slots live in registers only if every loop over them is unrolled.
+#define TDREDUCE_UNROLL _Pragma("GCC unroll 8")
+
+HWY_BEFORE_NAMESPACE();
+namespace tdreduce::cpu::HWY_NAMESPACE {
+
+template <class Accumulator>
+class Driver {
+ public:
+  static constexpr Kernel kernel() { return {&Rows, &AddColumns, &EndColumns}; }
+
+ private:
+  using Element = typename Accumulator::Element;
+  using Lane = typename Accumulator::Lane;
+  using State = typename Accumulator::State;
+  using V = Vector<Lane>;
+
+  static constexpr bool kWeighted = Accumulator::kWeighted;
+  static constexpr int64_t kN = kLanes<Lane>;
+  // With weights, one more slot holds their sum.
+  static constexpr int kCount = Accumulator::kSlots;
+  static constexpr int kSlots = Accumulator::kSlots + (kWeighted ? 1 : 0);
+  static_assert(kSlots <= ColumnLanes::kMaxSlots && kN <= kMaxLanes);
+
+  // Reads a tile and prefetches the next. A local copy, so that stores cannot alias its fields.
+  class Reader {
+   public:
+    HWY_INLINE explicit Reader(const Tile& tile)
+        : tile_(tile), ahead_step_(tile.ahead_bytes * kN / (tile.rows * tile.width)) {}
+
+    HWY_INLINE const Element* At(int64_t row, int64_t column) const {
+      return static_cast<const Element*>(tile_.values) + row * tile_.stride + column;
+    }
+
+    HWY_INLINE Batch<Lane, kWeighted> Read(int64_t row, int64_t column, V position) {
+      __builtin_prefetch(tile_.ahead, /*rw=*/0, /*locality=*/2);
+      tile_.ahead += ahead_step_;
+      const int64_t dense = row * tile_.width + column;
+      Batch<Lane, kWeighted> batch{LoadAs<Lane>(At(row, column)), position, Splat<Lane>(0),
+                                   Splat<Lane>(1)};
+      if constexpr (kWeighted) {
+        batch.weight = LoadAs<Lane>(static_cast<const Element*>(tile_.weights) + dense);
+      }
+      if constexpr (Accumulator::kReadsResiduals) {
+        if (tile_.residuals != nullptr) batch.residual = LoadAs<Lane>(tile_.residuals + dense);
+      }
+      return batch;
+    }
+
+   private:
+    Tile tile_;
+    int64_t ahead_step_;
+  };
+
+  static HWY_INLINE void Reset(const Accumulator& accumulator, V* slots) {
+    accumulator.Reset(slots);
+    if constexpr (kWeighted) slots[kCount] = Splat<Lane>(0);
+  }
+
+  template <class AnyBatch>
+  static HWY_INLINE void Add(const Accumulator& accumulator, V* slots, const AnyBatch& batch) {
+    accumulator.Add(slots, batch);
+    if constexpr (kWeighted) slots[kCount] = slots[kCount] + batch.weight;
+  }
+
+  static HWY_INLINE void Combine(const Accumulator& accumulator, V* slots, const V* other) {
+    accumulator.Combine(slots, other);
+    if constexpr (kWeighted) slots[kCount] = slots[kCount] + other[kCount];
+  }
+
+  static HWY_INLINE double CountOf(const Lane* lane, int64_t elements) {
+    if constexpr (kWeighted) return static_cast<double>(lane[kCount]);
+    return static_cast<double>(elements);
+  }
+
+  // Leaves the combination of all lanes in lane 0.
+  static HWY_INLINE void CombineLanes(const Accumulator& accumulator, V* slots) {
+    if constexpr (kN > 1) {
+      using Index = hwy::MakeSigned<Lane>;
+      TDREDUCE_UNROLL for (int distance = kN / 2; distance > 0; distance /= 2) {
+        const auto partner = hn::IndicesFromVec(
+            Tag<Lane>(), hn::Xor(hn::Iota(Tag<Index>(), 0), Splat<Index>(distance)));
+        V other[kSlots];
+        TDREDUCE_UNROLL for (int s = 0; s < kSlots; ++s) {
+          other[s] = hn::TableLookupLanes(slots[s], partner);
+        }
+        Combine(accumulator, slots, other);
+      }
+    }
+  }
+
+  // One pass over one row. `slots` come in reset, and go out combined.
+  static HWY_INLINE void SweepRow(const Accumulator& accumulator, Reader& reader, int64_t row,
+                                  int64_t width, V* slots) {
+    constexpr int kUnroll = Accumulator::kUnroll;
+    const V step = Splat<Lane>(kN);
+    V position = hn::Iota(Tag<Lane>(), 0);
+    int64_t i = 0;
+    if (kUnroll > 1 && width >= 2 * kUnroll * kN) {
+      V parts[kUnroll][kSlots];
+      TDREDUCE_UNROLL for (int u = 0; u < kUnroll; ++u) {
+        TDREDUCE_UNROLL for (int s = 0; s < kSlots; ++s) parts[u][s] = slots[s];
+      }
+      for (; i + kUnroll * kN <= width; i += kUnroll * kN) {
+        TDREDUCE_UNROLL for (int u = 0; u < kUnroll; ++u) {
+          Add(accumulator, parts[u], reader.Read(row, i + u * kN, position));
+          position = position + step;
+        }
+      }
+      TDREDUCE_UNROLL for (int s = 0; s < kSlots; ++s) slots[s] = parts[0][s];
+      TDREDUCE_UNROLL for (int u = 1; u < kUnroll; ++u) Combine(accumulator, slots, parts[u]);
+    }
+    // The rest, with weight 0 for lanes past the end. Weighted tiles go through here whole.
+    const V end = Splat<Lane>(static_cast<Lane>(width));
+    for (; i < width; i += kN) {
+      const auto batch = reader.Read(row, i, position);
+      Add(accumulator, slots,
+          Batch<Lane, true>{batch.x, position, batch.residual,
+                            hn::IfThenElseZero(position < end, batch.weight)});
+      position = position + step;
+    }
+    CombineLanes(accumulator, slots);
+  }
+
+  static HWY_FLATTEN void Rows(const Tile& tile, const Statistic& statistic, int64_t first_sample,
+                               void* states) {
+    Reader reader(tile);
+    const int64_t width = tile.width;
+    for (int64_t row = 0, rows = tile.rows; row < rows; ++row) {
+      V slots[kSlots];
+      Lane lane[kSlots];
+      Accumulator(statistic, 0).Start(slots, Splat<Lane>(*reader.At(row, 0)));
+      for (int pass = 0;; ++pass) {
+        const Accumulator accumulator(statistic, pass);
+        Reset(accumulator, slots);
+        SweepRow(accumulator, reader, row, width, slots);
+        TDREDUCE_UNROLL for (int s = 0; s < kSlots; ++s) lane[s] = hn::GetLane(slots[s]);
+        if constexpr (Accumulator::kMaxPasses > 1) {
+          if (pass + 1 < Accumulator::kMaxPasses &&
+              accumulator.Refine(lane, CountOf(lane, width))) {
+            TDREDUCE_UNROLL for (int s = 0; s < kSlots; ++s) slots[s] = Splat<Lane>(lane[s]);
+            continue;
+          }
+        }
+        MergeLane(accumulator, lane, width, {first_sample}, statistic,
+                  static_cast<State*>(states)[row]);
+        break;
+      }
+    }
+  }
+
+  static HWY_INLINE void MergeLane(const Accumulator& accumulator, const Lane* lane,
+                                   int64_t elements, Origin origin, const Statistic& statistic,
+                                   State& state) {
+    const double count = CountOf(lane, elements);
+    if (kWeighted && count == 0) return;
+    state = Accumulator::Family::Merge(state, accumulator.Finish(lane, count, origin), statistic);
+  }
+
+  static HWY_INLINE Lane* Slot(ColumnLanes& lanes, int slot) {
+    return reinterpret_cast<Lane*>(lanes.slots[slot]);
+  }
+
+  static HWY_FLATTEN void AddColumns(const Tile& tile, const Statistic& statistic,
+                                     ColumnLanes& lanes) {
+    Reader reader(tile);
+    const Accumulator accumulator(statistic, lanes.pass);
+    const bool begins_pass = lanes.rows == 0;
+    const bool begins_segment = begins_pass && lanes.pass == 0;
+    const V first_position = Splat<Lane>(static_cast<Lane>(lanes.rows));
+    const int64_t rows = tile.rows;
+    for (int64_t column = 0, width = tile.width; column < width; column += kN) {
+      V slots[kSlots];
+      TDREDUCE_UNROLL for (int s = 0; s < kSlots; ++s) {
+        slots[s] = hn::Load(Tag<Lane>(), Slot(lanes, s) + column);
+      }
+      if (begins_segment) accumulator.Start(slots, LoadAs<Lane>(reader.At(0, column)));
+      if (begins_pass) Reset(accumulator, slots);
+      V position = first_position;
+      for (int64_t row = 0; row < rows; ++row) {
+        Add(accumulator, slots, reader.Read(row, column, position));
+        position = position + Splat<Lane>(1);
+      }
+      TDREDUCE_UNROLL for (int s = 0; s < kSlots; ++s) {
+        hn::Store(slots[s], Tag<Lane>(), Slot(lanes, s) + column);
+      }
+    }
+    lanes.rows += rows;
+  }
+
+  static HWY_FLATTEN bool EndColumns(const Statistic& statistic, ColumnLanes& lanes,
+                                     const ColumnTarget& target) {
+    const Accumulator accumulator(statistic, lanes.pass);
+    const int64_t rows = lanes.rows;
+    const int64_t cells = target.cells;
+    Lane lane[kSlots];
+    if constexpr (Accumulator::kMaxPasses > 1) {
+      bool again = false;
+      for (int64_t j = 0; j < cells * target.fold && lanes.pass + 1 < Accumulator::kMaxPasses;
+           ++j) {
+        TDREDUCE_UNROLL for (int s = 0; s < kSlots; ++s) lane[s] = Slot(lanes, s)[j];
+        if (!accumulator.Refine(lane, CountOf(lane, rows))) continue;
+        again = true;
+        TDREDUCE_UNROLL for (int s = 0; s < kSlots; ++s) Slot(lanes, s)[j] = lane[s];
+      }
+      if (again) {
+        ++lanes.pass;
+        lanes.rows = 0;
+        return false;
+      }
+    }
+    auto* states = static_cast<State*>(target.states);
+    for (int64_t phase = 0; phase < target.fold; ++phase) {
+      const Origin origin{target.first_sample + phase, target.fold};
+      for (int64_t cell = 0; cell < cells; ++cell) {
+        TDREDUCE_UNROLL for (int s = 0; s < kSlots; ++s) {
+          lane[s] = Slot(lanes, s)[phase * cells + cell];
+        }
+        MergeLane(accumulator, lane, rows, origin, statistic, states[cell]);
+      }
+    }
+    return true;
+  }
+};
+
+// The kernel of Accumulator<T, weighted>.
+template <template <class, bool> class Accumulator, class T>
+Kernel KernelOf(TileFormat format) {
+  return format.weighted ? Driver<Accumulator<T, true>>::kernel()
+                         : Driver<Accumulator<T, false>>::kernel();
+}
+
+// The same for the format's floating-point type.
+template <template <class, bool> class Accumulator>
+Kernel RealKernelOf(TileFormat format) {
+  return format.type == TileType::kFloat ? KernelOf<Accumulator, float>(format)
+                                         : KernelOf<Accumulator, double>(format);
+}
+
+}  // namespace tdreduce::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

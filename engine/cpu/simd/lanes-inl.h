@@ -1,0 +1,143 @@
+// What accumulators are made of. Highway compiles this once per instruction set, hence the guard.
+#if defined(TDREDUCE_CPU_LANES_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef TDREDUCE_CPU_LANES_INL_H_
+#undef TDREDUCE_CPU_LANES_INL_H_
+#else
+#define TDREDUCE_CPU_LANES_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <type_traits>
+
+#include "engine/stats/compensated.h"
+#include "engine/stats/statistic.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tdreduce::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class Lane>
+using Tag = hn::ScalableTag<Lane>;
+template <class Lane>
+using Vector = hn::Vec<Tag<Lane>>;
+template <class Lane>
+using Mask = hn::Mask<Tag<Lane>>;
+
+template <class Lane>
+inline constexpr int64_t kLanes = hn::MaxLanes(Tag<Lane>());
+
+template <class Lane>
+HWY_INLINE Vector<Lane> Splat(std::type_identity_t<Lane> value) {
+  return hn::Set(Tag<Lane>(), value);
+}
+
+// Loads a vector of `Lane`s from elements that may be narrower.
+template <class Lane, class T>
+HWY_INLINE Vector<Lane> LoadAs(const T* elements) {
+  if constexpr (std::is_same_v<Lane, T>) {
+    return hn::LoadU(Tag<Lane>(), elements);
+  } else {
+    return hn::PromoteTo(Tag<Lane>(), hn::LoadU(hn::Rebind<T, Tag<Lane>>(), elements));
+  }
+}
+
+// A vector with the given bits in each lane.
+template <class Lane>
+HWY_INLINE Vector<Lane> SplatBits(hwy::MakeUnsigned<Lane> bits) {
+  return hn::BitCast(Tag<Lane>(), Splat<hwy::MakeUnsigned<Lane>>(bits));
+}
+
+// And-ing with this takes the magnitude if the statistic asks for it, and otherwise does nothing.
+template <class Lane>
+HWY_INLINE Vector<Lane> MagnitudeMask(const Statistic& statistic) {
+  constexpr auto kAll = ~hwy::MakeUnsigned<Lane>{0};
+  return SplatBits<Lane>(statistic.term == Term::kMagnitude ? kAll >> 1 : kAll);
+}
+
+// high + low += x. With kCompensated the rounding error goes to `low`, as in TwoSum.
+template <bool kCompensated>
+HWY_INLINE void Accumulate(Vector<double>& high, Vector<double>& low, Vector<double> x) {
+  const auto sum = high + x;
+  if constexpr (kCompensated) {
+    const auto x_rounded = sum - high;
+    low = low + ((high - (sum - x_rounded)) + (x - x_rounded));
+  }
+  high = sum;
+}
+
+// A lane keeps its rescaling as the factor 2^-exponent.
+HWY_INLINE double ScaleFor(int exponent) { return Scaled(1.0, -exponent); }
+HWY_INLINE int ExponentFor(double scale) {
+  if (scale == 1) return 0;
+  return scale < 1 ? kRescaleExponent : -kRescaleExponent;
+}
+
+// One vector of elements on its way into an accumulator. Fields that are not read cost nothing.
+template <class Lane, bool kFiltered>
+struct Batch {
+  Vector<Lane> x;
+  Vector<Lane> position;  // Counted from the start of the row or segment.
+  Vector<Lane> residual;
+  Vector<Lane> weight;  // 1 unless kFiltered.
+
+  HWY_INLINE Mask<Lane> kept() const {
+    if constexpr (kFiltered) return weight != Splat<Lane>(0);
+    return hn::FirstN(Tag<Lane>(), kLanes<Lane>);
+  }
+
+  // `value`, with `identity` in the lanes that are left out.
+  HWY_INLINE Vector<Lane> KeptOr(Vector<Lane> value, Vector<Lane> identity) const {
+    if constexpr (kFiltered) return hn::IfThenElse(kept(), value, identity);
+    return value;
+  }
+  HWY_INLINE Vector<Lane> KeptOrZero(Vector<Lane> value) const {
+    return KeptOr(value, Splat<Lane>(0));
+  }
+
+  // `value` must already be finite in the lanes that are left out.
+  HWY_INLINE Vector<Lane> Weigh(Vector<Lane> value) const {
+    if constexpr (kFiltered) return value * weight;
+    return value;
+  }
+};
+
+// An accumulator is the inner loop of one family, written lane by lane so that the same code runs
+// along rows and down columns. Its running values are `kSlots` vectors. It derives from this and
+// has
+//   Accumulator(statistic, pass)
+//   Reset(slots)                  clears the totals before each pass
+//   Add(slots, batch)
+//   Combine(slots, other)         lane by lane; both began with the same Start
+//   Finish(lane, count, origin)   the State of one lane
+// and hides the defaults below where it needs to. Accumulators with kMaxPasses above 1 also have
+//   Refine(lane, count)           whether to run again; it may change the lane's parameters
+template <class FamilyT, class ElementT, class LaneT, bool kWeightedTiles>
+struct AccumulatorBase {
+  using Family = FamilyT;
+  using State = typename Family::State;
+  using Element = ElementT;  // Of the tile.
+  using Lane = LaneT;
+  using V = Vector<Lane>;
+
+  static constexpr bool kWeighted = kWeightedTiles;
+  static constexpr int kMaxPasses = 1;
+  static constexpr bool kReadsResiduals = false;
+  // Independent accumulators along a row, to hide latency. Weighted loops are bound by throughput.
+  static constexpr int kUnroll = kWeighted || HWY_TARGET == HWY_SCALAR ? 1 : 4;
+
+  // Sets the slots that are parameters, given the first element (which may be one left out).
+  HWY_INLINE void Start(V* /*slots*/, V /*first*/) const {}
+};
+
+// Turns a lane's positions into sample numbers.
+struct Origin {
+  int64_t first_sample = 0;
+  int64_t step = 1;
+};
+
+}  // namespace tdreduce::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

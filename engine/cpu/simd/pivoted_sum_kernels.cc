@@ -1,0 +1,129 @@
+#include "engine/cpu/kernel.h"
+#include "engine/stats/pivoted_sum.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "engine/cpu/simd/pivoted_sum_kernels.cc"
+#include <hwy/foreach_target.h>
+
+#include "engine/cpu/simd/drivers-inl.h"
+#include "engine/cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tdreduce::cpu::HWY_NAMESPACE {
+namespace {
+
+// Finds the pivot in a first pass and sums the terms in a second. `Terms` gives
+//   Key(x)               ordered so that the pivot has the largest
+//   PivotOf(key)
+//   Ratio(key, largest)  as the family's Ratio, for a finite pivot
+template <class Terms, class T, bool kWeighted>
+struct TwoPassSum : AccumulatorBase<typename Terms::Family, T, double, kWeighted> {
+  using V = Vector<double>;
+  static constexpr bool kWide = std::is_same_v<T, double>;
+  enum { kLargest, kSawNaN, kHigh, kLow, kSlots };
+  static constexpr int kMaxPasses = 2;
+  static constexpr int kUnroll = 1;  // Exp is long enough to overlap with the next by itself.
+
+  TwoPassSum(const Statistic& statistic, int pass) : terms(statistic), summing(pass == 1) {}
+
+  void Start(V* slots, V /*first*/) const {
+    slots[kLargest] = Splat<double>(-kInfinity);
+    slots[kSawNaN] = Splat<double>(0);
+  }
+
+  void Reset(V* slots) const { slots[kHigh] = slots[kLow] = Splat<double>(0); }
+
+  void Add(V* slots, const auto& batch) const {
+    const V key = batch.KeptOr(terms.Key(batch.x), Splat<double>(-kInfinity));
+    if (summing) {
+      Accumulate<kWide>(slots[kHigh], slots[kLow], terms.Ratio(key, slots[kLargest]));
+    } else {
+      slots[kLargest] = hn::Max(slots[kLargest], key);
+      slots[kSawNaN] = hn::IfThenElse(hn::IsNaN(key), key, slots[kSawNaN]);
+    }
+  }
+
+  void Combine(V* slots, const V* other) const {
+    slots[kLargest] = hn::Max(slots[kLargest], other[kLargest]);
+    slots[kSawNaN] = hn::Or(slots[kSawNaN], other[kSawNaN]);
+    Accumulate<kWide>(slots[kHigh], slots[kLow], other[kHigh]);
+    slots[kLow] = slots[kLow] + other[kLow];
+  }
+
+  bool Refine(double* /*lane*/, double /*count*/) const { return true; }
+
+  typename Terms::Family::State Finish(const double* lane, double /*count*/, Origin) const {
+    if (lane[kSawNaN] != 0) return {kNaN, {1}};
+    // A pivot that settles the result by itself, such as infinity, leaves no meaningful total.
+    const bool summed = lane[kHigh] >= 1;
+    return {terms.PivotOf(lane[kLargest]),
+            summed ? Compensated{lane[kHigh], lane[kLow]} : Compensated{1}};
+  }
+
+  Terms terms;
+  bool summing;
+};
+
+struct ExponentialTerms {
+  using Family = LogSumExp;
+  using V = Vector<double>;
+
+  explicit ExponentialTerms(const Statistic&) {}
+
+  static V Key(V x) { return x; }
+  static double PivotOf(double key) { return key; }
+  static V Ratio(V key, V largest) { return ExpOfNonPositive(key - largest); }
+};
+
+struct PowerTerms {
+  using Family = PowerSum;
+  using V = Vector<double>;
+
+  explicit PowerTerms(const Statistic& statistic) : p(statistic.p) {}
+
+  V Key(V x) const { return hn::CopySign(x, Splat<double>(p)); }
+  static double PivotOf(double key) { return std::fabs(key); }
+
+  V Ratio(V key, V largest) const {
+    const V x = hn::Abs(key);
+    const V pivot = hn::Abs(largest);
+    const V quotient = x / pivot;
+    const auto matters = hn::And(IsPositiveAndFinite(x), IsPositiveAndFinite(pivot));
+    const auto in_range =
+        hn::And(quotient > Splat<double>(0x1p-1000), quotient < Splat<double>(0x1p1000));
+    V logarithm = LogOfPositive(quotient);
+    if (HWY_UNLIKELY(!hn::AllFalse(Tag<double>(), hn::AndNot(in_range, matters)))) {
+      logarithm = hn::IfThenElse(in_range, logarithm, LogOfQuotient(x, pivot));
+    }
+    return hn::IfThenElseZero(matters, ExpOfNonPositive(logarithm * Splat<double>(p)));
+  }
+
+  static HWY_NOINLINE V LogOfQuotient(V a, V b) { return LogOfPositive(a) - LogOfPositive(b); }
+
+  double p;
+};
+
+template <class T, bool kWeighted>
+using ExponentialSum = TwoPassSum<ExponentialTerms, T, kWeighted>;
+template <class T, bool kWeighted>
+using PowersSum = TwoPassSum<PowerTerms, T, kWeighted>;
+
+Kernel ChoosePivotedSumKernel(const Statistic& statistic, TileFormat format) {
+  return statistic.family == Family::kLogSumExp ? RealKernelOf<ExponentialSum>(format)
+                                                : RealKernelOf<PowersSum>(format);
+}
+
+}  // namespace
+}  // namespace tdreduce::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tdreduce::cpu {
+
+HWY_EXPORT(ChoosePivotedSumKernel);
+Kernel PivotedSumKernel(const Statistic& statistic, TileFormat format) {
+  return HWY_DYNAMIC_DISPATCH(ChoosePivotedSumKernel)(statistic, format);
+}
+
+}  // namespace tdreduce::cpu
+#endif

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace tdreduce::cpu {
+
+// The most elements in one tile: it stays in cache while every statistic reads it.
+inline constexpr int64_t kTileElements = 4096;
+// The most columns in one tile, and cells in one task.
+inline constexpr int64_t kMaxColumns = 1024;
+// The most elements in one vector. Kernels read whole vectors, so this many past the end of a
+// tile's row must be readable.
+inline constexpr int64_t kMaxLanes = 16;
+
+// What kernels read. Every dtype widens to one of these, so kernels exist three times, not 13.
+enum class TileType : uint8_t { kFloat, kDouble, kInt64 };
+
+// A 2-D piece of an input, ready for a kernel: either the caller's memory or a converted copy.
+struct Tile {
+  const void* values = nullptr;
+  int64_t rows = 0;
+  int64_t width = 0;
+  int64_t stride = 0;  // Elements between rows of `values`.
+
+  // Optional planes with `width` elements between rows.
+  const void* weights = nullptr;      // Of the values' type; an element of weight 0 is left out.
+  const double* residuals = nullptr;  // What 64-bit integers lost in becoming `values`.
+
+  // Memory for the kernel to prefetch as it goes, so that the next tile arrives while this one is
+  // being computed.
+  const std::byte* ahead = nullptr;
+  int64_t ahead_bytes = 0;
+};
+
+}  // namespace tdreduce::cpu

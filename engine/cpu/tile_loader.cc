@@ -1,0 +1,123 @@
+#include "engine/cpu/tile_loader.h"
+
+#include "engine/cpu/convert.h"
+#include "engine/stats/moments.h"
+#include "engine/tensor/element.h"
+
+namespace tdreduce::cpu {
+namespace {
+
+constexpr int64_t BytesOf(TileType type) { return type == TileType::kFloat ? 4 : 8; }
+
+bool IsStoredAs(DType dtype, TileType type) {
+  if (type == TileType::kInt64) return dtype == DType::kInt64 || dtype == DType::kUInt64;
+  return dtype == (type == TileType::kFloat ? DType::kFloat32 : DType::kFloat64);
+}
+
+// Converts strided rows into dense ones, in one call where there are no gaps.
+void ConvertRows(Converter convert, const Window& window, const void* from, int64_t from_stride,
+                 int64_t from_size, std::byte* to, int64_t to_size) {
+  if (from_stride == window.width) return convert(from, window.elements(), to);
+  for (int64_t row = 0; row < window.rows; ++row) {
+    convert(static_cast<const std::byte*>(from) + row * from_stride * from_size, window.width,
+            to + row * window.width * to_size);
+  }
+}
+
+template <class T>
+void Gather(const Window& window, const T* __restrict from, T* __restrict to) {
+  for (const int64_t outer : window.outer_offsets) {
+    for (const int64_t inner : window.inner_offsets) *to++ = from[outer + inner];
+  }
+}
+
+template <class Integer>
+void Residuals(const void* from, int64_t count, void* to) {
+  for (int64_t i = 0; i < count; ++i) {
+    static_cast<double*>(to)[i] = Moments::Residual(static_cast<const Integer*>(from)[i]);
+  }
+}
+
+}  // namespace
+
+TileFormat FormatFor(const Statistic& statistic, DType dtype) {
+  const Family family = statistic.family;
+  const bool weighted = statistic.skip_nan && IsFloat(dtype);
+  if (family == Family::kIntegerSum || family == Family::kIntegerProduct ||
+      family == Family::kIntegerExtremum) {
+    return {TileType::kInt64, weighted};
+  }
+  const bool fits_float = SizeOf(dtype) <= 2 || dtype == DType::kFloat32;
+  // Sums of small integers and their squares are exact without compensation.
+  const bool exact = !IsFloat(dtype) && (family == Family::kSum || family == Family::kMoments);
+  return {fits_float && (exact || !statistic.precise) ? TileType::kFloat : TileType::kDouble,
+          weighted};
+}
+
+void TileLoader::Open(const InputBuffer& input, const Window& window) {
+  input_ = &input;
+  window_ = window;
+  gathered_.ready = residuals_.ready = false;
+  for (Plane& plane : values_) plane.ready = false;
+  for (Plane& plane : weights_) plane.ready = false;
+}
+
+Tile TileLoader::Load(const Statistic& statistic, TileFormat format) {
+  Tile tile{.rows = window_.rows, .width = window_.width};
+  LoadValues(format.type, tile);
+  if (format.weighted) tile.weights = LoadWeights(format.type, tile);
+  if (statistic.family == Family::kMoments && IsStoredAs(input_->dtype, TileType::kInt64)) {
+    tile.residuals = LoadResiduals();
+  }
+  return tile;
+}
+
+std::pair<const std::byte*, int64_t> TileLoader::Raw() {
+  const std::byte* start = input_->data + window_.offset * SizeOf(input_->dtype);
+  if (!window_.gathered()) return {start, window_.stride};
+  if (!std::exchange(gathered_.ready, true)) {
+    VisitDType(input_->dtype, [&]<class T>(T) {
+      Gather(window_, reinterpret_cast<const T*>(start), reinterpret_cast<T*>(gathered_.bytes));
+    });
+  }
+  return {gathered_.bytes, window_.width};
+}
+
+void TileLoader::LoadValues(TileType type, Tile& tile) {
+  const auto [raw, stride] = Raw();
+  const int64_t end = window_.offset + (window_.rows - 1) * stride + window_.width;
+  const bool vectors_stay_inside =
+      window_.gathered() || window_.width % kMaxLanes == 0 || end + kMaxLanes <= input_->elements;
+  if (IsStoredAs(input_->dtype, type) && vectors_stay_inside) {
+    tile.values = raw;
+    tile.stride = stride;
+    return;
+  }
+  Plane& plane = values_[static_cast<size_t>(type)];
+  if (!std::exchange(plane.ready, true)) {
+    ConvertRows(WidenerFor(input_->dtype, type), window_, raw, stride, SizeOf(input_->dtype),
+                plane.bytes, BytesOf(type));
+  }
+  tile.values = plane.bytes;
+  tile.stride = window_.width;
+}
+
+const void* TileLoader::LoadWeights(TileType type, const Tile& tile) {
+  Plane& plane = weights_[static_cast<size_t>(type)];
+  if (!std::exchange(plane.ready, true)) {
+    ConvertRows(NaNWeigherFor(type), window_, tile.values, tile.stride, BytesOf(type), plane.bytes,
+                BytesOf(type));
+  }
+  return plane.bytes;
+}
+
+const double* TileLoader::LoadResiduals() {
+  if (!std::exchange(residuals_.ready, true)) {
+    const auto [raw, stride] = Raw();
+    ConvertRows(input_->dtype == DType::kInt64 ? &Residuals<int64_t> : &Residuals<uint64_t>,
+                window_, raw, stride, 8, residuals_.bytes, 8);
+  }
+  return reinterpret_cast<const double*>(residuals_.bytes);
+}
+
+}  // namespace tdreduce::cpu

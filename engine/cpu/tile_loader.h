@@ -1,0 +1,61 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "engine/cpu/kernel.h"
+#include "engine/cpu/tile.h"
+#include "engine/plan/program.h"
+
+namespace tdreduce::cpu {
+
+// A 2-D piece of an input of at most kTileElements, in elements from the input's start.
+struct Window {
+  int64_t offset = 0;
+  int64_t rows = 0;
+  int64_t width = 0;
+  int64_t stride = 0;
+
+  // If set, the window is gathered instead: its elements, in row-major order, are those at
+  // outer + inner for each of `outer_offsets` and each of `inner_offsets`.
+  std::span<const int64_t> outer_offsets;
+  std::span<const int64_t> inner_offsets;
+
+  bool gathered() const { return !inner_offsets.empty(); }
+  bool contiguous() const { return !gathered() && (rows == 1 || stride == width); }
+  int64_t elements() const { return rows * width; }
+};
+
+// The format in which a statistic reads an input of `dtype`.
+TileFormat FormatFor(const Statistic& statistic, DType dtype);
+
+// Presents one window as tiles, converting at most once for each format that is asked for.
+class TileLoader {
+ public:
+  void Open(const InputBuffer& input, const Window& window);
+
+  // Valid until the next Open.
+  Tile Load(const Statistic& statistic, TileFormat format);
+
+ private:
+  struct Plane {
+    alignas(64) std::byte bytes[(kTileElements + kMaxLanes) * 8];
+    bool ready = false;
+  };
+
+  // The window's elements in the input's own dtype, and the elements between their rows.
+  std::pair<const std::byte*, int64_t> Raw();
+  void LoadValues(TileType type, Tile& tile);
+  const void* LoadWeights(TileType type, const Tile& tile);
+  const double* LoadResiduals();
+
+  const InputBuffer* input_ = nullptr;
+  Window window_;
+  Plane gathered_;
+  Plane residuals_;
+  std::array<Plane, 3> values_;  // By TileType.
+  std::array<Plane, 3> weights_;
+};
+
+}  // namespace tdreduce::cpu

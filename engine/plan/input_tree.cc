@@ -1,0 +1,71 @@
+#include "engine/plan/input_tree.h"
+
+#include <algorithm>
+
+#include "engine/support/status.h"
+#include "engine/tensor/text.h"
+
+namespace tdreduce {
+
+void InputTree::Append(const Value& value, std::string_view key, int32_t parent) {
+  const auto self = static_cast<int32_t>(nodes_.size());
+  nodes_.push_back({std::get_if<Tensor>(&value), std::get_if<TensorDict>(&value), key, parent});
+  if (const TensorDict* dict = nodes_.back().dict) {
+    for (const Entry& entry : dict->entries) Append(entry.value, entry.key, self);
+  } else {
+    nodes_.back().leaf = leaves_++;
+  }
+  nodes_[self].end = static_cast<int32_t>(nodes_.size());
+}
+
+absl::StatusOr<int32_t> InputTree::Find(const KeyPath& path) {
+  if (path.empty()) return Invalid("a key path is empty; expected at least one key");
+  if (children_.empty()) {
+    for (int32_t node = 1; node < size(); ++node) {
+      children_[{nodes_[node].parent, nodes_[node].key}] = node;
+    }
+  }
+  int32_t node = 0;
+  for (const std::string& key : path) {
+    const auto child = children_.find(std::pair<int32_t, std::string_view>(node, key));
+    if (child == children_.end()) return Invalid(FormatPath(path), " is not in the input");
+    node = child->second;
+  }
+  return node;
+}
+
+absl::StatusOr<InputTree::Selection> InputTree::Subtrees(const std::vector<KeyPath>& paths) {
+  Selection marked(nodes_.size());
+  for (const KeyPath& path : paths) {
+    TDREDUCE_ASSIGN_OR_RETURN(const int32_t node, Find(path));
+    if (!marked[node]) std::fill(marked.begin() + node, marked.begin() + nodes_[node].end, true);
+  }
+  return marked;
+}
+
+absl::StatusOr<InputTree::Selection> InputTree::Select(const std::vector<KeyPath>& select,
+                                                       const std::vector<KeyPath>& exclude) {
+  Selection selected(nodes_.size(), true);
+  if (!select.empty()) {
+    TDREDUCE_ASSIGN_OR_RETURN(selected, Subtrees(select));
+    for (int32_t node = size() - 1; node > 0; --node) {
+      if (selected[node]) selected[nodes_[node].parent] = true;
+    }
+  }
+  if (!exclude.empty()) {
+    TDREDUCE_ASSIGN_OR_RETURN(const Selection excluded, Subtrees(exclude));
+    for (int32_t node = 1; node < size(); ++node) {
+      if (excluded[node]) selected[node] = false;
+    }
+  }
+  return selected;
+}
+
+std::string InputTree::Describe(int32_t node) const {
+  std::vector<std::string_view> path;
+  for (; node > 0; node = nodes_[node].parent) path.push_back(nodes_[node].key);
+  std::reverse(path.begin(), path.end());
+  return FormatPath(path);
+}
+
+}  // namespace tdreduce

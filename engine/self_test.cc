@@ -1,0 +1,59 @@
+#include "engine/self_test.h"
+
+#include <cmath>
+#include <vector>
+
+#include "engine/plan/plan.h"
+#include "engine/support/status.h"
+#include "engine/tensor/element.h"
+
+namespace tdreduce {
+namespace {
+
+absl::StatusOr<HostPool::Buffer> Execute(Backend& backend, const Program& program, HostPool& pool) {
+  TDREDUCE_ASSIGN_OR_RETURN(const auto executable, backend.Prepare(program));
+  TDREDUCE_ASSIGN_OR_RETURN(const auto workspace,
+                            pool.Allocate(executable->workspace().host_bytes));
+  TDREDUCE_ASSIGN_OR_RETURN(auto output, pool.Allocate(program.output_block_bytes));
+  TDREDUCE_RETURN_IF_ERROR(
+      executable->Run(workspace.data(), output.data(), Cancellation()).status());
+  return output;
+}
+
+std::vector<Reduction> Questions() {
+  std::vector<Reduction> reductions;
+  for (const Op op : {Op::kSum, Op::kVar, Op::kArgmax, Op::kLogSumExp}) {
+    const std::string name = OpName(op);
+    reductions.push_back({.op = op, .name = name + " of all"});
+    reductions.push_back({.op = op, .axes = Dims{{0}}, .name = name + " of columns"});
+    reductions.push_back({.op = op, .axes = Dims{{1}}, .name = name + " of rows"});
+  }
+  return reductions;
+}
+
+}  // namespace
+
+absl::Status SelfTest(Backend& suspect, Backend& trusted) {
+  const Shape shape = {67, 301};
+  std::vector<float> values(shape[0] * shape[1]);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = 3 + std::sin(static_cast<float>(i));
+  TDREDUCE_ASSIGN_OR_RETURN(const Plan plan,
+                            PlanReduce(Tensor{DType::kFloat32, shape, values.data()}, Questions()));
+  HostPool pool(0);
+  TDREDUCE_ASSIGN_OR_RETURN(const auto expected, Execute(trusted, plan.program, pool));
+  TDREDUCE_ASSIGN_OR_RETURN(const auto actual, Execute(suspect, plan.program, pool));
+
+  for (size_t result = 0; result < plan.results.size(); ++result) {
+    const OutputBuffer& output = plan.program.outputs[result];
+    for (int64_t i = 0; i < output.elements; ++i) {
+      const auto want = LoadElement<double>(output.dtype, expected.data() + output.offset, i);
+      const auto got = LoadElement<double>(output.dtype, actual.data() + output.offset, i);
+      if (std::fabs(got - want) <= 0x1p-22 * std::fabs(want)) continue;
+      return absl::InternalError(absl::StrCat("element ", i, " of the ", plan.results[result].name,
+                                              " is ", got, ", but the CPU gives ", want));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tdreduce

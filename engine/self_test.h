@@ -1,0 +1,12 @@
+#pragma once
+
+#include "absl/status/status.h"
+#include "engine/backend.h"
+
+namespace tdreduce {
+
+// Runs a few reductions of each access pattern on both backends. Fails with the
+// first result that differs by more than rounding, or with the error that `suspect` gave.
+absl::Status SelfTest(Backend& suspect, Backend& trusted);
+
+}  // namespace tdreduce
