@@ -10,3 +10,5 @@ function(tdreduce_test name)
   target_compile_options(${name} PRIVATE -O0)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
 endfunction()
+
+add_subdirectory(conformance)

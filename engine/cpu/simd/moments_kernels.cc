@@ -18,8 +18,8 @@ template <class T, bool kWeighted>
 struct ShiftedSums : AccumulatorBase<Moments, T, double, kWeighted> {
   using V = Vector<double>;
   static constexpr bool kWide = std::is_same_v<T, double>;
-  enum { kShift, kSum, kSquares, kSquaresLow, kScale };
-  static constexpr int kSlots = kWide ? 5 : 3;
+  enum { kShift, kSum, kSquares, kSumLow, kSquaresLow, kScale };
+  static constexpr int kSlots = kWide ? 6 : 3;
   static constexpr int kMaxPasses = Moments::kMaxPasses;
   static constexpr bool kReadsResiduals = kWide;
 
@@ -33,14 +33,14 @@ struct ShiftedSums : AccumulatorBase<Moments, T, double, kWeighted> {
 
   void Reset(V* slots) const {
     slots[kSum] = slots[kSquares] = Splat<double>(0);
-    if constexpr (kWide) slots[kSquaresLow] = Splat<double>(0);
+    if constexpr (kWide) slots[kSumLow] = slots[kSquaresLow] = Splat<double>(0);
   }
 
   void Add(V* slots, const auto& batch) const {
     if constexpr (kWide) {
       const V d = batch.KeptOrZero(hn::MulSub(batch.x, slots[kScale], slots[kShift]) +
                                    batch.residual * slots[kScale]);
-      slots[kSum] = slots[kSum] + batch.Weigh(d);
+      Accumulate<true>(slots[kSum], slots[kSumLow], batch.Weigh(d));
       Accumulate<true>(slots[kSquares], slots[kSquaresLow], batch.Weigh(d) * d);
     } else {
       const V d = batch.KeptOrZero(batch.x - slots[kShift]);
@@ -50,11 +50,13 @@ struct ShiftedSums : AccumulatorBase<Moments, T, double, kWeighted> {
   }
 
   void Combine(V* slots, const V* other) const {
-    slots[kSum] = slots[kSum] + other[kSum];
     if constexpr (kWide) {
+      Accumulate<true>(slots[kSum], slots[kSumLow], other[kSum]);
+      slots[kSumLow] = slots[kSumLow] + other[kSumLow];
       Accumulate<true>(slots[kSquares], slots[kSquaresLow], other[kSquares]);
       slots[kSquaresLow] = slots[kSquaresLow] + other[kSquaresLow];
     } else {
+      slots[kSum] = slots[kSum] + other[kSum];
       slots[kSquares] = slots[kSquares] + other[kSquares];
     }
   }
@@ -63,7 +65,7 @@ struct ShiftedSums : AccumulatorBase<Moments, T, double, kWeighted> {
     if constexpr (!kWide) return {count, lane[kShift], lane[kSum], {lane[kSquares]}};
     return {count,
             lane[kShift],
-            lane[kSum],
+            lane[kSum] + lane[kSumLow],
             {lane[kSquares], lane[kSquaresLow]},
             ExponentFor(lane[kScale])};
   }

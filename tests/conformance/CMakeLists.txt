@@ -1,0 +1,10 @@
+# The reference is optimised because it does most of the arithmetic.
+add_library(tdreduce_testing STATIC arrays.cc reference.cc)
+target_link_libraries(tdreduce_testing PUBLIC tdreduce_engine GTest::gtest)
+
+add_library(tdreduce_conformance OBJECT numerics_test.cc shapes_test.cc suite.cc)
+target_link_libraries(tdreduce_conformance PUBLIC tdreduce_testing)
+target_compile_options(tdreduce_conformance PRIVATE -O0)
+
+tdreduce_test(cpu_conformance_test
+  SOURCES cpu_conformance_test.cc LIBRARIES tdreduce_conformance tdreduce_cpu)

@@ -1,0 +1,195 @@
+#include "tests/conformance/reference.h"
+
+#include <algorithm>
+#include <cmath>
+#include <iomanip>
+#include <limits>
+
+namespace tdreduce::testing {
+namespace {
+
+constexpr Exact kInf = std::numeric_limits<Exact>::infinity();
+constexpr Exact kNotANumber = std::numeric_limits<Exact>::quiet_NaN();
+constexpr Exact kEpsilon = 0x1p-53L;  // Of one float64 rounding.
+
+using Elements = std::span<const Exact>;
+
+// Pairwise, so that the reference's own error stays far below float64's.
+template <class Term>
+Exact SumOf(Elements x, Term term) {
+  if (x.size() > 8)
+    return SumOf(x.first(x.size() / 2), term) + SumOf(x.subspan(x.size() / 2), term);
+  Exact sum = 0;
+  for (const Exact value : x) sum += term(value);
+  return sum;
+}
+
+Expectation RealSum(Elements x, Exact divisor) {
+  return {SumOf(x, [](Exact v) { return v; }) / divisor,
+          kEpsilon * SumOf(x, [](Exact v) { return std::fabs(v); }) / divisor};
+}
+
+Expectation Wrapping(Elements x, Op op, DType result) {
+  uint64_t total = op == Op::kSum ? 0 : 1;
+  for (const Exact value : x) {
+    const auto bits = static_cast<uint64_t>(static_cast<__int128>(value));
+    total = op == Op::kSum ? total + bits : total * bits;
+  }
+  return {result == DType::kUInt64 ? static_cast<Exact>(total) : static_cast<int64_t>(total)};
+}
+
+Expectation RealProduct(Elements x) {
+  Exact product = 1;
+  Exact growth = 0;
+  Exact shrinkage = 0;
+  for (const Exact value : x) {
+    product *= value;
+    if (value == 0 || !std::isfinite(value)) continue;
+    (std::fabs(value) > 1 ? growth : shrinkage) += std::log2(static_cast<double>(std::fabs(value)));
+  }
+  return {product, 2 * kEpsilon * x.size() * std::fabs(product),
+          growth > 1000 || shrinkage < -1000};
+}
+
+Expectation Variance(Elements x, Exact correction, bool root) {
+  if (x.empty()) return {kNotANumber};
+  const Exact mean = SumOf(x, [&](Exact v) { return v - x[0]; }) / x.size();
+  const Exact squares = SumOf(x, [&](Exact v) { return (v - x[0] - mean) * (v - x[0] - mean); });
+  const Exact variance = squares / std::max<Exact>(0, x.size() - correction);
+  const Exact value = root ? std::sqrt(variance) : variance;
+  return {value, 4 * kEpsilon * value};
+}
+
+// The first NaN, or else the first extreme element; -1 if there is none.
+int64_t Position(Elements x, bool smallest, bool skip_nan) {
+  int64_t best = -1;
+  for (int64_t i = 0; i < std::ssize(x); ++i) {
+    if (std::isnan(x[i])) {
+      if (!skip_nan) return i;
+    } else if (best < 0 || (smallest ? x[i] < x[best] : x[i] > x[best])) {
+      best = i;
+    }
+  }
+  return best;
+}
+
+Expectation Norm(Elements x, Exact p) {
+  if (p == 0) return {SumOf(x, [](Exact v) { return v != 0; })};
+  if (std::ranges::any_of(x, [](Exact v) { return std::isnan(v); })) return {kNotANumber};
+  if (std::isinf(p)) {
+    Exact best = p > 0 ? 0 : kInf;
+    for (const Exact v : x)
+      best = p > 0 ? std::max(best, std::fabs(v)) : std::min(best, std::fabs(v));
+    return {best};
+  }
+  const auto power = [p](Exact v) {
+    v = std::fabs(v);
+    return p == 1 ? v : p == 2 ? v * v : p == 3 ? v * v * v : p == -1 ? 1 / v : std::pow(v, p);
+  };
+  const Exact value = std::pow(SumOf(x, power), 1 / p);
+  // Rounding 1 / p costs log(n) / p roundings.
+  const Exact roundings = p == 1 || p == 2 ? 2 : 4 + (4 + std::log(x.size() + 1.0L)) / std::fabs(p);
+  return {value, roundings * kEpsilon * value};
+}
+
+Expectation LogOfSumOfExp(Elements x) {
+  if (x.empty()) return {-kInf};
+  const Exact top = x[Position(x, false, false)];
+  if (!std::isfinite(top)) return {top};
+  const Exact logarithm = std::log(SumOf(x, [&](Exact v) { return std::exp(v - top); }));
+  return {top + logarithm, kEpsilon * (4 + 2 * logarithm)};
+}
+
+struct Format {
+  int digits;
+  int min_exponent;
+  int max_exponent;
+};
+
+Format FormatOf(DType dtype) {
+  if (dtype == DType::kFloat16) return {11, -14, 15};
+  if (dtype == DType::kBFloat16) return {8, -126, 127};
+  return dtype == DType::kFloat32 ? Format{24, -126, 127} : Format{53, -1022, 1023};
+}
+
+bool IsClose(Exact actual, const Expectation& expected, DType dtype) {
+  if (expected.any_value || actual == expected.value) return true;
+  if (std::isnan(expected.value)) return std::isnan(actual);
+  if (!IsFloat(dtype) || std::isinf(expected.value)) return false;
+  const Format format = FormatOf(dtype);
+  const int exponent = std::max(std::ilogb(expected.value), format.min_exponent);
+  const Exact tolerance = std::ldexp(1.0L, exponent - format.digits + 1) + expected.slack;
+  if (!std::isinf(actual)) return std::fabs(actual - expected.value) <= tolerance;
+  return (actual > 0) == (expected.value > 0) &&
+         std::fabs(expected.value) + tolerance >= std::ldexp(1.0L, format.max_exponent + 1);
+}
+
+}  // namespace
+
+void GroupAlong(const Array& array, const std::vector<int64_t>& dims, Groups& groups) {
+  const Shape& shape = array.shape();
+  std::vector<int64_t> cell_strides(shape.size());
+  int64_t cells = 1;
+  for (int64_t dim = std::ssize(shape) - 1; dim >= 0; --dim) {
+    if (std::ranges::count(dims, dim) > 0) continue;
+    cell_strides[dim] = cells;
+    cells *= shape[dim];
+  }
+  groups.resize(cells);
+  for (int64_t i = 0, size = array.size(); i < size; ++i) {
+    int64_t cell = 0;
+    for (int64_t dim = std::ssize(shape) - 1, rest = i; dim >= 0; rest /= shape[dim--]) {
+      cell += rest % shape[dim] * cell_strides[dim];
+    }
+    groups[cell].push_back(array[i]);
+  }
+}
+
+Expectation Expect(const Reduction& reduction, std::span<const Exact> elements, DType result) {
+  std::vector<Exact> x(elements.begin(), elements.end());
+  if (reduction.skip_nan) std::erase_if(x, [](Exact v) { return std::isnan(v); });
+  const Op op = reduction.op;
+  const auto nonzero = [&] { return SumOf(x, [](Exact v) { return v != 0; }); };
+  switch (op) {
+    case Op::kSum:
+      return IsFloat(result) ? RealSum(x, 1) : Wrapping(x, op, result);
+    case Op::kMean:
+      return RealSum(x, x.size());
+    case Op::kVar:
+    case Op::kStd:
+      return Variance(x, reduction.correction.value_or(1), op == Op::kStd);
+    case Op::kProd:
+      return IsFloat(result) ? RealProduct(x) : Wrapping(x, op, result);
+    case Op::kAmin:
+    case Op::kAmax:
+      return {x.empty() ? kNotANumber : x[Position(x, op == Op::kAmin, false)]};
+    case Op::kArgmin:
+    case Op::kArgmax:
+      return {static_cast<Exact>(Position(elements, op == Op::kArgmin, reduction.skip_nan))};
+    case Op::kNorm:
+      return Norm(x, reduction.p.value_or(2));
+    case Op::kLogSumExp:
+      return LogOfSumOfExp(x);
+    case Op::kAll:
+      return {static_cast<Exact>(nonzero() == x.size())};
+    case Op::kAny:
+      return {static_cast<Exact>(nonzero() > 0)};
+    case Op::kCount:
+      return {static_cast<Exact>(x.size())};
+    case Op::kCountNonzero:
+      return {nonzero()};
+    case Op::kCountNonfinite:
+      return {SumOf(x, [](Exact v) { return !std::isfinite(v); })};
+  }
+  return {kNotANumber};
+}
+
+::testing::AssertionResult Matches(Exact actual, const Expectation& expected, DType dtype) {
+  if (IsClose(actual, expected, dtype)) return ::testing::AssertionSuccess();
+  return ::testing::AssertionFailure()
+         << (std::ostringstream() << std::setprecision(21) << "got " << DTypeName(dtype) << " "
+                                  << actual << ", expected " << expected.value)
+                .str();
+}
+
+}  // namespace tdreduce::testing

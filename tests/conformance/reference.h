@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "gtest/gtest.h"
+#include "tdreduce/reduction.h"
+#include "tests/conformance/arrays.h"
+
+// The textbook definition of each op in long double. It shares no code with the engine.
+namespace tdreduce::testing {
+
+// For each result, the elements that go into it, in order.
+using Groups = std::vector<std::vector<Exact>>;
+
+// Appends the array's elements to the groups, which are created if there are none yet.
+void GroupAlong(const Array& array, const std::vector<int64_t>& dims, Groups& groups);
+
+struct Expectation {
+  Exact value = 0;
+  // The error that float64 arithmetic may add, beside the 1 ULP that every float result may be off.
+  Exact slack = 0;
+  bool any_value = false;  // A product whose intermediates may overflow.
+};
+
+Expectation Expect(const Reduction& reduction, std::span<const Exact> elements, DType result);
+
+::testing::AssertionResult Matches(Exact actual, const Expectation& expected, DType dtype);
+
+}  // namespace tdreduce::testing

@@ -1,0 +1,140 @@
+// Every op over every dtype, axis subset and access pattern.
+#include <cmath>
+#include <random>
+
+#include "tests/conformance/suite.h"
+
+namespace tdreduce::testing {
+namespace {
+
+// One op of each state family, for cases that are about traversal.
+std::vector<Reduction> OnePerFamily(bool skip_nan = false) {
+  return {{.op = Op::kSum, .skip_nan = skip_nan},
+          {.op = Op::kVar, .skip_nan = skip_nan},
+          {.op = Op::kAmin, .skip_nan = skip_nan},
+          {.op = Op::kArgmax, .skip_nan = skip_nan},
+          {.op = Op::kCountNonzero, .skip_nan = skip_nan},
+          {.op = Op::kLogSumExp, .skip_nan = skip_nan}};
+}
+
+std::vector<Reduction> Pooled(std::vector<Reduction> reductions) {
+  for (Reduction& reduction : reductions) reduction.across_leaves = true;
+  return reductions;
+}
+
+TEST_P(Conformance, EveryOpDtypeAndAxisSubset) {
+  std::vector<Array> leaves;
+  for (const DType dtype : kAllDTypes)
+    leaves.push_back(RandomArray(dtype, {3, 5, 37}, leaves.size()));
+  for (const auto& dims : EveryDimSet(3)) Check(leaves, dims, EveryOp());
+}
+
+TEST_P(Conformance, AlternatingKeptAndReducedDims) {
+  const std::vector leaves = {RandomArray(DType::kFloat32, {2, 3, 4, 9, 35}, 1),
+                              RandomArray(DType::kInt64, {3, 1, 2, 5, 3}, 2)};
+  for (const auto& dims : EveryDimSet(5)) Check(leaves, dims, OnePerFamily());
+}
+
+TEST_P(Conformance, RanksFromZeroToSixteen) {
+  Check(RandomArray(DType::kFloat32, {}, 1), {}, EveryOp());
+  Check(RandomArray(DType::kFloat16, Shape(8, 3), 2), {0, 2, 3, 7}, OnePerFamily());
+  Check(RandomArray(DType::kBFloat16, Shape(16, 2), 3), {0, 2, 4, 6, 8, 10, 12, 14},
+        OnePerFamily());
+}
+
+TEST_P(Conformance, LengthsAroundVectorAndBlockSizes) {
+  for (const DType dtype : {DType::kFloat32, DType::kFloat64, DType::kFloat16, DType::kUInt8}) {
+    std::vector<Array> leaves;
+    for (const int64_t n :
+         {1, 2, 7, 15, 16, 17, 31, 32, 33, 63, 65, 127, 129, 257, 1023, 1025, 4099}) {
+      leaves.push_back(RandomArray(dtype, {n, 3}, n));
+      leaves.push_back(RandomArray(dtype, {3, n}, n + 1));
+    }
+    Check(leaves, {0}, OnePerFamily());
+    Check(leaves, {1}, OnePerFamily());
+  }
+}
+
+TEST_P(Conformance, SeededRandomShapes) {
+  std::mt19937_64 random(7);
+  const int64_t sizes[] = {1, 2, 3, 4, 5, 8, 13, 32, 47, 64, 100, 260};
+  for (int trial = 0; trial < 120; ++trial) {
+    Shape shape;
+    std::vector<int64_t> dims;
+    for (int64_t elements = 1; shape.size() < 6;) {
+      const int64_t size = sizes[random() % std::size(sizes)];
+      if ((elements *= size) > 12'000) break;
+      if (random() % 2 == 0) dims.push_back(std::ssize(shape));
+      shape.push_back(size);
+    }
+    const DType dtype = kAllDTypes[random() % kAllDTypes.size()];
+    const Array array = RandomArray(dtype, shape, trial);
+    const bool with_nan = IsFloat(dtype) && trial % 2 == 0;
+    Check(with_nan ? Sprinkled(array, {NAN}, 9, trial) : array, dims, OnePerFamily(with_nan));
+  }
+}
+
+TEST_P(Conformance, InputsLargeEnoughToBeSplit) {
+  const std::vector<Reduction> ops = {{.op = Op::kSum}, {.op = Op::kVar}, {.op = Op::kArgmin}};
+  Check(RandomArray(DType::kFloat32, {300'007}, 1), {0}, OnePerFamily());
+  Check(RandomArray(DType::kFloat32, {1100, 1030}, 2), {0}, ops);
+  Check(RandomArray(DType::kFloat64, {70'001, 3}, 3), {0}, ops);
+  Check(RandomArray(DType::kInt16, {2, 140'001}, 4), {1}, ops);
+  Check(RandomArray(DType::kFloat32, {20'011, 3, 3}, 5), {0, 2}, ops);
+  Check(RandomArray(DType::kUInt8, {30, 2, 2000, 3}, 6), {0, 2}, ops);
+  Check(RandomArray(DType::kBFloat16, {40'003, 2}, 7), {1}, ops);
+}
+
+TEST_P(Conformance, DimsOfSizeZero) {
+  std::vector<Reduction> ops = EveryOp();
+  const std::vector leaves = {RandomArray(DType::kFloat32, {3, 0}, 1),
+                              RandomArray(DType::kInt32, {3, 0}, 1)};
+  Check(leaves, {0}, ops);
+  std::erase_if(ops, [](const Reduction& r) { return r.op >= Op::kAmin && r.op <= Op::kArgmax; });
+  Check(leaves, {1}, ops);
+  Check(leaves, {0, 1}, Pooled(ops));
+}
+
+TEST_P(Conformance, ManySmallLeaves) {
+  std::vector<Array> leaves;
+  leaves.reserve(300);
+  for (int i = 0; i < 300; ++i) {
+    leaves.push_back(RandomArray(kAllDTypes[i % kAllDTypes.size()], {1 + i % 9, 1 + i % 7}, i));
+  }
+  Check(leaves, {0}, OnePerFamily());
+  Check(leaves, {0, 1}, Pooled(OnePerFamily()));
+}
+
+TEST_P(Conformance, PoolsLeavesOfAnyLengthAndDtype) {
+  for (const DType a : kAllDTypes) {
+    for (const DType b : {DType::kInt8, DType::kUInt64, DType::kFloat16, DType::kFloat64}) {
+      const std::vector leaves = {RandomArray(a, {3, 2}, 1), RandomArray(b, {3, 0}, 2),
+                                  RandomArray(b, {3, 41}, 3), RandomArray(a, {3, 1}, 4)};
+      Check(leaves, {1}, Pooled(EveryOp()));
+    }
+  }
+  const std::vector tall = {RandomArray(DType::kFloat32, {9001, 20}, 1),
+                            RandomArray(DType::kFloat16, {3, 20}, 2),
+                            RandomArray(DType::kFloat32, {5000, 20}, 3)};
+  Check(tall, {0}, Pooled(OnePerFamily()));
+}
+
+TEST_P(Conformance, AnOpGivesTheSameBitsAloneAsBesideOthers) {
+  for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
+    const Array array = RandomArray(dtype, {301, 67}, 1);
+    for (const int64_t dim : {0, 1}) {
+      std::vector<Reduction> ops = EveryOp();
+      for (Reduction& op : ops) op.axes = Dims{{dim}};
+      const auto together = Reduce(*backend_, array.tensor(), ops);
+      ASSERT_TRUE(together.ok()) << together.status();
+      for (size_t i = 0; i < ops.size(); ++i) {
+        const auto alone = Reduce(*backend_, array.tensor(), {ops[i]});
+        ASSERT_TRUE(alone.ok()) << alone.status();
+        EXPECT_EQ(alone->front().bytes(), (*together)[i].bytes()) << OpName(ops[i].op);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tdreduce::testing
