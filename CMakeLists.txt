@@ -21,6 +21,8 @@ if(TDREDUCE_SERVICE)
   add_subdirectory(client)
 endif()
 
+add_subdirectory(server)
+
 if(TDREDUCE_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -35,23 +35,24 @@ absl::Status Decoder::Parse(std::byte* block, google::protobuf::Message& message
   google::protobuf::io::CodedInputStream input(&reader);
   const auto remainder = std::make_unique_for_overwrite<uint8_t[]>(outline_.new_size);
   uint8_t* out = remainder.get();
+  bool ok = true;
   const auto copy_up_to = [&](int64_t position) {
     const int count = static_cast<int>(position) - input.CurrentPosition();
-    if (count > 0) input.ReadRaw(out, count);
+    if (count > 0) ok &= input.ReadRaw(out, count);
     out += count;
   };
   for (const Patch& patch : outline_.patches) {
     copy_up_to(patch.prefix);
-    input.Skip(patch.body - patch.prefix);
+    ok &= input.Skip(patch.body - patch.prefix);
     out = google::protobuf::io::CodedOutputStream::WriteVarint32ToArray(patch.new_size, out);
     if (!patch.is_payload || patch.size == 0) continue;
-    input.ReadRaw(block, patch.size);
+    ok &= input.ReadRaw(block, patch.size);
     const std::string_view payload(reinterpret_cast<const char*>(block), patch.size);
     out = std::ranges::copy(payloads.Add(payload), out).out;
     block += RoundUp(patch.size, kPayloadAlignment);
   }
   copy_up_to(TotalBytes(slices_));
-  if (!message.ParseFromArray(remainder.get(), static_cast<int>(outline_.new_size))) {
+  if (!ok || !message.ParseFromArray(remainder.get(), static_cast<int>(outline_.new_size))) {
     return Invalid("the bytes are not a well-formed ", message.GetDescriptor()->name());
   }
   return absl::OkStatus();

@@ -1,0 +1,48 @@
+# Admission uses no gRPC, so that it can be built and tested under ThreadSanitizer.
+add_library(tdreduce_admission STATIC
+  admission/gate.cc
+  admission/memory_budget.cc
+  admission/memory_plan.cc
+  admission/worker_pool.cc)
+target_link_libraries(tdreduce_admission PUBLIC tdreduce_tensor absl::cord Threads::Threads)
+
+if(NOT TDREDUCE_SERVICE)
+  return()
+endif()
+
+find_package(OpenSSL REQUIRED)
+find_package(prometheus-cpp CONFIG REQUIRED)
+find_package(spdlog CONFIG REQUIRED)
+find_path(RAPIDJSON_INCLUDE_DIR rapidjson/writer.h REQUIRED)
+
+set(health grpc/health/v1/health)
+add_custom_command(
+  OUTPUT ${health}.pb.cc ${health}.pb.h
+  COMMAND protobuf::protoc --cpp_out=${CMAKE_CURRENT_BINARY_DIR} ${health}.proto
+  DEPENDS ${health}.proto
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+
+# Serves whatever Engine it is given; main.cc chooses the backends.
+add_library(tdreduce_server STATIC
+  call.cc
+  call_frame.cc
+  computation.cc
+  log.cc
+  methods.cc
+  metrics.cc
+  planning_cost.cc
+  security.cc
+  server.cc
+  service.cc
+  ${health}.pb.cc)
+target_include_directories(tdreduce_server SYSTEM
+  PUBLIC ${CMAKE_CURRENT_BINARY_DIR} PRIVATE ${RAPIDJSON_INCLUDE_DIR})
+target_compile_definitions(tdreduce_server PUBLIC TDREDUCE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tdreduce_server
+  PUBLIC tdreduce_admission tdreduce_codec tdreduce_engine gRPC::grpc++
+  PRIVATE absl::flat_hash_map gRPC::grpc++_reflection OpenSSL::SSL prometheus-cpp::pull
+          spdlog::spdlog)
+
+add_executable(tdreduce-server main.cc)
+target_link_libraries(tdreduce-server
+  PRIVATE tdreduce_server tdreduce_cpu tdreduce_cuda absl::flags absl::flags_parse)

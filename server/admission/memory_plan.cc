@@ -1,0 +1,97 @@
+#include "server/admission/memory_plan.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_split.h"
+#include "engine/support/status.h"
+
+namespace tdreduce::server {
+namespace {
+
+constexpr int64_t kMinTotalBytes = 32 * kMiB;
+constexpr int64_t kMaxMessageBytes = 2047 * kMiB;  // Protobuf stops short of 2 GiB.
+constexpr int64_t kMinWindowBytes = 64 << 10;
+constexpr int64_t kMaxWaiting = 4096;
+constexpr int64_t kMaxUploads = 64;
+constexpr int64_t kMaxIdlePoolBytes = 2048 * kMiB;
+constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
+
+// The least of the numbers in `file` in a group and its ancestors. In a container the group's path
+// may be the host's, and then only the mount's root has the file.
+int64_t TightestLimit(const std::filesystem::path& mount, const std::filesystem::path& group,
+                      const char* file) {
+  int64_t tightest = kUnlimited;
+  for (std::filesystem::path level = group.relative_path();; level = level.parent_path()) {
+    if (int64_t limit = 0; std::ifstream(mount / level / file) >> limit) {
+      tightest = std::min(tightest, limit);
+    }
+    if (level.empty()) return tightest;
+  }
+}
+
+int64_t CgroupLimit(const std::filesystem::path& root) {
+  const std::filesystem::path mount = root / "sys/fs/cgroup";
+  int64_t limit = kUnlimited;
+  std::ifstream groups(root / "proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    const std::vector<std::string> parts = absl::StrSplit(line, absl::MaxSplits(':', 2));
+    if (parts.size() != 3) continue;
+    if (parts[1].empty()) {
+      limit = std::min(limit, TightestLimit(mount, parts[2], "memory.max"));
+    } else if (parts[1] == "memory") {
+      limit = std::min(limit, TightestLimit(mount / "memory", parts[2], "memory.limit_in_bytes"));
+    }
+  }
+  return limit;
+}
+
+}  // namespace
+
+absl::StatusOr<MemoryPlan> PlanMemory(int64_t total_bytes, int64_t max_message_bytes,
+                                      int64_t stream_window_bytes) {
+  if (total_bytes < kMinTotalBytes) {
+    return Invalid("--max_memory_mb is ", total_bytes / kMiB, "; expected at least ",
+                   kMinTotalBytes / kMiB);
+  }
+  // The gate needs room for two uploads, and gets half of the total at most.
+  const int64_t largest_message = std::min(total_bytes / 4, kMaxMessageBytes);
+  if (max_message_bytes == 0) {
+    max_message_bytes =
+        std::min(largest_message, std::clamp(total_bytes / 8, 128 * kMiB, 1024 * kMiB));
+  }
+  if (max_message_bytes < 0 || max_message_bytes > largest_message) {
+    return Invalid("--max_message_mb is ", max_message_bytes / kMiB, "; expected 1 to ",
+                   largest_message / kMiB, " (a quarter of --max_memory_mb, and under 2048)");
+  }
+  const int64_t queue_bytes = total_bytes / 16;
+  const int64_t largest_window = std::min(queue_bytes, kMaxMessageBytes);
+  if (stream_window_bytes < kMinWindowBytes || stream_window_bytes > largest_window) {
+    return Invalid("--stream_window_kb is ", stream_window_bytes >> 10, "; expected ",
+                   kMinWindowBytes >> 10, " to ", largest_window >> 10,
+                   " (a sixteenth of --max_memory_mb)");
+  }
+  MemoryPlan plan{
+      .total_bytes = total_bytes,
+      .max_message_bytes = max_message_bytes,
+      .stream_window_bytes = stream_window_bytes,
+      .max_waiting = std::min(queue_bytes / stream_window_bytes, kMaxWaiting),
+      .upload_bytes = std::min(total_bytes / 2, kMaxUploads * max_message_bytes),
+      .idle_pool_bytes = std::min(total_bytes / 8, kMaxIdlePoolBytes),
+  };
+  plan.work_bytes = total_bytes - plan.max_waiting * stream_window_bytes - plan.upload_bytes -
+                    plan.idle_pool_bytes;
+  return plan;
+}
+
+int64_t DefaultMemoryBytes(const std::filesystem::path& root) {
+  const int64_t physical = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  return std::min(CgroupLimit(root) / 4 * 3, physical / 2) / kMiB * kMiB;
+}
+
+}  // namespace tdreduce::server

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/strings/cord.h"
+#include "absl/strings/str_cat.h"
+
+// Overload is the one RESOURCE_EXHAUSTED that is worth retrying, so its statuses carry a mark.
+namespace tdreduce::server {
+
+// The causes, as they appear in metrics and logs.
+inline constexpr const char* kQueueFull = "queue_full";
+inline constexpr const char* kQueueTimeout = "queue_timeout";
+inline constexpr const char* kSlowUpload = "slow_upload";
+inline constexpr const char* kMemoryBusy = "memory_busy";
+
+inline constexpr const char* kOverloadMark = "tdreduce/overload";
+
+inline absl::Status Overloaded(const char* cause, const std::string& detail) {
+  absl::Status status =
+      absl::ResourceExhaustedError(absl::StrCat("the server is busy: ", detail, "; try again"));
+  status.SetPayload(kOverloadMark, absl::Cord(cause));
+  return status;
+}
+
+inline std::optional<std::string> OverloadCause(const absl::Status& status) {
+  const auto mark = status.GetPayload(kOverloadMark);
+  return mark ? std::optional(std::string(*mark)) : std::nullopt;
+}
+
+}  // namespace tdreduce::server

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <grpcpp/server_context.h>
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "engine/support/cancellation.h"
+#include "server/call_record.h"
+#include "server/runtime.h"
+
+namespace tdreduce::server {
+
+// The beginning and end that all calls share, whatever their kind: the token, the request id, the
+// status and its trailers, the metrics and the log.
+class CallFrame {
+ public:
+  // The arguments must outlive the call to Ended.
+  CallFrame(const Runtime& runtime, const std::string& method,
+            grpc::CallbackServerContext& context);
+
+  absl::Status Authenticate() const;
+  Cancellation::Clock::time_point Deadline() const;
+
+  // Sets the trailers, and returns what to finish the call with. To be called once.
+  grpc::Status Conclude(const absl::Status& status);
+
+  // Records the call, with the status that the client saw.
+  void Ended(const absl::Status& status, const CallRecord& record);
+
+ private:
+  const Runtime& runtime_;
+  const std::string& method_;
+  grpc::CallbackServerContext& context_;
+  const std::string request_id_;
+  Stopwatch stopwatch_;
+};
+
+}  // namespace tdreduce::server

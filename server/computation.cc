@@ -1,0 +1,146 @@
+#include "server/computation.h"
+
+#include <string>
+#include <utility>
+
+#include "engine/support/status.h"
+#include "engine/tensor/text.h"
+
+namespace tdreduce::server {
+namespace {
+
+// Room in a reply for the metrics, and for the tags and lengths around each result.
+constexpr int64_t kMetricsBytes = 1024;
+constexpr int64_t kResultBytes = 16;
+
+// Finds the result tensor that is most to blame for the size of a reply.
+class LargestLeaf {
+ public:
+  explicit LargestLeaf(const Plan& plan) {
+    for (const Result& result : plan.results) Visit(result, result.value);
+  }
+
+  std::string Describe() const {
+    if (tensor_ == nullptr) return "";
+    return absl::StrCat("result ", Quote(result_->name),
+                        path_.empty() ? "" : ", " + FormatPath(path_), " has shape ",
+                        FormatShape(tensor_->shape), " of ", DTypeName(tensor_->dtype), ": ");
+  }
+
+ private:
+  void Visit(const Result& result, const Value& value) {
+    if (const auto* tensor = std::get_if<Tensor>(&value)) {
+      if (tensor_ != nullptr && tensor->bytes() <= tensor_->bytes()) return;
+      tensor_ = tensor;
+      result_ = &result;
+      path_ = here_;
+      return;
+    }
+    for (const Entry& entry : std::get<TensorDict>(value).entries) {
+      here_.emplace_back(entry.key);
+      Visit(result, entry.value);
+      here_.pop_back();
+    }
+  }
+
+  const Result* result_ = nullptr;
+  const Tensor* tensor_ = nullptr;
+  std::vector<std::string_view> path_;
+  std::vector<std::string_view> here_;
+};
+
+int64_t OutputBytes(const Program& program) {
+  int64_t bytes = 0;
+  for (const OutputBuffer& output : program.outputs) bytes += output.bytes();
+  return bytes;
+}
+
+void WriteMetrics(const Program& program, const Report& report, const CallRecord& record,
+                  v1::Metrics& metrics) {
+  metrics.set_device(static_cast<v1::Device>(report.device));
+  metrics.set_fallback_reason(static_cast<v1::FallbackReason>(report.fallback_reason));
+  metrics.set_fallback_detail(report.fallback_detail);
+  metrics.set_input_bytes(program.input_bytes);
+  metrics.set_output_bytes(OutputBytes(program));
+  metrics.set_workspace_bytes(report.workspace.host_bytes + report.workspace.device_bytes);
+  metrics.set_queue_seconds(record.queue_seconds);
+  metrics.set_decode_seconds(record.decode_seconds);
+  metrics.set_transfer_seconds(report.timings.transfer_seconds);
+  metrics.set_compute_seconds(report.timings.compute_seconds);
+}
+
+}  // namespace
+
+absl::StatusOr<Value> Computation::Read(const v1::Value& proto) {
+  const auto allocate = [&](int64_t bytes) {
+    return call_.memory.Allocate(bytes, Until::kHandled, call_.cancellation);
+  };
+  codec::ValueReader reader(payloads_, allocate, /*elements_optional=*/options_.validate_only());
+  absl::StatusOr<Value> value = reader.Read(proto);
+  saw_lists_ |= reader.saw_lists();
+  return value;
+}
+
+codec::Form Computation::ReplyForm() const {
+  const bool lists = options_.encoding() == v1::ENCODING_UNSPECIFIED
+                         ? saw_lists_
+                         : options_.encoding() == v1::ENCODING_LISTS;
+  return lists ? codec::Form::kLists : codec::Form::kBytes;
+}
+
+// Refuses a reply that could not be sent or held, from shapes alone.
+absl::StatusOr<int64_t> Computation::ReplyMemory(const Plan& plan) const {
+  const bool with_elements = !options_.validate_only();
+  codec::WriteCost total{.wire_bytes = kMetricsBytes};
+  for (const Result& result : plan.results) {
+    const codec::WriteCost cost = codec::CostOfWriting(result.value, ReplyForm(), with_elements);
+    total.wire_bytes += kResultBytes + std::ssize(result.name) + cost.wire_bytes;
+    total.memory_bytes += cost.memory_bytes;
+  }
+  const char* const form = with_elements && ReplyForm() == codec::Form::kLists ? " as lists" : "";
+  if (total.wire_bytes > call_.limits.max_message_bytes) {
+    return TooLarge(LargestLeaf(plan).Describe(), "the reply would have up to ", total.wire_bytes,
+                    " bytes", form, "; the limit is ", call_.limits.max_message_bytes);
+  }
+  const int64_t needed =
+      total.memory_bytes +
+      (with_elements ? CallMemory::BlockCost(plan.program.output_block_bytes) : 0);
+  if (needed > call_.limits.max_memory_bytes) {
+    return TooLarge(LargestLeaf(plan).Describe(), "the reply needs ", needed, " bytes of memory",
+                    form, "; the limit is ", call_.limits.max_memory_bytes);
+  }
+  return total.memory_bytes;
+}
+
+absl::Status Computation::Execute(Plan& plan, std::vector<Op> ops, v1::Metrics& metrics) {
+  const Program& program = plan.program;
+  const Cancellation& cancellation = call_.cancellation;
+  CallMemory& memory = call_.memory;
+  CallRecord& record = call_.record;
+
+  TDREDUCE_ASSIGN_OR_RETURN(const int64_t reply_bytes, ReplyMemory(plan));
+  TDREDUCE_RETURN_IF_ERROR(memory.Reserve(reply_bytes, Until::kSent, cancellation));
+  TDREDUCE_ASSIGN_OR_RETURN(Job job,
+                            call_.engine.Prepare(program, static_cast<Device>(options_.device())));
+  record.decode_seconds += call_.stopwatch.Lap();
+
+  if (!options_.validate_only()) {
+    TDREDUCE_RETURN_IF_ERROR(memory.Reserve(
+        CallMemory::BlockCost(job.report().workspace.host_bytes), Until::kHandled, cancellation));
+    TDREDUCE_ASSIGN_OR_RETURN(
+        std::byte* const outputs,
+        memory.Allocate(program.output_block_bytes, Until::kSent, cancellation));
+    record.queue_seconds += call_.stopwatch.Lap();
+    TDREDUCE_RETURN_IF_ERROR(call_.engine.Run(job, outputs, cancellation));
+    call_.stopwatch.Lap();  // The report has these times.
+    plan.BindResults(outputs);
+    record.report = job.report();
+    record.ops = std::move(ops);
+    record.input_bytes = program.input_bytes;
+    record.output_bytes = OutputBytes(program);
+  }
+  WriteMetrics(program, job.report(), record, metrics);
+  return absl::OkStatus();
+}
+
+}  // namespace tdreduce::server

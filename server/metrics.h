@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/call_record.h"
+
+namespace tdreduce::server {
+
+// The state of the server at the moment of a scrape.
+struct Gauges {
+  int64_t queued_calls = 0;
+  int64_t upload_bytes = 0;
+  int64_t work_bytes = 0;
+  int64_t idle_pool_bytes = 0;
+  int64_t memory_limit_bytes = 0;
+  bool gpu_present = false;
+  bool gpu_healthy = false;
+};
+
+// The status code as gRPC's Go packages spell it, which is what dashboards expect.
+const char* CodeName(absl::StatusCode code);
+
+// The Prometheus series. Each exists from the start, at zero, and no label holds a caller's text.
+// Thread-safe.
+class Metrics {
+ public:
+  Metrics(const std::string& service, const std::vector<std::string>& unary_methods,
+          std::function<Gauges()> read_gauges);
+  ~Metrics();
+
+  // Serves /metrics on HOST:PORT until destruction, and returns the port.
+  absl::StatusOr<int> Expose(const std::string& address);
+
+  void CallStarted(const std::string& method);
+  void CallEnded(const std::string& method, const absl::Status& status, double seconds,
+                 const CallRecord& record);
+
+ private:
+  class Series;
+  struct Endpoint;
+
+  std::shared_ptr<Series> series_;
+  std::unique_ptr<Endpoint> endpoint_;
+};
+
+}  // namespace tdreduce::server

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include "server/admission/memory_plan.h"
+
+namespace tdreduce::server {
+
+// Paths of files; empty turns the feature off.
+struct SecurityOptions {
+  std::string tls_cert;
+  std::string tls_key;
+  std::string tls_client_ca;
+  std::string token_file;
+  // How often all of them are read again.
+  std::chrono::seconds reload_interval{10};
+};
+
+// The flags in main.cc describe these.
+struct ServerOptions {
+  std::string listen = "127.0.0.1:50051";
+  std::string health_listen;
+  std::string metrics_listen;
+  MemoryPlan memory;
+  SecurityOptions security;
+  // Whether health depends on the GPU, as under --device=cuda.
+  bool needs_gpu = false;
+  std::chrono::milliseconds transfer_timeout = std::chrono::seconds(120);
+  std::chrono::milliseconds max_connection_age = std::chrono::minutes(5);
+};
+
+}  // namespace tdreduce::server

@@ -1,0 +1,270 @@
+#include "server/server.h"
+
+#include <grpc/grpc.h>
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/grpcpp.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/resource_quota.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <future>
+#include <mutex>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "engine/support/status.h"
+#include "grpc/health/v1/health.pb.h"
+#include "server/log.h"
+#include "server/methods.h"
+#include "server/runtime.h"
+#include "server/service.h"
+
+namespace tdreduce::server {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kTick = 100ms;
+// For the last replies to leave their sockets before the connections that remain are closed.
+constexpr auto kLinger = 250ms;
+// Reflection is synchronous, and takes a thread for each open stream.
+constexpr int kMaxReflectionThreads = 32;
+
+absl::Status CheckAddress(const char* flag, const std::string& address) {
+  const size_t colon = address.rfind(':');
+  uint32_t port = 0;
+  if (colon == std::string::npos || colon == 0 ||
+      !absl::SimpleAtoi(address.substr(colon + 1), &port) || port > 65535) {
+    return Invalid("--", flag, " is \"", address, "\"; expected HOST:PORT");
+  }
+  return absl::OkStatus();
+}
+
+// Settings for every port. `quota_bytes` is a backstop for what the gate cannot see, such as a huge
+// message to the health service: past it gRPC resets calls.
+void Harden(grpc::ServerBuilder& builder, int64_t max_message_bytes, int64_t quota_bytes) {
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.SetMaxReceiveMessageSize(static_cast<int>(max_message_bytes));
+  builder.SetResourceQuota(
+      grpc::ResourceQuota().Resize(quota_bytes).SetMaxThreads(kMaxReflectionThreads));
+  // gRPC 1.51 inflates a message before it checks its size.
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+  // With probing, windows grow until each call that waits at the gate has buffered some 32 MiB.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+}
+
+absl::StatusOr<std::unique_ptr<grpc::Server>> Listen(
+    grpc::ServerBuilder& builder, const char* flag, const std::string& address,
+    std::shared_ptr<grpc::ServerCredentials> credentials, int& port) {
+  TDREDUCE_RETURN_IF_ERROR(CheckAddress(flag, address));
+  builder.AddListeningPort(address, std::move(credentials), &port);
+  std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
+  if (server != nullptr) return server;
+  return absl::UnavailableError(
+      absl::StrCat("cannot listen on ", address, " (--", flag,
+                   "): the port is taken, or the address is not this machine's"));
+}
+
+// Shutdown would wait for health watches and reflection streams, which never end by themselves. So
+// once `busy` turns false, whatever is still open is closed.
+void ShutDown(grpc::Server& server, std::chrono::milliseconds timeout,
+              const std::function<bool()>& busy) {
+  const auto deadline = std::chrono::system_clock::now() + timeout;
+  const std::future<void> done = std::async(std::launch::async, [&] { server.Shutdown(deadline); });
+  for (bool was_busy = true; done.wait_for(kLinger) != std::future_status::ready;) {
+    const bool is_busy = busy();
+    if (!was_busy && !is_busy) grpc_server_cancel_all_calls(server.c_server());
+    was_busy = is_busy;
+  }
+}
+
+std::vector<std::string> NamesOf(const std::vector<UnaryMethod>& methods) {
+  std::vector<std::string> names;
+  names.reserve(methods.size());
+  for (const UnaryMethod& method : methods) names.push_back(method.name);
+  return names;
+}
+
+class GrpcServer final : public Server {
+ public:
+  GrpcServer(Engine& engine, const ServerOptions& options)
+      : engine_(engine),
+        options_(options),
+        token_(options.security.token_file),
+        gate_({.capacity_bytes = options.memory.upload_bytes,
+               .max_message_bytes = options.memory.max_message_bytes,
+               .max_waiting = options.memory.max_waiting,
+               .transfer_timeout = options.transfer_timeout}),
+        budget_(options.memory.work_bytes) {}
+
+  ~GrpcServer() override { Stop(0ms); }
+
+  absl::Status Start() {
+    TDREDUCE_RETURN_IF_ERROR(token_.Load());
+    TDREDUCE_ASSIGN_OR_RETURN(auto credentials, MakeCredentials(options_.security));
+    if (!options_.metrics_listen.empty()) {
+      TDREDUCE_RETURN_IF_ERROR(CheckAddress("metrics_listen", options_.metrics_listen));
+      TDREDUCE_ASSIGN_OR_RETURN(ports_.metrics, metrics_.Expose(options_.metrics_listen));
+    }
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    // Reflection finds the health service's descriptor only if something links it in.
+    google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
+    TDREDUCE_RETURN_IF_ERROR(StartService(std::move(credentials)));
+    if (!options_.health_listen.empty()) TDREDUCE_RETURN_IF_ERROR(StartHealth());
+    SetServing(true);
+    WatchGpu();
+    housekeeper_ = std::jthread([this](const std::stop_token& stop) { KeepHouse(stop); });
+    return absl::OkStatus();
+  }
+
+  Ports ports() const override { return ports_; }
+
+  void Drain() override {
+    for (grpc::Server* server : {main_.get(), health_.get()}) {
+      if (server != nullptr) server->GetHealthCheckService()->Shutdown();
+    }
+  }
+
+  void Stop(std::chrono::milliseconds timeout) override {
+    Drain();
+    if (main_ != nullptr) ShutDown(*main_, timeout, [this] { return gate_.load().calls > 0; });
+    housekeeper_ = {};
+    if (health_ != nullptr) ShutDown(*health_, 0ms, [] { return false; });
+    main_.reset();
+    health_.reset();
+    // gRPC lets go of a reply's slices, and so of its memory, as it tears the connection down.
+    while (budget_.used_bytes() > 0) std::this_thread::sleep_for(1ms);
+  }
+
+ private:
+  absl::Status StartService(std::shared_ptr<grpc::ServerCredentials> credentials) {
+    const MemoryPlan& memory = options_.memory;
+    grpc::ServerBuilder builder;
+    Harden(builder, memory.max_message_bytes, memory.upload_bytes + memory.total_bytes / 4);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES,
+                               static_cast<int>(memory.stream_window_bytes));
+    if (options_.max_connection_age > 0ms) {
+      builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
+                                 static_cast<int>(options_.max_connection_age.count()));
+    }
+    // By default a client that keeps an idle connection alive is thrown off.
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5000);
+    builder.RegisterService(service_.get());
+    TDREDUCE_ASSIGN_OR_RETURN(
+        main_, Listen(builder, "listen", options_.listen, std::move(credentials), ports_.service));
+    return absl::OkStatus();
+  }
+
+  absl::Status StartHealth() {
+    grpc::ServerBuilder builder;
+    Harden(builder, /*max_message_bytes=*/4096, /*quota_bytes=*/16 * kMiB);
+    TDREDUCE_ASSIGN_OR_RETURN(health_, Listen(builder, "health_listen", options_.health_listen,
+                                              grpc::InsecureServerCredentials(), ports_.health));
+    return absl::OkStatus();
+  }
+
+  // Has no effect after Drain.
+  void SetServing(bool serving) {
+    for (grpc::Server* server : {main_.get(), health_.get()}) {
+      if (server == nullptr) continue;
+      server->GetHealthCheckService()->SetServingStatus(kServiceName, serving);
+      server->GetHealthCheckService()->SetServingStatus(serving);
+    }
+  }
+
+  std::optional<DeviceInfo> Gpu() const {
+    std::vector<DeviceInfo> devices = engine_.Describe();
+    if (devices.back().device != Device::kCuda) return std::nullopt;
+    return std::move(devices.back());
+  }
+
+  // A GPU that has failed stays failed until the process restarts.
+  void WatchGpu() {
+    if (gpu_failed_) return;
+    const std::optional<DeviceInfo> gpu = Gpu();
+    if (!gpu || gpu->health.ok()) return;
+    gpu_failed_ = true;
+    Log(Level::kError,
+        options_.needs_gpu ? "the GPU is out of use; reporting NOT_SERVING"
+                           : "the GPU is out of use; serving from the CPU",
+        {{"gpu", gpu->name}, {"error", std::string(gpu->health.message())}});
+    if (options_.needs_gpu) SetServing(false);
+  }
+
+  void KeepHouse(const std::stop_token& stop) {
+    std::mutex mutex;
+    std::condition_variable_any sleeper;
+    std::unique_lock lock(mutex);
+    auto token_loaded = std::chrono::steady_clock::now();
+    while (!sleeper.wait_for(lock, stop, kTick, [&] { return stop.stop_requested(); })) {
+      gate_.Tick();
+      WatchGpu();
+      const auto now = std::chrono::steady_clock::now();
+      if (now - token_loaded < options_.security.reload_interval) continue;
+      token_loaded = now;
+      if (const absl::Status status = token_.Load(); !status.ok()) {
+        Log(Level::kWarning, "keeping the previous token",
+            {{"error", std::string(status.message())}});
+      }
+    }
+  }
+
+  Gauges ReadGauges() const {
+    const Gate::Load load = gate_.load();
+    const std::optional<DeviceInfo> gpu = Gpu();
+    return {.queued_calls =
+                load.waiting + small_calls_.waiting() + large_calls_.waiting() + budget_.waiting(),
+            .upload_bytes = load.bytes,
+            .work_bytes = budget_.used_bytes(),
+            .idle_pool_bytes = engine_.pool().idle_bytes(),
+            .memory_limit_bytes = options_.memory.total_bytes,
+            .gpu_present = gpu.has_value(),
+            .gpu_healthy = gpu && gpu->health.ok()};
+  }
+
+  // Two at least, so that one call can be decoded while another computes.
+  int Workers() const { return std::max(2, engine_.Describe().front().threads); }
+
+  Engine& engine_;
+  const ServerOptions options_;
+  TokenCheck token_;
+  Gate gate_;
+  MemoryBudget budget_;
+  WorkerPool small_calls_{Workers()};
+  WorkerPool large_calls_{Workers()};
+  Metrics metrics_{kServiceName, NamesOf(UnaryMethods()), [this] { return ReadGauges(); }};
+  const Runtime runtime_{.engine = engine_,
+                         .limits = {.max_message_bytes = options_.memory.max_message_bytes,
+                                    .max_memory_bytes = budget_.max_call_bytes()},
+                         .token = token_,
+                         .gate = gate_,
+                         .budget = budget_,
+                         .small_calls = small_calls_,
+                         .large_calls = large_calls_,
+                         .metrics = metrics_};
+  const std::unique_ptr<grpc::Service> service_ = MakeService(runtime_, UnaryMethods());
+  std::unique_ptr<grpc::Server> main_;
+  std::unique_ptr<grpc::Server> health_;
+  Ports ports_;
+  bool gpu_failed_ = false;
+  std::jthread housekeeper_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(Engine& engine,
+                                                      const ServerOptions& options) {
+  auto server = std::make_unique<GrpcServer>(engine, options);
+  TDREDUCE_RETURN_IF_ERROR(server->Start());
+  return server;
+}
+
+}  // namespace tdreduce::server

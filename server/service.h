@@ -1,0 +1,17 @@
+#pragma once
+
+#include <grpcpp/impl/service_type.h>
+
+#include <memory>
+#include <vector>
+
+#include "server/call.h"
+#include "server/runtime.h"
+
+namespace tdreduce::server {
+
+// ReductionService as gRPC sees it. The runtime must outlive the service and its calls.
+std::unique_ptr<grpc::Service> MakeService(const Runtime& runtime,
+                                           std::vector<UnaryMethod> methods);
+
+}  // namespace tdreduce::server
