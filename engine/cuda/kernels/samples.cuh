@@ -52,13 +52,20 @@ struct Samples {
   template <class Input, int kCount, class Visitor>
   __device__ __forceinline__ void VisitBatch(int first, Visitor&& visit) const {
     Input x[kCount];
+    const std::byte* element = data + first * sample_bytes;
+    const int step = stride * sample_bytes;
     VisitDType(dtype, [&]<class T>(T) {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        const std::byte* element = data + (first + i * stride) * sample_bytes;
+      for (int i = 0; i < kCount; ++i, element += step) {
         x[i] = static_cast<Input>(Widen(*reinterpret_cast<const T*>(element)));
       }
     });
+    // Leaving elements out takes more instructions than summing them, so it has its own loop.
+    if (kCount > 1 && !skip_nan) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) visit(x[i], 1.0, first + i * stride);
+      return;
+    }
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       if (!skip_nan || x[i] == x[i]) visit(x[i], 1.0, first + i * stride);
