@@ -12,3 +12,5 @@ function(tdreduce_test name)
 endfunction()
 
 add_subdirectory(conformance)
+add_subdirectory(cuda_host)
+add_subdirectory(gpu)

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "tests/cuda_host/harness/harness.h"
+
+// The state that the parts of the harness share. One lock guards all of it, and kernels run under
+// that lock.
+namespace cuda_host {
+
+// A huge finite number in every floating type. NaN would not do, since skip_nan ignores it.
+inline constexpr std::byte kPoison{0x7B};
+inline constexpr size_t kMaxSharedBytes = size_t{48} << 10;
+inline constexpr unsigned kMaxBlockThreads = 1024;
+
+enum class Space : uint8_t { kDevice, kPinned, kRegistered };
+
+struct Region {
+  size_t bytes = 0;
+  Space space = Space::kDevice;
+};
+
+struct Machine {
+  struct Injection {
+    int64_t call = -1;
+    cudaError_t code = cudaSuccess;
+    bool sticky = false;
+  };
+
+  // Records a breach of the rules, and returns the sticky error.
+  cudaError_t Violate(cudaError_t code, const char* what);
+  // Counts a call, and returns the error that it is bound to give.
+  cudaError_t BeginCall();
+  // Of the region that holds the whole range, if there is one.
+  std::optional<Space> SpaceOf(const void* data, size_t bytes) const;
+
+  std::mutex mutex;
+  Options options;
+  Counters counters;
+  Injection injection;
+  cudaError_t sticky = cudaSuccess;
+  std::string violation;
+  std::map<const std::byte*, Region> regions;
+  int64_t device_bytes = 0;
+};
+
+Machine& TheMachine();
+
+// Runs `body` as a runtime function, unless the call is bound to fail.
+template <class Body>
+cudaError_t Call(Body&& body) {
+  Machine& machine = TheMachine();
+  const std::lock_guard lock(machine.mutex);
+  const cudaError_t fate = machine.BeginCall();
+  return fate != cudaSuccess ? fate : body(machine);
+}
+
+// The same for functions that wait or release. They do so even when they report an error, which
+// stems from earlier work; this also lets tests tell a leak from a lost context.
+template <class Body>
+cudaError_t CallRegardless(Body&& body) {
+  Machine& machine = TheMachine();
+  const std::lock_guard lock(machine.mutex);
+  const cudaError_t fate = machine.BeginCall();
+  body(machine);
+  return fate != cudaSuccess ? fate : machine.sticky;
+}
+
+bool IsPoison(const std::byte* data, size_t bytes);
+// Notes a violation if a kernel wrote just outside a device allocation.
+void CheckGuards(Machine& machine);
+void RunAllStreams(Machine& machine);
+void RunGrid(Machine& machine, const cudaLaunchConfig_t& config,
+             const std::function<void()>& thread);
+
+}  // namespace cuda_host

@@ -1,0 +1,109 @@
+// Device memory is heap memory, filled with poison and set between guard zones.
+#include <sanitizer/asan_interface.h>
+
+#include <algorithm>
+#include <cstring>
+#include <new>
+
+#include "tests/cuda_host/harness/machine.h"
+
+namespace cuda_host {
+namespace {
+
+constexpr std::align_val_t kAlignment{256};  // cudaMalloc's.
+constexpr size_t kGuardBytes = 4096;
+
+void AddRegion(Machine& machine, const void* data, size_t bytes, Space space) {
+  machine.regions[static_cast<const std::byte*>(data)] = {bytes, space};
+  ++machine.counters.live_resources;
+}
+
+cudaError_t Allocate(Machine& machine, std::byte** data, size_t bytes, Space space) {
+  if (space == Space::kDevice) {
+    const int64_t wanted = machine.device_bytes + static_cast<int64_t>(bytes);
+    if (wanted > machine.options.memory_bytes) return cudaErrorMemoryAllocation;
+    machine.device_bytes = wanted;
+    machine.counters.peak_device_bytes = std::max(machine.counters.peak_device_bytes, wanted);
+  }
+  auto* block = static_cast<std::byte*>(operator new(bytes + 2 * kGuardBytes, kAlignment));
+  std::memset(block, static_cast<int>(kPoison), bytes + 2 * kGuardBytes);
+  *data = block + kGuardBytes;
+  ASAN_POISON_MEMORY_REGION(block, kGuardBytes);
+  ASAN_POISON_MEMORY_REGION(*data + bytes, kGuardBytes);
+  AddRegion(machine, *data, bytes, space);
+  ++machine.counters.allocations;
+  return cudaSuccess;
+}
+
+// As in CUDA, giving memory back first waits for the whole device.
+void Release(Machine& machine, void* data, Space space) {
+  RunAllStreams(machine);
+  auto* bytes = static_cast<std::byte*>(data);
+  const auto found = machine.regions.find(bytes);
+  if (found == machine.regions.end() || found->second.space != space) {
+    machine.Violate(cudaErrorInvalidValue, "released memory that was not acquired that way");
+    return;
+  }
+  if (space == Space::kDevice) machine.device_bytes -= static_cast<int64_t>(found->second.bytes);
+  if (space != Space::kRegistered) operator delete(bytes - kGuardBytes, kAlignment);
+  machine.regions.erase(found);
+  --machine.counters.live_resources;
+}
+
+}  // namespace
+
+bool IsPoison(const std::byte* data, size_t bytes) {
+#ifdef __SANITIZE_ADDRESS__
+  if (__asan_address_is_poisoned(data)) return true;  // ASan watches these bytes itself.
+#endif
+  return bytes == 0 || (data[0] == kPoison && std::memcmp(data, data + 1, bytes - 1) == 0);
+}
+
+void CheckGuards(Machine& machine) {
+  for (const auto& [data, region] : machine.regions) {
+    if (region.space != Space::kDevice) continue;
+    if (!IsPoison(data - kGuardBytes, kGuardBytes) || !IsPoison(data + region.bytes, kGuardBytes)) {
+      machine.Violate(cudaErrorIllegalAddress, "a kernel wrote outside device memory");
+    }
+  }
+}
+
+}  // namespace cuda_host
+
+using cuda_host::AddRegion;
+using cuda_host::Allocate;
+using cuda_host::Call;
+using cuda_host::CallRegardless;
+using cuda_host::Machine;
+using cuda_host::Release;
+using cuda_host::Space;
+
+cudaError_t cudaMalloc(std::byte** data, size_t bytes) {
+  return Call([&](Machine& machine) { return Allocate(machine, data, bytes, Space::kDevice); });
+}
+
+cudaError_t cudaMallocHost(std::byte** data, size_t bytes) {
+  return Call([&](Machine& machine) { return Allocate(machine, data, bytes, Space::kPinned); });
+}
+
+cudaError_t cudaHostRegister(void* data, size_t bytes, unsigned /*flags*/) {
+  return Call([&](Machine& machine) {
+    if (machine.SpaceOf(data, 1)) {
+      return machine.Violate(cudaErrorInvalidValue, "pinned the same memory twice");
+    }
+    AddRegion(machine, data, bytes, Space::kRegistered);
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaFree(void* data) {
+  return CallRegardless([&](Machine& machine) { Release(machine, data, Space::kDevice); });
+}
+
+cudaError_t cudaFreeHost(void* data) {
+  return CallRegardless([&](Machine& machine) { Release(machine, data, Space::kPinned); });
+}
+
+cudaError_t cudaHostUnregister(void* data) {
+  return CallRegardless([&](Machine& machine) { Release(machine, data, Space::kRegistered); });
+}

@@ -1,0 +1,176 @@
+// Transfers, memory, streams and repeatability.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstring>
+#include <string>
+#include <thread>
+
+#include "tests/cuda_host/harness/harness.h"
+#include "tests/cuda_host/workload.h"
+
+namespace tdreduce {
+namespace {
+
+using cuda_host::ReadCounters;
+using PipelineTest = CudaHostTest;
+
+constexpr gpu::Granularity kSmallRounds = {
+    .round_bytes = 16 << 10, .round_pieces = 4, .band_cells = 256, .piece_blocks = 2};
+
+TEST_F(PipelineTest, AThousandLeavesTakeOneUploadOneLaunchPerKernelAndOneDownload) {
+  TensorDict dict = {.batch_size = {8}};
+  for (int i = 0; i < 1000; ++i) {
+    const Shape shape = i % 2 == 0 ? Shape{8, 4} : Shape{8};
+    dict.entries.push_back({std::to_string(i), RandomTensor(DType::kFloat32, shape)});
+  }
+  const Program program = ProgramFor(dict, Reductions({Op::kMean, Op::kVar}, {.axes = Dims{{0}}}));
+  EXPECT_TRUE(RunsLikeCpu(*MakeBackend(), program));
+  EXPECT_EQ(ReadCounters().uploads, 1);
+  EXPECT_EQ(ReadCounters().launches, 3);
+  EXPECT_EQ(ReadCounters().downloads, 1);
+}
+
+TEST_F(PipelineTest, StepsOverTheSameLeafShareItsUpload) {
+  const Tensor tensor = RandomTensor(DType::kFloat32, {100, 200});
+  const Program program = ProgramFor(
+      tensor, {{.axes = Dims{{0}}, .name = "columns"}, {.axes = Dims{{1}}, .name = "rows"}});
+  EXPECT_TRUE(RunsLikeCpu(*MakeBackend(), program));
+  EXPECT_LT(ReadCounters().uploaded_bytes, tensor.bytes() * 11 / 10);
+}
+
+TEST_F(PipelineTest, InputsAndOutputsLargerThanTheDeviceGoThroughInPieces) {
+  constexpr int64_t kMemory = 256 << 10;
+  const Tensor tensor = RandomTensor(DType::kFloat64, {2, 300, 150});
+  for (const Dims& dims : {Dims{{0}}, Dims{{1}}, Dims{{0, 2}}, Dims{{0, 1, 2}}}) {
+    cuda_host::Reset({.memory_bytes = kMemory});
+    const Program program = ProgramFor(tensor, Reductions({Op::kVar, Op::kArgmin}, {.axes = dims}));
+    ASSERT_GT(program.input_bytes, 2 * kMemory);
+    const auto backend = MakeBackend(kSmallRounds);
+    EXPECT_TRUE(RunsLikeCpu(*backend, program));
+    EXPECT_EQ(ReadCounters().peak_device_bytes,
+              backend->Prepare(program).value()->workspace().device_bytes);
+    EXPECT_EQ(ReadCounters().peak_busy_streams, 2) << "one batch is enqueued while another runs";
+  }
+}
+
+TEST_F(PipelineTest, PreparingAnAbsurdShapeTouchesNoDeviceAndNeedsLittleOfIt) {
+  const auto backend = MakeBackend();
+  const int64_t calls = ReadCounters().calls;
+  const Tensor tensor = {DType::kUInt8, {1 << 20, 3, 1 << 29}};
+  for (const Dims& dims : {Dims{{0}}, Dims{{1}}, Dims{{2}}, Dims{{0, 2}}, Dims{{0, 1, 2}}}) {
+    const Program program = ProgramFor(tensor, Reductions({Op::kVar}, {.axes = dims}));
+    EXPECT_LT(backend->Prepare(program).value()->workspace().device_bytes, 256 << 20);
+  }
+  EXPECT_EQ(ReadCounters().calls, calls);
+}
+
+TEST_F(PipelineTest, PositionsPastFourBillionSurvive) {
+  constexpr int64_t kEarlier = int64_t{5} << 32;
+  const float values[] = {1, 9, 3};
+  Program program = ProgramFor(Tensor{DType::kFloat32, {3}, values}, Reductions({Op::kArgmax}));
+  program.reduce_steps[0].sources[0].first_sample = kEarlier;
+  int64_t position = 0;
+  std::memcpy(&position, Execute(*MakeBackend(), program).value().data(), sizeof(position));
+  EXPECT_EQ(position, kEarlier + 1);
+}
+
+TEST_F(PipelineTest, PinnedMemoryIsCopiedDirectlyInBothDirections) {
+  const auto backend = MakeBackend();
+  HostPool pool(0, backend->pinner());
+  Tensor tensor = RandomTensor(DType::kFloat64, {2, 20'000});
+  const HostPool::Buffer input = pool.Allocate(tensor.bytes()).value();
+  tensor.data = std::memcpy(input.data(), tensor.data, tensor.bytes());
+  // Small ranges on either side go through staging.
+  const TensorDict dict = {.batch_size = {2},
+                           .entries = {{"before", RandomTensor(DType::kInt8, {2, 3})},
+                                       {"pinned", tensor},
+                                       {"after", RandomTensor(DType::kFloat32, {2, 5})}}};
+  const Program program = ProgramFor(dict, Reductions({Op::kSum}, {.axes = Dims{{0}}}));
+  const HostPool::Buffer output = pool.Allocate(program.output_block_bytes).value();
+  ASSERT_TRUE(backend->Prepare(program).value()->Run(nullptr, output.data(), Cancellation()).ok());
+  EXPECT_TRUE(MatchesCpu(program, output.data()));
+  EXPECT_EQ(ReadCounters().direct_bytes, tensor.bytes() + tensor.bytes() / 2);
+}
+
+TEST_F(PipelineTest, ASecondRequestAllocatesNothing) {
+  const auto backend = MakeBackend(kSmallRounds);
+  const Program program =
+      ProgramFor(RandomTensor(DType::kFloat32, {20'000}), Reductions({Op::kVar}));
+  ASSERT_TRUE(RunsLikeCpu(*backend, program));
+  const int64_t allocations = ReadCounters().allocations;
+  ASSERT_TRUE(RunsLikeCpu(*backend, program));
+  EXPECT_EQ(ReadCounters().allocations, allocations);
+}
+
+TEST_F(PipelineTest, IdleMemoryIsGivenUpForALargerRequest) {
+  const auto backend = MakeBackend();
+  const Program small = ProgramFor(RandomTensor(DType::kFloat32, {9000}), Reductions({Op::kSum}));
+  const Program large = ProgramFor(RandomTensor(DType::kFloat32, {30'000}), Reductions({Op::kSum}));
+  cuda_host::Reset({.memory_bytes = backend->Prepare(large).value()->workspace().device_bytes});
+  EXPECT_TRUE(RunsLikeCpu(*backend, small));
+  EXPECT_TRUE(RunsLikeCpu(*backend, large));
+}
+
+// A float64 product rounds at every merge, so any change of order shows in it.
+TEST_F(PipelineTest, BitsDependOnNeitherScheduleNorMemoryNorOtherWork) {
+  std::vector<double> values(700 * 30);
+  for (double& x : values) x = std::uniform_real_distribution<double>(0.99, 1.01)(random_);
+  const Tensor tensor = {DType::kFloat64, {700, 30}, values.data()};
+  const Tensor other = RandomTensor(DType::kInt8, {700, 30});
+  const auto last_output = [&](const Value& input, const std::vector<Op>& ops, const Dims& dims) {
+    const Program program = ProgramFor(input, Reductions(ops, {.axes = dims}));
+    const Bytes block = Execute(*MakeBackend(kSmallRounds), program).value();
+    const auto begin = block.begin() + program.outputs.back().offset;
+    return Bytes(begin, begin + program.outputs.back().bytes());
+  };
+  for (const Dims& dims : {Dims{{0}}, Dims{{1}}, Dims{{0, 1}}}) {
+    for (const Op op : {Op::kProd, Op::kVar}) {
+      cuda_host::Reset();
+      const Bytes alone = last_output(tensor, {op}, dims);
+      cuda_host::Reset({.order = cuda_host::Order::kReverse, .memory_bytes = 1 << 20});
+      const TensorDict dict = {.batch_size = {700, 30}, .entries = {{"a", other}, {"b", tensor}}};
+      EXPECT_EQ(last_output(dict, {Op::kAmax, Op::kSum, Op::kNorm, Op::kAmin, op}, dims), alone);
+    }
+  }
+}
+
+TEST_F(PipelineTest, ConcurrentRequestsGetTheBitsThatTheyGetAlone) {
+  const auto backend = MakeBackend(kSmallRounds);
+  std::vector<Program> programs;
+  std::vector<Bytes> alone;
+  for (int64_t i = 0; i < 6; ++i) {
+    programs.push_back(ProgramFor(RandomTensor(DType::kFloat64, {40 + 50 * i, 31}),
+                                  Reductions({Op::kMean, Op::kVar}, {.axes = Dims{{i % 2}}})));
+    alone.push_back(Execute(*backend, programs.back()).value());
+  }
+  std::vector<std::jthread> threads;
+  threads.reserve(programs.size());
+  for (size_t i = 0; i < programs.size(); ++i) {
+    threads.emplace_back([&, i] {
+      for (int repeat = 0; repeat < 10; ++repeat) {
+        EXPECT_EQ(Execute(*backend, programs[i]).value(), alone[i]);
+      }
+    });
+  }
+}
+
+TEST_F(PipelineTest, CancellationStopsAfterTheBatchAndLeavesNothingInFlight) {
+  const auto backend = MakeBackend(kSmallRounds);
+  const Program program =
+      ProgramFor(RandomTensor(DType::kFloat32, {100'000}), Reductions({Op::kSum}));
+  Cancellation cancellation;
+  int launches = 0;
+  cuda_host::Reset({.on_launch = [&] {
+    if (++launches == 5) cancellation.Cancel();
+  }});
+  EXPECT_TRUE(absl::IsCancelled(Execute(*backend, program, cancellation).status()));
+  EXPECT_EQ(launches, 6);
+  EXPECT_EQ(ReadCounters().pending_operations, 0);
+  EXPECT_TRUE(absl::IsDeadlineExceeded(
+      Execute(*backend, program, Cancellation(Cancellation::Clock::now())).status()));
+  EXPECT_TRUE(RunsLikeCpu(*backend, program));
+}
+
+}  // namespace
+}  // namespace tdreduce

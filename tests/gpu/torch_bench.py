@@ -1,0 +1,43 @@
+"""Times torch and tensordict on the cases of bench.cc, and prints lines in the same form."""
+
+import importlib.util
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+
+def median_seconds(work: Callable[[], object]) -> float:
+    """Times ten calls at once, so that launches overlap and synchronising costs little."""
+    runs = []
+    for _ in range(10):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(10):
+            work()
+        torch.cuda.synchronize()
+        runs.append((time.perf_counter() - start) / 10)
+    return statistics.median(runs[1:])
+
+
+def reduce_each(x: torch.Tensor, ops: str, dims: tuple[int, ...]) -> list[torch.Tensor]:
+    return [getattr(x, op)(dim=dims) for op in ops.split("+")]
+
+
+def main() -> None:
+    x = torch.rand(1 << 18, 1024, device="cuda")
+    for ops in ("sum", "mean", "var", "amax", "mean+var+amin+amax"):
+        for view, dims in (("all", (0, 1)), ("dim 0", (0,)), ("dim 1", (1,))):
+            seconds = median_seconds(partial(reduce_each, x, ops, dims))
+            print(f"{ops}, {view}\ttorch\t{seconds}")
+
+    if importlib.util.find_spec("tensordict"):
+        leaves = {str(i): torch.rand(64, 16, device="cuda") for i in range(1000)}
+        td = importlib.import_module("tensordict").TensorDict(leaves, batch_size=[64])
+        print(f"var, 1000 leaves\ttensordict\t{median_seconds(lambda: td.var(dim=0))}")
+
+
+if __name__ == "__main__":
+    main()
