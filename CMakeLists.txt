@@ -23,6 +23,10 @@ endif()
 
 add_subdirectory(server)
 
+if(TDREDUCE_SERVICE)
+  include(cmake/Packaging.cmake)
+endif()
+
 if(TDREDUCE_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -14,3 +14,7 @@ endfunction()
 add_subdirectory(conformance)
 add_subdirectory(cuda_host)
 add_subdirectory(gpu)
+
+if(TDREDUCE_SERVICE)
+  add_subdirectory(client)
+endif()

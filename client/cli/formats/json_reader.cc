@@ -164,8 +164,9 @@ class ValueBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Valu
 
   bool String(const char* text, size_t size, bool /*copy*/) {
     if (!EnterLeaf()) return Skip(0);
-    return Check(Invalid("holds the text ", Quote({text, size}), ", not a number",
-                         path_.empty() ? "" : "; --exclude leaves a key out"));
+    return Check(Invalid("holds the text ", Quote({text, size}),
+                         "; write numbers without quotes and a missing one as null",
+                         path_.empty() ? "" : ", or --exclude the key"));
   }
 
   const absl::Status& error() const { return error_; }
@@ -266,8 +267,10 @@ absl::StatusOr<Value> ReadJson(std::string_view bytes, const KeyFilter& wanted, 
   if (error.ok()) {
     const bool truncated =
         parsed.Offset() >= text.size() && parsed.Code() != rapidjson::kParseErrorDocumentEmpty;
-    error = Invalid(truncated ? "the JSON is truncated: " : "not valid JSON: ",
-                    rapidjson::GetParseError_En(parsed.Code()));
+    const std::string_view rest = text.substr(parsed.Offset());
+    error = Invalid(truncated ? "the JSON is truncated"
+                              : "not valid JSON at " + Quote(rest.substr(0, rest.find('\n'))),
+                    ": ", rapidjson::GetParseError_En(parsed.Code()));
   }
   if (!builder.path().empty()) error = Within(FormatPath(builder.path()), error);
   return Within(PlaceAfter(text.substr(0, parsed.Offset())), error);

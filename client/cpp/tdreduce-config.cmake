@@ -1,0 +1,13 @@
+# What find_package(tdreduce) loads. It defines the target tdreduce::client.
+include(CMakeFindDependencyMacro)
+
+find_dependency(Threads)
+find_dependency(absl CONFIG)
+# Debian 12 has no CMake package for Protobuf, and newer Protobuf works only through its own.
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_dependency(Protobuf MODULE)
+endif()
+find_dependency(gRPC CONFIG)
+
+include(${CMAKE_CURRENT_LIST_DIR}/tdreduce-targets.cmake)

@@ -1,0 +1,43 @@
+"""Runs the tdreduce program as a shell would."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+
+class Cli:
+    """Arguments are split at spaces, and files are relative to the test's own folder."""
+
+    def __init__(self, binary, address, folder):
+        self.binary, self.address, self.folder = binary, address, folder
+
+    def run(self, arguments, stdin=b"", env=None, **options):
+        return subprocess.run(
+            [self.binary, *arguments.split()],
+            input=stdin,
+            capture_output=True,
+            cwd=self.folder,
+            env={**os.environ, "TDREDUCE_SERVER": self.address, **(env or {})},
+            timeout=60,
+            **options,
+        )
+
+    def text(self, arguments, **options):
+        done = self.run(arguments, **options)
+        assert (done.returncode, done.stderr.decode()) == (0, "")
+        return done.stdout.decode()
+
+    def json(self, arguments, **options):
+        return json.loads(self.text(f"{arguments} --json", **options))
+
+    def error(self, code, arguments, **options):
+        done = self.run(arguments, **options)
+        assert (done.returncode, done.stdout) == (code, b""), done.stderr
+        return done.stderr.decode()
+
+
+@pytest.fixture
+def cli(build_dir, server, tmp_path):
+    return Cli(build_dir / "bin" / "tdreduce", server.address, tmp_path)

@@ -1,0 +1,98 @@
+"""Addresses, timeouts, retries, TLS, tokens and what the CLI says about fallbacks."""
+
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+
+USAGE, UNAVAILABLE, TIMED_OUT, DENIED = 2, 5, 6, 7
+
+
+def test_an_unreachable_server_is_one_short_line(cli, dead_address):
+    assert cli.error(UNAVAILABLE, f"info --server {dead_address} --retries 1") == (
+        f"tdreduce: {dead_address} is unavailable: Connection refused\n"
+    )
+
+
+def test_a_silent_server_times_out(cli):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        assert address in cli.error(TIMED_OUT, f"info --server {address} --timeout 0.2")
+
+
+def test_retries_reach_a_server_that_starts_late(cli, start_server):
+    with ThreadPoolExecutor() as pool:
+        with socket.create_server(("127.0.0.1", 0)) as early:
+            early.settimeout(60)
+            address = f"127.0.0.1:{early.getsockname()[1]}"
+            total = pool.submit(cli.json, f"sum -s {address} --retries 10", stdin=b"[1, 2]")
+            early.accept()[0].close()
+        start_server(f"--listen={address}")
+        assert total.result() == 3
+
+
+def test_a_token(cli, start_server, tmp_path):
+    (tmp_path / "token").write_bytes(b"sesame\n")
+    (tmp_path / "windows").write_bytes(b"sesame\r\n")
+    command = f"sum --server {start_server(f'--token_file={tmp_path}/token').address}"
+    assert cli.json(f"{command} --token-file windows", stdin=b"[1, 2]") == 3
+    assert cli.json(command, stdin=b"[1, 2]", env={"TDREDUCE_TOKEN": "sesame"}) == 3
+    cli.error(DENIED, command, stdin=b"[1, 2]")
+    cli.error(DENIED, command, stdin=b"[1, 2]", env={"TDREDUCE_TOKEN": "barley"})
+    assert "absent: No such file" in cli.error(USAGE, f"{command} --token-file absent")
+
+
+@pytest.fixture
+def _certificates(tmp_path):
+    for name in ["server", "client"]:
+        command = (
+            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 1 "
+            f"-subj /CN={name} -addext subjectAltName=IP:127.0.0.1 "
+            f"-keyout {name}.key -out {name}.pem"
+        )
+        subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
+
+
+@pytest.mark.usefixtures("_certificates")
+def test_mutual_tls(cli, start_server, tmp_path):
+    secure = start_server(
+        f"--tls_cert={tmp_path}/server.pem",
+        f"--tls_key={tmp_path}/server.key",
+        f"--tls_client_ca={tmp_path}/client.pem",
+    )
+    command = f"sum --server {secure.address} --retries 0"
+    identity = "--tls-cert client.pem --tls-key client.key"
+    assert cli.json(f"{command} --tls-ca server.pem {identity}", stdin=b"[1, 2]") == 3
+    for wrong in [
+        "",
+        "--tls-ca server.pem",
+        f"--tls-ca client.pem {identity}",
+        f"--tls {identity}",
+    ]:
+        assert secure.address in cli.error(UNAVAILABLE, f"{command} {wrong}", stdin=b"[1, 2]")
+    assert "together" in cli.error(USAGE, f"{command} --tls-key client.key")
+
+
+def field(number, body):
+    return bytes([number << 3 | 2, len(body)]) + body
+
+
+def test_a_fallback_is_reported(cli):
+    uint8_seven = b"\x08\x06" + field(3, b"\x07")
+    cpu_after_out_of_memory = b"\x08\x01\x10\x01" + field(3, b"cudaMalloc\n")
+    result = field(1, b"sum") + field(2, field(1, uint8_seven))
+    reply = field(1, result) + field(2, cpu_after_out_of_memory)
+    methods = {"Reduce": grpc.unary_unary_rpc_method_handler(lambda request, context: reply)}
+    handler = grpc.method_handlers_generic_handler("tdreduce.v1.ReductionService", methods)
+    mock = grpc.server(ThreadPoolExecutor(1), [handler])
+    command = f"sum --server 127.0.0.1:{mock.add_insecure_port('127.0.0.1:0')}"
+    mock.start()
+    try:
+        table, as_json = cli.run(command, stdin=b"7"), cli.run(f"{command} --json", stdin=b"7")
+    finally:
+        mock.stop(None).wait()
+    line = b"device: cpu (fallback: the GPU is out of memory: cudaMalloc\\n)\n"
+    assert table.stdout.endswith(line)
+    assert (as_json.stdout, as_json.stderr) == (b"7\n", line)

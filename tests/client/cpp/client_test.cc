@@ -1,0 +1,173 @@
+// The SDK against the real server.
+#include "tdreduce/client.h"
+
+#include <fcntl.h>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdio>
+#include <numeric>
+#include <thread>
+
+namespace tdreduce {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+template <class T>
+std::vector<T> Copy(const Value& value, const KeyPath& path = {}) {
+  const std::span<const T> elements = Elements<T>(value, path).value();
+  return {elements.begin(), elements.end()};
+}
+
+class ClientTest : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    std::array<int, 2> ends{};
+    ASSERT_EQ(pipe(ends.data()), 0);
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+    const char* arguments[] = {SERVER_PATH, "--listen=127.0.0.1:0",
+                               "--metrics_listen=", "--device=cpu", nullptr};
+    ASSERT_EQ(posix_spawn(&server_, SERVER_PATH, &actions, nullptr, const_cast<char**>(arguments),
+                          environ),
+              0);
+    posix_spawn_file_actions_destroy(&actions);
+    close(ends[1]);
+    FILE* output = fdopen(ends[0], "r");
+    std::array<char, 64> address{};
+    const int fields = fscanf(output, "listening on %63s", address.data());
+    fclose(output);
+    ASSERT_EQ(fields, 1);
+    client_ = Client::Create(address.data(), {.timeout = absl::Seconds(60)}).value();
+  }
+
+  void TearDown() override {
+    client_.reset();
+    if (server_ == 0) return;
+    kill(server_, SIGTERM);
+    int status = -1;
+    waitpid(server_, &status, 0);
+    EXPECT_EQ(status, 0);
+  }
+
+  TensorDict Dict() const {
+    const TensorDict inner{.batch_size = {2}, .entries = {{"x", View(x_, {2, 3}).value()}}};
+    return {.batch_size = {2},
+            .dim_names = {"time"},
+            .entries = {{"obs", inner}, {"n", View(n_, {2}).value()}}};
+  }
+
+  std::optional<Client> client_;
+
+ private:
+  const std::vector<float> x_ = {1, 2, 3, 5, 8, 13};
+  const std::vector<int32_t> n_ = {10, 20};
+  pid_t server_ = 0;
+};
+
+TEST_F(ClientTest, AnswersSeveralReductionsOfADict) {
+  const Reply reply =
+      client_
+          ->Reduce(Dict(), {{.op = Op::kMean, .axes = DimNames{{"time"}}},
+                            {.op = Op::kVar, .axes = Dims{{0}}, .correction = 0, .name = "spread"},
+                            {.op = Op::kSum, .across_leaves = true},
+                            {.op = Op::kAmax, .exclude = {{"obs"}}, .key_prefix = "top_"}})
+          .value();
+  EXPECT_EQ(reply.results[0].name, "mean");
+  EXPECT_THAT(Copy<float>(reply.results[0].value, {"obs", "x"}), ElementsAre(3, 5, 8));
+  EXPECT_THAT(Copy<double>(reply.results[0].value, {"n"}), ElementsAre(15));
+  EXPECT_EQ(reply.results[1].name, "spread");
+  EXPECT_THAT(Copy<float>(reply.results[1].value, {"obs", "x"}), ElementsAre(4, 9, 25));
+  EXPECT_THAT(Copy<float>(reply.results[2].value), ElementsAre(62));
+  EXPECT_THAT(Copy<int32_t>(reply.results[3].value, {"top_n"}), ElementsAre(20));
+  EXPECT_EQ(reply.metrics.device, Device::kCpu);
+  EXPECT_EQ(reply.metrics.input_bytes, 32);
+}
+
+TEST_F(ClientTest, ALargeReplyOutlivesItsInputAndClient) {
+  constexpr int64_t kCount = 1 << 20;  // 8 MiB, twice gRPC's default limit.
+  std::vector<int64_t> input(kCount);
+  std::iota(input.begin(), input.end(), 0);
+  const std::vector<int64_t> expected = input;
+  const Reply reply =
+      client_->Reduce(View(input, {kCount, 1}).value(), {{.axes = Dims{{1}}}}).value();
+  std::ranges::fill(input, -1);
+  client_.reset();
+  EXPECT_TRUE(Copy<int64_t>(reply.results[0].value) == expected);
+}
+
+TEST_F(ClientTest, ValidatesShapesWithoutElements) {
+  const Reply reply = client_
+                          ->Reduce(Tensor{DType::kFloat16, {1000, 7}},
+                                   {{.op = Op::kVar, .axes = Dims{{0}}}}, {.validate_only = true})
+                          .value();
+  EXPECT_THAT(std::get<Tensor>(reply.results[0].value).shape, ElementsAre(7));
+  EXPECT_EQ(std::get<Tensor>(reply.results[0].value).data, nullptr);
+}
+
+TEST_F(ClientTest, BadInputNamesItsCause) {
+  const absl::Status dim = client_->Reduce(Dict(), {{.axes = Dims{{5}}}}).status();
+  EXPECT_TRUE(absl::IsInvalidArgument(dim)) << dim;
+  EXPECT_THAT(std::string(dim.message()), HasSubstr("5"));
+
+  TensorDict dict = Dict();
+  std::get<Tensor>(dict.entries[1].value).data = nullptr;
+  const absl::Status no_data = client_->Reduce(dict, {{}}).status();
+  EXPECT_TRUE(absl::IsInvalidArgument(no_data)) << no_data;
+  EXPECT_THAT(std::string(no_data.message()), HasSubstr(R"(key "n")"));
+
+  dict.entries[1] = {"\xFF", Dict().entries[1].value};
+  EXPECT_TRUE(absl::IsInvalidArgument(client_->Reduce(dict, {{}}).status()));
+  EXPECT_TRUE(absl::IsInvalidArgument(client_->Reduce(Tensor{.shape = {-1}}, {{}}).status()));
+}
+
+TEST_F(ClientTest, ThreadsShareOneClient) {
+  std::vector<std::jthread> threads(4);
+  for (int64_t id = 0; id < std::ssize(threads); ++id) {
+    threads[id] = std::jthread([&, id] {
+      const std::vector<int64_t> input(10'000, id);
+      for (int call = 0; call < 10; ++call) {
+        const Reply reply = client_->Reduce(View(input, {10'000}).value(), {{}}).value();
+        EXPECT_THAT(Copy<int64_t>(reply.results[0].value), ElementsAre(10'000 * id));
+      }
+    });
+  }
+}
+
+TEST_F(ClientTest, ReportsCapabilities) {
+  const Capabilities capabilities = client_->GetCapabilities().value();
+  EXPECT_THAT(capabilities.ops, ::testing::ElementsAreArray(kAllOps));
+  EXPECT_THAT(capabilities.dtypes, ::testing::ElementsAreArray(kAllDTypes));
+  EXPECT_EQ(capabilities.devices.at(0).device, Device::kCpu);
+  EXPECT_TRUE(capabilities.devices.at(0).healthy);
+  EXPECT_EQ(capabilities.limits.max_rank, 32);
+}
+
+TEST(Views, CheckShapesKeysAndDtypes) {
+  static_assert(DTypeOf<bool>() == DType::kBool && DTypeOf<uint8_t>() == DType::kUInt8);
+  static_assert(DTypeOf<int16_t>() == DType::kInt16 && DTypeOf<long long>() == DType::kInt64);
+  static_assert(DTypeOf<float>() == DType::kFloat32 && DTypeOf<double>() == DType::kFloat64);
+  const std::array<float, 6> elements{};
+  EXPECT_EQ(View(elements, {3, 2})->data, elements.data());
+  EXPECT_EQ(View(elements, {4, 2}).status().message(),
+            "shape [4, 2] has 8 elements, but the range has 6");
+
+  const Value dict = TensorDict{.entries = {{"a", View(elements, {6}).value()}}};
+  EXPECT_EQ(Elements<double>(dict, {"a"}).status().message(), R"(key "a" is float32, not float64)");
+  EXPECT_TRUE(absl::IsInvalidArgument(Elements<float>(dict).status()));
+  EXPECT_TRUE(absl::IsNotFound(Elements<float>(dict, {"b"}).status()));
+  EXPECT_TRUE(absl::IsNotFound(Find(dict, {"a", "b"}).status()));
+  EXPECT_TRUE(absl::IsFailedPrecondition(Elements<float>(Tensor{.shape = {2}}).status()));
+}
+
+}  // namespace
+}  // namespace tdreduce
