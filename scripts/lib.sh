@@ -62,3 +62,22 @@ configure() {
 build() {
   ninja -C "$ROOT/$1" -j "$(nproc)" "${@:2}" >&2
 }
+
+# install_client NAME: builds client/python and installs it into the environment of `need_venv NAME`.
+install_client() {
+  "$CACHE/$1/bin/python" -m pip install --quiet --no-deps --no-build-isolation --force-reinstall \
+    "$ROOT/client/python" >&2
+}
+
+# Puts grpcurl on PATH. Debian has none, so it comes from conda-forge where micromamba is at hand.
+# Without it the test of its example is skipped, or fails if $CI is set.
+need_grpcurl() {
+  PATH=$PATH:$CACHE/grpcurl/bin
+  command -v grpcurl >/dev/null && return
+  if command -v micromamba >/dev/null; then
+    say "Installing grpcurl from conda-forge into $CACHE/grpcurl"
+    micromamba create --yes --quiet --prefix "$CACHE/grpcurl" --channel conda-forge grpcurl >&2 &&
+      return
+  fi
+  say "grpcurl is missing, and could not be installed with micromamba"
+}

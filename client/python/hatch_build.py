@@ -1,0 +1,25 @@
+"""Compiles proto/ into the descriptor set that the package loads."""
+
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class SchemaHook(BuildHookInterface):  # type: ignore[type-arg]
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        package = Path(self.root)
+        if (package / "PKG-INFO").exists():
+            return  # An unpacked sdist has no proto/, but holds the descriptor set.
+        subprocess.run(
+            [
+                *(sys.executable, "-m", "grpc_tools.protoc"),
+                f"--proto_path={package.parents[1] / 'proto'}",
+                f"--descriptor_set_out={package / 'src/tdreduce/_schema.binpb'}",
+                "--include_imports",
+                "tdreduce/v1/service.proto",
+            ],
+            check=True,
+        )

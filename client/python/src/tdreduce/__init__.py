@@ -1,0 +1,55 @@
+"""Reduces tensors and nested dicts of tensors on a tdreduce server.
+
+>>> client = tdreduce.Client("127.0.0.1:50051")
+>>> client.mean({"x": [[1, 2], [3, 4]]}, dim=0)
+{'x': [2.0, 3.0]}
+"""
+
+from importlib import metadata as _metadata
+
+from ._client import AsyncClient, Client
+from ._connection import Tls
+from ._errors import (
+    AuthenticationError,
+    DeadlineExceededError,
+    Error,
+    InvalidArgumentError,
+    LimitExceededError,
+    OverloadedError,
+    ServerError,
+    UnavailableError,
+    UnsupportedTypeError,
+)
+from ._frameworks import TensorSpec
+from ._operations import Extrema
+from ._reduction import Reduction
+from ._reports import Capabilities, DeviceInfo, Limits, Metrics
+
+__version__ = _metadata.version("tdreduce")
+
+__all__ = [
+    "AsyncClient",
+    "AuthenticationError",
+    "Capabilities",
+    "Client",
+    "DeadlineExceededError",
+    "DeviceInfo",
+    "Error",
+    "Extrema",
+    "InvalidArgumentError",
+    "LimitExceededError",
+    "Limits",
+    "Metrics",
+    "OverloadedError",
+    "Reduction",
+    "ServerError",
+    "TensorSpec",
+    "Tls",
+    "UnavailableError",
+    "UnsupportedTypeError",
+]
+
+# Tracebacks then show the names by which errors are caught.
+for _name in __all__:
+    if _name.endswith("Error"):
+        globals()[_name].__module__ = __name__

@@ -1,0 +1,113 @@
+"""The two clients: all that differs between blocking and asyncio."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from typing import TYPE_CHECKING, Any
+
+import grpc
+
+from ._connection import Attempts
+from ._exchange import Call, Exchange, R
+from ._operations import Operations
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class Client(Operations):
+    """A connection to a tdreduce server, which threads may share.
+
+    Each op takes a tensor of NumPy, torch, TensorFlow or JAX, a nested list, a TensorDict, a
+    tensorclass, or nested dicts of these, and returns the same kind. The ops share these arguments:
+
+    dim: The dims to reduce; None and () mean all. For a dict with a batch size they are batch dims,
+        by position or name, or "batch" or "feature". For a plain dict without one they are each
+        leaf's own.
+    axis: As `dim`, but () reduces nothing, as in NumPy.
+    leaf_dim: Any dims of each leaf, whatever the batch size.
+    keepdim, keepdims: Keeps each reduced dim, with size 1.
+    reduce: Reduces all leaves together into one tensor.
+    negative_dim: With `reduce`, whether negative dims count from the end of each "leaf" (the
+        default) or of the "batch" dims.
+    skip_nan: Leaves NaN elements out.
+    dtype: The dtype that the result is rounded to, in any library's spelling.
+    key_transform: Renames each key of the result, at every level. A tuple adds nesting.
+    select, exclude: A key, a tuple that is a path of keys, or a list of these. What is left out is
+        not sent.
+    batch_size, names: The batch dims of a plain dict, and their names.
+    device: "cpu" or "cuda", in place of the server's choice.
+    timeout: Seconds for this call, in place of the client's.
+    validate_only: Sends shapes but no elements, and returns a `TensorSpec` for each tensor.
+        `last_metrics` then gives the workspace that the call would need.
+    """
+
+    _grpc = grpc
+
+    def close(self) -> None:
+        """Closes the connection, and cancels the calls in flight."""
+        if channel := self._detach_channel():
+            channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _run(self, exchange: Exchange[R]) -> R:
+        reply: Any = None
+        while True:
+            try:
+                call = exchange.send(reply)
+            except StopIteration as done:
+                result: R = done.value
+                return result
+            reply = self._send(call)
+
+    def _send(self, call: Call) -> Any:
+        attempts = Attempts(self._connection, call.timeout)
+        while True:
+            try:
+                return self._attempt(call, attempts)
+            except grpc.RpcError as failure:
+                time.sleep(attempts.pause_after(failure))
+
+
+class AsyncClient(Operations):
+    """`Client` for asyncio: the same methods, to be awaited.
+
+    It belongs to the event loop of its first call. Cancelling a task cancels its call.
+    """
+
+    _grpc = grpc.aio
+
+    async def close(self) -> None:
+        """Closes the connection, and cancels the calls in flight."""
+        if channel := self._detach_channel():
+            await channel.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def _run(self, exchange: Exchange[R]) -> R:
+        reply: Any = None
+        while True:
+            try:
+                call = exchange.send(reply)
+            except StopIteration as done:
+                result: R = done.value
+                return result
+            reply = await self._send(call)
+
+    async def _send(self, call: Call) -> Any:
+        attempts = Attempts(self._connection, call.timeout)
+        while True:
+            try:
+                return await self._attempt(call, attempts)
+            except grpc.RpcError as failure:
+                await asyncio.sleep(attempts.pause_after(failure))

@@ -1,0 +1,86 @@
+"""The kinds of dict: how each is read, and how a result of the same kind is made."""
+
+import sys
+from collections import OrderedDict
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+from ._errors import InvalidArgumentError
+from ._types import derives_from, once_per_class, wraps_non_tensor
+
+
+class Batch(NamedTuple):
+    """The leading dims that a dict's entries share. `names` is empty or as long as `size`."""
+
+    size: tuple[int, ...] = ()
+    names: tuple[str | None, ...] = ()
+
+
+class Container:
+    """Any Mapping. An OrderedDict, as state dicts are, stays one; the others become dicts."""
+
+    def entries(self, source: Any) -> Mapping[Hashable, Any]:
+        entries: Mapping[Hashable, Any] = source
+        return entries
+
+    def batch(self, source: Any, inherited: Batch) -> Batch:
+        return inherited
+
+    def carry_over(self, value: Any, batch: Batch) -> Any:
+        """An entry that is not a tensor, made fit for a result with the given batch dims."""
+        return value
+
+    def build(self, entries: dict[Hashable, Any], batch: Batch, like: Any) -> Any:
+        return OrderedDict(entries) if isinstance(like, OrderedDict) else entries
+
+
+class _TensorDict(Container):
+    def batch(self, source: Any, inherited: Batch) -> Batch:
+        names = tuple(source.names)
+        return Batch(tuple(source.batch_size), names if any(names) else ())
+
+    def carry_over(self, value: Any, batch: Batch) -> Any:
+        tensordict = sys.modules["tensordict"]
+        if isinstance(value, tensordict.NonTensorStack):
+            return tensordict.NonTensorData(value.tolist(), batch_size=batch.size)
+        if wraps_non_tensor(type(value)):
+            return type(value)(value.data, batch_size=batch.size)
+        return value
+
+    def build(self, entries: dict[Hashable, Any], batch: Batch, like: Any) -> Any:
+        for key in entries:
+            if not isinstance(key, str):
+                raise InvalidArgumentError(f"a TensorDict's keys must be strings, not {key!r}")
+        return sys.modules["tensordict"].TensorDict(
+            entries, batch_size=batch.size, names=list(batch.names) or None, device=like.device
+        )
+
+
+class _TensorClass(_TensorDict):
+    def entries(self, source: Any) -> Mapping[Hashable, Any]:
+        # The public to_tensordict() copies every leaf.
+        return super().entries(source._tensordict)
+
+    def batch(self, source: Any, inherited: Batch) -> Batch:
+        return super().batch(source._tensordict, inherited)
+
+    def build(self, entries: dict[Hashable, Any], batch: Batch, like: Any) -> Any:
+        result = super().build(entries, batch, like._tensordict)
+        if not entries.keys() <= like.__expected_keys__:
+            return result  # Renamed keys are no longer the class's fields.
+        return type(like).from_tensordict(result)
+
+
+MAPPING = Container()
+
+
+@once_per_class
+def container_of(cls: type) -> Container | None:
+    """None if `cls` is not a kind of dict."""
+    if wraps_non_tensor(cls):
+        return None
+    if (tensordict := sys.modules.get("tensordict")) and tensordict.is_tensorclass(cls):
+        return _TensorClass()
+    if derives_from(cls, "tensordict", "TensorDictBase"):
+        return _TensorDict()
+    return MAPPING if issubclass(cls, Mapping) else None

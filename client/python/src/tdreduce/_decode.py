@@ -1,0 +1,92 @@
+"""Turns a Value of a reply into the kind of object that the caller passed in."""
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ._containers import MAPPING, Batch, Container
+from ._dtypes import WIRE_DTYPES
+from ._errors import InvalidArgumentError
+from ._frameworks import NUMPY, TensorSpec
+from ._schema import DTYPE, Message
+from ._tree import Leaf, Node, Tree, Withheld, leaves
+
+
+class Decoder:
+    """Without elements, it gives TensorSpecs in plain dicts."""
+
+    def __init__(self, *, with_elements: bool, key_transform: Callable[[Any], Any] | None) -> None:
+        self._with_elements = with_elements
+        self._key_transform = key_transform
+
+    def value(self, value: Message, like: Tree) -> Any:
+        if isinstance(like, Leaf):
+            return self._tensor(value.tensor, like)
+        if value.HasField("tensor"):
+            return self._tensor(value.tensor, next(leaves(like), None))
+        return self._dict(value.dict, like)
+
+    def _tensor(self, tensor: Message, like: Leaf | None) -> Any:
+        dtype = DTYPE.name(tensor.dtype)
+        shape = tensor.shape[:]  # Several times faster than iterating over the field.
+        if not self._with_elements:
+            return TensorSpec(shape, dtype)
+        # astype makes the copy that is writable and in the machine's byte order.
+        array = np.ndarray(shape, WIRE_DTYPES[dtype], tensor.data).astype(dtype)
+        if like is None:
+            return NUMPY.from_numpy(array, None)
+        return like.framework.from_numpy(array, like.tensor)
+
+    def _dict(self, result: Message, like: Node) -> Any:
+        container = like.container if self._with_elements else MAPPING
+        batch = Batch(tuple(result.batch_size), tuple(name or None for name in result.dim_names))
+        answers = iter(result.entries)
+        entries = {
+            key: container.carry_over(entry.value, batch)
+            if isinstance(entry, Withheld)
+            else self.value(next(answers).value, entry)
+            for key, entry in like.entries.items()
+        }
+        if self._key_transform is not None:
+            return _build(_rename(entries, self._key_transform), container, batch, like.source)
+        return container.build(entries, batch, like.source)
+
+
+class _Group(dict[Hashable, Any]):
+    """A level of nesting that a key_transform made by returning a tuple."""
+
+
+def _rename(entries: dict[Hashable, Any], key_transform: Callable[[Any], Any]) -> _Group:
+    renamed = _Group()
+    for key, value in entries.items():
+        new_key = key_transform(key)
+        path = list(_flatten(new_key))
+        if not path or not all(name is not None and isinstance(name, Hashable) for name in path):
+            raise InvalidArgumentError(f"key_transform maps {key!r} to {new_key!r}, not to a key")
+        group = renamed
+        for name in path[:-1]:
+            if isinstance(group, _Group):
+                group = group.setdefault(name, _Group())
+        if not isinstance(group, _Group) or path[-1] in group:
+            raise InvalidArgumentError(
+                f"key_transform maps {key!r} to {new_key!r}, which collides with another key"
+            )
+        group[path[-1]] = value
+    return renamed
+
+
+def _flatten(key: Any) -> Iterator[Any]:
+    if isinstance(key, tuple):
+        for part in key:
+            yield from _flatten(part)
+    else:
+        yield key
+
+
+def _build(group: _Group, container: Container, batch: Batch, like: Any) -> Any:
+    entries = {
+        key: _build(value, container, batch, like) if isinstance(value, _Group) else value
+        for key, value in group.items()
+    }
+    return container.build(entries, batch, like)

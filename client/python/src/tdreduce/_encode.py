@@ -1,0 +1,133 @@
+"""Serializes requests, copying the elements of a contiguous tensor only once.
+
+protobuf would copy them three times: into `bytes`, into the message, and into the output. So the
+framing of Values is written here, and a single `join` gathers it with the caller's own memory.
+"""
+
+import functools
+import math
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ._containers import Batch
+from ._dtypes import WIRE_DTYPES
+from ._errors import InvalidArgumentError, LimitExceededError
+from ._schema import DTYPE, Message, message
+from ._tree import Leaf, Tree, Withheld
+
+# Neither protobuf nor gRPC goes further.
+_MAX_MESSAGE_BYTES = 2**31 - 1
+_LENGTH_DELIMITED = 2
+
+
+def encode_request(request: Message, inputs: Mapping[str, Tree], *, with_elements: bool) -> bytes:
+    """Serializes `request` as if the Value fields that `inputs` names held those trees."""
+    writer = _Writer(with_elements)
+    rest: bytes = request.SerializeToString()
+    writer.parts.append(rest)
+    size = len(rest)
+    for field, tree in inputs.items():
+        size += writer.value(_tag(request.DESCRIPTOR.name, field), tree)
+    if size > _MAX_MESSAGE_BYTES:
+        raise LimitExceededError(
+            f"the request takes {size} bytes; a message holds at most {_MAX_MESSAGE_BYTES}"
+        )
+    return b"".join([_elements(part) if isinstance(part, Leaf) else part for part in writer.parts])
+
+
+def _varint(number: int) -> bytes:
+    digits = bytearray()
+    while number >= 0x80:
+        digits.append(number & 0x7F | 0x80)
+        number >>= 7
+    digits.append(number)
+    return bytes(digits)
+
+
+def _tag(message_name: str, field: str) -> bytes:
+    number = message(message_name).DESCRIPTOR.fields_by_name[field].number
+    return _varint(number << 3 | _LENGTH_DELIMITED)
+
+
+@functools.lru_cache(maxsize=4096)
+def _opening(tag: bytes, size: int) -> bytes:
+    """What stands before a field's `size` bytes."""
+    return tag + _varint(size)
+
+
+_VALUE_TENSOR = _tag("Value", "tensor")
+_VALUE_DICT = _tag("Value", "dict")
+_TENSOR_DATA = _tag("Tensor", "data")
+_DICT_ENTRY = _tag("TensorDict", "entries")
+_ENTRY_KEY = _tag("Entry", "key")
+_ENTRY_VALUE = _tag("Entry", "value")
+
+
+class _Writer:
+    """Lists the pieces of a message. A Leaf stands for its elements, which are not yet touched."""
+
+    def __init__(self, with_elements: bool) -> None:
+        self._with_elements = with_elements
+        self.parts: list[bytes | Leaf] = []
+
+    def value(self, tag: bytes, tree: Tree) -> int:
+        """Adds a Value field, and returns its size."""
+        parts = self.parts
+        if isinstance(tree, Leaf):
+            head, data_size = _tensor_head(tag, tree.dtype, tree.shape, self._with_elements)
+            parts.append(head)
+            if self._with_elements:
+                parts.append(tree)
+            return len(head) + data_size
+
+        dict_slot = len(parts)
+        parts.append(b"")
+        size = 0
+        for key, entry in tree.entries.items():
+            if not isinstance(entry, Withheld):
+                size += self._entry(key, entry)
+        head = _dict_head(tree.batch)
+        head = _opening(_VALUE_DICT, len(head) + size) + head
+        parts[dict_slot] = head = _opening(tag, len(head) + size) + head
+        return len(head) + size
+
+    def _entry(self, key: Hashable, tree: Tree) -> int:
+        slot = len(self.parts)
+        self.parts.append(b"")
+        size = self.value(_ENTRY_VALUE, tree)
+        # Results are matched by position, so a key's text matters only to error messages.
+        text = (key if isinstance(key, str) else repr(key)).encode(errors="backslashreplace")
+        head = _opening(_ENTRY_KEY, len(text)) + text
+        self.parts[slot] = head = _opening(_DICT_ENTRY, len(head) + size) + head
+        return len(head) + size
+
+
+@functools.lru_cache(maxsize=4096)
+def _tensor_head(
+    tag: bytes, dtype: str, shape: tuple[int, ...], with_elements: bool
+) -> tuple[bytes, int]:
+    """A Value field up to its tensor's elements, and the size of those."""
+    try:
+        head = message("Tensor")(dtype=DTYPE.numbers[dtype], shape=shape).SerializeToString()
+    except (TypeError, ValueError):
+        raise InvalidArgumentError(f"a shape holds 64-bit integers, unlike {shape}") from None
+    size = 0
+    if with_elements:
+        size = abs(math.prod(shape)) * WIRE_DTYPES[dtype].itemsize
+        head += _opening(_TENSOR_DATA, size)
+    head = _opening(_VALUE_TENSOR, len(head) + size) + head
+    return _opening(tag, len(head) + size) + head, size
+
+
+@functools.lru_cache
+def _dict_head(batch: Batch) -> bytes:
+    names = [name or "" for name in batch.names]
+    head: bytes = message("TensorDict")(batch_size=batch.size, dim_names=names).SerializeToString()
+    return head
+
+
+def _elements(leaf: Leaf) -> Any:
+    """A row-major, little-endian buffer."""
+    return np.asarray(leaf.framework.to_numpy(leaf.tensor), WIRE_DTYPES[leaf.dtype], order="C")

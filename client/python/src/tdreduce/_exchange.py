@@ -1,0 +1,56 @@
+"""Lets a method be written once for both clients.
+
+A method is a generator that does no I/O. It yields each Call that it needs, is sent the reply, and
+returns the result. `Client` drives it with blocking calls, and `AsyncClient` with awaited ones.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Coroutine, Generator
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    NamedTuple,
+    ParamSpec,
+    TypeVar,
+    overload,
+)
+
+if TYPE_CHECKING:
+    from ._client import AsyncClient, Client
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Call(NamedTuple):
+    method: str
+    request: bytes
+    timeout: float | None
+
+
+Exchange = Generator[Call, bytes, R]
+
+
+class operation(Generic[P, R]):
+    """Makes an Exchange[R] a method that gives R on a Client, and a coroutine on an AsyncClient."""
+
+    def __init__(self, method: Callable[Concatenate[Any, P], Exchange[R]]) -> None:
+        @functools.wraps(method)
+        def run(client: Any, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+            return client._run(method(client, *args, **kwargs))
+
+        self._function = run
+
+    @overload
+    def __get__(self, client: None, owner: type) -> Callable[Concatenate[Any, P], Any]: ...
+    @overload
+    def __get__(self, client: Client, owner: type) -> Callable[P, R]: ...
+    @overload
+    def __get__(self, client: AsyncClient, owner: type) -> Callable[P, Coroutine[Any, Any, R]]: ...
+    def __get__(self, client: Any, owner: type) -> Any:
+        function: Any = self._function
+        return function.__get__(client, owner)

@@ -1,0 +1,180 @@
+"""Tensors of each library, to and from NumPy.
+
+A library is looked up in `sys.modules` and never imported: whoever holds one of its tensors has
+imported it already.
+"""
+
+import dataclasses
+import itertools
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._dtypes import dtype_name
+from ._errors import InvalidArgumentError, UnsupportedTypeError
+from ._types import derives_from, once_per_class
+
+_NUMBERS = (bool, int, float, complex)
+_SEQUENCES = (list, tuple)
+
+
+@dataclasses.dataclass(frozen=True)
+class TensorSpec:
+    """A tensor without elements: what a `validate_only` call returns, and may be given.
+
+    `dtype` may be given in any library's spelling, and is kept as a name such as "float32".
+    """
+
+    shape: tuple[int, ...]
+    dtype: Any
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(self.shape))
+        object.__setattr__(self, "dtype", dtype_name(self.dtype))
+
+
+class Framework:
+    """How one library's tensors are read and made."""
+
+    def holds_data(self, value: Any) -> bool:
+        """False for a value of the right type that is not meant for reducing, such as text."""
+        return True
+
+    def adopt(self, value: Any) -> Any:
+        """The value as a dense tensor that has `dtype` and `shape`."""
+        return value
+
+    def to_numpy(self, tensor: Any) -> NDArray[Any]:
+        """The elements of an adopted tensor, in any layout, and without a copy if possible."""
+        return np.asarray(tensor)
+
+    def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
+        """Takes over `array` as a result for the adopted tensor `like`."""
+        raise NotImplementedError
+
+
+class _NumPy(Framework):
+    def holds_data(self, value: Any) -> bool:
+        return value.dtype.kind not in "SUT"
+
+    def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
+        return array if array.ndim else array[()]
+
+
+class _Lists(Framework):
+    """Python numbers, and nested lists and tuples of them."""
+
+    def holds_data(self, value: Any) -> bool:
+        """Numbers in a list of dicts are settings, as in an optimizer's param_groups."""
+        pending, seen = [(value, False)], set()
+        while pending:
+            item, in_dict = pending.pop()
+            framework = framework_of(type(item))
+            if isinstance(item, Mapping) or (isinstance(item, _SEQUENCES) and item):
+                if id(item) not in seen:
+                    seen.add(id(item))
+                    items = item.values() if isinstance(item, Mapping) else item
+                    pending.extend(zip(items, itertools.repeat(in_dict or framework is None)))
+            elif framework is self:
+                if not in_dict:
+                    return True
+            elif framework and framework.holds_data(item):
+                if in_dict:
+                    raise UnsupportedTypeError("a list of dicts of tensors must be made a dict")
+                return True
+        return False
+
+    def adopt(self, value: Any) -> Any:
+        try:
+            array = np.asarray(value)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise InvalidArgumentError(f"the list is not a rectangular array: {error}") from None
+        if array.dtype.kind in "OSU":
+            raise UnsupportedTypeError(
+                f"the {type(value).__name__} must hold only floats, bools and 64-bit integers"
+            )
+        return array
+
+    def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
+        return array.tolist()
+
+
+class _Torch(Framework):
+    """torch has no bfloat16 bridge to NumPy, so that dtype crosses as int16."""
+
+    def adopt(self, value: Any) -> Any:
+        if value.is_nested or value.layout is not sys.modules["torch"].strided:
+            kind = "nested" if value.is_nested else value.layout
+            raise UnsupportedTypeError(f"a {kind} tensor is not supported; make it dense")
+        return value
+
+    def to_numpy(self, tensor: Any) -> NDArray[Any]:
+        torch = sys.modules["torch"]
+        if tensor.is_meta:
+            raise InvalidArgumentError("a meta tensor has no elements; it needs validate_only=True")
+        if tensor.dtype is torch.bfloat16:
+            return self.to_numpy(tensor.detach().resolve_neg().view(torch.int16)).view("bfloat16")
+        array: NDArray[Any] = tensor.numpy(force=True)
+        return array
+
+    def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
+        torch = sys.modules["torch"]
+        if dtype_name(array.dtype) == "bfloat16":
+            return self.from_numpy(array.view(np.int16), like).view(torch.bfloat16)
+        return torch.from_numpy(array).to(like.device)
+
+
+class _TensorFlow(Framework):
+    def holds_data(self, value: Any) -> bool:
+        return bool(value.dtype.name != "string")
+
+    def adopt(self, value: Any) -> Any:
+        if not hasattr(value, "numpy"):
+            raise UnsupportedTypeError(f"a {type(value).__name__} has no elements; run eagerly")
+        return value
+
+    def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
+        return sys.modules["tensorflow"].convert_to_tensor(array)
+
+
+class _Jax(Framework):
+    def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
+        result = sys.modules["jax"].numpy.asarray(array)
+        if array.dtype.kind in "iu" and not np.array_equal(array, result):
+            raise InvalidArgumentError("the result needs 64-bit integers; set jax_enable_x64")
+        return result
+
+
+class _Specs(Framework):
+    def to_numpy(self, tensor: Any) -> NDArray[Any]:
+        raise InvalidArgumentError("a TensorSpec has no elements; it needs validate_only=True")
+
+
+NUMPY = _NumPy()
+_LISTS = _Lists()
+_OPTIONAL = (
+    ("torch", "Tensor", _Torch()),
+    ("tensorflow", "Tensor", _TensorFlow()),
+    ("tensorflow", "Variable", _TensorFlow()),
+    ("jax", "Array", _Jax()),
+)
+
+
+@once_per_class
+def framework_of(cls: type) -> Framework | None:
+    """None if `cls` is not a tensor type that can be reduced."""
+    if derives_from(cls, "numpy.ma", "MaskedArray"):
+        return None  # Read as a plain array, it would lose its mask without a word.
+    if issubclass(cls, (np.ndarray, np.generic)):
+        return NUMPY
+    if issubclass(cls, (*_NUMBERS, *_SEQUENCES)):
+        return _LISTS
+    if cls is TensorSpec:
+        return _Specs()
+    for module, name, framework in _OPTIONAL:
+        if derives_from(cls, module, name):
+            return framework
+    return None

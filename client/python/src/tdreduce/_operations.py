@@ -1,0 +1,307 @@
+"""The methods of both clients."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ._errors import InvalidArgumentError
+from ._exchange import Call, Exchange, operation
+from ._options import Dim, NormOptions, Options, StatsOptions, VarianceOptions
+from ._reduce_call import reduce_call
+from ._reduction import Reduction, names_dims
+from ._reports import Capabilities, read_capabilities
+from ._schema import message
+from ._session import Session
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Extrema(NamedTuple):
+    """What `min` and `max` give along a dim."""
+
+    values: Any
+    indices: Any
+
+
+class Operations(Session):
+    @operation
+    def capabilities(self, *, timeout: float | None = None) -> Exchange[Capabilities]:
+        """The server's version, devices, ops, dtypes and limits."""
+        request = message("GetCapabilitiesRequest")().SerializeToString()
+        reply = yield Call("GetCapabilities", request, timeout)
+        return read_capabilities(message("GetCapabilitiesResponse").FromString(reply))
+
+    @operation
+    def stats(
+        self,
+        data: Any,
+        ops: Iterable[str] | Mapping[str, str | Reduction],
+        dim: Dim = None,
+        keepdim: bool = False,
+        **options: Unpack[StatsOptions],
+    ) -> Exchange[dict[str, Any]]:
+        """Runs several ops on one upload, and returns their results by name.
+
+        `ops` lists methods, such as ["mean", "nanvar"], or maps names of your choice to methods or
+        to `Reduction`s. `correction` and `p` go to the ops that have them. Here "min" and "max"
+        give values only.
+        """
+        return self._reduce(data, _by_name(ops), dim, keepdim, options)
+
+    @operation
+    def sum(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+    ) -> Exchange[Any]:
+        """The sum. Integers and bools give 64-bit integers, which wrap."""
+        return self._one("sum", data, dim, keepdim, options)
+
+    @operation
+    def prod(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+    ) -> Exchange[Any]:
+        """The product, with the dtypes of `sum`."""
+        return self._one("prod", data, dim, keepdim, options)
+
+    @operation
+    def mean(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+    ) -> Exchange[Any]:
+        """The mean. Integers and bools give float64."""
+        return self._one("mean", data, dim, keepdim, options)
+
+    @operation
+    def var(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[VarianceOptions]
+    ) -> Exchange[Any]:
+        """The variance, with the divisor max(0, N - correction).
+
+        `correction`, also spelled `ddof`, is 1 by default as in torch; NumPy's default is 0.
+        """
+        return self._one("var", data, dim, keepdim, options)
+
+    @operation
+    def std(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[VarianceOptions]
+    ) -> Exchange[Any]:
+        """The square root of `var`, with the same `correction`."""
+        return self._one("std", data, dim, keepdim, options)
+
+    @operation
+    def norm(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[NormOptions]
+    ) -> Exchange[Any]:
+        """The vector norm of order `p`, also spelled `ord`: 2 by default, or any real or ±inf."""
+        return self._one("norm", data, dim, keepdim, options)
+
+    @operation
+    def logsumexp(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+    ) -> Exchange[Any]:
+        """log(sum(exp(x))). As in tensordict, `dim` defaults to a dict's batch dims, if any."""
+        return self._one("logsumexp", data, dim, keepdim, options)
+
+    @operation
+    def amin(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+    ) -> Exchange[Any]:
+        """The smallest element."""
+        return self._one("amin", data, dim, keepdim, options)
+
+    @operation
+    def amax(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+    ) -> Exchange[Any]:
+        """The largest element."""
+        return self._one("amax", data, dim, keepdim, options)
+
+    @operation
+    def argmin(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+    ) -> Exchange[Any]:
+        """The position of the first minimum or NaN, counted row-major through the reduced dims."""
+        return self._one("argmin", data, dim, keepdim, options)
+
+    @operation
+    def argmax(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+    ) -> Exchange[Any]:
+        """The position of the first maximum or NaN, counted row-major through the reduced dims."""
+        return self._one("argmax", data, dim, keepdim, options)
+
+    @operation
+    def min(
+        self,
+        data: Any,
+        dim: Dim = None,
+        keepdim: bool = False,
+        *,
+        return_indices: bool | None = None,
+        **options: Unpack[Options],
+    ) -> Exchange[Any]:
+        """The smallest element; along `dim`, `Extrema(values, indices)` as in torch.
+
+        Along `axis` it gives values only, as in NumPy. `return_indices` overrides either.
+        """
+        return self._extrema("min", data, dim, keepdim, return_indices, options)
+
+    @operation
+    def max(
+        self,
+        data: Any,
+        dim: Dim = None,
+        keepdim: bool = False,
+        *,
+        return_indices: bool | None = None,
+        **options: Unpack[Options],
+    ) -> Exchange[Any]:
+        """The largest element; along `dim`, `Extrema(values, indices)` as in torch.
+
+        Along `axis` it gives values only, as in NumPy. `return_indices` overrides either.
+        """
+        return self._extrema("max", data, dim, keepdim, return_indices, options)
+
+    @operation
+    def all(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+    ) -> Exchange[Any]:
+        """Whether no element is zero. A dict gives one bool, unless dims or `reduce` are given."""
+        return self._one("all", data, dim, keepdim, options)
+
+    @operation
+    def any(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+    ) -> Exchange[Any]:
+        """Whether some element is not zero. A dict gives one bool, as with `all`."""
+        return self._one("any", data, dim, keepdim, options)
+
+    @operation
+    def count(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+    ) -> Exchange[Any]:
+        """The number of elements; with `skip_nan`, of those that are not NaN."""
+        return self._one("count", data, dim, keepdim, options)
+
+    @operation
+    def count_nonzero(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+    ) -> Exchange[Any]:
+        """The number of elements that are not zero."""
+        return self._one("count_nonzero", data, dim, keepdim, options)
+
+    @operation
+    def count_nonfinite(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+    ) -> Exchange[Any]:
+        """The number of elements that are NaN or infinite."""
+        return self._one("count_nonfinite", data, dim, keepdim, options)
+
+    @operation
+    def nansum(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+    ) -> Exchange[Any]:
+        """`sum` without the NaNs; 0 where nothing is left."""
+        return self._one("nansum", data, dim, keepdim, options)
+
+    @operation
+    def nanprod(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+    ) -> Exchange[Any]:
+        """`prod` without the NaNs; 1 where nothing is left."""
+        return self._one("nanprod", data, dim, keepdim, options)
+
+    @operation
+    def nanmean(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+    ) -> Exchange[Any]:
+        """`mean` without the NaNs; NaN where nothing is left."""
+        return self._one("nanmean", data, dim, keepdim, options)
+
+    @operation
+    def nanvar(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[VarianceOptions]
+    ) -> Exchange[Any]:
+        """`var` without the NaNs."""
+        return self._one("nanvar", data, dim, keepdim, options)
+
+    @operation
+    def nanstd(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[VarianceOptions]
+    ) -> Exchange[Any]:
+        """`std` without the NaNs."""
+        return self._one("nanstd", data, dim, keepdim, options)
+
+    @operation
+    def nanmin(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+    ) -> Exchange[Any]:
+        """`amin` without the NaNs; NaN where nothing is left."""
+        return self._one("nanmin", data, dim, keepdim, options)
+
+    @operation
+    def nanmax(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+    ) -> Exchange[Any]:
+        """`amax` without the NaNs; NaN where nothing is left."""
+        return self._one("nanmax", data, dim, keepdim, options)
+
+    @operation
+    def nanargmin(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+    ) -> Exchange[Any]:
+        """`argmin` without the NaNs; -1 where nothing is left."""
+        return self._one("nanargmin", data, dim, keepdim, options)
+
+    @operation
+    def nanargmax(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+    ) -> Exchange[Any]:
+        """`argmax` without the NaNs; -1 where nothing is left."""
+        return self._one("nanargmax", data, dim, keepdim, options)
+
+    def _one(self, op: str, data: Any, dim: Dim, keepdim: bool, options: Options) -> Exchange[Any]:
+        results = yield from self._reduce(data, {op: Reduction(op)}, dim, keepdim, options)
+        return results[op]
+
+    def _extrema(
+        self,
+        op: str,
+        data: Any,
+        dim: Dim,
+        keepdim: bool,
+        return_indices: bool | None,
+        options: Options,
+    ) -> Exchange[Any]:
+        if return_indices is None:
+            return_indices = options.get("axis") is None
+        if not (return_indices and names_dims({"dim": dim, **options})):
+            return (yield from self._one(op, data, dim, keepdim, options))
+        values = Reduction(op, dtype=options.pop("dtype", None))
+        reductions = {op: values, f"arg{op}": Reduction(f"arg{op}")}
+        results = yield from self._reduce(data, reductions, dim, keepdim, options)
+        return Extrema(*results.values())
+
+    def _reduce(
+        self,
+        data: Any,
+        reductions: Mapping[str, Reduction],
+        dim: Dim,
+        keepdim: bool,
+        options: Options,
+    ) -> Exchange[dict[str, Any]]:
+        results, metrics = yield from reduce_call(data, reductions, dim, keepdim, options)
+        self._record(metrics)
+        return results
+
+
+def _by_name(ops: Iterable[str] | Mapping[str, str | Reduction]) -> dict[str, Reduction]:
+    if isinstance(ops, str) or not isinstance(ops, Iterable):
+        raise InvalidArgumentError(f"ops must be a list or a dict, not {ops!r}")
+    named = ops.items() if isinstance(ops, Mapping) else ((op, op) for op in ops)
+    reductions = {}
+    for name, op in named:
+        if not isinstance(name, str):
+            raise InvalidArgumentError(f"a result's name must be a string, not {name!r}")
+        reductions[name] = op if isinstance(op, Reduction) else Reduction(op)
+    return reductions

@@ -1,0 +1,174 @@
+"""The caller's input as a tree of tensors, whatever libraries it came from."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ._containers import MAPPING, Batch, Container, container_of
+from ._dtypes import dtype_name
+from ._errors import InvalidArgumentError, UnsupportedTypeError
+from ._frameworks import Framework, framework_of
+from ._options import InputOptions, integers
+from ._types import wraps_non_tensor
+
+# Far past any server's limit. It stops a dict that holds itself.
+_MAX_DEPTH = 100
+
+_Path = tuple[Hashable, ...]
+
+
+@dataclasses.dataclass(slots=True)
+class Leaf:
+    framework: Framework
+    tensor: Any
+    dtype: str
+    shape: tuple[int, ...]
+
+
+@dataclasses.dataclass(slots=True)
+class Withheld:
+    """An entry that is not a tensor. It stays here and reappears in the result."""
+
+    value: Any
+
+
+@dataclasses.dataclass(slots=True)
+class Node:
+    container: Container
+    source: Any
+    batch: Batch
+    entries: dict[Hashable, Leaf | Node | Withheld]
+
+
+Tree = Leaf | Node
+
+
+def leaves(tree: Tree | Withheld) -> Iterator[Leaf]:
+    if isinstance(tree, Leaf):
+        yield tree
+    elif isinstance(tree, Node):
+        for entry in tree.entries.values():
+            yield from leaves(entry)
+
+
+def read_tree(data: Any, options: InputOptions) -> Tree:
+    """Reads shapes and dtypes, but no elements. Keys that are not selected are never looked at."""
+    container = container_of(type(data))
+    if container is not MAPPING:
+        _refuse(options, ("batch_size", "names"), "a plain dict", data)
+    if container:
+        select, exclude = _paths("select", options), _paths("exclude", options)
+        selection = _Selection(select, exclude or [])
+        return _read_node(container, data, _given_batch(options), selection, ())
+    _refuse(options, ("select", "exclude"), "a dict", data)
+    if framework := framework_of(type(data)):
+        return _read_leaf(framework, data)
+    raise _unsupported(data)
+
+
+class _Selection(NamedTuple):
+    """Key paths from one node down. A `select` of None takes everything."""
+
+    select: list[_Path] | None
+    exclude: list[_Path]
+
+    def split(self, keys: Sequence[Hashable], path: _Path) -> dict[Hashable, _Selection]:
+        """The keys of the node to keep, each with the selection below it."""
+        if self == _EVERYTHING:
+            return dict.fromkeys(keys, _EVERYTHING)
+        selected, excluded = _by_first_key(self.select or []), _by_first_key(self.exclude)
+        for key in (selected.keys() | excluded.keys()).difference(keys):
+            raise InvalidArgumentError(f"the input has no key {_spell((*path, key))}")
+        kept = {}
+        for key in keys:
+            select: list[_Path] | None = [()] if self.select is None else selected.get(key)
+            exclude = excluded.get(key, [])
+            if select and () not in exclude:
+                kept[key] = _Selection(None if () in select else select, exclude)
+        return kept
+
+
+_EVERYTHING = _Selection(None, [])
+
+
+def _read_node(
+    container: Container, source: Any, inherited: Batch, selection: _Selection, path: _Path
+) -> Node:
+    if len(path) > _MAX_DEPTH:
+        raise InvalidArgumentError(f"key {path[0]!r}: dicts nest more than {_MAX_DEPTH} deep")
+    node = Node(container, source, container.batch(source, inherited), {})
+    entries = dict(container.entries(source).items())
+    for key, below in selection.split(list(entries), path).items():
+        value = entries[key]
+        if nested := container_of(type(value)):
+            node.entries[key] = _read_node(nested, value, node.batch, below, (*path, key))
+            continue
+        if below is not _EVERYTHING:
+            below.split([], (*path, key))  # Refuses a path that goes on past a leaf.
+        try:
+            node.entries[key] = _read_entry(value)
+        except InvalidArgumentError as error:
+            raise type(error)(f"key {_spell((*path, key))}: {error}") from None
+    return node
+
+
+def _read_entry(value: Any) -> Leaf | Withheld:
+    cls = type(value)
+    if framework := framework_of(cls):
+        return _read_leaf(framework, value) if framework.holds_data(value) else Withheld(value)
+    # Another library's array is surely meant to be reduced, and must not come back as a "result".
+    if hasattr(cls, "shape") and not wraps_non_tensor(cls):
+        raise _unsupported(value)
+    return Withheld(value)
+
+
+def _read_leaf(framework: Framework, value: Any) -> Leaf:
+    tensor = framework.adopt(value)
+    return Leaf(framework, tensor, dtype_name(tensor.dtype), tuple(tensor.shape))
+
+
+def _given_batch(options: InputOptions) -> Batch:
+    size, names = options.get("batch_size"), options.get("names")
+    if names is not None and (
+        not isinstance(names, list | tuple) or not all(isinstance(n, str | None) for n in names)
+    ):
+        raise InvalidArgumentError(f"names must be a list of strings and Nones, not {names!r}")
+    return Batch(() if size is None else integers("batch_size", size), tuple(names or ()))
+
+
+def _paths(option: str, options: InputOptions) -> list[_Path] | None:
+    keys = options.get(option)
+    if keys is None:
+        return None
+    several = keys if isinstance(keys, Iterable) and not isinstance(keys, str | tuple) else [keys]
+    paths = [key if isinstance(key, tuple) else (key,) for key in several]
+    if not all(path and all(isinstance(key, Hashable) for key in path) for path in paths):
+        raise InvalidArgumentError(f"{option} must be a key, a tuple of keys, or a list of these")
+    return paths
+
+
+def _by_first_key(paths: list[_Path]) -> dict[Hashable, list[_Path]]:
+    groups: dict[Hashable, list[_Path]] = {}
+    for path in paths:
+        groups.setdefault(path[0], []).append(path[1:])
+    return groups
+
+
+def _refuse(options: InputOptions, names: Sequence[str], needed: str, data: Any) -> None:
+    for name in names:
+        if options.get(name) is not None:
+            raise InvalidArgumentError(f"{name} needs {needed}, not a {type(data).__name__}")
+
+
+def _unsupported(value: Any) -> UnsupportedTypeError:
+    cls = type(value)
+    return UnsupportedTypeError(
+        f"cannot reduce a {cls.__module__}.{cls.__qualname__}; expected a tensor of NumPy, torch, "
+        "TensorFlow or JAX, a nested list, a dict, a TensorDict or a tensorclass"
+    )
+
+
+def _spell(path: _Path) -> str:
+    return repr(path[0] if len(path) == 1 else path)

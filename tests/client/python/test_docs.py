@@ -1,0 +1,54 @@
+"""Runs the fenced Python of README.md and docs/, each page as one program.
+
+A line `print(...)  # -> text` must print that text.
+"""
+
+import importlib.util
+import re
+from pathlib import Path
+
+import grpc
+import pytest
+
+ROOT = Path(__file__).resolve().parents[3]
+BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+FRAMEWORK = re.compile(r"^(?:from|import) (torch|tensordict)\b", re.MULTILINE)
+PAGES = [
+    page
+    for page in (*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md")))
+    if BLOCK.search(page.read_text())
+]
+
+
+@pytest.fixture
+def only_our_server(server, monkeypatch):
+    """Points clients at the test's server, and fails a page that would connect elsewhere."""
+    monkeypatch.setenv("TDREDUCE_SERVER", server.address)
+
+    def guarded(connect):
+        def check(target, *arguments, **keywords):
+            assert target == server.address
+            return connect(target, *arguments, **keywords)
+
+        return check
+
+    for api in (grpc, grpc.aio):
+        for name in ("insecure_channel", "secure_channel"):
+            monkeypatch.setattr(api, name, guarded(getattr(api, name)))
+
+
+@pytest.mark.usefixtures("only_our_server")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, server, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    text = page.read_text()
+    namespace = {"__name__": "__main__"}
+    for block in BLOCK.finditer(text):
+        code = block[1].replace("127.0.0.1:50051", server.address)
+        if not all(map(importlib.util.find_spec, FRAMEWORK.findall(code))):
+            pytest.skip(f"the rest of {page.name} needs torch; scripts/test --peers runs it")
+        lines_before = "\n" * text.count("\n", 0, block.start(1))
+        exec(compile(lines_before + code, page, "exec"), namespace)
+        printed = capsys.readouterr().out.splitlines()
+        for promised in re.findall(r"# -> (.*)", code):
+            assert promised in printed
