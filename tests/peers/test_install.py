@@ -1,0 +1,68 @@
+"""The client installs outside the checkout, in a clean environment without torch."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+# The lower bounds of pyproject.toml, at the first patch releases with wheels for Python 3.11.
+OLDEST = ["grpcio==1.49.1", "ml_dtypes==0.2.0", "numpy==1.23.3", "protobuf==3.20.3"]
+
+PROGRAM = """
+import asyncio, importlib.resources, importlib.util, sys
+import numpy as np
+import tdreduce
+
+assert importlib.util.find_spec("torch") is None
+assert importlib.resources.files(tdreduce).joinpath("py.typed").is_file()
+
+async def main():
+    async with tdreduce.AsyncClient(sys.argv[1]) as client:
+        return await client.sum([1, 2])
+
+data = {"x": np.array([[1, 2], [3, 6]], "bfloat16")}
+print(tdreduce.Client(sys.argv[1]).var(data, dim=0)["x"].tolist(), asyncio.run(main()))
+"""
+
+
+def run(*command, cwd):
+    return subprocess.run(command, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+@pytest.fixture
+def sources(root, tmp_path):
+    """What the package is built from, with nothing left over from an earlier build."""
+    copy = tmp_path / "sources"
+    leftovers = shutil.ignore_patterns("*.binpb", "__pycache__", "dist")
+    for folder in ("proto", "client/python"):
+        shutil.copytree(root / folder, copy / folder, symlinks=True, ignore=leftovers)
+    shutil.copy(root / "LICENSE", copy)
+    return copy
+
+
+def install_and_reduce(requirements, server, folder):
+    python = folder / "venv/bin/python"
+    run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=folder)
+    pip = (sys.executable, "-m", "pip", "--python", python)
+    run(*pip, "install", "--no-compile", *requirements, cwd=folder)
+    return run(python, "-I", "-c", PROGRAM, server.address, cwd=folder)
+
+
+def test_a_wheel_from_the_sdist_with_the_oldest_dependencies(sources, server, tmp_path):
+    build = (sys.executable, "-m", "hatchling", "build", "--target=sdist", "--directory", tmp_path)
+    run(*build, cwd=sources / "client/python")
+    shutil.rmtree(sources)
+    pip_wheel = (sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation")
+    run(*pip_wheel, *tmp_path.glob("*.tar.gz"), cwd=tmp_path)
+    (wheel,) = tmp_path.glob("*.whl")
+    pins = OLDEST if sys.version_info < (3, 12) else []
+    assert install_and_reduce([wheel, *pins], server, tmp_path) == "[2.0, 8.0] 3\n"
+
+
+def test_a_git_url_with_the_newest_dependencies(sources, server, tmp_path):
+    git = ("git", "-c", "user.name=test", "-c", "user.email=test@example.invalid")
+    for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message=sources"]):
+        run(*git, *step, cwd=sources)
+    url = f"git+{sources.as_uri()}#subdirectory=client/python"
+    assert install_and_reduce([url], server, tmp_path) == "[2.0, 8.0] 3\n"
