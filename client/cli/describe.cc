@@ -5,7 +5,6 @@
 #include "client/cli/input.h"
 #include "client/cli/report.h"
 #include "client/cli/table.h"
-#include "engine/support/status.h"
 #include "engine/tensor/text.h"
 
 namespace tdreduce::cli {
@@ -17,46 +16,38 @@ struct Summary {
   std::vector<const Tensor*> statistics;  // One scalar for each result, or null if there is none.
 };
 
-// An empty tensor has no min or max, and asking for one would fail the whole call. So the server
-// gets a flat dict of the other leaves, keyed by position.
-Value LeavesWithElements(const std::vector<NamedTensor>& leaves) {
-  TensorDict dict;
-  for (const NamedTensor& leaf : leaves) {
-    if (leaf.tensor->elements() == 0) continue;
-    dict.entries.push_back({std::to_string(dict.entries.size()), *leaf.tensor});
-  }
-  return dict;
+// An empty tensor has no min or max, and asking for one would fail the whole call.
+void DropEmptyTensors(Value& value) {
+  const auto empty = [](const Value& item) {
+    return std::holds_alternative<Tensor>(item) && std::get<Tensor>(item).elements() == 0;
+  };
+  if (empty(value)) value.emplace<TensorDict>();
+  auto* dict = std::get_if<TensorDict>(&value);
+  if (dict == nullptr) return;
+  std::erase_if(dict->entries, [&](const Entry& entry) { return empty(entry.value); });
+  for (Entry& entry : dict->entries) DropEmptyTensors(entry.value);
 }
 
-absl::StatusOr<const Tensor*> ScalarAt(const Value& result, size_t position) {
-  const auto* dict = std::get_if<TensorDict>(&result);
-  const auto* scalar = dict != nullptr && position < dict->entries.size()
-                           ? std::get_if<Tensor>(&dict->entries[position].value)
-                           : nullptr;
-  if (scalar != nullptr && scalar->shape.empty()) return scalar;
-  return absl::InternalError("the reply does not have one number for each tensor");
-}
-
-absl::StatusOr<std::vector<Summary>> Summarize(const std::vector<NamedTensor>& leaves,
+absl::StatusOr<std::vector<Summary>> Summarize(const Value& input,
                                                const std::vector<Reduction>& reductions,
                                                const Reply& reply) {
   static constexpr int64_t kZero = 0;
   static const Tensor kNoElements{DType::kInt64, {}, &kZero};
   std::vector<Summary> summaries;
-  size_t position = 0;
-  for (const NamedTensor& leaf : leaves) {
-    const bool empty = leaf.tensor->elements() == 0;
-    Summary summary{leaf, std::vector<const Tensor*>(reductions.size())};
-    for (size_t i = 0; i < reductions.size(); ++i) {
-      if (!empty) {
-        TDREDUCE_ASSIGN_OR_RETURN(summary.statistics[i],
-                                  ScalarAt(reply.results[i].value, position));
-      } else if (reductions[i].op == Op::kCount || reductions[i].op == Op::kCountNonfinite) {
-        summary.statistics[i] = &kNoElements;
+  for (NamedTensor& leaf : Flatten(input)) summaries.push_back({std::move(leaf)});
+  for (size_t i = 0; i < reductions.size(); ++i) {
+    const bool counts = reductions[i].op == Op::kCount || reductions[i].op == Op::kCountNonfinite;
+    const std::vector<NamedTensor> scalars = Flatten(reply.results[i].value);
+    auto next = scalars.begin();
+    for (auto& [leaf, statistics] : summaries) {
+      if (leaf.tensor->elements() == 0) {
+        statistics.push_back(counts ? &kNoElements : nullptr);
+      } else if (next != scalars.end() && next->tensor->shape.empty()) {
+        statistics.push_back((next++)->tensor);
+      } else {
+        return absl::InternalError("the reply does not have one number for each tensor");
       }
     }
-    if (!empty) ++position;
-    summaries.push_back(std::move(summary));
   }
   return summaries;
 }
@@ -97,11 +88,11 @@ void PrintAsJson(const std::vector<Summary>& summaries, const std::vector<Result
 Outcome RunDescribe(const Arguments& arguments, const Client& client) {
   const absl::StatusOr<Input> input = LoadInput(arguments.input);
   if (!input.ok()) return Failure(ExitCode::kBadInput, input.status());
-  const std::vector<NamedTensor> leaves = Flatten(input->contents.value);
-  const absl::StatusOr<Reply> reply =
-      client.Reduce(LeavesWithElements(leaves), arguments.reductions, arguments.call);
+  Value upload = input->contents.value;
+  DropEmptyTensors(upload);
+  const absl::StatusOr<Reply> reply = client.Reduce(upload, arguments.reductions, arguments.call);
   if (!reply.ok()) return CallFailure(reply.status());
-  const auto summaries = Summarize(leaves, arguments.reductions, *reply);
+  const auto summaries = Summarize(input->contents.value, arguments.reductions, *reply);
   if (!summaries.ok()) return CallFailure(summaries.status());
   (arguments.json ? PrintAsJson : PrintAsTable)(*summaries, reply->results);
   ReportDevice(reply->metrics, arguments.json);
