@@ -4,9 +4,6 @@ find_package(RapidJSON CONFIG REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET GLOBAL libzip)
 
-# GCC 12 warns whenever an empty absl::InlinedVector is moved. Clang has no such warning.
-add_compile_options(-Wno-maybe-uninitialized -Wno-unknown-warning-option)
-
 # Bytes to tensors and back, with no files and no gRPC.
 add_library(tdreduce_formats STATIC
   formats/contents.cc
