@@ -1,0 +1,13 @@
+tdreduce_test(admission_test
+  SOURCES gate_test.cc memory_test.cc
+  LIBRARIES tdreduce_admission)
+
+if(TDREDUCE_SERVICE)
+  find_package(CURL REQUIRED)
+  tdreduce_test(codec_test
+    SOURCES conversion_test.cc wire_test.cc
+    LIBRARIES tdreduce_codec)
+  tdreduce_test(server_test
+    SOURCES life_cycle_test.cc reduce_test.cc
+    LIBRARIES tdreduce_server tdreduce_cpu CURL::libcurl)
+endif()

@@ -1,0 +1,183 @@
+// What happens to calls when the GPU fails, the caller leaves or the server stops. Scripted
+// backends make the timing certain; test_process.py covers what needs a process of its own.
+#include <curl/curl.h>
+
+#include "grpc/health/v1/health.pb.h"
+#include "tests/server/harness.h"
+
+namespace tdreduce::server {
+namespace {
+
+using namespace std::chrono_literals;
+using Health = grpc::health::v1::HealthCheckResponse;
+using testing::HasSubstr;
+
+class LifeCycleTest : public ServerTest {
+ protected:
+  void TearDown() override { server.reset(); }
+
+  // From now on a run on the CPU lasts until it is released or cancelled.
+  void HoldRuns() {
+    cpu.before_run = [this](const Cancellation& cancellation) {
+      if (!holding) return absl::OkStatus();
+      ++held;
+      EXPECT_TRUE(Eventually([&] { return released || !cancellation.Check().ok(); }));
+      --held;
+      return cancellation.Check();
+    };
+  }
+
+  Health::ServingStatus CheckHealth(const std::string& service = "") {
+    return Invoke<Health>("/grpc.health.v1.Health/Check", BytesField(1, service)).value().status();
+  }
+
+  // Waits for the line, since a call is counted a moment after its client has the reply.
+  void ExpectMetric(const std::string& line) {
+    std::string page;
+    const auto append = [](char* data, size_t, size_t size, void* text) {
+      static_cast<std::string*>(text)->append(data, size);
+      return size;
+    };
+    CURL* const curl = curl_easy_init();
+    const std::string url = absl::StrCat("http://127.0.0.1:", server->ports().metrics, "/metrics");
+    curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
+    curl_easy_setopt(curl, CURLOPT_PROXY, "");
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, +append);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &page);
+    EXPECT_TRUE(Eventually([&] {
+      page.clear();
+      return curl_easy_perform(curl) == CURLE_OK && page.find("\n" + line + "\n") != page.npos;
+    })) << line;
+    curl_easy_cleanup(curl);
+  }
+
+  static std::string Handled(const std::string& code, int count) {
+    return absl::StrCat("grpc_server_handled_total{grpc_code=\"", code,
+                        "\",grpc_method=\"Reduce\",grpc_service=\"tdreduce.v1.ReductionService\","
+                        "grpc_type=\"unary\"} ",
+                        count);
+  }
+
+  std::atomic<bool> holding = true;
+  std::atomic<bool> released = false;
+  std::atomic<int> held = 0;
+};
+
+TEST_F(LifeCycleTest, AGpuOutOfMemoryFallsBackUnlessItWasAskedFor) {
+  Start(Device::kAuto);
+  EXPECT_EQ(ReduceText(kSumOfThree).value().metrics().device(), v1::DEVICE_CUDA);
+  gpu.before_run = [](const Cancellation&) { return absl::ResourceExhaustedError("GPU is full"); };
+  const auto reply = ReduceText(kSumOfThree);
+  ExpectSix(reply);
+  EXPECT_EQ(reply->metrics().device(), v1::DEVICE_CPU);
+  EXPECT_EQ(reply->metrics().fallback_reason(), v1::FALLBACK_REASON_OUT_OF_MEMORY);
+  EXPECT_THAT(reply->metrics().fallback_detail(), HasSubstr("GPU is full"));
+  EXPECT_THAT(ReduceText(std::string(kSumOfThree) + "options { device: DEVICE_CUDA }").status(),
+              IsTooLarge("GPU is full"));
+  ExpectMetric("tdreduce_fallbacks_total{reason=\"out_of_memory\"} 1");
+  ExpectMetric("tdreduce_reductions_total{device=\"cuda\",op=\"sum\"} 1");
+  ExpectMetric("tdreduce_reductions_total{device=\"cpu\",op=\"sum\"} 1");
+  ExpectMetric("tdreduce_gpu_healthy 1");
+}
+
+TEST_F(LifeCycleTest, UnderAutoAStickyFaultLeavesTheCpuServing) {
+  Start(Device::kAuto);
+  gpu.before_run = [this](const Cancellation&) {
+    gpu.broken = true;
+    return absl::InternalError("illegal address");
+  };
+  for (const auto reason :
+       {v1::FALLBACK_REASON_DEVICE_FAULT, v1::FALLBACK_REASON_DEVICE_UNHEALTHY}) {
+    const auto reply = ReduceText(kSumOfThree);
+    ExpectSix(reply);
+    EXPECT_EQ(reply->metrics().fallback_reason(), reason);
+  }
+  EXPECT_THAT(Capabilities().devices(1).problem(), HasSubstr("a sticky fault"));
+  ExpectMetric("tdreduce_gpu_healthy 0");
+  ExpectMetric("tdreduce_gpu_present 1");
+  std::this_thread::sleep_for(300ms);  // The server looks at the GPU ten times a second.
+  EXPECT_EQ(CheckHealth(), Health::SERVING);
+}
+
+TEST_F(LifeCycleTest, UnderCudaAStickyFaultFailsHealth) {
+  Start(Device::kCuda);
+  EXPECT_EQ(CheckHealth("tdreduce.v1.ReductionService"), Health::SERVING);
+  gpu.broken = true;
+  EXPECT_TRUE(absl::IsUnavailable(ReduceText(kSumOfThree).status()));
+  EXPECT_TRUE(Eventually([&] { return CheckHealth() == Health::NOT_SERVING; }));
+  EXPECT_EQ(CheckHealth("tdreduce.v1.ReductionService"), Health::NOT_SERVING);
+}
+
+TEST_F(LifeCycleTest, CancellingStopsTheWorkAndFreesItsMemory) {
+  Start();
+  HoldRuns();
+  grpc::ClientContext context;
+  auto call = std::async([&] { return ReduceText(kSumOfThree, std::move(context)); });
+  ASSERT_TRUE(Eventually([&] { return held == 1; }));
+  context.TryCancel();
+  EXPECT_TRUE(absl::IsCancelled(call.get().status()));
+  EXPECT_TRUE(Eventually([&] { return held == 0; }));
+  ExpectMetric(Handled("Canceled", 1));
+  ExpectMetric("tdreduce_memory_bytes{use=\"work\"} 0");
+  ExpectMetric("tdreduce_memory_bytes{use=\"uploads\"} 0");
+}
+
+TEST_F(LifeCycleTest, ADeadlineStopsTheWork) {
+  Start();
+  ExpectSix(ReduceText(kSumOfThree));  // Connects, so that the deadline is all the call's.
+  HoldRuns();
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + 500ms);
+  EXPECT_TRUE(absl::IsDeadlineExceeded(ReduceText(kSumOfThree, std::move(context)).status()));
+  ExpectMetric(Handled("DeadlineExceeded", 1));
+  EXPECT_EQ(held, 0);
+}
+
+TEST_F(LifeCycleTest, SmallCallsAndHealthPassWhileLargeOnesHoldEveryWorker) {
+  Start();
+  HoldRuns();
+  v1::ReduceRequest large = FromText(R"(input { tensor { dtype: DTYPE_UINT8 shape: 1048576 } }
+                                        reductions { op: OP_SUM })");
+  large.mutable_input()->mutable_tensor()->set_data(std::string(1 << 20, '\1'));
+  std::array<std::future<absl::Status>, 5> calls;
+  for (auto& call : calls)
+    call = std::async([&] { return Reduce(large.SerializeAsString()).status(); });
+  ASSERT_TRUE(Eventually([&] { return held == 2; }));
+  ExpectMetric("tdreduce_queued_calls 3");
+  holding = false;
+  ExpectSix(ReduceText(kSumOfThree));
+  EXPECT_EQ(CheckHealth(), Health::SERVING);
+  EXPECT_EQ(held, 2);
+  released = true;
+  for (auto& call : calls) EXPECT_EQ(call.get(), absl::OkStatus());
+}
+
+TEST_F(LifeCycleTest, DrainingServesOnAndStoppingFinishesCallsInFlight) {
+  Start();
+  server->Drain();
+  EXPECT_EQ(CheckHealth(), Health::NOT_SERVING);
+  ExpectSix(ReduceText(kSumOfThree));
+
+  HoldRuns();
+  auto call = std::async([&] { return ReduceText(kSumOfThree); });
+  ASSERT_TRUE(Eventually([&] { return held == 1; }));
+  auto stopped = std::async([&] { server->Stop(1h); });
+  EXPECT_EQ(stopped.wait_for(800ms), std::future_status::timeout);
+  released = true;
+  ExpectSix(call.get());
+  stopped.get();
+  EXPECT_TRUE(absl::IsUnavailable(ReduceText(kSumOfThree).status()));
+}
+
+TEST_F(LifeCycleTest, StoppingCancelsWhatOutlastsTheTimeout) {
+  Start();
+  HoldRuns();
+  auto call = std::async([&] { return ReduceText(kSumOfThree); });
+  ASSERT_TRUE(Eventually([&] { return held == 1; }));
+  server->Stop(50ms);
+  EXPECT_EQ(held, 0);
+  EXPECT_TRUE(absl::IsUnavailable(call.get().status()));
+}
+
+}  // namespace
+}  // namespace tdreduce::server
