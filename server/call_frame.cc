@@ -94,7 +94,7 @@ void CallFrame::Ended(const absl::Status& status, const CallRecord& record) {
 
   std::vector<LogField> fields = {{"request_id", request_id_},
                                   {"method", method_},
-                                  {"peer", context_.peer()},
+                                  {"peer", peer_},
                                   {"code", CodeName(status.code())},
                                   {"seconds", seconds}};
   // The text of other errors can quote the caller's keys and elements.

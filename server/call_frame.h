@@ -33,6 +33,7 @@ class CallFrame {
   const std::string& method_;
   grpc::CallbackServerContext& context_;
   const std::string request_id_;
+  const std::string peer_ = context_.peer();  // A cancelled call forgets it.
   Stopwatch stopwatch_;
 };
 

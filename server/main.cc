@@ -1,6 +1,7 @@
 #include <malloc.h>
 #include <pthread.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <ctime>
@@ -40,8 +41,11 @@ ABSL_FLAG(int32_t, max_memory_mb, 0,
 ABSL_FLAG(int32_t, max_message_mb, 0,
           "The largest request or reply in MiB, at most a quarter of --max_memory_mb. 0 picks one "
           "to suit the memory.");
-ABSL_FLAG(int32_t, stream_window_kb, 64,
-          "KiB that a call may send unasked. Raise it for distant clients; it shortens the queue.");
+ABSL_FLAG(int32_t, max_queued_calls, 0,
+          "Calls that may wait for memory; more are refused. 0 picks a number to suit the memory.");
+ABSL_FLAG(bool, adaptive_window, false,
+          "Speeds up uploads from distant clients, but lets each queued call buffer tens of MiB "
+          "beyond --max_memory_mb.");
 ABSL_FLAG(absl::Duration, transfer_timeout, absl::Minutes(2),
           "The longest that a request may take to arrive, or a reply to leave.");
 ABSL_FLAG(absl::Duration, max_connection_age, absl::Minutes(5),
@@ -115,6 +119,7 @@ absl::StatusOr<Settings> ReadFlags() {
   server.listen = absl::GetFlag(FLAGS_listen);
   server.health_listen = absl::GetFlag(FLAGS_health_listen);
   server.metrics_listen = absl::GetFlag(FLAGS_metrics_listen);
+  server.adaptive_window = absl::GetFlag(FLAGS_adaptive_window);
   server.security = {.tls_cert = absl::GetFlag(FLAGS_tls_cert),
                      .tls_key = absl::GetFlag(FLAGS_tls_key),
                      .tls_client_ca = absl::GetFlag(FLAGS_tls_client_ca),
@@ -126,7 +131,7 @@ absl::StatusOr<Settings> ReadFlags() {
   TDREDUCE_ASSIGN_OR_RETURN(server.memory,
                             PlanMemory(memory_bytes != 0 ? memory_bytes : DefaultMemoryBytes(),
                                        absl::GetFlag(FLAGS_max_message_mb) * kMiB,
-                                       absl::GetFlag(FLAGS_stream_window_kb) * int64_t{1024}));
+                                       absl::GetFlag(FLAGS_max_queued_calls)));
 
   EngineOptions& engine = settings.engine;
   TDREDUCE_ASSIGN_OR_RETURN(engine.device, Choice<Device>(FLAGS_device, {{"auto", Device::kAuto},

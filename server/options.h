@@ -26,6 +26,7 @@ struct ServerOptions {
   SecurityOptions security;
   // Whether health depends on the GPU, as under --device=cuda.
   bool needs_gpu = false;
+  bool adaptive_window = false;
   std::chrono::milliseconds transfer_timeout = std::chrono::seconds(120);
   std::chrono::milliseconds max_connection_age = std::chrono::minutes(5);
 };

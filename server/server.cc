@@ -55,8 +55,6 @@ void Harden(grpc::ServerBuilder& builder, int64_t max_message_bytes, int64_t quo
   // gRPC 1.51 inflates a message before it checks its size.
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
-  // With probing, windows grow until each call that waits at the gate has buffered some 32 MiB.
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
 }
 
 absl::StatusOr<std::unique_ptr<grpc::Server>> Listen(
@@ -148,8 +146,9 @@ class GrpcServer final : public Server {
     const MemoryPlan& memory = options_.memory;
     grpc::ServerBuilder builder;
     Harden(builder, memory.max_message_bytes, memory.upload_bytes + memory.total_bytes / 4);
-    builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES,
-                               static_cast<int>(memory.stream_window_bytes));
+    // With probing, windows grow until each call that waits at the gate has buffered some 32 MiB.
+    // A wide fixed window is no alternative: gRPC 1.51 still grants a connection 1 MiB per upload.
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, options_.adaptive_window ? 1 : 0);
     if (options_.max_connection_age > 0ms) {
       builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
                                  static_cast<int>(options_.max_connection_age.count()));

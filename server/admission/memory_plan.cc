@@ -16,8 +16,7 @@ namespace {
 
 constexpr int64_t kMinTotalBytes = 32 * kMiB;
 constexpr int64_t kMaxMessageBytes = 2047 * kMiB;  // Protobuf stops short of 2 GiB.
-constexpr int64_t kMinWindowBytes = 64 << 10;
-constexpr int64_t kMaxWaiting = 4096;
+constexpr int64_t kDefaultMaxWaiting = 4096;
 constexpr int64_t kMaxUploads = 64;
 constexpr int64_t kMaxIdlePoolBytes = 2048 * kMiB;
 constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
@@ -54,7 +53,7 @@ int64_t CgroupLimit(const std::filesystem::path& root) {
 }  // namespace
 
 absl::StatusOr<MemoryPlan> PlanMemory(int64_t total_bytes, int64_t max_message_bytes,
-                                      int64_t stream_window_bytes) {
+                                      int64_t max_waiting) {
   if (total_bytes < kMinTotalBytes) {
     return Invalid("--max_memory_mb is ", total_bytes / kMiB, "; expected at least ",
                    kMinTotalBytes / kMiB);
@@ -69,22 +68,20 @@ absl::StatusOr<MemoryPlan> PlanMemory(int64_t total_bytes, int64_t max_message_b
     return Invalid("--max_message_mb is ", max_message_bytes / kMiB, "; expected 1 to ",
                    largest_message / kMiB, " (a quarter of --max_memory_mb, and under 2048)");
   }
-  const int64_t queue_bytes = total_bytes / 16;
-  const int64_t largest_window = std::min(queue_bytes, kMaxMessageBytes);
-  if (stream_window_bytes < kMinWindowBytes || stream_window_bytes > largest_window) {
-    return Invalid("--stream_window_kb is ", stream_window_bytes >> 10, "; expected ",
-                   kMinWindowBytes >> 10, " to ", largest_window >> 10,
-                   " (a sixteenth of --max_memory_mb)");
+  const int64_t longest_queue = total_bytes / 16 / kStreamWindowBytes;
+  if (max_waiting == 0) max_waiting = std::min(longest_queue, kDefaultMaxWaiting);
+  if (max_waiting < 0 || max_waiting > longest_queue) {
+    return Invalid("--max_queued_calls is ", max_waiting, "; expected 1 to ", longest_queue,
+                   " (one for each MiB of --max_memory_mb)");
   }
   MemoryPlan plan{
       .total_bytes = total_bytes,
       .max_message_bytes = max_message_bytes,
-      .stream_window_bytes = stream_window_bytes,
-      .max_waiting = std::min(queue_bytes / stream_window_bytes, kMaxWaiting),
+      .max_waiting = max_waiting,
       .upload_bytes = std::min(total_bytes / 2, kMaxUploads * max_message_bytes),
       .idle_pool_bytes = std::min(total_bytes / 8, kMaxIdlePoolBytes),
   };
-  plan.work_bytes = total_bytes - plan.max_waiting * stream_window_bytes - plan.upload_bytes -
+  plan.work_bytes = total_bytes - plan.max_waiting * kStreamWindowBytes - plan.upload_bytes -
                     plan.idle_pool_bytes;
   return plan;
 }

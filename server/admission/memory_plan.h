@@ -9,21 +9,23 @@ namespace tdreduce::server {
 
 inline constexpr int64_t kMiB = 1 << 20;
 
+// What a call can send before it is admitted: the initial window of HTTP/2.
+inline constexpr int64_t kStreamWindowBytes = 64 << 10;
+
 // How the server's memory is divided. Messages and work have separate shares, so a call that waits
 // to be decoded never holds what the calls ahead of it need in order to finish.
 struct MemoryPlan {
   int64_t total_bytes = 0;
   int64_t max_message_bytes = 0;
-  int64_t stream_window_bytes = 0;  // What a call may send before it is admitted.
-  int64_t max_waiting = 0;          // Calls, each with one window of bytes buffered.
-  int64_t upload_bytes = 0;         // Messages, from admission until they are decoded.
-  int64_t idle_pool_bytes = 0;      // Freed blocks, kept for reuse.
-  int64_t work_bytes = 0;           // Decoded inputs, plans, workspace, outputs and replies.
+  int64_t max_waiting = 0;      // Calls, each with kStreamWindowBytes buffered.
+  int64_t upload_bytes = 0;     // Messages, from admission until they are decoded.
+  int64_t idle_pool_bytes = 0;  // Freed blocks, kept for reuse.
+  int64_t work_bytes = 0;       // Decoded inputs, plans, workspace, outputs and replies.
 };
 
-// A `max_message_bytes` of 0 picks one to suit the total.
+// For the last two, 0 picks a value to suit the total.
 absl::StatusOr<MemoryPlan> PlanMemory(int64_t total_bytes, int64_t max_message_bytes = 0,
-                                      int64_t stream_window_bytes = 64 << 10);
+                                      int64_t max_waiting = 0);
 
 // Three quarters of the tightest cgroup limit on this process, or half the machine's memory if that
 // is less. The rest is for code, stacks, connections and the allocator's slack. `root` is where

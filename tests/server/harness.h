@@ -81,7 +81,7 @@ class ServerTest : public testing::Test {
         std::make_unique<ScriptedBackend>(Device::kCpu, cpu),
         device != Device::kCpu ? std::make_unique<ScriptedBackend>(Device::kCuda, gpu) : nullptr);
     server = Server::Start(*engine, {.listen = "127.0.0.1:0",
-                                     .metrics_listen = "127.0.0.1:0",
+                                     .metrics_listen = metrics_listen,
                                      .memory = PlanMemory(memory_bytes).value(),
                                      .needs_gpu = device == Device::kCuda})
                  .value();
@@ -134,6 +134,7 @@ class ServerTest : public testing::Test {
     EXPECT_THAT(reply->results(0).value().tensor().int_values(), testing::ElementsAre(6));
   }
 
+  std::string metrics_listen;  // Off unless needed: the endpoint takes two seconds to stop.
   Script cpu;
   Script gpu;
   std::unique_ptr<Engine> engine;

@@ -64,6 +64,7 @@ class LifeCycleTest : public ServerTest {
 };
 
 TEST_F(LifeCycleTest, AGpuOutOfMemoryFallsBackUnlessItWasAskedFor) {
+  metrics_listen = "127.0.0.1:0";
   Start(Device::kAuto);
   EXPECT_EQ(ReduceText(kSumOfThree).value().metrics().device(), v1::DEVICE_CUDA);
   gpu.before_run = [](const Cancellation&) { return absl::ResourceExhaustedError("GPU is full"); };
@@ -81,6 +82,7 @@ TEST_F(LifeCycleTest, AGpuOutOfMemoryFallsBackUnlessItWasAskedFor) {
 }
 
 TEST_F(LifeCycleTest, UnderAutoAStickyFaultLeavesTheCpuServing) {
+  metrics_listen = "127.0.0.1:0";
   Start(Device::kAuto);
   gpu.before_run = [this](const Cancellation&) {
     gpu.broken = true;
@@ -109,6 +111,7 @@ TEST_F(LifeCycleTest, UnderCudaAStickyFaultFailsHealth) {
 }
 
 TEST_F(LifeCycleTest, CancellingStopsTheWorkAndFreesItsMemory) {
+  metrics_listen = "127.0.0.1:0";
   Start();
   HoldRuns();
   grpc::ClientContext context;
@@ -123,6 +126,7 @@ TEST_F(LifeCycleTest, CancellingStopsTheWorkAndFreesItsMemory) {
 }
 
 TEST_F(LifeCycleTest, ADeadlineStopsTheWork) {
+  metrics_listen = "127.0.0.1:0";
   Start();
   ExpectSix(ReduceText(kSumOfThree));  // Connects, so that the deadline is all the call's.
   HoldRuns();
@@ -134,6 +138,7 @@ TEST_F(LifeCycleTest, ADeadlineStopsTheWork) {
 }
 
 TEST_F(LifeCycleTest, SmallCallsAndHealthPassWhileLargeOnesHoldEveryWorker) {
+  metrics_listen = "127.0.0.1:0";
   Start();
   HoldRuns();
   v1::ReduceRequest large = FromText(R"(input { tensor { dtype: DTYPE_UINT8 shape: 1048576 } }

@@ -111,7 +111,7 @@ TEST(MemoryPlanTest, SharesAddUpAndHoldTheLargestMessage) {
   for (const int64_t mib : {32, 100, 512, 1024, 4096, 65536, 1 << 20}) {
     const MemoryPlan plan = PlanMemory(mib * kMiB).value();
     EXPECT_EQ(plan.upload_bytes + plan.work_bytes + plan.idle_pool_bytes +
-                  plan.max_waiting * plan.stream_window_bytes,
+                  plan.max_waiting * kStreamWindowBytes,
               mib * kMiB);
     EXPECT_GE(plan.upload_bytes, 2 * plan.max_message_bytes);
     EXPECT_GT(MemoryBudget(plan.work_bytes).max_call_bytes(), plan.max_message_bytes * 9 / 8);
@@ -124,8 +124,8 @@ TEST(MemoryPlanTest, RefusesWhatCannotWork) {
   EXPECT_FALSE(PlanMemory(512 * kMiB, 129 * kMiB).ok());
   EXPECT_FALSE(PlanMemory(65536 * kMiB, 2048 * kMiB).ok());
   EXPECT_FALSE(PlanMemory(512 * kMiB, -kMiB).ok());
-  EXPECT_FALSE(PlanMemory(512 * kMiB, 0, 0).ok());
-  EXPECT_FALSE(PlanMemory(512 * kMiB, 0, 33 * kMiB).ok());
+  EXPECT_FALSE(PlanMemory(512 * kMiB, 0, -1).ok());
+  EXPECT_FALSE(PlanMemory(512 * kMiB, 0, 513).ok());
 }
 
 int64_t DefaultMemoryGiven(const std::map<std::string, std::string>& files) {

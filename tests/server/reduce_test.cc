@@ -84,12 +84,13 @@ TEST_F(ReduceTest, ValidateOnlyTakesShapesOfAnySizeAndRunsNothing) {
   const v1::ReduceResponse reply = ReduceText(R"(
       input { tensor { dtype: DTYPE_BFLOAT16 shape: [1000000, 3, 100000000] } }
       reductions { op: OP_VAR axes { dims { values: 0 } } keepdim: true }
+      reductions { op: OP_SUM }
       options { validate_only: true })")
                                        .value();
   EXPECT_EQ(reply.results(0).value().DebugString(),
             FromText<v1::Value>("tensor { dtype: DTYPE_BFLOAT16 shape: [1, 3, 100000000] }")
                 .DebugString());
-  EXPECT_EQ(reply.metrics().output_bytes(), 600'000'000);
+  EXPECT_EQ(reply.metrics().output_bytes(), 600'000'002);
   EXPECT_GT(reply.metrics().workspace_bytes(), 0);
 }
 

@@ -63,8 +63,8 @@ def test_forty_large_calls_at_once_stay_within_memory(start_server, connect, lar
 def test_forty_large_calls_all_succeed_through_the_sdk(start_server, large):
     import tdreduce
 
-    # The wide window leaves room in the queue for only 16, so the others must come back.
-    server = start_server("--max_memory_mb=512", "--stream_window_kb=2048", "--shutdown_delay=0")
+    # The queue is short, so that some are refused and must come back.
+    server = start_server("--max_memory_mb=512", "--max_queued_calls=16", "--shutdown_delay=0")
     array, total = large
 
     def call(_):
@@ -92,7 +92,7 @@ def test_stalled_uploads_do_not_shut_others_out(start_server, connect, stall, sc
 
 
 def test_a_full_queue_refuses_at_once_with_a_hint(start_server, connect, stall, scrape, wait_until):
-    server = start_server("--max_memory_mb=32", "--stream_window_kb=1024", *WATCHED)  # Two may wait.
+    server = start_server("--max_memory_mb=32", "--max_queued_calls=2", *WATCHED)
     wire = connect(server.address)
     calls = [stall(wire) for _ in range(12)]
     wait_until(lambda: any(call.done() for call in calls))
@@ -115,7 +115,7 @@ def test_an_upload_that_never_comes_times_out(start_server, connect, stall):
 
 def test_a_reply_that_is_never_read_is_dropped(start_server, scrape, wait_until):
     server = start_server("--transfer_timeout=500ms", "--max_memory_mb=256", *WATCHED)
-    options = [("grpc.http2.bdp_probe", 0), ("grpc.enable_http_proxy", 0)]
+    options = [("grpc.http2.bdp_probe", 0), ("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
     # The sums down the columns of uint8 [0, 2^22]: 32 MiB of int64.
     request = bytes.fromhex("0a0b 0a09 0806 1000 1080808002 1208 1001 1a04 1202 0800")
     with grpc.insecure_channel(server.address, options) as channel:
