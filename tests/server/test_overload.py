@@ -115,7 +115,11 @@ def test_an_upload_that_never_comes_times_out(start_server, connect, stall):
 
 def test_a_reply_that_is_never_read_is_dropped(start_server, scrape, wait_until):
     server = start_server("--transfer_timeout=500ms", "--max_memory_mb=256", *WATCHED)
-    options = [("grpc.http2.bdp_probe", 0), ("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
+    options = [
+        ("grpc.http2.bdp_probe", 0),
+        ("grpc.enable_http_proxy", 0),
+        ("grpc.max_receive_message_length", -1),
+    ]
     # The sums down the columns of uint8 [0, 2^22]: 32 MiB of int64.
     request = bytes.fromhex("0a0b 0a09 0806 1000 1080808002 1208 1001 1a04 1202 0800")
     with grpc.insecure_channel(server.address, options) as channel:
