@@ -42,8 +42,8 @@ __device__ const Task& TaskOfBlock(const TaskTable<Task>& table) {
 
 // A thread's place in its block.
 struct Seat {
-  int cell = 0;  // Within the tile.
-  int lane = 0;  // Among the threads of that cell. The block's spare threads are past the last.
+  int cell = 0;       // Within the tile.
+  int lane = 0;       // Among the threads of that cell. Spare threads, past the last, are ignored.
   int lane_step = 1;  // Threads from one lane of a cell to the next.
 };
 

@@ -57,6 +57,7 @@ struct Samples {
     VisitDType(dtype, [&]<class T>(T) {
 #pragma unroll
       for (int i = 0; i < kCount; ++i, element += step) {
+        // NOLINTNEXTLINE(bugprone-signed-char-misuse): int8 elements are numbers.
         x[i] = static_cast<Input>(Widen(*reinterpret_cast<const T*>(element)));
       }
     });

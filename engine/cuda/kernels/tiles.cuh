@@ -37,7 +37,7 @@ __device__ __forceinline__ void FoldTiles(const FoldTask& task) {
   const int begin = part * tiling.part_samples;
   const int end = begin + Smaller(tiling.part_samples, task.samples - begin);
   const Seat seat = Pattern::SeatThread(tiling);
-  const bool seated = seat.cell < cells && seat.lane < tiling.lanes;
+  const bool seated = seat.cell < cells;
 
   ForEachTarget(task, [](auto, const auto&, auto* states) { states[ThreadIndex()] = {}; });
 

@@ -1,7 +1,6 @@
 // Runs a kernel. Blocks take turns, and each thread is a fiber that runs alone up to its next
 // barrier: the schedule under which a missing barrier does the most harm.
 #include <cuda_pipeline.h>
-#include <sanitizer/asan_interface.h>
 
 #include <algorithm>
 #include <boost/context/fiber.hpp>
@@ -11,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "tests/cuda_host/harness/asan.h"
 #include "tests/cuda_host/harness/machine.h"
 
 dim3 threadIdx;

@@ -1,10 +1,10 @@
 // Device memory is heap memory, filled with poison and set between guard zones.
-#include <sanitizer/asan_interface.h>
 
 #include <algorithm>
 #include <cstring>
 #include <new>
 
+#include "tests/cuda_host/harness/asan.h"
 #include "tests/cuda_host/harness/machine.h"
 
 namespace cuda_host {
