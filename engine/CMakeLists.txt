@@ -16,6 +16,7 @@ add_library(tdreduce_engine STATIC
   plan/program_builder.cc
   plan/recipe.cc
   plan/reduce_plan.cc
+  plan/row_groups.cc
   support/host_pool.cc)
 target_link_libraries(tdreduce_engine PUBLIC tdreduce_tensor PRIVATE absl::flat_hash_map)
 

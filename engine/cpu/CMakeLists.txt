@@ -4,6 +4,7 @@ find_package(TBB CONFIG REQUIRED GLOBAL)
 add_library(tdreduce_cpu STATIC
   available_cpus.cc
   cpu_backend.cc
+  filter.cc
   folder.cc
   reduce_tasks.cc
   state_arrays.cc
@@ -24,5 +25,5 @@ target_compile_definitions(tdreduce_cpu PUBLIC
 
 # These rely on the compiler to vectorise and unswitch plain loops.
 if(NOT TDREDUCE_SANITIZE)
-  set_source_files_properties(simd/convert.cc state_arrays.cc PROPERTIES COMPILE_OPTIONS -O3)
+  set_source_files_properties(filter.cc simd/convert.cc state_arrays.cc PROPERTIES COMPILE_OPTIONS -O3)
 endif()

@@ -51,15 +51,16 @@ Pattern PatternOf(const Layout& layout) {
                                                                               : Pattern::kGather;
 }
 
-void Folder::Fold(const InputBuffer& input, const Source& source, Range cells, Range samples,
+void Folder::Fold(const Program& program, const Source& source, Range cells, Range samples,
                   std::span<const Target> targets) {
-  input_ = &input;
+  input_ = &program.inputs[source.input];
+  filter_ = Filter(program, source);
   source_ = &source;
   first_cell_ = cells.begin;
   tracks_.clear();
   for (const Target& target : targets) {
     const Statistic& statistic = *target.statistic;
-    const TileFormat format = FormatFor(statistic, input.dtype);
+    const TileFormat format = FormatFor(statistic, input_->dtype, filter_);
     tracks_.push_back({target, StateBytes(statistic.family), format, KernelFor(statistic, format)});
   }
   switch (PatternOf(source.layout)) {
@@ -74,7 +75,7 @@ void Folder::Fold(const InputBuffer& input, const Source& source, Range cells, R
 
 template <class Use>
 void Folder::ForEachTile(const Window& window, Use use) {
-  loader_.Open(*input_, window);
+  loader_.Open(*input_, filter_, window);
   // The next window most likely follows this one. Each kernel prefetches its share of it.
   const int64_t size = SizeOf(input_->dtype);
   const int64_t next = window.offset + window.elements();

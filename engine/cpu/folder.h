@@ -40,7 +40,7 @@ class Folder {
   static constexpr size_t kMaxTargets = 8;
 
   // Merges the samples (counted within the source) of at most kMaxColumns cells into the targets.
-  void Fold(const InputBuffer& input, const Source& source, Range cells, Range samples,
+  void Fold(const Program& program, const Source& source, Range cells, Range samples,
             std::span<const Target> targets);
 
  private:
@@ -71,6 +71,7 @@ class Folder {
 
   const InputBuffer* input_ = nullptr;
   const Source* source_ = nullptr;
+  Filter filter_;
   int64_t first_cell_ = 0;
   absl::InlinedVector<Track, kMaxTargets> tracks_;
   TileLoader loader_;

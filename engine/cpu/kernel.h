@@ -14,7 +14,7 @@ inline constexpr int64_t kSegmentRows = 1024;
 
 // One lane of running values per column, carried from tile to tile down a segment of rows.
 struct ColumnLanes {
-  static constexpr int kMaxSlots = 7;
+  static constexpr int kMaxSlots = 8;
   // The odd padding keeps the slots of one column in different cache sets.
   static constexpr int64_t kSlotBytes = (kMaxColumns + kMaxLanes) * 8;
 

@@ -134,7 +134,7 @@ void ReduceTasks::FoldTask(const Schedule& schedule, int64_t task, const Context
          source != step.sources.end() && source->first_sample < samples.end; ++source) {
       const Range own{std::max<int64_t>(samples.begin - source->first_sample, 0),
                       std::min(samples.end - source->first_sample, source->layout.samples)};
-      scratch.folder.Fold(program_.inputs[source->input], *source, cells, own, targets);
+      scratch.folder.Fold(program_, *source, cells, own, targets);
     }
     for (size_t i = 0; i < targets.size() && schedule.splits == 1; ++i) {
       Finalize(step, first + i, targets[i].states, cells, context.output_block);

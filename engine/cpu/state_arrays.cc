@@ -39,7 +39,7 @@ void FinalizeStates(const Statistic& statistic, const Finish& finish, const std:
   VisitFamily(statistic.family, [&]<class F>(F) {
     const auto* state = reinterpret_cast<const typename F::State*>(states);
     typename F::Result values[kMaxColumns];
-    for (int64_t i = 0; i < count; ++i) values[i] = F::Finalize(state[i], statistic, finish);
+    for (int64_t i = 0; i < count; ++i) values[i] = FinalizeOrFill<F>(state[i], statistic, finish);
     if (count > 0) StoreAll(values, count, dtype, output);
   });
 }

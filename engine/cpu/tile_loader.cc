@@ -1,5 +1,8 @@
 #include "engine/cpu/tile_loader.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "engine/cpu/convert.h"
 #include "engine/stats/moments.h"
 #include "engine/tensor/element.h"
@@ -40,22 +43,24 @@ void Residuals(const void* from, int64_t count, void* to) {
 
 }  // namespace
 
-TileFormat FormatFor(const Statistic& statistic, DType dtype) {
+TileFormat FormatFor(const Statistic& statistic, DType dtype, const Filter& filter) {
   const Family family = statistic.family;
-  const bool weighted = statistic.skip_nan && IsFloat(dtype);
+  const bool weighted = filter.present() || (statistic.skip_nan && IsFloat(dtype));
   if (family == Family::kIntegerSum || family == Family::kIntegerProduct ||
       family == Family::kIntegerExtremum) {
     return {TileType::kInt64, weighted};
   }
-  const bool fits_float = SizeOf(dtype) <= 2 || dtype == DType::kFloat32;
+  const bool fits_float = (SizeOf(dtype) <= 2 || dtype == DType::kFloat32) && filter.fits_float();
   // Sums of small integers and their squares are exact without compensation.
-  const bool exact = !IsFloat(dtype) && (family == Family::kSum || family == Family::kMoments);
+  const bool exact = !IsFloat(dtype) && !filter.has_weights() &&
+                     (family == Family::kSum || family == Family::kMoments);
   return {fits_float && (exact || !statistic.precise) ? TileType::kFloat : TileType::kDouble,
           weighted};
 }
 
-void TileLoader::Open(const InputBuffer& input, const Window& window) {
+void TileLoader::Open(const InputBuffer& input, const Filter& filter, const Window& window) {
   input_ = &input;
+  filter_ = filter;
   window_ = window;
   gathered_.ready = residuals_.ready = false;
   for (Plane& plane : values_) plane.ready = false;
@@ -65,7 +70,8 @@ void TileLoader::Open(const InputBuffer& input, const Window& window) {
 Tile TileLoader::Load(const Statistic& statistic, TileFormat format) {
   Tile tile{.rows = window_.rows, .width = window_.width};
   LoadValues(format.type, tile);
-  if (format.weighted) tile.weights = LoadWeights(format.type, tile);
+  if (format.weighted)
+    tile.weights = LoadWeights(format.type, statistic.skip_nan && IsFloat(input_->dtype), tile);
   if (statistic.family == Family::kMoments && IsStoredAs(input_->dtype, TileType::kInt64)) {
     tile.residuals = LoadResiduals();
   }
@@ -102,13 +108,39 @@ void TileLoader::LoadValues(TileType type, Tile& tile) {
   tile.stride = window_.width;
 }
 
-const void* TileLoader::LoadWeights(TileType type, const Tile& tile) {
-  Plane& plane = weights_[static_cast<size_t>(type)];
-  if (!std::exchange(plane.ready, true)) {
-    ConvertRows(NaNWeigherFor(type), window_, tile.values, tile.stride, BytesOf(type), plane.bytes,
-                BytesOf(type));
+template <class T>
+void TileLoader::ApplyFilter(T* weights) const {
+  if (window_.gathered()) {
+    for (const int64_t outer : window_.outer_offsets) {
+      filter_.Apply(window_.offset + outer, window_.inner_offsets, weights);
+      weights += window_.inner_offsets.size();
+    }
+  } else if (window_.contiguous()) {
+    filter_.Apply(window_.offset, window_.elements(), weights);
+  } else {
+    for (int64_t row = 0; row < window_.rows; ++row) {
+      filter_.Apply(window_.offset + row * window_.stride, window_.width,
+                    weights + row * window_.width);
+    }
   }
-  return plane.bytes;
+}
+
+const void* TileLoader::LoadWeights(TileType type, bool skip_nan, const Tile& tile) {
+  Plane& plane = weights_[2 * static_cast<size_t>(type) + (skip_nan ? 1 : 0)];
+  if (std::exchange(plane.ready, true)) return plane.bytes;
+  const auto fill = [&]<class T>(T* weights) {
+    if (skip_nan) {
+      ConvertRows(NaNWeigherFor(type), window_, tile.values, tile.stride, sizeof(T), plane.bytes,
+                  sizeof(T));
+    } else {
+      std::fill_n(weights, window_.elements(), 1);
+    }
+    if (filter_.present()) ApplyFilter(weights);
+    return plane.bytes;
+  };
+  if (type == TileType::kFloat) return fill(reinterpret_cast<float*>(plane.bytes));
+  if (type == TileType::kDouble) return fill(reinterpret_cast<double*>(plane.bytes));
+  return fill(reinterpret_cast<int64_t*>(plane.bytes));
 }
 
 const double* TileLoader::LoadResiduals() {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 
+#include "engine/cpu/filter.h"
 #include "engine/cpu/kernel.h"
 #include "engine/cpu/tile.h"
 #include "engine/plan/program.h"
@@ -28,12 +29,12 @@ struct Window {
 };
 
 // The format in which a statistic reads an input of `dtype`.
-TileFormat FormatFor(const Statistic& statistic, DType dtype);
+TileFormat FormatFor(const Statistic& statistic, DType dtype, const Filter& filter);
 
 // Presents one window as tiles, converting at most once for each format that is asked for.
 class TileLoader {
  public:
-  void Open(const InputBuffer& input, const Window& window);
+  void Open(const InputBuffer& input, const Filter& filter, const Window& window);
 
   // Valid until the next Open.
   Tile Load(const Statistic& statistic, TileFormat format);
@@ -47,15 +48,18 @@ class TileLoader {
   // The window's elements in the input's own dtype, and the elements between their rows.
   std::pair<const std::byte*, int64_t> Raw();
   void LoadValues(TileType type, Tile& tile);
-  const void* LoadWeights(TileType type, const Tile& tile);
+  const void* LoadWeights(TileType type, bool skip_nan, const Tile& tile);
+  template <class T>
+  void ApplyFilter(T* weights) const;
   const double* LoadResiduals();
 
   const InputBuffer* input_ = nullptr;
+  Filter filter_;
   Window window_;
   Plane gathered_;
   Plane residuals_;
-  std::array<Plane, 3> values_;  // By TileType.
-  std::array<Plane, 3> weights_;
+  std::array<Plane, 3> values_;   // By TileType.
+  std::array<Plane, 6> weights_;  // By TileType, with and without NaN.
 };
 
 }  // namespace tdreduce::cpu

@@ -21,9 +21,18 @@ struct Plan {
   void BindResults(const std::byte* output_block);
 };
 
-// Validates a request and lowers it. It reads shapes, dtypes and options, never elements, and takes
-// time and memory in proportion to the number of results, not their size. The plan refers to the
-// input's elements but not to `input` itself.
-absl::StatusOr<Plan> PlanReduce(const Value& input, std::span<const Reduction> reductions);
+// Each of these validates a request and lowers it, in time and memory that follow the number of
+// results, not their size. The only elements read are those of indices and weights, to check them,
+// unless their `data` is null. The plan refers to the arguments' elements but not to the arguments.
+
+absl::StatusOr<Plan> PlanReduce(const Value& input, std::span<const Reduction> reductions,
+                                const Weighting& weighting = {});
+
+absl::StatusOr<Plan> PlanSegmentReduce(const Value& input, const Segments& segments,
+                                       std::span<const Reduction> reductions,
+                                       const Weighting& weighting = {});
+
+absl::StatusOr<Plan> PlanScatterReduce(const Value& input, const Value& src,
+                                       const Scatter& scatter);
 
 }  // namespace tdreduce

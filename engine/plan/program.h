@@ -8,6 +8,7 @@
 #include "engine/plan/layout.h"
 #include "engine/stats/statistic.h"
 #include "tdreduce/dtype.h"
+#include "tdreduce/reduction.h"
 
 // What the planner hands to a backend: steps over numbered buffers, with no keys, dims or ops left.
 namespace tdreduce {
@@ -33,12 +34,24 @@ struct OutputBuffer {
 
 inline constexpr int64_t kOutputAlignment = 16;
 
-// One tensor that feeds a step.
+// A tensor broadcast over another: it gives element e of that one its own element at
+// OffsetOf(runs, e). The runs span all of the other's elements, with stride 0 where it repeats.
+struct Broadcast {
+  int32_t input = -1;  // Index into Program::inputs; -1 if there is none.
+  Runs runs;
+
+  bool present() const { return input >= 0; }
+};
+
+// One tensor that feeds a step. An element is left out if its mask or its weight is 0, or if it is
+// NaN and the step skips NaN. It still has a position.
 struct Source {
   int32_t input = 0;  // Index into Program::inputs.
   Layout layout;
   // The samples of a step are those of its sources, one after another; this is where ours begin.
   int64_t first_sample = 0;
+  Broadcast mask;     // Of dtype bool.
+  Broadcast weights;  // Any dtype; finite and not negative. Only for sums of values and moments.
 };
 
 // One result of a step.
@@ -58,11 +71,90 @@ struct ReduceStep {
   absl::InlinedVector<Sink, 2> sinks;
 };
 
+// Sends rows of a source to segments. Walking `axes` in row-major order, each position reads the
+// index at the sum of its index strides, and sends the source row at the sum of its row strides to
+// the segment at the sum of its segment strides plus the index value times `segments_per_index`.
+// Source rows increase along the walk. Index values are known to be in range.
+struct Routing {
+  struct Axis {
+    int64_t size = 1;
+    int64_t index_stride = 0;
+    int64_t row_stride = 0;
+    int64_t segment_stride = 0;
+  };
+
+  int32_t index = 0;                  // Index into Program::inputs, of any integer dtype.
+  absl::InlinedVector<Axis, 1> axes;  // At least one.
+  int64_t routed_rows = 0;            // The product of their sizes. May be 0.
+  int64_t segments = 1;               // At least 1.
+  int64_t segments_per_index = 1;
+  // Position r sends row r to segment index[r], and the index never decreases.
+  bool sorted = false;
+};
+
+// Reduces a source seen as [outer, rows, inner] into outputs seen as [outer, segments, inner]. The
+// samples of a cell are the rows routed to its segment, and their positions are their row numbers.
+struct SegmentStep {
+  int32_t routing = 0;  // Index into Program::routings; steps may share one.
+  int64_t outer = 1;    // At least 1, as is `inner`.
+  int64_t rows = 0;
+  int64_t inner = 1;
+  Source source;  // Its layout is not used.
+  // If not -1, an input with the shape and dtype of the step's one output. Segments without rows
+  // copy their cells from it; with `include_self`, the others take it as a sample before all rows.
+  int32_t self = -1;
+  bool include_self = false;
+  absl::InlinedVector<Statistic, 2> statistics;
+  absl::InlinedVector<Sink, 2> sinks;
+};
+
+// Writes output[k * cells + c], the quantile q[k] of cell c's samples, as stats/quantile.h defines.
+struct SelectStep {
+  int64_t cells = 1;  // These three are as in ReduceStep.
+  int64_t samples = 0;
+  absl::InlinedVector<Source, 1> sources;
+  // What every source's elements compare exactly as: kInt64, kUInt64, kFloat32 or kFloat64.
+  DType order = DType::kFloat64;
+  bool skip_nan = false;
+  Interpolation interpolation = Interpolation::kLinear;
+  absl::InlinedVector<double, 1> q;  // At least one, in any order.
+  // For a cell with no sample left. A NaN that is not skipped gives NaN instead.
+  double empty_value = 0;
+  int32_t output = 0;
+};
+
+// Writes the softmax of each element within its cell, as stats/softmax.h defines, at that element's
+// own offset. The source has at least one element.
+struct NormalizeStep {
+  Source source;
+  bool skip_nan = false;
+  bool logarithm = false;
+  int32_t output = 0;
+};
+
+// For a source seen as [outer, length, inner], all at least 1, writes at each element's offset the
+// result for the elements up to it along `length`. The family is a sum, a product or an extremum.
+// The last tie wins: see stats/scan.h.
+struct ScanStep {
+  int64_t outer = 1;
+  int64_t length = 1;
+  int64_t inner = 1;
+  Source source;  // Its layout is not used.
+  Statistic statistic;
+  Finish finish;
+  int32_t output = 0;
+};
+
 // Steps are independent of each other, and each output is written by exactly one.
 struct Program {
   std::vector<InputBuffer> inputs;
   std::vector<OutputBuffer> outputs;
+  std::vector<Routing> routings;
   std::vector<ReduceStep> reduce_steps;
+  std::vector<SegmentStep> segment_steps;
+  std::vector<SelectStep> select_steps;
+  std::vector<NormalizeStep> normalize_steps;
+  std::vector<ScanStep> scan_steps;
   int64_t input_bytes = 0;         // The sum over `inputs`.
   int64_t output_block_bytes = 0;  // The size of the block, padding included.
 };

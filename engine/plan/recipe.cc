@@ -69,9 +69,10 @@ Recipe RecipeOfOp(const Reduction& reduction, DType input, DType output) {
     case Op::kMean:
       return SumOf(Term::kValue, Finish::kMean);
     case Op::kVar:
-      return {{Family::kMoments}, {Finish::kValue, reduction.correction.value_or(1)}};
+      return {{Family::kMoments}, {.correction = reduction.correction.value_or(1)}};
     case Op::kStd:
-      return {{Family::kMoments}, {Finish::kRoot, reduction.correction.value_or(1)}};
+      return {{Family::kMoments},
+              {.kind = Finish::kRoot, .correction = reduction.correction.value_or(1)}};
     case Op::kProd:
       return {{IsFloat(output) ? Family::kProduct : Family::kIntegerProduct}};
     case Op::kNorm:

@@ -47,6 +47,8 @@ struct ExtremumOf {
     return Beats(b.key, a.key) || b.position < a.position ? b : a;
   }
 
+  TDREDUCE_HOST_DEVICE static bool IsEmpty(const State& state) { return state.position < 0; }
+
   TDREDUCE_HOST_DEVICE static Key Finalize(const State& state, const Statistic& statistic,
                                            const Finish& finish) {
     if (finish.kind == Finish::kPosition) return static_cast<Key>(state.position);

@@ -21,6 +21,7 @@ TDREDUCE_HOST_DEVICE decltype(auto) VisitFamily(Family family, Visitor&& visit) 
   switch (family) {  // NOLINTBEGIN(bugprone-branch-clone): the types differ.
     case Family::kSum: return visit(Sum{});
     case Family::kIntegerSum: return visit(IntegerSum{});
+    case Family::kIntegerMean: return visit(IntegerMean{});
     case Family::kProduct: return visit(Product{});
     case Family::kIntegerProduct: return visit(IntegerProduct{});
     case Family::kExtremum: return visit(Extremum{});
@@ -30,6 +31,15 @@ TDREDUCE_HOST_DEVICE decltype(auto) VisitFamily(Family family, Visitor&& visit) 
     default: return visit(PowerSum{});
   }  // NOLINTEND(bugprone-branch-clone)
   // clang-format on
+}
+
+// What a sink writes for a state.
+template <class F>
+TDREDUCE_HOST_DEVICE typename F::Result FinalizeOrFill(const typename F::State& state,
+                                                       const Statistic& statistic,
+                                                       const Finish& finish) {
+  if (finish.fills && F::IsEmpty(state)) return static_cast<typename F::Result>(finish.fill);
+  return F::Finalize(state, statistic, finish);
 }
 
 // The size of one state: a multiple of 8, which is also its alignment.

@@ -99,6 +99,8 @@ struct Moments {
     return MergeAligned(Rescaled(a, exponent), Rescaled(b, exponent));
   }
 
+  TDREDUCE_HOST_DEVICE static bool IsEmpty(const State& state) { return state.count == 0; }
+
   TDREDUCE_HOST_DEVICE static double Finalize(const State& state, const Statistic&,
                                               const Finish& finish) {
     if (state.count == 0) return kNaN;

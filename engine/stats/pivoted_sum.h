@@ -38,6 +38,8 @@ struct PivotedSum : Curve {
             major.total + Compensated{minor.total.high * ratio, minor.total.low * ratio}};
   }
 
+  TDREDUCE_HOST_DEVICE static bool IsEmpty(const State& state) { return state.total.high == 0; }
+
   TDREDUCE_HOST_DEVICE static double Finalize(const State& state, const Statistic& statistic,
                                               const Finish&) {
     return Curve::Invert(state.pivot, state.total, statistic);

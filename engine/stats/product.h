@@ -15,15 +15,18 @@ struct ProductOf {
 
   struct State {
     Factor product = 1;
+    uint64_t seen = 0;  // 0 or 1.
   };
 
   TDREDUCE_HOST_DEVICE static State Of(Value x, double /*weight*/, int64_t /*position*/,
                                        const Statistic&) {
-    return {static_cast<Factor>(x)};
+    return {static_cast<Factor>(x), 1};
   }
   TDREDUCE_HOST_DEVICE static State Merge(const State& a, const State& b, const Statistic&) {
-    return {a.product * b.product};
+    return {a.product * b.product, a.seen | b.seen};
   }
+  TDREDUCE_HOST_DEVICE static bool IsEmpty(const State& state) { return state.seen == 0; }
+
   TDREDUCE_HOST_DEVICE static Value Finalize(const State& state, const Statistic&, const Finish&) {
     return static_cast<Value>(state.product);
   }

@@ -9,11 +9,13 @@ namespace tdreduce {
 //   Input, Result     double, or int64_t where 64-bit integers must stay exact
 //   Of(x, weight, position, statistic)     the state of one element
 //   Merge(a, b, statistic)                 the state of both sets of elements
+//   IsEmpty(state)                         whether it has seen no element
 //   Finalize(state, statistic, finish)     the value asked for
 // Backends write their own inner loops and must end in the same states.
 enum class Family : uint8_t {
   kSum,
   kIntegerSum,
+  kIntegerMean,  // Only in segment steps.
   kProduct,
   kIntegerProduct,
   kExtremum,
@@ -35,7 +37,7 @@ struct Statistic {
   bool precise = false;
   bool smallest = false;     // Extrema: the minimum, not the maximum.
   bool positioned = false;   // Extrema: the exact position is wanted.
-  bool is_unsigned = false;  // Integer extrema: the 64 bits are a uint64.
+  bool is_unsigned = false;  // Integer extrema and means: the 64 bits are a uint64.
   double p = 0;              // Power sums: the exponent, finite and not 0.
 
   friend bool operator==(const Statistic&, const Statistic&) = default;
@@ -53,7 +55,9 @@ struct Finish {
     kPosition,  // Extrema: where it was first seen, or -1.
   };
   Kind kind = kValue;
+  bool fills = false;     // An empty state gives `fill`, not the family's own value.
   double correction = 0;  // Moments: taken from the count in the divisor.
+  double fill = 0;
 };
 
 }  // namespace tdreduce

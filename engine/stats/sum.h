@@ -70,6 +70,8 @@ struct Sum {
     return MergeAt(a, b, a.exponent > b.exponent ? a.exponent : b.exponent);
   }
 
+  TDREDUCE_HOST_DEVICE static bool IsEmpty(const State& state) { return state.count == 0; }
+
   TDREDUCE_HOST_DEVICE static double Finalize(const State& state, const Statistic&,
                                               const Finish& finish) {
     const auto exponent = static_cast<int>(state.exponent);
@@ -104,18 +106,49 @@ struct IntegerSum {
 
   struct State {
     uint64_t total = 0;
+    uint64_t seen = 0;  // 0 or 1.
   };
 
   TDREDUCE_HOST_DEVICE static State Of(int64_t x, double /*weight*/, int64_t /*position*/,
                                        const Statistic&) {
-    return {static_cast<uint64_t>(x)};
+    return {static_cast<uint64_t>(x), 1};
   }
   TDREDUCE_HOST_DEVICE static State Merge(const State& a, const State& b, const Statistic&) {
-    return {a.total + b.total};
+    return {a.total + b.total, a.seen | b.seen};
   }
+  TDREDUCE_HOST_DEVICE static bool IsEmpty(const State& state) { return state.seen == 0; }
+
   TDREDUCE_HOST_DEVICE static int64_t Finalize(const State& state, const Statistic&,
                                                const Finish&) {
     return static_cast<int64_t>(state.total);
+  }
+};
+
+// The mean of integers, rounded down. The sum has 128 bits, so it cannot wrap.
+struct IntegerMean {
+  using Input = int64_t;
+  using Result = int64_t;
+
+  struct State {
+    uint64_t low = 0;
+    int64_t high = 0;
+    int64_t count = 0;
+  };
+
+  TDREDUCE_HOST_DEVICE static State Of(int64_t x, double /*weight*/, int64_t /*position*/,
+                                       const Statistic& statistic) {
+    return {static_cast<uint64_t>(x), x < 0 && !statistic.is_unsigned ? -1 : 0, 1};
+  }
+  TDREDUCE_HOST_DEVICE static State Merge(const State& a, const State& b, const Statistic&) {
+    const uint64_t low = a.low + b.low;
+    return {low, a.high + b.high + (low < a.low ? 1 : 0), a.count + b.count};
+  }
+  TDREDUCE_HOST_DEVICE static bool IsEmpty(const State& state) { return state.count == 0; }
+  TDREDUCE_HOST_DEVICE static int64_t Finalize(const State& state, const Statistic&,
+                                               const Finish&) {
+    if (state.count == 0) return 0;
+    const __int128 total = state.high * (__int128{1} << 64) + state.low;
+    return static_cast<int64_t>((total < 0 ? total - (state.count - 1) : total) / state.count);
   }
 };
 

@@ -9,8 +9,13 @@ constexpr std::array<const char*, kAllDTypes.size()> kDTypeNames = {
     "uint32", "uint64", "float16", "bfloat16", "float32", "float64"};
 
 constexpr std::array<const char*, kAllOps.size()> kOpNames = {
-    "sum",    "mean", "var",       "std", "prod", "amin",  "amax",          "argmin",
-    "argmax", "norm", "logsumexp", "all", "any",  "count", "count_nonzero", "count_nonfinite"};
+    "sum",       "mean",     "var",           "std",
+    "prod",      "amin",     "amax",          "argmin",
+    "argmax",    "norm",     "logsumexp",     "all",
+    "any",       "count",    "count_nonzero", "count_nonfinite",
+    "quantile",  "median",   "softmax",       "log_softmax",
+    "cumsum",    "cumprod",  "cummin",        "cummax",
+    "cumargmin", "cumargmax"};
 
 }  // namespace
 

@@ -180,8 +180,10 @@ Expectation Expect(const Reduction& reduction, std::span<const Exact> elements, 
       return {nonzero()};
     case Op::kCountNonfinite:
       return {SumOf(x, [](Exact v) { return !std::isfinite(v); })};
+    default:
+      ADD_FAILURE() << OpName(op) << " is not mergeable";
+      return {};
   }
-  return {kNotANumber};
 }
 
 ::testing::AssertionResult Matches(Exact actual, const Expectation& expected, DType dtype) {

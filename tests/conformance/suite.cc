@@ -64,7 +64,9 @@ void Conformance::CheckInEveryPattern(DType dtype, const std::vector<Exact>& val
 std::vector<Reduction> EveryOp(bool skip_nan) {
   std::vector<Reduction> reductions;
   reductions.reserve(kAllOps.size());
-  for (const Op op : kAllOps) reductions.push_back({.op = op, .skip_nan = skip_nan});
+  for (const Op op : kAllOps) {
+    if (IsMergeable(op)) reductions.push_back({.op = op, .skip_nan = skip_nan});
+  }
   for (const double p : {0.0, 1.0, 3.0, -1.0, double{INFINITY}, -double{INFINITY}}) {
     reductions.push_back({.op = Op::kNorm, .skip_nan = skip_nan, .p = p});
   }

@@ -44,7 +44,7 @@ class Conformance : public ::testing::TestWithParam<Subject> {
   std::unique_ptr<Backend> backend_;
 };
 
-// Every op, and norms of every kind.
+// Every mergeable op, and norms of every kind.
 std::vector<Reduction> EveryOp(bool skip_nan = false);
 
 // Every subset of {0, ..., rank - 1}.

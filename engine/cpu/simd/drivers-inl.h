@@ -30,9 +30,11 @@ class Driver {
 
   static constexpr bool kWeighted = Accumulator::kWeighted;
   static constexpr int64_t kN = kLanes<Lane>;
-  // With weights, one more slot holds their sum.
+  // With weights, one more slot holds their sum, and for doubles another its rounding error.
+  static constexpr bool kCompensatedCount = kWeighted && std::is_same_v<Element, double>;
   static constexpr int kCount = Accumulator::kSlots;
-  static constexpr int kSlots = Accumulator::kSlots + (kWeighted ? 1 : 0);
+  static constexpr int kSlots =
+      Accumulator::kSlots + (kWeighted ? 1 : 0) + (kCompensatedCount ? 1 : 0);
   static_assert(kSlots <= ColumnLanes::kMaxSlots && kN <= kMaxLanes);
 
   // Reads a tile and prefetches the next. A local copy, so that stores cannot alias its fields.
@@ -67,21 +69,31 @@ class Driver {
 
   static HWY_INLINE void Reset(const Accumulator& accumulator, V* slots) {
     accumulator.Reset(slots);
-    if constexpr (kWeighted) slots[kCount] = Splat<Lane>(0);
+    TDREDUCE_UNROLL for (int s = kCount; s < kSlots; ++s) slots[s] = Splat<Lane>(0);
+  }
+
+  static HWY_INLINE void AddWeight(V* slots, V weight) {
+    if constexpr (kCompensatedCount) {
+      Accumulate<true>(slots[kCount], slots[kCount + 1], weight);
+    } else if constexpr (kWeighted) {
+      slots[kCount] = slots[kCount] + weight;
+    }
   }
 
   template <class AnyBatch>
   static HWY_INLINE void Add(const Accumulator& accumulator, V* slots, const AnyBatch& batch) {
     accumulator.Add(slots, batch);
-    if constexpr (kWeighted) slots[kCount] = slots[kCount] + batch.weight;
+    AddWeight(slots, batch.weight);
   }
 
   static HWY_INLINE void Combine(const Accumulator& accumulator, V* slots, const V* other) {
     accumulator.Combine(slots, other);
-    if constexpr (kWeighted) slots[kCount] = slots[kCount] + other[kCount];
+    if constexpr (kWeighted) AddWeight(slots, other[kCount]);
+    if constexpr (kCompensatedCount) slots[kCount + 1] = slots[kCount + 1] + other[kCount + 1];
   }
 
   static HWY_INLINE double CountOf(const Lane* lane, int64_t elements) {
+    if constexpr (kCompensatedCount) return lane[kCount] + lane[kCount + 1];
     if constexpr (kWeighted) return static_cast<double>(lane[kCount]);
     return static_cast<double>(elements);
   }

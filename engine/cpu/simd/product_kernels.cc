@@ -32,7 +32,7 @@ struct Multiplier : AccumulatorBase<F, T, typename F::Input, kWeighted> {
   }
   void Combine(V* slots, const V* other) const { slots[0] = Times(slots[0], other[0]); }
   typename F::State Finish(const Lane* lane, double /*count*/, Origin) const {
-    return {static_cast<Factor>(lane[0])};
+    return {static_cast<Factor>(lane[0]), 1};
   }
 };
 

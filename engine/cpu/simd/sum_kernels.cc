@@ -111,7 +111,7 @@ struct WrappingSum : AccumulatorBase<IntegerSum, T, T, kWeighted> {
   void Add(V* slots, const auto& batch) const { slots[0] = slots[0] + batch.KeptOrZero(batch.x); }
   void Combine(V* slots, const V* other) const { slots[0] = slots[0] + other[0]; }
   IntegerSum::State Finish(const T* lane, double /*count*/, Origin) const {
-    return {static_cast<uint64_t>(lane[0])};
+    return {static_cast<uint64_t>(lane[0]), 1};
   }
 };
 

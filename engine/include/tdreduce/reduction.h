@@ -11,7 +11,7 @@
 #include "tdreduce/dtype.h"
 #include "tdreduce/tensor.h"
 
-// These types mirror proto/tdreduce/v1/reduction.proto, which gives the meaning of every value and
+// These types mirror the messages in proto/tdreduce/v1, which give the meaning of every value and
 // field. Enums have the wire's numbers.
 namespace tdreduce {
 
@@ -32,12 +32,27 @@ enum class Op : uint8_t {
   kCount,
   kCountNonzero,
   kCountNonfinite,
+  kQuantile,
+  kMedian,
+  kSoftmax,
+  kLogSoftmax,
+  kCumsum,
+  kCumprod,
+  kCummin,
+  kCummax,
+  kCumargmin,
+  kCumargmax,
 };
 
-inline constexpr std::array kAllOps = {
-    Op::kSum,  Op::kMean,   Op::kVar,          Op::kStd,           Op::kProd,      Op::kAmin,
-    Op::kAmax, Op::kArgmin, Op::kArgmax,       Op::kNorm,          Op::kLogSumExp, Op::kAll,
-    Op::kAny,  Op::kCount,  Op::kCountNonzero, Op::kCountNonfinite};
+inline constexpr auto kAllOps = [] {
+  std::array<Op, static_cast<size_t>(Op::kCumargmax)> ops{};
+  for (size_t i = 0; i < ops.size(); ++i) ops[i] = static_cast<Op>(i + 1);
+  return ops;
+}();
+
+// Whether results for parts of the data can be merged into the result for all of it.
+constexpr bool IsMergeable(Op op) { return op <= Op::kCountNonfinite; }
+constexpr bool TakesWeights(Op op) { return op <= Op::kStd; }
 
 // The op's name in lower case, such as "count_nonzero".
 const char* OpName(Op op);
@@ -62,6 +77,8 @@ struct DimNames {
 
 using Axes = std::variant<Scope, Dims, LeafDims, DimNames>;
 
+enum class Interpolation : uint8_t { kLinear = 1, kLower, kHigher, kNearest, kMidpoint };
+
 struct Reduction {
   Op op = Op::kSum;
   Axes axes = Scope::kAll;
@@ -70,12 +87,41 @@ struct Reduction {
   bool skip_nan = false;
   std::optional<double> correction;
   std::optional<double> p;
+  std::optional<double> q;
+  std::vector<double> quantiles;
+  std::optional<Interpolation> interpolation;
+  std::optional<double> fill_value;
+  bool ignore_weights = false;
+  int64_t group_depth = 0;
+  std::string group_separator;
   std::optional<DType> output_dtype;
   std::vector<KeyPath> select;
   std::vector<KeyPath> exclude;
   std::string key_prefix;
   std::string key_suffix;
   std::string name;
+};
+
+// Which elements of an input count, and how often.
+struct Weighting {
+  std::optional<Value> mask;
+  std::optional<Value> weights;
+};
+
+// The segment of each position along one dim.
+struct Segments {
+  Tensor index;
+  std::optional<int64_t> num_segments;
+  Axes axis = LeafDims{{0}};
+};
+
+// Where and how the elements of a `src` are folded into an `input`.
+struct Scatter {
+  int64_t dim = 0;
+  Tensor index;
+  Shape index_shape;  // If not empty, the shape to which `index` is broadcast.
+  Op op = Op::kSum;
+  bool exclude_self = false;
 };
 
 // The answer to one Reduction.

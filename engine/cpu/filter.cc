@@ -1,0 +1,66 @@
+#include "engine/cpu/filter.h"
+
+#include <algorithm>
+
+#include "engine/tensor/element.h"
+
+namespace tdreduce::cpu {
+
+bool Filter::fits_float() const {
+  if (!has_weights()) return true;
+  const DType dtype = program_->inputs[source_->weights.input].dtype;
+  return SizeOf(dtype) <= 2 || dtype == DType::kFloat32;
+}
+
+template <class T, class Use>
+void Filter::ForEachFactor(Use use) const {
+  if (source_->mask.present()) {
+    // The planner takes only bool masks.
+    const auto* mask = reinterpret_cast<const uint8_t*>(program_->inputs[source_->mask.input].data);
+    use(source_->mask.runs, [mask](int64_t i) { return static_cast<T>(mask[i] != 0); });
+  }
+  if constexpr (std::is_floating_point_v<T>) {
+    if (!has_weights()) return;
+    const InputBuffer& input = program_->inputs[source_->weights.input];
+    VisitDType(input.dtype, [&]<class Stored>(Stored) {
+      const auto* stored = reinterpret_cast<const Stored*>(input.data);
+      use(source_->weights.runs, [stored](int64_t i) { return static_cast<T>(Widen(stored[i])); });
+    });
+  }
+}
+
+template <class T>
+void Filter::Apply(int64_t first, int64_t count, T* __restrict weights) const {
+  ForEachFactor<T>([&](const Runs& runs, auto factor_at) {
+    const Run inner = runs.empty() ? Run{} : runs.back();
+    for (int64_t done = 0; done < count;) {
+      const int64_t offset = OffsetOf(runs, first + done);
+      const int64_t length = std::min(count - done, inner.size - (first + done) % inner.size);
+      if (inner.stride == 0) {
+        const T factor = factor_at(offset);
+        for (int64_t i = 0; i < length; ++i) weights[done + i] *= factor;
+      } else {
+        for (int64_t i = 0; i < length; ++i) weights[done + i] *= factor_at(offset + i);
+      }
+      done += length;
+    }
+  });
+}
+
+template <class T>
+void Filter::Apply(int64_t base, std::span<const int64_t> offsets, T* weights) const {
+  ForEachFactor<T>([&](const Runs& runs, auto factor_at) {
+    for (size_t i = 0; i < offsets.size(); ++i) {
+      weights[i] *= factor_at(OffsetOf(runs, base + offsets[i]));
+    }
+  });
+}
+
+template void Filter::Apply(int64_t, int64_t, float*) const;
+template void Filter::Apply(int64_t, int64_t, double*) const;
+template void Filter::Apply(int64_t, int64_t, int64_t*) const;
+template void Filter::Apply(int64_t, std::span<const int64_t>, float*) const;
+template void Filter::Apply(int64_t, std::span<const int64_t>, double*) const;
+template void Filter::Apply(int64_t, std::span<const int64_t>, int64_t*) const;
+
+}  // namespace tdreduce::cpu
