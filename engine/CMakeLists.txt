@@ -11,12 +11,17 @@ add_library(tdreduce_engine STATIC
   engine.cc
   self_test.cc
   plan/axes.cc
+  plan/index_survey.cc
   plan/input_tree.cc
   plan/layout.cc
+  plan/lowering.cc
+  plan/operand.cc
   plan/program_builder.cc
   plan/recipe.cc
   plan/reduce_plan.cc
   plan/row_groups.cc
+  plan/scatter_plan.cc
+  plan/segment_plan.cc
   support/host_pool.cc)
 target_link_libraries(tdreduce_engine PUBLIC tdreduce_tensor PRIVATE absl::flat_hash_map)
 

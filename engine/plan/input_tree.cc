@@ -18,20 +18,24 @@ void InputTree::Append(const Value& value, std::string_view key, int32_t parent)
   nodes_[self].end = static_cast<int32_t>(nodes_.size());
 }
 
-absl::StatusOr<int32_t> InputTree::Find(const KeyPath& path) {
-  if (path.empty()) return Invalid("a key path is empty; expected at least one key");
+std::optional<int32_t> InputTree::Child(int32_t parent, std::string_view key) {
   if (children_.empty()) {
     for (int32_t node = 1; node < size(); ++node) {
       children_[{nodes_[node].parent, nodes_[node].key}] = node;
     }
   }
-  int32_t node = 0;
+  const auto child = children_.find(std::pair(parent, key));
+  return child != children_.end() ? std::optional(child->second) : std::nullopt;
+}
+
+absl::StatusOr<int32_t> InputTree::Find(const KeyPath& path) {
+  if (path.empty()) return Invalid("a key path is empty; expected at least one key");
+  std::optional<int32_t> node = 0;
   for (const std::string& key : path) {
-    const auto child = children_.find(std::pair<int32_t, std::string_view>(node, key));
-    if (child == children_.end()) return Invalid(FormatPath(path), " is not in the input");
-    node = child->second;
+    node = Child(*node, key);
+    if (!node) return Invalid(FormatPath(path), " is not in the input");
   }
-  return node;
+  return *node;
 }
 
 absl::StatusOr<InputTree::Selection> InputTree::Subtrees(const std::vector<KeyPath>& paths) {

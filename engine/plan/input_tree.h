@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -36,6 +37,13 @@ class InputTree {
 
   absl::StatusOr<Selection> Select(const std::vector<KeyPath>& select,
                                    const std::vector<KeyPath>& exclude);
+
+  std::optional<int32_t> Child(int32_t parent, std::string_view key);
+
+  // A dict's batch size and dim names, without its entries.
+  TensorDict EmptyDictLike(int32_t node) const {
+    return {nodes_[node].dict->batch_size, nodes_[node].dict->dim_names};
+  }
 
   // The node's key path, for error messages.
   std::string Describe(int32_t node) const;

@@ -1,8 +1,11 @@
 #include "engine/plan/recipe.h"
 
 #include <cmath>
+#include <span>
 
 #include "engine/support/status.h"
+#include "engine/tensor/element.h"
+#include "engine/tensor/limits.h"
 
 namespace tdreduce {
 namespace {
@@ -16,8 +19,31 @@ DType PromoteIntegers(DType a, DType b) {
   return b == DType::kUInt32 ? DType::kInt64 : DType::kFloat64;
 }
 
-DType DefaultDType(Op op, DType input) {
+// The reduction whose running value a scan is; other ops stand for themselves.
+Op Underlying(Op op) {
   switch (op) {
+    case Op::kCumsum:
+      return Op::kSum;
+    case Op::kCumprod:
+      return Op::kProd;
+    case Op::kCummin:
+      return Op::kAmin;
+    case Op::kCummax:
+      return Op::kAmax;
+    case Op::kCumargmin:
+      return Op::kArgmin;
+    case Op::kCumargmax:
+      return Op::kArgmax;
+    default:
+      return op;
+  }
+}
+
+DType DefaultDType(const Reduction& reduction, DType input) {
+  const Interpolation interpolation = reduction.interpolation.value_or(Interpolation::kLinear);
+  if (interpolation != Interpolation::kLinear && interpolation != Interpolation::kMidpoint)
+    return input;
+  switch (Underlying(reduction.op)) {
     case Op::kSum:
     case Op::kProd:
       return IsFloat(input) || input == DType::kUInt64 ? input : DType::kInt64;
@@ -63,7 +89,8 @@ Recipe ExtremumRecipe(Op op, DType input, DType output) {
 }
 
 Recipe RecipeOfOp(const Reduction& reduction, DType input, DType output) {
-  switch (reduction.op) {
+  const Op op = Underlying(reduction.op);
+  switch (op) {
     case Op::kSum:
       return IsFloat(output) ? SumOf(Term::kValue) : Recipe{{Family::kIntegerSum}};
     case Op::kMean:
@@ -89,8 +116,14 @@ Recipe RecipeOfOp(const Reduction& reduction, DType input, DType output) {
       return SumOf(Term::kIsNonzero);
     case Op::kCountNonfinite:
       return SumOf(Term::kIsNonfinite);
+    case Op::kQuantile:
+    case Op::kMedian:
+      return {.needs_samples = !IsFloat(output)};
+    case Op::kSoftmax:
+    case Op::kLogSoftmax:
+      return {};
     default:
-      return ExtremumRecipe(reduction.op, input, output);
+      return ExtremumRecipe(op, input, output);
   }
 }
 
@@ -98,6 +131,27 @@ Recipe RecipeOfOp(const Reduction& reduction, DType input, DType output) {
 bool Rounds(const Statistic& statistic) {
   if (statistic.family == Family::kSum) return statistic.term <= Term::kSquare;
   return statistic.family >= Family::kMoments;
+}
+
+bool CanHold(DType dtype, double value) {
+  if (IsFloat(dtype)) return true;
+  if (!(value >= -0x1p63 && value < 0x1p63)) return false;
+  return VisitDType(
+      dtype, [&]<class T>(T) { return static_cast<double>(Widen(Narrow<T>(value))) == value; });
+}
+
+absl::Status CheckQuantiles(const Reduction& reduction) {
+  if (reduction.q.has_value() != reduction.quantiles.empty()) {
+    return Invalid("quantile needs either q or a list of quantiles");
+  }
+  if (std::ssize(reduction.quantiles) > kMaxQuantiles) {
+    return TooLarge("there are ", reduction.quantiles.size(), " quantiles; the limit is ",
+                    kMaxQuantiles);
+  }
+  for (const double q : reduction.q ? std::span(&*reduction.q, 1) : reduction.quantiles) {
+    if (!(q >= 0 && q <= 1)) return Invalid("q is ", q, "; expected a number from 0 to 1");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -109,25 +163,48 @@ DType Promote(DType a, DType b) {
   return a == DType::kFloat64 || b == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
 }
 
-absl::Status CheckOptions(const Reduction& reduction) {
+absl::Status CheckOptions(const Reduction& reduction, bool has_weights) {
   const Op op = reduction.op;
-  if (reduction.correction) {
-    if (op != Op::kVar && op != Op::kStd) {
-      return Invalid("correction applies to var and std, not to ", OpName(op));
-    }
-    if (!std::isfinite(*reduction.correction)) {
-      return Invalid("correction is ", *reduction.correction, "; expected a finite number");
-    }
+  const bool selects = op == Op::kQuantile || op == Op::kMedian;
+  const struct {
+    const char* name;
+    bool given;
+    bool applies;
+  } options[] = {
+      {"correction", reduction.correction.has_value(), op == Op::kVar || op == Op::kStd},
+      {"p", reduction.p.has_value(), op == Op::kNorm},
+      {"q", reduction.q || !reduction.quantiles.empty(), op == Op::kQuantile},
+      {"interpolation", reduction.interpolation.has_value(), selects},
+      {"keepdim", reduction.keepdim, !KeepsShape(op)},
+      {"reducing across leaves", reduction.across_leaves, !KeepsShape(op)},
+      {"fill_value", reduction.fill_value.has_value(), !KeepsShape(op)},
+  };
+  for (const auto& [name, given, applies] : options) {
+    if (given && !applies) return Invalid(name, " does not apply to ", OpName(op));
   }
-  if (reduction.p) {
-    if (op != Op::kNorm) return Invalid("p applies to norm, not to ", OpName(op));
-    if (std::isnan(*reduction.p)) return Invalid("p is NaN; expected a number or an infinity");
+  if (has_weights && !reduction.ignore_weights && !TakesWeights(op)) {
+    return Invalid("weights apply to sum, mean, var and std, not to ", OpName(op));
   }
-  return absl::OkStatus();
+  if (!std::isfinite(reduction.correction.value_or(0))) {
+    return Invalid("correction is ", *reduction.correction, "; expected a finite number");
+  }
+  if (std::isnan(reduction.p.value_or(0)))
+    return Invalid("p is NaN; expected a number or an infinity");
+  if (reduction.group_depth < 0) {
+    return Invalid("group_depth is ", reduction.group_depth, "; expected 0 or more");
+  }
+  if (reduction.group_depth > 0 && !reduction.across_leaves) {
+    return Invalid("group_depth needs across_leaves");
+  }
+  if (!reduction.group_separator.empty() && reduction.group_depth == 0) {
+    return Invalid("group_separator needs a group_depth");
+  }
+  return op == Op::kQuantile ? CheckQuantiles(reduction) : absl::OkStatus();
 }
 
-absl::StatusOr<Recipe> MakeRecipe(const Reduction& reduction, DType input) {
-  const DType natural = DefaultDType(reduction.op, input);
+absl::StatusOr<Recipe> MakeRecipe(const Reduction& reduction, DType input, bool weighted) {
+  const DType natural =
+      DefaultDType(reduction, weighted && !IsFloat(input) ? DType::kFloat64 : input);
   const DType output = reduction.output_dtype.value_or(natural);
   if (IsFloat(natural) && !IsFloat(output)) {
     return Invalid(OpName(reduction.op), " of ", DTypeName(input),
@@ -135,8 +212,38 @@ absl::StatusOr<Recipe> MakeRecipe(const Reduction& reduction, DType input) {
   }
   Recipe recipe = RecipeOfOp(reduction, input, output);
   recipe.dtype = output;
+  recipe.weighted = weighted;
   recipe.statistic.skip_nan = reduction.skip_nan && IsFloat(input);
   recipe.statistic.precise = output == DType::kFloat64 && Rounds(recipe.statistic);
+  if (reduction.fill_value) {
+    const double fill = *reduction.fill_value;
+    const DType holder = recipe.statistic.positioned && IsFloat(output) ? natural : output;
+    if (!CanHold(holder, fill)) {
+      return Invalid("fill_value ", fill, " does not fit the result's dtype ", DTypeName(holder));
+    }
+    recipe.finish.fills = true;
+    recipe.finish.fill = fill;
+    recipe.needs_samples = false;
+  }
+  return recipe;
+}
+
+absl::StatusOr<Recipe> MakeScatterRecipe(Op op, DType input, DType src) {
+  if (op != Op::kSum && op != Op::kProd && op != Op::kMean && op != Op::kAmin && op != Op::kAmax) {
+    return Invalid("scatter takes sum, prod, mean, amin or amax, not ", OpName(op));
+  }
+  if (src != input && (IsFloat(src) || !IsFloat(input))) {
+    return Invalid("src is ", DTypeName(src), ", but the input is ", DTypeName(input));
+  }
+  if (op == Op::kMean && !IsFloat(input)) {
+    if (input == DType::kBool) return Invalid("scatter has no mean of bool");
+    return Recipe{
+        {.family = Family::kIntegerMean, .is_unsigned = input == DType::kUInt64}, {}, input};
+  }
+  TDREDUCE_ASSIGN_OR_RETURN(
+      Recipe recipe, MakeRecipe({.op = op, .output_dtype = input}, input, /*weighted=*/false));
+  // Of -0 and +0, the first must win.
+  recipe.statistic.positioned = recipe.statistic.family == Family::kExtremum && IsFloat(input);
   return recipe;
 }
 

@@ -19,6 +19,9 @@ TDREDUCE_HOST_DEVICE To BitCastTo(From from) {
   return to;
 }
 
+// Whether a float holds every value of the dtype exactly.
+constexpr bool FitsFloat32(DType dtype) { return SizeOf(dtype) <= 2 || dtype == DType::kFloat32; }
+
 // Not `bool`, because callers may send any byte.
 struct Bool {
   uint8_t byte;

@@ -30,6 +30,12 @@ std::string FormatShape(std::span<const int64_t> shape) {
                       shape.size() > kMaxShapeDims ? ", ...]" : "]");
 }
 
+std::string FormatPosition(const Shape& shape, int64_t flat) {
+  Shape position = shape;
+  for (size_t dim = shape.size(); dim-- > 0; flat /= shape[dim]) position[dim] = flat % shape[dim];
+  return FormatShape(position);
+}
+
 std::string FormatPath(std::span<const std::string_view> path) {
   if (path.empty()) return "the input";
   const std::span shown = path.last(std::min(path.size(), kMaxPathKeys));

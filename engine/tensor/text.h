@@ -15,6 +15,9 @@ std::string Quote(std::string_view text);
 // Such as "[3, 4]".
 std::string FormatShape(std::span<const int64_t> shape);
 
+// The coordinates of a shape's `flat`-th element, such as "[2, 0]".
+std::string FormatPosition(const Shape& shape, int64_t flat);
+
 // Such as `key "obs"."pixels"`, or "the input" for the empty path.
 std::string FormatPath(std::span<const std::string_view> path);
 std::string FormatPath(const KeyPath& path);

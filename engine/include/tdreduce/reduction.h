@@ -52,6 +52,8 @@ inline constexpr auto kAllOps = [] {
 
 // Whether results for parts of the data can be merged into the result for all of it.
 constexpr bool IsMergeable(Op op) { return op <= Op::kCountNonfinite; }
+// Whether the result has one element for each of the input's.
+constexpr bool KeepsShape(Op op) { return op >= Op::kSoftmax && op <= Op::kCumargmax; }
 constexpr bool TakesWeights(Op op) { return op <= Op::kStd; }
 
 // The op's name in lower case, such as "count_nonzero".

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/plan/input_tree.h"
+#include "engine/plan/program.h"
+
+namespace tdreduce {
+
+// Appends a tensor to the program's inputs, and returns its number.
+int32_t AddInput(const Tensor& tensor, Program& program);
+
+// A mask or weights, matched up with the leaves of the input.
+class Operand {
+ public:
+  enum Role : uint8_t { kMask, kWeights };
+
+  // Checks the value, and adds its tensors to the program's inputs.
+  static absl::StatusOr<Operand> Make(Role role, const std::optional<Value>& value, InputTree& tree,
+                                      Program& program);
+
+  bool present() const { return !covers_.empty(); }
+
+  // An error if no tensor covers that leaf, or if the one that does has the wrong shape.
+  absl::StatusOr<Broadcast> Over(const InputTree& tree, int32_t leaf) const;
+
+ private:
+  struct Cover {
+    const Tensor* tensor = nullptr;
+    int32_t input = -1;
+    const TensorDict* batch = nullptr;  // The dict whose batch size a low-rank tensor follows.
+  };
+
+  absl::Status Assign(const Value& value, int32_t node, InputTree& tree, Program& program);
+  const char* name() const { return role_ == kMask ? "mask" : "weights"; }
+
+  Role role_ = kMask;
+  std::vector<Cover> covers_;  // By node.
+};
+
+}  // namespace tdreduce
