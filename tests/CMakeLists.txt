@@ -12,6 +12,7 @@ function(tdreduce_test name)
 endfunction()
 
 add_subdirectory(conformance)
+add_subdirectory(engine)
 add_subdirectory(cuda_host)
 add_subdirectory(gpu)
 

@@ -2,7 +2,7 @@
 add_library(tdreduce_testing STATIC arrays.cc reference.cc)
 target_link_libraries(tdreduce_testing PUBLIC tdreduce_engine GTest::gtest)
 
-add_library(tdreduce_conformance OBJECT numerics_test.cc shapes_test.cc suite.cc)
+add_library(tdreduce_conformance OBJECT numerics_test.cc shapes_test.cc suite.cc weighting_test.cc)
 target_link_libraries(tdreduce_conformance PUBLIC tdreduce_testing)
 target_compile_options(tdreduce_conformance PRIVATE -O0)
 

@@ -1,0 +1,173 @@
+// Masks, weights, fill values and pooling by subtree.
+#include <cmath>
+#include <random>
+
+#include "engine/plan/plan.h"
+#include "engine/tensor/text.h"
+#include "tests/conformance/reference.h"
+#include "tests/conformance/suite.h"
+
+namespace tdreduce::testing {
+namespace {
+
+std::vector<Array> Weighted(Backend& backend, const Value& input, std::vector<Reduction> reductions,
+                            const Weighting& weighting) {
+  for (size_t i = 0; i < reductions.size(); ++i) reductions[i].name = std::to_string(i);
+  return RunProgram(backend, PlanReduce(input, reductions, weighting).value().program).value();
+}
+
+// Whole numbers below `bound`, zero included.
+Array Draw(DType dtype, Shape shape, int bound) {
+  std::mt19937 random(bound);
+  return {dtype, std::move(shape), [&](int64_t) { return random() % bound; }};
+}
+
+// NumPy's broadcast_to, for shapes of equal rank.
+Array Expanded(const Array& small, const Shape& shape) {
+  return {small.dtype(), shape, [&](int64_t i) {
+            int64_t offset = 0;
+            int64_t stride = 1;
+            for (size_t dim = shape.size(); dim-- > 0; i /= shape[dim]) {
+              offset += i % shape[dim] % small.shape()[dim] * stride;
+              stride *= small.shape()[dim];
+            }
+            return small[offset];
+          }};
+}
+
+// A whole-number weight means that many copies, and a mask is a weight of 0 or 1. So the plain
+// reference serves, on the copies.
+void CheckAsCopies(Backend& backend, const Array& array, const Array& counts,
+                   const std::vector<int64_t>& dims, std::vector<Reduction> reductions) {
+  for (Reduction& r : reductions) r.axes = dims.empty() ? Axes(Scope::kNone) : Dims{dims};
+  Weighting weighting;
+  (counts.dtype() == DType::kBool ? weighting.mask : weighting.weights) = counts.tensor();
+  const std::vector<Array> results = Weighted(backend, array.tensor(), reductions, weighting);
+  Groups values;
+  Groups repeats;
+  GroupAlong(array, dims, values);
+  GroupAlong(Expanded(counts, array.shape()), dims, repeats);
+  for (size_t cell = 0; cell < values.size(); ++cell) {
+    std::vector<Exact> copies;
+    std::vector<Exact> positions;
+    for (size_t i = 0; i < values[cell].size(); ++i) {
+      copies.insert(copies.end(), static_cast<size_t>(repeats[cell][i]), values[cell][i]);
+      positions.resize(copies.size(), i);
+    }
+    for (size_t r = 0; r < reductions.size(); ++r) {
+      const Op op = reductions[r].op;
+      const DType dtype = results[r].dtype();
+      Expectation expected = Expect(reductions[r], copies, dtype);
+      if ((op == Op::kArgmin || op == Op::kArgmax) && expected.value >= 0) {
+        expected.value = positions[static_cast<size_t>(expected.value)];
+      }
+      if (copies.empty() && !IsFloat(dtype) && std::isnan(expected.value)) expected.value = 0;
+      ASSERT_TRUE(Matches(results[r][cell], expected, dtype))
+          << OpName(op) << " of " << array.Describe() << " over " << FormatShape(dims) << " with "
+          << counts.Describe() << " in cell " << cell;
+    }
+  }
+}
+
+std::vector<Reduction> WeightedOps(bool skip_nan = false) {
+  return {{.op = Op::kSum, .skip_nan = skip_nan},
+          {.op = Op::kMean, .skip_nan = skip_nan},
+          {.op = Op::kVar, .skip_nan = skip_nan},
+          {.op = Op::kStd, .skip_nan = skip_nan, .correction = 0}};
+}
+
+TEST_P(Conformance, MasksLeaveElementsOutOfEveryOp) {
+  for (const DType dtype :
+       {DType::kFloat16, DType::kFloat32, DType::kFloat64, DType::kInt64, DType::kUInt8}) {
+    Array array = RandomArray(dtype, {5, 3, 37}, 1);
+    if (IsFloat(dtype)) array = Sprinkled(array, {NAN, INFINITY}, 90, 2);
+    for (const auto& dims : EveryDimSet(3)) {
+      CheckAsCopies(*backend_, array, Draw(DType::kBool, {5, 3, 37}, 2), dims,
+                    EveryOp(dims.size() == 2));
+    }
+  }
+}
+
+TEST_P(Conformance, MasksAndWeightsBroadcast) {
+  const Array array = Sprinkled(RandomArray(DType::kFloat32, {6, 35, 5}, 1), {NAN}, 50, 2);
+  for (const Shape& shape :
+       {Shape{6, 1, 1}, {1, 35, 1}, {6, 35, 1}, {1, 1, 5}, {6, 1, 5}, {1, 1, 1}}) {
+    for (const auto& dims : EveryDimSet(3)) {
+      CheckAsCopies(*backend_, array, Draw(DType::kBool, shape, 3), dims,
+                    {{.op = Op::kMean}, {.op = Op::kArgmax}});
+      CheckAsCopies(*backend_, array, Draw(DType::kFloat32, shape, 4), dims, WeightedOps(true));
+    }
+  }
+}
+
+TEST_P(Conformance, WeightsOfEveryDtypeCountAsCopies) {
+  for (const DType weights : {DType::kInt8, DType::kInt64, DType::kBFloat16, DType::kFloat64}) {
+    for (const DType dtype : {DType::kFloat16, DType::kFloat64, DType::kUInt8, DType::kInt64}) {
+      const Array array = RandomArray(dtype, {40, 33}, 1);
+      CheckAsCopies(*backend_, array, Draw(weights, {40, 33}, 4), {0}, WeightedOps());
+      CheckAsCopies(*backend_, array, Draw(weights, {40, 33}, 4), {1}, WeightedOps());
+    }
+  }
+}
+
+TEST_P(Conformance, WeightingKeepsTheNumericContract) {
+  for (const auto& [dtype, offset] :
+       {std::pair{DType::kFloat64, 1.7e15L}, {DType::kFloat32, 1e7L}, {DType::kInt64, 1.7e18L}}) {
+    const Array array(dtype, {45'000, 3}, [&](int64_t i) { return offset + i * 7 % 10; });
+    CheckAsCopies(*backend_, array, Draw(DType::kInt32, {45'000, 1}, 3), {0}, WeightedOps());
+  }
+  const Array constant(DType::kFloat64, {500}, [](int64_t) { return 2.3; });
+  const Array fractions(DType::kFloat64, {500}, [](int64_t i) { return 0.1L * (i % 7); });
+  const auto results =
+      Weighted(*backend_, constant.tensor(), WeightedOps(), {.weights = fractions.tensor()});
+  EXPECT_TRUE(Matches(results[1][0], {2.3, 1e-15}, DType::kFloat64));
+  EXPECT_EQ(results[2][0], 0);
+}
+
+TEST_P(Conformance, ABatchShapedMaskAndWeightsServeEveryLeaf) {
+  const std::vector leaves = {Array(DType::kFloat32, {3, 3}, {1, 2, 3, NAN, NAN, NAN, 5, 6, 7}),
+                              Array(DType::kInt32, {3}, {10, 99, 20})};
+  const Array mask(DType::kBool, {3}, {1, 0, 1});
+  const Array weights(DType::kFloat32, {3}, {0.25, 5, 0.75});
+  const auto results = Weighted(*backend_, DictOf(leaves, {3}),
+                                {{.op = Op::kMean, .axes = Dims{{0}}},
+                                 {.op = Op::kCount, .across_leaves = true, .ignore_weights = true}},
+                                {mask.tensor(), weights.tensor()});
+  EXPECT_EQ(results[0].values(), (std::vector<Exact>{4, 5, 6}));
+  EXPECT_EQ(results[1][0], 17.5);
+  EXPECT_EQ(results[2][0], 8);
+}
+
+TEST_P(Conformance, FillValueStandsWhereNothingIsLeft) {
+  const Array mask(DType::kBool, {2, 1}, {0, 1});
+  for (const DType dtype : {DType::kFloat32, DType::kInt64}) {
+    const Array array = RandomArray(dtype, {2, 40}, 1);
+    std::vector<Reduction> ops = EveryOp();
+    for (Reduction& op : ops) op.axes = Dims{{1}};
+    const auto plain = Weighted(*backend_, array.tensor(), ops, {.mask = mask.tensor()});
+    for (Reduction& op : ops) op.fill_value = op.op == Op::kAll ? 0 : op.op == Op::kAny ? 1 : 7;
+    const auto filled = Weighted(*backend_, array.tensor(), ops, {.mask = mask.tensor()});
+    for (size_t i = 0; i < ops.size(); ++i) {
+      EXPECT_EQ(filled[i].values(), (std::vector<Exact>{*ops[i].fill_value, plain[i][1]}))
+          << OpName(ops[i].op);
+    }
+  }
+}
+
+TEST_P(Conformance, PoolsEachSubtreeByItself) {
+  const std::vector leaves = {Array(DType::kFloat32, {1, 2}, {3, 4}),
+                              Array(DType::kFloat32, {1}, std::vector<Exact>{84}),
+                              Array(DType::kFloat32, {1}, std::vector<Exact>{12})};
+  const TensorDict gradients{.entries = {{"first.weight", leaves[0].tensor()},
+                                         {"last.weight", leaves[1].tensor()},
+                                         {"first.bias", leaves[2].tensor()}}};
+  const auto norms = Weighted(
+      *backend_, gradients,
+      {{.op = Op::kNorm, .across_leaves = true, .group_depth = 1, .group_separator = "."}}, {});
+  ASSERT_EQ(norms.size(), 2);
+  EXPECT_EQ(norms[0][0], 13);
+  EXPECT_EQ(norms[1][0], 84);
+}
+
+}  // namespace
+}  // namespace tdreduce::testing

@@ -1,0 +1,3 @@
+tdreduce_test(engine_test
+  SOURCES cpu_backend_test.cc plan_errors_test.cc reduce_plan_test.cc support_test.cc
+  LIBRARIES tdreduce_cpu tdreduce_testing)

@@ -1,0 +1,101 @@
+#include "engine/cpu/cpu_backend.h"
+
+#include <filesystem>
+#include <fstream>
+#include <thread>
+
+#include "engine/cpu/available_cpus.h"
+#include "engine/plan/plan.h"
+#include "gtest/gtest.h"
+#include "tests/conformance/arrays.h"
+
+namespace tdreduce::testing {
+namespace {
+
+std::vector<std::vector<std::byte>> Bits(Backend& backend, const Array& array) {
+  std::vector<Reduction> reductions;
+  for (const Axes& axes :
+       {Axes(Scope::kAll), Axes(Dims{{0}}), Axes(Dims{{2}}), Axes(Dims{{0, 2}})}) {
+    for (const Op op : {Op::kSum, Op::kVar, Op::kProd, Op::kArgmax, Op::kLogSumExp}) {
+      // In float64 a different order of merging would show; rounding to float32 could hide it.
+      reductions.push_back({.op = op, .axes = axes, .output_dtype = DType::kFloat64});
+    }
+  }
+  std::vector<std::vector<std::byte>> bits;
+  const absl::StatusOr<std::vector<Array>> results = Reduce(backend, array.tensor(), reductions);
+  for (const Array& result : results.value()) bits.push_back(result.bytes());
+  return bits;
+}
+
+TEST(CpuBackend, BitsDoNotDependOnTheNumberOfThreads) {
+  for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
+    const Array array = RandomArray(dtype, {5003, 3, 41}, 1);
+    const auto expected = Bits(*MakeCpuBackend(1), array);
+    EXPECT_EQ(Bits(*MakeCpuBackend(2), array), expected);
+    EXPECT_EQ(Bits(*MakeCpuBackend(7), array), expected);
+  }
+}
+
+TEST(CpuBackend, BitsDoNotDependOnOtherRequests) {
+  const Array array = RandomArray(DType::kFloat64, {2003, 3, 41}, 1);
+  const auto backend = MakeCpuBackend(2);
+  const auto expected = Bits(*backend, array);
+  std::vector<std::jthread> callers(4);
+  for (auto& caller : callers)
+    caller = std::jthread([&] { EXPECT_EQ(Bits(*backend, array), expected); });
+}
+
+TEST(CpuBackend, CancelledWorkWritesNothing) {
+  const Array array = RandomArray(DType::kFloat32, {1 << 18}, 1);
+  const Plan plan = PlanReduce(array.tensor(), std::vector<Reduction>(1)).value();
+  const auto backend = MakeCpuBackend(2);
+  const auto executable = backend->Prepare(plan.program).value();
+  std::vector<std::byte> workspace(executable->workspace().host_bytes);
+  std::vector<std::byte> output(plan.program.output_block_bytes);
+  const Cancellation expired(Cancellation::Clock::now());
+  EXPECT_EQ(executable->Run(workspace.data(), output.data(), expired).status().code(),
+            absl::StatusCode::kDeadlineExceeded);
+  EXPECT_EQ(output, std::vector<std::byte>(output.size()));
+}
+
+TEST(CpuBackend, PreparesShapesThatNoMachineCouldHold) {
+  const Reduction var{.op = Op::kVar, .axes = Dims{{0}}};
+  const Plan plan =
+      PlanReduce(Tensor{DType::kFloat32, {int64_t{1} << 40, 1000}}, {&var, 1}).value();
+  const int64_t bytes = MakeCpuBackend(2)->Prepare(plan.program).value()->workspace().host_bytes;
+  EXPECT_GT(bytes, 0);
+  EXPECT_LT(bytes, 16 << 20);
+}
+
+class Cgroups : public ::testing::Test {
+ protected:
+  void TearDown() override { std::filesystem::remove_all(root_); }
+
+  void Write(const char* name, const char* text) {
+    std::filesystem::create_directories((root_ / name).parent_path());
+    std::ofstream(root_ / name) << text;
+  }
+
+  std::filesystem::path root_ = ::testing::TempDir() + "cgroups" + std::to_string(getpid());
+};
+
+TEST_F(Cgroups, VersionTwoTakesTheTightestAncestor) {
+  Write("proc/self/cgroup", "0::/pods/one\n");
+  Write("sys/fs/cgroup/pods/one/cpu.max", "max 100000\n");
+  EXPECT_EQ(CgroupCpuQuota(root_), std::nullopt);
+  Write("sys/fs/cgroup/cpu.max", "800000 100000\n");
+  Write("sys/fs/cgroup/pods/cpu.max", "250000 100000\n");
+  EXPECT_EQ(CgroupCpuQuota(root_), 3);
+}
+
+TEST_F(Cgroups, VersionOneInsideAContainer) {
+  Write("proc/self/cgroup", "5:cpuset:/\n4:cpu,cpuacct:/docker/id\n");
+  Write("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
+  Write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
+  EXPECT_EQ(CgroupCpuQuota(root_), std::nullopt);
+  Write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000\n");
+  EXPECT_EQ(CgroupCpuQuota(root_), 1);
+}
+
+}  // namespace
+}  // namespace tdreduce::testing
