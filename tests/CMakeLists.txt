@@ -13,6 +13,7 @@ endfunction()
 
 add_subdirectory(conformance)
 add_subdirectory(engine)
+add_subdirectory(bench)
 add_subdirectory(cuda_host)
 add_subdirectory(gpu)
 
