@@ -43,20 +43,6 @@ struct ReduceTasks::Context {
   const Cancellation& cancellation;
 };
 
-void ReduceTasks::Table::Add(const Schedule& schedule, int64_t tasks) {
-  schedules.push_back(schedule);
-  first_task.push_back(first_task.back() + tasks);
-}
-
-template <class Body>
-void ReduceTasks::Table::ForEach(int64_t begin, int64_t end, Body body) const {
-  size_t i = std::ranges::upper_bound(first_task, begin) - first_task.begin() - 1;
-  for (int64_t task = begin; task < end; ++task) {
-    if (task == first_task[i + 1]) ++i;
-    body(schedules[i], task - first_task[i]);
-  }
-}
-
 ReduceTasks::Schedule ReduceTasks::ScheduleOf(const ReduceStep& step) {
   const int64_t cells = std::min(step.cells, CellsPerGroup(step));
   const int64_t elements = cells * step.samples;
@@ -72,7 +58,6 @@ ReduceTasks::Schedule ReduceTasks::ScheduleOf(const ReduceStep& step) {
 }
 
 ReduceTasks::ReduceTasks(const Program& program) : program_(program) {
-  folds_.schedules.reserve(program.reduce_steps.size());
   for (const ReduceStep& step : program.reduce_steps) {
     Schedule schedule = ScheduleOf(step);
     if (schedule.splits > 1) {
@@ -80,26 +65,21 @@ ReduceTasks::ReduceTasks(const Program& program) : program_(program) {
       for (const Statistic& statistic : step.statistics) {
         workspace_bytes_ += schedule.splits * step.cells * StateBytes(statistic.family);
       }
-      merges_.Add(schedule, CeilDiv(step.cells, kCellsPerMerge));
+      // Merging costs about as much per byte of state as folding does per element.
+      merges_.Add(schedule, CeilDiv(step.cells, kCellsPerMerge),
+                  workspace_bytes_ - schedule.states_offset);
     }
-    folds_.Add(schedule, CeilDiv(step.cells, schedule.cells_per_group) * schedule.splits);
-    fold_work_ = std::min(fold_work_ + step.cells * (step.samples + kCellCost), INT64_MAX / 2);
+    folds_.Add(schedule, CeilDiv(step.cells, schedule.cells_per_group) * schedule.splits,
+               step.cells * (step.samples + kCellCost));
   }
 }
 
 void ReduceTasks::Run(Workers& workers, std::byte* workspace, std::byte* output_block,
                       const Cancellation& cancellation) const {
   const Context context{workspace, output_block, cancellation};
-  workers.Run(folds_.first_task.back(), fold_work_, [&](int64_t begin, int64_t end) {
-    folds_.ForEach(begin, end,
-                   [&](const Schedule& s, int64_t task) { FoldTask(s, task, context); });
-  });
+  folds_.Run(workers, [&](const Schedule& s, int64_t task) { FoldTask(s, task, context); });
   if (!cancellation.Check().ok()) return;
-  // Merging costs about as much per byte of state as folding does per element.
-  workers.Run(merges_.first_task.back(), workspace_bytes_, [&](int64_t begin, int64_t end) {
-    merges_.ForEach(begin, end,
-                    [&](const Schedule& s, int64_t task) { MergeTask(s, task, context); });
-  });
+  merges_.Run(workers, [&](const Schedule& s, int64_t task) { MergeTask(s, task, context); });
 }
 
 void ReduceTasks::FoldTask(const Schedule& schedule, int64_t task, const Context& context) const {

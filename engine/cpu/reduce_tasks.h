@@ -2,9 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <vector>
 
 #include "engine/cpu/folder.h"
+#include "engine/cpu/task_table.h"
 #include "engine/cpu/workers.h"
 #include "engine/plan/program.h"
 #include "engine/support/cancellation.h"
@@ -34,16 +34,6 @@ class ReduceTasks {
     int64_t states_offset = 0;
   };
 
-  // Schedules and the number of the first task of each, with the total last.
-  struct Table {
-    std::vector<Schedule> schedules;
-    std::vector<int64_t> first_task = {0};
-
-    void Add(const Schedule& schedule, int64_t tasks);
-    template <class Body>
-    void ForEach(int64_t begin, int64_t end, Body body) const;
-  };
-
   struct Context;
 
   static Schedule ScheduleOf(const ReduceStep& step);
@@ -53,10 +43,9 @@ class ReduceTasks {
                 std::byte* output_block) const;
 
   const Program& program_;
-  Table folds_;
-  Table merges_;
+  TaskTable<Schedule> folds_;
+  TaskTable<Schedule> merges_;
   int64_t workspace_bytes_ = 0;
-  int64_t fold_work_ = 0;
 };
 
 }  // namespace tdreduce::cpu
