@@ -3,11 +3,16 @@ find_package(TBB CONFIG REQUIRED GLOBAL)
 
 add_library(tdreduce_cpu STATIC
   available_cpus.cc
+  blocks.cc
   cpu_backend.cc
   filter.cc
   folder.cc
   reduce_tasks.cc
+  scan_kernel.cc
+  select_tasks.cc
+  selector.cc
   state_arrays.cc
+  sweep_tasks.cc
   tile_loader.cc
   workers.cc
   simd/convert.cc
@@ -15,6 +20,8 @@ add_library(tdreduce_cpu STATIC
   simd/moments_kernels.cc
   simd/pivoted_sum_kernels.cc
   simd/product_kernels.cc
+  simd/select_kernels.cc
+  simd/softmax_kernels.cc
   simd/sum_kernels.cc)
 target_link_libraries(tdreduce_cpu PUBLIC tdreduce_engine hwy::hwy PRIVATE TBB::tbb)
 

@@ -13,6 +13,9 @@ using Converter = void (*)(const void* from, int64_t count, void* to);
 // From `dtype` to `type`. Floats never widen to kInt64, nor anything over 24 bits to kFloat.
 Converter WidenerFor(DType dtype, TileType type);
 
+// From doubles, or from int64s if `type` is kInt64, to `dtype`, as by Narrow.
+Converter NarrowerFor(TileType type, DType dtype);
+
 // From values of a floating-point `type` to weights of that type: 0 for NaN, otherwise 1.
 Converter NaNWeigherFor(TileType type);
 

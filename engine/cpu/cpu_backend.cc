@@ -1,10 +1,13 @@
 #include "engine/cpu/cpu_backend.h"
 
+#include <algorithm>
 #include <chrono>
 
 #include "engine/cpu/available_cpus.h"
 #include "engine/cpu/convert.h"
 #include "engine/cpu/reduce_tasks.h"
+#include "engine/cpu/select_tasks.h"
+#include "engine/cpu/sweep_tasks.h"
 #include "engine/cpu/workers.h"
 #include "engine/support/status.h"
 
@@ -14,14 +17,19 @@ namespace {
 class CpuExecutable : public Executable {
  public:
   CpuExecutable(const Program& program, cpu::Workers& workers)
-      : reduce_(program), workers_(workers) {}
+      : reduce_(program), select_(program), sweep_(program), workers_(workers) {}
 
-  Workspace workspace() const override { return {.host_bytes = reduce_.workspace_bytes()}; }
+  Workspace workspace() const override {
+    return {.host_bytes = std::max(
+                {reduce_.workspace_bytes(), select_.workspace_bytes(), sweep_.workspace_bytes()})};
+  }
 
   absl::StatusOr<Timings> Run(std::byte* host_workspace, std::byte* output_block,
                               const Cancellation& cancellation) override {
     const auto start = std::chrono::steady_clock::now();
     reduce_.Run(workers_, host_workspace, output_block, cancellation);
+    select_.Run(workers_, host_workspace, output_block, cancellation);
+    sweep_.Run(workers_, host_workspace, output_block, cancellation);
     TDREDUCE_RETURN_IF_ERROR(cancellation.Check());
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     return Timings{.compute_seconds = elapsed.count()};
@@ -29,6 +37,8 @@ class CpuExecutable : public Executable {
 
  private:
   const cpu::ReduceTasks reduce_;
+  const cpu::SelectTasks select_;
+  const cpu::SweepTasks sweep_;
   cpu::Workers& workers_;
 };
 

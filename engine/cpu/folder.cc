@@ -16,24 +16,6 @@ constexpr int64_t kMinPanelElements = 128;
 constexpr int64_t kFoldedWidth = 128;
 constexpr int64_t kMinFoldedRows = 64;
 
-Run Innermost(const Runs& runs) { return runs.empty() ? Run{} : runs.back(); }
-
-// The part of `range` from `begin` that lies within one innermost run.
-Range PieceAt(const Runs& runs, int64_t begin, Range range) {
-  if (runs.size() <= 1) return {begin, range.end};
-  const int64_t size = runs.back().size;
-  return {begin, std::min(range.end, begin - begin % size + size)};
-}
-
-void FillOffsets(const Runs& runs, Range range, int64_t* offsets) {
-  const int64_t stride = Innermost(runs).stride;
-  for (Range piece{0, range.begin}; piece.end < range.end;) {
-    piece = PieceAt(runs, piece.end, range);
-    const int64_t first = OffsetOf(runs, piece.begin);
-    for (int64_t i = 0; i < piece.size(); ++i) *offsets++ = first + i * stride;
-  }
-}
-
 // How many rows of `width` columns to lay side by side.
 int64_t FoldFor(int64_t width, int64_t rows) {
   const int64_t fold = std::min(kFoldedWidth / width, rows / kMinFoldedRows);

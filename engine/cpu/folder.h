@@ -6,18 +6,11 @@
 #include <span>
 
 #include "engine/cpu/kernel.h"
+#include "engine/cpu/ranges.h"
 #include "engine/cpu/tile_loader.h"
 #include "engine/plan/program.h"
 
 namespace tdreduce::cpu {
-
-// A half-open range of cells or samples.
-struct Range {
-  int64_t begin = 0;
-  int64_t end = 0;
-
-  int64_t size() const { return end - begin; }
-};
 
 // A statistic and its states, one for each cell of a range.
 struct Target {

@@ -1,23 +1,13 @@
 #include "engine/cpu/state_arrays.h"
 
 #include <memory>
+#include <type_traits>
 
+#include "engine/cpu/convert.h"
 #include "engine/cpu/tile.h"
 #include "engine/stats/families.h"
-#include "engine/tensor/element.h"
 
 namespace tdreduce::cpu {
-namespace {
-
-// Apart from Finalize, so that there is one loop per family and one per dtype, not one per pair.
-template <class From>
-[[gnu::noinline]] void StoreAll(const From* values, int64_t count, DType dtype, std::byte* output) {
-  VisitDType(dtype, [&]<class T>(T) {
-    for (int64_t i = 0; i < count; ++i) reinterpret_cast<T*>(output)[i] = Narrow<T>(values[i]);
-  });
-}
-
-}  // namespace
 
 void ClearStates(const Statistic& statistic, std::byte* states, int64_t count) {
   VisitFamily(statistic.family, [&]<class F>(F) {
@@ -40,7 +30,9 @@ void FinalizeStates(const Statistic& statistic, const Finish& finish, const std:
     const auto* state = reinterpret_cast<const typename F::State*>(states);
     typename F::Result values[kMaxColumns];
     for (int64_t i = 0; i < count; ++i) values[i] = FinalizeOrFill<F>(state[i], statistic, finish);
-    if (count > 0) StoreAll(values, count, dtype, output);
+    constexpr bool kIntegers = std::is_integral_v<typename F::Result>;
+    if (count > 0)
+      NarrowerFor(kIntegers ? TileType::kInt64 : TileType::kDouble, dtype)(values, count, output);
   });
 }
 

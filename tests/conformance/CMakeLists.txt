@@ -1,8 +1,15 @@
 # The reference is optimised because it does most of the arithmetic.
-add_library(tdreduce_testing STATIC arrays.cc reference.cc)
+add_library(tdreduce_testing STATIC arrays.cc reference.cc samples.cc)
 target_link_libraries(tdreduce_testing PUBLIC tdreduce_engine GTest::gtest)
 
-add_library(tdreduce_conformance OBJECT numerics_test.cc shapes_test.cc suite.cc weighting_test.cc)
+add_library(tdreduce_conformance OBJECT
+  numerics_test.cc
+  quantile_test.cc
+  scan_test.cc
+  shapes_test.cc
+  softmax_test.cc
+  suite.cc
+  weighting_test.cc)
 target_link_libraries(tdreduce_conformance PUBLIC tdreduce_testing)
 target_compile_options(tdreduce_conformance PRIVATE -O0)
 

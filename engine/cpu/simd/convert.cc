@@ -42,6 +42,19 @@ Converter ChooseWidener(DType dtype, TileType type) {
   });
 }
 
+template <class From, class To>
+void NarrowAll(const void* from, int64_t count, void* to) {
+  const auto* HWY_RESTRICT source = static_cast<const From*>(from);
+  auto* HWY_RESTRICT target = static_cast<To*>(to);
+  for (int64_t i = 0; i < count; ++i) target[i] = Narrow<To>(source[i]);
+}
+
+Converter ChooseNarrower(TileType type, DType dtype) {
+  return VisitDType(dtype, [type]<class To>(To) -> Converter {
+    return type == TileType::kInt64 ? &NarrowAll<int64_t, To> : &NarrowAll<double, To>;
+  });
+}
+
 template <class T>
 void WeighNumbers(const void* from, int64_t count, void* to) {
   const auto* HWY_RESTRICT source = static_cast<const T*>(from);
@@ -65,6 +78,11 @@ namespace tdreduce::cpu {
 HWY_EXPORT(ChooseWidener);
 Converter WidenerFor(DType dtype, TileType type) {
   return HWY_DYNAMIC_DISPATCH(ChooseWidener)(dtype, type);
+}
+
+HWY_EXPORT(ChooseNarrower);
+Converter NarrowerFor(TileType type, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(ChooseNarrower)(type, dtype);
 }
 
 HWY_EXPORT(ChooseNaNWeigher);

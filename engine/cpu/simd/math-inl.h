@@ -9,6 +9,8 @@
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
+#include <numbers>
+
 #include "engine/cpu/simd/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -22,6 +24,32 @@ HWY_INLINE Mask<double> IsPositiveAndFinite(Vector<double> x) {
 HWY_INLINE Vector<double> ExpOfNonPositive(Vector<double> x) {
   const auto in_range = hn::And(x > Splat<double>(-708), x <= Splat<double>(0));
   return hn::IfThenElseZero(in_range, hn::Exp(Tag<double>(), hn::IfThenElseZero(in_range, x)));
+}
+
+// exp(x) for x <= 0, within 1 ULP, subnormal results included. NaN stays NaN.
+HWY_INLINE Vector<double> GradualExp(Vector<double> x) {
+  const auto in_range = x > Splat<double>(-746);
+  return hn::IfThenElse(in_range, hn::Exp(Tag<double>(), hn::IfThenElseZero(in_range, x)),
+                        hn::IfThenElseZero(hn::IsNaN(x), x));
+}
+
+// The same in half the time, for results that end as float32 or less: its relative error is 3e-10,
+// and it is 0 below e^-200. With x = n log(2) + r, it is 2^n times a Taylor series in r.
+HWY_INLINE Vector<double> ExpForFloat(Vector<double> x) {
+  // Adding this rounds to a whole number n, and leaves 2^n's exponent field in the lowest bits.
+  const auto shifter = Splat<double>(0x1.8p52 + 1023);
+  const auto shifted = hn::MulAdd(x, Splat<double>(std::numbers::log2e), shifter);
+  const auto r = hn::NegMulAdd(shifted - shifter, Splat<double>(std::numbers::ln2), x);
+  const auto r2 = r * r;
+  const auto pair = [r](double a, double b)
+                        HWY_ATTR { return hn::MulAdd(r, Splat<double>(b), Splat<double>(a)); };
+  auto series = hn::MulAdd(r2, Splat<double>(1.0 / 40320), pair(1.0 / 720, 1.0 / 5040));
+  series = hn::MulAdd(r2, series, pair(1.0 / 24, 1.0 / 120));
+  series = hn::MulAdd(r2, series, pair(1.0 / 2, 1.0 / 6));
+  series = hn::MulAdd(r2, series, pair(1, 1));
+  const auto power =
+      hn::BitCast(Tag<double>(), hn::ShiftLeft<52>(hn::BitCast(Tag<uint64_t>(), shifted)));
+  return hn::IfThenZeroElse(x < Splat<double>(-200), series * power);
 }
 
 // log(x) for finite x > 0. It is 0 elsewhere.

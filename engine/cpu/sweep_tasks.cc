@@ -1,0 +1,229 @@
+#include "engine/cpu/sweep_tasks.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "engine/cpu/blocks.h"
+#include "engine/cpu/folder.h"
+#include "engine/cpu/scan_kernel.h"
+#include "engine/cpu/softmax_kernel.h"
+#include "engine/cpu/state_arrays.h"
+#include "engine/stats/families.h"
+#include "engine/stats/softmax.h"
+#include "engine/support/arithmetic.h"
+
+namespace tdreduce::cpu {
+namespace {
+
+constexpr int64_t kTaskElements = 1 << 16;
+// Splitting costs a scan a second pass, so a step with half this many tasks stays whole.
+constexpr int64_t kEnoughTasks = 128;
+constexpr int64_t kMinSplitSamples = 256;
+
+struct Scratch {
+  alignas(64) std::byte results[kTileElements * PitchFor(1) * 8];
+  alignas(64) std::byte states[2][kMaxColumns * sizeof(Sum::State)];
+  double pivots[kMaxColumns + kMaxLanes];
+  double totals[kMaxColumns + kMaxLanes];
+};
+static_assert(sizeof(Sum::State) >= sizeof(LogSumExp::State));
+
+int64_t CellsPerGroup(const Layout& layout) {
+  if (PatternOf(layout) == Pattern::kRows) {
+    return std::clamp<int64_t>(kTaskElements / layout.samples, 1, kMaxColumns);
+  }
+  const int64_t width = Innermost(layout.kept).size;
+  return width < kMaxColumns ? kMaxColumns - kMaxColumns % width : kMaxColumns;
+}
+
+// How wide a softmax's tiles may be for each to hold whole cells; 0 if they cannot.
+int64_t WidthForWholeCells(const Layout& layout) {
+  if (layout.reduced.size() > 1 || layout.samples > kTileElements) return 0;
+  if (PatternOf(layout) == Pattern::kRows) return layout.samples;
+  return kTileElements / layout.samples / kMaxLanes * kMaxLanes;
+}
+
+}  // namespace
+
+// One split of one group of cells.
+class SweepTasks::Task {
+ public:
+  struct Context {
+    const Program& program;
+    std::byte* workspace;
+    std::byte* output_block;
+    const Cancellation& cancellation;
+  };
+
+  Task(const Context& context, const Schedule& schedule, int64_t task)
+      : context_(context),
+        schedule_(schedule),
+        layout_(schedule.source.layout),
+        output_(context.program.outputs[schedule.output]),
+        split_(task % schedule.splits),
+        cells_(PartOf(layout_.cells, schedule.cells_per_group, task / schedule.splits)),
+        samples_(PartOf(layout_.samples, schedule.samples_per_split, split_)),
+        state_bytes_(StateBytes(schedule.statistic.family)) {}
+
+  // Leaves the state of the split's samples at StatesOf(split_).
+  void Fold() {
+    std::byte* states = StatesOf(split_);
+    ClearStates(schedule_.statistic, states, cells_.size());
+    // The folder would find the first tie, and a scan needs the last.
+    if (schedule_.statistic.positioned) return Scan(states, /*writes=*/false);
+    const Target target{&schedule_.statistic, states};
+    ThreadScratch<Folder>().Fold(context_.program, schedule_.source, cells_, samples_,
+                                 {&target, 1});
+  }
+
+  // Gives each split of a scan the state of those before it, and the first split of a softmax the
+  // state of all.
+  void Combine() {
+    const int64_t bytes = cells_.size() * state_bytes_;
+    auto& [total, own] = scratch_.states;
+    ClearStates(schedule_.statistic, total, cells_.size());
+    for (int64_t split = 0; split < schedule_.splits; ++split) {
+      std::memcpy(own, StatesOf(split), bytes);
+      std::memcpy(StatesOf(split), total, bytes);
+      MergeStates(schedule_.statistic, total, own, cells_.size());
+    }
+    if (schedule_.normalize != nullptr) std::memcpy(StatesOf(0), total, bytes);
+  }
+
+  void Sweep() {
+    if (schedule_.normalize != nullptr) return Normalize();
+    if (schedule_.splits == 1) ClearStates(schedule_.statistic, StatesOf(0), cells_.size());
+    Scan(StatesOf(split_), /*writes=*/true);
+  }
+
+ private:
+  std::byte* StatesOf(int64_t split) const {
+    if (schedule_.splits == 1) return scratch_.states[0];
+    return context_.workspace + schedule_.states_offset +
+           (split * layout_.cells + cells_.begin) * state_bytes_;
+  }
+
+  void ForEachBlock(const BlockFormat& format, absl::FunctionRef<void(const Block&)> use) {
+    reader_.ForEachBlock(context_.program, schedule_.source, cells_, samples_, format,
+                         context_.cancellation, use);
+  }
+
+  std::byte* output_data() const { return context_.output_block + output_.offset; }
+
+  void Scan(std::byte* states, bool writes) {
+    const TileType type = ScanTypeOf(schedule_.statistic);
+    ForEachBlock(
+        {type, schedule_.statistic.skip_nan, layout_.reduces_innermost()}, [&](const Block& block) {
+          ScanBlock(*schedule_.scan, block,
+                    states + (block.cells.begin - cells_.begin) * state_bytes_, scratch_.results);
+          if (!writes) return;
+          reader_.Write(block.window, scratch_.results, block.tile.width, type, output_.dtype,
+                        output_data());
+        });
+  }
+
+  void FindPivotsAndTotals() {
+    if (schedule_.splits == 1) Fold();
+    const auto* states = reinterpret_cast<const LogSumExp::State*>(StatesOf(0));
+    for (int64_t i = 0; i < cells_.size(); ++i) {
+      const Softmax softmax(states[i]);
+      scratch_.pivots[i] = softmax.pivot();
+      scratch_.totals[i] = schedule_.normalize->logarithm ? softmax.log_total() : softmax.total();
+    }
+  }
+
+  void Normalize() {
+    const Statistic& statistic = schedule_.statistic;
+    const DType input = context_.program.inputs[schedule_.source.input].dtype;
+    SoftmaxOptions options{
+        .type = FormatFor(statistic, input, Filter(context_.program, schedule_.source)).type,
+        .row_per_cell = PatternOf(layout_) == Pattern::kRows,
+        .logarithm = schedule_.normalize->logarithm,
+        .precise = statistic.precise};
+    const int64_t whole_width = WidthForWholeCells(layout_);
+    if (whole_width == 0) FindPivotsAndTotals();
+    auto* results = reinterpret_cast<double*>(scratch_.results);
+    ForEachBlock({options.type, statistic.skip_nan, options.row_per_cell,
+                  whole_width > 0 ? whole_width : kTileElements},
+                 [&](const Block& block) {
+                   const Window& window = block.window;
+                   if (whole_width == 0) {
+                     options.pivots = scratch_.pivots + (block.cells.begin - cells_.begin);
+                     options.totals = scratch_.totals + (block.cells.begin - cells_.begin);
+                   }
+                   const int64_t size = SizeOf(output_.dtype);
+                   options.destination = output_data() + window.offset * size;
+                   options.destination_bytes = window.contiguous() ? window.elements() * size : 0;
+                   SoftmaxOfTile(block.tile, options, results);
+                   reader_.Write(window, results, PitchFor(window.width), TileType::kDouble,
+                                 output_.dtype, output_data());
+                 });
+  }
+
+  const Context& context_;
+  const Schedule& schedule_;
+  const Layout& layout_;
+  const OutputBuffer& output_;
+  const int64_t split_;
+  const Range cells_;
+  const Range samples_;
+  const int64_t state_bytes_;
+  Scratch& scratch_ = ThreadScratch<Scratch>();
+  BlockReader& reader_ = ThreadScratch<BlockReader>();
+};
+
+SweepTasks::SweepTasks(const Program& program) : program_(program) {
+  for (const NormalizeStep& step : program.normalize_steps) {
+    Add({.normalize = &step,
+         .source = step.source,
+         .statistic = {.family = Family::kLogSumExp,
+                       .skip_nan = step.skip_nan,
+                       .precise = program.outputs[step.output].dtype == DType::kFloat64},
+         .output = step.output});
+  }
+  for (const ScanStep& step : program.scan_steps) {
+    Schedule schedule{
+        .scan = &step, .source = step.source, .statistic = step.statistic, .output = step.output};
+    schedule.source.layout = MakeLayout(std::array{step.outer, step.length, step.inner}, 0b010);
+    Add(std::move(schedule));
+  }
+}
+
+void SweepTasks::Add(Schedule schedule) {
+  const Layout& layout = schedule.source.layout;
+  const int64_t elements = layout.cells * layout.samples;
+  schedule.cells_per_group = std::min(layout.cells, CellsPerGroup(layout));
+  const int64_t groups = CeilDiv(layout.cells, schedule.cells_per_group);
+  int64_t splits = std::min({schedule.cells_per_group * layout.samples / kTaskElements,
+                             layout.samples / kMinSplitSamples, kEnoughTasks / groups});
+  // A split's own product may overflow where the running one, after a zero, does not.
+  if (splits == 0 || schedule.statistic.family == Family::kProduct) splits = 1;
+  schedule.samples_per_split = RoundUp(CeilDiv(layout.samples, splits), 128);
+  schedule.splits = CeilDiv(layout.samples, schedule.samples_per_split);
+  if (schedule.splits > 1) {
+    const int64_t bytes = schedule.splits * layout.cells * StateBytes(schedule.statistic.family);
+    schedule.states_offset = workspace_bytes_;
+    workspace_bytes_ += bytes;
+    folds_.Add(schedule, groups * schedule.splits, elements);
+    combines_.Add(schedule, groups, bytes);
+  }
+  sweeps_.Add(schedule, groups * schedule.splits, elements);
+}
+
+void SweepTasks::Run(Workers& workers, std::byte* workspace, std::byte* output_block,
+                     const Cancellation& cancellation) const {
+  const Task::Context context{program_, workspace, output_block, cancellation};
+  // Once the cancellation has fired it stays so, and no task reads states that were not written.
+  folds_.Run(workers, [&](const Schedule& schedule, int64_t task) {
+    if (cancellation.Check().ok()) Task(context, schedule, task).Fold();
+  });
+  combines_.Run(workers, [&](const Schedule& schedule, int64_t group) {
+    if (cancellation.Check().ok()) Task(context, schedule, group * schedule.splits).Combine();
+  });
+  sweeps_.Run(workers, [&](const Schedule& schedule, int64_t task) {
+    if (cancellation.Check().ok()) Task(context, schedule, task).Sweep();
+  });
+}
+
+}  // namespace tdreduce::cpu

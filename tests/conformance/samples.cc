@@ -1,0 +1,81 @@
+#include "tests/conformance/samples.h"
+
+#include <random>
+
+#include "engine/plan/plan.h"
+#include "engine/tensor/text.h"
+#include "tests/conformance/reference.h"
+
+namespace tdreduce::testing {
+namespace {
+
+using Cells = std::vector<std::vector<Sample>>;
+
+bool IsMasked(const Array& mask, const Shape& shape, int64_t offset) {
+  int64_t index = 0;
+  int64_t stride = 1;
+  for (size_t back = 1; back <= mask.shape().size(); ++back) {
+    const int64_t size = shape[shape.size() - back];
+    const int64_t own_size = mask.shape()[mask.shape().size() - back];
+    index += offset % size % own_size * stride;
+    offset /= size;
+    stride *= own_size;
+  }
+  return mask[index] == 0;
+}
+
+void AppendSamples(const Array& leaf, const Question& question, Cells& cells) {
+  Groups offsets;
+  GroupAlong(Array(DType::kInt64, leaf.shape(), [](int64_t i) { return i; }), question.dims,
+             offsets);
+  cells.resize(offsets.size());
+  for (size_t cell = 0; cell < cells.size(); ++cell) {
+    for (const Exact exact_offset : offsets[cell]) {
+      const auto offset = static_cast<int64_t>(exact_offset);
+      cells[cell].push_back(
+          {leaf[offset], question.mask && IsMasked(*question.mask, leaf.shape(), offset), offset});
+    }
+  }
+}
+
+}  // namespace
+
+void ExpectAnswers(Backend& backend, Question question, Judge judge) {
+  int names = 0;
+  for (Reduction& reduction : question.reductions) {
+    reduction.axes = question.dims.empty() ? Axes(Scope::kNone) : LeafDims{question.dims};
+    reduction.name = std::to_string(names++);
+  }
+  Weighting weighting;
+  if (question.mask) weighting.mask = question.mask->tensor();
+  const auto plan = PlanReduce(DictOf(question.leaves), question.reductions, weighting);
+  ASSERT_TRUE(plan.ok()) << plan.status();
+  const auto results = RunProgram(backend, plan->program);
+  ASSERT_TRUE(results.ok()) << results.status();
+
+  const bool pooled = question.reductions.front().across_leaves;
+  const size_t groups = pooled ? 1 : question.leaves.size();
+  ASSERT_EQ(results->size(), question.reductions.size() * groups);
+  std::vector<Cells> cells(groups);
+  for (size_t i = 0; i < question.leaves.size(); ++i) {
+    AppendSamples(question.leaves[i], question, cells[pooled ? 0 : i]);
+  }
+  auto result = results->begin();
+  for (const Reduction& reduction : question.reductions) {
+    for (size_t i = 0; i < groups; ++i) {
+      EXPECT_TRUE(judge(*result++, reduction, cells[i]))
+          << OpName(reduction.op) << " (reduction " << reduction.name << ")"
+          << (reduction.skip_nan ? " skipping NaN" : "") << (pooled ? " pooled from " : " of ")
+          << question.leaves[i].Describe() << " over dims " << FormatShape(question.dims)
+          << (question.mask ? " under the mask " + question.mask->Describe() : "");
+    }
+  }
+}
+
+Array RandomMask(Shape shape, int percent, uint64_t seed) {
+  std::mt19937 random(seed);
+  return {DType::kBool, std::move(shape),
+          [&](int64_t) { return static_cast<int>(random() % 100) < percent; }};
+}
+
+}  // namespace tdreduce::testing

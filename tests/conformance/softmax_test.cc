@@ -1,0 +1,163 @@
+// softmax and log_softmax, against their definitions in long double.
+#include <algorithm>
+#include <cmath>
+
+#include "tests/conformance/reference.h"
+#include "tests/conformance/samples.h"
+#include "tests/conformance/suite.h"
+
+namespace tdreduce::testing {
+namespace {
+
+constexpr Exact kEpsilon = 0x1p-53L;
+
+::testing::AssertionResult JudgeSoftmax(const Array& result, const Reduction& reduction,
+                                        std::span<const std::vector<Sample>> cells) {
+  const bool logarithm = reduction.op == Op::kLogSoftmax;
+  for (const std::vector<Sample>& cell : cells) {
+    if (result.size() != std::ssize(cells) * std::ssize(cell)) {
+      return ::testing::AssertionFailure() << result.size() << " results";
+    }
+    Exact top = -kExactInf;
+    for (const Sample& sample : cell) {
+      if (sample.counts(reduction)) top = std::max(top, sample.value);
+    }
+    Exact total = 0;  // NaN if a sample is, or if the largest is infinite.
+    for (const Sample& sample : cell) {
+      if (sample.counts(reduction)) total += std::exp(sample.value - top);
+    }
+    const Exact log_total = std::log(total);
+    for (const Sample& sample : cell) {
+      Expectation expected{logarithm ? -kExactInf : 0};
+      if (sample.counts(reduction)) {
+        // Rounding x - top to float64 is an error of that many roundings in its exponential.
+        const Exact shifted = sample.value - top;
+        const Exact roundings = 4 + log_total + (std::isinf(shifted) ? 0 : -shifted);
+        expected.value = logarithm ? shifted - log_total : std::exp(shifted) / total;
+        expected.slack = kEpsilon * roundings * (logarithm ? 1 : expected.value);
+      }
+      auto match = Matches(result[sample.offset], expected, result.dtype());
+      if (!match) return match << " at element " << sample.offset;
+    }
+  }
+  return ::testing::AssertionSuccess();
+}
+
+std::vector<Reduction> Both(bool skip_nan = false) {
+  return {{.op = Op::kSoftmax, .skip_nan = skip_nan},
+          {.op = Op::kLogSoftmax, .skip_nan = skip_nan}};
+}
+
+void CheckSoftmax(Backend& backend, Question question) {
+  ExpectAnswers(backend, std::move(question), JudgeSoftmax);
+}
+
+// Between 0 and `range`.
+Array Logits(DType dtype, const Shape& shape, Exact range, uint64_t seed) {
+  const Array bits = RandomArray(DType::kUInt32, shape, seed);
+  return {dtype, shape, [&](int64_t i) { return bits[i] * 0x1p-32L * range; }};
+}
+
+// Checks the values, repeated up to `length`, along rows and down columns.
+void CheckBothWays(Backend& backend, DType dtype, const std::vector<Exact>& values,
+                   int64_t length) {
+  const auto at = [&](int64_t i) { return values[i % length % values.size()]; };
+  CheckSoftmax(backend, {{Array(dtype, {length}, at),
+                          Array(dtype, {length, 3}, [&](int64_t i) { return at(i / 3); })},
+                         {0},
+                         Both()});
+}
+
+TEST_P(Conformance, SoftmaxOfEveryDtype) {
+  std::vector<Array> leaves;
+  for (const DType dtype : kAllDTypes) leaves.push_back(Logits(dtype, {5, 37}, 20, leaves.size()));
+  std::vector<Reduction> reductions = Both();
+  reductions.push_back({.op = Op::kSoftmax, .output_dtype = DType::kFloat64});
+  reductions.push_back({.op = Op::kLogSoftmax, .output_dtype = DType::kBFloat16});
+  CheckSoftmax(*backend_, {leaves, {0}, reductions});
+  CheckSoftmax(*backend_, {leaves, {1}, reductions});
+}
+
+TEST_P(Conformance, SoftmaxOverEveryAxisSubset) {
+  const std::vector leaves = {Logits(DType::kFloat32, {2, 3, 4, 35}, 10, 1),
+                              Logits(DType::kFloat64, {3, 2, 5, 3}, 10, 2),
+                              Logits(DType::kFloat32, {2, 0, 1, 3}, 10, 3)};
+  for (const auto& dims : EveryDimSet(4)) CheckSoftmax(*backend_, {leaves, dims, Both()});
+  CheckSoftmax(*backend_, {{Logits(DType::kFloat32, {}, 10, 4)}, {}, Both()});
+}
+
+TEST_P(Conformance, SoftmaxOfOddLengths) {
+  std::vector<Array> rows;
+  std::vector<Array> columns;
+  for (const int64_t n : {1, 2, 7, 17, 31, 32, 33, 255, 257, 1025, 4099}) {
+    rows.push_back(Logits(DType::kFloat32, {2, n}, 30, n));
+    columns.push_back(Logits(DType::kFloat32, {n, n < 300 ? 19 : 2}, 30, n));
+  }
+  columns.push_back(Logits(DType::kFloat64, {5, 1031}, 30, 1));
+  CheckSoftmax(*backend_, {rows, {1}, Both()});
+  CheckSoftmax(*backend_, {columns, {0}, Both()});
+}
+
+TEST_P(Conformance, LogSoftmaxOfBigLogitsDoesNotCancel) {
+  const Array hard(DType::kFloat32, {4}, {4e7, 4e7, 4e7, 4e7 - 4});
+  const auto results =
+      Reduce(*backend_, hard.tensor(), {{.op = Op::kLogSoftmax, .axes = Dims{{0}}}});
+  ASSERT_TRUE(results.ok()) << results.status();
+  EXPECT_TRUE(Matches(results->front()[0], {-1.1046989403271903}, DType::kFloat32));
+  EXPECT_TRUE(Matches(results->front()[3], {-5.10469894032719}, DType::kFloat32));
+  for (const int64_t length : {4, 300}) {
+    CheckBothWays(*backend_, DType::kFloat16, {6e4, 6e4, 6e4 - 32}, length);
+    CheckBothWays(*backend_, DType::kBFloat16, {-1e10, -1e10}, length);
+    CheckBothWays(*backend_, DType::kFloat32, {3e38, -3e38, 3e38}, length);
+    CheckBothWays(*backend_, DType::kFloat64, {4e15, 4e15, 4e15 - 4}, length);
+    CheckBothWays(*backend_, DType::kFloat64, {1.7e308, -1.7e308}, length);
+    CheckBothWays(*backend_, DType::kInt32, {2e9, 2e9 - 1, -2e9}, length);
+  }
+}
+
+TEST_P(Conformance, SoftmaxUnderflowsGradually) {
+  for (const int64_t length : {6, 40, 300}) {
+    CheckBothWays(*backend_, DType::kFloat32, {0, -80, -90, -100, -110, -800}, length);
+    CheckBothWays(*backend_, DType::kFloat64, {0, -700, -710, -735, -750, -2000}, length);
+  }
+}
+
+TEST_P(Conformance, SoftmaxOfNaNAndInfinities) {
+  for (const DType dtype : {DType::kFloat16, DType::kFloat32, DType::kFloat64}) {
+    for (const int64_t length : {3, 41, 300}) {
+      CheckBothWays(*backend_, dtype, {-kExactInf}, length);
+      CheckBothWays(*backend_, dtype, {-kExactInf, 700, 701}, length);
+      for (const Exact special : {kExactInf, kExactNaN}) {
+        std::vector<Exact> values(length, 1);
+        values[length / 2] = special;
+        CheckBothWays(*backend_, dtype, values, length);
+      }
+    }
+  }
+}
+
+TEST_P(Conformance, SoftmaxWithMasksAndSkippedNaN) {
+  for (const Shape& shape : {Shape{4, 3, 37}, Shape{260, 3, 2}}) {
+    const std::vector leaves = {
+        Sprinkled(Logits(DType::kFloat32, shape, 9, 1), {kExactNaN, -kExactInf}, 30, 2),
+        Sprinkled(Logits(DType::kFloat64, shape, 9, 3), {kExactNaN, kExactInf}, 200, 4),
+        Array(DType::kBFloat16, shape, [](int64_t i) { return i % 2 ? kExactNaN : -kExactInf; })};
+    const Array empties_cells(DType::kBool, {3, 1}, {1, 0, 1});
+    for (const std::vector<int64_t>& dims : {std::vector<int64_t>{2}, {0}, {0, 2}}) {
+      CheckSoftmax(*backend_, {leaves, dims, Both(/*skip_nan=*/true)});
+      CheckSoftmax(*backend_, {leaves, dims, Both(), RandomMask(shape, 40, 5)});
+      CheckSoftmax(*backend_, {leaves, dims, {Both(/*skip_nan=*/true)[0]}, empties_cells});
+    }
+  }
+}
+
+TEST_P(Conformance, SoftmaxOfLargeCells) {
+  CheckSoftmax(*backend_, {{Logits(DType::kFloat32, {140'001}, 12, 1)}, {0}, {{Op::kSoftmax}}});
+  CheckSoftmax(*backend_, {{Logits(DType::kFloat64, {4001, 35}, 12, 2)},
+                           {0},
+                           {{Op::kLogSoftmax}},
+                           RandomMask({4001, 1}, 50, 3)});
+}
+
+}  // namespace
+}  // namespace tdreduce::testing
