@@ -27,3 +27,8 @@ target_link_libraries(tdreduce_engine PUBLIC tdreduce_tensor PRIVATE absl::flat_
 
 add_subdirectory(cpu)
 add_subdirectory(cuda)
+
+# It relies on the compiler to vectorise plain loops.
+if(NOT TDREDUCE_SANITIZE)
+  set_source_files_properties(plan/row_groups.cc PROPERTIES COMPILE_OPTIONS -O3)
+endif()

@@ -9,12 +9,18 @@ add_library(tdreduce_cpu STATIC
   folder.cc
   reduce_tasks.cc
   scan_kernel.cc
+  segment_tasks.cc
   select_tasks.cc
   selector.cc
   state_arrays.cc
   sweep_tasks.cc
   tile_loader.cc
   workers.cc
+  segments/dealer.cc
+  segments/grouped_schedule.cc
+  segments/job.cc
+  segments/private_states_schedule.cc
+  segments/slab_schedule.cc
   simd/convert.cc
   simd/extremum_kernels.cc
   simd/moments_kernels.cc

@@ -6,6 +6,7 @@
 #include "engine/cpu/available_cpus.h"
 #include "engine/cpu/convert.h"
 #include "engine/cpu/reduce_tasks.h"
+#include "engine/cpu/segment_tasks.h"
 #include "engine/cpu/select_tasks.h"
 #include "engine/cpu/sweep_tasks.h"
 #include "engine/cpu/workers.h"
@@ -17,17 +18,22 @@ namespace {
 class CpuExecutable : public Executable {
  public:
   CpuExecutable(const Program& program, cpu::Workers& workers)
-      : reduce_(program), select_(program), sweep_(program), workers_(workers) {}
+      : reduce_(program),
+        segments_(program, workers.threads()),
+        select_(program),
+        sweep_(program),
+        workers_(workers) {}
 
   Workspace workspace() const override {
-    return {.host_bytes = std::max(
-                {reduce_.workspace_bytes(), select_.workspace_bytes(), sweep_.workspace_bytes()})};
+    return {.host_bytes = std::max({reduce_.workspace_bytes(), segments_.workspace_bytes(),
+                                    select_.workspace_bytes(), sweep_.workspace_bytes()})};
   }
 
   absl::StatusOr<Timings> Run(std::byte* host_workspace, std::byte* output_block,
                               const Cancellation& cancellation) override {
     const auto start = std::chrono::steady_clock::now();
     reduce_.Run(workers_, host_workspace, output_block, cancellation);
+    segments_.Run(workers_, host_workspace, output_block, cancellation);
     select_.Run(workers_, host_workspace, output_block, cancellation);
     sweep_.Run(workers_, host_workspace, output_block, cancellation);
     TDREDUCE_RETURN_IF_ERROR(cancellation.Check());
@@ -37,6 +43,7 @@ class CpuExecutable : public Executable {
 
  private:
   const cpu::ReduceTasks reduce_;
+  const cpu::SegmentTasks segments_;
   const cpu::SelectTasks select_;
   const cpu::SweepTasks sweep_;
   cpu::Workers& workers_;

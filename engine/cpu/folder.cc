@@ -33,18 +33,23 @@ Pattern PatternOf(const Layout& layout) {
                                                                               : Pattern::kGather;
 }
 
-void Folder::Fold(const Program& program, const Source& source, Range cells, Range samples,
-                  std::span<const Target> targets) {
+void Folder::Open(const Program& program, const Source& source, std::span<const Target> targets) {
   input_ = &program.inputs[source.input];
   filter_ = Filter(program, source);
   source_ = &source;
-  first_cell_ = cells.begin;
+  first_cell_ = 0;
   tracks_.clear();
   for (const Target& target : targets) {
     const Statistic& statistic = *target.statistic;
     const TileFormat format = FormatFor(statistic, input_->dtype, filter_);
     tracks_.push_back({target, StateBytes(statistic.family), format, KernelFor(statistic, format)});
   }
+}
+
+void Folder::Fold(const Program& program, const Source& source, Range cells, Range samples,
+                  std::span<const Target> targets) {
+  Open(program, source, targets);
+  first_cell_ = cells.begin;
   switch (PatternOf(source.layout)) {
     case Pattern::kRows:
       return FoldRows(cells, samples);
@@ -158,6 +163,31 @@ void Folder::FoldGathered(Range cells, Range samples) {
                     .width = width,
                     .outer_offsets = std::span(sample_offsets_).first(rows * fold),
                     .inner_offsets = std::span(cell_offsets_).first(cells.size())};
+    });
+  }
+}
+
+void Folder::FoldSequence(const RowSequence& rows, Range samples, int64_t first_state) {
+  if (rows.width == 1 && rows.folds()) {
+    for (Track& track : tracks_) track.active = true;
+    for (int64_t first = samples.begin; first < samples.end; first += kTileElements) {
+      const int64_t length = std::min(kTileElements, samples.end - first);
+      ForEachTile(rows.WindowAt(first, 1, length), [&](size_t i, const Tile& tile) {
+        const Track& track = tracks_[i];
+        track.kernel.rows(tile, *track.target.statistic, source_->first_sample + first,
+                          StatesAt(track, first_state));
+      });
+    }
+    return;
+  }
+  for (Range segment{0, samples.begin}; segment.end < samples.end;) {
+    const int64_t left = samples.end - segment.end;
+    const int64_t fold = rows.folds() ? FoldFor(rows.width, left) : 1;
+    segment = {segment.end, segment.end + std::min(kSegmentRows, left / fold) * fold};
+    FoldSegment({first_state, first_state + rows.width}, segment, fold, [&](int64_t sample) {
+      return rows.WindowAt(
+          sample, std::min((segment.end - sample) / fold, kTileElements / (rows.width * fold)),
+          fold);
     });
   }
 }

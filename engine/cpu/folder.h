@@ -26,6 +26,24 @@ enum class Pattern : uint8_t {
 
 Pattern PatternOf(const Layout& layout);
 
+// Samples that are rows of `width` elements. Sample k begins at offset + numbers[k] * stride, or
+// without numbers at offset + k * stride.
+struct RowSequence {
+  int64_t offset = 0;
+  int64_t stride = 0;
+  int64_t width = 0;
+  std::span<const int64_t> numbers;
+
+  // Whether a window can hold several samples side by side.
+  bool folds() const { return !numbers.empty() || width == stride; }
+
+  // `rows` rows of `fold` samples each.
+  Window WindowAt(int64_t sample, int64_t rows, int64_t fold = 1) const {
+    if (numbers.empty()) return {offset + sample * stride, rows, width * fold, stride * fold};
+    return {offset, rows, width * fold, stride, {}, {}, {numbers.subspan(sample), width}};
+  }
+};
+
 // Cuts a source into tiles and runs the kernels of several statistics on each while it is in
 // cache. The cuts depend on the layout and the ranges alone. One thread's scratch: it is large.
 class Folder {
@@ -35,6 +53,11 @@ class Folder {
   // Merges the samples (counted within the source) of at most kMaxColumns cells into the targets.
   void Fold(const Program& program, const Source& source, Range cells, Range samples,
             std::span<const Target> targets);
+
+  // For callers that pick the samples themselves: Open once, then FoldSequence any number of times.
+  // It merges the samples into the targets' `rows.width` states from `first_state` on.
+  void Open(const Program& program, const Source& source, std::span<const Target> targets);
+  void FoldSequence(const RowSequence& rows, Range samples, int64_t first_state);
 
  private:
   struct Track {

@@ -1,6 +1,7 @@
 #include "engine/cpu/tile_loader.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "engine/cpu/convert.h"
@@ -34,6 +35,33 @@ void Gather(const Window& window, const T* __restrict from, T* __restrict to) {
   }
 }
 
+// Rows in no order defeat the processor's own prefetching, until it is some way into a long one.
+template <class T>
+void GatherListed(const Window& window, const T* __restrict from, T* __restrict to) {
+  constexpr int64_t kCacheLine = 64;
+  const int64_t* numbers = window.list.numbers.data();
+  const int64_t last = std::ssize(window.list.numbers) - 1;
+  const int64_t length = window.list.length;
+  const int64_t stride = window.stride;
+  const int64_t count = window.elements() / length;
+  const int64_t bytes = length * sizeof(T);
+  const int64_t prefetched = std::min(bytes, 16 * kCacheLine);
+  const int64_t distance = std::min<int64_t>(64 * kCacheLine / prefetched, 32);
+  for (int64_t i = 0; i < count; ++i) {
+    const auto* ahead =
+        reinterpret_cast<const std::byte*>(from + numbers[std::min(i + distance, last)] * stride);
+    __builtin_prefetch(ahead + prefetched - 1, /*rw=*/0, /*locality=*/2);
+    if (length == 1) {
+      to[i] = from[numbers[i] * stride];
+      continue;
+    }
+    for (int64_t line = 0; line < prefetched; line += kCacheLine) {
+      __builtin_prefetch(ahead + line, /*rw=*/0, /*locality=*/2);
+    }
+    std::memcpy(to + i * length, from + numbers[i] * stride, bytes);
+  }
+}
+
 template <class Integer>
 void Residuals(const void* from, int64_t count, void* to) {
   for (int64_t i = 0; i < count; ++i) {
@@ -46,8 +74,8 @@ void Residuals(const void* from, int64_t count, void* to) {
 TileFormat FormatFor(const Statistic& statistic, DType dtype, const Filter& filter) {
   const Family family = statistic.family;
   const bool weighted = filter.present() || (statistic.skip_nan && IsFloat(dtype));
-  if (family == Family::kIntegerSum || family == Family::kIntegerProduct ||
-      family == Family::kIntegerExtremum) {
+  if (family == Family::kIntegerSum || family == Family::kIntegerMean ||
+      family == Family::kIntegerProduct || family == Family::kIntegerExtremum) {
     return {TileType::kInt64, weighted};
   }
   const bool fits_float = (SizeOf(dtype) <= 2 || dtype == DType::kFloat32) && filter.fits_float();
@@ -83,7 +111,8 @@ std::pair<const std::byte*, int64_t> TileLoader::Raw() {
   if (!window_.gathered()) return {start, window_.stride};
   if (!std::exchange(gathered_.ready, true)) {
     VisitDType(input_->dtype, [&]<class T>(T) {
-      Gather(window_, reinterpret_cast<const T*>(start), reinterpret_cast<T*>(gathered_.bytes));
+      const auto gather = window_.listed() ? &GatherListed<T> : &Gather<T>;
+      gather(window_, reinterpret_cast<const T*>(start), reinterpret_cast<T*>(gathered_.bytes));
     });
   }
   return {gathered_.bytes, window_.width};
@@ -110,7 +139,15 @@ void TileLoader::LoadValues(TileType type, Tile& tile) {
 
 template <class T>
 void TileLoader::ApplyFilter(T* weights) const {
-  if (window_.gathered()) {
+  if (window_.listed()) {
+    const int64_t length = window_.list.length;
+    const auto numbers = window_.list.numbers.first(window_.elements() / length);
+    if (window_.stride == 1) return filter_.Apply(window_.offset, numbers, weights);
+    for (const int64_t number : numbers) {
+      filter_.Apply(window_.offset + number * window_.stride, length, weights);
+      weights += length;
+    }
+  } else if (window_.gathered()) {
     for (const int64_t outer : window_.outer_offsets) {
       filter_.Apply(window_.offset + outer, window_.inner_offsets, weights);
       weights += window_.inner_offsets.size();

@@ -11,6 +11,13 @@
 
 namespace tdreduce::cpu {
 
+// Rows of `length` elements, picked by number.
+struct RowList {
+  // Those past the ones that a window needs are the next window's, and are prefetched.
+  std::span<const int64_t> numbers;
+  int64_t length = 0;
+};
+
 // A 2-D piece of an input of at most kTileElements, in elements from the input's start.
 struct Window {
   int64_t offset = 0;
@@ -23,7 +30,11 @@ struct Window {
   std::span<const int64_t> outer_offsets;
   std::span<const int64_t> inner_offsets;
 
-  bool gathered() const { return !inner_offsets.empty(); }
+  // Or, if this is set, they are those of the rows that begin at offset + number * stride.
+  RowList list;
+
+  bool listed() const { return !list.numbers.empty(); }
+  bool gathered() const { return !inner_offsets.empty() || listed(); }
   bool contiguous() const { return !gathered() && (rows == 1 || stride == width); }
   int64_t elements() const { return rows * width; }
 };

@@ -8,16 +8,55 @@
 namespace tdreduce {
 namespace {
 
-// Calls `visit(row, segment)` for every position, in order.
+constexpr int64_t kBatch = 1024;
+
+// Routes the positions of one axis, whose first has the given row and segment.
+template <class T>
+void RouteRun(const T* index, const Routing::Axis axis, int64_t segments_per_index, int64_t row,
+              int64_t segment, int64_t* __restrict rows, int64_t* __restrict segments) {
+  for (int64_t i = 0; i < axis.size; ++i) rows[i] = row + i * axis.row_stride;
+  if (axis.index_stride == 1 && axis.segment_stride == 0 && segments_per_index == 1) {
+    for (int64_t i = 0; i < axis.size; ++i) segments[i] = segment + static_cast<int64_t>(index[i]);
+    return;
+  }
+  for (int64_t i = 0; i < axis.size; ++i) {
+    segments[i] = segment + i * axis.segment_stride +
+                  static_cast<int64_t>(index[i * axis.index_stride]) * segments_per_index;
+  }
+}
+
+// Calls `visit(rows, segments, count)` for all positions in order, a batch at a time.
 template <class Visitor>
-void ForEachRoute(const Routing& routing, const InputBuffer& index, Visitor visit) {
-  constexpr int64_t kBatch = 512;
+void ForEachBatch(const Routing& routing, const InputBuffer& index,
+                  const Cancellation& cancellation, Visitor visit) {
   int64_t rows[kBatch];
   int64_t segments[kBatch];
-  for (int64_t first = 0; first < routing.routed_rows; first += kBatch) {
+  for (int64_t first = 0; first < routing.routed_rows && cancellation.Check().ok();
+       first += kBatch) {
     const int64_t count = std::min(kBatch, routing.routed_rows - first);
     RouteRows(routing, index, first, count, rows, segments);
-    for (int64_t i = 0; i < count; ++i) visit(rows[i], segments[i]);
+    visit(rows, segments, count);
+  }
+}
+
+// Finds where each segment of a sorted index ends.
+template <class T>
+void FindEnds(const T* index, int64_t rows, int64_t segments, int64_t* ends) {
+  const int64_t average = rows / segments;
+  if (average < 64) {
+    std::fill_n(ends, segments, 0);
+    for (int64_t row = 0; row < rows; ++row) ends[static_cast<int64_t>(index[row])] = row + 1;
+    std::inclusive_scan(ends, ends + segments, ends,
+                        [](int64_t a, int64_t b) { return std::max(a, b); });
+    return;
+  }
+  // Long segments are searched, in strides of their average length, without reading most rows.
+  for (int64_t segment = 0, row = 0; segment < segments; ++segment) {
+    const auto is_reached = [segment](T value) { return static_cast<int64_t>(value) <= segment; };
+    while (row + average < rows && is_reached(index[row + average])) row += average;
+    row = std::partition_point(index + row, index + std::min(rows, row + average), is_reached) -
+          index;
+    ends[segment] = row;
   }
 }
 
@@ -26,7 +65,6 @@ void ForEachRoute(const Routing& routing, const InputBuffer& index, Visitor visi
 void RouteRows(const Routing& routing, const InputBuffer& index, int64_t first, int64_t count,
                int64_t* rows, int64_t* segments) {
   const Routing::Axis last = routing.axes.back();
-  const int64_t segments_per_index = routing.segments_per_index;
   for (const int64_t end = first + count; first < end;) {
     int64_t offset = 0;
     int64_t row = 0;
@@ -42,11 +80,8 @@ void RouteRows(const Routing& routing, const InputBuffer& index, int64_t first, 
     VisitDType(index.dtype, [&]<class T>(T) {
       if constexpr (std::is_integral_v<T>) {
         const T* values = reinterpret_cast<const T*>(index.data) + offset;
-        for (int64_t i = 0; i < run; ++i) {
-          rows[i] = row + i * last.row_stride;
-          segments[i] = segment + i * last.segment_stride +
-                        static_cast<int64_t>(values[i * last.index_stride]) * segments_per_index;
-        }
+        RouteRun(values, {run, last.index_stride, last.row_stride, last.segment_stride},
+                 routing.segments_per_index, row, segment, rows, segments);
       }
     });
     first += run;
@@ -60,21 +95,39 @@ int64_t RowGroupsBytes(const Routing& routing) {
          (routing.segments + 1 + (routing.sorted ? 0 : routing.routed_rows));
 }
 
-RowGroups GroupRows(const Routing& routing, const InputBuffer& index, std::byte* memory) {
+RowGroups GroupRows(const Routing& routing, const InputBuffer& index, std::byte* memory,
+                    const Cancellation& cancellation) {
   auto* starts = reinterpret_cast<int64_t*>(memory);
-  int64_t* counts = starts + 1;
-  std::fill_n(starts, routing.segments + 1, 0);
-  ForEachRoute(routing, index, [&](int64_t /*row*/, int64_t segment) { ++counts[segment]; });
+  int64_t* ends = starts + 1;
+  starts[0] = 0;
   if (routing.sorted) {
-    std::inclusive_scan(counts, counts + routing.segments, counts);
+    VisitDType(index.dtype, [&]<class T>(T) {
+      if constexpr (std::is_integral_v<T>) {
+        FindEnds(reinterpret_cast<const T*>(index.data), routing.routed_rows, routing.segments,
+                 ends);
+      }
+    });
     return {starts};
   }
+  std::fill_n(ends, routing.segments, 0);
+  ForEachBatch(routing, index, cancellation,
+               [ends](const int64_t* /*rows*/, const int64_t* segments, int64_t count) {
+                 for (int64_t i = 0; i < count; ++i) ++ends[segments[i]];
+               });
   // Each count becomes its segment's cursor, which ends where the next segment starts.
-  std::exclusive_scan(counts, counts + routing.segments, counts, int64_t{0});
-  int64_t* rows = counts + routing.segments;
-  ForEachRoute(routing, index,
-               [&](int64_t row, int64_t segment) { rows[counts[segment]++] = row; });
-  return {starts, rows};
+  std::exclusive_scan(ends, ends + routing.segments, ends, int64_t{0});
+  int64_t* sorted = ends + routing.segments;
+  ForEachBatch(routing, index, cancellation,
+               [ends, sorted](const int64_t* rows, int64_t* segments, int64_t count) {
+                 // In a loop of their own, the stores' cache misses overlap.
+                 int64_t* places = segments;
+                 for (int64_t i = 0; i < count; ++i) {
+                   places[i] = ends[segments[i]]++;
+                   __builtin_prefetch(sorted + places[i], /*rw=*/1, /*locality=*/2);
+                 }
+                 for (int64_t i = 0; i < count; ++i) sorted[places[i]] = rows[i];
+               });
+  return {starts, sorted};
 }
 
 }  // namespace tdreduce

@@ -6,6 +6,8 @@ add_library(tdreduce_conformance OBJECT
   numerics_test.cc
   quantile_test.cc
   scan_test.cc
+  scatter_test.cc
+  segments_test.cc
   shapes_test.cc
   softmax_test.cc
   suite.cc

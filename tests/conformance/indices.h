@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <random>
+
+#include "tests/conformance/arrays.h"
+
+// Seeded indices for segment and scatter tests, with values in [0, bound).
+namespace tdreduce::testing {
+
+inline Array RandomIndex(Shape shape, int64_t bound, DType dtype = DType::kInt64) {
+  std::mt19937_64 random(bound);
+  return {dtype, std::move(shape), [&](int64_t) -> Exact { return random() % bound; }};
+}
+
+// Most positions name one of two values in the middle.
+inline Array SkewedIndex(int64_t size, int64_t bound) {
+  std::mt19937_64 random(bound);
+  return {DType::kInt64, {size}, [&](int64_t) -> Exact {
+            return random() % 16 == 0 ? random() % bound : bound / 2 - random() % 2;
+          }};
+}
+
+inline Array Sorted(const Array& index) {
+  std::vector<int64_t> counts;
+  for (const Exact value : index.values()) {
+    const auto segment = static_cast<size_t>(value);
+    if (segment >= counts.size()) counts.resize(segment + 1);
+    ++counts[segment];
+  }
+  size_t segment = 0;
+  return {index.dtype(), index.shape(), [&](int64_t) -> Exact {
+            while (counts[segment]-- == 0) ++segment;
+            return segment;
+          }};
+}
+
+}  // namespace tdreduce::testing

@@ -1,0 +1,120 @@
+// What the CPU backend promises of segment steps beyond their values.
+#include <vector>
+
+#include "engine/cpu/cpu_backend.h"
+#include "engine/plan/plan.h"
+#include "gtest/gtest.h"
+#include "tests/conformance/indices.h"
+
+namespace tdreduce::testing {
+namespace {
+
+// In float64 a different order of merging would show; rounding to float32 could hide it.
+constexpr DType kDType = DType::kFloat64;
+
+void ExpectTheSameBitsOnAnyThreads(const Plan& plan) {
+  const auto bits = [&](int threads) {
+    const auto results = RunProgram(*MakeCpuBackend(threads), plan.program);
+    std::vector<std::vector<std::byte>> bytes;
+    for (const Array& result : results.value()) bytes.push_back(result.bytes());
+    return bytes;
+  };
+  const auto expected = bits(1);
+  EXPECT_TRUE(bits(2) == expected);
+  EXPECT_TRUE(bits(7) == expected);
+}
+
+Plan PlanOfMeans(const Tensor& input, const Tensor& index, int64_t segments) {
+  const Reduction mean{.op = Op::kMean};
+  return PlanSegmentReduce(input, {index, segments}, {&mean, 1}).value();
+}
+
+Value Leaves(int count, const Tensor& leaf) {
+  TensorDict dict;
+  for (int i = 0; i < count; ++i) dict.entries.push_back({std::to_string(i), leaf});
+  return dict;
+}
+
+int64_t WorkspaceOf(const Plan& plan) {
+  return MakeCpuBackend(2)->Prepare(plan.program).value()->workspace().host_bytes;
+}
+
+TEST(CpuSegments, BitsDoNotDependOnTheNumberOfThreads) {
+  const std::vector<Reduction> reductions = {{.op = Op::kSum},
+                                             {.op = Op::kVar},
+                                             {.op = Op::kProd},
+                                             {.op = Op::kArgmax},
+                                             {.op = Op::kLogSumExp}};
+  for (const Shape& shape : {Shape{1, 300'000, 1}, {2, 70'000, 2}, {1, 7000, 40}, {9000, 30, 1}}) {
+    const Array input = RandomArray(kDType, shape, 1);
+    const int64_t rows = shape[1];
+    for (const int64_t segments : {int64_t{5}, rows / 6}) {
+      const Array skewed = SkewedIndex(rows, segments);
+      for (const Array& index : {RandomIndex({rows}, segments), skewed, Sorted(skewed)}) {
+        SCOPED_TRACE(input.Describe() + " into " + std::to_string(segments));
+        ExpectTheSameBitsOnAnyThreads(
+            PlanSegmentReduce(input.tensor(), {index.tensor(), segments, Dims{{1}}}, reductions)
+                .value());
+      }
+    }
+  }
+}
+
+TEST(CpuSegments, ScatterBitsDoNotDependOnTheNumberOfThreads) {
+  const Shape shape = {9000, 33};
+  const Array src = RandomArray(kDType, shape, 1);
+  for (const int64_t rows : {20, 3000}) {
+    const Array input = RandomArray(kDType, {rows, 33}, 2);
+    for (const Array& index : {RandomIndex(shape, rows), RandomIndex({9000, 1}, rows)}) {
+      for (const Op op : {Op::kSum, Op::kProd, Op::kMean, Op::kAmax}) {
+        SCOPED_TRACE(index.Describe() + " " + OpName(op));
+        ExpectTheSameBitsOnAnyThreads(
+            PlanScatterReduce(input.tensor(), src.tensor(), {0, index.tensor(), shape, op})
+                .value());
+      }
+    }
+  }
+}
+
+TEST(CpuSegments, CancelledWorkWritesNothing) {
+  for (const int64_t width : {1, 8}) {
+    const Array input = RandomArray(DType::kFloat32, {20'000, width}, 1);
+    const Array index = RandomIndex({20'000}, 10);
+    const Plan plan = PlanOfMeans(input.tensor(), index.tensor(), 10);
+    const auto backend = MakeCpuBackend(2);
+    const auto executable = backend->Prepare(plan.program).value();
+    std::vector<std::byte> workspace(executable->workspace().host_bytes, std::byte{0x7F});
+    std::vector<std::byte> output(plan.program.output_block_bytes);
+    Cancellation cancellation;
+    cancellation.Cancel();
+    EXPECT_EQ(executable->Run(workspace.data(), output.data(), cancellation).status().code(),
+              absl::StatusCode::kCancelled);
+    EXPECT_EQ(output, std::vector<std::byte>(output.size()));
+  }
+}
+
+TEST(CpuSegments, LeavesShareOneGrouping) {
+  const Reduction mean{.op = Op::kMean};
+  const Segments segments{Tensor{DType::kInt64, {1000}}, 100};
+  const auto workspace = [&](int leaves) {
+    const Value input = Leaves(leaves, Tensor{DType::kFloat32, {1000, 16}});
+    return WorkspaceOf(PlanSegmentReduce(input, segments, {&mean, 1}).value());
+  };
+  EXPECT_GT(workspace(1), 0);
+  EXPECT_EQ(workspace(50), workspace(1));
+}
+
+TEST(CpuSegments, PreparesShapesThatNoMachineCouldHold) {
+  constexpr int64_t kRows = int64_t{1} << 40;
+  for (const int64_t width : {1, 1000}) {
+    for (const int64_t segments : {int64_t{3}, kRows}) {
+      const int64_t bytes = WorkspaceOf(
+          PlanOfMeans({DType::kFloat32, {kRows, width}}, {DType::kInt64, {kRows}}, segments));
+      EXPECT_GT(bytes, 0);
+      EXPECT_LE(bytes, kRows * (32 + width / 8));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tdreduce::testing
