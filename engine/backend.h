@@ -9,11 +9,9 @@
 #include "engine/plan/program.h"
 #include "engine/support/cancellation.h"
 #include "engine/support/host_pool.h"
+#include "tdreduce/device.h"
 
 namespace tdreduce {
-
-// The numbers are those of the wire format.
-enum class Device : uint8_t { kAuto = 0, kCpu, kCuda };
 
 struct DeviceInfo {
   Device device = Device::kCpu;

@@ -11,11 +11,9 @@
 #include "engine/plan/program.h"
 #include "engine/support/cancellation.h"
 #include "engine/support/host_pool.h"
+#include "tdreduce/device.h"
 
 namespace tdreduce {
-
-// The numbers are those of the wire format.
-enum class FallbackReason : uint8_t { kNone = 0, kOutOfMemory, kDeviceFault, kDeviceUnhealthy };
 
 struct EngineOptions {
   // What a request that names no device gets. kCuda never falls back.

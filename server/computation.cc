@@ -5,6 +5,7 @@
 
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
+#include "proto/codec/enums.h"
 
 namespace tdreduce::server {
 namespace {
@@ -57,8 +58,8 @@ int64_t OutputBytes(const Program& program) {
 
 void WriteMetrics(const Program& program, const Report& report, const CallRecord& record,
                   v1::Metrics& metrics) {
-  metrics.set_device(static_cast<v1::Device>(report.device));
-  metrics.set_fallback_reason(static_cast<v1::FallbackReason>(report.fallback_reason));
+  metrics.set_device(codec::ToProto(report.device));
+  metrics.set_fallback_reason(codec::ToProto(report.fallback_reason));
   metrics.set_fallback_detail(report.fallback_detail);
   metrics.set_input_bytes(program.input_bytes);
   metrics.set_output_bytes(OutputBytes(program));

@@ -11,15 +11,6 @@
 
 namespace tdreduce::server {
 
-static_assert(static_cast<int>(Device::kAuto) == v1::DEVICE_UNSPECIFIED);
-static_assert(static_cast<int>(Device::kCpu) == v1::DEVICE_CPU);
-static_assert(static_cast<int>(Device::kCuda) == v1::DEVICE_CUDA);
-static_assert(static_cast<int>(FallbackReason::kNone) == v1::FALLBACK_REASON_UNSPECIFIED);
-static_assert(static_cast<int>(FallbackReason::kOutOfMemory) == v1::FALLBACK_REASON_OUT_OF_MEMORY);
-static_assert(static_cast<int>(FallbackReason::kDeviceFault) == v1::FALLBACK_REASON_DEVICE_FAULT);
-static_assert(static_cast<int>(FallbackReason::kDeviceUnhealthy) ==
-              v1::FALLBACK_REASON_DEVICE_UNHEALTHY);
-
 // What every computing RPC does around its planner: it reads Values, follows the CallOptions, and
 // answers with Results and Metrics.
 class Computation {

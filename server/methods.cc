@@ -42,7 +42,7 @@ absl::Status GetCapabilities(Call& call, const Envelope<v1::GetCapabilitiesReque
   reply.set_version(TDREDUCE_VERSION);
   for (const DeviceInfo& info : call.engine.Describe()) {
     v1::DeviceInfo& device = *reply.add_devices();
-    device.set_device(static_cast<v1::Device>(info.device));
+    device.set_device(codec::ToProto(info.device));
     device.set_name(info.name);
     device.set_healthy(info.health.ok());
     device.set_problem(std::string(info.health.message()));

@@ -19,10 +19,6 @@ namespace tdreduce {
 inline namespace sdk {
 namespace {
 
-static_assert(static_cast<int>(Device::kCpu) == v1::DEVICE_CPU);
-static_assert(static_cast<int>(Device::kCuda) == v1::DEVICE_CUDA);
-static_assert(static_cast<int>(FallbackReason::kDeviceUnhealthy) == v1::FallbackReason_MAX);
-
 // The allocator that the codec decodes a reply into.
 class ReplyMemory {
  public:
@@ -136,7 +132,7 @@ absl::StatusOr<Reply> Client::Reduce(const Value& input, const std::vector<Reduc
   for (const Reduction& reduction : reductions) {
     codec::WriteReduction(reduction, *request.message.add_reductions());
   }
-  request.message.mutable_options()->set_device(static_cast<v1::Device>(options.device));
+  request.message.mutable_options()->set_device(codec::ToProto(options.device));
   request.message.mutable_options()->set_validate_only(options.validate_only);
 
   const auto memory = std::make_shared<ReplyMemory>();

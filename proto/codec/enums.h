@@ -2,9 +2,11 @@
 
 #include <optional>
 
+#include "tdreduce/device.h"
 #include "tdreduce/dtype.h"
 #include "tdreduce/reduction.h"
 #include "tdreduce/v1/reduction.pb.h"
+#include "tdreduce/v1/service.pb.h"
 #include "tdreduce/v1/tensor.pb.h"
 
 // Our enums have the wire's numbers, so converting one is a cast.
@@ -13,6 +15,10 @@ namespace tdreduce::codec {
 constexpr v1::Dtype ToProto(DType dtype) { return static_cast<v1::Dtype>(dtype); }
 constexpr v1::Op ToProto(Op op) { return static_cast<v1::Op>(op); }
 constexpr v1::Scope ToProto(Scope scope) { return static_cast<v1::Scope>(scope); }
+constexpr v1::Device ToProto(Device device) { return static_cast<v1::Device>(device); }
+constexpr v1::FallbackReason ToProto(FallbackReason reason) {
+  return static_cast<v1::FallbackReason>(reason);
+}
 
 // Empty for an unspecified or unknown value.
 template <class Enum, int kCount>
@@ -66,5 +72,14 @@ static_assert(ToProto(Scope::kAll) == v1::SCOPE_ALL);
 static_assert(ToProto(Scope::kBatch) == v1::SCOPE_BATCH);
 static_assert(ToProto(Scope::kFeature) == v1::SCOPE_FEATURE);
 static_assert(ToProto(Scope::kNone) == v1::SCOPE_NONE);
+
+static_assert(ToProto(Device::kAuto) == v1::DEVICE_UNSPECIFIED);
+static_assert(ToProto(Device::kCpu) == v1::DEVICE_CPU);
+static_assert(ToProto(Device::kCuda) == v1::DEVICE_CUDA);
+
+static_assert(ToProto(FallbackReason::kNone) == v1::FALLBACK_REASON_UNSPECIFIED);
+static_assert(ToProto(FallbackReason::kOutOfMemory) == v1::FALLBACK_REASON_OUT_OF_MEMORY);
+static_assert(ToProto(FallbackReason::kDeviceFault) == v1::FALLBACK_REASON_DEVICE_FAULT);
+static_assert(ToProto(FallbackReason::kDeviceUnhealthy) == v1::FALLBACK_REASON_DEVICE_UNHEALTHY);
 
 }  // namespace tdreduce::codec

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "tdreduce/device.h"
 #include "tdreduce/reduction.h"
 #include "tdreduce/tensor.h"
 #include "tdreduce/views.h"
@@ -35,10 +36,7 @@ struct ClientOptions {
 };
 
 // The types below mirror proto/tdreduce/v1/service.proto, which gives the meaning of every value
-// and field. Enums have the wire's numbers.
-enum class Device : uint8_t { kAuto = 0, kCpu, kCuda };
-enum class FallbackReason : uint8_t { kNone = 0, kOutOfMemory, kDeviceFault, kDeviceUnhealthy };
-
+// and field.
 struct CallOptions {
   Device device = Device::kAuto;
   // Sends shapes and dtypes only, so tensors need no `data`, and those of the results have none.
