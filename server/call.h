@@ -34,6 +34,7 @@ class CallMemory {
   // For memory that someone else allocates.
   absl::Status Reserve(int64_t bytes, Until until, const Cancellation& cancellation);
   absl::StatusOr<std::byte*> Allocate(int64_t bytes, Until until, const Cancellation& cancellation);
+  int64_t held_bytes() const { return scratch_.bytes + reply_.bytes; }
   // Frees all that was needed until kHandled. The destructor frees the rest.
   void Handled();
 

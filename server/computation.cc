@@ -6,6 +6,7 @@
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
 #include "proto/codec/enums.h"
+#include "server/planning_cost.h"
 
 namespace tdreduce::server {
 namespace {
@@ -72,14 +73,34 @@ void WriteMetrics(const Program& program, const Report& report, const CallRecord
 
 }  // namespace
 
-absl::StatusOr<Value> Computation::Read(const v1::Value& proto) {
+template <class Proto>
+auto Computation::ReadProto(const Proto& proto, std::string_view field) {
   const auto allocate = [&](int64_t bytes) {
     return call_.memory.Allocate(bytes, Until::kHandled, call_.cancellation);
   };
   codec::ValueReader reader(payloads_, allocate, /*elements_optional=*/options_.validate_only());
-  absl::StatusOr<Value> value = reader.Read(proto);
+  auto value = reader.Read(proto, field);
   saw_lists_ |= reader.saw_lists();
   return value;
+}
+
+absl::StatusOr<Value> Computation::Read(const v1::Value& proto, std::string_view field) {
+  return ReadProto(proto, field);
+}
+
+absl::StatusOr<Tensor> Computation::ReadIndex(const v1::Tensor& proto) {
+  return ReadProto(proto, "index");
+}
+
+absl::Status Computation::ChargePlanning(const Value& input, std::span<const Reduction> reductions,
+                                         const Weighting& weighting) {
+  for (const Reduction& reduction : reductions) ops_.push_back(reduction.op);
+  const int64_t bytes = PlanningBytes(input, reductions, weighting);
+  if (bytes > call_.limits.max_memory_bytes) {
+    return TooLarge("planning ", reductions.size(), " reductions over this many entries needs ",
+                    bytes, " bytes of memory; the limit is ", call_.limits.max_memory_bytes);
+  }
+  return call_.memory.Reserve(bytes, Until::kHandled, call_.cancellation);
 }
 
 codec::Form Computation::ReplyForm() const {
@@ -113,7 +134,18 @@ absl::StatusOr<int64_t> Computation::ReplyMemory(const Plan& plan) const {
   return total.memory_bytes;
 }
 
-absl::Status Computation::Execute(Plan& plan, std::vector<Op> ops, v1::Metrics& metrics) {
+// Judges the workspace and the outputs together, so that a call never waits for the one only to be
+// refused the other.
+absl::Status Computation::CheckFits(const Plan& plan, int64_t workspace_bytes) const {
+  const int64_t needed = call_.memory.held_bytes() + workspace_bytes +
+                         CallMemory::BlockCost(plan.program.output_block_bytes);
+  if (needed <= call_.limits.max_memory_bytes) return absl::OkStatus();
+  return TooLarge(LargestLeaf(plan).Describe(), "the call needs ", needed, " bytes of memory, ",
+                  workspace_bytes, " of them as workspace; the limit is ",
+                  call_.limits.max_memory_bytes);
+}
+
+absl::Status Computation::Execute(Plan& plan, v1::Metrics& metrics) {
   const Program& program = plan.program;
   const Cancellation& cancellation = call_.cancellation;
   CallMemory& memory = call_.memory;
@@ -126,8 +158,9 @@ absl::Status Computation::Execute(Plan& plan, std::vector<Op> ops, v1::Metrics& 
   record.decode_seconds += call_.stopwatch.Lap();
 
   if (!options_.validate_only()) {
-    TDREDUCE_RETURN_IF_ERROR(memory.Reserve(
-        CallMemory::BlockCost(job.report().workspace.host_bytes), Until::kHandled, cancellation));
+    const int64_t workspace_bytes = CallMemory::BlockCost(job.report().workspace.host_bytes);
+    TDREDUCE_RETURN_IF_ERROR(CheckFits(plan, workspace_bytes));
+    TDREDUCE_RETURN_IF_ERROR(memory.Reserve(workspace_bytes, Until::kHandled, cancellation));
     TDREDUCE_ASSIGN_OR_RETURN(
         std::byte* const outputs,
         memory.Allocate(program.output_block_bytes, Until::kSent, cancellation));
@@ -136,7 +169,7 @@ absl::Status Computation::Execute(Plan& plan, std::vector<Op> ops, v1::Metrics& 
     call_.stopwatch.Lap();  // The report has these times.
     plan.BindResults(outputs);
     record.report = job.report();
-    record.ops = std::move(ops);
+    record.ops = std::move(ops_);
     record.input_bytes = program.input_bytes;
     record.output_bytes = OutputBytes(program);
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -19,13 +21,30 @@ class Computation {
   Computation(Call& call, const codec::Envelope<Request>& request)
       : call_(call), options_(request.message.options()), payloads_(request.payloads) {}
 
-  // The tensors live until the handler returns.
-  absl::StatusOr<Value> Read(const v1::Value& proto);
+  // The tensors live until the handler returns. `field` names any but the main input in errors.
+  absl::StatusOr<Value> Read(const v1::Value& proto, std::string_view field = {});
+  absl::StatusOr<Tensor> ReadIndex(const v1::Tensor& proto);
 
-  // `ops` is what the call counts as in the metrics.
+  template <class Request>
+  absl::StatusOr<Weighting> ReadWeighting(const Request& request) {
+    Weighting weighting;
+    if (request.has_mask()) {
+      TDREDUCE_ASSIGN_OR_RETURN(weighting.mask, Read(request.mask(), "mask"));
+    }
+    if (request.has_weights()) {
+      TDREDUCE_ASSIGN_OR_RETURN(weighting.weights, Read(request.weights(), "weights"));
+    }
+    return weighting;
+  }
+
+  // Takes the memory for the plan before it is made. The call counts as these reductions in the
+  // metrics.
+  absl::Status ChargePlanning(const Value& input, std::span<const Reduction> reductions,
+                              const Weighting& weighting = {});
+
   template <class Response>
-  absl::Status Run(Plan& plan, std::vector<Op> ops, codec::Envelope<Response>& response) {
-    TDREDUCE_RETURN_IF_ERROR(Execute(plan, std::move(ops), *response.message.mutable_metrics()));
+  absl::Status Run(Plan& plan, codec::Envelope<Response>& response) {
+    TDREDUCE_RETURN_IF_ERROR(Execute(plan, *response.message.mutable_metrics()));
     for (const Result& result : plan.results) {
       v1::Result& proto = *response.message.add_results();
       proto.set_name(result.name);
@@ -35,14 +54,18 @@ class Computation {
   }
 
  private:
+  template <class Proto>
+  auto ReadProto(const Proto& proto, std::string_view field);
   codec::Form ReplyForm() const;
   absl::StatusOr<int64_t> ReplyMemory(const Plan& plan) const;
-  absl::Status Execute(Plan& plan, std::vector<Op> ops, v1::Metrics& metrics);
+  absl::Status CheckFits(const Plan& plan, int64_t workspace_bytes) const;
+  absl::Status Execute(Plan& plan, v1::Metrics& metrics);
 
   Call& call_;
   const v1::CallOptions& options_;
   const codec::Payloads& payloads_;
   bool saw_lists_ = false;
+  std::vector<Op> ops_;
 };
 
 }  // namespace tdreduce::server

@@ -1,14 +1,13 @@
 #include "server/methods.h"
 
+#include <array>
 #include <string>
-#include <utility>
 
 #include "engine/plan/plan.h"
 #include "engine/tensor/limits.h"
 #include "proto/codec/enums.h"
 #include "proto/codec/reductions.h"
 #include "server/computation.h"
-#include "server/planning_cost.h"
 #include "tdreduce/v1/service.pb.h"
 
 namespace tdreduce::server {
@@ -22,18 +21,45 @@ absl::Status Reduce(Call& call, const Envelope<v1::ReduceRequest>& request,
   TDREDUCE_ASSIGN_OR_RETURN(const Value input, computation.Read(request.message.input()));
   TDREDUCE_ASSIGN_OR_RETURN(const std::vector<Reduction> reductions,
                             codec::ReadReductions(request.message.reductions()));
-  const int64_t planning_bytes = PlanningBytes(input, reductions);
-  if (planning_bytes > call.limits.max_memory_bytes) {
-    return TooLarge("planning ", reductions.size(), " reductions over this many entries needs ",
-                    planning_bytes, " bytes of memory; the limit is ",
-                    call.limits.max_memory_bytes);
-  }
-  TDREDUCE_RETURN_IF_ERROR(call.memory.Reserve(planning_bytes, Until::kHandled, call.cancellation));
-  TDREDUCE_ASSIGN_OR_RETURN(Plan plan, PlanReduce(input, reductions));
-  std::vector<Op> ops;
-  ops.reserve(reductions.size());
-  for (const Reduction& reduction : reductions) ops.push_back(reduction.op);
-  return computation.Run(plan, std::move(ops), response);
+  TDREDUCE_ASSIGN_OR_RETURN(const Weighting weighting, computation.ReadWeighting(request.message));
+  TDREDUCE_RETURN_IF_ERROR(computation.ChargePlanning(input, reductions, weighting));
+  TDREDUCE_ASSIGN_OR_RETURN(Plan plan, PlanReduce(input, reductions, weighting));
+  return computation.Run(plan, response);
+}
+
+absl::Status SegmentReduce(Call& call, const Envelope<v1::SegmentReduceRequest>& request,
+                           Envelope<v1::SegmentReduceResponse>& response) {
+  const v1::SegmentReduceRequest& message = request.message;
+  Computation computation(call, request);
+  TDREDUCE_ASSIGN_OR_RETURN(const Value input, computation.Read(message.input()));
+  TDREDUCE_ASSIGN_OR_RETURN(const std::vector<Reduction> reductions,
+                            codec::ReadReductions(message.reductions()));
+  TDREDUCE_ASSIGN_OR_RETURN(const Weighting weighting, computation.ReadWeighting(message));
+  if (!message.has_index()) return Invalid("the request has no index");
+  Segments segments;
+  TDREDUCE_ASSIGN_OR_RETURN(segments.index, computation.ReadIndex(message.index()));
+  if (message.has_num_segments()) segments.num_segments = message.num_segments();
+  segments.axis = codec::ReadAxes(message.axis(), segments.axis);
+  TDREDUCE_RETURN_IF_ERROR(computation.ChargePlanning(input, reductions, weighting));
+  TDREDUCE_ASSIGN_OR_RETURN(Plan plan, PlanSegmentReduce(input, segments, reductions, weighting));
+  return computation.Run(plan, response);
+}
+
+absl::Status ScatterReduce(Call& call, const Envelope<v1::ScatterReduceRequest>& request,
+                           Envelope<v1::ScatterReduceResponse>& response) {
+  const v1::ScatterReduceRequest& message = request.message;
+  Computation computation(call, request);
+  TDREDUCE_ASSIGN_OR_RETURN(const Value input, computation.Read(message.input()));
+  TDREDUCE_ASSIGN_OR_RETURN(const Value src, computation.Read(message.src(), "src"));
+  if (!message.has_index()) return Invalid("the request has no index");
+  Scatter scatter{.dim = message.dim(),
+                  .index_shape = Shape(message.index_shape().begin(), message.index_shape().end()),
+                  .op = codec::FromProto(message.op()).value_or(Op::kSum),
+                  .exclude_self = message.exclude_self()};
+  TDREDUCE_ASSIGN_OR_RETURN(scatter.index, computation.ReadIndex(message.index()));
+  TDREDUCE_RETURN_IF_ERROR(computation.ChargePlanning(input, std::array{Reduction{scatter.op}}));
+  TDREDUCE_ASSIGN_OR_RETURN(Plan plan, PlanScatterReduce(input, src, scatter));
+  return computation.Run(plan, response);
 }
 
 absl::Status GetCapabilities(Call& call, const Envelope<v1::GetCapabilitiesRequest>& /*request*/,
@@ -60,13 +86,15 @@ absl::Status GetCapabilities(Call& call, const Envelope<v1::GetCapabilitiesReque
   limits.set_max_rank(kMaxRank);
   limits.set_max_key_bytes(kMaxKeyBytes);
   limits.set_max_reductions(kMaxReductions);
+  limits.set_max_quantiles(kMaxQuantiles);
   return absl::OkStatus();
 }
 
 }  // namespace
 
 std::vector<UnaryMethod> UnaryMethods() {
-  return {Unary("Reduce", Reduce), Unary("GetCapabilities", GetCapabilities)};
+  return {Unary("Reduce", Reduce), Unary("SegmentReduce", SegmentReduce),
+          Unary("ScatterReduce", ScatterReduce), Unary("GetCapabilities", GetCapabilities)};
 }
 
 }  // namespace tdreduce::server

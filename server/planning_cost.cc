@@ -10,13 +10,19 @@
 namespace tdreduce::server {
 namespace {
 
+// A leaf of a scatter may have a routing to itself.
+constexpr size_t kBytesPerStep =
+    std::max({sizeof(ReduceStep), sizeof(SegmentStep) + sizeof(Routing), sizeof(SelectStep),
+              sizeof(NormalizeStep), sizeof(ScanStep)});
 // A result entry with its output and step, in vectors that may be half empty, and a backend's task.
 constexpr int64_t kBytesPerResultEntry =
-    sizeof(Entry) + 2 * (sizeof(OutputBuffer) + sizeof(ReduceStep)) + 128;
+    sizeof(Entry) + 2 * (sizeof(OutputBuffer) + kBytesPerStep) + 128;
 // With `across_leaves` a leaf only adds a source to the one step.
 constexpr int64_t kBytesPerSource = 2 * sizeof(Source) + 64;
-// In the result's shape and in the source's layout.
+// In the result's shape and in the source's layout; as much again for a mask, and for weights.
 constexpr int64_t kBytesPerDim = 32;
+// In each step's list, and in a backend's sorted copy of it.
+constexpr int64_t kBytesPerQuantile = 24;
 
 struct Size {
   int64_t entries = 0;
@@ -82,21 +88,27 @@ class Selector {
 
 }  // namespace
 
-int64_t PlanningBytes(const Value& input, std::span<const Reduction> reductions) {
+int64_t PlanningBytes(const Value& input, std::span<const Reduction> reductions,
+                      const Weighting& weighting) {
+  const int64_t bytes_per_dim =
+      kBytesPerDim * (1 + (weighting.mask ? 1 : 0) + (weighting.weights ? 1 : 0));
   const Size whole = SizeOf("", input);
   Selector selector(input);
   int64_t bytes = 0;
   int64_t entries = 0;
   for (const Reduction& reduction : reductions) {
-    if (entries > kMaxResultEntries && !reduction.across_leaves) continue;  // The planner stops.
+    const bool one_result = reduction.across_leaves && reduction.group_depth == 0;
+    if (entries > kMaxResultEntries && !one_result) continue;  // The planner stops.
     Size size = selector.Measure(reduction.select, whole.entries);
     if (reduction.select.empty() || size.entries >= whole.entries) size = whole;
-    bytes += size.dims * kBytesPerDim;
-    if (reduction.across_leaves) {
-      bytes += kBytesPerResultEntry + size.entries * kBytesPerSource;
+    bytes += size.dims * bytes_per_dim;
+    const int64_t per_result = kBytesPerResultEntry + std::ssize(reduction.key_prefix) +
+                               std::ssize(reduction.key_suffix) +
+                               std::ssize(reduction.quantiles) * kBytesPerQuantile;
+    if (one_result) {
+      bytes += per_result + size.entries * kBytesPerSource;
     } else {
-      const int64_t affixes = std::ssize(reduction.key_prefix) + std::ssize(reduction.key_suffix);
-      bytes += size.entries * (kBytesPerResultEntry + affixes) + size.text_bytes;
+      bytes += size.entries * per_result + size.text_bytes;
       entries += size.entries;
     }
   }

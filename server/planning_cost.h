@@ -8,9 +8,10 @@
 
 namespace tdreduce::server {
 
-// An upper estimate of the memory that PlanReduce and Prepare take. It is charged beforehand,
+// An upper estimate of the memory that a planner and Prepare take. It is charged beforehand,
 // because it grows as entries times reductions while the request grows only as their sum. The
 // arguments need not be valid.
-int64_t PlanningBytes(const Value& input, std::span<const Reduction> reductions);
+int64_t PlanningBytes(const Value& input, std::span<const Reduction> reductions,
+                      const Weighting& weighting);
 
 }  // namespace tdreduce::server

@@ -15,6 +15,9 @@ namespace tdreduce::codec {
 constexpr v1::Dtype ToProto(DType dtype) { return static_cast<v1::Dtype>(dtype); }
 constexpr v1::Op ToProto(Op op) { return static_cast<v1::Op>(op); }
 constexpr v1::Scope ToProto(Scope scope) { return static_cast<v1::Scope>(scope); }
+constexpr v1::Interpolation ToProto(Interpolation interpolation) {
+  return static_cast<v1::Interpolation>(interpolation);
+}
 constexpr v1::Device ToProto(Device device) { return static_cast<v1::Device>(device); }
 constexpr v1::FallbackReason ToProto(FallbackReason reason) {
   return static_cast<v1::FallbackReason>(reason);
@@ -32,6 +35,9 @@ constexpr std::optional<DType> FromProto(v1::Dtype dtype) {
 constexpr std::optional<Op> FromProto(v1::Op op) { return KnownValue<Op, v1::Op_MAX>(op); }
 constexpr std::optional<Scope> FromProto(v1::Scope scope) {
   return KnownValue<Scope, v1::Scope_MAX>(scope);
+}
+constexpr std::optional<Interpolation> FromProto(v1::Interpolation interpolation) {
+  return KnownValue<Interpolation, v1::Interpolation_MAX>(interpolation);
 }
 
 static_assert(kAllDTypes.size() == v1::Dtype_MAX);
@@ -66,6 +72,23 @@ static_assert(ToProto(Op::kAny) == v1::OP_ANY);
 static_assert(ToProto(Op::kCount) == v1::OP_COUNT);
 static_assert(ToProto(Op::kCountNonzero) == v1::OP_COUNT_NONZERO);
 static_assert(ToProto(Op::kCountNonfinite) == v1::OP_COUNT_NONFINITE);
+static_assert(ToProto(Op::kQuantile) == v1::OP_QUANTILE);
+static_assert(ToProto(Op::kMedian) == v1::OP_MEDIAN);
+static_assert(ToProto(Op::kSoftmax) == v1::OP_SOFTMAX);
+static_assert(ToProto(Op::kLogSoftmax) == v1::OP_LOG_SOFTMAX);
+static_assert(ToProto(Op::kCumsum) == v1::OP_CUMSUM);
+static_assert(ToProto(Op::kCumprod) == v1::OP_CUMPROD);
+static_assert(ToProto(Op::kCummin) == v1::OP_CUMMIN);
+static_assert(ToProto(Op::kCummax) == v1::OP_CUMMAX);
+static_assert(ToProto(Op::kCumargmin) == v1::OP_CUMARGMIN);
+static_assert(ToProto(Op::kCumargmax) == v1::OP_CUMARGMAX);
+
+static_assert(static_cast<int>(Interpolation::kMidpoint) == v1::Interpolation_MAX);
+static_assert(ToProto(Interpolation::kLinear) == v1::INTERPOLATION_LINEAR);
+static_assert(ToProto(Interpolation::kLower) == v1::INTERPOLATION_LOWER);
+static_assert(ToProto(Interpolation::kHigher) == v1::INTERPOLATION_HIGHER);
+static_assert(ToProto(Interpolation::kNearest) == v1::INTERPOLATION_NEAREST);
+static_assert(ToProto(Interpolation::kMidpoint) == v1::INTERPOLATION_MIDPOINT);
 
 static_assert(ToProto(Scope::kNone) == v1::Scope_MAX);
 static_assert(ToProto(Scope::kAll) == v1::SCOPE_ALL);

@@ -36,11 +36,8 @@ struct AxesWriter {
   }
 };
 
-Axes ReadAxes(const v1::Axes& proto) {
-  if (proto.has_dims()) return Dims{ToVector(proto.dims().values())};
-  if (proto.has_leaf_dims()) return LeafDims{ToVector(proto.leaf_dims().values())};
-  if (proto.has_names()) return DimNames{ToVector(proto.names().values())};
-  return FromProto(proto.scope()).value_or(Scope::kAll);
+std::optional<double> IfSet(bool is_set, double value) {
+  return is_set ? std::optional(value) : std::nullopt;
 }
 
 void WritePaths(const std::vector<KeyPath>& paths, KeyPaths* protos) {
@@ -56,10 +53,19 @@ std::vector<KeyPath> ReadPaths(const KeyPaths& protos) {
 
 }  // namespace
 
+void WriteAxes(const Axes& axes, v1::Axes& proto) { std::visit(AxesWriter{proto}, axes); }
+
+Axes ReadAxes(const v1::Axes& proto, const Axes& if_unset) {
+  if (proto.has_dims()) return Dims{ToVector(proto.dims().values())};
+  if (proto.has_leaf_dims()) return LeafDims{ToVector(proto.leaf_dims().values())};
+  if (proto.has_names()) return DimNames{ToVector(proto.names().values())};
+  return proto.has_scope() ? FromProto(proto.scope()).value_or(Scope::kAll) : if_unset;
+}
+
 void WriteReduction(const Reduction& reduction, v1::Reduction& proto) {
   proto.set_name(reduction.name);
   proto.set_op(ToProto(reduction.op));
-  std::visit(AxesWriter{*proto.mutable_axes()}, reduction.axes);
+  WriteAxes(reduction.axes, *proto.mutable_axes());
   proto.set_keepdim(reduction.keepdim);
   proto.set_across_leaves(reduction.across_leaves);
   WritePaths(reduction.select, proto.mutable_select());
@@ -70,6 +76,13 @@ void WriteReduction(const Reduction& reduction, v1::Reduction& proto) {
   if (reduction.output_dtype) proto.set_output_dtype(ToProto(*reduction.output_dtype));
   if (reduction.correction) proto.set_correction(*reduction.correction);
   if (reduction.p) proto.set_p(*reduction.p);
+  if (reduction.q) proto.set_q(*reduction.q);
+  Assign(reduction.quantiles, proto.mutable_quantiles());
+  if (reduction.interpolation) proto.set_interpolation(ToProto(*reduction.interpolation));
+  proto.set_group_depth(reduction.group_depth);
+  proto.set_group_separator(reduction.group_separator);
+  if (reduction.fill_value) proto.set_fill_value(*reduction.fill_value);
+  proto.set_ignore_weights(reduction.ignore_weights);
 }
 
 absl::StatusOr<std::vector<Reduction>> ReadReductions(
@@ -81,12 +94,19 @@ absl::StatusOr<std::vector<Reduction>> ReadReductions(
     if (!op) return Invalid("reductions[", reductions.size(), "]: the op is not set");
     reductions.push_back({
         .op = *op,
-        .axes = ReadAxes(proto.axes()),
+        .axes = ReadAxes(proto.axes(), Scope::kAll),
         .keepdim = proto.keepdim(),
         .across_leaves = proto.across_leaves(),
         .skip_nan = proto.skip_nan(),
-        .correction = proto.has_correction() ? std::optional(proto.correction()) : std::nullopt,
-        .p = proto.has_p() ? std::optional(proto.p()) : std::nullopt,
+        .correction = IfSet(proto.has_correction(), proto.correction()),
+        .p = IfSet(proto.has_p(), proto.p()),
+        .q = IfSet(proto.has_q(), proto.q()),
+        .quantiles = ToVector(proto.quantiles()),
+        .interpolation = FromProto(proto.interpolation()),
+        .fill_value = IfSet(proto.has_fill_value(), proto.fill_value()),
+        .ignore_weights = proto.ignore_weights(),
+        .group_depth = proto.group_depth(),
+        .group_separator = proto.group_separator(),
         .output_dtype = FromProto(proto.output_dtype()),
         .select = ReadPaths(proto.select()),
         .exclude = ReadPaths(proto.exclude()),

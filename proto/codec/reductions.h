@@ -10,6 +10,9 @@
 
 namespace tdreduce::codec {
 
+void WriteAxes(const Axes& axes, v1::Axes& proto);
+Axes ReadAxes(const v1::Axes& proto, const Axes& if_unset);
+
 void WriteReduction(const Reduction& reduction, v1::Reduction& proto);
 
 // Checks only what the C++ types cannot express, such as a missing op. The planner does the rest.

@@ -86,23 +86,6 @@ absl::Status ReadList(const v1::Tensor& proto, int64_t listed, Allocator allocat
   return absl::OkStatus();
 }
 
-void WriteTensor(const Tensor& tensor, Form form, v1::Tensor& proto, Payloads& payloads) {
-  proto.set_dtype(ToProto(tensor.dtype));
-  proto.mutable_shape()->Add(tensor.shape.begin(), tensor.shape.end());
-  if (tensor.data == nullptr) return;
-  if (form == Form::kBytes) {
-    const std::string_view bytes(static_cast<const char*>(tensor.data), tensor.bytes());
-    proto.set_data(payloads.Add(bytes));
-    return;
-  }
-  VisitDType(tensor.dtype, [&]<class T>(T) {
-    auto& list = MutableListOf<T>(proto);
-    const std::span elements(static_cast<const T*>(tensor.data), tensor.elements());
-    list.Reserve(static_cast<int>(elements.size()));
-    for (const T element : elements) list.AddAlreadyReserved(Widen(element));
-  });
-}
-
 // Terms of WriteCost: the tags and lengths around one value, one size in a shape, and the messages
 // that hold one entry.
 constexpr int64_t kWireBytesPerValue = 40;
@@ -137,6 +120,23 @@ void AddCost(const Value& value, Form form, bool with_elements, WriteCost& cost)
 
 }  // namespace
 
+void WriteTensor(const Tensor& tensor, Form form, v1::Tensor& proto, Payloads& payloads) {
+  proto.set_dtype(ToProto(tensor.dtype));
+  proto.mutable_shape()->Add(tensor.shape.begin(), tensor.shape.end());
+  if (tensor.data == nullptr) return;
+  if (form == Form::kBytes) {
+    const std::string_view bytes(static_cast<const char*>(tensor.data), tensor.bytes());
+    proto.set_data(payloads.Add(bytes));
+    return;
+  }
+  VisitDType(tensor.dtype, [&]<class T>(T) {
+    auto& list = MutableListOf<T>(proto);
+    const std::span elements(static_cast<const T*>(tensor.data), tensor.elements());
+    list.Reserve(static_cast<int>(elements.size()));
+    for (const T element : elements) list.AddAlreadyReserved(Widen(element));
+  });
+}
+
 void WriteValue(const Value& value, Form form, v1::Value& proto, Payloads& payloads) {
   if (const auto* tensor = std::get_if<Tensor>(&value)) {
     WriteTensor(*tensor, form, *proto.mutable_tensor(), payloads);
@@ -160,16 +160,28 @@ WriteCost CostOfWriting(const Value& value, Form form, bool with_elements) {
   return cost;
 }
 
-absl::StatusOr<Value> ValueReader::Read(const v1::Value& proto) {
+absl::StatusOr<Value> ValueReader::Read(const v1::Value& proto, std::string_view field) {
   path_.clear();
   Value value;
-  if (const absl::Status status = ReadInto(proto, value); !status.ok()) {
-    absl::Status located = Within(FormatPath(path_), status);
-    // The allocator's errors may carry details for its owner.
-    status.ForEachPayload([&](auto type, const auto& detail) { located.SetPayload(type, detail); });
-    return located;
-  }
+  TDREDUCE_RETURN_IF_ERROR(Locate(ReadInto(proto, value), field));
   return value;
+}
+
+absl::StatusOr<Tensor> ValueReader::Read(const v1::Tensor& proto, std::string_view field) {
+  path_.clear();
+  Tensor tensor;
+  TDREDUCE_RETURN_IF_ERROR(Locate(ReadTensor(proto, tensor), field));
+  return tensor;
+}
+
+absl::Status ValueReader::Locate(const absl::Status& status, std::string_view field) const {
+  if (status.ok()) return status;
+  absl::Status located = status;
+  if (field.empty() || !path_.empty()) located = Within(FormatPath(path_), located);
+  if (!field.empty()) located = Within(std::string(field), located);
+  // The allocator's errors may carry details for its owner.
+  status.ForEachPayload([&](auto type, const auto& detail) { located.SetPayload(type, detail); });
+  return located;
 }
 
 absl::Status ValueReader::ReadInto(const v1::Value& proto, Value& value) {

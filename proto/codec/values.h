@@ -17,6 +17,7 @@ enum class Form : uint8_t { kBytes, kLists };
 // `value` must be valid. With Form::kBytes its elements are not copied, so they must outlive
 // `payloads`. A tensor whose `data` is null is written without elements.
 void WriteValue(const Value& value, Form form, v1::Value& proto, Payloads& payloads);
+void WriteTensor(const Tensor& tensor, Form form, v1::Tensor& proto, Payloads& payloads);
 
 // Upper bounds on what WriteValue and Encode will take, from shapes and keys alone.
 struct WriteCost {
@@ -33,14 +34,16 @@ class ValueReader {
   ValueReader(const Payloads& payloads, Allocator allocate, bool elements_optional)
       : payloads_(payloads), allocate_(allocate), elements_optional_(elements_optional) {}
 
-  // Checks each tensor's elements against its dtype and shape; errors name the key path. The rules
-  // for keys and batch sizes are ValidateValue's.
-  absl::StatusOr<Value> Read(const v1::Value& proto);
+  // Checks each tensor's elements against its dtype and shape; the rules for keys and batch sizes
+  // are ValidateValue's. Errors name the key path, after `field` if this is not the main input.
+  absl::StatusOr<Value> Read(const v1::Value& proto, std::string_view field = {});
+  absl::StatusOr<Tensor> Read(const v1::Tensor& proto, std::string_view field);
 
   // Whether some tensor read so far had its elements in a list.
   bool saw_lists() const { return saw_lists_; }
 
  private:
+  absl::Status Locate(const absl::Status& status, std::string_view field) const;
   absl::Status ReadInto(const v1::Value& proto, Value& value);
   absl::Status ReadTensor(const v1::Tensor& proto, Tensor& tensor);
 

@@ -117,7 +117,7 @@ class Walker {
   }
 
   absl::Status Number(const FieldDescriptor& field, Wire::WireType wire_type) {
-    if (field.is_repeated()) outline_.parsed_bytes += kBytesPerNumber;
+    if (field.is_repeated()) TDREDUCE_RETURN_IF_ERROR(CountListed(field, 1));
     if (wire_type != Wire::WIRETYPE_VARINT) {
       return input_.Skip(FixedWidth(wire_type)) ? absl::OkStatus() : Malformed();
     }
@@ -137,12 +137,20 @@ class Walker {
   absl::Status Packed(const FieldDescriptor& field, Wire::WireType wire_type, const Patch& span) {
     if (wire_type != Wire::WIRETYPE_VARINT) {
       const int width = FixedWidth(wire_type);
-      outline_.parsed_bytes += kBytesPerNumber * (span.size / width);
+      TDREDUCE_RETURN_IF_ERROR(CountListed(field, span.size / width));
       return span.size % width == 0 && input_.Skip(span.size) ? absl::OkStatus() : Malformed();
     }
     const int32_t end = span.body + span.size;
     while (input_.CurrentPosition() < end) TDREDUCE_RETURN_IF_ERROR(Number(field, wire_type));
     return input_.CurrentPosition() == end ? absl::OkStatus() : Malformed();
+  }
+
+  absl::Status CountListed(const FieldDescriptor& field, int64_t count) {
+    outline_.parsed_bytes += kBytesPerNumber * count;
+    if (&field == quantiles_field_ && (quantiles_ += count) > rules_.max_quantiles) {
+      return TooLarge("over the limit of ", rules_.max_quantiles, " quantiles");
+    }
+    return absl::OkStatus();
   }
 
   absl::Status Text(const FieldDescriptor& field, int32_t size) {
@@ -169,6 +177,8 @@ class Walker {
 
   absl::Status Nested(const FieldDescriptor& field, int index, const Patch& span) {
     const Descriptor* type = field.message_type();
+    if (frames_.empty()) entries_ = 0;
+    if (type == reduction_type_) quantiles_ = 0;
     if (type == entry_type_ && ++entries_ > rules_.max_entries) {
       return TooLarge("over the limit of ", rules_.max_entries, " entries");
     }
@@ -225,6 +235,8 @@ class Walker {
   const Descriptor* const reduction_type_ = v1::Reduction::descriptor();
   const FieldDescriptor* const key_field_ =
       entry_type_->FindFieldByNumber(v1::Entry::kKeyFieldNumber);
+  const FieldDescriptor* const quantiles_field_ =
+      reduction_type_->FindFieldByNumber(v1::Reduction::kQuantilesFieldNumber);
   const FieldDescriptor* const payload_field_ =
       v1::Tensor::descriptor()->FindFieldByNumber(v1::Tensor::kDataFieldNumber);
 
@@ -238,6 +250,7 @@ class Walker {
   int64_t growth_ = 0;  // What the patches so far add to the size of the message.
   int64_t entries_ = 0;
   int64_t reductions_ = 0;
+  int64_t quantiles_ = 0;
 };
 
 }  // namespace

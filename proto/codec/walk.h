@@ -21,8 +21,9 @@ inline constexpr int64_t kMaxWireBytes = std::numeric_limits<int32_t>::max();
 struct WireRules {
   static constexpr int64_t kAny = std::numeric_limits<int64_t>::max();
 
-  int64_t max_entries = kAny;
+  int64_t max_entries = kAny;  // For each field of the outermost message.
   int64_t max_reductions = kAny;
+  int64_t max_quantiles = kAny;   // For each reduction.
   int64_t max_text_bytes = kAny;  // For each string.
   // For replies, which a newer server may have added to: unknown fields and enum values pass.
   bool allow_unknown = false;

@@ -135,7 +135,8 @@ TEST(ReductionsTest, EveryFieldSurvivesARoundTrip) {
       reductions { name: "n" op: OP_NORM axes { leaf_dims { values: [-1, 2] } } keepdim: true
                    across_leaves: true select { keys: ["a", "b"] } exclude { keys: "c" }
                    key_prefix: "<" key_suffix: ">" skip_nan: true output_dtype: DTYPE_FLOAT16
-                   correction: 0 p: 3 }
+                   correction: 0 p: 3 q: 0 quantiles: [1, 0.25] interpolation: INTERPOLATION_NEAREST
+                   group_depth: 2 group_separator: "." fill_value: -1 ignore_weights: true }
       reductions { op: OP_SUM axes { dims { values: 0 } } keepdim: true }
       reductions { op: OP_ANY axes { names { values: "t" } } skip_nan: true }
       reductions { op: OP_COUNT axes { scope: SCOPE_FEATURE } })");

@@ -36,14 +36,16 @@ absl::StatusOr<v1::ReduceRequest> DecodeWhole(std::string_view bytes, const Wire
   };
   Envelope<v1::ReduceRequest> envelope;
   TDREDUCE_RETURN_IF_ERROR(Decode(slices, rules, allocate, envelope));
-  if (envelope.message.has_input()) {
-    ChangeData(*envelope.message.mutable_input(), [&](const std::string& ticket) {
-      const std::string_view payload = envelope.payloads.Find(ticket);
-      EXPECT_EQ(reinterpret_cast<uintptr_t>(payload.data()) % 64, 0);
-      return std::string(payload);
-    });
-  }
-  return envelope.message;
+  const auto to_payload = [&](const std::string& ticket) {
+    const std::string_view payload = envelope.payloads.Find(ticket);
+    EXPECT_EQ(reinterpret_cast<uintptr_t>(payload.data()) % 64, 0);
+    return std::string(payload);
+  };
+  v1::ReduceRequest& request = envelope.message;
+  if (request.has_input()) ChangeData(*request.mutable_input(), to_payload);
+  if (request.has_mask()) ChangeData(*request.mutable_mask(), to_payload);
+  if (request.has_weights()) ChangeData(*request.mutable_weights(), to_payload);
+  return request;
 }
 
 absl::Status Refusal(const std::string& bytes, const WireRules& rules = {}) {
@@ -192,6 +194,20 @@ TEST(DecodeTest, EnforcesEachLimitExactly) {
   for (int level = 0; level < 32; ++level) value = InDict("k", value);
   EXPECT_TRUE(Refusal(BytesField(1, value)).ok());
   EXPECT_THAT(Refusal(BytesField(1, InDict("k", value))), IsTooLarge("32 levels"));
+}
+
+TEST(DecodeTest, CountsEntriesForEachValueAndQuantilesForEachReduction) {
+  const WireRules rules = {.max_entries = 1, .max_quantiles = 2};
+  const std::string one_entry = BytesField(2, BytesField(3, ""));
+  EXPECT_TRUE(Refusal(BytesField(1, one_entry) + BytesField(4, one_entry), rules).ok());
+
+  const std::string packed = BytesField(15, BytesOf<double>({0, 1}));
+  const std::string unpacked = Varint(15 << 3 | 1) + BytesOf<double>({1});
+  EXPECT_TRUE(Refusal(BytesField(2, packed) + BytesField(2, unpacked + unpacked), rules).ok());
+  for (const std::string& lists : {packed + unpacked, unpacked + packed}) {
+    EXPECT_THAT(Refusal(BytesField(2, lists), rules),
+                IsTooLarge("reductions[0]: over the limit of 2 quantiles"));
+  }
 }
 
 TEST(DecodeTest, ForeseesWhatParsingTakes) {
