@@ -26,6 +26,7 @@ add_library(tdreduce_cpu STATIC
   simd/moments_kernels.cc
   simd/pivoted_sum_kernels.cc
   simd/product_kernels.cc
+  simd/running_sum_kernel.cc
   simd/select_kernels.cc
   simd/softmax_kernels.cc
   simd/sum_kernels.cc)

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "engine/cpu/tile.h"
 #include "engine/support/arithmetic.h"
@@ -22,8 +24,7 @@ struct SoftmaxOptions {
   const double* totals = nullptr;
 
   // Where the results will go, for the kernel to prefetch.
-  const std::byte* destination = nullptr;
-  int64_t destination_bytes = 0;
+  std::span<const std::byte> destination;
 };
 
 // Writes the softmax of each element to `results`, which is 64-byte aligned.

@@ -111,11 +111,18 @@ class SweepTasks::Task {
 
   std::byte* output_data() const { return context_.output_block + output_.offset; }
 
+  // Where the window's results go, if that is one piece of memory.
+  std::span<const std::byte> DestinationOf(const Window& window, bool writes = true) const {
+    const int64_t size = SizeOf(output_.dtype);
+    return {output_data() + window.offset * size,
+            static_cast<size_t>(writes && window.contiguous() ? window.elements() * size : 0)};
+  }
+
   void Scan(std::byte* states, bool writes) {
     const TileType type = ScanTypeOf(schedule_.statistic);
     ForEachBlock(
         {type, schedule_.statistic.skip_nan, layout_.reduces_innermost()}, [&](const Block& block) {
-          ScanBlock(*schedule_.scan, block,
+          ScanBlock(*schedule_.scan, block, DestinationOf(block.window, writes),
                     states + (block.cells.begin - cells_.begin) * state_bytes_, scratch_.results);
           if (!writes) return;
           reader_.Write(block.window, scratch_.results, block.tile.width, type, output_.dtype,
@@ -152,9 +159,7 @@ class SweepTasks::Task {
                      options.pivots = scratch_.pivots + (block.cells.begin - cells_.begin);
                      options.totals = scratch_.totals + (block.cells.begin - cells_.begin);
                    }
-                   const int64_t size = SizeOf(output_.dtype);
-                   options.destination = output_data() + window.offset * size;
-                   options.destination_bytes = window.contiguous() ? window.elements() * size : 0;
+                   options.destination = DestinationOf(window);
                    SoftmaxOfTile(block.tile, options, results);
                    reader_.Write(window, results, PitchFor(window.width), TileType::kDouble,
                                  output_.dtype, output_data());

@@ -1,3 +1,4 @@
+#include "engine/cpu/lookahead.h"
 #include "engine/cpu/softmax_kernel.h"
 #include "engine/stats/softmax.h"
 
@@ -16,22 +17,6 @@ namespace {
 using V = Vector<double>;
 constexpr int64_t kN = kLanes<double>;
 constexpr Tag<double> kTag;
-
-// Asks for a block of memory in `steps` equal parts.
-class Prefetcher {
- public:
-  Prefetcher(const std::byte* begin, int64_t bytes, int64_t steps)
-      : next_(begin), step_(bytes / steps) {}
-
-  HWY_INLINE void Step() {
-    __builtin_prefetch(next_, /*rw=*/0, /*locality=*/2);
-    next_ += step_;
-  }
-
- private:
-  const std::byte* next_;
-  int64_t step_;
-};
 
 // Copies the tile to `results`, with -inf for what is left out and for padding.
 template <class T>
@@ -78,16 +63,14 @@ class Lines {
       : one_cell_(options.row_per_cell),
         step_(one_cell_ ? kN : PitchFor(tile.width)),
         end_(PitchFor(tile.width) * (one_cell_ ? 1 : tile.rows)),
-        input_(tile.ahead, tile.ahead_bytes, tile.rows * CeilDiv(tile.width, kN)),
-        output_(options.destination, options.destination_bytes,
-                tile.rows * CeilDiv(tile.width, kN)) {}
+        lookahead_(tile, options.destination, tile.rows * CeilDiv(tile.width, kN)) {}
 
   HWY_INLINE void NormalizeWhole(double* line) {
     const V pivot = Largest(line);
     V high = Splat<double>(0);
     V low = Splat<double>(0);
     Transform(line, [&](V x) HWY_ATTR {
-      Prefetch();
+      lookahead_.Step();
       const V term = Exp(x - pivot);
       Accumulate<kPrecise>(high, low, term);
       return kLogarithm ? x : term;
@@ -106,7 +89,7 @@ class Lines {
   HWY_INLINE void NormalizePart(double* line, V pivot, V total) {
     const V inverse = Splat<double>(1) / total;
     Transform(line, [&](V x) HWY_ATTR {
-      Prefetch();
+      lookahead_.Step();
       if (kLogarithm) return (x - pivot) - total;
       return kPrecise ? Exp(x - pivot) / total : Exp(x - pivot) * inverse;
     });
@@ -145,16 +128,10 @@ class Lines {
     }
   }
 
-  HWY_INLINE void Prefetch() {
-    input_.Step();
-    output_.Step();
-  }
-
   const bool one_cell_;
   const int64_t step_;
   const int64_t end_;
-  Prefetcher input_;
-  Prefetcher output_;
+  Lookahead lookahead_;
 };
 
 template <bool kPrecise, bool kLogarithm>
