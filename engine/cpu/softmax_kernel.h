@@ -30,4 +30,8 @@ struct SoftmaxOptions {
 // Writes the softmax of each element to `results`, which is 64-byte aligned.
 void SoftmaxOfTile(const Tile& tile, const SoftmaxOptions& options, double* results);
 
+// The commonest case in fewer passes: the plain softmax of a float tile without weights, whose rows
+// are whole cells of at least kMaxLanes, straight to dense float32. `terms` is scratch for one row.
+void SoftmaxOfFloatRows(const Tile& tile, double* terms, float* output);
+
 }  // namespace tdreduce::cpu

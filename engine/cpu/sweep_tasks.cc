@@ -151,19 +151,25 @@ class SweepTasks::Task {
     const int64_t whole_width = WidthForWholeCells(layout_);
     if (whole_width == 0) FindPivotsAndTotals();
     auto* results = reinterpret_cast<double*>(scratch_.results);
-    ForEachBlock({options.type, statistic.skip_nan, options.row_per_cell,
-                  whole_width > 0 ? whole_width : kTileElements},
-                 [&](const Block& block) {
-                   const Window& window = block.window;
-                   if (whole_width == 0) {
-                     options.pivots = scratch_.pivots + (block.cells.begin - cells_.begin);
-                     options.totals = scratch_.totals + (block.cells.begin - cells_.begin);
-                   }
-                   options.destination = DestinationOf(window);
-                   SoftmaxOfTile(block.tile, options, results);
-                   reader_.Write(window, results, PitchFor(window.width), TileType::kDouble,
-                                 output_.dtype, output_data());
-                 });
+    const bool float_rows = whole_width > 0 && options.row_per_cell && !options.logarithm &&
+                            options.type == TileType::kFloat && output_.dtype == DType::kFloat32;
+    const BlockFormat format{options.type, statistic.skip_nan, options.row_per_cell,
+                             whole_width > 0 ? whole_width : kTileElements};
+    ForEachBlock(format, [&](const Block& block) {
+      const Window& window = block.window;
+      if (float_rows && window.contiguous() && block.tile.weights == nullptr) {
+        return SoftmaxOfFloatRows(block.tile, results,
+                                  reinterpret_cast<float*>(output_data()) + window.offset);
+      }
+      if (whole_width == 0) {
+        options.pivots = scratch_.pivots + (block.cells.begin - cells_.begin);
+        options.totals = scratch_.totals + (block.cells.begin - cells_.begin);
+      }
+      options.destination = DestinationOf(window);
+      SoftmaxOfTile(block.tile, options, results);
+      reader_.Write(window, results, PitchFor(window.width), TileType::kDouble, output_.dtype,
+                    output_data());
+    });
   }
 
   const Context& context_;
