@@ -14,8 +14,8 @@
 namespace tdreduce::cpu {
 namespace {
 
-// The keys of a local task, unless its cells need more.
-constexpr int64_t kTaskKeys = 1 << 14;
+// The work of a local task, unless its cells need more.
+constexpr int64_t kTaskElements = 1 << 14;
 // Reading fewer columns than this wastes most of each cache line.
 constexpr int64_t kMinColumns = 16;
 // Tiles of columns are no wider, so that each gives a cell whole cache lines of keys.
@@ -291,10 +291,11 @@ void SelectTasks::Add(const SelectStep& step) {
   const int64_t columns = ColumnsOf(step);
   const int64_t pitch = step.samples + kMaxLanes;
   if (columns * pitch <= kLocalKeys<Key>) {
-    const int64_t cells = std::max(columns, kTaskKeys / pitch / columns * columns);
-    static_assert(kTaskKeys / kMaxLanes <= kMaxColumns);
+    const int64_t cost = pitch + kQuantileCost * std::ssize(step.q);
+    const int64_t cells = std::max(columns, kTaskElements / cost / columns * columns);
+    static_assert(kTaskElements / kMaxLanes <= kMaxColumns);
     local_.Add({&step, cells}, CeilDiv(step.cells, cells),
-               step.cells * (step.samples + kQuantileCost * std::ssize(step.q)));
+               std::min(step.cells, INT64_MAX / 2 / cost) * cost);
     return;
   }
   int64_t cells = kStagedBytes / (step.samples * int64_t{sizeof(Key)});

@@ -204,6 +204,18 @@ TEST_P(Conformance, QuantilesAcrossLeavesOfMixedDtypes) {
   }
 }
 
+TEST_P(Conformance, QuantilesOfSeededRandomShapes) {
+  for (uint64_t seed = 0; seed < 12; ++seed) {
+    const Shape shape = RandomShape(12'000, seed);
+    const auto dim_sets = EveryDimSet(shape.size());
+    Question question{{RandomArray(kAllDTypes[kAllDTypes.size() - 1 - seed % 5], shape, seed)},
+                      dim_sets[1 + seed * 5 % (dim_sets.size() - 1)],
+                      {{.op = Op::kQuantile, .quantiles = {0.2, 0.9}}}};
+    if (seed % 3 == 0) question.mask = RandomMask(shape, 80, seed);
+    CheckQuantiles(*backend_, question);
+  }
+}
+
 TEST_P(Conformance, QuantilesOfLargeCells) {
   const Array row = Sprinkled(RandomArray(DType::kFloat32, {140'001}, 1), {kExactNaN}, 1000, 2);
   CheckQuantiles(*backend_, {{row}, {0}, {Several(kLinear, /*skip_nan=*/true)}});

@@ -1,5 +1,6 @@
 #include "tests/conformance/samples.h"
 
+#include <algorithm>
 #include <random>
 
 #include "engine/plan/plan.h"
@@ -70,6 +71,18 @@ void ExpectAnswers(Backend& backend, Question question, Judge judge) {
           << (question.mask ? " under the mask " + question.mask->Describe() : "");
     }
   }
+}
+
+Shape RandomShape(int64_t max_elements, uint64_t seed) {
+  constexpr int64_t kSizes[] = {2, 3, 5, 8, 16, 21, 33, 70, 130, 300, 1100};
+  std::mt19937 random(seed);
+  Shape shape;
+  while (shape.size() < 4 && max_elements > 1) {
+    const int64_t size = std::min(kSizes[random() % std::size(kSizes)], max_elements);
+    shape.insert(shape.begin() + random() % (shape.size() + 1), size);
+    max_elements /= size;
+  }
+  return shape;
 }
 
 Array RandomMask(Shape shape, int percent, uint64_t seed) {

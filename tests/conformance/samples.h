@@ -40,6 +40,9 @@ using Judge = ::testing::AssertionResult (*)(const Array& result, const Reductio
 // Runs the question as one request, and expects the judge to accept every result.
 void ExpectAnswers(Backend& backend, Question question, Judge judge);
 
+// Up to 4 dims of sizes around those of vectors and tiles, with at most `max_elements`.
+Shape RandomShape(int64_t max_elements, uint64_t seed);
+
 // True for about `percent` of 100 elements.
 Array RandomMask(Shape shape, int percent, uint64_t seed);
 

@@ -169,9 +169,22 @@ TEST_P(Conformance, ScansWithNaNInfinitiesAndMasks) {
   }
 }
 
+TEST_P(Conformance, ScansOfSeededRandomShapes) {
+  for (uint64_t seed = 0; seed < 12; ++seed) {
+    const Shape shape = RandomShape(12'000, seed);
+    Question question{{RandomArray(kAllDTypes[kAllDTypes.size() - 1 - seed % 5], shape, seed)},
+                      {static_cast<int64_t>(seed % shape.size())},
+                      {{Op::kCumsum}, EveryScan()[1 + seed / 2 % 5]}};
+    if (seed % 3 == 0) question.mask = RandomMask(shape, 80, seed);
+    CheckScans(*backend_, question);
+  }
+}
+
 TEST_P(Conformance, ScansOfLongLines) {
   // The int8 extrema tie again and again, so the last tie must carry from part to part.
   CheckScans(*backend_, {{RandomArray(DType::kInt8, {140'001}, 1)}, {0}, {{Op::kCumargmax}}});
+  CheckScans(*backend_,
+             {{RandomArray(DType::kUInt64, {44'001, 3}, 4)}, {0}, {{Op::kCummin}, {Op::kCumsum}}});
   CheckScans(*backend_, {{RandomArray(DType::kFloat64, {4001, 35}, 2)},
                          {0},
                          {{Op::kCumsum}},

@@ -151,6 +151,18 @@ TEST_P(Conformance, SoftmaxWithMasksAndSkippedNaN) {
   }
 }
 
+TEST_P(Conformance, SoftmaxOfSeededRandomShapes) {
+  for (uint64_t seed = 0; seed < 12; ++seed) {
+    const Shape shape = RandomShape(12'000, seed);
+    const auto dim_sets = EveryDimSet(shape.size());
+    Question question{{Logits(kAllDTypes[kAllDTypes.size() - 1 - seed % 5], shape, 15, seed)},
+                      dim_sets[1 + seed * 5 % (dim_sets.size() - 1)],
+                      {Both()[seed % 2]}};
+    if (seed % 3 == 0) question.mask = RandomMask(shape, 80, seed);
+    CheckSoftmax(*backend_, question);
+  }
+}
+
 TEST_P(Conformance, SoftmaxOfLargeCells) {
   CheckSoftmax(*backend_, {{Logits(DType::kFloat32, {140'001}, 12, 1)}, {0}, {{Op::kSoftmax}}});
   CheckSoftmax(*backend_, {{Logits(DType::kFloat64, {4001, 35}, 12, 2)},
