@@ -79,6 +79,26 @@ TEST_F(GroupedTest, AMaskAndWeightsApplyTogether) {
   EXPECT_EQ(reply.metrics().input_bytes(), 16 + 4 + 32);
 }
 
+TEST_F(GroupedTest, SegmentsDefaultToTheFirstDimAndTheLargestIndex) {
+  const v1::SegmentReduceResponse reply =
+      Segment(Field("input", Floats("[3, 2]", "[1, 10, 2, 20, 4, 5]")) + sum_ +
+              "reductions { op: OP_ARGMAX } index " + Ints("3", "[2, 0, 2]"))
+          .value();
+  EXPECT_THAT(TensorOf(reply, 0).shape(), ElementsAre(3, 2));
+  EXPECT_THAT(TensorOf(reply, 0).float_values(), ElementsAre(2, 20, 0, 0, 5, 15));
+  EXPECT_THAT(TensorOf(reply, 1).int_values(), ElementsAre(1, 1, -1, -1, 2, 0));
+  EXPECT_EQ(reply.metrics().input_bytes(), 24 + 24);
+}
+
+TEST_F(GroupedTest, ScatterDefaultsToASumWithSelfAndConvertsAnIntegerSrc) {
+  const v1::ScatterReduceResponse reply =
+      Scatter(three_ + Field("src", Ints("3", "[10, 20, 30]")) + "index " + Ints("3", "[0, 2, 0]"))
+          .value();
+  ASSERT_EQ(reply.results_size(), 1);
+  EXPECT_EQ(reply.results(0).name(), "sum");
+  EXPECT_THAT(TensorOf(reply).float_values(), ElementsAre(41, 2, 24));
+}
+
 TEST_F(NoKernelTest, BadMasksWeightsAndQuantilesAreRefused) {
   const auto refusal = [&](const std::string& rest) { return ReduceText(three_ + rest).status(); };
   EXPECT_THAT(refusal(sum_ + Field("weights", Floats("3", "[1, -2, 1]"))),
@@ -153,6 +173,15 @@ TEST_F(NoKernelTest, TooManySegmentsAreRefusedWhetherNamedOrImplied) {
                                    "num_segments: ", INT64_MAX))
                   .status(),
               IsTooLarge("over the limit"));
+}
+
+TEST_F(NoKernelTest, WorkspaceAndResultsMustFitTogether) {
+  const int64_t limit = Capabilities().limits().max_memory_bytes();
+  const std::string half_the_limit = absl::StrCat(
+      "options { encoding: ENCODING_BYTES } num_segments: ", limit / 2 / sizeof(float));
+  cpu.extra_workspace_bytes = limit / 2;
+  EXPECT_THAT(Segment(three_ + sum_ + "index " + Ints("3", "[0, 0, 1]") + half_the_limit).status(),
+              IsTooLarge(absl::StrCat("as workspace; the limit is ", limit)));
 }
 
 TEST_F(NoKernelTest, BadScattersAreRefused) {

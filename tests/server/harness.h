@@ -24,6 +24,7 @@ namespace tdreduce::server {
 struct Script {
   std::function<absl::Status(const Cancellation&)> before_run;  // Set before the first call.
   std::atomic<bool> broken = false;
+  std::atomic<int64_t> extra_workspace_bytes = 0;
 };
 
 // The CPU backend, posing as `device` and following a script.
@@ -47,7 +48,9 @@ class ScriptedBackend final : public Backend {
   struct Scripted final : Executable {
     Scripted(std::unique_ptr<Executable> real, Script& script)
         : real(std::move(real)), script(script) {}
-    Workspace workspace() const override { return real->workspace(); }
+    Workspace workspace() const override {
+      return {real->workspace().host_bytes + script.extra_workspace_bytes};
+    }
     absl::StatusOr<Timings> Run(std::byte* host_workspace, std::byte* output_block,
                                 const Cancellation& cancellation) override {
       if (script.before_run) TDREDUCE_RETURN_IF_ERROR(script.before_run(cancellation));

@@ -51,9 +51,9 @@ class LifeCycleTest : public ServerTest {
     curl_easy_cleanup(curl);
   }
 
-  static std::string Handled(const std::string& code, int count) {
-    return absl::StrCat("grpc_server_handled_total{grpc_code=\"", code,
-                        "\",grpc_method=\"Reduce\",grpc_service=\"tdreduce.v1.ReductionService\","
+  static std::string Handled(const std::string& code, int count, const char* method = "Reduce") {
+    return absl::StrCat("grpc_server_handled_total{grpc_code=\"", code, "\",grpc_method=\"", method,
+                        "\",grpc_service=\"tdreduce.v1.ReductionService\","
                         "grpc_type=\"unary\"} ",
                         count);
   }
@@ -79,6 +79,20 @@ TEST_F(LifeCycleTest, AGpuOutOfMemoryFallsBackUnlessItWasAskedFor) {
   ExpectMetric("tdreduce_reductions_total{device=\"cuda\",op=\"sum\"} 1");
   ExpectMetric("tdreduce_reductions_total{device=\"cpu\",op=\"sum\"} 1");
   ExpectMetric("tdreduce_gpu_healthy 1");
+}
+
+TEST_F(LifeCycleTest, AScatterCountsUnderItsMethodAndOp) {
+  metrics_listen = "127.0.0.1:0";
+  Start();
+  const auto request = FromText<v1::ScatterReduceRequest>(R"(
+      input { tensor { dtype: DTYPE_INT8 int_values: 2 } } op: OP_PROD
+      src { tensor { dtype: DTYPE_INT8 int_values: 3 } } index { dtype: DTYPE_INT8 int_values: 0 })");
+  EXPECT_EQ(Invoke<v1::ScatterReduceResponse>("/tdreduce.v1.ReductionService/ScatterReduce",
+                                              request.SerializeAsString())
+                .status(),
+            absl::OkStatus());
+  ExpectMetric("tdreduce_reductions_total{device=\"cpu\",op=\"prod\"} 1");
+  ExpectMetric(Handled("OK", 1, "ScatterReduce"));
 }
 
 TEST_F(LifeCycleTest, UnderAutoAStickyFaultLeavesTheCpuServing) {
