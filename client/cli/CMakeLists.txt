@@ -24,9 +24,11 @@ add_executable(tdreduce
   info.cc
   input.cc
   main.cc
+  questions.cc
   reduce.cc
   report.cc
-  table.cc)
+  table.cc
+  upload.cc)
 target_link_libraries(tdreduce PRIVATE
   tdreduce_client tdreduce_formats CLI11::CLI11 absl::cleanup absl::str_format)
 # CLI11 is all templates and runs once: optimising it would only double its compile time.

@@ -2,12 +2,11 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "client/cli/formats/formats.h"
+#include "client/cli/questions.h"
 #include "engine/support/status.h"
 #include "engine/tensor/limits.h"
 #include "engine/tensor/text.h"
@@ -18,12 +17,15 @@ namespace {
 constexpr char kDescription[] =
     R"(Reduces the tensors of a .safetensors, .npy, .npz or JSON file on a tdreduce server.
 
-  tdreduce OP[,OP...] [FILE]   reduce each tensor, with one upload for all the ops
-  tdreduce describe [FILE]     count, mean, std, min, max and non-finite count of each tensor
-  tdreduce info                the server's devices and limits
+  tdreduce OP[,OP...] [FILE]       reduce each tensor, with one upload for all the ops
+  tdreduce segment_reduce [FILE]   reduce the rows of each tensor into the groups of --index
+  tdreduce scatter_reduce [FILE]   fold --src into each tensor at --index, as torch does
+  tdreduce describe [FILE]         count, mean, std, min, max and non-finite count of each tensor
+  tdreduce info                    the server's devices and limits
 
 Ops: sum, mean, var, std, prod, amin (min), amax (max), argmin, argmax, norm, logsumexp,
-     all, any, count, count_nonzero, count_nonfinite
+     all, any, count, count_nonzero, count_nonfinite, quantile, median, softmax, log_softmax,
+     cumsum, cumprod, cummin, cummax, cumargmin, cumargmax
 )";
 
 constexpr char kFooter[] = R"(Examples:
@@ -31,6 +33,14 @@ constexpr char kFooter[] = R"(Examples:
   tdreduce var,mean batch.npz --dim 0 --output stats.safetensors
   tdreduce norm model.safetensors --select '*.weight' --across-leaves
   tdreduce mean rollout.json --batch-dims 2 --dim feature --skip-nan
+  tdreduce norm gradients.safetensors --group-depth 2
+  tdreduce mean,std rollout.npz --batch-dims 2 --dim batch --mask valid
+  tdreduce mean samples.npy --weights-file weights.npy
+  tdreduce quantile latency.npy --q 0.5,0.99 --interpolation higher
+  tdreduce softmax logits.npy --dim -1 --output probabilities.npy
+  tdreduce cummax,cumargmax prices.npy --dim 0
+  tdreduce segment_reduce table.npz --index group --reduce mean,count --num-segments 10
+  tdreduce scatter_reduce input.npy --index-file index.npy --src-file src.npy --reduce amax
   echo '[[1, 2], [3, 4]]' | tdreduce sum --dim -1 --json
 
 Environment:
@@ -40,45 +50,67 @@ Exit codes:
   0 done, 1 internal error, 2 bad arguments, 3 bad input file, 4 refused by the server,
   5 server unreachable or overloaded, 6 timed out, 7 token refused, 8 output not written)";
 
+using enum Command;
+
 // Options are grouped by the commands that take them.
-constexpr char kReduceGroup[] = "For ops";
-constexpr char kFileGroup[] = "For ops and describe";
-constexpr char kServerGroup[] = "Connection";
+struct Group {
+  template <class... Commands>
+  constexpr explicit Group(const char* title, Commands... members)
+      : title(title), commands(((1U << static_cast<unsigned>(members)) | ...)) {}
+
+  bool Has(Command command) const { return (commands >> static_cast<unsigned>(command) & 1) != 0; }
+
+  const char* title;
+  unsigned commands;
+};
+
+constexpr Group kFile("For all but info", kReduce, kSegmentReduce, kScatterReduce, kDescribe);
+constexpr Group kResults("For ops, segment_reduce and scatter_reduce", kReduce, kSegmentReduce,
+                         kScatterReduce);
+constexpr Group kStatistics("For ops, segment_reduce and describe", kReduce, kSegmentReduce,
+                            kDescribe);
+constexpr Group kReductions("For ops and segment_reduce", kReduce, kSegmentReduce);
+constexpr Group kOps("For ops", kReduce);
+constexpr Group kIndexed("For segment_reduce and scatter_reduce", kSegmentReduce, kScatterReduce);
+constexpr Group kSegments("For segment_reduce", kSegmentReduce);
+constexpr Group kScatter("For scatter_reduce", kScatterReduce);
+constexpr std::array kGroups = {kFile, kResults, kStatistics, kReductions,
+                                kOps,  kIndexed, kSegments,   kScatter};
 
 // What has to be checked or combined before it can go into Arguments.
 struct RawArguments {
   std::string command;
-  std::vector<std::string> dims;
-  std::vector<std::string> leaf_dims;
-  std::optional<std::string> dtype;
   std::string device = "auto";
   std::optional<double> timeout_seconds;
-  Reduction reduction;  // What all ops share.
+  Questions questions;
 };
 
-void DeclareReduceOptions(CLI::App& app, RawArguments& raw, Arguments& arguments) {
-  app.option_defaults()->group(kReduceGroup);
-  Reduction& reduction = raw.reduction;
-  CLI::Option* dims =
-      app.add_option("-d,--dim,--axis", raw.dims,
-                     "Dims to reduce, such as 0 or 0,-1; or all (default), batch, feature, none")
-          ->type_name("DIMS")
-          ->allow_extra_args(false);
-  app.add_option("--leaf-dim", raw.leaf_dims, "Each tensor's own dims, even with --batch-dims")
-      ->type_name("DIMS")
-      ->allow_extra_args(false)
-      ->excludes(dims);
-  app.add_option("--batch-dims", arguments.input.batch_dims,
-                 "The first N dims of every tensor are the batch, which --dim then refers to")
-      ->type_name("N");
-  app.add_flag("--keepdim,--keepdims", reduction.keepdim, "Keep reduced dims, with size 1");
-  app.add_flag("--across-leaves", reduction.across_leaves, "Reduce all tensors together into one");
-  app.add_option("--p", reduction.p, "The order of norm, such as 1 or inf (default 2)");
-  app.add_option("--dtype", raw.dtype, "The dtype of the results, such as float64");
-  app.add_option("--key-prefix", reduction.key_prefix, "Put before every key of the results");
-  app.add_option("--key-suffix", reduction.key_suffix, "Put after every key of the results");
+// An option that may be repeated, with one word each time.
+CLI::Option* AddList(CLI::App& app, const char* name, const char* type,
+                     std::vector<std::string>& words, const char* help) {
+  return app.add_option(name, words, help)->type_name(type)->allow_extra_args(false);
+}
+
+void AddOperand(CLI::App& app, const std::string& name, OperandArguments& operand,
+                const char* help) {
+  app.add_option(name, operand.key, help)->type_name("KEY");
+  app.add_option(name + "-file", operand.file, "The same from this file: all of it, or that KEY")
+      ->type_name("FILE");
+}
+
+void DeclareFileOptions(CLI::App& app, RawArguments& raw, Arguments& arguments) {
+  app.option_defaults()->group(kFile.title);
+  AddList(app, "--select", "KEY", arguments.input.select,
+          "Only this key, such as obs.pixels, obs or '*.bias'; may be repeated");
+  AddList(app, "--exclude", "KEY", arguments.input.exclude, "Not this key; may be repeated");
+  app.add_option("--device", raw.device, "auto (default), cpu or cuda");
+
+  app.option_defaults()->group(kResults.title);
+  AddList(
+      app, "-d,--dim,--axis", "DIMS", raw.questions.dims,
+      "Such as 0 or 0,-1; or all (default), batch, feature, none. With an index: one (default 0)");
   CLI::Option* validate = app.add_flag("--validate-only", arguments.call.validate_only,
-                                       "Upload no elements; show result shapes and the workspace");
+                                       "Compute nothing; show result shapes and the workspace");
   app.add_option("-o,--output", arguments.output_file,
                  "Write the results to a .safetensors, .npz, .npy or .json file")
       ->type_name("FILE")
@@ -86,23 +118,69 @@ void DeclareReduceOptions(CLI::App& app, RawArguments& raw, Arguments& arguments
       ->excludes("--json");
 }
 
-void DeclareFileOptions(CLI::App& app, RawArguments& raw, InputArguments& input) {
-  app.option_defaults()->group(kFileGroup);
-  app.add_option("--select", input.select,
-                 "Only this key, such as obs.pixels, obs or '*.bias'; may be repeated")
-      ->type_name("KEY")
-      ->allow_extra_args(false);
-  app.add_option("--exclude", input.exclude, "Not this key; may be repeated")
-      ->type_name("KEY")
-      ->allow_extra_args(false);
-  app.add_flag("--skip-nan", raw.reduction.skip_nan, "Leave out NaN, and JSON's null");
-  app.add_option("--correction,--ddof", raw.reduction.correction,
+void DeclareReductionOptions(CLI::App& app, Questions& questions, InputArguments& input) {
+  Reduction& shared = questions.shared;
+  app.option_defaults()->group(kStatistics.title);
+  app.add_flag("--skip-nan", shared.skip_nan, "Leave out NaN, and JSON's null");
+  app.add_option("--correction,--ddof", shared.correction,
                  "var and std divide by N minus this (default 1)");
-  app.add_option("--device", raw.device, "auto (default), cpu or cuda");
+
+  app.option_defaults()->group(kReductions.title);
+  app.add_option("--batch-dims", input.batch_dims,
+                 "The first N dims of every tensor are the batch, which --dim then refers to")
+      ->type_name("N");
+  AddList(app, "--leaf-dim", "DIMS", questions.leaf_dims,
+          "Each tensor's own dims, even with --batch-dims")
+      ->excludes("--dim");
+  AddOperand(app, "--mask", input.mask, "Leave out the elements where this bool tensor is false");
+  AddOperand(app, "--weights", input.weights,
+             "How often each element counts in sum, mean, var, std");
+  app.add_option("--ignore-weights", questions.ignore_weights, "Run these ops without the weights")
+      ->type_name("OPS");
+  app.add_option("--fill-value", shared.fill_value, "The result where no element is left");
+  app.add_option("--p", shared.p, "The order of norm, such as 1 or inf (default 2)");
+  app.add_option("--dtype", questions.dtype, "The dtype of the results, such as float64");
+  app.add_option("--key-prefix", shared.key_prefix, "Put before every key of the results");
+  app.add_option("--key-suffix", shared.key_suffix, "Put after every key of the results");
+
+  app.option_defaults()->group(kOps.title);
+  app.add_flag("--keepdim,--keepdims", shared.keepdim, "Keep reduced dims, with size 1");
+  app.add_flag("--across-leaves", shared.across_leaves, "Reduce all tensors together into one");
+  CLI::Option* depth = app.add_option("--group-depth", questions.group_depth,
+                                      "Reduce together the tensors whose first N keys agree")
+                           ->type_name("N");
+  app.add_option("--group-separator", questions.group_separator,
+                 "Where --group-depth splits flat keys (default .)")
+      ->needs(depth);
+  AddList(app, "--q", "LIST", questions.quantiles, "For quantile, such as 0.9 or 0.25,0.5,0.75");
+  app.add_option("--interpolation", questions.interpolation,
+                 "For quantile and median: linear (default), lower, higher, nearest or midpoint");
+}
+
+void DeclareIndexOptions(CLI::App& app, Questions& questions, Arguments& arguments) {
+  app.option_defaults()->group(kIndexed.title);
+  AddOperand(app, "--index", arguments.input.index, "The integer tensor that names destinations");
+  app.add_option("--reduce", questions.ops,
+                 "Default sum. Segments: any from sum to count_nonfinite. Scatter: one of sum, "
+                 "prod, mean, amin, amax")
+      ->type_name("OPS");
+
+  app.option_defaults()->group(kSegments.title);
+  app.add_option("--num-segments", arguments.segments.num_segments,
+                 "Default: the largest index plus 1")
+      ->type_name("N");
+
+  app.option_defaults()->group(kScatter.title);
+  AddOperand(app, "--src", arguments.input.src, "The values to fold into the input");
+  app.add_flag("--exclude-self", arguments.scatter.exclude_self,
+               "A cell that receives something leaves its own value out");
+  app.add_option("--index-shape", questions.index_shape,
+                 "Repeat the index's dims of size 1 to fill this shape")
+      ->type_name("SIZES");
 }
 
 void DeclareServerOptions(CLI::App& app, RawArguments& raw, ConnectionArguments& connection) {
-  app.option_defaults()->group(kServerGroup);
+  app.option_defaults()->group("Connection");
   app.add_option("-s,--server", connection.server, "Default 127.0.0.1:50051")
       ->type_name("HOST:PORT");
   app.add_option("--timeout", raw.timeout_seconds, "For the call with its retries (default none)")
@@ -120,94 +198,22 @@ void DeclareServerOptions(CLI::App& app, RawArguments& raw, ConnectionArguments&
       ->type_name("FILE");
 }
 
+Command CommandNamed(const std::string& name) {
+  if (name == "segment_reduce") return kSegmentReduce;
+  if (name == "scatter_reduce") return kScatterReduce;
+  if (name == "describe") return kDescribe;
+  return name == "info" ? kInfo : kReduce;
+}
+
 absl::Status CheckOptionsApply(const CLI::App& app, Command command, const std::string& name) {
+  if (command == kInfo && app.count("FILE") > 0) return Invalid("info takes no FILE");
   for (const CLI::Option* option : app.get_options()) {
-    const std::string& group = option->get_group();
-    const bool applies = group == kReduceGroup ? command == Command::kReduce
-                         : group == kFileGroup || option->get_name() == "FILE"
-                             ? command != Command::kInfo
-                             : true;
-    if (option->count() > 0 && !applies) return Invalid(name, " takes no ", option->get_name());
+    const auto* group = std::ranges::find(kGroups, option->get_group(), &Group::title);
+    if (option->count() > 0 && group != kGroups.end() && !group->Has(command)) {
+      return Invalid(name, " takes no ", option->get_name());
+    }
   }
   return absl::OkStatus();
-}
-
-absl::StatusOr<std::vector<int64_t>> ParseDims(const std::string& list) {
-  std::vector<int64_t> dims;
-  for (const absl::string_view word : absl::StrSplit(list, ',')) {
-    if (!absl::SimpleAtoi(word, &dims.emplace_back())) {
-      return Invalid(Quote(list), " is not a list of dims such as 0,2; --dim also takes one of ",
-                     "all, batch, feature and none");
-    }
-  }
-  return dims;
-}
-
-absl::StatusOr<Axes> ParseAxes(const RawArguments& raw, bool has_batch) {
-  const bool of_leaves = !raw.leaf_dims.empty();
-  const std::string list = absl::StrJoin(of_leaves ? raw.leaf_dims : raw.dims, ",");
-  if (!of_leaves) {
-    if (raw.dims.empty() || list == "all") return Scope::kAll;
-    if (list == "none") return Scope::kNone;
-    if (list == "batch" || list == "feature") {
-      if (!has_batch) return Invalid("--dim ", list, " needs --batch-dims");
-      return list == "batch" ? Scope::kBatch : Scope::kFeature;
-    }
-  }
-  TDREDUCE_ASSIGN_OR_RETURN(std::vector<int64_t> dims, ParseDims(list));
-  if (has_batch && !of_leaves) return Dims{std::move(dims)};
-  return LeafDims{std::move(dims)};
-}
-
-// One reduction for each name, with those of the shared options that its op takes.
-absl::StatusOr<std::vector<Reduction>> ParseOps(const std::string& names, const Reduction& shared) {
-  std::vector<Reduction> reductions;
-  for (const absl::string_view word : absl::StrSplit(names, ',')) {
-    const std::string name(word);
-    const std::optional<Op> op = ParseOp(name == "min" || name == "max" ? "a" + name : name);
-    if (!op) return Invalid("unknown op or command ", Quote(name));
-    if (std::ranges::count(reductions, name, &Reduction::name) > 0) {
-      return Invalid(name, " is given twice");
-    }
-    Reduction& reduction = reductions.emplace_back(shared);
-    reduction.op = *op;
-    reduction.name = name;
-    if (op != Op::kVar && op != Op::kStd) reduction.correction.reset();
-    if (op != Op::kNorm) reduction.p.reset();
-  }
-  const auto none_has = [&](std::optional<double> Reduction::*option) {
-    return std::ranges::none_of(reductions, [&](const Reduction& r) { return !!(r.*option); });
-  };
-  if (shared.correction && none_has(&Reduction::correction)) {
-    return Invalid("--correction applies only to var and std");
-  }
-  if (shared.p && none_has(&Reduction::p)) return Invalid("--p applies only to norm");
-  return reductions;
-}
-
-absl::StatusOr<std::vector<Reduction>> ParseReductions(const RawArguments& raw, bool has_batch) {
-  Reduction shared = raw.reduction;
-  TDREDUCE_ASSIGN_OR_RETURN(shared.axes, ParseAxes(raw, has_batch));
-  if (raw.dtype) shared.output_dtype = ParseDType(*raw.dtype);
-  if (raw.dtype && !shared.output_dtype) {
-    const auto name = [](std::string* out, DType dtype) { out->append(DTypeName(dtype)); };
-    return Invalid("unknown --dtype ", Quote(*raw.dtype), "; expected one of ",
-                   absl::StrJoin(kAllDTypes, ", ", name));
-  }
-  return ParseOps(raw.command, shared);
-}
-
-std::vector<Reduction> DescribeReductions(const Reduction& shared) {
-  // In float64, since half precision would leave three digits.
-  return {{.op = Op::kCount, .skip_nan = shared.skip_nan},
-          {.op = Op::kMean, .skip_nan = shared.skip_nan, .output_dtype = DType::kFloat64},
-          {.op = Op::kStd,
-           .skip_nan = shared.skip_nan,
-           .correction = shared.correction,
-           .output_dtype = DType::kFloat64},
-          {.op = Op::kAmin, .skip_nan = shared.skip_nan, .name = "min"},
-          {.op = Op::kAmax, .skip_nan = shared.skip_nan, .name = "max"},
-          {.op = Op::kCountNonfinite, .name = "nonfinite"}};
 }
 
 absl::Status Complete(const RawArguments& raw, Arguments& arguments) {
@@ -224,12 +230,13 @@ absl::Status Complete(const RawArguments& raw, Arguments& arguments) {
   if (batch_dims && (*batch_dims < 0 || *batch_dims > kMaxRank)) {
     return Invalid("--batch-dims is ", *batch_dims, "; expected 0 to ", kMaxRank);
   }
-  if (arguments.command == Command::kDescribe) {
-    arguments.reductions = DescribeReductions(raw.reduction);
-  } else if (arguments.command == Command::kReduce) {
-    TDREDUCE_ASSIGN_OR_RETURN(arguments.reductions, ParseReductions(raw, batch_dims.has_value()));
+  if (kIndexed.Has(arguments.command) && !arguments.input.index.given()) {
+    return Invalid(raw.command, " needs --index or --index-file");
   }
-  return absl::OkStatus();
+  if (arguments.command == kScatterReduce && !arguments.input.src.given()) {
+    return Invalid("scatter_reduce needs --src or --src-file");
+  }
+  return ParseQuestions(raw.questions, arguments);
 }
 
 void ReadEnvironment(const char* name, std::string& value) {
@@ -248,11 +255,13 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
   CLI::App app(kDescription, "tdreduce");
   app.footer(kFooter);
   app.set_version_flag("--version", "tdreduce " TDREDUCE_VERSION);
-  app.add_option("COMMAND", raw.command, "Ops joined by commas, describe or info")->required();
+  app.add_option("COMMAND", raw.command, "Ops joined by commas, or another command above")
+      ->required();
   app.add_option("FILE", arguments.input.file, "Standard input if left out or -");
   app.add_flag("--json", arguments.json, "Print JSON in full, not a table");
-  DeclareReduceOptions(app, raw, arguments);
-  DeclareFileOptions(app, raw, arguments.input);
+  DeclareFileOptions(app, raw, arguments);
+  DeclareReductionOptions(app, raw.questions, arguments.input);
+  DeclareIndexOptions(app, raw.questions, arguments);
   DeclareServerOptions(app, raw, arguments.connection);
   try {
     app.parse(argc, argv);
@@ -264,9 +273,8 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
     return Invalid(error.what());
   }
 
-  arguments.command = raw.command == "describe" ? Command::kDescribe
-                      : raw.command == "info"   ? Command::kInfo
-                                                : Command::kReduce;
+  arguments.command = CommandNamed(raw.command);
+  if (arguments.command == kReduce) raw.questions.ops = raw.command;
   TDREDUCE_RETURN_IF_ERROR(CheckOptionsApply(app, arguments.command, raw.command));
   if (app.count("--output") > 0 && !FormatOfName(arguments.output_file)) {
     return Invalid("--output must end in .safetensors, .npz, .npy or .json");

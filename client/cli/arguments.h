@@ -8,13 +8,33 @@
 
 namespace tdreduce::cli {
 
-enum class Command : uint8_t { kPrintText, kReduce, kDescribe, kInfo };
+enum class Command : uint8_t {
+  kPrintText,
+  kReduce,
+  kSegmentReduce,
+  kScatterReduce,
+  kDescribe,
+  kInfo
+};
+
+// Where a mask, weights, an index or a src is: under a key of the input, in a file of its own, or
+// under a key of that file.
+struct OperandArguments {
+  std::optional<std::string> key;
+  std::optional<std::string> file;
+
+  bool given() const { return key || file; }
+};
 
 struct InputArguments {
   std::string file;  // Empty or "-" for standard input.
   std::optional<int> batch_dims;
   std::vector<std::string> select;
   std::vector<std::string> exclude;
+  OperandArguments mask;
+  OperandArguments weights;
+  OperandArguments index;
+  OperandArguments src;
 };
 
 struct ConnectionArguments {
@@ -32,7 +52,9 @@ struct Arguments {
   std::string text;  // The help or the version.
   InputArguments input;
   ConnectionArguments connection;
-  std::vector<Reduction> reductions;  // Of kReduce and kDescribe.
+  std::vector<Reduction> reductions;  // Of kReduce, kSegmentReduce and kDescribe.
+  Segments segments;                  // This and the next lack their index, which is in a file.
+  Scatter scatter;
   CallOptions call;
   bool json = false;
   std::string output_file;

@@ -7,6 +7,7 @@
 // Each command prints its results, and leaves errors to the caller.
 namespace tdreduce::cli {
 
+// For ops, segment_reduce and scatter_reduce.
 Outcome RunReduce(const Arguments& arguments, const Client& client);
 Outcome RunDescribe(const Arguments& arguments, const Client& client);
 Outcome RunInfo(const Arguments& arguments, const Client& client);

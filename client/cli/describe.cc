@@ -5,6 +5,7 @@
 #include "client/cli/input.h"
 #include "client/cli/report.h"
 #include "client/cli/table.h"
+#include "client/cli/upload.h"
 #include "engine/tensor/text.h"
 
 namespace tdreduce::cli {
@@ -86,13 +87,13 @@ void PrintAsJson(const std::vector<Summary>& summaries, const std::vector<Result
 }  // namespace
 
 Outcome RunDescribe(const Arguments& arguments, const Client& client) {
-  const absl::StatusOr<Input> input = LoadInput(arguments.input);
+  absl::StatusOr<Input> input = LoadInput(arguments.input);
   if (!input.ok()) return Failure(ExitCode::kBadInput, input.status());
-  Value upload = input->contents.value;
-  DropEmptyTensors(upload);
-  const absl::StatusOr<Reply> reply = client.Reduce(upload, arguments.reductions, arguments.call);
+  const Value whole = input->value;
+  DropEmptyTensors(input->value);
+  const absl::StatusOr<Reply> reply = Upload(arguments, *input, client);
   if (!reply.ok()) return CallFailure(reply.status());
-  const auto summaries = Summarize(input->contents.value, arguments.reductions, *reply);
+  const auto summaries = Summarize(whole, arguments.reductions, *reply);
   if (!summaries.ok()) return CallFailure(summaries.status());
   (arguments.json ? PrintAsJson : PrintAsTable)(*summaries, reply->results);
   ReportDevice(reply->metrics, arguments.json);

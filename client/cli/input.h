@@ -1,5 +1,8 @@
 #pragma once
 
+#include <optional>
+#include <vector>
+
 #include "client/cli/arguments.h"
 #include "client/cli/files.h"
 #include "client/cli/formats/contents.h"
@@ -7,12 +10,19 @@
 namespace tdreduce::cli {
 
 struct Input {
-  FileBytes file;
-  Contents contents;
+  Value value;
+  Weighting weighting;
+  std::optional<Value> index;  // Always a tensor.
+  std::optional<Value> src;
+
+  // What the tensors point into.
+  std::vector<FileBytes> files;
+  std::vector<Storage> storage;
 };
 
 // Reads the selected tensors, so that the others are neither decoded nor uploaded, and sets the
-// batch size. Errors name the file.
+// batch size. A key that serves as an operand is not part of the value, unless --select has its
+// very name. Errors name the file.
 absl::StatusOr<Input> LoadInput(const InputArguments& arguments);
 
 }  // namespace tdreduce::cli

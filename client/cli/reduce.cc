@@ -7,6 +7,7 @@
 #include "client/cli/input.h"
 #include "client/cli/report.h"
 #include "client/cli/table.h"
+#include "client/cli/upload.h"
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
 
@@ -82,8 +83,7 @@ absl::Status Deliver(const Reply& reply, const Arguments& arguments) {
 Outcome RunReduce(const Arguments& arguments, const Client& client) {
   const absl::StatusOr<Input> input = LoadInput(arguments.input);
   if (!input.ok()) return Failure(ExitCode::kBadInput, input.status());
-  const absl::StatusOr<Reply> reply =
-      client.Reduce(input->contents.value, arguments.reductions, arguments.call);
+  const absl::StatusOr<Reply> reply = Upload(arguments, *input, client);
   if (!reply.ok()) return CallFailure(reply.status());
   if (const absl::Status status = Deliver(*reply, arguments); !status.ok()) {
     return Failure(ExitCode::kCannotWrite, status);

@@ -75,6 +75,74 @@ Metrics ReadMetrics(const v1::Metrics& proto) {
           .compute_seconds = proto.compute_seconds()};
 }
 
+// One call of an RPC that takes CallOptions and answers with Results and Metrics.
+template <class Request, class Response>
+class Computation {
+ public:
+  explicit Computation(const CallOptions& options) : options_(options) {
+    message().mutable_options()->set_device(codec::ToProto(options.device));
+    message().mutable_options()->set_validate_only(options.validate_only);
+  }
+
+  Request& message() { return request_.message; }
+
+  // `field` names any but the main input in errors.
+  absl::Status Write(const Value& value, v1::Value& proto, const char* field = nullptr) {
+    if (const absl::Status status = ValidateValue(value); !status.ok()) {
+      return field != nullptr ? Within(field, status) : status;
+    }
+    const auto write = [&](const Value& sent) {
+      codec::WriteValue(sent, codec::Form::kBytes, proto, request_.payloads);
+    };
+    options_.validate_only ? write(WithoutElements(value)) : write(value);
+    return absl::OkStatus();
+  }
+
+  absl::Status WriteIndex(const Tensor& index) {
+    if (const absl::Status status = CheckedElements(index.shape).status(); !status.ok()) {
+      return Within("index", status);
+    }
+    codec::WriteTensor(index, codec::Form::kBytes, *message().mutable_index(), request_.payloads);
+    return absl::OkStatus();
+  }
+
+  absl::Status WriteReductions(const std::vector<Reduction>& reductions,
+                               const Weighting& weighting) {
+    for (const Reduction& reduction : reductions) {
+      codec::WriteReduction(reduction, *message().add_reductions());
+    }
+    if (weighting.mask) {
+      TDREDUCE_RETURN_IF_ERROR(Write(*weighting.mask, *message().mutable_mask(), "mask"));
+    }
+    if (!weighting.weights) return absl::OkStatus();
+    return Write(*weighting.weights, *message().mutable_weights(), "weights");
+  }
+
+  absl::StatusOr<Reply> Send(const Transport& transport, const char* method, int64_t results) {
+    const auto memory = std::make_shared<ReplyMemory>();
+    codec::Envelope<Response> response;
+    TDREDUCE_RETURN_IF_ERROR(
+        Exchange(transport, method, request_, options_.timeout, *memory, response));
+    if (response.message.results_size() != results) {
+      return BadReply(transport, Invalid(response.message.results_size(), " results for ", results,
+                                         " reductions"));
+    }
+    Reply reply{.metrics = ReadMetrics(response.message.metrics()), .memory = memory};
+    const auto allocate = [&](int64_t bytes) { return (*memory)(bytes); };
+    codec::ValueReader reader(response.payloads, allocate, options_.validate_only);
+    for (const v1::Result& result : response.message.results()) {
+      absl::StatusOr<Value> value = reader.Read(result.value());
+      if (!value.ok()) return BadReply(transport, value.status());
+      reply.results.push_back({result.name(), *std::move(value)});
+    }
+    return reply;
+  }
+
+ private:
+  const CallOptions& options_;
+  codec::Envelope<Request> request_;
+};
+
 Capabilities ReadCapabilities(const v1::GetCapabilitiesResponse& proto) {
   const v1::Limits& limits = proto.limits();
   Capabilities capabilities{.version = proto.version(),
@@ -85,7 +153,8 @@ Capabilities ReadCapabilities(const v1::GetCapabilitiesResponse& proto) {
                                        .max_depth = limits.max_depth(),
                                        .max_rank = limits.max_rank(),
                                        .max_key_bytes = limits.max_key_bytes(),
-                                       .max_reductions = limits.max_reductions()}};
+                                       .max_reductions = limits.max_reductions(),
+                                       .max_quantiles = limits.max_quantiles()}};
   for (const v1::DeviceInfo& device : proto.devices()) {
     capabilities.devices.push_back({.device = static_cast<Device>(device.device()),
                                     .name = device.name(),
@@ -121,38 +190,40 @@ absl::StatusOr<Client> Client::Create(const std::string& address, const ClientOp
 }
 
 absl::StatusOr<Reply> Client::Reduce(const Value& input, const std::vector<Reduction>& reductions,
-                                     const CallOptions& options) const {
-  TDREDUCE_RETURN_IF_ERROR(ValidateValue(input));
-  codec::Envelope<v1::ReduceRequest> request;
-  const auto write_input = [&](const Value& value) {
-    codec::WriteValue(value, codec::Form::kBytes, *request.message.mutable_input(),
-                      request.payloads);
-  };
-  options.validate_only ? write_input(WithoutElements(input)) : write_input(input);
-  for (const Reduction& reduction : reductions) {
-    codec::WriteReduction(reduction, *request.message.add_reductions());
-  }
-  request.message.mutable_options()->set_device(codec::ToProto(options.device));
-  request.message.mutable_options()->set_validate_only(options.validate_only);
+                                     const Weighting& weighting, const CallOptions& options) const {
+  Computation<v1::ReduceRequest, v1::ReduceResponse> call(options);
+  TDREDUCE_RETURN_IF_ERROR(call.Write(input, *call.message().mutable_input()));
+  TDREDUCE_RETURN_IF_ERROR(call.WriteReductions(reductions, weighting));
+  return call.Send(*transport_, "Reduce", std::ssize(reductions));
+}
 
-  const auto memory = std::make_shared<ReplyMemory>();
-  codec::Envelope<v1::ReduceResponse> response;
-  TDREDUCE_RETURN_IF_ERROR(
-      Exchange(*transport_, "Reduce", request, options.timeout, *memory, response));
-  if (response.message.results_size() != std::ssize(reductions)) {
-    return BadReply(*transport_, Invalid(response.message.results_size(), " results for ",
-                                         reductions.size(), " reductions"));
-  }
+absl::StatusOr<Reply> Client::SegmentReduce(const Value& input, const Segments& segments,
+                                            const std::vector<Reduction>& reductions,
+                                            const Weighting& weighting,
+                                            const CallOptions& options) const {
+  Computation<v1::SegmentReduceRequest, v1::SegmentReduceResponse> call(options);
+  v1::SegmentReduceRequest& message = call.message();
+  TDREDUCE_RETURN_IF_ERROR(call.Write(input, *message.mutable_input()));
+  TDREDUCE_RETURN_IF_ERROR(call.WriteReductions(reductions, weighting));
+  TDREDUCE_RETURN_IF_ERROR(call.WriteIndex(segments.index));
+  if (segments.num_segments) message.set_num_segments(*segments.num_segments);
+  codec::WriteAxes(segments.axis, *message.mutable_axis());
+  return call.Send(*transport_, "SegmentReduce", std::ssize(reductions));
+}
 
-  Reply reply{.metrics = ReadMetrics(response.message.metrics()), .memory = memory};
-  const auto allocate = [&](int64_t bytes) { return (*memory)(bytes); };
-  codec::ValueReader reader(response.payloads, allocate, options.validate_only);
-  for (const v1::Result& result : response.message.results()) {
-    absl::StatusOr<Value> value = reader.Read(result.value());
-    if (!value.ok()) return BadReply(*transport_, value.status());
-    reply.results.push_back({result.name(), *std::move(value)});
-  }
-  return reply;
+absl::StatusOr<Reply> Client::ScatterReduce(const Value& input, const Value& src,
+                                            const Scatter& scatter,
+                                            const CallOptions& options) const {
+  Computation<v1::ScatterReduceRequest, v1::ScatterReduceResponse> call(options);
+  v1::ScatterReduceRequest& message = call.message();
+  TDREDUCE_RETURN_IF_ERROR(call.Write(input, *message.mutable_input()));
+  TDREDUCE_RETURN_IF_ERROR(call.Write(src, *message.mutable_src(), "src"));
+  TDREDUCE_RETURN_IF_ERROR(call.WriteIndex(scatter.index));
+  message.mutable_index_shape()->Add(scatter.index_shape.begin(), scatter.index_shape.end());
+  message.set_dim(scatter.dim);
+  message.set_op(codec::ToProto(scatter.op));
+  message.set_exclude_self(scatter.exclude_self);
+  return call.Send(*transport_, "ScatterReduce", 1);
 }
 
 absl::StatusOr<Capabilities> Client::GetCapabilities() const {

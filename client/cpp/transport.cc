@@ -11,6 +11,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 
 namespace tdreduce {
@@ -49,6 +51,15 @@ std::optional<absl::Duration> Pushback(const grpc::ClientContext& context) {
     return std::nullopt;
   }
   return std::min(absl::Milliseconds(milliseconds), kMaxPushback);
+}
+
+// Reads "... larger than max (SIZE vs. LIMIT)".
+bool ReadSizeRefusal(absl::string_view message, int64_t& size, int64_t& limit) {
+  const std::pair<absl::string_view, absl::string_view> parts =
+      absl::StrSplit(message, "larger than max (");
+  const std::pair<absl::string_view, absl::string_view> numbers =
+      absl::StrSplit(absl::StripSuffix(parts.second, ")"), " vs. ");
+  return absl::SimpleAtoi(numbers.first, &size) && absl::SimpleAtoi(numbers.second, &limit);
 }
 
 }  // namespace
@@ -129,6 +140,14 @@ absl::Status Transport::Explain(const Attempt& attempt, absl::Duration timeout) 
   if (absl::IsDeadlineExceeded(attempt.status)) {
     return absl::DeadlineExceededError(
         absl::StrCat(address_, " did not answer within ", absl::FormatDuration(timeout)));
+  }
+  // gRPC refuses an oversized request before the server sees it, in words that name no setting.
+  int64_t size = 0;
+  int64_t limit = 0;
+  if (absl::IsResourceExhausted(attempt.status) && ReadSizeRefusal(message, size, limit)) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the request has ", size, " bytes, but ", address_, " takes at most ", limit,
+                     "; send fewer tensors at once, or raise the server's --max_message_mb"));
   }
   if (!absl::IsUnavailable(attempt.status)) return attempt.status;
   // gRPC wraps the cause of a failed connection in several layers of its own words.

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 
+import numpy as np
 import pytest
 
 
@@ -41,3 +42,19 @@ class Cli:
 @pytest.fixture
 def cli(build_dir, server, tmp_path):
     return Cli(build_dir / "bin" / "tdreduce", server.address, tmp_path)
+
+
+def _assert_close(actual, expected):
+    if isinstance(expected, dict):
+        assert list(actual) == list(expected)
+        for key in expected:
+            _assert_close(actual[key], expected[key])
+    else:
+        assert np.shape(actual) == np.shape(expected)
+        np.testing.assert_allclose(actual, expected, rtol=1e-12)
+
+
+@pytest.fixture
+def assert_close():
+    """Compares printed JSON with nested dicts of arrays: key order, shapes and values."""
+    return _assert_close

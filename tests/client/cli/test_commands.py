@@ -24,16 +24,6 @@ def nested(function):
     return {"obs": {"x": function(X)}, "y": function(Y)}
 
 
-def assert_close(actual, expected):
-    if isinstance(expected, dict):
-        assert list(actual) == list(expected)
-        for key in expected:
-            assert_close(actual[key], expected[key])
-    else:
-        assert np.shape(actual) == np.shape(expected)
-        np.testing.assert_allclose(actual, expected, rtol=1e-12)
-
-
 RESULTS = {
     "mean x.npy": X.mean(),
     "mean --dim 0,2 x.npy --keepdim": X.mean((0, 2), keepdims=True),
@@ -59,7 +49,7 @@ RESULTS = {
 
 
 @pytest.mark.parametrize("arguments", RESULTS)
-def test_options_agree_with_numpy(cli, arguments):
+def test_options_agree_with_numpy(cli, assert_close, arguments):
     assert_close(cli.json(arguments), RESULTS[arguments])
 
 
@@ -190,8 +180,9 @@ def test_output_replaces_a_file_whole_or_not_at_all(cli, tmp_path):
 
 def test_the_manual_shows_what_is_printed(cli, root, tmp_path):
     shutil.copy(root / "client" / "examples" / "sample.json", tmp_path)
-    session = re.search(r"```console\n(.*?)```", (root / "docs" / "cli.md").read_text(), re.DOTALL)
-    examples = session[1].split("$ tdreduce ")[1:]
+    manual = (root / "docs" / "cli.md").read_text()
+    sessions = re.findall(r"```console\n(.*?)```", manual, re.DOTALL)
+    examples = "".join(sessions).split("$ tdreduce ")[1:]
     assert examples
     for example in examples:
         arguments, _, printed = example.partition("\n")

@@ -1,13 +1,15 @@
 """Addresses, timeouts, retries, TLS, tokens and what the CLI says about fallbacks."""
 
+import re
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import numpy as np
 import pytest
 
-USAGE, UNAVAILABLE, TIMED_OUT, DENIED = 2, 5, 6, 7
+USAGE, REFUSED, UNAVAILABLE, TIMED_OUT, DENIED = 2, 4, 5, 6, 7
 
 
 def test_an_unreachable_server_is_one_short_line(cli, dead_address):
@@ -31,6 +33,21 @@ def test_retries_reach_a_server_that_starts_late(cli, start_server):
             early.accept()[0].close()
         start_server(f"--listen={address}")
         assert total.result() == 3
+
+
+def test_a_file_over_the_message_limit(cli, start_server, tmp_path):
+    server = f"--server {start_server('--max_message_mb=2').address}"
+    np.savez(tmp_path / "big.npz", a=np.ones(3 << 19, "u1"), b=np.ones(1 << 20, "u1"))
+    for command in ["sum big.npz", "describe big.npz"]:
+        assert "take 2.5 MiB, but the server accepts 2 MiB" in cli.error(
+            REFUSED, f"{command} {server}"
+        )
+    assert cli.json(f"sum big.npz --select a {server}") == {"a": 3 << 19}
+    assert "results" in cli.json(f"sum big.npz --validate-only {server}")
+
+    np.save(tmp_path / "edge.npy", np.ones(2 << 20, "u1"))  # Only the framing is too much.
+    message = cli.error(REFUSED, f"sum edge.npy {server}")
+    assert re.search(r"the request has 2097\d+ bytes, but \S+ takes at most 2097152", message)
 
 
 def test_a_token(cli, start_server, tmp_path):

@@ -19,6 +19,7 @@ namespace {
 
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
+using ::testing::StartsWith;
 
 template <class T>
 std::vector<T> Copy(const Value& value, const KeyPath& path = {}) {
@@ -106,10 +107,11 @@ TEST_F(ClientTest, ALargeReplyOutlivesItsInputAndClient) {
 }
 
 TEST_F(ClientTest, ValidatesShapesWithoutElements) {
-  const Reply reply = client_
-                          ->Reduce(Tensor{DType::kFloat16, {1000, 7}},
-                                   {{.op = Op::kVar, .axes = Dims{{0}}}}, {.validate_only = true})
-                          .value();
+  const Reply reply =
+      client_
+          ->Reduce(Tensor{DType::kFloat16, {1000, 7}}, {{.op = Op::kVar, .axes = Dims{{0}}}}, {},
+                   {.validate_only = true})
+          .value();
   EXPECT_THAT(std::get<Tensor>(reply.results[0].value).shape, ElementsAre(7));
   EXPECT_EQ(std::get<Tensor>(reply.results[0].value).data, nullptr);
 }
@@ -128,6 +130,84 @@ TEST_F(ClientTest, BadInputNamesItsCause) {
   dict.entries[1] = {"\xFF", Dict().entries[1].value};
   EXPECT_TRUE(absl::IsInvalidArgument(client_->Reduce(dict, {{}}).status()));
   EXPECT_TRUE(absl::IsInvalidArgument(client_->Reduce(Tensor{.shape = {-1}}, {{}}).status()));
+}
+
+TEST_F(ClientTest, MasksWeightsAndGroups) {
+  const std::array mask = {false, true};
+  const std::array weights = {3, 1};
+  const Reply masked = client_
+                           ->Reduce(Dict(), {{.across_leaves = true, .group_depth = 1}},
+                                    {.mask = View(mask, {2}).value()})
+                           .value();
+  EXPECT_THAT(Copy<float>(masked.results[0].value, {"obs"}), ElementsAre(26));
+  EXPECT_THAT(Copy<int64_t>(masked.results[0].value, {"n"}), ElementsAre(20));
+  const Reply weighted = client_
+                             ->Reduce(Dict(), {{.op = Op::kMean, .axes = Dims{{0}}}},
+                                      {.weights = View(weights, {2}).value()})
+                             .value();
+  EXPECT_THAT(Copy<float>(weighted.results[0].value, {"obs", "x"}), ElementsAre(2, 3.5, 5.5));
+}
+
+TEST_F(ClientTest, QuantilesAndScans) {
+  const Reply reply =
+      client_
+          ->Reduce(Dict(), {{.op = Op::kQuantile, .quantiles = {0.5, 1}},
+                            {.op = Op::kMedian, .interpolation = Interpolation::kLower},
+                            {.op = Op::kCumsum, .axes = LeafDims{{-1}}}})
+          .value();
+  EXPECT_THAT(Copy<float>(reply.results[0].value, {"obs", "x"}), ElementsAre(4, 13));
+  EXPECT_THAT(Copy<int32_t>(reply.results[1].value, {"n"}), ElementsAre(10));
+  EXPECT_THAT(Copy<float>(reply.results[2].value, {"obs", "x"}), ElementsAre(1, 3, 6, 5, 13, 26));
+}
+
+TEST_F(ClientTest, ReducesSegments) {
+  const std::array index = {2, 0, 2};
+  const std::array mask = {true, true, false};
+  const Segments columns{View(index, {3}).value(), 4, LeafDims{{-1}}};
+  const Reply reply =
+      client_
+          ->SegmentReduce(*Find(Dict(), {"obs", "x"}).value(), columns,
+                          {{.op = Op::kAmax, .fill_value = -1}}, {.mask = View(mask, {3}).value()})
+          .value();
+  EXPECT_THAT(Copy<float>(reply.results[0].value), ElementsAre(2, -1, 1, -1, 8, -1, 5, -1));
+}
+
+TEST_F(ClientTest, ScattersWithARepeatedIndex) {
+  const std::vector<float> input(4, 100);
+  const std::array src = {1, 2, 3, 4, 5, 6};
+  const std::array index = {1, 0, 1};
+  const Reply reply = client_
+                          ->ScatterReduce(View(input, {2, 2}).value(), View(src, {2, 3}).value(),
+                                          {.dim = 1,
+                                           .index = View(index, {1, 3}).value(),
+                                           .index_shape = {2, 3},
+                                           .op = Op::kProd,
+                                           .exclude_self = true})
+                          .value();
+  EXPECT_EQ(reply.results[0].name, "prod");
+  EXPECT_THAT(Copy<float>(reply.results[0].value), ElementsAre(2, 3, 5, 24));
+}
+
+TEST_F(ClientTest, ValidatingSendsTheIndexAndNoOtherElements) {
+  const std::array index = {0, 6};
+  const std::array bad_weights = {-1, -1};
+  const Reply reply =
+      client_
+          ->SegmentReduce(Tensor{.shape = {2}}, {View(index, {2}).value()}, {{}},
+                          {.weights = View(bad_weights, {2}).value()}, {.validate_only = true})
+          .value();
+  EXPECT_THAT(std::get<Tensor>(reply.results[0].value).shape, ElementsAre(7));
+}
+
+TEST_F(ClientTest, ABadOperandIsNamed) {
+  const Tensor bad{.shape = {-1}};
+  const auto message = [](const absl::StatusOr<Reply>& reply) {
+    return std::string(reply.status().message());
+  };
+  EXPECT_THAT(message(client_->Reduce(Dict(), {{}}, {.mask = bad})), StartsWith("mask: "));
+  EXPECT_THAT(message(client_->Reduce(Dict(), {{}}, {.weights = bad})), StartsWith("weights: "));
+  EXPECT_THAT(message(client_->SegmentReduce(Dict(), {bad}, {{}})), StartsWith("index: "));
+  EXPECT_THAT(message(client_->ScatterReduce(Dict(), bad, {})), StartsWith("src: "));
 }
 
 TEST_F(ClientTest, ThreadsShareOneClient) {
@@ -150,6 +230,7 @@ TEST_F(ClientTest, ReportsCapabilities) {
   EXPECT_EQ(capabilities.devices.at(0).device, Device::kCpu);
   EXPECT_TRUE(capabilities.devices.at(0).healthy);
   EXPECT_EQ(capabilities.limits.max_rank, 32);
+  EXPECT_EQ(capabilities.limits.max_quantiles, 10'001);
 }
 
 TEST(Views, CheckShapesKeysAndDtypes) {

@@ -100,7 +100,7 @@ constexpr int64_t kInputBytes = 2 << 20;  // Past the 256 KiB that gRPC would re
 
 absl::StatusOr<Reply> Sum(const Client& client, const CallOptions& options = {}) {
   const std::vector<uint8_t> input(kInputBytes);
-  return client.Reduce(View(input, {kInputBytes}).value(), {{}}, options);
+  return client.Reduce(View(input, {kInputBytes}).value(), {{}}, {}, options);
 }
 
 TEST(Transport, ResendsALargeRequestAfterUnavailableAndOverload) {

@@ -40,6 +40,7 @@ struct ClientOptions {
 struct CallOptions {
   Device device = Device::kAuto;
   // Sends shapes and dtypes only, so tensors need no `data`, and those of the results have none.
+  // An index that has elements is sent with them, since they can decide a shape.
   bool validate_only = false;
   // Replaces the client's.
   std::optional<absl::Duration> timeout;
@@ -59,7 +60,7 @@ struct Metrics {
 };
 
 struct Reply {
-  std::vector<Result> results;  // One for each reduction, in order.
+  std::vector<Result> results;  // One for each reduction, in order; one for a scatter.
   Metrics metrics;
   // What the results' tensors point into. Copies of the reply share it.
   std::shared_ptr<const void> memory;
@@ -83,6 +84,7 @@ struct Limits {
   int64_t max_rank = 0;
   int64_t max_key_bytes = 0;
   int64_t max_reductions = 0;
+  int64_t max_quantiles = 0;
 };
 
 struct Capabilities {
@@ -107,10 +109,23 @@ class Client {
   static absl::StatusOr<Client> Create(const std::string& address,
                                        const ClientOptions& options = {});
 
-  // Uploads `input` once for all the reductions. Its elements are sent from where they lie, and
-  // are not read after this returns.
+  // These three send their arguments' elements from where they lie, and do not read them after
+  // returning.
+
+  // Uploads `input` once for all the reductions.
   absl::StatusOr<Reply> Reduce(const Value& input, const std::vector<Reduction>& reductions,
+                               const Weighting& weighting = {},
                                const CallOptions& options = {}) const;
+
+  // Reduces the positions along one dim of `input` into the segments that an index names.
+  absl::StatusOr<Reply> SegmentReduce(const Value& input, const Segments& segments,
+                                      const std::vector<Reduction>& reductions,
+                                      const Weighting& weighting = {},
+                                      const CallOptions& options = {}) const;
+
+  // torch.scatter_reduce: a copy of `input` with the elements of `src` folded in.
+  absl::StatusOr<Reply> ScatterReduce(const Value& input, const Value& src, const Scatter& scatter,
+                                      const CallOptions& options = {}) const;
 
   absl::StatusOr<Capabilities> GetCapabilities() const;
 

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/cli/arguments.h"
+
+namespace tdreduce::cli {
+
+// The options that say what to compute, as they were typed.
+struct Questions {
+  std::string ops = "sum";  // Joined by commas.
+  std::vector<std::string> dims;
+  std::vector<std::string> leaf_dims;
+  std::vector<std::string> quantiles;
+  std::optional<std::string> interpolation;
+  std::optional<std::string> dtype;
+  std::optional<std::string> ignore_weights;
+  std::optional<std::string> index_shape;
+  std::optional<int64_t> group_depth;
+  std::string group_separator = ".";
+  Reduction shared;  // What all ops share and needs no parsing.
+};
+
+// Fills in the reductions, segments or scatter that `arguments.command` takes.
+absl::Status ParseQuestions(const Questions& questions, Arguments& arguments);
+
+}  // namespace tdreduce::cli
