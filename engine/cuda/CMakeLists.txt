@@ -1,6 +1,6 @@
 set(sources
   batch.cc context.cc cuda_backend.cc pipeline.cc rounds.cc slot.cc tiling.cc transfer.cc
-  kernels/column.cu kernels/merge.cu kernels/row.cu)
+  kernels/column.cu kernels/filtered.cu kernels/merge.cu kernels/row.cu)
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 # The host harness compiles the very same files.
 set(TDREDUCE_CUDA_SOURCES ${sources} CACHE INTERNAL "")

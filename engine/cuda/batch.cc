@@ -24,11 +24,14 @@ int64_t ArrayBytes(int64_t count) {
 Footprint FootprintOf(const Program& program, const ReduceStep& step, const RoundSize& size) {
   const int64_t statistics = std::ssize(step.statistics);
   Footprint footprint;
-  // The kept and the reduced runs of a piece; its tasks, in either table; the merges.
-  footprint.upload = size.input_bytes + size.pieces * 2 * ArrayBytes<Indexer::Run>(kMaxRank / 2) +
+  // The kept and the reduced runs of a piece, and those of its mask and weights.
+  const int64_t run_bytes =
+      2 * ArrayBytes<Indexer::Run>(kMaxRank / 2) + 2 * ArrayBytes<Indexer::Run>(kMaxRank);
+  // Fold tasks are spread over three tables.
+  footprint.upload = size.input_bytes + size.pieces * run_bytes +
                      ArrayBytes<FoldTask>(size.pieces * CeilDiv(statistics, kMaxFused)) +
-                     kDeviceAlignment + ArrayBytes<MergeTask>(statistics) +
-                     std::ssize(step.sinks) * ArrayBytes<MergeTask::Output>(1);
+                     2 * kDeviceAlignment + ArrayBytes<MergeTask>(statistics) +
+                     std::ssize(step.sinks) * ArrayBytes<Output>(1);
   for (const Statistic& statistic : step.statistics) {
     const int64_t state_bytes = StateBytes(statistic.family);
     footprint.states += Padded(size.states * state_bytes) + Padded(size.cells * state_bytes);
@@ -37,15 +40,6 @@ Footprint FootprintOf(const Program& program, const ReduceStep& step, const Roun
     footprint.download += Padded(size.cells * SizeOf(program.outputs[sink.output].dtype));
   }
   return footprint;
-}
-
-template <class Task>
-void Batch::Tasks<Task>::Add(Task task, int64_t blocks, int64_t shared_bytes) {
-  task.first_block = table.blocks;
-  tasks.push_back(task);
-  table.count += 1;
-  table.blocks += blocks;
-  table.shared_bytes = std::max<int64_t>(table.shared_bytes, shared_bytes);
 }
 
 bool Batch::HasRoomFor(const ReduceStep& step, const Round& round) const {
@@ -86,48 +80,44 @@ std::byte* Batch::ReserveStates(const Statistic& statistic, int64_t count) {
   return states;
 }
 
-const std::byte* Batch::UploadElements(const Piece& piece) {
-  const InputBuffer& input = program_.inputs[piece.input];
-  const std::byte* address = upload_.Begin();
-  if (piece.elements() == input.elements) {
-    const auto [entry, is_new] = whole_inputs_.emplace(piece.input, address);
+const std::byte* Batch::UploadRegion(const Region& region) {
+  const InputBuffer& input = program_.inputs[region.input];
+  if (region.elements == input.elements) {
+    const auto [entry, is_new] = whole_inputs_.emplace(region.input, upload_.Begin());
     if (!is_new) return entry->second;
   }
+  const std::byte* address = upload_.Begin();
   const int64_t element_bytes = SizeOf(input.dtype);
-  const int64_t segments = piece.elements() / piece.segment_elements;
-  for (int64_t i = 0; i < segments; ++i) {
-    upload_.Append(input.data + (piece.offset + OffsetOf(piece.segments, i)) * element_bytes,
-                   piece.segment_elements * element_bytes);
+  for (int64_t i = 0; i < region.elements / region.segment_elements; ++i) {
+    upload_.Append(input.data + (region.offset + OffsetOf(region.segments, i)) * element_bytes,
+                   region.segment_elements * element_bytes);
   }
   return address;
 }
 
-Indexer Batch::UploadRuns(const Runs& runs) {
-  if (runs.empty()) return {};
-  absl::InlinedVector<Indexer::Run, 2> inner;
-  for (size_t i = runs.size() - 1; i > 0; --i) {
-    inner.push_back({static_cast<uint32_t>(runs[i].size), static_cast<uint32_t>(runs[i].stride)});
-  }
-  return {upload_.Put(inner), static_cast<int32_t>(inner.size()),
-          static_cast<uint32_t>(runs.front().stride)};
+Factor Batch::UploadFactor(const Piece::Factor& factor) {
+  if (factor.region.input < 0) return {};
+  return {UploadRegion(factor.region), program_.inputs[factor.region.input].dtype,
+          PutRuns(upload_, factor.runs)};
 }
 
 // Advances `next_states` past the piece's parts.
 void Batch::AddFolds(const ReduceStep& step, const Piece& piece, StateArrays& next_states) {
   FoldTask task;
-  task.dtype = program_.inputs[piece.input].dtype;
-  task.element_bytes = SizeOf(task.dtype);
+  task.elements = {UploadRegion(piece.region), program_.inputs[piece.region.input].dtype,
+                   UploadFactor(piece.mask), UploadFactor(piece.weights)};
+  task.element_bytes = SizeOf(task.elements.dtype);
   task.cells = piece.layout.cells;
   task.samples = piece.layout.samples;
   task.first_sample = piece.first_sample;
-  task.data = UploadElements(piece);
-  task.kept = UploadRuns(piece.layout.kept);
-  task.reduced = UploadRuns(piece.layout.reduced);
+  task.kept = PutRuns(upload_, piece.layout.kept);
+  task.reduced = PutRuns(upload_, piece.layout.reduced);
   task.tiling = piece.tiling;
-  Tasks<FoldTask>& tasks = piece.layout.reduces_innermost() ? rows_ : columns_;
+  const bool filtered = task.elements.filtered();
+  TaskList<FoldTask>& tasks = filtered ? filtered_ : task.tiling.by_rows ? rows_ : columns_;
   for (size_t first = 0; first < step.statistics.size(); first += kMaxFused) {
     task.target_count = std::min<size_t>(kMaxFused, step.statistics.size() - first);
-    int32_t shared_bytes = kTileBytes;
+    int32_t shared_bytes = filtered ? 0 : kTileBytes;
     for (int32_t i = 0; i < task.target_count; ++i) {
       const Statistic& statistic = step.statistics[first + i];
       task.targets[i] = {statistic, next_states[first + i], shared_bytes};
@@ -140,7 +130,7 @@ void Batch::AddFolds(const ReduceStep& step, const Piece& piece, StateArrays& ne
 
 void Batch::AddOutputs(const ReduceStep& step, const Round& round, int32_t statistic,
                        MergeTask& task) {
-  absl::InlinedVector<MergeTask::Output, 2> outputs;
+  absl::InlinedVector<Output, 2> outputs;
   for (const Sink& sink : step.sinks) {
     if (sink.statistic != statistic) continue;
     const OutputBuffer& output = program_.outputs[sink.output];
@@ -155,9 +145,10 @@ void Batch::AddOutputs(const ReduceStep& step, const Round& round, int32_t stati
 
 absl::Status Batch::Start(const Slot* previous) {
   Context& context = slot_.context;
-  rows_.table.tasks = upload_.Put(rows_.tasks);
-  columns_.table.tasks = upload_.Put(columns_.tasks);
-  merges_.table.tasks = upload_.Put(merges_.tasks);
+  const TaskTable<FoldTask> rows = rows_.Put(upload_);
+  const TaskTable<FoldTask> columns = columns_.Put(upload_);
+  const TaskTable<FoldTask> filtered = filtered_.Put(upload_);
+  const TaskTable<MergeTask> merges = merges_.Put(upload_);
   TDREDUCE_RETURN_IF_ERROR(upload_.Enqueue());
   if (previous != nullptr) {
     TDREDUCE_RETURN_IF_ERROR(context.Check(
@@ -171,9 +162,10 @@ absl::Status Batch::Start(const Slot* previous) {
                             : context.Check(launcher(table, slot_.stream), action);
   };
   TDREDUCE_RETURN_IF_ERROR(record(slot_.kernels_begin));
-  TDREDUCE_RETURN_IF_ERROR(launch(LaunchRows, rows_.table, "launch the row kernel"));
-  TDREDUCE_RETURN_IF_ERROR(launch(LaunchColumns, columns_.table, "launch the column kernel"));
-  TDREDUCE_RETURN_IF_ERROR(launch(LaunchMerge, merges_.table, "launch the merge kernel"));
+  TDREDUCE_RETURN_IF_ERROR(launch(LaunchRows, rows, "launch the row kernel"));
+  TDREDUCE_RETURN_IF_ERROR(launch(LaunchColumns, columns, "launch the column kernel"));
+  TDREDUCE_RETURN_IF_ERROR(launch(LaunchFiltered, filtered, "launch the filtered kernel"));
+  TDREDUCE_RETURN_IF_ERROR(launch(LaunchMerge, merges, "launch the merge kernel"));
   TDREDUCE_RETURN_IF_ERROR(record(slot_.kernels_end));
   return download_.Enqueue();
 }

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
@@ -11,6 +10,7 @@
 #include "engine/cuda/kernels/launch.h"
 #include "engine/cuda/rounds.h"
 #include "engine/cuda/slot.h"
+#include "engine/cuda/tables.h"
 #include "engine/cuda/transfer.h"
 #include "engine/plan/program.h"
 
@@ -29,8 +29,8 @@ class Batch {
       : program_(program),
         output_block_(output_block),
         slot_(slot),
-        upload_(slot, granularity.direct_copy_bytes),
-        download_(slot, granularity.direct_copy_bytes) {}
+        upload_(slot, slot.upload, granularity.direct_copy_bytes),
+        download_(slot, slot.download, granularity.direct_copy_bytes) {}
 
   bool HasRoomFor(const ReduceStep& step, const Round& round) const;
 
@@ -46,17 +46,9 @@ class Batch {
   absl::StatusOr<double> Finish();
 
  private:
-  template <class Task>
-  struct Tasks {
-    std::vector<Task> tasks;
-    TaskTable<Task> table;
-
-    void Add(Task task, int64_t blocks, int64_t shared_bytes);
-  };
-
   std::byte* ReserveStates(const Statistic& statistic, int64_t count);
-  const std::byte* UploadElements(const Piece& piece);
-  Indexer UploadRuns(const Runs& runs);
+  const std::byte* UploadRegion(const Region& region);
+  Factor UploadFactor(const Piece::Factor& factor);
   void AddFolds(const ReduceStep& step, const Piece& piece, StateArrays& next_states);
   void AddOutputs(const ReduceStep& step, const Round& round, int32_t statistic, MergeTask& task);
 
@@ -68,9 +60,10 @@ class Batch {
   Footprint promised_;
   int64_t state_bytes_ = 0;
   absl::flat_hash_map<int32_t, const std::byte*> whole_inputs_;  // Already in the upload.
-  Tasks<FoldTask> rows_;
-  Tasks<FoldTask> columns_;
-  Tasks<MergeTask> merges_;
+  TaskList<FoldTask> rows_;
+  TaskList<FoldTask> columns_;
+  TaskList<FoldTask> filtered_;
+  TaskList<MergeTask> merges_;
 };
 
 }  // namespace tdreduce::gpu

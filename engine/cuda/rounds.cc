@@ -32,13 +32,37 @@ int64_t CellsWithin(const Layout& layout, int64_t elements) {
   return cells;
 }
 
-// Sets the layout and the segments of a box of `cells` by `samples` within `whole`.
-void ShapeBox(const Layout& whole, int64_t cells, int64_t samples, Piece& piece) {
-  if (cells == whole.cells && samples == whole.samples) {
-    piece.layout = whole;
-    piece.segment_elements = piece.elements();
-    return;
+// The source's layout, with its runs split wherever a run of its mask or weights ends. A box in
+// these runs is a box in all three tensors.
+Layout SplitLayout(const Source& source) {
+  Layout layout = source.layout;
+  const auto split = [](Runs& runs, int64_t stride) {
+    const auto run = std::ranges::find_if(
+        runs, [&](const Run& r) { return r.stride < stride && stride < r.size * r.stride; });
+    if (run == runs.end()) return;
+    const Run outer = {run->size * run->stride / stride, stride};
+    run->size /= outer.size;
+    runs.insert(run, outer);
+  };
+  for (const Broadcast* factor : {&source.mask, &source.weights}) {
+    int64_t stride = 1;
+    for (auto run = factor->runs.rbegin(); run != factor->runs.rend(); ++run) {
+      stride *= run->size;
+      split(layout.kept, stride);
+      split(layout.reduced, stride);
+    }
   }
+  return layout;
+}
+
+// A box of a tensor. Its sides are in order of memory, outermost first.
+struct Box {
+  int64_t offset = 0;
+  Runs sides;
+  DimSet reduced = 0;
+};
+
+Box BoxOf(const Layout& whole, int64_t offset, int64_t cells, int64_t samples) {
   struct Side {
     Run run;
     bool reduced = false;
@@ -54,20 +78,47 @@ void ShapeBox(const Layout& whole, int64_t cells, int64_t samples, Piece& piece)
   add_sides(whole.reduced, samples, true);
   std::sort(sides.begin(), sides.end(),
             [](const Side& a, const Side& b) { return a.run.stride > b.run.stride; });
-
-  Shape shape;
-  DimSet reduced = 0;
+  Box box{offset};
   for (const Side& side : sides) {
-    if (side.reduced) reduced |= DimSet{1} << shape.size();
-    shape.push_back(side.run.size);
-    piece.segments.push_back(side.run);
+    if (side.reduced) box.reduced |= DimSet{1} << box.sides.size();
+    box.sides.push_back(side.run);
   }
-  piece.layout = MakeLayout({shape.data(), shape.size()}, reduced);
-  piece.segment_elements = 1;
-  while (!piece.segments.empty() && piece.segments.back().stride == piece.segment_elements) {
-    piece.segment_elements *= piece.segments.back().size;
-    piece.segments.pop_back();
+  return box;
+}
+
+Layout PackedLayout(const Box& box) {
+  Shape shape;
+  for (const Run& side : box.sides) shape.push_back(side.size);
+  return MakeLayout({shape.data(), shape.size()}, box.reduced);
+}
+
+Region RegionOf(int32_t input, int64_t offset, Runs sides) {
+  Region region{input, 1, offset, std::move(sides), 1};
+  for (const Run& side : region.segments) region.elements *= side.size;
+  while (!region.segments.empty() && region.segments.back().stride == region.segment_elements) {
+    region.segment_elements *= region.segments.back().size;
+    region.segments.pop_back();
   }
+  return region;
+}
+
+Piece::Factor FactorOver(const Box& box, const Broadcast& broadcast) {
+  if (!broadcast.present()) return {};
+  Runs sides;
+  Runs runs;
+  int64_t packed_stride = 1;
+  for (auto side = box.sides.rbegin(); side != box.sides.rend(); ++side) {
+    const int64_t stride = OffsetOf(broadcast.runs, side->stride);
+    const bool repeats = stride == 0;
+    if (runs.empty() || (runs.front().stride == 0) != repeats) {
+      runs.insert(runs.begin(), {1, repeats ? 0 : packed_stride});
+    }
+    runs.front().size *= side->size;
+    if (repeats) continue;
+    sides.insert(sides.begin(), {side->size, stride});
+    packed_stride *= side->size;
+  }
+  return {RegionOf(broadcast.input, OffsetOf(broadcast.runs, box.offset), sides), runs};
 }
 
 }  // namespace
@@ -76,7 +127,8 @@ RoundSize RoundCutter::Bound() const {
   const int64_t cells = std::min(step_.cells, granularity_.band_cells);
   return {.cells = cells,
           .pieces = granularity_.round_pieces,
-          .input_bytes = RoundUp(granularity_.round_bytes, kDeviceAlignment),
+          // A mask and weights are padded too.
+          .input_bytes = RoundUp(granularity_.round_bytes, kDeviceAlignment) + 2 * kDeviceAlignment,
           .states = std::max(cells, granularity_.piece_blocks * kBlockThreads)};
 }
 
@@ -93,7 +145,8 @@ void RoundCutter::Next(Round& round) {
     Piece piece = NextPiece();
     RoundSize grown = round.size;
     grown.pieces += 1;
-    grown.input_bytes += RoundUp(piece.elements() * ElementBytes(source), kDeviceAlignment);
+    grown.input_bytes += PaddedBytes(piece.region) + PaddedBytes(piece.mask.region) +
+                         PaddedBytes(piece.weights.region);
     grown.states += piece.tiling.parts * band_cells_;
     if (grown.input_bytes > bound.input_bytes || grown.states > bound.states) break;
     round.size = grown;
@@ -112,20 +165,31 @@ void RoundCutter::Next(Round& round) {
   }
 }
 
-int64_t RoundCutter::ElementBytes(const Source& source) const {
-  return SizeOf(program_.inputs[source.input].dtype);
+// How many fit in a round, even if each has a mask and a weight of its own.
+int64_t RoundCutter::RoundElements(const Source& source) const {
+  int64_t bytes = 0;
+  for (const int32_t input : {source.input, source.mask.input, source.weights.input}) {
+    if (input >= 0) bytes += SizeOf(program_.inputs[input].dtype);
+  }
+  return granularity_.round_bytes / std::max<int64_t>(bytes, 1);
+}
+
+int64_t RoundCutter::PaddedBytes(const Region& region) const {
+  if (region.input < 0) return 0;
+  return RoundUp(region.elements * SizeOf(program_.inputs[region.input].dtype), kDeviceAlignment);
 }
 
 // Few enough cells that pieces are long stretches of memory, and a box in every source.
 int64_t RoundCutter::BandCells() const {
   int64_t cells = std::min(step_.cells - cell_, granularity_.band_cells);
   for (const Source& source : step_.sources) {
-    const int64_t round_elements = granularity_.round_bytes / ElementBytes(source);
-    cells = std::min(cells, CellsWithin(source.layout, round_elements));
+    cells = std::min(cells, CellsWithin(source.layout, RoundElements(source)));
   }
   for (int64_t before = 0; cells != before;) {
     before = cells;
-    for (const Source& source : step_.sources) cells = BoxExtent(source.layout.kept, cell_, cells);
+    for (const Source& source : step_.sources) {
+      cells = BoxExtent(SplitLayout(source).kept, cell_, cells);
+    }
   }
   return cells;
 }
@@ -133,16 +197,17 @@ int64_t RoundCutter::BandCells() const {
 // A piece always fits in an empty round.
 Piece RoundCutter::NextPiece() const {
   const Source& source = step_.sources[source_];
-  const Layout& whole = source.layout;
-  const int64_t element_bytes = ElementBytes(source);
-  const int64_t samples =
-      BoxExtent(whole.reduced, sample_, granularity_.round_bytes / element_bytes / band_cells_);
-  Piece piece;
-  piece.input = source.input;
-  piece.first_sample = source.first_sample + sample_;
-  piece.offset = OffsetOf(whole.kept, cell_) + OffsetOf(whole.reduced, sample_);
-  ShapeBox(whole, band_cells_, samples, piece);
-  piece.tiling = ChooseTiling(piece.layout, element_bytes, granularity_.piece_blocks);
+  const Layout whole = SplitLayout(source);
+  const int64_t samples = BoxExtent(whole.reduced, sample_, RoundElements(source) / band_cells_);
+  const Box box = BoxOf(whole, OffsetOf(whole.kept, cell_) + OffsetOf(whole.reduced, sample_),
+                        band_cells_, samples);
+  Piece piece = {.region = RegionOf(source.input, box.offset, box.sides),
+                 .mask = FactorOver(box, source.mask),
+                 .weights = FactorOver(box, source.weights),
+                 .layout = PackedLayout(box),
+                 .first_sample = source.first_sample + sample_};
+  piece.tiling = ChooseTiling(piece.layout, SizeOf(program_.inputs[source.input].dtype),
+                              granularity_.piece_blocks);
   return piece;
 }
 

@@ -15,25 +15,37 @@ namespace tdreduce::gpu {
 // Device buffers are carved at multiples of this: a cache line.
 inline constexpr int64_t kDeviceAlignment = 128;
 
-// A box within a source, which reaches the device as a packed tensor of its own.
-struct Piece {
-  int32_t input = 0;
-  Layout layout;  // Once packed.
-  Tiling tiling;
-  int64_t first_sample = 0;  // Within the step.
-  // In the input it is segments of equal length, the i-th at `offset + OffsetOf(segments, i)`.
+// Part of an input: segments of equal length, the i-th at `offset + OffsetOf(segments, i)`.
+struct Region {
+  int32_t input = -1;  // -1 for none.
+  int64_t elements = 0;
   int64_t offset = 0;
   Runs segments;
   int64_t segment_elements = 0;
+};
 
-  int64_t elements() const { return layout.cells * layout.samples; }
+// A box within a source, which reaches the device as a packed tensor of its own.
+struct Piece {
+  // What the box needs of a mask or weights, and how that is broadcast over it once both are
+  // packed.
+  struct Factor {
+    Region region;
+    Runs runs;
+  };
+
+  Region region;
+  Factor mask;
+  Factor weights;
+  Layout layout;  // Once packed.
+  Tiling tiling;
+  int64_t first_sample = 0;  // Within the step.
 };
 
 // The quantities that a round's memory follows from.
 struct RoundSize {
   int64_t cells = 0;
   int64_t pieces = 0;
-  int64_t input_bytes = 0;  // With each piece padded to kDeviceAlignment.
+  int64_t input_bytes = 0;  // With each region padded to kDeviceAlignment.
   int64_t states = 0;       // Per statistic: cells times the parts of all pieces.
 };
 
@@ -60,7 +72,8 @@ class RoundCutter {
   RoundSize Bound() const;
 
  private:
-  int64_t ElementBytes(const Source& source) const;
+  int64_t RoundElements(const Source& source) const;
+  int64_t PaddedBytes(const Region& region) const;
   int64_t BandCells() const;
   Piece NextPiece() const;
 

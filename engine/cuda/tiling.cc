@@ -79,6 +79,7 @@ Tiling TileColumns(const Layout& layout, int64_t element_bytes) {
 Tiling ChooseTiling(const Layout& layout, int64_t element_bytes, int64_t max_blocks) {
   Tiling tiling = layout.reduces_innermost() ? TileRows(layout, element_bytes)
                                              : TileColumns(layout, element_bytes);
+  tiling.by_rows = layout.reduces_innermost();
   tiling.cell_tiles = CeilDiv(layout.cells, tiling.tile_cells);
   const int64_t tiles = CeilDiv(layout.samples, tiling.tile_samples);
   const int64_t max_parts = std::max<int64_t>(max_blocks / tiling.cell_tiles, 1);

@@ -10,7 +10,7 @@ namespace tdreduce::gpu {
 
 const std::byte* Upload::Begin() {
   size_ = RoundUp(size_, kDeviceAlignment);
-  return slot_.upload.device + size_;
+  return buffer_.device + size_;
 }
 
 void Upload::Append(const std::byte* data, int64_t bytes) {
@@ -21,8 +21,8 @@ void Upload::Append(const std::byte* data, int64_t bytes) {
 }
 
 void Upload::Stage(const void* data, int64_t bytes) {
-  std::memcpy(slot_.upload.host + size_, data, bytes);
-  if (!staging_) copies_.push_back({slot_.upload.host + size_, size_});
+  std::memcpy(buffer_.host + size_, data, bytes);
+  if (!staging_) copies_.push_back({buffer_.host + size_, size_});
   staging_ = true;
   size_ += bytes;
   copies_.back().bytes = size_ - copies_.back().offset;
@@ -31,8 +31,8 @@ void Upload::Stage(const void* data, int64_t bytes) {
 absl::Status Upload::Enqueue() {
   for (const Copy& copy : copies_) {
     TDREDUCE_RETURN_IF_ERROR(
-        slot_.context.Check(cudaMemcpyAsync(slot_.upload.device + copy.offset, copy.from,
-                                            copy.bytes, cudaMemcpyHostToDevice, slot_.stream),
+        slot_.context.Check(cudaMemcpyAsync(buffer_.device + copy.offset, copy.from, copy.bytes,
+                                            cudaMemcpyHostToDevice, slot_.stream),
                             "copy to the device"));
   }
   return absl::OkStatus();
@@ -45,19 +45,19 @@ std::byte* Download::Reserve(std::byte* destination, int64_t bytes) {
     copies_.push_back({destination, offset, bytes});
     staging_ = false;
   } else {
-    if (!staging_) copies_.push_back({slot_.download.host + offset, offset});
+    if (!staging_) copies_.push_back({buffer_.host + offset, offset});
     staging_ = true;
     copies_.back().bytes = offset + bytes - copies_.back().offset;
     deliveries_.push_back({destination, offset, bytes});
   }
-  return slot_.download.device + offset;
+  return buffer_.device + offset;
 }
 
 absl::Status Download::Enqueue() {
   for (const Copy& copy : copies_) {
     TDREDUCE_RETURN_IF_ERROR(
-        slot_.context.Check(cudaMemcpyAsync(copy.to, slot_.download.device + copy.offset,
-                                            copy.bytes, cudaMemcpyDeviceToHost, slot_.stream),
+        slot_.context.Check(cudaMemcpyAsync(copy.to, buffer_.device + copy.offset, copy.bytes,
+                                            cudaMemcpyDeviceToHost, slot_.stream),
                             "copy from the device"));
   }
   return absl::OkStatus();
@@ -65,7 +65,7 @@ absl::Status Download::Enqueue() {
 
 void Download::Deliver() const {
   for (const Copy& copy : deliveries_) {
-    std::memcpy(copy.to, slot_.download.host + copy.offset, copy.bytes);
+    std::memcpy(copy.to, buffer_.host + copy.offset, copy.bytes);
   }
 }
 

@@ -7,15 +7,15 @@
 #include "absl/status/status.h"
 #include "engine/cuda/slot.h"
 
-// Moves many ranges of host memory to or from one of a slot's buffers. Long pinned ranges travel
-// directly. The rest go through the buffer's pinned twin, where neighbours share one copy.
+// Moves many ranges of host memory to or from a buffer, on a slot's stream. Long pinned ranges
+// travel directly. The rest go through the buffer's pinned twin, where neighbours share one copy.
 // The caller sees to it that everything fits.
 namespace tdreduce::gpu {
 
 class Upload {
  public:
-  Upload(Slot& slot, int64_t direct_copy_bytes)
-      : slot_(slot), direct_copy_bytes_(direct_copy_bytes) {}
+  Upload(Slot& slot, const Mirror& buffer, int64_t direct_copy_bytes)
+      : slot_(slot), buffer_(buffer), direct_copy_bytes_(direct_copy_bytes) {}
 
   // Starts a new array, and returns its aligned address on the device.
   const std::byte* Begin();
@@ -43,6 +43,7 @@ class Upload {
   void Stage(const void* data, int64_t bytes);
 
   Slot& slot_;
+  const Mirror buffer_;
   const int64_t direct_copy_bytes_;
   int64_t size_ = 0;
   std::vector<Copy> copies_;
@@ -51,8 +52,8 @@ class Upload {
 
 class Download {
  public:
-  Download(Slot& slot, int64_t direct_copy_bytes)
-      : slot_(slot), direct_copy_bytes_(direct_copy_bytes) {}
+  Download(Slot& slot, const Mirror& buffer, int64_t direct_copy_bytes)
+      : slot_(slot), buffer_(buffer), direct_copy_bytes_(direct_copy_bytes) {}
 
   // Returns device memory whose contents will end up at `destination`.
   std::byte* Reserve(std::byte* destination, int64_t bytes);
@@ -69,6 +70,7 @@ class Download {
   };
 
   Slot& slot_;
+  const Mirror buffer_;
   const int64_t direct_copy_bytes_;
   int64_t size_ = 0;
   std::vector<Copy> copies_;

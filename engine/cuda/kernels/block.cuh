@@ -3,26 +3,29 @@
 #include <cuda_runtime.h>
 
 #include <cstddef>
+#include <type_traits>
 
 #include "engine/cuda/kernels/launch.h"
+#include "engine/stats/families.h"
 
 // What all kernels do alike: start, find their task, and join the threads that share a cell.
 namespace tdreduce::gpu {
 
-// For __launch_bounds__. It allows 80 registers a thread, which no kernel spills from.
+// For __launch_bounds__. They allow 80 and 128 registers a thread, which no kernel spills from.
 inline constexpr int kBlocksPerProcessor = 6;
+inline constexpr int kFewerBlocksPerProcessor = 4;
 
 extern __shared__ __align__(kVectorBytes) std::byte shared_memory[];
 
-template <class Task>
-cudaError_t Launch(void (*kernel)(TaskTable<Task>), const TaskTable<Task>& table,
-                   cudaStream_t stream) {
+template <class Task, class... Extra>
+cudaError_t Launch(void (*kernel)(TaskTable<Task>, Extra...), const TaskTable<Task>& table,
+                   cudaStream_t stream, Extra... extra) {
   cudaLaunchConfig_t config = {};
   config.gridDim = dim3(table.blocks);
   config.blockDim = dim3(kBlockThreads);
   config.dynamicSmemBytes = table.shared_bytes;
   config.stream = stream;
-  return cudaLaunchKernelEx(&config, kernel, table);
+  return cudaLaunchKernelEx(&config, kernel, table, extra...);
 }
 
 __device__ inline int ThreadIndex() { return static_cast<int>(threadIdx.x); }
@@ -38,6 +41,14 @@ __device__ const Task& TaskOfBlock(const TaskTable<Task>& table) {
     (table.tasks[middle].first_block <= BlockIndex() ? low : high) = middle;
   }
   return table.tasks[low];
+}
+
+// As VisitFamily, for the families that a reduce step can hold.
+template <class Visitor>
+__device__ __forceinline__ void VisitReduceFamily(Family family, Visitor&& visit) {
+  VisitFamily(family, [&]<class F>(F) {
+    if constexpr (!std::is_same_v<F, IntegerMean>) visit(F{});
+  });
 }
 
 // A thread's place in its block.

@@ -8,16 +8,17 @@ namespace tdreduce::gpu {
 namespace {
 
 struct Columns {
-  __device__ static Seat SeatThread(const Tiling& tiling) {
-    return {ThreadIndex() % tiling.tile_cells, ThreadIndex() / tiling.tile_cells,
-            tiling.tile_cells};
-  }
+  static constexpr bool kStages = true;
+
+  __device__ static Seat SeatThread(const Tiling& tiling) { return SeatInColumns(tiling); }
   __device__ __forceinline__ static void Stage(const FoldTask& task, const Span& cells,
                                                const Span& samples) {
     StageTile(task, samples, cells);
   }
-  __device__ static int CellBytes(const FoldTask& task) { return task.element_bytes; }
-  __device__ static int SampleBytes(const FoldTask& task) { return task.tiling.pitch; }
+  __device__ __forceinline__ static TileSamples SamplesOf(const FoldTask& task, const Share& share,
+                                                          bool skip_nan) {
+    return StagedSamples(task, share, task.element_bytes, task.tiling.pitch, skip_nan);
+  }
 };
 
 __global__ void __launch_bounds__(kBlockThreads, kBlocksPerProcessor)

@@ -5,11 +5,11 @@
 #include <cmath>
 #include <cstdint>
 
-#include "engine/cuda/kernels/samples.cuh"
 #include "engine/stats/families.h"
+#include "tdreduce/dtype.h"
 
-// The inner loops: Fold(F{}, samples, statistic) is the state of one thread's share of one tile.
-// That is 128 samples at most and lies in shared memory, so a second pass costs no bandwidth.
+// The inner loops: Fold(F{}, samples, statistic) is the state of one thread's TileSamples or
+// DeviceSamples. Sums and moments get 256 at most, so a second pass finds them on the chip.
 namespace tdreduce::gpu {
 
 __device__ inline bool IsWideInteger(DType dtype) {
@@ -17,9 +17,9 @@ __device__ inline bool IsWideInteger(DType dtype) {
 }
 
 // Calls `visit(x, residual, weight)` for 64-bit integers, each of which is exactly x + residual.
-template <class Visitor>
+template <class Samples, class Visitor>
 __device__ __forceinline__ void ForEachWideInteger(const Samples& samples, Visitor&& visit) {
-  samples.ForEach<int64_t, 1>([&](int64_t x, double weight, int) {
+  samples.template ForEach<int64_t, 1>([&](int64_t x, double weight, int) {
     const auto bits = static_cast<uint64_t>(x);
     const bool is_signed = samples.dtype == DType::kInt64;
     visit(is_signed ? static_cast<double>(x) : static_cast<double>(bits),
@@ -28,21 +28,22 @@ __device__ __forceinline__ void ForEachWideInteger(const Samples& samples, Visit
 }
 
 // Integer sums and all products: merging is the whole loop.
-template <class F>
+template <class F, class Samples>
 __device__ __forceinline__ typename F::State Fold(F, const Samples& samples,
                                                   const Statistic& statistic) {
   typename F::State state;
-  samples.ForEach<typename F::Input, 4>([&](typename F::Input x, double weight, int sample) {
-    state =
-        F::Merge(state, F::Of(x, weight, samples.first_position + sample, statistic), statistic);
-  });
+  samples.template ForEach<typename F::Input, 4>(
+      [&](typename F::Input x, double weight, int sample) {
+        state = F::Merge(state, F::Of(x, weight, samples.Position(sample), statistic), statistic);
+      });
   return state;
 }
 
+template <class Samples>
 __device__ __forceinline__ Sum::State Fold(Sum, const Samples& samples,
                                            const Statistic& statistic) {
   const Term term = statistic.term;
-  const bool is_float64 = samples.dtype == DType::kFloat64;
+  const bool has_float64 = samples.HasFloat64();
   Compensated total;
   double count = 0;
   if (term == Term::kValue && IsWideInteger(samples.dtype)) {
@@ -50,10 +51,12 @@ __device__ __forceinline__ Sum::State Fold(Sum, const Samples& samples,
       total = total + Compensated{weight * x, weight * residual};
       count += weight;
     });
-    return {TwoSum(total.high, total.low), count};
+    if (IsFinite(total.high)) return {TwoSum(total.high, total.low), count};
+    total = {};  // Huge weights: the rescaled loop takes over.
+    count = 0;
   }
-  if (term == Term::kValue && !is_float64 && !statistic.precise) {
-    samples.ForEach<double>([&](double x, double weight, int) {
+  if (term == Term::kValue && !has_float64 && !statistic.precise) {
+    samples.template ForEach<double>([&](double x, double weight, int) {
       total.high += weight * x;
       count += weight;
     });
@@ -61,12 +64,12 @@ __device__ __forceinline__ Sum::State Fold(Sum, const Samples& samples,
   }
   for (int exponent = 0;;) {
     const double scale = Scaled(1.0, -exponent);
-    samples.ForEach<double, 4>([&](double x, double weight, int) {
+    samples.template ForEach<double, 4>([&](double x, double weight, int) {
       const Compensated sum = TwoSum(total.high, weight * Sum::TermOf(x * scale, term));
       total = {sum.high, total.low + sum.low};
       count += weight;
     });
-    const int better = is_float64 && exponent == 0 ? Sum::RescaleExponent(total.high, term) : 0;
+    const int better = has_float64 && exponent == 0 ? Sum::RescaleExponent(total.high, term) : 0;
     if (better == 0) return Sum::FromLoop(total, count, exponent, term);
     exponent = better;
     total = {};
@@ -74,11 +77,12 @@ __device__ __forceinline__ Sum::State Fold(Sum, const Samples& samples,
   }
 }
 
+template <class Samples>
 __device__ __forceinline__ Moments::State Fold(Moments, const Samples& samples,
                                                const Statistic& statistic) {
-  const bool is_float64 = samples.dtype == DType::kFloat64;
+  const bool has_float64 = samples.HasFloat64();
   const bool is_wide_integer = IsWideInteger(samples.dtype);
-  const bool precise = statistic.precise || is_float64 || is_wide_integer;
+  const bool precise = statistic.precise || has_float64 || is_wide_integer;
   const double slack = precise ? Moments::kPreciseSlack : Moments::kNarrowSlack;
   Moments::Loop loop;
   const auto add_precisely = [&](double deviation, double weight) {
@@ -93,8 +97,9 @@ __device__ __forceinline__ Moments::State Fold(Moments, const Samples& samples,
   loop.shift = first - origin;
   for (int pass = 1;; ++pass) {
     loop = {0, loop.shift, 0, {}, loop.exponent};
+    const double scale = Scaled(1.0, -loop.exponent);
     if (!precise) {
-      samples.ForEach<double>([&](double x, double weight, int) {
+      samples.template ForEach<double>([&](double x, double weight, int) {
         const double deviation = x - loop.shift;
         loop.squares.high = std::fma(weight * deviation, deviation, loop.squares.high);
         loop.sum += weight * deviation;
@@ -103,50 +108,52 @@ __device__ __forceinline__ Moments::State Fold(Moments, const Samples& samples,
     } else if (is_wide_integer) {
       ForEachWideInteger(samples, [&](double x, double residual, double weight) {
         const Compensated distance = TwoSum(x, -origin);
-        add_precisely((distance.high - loop.shift) + (distance.low + residual), weight);
+        add_precisely((distance.high * scale - loop.shift) + (distance.low + residual) * scale,
+                      weight);
       });
     } else {
-      const double scale = Scaled(1.0, -loop.exponent);
-      samples.ForEach<double, 4>(
+      samples.template ForEach<double, 4>(
           [&](double x, double weight, int) { add_precisely(x * scale - loop.shift, weight); });
     }
-    if (pass == Moments::kMaxPasses || !Moments::Refine(loop, slack, is_float64)) break;
+    // A large origin must not be scaled up.
+    const bool may_rescale = has_float64 && (!is_wide_integer || !IsFinite(loop.squares.high));
+    if (pass == Moments::kMaxPasses || !Moments::Refine(loop, slack, may_rescale)) break;
   }
   Moments::State state = Moments::FromLoop(loop);
-  if (is_wide_integer) state.mean = Compensated{origin} + state.mean;
+  if (is_wide_integer) state.mean = Compensated{Scaled(origin, -loop.exponent)} + state.mean;
   return state;
 }
 
-template <class Key>
+template <class Key, class Samples>
 __device__ __forceinline__ typename ExtremumOf<Key>::State Fold(ExtremumOf<Key>,
                                                                 const Samples& samples,
                                                                 const Statistic& statistic) {
   using F = ExtremumOf<Key>;
   Key best = 0;
   int best_sample = -1;
-  samples.ForEach<Key>([&](Key x, double weight, int sample) {
+  samples.template ForEach<Key>([&](Key x, double weight, int sample) {
     const Key key = F::Of(x, weight, 0, statistic).key;
     const bool wins = best_sample < 0 || F::Beats(key, best);
     best = wins ? key : best;
     best_sample = wins ? sample : best_sample;
   });
   if (best_sample < 0) return {};
-  return {best, samples.first_position + best_sample};
+  return {best, samples.Position(best_sample)};
 }
 
 // The pivot is found first, so that each term is rounded once and never rescaled.
-template <class Curve>
+template <class Curve, class Samples>
 __device__ __forceinline__ typename PivotedSum<Curve>::State Fold(PivotedSum<Curve>,
                                                                   const Samples& samples,
                                                                   const Statistic& statistic) {
   double pivot = Curve::Argument(samples.First());
-  samples.ForEach<double, 1>([&](double x, double, int) {
+  samples.template ForEach<double, 1>([&](double x, double, int) {
     const double argument = Curve::Argument(x);
     if (pivot == pivot && !Curve::Leads(pivot, argument, statistic)) pivot = argument;
   });
   if (pivot != pivot) return {kNaN, {1}};
   Compensated total;
-  samples.ForEach<double, 1>([&](double x, double, int) {
+  samples.template ForEach<double, 1>([&](double x, double, int) {
     total = total + Compensated{Curve::Ratio(Curve::Argument(x), pivot, statistic)};
   });
   return {pivot, total};

@@ -19,6 +19,7 @@ struct TaskTable {
 
 cudaError_t LaunchRows(const TaskTable<FoldTask>& table, cudaStream_t stream);
 cudaError_t LaunchColumns(const TaskTable<FoldTask>& table, cudaStream_t stream);
+cudaError_t LaunchFiltered(const TaskTable<FoldTask>& table, cudaStream_t stream);
 cudaError_t LaunchMerge(const TaskTable<MergeTask>& table, cudaStream_t stream);
 
 }  // namespace tdreduce::gpu

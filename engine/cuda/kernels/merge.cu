@@ -38,15 +38,16 @@ __device__ __forceinline__ void MergeParts(const MergeTask& task) {
   if (task.carry_out != nullptr) reinterpret_cast<State*>(task.carry_out)[cell] = state;
 #pragma unroll 1
   for (int i = 0; i < task.output_count; ++i) {
-    const MergeTask::Output& output = task.outputs[i];
-    StoreElement(output.dtype, output.data, cell, F::Finalize(state, statistic, output.finish));
+    const Output& output = task.outputs[i];
+    StoreElement(output.dtype, output.data, cell,
+                 FinalizeOrFill<F>(state, statistic, output.finish));
   }
 }
 
 __global__ void __launch_bounds__(kBlockThreads, kBlocksPerProcessor)
     MergeKernel(TaskTable<MergeTask> table) {
   const MergeTask& task = TaskOfBlock(table);
-  VisitFamily(task.statistic.family, [&]<class F>(F) { MergeParts<F>(task); });
+  VisitReduceFamily(task.statistic.family, [&]<class F>(F) { MergeParts<F>(task); });
 }
 
 }  // namespace

@@ -8,15 +8,17 @@ namespace tdreduce::gpu {
 namespace {
 
 struct Rows {
-  __device__ static Seat SeatThread(const Tiling& tiling) {
-    return {ThreadIndex() / tiling.lanes, ThreadIndex() % tiling.lanes, 1};
-  }
+  static constexpr bool kStages = true;
+
+  __device__ static Seat SeatThread(const Tiling& tiling) { return SeatInRows(tiling); }
   __device__ __forceinline__ static void Stage(const FoldTask& task, const Span& cells,
                                                const Span& samples) {
     StageTile(task, cells, samples);
   }
-  __device__ static int CellBytes(const FoldTask& task) { return task.tiling.pitch; }
-  __device__ static int SampleBytes(const FoldTask& task) { return task.element_bytes; }
+  __device__ __forceinline__ static TileSamples SamplesOf(const FoldTask& task, const Share& share,
+                                                          bool skip_nan) {
+    return StagedSamples(task, share, task.tiling.pitch, task.element_bytes, skip_nan);
+  }
 };
 
 __global__ void __launch_bounds__(kBlockThreads, kBlocksPerProcessor)

@@ -10,8 +10,8 @@
 namespace tdreduce::gpu {
 
 // The samples begin, begin + stride, ... before `end` that one thread takes from one cell of a
-// tile. This is the only place where elements are read, widened, weighed and left out.
-struct Samples {
+// tile in shared memory.
+struct TileSamples {
   const std::byte* data = nullptr;  // Sample 0 of the cell, in shared memory.
   DType dtype = DType::kFloat32;
   int sample_bytes = 0;  // From one sample to the next.
@@ -20,6 +20,10 @@ struct Samples {
   int stride = 1;
   int64_t first_position = 0;  // Of sample 0, within the step.
   bool skip_nan = false;
+
+  // Whether elements or weights span float64's range, so that a loop may have to be rescaled.
+  __device__ bool HasFloat64() const { return dtype == DType::kFloat64; }
+  __device__ int64_t Position(int sample) const { return first_position + sample; }
 
   // Calls `visit(x, weight, sample)` in order for each sample that counts. The dtype is looked at
   // once per kBatch loads, so each loop body is compiled once and not once per dtype.

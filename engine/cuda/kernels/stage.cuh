@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "engine/cuda/kernels/block.cuh"
+#include "engine/cuda/kernels/elements.cuh"
 #include "engine/cuda/kernels/tasks.h"
 
 // Copies a tile from device memory to the start of shared memory. The copies bypass registers, so
@@ -21,14 +22,7 @@ struct Span {
 
   // In elements, for the i-th of the range.
   __device__ uint32_t Offset(int i) const {
-    auto index = static_cast<uint32_t>(first + i);
-    uint32_t offset = 0;
-#pragma unroll 1
-    for (int run = 0; run < indexer.inner_count; ++run) {
-      offset += index % indexer.inner[run].size * indexer.inner[run].stride;
-      index /= indexer.inner[run].size;
-    }
-    return offset + index * indexer.outer_stride;
+    return OffsetAs(indexer, static_cast<uint32_t>(first + i));
   }
 };
 
@@ -44,7 +38,7 @@ __device__ __forceinline__ void StageRange(const std::byte* from, int bytes) {
 template <int kUnitBytes>
 __device__ __forceinline__ void StageUnits(const FoldTask& task, const Span& lines,
                                            const Span& across) {
-  const std::byte* const data = task.data;
+  const std::byte* const data = task.elements.data;
   const int64_t element_bytes = task.element_bytes;
   const int pitch = task.tiling.pitch;
   const int unit_elements = kUnitBytes / task.element_bytes;
@@ -77,7 +71,7 @@ __device__ __forceinline__ void StageTile(const FoldTask& task, const Span& line
                                           const Span& across) {
   if (task.tiling.contiguous) {
     const int64_t offset = lines.Offset(0) + across.Offset(0);
-    StageRange(task.data + offset * task.element_bytes,
+    StageRange(task.elements.data + offset * task.element_bytes,
                lines.count * across.count * task.element_bytes);
   } else {
     // clang-format off

@@ -19,16 +19,41 @@ inline constexpr int kTileBytes = kBlockThreads * (kLaneBytes + kVectorBytes);
 // Statistics that share one read of memory. Their states and a tile fit in a block's 48 KiB.
 inline constexpr int kMaxFused = 4;
 
-// The runs of a piece, as in Layout. A piece has at most 2^30 elements, so indices within it divide
-// at 32-bit speed; everything that spans pieces is 64-bit.
+// Runs, as in Layout.
 struct Indexer {
   struct Run {
-    uint32_t size = 1;
-    uint32_t stride = 1;
+    int64_t size = 1;
+    int64_t stride = 1;
   };
   const Run* inner = nullptr;  // All runs but the outermost, innermost first.
   int32_t inner_count = 0;
-  uint32_t outer_stride = 0;
+  int64_t outer_stride = 0;
+};
+
+// A mask or weights, as in Broadcast.
+struct Factor {
+  const std::byte* data = nullptr;
+  DType dtype = DType::kBool;
+  Indexer runs;
+
+  constexpr bool present() const { return data != nullptr; }
+};
+
+// A source, or a piece of one.
+struct Elements {
+  const std::byte* data = nullptr;
+  DType dtype = DType::kFloat32;
+  Factor mask;
+  Factor weights;
+
+  constexpr bool filtered() const { return mask.present() || weights.present(); }
+};
+
+// Where results go.
+struct Output {
+  Finish finish;
+  DType dtype = DType::kFloat32;
+  std::byte* data = nullptr;
 };
 
 // How blocks share a piece. Each takes `tile_cells` cells and one part of their samples, and walks
@@ -43,9 +68,11 @@ struct Tiling {
   int32_t pitch = 0;        // Bytes between the lines of a tile in shared memory.
   int32_t unit_bytes = 1;   // The widest load that stays aligned and within one run.
   bool contiguous = false;  // Each tile is one aligned range of memory, whatever `unit_bytes` is.
+  bool by_rows = false;     // The innermost run is reduced.
 };
 
-// Folds one piece of a source into one state per statistic, part and cell.
+// Folds one piece of a source into one state per statistic, part and cell. A piece has at most 2^30
+// elements, so indices within it divide at 32-bit speed; everything that spans pieces is 64-bit.
 struct FoldTask {
   struct Target {
     Statistic statistic;
@@ -54,13 +81,12 @@ struct FoldTask {
   };
 
   int32_t first_block = 0;
-  DType dtype = DType::kFloat32;
   int32_t element_bytes = 4;
   int32_t cells = 1;
   int32_t samples = 1;
   int32_t target_count = 0;
   int64_t first_sample = 0;  // Within the step.
-  const std::byte* data = nullptr;
+  Elements elements;
   Indexer kept;
   Indexer reduced;
   Tiling tiling;
@@ -69,12 +95,6 @@ struct FoldTask {
 
 // Merges the parts of one statistic, then either finalizes each cell or carries its state over.
 struct MergeTask {
-  struct Output {
-    Finish finish;
-    DType dtype = DType::kFloat32;
-    std::byte* data = nullptr;
-  };
-
   int32_t first_block = 0;
   int32_t cells = 1;
   int32_t parts = 0;

@@ -6,10 +6,41 @@
 
 #include "engine/cuda/kernels/block.cuh"
 #include "engine/cuda/kernels/fold.cuh"
+#include "engine/cuda/kernels/samples.cuh"
 #include "engine/cuda/kernels/stage.cuh"
 #include "engine/stats/families.h"
 
 namespace tdreduce::gpu {
+
+__device__ inline Seat SeatInRows(const Tiling& tiling) {
+  return {ThreadIndex() / tiling.lanes, ThreadIndex() % tiling.lanes, 1};
+}
+
+__device__ inline Seat SeatInColumns(const Tiling& tiling) {
+  return {ThreadIndex() % tiling.tile_cells, ThreadIndex() / tiling.tile_cells, tiling.tile_cells};
+}
+
+// One thread's place in the tile of `count` samples from `first` on.
+struct Share {
+  Seat seat;
+  int first_cell = 0;
+  int first = 0;
+  int count = 0;
+};
+
+// For a tile whose cells and samples lie that many bytes apart in shared memory.
+__device__ __forceinline__ TileSamples StagedSamples(const FoldTask& task, const Share& share,
+                                                     int cell_bytes, int sample_bytes,
+                                                     bool skip_nan) {
+  return {shared_memory + share.seat.cell * cell_bytes,
+          task.elements.dtype,
+          sample_bytes,
+          share.seat.lane,
+          share.count,
+          task.tiling.lanes,
+          task.first_sample + share.first,
+          skip_nan};
+}
 
 // Calls `visit(F{}, target, states)` for each statistic, with the block's running states for it.
 template <class Visitor>
@@ -17,7 +48,7 @@ __device__ __forceinline__ void ForEachTarget(const FoldTask& task, Visitor&& vi
 #pragma unroll 1
   for (int i = 0; i < task.target_count; ++i) {
     const FoldTask::Target& target = task.targets[i];
-    VisitFamily(target.statistic.family, [&]<class F>(F family) {
+    VisitReduceFamily(target.statistic.family, [&]<class F>(F family) {
       visit(family, target,
             reinterpret_cast<typename F::State*>(shared_memory + target.shared_offset));
     });
@@ -43,20 +74,16 @@ __device__ __forceinline__ void FoldTiles(const FoldTask& task) {
 
   for (int first = begin; first < end; first += tiling.tile_samples) {
     const int count = Smaller(tiling.tile_samples, end - first);
-    if (first != begin) __syncthreads();  // The last tile is still being read.
-    Pattern::Stage(task, {task.kept, first_cell, cells}, {task.reduced, first, count});
-    __syncthreads();
+    if constexpr (Pattern::kStages) {
+      if (first != begin) __syncthreads();  // The last tile is still being read.
+      Pattern::Stage(task, {task.kept, first_cell, cells}, {task.reduced, first, count});
+      __syncthreads();
+    }
     if (!seated) continue;
     ForEachTarget(task, [&]<class F>(F family, const auto& target, auto* states) {
       const Statistic statistic = target.statistic;
-      const Samples samples = {shared_memory + seat.cell * Pattern::CellBytes(task),
-                               task.dtype,
-                               Pattern::SampleBytes(task),
-                               seat.lane,
-                               count,
-                               tiling.lanes,
-                               task.first_sample + first,
-                               statistic.skip_nan};
+      const auto samples =
+          Pattern::SamplesOf(task, {seat, first_cell, first, count}, statistic.skip_nan);
       const typename F::State tile = Fold(family, samples, statistic);
       states[ThreadIndex()] = F::Merge(states[ThreadIndex()], tile, statistic);
     });
