@@ -13,10 +13,17 @@ def blocking(client: tdreduce.Client) -> None:
     client.mean([1], correction=0)  # type: ignore[call-arg]
     client.var([1], dim=0.5)  # type: ignore[arg-type]
     client.sum([1], device="tpu")  # type: ignore[arg-type]
+    client.mean([1], mask=[True], weights=[2], fill_value=0)
+    client.quantile([1], [0.5], method="lower", group_depth=1)
+    client.segment_reduce([1], [0], ["var", "count"], num_segments=2, correction=0)
+    client.amax([1], weights=[2])  # type: ignore[call-arg]
+    client.softmax([1], 0, keepdims=True)  # type: ignore[call-arg]
+    client.median([1], interpolation="cubic")  # type: ignore[arg-type]
 
 
 async def awaited(client: tdreduce.AsyncClient) -> None:
     assert_type(await client.capabilities(), tdreduce.Capabilities)
     assert_type(await client.stats([1], {"l1": tdreduce.Reduction("norm", p=1)}), dict[str, Any])
     await client.norm([1], p=1)
+    await client.scatter_reduce([1], 0, [0], [2], "amax", include_self=False)
     client.mean([1])  # type: ignore[unused-coroutine]

@@ -9,6 +9,7 @@ from importlib import metadata as _metadata
 
 from ._client import AsyncClient, Client
 from ._connection import Tls
+from ._dispatch import Extrema
 from ._errors import (
     AuthenticationError,
     DeadlineExceededError,
@@ -21,7 +22,6 @@ from ._errors import (
     UnsupportedTypeError,
 )
 from ._frameworks import TensorSpec
-from ._operations import Extrema
 from ._reduction import Reduction
 from ._reports import Capabilities, DeviceInfo, Limits, Metrics
 

@@ -10,13 +10,15 @@ import grpc
 
 from ._connection import Attempts
 from ._exchange import Call, Exchange, R
+from ._index_operations import IndexOperations
 from ._operations import Operations
+from ._order_operations import OrderOperations
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 
-class Client(Operations):
+class Client(Operations, OrderOperations, IndexOperations):
     """A connection to a tdreduce server, which threads may share.
 
     Each op takes a tensor of NumPy, torch, TensorFlow or JAX, a nested list, a TensorDict, a
@@ -31,7 +33,15 @@ class Client(Operations):
     reduce: Reduces all leaves together into one tensor.
     negative_dim: With `reduce`, whether negative dims count from the end of each "leaf" (the
         default) or of the "batch" dims.
+    group_depth: Gives one result for each group of leaves whose key paths begin with the same this
+        many keys. `group_separator`, such as ".", splits the keys of a flat dict first.
+    mask, where: Elements where it is zero or false are left out, even NaN ones. A tensor is
+        broadcast to the batch size if it has no more dims than that, and otherwise to each leaf. A
+        dict gives each key its own.
+    weights: For sum, mean, var and std: how often each element counts, laid out like `mask`. For
+        a tensor and one `axis`, 1-D weights lie along that axis, as in `np.average`.
     skip_nan: Leaves NaN elements out.
+    fill_value: The result where no element is left.
     dtype: The dtype that the result is rounded to, in any library's spelling.
     key_transform: Renames each key of the result, at every level. A tuple adds nesting.
     select, exclude: A key, a tuple that is a path of keys, or a list of these. What is left out is
@@ -75,7 +85,7 @@ class Client(Operations):
                 time.sleep(attempts.pause_after(failure))
 
 
-class AsyncClient(Operations):
+class AsyncClient(Operations, OrderOperations, IndexOperations):
     """`Client` for asyncio: the same methods, to be awaited.
 
     It belongs to the event loop of its first call. Cancelling a task cancels its call.

@@ -1,5 +1,6 @@
 """Turns a Value of a reply into the kind of object that the caller passed in."""
 
+import dataclasses
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -10,15 +11,20 @@ from ._dtypes import WIRE_DTYPES
 from ._errors import InvalidArgumentError
 from ._frameworks import NUMPY, TensorSpec
 from ._schema import DTYPE, Message
-from ._tree import Leaf, Node, Tree, Withheld, leaves
+from ._tree import Leaf, Node, Tree, Withheld, key_text, leaves
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Decoder:
-    """Without elements, it gives TensorSpecs in plain dicts."""
+    """Reads the answer to one question."""
 
-    def __init__(self, *, with_elements: bool, key_transform: Callable[[Any], Any] | None) -> None:
-        self._with_elements = with_elements
-        self._key_transform = key_transform
+    with_elements: bool
+    """Without elements, it gives TensorSpecs in plain dicts."""
+    key_transform: Callable[[Any], Any] | None = None
+    same_shape: bool = False
+    """The result has the input's rows, so entries that are not tensors fit it as they are."""
+    grouped: bool = False
+    """The result's keys are those of groups of leaves."""
 
     def value(self, value: Message, like: Tree) -> Any:
         if isinstance(like, Leaf):
@@ -30,7 +36,7 @@ class Decoder:
     def _tensor(self, tensor: Message, like: Leaf | None) -> Any:
         dtype = DTYPE.name(tensor.dtype)
         shape = tensor.shape[:]  # Several times faster than iterating over the field.
-        if not self._with_elements:
+        if not self.with_elements:
             return TensorSpec(shape, dtype)
         # astype makes the copy that is writable and in the machine's byte order.
         array = np.ndarray(shape, WIRE_DTYPES[dtype], tensor.data).astype(dtype)
@@ -39,18 +45,39 @@ class Decoder:
         return like.framework.from_numpy(array, like.tensor)
 
     def _dict(self, result: Message, like: Node) -> Any:
-        container = like.container if self._with_elements else MAPPING
+        container = like.container if self.with_elements else MAPPING
         batch = Batch(tuple(result.batch_size), tuple(name or None for name in result.dim_names))
-        answers = iter(result.entries)
-        entries = {
-            key: container.carry_over(entry.value, batch)
-            if isinstance(entry, Withheld)
-            else self.value(next(answers).value, entry)
-            for key, entry in like.entries.items()
-        }
-        if self._key_transform is not None:
-            return _build(_rename(entries, self._key_transform), container, batch, like.source)
+        if self.grouped:
+            entries = dict(self._groups(result, like))
+        else:
+            entries = dict(self._entries(result, like, container, batch))
+        if self.key_transform is not None:
+            return _build(_rename(entries, self.key_transform), container, batch, like.source)
         return container.build(entries, batch, like.source)
+
+    def _entries(
+        self, result: Message, like: Node, container: Container, batch: Batch
+    ) -> Iterator[tuple[Hashable, Any]]:
+        answers = iter(result.entries)
+        for key, entry in like.entries.items():
+            if not isinstance(entry, Withheld):
+                yield key, self.value(next(answers).value, entry)
+            else:
+                yield (
+                    key,
+                    entry.value if self.same_shape else container.carry_over(entry.value, batch),
+                )
+
+    def _groups(self, result: Message, like: Node) -> Iterator[tuple[Hashable, Any]]:
+        sent = {
+            key_text(key): (key, entry)
+            for key, entry in like.entries.items()
+            if not isinstance(entry, Withheld)
+        }
+        for answer in result.entries:
+            # A key that is not in the input is the start of several that are.
+            key, entry = sent.get(answer.key.encode(), (answer.key, like))
+            yield key, self.value(answer.value, entry)
 
 
 class _Group(dict[Hashable, Any]):

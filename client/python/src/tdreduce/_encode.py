@@ -15,7 +15,7 @@ from ._containers import Batch
 from ._dtypes import WIRE_DTYPES
 from ._errors import InvalidArgumentError, LimitExceededError
 from ._schema import DTYPE, Message, message
-from ._tree import Leaf, Tree, Withheld
+from ._tree import Leaf, Tree, Withheld, key_text
 
 # Neither protobuf nor gRPC goes further.
 _MAX_MESSAGE_BYTES = 2**31 - 1
@@ -23,13 +23,18 @@ _LENGTH_DELIMITED = 2
 
 
 def encode_request(request: Message, inputs: Mapping[str, Tree], *, with_elements: bool) -> bytes:
-    """Serializes `request` as if the Value fields that `inputs` names held those trees."""
+    """Serializes `request` as if the Value and Tensor fields that `inputs` names held those."""
     writer = _Writer(with_elements)
     rest: bytes = request.SerializeToString()
     writer.parts.append(rest)
     size = len(rest)
     for field, tree in inputs.items():
-        size += writer.value(_tag(request.DESCRIPTOR.name, field), tree)
+        tag = _tag(request.DESCRIPTOR.name, field)
+        bare = request.DESCRIPTOR.fields_by_name[field].message_type.name == "Tensor"
+        if bare and isinstance(tree, Leaf):
+            size += writer.tensor((tag,), tree)
+        else:
+            size += writer.value(tag, tree)
     if size > _MAX_MESSAGE_BYTES:
         raise LimitExceededError(
             f"the request takes {size} bytes; a message holds at most {_MAX_MESSAGE_BYTES}"
@@ -72,16 +77,20 @@ class _Writer:
         self._with_elements = with_elements
         self.parts: list[bytes | Leaf] = []
 
+    def tensor(self, tags: tuple[bytes, ...], leaf: Leaf) -> int:
+        """Adds a Tensor within the given fields, innermost first, and returns their size."""
+        head, data_size = _tensor_head(tags, leaf.dtype, leaf.shape, self._with_elements)
+        self.parts.append(head)
+        if self._with_elements:
+            self.parts.append(leaf)
+        return len(head) + data_size
+
     def value(self, tag: bytes, tree: Tree) -> int:
         """Adds a Value field, and returns its size."""
-        parts = self.parts
         if isinstance(tree, Leaf):
-            head, data_size = _tensor_head(tag, tree.dtype, tree.shape, self._with_elements)
-            parts.append(head)
-            if self._with_elements:
-                parts.append(tree)
-            return len(head) + data_size
+            return self.tensor((_VALUE_TENSOR, tag), tree)
 
+        parts = self.parts
         dict_slot = len(parts)
         parts.append(b"")
         size = 0
@@ -97,8 +106,7 @@ class _Writer:
         slot = len(self.parts)
         self.parts.append(b"")
         size = self.value(_ENTRY_VALUE, tree)
-        # Results are matched by position, so a key's text matters only to error messages.
-        text = (key if isinstance(key, str) else repr(key)).encode(errors="backslashreplace")
+        text = key_text(key)
         head = _opening(_ENTRY_KEY, len(text)) + text
         self.parts[slot] = head = _opening(_DICT_ENTRY, len(head) + size) + head
         return len(head) + size
@@ -106,9 +114,9 @@ class _Writer:
 
 @functools.lru_cache(maxsize=4096)
 def _tensor_head(
-    tag: bytes, dtype: str, shape: tuple[int, ...], with_elements: bool
+    tags: tuple[bytes, ...], dtype: str, shape: tuple[int, ...], with_elements: bool
 ) -> tuple[bytes, int]:
-    """A Value field up to its tensor's elements, and the size of those."""
+    """Nested fields up to their tensor's elements, and the size of those."""
     try:
         head = message("Tensor")(dtype=DTYPE.numbers[dtype], shape=shape).SerializeToString()
     except (TypeError, ValueError):
@@ -117,8 +125,9 @@ def _tensor_head(
     if with_elements:
         size = abs(math.prod(shape)) * WIRE_DTYPES[dtype].itemsize
         head += _opening(_TENSOR_DATA, size)
-    head = _opening(_VALUE_TENSOR, len(head) + size) + head
-    return _opening(tag, len(head) + size) + head, size
+    for tag in tags:
+        head = _opening(tag, len(head) + size) + head
+    return head, size
 
 
 @functools.lru_cache

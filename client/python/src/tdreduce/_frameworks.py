@@ -47,6 +47,10 @@ class Framework:
         """The value as a dense tensor that has `dtype` and `shape`."""
         return value
 
+    def strides(self, tensor: Any) -> tuple[int, ...]:
+        """In any unit. Empty if the library has no views."""
+        return ()
+
     def to_numpy(self, tensor: Any) -> NDArray[Any]:
         """The elements of an adopted tensor, in any layout, and without a copy if possible."""
         return np.asarray(tensor)
@@ -59,6 +63,9 @@ class Framework:
 class _NumPy(Framework):
     def holds_data(self, value: Any) -> bool:
         return value.dtype.kind not in "SUT"
+
+    def strides(self, tensor: Any) -> tuple[int, ...]:
+        return tuple(tensor.strides)
 
     def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
         return array if array.ndim else array[()]
@@ -110,6 +117,9 @@ class _Torch(Framework):
             kind = "nested" if value.is_nested else value.layout
             raise UnsupportedTypeError(f"a {kind} tensor is not supported; make it dense")
         return value
+
+    def strides(self, tensor: Any) -> tuple[int, ...]:
+        return tuple(tensor.stride())
 
     def to_numpy(self, tensor: Any) -> NDArray[Any]:
         torch = sys.modules["torch"]

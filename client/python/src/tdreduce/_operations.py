@@ -1,31 +1,21 @@
-"""The methods of both clients."""
+"""The methods of both clients: `stats`, and the ops whose partial results merge."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from ._errors import InvalidArgumentError
+from ._dispatch import Dispatch
 from ._exchange import Call, Exchange, operation
-from ._options import Dim, NormOptions, Options, StatsOptions, VarianceOptions
-from ._reduce_call import reduce_call
-from ._reduction import Reduction, names_dims
+from ._options import Dim, NormOptions, Options, StatsOptions, VarianceOptions, WeightedOptions
+from ._reduction import Ops, by_name, dim_options
 from ._reports import Capabilities, read_capabilities
 from ._schema import message
-from ._session import Session
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class Extrema(NamedTuple):
-    """What `min` and `max` give along a dim."""
-
-    values: Any
-    indices: Any
-
-
-class Operations(Session):
+class Operations(Dispatch):
     @operation
     def capabilities(self, *, timeout: float | None = None) -> Exchange[Capabilities]:
         """The server's version, devices, ops, dtypes and limits."""
@@ -37,7 +27,7 @@ class Operations(Session):
     def stats(
         self,
         data: Any,
-        ops: Iterable[str] | Mapping[str, str | Reduction],
+        ops: Ops,
         dim: Dim = None,
         keepdim: bool = False,
         **options: Unpack[StatsOptions],
@@ -45,14 +35,16 @@ class Operations(Session):
         """Runs several ops on one upload, and returns their results by name.
 
         `ops` lists methods, such as ["mean", "nanvar"], or maps names of your choice to methods or
-        to `Reduction`s. `correction` and `p` go to the ops that have them. Here "min" and "max"
-        give values only.
+        to `Reduction`s. `correction`, `p`, `q`, `interpolation` and `weights` go to the ops that
+        have them, and the others run without. So does `fill_value`, which passes counts, positions
+        and bools by unless nothing else is asked for. Here "min", "max", "cummin" and "cummax" give
+        values only.
         """
-        return self._reduce(data, _by_name(ops), dim, keepdim, options)
+        return self._reduce(data, by_name(ops), dim, keepdim, options)
 
     @operation
     def sum(
-        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[WeightedOptions]
     ) -> Exchange[Any]:
         """The sum. Integers and bools give 64-bit integers, which wrap."""
         return self._one("sum", data, dim, keepdim, options)
@@ -66,7 +58,7 @@ class Operations(Session):
 
     @operation
     def mean(
-        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[WeightedOptions]
     ) -> Exchange[Any]:
         """The mean. Integers and bools give float64."""
         return self._one("mean", data, dim, keepdim, options)
@@ -144,7 +136,7 @@ class Operations(Session):
 
         Along `axis` it gives values only, as in NumPy. `return_indices` overrides either.
         """
-        return self._extrema("min", data, dim, keepdim, return_indices, options)
+        return self._min_or_max("min", data, dim, keepdim, return_indices, options)
 
     @operation
     def max(
@@ -160,7 +152,7 @@ class Operations(Session):
 
         Along `axis` it gives values only, as in NumPy. `return_indices` overrides either.
         """
-        return self._extrema("max", data, dim, keepdim, return_indices, options)
+        return self._min_or_max("max", data, dim, keepdim, return_indices, options)
 
     @operation
     def all(
@@ -199,7 +191,7 @@ class Operations(Session):
 
     @operation
     def nansum(
-        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[WeightedOptions]
     ) -> Exchange[Any]:
         """`sum` without the NaNs; 0 where nothing is left."""
         return self._one("nansum", data, dim, keepdim, options)
@@ -213,7 +205,7 @@ class Operations(Session):
 
     @operation
     def nanmean(
-        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[WeightedOptions]
     ) -> Exchange[Any]:
         """`mean` without the NaNs; NaN where nothing is left."""
         return self._one("nanmean", data, dim, keepdim, options)
@@ -260,11 +252,7 @@ class Operations(Session):
         """`argmax` without the NaNs; -1 where nothing is left."""
         return self._one("nanargmax", data, dim, keepdim, options)
 
-    def _one(self, op: str, data: Any, dim: Dim, keepdim: bool, options: Options) -> Exchange[Any]:
-        results = yield from self._reduce(data, {op: Reduction(op)}, dim, keepdim, options)
-        return results[op]
-
-    def _extrema(
+    def _min_or_max(
         self,
         op: str,
         data: Any,
@@ -273,35 +261,6 @@ class Operations(Session):
         return_indices: bool | None,
         options: Options,
     ) -> Exchange[Any]:
-        if return_indices is None:
-            return_indices = options.get("axis") is None
-        if not (return_indices and names_dims({"dim": dim, **options})):
-            return (yield from self._one(op, data, dim, keepdim, options))
-        values = Reduction(op, dtype=options.pop("dtype", None))
-        reductions = {op: values, f"arg{op}": Reduction(f"arg{op}")}
-        results = yield from self._reduce(data, reductions, dim, keepdim, options)
-        return Extrema(*results.values())
-
-    def _reduce(
-        self,
-        data: Any,
-        reductions: Mapping[str, Reduction],
-        dim: Dim,
-        keepdim: bool,
-        options: Options,
-    ) -> Exchange[dict[str, Any]]:
-        results, metrics = yield from reduce_call(data, reductions, dim, keepdim, options)
-        self._record(metrics)
-        return results
-
-
-def _by_name(ops: Iterable[str] | Mapping[str, str | Reduction]) -> dict[str, Reduction]:
-    if isinstance(ops, str) or not isinstance(ops, Iterable):
-        raise InvalidArgumentError(f"ops must be a list or a dict, not {ops!r}")
-    named = ops.items() if isinstance(ops, Mapping) else ((op, op) for op in ops)
-    reductions = {}
-    for name, op in named:
-        if not isinstance(name, str):
-            raise InvalidArgumentError(f"a result's name must be a string, not {name!r}")
-        reductions[name] = op if isinstance(op, Reduction) else Reduction(op)
-    return reductions
+        if not dim_options({"dim": dim, **options}):
+            return_indices = False
+        return self._extrema(op, f"arg{op}", data, dim, keepdim, return_indices, options)

@@ -1,5 +1,6 @@
 """The keyword arguments that the ops share. `Client` documents them."""
 
+import numbers
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
@@ -11,6 +12,7 @@ Dim = Ints | str | Sequence[str] | None
 # A tuple is always one path into nested dicts, as in tensordict.
 Key = str | int | tuple[str | int, ...]
 Keys = Key | Iterable[Key]
+Interpolation = Literal["linear", "lower", "higher", "nearest", "midpoint"]
 
 
 class InputOptions(TypedDict, total=False):
@@ -30,21 +32,33 @@ class CallOptions(TypedDict, total=False):
     validate_only: bool
 
 
-class ReductionOptions(TypedDict, total=False):
-    """What any op computes."""
+class _Mask(TypedDict, total=False):
+    mask: Any
+    where: Any
 
+
+class _Weights(TypedDict, total=False):
+    weights: Any
+
+
+class _Common(TypedDict, total=False):
     axis: Ints | None
     leaf_dim: Ints | None
-    negative_dim: Literal["leaf", "batch"] | None
-    keepdims: bool
-    reduce: bool | None
     skip_nan: bool
     dtype: Any
     key_transform: Callable[[Any], Any] | None
 
 
-class Options(InputOptions, CallOptions, ReductionOptions):
-    """The options of every op."""
+class _Fill(TypedDict, total=False):
+    fill_value: float | None
+
+
+class _Reducing(_Common, _Fill, total=False):
+    negative_dim: Literal["leaf", "batch"] | None
+    keepdims: bool
+    reduce: bool | None
+    group_depth: int | None
+    group_separator: str | None
 
 
 class _Correction(TypedDict, total=False):
@@ -57,7 +71,32 @@ class _Order(TypedDict, total=False):
     ord: float | None
 
 
-class VarianceOptions(Options, _Correction):
+class _Interpolation(TypedDict, total=False):
+    interpolation: Interpolation | None
+    method: Interpolation | None
+
+
+class _Quantiles(_Interpolation, total=False):
+    q: Any
+
+
+class ScatterOptions(InputOptions, CallOptions):
+    """The options of `scatter_reduce`."""
+
+
+class SameShapeOptions(InputOptions, CallOptions, _Mask, _Common):
+    """The options of softmax and the running ops."""
+
+
+class Options(InputOptions, CallOptions, _Mask, _Reducing):
+    """The options of every op that reduces."""
+
+
+class WeightedOptions(Options, _Weights):
+    """The options of sum and mean."""
+
+
+class VarianceOptions(WeightedOptions, _Correction):
     """The options of var and std."""
 
 
@@ -65,11 +104,19 @@ class NormOptions(Options, _Order):
     """The options of norm."""
 
 
-class AnyOpOptions(ReductionOptions, _Correction, _Order):
+class QuantileOptions(Options, _Interpolation):
+    """The options of quantile and median."""
+
+
+class SegmentOptions(SameShapeOptions, _Weights, _Fill, _Correction, _Order):
+    """The options of `segment_reduce`."""
+
+
+class AnyOpOptions(_Reducing, _Correction, _Order, _Quantiles):
     """The options of a `Reduction`."""
 
 
-class StatsOptions(Options, _Correction, _Order):
+class StatsOptions(VarianceOptions, _Order, _Quantiles):
     """The options of `stats`."""
 
 
@@ -80,9 +127,30 @@ def check_known(options: Mapping[str, object], known: type) -> None:
             raise InvalidArgumentError(f"unknown option {name!r}")
 
 
+def as_python(value: Any) -> Any:
+    """A tensor as Python's lists and numbers; anything else as it is."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def real(option: str, value: Any) -> float:
+    """A number of any library as Python's. An integer is never rounded."""
+    plain = as_python(value)
+    if not isinstance(plain, numbers.Real):
+        raise InvalidArgumentError(f"{option} must be a number, not {value!r}")
+    if isinstance(plain, int) and (plain.bit_length() > 64 or float(plain) != plain):
+        raise InvalidArgumentError(f"{option} is sent as a float64, which cannot hold {plain}")
+    return float(plain)
+
+
+def integer(option: str, value: Any) -> int:
+    if not _is_int64(value):
+        raise InvalidArgumentError(f"{option} must be a 64-bit integer, not {value!r}")
+    return operator.index(value)
+
+
 def integers(option: str, value: Any) -> tuple[int, ...]:
     """One integer or several, of any library, as Python's."""
-    plain = value.tolist() if hasattr(value, "tolist") else value
+    plain = as_python(value)
     items = list(plain) if isinstance(plain, Iterable) else [plain]
     if not isinstance(plain, str | bytes) and all(map(_is_int64, items)):
         return tuple(map(operator.index, items))

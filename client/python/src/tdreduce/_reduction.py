@@ -2,35 +2,57 @@
 
 from __future__ import annotations
 
-import numbers
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ._containers import MAPPING
+from ._decode import Decoder
 from ._dtypes import dtype_name
 from ._errors import InvalidArgumentError
-from ._options import AnyOpOptions, Dim, check_known, integers
-from ._schema import DTYPE, OP, SCOPE, Message, message
-from ._tree import Leaf, Node, Tree
+from ._options import AnyOpOptions, Dim, as_python, check_known, integer, integers, real
+from ._schema import DTYPE, INTERPOLATION, OP, SCOPE, Message, message
+from ._tree import Leaf, Node, Tree, leaves
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_NAN_SKIPPING = ("sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax")
+_NAN_SKIPPING = (
+    *("sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax"),
+    *("quantile", "median"),
+)
 _WIRE_OPS = {op: op for op in OP.numbers} | {"min": "amin", "max": "amax"}
 _OPS = _WIRE_OPS | {f"nan{op}": _WIRE_OPS[op] for op in _NAN_SKIPPING}
+_SAME_SHAPE = (
+    *("softmax", "log_softmax", "cumsum", "cumprod"),
+    *("cummin", "cummax", "cumargmin", "cumargmax"),
+)
+# Their results are not values of the data's kind, so a fill value meant for those passes them by.
+_COUNTING = ("count", "count_nonzero", "count_nonfinite", "argmin", "argmax", "all", "any")
 
 # Options that only some ops have.
-OP_OPTIONS = {"correction": ("var", "std"), "p": ("norm",)}
-_NUMPY_SPELLINGS = {"keepdims": "keepdim", "ddof": "correction", "ord": "p"}
+_OP_OPTIONS = {
+    "correction": ("var", "std"),
+    "p": ("norm",),
+    "q": ("quantile",),
+    "interpolation": ("quantile", "median"),
+    "weights": ("sum", "mean", "var", "std"),
+}
+_NUMPY_SPELLINGS = {
+    "keepdims": "keepdim",
+    "ddof": "correction",
+    "ord": "p",
+    "method": "interpolation",
+    "where": "mask",
+}
 _DIM_OPTIONS = ("dim", "axis", "leaf_dim")
+_REAL_OPTIONS = ("correction", "p", "fill_value")
 
 
 class Reduction:
     """An op with options of its own, for `Client.stats`. They override those of the call.
 
     `op` names a method of the client, such as "nanmean". The other arguments are that method's,
-    less those that concern the whole call, such as `select` and `timeout`.
+    less those that concern the whole call, such as `select`, `mask` and `timeout`.
     """
 
     def __init__(
@@ -49,64 +71,144 @@ class Reduction:
         return f"Reduction({self._op!r}{options})"
 
 
+Ops = Iterable[str] | Mapping[str, str | Reduction]
+
+
+def by_name(ops: Ops) -> dict[str, Reduction]:
+    if isinstance(ops, str) or not isinstance(ops, Iterable):
+        raise InvalidArgumentError(f"ops must be a list or a dict, not {ops!r}")
+    named = ops.items() if isinstance(ops, Mapping) else ((op, op) for op in ops)
+    reductions = {}
+    for name, op in named:
+        if not isinstance(name, str):
+            raise InvalidArgumentError(f"a result's name must be a string, not {name!r}")
+        reductions[name] = op if isinstance(op, Reduction) else Reduction(op)
+    return reductions
+
+
 def normalize(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that are set, each under one spelling."""
     given = {name: value for name, value in options.items() if value is not None}
     for numpy_name, name in _NUMPY_SPELLINGS.items():
-        if numpy_name in given and given.setdefault(name, given[numpy_name]) != given[numpy_name]:
-            raise InvalidArgumentError(f"{name} and {numpy_name} are one option; give only one")
-        given.pop(numpy_name, None)
+        if numpy_name in given:
+            if name in given:
+                raise InvalidArgumentError(f"{name} and {numpy_name} are one option; give only one")
+            given[name] = given.pop(numpy_name)
     if len(dims := [name for name in _DIM_OPTIONS if name in given]) > 1:
         raise InvalidArgumentError(f"give only one of {' and '.join(dims)}")
     return given
 
 
-def names_dims(options: Mapping[str, Any]) -> bool:
-    return any(options.get(name) is not None for name in _DIM_OPTIONS)
+def dim_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the options that name dims."""
+    return {name: options[name] for name in _DIM_OPTIONS if options.get(name) is not None}
 
 
 class Question:
-    """A Reduction put to one input: its wire form, and what is left to do with the answer."""
+    """A Reduction put to one input: its wire form, and how the answer is read."""
 
-    def __init__(
-        self, name: str, reduction: Reduction, shared: Mapping[str, Any], tree: Tree
-    ) -> None:
-        self.op = op = reduction._op
-        overridden = _DIM_OPTIONS if names_dims(reduction._options) else ()
-        options = {
-            option: value
-            for option, value in shared.items()
-            if option not in overridden and op in OP_OPTIONS.get(option, (op,))
-        } | reduction._options
-
-        self.key_transform = options.get("key_transform")
-        if self.key_transform is not None and not callable(self.key_transform):
-            raise InvalidArgumentError(f"key_transform is not callable: {self.key_transform!r}")
+    def __init__(self, name: str, op: str, options: Mapping[str, Any], tree: Tree) -> None:
+        self.name = name
+        self._tree = tree
+        self._key_transform = options.get("key_transform")
+        if self._key_transform is not None and not callable(self._key_transform):
+            raise InvalidArgumentError(f"key_transform is not callable: {self._key_transform!r}")
+        self._same_shape = op in _SAME_SHAPE
+        needs_dim = self._same_shape and any(len(leaf.shape) > 1 for leaf in leaves(tree))
+        if needs_dim and not dim_options(options):
+            raise InvalidArgumentError(f"{op} needs a dim")
 
         # As in tensordict, all(td) and any(td) are one Python bool for the whole dict.
-        self.wants_bool = (
+        self._wants_bool = (
             op in ("all", "any")
             and isinstance(tree, Node)
-            and not names_dims(options)
+            and not dim_options(options)
             and not options.get("keepdim")
-            and options.keys().isdisjoint(("reduce", "key_transform", "dtype"))
+            and options.keys().isdisjoint(("reduce", "group_depth", "key_transform", "dtype"))
         )
-        pooled = isinstance(tree, Node) and (self.wants_bool or bool(options.get("reduce")))
+        pooled = isinstance(tree, Node) and (
+            self._wants_bool or bool(options.get("reduce", "group_depth" in options))
+        )
 
         self.message: Message = message("Reduction")(
             name=name,
             op=OP.numbers[op],
-            axes=_axes(op, options, tree, pooled),
+            axes=axes(op, options, tree, pooled),
             keepdim=bool(options.get("keepdim")),
             across_leaves=pooled,
             skip_nan=bool(options.get("skip_nan")),
-            **{key: _real(key, options[key]) for key in OP_OPTIONS if key in options},
+            **{key: real(key, options[key]) for key in _REAL_OPTIONS if key in options},
+            **_quantile_fields(options),
+            **_group_fields(options, pooled),
         )
         if "dtype" in options:
             self.message.output_dtype = DTYPE.numbers[dtype_name(options["dtype"])]
 
+    def answer(self, value: Message, *, with_elements: bool) -> Any:
+        result = Decoder(
+            with_elements=with_elements,
+            key_transform=self._key_transform,
+            same_shape=self._same_shape,
+            grouped=self.message.group_depth > 0,
+        ).value(value, self._tree)
+        return bool(result) if self._wants_bool and with_elements else result
 
-def _axes(op: str, options: Mapping[str, Any], tree: Tree, pooled: bool) -> dict[str, Any]:
+
+def pose(
+    reductions: Mapping[str, Reduction], shared: Mapping[str, Any], tree: Tree
+) -> list[Question]:
+    """Gives each of the `shared` options to the reductions that have it and do not override it."""
+    ops = {reduction._op for reduction in reductions.values()}
+    for option, takers in _OP_OPTIONS.items():
+        if option in shared and ops.isdisjoint(takers):
+            raise InvalidArgumentError(f"the option {option} applies only to {', '.join(takers)}")
+    filled = ops.difference(_COUNTING, _SAME_SHAPE) or ops
+    takers_of = {**_OP_OPTIONS, "fill_value": filled}
+
+    questions = []
+    for name, reduction in reductions.items():
+        op = reduction._op
+        overridden = _DIM_OPTIONS if dim_options(reduction._options) else ()
+        options = {
+            option: value
+            for option, value in shared.items()
+            if option not in overridden and op in takers_of.get(option, (op,))
+        } | reduction._options
+        question = Question(name, op, options, tree)
+        question.message.ignore_weights = "weights" in shared and "weights" not in options
+        questions.append(question)
+    return questions
+
+
+def _quantile_fields(options: Mapping[str, Any]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    q = as_python(options.get("q"))
+    if isinstance(q, Iterable) and not isinstance(q, str | bytes):
+        fields["quantiles"] = [real("each q", each) for each in q]
+    elif q is not None:
+        fields["q"] = real("q", q)
+    if (name := options.get("interpolation")) is not None:
+        if not isinstance(name, str) or name not in INTERPOLATION.numbers:
+            raise InvalidArgumentError(
+                f"interpolation must be one of {', '.join(INTERPOLATION.numbers)}, not {name!r}"
+            )
+        fields["interpolation"] = INTERPOLATION.numbers[name]
+    return fields
+
+
+def _group_fields(options: Mapping[str, Any], pooled: bool) -> dict[str, Any]:
+    separator = options.get("group_separator", "")
+    if not isinstance(separator, str):
+        raise InvalidArgumentError(f"group_separator must be a string, not {separator!r}")
+    if "group_depth" not in options:
+        return {"group_separator": separator}  # The server refuses one without a depth.
+    if not pooled:
+        raise InvalidArgumentError("group_depth needs a dict, and does not go with reduce=False")
+    depth = integer("group_depth", options["group_depth"])
+    return {"group_depth": depth, "group_separator": separator if depth else ""}
+
+
+def axes(op: str, options: Mapping[str, Any], tree: Tree, pooled: bool) -> dict[str, Any]:
     """The fields of an Axes message."""
     rule = options.get("negative_dim")
     if rule not in (None, "leaf", "batch"):
@@ -155,9 +257,3 @@ def _named_axes(dim: Any, tree: Tree) -> dict[str, Any] | None:
 
 def _scope(name: str) -> dict[str, Any]:
     return {"scope": SCOPE.numbers[name]}
-
-
-def _real(option: str, value: Any) -> float:
-    if not isinstance(value, numbers.Real):
-        raise InvalidArgumentError(f"{option} must be a number, not {value!r}")
-    return float(value)

@@ -54,6 +54,7 @@ class Limits:
     max_rank: int
     max_key_bytes: int
     max_reductions: int
+    max_quantiles: int
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

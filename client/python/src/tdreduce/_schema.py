@@ -46,5 +46,6 @@ class Enum:
 DEVICE = Enum("Device")
 DTYPE = Enum("Dtype")
 FALLBACK_REASON = Enum("FallbackReason")
+INTERPOLATION = Enum("Interpolation")
 OP = Enum("Op")
 SCOPE = Enum("Scope")

@@ -23,6 +23,7 @@ _Path = tuple[Hashable, ...]
 class Leaf:
     framework: Framework
     tensor: Any
+    # As they are sent. The tensor is converted to the dtype, and has as many elements as the shape.
     dtype: str
     shape: tuple[int, ...]
 
@@ -51,6 +52,11 @@ def leaves(tree: Tree | Withheld) -> Iterator[Leaf]:
     elif isinstance(tree, Node):
         for entry in tree.entries.values():
             yield from leaves(entry)
+
+
+def key_text(key: Hashable) -> bytes:
+    """A key as the server sees it."""
+    return (key if isinstance(key, str) else repr(key)).encode(errors="backslashreplace")
 
 
 def read_tree(data: Any, options: InputOptions) -> Tree:

@@ -1,0 +1,67 @@
+"""What the methods of both clients have in common."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ._calls import reduce_call
+from ._exchange import Exchange, R
+from ._options import Dim, Options, SameShapeOptions
+from ._reduction import Reduction
+from ._reports import Metrics
+from ._session import Session
+
+
+class Extrema(NamedTuple):
+    """What `min`, `max`, `cummin` and `cummax` give along a dim."""
+
+    values: Any
+    indices: Any
+
+
+class Dispatch(Session):
+    def _recorded(self, call: Exchange[tuple[R, Metrics]]) -> Exchange[R]:
+        result, metrics = yield from call
+        self._record(metrics)
+        return result
+
+    def _reduce(
+        self,
+        data: Any,
+        reductions: Mapping[str, Reduction],
+        dim: Dim,
+        keepdim: bool,
+        options: Options | SameShapeOptions,
+    ) -> Exchange[dict[str, Any]]:
+        return self._recorded(reduce_call(data, reductions, dim, keepdim, options))
+
+    def _one(
+        self,
+        op: str,
+        data: Any,
+        dim: Dim,
+        keepdim: bool,
+        options: Options | SameShapeOptions,
+        q: Any = None,
+    ) -> Exchange[Any]:
+        results = yield from self._reduce(data, {op: Reduction(op, q=q)}, dim, keepdim, options)
+        return results[op]
+
+    def _extrema(
+        self,
+        op: str,
+        index_op: str,
+        data: Any,
+        dim: Dim,
+        keepdim: bool,
+        return_indices: bool | None,
+        options: Options | SameShapeOptions,
+    ) -> Exchange[Any]:
+        """Unless told, it gives indices as torch does, but not to a caller who speaks NumPy."""
+        if return_indices is None:
+            return_indices = options.get("axis") is None
+        if not return_indices:
+            return (yield from self._one(op, data, dim, keepdim, options))
+        values = Reduction(op, dtype=options.pop("dtype", None))
+        reductions = {op: values, index_op: Reduction(index_op)}
+        results = yield from self._reduce(data, reductions, dim, keepdim, options)
+        return Extrema(*results.values())

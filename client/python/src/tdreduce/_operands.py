@@ -1,0 +1,94 @@
+"""What travels beside the input: masks, weights, indices and scatter's src."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ._containers import Batch, container_of
+from ._errors import InvalidArgumentError
+from ._options import integers
+from ._tree import Leaf, Node, Tree, Withheld, leaves, read_tree
+
+
+def read_operand(name: str, value: Any, like: Tree | Withheld | None) -> Tree:
+    """A tensor, or a dict with the keys of `like`, less those of the input that are not sent."""
+    container = container_of(type(value))
+    if not container or not isinstance(like, Node):
+        try:
+            return read_tree(value, {})
+        except InvalidArgumentError as error:
+            raise type(error)(f"{name}: {error}") from None
+    sent = {key for key, entry in like.entries.items() if not isinstance(entry, Withheld)}
+    unsent = set(like.container.entries(like.source).keys()) - sent
+    # The server goes by the input's batch size, which an unexpanded leaf would not begin with.
+    node = Node(container, value, Batch(), {})
+    for key, entry in container.entries(value).items():
+        if key not in unsent:
+            node.entries[key] = read_operand(f"{name}[{key!r}]", entry, like.entries.get(key))
+    return node
+
+
+def read_index(value: Any) -> Leaf:
+    index = read_operand("index", value, None)
+    if not isinstance(index, Leaf):
+        raise InvalidArgumentError(f"index must be one tensor, not a {type(value).__name__}")
+    return index
+
+
+def read_weighting(options: Mapping[str, Any], tree: Tree) -> dict[str, Tree]:
+    """The mask and the weights, where given, by the name of their field."""
+    operands = {
+        name: read_operand(name, options[name], tree)
+        for name in ("mask", "weights")
+        if name in options
+    }
+    for operand in operands.values():
+        _unexpand_within(operand, tree, ())
+    if "mask" in operands:
+        for leaf in leaves(operands["mask"]):
+            leaf.dtype = "bool"
+    if "weights" in operands and "axis" in options:
+        _lay_along(integers("axis", options["axis"]), operands["weights"], tree)
+    return operands
+
+
+def unexpanded(leaf: Leaf, targets: Iterable[tuple[int, ...]] = ()) -> Leaf:
+    """`leaf` with size 1 on the dims that `expand` or `broadcast_to` made; itself if it has none.
+
+    A dim that does not match all the `targets` to which the leaf is to be broadcast stays, so that
+    the server sees the mistake.
+    """
+    rank = len(leaf.shape)
+    strides = leaf.framework.strides(leaf.tensor)
+    dims = {dim for dim, stride in enumerate(strides) if stride == 0 and leaf.shape[dim] > 1}
+    for target in targets if dims else ():
+        dims = {dim for dim in dims if target[dim - rank :][:1] == (leaf.shape[dim],)}
+    if not dims:
+        return leaf
+    tensor = leaf.tensor[tuple(slice(1 if dim in dims else None) for dim in range(rank))]
+    return dataclasses.replace(leaf, tensor=tensor, shape=tuple(tensor.shape))
+
+
+def _unexpand_within(operand: Tree, like: Tree, batch_size: tuple[int, ...]) -> None:
+    if isinstance(like, Node):
+        batch_size = like.batch.size
+    if isinstance(operand, Leaf):
+        follows_batch = len(operand.shape) <= len(batch_size)
+        targets = [batch_size] if follows_batch else (leaf.shape for leaf in leaves(like))
+        short = unexpanded(operand, targets)
+        operand.tensor, operand.shape = short.tensor, short.shape
+    elif isinstance(like, Node):
+        for key, entry in operand.entries.items():
+            twin = like.entries.get(key)
+            if isinstance(entry, Leaf | Node) and isinstance(twin, Leaf | Node):
+                _unexpand_within(entry, twin, batch_size)
+
+
+def _lay_along(axes: tuple[int, ...], weights: Tree, data: Tree) -> None:
+    """np.average's rule: 1-D weights lie along the one axis of a tensor."""
+    if (
+        isinstance(weights, Leaf)
+        and isinstance(data, Leaf)
+        and len(weights.shape) == len(axes) == 1
+    ):
+        weights.shape += (1,) * (~axes[0] % max(len(data.shape), 1))
