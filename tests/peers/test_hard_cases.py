@@ -140,3 +140,134 @@ def test_integers_at_the_ends_of_their_range(client, dtype, end):
     low, high = (info.min, info.min + 50) if end == "min" else (info.max - 50, info.max)
     x = np.random.default_rng(0).integers(low, high, (9, 1002), dtype, endpoint=True)
     check_every_layout(client, x, oracle.OPS)
+
+
+def scattered(client, x, op):
+    """Every element of `x` sent to one cell."""
+    index = np.zeros(len(x), np.int64)
+    return client.scatter_reduce(np.zeros(1, x.dtype), 0, index, x, op, include_self=False)
+
+
+def test_scatter_sum_f32_stalls(client):
+    x = np.r_[2.0**25, np.ones(50_000)].astype(np.float32)
+    np.testing.assert_allclose(scattered(client, x, "sum"), [33604432.0], 1e-6)
+
+
+def test_scatter_mean_f16_sum(client):
+    x = np.random.default_rng(0).uniform(40, 60, 3000).astype(np.float16)
+    np.testing.assert_allclose(scattered(client, x, "mean").astype(float), [49.9523645833], 1e-3)
+
+
+def check_every_grouping(client, x, ops):
+    """`x` is [cells, samples]. Each row is one group, sorted and shuffled, in each kind of call."""
+    cells, samples = x.shape
+    for order in (np.arange(x.size), np.random.default_rng(0).permutation(x.size)):
+        index, src = np.repeat(np.arange(cells), samples)[order], x.ravel()[order]
+        wide = np.stack([src] * 3, 1)
+        for op, result in client.segment_reduce({"1": src, "3": wide}, index, ops).items():
+            oracle.assert_meets_contract(result["1"], op, x)
+            oracle.assert_meets_contract(result["3"][:, 2], op, x)
+        for op in {"sum", "mean", "amin", "amax"}.intersection(ops):
+            zeros, tall = np.zeros((cells, 3), x.dtype), np.stack([index] * 3, 1)
+            result = client.scatter_reduce(zeros, 0, tall, wide, op, include_self=False)
+            oracle.assert_meets_contract(result[:, 1], op, x)
+
+
+@pytest.mark.parametrize("dtype", oracle.FLOATS)
+def test_grouped_sums_do_not_stall(client, dtype):
+    x = np.full((2, 20_001), 0.1)
+    x[:, 0] = 0.4 / float(ml_dtypes.finfo(dtype).eps)
+    check_every_grouping(client, x.astype(dtype), ["sum", "mean", "std", "norm"])
+
+
+@pytest.mark.parametrize("dtype", oracle.FLOATS)
+@pytest.mark.parametrize("end", ["max", "tiny"])
+def test_grouped_intermediates_neither_overflow_nor_underflow(client, dtype, end):
+    low, high = {"max": (0.3, 0.6), "tiny": (10, 90)}[end]
+    scale = float(getattr(ml_dtypes.finfo(dtype), end))
+    x = (np.random.default_rng(0).uniform(low, high, (5, 302)) * scale).astype(dtype)
+    check_every_grouping(client, x, ["sum", "mean", "var", "std", "norm", "logsumexp", "amax"])
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [("float32", 1.6e7), ("float64", 1.7e15)])
+def test_grouped_variance_at_a_large_offset(client, dtype, offset):
+    x = offset + np.random.default_rng(0).integers(0, 10, (3, 20_001))
+    check_every_grouping(client, x.astype(dtype), ["mean", "var"])
+
+
+@pytest.mark.parametrize("dtype", oracle.FLOATS)
+def test_grouped_special_values_in_every_position(client, dtype):
+    finite = np.random.default_rng(0).uniform(0.5, 1.5, (20, 20))
+    blocks = [np.where(np.eye(20), special, finite) for special in (INF, -INF, np.nan)]
+    x = np.vstack([*blocks, np.full((1, 20), -INF)]).astype(dtype)
+    check_every_grouping(client, x, [op for op in oracle.OPS if not op.startswith("arg")])
+
+
+@pytest.mark.parametrize("dtype", NARROW)
+def test_a_scattered_product_comes_back_into_range(client, dtype):
+    large = 2.0 ** (ml_dtypes.finfo(dtype).maxexp - 3)
+    x = np.array([large, large, 3, 1 / large, 1 / large]).astype(dtype)
+    assert scattered(client, x, "prod") == 3
+
+
+@pytest.mark.parametrize("dtype", oracle.FLOATS)
+def test_running_sums_do_not_stall(client, dtype):
+    x = np.full(20_001, 0.1)
+    x[0] = 0.4 / float(ml_dtypes.finfo(dtype).eps)
+    x = x.astype(dtype)
+    for result in (client.cumsum(x, 0), client.cumsum(np.stack([x] * 3, 1), 0)[:, 1]):
+        for end in (2, 1000, 12_345, len(x)):
+            oracle.assert_meets_contract(result[end - 1], "sum", x[:end])
+
+
+def test_log_softmax_big_logits(client):
+    result = client.log_softmax(np.array([4e7, 4e7, 4e7, 4e7 - 4], np.float32), 0)
+    np.testing.assert_allclose(result, [*[-1.1046989403271903] * 3, -5.10469894032719], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "offset"),
+    [
+        *(("float16", 8000), ("bfloat16", 1000), ("float32", 4e7), ("float32", -4e7)),
+        *(("float64", 1e16), ("int32", 2e9)),
+    ],
+)
+def test_softmax_at_a_large_offset(client, dtype, offset):
+    steps = -4.0 * np.random.default_rng(0).integers(0, 3, (37, 70))
+    logs = steps - np.logaddexp.reduce(steps.astype(np.longdouble), 1, keepdims=True)
+    x = (offset + steps).astype(dtype)
+    for op, right in (("log_softmax", logs), ("softmax", np.exp(logs))):
+        for result in (getattr(client, op)(x, 1), getattr(client, op)(x.T, 0).T):
+            eps = float(ml_dtypes.finfo(result.dtype).eps)
+            tiny = float(ml_dtypes.finfo(result.dtype).smallest_subnormal)
+            np.testing.assert_allclose(oracle.widen(result), right, 4 * eps, tiny)
+
+
+@pytest.mark.parametrize("dtype", oracle.FLOATS)
+@pytest.mark.parametrize("interpolation", ["linear", "midpoint"])
+def test_quantile_with_inf(client, dtype, interpolation):
+    x = np.array([5, 2, INF, 9, INF]).astype(dtype)
+    options = {"interpolation": interpolation}
+    assert client.quantile(x, [0.5, 0.7, 1.0], **options).tolist() == [9, INF, INF]
+    assert client.quantile(-x, [0.5, 0.3, 0.0], **options).tolist() == [-9, -INF, -INF]
+    assert client.median(x[1:], **options) == INF
+
+
+@pytest.mark.parametrize("dtype", oracle.FLOATS)
+def test_a_median_between_the_largest_values(client, dtype):
+    largest = float(ml_dtypes.finfo(dtype).max)
+    x = np.array([[largest, largest], [-largest, largest]]).astype(dtype)
+    assert client.median(x, 1).tolist() == [largest, 0]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int16"])
+def test_quantile_over_2p24(client, dtype):
+    x = (np.arange(17_000_001, dtype=np.float32)[::-1] % np.float32(1000)).astype(dtype)
+    assert client.quantile(x, 0.3125) == 312
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_a_picked_quantile_of_64_bit_integers_is_exact(client, dtype):
+    top = np.iinfo(dtype).max
+    x = np.array([top, top - 3, top - 1, top - 2], dtype)
+    assert client.quantile(x, [0, 0.5, 1], method="lower").tolist() == [top - 3, top - 2, top]

@@ -46,7 +46,7 @@ SHAPES = [
 def test_shapes_and_names_for_every_op(client, td, dim, keepdim, batch, names, a, n, c):
     nested = (n, [*names, *[None] * (len(n) - len(names))], [("c", c)])
     expected = (batch, list(names), [("a", a), ("s", batch), ("n", nested)])
-    for op in [*oracle.OPS, "nansum", "nanmean"]:
+    for op in [*oracle.OPS, "nansum", "nanmean", "median"]:
         if (op, dim) != ("logsumexp", None):
             assert layout(getattr(client, op)(td, dim, keepdim, reduce=False)) == expected, op
 
@@ -227,6 +227,73 @@ def test_indices_along_a_dim(client, td, op):
     assert_close(getattr(client, op)(pair, 0, reduce=True, return_indices=False), joined.values)
 
 
+def assert_same_leaves(ours, theirs):
+    assert_close(ours.to_dict(), theirs.to_dict())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"dim": 0}, {"dim": -1, "keepdim": True}, {"dim": "feature", "interpolation": "higher"}],
+)
+def test_quantile(client, td, options):
+    td = td.exclude("s")
+    assert_same_leaves(client.quantile(td, 0.3, **options), td.quantile(0.3, **options))
+    pair = TensorDict(a=td["a"], b=td["a"].exp(), batch_size=[3, 4])
+    options = options | {"reduce": True}
+    assert_close(client.quantile(pair, 0.3, **options), pair.quantile(0.3, **options))
+
+
+def test_several_quantiles_add_a_batch_dim(client, td):
+    q = torch.tensor([0.25, 0.5])
+    result = client.quantile(td, q, 0, key_transform=str.upper)
+    nested = ([2, 4, 5], [None, "y", None], [("C", [2, 4, 5, 6])])
+    assert layout(result) == ([2, 4], [None, "y"], [("A", [2, 4, 2]), ("S", [2, 4]), ("N", nested)])
+    assert_close(result["N", "C"], td["n", "c"].quantile(q, 0))
+    assert_close(client.quantile(td, 0.3, (0, 1))["a"], td["a"].flatten(0, 1).quantile(0.3, 0))
+
+
+@pytest.mark.parametrize("dim", [0, -1])
+def test_softmax(client, td, dim):
+    ours, theirs = client.softmax(td, dim), td.softmax(dim)
+    assert layout(ours) == layout(theirs) == layout(td)
+    assert_same_leaves(ours, theirs)
+    assert_same_leaves(
+        client.softmax(td, dim, dtype=torch.float64), td.softmax(dim, dtype=torch.float64)
+    )
+
+
+@pytest.mark.parametrize("dim", [0, -1])
+@pytest.mark.parametrize("op", ["cummin", "cummax"])
+def test_running_extrema(client, td, op, dim):
+    ours, theirs = getattr(client, op)(td, dim), getattr(td, op)(dim)
+    assert layout(ours.values) == layout(ours.indices) == layout(td)
+    assert_same_leaves(ours.values, theirs.values)
+    assert_same_leaves(ours.indices, theirs.indices)
+    assert_same_leaves(getattr(client, op)(td, dim, return_indices=False), theirs.values)
+
+
+@pytest.mark.parametrize("op", ["softmax", "log_softmax", "cumsum", "cumprod", "cummin", "cummax"])
+def test_ops_that_keep_the_shape_need_a_dim_and_do_not_pool(client, td, op):
+    for options, complaint in (
+        ({}, "needs a dim"),
+        ({"dim": 2}, "out of range"),
+        ({"dim": 0, "reduce": True}, "across leaves does not apply"),
+    ):
+        with pytest.raises(tdreduce.InvalidArgumentError, match=complaint):
+            getattr(client, op)(td, **options)
+
+
+@pytest.mark.parametrize("dim", [(0, 1), "feature"])
+def test_a_running_op_takes_exactly_one_dim(client, td, dim):
+    with pytest.raises(tdreduce.InvalidArgumentError, match="exactly one dim"):
+        client.cummax(td, dim)
+
+
+def test_rows_keep_their_labels_where_the_shape_is_kept(client):
+    rows = torch.stack([TensorDict(name=NonTensorData(name), a=torch.ones(())) for name in "pq"])
+    assert client.cumsum(rows, 0)[1].to_dict() == {"name": "q", "a": 2}
+
+
 @tensorclass
 class Step:
     reward: torch.Tensor
@@ -244,6 +311,7 @@ def test_a_tensorclass(client):
     assert_close(result.inner["x"], torch.ones(3))
     assert type(client.mean(TensorDict(step=step, batch_size=[2]), 0)["step"]) is Step
     assert client.sum(step, reduce=True) == 10
+    assert client.sum(step, group_depth=1).inner == 6
     assert client.var(step, 0, key_transform=str.upper)["REWARD"] == 2
 
 
