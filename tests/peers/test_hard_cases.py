@@ -271,3 +271,39 @@ def test_a_picked_quantile_of_64_bit_integers_is_exact(client, dtype):
     top = np.iinfo(dtype).max
     x = np.array([top, top - 3, top - 1, top - 2], dtype)
     assert client.quantile(x, [0, 0.5, 1], method="lower").tolist() == [top - 3, top - 2, top]
+
+
+UNSCALED = pytest.mark.xfail(
+    raises=AssertionError, reason="the total weight, or weight times value, leaves float64's range"
+)
+
+
+@pytest.mark.parametrize(
+    ("value_scale", "weight_scale"),
+    [
+        *((1, 1e200), (1e150, 1e200), (1e-150, 1e200), (1, 1e-200), (1e150, 1e-200)),
+        pytest.param(1, 1e306, marks=UNSCALED),
+        pytest.param(1, 1e-310, marks=UNSCALED),
+        pytest.param(1e-150, 1e-200, marks=UNSCALED),
+    ],
+)
+def test_a_weighted_mean_does_not_turn_on_the_scale_of_the_weights(
+    client, value_scale, weight_scale
+):
+    rng = np.random.default_rng(0)
+    x, weights = rng.uniform(1, 9, 302) * value_scale, rng.uniform(1, 9, 302) * weight_scale
+    mean = np.average(oracle.widen(x), weights=oracle.widen(weights))
+    var = np.average((x - mean) ** 2, weights=oracle.widen(weights))
+    options = {"weights": weights, "correction": 0}
+    for result in (
+        client.stats(x, ["mean", "var"], **options),
+        client.segment_reduce(x, np.zeros(302, int), ["mean", "var"], **options),
+    ):
+        np.testing.assert_allclose(np.ravel(list(result.values())), [mean, var], 1e-15)
+
+
+def test_weighted_variance_at_a_large_offset(client):
+    rng = np.random.default_rng(0)
+    x, times = 1.7e15 + rng.integers(0, 10, 20_001), rng.integers(0, 4, 20_001)
+    for op, result in client.stats(x, ["sum", "mean", "var"], weights=times).items():
+        oracle.assert_meets_contract(result, op, np.repeat(x, times))

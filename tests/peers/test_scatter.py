@@ -22,7 +22,7 @@ def into_one(client):
 
     def scatter(values, reduce, dtype=torch.float32, start=None):
         index, src = torch.zeros(len(values), dtype=torch.int64), tensor(values, dtype=dtype)
-        cell = tensor([start or 0], dtype=dtype)
+        cell = tensor([0 if start is None else start], dtype=dtype)
         result = client.scatter_reduce(cell, 0, index, src, reduce, start is not None)
         assert result.dtype == dtype
         return result.item()

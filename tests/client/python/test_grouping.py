@@ -189,6 +189,7 @@ CELLS = {"input": [0], "dim": 0, "index": [0], "src": [1]}
         ("sum", {"data": {"a": X}, "mask": {"b": KEPT}}, "no key"),
         ("sum", {"data": {"a": X, "b": X}, "mask": {"b": KEPT}}, "no entry"),
         ("sum", {"weights": [1, 1, -2, 1, 1]}, "is -2"),
+        ("sum", {"weights": np.broadcast_to(1, 5), "axis": 0}, "cannot be broadcast"),
         ("sum", {"weights": NAN}, "is nan"),
         ("amax", {"weights": 1}, "weights applies only to sum, mean, var, std"),
         ("sum", {"fill_value": "0"}, "fill_value must be a number"),

@@ -42,13 +42,12 @@ def read_weighting(options: Mapping[str, Any], tree: Tree) -> dict[str, Tree]:
         for name in ("mask", "weights")
         if name in options
     }
-    for operand in operands.values():
-        _unexpand_within(operand, tree, ())
-    if "mask" in operands:
-        for leaf in leaves(operands["mask"]):
-            leaf.dtype = "bool"
-    if "weights" in operands and "axis" in options:
-        _lay_along(integers("axis", options["axis"]), operands["weights"], tree)
+    for name, operand in operands.items():
+        if name == "mask":
+            for leaf in leaves(operand):
+                leaf.dtype = "bool"
+        if name == "mask" or not _lay_along_axis(operand, options.get("axis"), tree):
+            _unexpand_within(operand, tree, ())
     return operands
 
 
@@ -84,11 +83,13 @@ def _unexpand_within(operand: Tree, like: Tree, batch_size: tuple[int, ...]) -> 
                 _unexpand_within(entry, twin, batch_size)
 
 
-def _lay_along(axes: tuple[int, ...], weights: Tree, data: Tree) -> None:
-    """np.average's rule: 1-D weights lie along the one axis of a tensor."""
-    if (
-        isinstance(weights, Leaf)
-        and isinstance(data, Leaf)
-        and len(weights.shape) == len(axes) == 1
-    ):
-        weights.shape += (1,) * (~axes[0] % max(len(data.shape), 1))
+def _lay_along_axis(weights: Tree, axis: Any, data: Tree) -> bool:
+    """Applies np.average's rule, if it fits: 1-D weights lie along the one axis of a tensor."""
+    if axis is None or not isinstance(weights, Leaf) or not isinstance(data, Leaf):
+        return False
+    axes = integers("axis", axis)
+    if len(weights.shape) != 1 or len(axes) != 1 or not data.shape:
+        return False
+    dims_after = (-1 - axes[0]) % len(data.shape)
+    weights.shape += (1,) * dims_after
+    return True
