@@ -23,10 +23,14 @@ absl::StatusOr<IndexSurvey> IndexSurvey::Make(const Tensor& index) {
   VisitDType(index.dtype, [&]<class T>(T) {
     if constexpr (std::is_integral_v<T>) {
       const std::span values(static_cast<const T*>(index.data), *count);
-      uint64_t largest = 0;
-      for (const T value : values) largest = std::max(largest, static_cast<uint64_t>(value));
-      survey.largest_ = largest;
       survey.sorted_ = std::ranges::is_sorted(values);
+      // Of sorted values, the first is negative if any is, and otherwise the last is the largest.
+      const T ends[] = {values.front(), values.back()};
+      uint64_t largest = 0;
+      for (const T value : survey.sorted_ ? std::span<const T>(ends) : values) {
+        largest = std::max(largest, static_cast<uint64_t>(value));
+      }
+      survey.largest_ = largest;
     }
   });
   return survey;
