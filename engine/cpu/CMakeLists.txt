@@ -19,12 +19,14 @@ add_library(tdreduce_cpu STATIC
   segments/dealer.cc
   segments/grouped_schedule.cc
   segments/job.cc
+  segments/plain_sums.cc
   segments/private_states_schedule.cc
   segments/slab_schedule.cc
   simd/convert.cc
   simd/extremum_kernels.cc
   simd/moments_kernels.cc
   simd/pivoted_sum_kernels.cc
+  simd/plain_kernels.cc
   simd/product_kernels.cc
   simd/running_sum_kernel.cc
   simd/select_kernels.cc
@@ -39,5 +41,5 @@ target_compile_definitions(tdreduce_cpu PUBLIC
 
 # These rely on the compiler to vectorise and unswitch plain loops.
 if(NOT TDREDUCE_SANITIZE)
-  set_source_files_properties(filter.cc simd/convert.cc state_arrays.cc PROPERTIES COMPILE_OPTIONS -O3)
+  set_source_files_properties(filter.cc simd/convert.cc simd/plain_kernels.cc state_arrays.cc PROPERTIES COMPILE_OPTIONS -O3)
 endif()

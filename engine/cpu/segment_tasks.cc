@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/cpu/segments/plain_sums.h"
 #include "engine/cpu/segments/schedule.h"
 #include "engine/support/arithmetic.h"
 
@@ -14,24 +15,28 @@ constexpr int64_t kCeiling = int64_t{1} << 62;
 // An element that is picked or dealt costs several that are streamed.
 constexpr int64_t kElementCost = 4;
 
-enum class Method : uint8_t { kGrouped, kGroupedWithoutKernels, kPrivateStates, kSlabs };
+struct Method {
+  enum Kind : uint8_t { kGrouped, kPrivateStates, kSlabs };
+  Kind kind = kGrouped;
+  Loops loops = Loops::kKernels;
+
+  friend bool operator==(const Method&, const Method&) = default;
+};
 
 // It follows from the statistic and the shapes, so the other statistics cannot change its bits.
 Method MethodFor(const SegmentJob& job, const Statistic& statistic) {
   // One by one, these cost a library call per element, and round again with each new pivot.
-  if (statistic.family == Family::kLogSumExp || statistic.family == Family::kPowerSum) {
-    return Method::kGrouped;
-  }
-  if (SuitsSlabs(job)) return Method::kSlabs;
-  if (SuitsPrivateStates(job)) return Method::kPrivateStates;
-  return statistic.family == Family::kIntegerMean ? Method::kGroupedWithoutKernels
-                                                  : Method::kGrouped;
+  if (statistic.family == Family::kLogSumExp || statistic.family == Family::kPowerSum) return {};
+  if (SuitsSlabs(job)) return {Method::kSlabs};
+  Loops loops = IsPlainSum(job, statistic) ? Loops::kPlainSum : Loops::kKernels;
+  if (statistic.family == Family::kIntegerMean) loops = Loops::kNone;
+  return {SuitsPrivateStates(job, loops) ? Method::kPrivateStates : Method::kGrouped, loops};
 }
 
 std::unique_ptr<SegmentSchedule> ScheduleOf(const SegmentJob& job, Method method, int threads) {
-  if (method == Method::kSlabs) return SlabSchedule(job);
-  if (method == Method::kPrivateStates) return PrivateStatesSchedule(job, threads);
-  return GroupedSchedule(job, /*has_kernels=*/method == Method::kGrouped);
+  if (method.kind == Method::kSlabs) return SlabSchedule(job);
+  if (method.kind == Method::kGrouped) return GroupedSchedule(job, method.loops);
+  return PrivateStatesSchedule(job, method.loops, threads);
 }
 
 }  // namespace

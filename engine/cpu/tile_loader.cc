@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "engine/cpu/convert.h"
+#include "engine/cpu/row_prefetcher.h"
 #include "engine/stats/moments.h"
 #include "engine/tensor/element.h"
 
@@ -35,30 +36,19 @@ void Gather(const Window& window, const T* __restrict from, T* __restrict to) {
   }
 }
 
-// Rows in no order defeat the processor's own prefetching, until it is some way into a long one.
 template <class T>
 void GatherListed(const Window& window, const T* __restrict from, T* __restrict to) {
-  constexpr int64_t kCacheLine = 64;
-  const int64_t* numbers = window.list.numbers.data();
-  const int64_t last = std::ssize(window.list.numbers) - 1;
-  const int64_t length = window.list.length;
+  const auto [numbers, length] = window.list;
   const int64_t stride = window.stride;
-  const int64_t count = window.elements() / length;
-  const int64_t bytes = length * sizeof(T);
-  const int64_t prefetched = std::min(bytes, 16 * kCacheLine);
-  const int64_t distance = std::min<int64_t>(64 * kCacheLine / prefetched, 32);
-  for (int64_t i = 0; i < count; ++i) {
-    const auto* ahead =
-        reinterpret_cast<const std::byte*>(from + numbers[std::min(i + distance, last)] * stride);
-    __builtin_prefetch(ahead + prefetched - 1, /*rw=*/0, /*locality=*/2);
+  const int64_t last = std::ssize(numbers) - 1;
+  const RowPrefetcher prefetcher(length * sizeof(T));
+  for (int64_t i = 0, count = window.elements() / length; i < count; ++i) {
+    prefetcher.Fetch(from + numbers[std::min(i + prefetcher.distance(), last)] * stride);
     if (length == 1) {
       to[i] = from[numbers[i] * stride];
-      continue;
+    } else {
+      std::memcpy(to + i * length, from + numbers[i] * stride, length * sizeof(T));
     }
-    for (int64_t line = 0; line < prefetched; line += kCacheLine) {
-      __builtin_prefetch(ahead + line, /*rw=*/0, /*locality=*/2);
-    }
-    std::memcpy(to + i * length, from + numbers[i] * stride, bytes);
   }
 }
 

@@ -13,11 +13,11 @@ inline Array RandomIndex(Shape shape, int64_t bound, DType dtype = DType::kInt64
   return {dtype, std::move(shape), [&](int64_t) -> Exact { return random() % bound; }};
 }
 
-// Most positions name one of two values in the middle.
-inline Array SkewedIndex(int64_t size, int64_t bound) {
+// Most positions name one of `heavy` values in the middle.
+inline Array SkewedIndex(int64_t size, int64_t bound, int heavy = 2) {
   std::mt19937_64 random(bound);
   return {DType::kInt64, {size}, [&](int64_t) -> Exact {
-            return random() % 16 == 0 ? random() % bound : bound / 2 - random() % 2;
+            return random() % 16 == 0 ? random() % bound : bound / 2 - random() % heavy;
           }};
 }
 

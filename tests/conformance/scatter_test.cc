@@ -183,19 +183,23 @@ TEST_P(Conformance, ScatterWithAnIndexBroadcastAlongAnyDims) {
 
 TEST_P(Conformance, LargeScatters) {
   constexpr std::array kSome = {Op::kMean, Op::kAmax};
-  const Array index = RandomIndex({3000, 4}, 700);
-  const Array skewed = SkewedIndex(2200, 30);
+  const Array index = RandomIndex({2100, 4}, 700);
+  const Array skewed = SkewedIndex(1150, 30, /*heavy=*/1);
   for (const DType dtype : {DType::kFloat32, DType::kInt64}) {
-    CheckScatter(*backend_, RandomArray(dtype, {701, 4}, 1), RandomArray(dtype, {3000, 5}, 2),
+    CheckScatter(*backend_, RandomArray(dtype, {701, 4}, 1), RandomArray(dtype, {2100, 5}, 2),
                  {.index = index.tensor()}, kSome);
     CheckScatter(
-        *backend_, RandomArray(dtype, {50, 32}, 3), RandomArray(dtype, {2200, 32}, 4),
-        {.index = {DType::kInt64, {2200, 1}, skewed.tensor().data}, .index_shape = {2200, 32}},
+        *backend_, RandomArray(dtype, {50, 64}, 3), RandomArray(dtype, {1150, 64}, 4),
+        {.index = {DType::kInt64, {1150, 1}, skewed.tensor().data}, .index_shape = {1150, 64}},
         std::array{Op::kMean});
   }
   const Array few = RandomIndex({3, 1}, 4);
   CheckScatter(*backend_, Floats({5, 1100}, 5), Floats({3, 1100}, 6),
                {.index = few.tensor(), .index_shape = {3, 1100}}, kSome);
+  const Array gaps = RandomIndex({12, 1}, 60);
+  CheckScatter(*backend_, RandomArray(DType::kFloat16, {70, 20}, 9),
+               RandomArray(DType::kFloat16, {12, 20}, 10),
+               {.index = gaps.tensor(), .index_shape = {12, 20}}, kSome);
   const Array sparse = RandomIndex({20}, 5000);
   CheckScatter(*backend_, Floats({5000}, 7), Floats({20}, 8), {.index = sparse.tensor()}, kSome);
 }

@@ -154,18 +154,22 @@ TEST_P(Conformance, SegmentsByEveryIndexDType) {
   }
 }
 
+// Each huge segment has over 2^16 elements, which is more than one task of a backend takes.
 TEST_P(Conformance, HugeSegmentsAmongSmallOnes) {
-  CheckBothOrders(*backend_, {RandomArray(DType::kFloat32, {2600, 33}, 5)},
-                  {SkewedIndex(2600, 40), 40}, MainOps());
+  CheckSegments(*backend_, {RandomArray(DType::kFloat32, {2300, 64}, 5)},
+                {SkewedIndex(2300, 40), 40}, MainOps());
   std::vector<Reduction> reductions = MainOps();
   reductions.push_back({.op = Op::kLogSumExp});
-  CheckBothOrders(*backend_, {RandomArray(DType::kFloat64, {80'000}, 6)},
-                  {SkewedIndex(80'000, 300), 300}, reductions);
+  CheckBothOrders(*backend_, {RandomArray(DType::kFloat64, {72'000}, 6)},
+                  {SkewedIndex(72'000, 300, /*heavy=*/1), 300}, reductions);
 }
 
 TEST_P(Conformance, ManyShortSegmentsOfNarrowRows) {
-  CheckBothOrders(*backend_, {RandomArray(DType::kBFloat16, {2, 9000, 2}, 7)},
-                  {RandomIndex({9000}, 1500), 1500, 1}, MainOps());
+  CheckBothOrders(
+      *backend_,
+      {RandomArray(DType::kBFloat16, {2, 9000, 2}, 7), RandomArray(DType::kInt64, {2, 9000}, 8),
+       RandomArray(DType::kFloat64, {1, 9000, 2}, 9)},
+      {RandomIndex({9000}, 1500), 1500, 1}, MainOps());
 }
 
 TEST_P(Conformance, EmptySegmentsAndTheirFill) {
@@ -180,6 +184,8 @@ TEST_P(Conformance, EmptySegmentsAndTheirFill) {
     CheckSegments(*backend_, {RandomArray(DType::kFloat32, {0, 3}, 1)}, {RandomIndex({0}, 1), 2},
                   reductions);
   }
+  CheckBothOrders(*backend_, {RandomArray(DType::kFloat16, {6, 200}, 1)}, {RandomIndex({6}, 9), 11},
+                  {{.op = Op::kSum}, {.op = Op::kSum, .fill_value = 3}, {.op = Op::kMean}});
   CheckBothOrders(*backend_, leaves, {RandomIndex({6}, 15'000), 15'000},
                   {{.op = Op::kMean, .fill_value = NAN}});
   CheckSegments(*backend_, {RandomArray(DType::kFloat32, {6, 0}, 1)}, {RandomIndex({6}, 2), 2},

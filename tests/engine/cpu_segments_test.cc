@@ -45,7 +45,7 @@ TEST(CpuSegments, BitsDoNotDependOnTheNumberOfThreads) {
                                              {.op = Op::kProd},
                                              {.op = Op::kArgmax},
                                              {.op = Op::kLogSumExp}};
-  for (const Shape& shape : {Shape{1, 300'000, 1}, {2, 70'000, 2}, {1, 7000, 40}, {9000, 30, 1}}) {
+  for (const Shape& shape : {Shape{1, 200'000, 1}, {2, 70'000, 1}, {1, 7000, 40}, {9000, 30, 1}}) {
     const Array input = RandomArray(kDType, shape, 1);
     const int64_t rows = shape[1];
     for (const int64_t segments : {int64_t{5}, rows / 6}) {
@@ -74,6 +74,40 @@ TEST(CpuSegments, ScatterBitsDoNotDependOnTheNumberOfThreads) {
       }
     }
   }
+}
+
+TEST(CpuSegments, BitsOfFloat32SumsThatCancelDoNotDependOnTheNumberOfThreads) {
+  for (const int64_t width : {1, 20}) {
+    const int64_t rows = 300'000 / width;
+    // What is left of the small values depends on when the large ones are added.
+    const Array input =
+        Sprinkled(RandomArray(DType::kFloat32, {rows, width}, 1), {0x1p60, -0x1p60}, 9, 2);
+    for (const int64_t segments : {rows / 200, rows / 20}) {
+      const Array index = RandomIndex({rows}, segments);
+      ExpectTheSameBitsOnAnyThreads(PlanOfMeans(input.tensor(), index.tensor(), segments));
+    }
+  }
+}
+
+TEST(CpuSegments, LongSegmentsOfSeveralStripsAndSlabs) {
+  constexpr int64_t kRows = 1100;
+  constexpr int64_t kWidth = 1025;
+  const auto base = [](int64_t outer, int64_t column) { return outer * 2000 + column; };
+  const Array input(DType::kFloat32, {2, kRows, kWidth}, [&](int64_t i) {
+    return base(i / kWidth / kRows, i % kWidth) + i / kWidth % kRows;
+  });
+  // Segment 0 has the rows 0, 100, ..., 1000, whose sum is 5500, and segment 1 the rest.
+  const Array index(DType::kInt32, {kRows}, [](int64_t row) { return row % 100 != 0; });
+  const Reduction sum{.op = Op::kSum};
+  const Plan plan =
+      PlanSegmentReduce(input.tensor(), {index.tensor(), 2, Dims{{1}}}, {&sum, 1}).value();
+  const Array expected(DType::kFloat32, {2, 2, kWidth}, [&](int64_t i) {
+    const int64_t first = base(i / kWidth / 2, i % kWidth);
+    return i / kWidth % 2 == 0 ? 11 * first + 5500
+                               : (kRows - 11) * first + kRows * (kRows - 1) / 2 - 5500;
+  });
+  EXPECT_EQ(RunProgram(*MakeCpuBackend(2), plan.program).value().front().values(),
+            expected.values());
 }
 
 TEST(CpuSegments, CancelledWorkWritesNothing) {

@@ -19,7 +19,8 @@ void ForEachElement(const Tile tile, const int64_t* slots, State* states, Add ad
   const int64_t ahead_step = tile.ahead_bytes / tile.rows;
   const auto loop = [&](auto width, auto weight_at) {
     for (int64_t row = 0; row < tile.rows; ++row) {
-      __builtin_prefetch(tile.ahead + row * ahead_step, /*rw=*/0, /*locality=*/2);
+      if (ahead_step > 0)
+        __builtin_prefetch(tile.ahead + row * ahead_step, /*rw=*/0, /*locality=*/2);
       __builtin_prefetch(states + slots[std::min(row + kRowsAhead, tile.rows - 1)] * width);
       State* state = states + slots[row] * width;
       for (int64_t j = 0; j < width; ++j) {
@@ -69,13 +70,13 @@ template <class F, class T>
 
 void Dealer::Deal(const SegmentJob& job, const Window& window, const Targets& targets,
                   std::span<const std::byte> ahead) {
-  const InputBuffer& input = job.program().inputs[job.step().source.input];
+  const InputBuffer& input = job.input();
   const Filter filter(job.program(), job.step().source);
   loader_.Open(input, filter, window);
   for (const Target& target : targets) {
     const TileFormat format = FormatFor(*target.statistic, input.dtype, filter);
     Tile tile = loader_.Load(*target.statistic, format);
-    tile.ahead = ahead.empty() ? target.states : ahead.data();
+    tile.ahead = ahead.data();
     tile.ahead_bytes = std::ssize(ahead);
     VisitFamily(target.statistic->family, [&]<class F>(F) {
       if constexpr (std::is_same_v<typename F::Input, double>) {
@@ -84,6 +85,17 @@ void Dealer::Deal(const SegmentJob& job, const Window& window, const Targets& ta
       DealTile<F, typename F::Input>(tile, *this, target);
     });
   }
+}
+
+void Dealer::Deal(const SegmentJob& job, const Window& window, PlainTotal* totals,
+                  std::span<const std::byte> ahead) {
+  loader_.Open(job.input(), Filter(job.program(), job.step().source), window);
+  Tile tile = loader_.Load(job.statistic(0), {TileType::kFloat});
+  tile.ahead = ahead.data();
+  tile.ahead_bytes = std::ssize(ahead);
+  ForEachElement<float>(
+      tile, slots.data(), totals,
+      [](PlainTotal& sum, double x, double /*weight*/, int64_t, int64_t) { sum.Add(x); });
 }
 
 }  // namespace tdreduce::cpu

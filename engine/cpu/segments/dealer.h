@@ -10,6 +10,14 @@
 
 namespace tdreduce::cpu {
 
+// Half the size of Sum::State, so twice as many stay in cache.
+struct PlainTotal {
+  double total = 0;
+  double count = 0;
+
+  void Add(double x) { *this = {total + x, count + 1}; }
+};
+
 // Merges rows into states one element at a time, each row into a place of its own choosing. Unlike
 // the SIMD kernels it costs nothing per segment, and serves every family.
 class Dealer {
@@ -20,6 +28,10 @@ class Dealer {
   // the position positions[r]. Meanwhile `ahead` is prefetched.
   void Deal(const SegmentJob& job, const Window& window, const Targets& targets,
             std::span<const std::byte> ahead = {});
+
+  // The same for a job of one plain sum.
+  void Deal(const SegmentJob& job, const Window& window, PlainTotal* totals,
+            std::span<const std::byte> ahead);
 
   std::array<int64_t, kMaxRows> slots;
   std::array<int64_t, kMaxRows> positions;

@@ -2,6 +2,7 @@
 #include <numeric>
 #include <utility>
 
+#include "engine/cpu/segments/plain_sums.h"
 #include "engine/cpu/segments/schedule.h"
 #include "engine/stats/extremum.h"
 #include "engine/support/arithmetic.h"
@@ -12,7 +13,10 @@ namespace {
 
 // The kernels cost a call for each segment and a merge for each cell.
 constexpr int64_t kMinKernelElements = 32;
-constexpr int64_t kMinKernelRows = 3;
+constexpr int64_t kMinKernelRows = 2;
+// Plain sums add one row at a time, so long segments of narrow rows do better in the kernels.
+constexpr int64_t kMinPlainWidth = 16;
+constexpr int64_t kMaxNarrowPlainRows = 128;
 // What a segment costs beside its rows, in rows.
 constexpr int64_t kSegmentCost = 4;
 // An empty segment of this many cells is worth copying from `self` on its own.
@@ -37,6 +41,8 @@ class StripFolder {
     }
     if (has_kernels) scratch_.folder.Open(job.program(), job.step().source, targets);
   }
+
+  const RowSequence& rows() const { return rows_; }
 
   void MoveToSlab(int64_t outer) {
     Flush();
@@ -91,8 +97,11 @@ void SamplesToRows(const RowGroups& groups, std::byte* states, int64_t count) {
 // final task takes a range of segments, folds the short ones and merges the parts of the long ones.
 class Grouped : public SegmentSchedule {
  public:
-  Grouped(SegmentJob job, bool has_kernels) : job_(std::move(job)), has_kernels_(has_kernels) {
+  Grouped(SegmentJob job, Loops loops) : job_(std::move(job)), has_kernels_(loops != Loops::kNone) {
     const Routing& routing = job_.routing();
+    plain_ =
+        loops == Loops::kPlainSum && (job_.step().inner >= kMinPlainWidth ||
+                                      routing.routed_rows / routing.segments < kMaxNarrowPlainRows);
     const int64_t width = std::min(job_.step().inner, kMaxColumns);
     strips_ = CeilDiv(job_.step().inner, kMaxColumns);
     block_rows_ = std::max(kTaskElements / width, kSegmentRows);
@@ -147,29 +156,33 @@ class Grouped : public SegmentSchedule {
         const int64_t first_cell =
             (outer * job_.routing().segments + batch.begin) * job_.step().inner + columns.begin;
         const Range cells{first_cell, first_cell + batch.size() * columns.size()};
-        if (job_.step().self >= 0 && SamplesOf(context.groups, batch).size() == 0) {
+        const std::span starts(context.groups.starts + batch.begin, batch.size() + 1);
+        if (job_.step().self >= 0 && starts.front() == starts.back()) {
           job_.KeepSelf(cells, context.output_block);
-          continue;
-        }
-        Clear(targets, cells.size());
-        for (int64_t slot = 0; slot < batch.size(); ++slot) {
-          const Range samples =
-              SamplesOf(context.groups, {batch.begin + slot, batch.begin + slot + 1});
-          if (samples.size() > block_rows_) {
-            MergeParts(context, outer, samples, columns, slot);
-          } else {
-            folder.Fold(samples, slot);
+        } else if (plain_ && !HasLongSegment(starts)) {
+          WritePlainSums(job_, folder.rows(), starts, cells.begin, context.output_block);
+        } else {
+          Clear(targets, cells.size());
+          for (int64_t slot = 0; slot < batch.size(); ++slot) {
+            const Range samples{starts[slot], starts[slot + 1]};
+            if (samples.size() > block_rows_) {
+              MergeParts(context, outer, samples, columns, slot);
+            } else {
+              folder.Fold(samples, slot);
+            }
           }
+          folder.Flush();
+          Finish(targets, cells, context);
         }
-        folder.Flush();
-        Finish(targets, cells, context);
       }
     }
   }
 
  private:
-  static Range SamplesOf(const RowGroups& groups, Range segments) {
-    return {groups.starts[segments.begin], groups.starts[segments.end]};
+  bool HasLongSegment(std::span<const int64_t> starts) const {
+    const auto is_long = [&](int64_t begin, int64_t end) { return end - begin > block_rows_; };
+    return is_long(starts.front(), starts.back()) &&
+           std::ranges::adjacent_find(starts, is_long) != starts.end();
   }
 
   Range Strip(int64_t strip) const {
@@ -198,7 +211,7 @@ class Grouped : public SegmentSchedule {
     const int64_t inner = job_.step().inner;
     const int64_t end =
         std::min(segments.end, segments.begin + std::max<int64_t>(kMaxColumns / inner, 1));
-    if (job_.step().self < 0 || inner < kMinCopiedCells) return {segments.begin, end};
+    if (job_.step().self < 0 || inner < kMinCopiedCells || plain_) return {segments.begin, end};
     const auto is_empty = [&](int64_t s) { return groups.starts[s] == groups.starts[s + 1]; };
     Range batch{segments.begin, segments.begin + 1};
     while (batch.end < end && is_empty(batch.end) == is_empty(batch.begin)) ++batch.end;
@@ -226,7 +239,8 @@ class Grouped : public SegmentSchedule {
 
   void Finish(const Targets& targets, Range cells, const SegmentContext& context) const {
     for (const Target& target : targets) {
-      if (!target.statistic->positioned) continue;
+      // A scatter asks for positions only to break ties.
+      if (!target.statistic->positioned || job_.step().self >= 0) continue;
       if (target.statistic->family == Family::kExtremum) {
         SamplesToRows<Extremum::State>(context.groups, target.states, cells.size());
       } else {
@@ -238,6 +252,7 @@ class Grouped : public SegmentSchedule {
 
   const SegmentJob job_;
   const bool has_kernels_;
+  bool plain_;
   int64_t strips_;
   int64_t block_rows_;
   int64_t blocks_;  // 0 if no segment can be long.
@@ -248,8 +263,8 @@ class Grouped : public SegmentSchedule {
 
 }  // namespace
 
-std::unique_ptr<SegmentSchedule> GroupedSchedule(const SegmentJob& job, bool has_kernels) {
-  return std::make_unique<Grouped>(job, has_kernels);
+std::unique_ptr<SegmentSchedule> GroupedSchedule(const SegmentJob& job, Loops loops) {
+  return std::make_unique<Grouped>(job, loops);
 }
 
 }  // namespace tdreduce::cpu

@@ -22,7 +22,9 @@ class SegmentJob {
 
   const Program& program() const { return *program_; }
   const SegmentStep& step() const { return *step_; }
+  const Statistic& statistic(size_t i) const { return step_->statistics[statistics_[i]]; }
   const Routing& routing() const { return program_->routings[step_->routing]; }
+  const InputBuffer& input() const { return program_->inputs[step_->source.input]; }
   const InputBuffer& index() const { return program_->inputs[routing().index]; }
   int64_t cells() const { return step_->outer * routing().segments * step_->inner; }
   int64_t elements() const { return step_->outer * routing().routed_rows * step_->inner; }

@@ -50,14 +50,21 @@ class SegmentSchedule {
   virtual void RunFinal(int64_t task, const SegmentContext& context) const = 0;
 };
 
-// For any job. Sorts the rows by segment and folds one segment after another: with the SIMD
-// kernels if the job's families have some and the segment is large enough to pay for them.
-std::unique_ptr<SegmentSchedule> GroupedSchedule(const SegmentJob& job, bool has_kernels);
+// What a job's statistics can be computed with, beside the Dealer.
+enum class Loops : uint8_t {
+  kNone,
+  kKernels,
+  kPlainSum,  // The kernels, and the loops for its one statistic, which is a plain sum.
+};
+
+// For any job. Sorts the rows by segment and folds one segment after another.
+std::unique_ptr<SegmentSchedule> GroupedSchedule(const SegmentJob& job, Loops loops);
 
 // For many narrow rows in no order, which cost more to sort than to fold. Deals them as they come
 // into a few private copies of all states.
-bool SuitsPrivateStates(const SegmentJob& job);
-std::unique_ptr<SegmentSchedule> PrivateStatesSchedule(const SegmentJob& job, int threads);
+bool SuitsPrivateStates(const SegmentJob& job, Loops loops);
+std::unique_ptr<SegmentSchedule> PrivateStatesSchedule(const SegmentJob& job, Loops loops,
+                                                       int threads);
 
 // For a source whose [rows, inner] slabs are so small that a tile holds several. Deals whole slabs.
 bool SuitsSlabs(const SegmentJob& job);
