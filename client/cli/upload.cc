@@ -23,7 +23,8 @@ absl::Status CheckFits(const Input& input, const Client& client) {
   if (bytes <= limit) return absl::OkStatus();
   return TooLarge("the tensors take ", ByteSize(bytes), ", but the server accepts ",
                   ByteSize(limit),
-                  " in one call; choose fewer with --select, or raise its --max_message_mb");
+                  " in one call; choose fewer with --select, or raise its --max_message_mb "
+                  "(2047 at most)");
 }
 
 }  // namespace

@@ -147,7 +147,8 @@ class Walker {
 
   absl::Status CountListed(const FieldDescriptor& field, int64_t count) {
     outline_.parsed_bytes += kBytesPerNumber * count;
-    if (&field == quantiles_field_ && (quantiles_ += count) > rules_.max_quantiles) {
+    if (&field == quantiles_field_) quantiles_ += count;
+    if (quantiles_ > rules_.max_quantiles) {
       return TooLarge("over the limit of ", rules_.max_quantiles, " quantiles");
     }
     return absl::OkStatus();
