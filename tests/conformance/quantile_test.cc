@@ -83,6 +83,7 @@ void CheckQuantiles(Backend& backend, Question question) {
 
 TEST_P(Conformance, QuantilesOfEveryDtypeAndInterpolation) {
   std::vector<Array> leaves;
+  leaves.reserve(kAllDTypes.size());
   for (const DType dtype : kAllDTypes) leaves.push_back(RandomArray(dtype, {6, 39}, leaves.size()));
   CheckQuantiles(*backend_, {leaves, {1}, EveryInterpolation()});
   CheckQuantiles(*backend_, {leaves, {0}, {Several(kNearest), {.op = Op::kMedian}}});

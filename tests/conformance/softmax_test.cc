@@ -70,6 +70,7 @@ void CheckBothWays(Backend& backend, DType dtype, const std::vector<Exact>& valu
 
 TEST_P(Conformance, SoftmaxOfEveryDtype) {
   std::vector<Array> leaves;
+  leaves.reserve(kAllDTypes.size());
   for (const DType dtype : kAllDTypes) leaves.push_back(Logits(dtype, {5, 37}, 20, leaves.size()));
   std::vector<Reduction> reductions = Both();
   reductions.push_back({.op = Op::kSoftmax, .output_dtype = DType::kFloat64});
