@@ -154,31 +154,24 @@ absl::Status Batch::Start(const Slot* previous) {
     TDREDUCE_RETURN_IF_ERROR(context.Check(
         cudaStreamWaitEvent(slot_.stream, previous->kernels_end, 0), "order two streams"));
   }
-  const auto record = [&](cudaEvent_t event) {
-    return context.Check(cudaEventRecord(event, slot_.stream), "record an event");
-  };
   const auto launch = [&](auto launcher, const auto& table, const char* action) {
     return table.count == 0 ? absl::OkStatus()
                             : context.Check(launcher(table, slot_.stream), action);
   };
-  TDREDUCE_RETURN_IF_ERROR(record(slot_.kernels_begin));
+  TDREDUCE_RETURN_IF_ERROR(slot_.Record(slot_.kernels_begin));
   TDREDUCE_RETURN_IF_ERROR(launch(LaunchRows, rows, "launch the row kernel"));
   TDREDUCE_RETURN_IF_ERROR(launch(LaunchColumns, columns, "launch the column kernel"));
   TDREDUCE_RETURN_IF_ERROR(launch(LaunchFiltered, filtered, "launch the filtered kernel"));
   TDREDUCE_RETURN_IF_ERROR(launch(LaunchMerge, merges, "launch the merge kernel"));
-  TDREDUCE_RETURN_IF_ERROR(record(slot_.kernels_end));
+  TDREDUCE_RETURN_IF_ERROR(slot_.Record(slot_.kernels_end));
   return download_.Enqueue();
 }
 
 absl::StatusOr<double> Batch::Finish() {
   Context& context = slot_.context;
   TDREDUCE_RETURN_IF_ERROR(context.Check(cudaStreamSynchronize(slot_.stream), "run the kernels"));
-  float milliseconds = 0;
-  TDREDUCE_RETURN_IF_ERROR(
-      context.Check(cudaEventElapsedTime(&milliseconds, slot_.kernels_begin, slot_.kernels_end),
-                    "time the kernels"));
   download_.Deliver();
-  return milliseconds / 1e3;
+  return slot_.KernelSeconds();
 }
 
 }  // namespace tdreduce::gpu

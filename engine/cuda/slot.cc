@@ -57,6 +57,17 @@ Slot::~Slot() {
   }
 }
 
+absl::Status Slot::Record(cudaEvent_t event) const {
+  return context.Check(cudaEventRecord(event, stream), "record an event");
+}
+
+absl::StatusOr<double> Slot::KernelSeconds() const {
+  float milliseconds = 0;
+  TDREDUCE_RETURN_IF_ERROR(context.Check(
+      cudaEventElapsedTime(&milliseconds, kernels_begin, kernels_end), "time the kernels"));
+  return milliseconds / 1e3;
+}
+
 Footprint SlotPool::CapacityFor(const Footprint& needed) {
   return {SizeClass(needed.upload), SizeClass(needed.states), SizeClass(needed.download)};
 }
@@ -69,7 +80,8 @@ absl::StatusOr<std::unique_ptr<Slot>> SlotPool::Acquire(const Footprint& needed)
 }
 
 void SlotPool::Release(std::unique_ptr<Slot> slot) {
-  std::vector<std::unique_ptr<Slot>> evicted;  // Freed after the lock is let go.
+  if (slot->capacity.total() > kMaxIdleBytes) return;  // It would only evict all the others.
+  std::vector<std::unique_ptr<Slot>> evicted;          // Freed after the lock is let go.
   const std::lock_guard lock(mutex_);
   idle_.push_back(std::move(slot));
   int64_t bytes = 0;

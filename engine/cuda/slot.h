@@ -44,6 +44,10 @@ struct Slot {
   Slot& operator=(const Slot&) = delete;
   ~Slot();
 
+  absl::Status Record(cudaEvent_t event) const;
+  // From `kernels_begin` to `kernels_end`, once the stream is idle.
+  absl::StatusOr<double> KernelSeconds() const;
+
   Context& context;
   const Footprint capacity;
   cudaStream_t stream = nullptr;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <numeric>
 
 #include "engine/support/arithmetic.h"
@@ -15,6 +16,10 @@ constexpr int64_t kMinTilesPerBlock = 4;
 constexpr int64_t kMinSamplesPerLane = 4;
 // Addresses this far apart fall on the same bank of shared memory.
 constexpr int64_t kBankCycleBytes = 128;
+constexpr int64_t kWarpThreads = 32;
+// What a lane should get before a cell is cut into parts, which costs another pass over it.
+constexpr int64_t kMinPartSamplesPerLane = 64;
+constexpr int64_t kMaxPartSamples = int64_t{1} << 29;  // Kernels count them in an int.
 
 int64_t LanesFor(int64_t wanted) {
   const int64_t lanes = std::clamp<int64_t>(wanted, 1, kBlockThreads);
@@ -90,5 +95,29 @@ Tiling ChooseTiling(const Layout& layout, int64_t element_bytes, int64_t max_blo
 }
 
 int32_t ChooseMergeLanes(int64_t parts) { return LanesFor(parts / kMinSamplesPerLane); }
+
+int64_t NeighbouringCells(const Layout& layout) {
+  return layout.reduces_innermost() ? 1 : InnermostSize(layout.kept);
+}
+
+Seating ChooseSeating(int64_t neighbouring_cells, int64_t wanted_lanes) {
+  const int64_t width = LanesFor(neighbouring_cells);
+  Seating seating;
+  seating.lanes = std::min(LanesFor(wanted_lanes), kBlockThreads / std::min(width, kWarpThreads));
+  seating.width = std::min<int64_t>(width, seating.tile_cells());
+  return seating;
+}
+
+Cut ChooseCut(int64_t cells, int64_t samples, const Seating& seating, int64_t max_blocks) {
+  Cut cut = {cells, samples, seating, CeilDiv(cells, seating.tile_cells())};
+  const int64_t max_parts = std::max<int64_t>(max_blocks / cut.cell_tiles, 1);
+  // Every block may merge the states of all parts, which must not take longer than its own part.
+  const auto root = static_cast<int64_t>(std::sqrt(static_cast<double>(samples)));
+  cut.part_samples = std::min(
+      std::max({CeilDiv(samples, max_parts), seating.lanes * kMinPartSamplesPerLane, root}),
+      kMaxPartSamples);
+  cut.parts = std::max<int64_t>(CeilDiv(samples, cut.part_samples), 1);
+  return cut;
+}
 
 }  // namespace tdreduce::gpu

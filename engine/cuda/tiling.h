@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "engine/cuda/kernels/seating.h"
 #include "engine/cuda/kernels/tasks.h"
 #include "engine/plan/layout.h"
 
@@ -14,5 +15,14 @@ Tiling ChooseTiling(const Layout& layout, int64_t element_bytes, int64_t max_blo
 
 // Threads per cell for the merge kernel.
 int32_t ChooseMergeLanes(int64_t parts);
+
+// How many cells lie side by side in memory.
+int64_t NeighbouringCells(const Layout& layout);
+
+// Gives a cell about `wanted_lanes` threads, as far as that leaves a warp on neighbouring cells.
+Seating ChooseSeating(int64_t neighbouring_cells, int64_t wanted_lanes);
+
+// Samples are split into parts only as far as that keeps a task within `max_blocks` blocks.
+Cut ChooseCut(int64_t cells, int64_t samples, const Seating& seating, int64_t max_blocks);
 
 }  // namespace tdreduce::gpu

@@ -2,8 +2,10 @@
 
 // Stands in for the toolkit's header, so that the host compiler can build the CUDA engine
 // unchanged. It declares what the engine uses and no more, under CUDA's own names and numbers.
+#include <concepts>
 #include <cstddef>
 #include <functional>
+#include <utility>
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming, performance-enum-size)
 #define __global__
@@ -21,6 +23,12 @@ struct dim3 {
 extern dim3 threadIdx;
 extern dim3 blockIdx;
 void __syncthreads();
+
+// A thread runs alone between barriers. Floats are refused: their sum would depend on the schedule.
+template <std::integral T>
+T atomicAdd(T* address, T value) {
+  return std::exchange(*address, *address + value);
+}
 
 enum cudaError_t : int {
   cudaSuccess = 0,

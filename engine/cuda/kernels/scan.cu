@@ -1,0 +1,111 @@
+// Running sums, products and extrema. A block starts from the merge of the earlier parts' totals.
+// Tile by tile, each lane folds a few consecutive samples, the lanes' states are scanned, and each
+// lane goes over its samples again to write them.
+#include "engine/stats/scan.h"
+
+#include <cstdint>
+#include <type_traits>
+
+#include "engine/cuda/kernels/elements.cuh"
+#include "engine/cuda/kernels/seating.cuh"
+#include "engine/cuda/kernels/sweep.h"
+
+namespace tdreduce::gpu {
+namespace {
+
+template <class F>
+constexpr bool kScans = !std::is_same_v<F, IntegerMean> && !std::is_same_v<F, Moments> &&
+                        !std::is_same_v<F, LogSumExp> && !std::is_same_v<F, PowerSum>;
+
+// Returns the merge of `carry` and the earlier lanes' states, and merges those of all lanes into
+// `carry` (Hillis and Steele). The whole block must call this.
+template <class F>
+__device__ __forceinline__ typename F::State ScanLanes(typename F::State own,
+                                                       typename F::State& carry, const Seat& seat,
+                                                       int lanes, const Statistic& statistic) {
+  using State = typename F::State;
+  State* const slot = reinterpret_cast<State*>(shared_memory) + ThreadIndex();
+  if (seat.lane == 0) own = F::Merge(carry, own, statistic);
+  *slot = own;
+  __syncthreads();
+#pragma unroll 1
+  for (int distance = 1; distance < lanes; distance *= 2) {
+    if (seat.lane >= distance) own = F::Merge(slot[-distance * seat.lane_step], own, statistic);
+    __syncthreads();
+    *slot = own;
+    __syncthreads();
+  }
+  const State before = seat.lane == 0 ? carry : slot[-seat.lane_step];
+  carry = slot[(lanes - 1 - seat.lane) * seat.lane_step];
+  __syncthreads();
+  return before;
+}
+
+template <class F>
+__device__ __forceinline__ void ScanPart(const SweepTask& task) {
+  using State = typename F::State;
+  using Input = typename F::Input;
+  const Cut& cut = task.cut;
+  const Statistic statistic = task.statistic;
+  const Stretch stretch = StretchOf(cut, task.first_block);
+  const Seat& seat = stretch.seat;
+  const int lanes = cut.seating.lanes;
+  const int count = stretch.seated ? stretch.count : 0;
+  const RunLocator locator = {task.reduced, OffsetOf(task.kept, stretch.cell), stretch.first};
+  auto* const totals = reinterpret_cast<State*>(task.totals);
+  const auto sweep = [&](State state, int begin, int end, int stride, bool writes) {
+    ForEachElement<Input>(
+        task.elements, locator, begin, end, stride, statistic.skip_nan,
+        [&](Input x, double weight, int sample, int64_t offset) {
+          if (weight != 0) {
+            const State one = ScanStateOf<F>(x, stretch.first + sample, cut.samples, statistic);
+            state = F::Merge(state, one, statistic);
+          }
+          if (!writes) return;
+          StoreElement(task.output.dtype, task.output.data, offset,
+                       ScanResult<F>(state, cut.samples, statistic, task.output.finish));
+        });
+    return state;
+  };
+
+  State carry;
+  if (cut.parts > 1) {
+    if (task.totals_only) {
+      carry = sweep({}, seat.lane, count, lanes, false);
+    } else if (stretch.seated) {
+      carry = MergeEvery<F>(totals + stretch.cell, stretch.part, cut.cells, seat, lanes, statistic);
+    }
+    carry = JoinLanes<F>(carry, seat, lanes, statistic);
+  }
+  if (task.totals_only) {
+    if (stretch.seated && seat.lane == 0) totals[stretch.part * cut.cells + stretch.cell] = carry;
+    return;
+  }
+
+  // A lane that is alone takes its part in one go.
+  const int lane_samples = lanes == 1 ? stretch.count : kSweepLaneSamples;
+  for (int tile = 0; tile < stretch.count; tile += lanes * lane_samples) {
+    const int begin = tile + seat.lane * lane_samples;
+    const int end = Smaller(begin + lane_samples, count);
+    const State before =
+        lanes == 1 ? carry
+                   : ScanLanes<F>(sweep({}, begin, end, 1, false), carry, seat, lanes, statistic);
+    sweep(before, begin, end, 1, true);
+  }
+}
+
+__global__ void __launch_bounds__(kBlockThreads, kFewerBlocksPerProcessor)
+    ScanKernel(TaskTable<SweepTask> table) {
+  const SweepTask& task = TaskOfBlock(table);
+  VisitFamily(task.statistic.family, [&]<class F>(F) {
+    if constexpr (kScans<F>) ScanPart<F>(task);
+  });
+}
+
+}  // namespace
+
+cudaError_t LaunchScan(const TaskTable<SweepTask>& table, cudaStream_t stream) {
+  return Launch(ScanKernel, table, stream);
+}
+
+}  // namespace tdreduce::gpu

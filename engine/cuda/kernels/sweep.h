@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "engine/cuda/kernels/launch.h"
+#include "engine/cuda/kernels/seating.h"
+
+// Softmax and scans, which sweep along a cell and write one result per element.
+namespace tdreduce::gpu {
+
+// What a lane takes at a time. In a scan these samples are consecutive.
+inline constexpr int kSweepLaneSamples = 16;
+
+// Cells that are cut into several parts take two launches: the first only leaves each part's state.
+struct SweepTask {
+  int32_t first_block = 0;
+  bool totals_only = false;
+  bool logarithm = false;  // Softmax only.
+  Cut cut;
+  Elements elements;
+  Indexer kept;
+  Indexer reduced;
+  Statistic statistic;
+  std::byte* totals = nullptr;  // [part][cell]
+  Output output;
+};
+
+cudaError_t LaunchSoftmax(const TaskTable<SweepTask>& table, cudaStream_t stream);
+cudaError_t LaunchScan(const TaskTable<SweepTask>& table, cudaStream_t stream);
+
+}  // namespace tdreduce::gpu

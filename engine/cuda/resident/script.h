@@ -1,0 +1,100 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory_resource>
+#include <optional>
+#include <vector>
+
+#include "engine/cuda/slot.h"
+#include "engine/cuda/tables.h"
+#include "engine/plan/program.h"
+
+namespace tdreduce::gpu {
+
+// What is to be uploaded, launched and downloaded for steps that keep all their data on the device.
+// Writing one calls no CUDA function. It is written twice: first as a draft, which has no memory
+// and only measures, and then for a run, which may ask for no more than the draft did.
+class Script {
+ public:
+  // Device memory is the upload, the states and the download of `layout`, one after another.
+  struct Memory {
+    std::byte* device = nullptr;
+    Footprint layout;
+    std::byte* host_workspace = nullptr;
+    std::byte* output_block = nullptr;
+  };
+  // On the device, each range follows the one before it at a multiple of kDeviceAlignment.
+  template <class Byte>
+  struct Range {
+    Byte* host = nullptr;
+    int64_t bytes = 0;
+  };
+  struct Launch {
+    std::function<cudaError_t(cudaStream_t)> enqueue;
+    const char* action = nullptr;
+    int64_t blocks = 0;
+  };
+
+  Script(const Program& program, const Memory& memory);
+
+  const Program& program() const { return program_; }
+  // A draft's addresses are all null, and whoever writes it must read no elements.
+  bool is_draft() const { return memory_.device == nullptr; }
+
+  // All of these but the first return addresses on the device.
+  std::byte* HostScratch(int64_t bytes);
+  std::byte* Scratch(int64_t bytes);
+  // The host memory must stay as it is until the run ends.
+  const std::byte* Borrow(const void* host, int64_t bytes);
+  const std::byte* Input(int32_t input);
+  Elements ElementsOf(const Source& source);
+  Output OutputOf(int32_t output, const Finish& finish = {});
+
+  template <class Container>
+  const typename Container::value_type* Put(const Container& values) {
+    using T = typename Container::value_type;
+    return reinterpret_cast<const T*>(Copy(values.data(), values.size() * sizeof(T)));
+  }
+
+  // Launches run in the order in which they are added.
+  template <class Task, class... Extra>
+  void AddLaunch(const char* action, const TaskList<Task>& tasks, const TaskTable<Task>& table,
+                 cudaError_t (*launch)(const TaskTable<Task>&, cudaStream_t, Extra...),
+                 Extra... extra) {
+    if (tasks.blocks() == 0) return;
+    launches_.push_back({[=](cudaStream_t stream) { return launch(table, stream, extra...); },
+                         action, tasks.blocks()});
+  }
+  template <class Task>
+  void AddLaunch(const char* action, const TaskList<Task>& tasks,
+                 cudaError_t (*launch)(const TaskTable<Task>&, cudaStream_t)) {
+    AddLaunch(action, tasks, tasks.Put(*this), launch);
+  }
+
+  const Footprint& footprint() const { return used_; }
+  int64_t host_bytes() const { return host_bytes_; }
+  const std::vector<Range<const std::byte>>& uploads() const { return uploads_; }
+  const std::vector<Launch>& launches() const { return launches_; }
+  const std::vector<Range<std::byte>>& downloads() const { return downloads_; }
+
+ private:
+  const std::byte* Copy(const void* host, int64_t bytes);
+  Factor FactorOf(const Broadcast& broadcast);
+  std::byte* Carve(std::byte* base, int64_t offset, int64_t& used, int64_t bytes) const;
+
+  const Program& program_;
+  const Memory memory_;
+  Footprint used_;
+  int64_t host_bytes_ = 0;
+  std::vector<std::optional<const std::byte*>> inputs_;  // Each is uploaded once.
+  std::pmr::monotonic_buffer_resource copies_;
+  std::vector<Range<const std::byte>> uploads_;
+  std::vector<Launch> launches_;
+  std::vector<Range<std::byte>> downloads_;
+};
+
+}  // namespace tdreduce::gpu
