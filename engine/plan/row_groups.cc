@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <type_traits>
 
 #include "engine/tensor/element.h"
 
@@ -45,7 +46,8 @@ void FindEnds(const T* index, int64_t rows, int64_t segments, int64_t* ends) {
   const int64_t average = rows / segments;
   if (average < 64) {
     std::fill_n(ends, segments, 0);
-    for (int64_t row = 0; row < rows; ++row) ends[static_cast<int64_t>(index[row])] = row + 1;
+    for (int64_t row = 0; row < rows; ++row)
+      ends[static_cast<std::make_unsigned_t<T>>(index[row])] = row + 1;
     std::inclusive_scan(ends, ends + segments, ends,
                         [](int64_t a, int64_t b) { return std::max(a, b); });
     return;

@@ -66,7 +66,8 @@ Expectation ExpectOfCell(Op op, const Values& elements, DType dtype) {
     __int128 total = 0;
     for (const Exact value : elements) total += static_cast<__int128>(value);
     const __int128 count = std::ssize(elements);
-    return {static_cast<Exact>(total / count - (total % count < 0 ? 1 : 0))};
+    const __int128 floor = total / count - (total % count < 0 ? 1 : 0);
+    return {static_cast<Exact>(floor)};
   }
   const Exact total = Expect({.op = op}, elements, DType::kUInt64).value;
   if (dtype == DType::kBool) return {static_cast<Exact>(total != 0)};
