@@ -22,6 +22,7 @@ add_library(tdreduce_engine STATIC
   plan/row_groups.cc
   plan/scatter_plan.cc
   plan/segment_plan.cc
+  support/cgroup.cc
   support/host_pool.cc)
 target_link_libraries(tdreduce_engine PUBLIC tdreduce_tensor PRIVATE absl::flat_hash_map)
 

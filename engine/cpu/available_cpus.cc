@@ -5,13 +5,10 @@
 #include <algorithm>
 #include <cstdint>
 #include <fstream>
-#include <string>
 #include <thread>
-#include <vector>
 
-#include "absl/strings/match.h"
-#include "absl/strings/str_split.h"
 #include "engine/support/arithmetic.h"
+#include "engine/support/cgroup.h"
 
 namespace tdreduce {
 namespace {
@@ -34,18 +31,8 @@ std::optional<int> QuotaIn(const fs::path& group) {
 
 std::optional<int> CgroupCpuQuota(const fs::path& root) {
   std::optional<int> tightest;
-  std::ifstream memberships(root / "proc/self/cgroup");
-  for (std::string line; std::getline(memberships, line);) {
-    // "id:controllers:path", where v2 lists no controllers.
-    const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
-    if (fields.size() != 3) continue;
-    if (!fields[1].empty() && !absl::StrContains("," + fields[1] + ",", ",cpu,")) continue;
-    const fs::path mount = root / "sys/fs/cgroup" / (fields[1].empty() ? "" : "cpu");
-    for (fs::path group = fs::path(fields[2]).relative_path();; group = group.parent_path()) {
-      if (const auto quota = QuotaIn(mount / group))
-        tightest = std::min(*quota, tightest.value_or(*quota));
-      if (group.empty()) break;
-    }
+  for (const fs::path& group : CgroupDirectories("cpu", root)) {
+    if (const auto quota = QuotaIn(group)) tightest = std::min(*quota, tightest.value_or(*quota));
   }
   return tightest;
 }

@@ -5,10 +5,8 @@
 #include <algorithm>
 #include <fstream>
 #include <limits>
-#include <string>
-#include <vector>
 
-#include "absl/strings/str_split.h"
+#include "engine/support/cgroup.h"
 #include "engine/support/status.h"
 
 namespace tdreduce::server {
@@ -21,33 +19,15 @@ constexpr int64_t kMaxUploads = 64;
 constexpr int64_t kMaxIdlePoolBytes = 2048 * kMiB;
 constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
 
-// The least of the numbers in `file` in a group and its ancestors. In a container the group's path
-// may be the host's, and then only the mount's root has the file.
-int64_t TightestLimit(const std::filesystem::path& mount, const std::filesystem::path& group,
-                      const char* file) {
-  int64_t tightest = kUnlimited;
-  for (std::filesystem::path level = group.relative_path();; level = level.parent_path()) {
-    if (int64_t limit = 0; std::ifstream(mount / level / file) >> limit) {
-      tightest = std::min(tightest, limit);
-    }
-    if (level.empty()) return tightest;
-  }
-}
-
 int64_t CgroupLimit(const std::filesystem::path& root) {
-  const std::filesystem::path mount = root / "sys/fs/cgroup";
-  int64_t limit = kUnlimited;
-  std::ifstream groups(root / "proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    const std::vector<std::string> parts = absl::StrSplit(line, absl::MaxSplits(':', 2));
-    if (parts.size() != 3) continue;
-    if (parts[1].empty()) {
-      limit = std::min(limit, TightestLimit(mount, parts[2], "memory.max"));
-    } else if (parts[1] == "memory") {
-      limit = std::min(limit, TightestLimit(mount / "memory", parts[2], "memory.limit_in_bytes"));
+  int64_t tightest = kUnlimited;
+  for (const std::filesystem::path& group : CgroupDirectories("memory", root)) {
+    for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {
+      if (int64_t limit = 0; std::ifstream(group / file) >> limit)
+        tightest = std::min(tightest, limit);
     }
   }
-  return limit;
+  return tightest;
 }
 
 }  // namespace
