@@ -16,8 +16,8 @@ template <class T, class Use>
 void Filter::ForEachFactor(Use use) const {
   if (source_->mask.present()) {
     // The planner takes only bool masks.
-    const auto* mask = reinterpret_cast<const uint8_t*>(program_->inputs[source_->mask.input].data);
-    use(source_->mask.runs, [mask](int64_t i) { return static_cast<T>(mask[i] != 0); });
+    const auto* mask = reinterpret_cast<const Bool*>(program_->inputs[source_->mask.input].data);
+    use(source_->mask.runs, [mask](int64_t i) { return static_cast<T>(Widen(mask[i])); });
   }
   if constexpr (std::is_floating_point_v<T>) {
     if (!has_weights()) return;
