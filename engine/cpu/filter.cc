@@ -8,8 +8,7 @@ namespace tdreduce::cpu {
 
 bool Filter::fits_float() const {
   if (!has_weights()) return true;
-  const DType dtype = program_->inputs[source_->weights.input].dtype;
-  return SizeOf(dtype) <= 2 || dtype == DType::kFloat32;
+  return source_->weights.scale == 1 && FitsFloat32(program_->inputs[source_->weights.input].dtype);
 }
 
 template <class T, class Use>
@@ -24,7 +23,10 @@ void Filter::ForEachFactor(Use use) const {
     const InputBuffer& input = program_->inputs[source_->weights.input];
     VisitDType(input.dtype, [&]<class Stored>(Stored) {
       const auto* stored = reinterpret_cast<const Stored*>(input.data);
-      use(source_->weights.runs, [stored](int64_t i) { return static_cast<T>(Widen(stored[i])); });
+      use(source_->weights.runs,
+          [stored, scale = static_cast<T>(source_->weights.scale)](int64_t i) {
+            return static_cast<T>(Widen(stored[i])) * scale;
+          });
     });
   }
 }

@@ -68,7 +68,7 @@ TileFormat FormatFor(const Statistic& statistic, DType dtype, const Filter& filt
       family == Family::kIntegerProduct || family == Family::kIntegerExtremum) {
     return {TileType::kInt64, weighted};
   }
-  const bool fits_float = (SizeOf(dtype) <= 2 || dtype == DType::kFloat32) && filter.fits_float();
+  const bool fits_float = FitsFloat32(dtype) && filter.fits_float();
   // Sums of small integers and their squares are exact without compensation.
   const bool exact = !IsFloat(dtype) && !filter.has_weights() &&
                      (family == Family::kSum || family == Family::kMoments);

@@ -1,6 +1,7 @@
 #include "engine/plan/operand.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "engine/stats/compensated.h"
 #include "engine/support/status.h"
@@ -11,17 +12,20 @@
 namespace tdreduce {
 namespace {
 
-absl::Status CheckWeights(const Tensor& weights) {
+// Also raises `largest` to the largest weight.
+absl::Status CheckWeights(const Tensor& weights, double& largest) {
   if (weights.data == nullptr) return absl::OkStatus();
   const int64_t count = weights.elements();
-  const int64_t bad = VisitDType(weights.dtype, [&]<class T>(T) -> int64_t {
-    const auto* begin = static_cast<const T*>(weights.data);
-    return std::find_if_not(begin, begin + count,
-                            [](T stored) {
-                              const auto weight = static_cast<double>(Widen(stored));
-                              return weight >= 0 && weight < kInfinity;
-                            }) -
-           begin;
+  const int64_t bad = VisitDType(weights.dtype, [&]<class T>(T) {
+    double most = largest;
+    int64_t i = 0;
+    for (; i < count; ++i) {
+      const auto weight = static_cast<double>(Widen(static_cast<const T*>(weights.data)[i]));
+      if (!(weight >= 0 && weight < kInfinity)) break;
+      most = std::max(most, weight);
+    }
+    largest = most;
+    return i;
   });
   if (bad == count) return absl::OkStatus();
   return Invalid("the weight at ", FormatPosition(weights.shape, bad), " is ",
@@ -84,7 +88,7 @@ absl::Status Operand::Assign(const Value& value, int32_t node, InputTree& tree, 
     return absl::OkStatus();
   }
   const auto& tensor = std::get<Tensor>(value);
-  absl::Status status = role_ == kWeights ? CheckWeights(tensor) : absl::OkStatus();
+  absl::Status status = role_ == kWeights ? CheckWeights(tensor, largest_) : absl::OkStatus();
   if (role_ == kMask && tensor.dtype != DType::kBool) {
     status = Invalid("the dtype is ", DTypeName(tensor.dtype), "; expected bool");
   }
@@ -93,6 +97,11 @@ absl::Status Operand::Assign(const Value& value, int32_t node, InputTree& tree, 
   std::fill(covers_.begin() + node, covers_.begin() + tree[node].end,
             Cover{&tensor, AddInput(tensor, program), tree[holder].dict});
   return absl::OkStatus();
+}
+
+int Operand::exponent() const {
+  if (largest_ == 0 || (largest_ > 0x1p-30 && largest_ < 0x1p30)) return 0;
+  return std::clamp(std::ilogb(largest_), -1000, 1000);
 }
 
 absl::StatusOr<Broadcast> Operand::Over(const InputTree& tree, int32_t leaf) const {
@@ -105,7 +114,7 @@ absl::StatusOr<Broadcast> Operand::Over(const InputTree& tree, int32_t leaf) con
   const bool follows_batch = cover.batch != nullptr && own.size() <= cover.batch->batch_size.size();
   const Shape& aligned = follows_batch ? cover.batch->batch_size : shape;
   std::optional<Runs> runs = BroadcastRuns(own, shape, aligned.size());
-  if (runs) return Broadcast{cover.input, *std::move(runs)};
+  if (runs) return Broadcast{cover.input, *std::move(runs), Scaled(1.0, -exponent())};
   return Invalid(name(), " of shape ", FormatShape(own), " cannot be broadcast to the ",
                  follows_batch ? "batch size " : "shape ", FormatShape(aligned));
 }

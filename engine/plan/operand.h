@@ -24,6 +24,10 @@ class Operand {
 
   bool present() const { return !covers_.empty(); }
 
+  // Weights far from 1 are divided by 2 to this power, which brings the largest near 1. Otherwise
+  // their total, or their products with the elements, could leave float64's range.
+  int exponent() const;
+
   // An error if no tensor covers that leaf, or if the one that does has the wrong shape.
   absl::StatusOr<Broadcast> Over(const InputTree& tree, int32_t leaf) const;
 
@@ -38,6 +42,7 @@ class Operand {
   const char* name() const { return role_ == kMask ? "mask" : "weights"; }
 
   Role role_ = kMask;
+  double largest_ = 0;
   std::vector<Cover> covers_;  // By node.
 };
 

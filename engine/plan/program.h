@@ -39,6 +39,7 @@ inline constexpr int64_t kOutputAlignment = 16;
 struct Broadcast {
   int32_t input = -1;  // Index into Program::inputs; -1 if there is none.
   Runs runs;
+  double scale = 1;  // Each element is multiplied by this power of two, as a double.
 
   bool present() const { return input >= 0; }
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "engine/stats/compensated.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
 #include "engine/tensor/limits.h"
@@ -10,17 +11,6 @@
 #include "engine/tensor/validate.h"
 
 namespace tdreduce {
-namespace {
-
-template <class Step>
-void AddSink(const Recipe& recipe, int32_t output, Step& step) {
-  auto& statistics = step.statistics;
-  const auto index = std::ranges::find(statistics, recipe.statistic) - statistics.begin();
-  if (index == std::ssize(statistics)) statistics.push_back(recipe.statistic);
-  step.sinks.push_back({static_cast<int32_t>(index), output, recipe.finish});
-}
-
-}  // namespace
 
 std::pair<int64_t, int64_t> OuterAndInner(const Shape& shape, size_t dim) {
   std::pair<int64_t, int64_t> products = {1, 1};
@@ -89,6 +79,19 @@ absl::Status ProgramBuilder::AddSources(const Feeds& feeds, bool weighted, Step&
     step.sources.push_back(*std::move(source));
   }
   return absl::OkStatus();
+}
+
+template <class Step>
+void ProgramBuilder::AddSink(const Recipe& recipe, int32_t output, Step& step) const {
+  auto& statistics = step.statistics;
+  const auto index = std::ranges::find(statistics, recipe.statistic) - statistics.begin();
+  if (index == std::ssize(statistics)) statistics.push_back(recipe.statistic);
+  Finish finish = recipe.finish;
+  if (recipe.weighted) {
+    finish.weight_exponent = weights_.exponent();
+    finish.correction = Scaled(finish.correction, -finish.weight_exponent);
+  }
+  step.sinks.push_back({static_cast<int32_t>(index), output, finish});
 }
 
 absl::Status ProgramBuilder::AddReduce(const Feeds& feeds, const Recipe& recipe,

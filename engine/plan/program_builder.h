@@ -49,6 +49,8 @@ class ProgramBuilder {
   absl::StatusOr<Source> SourceOf(Feed feed, bool weighted) const;
   template <class Step>
   absl::Status AddSources(const Feeds& feeds, bool weighted, Step& step) const;
+  template <class Step>
+  void AddSink(const Recipe& recipe, int32_t output, Step& step) const;
 
   InputTree& tree_;
   Program program_;

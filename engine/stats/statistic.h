@@ -55,8 +55,9 @@ struct Finish {
     kPosition,  // Extrema: where it was first seen, or -1.
   };
   Kind kind = kValue;
-  bool fills = false;     // An empty state gives `fill`, not the family's own value.
-  double correction = 0;  // Moments: taken from the count in the divisor.
+  bool fills = false;           // An empty state gives `fill`, not the family's own value.
+  int32_t weight_exponent = 0;  // Sums: the weights came divided by 2 to this power.
+  double correction = 0;        // Moments: taken from the count in the divisor.
   double fill = 0;
 };
 

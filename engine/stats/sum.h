@@ -87,7 +87,7 @@ struct Sum {
       case Finish::kAny:
         return state.total.value() > 0 ? 1 : 0;
       default:
-        return Scaled(state.total.value(), exponent);
+        return Scaled(state.total.value(), exponent + finish.weight_exponent);
     }
   }
 

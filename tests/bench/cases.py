@@ -67,7 +67,9 @@ CASES = [
     Case("mean, [16M, 4], dim 1", ("mean",), (1,), (1 << 24, 4)),
     Case("var, bfloat16, dim 0", ("var",), (0,), dtype="bfloat16"),
     Case("var, float64 [32768, 1024], dim 0", ("var",), (0,), (32_768, 1024), "float64"),
-    Case("var, uint8 [512, 224, 224, 3], dims 0-2", ("var",), (0, 1, 2), (512, 224, 224, 3), "uint8"),
+    Case(
+        "var, uint8 [512, 224, 224, 3], dims 0-2", ("var",), (0, 1, 2), (512, 224, 224, 3), "uint8"
+    ),
     Case("var, 1,000 leaves of [64, 16], dim 0", ("var",), (0,), (64, 16), leaves=1000),
     Case("var, 8 leaves, reduce=True", ("var",), (), (8192, 1024), leaves=8, pooled=True),
     Case("scatter mean, [1M, 64] into 65,536 rows", ("scatter",), (0,), (1 << 20, 64)),
@@ -86,7 +88,9 @@ def torch_peer(case, leaves):
     tensors = [_to_torch(leaf) for leaf in leaves]
     if case.scatters:
         target, index, src = tensors
-        return lambda: target.scatter_reduce(0, index.expand_as(src), src, "mean", include_self=False)
+        return lambda: target.scatter_reduce(
+            0, index.expand_as(src), src, "mean", include_self=False
+        )
     options = {"dim": case.dims[0] if len(case.dims) == 1 else case.dims} if case.dims else {}
     if case.pooled:
         options["reduce"] = True
@@ -109,7 +113,9 @@ def numpy_peer(case, leaves):
         return function(x, axis=axis, **({"ddof": 1} if op == "var" else {}))
 
     return lambda: [
-        compute(op, x) for op in case.ops for x in ([np.concatenate(leaves)] if case.pooled else leaves)
+        compute(op, x)
+        for op in case.ops
+        for x in ([np.concatenate(leaves)] if case.pooled else leaves)
     ]
 
 

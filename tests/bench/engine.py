@@ -22,7 +22,9 @@ class Engine:
         self._library.Clear(self._session)
         for leaf in leaves:
             data = ctypes.c_void_p(leaf.ctypes.data)
-            self._library.AddLeaf(self._session, leaf.dtype.name.encode(), *_int64s(leaf.shape), data)
+            self._library.AddLeaf(
+                self._session, leaf.dtype.name.encode(), *_int64s(leaf.shape), data
+            )
         self._run = self._library.ScatterMean if case.scatters else self._library.Reduce
         for op in () if case.scatters else case.ops:
             name = op.removeprefix("nan")
@@ -40,7 +42,9 @@ class Engine:
         """Flat copies of the last run's results."""
         size, dtype = ctypes.c_int64(), ctypes.c_char_p()
         for number in itertools.count():
-            data = self._library.Output(self._session, number, ctypes.byref(size), ctypes.byref(dtype))
+            data = self._library.Output(
+                self._session, number, ctypes.byref(size), ctypes.byref(dtype)
+            )
             if data is None:
                 return
             yield np.frombuffer(ctypes.string_at(data, size.value), dtype.value.decode())

@@ -1,4 +1,4 @@
-"""Times the CPU engine beside read bandwidth, torch and NumPy: one process, one copy of the data."""
+"""Times the CPU engine beside read bandwidth, torch and NumPy, on the same data."""
 
 import argparse
 import os
@@ -19,7 +19,11 @@ def check(case, leaves, engine):
     for ours, expected in zip(engine.outputs(), float64_results(case, leaves), strict=True):
         ulp = 0 if ours.dtype.kind == "i" else float(ml_dtypes.finfo(ours.dtype).eps)
         np.testing.assert_allclose(
-            ours.astype(np.float64), np.ravel(expected), rtol=max(ulp, 1e-9), atol=1e-12, err_msg=case.name
+            ours.astype(np.float64),
+            np.ravel(expected),
+            rtol=max(ulp, 1e-9),
+            atol=1e-12,
+            err_msg=case.name,
         )
 
 
@@ -42,8 +46,13 @@ def median_seconds(contenders, rounds):
 
 def format_row(name, seconds):
     ours = seconds["ours"]
-    times = [f"{1e3 * seconds[key]:.1f}" if key in seconds else "" for key in ("ours", "read", "torch", "numpy")]
-    ratios = [f"{seconds[key] / ours:.2f}" if key in seconds else "" for key in ("read", "torch", "numpy")]
+    times = [
+        f"{1e3 * seconds[key]:.1f}" if key in seconds else ""
+        for key in ("ours", "read", "torch", "numpy")
+    ]
+    ratios = [
+        f"{seconds[key] / ours:.2f}" if key in seconds else "" for key in ("read", "torch", "numpy")
+    ]
     return f"| {name:<40} | " + " | ".join(f"{cell:>8}" for cell in times + ratios) + " |"
 
 

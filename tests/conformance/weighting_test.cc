@@ -124,6 +124,23 @@ TEST_P(Conformance, WeightingKeepsTheNumericContract) {
   EXPECT_EQ(results[2][0], 0);
 }
 
+TEST_P(Conformance, WeightsMayHaveAnyScale) {
+  for (const auto& [value, weight] :
+       {std::pair{1.0L, 0x1p1022L}, {1.0L, 0x1p-1040L}, {0x1p-500L, 0x1p-700L}}) {
+    const Array array(DType::kFloat64, {2}, {value, 5 * value});
+    const Array weights(DType::kFloat64, {2}, {3 * weight, weight});
+    const auto results =
+        Weighted(*backend_, array.tensor(), WeightedOps(), {.weights = weights.tensor()});
+    EXPECT_TRUE(Matches(results[0][0], {8 * value * weight}, DType::kFloat64));
+    EXPECT_TRUE(Matches(results[1][0], {2 * value}, DType::kFloat64));
+    EXPECT_TRUE(Matches(results[2][0],
+                        {12 * value * value * weight / std::max(4 * weight - 1, 0.0L)},
+                        DType::kFloat64));
+    EXPECT_TRUE(
+        Matches(results[3][0], {std::sqrt(3.0L) * value, 0x1p-51L * value}, DType::kFloat64));
+  }
+}
+
 TEST_P(Conformance, ABatchShapedMaskAndWeightsServeEveryLeaf) {
   const std::vector leaves = {Array(DType::kFloat32, {3, 3}, {1, 2, 3, NAN, NAN, NAN, 5, 6, 7}),
                               Array(DType::kInt32, {3}, {10, 99, 20})};

@@ -273,18 +273,11 @@ def test_a_picked_quantile_of_64_bit_integers_is_exact(client, dtype):
     assert client.quantile(x, [0, 0.5, 1], method="lower").tolist() == [top - 3, top - 2, top]
 
 
-UNSCALED = pytest.mark.xfail(
-    raises=AssertionError, reason="the total weight, or weight times value, leaves float64's range"
-)
-
-
 @pytest.mark.parametrize(
     ("value_scale", "weight_scale"),
     [
         *((1, 1e200), (1e150, 1e200), (1e-150, 1e200), (1, 1e-200), (1e150, 1e-200)),
-        pytest.param(1, 1e306, marks=UNSCALED),
-        pytest.param(1, 1e-310, marks=UNSCALED),
-        pytest.param(1e-150, 1e-200, marks=UNSCALED),
+        *((1, 1e306), (1, 1e-310), (1e-150, 1e-200)),
     ],
 )
 def test_a_weighted_mean_does_not_turn_on_the_scale_of_the_weights(
