@@ -121,6 +121,12 @@ __device__ __forceinline__ Moments::State Fold(Moments, const Samples& samples,
   }
   Moments::State state = Moments::FromLoop(loop);
   if (is_wide_integer) state.mean = Compensated{Scaled(origin, -loop.exponent)} + state.mean;
+  // If it was the weights that overflowed, the variance has been scaled out of range: go half back.
+  const double squares = state.squares.high;
+  if (state.exponent > 0 && squares > 0 && squares < state.count * kTinySquares) {
+    constexpr int kHalf = kRescaleExponent / 2;
+    return {state.count, Scaled(state.mean, kHalf), Scaled(state.squares, 2 * kHalf), kHalf};
+  }
   return state;
 }
 

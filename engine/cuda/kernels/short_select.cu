@@ -68,7 +68,7 @@ __device__ KeyPair Select(const Cell& cell, unsigned* bins, int key_bits, const 
   return found;
 }
 
-__global__ void __launch_bounds__(kBlockThreads, kBlocksPerProcessor)
+__global__ void __launch_bounds__(kBlockThreads, kFewerBlocksPerProcessor)
     ShortSelectKernel(TaskTable<SelectTask> table) {
   const SelectTask& task = TaskOfBlock(table);
   const Stretch stretch = StretchOf(task.cut, task.first_block);

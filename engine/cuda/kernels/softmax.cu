@@ -12,7 +12,7 @@
 namespace tdreduce::gpu {
 namespace {
 
-__global__ void __launch_bounds__(kBlockThreads, kBlocksPerProcessor)
+__global__ void __launch_bounds__(kBlockThreads, kFewerBlocksPerProcessor)
     SoftmaxKernel(TaskTable<SweepTask> table) {
   const SweepTask& task = TaskOfBlock(table);
   const Cut& cut = task.cut;
