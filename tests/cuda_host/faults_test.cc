@@ -12,12 +12,12 @@
 #include "tests/cuda_host/harness/harness.h"
 #include "tests/cuda_host/workload.h"
 
-namespace tdreduce {
+namespace tdreduce::testing {
 namespace {
 
 using cuda_host::InjectError;
 using cuda_host::ReadCounters;
-using testing::HasSubstr;
+using ::testing::HasSubstr;
 
 // A backend that can be replaced by a fresh one, which spares each trial the engine's self-test.
 class Renewable final : public Backend {
@@ -58,7 +58,8 @@ class FaultsTest : public CudaHostTest {
   }
 
   // Fails each CUDA call of a request in turn.
-  void FailEveryCall(cudaError_t code, bool sticky, FallbackReason reason) {
+  void FailEveryCall(cudaError_t code, bool sticky, FallbackReason reason, int min_launches) {
+    cuda_host::Reset();
     auto owner = std::make_unique<Renewable>();
     Renewable& gpu = *owner;
     Engine engine = MakeEngine(std::move(owner));
@@ -66,7 +67,7 @@ class FaultsTest : public CudaHostTest {
     const int64_t before = ReadCounters().calls;
     ASSERT_EQ(Ask(engine).value().device, Device::kCuda);
     const int64_t calls = ReadCounters().calls - before;
-    ASSERT_GE(ReadCounters().launches, 8) << "the request should take several batches";
+    ASSERT_GE(ReadCounters().launches, min_launches);
 
     for (int64_t call = 0; call < calls && !HasFailure(); ++call) {
       SCOPED_TRACE(call);
@@ -85,21 +86,35 @@ class FaultsTest : public CudaHostTest {
     }
   }
 
-  const Program program_ = ProgramFor(
+  void FailEveryCallOfEveryKindOfStep(cudaError_t code, bool sticky, FallbackReason reason) {
+    FailEveryCall(code, sticky, reason, /*min_launches=*/8);
+    const TensorDict dict = {.entries = {{"short", RandomTensor(DType::kFloat32, {600})},
+                                         {"long", RandomTensor(DType::kInt8, {4100})}}};
+    program_ =
+        ProgramFor(dict, {{.op = Op::kMedian},
+                          {.op = Op::kSoftmax, .select = {{"short"}}},
+                          {.op = Op::kCumsum, .axes = LeafDims{{0}}, .select = {{"short"}}}});
+    FailEveryCall(code, sticky, reason, /*min_launches=*/12);
+    program_ = SegmentProgramFor(RandomTensor(DType::kFloat32, {600}),
+                                 RandomTensor(DType::kUInt8, {600}), 100, {{.op = Op::kMean}});
+    FailEveryCall(code, sticky, reason, /*min_launches=*/1);
+  }
+
+  Program program_ = ProgramFor(
       RandomTensor(DType::kFloat32, {60, 20}),
       {{.op = Op::kVar, .axes = Dims{{0}}, .name = "columns"}, {.op = Op::kArgmax, .name = "all"}});
 };
 
 TEST_F(FaultsTest, OutOfMemoryAtAnyCall) {
-  FailEveryCall(cudaErrorMemoryAllocation, false, FallbackReason::kOutOfMemory);
+  FailEveryCallOfEveryKindOfStep(cudaErrorMemoryAllocation, false, FallbackReason::kOutOfMemory);
 }
 
 TEST_F(FaultsTest, APassingErrorAtAnyCall) {
-  FailEveryCall(cudaErrorUnknown, false, FallbackReason::kDeviceFault);
+  FailEveryCallOfEveryKindOfStep(cudaErrorUnknown, false, FallbackReason::kDeviceFault);
 }
 
 TEST_F(FaultsTest, AStickyErrorAtAnyCall) {
-  FailEveryCall(cudaErrorIllegalAddress, true, FallbackReason::kDeviceFault);
+  FailEveryCallOfEveryKindOfStep(cudaErrorIllegalAddress, true, FallbackReason::kDeviceFault);
 }
 
 TEST_F(FaultsTest, AnUncorrectableMemoryErrorEndsTheGpusUse) {
@@ -107,6 +122,14 @@ TEST_F(FaultsTest, AnUncorrectableMemoryErrorEndsTheGpusUse) {
   InjectError(0, cudaErrorECCUncorrectable, false);
   EXPECT_EQ(Ask(engine).value().fallback_reason, FallbackReason::kDeviceFault);
   EXPECT_TRUE(absl::IsUnavailable(Ask(engine, Device::kCuda).status()));
+}
+
+TEST_F(FaultsTest, AStepThatDoesNotFitOnTheDeviceRunsOnTheCpu) {
+  Engine engine = MakeEngine(MakeBackend());
+  program_ = ProgramFor(RandomTensor(DType::kFloat32, {300'000}), {{.op = Op::kMedian}});
+  cuda_host::Reset({.memory_bytes = 1 << 20});
+  EXPECT_EQ(Ask(engine).value().fallback_reason, FallbackReason::kOutOfMemory);
+  EXPECT_EQ(ReadCounters().uploads, 0);
 }
 
 TEST_F(FaultsTest, AskingForCudaNeverFallsBack) {
@@ -145,4 +168,4 @@ TEST_F(FaultsTest, StartingWithoutAGpuSaysWhy) {
 }
 
 }  // namespace
-}  // namespace tdreduce
+}  // namespace tdreduce::testing

@@ -9,7 +9,7 @@
 #include "tests/cuda_host/harness/harness.h"
 #include "tests/cuda_host/workload.h"
 
-namespace tdreduce {
+namespace tdreduce::testing {
 namespace {
 
 using cuda_host::ReadCounters;
@@ -54,6 +54,19 @@ TEST_F(PipelineTest, InputsAndOutputsLargerThanTheDeviceGoThroughInPieces) {
   }
 }
 
+TEST_F(PipelineTest, MasksAndWeightsLargerThanTheDeviceGoThroughInPieces) {
+  const Shape shape = {2, 300, 150};
+  const Weighting weighting = {RandomTensor(DType::kBool, shape),
+                               RandomTensor(DType::kFloat64, shape)};
+  for (const Dims& dims : {Dims{{0}}, Dims{{0, 2}}}) {
+    cuda_host::Reset({.memory_bytes = 256 << 10});
+    const Program program = ProgramFor(RandomTensor(DType::kFloat32, shape),
+                                       Reductions({Op::kMean}, {.axes = dims}), weighting);
+    EXPECT_TRUE(RunsLikeCpu(*MakeBackend(kSmallRounds), program));
+    EXPECT_LT(ReadCounters().uploaded_bytes, program.input_bytes * 12 / 10);
+  }
+}
+
 TEST_F(PipelineTest, PreparingAnAbsurdShapeTouchesNoDeviceAndNeedsLittleOfIt) {
   const auto backend = MakeBackend();
   const int64_t calls = ReadCounters().calls;
@@ -70,9 +83,7 @@ TEST_F(PipelineTest, PositionsPastFourBillionSurvive) {
   const float values[] = {1, 9, 3};
   Program program = ProgramFor(Tensor{DType::kFloat32, {3}, values}, Reductions({Op::kArgmax}));
   program.reduce_steps[0].sources[0].first_sample = kEarlier;
-  int64_t position = 0;
-  std::memcpy(&position, Execute(*MakeBackend(), program).value().data(), sizeof(position));
-  EXPECT_EQ(position, kEarlier + 1);
+  EXPECT_EQ(RunProgram(*MakeBackend(), program).value()[0][0], kEarlier + 1);
 }
 
 TEST_F(PipelineTest, PinnedMemoryIsCopiedDirectlyInBothDirections) {
@@ -120,9 +131,7 @@ TEST_F(PipelineTest, BitsDependOnNeitherScheduleNorMemoryNorOtherWork) {
   const Tensor other = RandomTensor(DType::kInt8, {700, 30});
   const auto last_output = [&](const Value& input, const std::vector<Op>& ops, const Dims& dims) {
     const Program program = ProgramFor(input, Reductions(ops, {.axes = dims}));
-    const Bytes block = Execute(*MakeBackend(kSmallRounds), program).value();
-    const auto begin = block.begin() + program.outputs.back().offset;
-    return Bytes(begin, begin + program.outputs.back().bytes());
+    return BitsOf(*MakeBackend(kSmallRounds), program).back();
   };
   for (const Dims& dims : {Dims{{0}}, Dims{{1}}, Dims{{0, 1}}}) {
     for (const Op op : {Op::kProd, Op::kVar}) {
@@ -138,18 +147,18 @@ TEST_F(PipelineTest, BitsDependOnNeitherScheduleNorMemoryNorOtherWork) {
 TEST_F(PipelineTest, ConcurrentRequestsGetTheBitsThatTheyGetAlone) {
   const auto backend = MakeBackend(kSmallRounds);
   std::vector<Program> programs;
-  std::vector<Bytes> alone;
+  std::vector<std::vector<Bytes>> alone;
   for (int64_t i = 0; i < 6; ++i) {
     programs.push_back(ProgramFor(RandomTensor(DType::kFloat64, {40 + 50 * i, 31}),
                                   Reductions({Op::kMean, Op::kVar}, {.axes = Dims{{i % 2}}})));
-    alone.push_back(Execute(*backend, programs.back()).value());
+    alone.push_back(BitsOf(*backend, programs.back()));
   }
   std::vector<std::jthread> threads;
   threads.reserve(programs.size());
   for (size_t i = 0; i < programs.size(); ++i) {
     threads.emplace_back([&, i] {
       for (int repeat = 0; repeat < 10; ++repeat) {
-        EXPECT_EQ(Execute(*backend, programs[i]).value(), alone[i]);
+        EXPECT_EQ(BitsOf(*backend, programs[i]), alone[i]);
       }
     });
   }
@@ -164,13 +173,13 @@ TEST_F(PipelineTest, CancellationStopsAfterTheBatchAndLeavesNothingInFlight) {
   cuda_host::Reset({.on_launch = [&] {
     if (++launches == 5) cancellation.Cancel();
   }});
-  EXPECT_TRUE(absl::IsCancelled(Execute(*backend, program, cancellation).status()));
+  EXPECT_TRUE(absl::IsCancelled(RunUnless(cancellation, *backend, program)));
   EXPECT_EQ(launches, 6);
   EXPECT_EQ(ReadCounters().pending_operations, 0);
   EXPECT_TRUE(absl::IsDeadlineExceeded(
-      Execute(*backend, program, Cancellation(Cancellation::Clock::now())).status()));
+      RunUnless(Cancellation(Cancellation::Clock::now()), *backend, program)));
   EXPECT_TRUE(RunsLikeCpu(*backend, program));
 }
 
 }  // namespace
-}  // namespace tdreduce
+}  // namespace tdreduce::testing

@@ -7,16 +7,16 @@
 #include "tests/cuda_host/harness/harness.h"
 #include "tests/cuda_host/workload.h"
 
-namespace tdreduce {
+namespace tdreduce::testing {
 namespace {
 
 using cuda_host::Order;
-using testing::PrintToString;
+using ::testing::PrintToString;
 
 // More statistics than one task holds, and one that needs exact positions.
 const std::vector<Op> kOps = {Op::kSum, Op::kVar, Op::kArgmax, Op::kAmin, Op::kCountNonzero};
 
-class ShapesTest : public CudaHostTest, public testing::WithParamInterface<Order> {
+class ShapesTest : public CudaHostTest, public ::testing::WithParamInterface<Order> {
  protected:
   void SetUp() override { cuda_host::Reset({.order = GetParam()}); }
 
@@ -61,6 +61,48 @@ TEST_P(ShapesTest, RandomShapesWhole) { CheckRandomShapes({}, 40'000); }
 
 TEST_P(ShapesTest, RandomShapesInPieces) { CheckRandomShapes(kFineGranularity, 4000); }
 
+TEST_P(ShapesTest, MasksAndWeightsAreCutWithTheirSource) {
+  const auto backend = MakeBackend(kFineGranularity);
+  for (int trial = 0; trial < 100 && !HasFailure(); ++trial) {
+    const Shape shape = RandomShape(4000);
+    const auto broadcast = [&](DType dtype) {
+      Shape own = shape;
+      for (int64_t& size : own) size = Pick({1, size});
+      return RandomTensor(dtype, own);
+    };
+    const Weighting weighting = {broadcast(DType::kBool), broadcast(RandomDType())};
+    const LeafDims dims = RandomDims(shape.size());
+    const std::vector<Reduction> reductions = {
+        {.op = Op::kMean, .axes = dims}, {.op = Op::kArgmax, .axes = dims, .ignore_weights = true}};
+    EXPECT_TRUE(RunsLikeCpu(
+        *backend, ProgramFor(RandomTensor(DType::kFloat32, shape), reductions, weighting)))
+        << PrintToString(shape) << " over " << PrintToString(dims.values);
+  }
+}
+
+TEST_P(ShapesTest, HugeWeightsOverflowNothingWithinATile) {
+  const Tensor weights = Keep(Array(DType::kFloat64, {1000}, [](int64_t) { return 0x1p1000L; }));
+  for (const DType dtype : {DType::kFloat32, DType::kInt64, DType::kFloat64}) {
+    const Tensor tensor = Keep(
+        Array(dtype, {1000}, [](int64_t i) { return 0x1p50L + 0x1p41L * (i / 500 + i % 2 * 2); }));
+    const Program program = ProgramFor(
+        tensor, {{.op = Op::kMean}, {.op = Op::kVar, .correction = 0}}, {.weights = weights});
+    const std::vector<Array> results = RunProgram(*MakeBackend(), program).value();
+    EXPECT_DOUBLE_EQ(results[0][0], 0x1p50 + 1.5 * 0x1p41) << DTypeName(dtype);
+    EXPECT_DOUBLE_EQ(results[1][0], 1.25 * 0x1p82) << DTypeName(dtype);
+  }
+}
+
+TEST_P(ShapesTest, ManyQuantilesOfLongCells) {
+  Reduction percentiles = {.op = Op::kQuantile, .axes = Dims{{0}}};
+  // More searches than a block has threads, or histograms in shared memory.
+  for (int i = 0; i <= 100; ++i) percentiles.quantiles.push_back(i * 37 % 101 / 100.0);
+  const auto backend = MakeBackend();
+  for (const DType dtype : {DType::kFloat32, DType::kFloat64, DType::kUInt8}) {
+    EXPECT_TRUE(RunsLikeCpu(*backend, ProgramFor(RandomTensor(dtype, {8300, 2}), {percentiles})));
+  }
+}
+
 TEST_P(ShapesTest, LongRowsAndColumnsAreSplitAndMerged) {
   const auto backend = MakeBackend();
   Check(*backend, DType::kFloat32, {300'007}, {{0}});
@@ -91,10 +133,10 @@ TEST_P(ShapesTest, SourcesOfDifferentLayoutsAndDtypesShareCells) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Orders, ShapesTest, testing::Values(Order::kForward, Order::kReverse),
+INSTANTIATE_TEST_SUITE_P(Orders, ShapesTest, ::testing::Values(Order::kForward, Order::kReverse),
                          [](const auto& info) {
                            return info.param == Order::kForward ? "Forward" : "Reverse";
                          });
 
 }  // namespace
-}  // namespace tdreduce
+}  // namespace tdreduce::testing

@@ -3,20 +3,21 @@
 #include <gtest/gtest.h>
 
 #include <cstddef>
-#include <deque>
 #include <memory>
 #include <random>
+#include <utility>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 #include "engine/backend.h"
 #include "engine/cuda/granularity.h"
 #include "engine/plan/program.h"
 #include "tdreduce/reduction.h"
 #include "tdreduce/tensor.h"
+#include "tests/conformance/arrays.h"
 
 // Programs for tests of the CUDA engine's plumbing. The CPU engine supplies the right answers.
-namespace tdreduce {
+namespace tdreduce::testing {
 
 // Cuts even small inputs into many bands, rounds and batches.
 inline constexpr gpu::Granularity kFineGranularity = {.round_bytes = 2048,
@@ -29,18 +30,20 @@ using Bytes = std::vector<std::byte>;
 
 // Starts each test on a fresh harness, and ends it by checking that nothing leaked and that no
 // rule was broken.
-class CudaHostTest : public testing::Test {
+class CudaHostTest : public ::testing::Test {
  protected:
   void SetUp() override;
   void TearDown() override;
 
-  // Seeded values, which live as long as the test.
+  // Keeps the elements alive as long as the test.
+  Tensor Keep(Array array) { return arrays_.emplace_back(std::move(array)).tensor(); }
+  // Seeded and not negative, so that no sum cancels and a relative tolerance is fair.
   Tensor RandomTensor(DType dtype, const Shape& shape);
 
   std::mt19937 random_{1};
 
  private:
-  std::deque<Bytes> storage_;
+  std::vector<Array> arrays_;
 };
 
 std::unique_ptr<Backend> MakeBackend(const gpu::Granularity& granularity = {});
@@ -48,14 +51,19 @@ std::unique_ptr<Backend> MakeBackend(const gpu::Granularity& granularity = {});
 // One named reduction per op, alike otherwise.
 std::vector<Reduction> Reductions(const std::vector<Op>& ops, const Reduction& like = {});
 
-Program ProgramFor(const Value& input, const std::vector<Reduction>& reductions);
+Program ProgramFor(const Value& input, const std::vector<Reduction>& reductions,
+                   const Weighting& weighting = {});
+Program SegmentProgramFor(const Value& input, const Tensor& index, int64_t segments,
+                          const std::vector<Reduction>& reductions);
 
-// The output block, with its padding zeroed.
-absl::StatusOr<Bytes> Execute(Backend& backend, const Program& program,
-                              const Cancellation& cancellation = Cancellation());
+// The bits of every output.
+std::vector<Bytes> BitsOf(Backend& backend, const Program& program);
+
+// Runs the program for the sake of its status.
+absl::Status RunUnless(const Cancellation& cancellation, Backend& backend, const Program& program);
 
 // Whether every output is the CPU's: exactly for integers, and to the last few bits for floats.
-testing::AssertionResult MatchesCpu(const Program& program, const std::byte* output_block);
-testing::AssertionResult RunsLikeCpu(Backend& backend, const Program& program);
+::testing::AssertionResult MatchesCpu(const Program& program, const std::byte* output_block);
+::testing::AssertionResult RunsLikeCpu(Backend& backend, const Program& program);
 
-}  // namespace tdreduce
+}  // namespace tdreduce::testing
