@@ -18,7 +18,12 @@ class Server:
 
     def __init__(self, binary, log, flags):
         self.log = log
-        defaults = ["--listen=127.0.0.1:0", "--metrics_listen=", "--device=cpu"]
+        defaults = [
+            "--listen=127.0.0.1:0",
+            "--metrics_listen=",
+            "--device=cpu",
+            "--shutdown_delay=0s",
+        ]
         with log.open("w") as stderr:
             self.process = subprocess.Popen(
                 [binary, *defaults, *flags], stdout=subprocess.PIPE, stderr=stderr, text=True

@@ -11,7 +11,7 @@ import pytest
 
 MIB = 1 << 20
 UPLOADS = 'tdreduce_memory_bytes{use="uploads"}'
-WATCHED = ["--metrics_listen=127.0.0.1:0", "--shutdown_delay=0"]
+WATCHED = ["--metrics_listen=127.0.0.1:0"]
 
 
 def peak_resident_mib(server):
@@ -47,7 +47,7 @@ def stall():
 
 
 def test_forty_large_calls_at_once_stay_within_memory(start_server, connect, large):
-    server = start_server("--max_memory_mb=512", "--shutdown_delay=0")
+    server = start_server("--max_memory_mb=512")
     array, total = large
     probe = connect(server.address)
     request = probe.sum_request(array.tobytes())
@@ -64,7 +64,7 @@ def test_forty_large_calls_all_succeed_through_the_sdk(start_server, large):
     import tdreduce
 
     # The queue is short, so that some are refused and must come back.
-    server = start_server("--max_memory_mb=512", "--max_queued_calls=16", "--shutdown_delay=0")
+    server = start_server("--max_memory_mb=512", "--max_queued_calls=16")
     array, total = large
 
     def call(_):
@@ -107,7 +107,7 @@ def test_a_full_queue_refuses_at_once_with_a_hint(start_server, connect, stall, 
 
 
 def test_an_upload_that_never_comes_times_out(start_server, connect, stall):
-    server = start_server("--transfer_timeout=200ms", "--shutdown_delay=0")
+    server = start_server("--transfer_timeout=200ms")
     call = stall(connect(server.address))
     assert call.code() == grpc.StatusCode.DEADLINE_EXCEEDED
     assert "server's limit of 0.2 s" in call.details()

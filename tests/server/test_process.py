@@ -79,7 +79,7 @@ def test_sigterm_reports_not_serving_serves_on_and_ends_despite_a_watch(start_se
 def test_old_connections_are_replaced_without_losing_a_call(
     start_server, connect, read_log, wait_until
 ):
-    server = start_server("--max_connection_age=200ms", "--log_level=debug", "--shutdown_delay=0")
+    server = start_server("--max_connection_age=200ms", "--log_level=debug")
     wire = connect(server.address)
 
     def seen_on_three_connections():
@@ -92,7 +92,7 @@ def test_old_connections_are_replaced_without_losing_a_call(
 def test_the_log_has_request_ids_and_nothing_of_the_payload(
     start_server, connect, read_log, wait_until
 ):
-    server = start_server("--log_level=debug", "--shutdown_delay=0")
+    server = start_server("--log_level=debug")
     wire = connect(server.address)
     assert wire.sum(b"private", metadata=[("x-request-id", 'job"7\\')]) == sum(b"private")
     with pytest.raises(grpc.RpcError) as caught:
@@ -111,7 +111,7 @@ def test_the_log_has_request_ids_and_nothing_of_the_payload(
 def test_metrics_count_calls_in_a_fixed_and_documented_set_of_series(
     start_server, connect, scrape, wait_until, root
 ):
-    server = start_server("--metrics_listen=127.0.0.1:0", "--shutdown_delay=0")
+    server = start_server("--metrics_listen=127.0.0.1:0")
     before = scrape(server)
     wire = connect(server.address)
     wire.sum(b"12345")

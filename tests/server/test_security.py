@@ -52,7 +52,6 @@ def locked(start_server, keys, token_file):
         f"--token_file={token_file}",
         "--health_listen=127.0.0.1:0",
         "--log_level=debug",
-        "--shutdown_delay=0",
     )
 
 
@@ -94,7 +93,7 @@ def test_probes_need_neither_tls_nor_the_token_and_get_nothing_else(
 
 
 def test_the_token_is_checked_before_any_payload_is_read(start_server, connect, token_file):
-    server = start_server(f"--token_file={token_file}", "--shutdown_delay=0")
+    server = start_server(f"--token_file={token_file}")
     wire = connect(server.address)
     # Were the server to read first, it would object to the missing message instead.
     with pytest.raises(grpc.RpcError) as caught:
@@ -108,7 +107,7 @@ def test_a_rotated_certificate_and_token_take_effect(
 ):
     live = tmp_path / "live"
     live.symlink_to(keys)
-    server = start_server(*tls_flags(live), f"--token_file={token_file}", "--shutdown_delay=0")
+    server = start_server(*tls_flags(live), f"--token_file={token_file}")
     old = connect(server.address, credentials(keys))
     assert old.sum(metadata=bearer(TOKEN)) == 6
 
