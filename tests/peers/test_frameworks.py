@@ -55,6 +55,30 @@ def test_bfloat16_in_and_out(client, make):
     assert np.asarray(client.sum(narrow, 0, dtype="float32")).tolist() == [16, 20]
 
 
+def test_a_list_of_tensors_is_stacked(client, make):
+    rows = [[make(row) for row in plane] for plane in CUBE]
+    result = client.sum({"rows": rows}, 0)["rows"]
+    assert type(result) is type(make(CUBE))
+    assert_array_equal(np.asarray(result), CUBE.sum(0), strict=True)
+    with pytest.raises(tdreduce.InvalidArgumentError, match="not a rectangular"):
+        client.sum([make(CUBE), make(CUBE[0])])
+
+
+def test_torch_losses_and_return_types(client, torch):
+    losses = [torch.tensor(loss, dtype=torch.bfloat16, requires_grad=True) for loss in (1.0, 2.0)]
+    torch.testing.assert_close(client.mean(losses), torch.stack(losses).mean())
+    with pytest.raises(tdreduce.UnsupportedTypeError, match="mixes"):
+        client.mean([*losses, 3.0])
+    result = client.sum(torch.tensor([[1.0, 5.0], [7.0, 2.0]]).max(1))
+    assert (type(result), result.values, result.indices) == (torch.return_types.max, 12, 1)
+
+
+@pytest.mark.parametrize("arguments", [(1,), ("fro",), (3, 0), (1, (0, 2), True)])
+def test_norm_has_torchs_parameters(client, torch, arguments):
+    x = torch.tensor(CUBE)
+    torch.testing.assert_close(client.norm(x, *arguments), torch.norm(x, *arguments))
+
+
 def test_complex_numbers_are_refused(client, make):
     with pytest.raises(tdreduce.UnsupportedTypeError, match="complex64"):
         client.sum(make(CUBE.astype(np.complex64)))

@@ -43,7 +43,7 @@ CASES = {
 
 @pytest.mark.parametrize(("make", "op", "dim", "right", "rtol"), CASES.values(), ids=CASES)
 def test_case(client, make, op, dim, right, rtol):
-    result = getattr(client, op)(make(np.random.default_rng(0)), dim)
+    result = getattr(client, op)(make(np.random.default_rng(0)), dim=dim)
     np.testing.assert_allclose(result.astype(np.float64), right, rtol)
 
 

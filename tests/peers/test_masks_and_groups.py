@@ -45,7 +45,7 @@ def test_a_mask_is_as_if_the_elements_were_not_there(client, op):
             [dim % td.ndim for dim in random_dims(rng, td.ndim)],
             random_options(rng, op),
         )
-        result = getattr(client, op)(td, dims, mask=mask, fill_value=1, **options)
+        result = getattr(client, op)(td, dim=dims, mask=mask, fill_value=1, **options)
         for key, leaf in td.items(True, True):
             for ours, x, kept in cells(
                 to_numpy(result[key]), to_numpy(leaf), masks[key], dims=dims
@@ -113,7 +113,7 @@ def test_groups_are_their_leaves_joined(client, op):
         for key, leaf in td.items(True, True):
             path = (key if isinstance(key, tuple) else (key,))[:depth]
             groups.setdefault(path, []).append(leaf.reshape(*leaf.shape[:kept], -1))
-        result = getattr(client, op)(td, dim, group_depth=depth, **options)
+        result = getattr(client, op)(td, dim=dim, group_depth=depth, **options)
         assert result.batch_size == td.batch_size[:kept]
         assert len(list(result.keys(True, True))) == len(groups)
         for path, parts in groups.items():

@@ -26,7 +26,7 @@ def test_each_leaf_against_numpy(client, op):
         td = random_dict(rng, oracle.FLOATS * 2 + oracle.INTEGERS, specials=True)
         options = random_options(rng, op) | {"skip_nan": seed % 5 == 0}
         dim = [(), "feature", random_dims(rng, td.ndim)][min(seed % 4, 2)]
-        result = getattr(client, op)(td, dim, **options)
+        result = getattr(client, op)(td, dim=dim, **options)
         for key, leaf in td.items(True, True):
             if dim == "feature":
                 dims = range(holder(td, key).ndim, leaf.ndim)
@@ -45,7 +45,7 @@ def test_across_leaves_against_numpy(client, op):
         options = random_options(rng, op)
         dim, kept = ("feature", td.ndim) if seed % 2 else (None, 0)
         joined = torch.cat([x.reshape(*x.shape[:kept], -1) for x in td.values(True, True)], -1)
-        result = getattr(client, op)(td, dim, reduce=True, **options)
+        result = getattr(client, op)(td, dim=dim, reduce=True, **options)
         oracle.assert_meets_contract(to_numpy(result), op, to_numpy(joined), **options)
 
 
@@ -112,5 +112,5 @@ def test_an_op_gives_the_same_bits_alone_as_beside_others(client):
         td = random_dict(rng, [*oracle.FLOATS, "int64"], specials=True)
         dims = random_dims(rng, td.ndim)
         for op, together in client.stats(td, oracle.OPS, dims).items():
-            alone = getattr(client, op)(td, dims).to_dict()
+            alone = getattr(client, op)(td, dim=dims).to_dict()
             torch.testing.assert_close(together.to_dict(), alone, rtol=0, atol=0, equal_nan=True)

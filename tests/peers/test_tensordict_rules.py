@@ -48,7 +48,9 @@ def test_shapes_and_names_for_every_op(client, td, dim, keepdim, batch, names, a
     expected = (batch, list(names), [("a", a), ("s", batch), ("n", nested)])
     for op in [*oracle.OPS, "nansum", "nanmean", "median"]:
         if (op, dim) != ("logsumexp", None):
-            assert layout(getattr(client, op)(td, dim, keepdim, reduce=False)) == expected, op
+            assert (
+                layout(getattr(client, op)(td, dim=dim, keepdim=keepdim, reduce=False)) == expected
+            ), op
 
 
 @pytest.mark.parametrize(
@@ -180,6 +182,26 @@ def test_non_tensor_leaves_pass_through(client):
 
     rows = [TensorDict(name=NonTensorData(name), a=torch.ones(())) for name in "pq"]
     assert client.sum(torch.stack(rows), 0).to_dict() == {"name": ["p", "q"], "a": 2}
+
+
+def test_stacked_labels_follow_their_cells(client):
+    rows = [TensorDict(s=f"s{i}", a=torch.ones(3), batch_size=[3]) for i in range(2)]
+    ts = lazy_stack(rows)
+    ts.names = ["env", "time"]
+    both = ["s0", "s1"]
+    for options in ({"dim": 1}, {"dim": -1}, {"dim": "time"}, {"leaf_dim": -1}):
+        result = client.mean(ts, **options)
+        assert [row["s"] for row in result] == both, options
+    assert client.mean(ts, 1, keepdim=True).get("s").tolist() == [["s0"], ["s1"]]
+    assert [row["s"] for row in client.mean(ts, 0)] == [both] * 3
+    assert client.mean(ts, "feature")[1, 2]["s"] == "s1"
+    assert client.quantile(ts, [0, 0.5, 1], 1).get("s").tolist() == [both] * 3
+    assert client.mean(TensorDict(n=ts, batch_size=[2]), "batch")["n"][2]["s"] == both
+    assert client.segment_reduce(ts, [2, 0]).get("s").tolist() == [["s1"] * 3, [[]] * 3, ["s0"] * 3]
+    assert client.segment_reduce(ts, [0, 1, 0], dim=1).get("s").tolist() == [["s0"] * 2, ["s1"] * 2]
+    # The last dim is a batch dim of one leaf only, so the batch size ends before it.
+    ts["b"] = torch.ones(2, 3, 4)
+    assert client.mean(ts, leaf_dim=-1).get("s").tolist() == both
 
 
 def test_keys_keep_their_spelling_and_order(client):

@@ -107,6 +107,7 @@ def test_large_requests_are_retried_too(total, front):
     ("failure", "error", "calls"),
     [
         (UNAVAILABLE, tdreduce.UnavailableError, 2),
+        ((grpc.StatusCode.CANCELLED, None), tdreduce.UnavailableError, 2),
         (OVERLOADED, tdreduce.OverloadedError, 2),
         ((grpc.StatusCode.RESOURCE_EXHAUSTED, "-1"), tdreduce.OverloadedError, 1),
         ((grpc.StatusCode.RESOURCE_EXHAUSTED, "90000"), tdreduce.OverloadedError, 1),
@@ -175,6 +176,17 @@ def test_a_token(total, start_server, tmp_path, monkeypatch):
     assert total([1, 2], address) == 3
 
 
+def test_tls_against_a_plain_server(total, server):
+    with pytest.raises(tdreduce.UnavailableError, match="TLS handshake failed.*not use TLS"):
+        total([1], server.address, tls=True, retries=0)
+
+
+def test_a_request_over_the_servers_limit(total, start_server):
+    address = start_server("--max_message_mb=1").address
+    with pytest.raises(tdreduce.LimitExceededError, match="over the limit of 1048576.*_message_mb"):
+        total(np.ones(2**20, np.uint8), address)
+
+
 def test_mutual_tls(total, start_server, tmp_path):
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     subprocess.run(
@@ -200,6 +212,13 @@ def test_mutual_tls(total, start_server, tmp_path):
     [
         {"address": ""},
         {"address": 50051},
+        {"address": "http://127.0.0.1:1"},
+        {"address": "https://127.0.0.1:1"},
+        {"tls": ""},
+        {"tls": tdreduce.Tls(ca="missing.pem")},
+        {"tls": tdreduce.Tls(ca=3)},
+        {"tls": tdreduce.Tls(ca="-----BEGIN secret")},
+        {"tls": tdreduce.Tls(server_name=3)},
         {"retries": -1},
         {"timeout": float("nan")},
         {"token": "secret\nline"},
@@ -222,6 +241,36 @@ def test_a_closed_client(server):
     client.close()
     with pytest.raises(tdreduce.Error, match="closed"):
         client.sum([1])
+
+
+def test_closing_ends_a_call_without_a_retry(front):
+    stalled = front(STALL)
+    with ThreadPoolExecutor(1) as pool:
+        with tdreduce.Client(stalled.address) as client:
+            call = pool.submit(client.sum, [1])
+            assert stalled.stalled.wait(60)
+        with pytest.raises(tdreduce.Error, match="closed"):
+            call.result()
+    assert stalled.calls == 1
+
+
+def test_a_second_event_loop_is_refused(server):
+    client = tdreduce.AsyncClient(server.address)
+    assert asyncio.run(client.sum([1])) == 1
+    with pytest.raises(tdreduce.InvalidArgumentError, match="event loop"):
+        asyncio.run(client.sum([1]))
+    asyncio.run(client.close())
+
+
+def test_metrics_go_to_the_task_that_asked(server):
+    async def main():
+        async with tdreduce.AsyncClient(server.address) as client:
+            await asyncio.wait_for(client.sum(np.ones(1, np.uint8)), 60)
+            assert client.last_metrics.input_bytes == 1
+            await asyncio.gather(client.max(np.ones(2, np.uint8)), client.sum(np.ones(2, np.uint8)))
+            assert client.last_metrics.input_bytes == 2
+
+    asyncio.run(main())
 
 
 def test_threads_share_a_client_but_not_their_metrics(client):

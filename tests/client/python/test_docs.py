@@ -14,9 +14,8 @@ ROOT = Path(__file__).resolve().parents[3]
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FRAMEWORK = re.compile(r"^(?:from|import) (torch|tensordict)\b", re.MULTILINE)
 PAGES = [
-    page
-    for page in (*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md")))
-    if BLOCK.search(page.read_text())
+    ROOT / "README.md",
+    *(page for page in sorted(ROOT.glob("docs/*.md")) if BLOCK.search(page.read_text())),
 ]
 
 
@@ -42,6 +41,7 @@ def only_our_server(server, monkeypatch):
 def test_page(page, server, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     text = page.read_text()
+    assert BLOCK.search(text), f"{page.name} has no Python example"
     namespace = {"__name__": "__main__"}
     for block in BLOCK.finditer(text):
         code = block[1].replace("127.0.0.1:50051", server.address)

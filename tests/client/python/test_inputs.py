@@ -1,6 +1,9 @@
 """Every kind of input that needs no framework comes back as the same kind."""
 
+import array
 import collections
+import dataclasses
+import decimal
 import re
 import subprocess
 import sys
@@ -18,6 +21,12 @@ DTYPES = [
     *("float16", ml_dtypes.bfloat16, "float32", "float64"),
 ]
 GRID = np.arange(24.0).reshape(2, 3, 4) ** 2
+Step = collections.namedtuple("Step", ["obs", "reward"])
+
+
+@dataclasses.dataclass
+class Box:
+    content: object
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -62,11 +71,44 @@ def test_a_full_reduction_is_a_numpy_scalar(client):
 def test_lists_give_lists_and_python_numbers(client):
     assert client.sum([[1, 2], [3, 4.5]], dim=0) == [4.0, 6.5]
     assert client.sum(([1, 2], (3, 4)), dim=1) == [3, 7]
-    assert client.sum([np.ones(2), np.ones(2)], dim=0) == [2.0, 2.0]
+    assert client.sum([[np.float32(1), 2]], dim=0) == [1, 2]
     assert type(client.sum([1, 2])) is int
     assert client.all([True, False]) is False
     assert client.sum([]) == 0
     assert client.mean(2.5) == 2.5
+
+
+@pytest.mark.parametrize(
+    "x", [collections.deque([1, 2, 3]), range(1, 4), array.array("h", [1, 2, 3])], ids=repr
+)
+def test_other_sequences_are_read_as_lists(client, x):
+    assert client.cumsum(x) == [1, 3, 6]
+    assert client.sum({"a": x, "rows": [x, x], "x": [10.0]}, reduce=True) == 28
+
+
+def test_a_list_of_arrays_is_stacked(client):
+    rows = collections.deque(GRID)
+    np.testing.assert_array_equal(client.sum({"a": rows}, 0)["a"], GRID.sum(0), strict=True)
+    assert type(client.sum(list(GRID), 0)) is np.ndarray
+
+
+def test_a_namedtuple_is_a_container(client):
+    step = Step(obs=[[1, 2], [3, 4]], reward=[10, 20])
+    for result in (client.sum(step, 0), client.sum({"s": step}, 0)["s"]):
+        assert (type(result), result) == (Step, ([4, 6], 30))
+    assert client.sum(step, "feature", batch_size=[2]) == ([3, 7], [10, 20])
+    assert client.sum(step, mask=Step([1, 0], [0, 1])) == (4, 20)
+    assert client.sum(step, select="reward") == {"reward": 30}
+    assert client.sum(step, key_transform=str.upper) == {"OBS": 10, "REWARD": 30}
+
+
+def test_endless_lists_are_refused_at_once(client):
+    loop = [1]
+    loop += [loop, loop]
+    with pytest.raises(tdreduce.InvalidArgumentError, match="deep"):
+        client.sum({"a": loop})
+    with pytest.raises(tdreduce.LimitExceededError, match="range"):
+        client.sum({"a": range(2**70)})
 
 
 def test_dicts_keep_their_kind_order_and_keys(client):
@@ -92,6 +134,9 @@ def test_leaves_that_are_not_tensors_pass_through_in_place(client):
         "words": [["a"], ["b"]],
         "labels": np.array(["a", "b"]),
         "groups": [{"lr": 0.1, "params": [0, 1]}],
+        "config": Box((0.9, 0.99)),
+        "tags": {"a", "b"},
+        "bytes": b"12",
     }
     data = {"x": np.ones((2, 3)), **others, "y": [1, 2]}
     result = client.sum(data, dim=0, batch_size=[2])
@@ -114,7 +159,20 @@ def test_leaves_that_are_not_tensors_pass_through_in_place(client):
         ([2**70], "64-bit"),
         ({"a": {"b": np.array([None])}}, "key ('a', 'b'): dtype object"),
         ({"a": [1, "x"]}, "key 'a'"),
-        ({"layers": [{"w": np.ones(2)}]}, "key 'layers': a list of dicts of tensors"),
+        (
+            {"layers": [{"w": np.ones(2)}]},
+            "key 'layers': the list must hold only numbers or tensors, not a dict",
+        ),
+        ({"a": Box(np.ones(2))}, "Box"),
+        ({"a": [Box({"w": np.ones(2)})]}, "not a Box"),
+        ({"a": types.SimpleNamespace(w=np.ones(2))}, "SimpleNamespace"),
+        ({"a": {1, 2}}, "builtins.set"),
+        ({"a": {"k": 1}.values()}, "dict_values"),
+        ({"a": map(float, "12")}, "builtins.map"),
+        ({"a": decimal.Decimal(1)}, "Decimal"),
+        ([Step(1, 2), Step(3, 4)], "not a Step"),
+        ({"a": [Step(1, 2)]}, "not a Step"),
+        ({"a": [np.ma.masked_array([1, 2], [0, 1])]}, "not a MaskedArray"),
         ({"a": memoryview(b"12")}, "key 'a': cannot reduce a builtins.memoryview"),
     ],
 )

@@ -41,8 +41,66 @@ def test_correction_is_one_unless_given(client, op, x):
 @pytest.mark.parametrize("p", [0, 1, 2, 3.5, -1, np.inf, -np.inf])
 def test_norm(client, p):
     expected = np.linalg.norm(X, ord=p, axis=2)
-    assert_allclose(client.norm(X, 2, p=p), expected, 1e-13)
+    assert_allclose(client.norm(X, p, 2), expected, 1e-13)
     assert_allclose(client.norm(X, axis=2, ord=p), expected, 1e-13)
+
+
+def test_norm_takes_its_order_first(client):
+    x = np.array([[3.0, -4.0], [0.0, 12.0]])
+    assert (client.norm(x, 1), client.norm(x[0], ord=1)) == (19, 7)
+    assert client.norm(x, "fro") == client.norm(x, ord="fro") == np.linalg.norm(x, "fro")
+    assert client.norm(x, 1, 0, True).tolist() == [[3, 16]]
+    assert client.stats(x, ["norm"], p="fro") == {"norm": 13}
+    assert client.norm({"x": x}, ord=1, reduce=True) == 19
+    assert client.segment_reduce(x, [0, 0], "norm", ord=1).tolist() == [[3, 16]]
+    with pytest.raises(tdreduce.InvalidArgumentError, match="number or 'fro', not 'nuc'"):
+        client.norm(x, "nuc")
+    with pytest.raises(TypeError):
+        tdreduce.Reduction("norm", 1)
+
+
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        (X[0], {}),
+        (X, {"axis": (0, 2)}),
+        (DATA, {}),
+        (DATA, {"leaf_dim": (0, 1)}),
+        (DATA, {"dim": "feature", "batch_size": [3]}),
+        (DATA, {"dim": "batch", "batch_size": [3, 4]}),
+        (DATA, {"dim": ["e", "t"], "batch_size": [3, 4], "names": ["e", "t"]}),
+    ],
+)
+def test_ord_is_refused_where_numpy_means_a_matrix_norm(client, data, options):
+    with pytest.raises(tdreduce.InvalidArgumentError, match="matrix norm.*p=2"):
+        client.norm(data, ord=2, **options)
+    with pytest.raises(tdreduce.InvalidArgumentError, match="matrix norm.*p=1"):
+        client.stats(data, {"n": tdreduce.Reduction("norm", ord=1)}, **options)
+    np.testing.assert_equal(
+        client.norm(data, ord="fro", **options), client.norm(data, 2, **options)
+    )
+
+
+FLAGS = {
+    "keepdim": lambda client, flag: client.mean(X, 0, flag),
+    "keepdims": lambda client, flag: client.stats(
+        X, {"s": tdreduce.Reduction("sum", keepdims=flag)}
+    ),
+    "reduce": lambda client, flag: client.sum(DATA, reduce=flag),
+    "skip_nan": lambda client, flag: client.segment_reduce([1], [0], skip_nan=flag),
+    "validate_only": lambda client, flag: client.cumsum([1], validate_only=flag),
+    "return_indices": lambda client, flag: client.max(X, return_indices=flag),
+    "include_self": lambda client, flag: client.scatter_reduce([1], 0, [0], [2], "sum", flag),
+}
+
+
+@pytest.mark.parametrize("name", FLAGS)
+def test_a_flag_is_a_bool(client, name):
+    for wrong in (np.float32, "false", "", 0, 1, np.ones(2, bool)):
+        with pytest.raises(tdreduce.InvalidArgumentError, match=f"{name} must be True or False"):
+            FLAGS[name](client, wrong)
+    for flag in (False, True):
+        np.testing.assert_equal(FLAGS[name](client, np.bool_(flag)), FLAGS[name](client, flag))
 
 
 def test_counts(client):
@@ -51,7 +109,7 @@ def test_counts(client):
     assert (client.count_nonzero(x), client.count_nonfinite(x)) == (4, 2)
 
 
-def test_min_and_max_have_indices_along_dim_only(client):
+def test_min_and_max_have_indices_along_dim_or_when_asked(client):
     values, indices = client.min(X, 1, dtype="float32")
     assert_array_equal(values, X.min(1).astype(np.float32), strict=True)
     assert_array_equal(indices, X.argmin(1), strict=True)
@@ -59,6 +117,8 @@ def test_min_and_max_have_indices_along_dim_only(client):
     assert_array_equal(client.max(X, axis=1, return_indices=True).indices, X.argmax(1))
     assert_array_equal(client.max(X, 1, return_indices=False), X.max(1))
     assert client.max(X) == X.max()
+    assert client.max(X, return_indices=True) == (X.max(), X.argmax())
+    assert client.min({"a": [4, 2], "b": [1]}, reduce=True, return_indices=True) == (1, 2)
 
 
 def test_an_empty_dim_means_all_and_an_empty_axis_none(client):
@@ -224,6 +284,7 @@ def test_capabilities(client):
         (X, {"dtype": ["float32"]}, "['float32']"),
         (X, {"dtype": "int32"}, "cannot be int32"),
         (X, {"device": "tpu"}, "device must be"),
+        (X, {"device": ["cpu"]}, "device must be"),
         (X, {"timeout": 0}, "timeout must be"),
         (X, {"batch_size": 3}, "batch_size needs a plain dict"),
         (X, {"select": "a"}, "select needs a dict"),

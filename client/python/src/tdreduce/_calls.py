@@ -16,11 +16,11 @@ from ._options import (
     ScatterOptions,
     SegmentOptions,
     StatsOptions,
-    check_known,
+    check_options,
     integer,
 )
-from ._reduction import Question, Reduction, axes, dim_options, normalize, pose
-from ._reports import Metrics, read_metrics
+from ._reduction import Question, Reduction, Segments, axes, dim_options, normalize, pose
+from ._reports import read_metrics
 from ._schema import DEVICE, OP, Message, message
 from ._tree import Tree, read_tree
 
@@ -34,9 +34,9 @@ def reduce_call(
     dim: Dim,
     keepdim: bool,
     options: Options | SameShapeOptions,
-) -> Exchange[tuple[dict[str, Any], Metrics]]:
+) -> Exchange[dict[str, Any]]:
     """Gives the results by name. `dim`, `keepdim` and `options` are shared by the reductions."""
-    check_known(options, StatsOptions)
+    check_options(options, StatsOptions, keepdim=keepdim)
     shared = normalize({"dim": dim, "keepdim": keepdim or None, **options})
     tree = read_tree(data, options)
     questions = pose(reductions, shared, tree)
@@ -51,11 +51,12 @@ def segment_call(
     num_segments: int | None,
     dim: Dim,
     options: SegmentOptions,
-) -> Exchange[tuple[dict[str, Any], Metrics]]:
-    check_known(options, SegmentOptions)
+) -> Exchange[dict[str, Any]]:
+    check_options(options, SegmentOptions)
     shared = normalize({"dim": dim, **options})
     tree = read_tree(src, options)
-    inputs = {"input": tree, "index": read_index(index), **read_weighting(shared, tree)}
+    rows = read_index(index)
+    inputs = {"input": tree, "index": rows, **read_weighting(shared, tree)}
 
     fields: dict[str, Any] = {}
     if num_segments is not None:
@@ -64,7 +65,8 @@ def segment_call(
     if along := dim_options(shared):
         fields["axis"] = axes("sum", along, tree, pooled=False)
     shared = {option: value for option, value in shared.items() if option not in along}
-    questions = pose(reductions, shared | {"dim": ()}, tree)
+    axis = message("Axes")(**fields.get("axis", {"leaf_dims": {"values": [0]}}))
+    questions = pose(reductions, shared | {"dim": ()}, tree, Segments(axis, rows))
     return (yield from _ask("SegmentReduce", questions, fields, inputs, options))
 
 
@@ -76,8 +78,8 @@ def scatter_call(
     op: str,
     include_self: bool,
     options: ScatterOptions,
-) -> Exchange[tuple[Any, Metrics]]:
-    check_known(options, ScatterOptions)
+) -> Exchange[Any]:
+    check_options(options, ScatterOptions, include_self=include_self)
     if not isinstance(op, str) or op not in _SCATTER_OPS:
         raise InvalidArgumentError(f"reduce must be one of {', '.join(_SCATTER_OPS)}, not {op!r}")
     tree = read_tree(target, options)
@@ -85,15 +87,15 @@ def scatter_call(
     fields: dict[str, Any] = {
         "op": OP.numbers[_SCATTER_OPS[op]],
         "dim": integer("dim", dim),
-        "exclude_self": not include_self,
+        "exclude_self": include_self is not None and not include_self,
     }
     sent_index = unexpanded(full_index)
     if sent_index is not full_index:
         fields["index_shape"] = full_index.shape
     inputs = {"input": tree, "index": sent_index, "src": read_operand("src", src, tree)}
     reply = yield from _exchange("ScatterReduce", fields, inputs, options)
-    decoder = Decoder(with_elements=not options.get("validate_only"), same_shape=True)
-    return decoder.value(reply.results[0].value, tree), read_metrics(reply.metrics)
+    decoder = Decoder(with_elements=not options.get("validate_only"))
+    return decoder.value(reply.results[0].value, tree)
 
 
 def _ask(
@@ -102,15 +104,14 @@ def _ask(
     fields: Mapping[str, Any],
     inputs: Mapping[str, Tree],
     options: CallOptions,
-) -> Exchange[tuple[dict[str, Any], Metrics]]:
+) -> Exchange[dict[str, Any]]:
     reductions = [question.message for question in questions]
     reply = yield from _exchange(method, {**fields, "reductions": reductions}, inputs, options)
     with_elements = not options.get("validate_only")
-    results = {
+    return {
         question.name: question.answer(result.value, with_elements=with_elements)
         for question, result in zip(questions, reply.results, strict=True)
     }
-    return results, read_metrics(reply.metrics)
 
 
 def _exchange(
@@ -119,13 +120,17 @@ def _exchange(
     request = message(f"{method}Request")(options=_call_options(options), **fields)
     encoded = encode_request(request, inputs, with_elements=not request.options.validate_only)
     encoded = yield Call(method, encoded, options.get("timeout"))
-    return message(f"{method}Response").FromString(encoded)
+    reply = message(f"{method}Response").FromString(encoded)
+    yield read_metrics(reply.metrics)
+    return reply
 
 
 def _call_options(options: CallOptions) -> Message:
     devices = {"auto": 0, **DEVICE.numbers}
-    device = options.get("device") or "auto"
-    if device not in devices:
+    device = options.get("device")
+    if device is None:
+        device = "auto"
+    if not isinstance(device, str) or device not in devices:
         raise InvalidArgumentError(f"device must be 'auto', 'cpu' or 'cuda', not {device!r}")
     return message("CallOptions")(
         device=devices[device], validate_only=bool(options.get("validate_only"))

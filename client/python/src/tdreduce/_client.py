@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import grpc
 
 from ._connection import Attempts
+from ._errors import InvalidArgumentError
 from ._exchange import Call, Exchange, R
 from ._index_operations import IndexOperations
 from ._operations import Operations
@@ -22,7 +23,8 @@ class Client(Operations, OrderOperations, IndexOperations):
     """A connection to a tdreduce server, which threads may share.
 
     Each op takes a tensor of NumPy, torch, TensorFlow or JAX, a nested list, a TensorDict, a
-    tensorclass, or nested dicts of these, and returns the same kind. The ops share these arguments:
+    tensorclass, or nested dicts and namedtuples of these, and returns the same kind. The ops share
+    these arguments:
 
     dim: The dims to reduce; None and () mean all. For a dict with a batch size they are batch dims,
         by position or name, or "batch" or "feature". For a plain dict without one they are each
@@ -66,11 +68,11 @@ class Client(Operations, OrderOperations, IndexOperations):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _run(self, exchange: Exchange[R]) -> R:
+    def _run(self, exchange: Exchange[R], caller: object) -> R:
         reply: Any = None
         while True:
             try:
-                call = exchange.send(reply)
+                call = self._advance(exchange, reply, caller)
             except StopIteration as done:
                 result: R = done.value
                 return result
@@ -82,6 +84,7 @@ class Client(Operations, OrderOperations, IndexOperations):
             try:
                 return self._attempt(call, attempts)
             except grpc.RpcError as failure:
+                self._check_open()
                 time.sleep(attempts.pause_after(failure))
 
 
@@ -92,6 +95,7 @@ class AsyncClient(Operations, OrderOperations, IndexOperations):
     """
 
     _grpc = grpc.aio
+    _loop: asyncio.AbstractEventLoop | None = None
 
     async def close(self) -> None:
         """Closes the connection, and cancels the calls in flight."""
@@ -104,20 +108,27 @@ class AsyncClient(Operations, OrderOperations, IndexOperations):
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
-    async def _run(self, exchange: Exchange[R]) -> R:
+    async def _run(self, exchange: Exchange[R], caller: object) -> R:
         reply: Any = None
         while True:
             try:
-                call = exchange.send(reply)
+                call = self._advance(exchange, reply, caller)
             except StopIteration as done:
                 result: R = done.value
                 return result
             reply = await self._send(call)
 
     async def _send(self, call: Call) -> Any:
+        self._loop = self._loop or asyncio.get_running_loop()
+        if self._loop is not asyncio.get_running_loop():
+            raise InvalidArgumentError(
+                "an AsyncClient belongs to the event loop of its first call; "
+                "make one for each asyncio.run"
+            )
         attempts = Attempts(self._connection, call.timeout)
         while True:
             try:
                 return await self._attempt(call, attempts)
             except grpc.RpcError as failure:
+                self._check_open()
                 await asyncio.sleep(attempts.pause_after(failure))

@@ -6,6 +6,7 @@ import math
 import numbers
 import os
 import random
+import re
 import time
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,10 @@ _CHANNEL_OPTIONS = {
     # A call fails at once while its channel waits to reconnect, by default from 1 s to 2 minutes.
     "grpc.initial_reconnect_backoff_ms": 100,
     "grpc.max_reconnect_backoff_ms": 1000,
+    # Servers allow a ping every five minutes. Turning pings on also sets TCP_USER_TIMEOUT, which
+    # bounds the wait for a write to a peer that has stopped reading.
+    "grpc.keepalive_time_ms": 360_000,
+    "grpc.keepalive_timeout_ms": 20_000,
 }
 
 _ERRORS: dict[grpc.StatusCode, type[_errors.Error]] = {
@@ -69,6 +74,10 @@ class Connection:
         if not isinstance(retries, int) or retries < 0:
             raise _errors.InvalidArgumentError(f"retries must be 0 or more, not {retries!r}")
         self.address = address or os.environ.get("TDREDUCE_SERVER") or _DEFAULT_ADDRESS
+        if self.address.lower().startswith(("http://", "https://")):
+            raise _errors.InvalidArgumentError(
+                f"the server's address {self.address!r} is a URL; expected HOST:PORT"
+            )
         self.timeout = _seconds(timeout)
         self.retries = retries
         if token is None:
@@ -76,7 +85,7 @@ class Connection:
         self.metadata = () if token is None else (("authorization", _bearer(token)),)
         self._options: dict[str, Any] = dict(_CHANNEL_OPTIONS)
         self._credentials = None
-        if tls:
+        if tls is not False and tls is not None:
             settings = Tls() if tls is True else tls
             self._credentials = _credentials(settings)
             if settings.server_name:
@@ -123,11 +132,24 @@ class Attempts:
     def _explain(self, failure: Any, *, overloaded: bool) -> _errors.Error:
         code, details = failure.code(), failure.details() or ""
         if code is grpc.StatusCode.UNAVAILABLE:
-            # gRPC puts the cause last, after a paragraph on how it went about connecting.
-            cause = details.rpartition(": ")[2] if "last error: " in details else details
-            return _errors.UnavailableError(f"cannot reach tdreduce at {self._address}: {cause}")
+            return _errors.UnavailableError(
+                f"cannot reach tdreduce at {self._address}: {_connection_failure(details)}"
+            )
+        # The caller's own cancellation never gets here. A server gives this one as it shuts down.
+        if code is grpc.StatusCode.CANCELLED:
+            return _errors.UnavailableError(
+                f"tdreduce at {self._address} cancelled the call: {details}"
+            )
         if code is grpc.StatusCode.RESOURCE_EXHAUSTED and overloaded:
             return _errors.OverloadedError(f"tdreduce at {self._address} is busy: {details}")
+        # gRPC refuses an oversized request before the server sees it.
+        sizes = re.search(r"larger than max \((\d+) vs\. (\d+)\)", details)
+        if code is grpc.StatusCode.RESOURCE_EXHAUSTED and sizes:
+            return _errors.LimitExceededError(
+                f"the request has {sizes[1]} bytes, over the limit of {sizes[2]} at "
+                f"{self._address}; send fewer tensors at once, or raise the server's "
+                "--max_message_mb"
+            )
         if code is grpc.StatusCode.DEADLINE_EXCEEDED:
             return _errors.DeadlineExceededError(
                 f"no result from tdreduce at {self._address} "
@@ -136,6 +158,16 @@ class Attempts:
         if code in _ERRORS:
             return _ERRORS[code](details)
         return _errors.ServerError(f"{code.name} from tdreduce at {self._address}: {details}")
+
+
+def _connection_failure(details: str) -> str:
+    """gRPC puts the cause last, after a paragraph on how it went about connecting."""
+    if "last error: " not in details:
+        return details
+    cause = details.removesuffix(": OK").rpartition(": ")[2]
+    if "WRONG_VERSION_NUMBER" in details:
+        return "the TLS handshake failed: the server does not use TLS"
+    return f"the TLS handshake failed: {cause}" if "handshake failed" in details.lower() else cause
 
 
 def _pushback_seconds(failure: Any) -> float | None:
@@ -169,7 +201,19 @@ def _credentials(tls: Tls) -> grpc.ChannelCredentials:
         raise _errors.InvalidArgumentError(f"tls must be a bool or a Tls, not {type(tls).__name__}")
     if (tls.cert is None) != (tls.key is None):
         raise _errors.InvalidArgumentError("Tls needs both cert and key, or neither")
-    files = (
-        None if path is None else Path(path).read_bytes() for path in (tls.ca, tls.key, tls.cert)
-    )
-    return grpc.ssl_channel_credentials(*files)
+    if not isinstance(tls.server_name, str | None):
+        raise _errors.InvalidArgumentError("Tls.server_name must be a string")
+    return grpc.ssl_channel_credentials(*(_read_pem(tls, name) for name in ("ca", "key", "cert")))
+
+
+def _read_pem(tls: Tls, field: str) -> bytes | None:
+    path = getattr(tls, field)
+    if path is None:
+        return None
+    # PEM text in place of a path may be a private key, which no message should repeat.
+    if not isinstance(path, str | os.PathLike) or "-----BEGIN" in str(path):
+        raise _errors.InvalidArgumentError(f"Tls.{field} must be the path of a file")
+    try:
+        return Path(path).read_bytes()
+    except (OSError, ValueError) as error:
+        raise _errors.InvalidArgumentError(f"cannot read Tls.{field}: {error}") from None

@@ -19,6 +19,9 @@ class Batch(NamedTuple):
 class Container:
     """Any Mapping. An OrderedDict, as state dicts are, stays one; the others become dicts."""
 
+    is_plain = True
+    """It has no batch size of its own."""
+
     def entries(self, source: Any) -> Mapping[Hashable, Any]:
         entries: Mapping[Hashable, Any] = source
         return entries
@@ -34,15 +37,26 @@ class Container:
         return OrderedDict(entries) if isinstance(like, OrderedDict) else entries
 
 
+class _NamedTuple(Container):
+    """A namedtuple, or one of torch's return types, such as that of `torch.max`."""
+
+    def entries(self, source: Any) -> Mapping[Hashable, Any]:
+        return dict(zip(source.__match_args__, source, strict=True))
+
+    def build(self, entries: dict[Hashable, Any], batch: Batch, like: Any) -> Any:
+        if tuple(entries) != like.__match_args__:
+            return entries  # Fields were renamed or left out.
+        return getattr(like, "_make", type(like))(list(entries.values()))
+
+
 class _TensorDict(Container):
+    is_plain = False
+
     def batch(self, source: Any, inherited: Batch) -> Batch:
         names = tuple(source.names)
         return Batch(tuple(source.batch_size), names if any(names) else ())
 
     def carry_over(self, value: Any, batch: Batch) -> Any:
-        tensordict = sys.modules["tensordict"]
-        if isinstance(value, tensordict.NonTensorStack):
-            return tensordict.NonTensorData(value.tolist(), batch_size=batch.size)
         if wraps_non_tensor(type(value)):
             return type(value)(value.data, batch_size=batch.size)
         return value
@@ -83,4 +97,8 @@ def container_of(cls: type) -> Container | None:
         return _TensorClass()
     if derives_from(cls, "tensordict", "TensorDictBase"):
         return _TensorDict()
+    if issubclass(cls, tuple) and (
+        hasattr(cls, "_fields") or cls.__module__ == "torch.return_types"
+    ):
+        return _NamedTuple()
     return MAPPING if issubclass(cls, Mapping) else None

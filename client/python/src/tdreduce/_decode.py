@@ -10,8 +10,10 @@ from ._containers import MAPPING, Batch, Container
 from ._dtypes import WIRE_DTYPES
 from ._errors import InvalidArgumentError
 from ._frameworks import NUMPY, TensorSpec
+from ._labels import Merge
 from ._schema import DTYPE, Message
 from ._tree import Leaf, Node, Tree, Withheld, key_text, leaves
+from ._types import derives_from
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -21,8 +23,8 @@ class Decoder:
     with_elements: bool
     """Without elements, it gives TensorSpecs in plain dicts."""
     key_transform: Callable[[Any], Any] | None = None
-    same_shape: bool = False
-    """The result has the input's rows, so entries that are not tensors fit it as they are."""
+    merge: Merge | None = None
+    """None if the result has the input's rows, so that entries that are not tensors fit it."""
     grouped: bool = False
     """The result's keys are those of groups of leaves."""
 
@@ -62,11 +64,12 @@ class Decoder:
         for key, entry in like.entries.items():
             if not isinstance(entry, Withheld):
                 yield key, self.value(next(answers).value, entry)
+            elif self.merge is None or container.is_plain:
+                yield key, entry.value
+            elif derives_from(type(entry.value), "tensordict", "NonTensorStack"):
+                yield key, self.merge.labels(entry.value, like, batch)
             else:
-                yield (
-                    key,
-                    entry.value if self.same_shape else container.carry_over(entry.value, batch),
-                )
+                yield key, container.carry_over(entry.value, batch)
 
     def _groups(self, result: Message, like: Node) -> Iterator[tuple[Hashable, Any]]:
         sent = {

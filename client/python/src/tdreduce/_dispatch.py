@@ -1,13 +1,11 @@
 """What the methods of both clients have in common."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ._calls import reduce_call
-from ._exchange import Exchange, R
-from ._options import Dim, Options, SameShapeOptions
+from ._exchange import Exchange
+from ._options import Dim, Options, SameShapeOptions, check_flags
 from ._reduction import Reduction
-from ._reports import Metrics
 from ._session import Session
 
 
@@ -19,21 +17,6 @@ class Extrema(NamedTuple):
 
 
 class Dispatch(Session):
-    def _recorded(self, call: Exchange[tuple[R, Metrics]]) -> Exchange[R]:
-        result, metrics = yield from call
-        self._record(metrics)
-        return result
-
-    def _reduce(
-        self,
-        data: Any,
-        reductions: Mapping[str, Reduction],
-        dim: Dim,
-        keepdim: bool,
-        options: Options | SameShapeOptions,
-    ) -> Exchange[dict[str, Any]]:
-        return self._recorded(reduce_call(data, reductions, dim, keepdim, options))
-
     def _one(
         self,
         op: str,
@@ -43,7 +26,7 @@ class Dispatch(Session):
         options: Options | SameShapeOptions,
         q: Any = None,
     ) -> Exchange[Any]:
-        results = yield from self._reduce(data, {op: Reduction(op, q=q)}, dim, keepdim, options)
+        results = yield from reduce_call(data, {op: Reduction(op, q=q)}, dim, keepdim, options)
         return results[op]
 
     def _extrema(
@@ -57,11 +40,12 @@ class Dispatch(Session):
         options: Options | SameShapeOptions,
     ) -> Exchange[Any]:
         """Unless told, it gives indices as torch does, but not to a caller who speaks NumPy."""
+        check_flags(return_indices=return_indices)
         if return_indices is None:
             return_indices = options.get("axis") is None
         if not return_indices:
             return (yield from self._one(op, data, dim, keepdim, options))
         values = Reduction(op, dtype=options.pop("dtype", None))
         reductions = {op: values, index_op: Reduction(index_op)}
-        results = yield from self._reduce(data, reductions, dim, keepdim, options)
+        results = yield from reduce_call(data, reductions, dim, keepdim, options)
         return Extrema(*results.values())

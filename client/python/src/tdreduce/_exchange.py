@@ -1,12 +1,15 @@
 """Lets a method be written once for both clients.
 
-A method is a generator that does no I/O. It yields each Call that it needs, is sent the reply, and
-returns the result. `Client` drives it with blocking calls, and `AsyncClient` with awaited ones.
+A method is a generator that does no I/O. It yields each Call that it needs, is sent the reply,
+yields the Metrics in that, and returns the result. `Client` drives it with blocking calls, and
+`AsyncClient` with awaited ones.
 """
 
 from __future__ import annotations
 
+import asyncio
 import functools
+import threading
 from collections.abc import Callable, Coroutine, Generator
 from typing import (
     TYPE_CHECKING,
@@ -18,6 +21,8 @@ from typing import (
     TypeVar,
     overload,
 )
+
+from ._reports import Metrics
 
 if TYPE_CHECKING:
     from ._client import AsyncClient, Client
@@ -32,7 +37,15 @@ class Call(NamedTuple):
     timeout: float | None
 
 
-Exchange = Generator[Call, bytes, R]
+Exchange = Generator[Call | Metrics, bytes, R]
+
+
+def current_caller() -> object:
+    """The asyncio task that is running, or else the thread."""
+    try:
+        return asyncio.current_task() or threading.current_thread()
+    except RuntimeError:  # No event loop is running.
+        return threading.current_thread()
 
 
 class operation(Generic[P, R]):
@@ -41,7 +54,8 @@ class operation(Generic[P, R]):
     def __init__(self, method: Callable[Concatenate[Any, P], Exchange[R]]) -> None:
         @functools.wraps(method)
         def run(client: Any, /, *args: P.args, **kwargs: P.kwargs) -> Any:
-            return client._run(method(client, *args, **kwargs))
+            # The caller is taken now, since wait_for and gather run a coroutine in another task.
+            return client._run(method(client, *args, **kwargs), current_caller())
 
         self._function = run
 

@@ -5,9 +5,7 @@ imported it already.
 """
 
 import dataclasses
-import itertools
 import sys
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -16,9 +14,6 @@ from numpy.typing import NDArray
 from ._dtypes import dtype_name
 from ._errors import InvalidArgumentError, UnsupportedTypeError
 from ._types import derives_from, once_per_class
-
-_NUMBERS = (bool, int, float, complex)
-_SEQUENCES = (list, tuple)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +42,10 @@ class Framework:
         """The value as a dense tensor that has `dtype` and `shape`."""
         return value
 
+    def stack(self, tensors: list[Any]) -> Any:
+        """Joins adopted tensors of one shape and dtype along a new first dim."""
+        raise UnsupportedTypeError(f"a list of {type(tensors[0]).__name__}s is not supported")
+
     def strides(self, tensor: Any) -> tuple[int, ...]:
         """In any unit. Empty if the library has no views."""
         return ()
@@ -71,44 +70,6 @@ class _NumPy(Framework):
         return array if array.ndim else array[()]
 
 
-class _Lists(Framework):
-    """Python numbers, and nested lists and tuples of them."""
-
-    def holds_data(self, value: Any) -> bool:
-        """Numbers in a list of dicts are settings, as in an optimizer's param_groups."""
-        pending, seen = [(value, False)], set()
-        while pending:
-            item, in_dict = pending.pop()
-            framework = framework_of(type(item))
-            if isinstance(item, Mapping) or (isinstance(item, _SEQUENCES) and item):
-                if id(item) not in seen:
-                    seen.add(id(item))
-                    items = item.values() if isinstance(item, Mapping) else item
-                    pending.extend(zip(items, itertools.repeat(in_dict or framework is None)))
-            elif framework is self:
-                if not in_dict:
-                    return True
-            elif framework and framework.holds_data(item):
-                if in_dict:
-                    raise UnsupportedTypeError("a list of dicts of tensors must be made a dict")
-                return True
-        return False
-
-    def adopt(self, value: Any) -> Any:
-        try:
-            array = np.asarray(value)
-        except (ValueError, TypeError, RuntimeError) as error:
-            raise InvalidArgumentError(f"the list is not a rectangular array: {error}") from None
-        if array.dtype.kind in "OSU":
-            raise UnsupportedTypeError(
-                f"the {type(value).__name__} must hold only floats, bools and 64-bit integers"
-            )
-        return array
-
-    def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
-        return array.tolist()
-
-
 class _Torch(Framework):
     """torch has no bfloat16 bridge to NumPy, so that dtype crosses as int16."""
 
@@ -117,6 +78,9 @@ class _Torch(Framework):
             kind = "nested" if value.is_nested else value.layout
             raise UnsupportedTypeError(f"a {kind} tensor is not supported; make it dense")
         return value
+
+    def stack(self, tensors: list[Any]) -> Any:
+        return sys.modules["torch"].stack([tensor.detach() for tensor in tensors])
 
     def strides(self, tensor: Any) -> tuple[int, ...]:
         return tuple(tensor.stride())
@@ -146,11 +110,17 @@ class _TensorFlow(Framework):
             raise UnsupportedTypeError(f"a {type(value).__name__} has no elements; run eagerly")
         return value
 
+    def stack(self, tensors: list[Any]) -> Any:
+        return sys.modules["tensorflow"].stack(tensors)
+
     def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
         return sys.modules["tensorflow"].convert_to_tensor(array)
 
 
 class _Jax(Framework):
+    def stack(self, tensors: list[Any]) -> Any:
+        return sys.modules["jax"].numpy.stack(tensors)
+
     def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
         result = sys.modules["jax"].numpy.asarray(array)
         if array.dtype.kind in "iu" and not np.array_equal(array, result):
@@ -164,7 +134,6 @@ class _Specs(Framework):
 
 
 NUMPY = _NumPy()
-_LISTS = _Lists()
 _OPTIONAL = (
     ("torch", "Tensor", _Torch()),
     ("tensorflow", "Tensor", _TensorFlow()),
@@ -180,8 +149,6 @@ def framework_of(cls: type) -> Framework | None:
         return None  # Read as a plain array, it would lose its mask without a word.
     if issubclass(cls, (np.ndarray, np.generic)):
         return NUMPY
-    if issubclass(cls, (*_NUMBERS, *_SEQUENCES)):
-        return _LISTS
     if cls is TensorSpec:
         return _Specs()
     for module, name, framework in _OPTIONAL:

@@ -33,7 +33,7 @@ class IndexOperations(Dispatch):
         may be dicts with the same keys; `dim` then counts the dims of `index`, which is repeated
         along any further dims of a leaf.
         """
-        return self._recorded(scatter_call(input, dim, index, src, reduce, include_self, options))
+        return scatter_call(input, dim, index, src, reduce, include_self, options)
 
     @operation
     def segment_reduce(
@@ -55,6 +55,5 @@ class IndexOperations(Dispatch):
         amax give 0, and the others what they give for no elements.
         """
         reductions = by_name([reduce] if isinstance(reduce, str) else reduce)
-        call = segment_call(src, index, reductions, num_segments, dim, options)
-        results = yield from self._recorded(call)
+        results = yield from segment_call(src, index, reductions, num_segments, dim, options)
         return results[reduce] if isinstance(reduce, str) else results

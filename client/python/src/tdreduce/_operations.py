@@ -4,9 +4,18 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from ._calls import reduce_call
 from ._dispatch import Dispatch
 from ._exchange import Call, Exchange, operation
-from ._options import Dim, NormOptions, Options, StatsOptions, VarianceOptions, WeightedOptions
+from ._options import (
+    Dim,
+    NormOptions,
+    Options,
+    Order,
+    StatsOptions,
+    VarianceOptions,
+    WeightedOptions,
+)
 from ._reduction import Ops, by_name, dim_options
 from ._reports import Capabilities, read_capabilities
 from ._schema import message
@@ -40,7 +49,7 @@ class Operations(Dispatch):
         and bools by unless nothing else is asked for. Here "min", "max", "cummin" and "cummax" give
         values only.
         """
-        return self._reduce(data, by_name(ops), dim, keepdim, options)
+        return reduce_call(data, by_name(ops), dim, keepdim, options)
 
     @operation
     def sum(
@@ -82,10 +91,19 @@ class Operations(Dispatch):
 
     @operation
     def norm(
-        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[NormOptions]
+        self,
+        data: Any,
+        p: Order = None,
+        dim: Dim = None,
+        keepdim: bool = False,
+        **options: Unpack[NormOptions],
     ) -> Exchange[Any]:
-        """The vector norm of order `p`, also spelled `ord`: 2 by default, or any real or ±inf."""
-        return self._one("norm", data, dim, keepdim, options)
+        """The vector norm of order `p`, as `torch.norm`: 2 (or "fro") by default, any real or ±inf.
+
+        NumPy's spelling `ord` is refused over two dims, where it would mean a matrix norm.
+        """
+        with_order: Any = {**options, "p": p}
+        return self._one("norm", data, dim, keepdim, with_order)
 
     @operation
     def logsumexp(
@@ -134,7 +152,7 @@ class Operations(Dispatch):
     ) -> Exchange[Any]:
         """The smallest element; along `dim`, `Extrema(values, indices)` as in torch.
 
-        Along `axis` it gives values only, as in NumPy. `return_indices` overrides either.
+        Along `axis` or with no dims it gives values only. `return_indices` overrides these rules.
         """
         return self._min_or_max("min", data, dim, keepdim, return_indices, options)
 
@@ -150,7 +168,7 @@ class Operations(Dispatch):
     ) -> Exchange[Any]:
         """The largest element; along `dim`, `Extrema(values, indices)` as in torch.
 
-        Along `axis` it gives values only, as in NumPy. `return_indices` overrides either.
+        Along `axis` or with no dims it gives values only. `return_indices` overrides these rules.
         """
         return self._min_or_max("max", data, dim, keepdim, return_indices, options)
 
@@ -261,6 +279,6 @@ class Operations(Dispatch):
         return_indices: bool | None,
         options: Options,
     ) -> Exchange[Any]:
-        if not dim_options({"dim": dim, **options}):
+        if return_indices is None and not dim_options({"dim": dim, **options}):
             return_indices = False
         return self._extrema(op, f"arg{op}", data, dim, keepdim, return_indices, options)

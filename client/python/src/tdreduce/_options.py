@@ -5,6 +5,8 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
+import numpy as np
+
 from ._errors import InvalidArgumentError
 
 Ints = int | Sequence[int]
@@ -13,6 +15,9 @@ Dim = Ints | str | Sequence[str] | None
 Key = str | int | tuple[str | int, ...]
 Keys = Key | Iterable[Key]
 Interpolation = Literal["linear", "lower", "higher", "nearest", "midpoint"]
+Order = float | Literal["fro"] | None
+
+_FLAGS = ("keepdims", "reduce", "skip_nan", "validate_only")
 
 
 class InputOptions(TypedDict, total=False):
@@ -66,9 +71,12 @@ class _Correction(TypedDict, total=False):
     ddof: float | None
 
 
-class _Order(TypedDict, total=False):
-    p: float | None
-    ord: float | None
+class _Ord(TypedDict, total=False):
+    ord: Order
+
+
+class _Order(_Ord, total=False):
+    p: Order
 
 
 class _Interpolation(TypedDict, total=False):
@@ -100,7 +108,7 @@ class VarianceOptions(WeightedOptions, _Correction):
     """The options of var and std."""
 
 
-class NormOptions(Options, _Order):
+class NormOptions(Options, _Ord):
     """The options of norm."""
 
 
@@ -120,11 +128,19 @@ class StatsOptions(VarianceOptions, _Order, _Quantiles):
     """The options of `stats`."""
 
 
-def check_known(options: Mapping[str, object], known: type) -> None:
-    """Does for a TypedDict of options what Python does for named parameters."""
+def check_options(options: Mapping[str, object], known: type, **flags: object) -> None:
+    """Refuses names that the TypedDict `known` lacks, and bad flags among the options or beside."""
     for name in options:
         if name not in known.__annotations__:
             raise InvalidArgumentError(f"unknown option {name!r}")
+    check_flags(**{name: options[name] for name in _FLAGS if name in options}, **flags)
+
+
+def check_flags(**flags: object) -> None:
+    """A flag is a bool, or None for its default. Anything else is in the wrong place."""
+    for name, value in flags.items():
+        if value is not None and not isinstance(value, bool | np.bool_):
+            raise InvalidArgumentError(f"{name} must be True or False, not {value!r}")
 
 
 def as_python(value: Any) -> Any:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ._containers import MAPPING
 from ._decode import Decoder
 from ._dtypes import dtype_name
 from ._errors import InvalidArgumentError
-from ._options import AnyOpOptions, Dim, as_python, check_known, integer, integers, real
+from ._labels import Merge
+from ._norm import Ord, order, refuse_matrix_norm
+from ._options import AnyOpOptions, Dim, as_python, check_options, integer, integers, real
 from ._schema import DTYPE, INTERPOLATION, OP, SCOPE, Message, message
 from ._tree import Leaf, Node, Tree, leaves
 
@@ -45,22 +46,27 @@ _NUMPY_SPELLINGS = {
     "where": "mask",
 }
 _DIM_OPTIONS = ("dim", "axis", "leaf_dim")
-_REAL_OPTIONS = ("correction", "p", "fill_value")
+_REAL_OPTIONS = ("correction", "fill_value")
 
 
 class Reduction:
     """An op with options of its own, for `Client.stats`. They override those of the call.
 
     `op` names a method of the client, such as "nanmean". The other arguments are that method's,
-    less those that concern the whole call, such as `select`, `mask` and `timeout`.
+    by keyword, less those that concern the whole call, such as `select`, `mask` and `timeout`.
     """
 
     def __init__(
-        self, op: str, dim: Dim = None, keepdim: bool | None = None, **options: Unpack[AnyOpOptions]
+        self,
+        op: str,
+        *,
+        dim: Dim = None,
+        keepdim: bool | None = None,
+        **options: Unpack[AnyOpOptions],
     ) -> None:
         if not isinstance(op, str) or op not in _OPS:
             raise InvalidArgumentError(f"unknown op {op!r}; expected one of {', '.join(_OPS)}")
-        check_known(options, AnyOpOptions)
+        check_options(options, AnyOpOptions, keepdim=keepdim)
         self._op = _OPS[op]
         self._options = normalize({"dim": dim, "keepdim": keepdim, **options})
         if op not in _WIRE_OPS:
@@ -89,6 +95,8 @@ def by_name(ops: Ops) -> dict[str, Reduction]:
 def normalize(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that are set, each under one spelling."""
     given = {name: value for name, value in options.items() if value is not None}
+    if "ord" in given:
+        given["ord"] = Ord(given["ord"])
     for numpy_name, name in _NUMPY_SPELLINGS.items():
         if numpy_name in given:
             if name in given:
@@ -104,17 +112,26 @@ def dim_options(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: options[name] for name in _DIM_OPTIONS if options.get(name) is not None}
 
 
+class Segments(NamedTuple):
+    """The rows that a SegmentReduce merges: their dim as an Axes message, and their index."""
+
+    axis: Message
+    ids: Leaf
+
+
 class Question:
     """A Reduction put to one input: its wire form, and how the answer is read."""
 
-    def __init__(self, name: str, op: str, options: Mapping[str, Any], tree: Tree) -> None:
+    def __init__(
+        self, name: str, op: str, options: Mapping[str, Any], tree: Tree, segments: Segments | None
+    ) -> None:
         self.name = name
         self._tree = tree
         self._key_transform = options.get("key_transform")
         if self._key_transform is not None and not callable(self._key_transform):
             raise InvalidArgumentError(f"key_transform is not callable: {self._key_transform!r}")
-        self._same_shape = op in _SAME_SHAPE
-        needs_dim = self._same_shape and any(len(leaf.shape) > 1 for leaf in leaves(tree))
+        same_shape = op in _SAME_SHAPE
+        needs_dim = same_shape and any(len(leaf.shape) > 1 for leaf in leaves(tree))
         if needs_dim and not dim_options(options):
             raise InvalidArgumentError(f"{op} needs a dim")
 
@@ -143,19 +160,34 @@ class Question:
         )
         if "dtype" in options:
             self.message.output_dtype = DTYPE.numbers[dtype_name(options["dtype"])]
+        if "p" in options:
+            self.message.p = order(options["p"])
+            if segments is None:
+                refuse_matrix_norm(options["p"], self.message, tree)
+
+        self._merge = None
+        if segments and isinstance(tree, Node):
+            self._merge = Merge(segments.axis, tree.batch, keepdim=True, index=segments.ids)
+        elif not same_shape and isinstance(tree, Node):
+            self._merge = Merge(
+                self.message.axes, tree.batch, self.message.keepdim, bool(self.message.quantiles)
+            )
 
     def answer(self, value: Message, *, with_elements: bool) -> Any:
         result = Decoder(
             with_elements=with_elements,
             key_transform=self._key_transform,
-            same_shape=self._same_shape,
+            merge=self._merge,
             grouped=self.message.group_depth > 0,
         ).value(value, self._tree)
         return bool(result) if self._wants_bool and with_elements else result
 
 
 def pose(
-    reductions: Mapping[str, Reduction], shared: Mapping[str, Any], tree: Tree
+    reductions: Mapping[str, Reduction],
+    shared: Mapping[str, Any],
+    tree: Tree,
+    segments: Segments | None = None,
 ) -> list[Question]:
     """Gives each of the `shared` options to the reductions that have it and do not override it."""
     ops = {reduction._op for reduction in reductions.values()}
@@ -174,7 +206,7 @@ def pose(
             for option, value in shared.items()
             if option not in overridden and op in takers_of.get(option, (op,))
         } | reduction._options
-        question = Question(name, op, options, tree)
+        question = Question(name, op, options, tree, segments)
         question.message.ignore_weights = "weights" in shared and "weights" not in options
         questions.append(question)
     return questions
@@ -228,7 +260,7 @@ def axes(op: str, options: Mapping[str, Any], tree: Tree, pooled: bool) -> dict[
 
     if isinstance(tree, Leaf):
         return {"dims": {"values": dims}}
-    if option == "leaf_dim" or (tree.container is MAPPING and not batch_rank and rule != "batch"):
+    if option == "leaf_dim" or (tree.container.is_plain and not batch_rank and rule != "batch"):
         return {"leaf_dims": {"values": dims}}
     if not pooled:
         if rule == "leaf":

@@ -1,13 +1,12 @@
 """The state of a client: its channel, and the metrics of its latest calls."""
 
-import asyncio
 import threading
 import weakref
 from typing import Any
 
 from ._connection import Attempts, Connection, Tls
 from ._errors import InvalidArgumentError
-from ._exchange import Call
+from ._exchange import Call, Exchange, current_caller
 from ._reports import Metrics
 from ._schema import method_path
 
@@ -51,17 +50,25 @@ class Session:
 
     @property
     def last_metrics(self) -> Metrics | None:
-        """The cost of the last reduction that the current thread or asyncio task completed."""
-        return self._metrics.get(_caller())
+        """The cost of the last to finish of the reductions that this thread or task asked for."""
+        return self._metrics.get(current_caller())
 
-    def _record(self, metrics: Metrics) -> None:
-        self._metrics[_caller()] = metrics
+    def _advance(self, exchange: Exchange[Any], reply: bytes, caller: object) -> Call:
+        """The next call of `exchange`. At its end, StopIteration holds the result."""
+        step = exchange.send(reply)
+        while isinstance(step, Metrics):
+            self._metrics[caller] = step
+            step = next(exchange)
+        return step
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise InvalidArgumentError("the client is closed") from None
 
     def _attempt(self, call: Call, attempts: Attempts) -> Any:
         """The reply's bytes, or on an asyncio channel an awaitable of them."""
         with self._lock:
-            if self._closed:
-                raise InvalidArgumentError("the client is closed")
+            self._check_open()
             if self._channel is None:
                 self._channel = self._connection.open_channel(self._grpc)
             method = self._channel.unary_unary(method_path(call.method))
@@ -74,10 +81,3 @@ class Session:
         with self._lock:
             channel, self._channel, self._closed = self._channel, None, True
         return channel
-
-
-def _caller() -> object:
-    try:
-        return asyncio.current_task() or threading.current_thread()
-    except RuntimeError:  # No event loop is running.
-        return threading.current_thread()

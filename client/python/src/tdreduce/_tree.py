@@ -6,12 +6,12 @@ import dataclasses
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ._containers import MAPPING, Batch, Container, container_of
+from ._containers import Batch, Container, container_of
 from ._dtypes import dtype_name
 from ._errors import InvalidArgumentError, UnsupportedTypeError
 from ._frameworks import Framework, framework_of
+from ._lists import holds_data, is_number_or_list, read_list
 from ._options import InputOptions, integers
-from ._types import wraps_non_tensor
 
 # Far past any server's limit. It stops a dict that holds itself.
 _MAX_DEPTH = 100
@@ -62,16 +62,14 @@ def key_text(key: Hashable) -> bytes:
 def read_tree(data: Any, options: InputOptions) -> Tree:
     """Reads shapes and dtypes, but no elements. Keys that are not selected are never looked at."""
     container = container_of(type(data))
-    if container is not MAPPING:
+    if not (container and container.is_plain):
         _refuse(options, ("batch_size", "names"), "a plain dict", data)
     if container:
         select, exclude = _paths("select", options), _paths("exclude", options)
         selection = _Selection(select, exclude or [])
         return _read_node(container, data, _given_batch(options), selection, ())
     _refuse(options, ("select", "exclude"), "a dict", data)
-    if framework := framework_of(type(data)):
-        return _read_leaf(framework, data)
-    raise _unsupported(data)
+    return _read_leaf(data)
 
 
 class _Selection(NamedTuple):
@@ -121,17 +119,19 @@ def _read_node(
 
 
 def _read_entry(value: Any) -> Leaf | Withheld:
-    cls = type(value)
-    if framework := framework_of(cls):
-        return _read_leaf(framework, value) if framework.holds_data(value) else Withheld(value)
-    # Another library's array is surely meant to be reduced, and must not come back as a "result".
-    if hasattr(cls, "shape") and not wraps_non_tensor(cls):
+    """Numbers that cannot be read are refused: they must not come back as a "result"."""
+    framework = framework_of(type(value))
+    wanted = framework.holds_data(value) if framework else holds_data(value)
+    return _read_leaf(value) if wanted else Withheld(value)
+
+
+def _read_leaf(value: Any) -> Leaf:
+    if framework := framework_of(type(value)):
+        tensor = framework.adopt(value)
+    elif is_number_or_list(type(value)):
+        framework, tensor = read_list(value)
+    else:
         raise _unsupported(value)
-    return Withheld(value)
-
-
-def _read_leaf(framework: Framework, value: Any) -> Leaf:
-    tensor = framework.adopt(value)
     return Leaf(framework, tensor, dtype_name(tensor.dtype), tuple(tensor.shape))
 
 
@@ -172,7 +172,7 @@ def _unsupported(value: Any) -> UnsupportedTypeError:
     cls = type(value)
     return UnsupportedTypeError(
         f"cannot reduce a {cls.__module__}.{cls.__qualname__}; expected a tensor of NumPy, torch, "
-        "TensorFlow or JAX, a nested list, a dict, a TensorDict or a tensorclass"
+        "TensorFlow or JAX, a nested list, a dict, a namedtuple, a TensorDict or a tensorclass"
     )
 
 
