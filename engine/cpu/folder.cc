@@ -33,6 +33,15 @@ Pattern PatternOf(const Layout& layout) {
                                                                               : Pattern::kGather;
 }
 
+int64_t CellsPerTask(const Layout& layout, int64_t elements) {
+  if (PatternOf(layout) == Pattern::kRows) {
+    return std::clamp<int64_t>(elements / layout.reduced.back().size, 1, kMaxColumns);
+  }
+  // Narrow columns fold only while a task holds whole rows of them.
+  const int64_t width = Innermost(layout.kept).size;
+  return width < kMaxColumns ? kMaxColumns - kMaxColumns % width : kMaxColumns;
+}
+
 void Folder::Open(const Program& program, const Source& source, std::span<const Target> targets) {
   input_ = &program.inputs[source.input];
   filter_ = Filter(program, source);

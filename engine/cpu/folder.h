@@ -26,6 +26,10 @@ enum class Pattern : uint8_t {
 
 Pattern PatternOf(const Layout& layout);
 
+// How many cells a task should take at most, so that each run of samples is about `elements` of
+// work.
+int64_t CellsPerTask(const Layout& layout, int64_t elements);
+
 // Samples that are rows of `width` elements. Sample k begins at offset + numbers[k] * stride, or
 // without numbers at offset + k * stride.
 struct RowSequence {

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
 
 #include "engine/plan/layout.h"
+#include "engine/plan/program.h"
 
 namespace tdreduce::cpu {
 
@@ -35,6 +37,23 @@ inline void FillOffsets(const Runs& runs, Range range, int64_t* offsets) {
     piece = PieceAt(runs, piece.end, range);
     const int64_t first = OffsetOf(runs, piece.begin);
     for (int64_t i = 0; i < piece.size(); ++i) *offsets++ = first + i * stride;
+  }
+}
+
+// The layout that a step's tasks are cut to suit. There must be a source.
+inline const Layout& LargestLayout(std::span<const Source> sources) {
+  return std::ranges::max_element(sources, {}, [](const Source& s) { return s.layout.samples; })
+      ->layout;
+}
+
+// Calls `visit(source, own)` for each source with some of a step's `samples`, counted within it.
+template <class Visitor>
+void ForEachSource(std::span<const Source> sources, Range samples, Visitor visit) {
+  auto source = std::ranges::partition_point(
+      sources, [&](const Source& s) { return s.first_sample + s.layout.samples <= samples.begin; });
+  for (; source != sources.end() && source->first_sample < samples.end; ++source) {
+    visit(*source, Range{std::max<int64_t>(samples.begin - source->first_sample, 0),
+                         std::min(samples.end - source->first_sample, source->layout.samples)});
   }
 }
 

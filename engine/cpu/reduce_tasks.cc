@@ -22,19 +22,6 @@ struct Scratch {
   alignas(64) std::byte states[Folder::kMaxTargets][kMaxColumns * sizeof(Moments::State)];
 };
 
-int64_t CellsPerGroup(const ReduceStep& step) {
-  if (step.sources.empty()) return kMaxColumns;
-  const Layout& layout = std::ranges::max_element(step.sources, {}, [](const Source& s) {
-                           return s.layout.samples;
-                         })->layout;
-  if (PatternOf(layout) == Pattern::kRows) {
-    return std::clamp<int64_t>(kTaskElements / layout.reduced.back().size, 1, kMaxColumns);
-  }
-  // Narrow columns fold only while a group holds whole rows of them.
-  const int64_t width = layout.kept.empty() ? 1 : layout.kept.back().size;
-  return width < kMaxColumns ? kMaxColumns - kMaxColumns % width : kMaxColumns;
-}
-
 }  // namespace
 
 struct ReduceTasks::Context {
@@ -44,7 +31,9 @@ struct ReduceTasks::Context {
 };
 
 ReduceTasks::Schedule ReduceTasks::ScheduleOf(const ReduceStep& step) {
-  const int64_t cells = std::min(step.cells, CellsPerGroup(step));
+  const int64_t cells = std::min(
+      step.cells, step.sources.empty() ? kMaxColumns
+                                       : CellsPerTask(LargestLayout(step.sources), kTaskElements));
   const int64_t elements = cells * step.samples;
   if (elements < 2 * kTaskElements) return {&step, cells, step.samples};
   // Each split costs a merge per cell: about 2% at 2048 samples, and worth 15% to get a few tasks.
@@ -85,14 +74,8 @@ void ReduceTasks::Run(Workers& workers, std::byte* workspace, std::byte* output_
 void ReduceTasks::FoldTask(const Schedule& schedule, int64_t task, const Context& context) const {
   const ReduceStep& step = *schedule.step;
   const int64_t split = task % schedule.splits;
-  const int64_t first_cell = task / schedule.splits * schedule.cells_per_group;
-  const Range cells{first_cell, std::min(step.cells, first_cell + schedule.cells_per_group)};
-  const int64_t first_sample = split * schedule.samples_per_split;
-  const Range samples{first_sample,
-                      std::min(step.samples, first_sample + schedule.samples_per_split)};
-  const auto first_source = std::ranges::partition_point(step.sources, [&](const Source& source) {
-    return source.first_sample + source.layout.samples <= samples.begin;
-  });
+  const Range cells = PartOf(step.cells, schedule.cells_per_group, task / schedule.splits);
+  const Range samples = PartOf(step.samples, schedule.samples_per_split, split);
 
   Scratch& scratch = ThreadScratch<Scratch>();
   int64_t states_offset = schedule.states_offset;
@@ -110,12 +93,9 @@ void ReduceTasks::FoldTask(const Schedule& schedule, int64_t task, const Context
       ClearStates(statistic, states, cells.size());
       targets.push_back({&statistic, states});
     }
-    for (auto source = first_source;
-         source != step.sources.end() && source->first_sample < samples.end; ++source) {
-      const Range own{std::max<int64_t>(samples.begin - source->first_sample, 0),
-                      std::min(samples.end - source->first_sample, source->layout.samples)};
-      scratch.folder.Fold(program_, *source, cells, own, targets);
-    }
+    ForEachSource(step.sources, samples, [&](const Source& source, Range own) {
+      scratch.folder.Fold(program_, source, cells, own, targets);
+    });
     for (size_t i = 0; i < targets.size() && schedule.splits == 1; ++i) {
       Finalize(step, first + i, targets[i].states, cells, context.output_block);
     }
@@ -124,7 +104,7 @@ void ReduceTasks::FoldTask(const Schedule& schedule, int64_t task, const Context
 
 void ReduceTasks::MergeTask(const Schedule& schedule, int64_t task, const Context& context) const {
   const ReduceStep& step = *schedule.step;
-  const Range cells{task * kCellsPerMerge, std::min(step.cells, (task + 1) * kCellsPerMerge)};
+  const Range cells = PartOf(step.cells, kCellsPerMerge, task);
   std::byte* all_states = context.workspace + schedule.states_offset;
   for (size_t i = 0; i < step.statistics.size(); ++i) {
     const int64_t bytes = StateBytes(step.statistics[i].family);

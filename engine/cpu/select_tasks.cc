@@ -191,23 +191,18 @@ class Group {
     const TileType type = step_.order == DType::kFloat32   ? TileType::kFloat
                           : step_.order == DType::kFloat64 ? TileType::kDouble
                                                            : TileType::kInt64;
-    auto source = std::ranges::partition_point(step_.sources, [&](const Source& s) {
-      return s.first_sample + s.layout.samples <= samples.begin;
-    });
-    for (; source != step_.sources.end() && source->first_sample < samples.end; ++source) {
-      const int64_t shift = source->first_sample - samples.begin;
-      const Range own{std::max<int64_t>(-shift, 0),
-                      std::min(samples.end - source->first_sample, source->layout.samples)};
-      const bool by_cell = source->layout.reduces_innermost();
+    ForEachSource(step_.sources, samples, [&](const Source& source, Range own) {
+      const int64_t shift = source.first_sample - samples.begin;
+      const bool by_cell = source.layout.reduces_innermost();
       ThreadScratch<BlockReader>().ForEachBlock(
-          context_.program, *source, cells, own,
+          context_.program, source, cells, own,
           {type, step_.skip_nan, by_cell, by_cell ? kTileElements : kMaxTileColumns},
           context_.cancellation, [&](const Block& block) {
             const int64_t cell = block.cells.begin - cells.begin;
             LoadBlock(block, keys + cell * pitch + shift + block.samples.begin, pitch,
                       tallies + cell);
           });
-    }
+    });
   }
 
   void LoadBlock(const Block& block, Key* keys, int64_t pitch, Tally* tallies) const {
@@ -272,9 +267,7 @@ void VisitKey(const SelectStep& step, Visitor visit) {
 // How many neighbouring cells are best read together.
 int64_t ColumnsOf(const SelectStep& step) {
   if (step.sources.empty()) return 1;
-  const Layout& layout = std::ranges::max_element(step.sources, {}, [](const Source& s) {
-                           return s.layout.samples;
-                         })->layout;
+  const Layout& layout = LargestLayout(step.sources);
   return layout.reduces_innermost() ? 1 : std::min(Innermost(layout.kept).size, kMinColumns);
 }
 

@@ -29,14 +29,6 @@ struct Scratch {
 };
 static_assert(sizeof(Sum::State) >= sizeof(LogSumExp::State));
 
-int64_t CellsPerGroup(const Layout& layout) {
-  if (PatternOf(layout) == Pattern::kRows) {
-    return std::clamp<int64_t>(kTaskElements / layout.samples, 1, kMaxColumns);
-  }
-  const int64_t width = Innermost(layout.kept).size;
-  return width < kMaxColumns ? kMaxColumns - kMaxColumns % width : kMaxColumns;
-}
-
 // How wide a softmax's tiles may be for each to hold whole cells; 0 if they cannot.
 int64_t WidthForWholeCells(const Layout& layout) {
   if (layout.reduced.size() > 1 || layout.samples > kTileElements) return 0;
@@ -204,7 +196,7 @@ SweepTasks::SweepTasks(const Program& program) : program_(program) {
 void SweepTasks::Add(Schedule schedule) {
   const Layout& layout = schedule.source.layout;
   const int64_t elements = layout.cells * layout.samples;
-  schedule.cells_per_group = std::min(layout.cells, CellsPerGroup(layout));
+  schedule.cells_per_group = std::min(layout.cells, CellsPerTask(layout, kTaskElements));
   const int64_t groups = CeilDiv(layout.cells, schedule.cells_per_group);
   int64_t splits = std::min({schedule.cells_per_group * layout.samples / kTaskElements,
                              layout.samples / kMinSplitSamples, kEnoughTasks / groups});

@@ -69,9 +69,10 @@ TileFormat FormatFor(const Statistic& statistic, DType dtype, const Filter& filt
     return {TileType::kInt64, weighted};
   }
   const bool fits_float = FitsFloat32(dtype) && filter.fits_float();
-  // Sums of small integers and their squares are exact without compensation.
-  const bool exact = !IsFloat(dtype) && !filter.has_weights() &&
-                     (family == Family::kSum || family == Family::kMoments);
+  // Sums of small integers are exact without compensation. So are their moments, while the shift is
+  // one of the elements, which a filter rules out.
+  const bool exact = !IsFloat(dtype) && ((family == Family::kSum && !filter.has_weights()) ||
+                                         (family == Family::kMoments && !filter.present()));
   return {fits_float && (exact || !statistic.precise) ? TileType::kFloat : TileType::kDouble,
           weighted};
 }

@@ -97,7 +97,7 @@ void ProgramBuilder::AddSink(const Recipe& recipe, int32_t output, Step& step) c
 absl::Status ProgramBuilder::AddReduce(const Feeds& feeds, const Recipe& recipe,
                                        const Tensor& result) {
   TDREDUCE_ASSIGN_OR_RETURN(const int32_t output, AddOutput(result));
-  if (result.elements() == 0) return absl::OkStatus();
+  if (ReduceStep unused; result.elements() == 0) return AddSources(feeds, recipe.weighted, unused);
   std::vector<ReduceStep>& steps = program_.reduce_steps;
   const auto [known, is_new] = shared_steps_.try_emplace({feeds, recipe.weighted}, steps.size());
   if (is_new) {
@@ -105,16 +105,16 @@ absl::Status ProgramBuilder::AddReduce(const Feeds& feeds, const Recipe& recipe,
     TDREDUCE_RETURN_IF_ERROR(AddSources(feeds, recipe.weighted, steps.back()));
   }
   AddSink(recipe, output, steps[known->second]);
-  return absl::OkStatus();
+  return recipe.CheckRange(steps[known->second].samples);
 }
 
 absl::Status ProgramBuilder::AddSelect(const Feeds& feeds, const Recipe& recipe, SelectStep step,
                                        const Tensor& result) {
   TDREDUCE_ASSIGN_OR_RETURN(step.output, AddOutput(result));
+  TDREDUCE_RETURN_IF_ERROR(AddSources(feeds, /*weighted=*/false, step));
   if (result.elements() == 0) return absl::OkStatus();
   step.cells = result.elements() / std::ssize(step.q);
   step.skip_nan = recipe.statistic.skip_nan;
-  TDREDUCE_RETURN_IF_ERROR(AddSources(feeds, /*weighted=*/false, step));
   program_.select_steps.push_back(std::move(step));
   return absl::OkStatus();
 }
@@ -122,8 +122,8 @@ absl::Status ProgramBuilder::AddSelect(const Feeds& feeds, const Recipe& recipe,
 absl::Status ProgramBuilder::AddNormalize(Feed feed, const Recipe& recipe, bool logarithm,
                                           const Tensor& result) {
   TDREDUCE_ASSIGN_OR_RETURN(const int32_t output, AddOutput(result));
-  if (result.elements() == 0) return absl::OkStatus();
   TDREDUCE_ASSIGN_OR_RETURN(Source source, SourceOf(feed, /*weighted=*/false));
+  if (result.elements() == 0) return absl::OkStatus();
   program_.normalize_steps.push_back(
       {std::move(source), recipe.statistic.skip_nan, logarithm, output});
   return absl::OkStatus();
@@ -131,30 +131,30 @@ absl::Status ProgramBuilder::AddNormalize(Feed feed, const Recipe& recipe, bool 
 
 absl::Status ProgramBuilder::AddScan(Feed feed, const Recipe& recipe, const Tensor& result) {
   TDREDUCE_ASSIGN_OR_RETURN(const int32_t output, AddOutput(result));
-  if (result.elements() == 0) return absl::OkStatus();
   TDREDUCE_ASSIGN_OR_RETURN(Source source, SourceOf(feed, /*weighted=*/false));
+  if (result.elements() == 0) return absl::OkStatus();
   const auto [outer, inner] = OuterAndInner(result.shape, std::countr_zero(feed.second));
   const int64_t length = source.layout.samples;
   program_.scan_steps.push_back(
       {outer, length, inner, std::move(source), recipe.statistic, recipe.finish, output});
-  return absl::OkStatus();
+  return recipe.CheckRange(length);
 }
 
 absl::Status ProgramBuilder::AddSegment(Feed feed, const Recipe& recipe, SegmentStep step,
                                         const Tensor& result) {
   TDREDUCE_ASSIGN_OR_RETURN(const int32_t output, AddOutput(result));
+  TDREDUCE_ASSIGN_OR_RETURN(const Source filters, SourceOf(feed, recipe.weighted));
   if (result.elements() == 0) return absl::OkStatus();
   std::vector<SegmentStep>& steps = program_.segment_steps;
   const auto [known, is_new] =
       shared_steps_.try_emplace({Feeds{feed}, recipe.weighted}, steps.size());
   if (is_new) {
-    TDREDUCE_ASSIGN_OR_RETURN(const Source filters, SourceOf(feed, recipe.weighted));
     step.source.mask = filters.mask;
     step.source.weights = filters.weights;
     steps.push_back(std::move(step));
   }
   AddSink(recipe, output, steps[known->second]);
-  return absl::OkStatus();
+  return recipe.CheckRange(steps[known->second].rows);
 }
 
 }  // namespace tdreduce

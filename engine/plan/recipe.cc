@@ -19,6 +19,22 @@ DType PromoteIntegers(DType a, DType b) {
   return b == DType::kUInt32 ? DType::kInt64 : DType::kFloat64;
 }
 
+// For a >= b in the order of DType.
+DType Promote(DType a, DType b) {
+  if (a == b || b == DType::kBool) return a;
+  if (!IsFloat(a) && !IsFloat(b)) return PromoteIntegers(a, b);
+  return a == DType::kFloat64 ? a : DType::kFloat32;
+}
+
+// Every whole number up to this has its own value in the dtype.
+int64_t LargestCount(DType dtype) {
+  if (SizeOf(dtype) == 8) return kMaxElements;
+  if (dtype == DType::kBool) return 1;
+  if (dtype == DType::kFloat32) return 1 << 24;
+  if (IsFloat(dtype)) return dtype == DType::kFloat16 ? 1 << 11 : 1 << 8;
+  return (int64_t{1} << (8 * SizeOf(dtype) - (IsSignedInteger(dtype) ? 1 : 0))) - 1;
+}
+
 // The reduction whose running value a scan is; other ops stand for themselves.
 Op Underlying(Op op) {
   switch (op) {
@@ -134,10 +150,10 @@ bool Rounds(const Statistic& statistic) {
 }
 
 bool CanHold(DType dtype, double value) {
-  if (IsFloat(dtype)) return true;
-  if (!(value >= -0x1p63 && value < 0x1p63)) return false;
-  return VisitDType(
-      dtype, [&]<class T>(T) { return static_cast<double>(Widen(Narrow<T>(value))) == value; });
+  if (!IsFloat(dtype) && !(value >= -0x1p63 && value < 0x1p63)) return false;
+  const double held =
+      VisitDType(dtype, [&]<class T>(T) { return static_cast<double>(Widen(Narrow<T>(value))); });
+  return IsFloat(dtype) ? std::isinf(held) == std::isinf(value) : held == value;
 }
 
 absl::Status CheckQuantiles(const Reduction& reduction) {
@@ -156,11 +172,20 @@ absl::Status CheckQuantiles(const Reduction& reduction) {
 
 }  // namespace
 
-DType Promote(DType a, DType b) {
-  if (a == b || b == DType::kBool) return a;
-  if (a == DType::kBool) return b;
-  if (!IsFloat(a) && !IsFloat(b)) return PromoteIntegers(a, b);
-  return a == DType::kFloat64 || b == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
+DType Promotion::result() const {
+  // Floats go first, so that uint64 and a signed integer do not widen a float32 beside them.
+  std::optional<DType> result;
+  for (auto dtype = kAllDTypes.rbegin(); dtype != kAllDTypes.rend(); ++dtype) {
+    if (seen_[static_cast<size_t>(*dtype)]) result = Promote(result.value_or(*dtype), *dtype);
+  }
+  return *result;
+}
+
+absl::Status Recipe::CheckRange(int64_t samples) const {
+  const int64_t largest = finish.kind == Finish::kPosition ? samples - 1 : samples;
+  if (!counts || largest <= LargestCount(dtype)) return absl::OkStatus();
+  return Invalid("the result may be as large as ", largest, ", which the output dtype ",
+                 DTypeName(dtype), " cannot hold exactly");
 }
 
 absl::Status CheckOptions(const Reduction& reduction, bool has_weights) {
@@ -213,6 +238,8 @@ absl::StatusOr<Recipe> MakeRecipe(const Reduction& reduction, DType input, bool 
   Recipe recipe = RecipeOfOp(reduction, input, output);
   recipe.dtype = output;
   recipe.weighted = weighted;
+  recipe.counts =
+      recipe.statistic.positioned || (reduction.op >= Op::kCount && IsMergeable(reduction.op));
   recipe.statistic.skip_nan = reduction.skip_nan && IsFloat(input);
   recipe.statistic.precise = output == DType::kFloat64 && Rounds(recipe.statistic);
   if (reduction.fill_value) {

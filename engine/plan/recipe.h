@@ -1,15 +1,25 @@
 #pragma once
 
+#include <bitset>
+#include <cstdint>
+
 #include "absl/status/statusor.h"
 #include "engine/stats/statistic.h"
 #include "tdreduce/reduction.h"
 
 namespace tdreduce {
 
-// The dtype that leaves of two dtypes count as when they are reduced together. It is torch's rule,
-// except that an integer beside a 16-bit float gives float32, and uint64 beside a signed integer
-// float64. It decides the result's dtype only: no element is converted to it.
-DType Promote(DType a, DType b);
+// The dtype that leaves count as when they are reduced together. It is torch's rule, except that an
+// integer beside a 16-bit float gives float32, and uint64 beside a signed integer float64. It
+// decides the result's dtype only: no element is converted to it.
+class Promotion {
+ public:
+  void Add(DType dtype) { seen_.set(static_cast<size_t>(dtype)); }
+  DType result() const;  // After at least one Add, and the same in any order.
+
+ private:
+  std::bitset<kAllDTypes.size() + 1> seen_;
+};
 
 // Refuses options that do not apply to the op, or have no meaning.
 absl::Status CheckOptions(const Reduction& reduction, bool has_weights);
@@ -22,6 +32,10 @@ struct Recipe {
   DType dtype = DType::kFloat32;  // Of the result.
   bool needs_samples = false;     // The op has no value for an empty set.
   bool weighted = false;
+  bool counts = false;  // The result is a count or a position.
+
+  // Refuses a dtype in which a count or position among so many samples could be wrong.
+  absl::Status CheckRange(int64_t samples) const;
 };
 
 absl::StatusOr<Recipe> MakeRecipe(const Reduction& reduction, DType input, bool weighted);

@@ -124,7 +124,7 @@ class ReduceLowering : Lowering {
     const auto [first_node, first_dims] = feeds.front();
     const Tensor& first = *tree[first_node].tensor;
     Shape shape = ReducedShape(first.shape, first_dims, keepdim_);
-    DType dtype = first.dtype;
+    Promotion promotion;
     bool has_samples = false;
     for (const auto& [node, dims] : feeds) {
       const Tensor& leaf = *tree[node].tensor;
@@ -133,10 +133,11 @@ class ReduceLowering : Lowering {
                        " cannot be reduced together with ", tree.Describe(first_node), " of shape ",
                        FormatShape(first.shape), ": the dims that are kept differ");
       }
-      dtype = Promote(dtype, leaf.dtype);
+      promotion.Add(leaf.dtype);
       has_samples = has_samples || leaf.elements() > 0 ||
                     std::ranges::count(DropDims(leaf.shape, ~dims), 0) == 0;
     }
+    const DType dtype = feeds.size() == 1 ? first.dtype : promotion.result();
     TDREDUCE_ASSIGN_OR_RETURN(const Recipe recipe, RecipeFor(dtype));
     if (recipe.needs_samples && !has_samples) {
       return Invalid(OpName(reduction.op), " has no value over a dim of size 0, as in shape ",

@@ -120,7 +120,12 @@ class ScatterPlanner {
     Shapes shapes{AtLeastOneDim(input.shape), AtLeastOneDim(src.shape), AtLeastOneDim(index),
                   AtLeastOneDim(scatter_.index.shape), dim_};
     while (node != 0 && shapes.index.size() < shapes.src.size()) {
-      shapes.index.push_back(shapes.src[shapes.index.size()]);
+      const size_t d = shapes.index.size();
+      if (d >= shapes.input.size() || shapes.src[d] != shapes.input[d]) {
+        return Invalid("src ", FormatShape(src.shape), " and input ", FormatShape(input.shape),
+                       " must agree on the dims that the index lacks");
+      }
+      shapes.index.push_back(shapes.src[d]);
       shapes.stored.push_back(1);
     }
 
@@ -128,12 +133,12 @@ class ScatterPlanner {
                      .self = lowering.tree[node].leaf,
                      .include_self = !scatter_.exclude_self};
     Routing routing{.axes = {{0}}};
-    if (std::ranges::count(shapes.index, 0) > 0) {
+    if (std::ranges::count(index, 0) > 0) {
       step.inner = input.elements();  // One segment that receives nothing: a copy.
     } else {
       TDREDUCE_RETURN_IF_ERROR(CheckSizes(shapes));
       TDREDUCE_RETURN_IF_ERROR(survey_.CheckBelow(shapes.input[dim_]));
-      routing = Route(shapes, step);
+      if (input.elements() > 0) routing = Route(shapes, step);
     }
     const Tensor result{input.dtype, input.shape};
     if (result.elements() > 0) step.routing = Share(std::move(routing), lowering.builder);

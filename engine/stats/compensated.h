@@ -33,11 +33,11 @@ struct Compensated {
   TDREDUCE_HOST_DEVICE double value() const { return IsFinite(high) ? high + low : high; }
 };
 
-// a + b, exactly (Knuth).
+// a + b, exactly (Dekker). Knuth's form needs no comparison, but can overflow beside DBL_MAX.
 TDREDUCE_HOST_DEVICE inline Compensated TwoSum(double a, double b) {
+  const bool ordered = std::fabs(a) >= std::fabs(b);
   const double sum = a + b;
-  const double b_rounded = sum - a;
-  return {sum, (a - (sum - b_rounded)) + (b - b_rounded)};
+  return {sum, (ordered ? b : a) - (sum - (ordered ? a : b))};
 }
 
 TDREDUCE_HOST_DEVICE inline Compensated operator+(Compensated a, Compensated b) {

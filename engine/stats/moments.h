@@ -105,13 +105,16 @@ struct Moments {
                                               const Finish& finish) {
     if (state.count == 0) return kNaN;
     const double freedom = state.count > finish.correction ? state.count - finish.correction : 0;
-    const auto exponent = static_cast<int>(state.exponent);
-    const double variance = Divide(state.squares, freedom);
-    if (finish.kind != Finish::kRoot) return Scaled(variance, 2 * exponent);
-    // With a divisor below 1 the variance can overflow where its root does not.
-    return Scaled(variance < kInfinity ? std::sqrt(variance)
-                                       : std::sqrt(state.squares.value()) / std::sqrt(freedom),
-                  exponent);
+    double variance = Divide(state.squares, freedom);
+    auto exponent = static_cast<int>(state.exponent);
+    // With a divisor below 1 the quotient can overflow where the scaled result does not.
+    if (variance == kInfinity && freedom > 0) {
+      variance =
+          Divide(Scaled(state.squares, -kRescaleExponent), Scaled(freedom, kRescaleExponent));
+      exponent += kRescaleExponent;
+    }
+    return finish.kind == Finish::kRoot ? Scaled(std::sqrt(variance), exponent)
+                                        : Scaled(variance, 2 * exponent);
   }
 
  private:

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <random>
 
+#include "tests/conformance/reference.h"
 #include "tests/conformance/suite.h"
 
 namespace tdreduce::testing {
@@ -123,6 +124,33 @@ TEST_P(Conformance, MagnitudesThatDifferBetweenParts) {
   }
   CheckInEveryPattern(DType::kFloat64, {DBL_MAX, DBL_MAX, -DBL_MAX, -DBL_MAX / 2}, Magnitudes());
   CheckInEveryPattern(DType::kFloat64, {-DBL_MAX, -DBL_MAX, INFINITY}, Magnitudes());
+}
+
+TEST_P(Conformance, SumsBesideTheLargestDouble) {
+  for (const Exact other : Uniform(12, 1e307, 8e307)) {
+    std::vector<Exact> values(40, 0);
+    values[0] = other;
+    values[1 + static_cast<size_t>(other / 2.1e306)] = -DBL_MAX;
+    CheckInEveryPattern(DType::kFloat64, values, {{.op = Op::kSum}, {.op = Op::kStd}});
+
+    for (const Shape& shape : {Shape{40, 1}, {40, 16}}) {
+      const Array array(DType::kFloat64, shape, [&](int64_t i) { return values[i / shape[1]]; });
+      const auto sums = Reduce(*backend_, array.tensor(), {{.op = Op::kCumsum, .axes = Dims{{0}}}});
+      Exact total = 0;
+      for (int64_t row = 0; row < shape[0]; ++row) {
+        total += array[row * shape[1]];
+        ASSERT_TRUE(Matches(sums.value()[0][row * shape[1]], {total}, DType::kFloat64)) << row;
+      }
+    }
+  }
+}
+
+TEST_P(Conformance, AZeroFactorOutweighsAnyOverflow) {
+  for (const size_t where : {0, 1500, 2999}) {
+    std::vector<Exact> values(3000, 1e30);
+    values[where] = 0;
+    CheckInEveryPattern(DType::kFloat32, values, {{.op = Op::kProd}});
+  }
 }
 
 TEST_P(Conformance, LongSumsDoNotStall) {

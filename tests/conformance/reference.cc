@@ -39,6 +39,9 @@ Expectation Wrapping(Elements x, Op op, DType result) {
 }
 
 Expectation RealProduct(Elements x) {
+  if (std::ranges::count(x, 0) > 0) {
+    return {std::ranges::all_of(x, [](Exact v) { return std::isfinite(v); }) ? 0 : kNotANumber};
+  }
   Exact product = 1;
   Exact growth = 0;
   Exact shrinkage = 0;

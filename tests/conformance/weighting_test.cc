@@ -116,6 +116,8 @@ TEST_P(Conformance, WeightingKeepsTheNumericContract) {
     const Array array(dtype, {45'000, 3}, [&](int64_t i) { return offset + i * 7 % 10; });
     CheckAsCopies(*backend_, array, Draw(DType::kInt32, {45'000, 1}, 3), {0}, WeightedOps());
   }
+  const Array pixels(DType::kUInt8, {1000, 20}, [](int64_t i) { return 200 + i * i % 3; });
+  CheckAsCopies(*backend_, pixels, Draw(DType::kBool, {1000, 20}, 9), {0}, WeightedOps());
   const Array constant(DType::kFloat64, {500}, [](int64_t) { return 2.3; });
   const Array fractions(DType::kFloat64, {500}, [](int64_t i) { return 0.1L * (i % 7); });
   const auto results =

@@ -84,6 +84,12 @@ TEST(PlanErrors, Options) {
   EXPECT_THAT(Planned(F32({}), {.op = Op::kQuantile}), IsInvalid("needs either q"));
   EXPECT_THAT(Planned(Tensor{DType::kUInt8}, {.op = Op::kAmax, .fill_value = -1}),
               IsInvalid("does not fit"));
+  EXPECT_THAT(Planned(Tensor{DType::kFloat16}, {.fill_value = 1e6}), IsInvalid("does not fit"));
+  EXPECT_EQ(Planned(F32({128}), {.op = Op::kArgmax, .output_dtype = DType::kInt8}), "int8[]");
+  EXPECT_THAT(Planned(F32({128}), {.op = Op::kCount, .output_dtype = DType::kInt8}),
+              IsInvalid("as large as 128"));
+  EXPECT_THAT(Planned(F32({3000}), {.op = Op::kCumargmax, .output_dtype = DType::kFloat16}),
+              IsInvalid("as large as 2999"));
   EXPECT_THAT(Planned(Batch(), {.group_depth = 1}), IsInvalid("needs across_leaves"));
 }
 
@@ -93,6 +99,8 @@ TEST(PlanErrors, MasksAndWeights) {
               IsInvalid("broadcast to the batch size [3]"));
   EXPECT_THAT(Planned(Batch(), {}, {.mask = mask({3, 2})}),
               IsInvalid(R"(key "n"."b": mask of shape [3, 2])"));
+  EXPECT_THAT(Planned(F32({0, 3}), {.axes = Dims{{1}}}, {.mask = mask({7})}),
+              IsInvalid("broadcast"));
   EXPECT_THAT(Planned(Batch(), {}, {.mask = F32({3})}), IsInvalid("expected bool"));
   EXPECT_THAT(Planned(Batch(), {}, {.mask = Dict({}, {{"a", mask({3})}})}), IsInvalid("no entry"));
   EXPECT_THAT(Planned(Batch(), {}, {.mask = Dict({}, {{"z", mask({3})}})}),
@@ -140,6 +148,9 @@ TEST(PlanErrors, Scatter) {
   EXPECT_THAT(planned(F32({4}), F32({2}), {0, F32({2})}), IsInvalid("expected an integer"));
   EXPECT_THAT(planned(Tensor{DType::kInt32, {4, 2}}, F32({2, 2}), {0, index}),
               IsInvalid("src is float32"));
+  EXPECT_THAT(
+      planned(Dict({}, {{"a", F32({4, 2, 5})}}), Dict({}, {{"a", F32({2, 2, 3})}}), {0, index}),
+      IsInvalid("must agree on the dims that the index lacks"));
   EXPECT_THAT(planned(Dict({}, {}), Dict({}, {{"a", F32({2, 2})}}), {0, index}),
               IsInvalid(R"("a" is in src but not)"));
 }

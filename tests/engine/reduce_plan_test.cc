@@ -111,6 +111,9 @@ TEST(ReducePlan, PromotesAcrossLeaves) {
   EXPECT_EQ(promoted(DType::kBool, DType::kInt8), "int8[]");
   EXPECT_EQ(promoted(DType::kInt64, DType::kFloat16), "[]");
   EXPECT_EQ(promoted(DType::kUInt64, DType::kInt8), "float64[]");
+  const Value three =
+      Dict({}, {{"a", Tensor{DType::kUInt64}}, {"b", Tensor{DType::kInt8}}, {"c", F32({})}});
+  EXPECT_EQ(Planned(three, {.across_leaves = true}), "[]");
 }
 
 TEST(ReducePlan, ReductionsOverTheSameDimsShareAStepAndItsStates) {

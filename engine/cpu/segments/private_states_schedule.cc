@@ -114,8 +114,8 @@ class PrivateStates : public SegmentSchedule {
     const SegmentStep& step = job_.step();
     const Routing& routing = job_.routing();
     const int64_t copy = task / shares_;
-    const Range routes = PartOf(routing.routed_rows, copy, copies_);
-    const Range share = PartOf(routing.segments, task % shares_, shares_);
+    const Range routes = EqualPart(routing.routed_rows, copy, copies_);
+    const Range share = EqualPart(routing.segments, task % shares_, shares_);
     const States states{job_, context, copies_ * job_.cells()};
     const auto first_state = [&](int64_t outer) {
       return copy * job_.cells() + outer * routing.segments * step.inner;
@@ -151,7 +151,7 @@ class PrivateStates : public SegmentSchedule {
   }
 
  private:
-  static Range PartOf(int64_t total, int64_t part, int64_t parts) {
+  static Range EqualPart(int64_t total, int64_t part, int64_t parts) {
     return {total * part / parts, total * (part + 1) / parts};
   }
 

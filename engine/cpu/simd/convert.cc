@@ -26,6 +26,7 @@ void WidenAll(const void* from, int64_t count, void* to) {
                  target + i);
     }
   }
+  // NOLINTNEXTLINE(bugprone-signed-char-misuse): int8 elements are numbers.
   for (; i < count; ++i) target[i] = static_cast<To>(Widen(source[i]));
 }
 

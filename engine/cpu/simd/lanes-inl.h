@@ -56,7 +56,8 @@ HWY_INLINE Vector<Lane> MagnitudeMask(const Statistic& statistic) {
   return SplatBits<Lane>(statistic.term == Term::kMagnitude ? kAll >> 1 : kAll);
 }
 
-// high + low += x. With kCompensated the rounding error goes to `low`, as in TwoSum.
+// high + low += x. With kCompensated the rounding error goes to `low` (Knuth), which turns NaN
+// if an operand is within rounding of overflow: check high + low, not `high` alone.
 template <bool kCompensated>
 HWY_INLINE void Accumulate(Vector<double>& high, Vector<double>& low, Vector<double> x) {
   const auto sum = high + x;

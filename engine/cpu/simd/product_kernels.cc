@@ -11,37 +11,58 @@ HWY_BEFORE_NAMESPACE();
 namespace tdreduce::cpu::HWY_NAMESPACE {
 namespace {
 
-template <class T, bool kWeighted,
-          class F = std::conditional_t<std::is_integral_v<T>, IntegerProduct, Product>>
-struct Multiplier : AccumulatorBase<F, T, typename F::Input, kWeighted> {
-  using Lane = typename F::Input;
-  using V = Vector<Lane>;
-  using Factor = decltype(F::State::product);
-  static constexpr int kSlots = 1;
+template <class T, bool kWeighted>
+struct RealProduct : AccumulatorBase<Product, T, double, kWeighted> {
+  using V = Vector<double>;
+  // The sum of x * 0 stays 0 for as long as every x is finite.
+  enum { kProduct, kLeast, kZeros, kSlots };
 
-  Multiplier(const Statistic&, int /*pass*/) {}
+  RealProduct(const Statistic&, int /*pass*/) {}
 
-  // Integers multiply as unsigned, where wrapping is defined.
-  static V Times(V a, V b) {
-    return hn::BitCast(Tag<Lane>(), hn::BitCast(Tag<Factor>(), a) * hn::BitCast(Tag<Factor>(), b));
+  void Reset(V* slots) const {
+    slots[kProduct] = slots[kLeast] = Splat<double>(1);
+    slots[kZeros] = Splat<double>(0);
   }
-
-  void Reset(V* slots) const { slots[0] = Splat<Lane>(1); }
   void Add(V* slots, const auto& batch) const {
-    slots[0] = Times(slots[0], batch.KeptOr(batch.x, Splat<Lane>(1)));
+    const V x = batch.KeptOr(batch.x, Splat<double>(1));
+    const V single[kSlots] = {x, hn::Abs(x), x * Splat<double>(0)};
+    Combine(slots, single);
   }
-  void Combine(V* slots, const V* other) const { slots[0] = Times(slots[0], other[0]); }
-  typename F::State Finish(const Lane* lane, double /*count*/, Origin) const {
-    return {static_cast<Factor>(lane[0]), 1};
+  void Combine(V* slots, const V* other) const {
+    slots[kProduct] = slots[kProduct] * other[kProduct];
+    slots[kLeast] = hn::Min(slots[kLeast], other[kLeast]);
+    slots[kZeros] = slots[kZeros] + other[kZeros];
+  }
+  Product::State Finish(const double* lane, double /*count*/, Origin) const {
+    return {lane[kProduct], Product::SeenOf(lane[kLeast] == 0, lane[kZeros] != 0)};
   }
 };
 
 template <class T, bool kWeighted>
-using AnyProduct = Multiplier<T, kWeighted>;
+struct WrappingProduct : AccumulatorBase<IntegerProduct, T, T, kWeighted> {
+  using V = Vector<T>;
+  static constexpr int kSlots = 1;
+
+  WrappingProduct(const Statistic&, int /*pass*/) {}
+
+  // As unsigned, where wrapping is defined.
+  static V Times(V a, V b) {
+    return hn::BitCast(Tag<T>(), hn::BitCast(Tag<uint64_t>(), a) * hn::BitCast(Tag<uint64_t>(), b));
+  }
+
+  void Reset(V* slots) const { slots[0] = Splat<T>(1); }
+  void Add(V* slots, const auto& batch) const {
+    slots[0] = Times(slots[0], batch.KeptOr(batch.x, Splat<T>(1)));
+  }
+  void Combine(V* slots, const V* other) const { slots[0] = Times(slots[0], other[0]); }
+  IntegerProduct::State Finish(const T* lane, double /*count*/, Origin) const {
+    return {static_cast<uint64_t>(lane[0]), IntegerProduct::kSomething};
+  }
+};
 
 Kernel ChooseProductKernel(const Statistic&, TileFormat format) {
-  return format.type == TileType::kInt64 ? KernelOf<AnyProduct, int64_t>(format)
-                                         : RealKernelOf<AnyProduct>(format);
+  return format.type == TileType::kInt64 ? KernelOf<WrappingProduct, int64_t>(format)
+                                         : RealKernelOf<RealProduct>(format);
 }
 
 }  // namespace

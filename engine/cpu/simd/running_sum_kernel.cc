@@ -106,7 +106,7 @@ bool ScanSums(const Block& block, std::span<const std::byte> destination, Sum::S
   } else {
     ScanColumns(tile, lookahead, totals, results);
     for (int64_t i = 0; i < cells; ++i) {
-      if (!IsFinite(totals.high[i]) && IsFinite(states[i].total.high)) return false;
+      if (!IsFinite(totals.high[i] + totals.low[i]) && IsFinite(states[i].total.high)) return false;
     }
   }
   for (int64_t i = 0; i < cells; ++i) states[i].total = {totals.high[i], totals.low[i]};

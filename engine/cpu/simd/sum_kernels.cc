@@ -57,7 +57,7 @@ struct RealSum : AccumulatorBase<Sum, T, double, kWeighted> {
   }
 
   bool Refine(double* lane, double /*count*/) const {
-    const int exponent = Sum::RescaleExponent(lane[kHigh], term);
+    const int exponent = Sum::RescaleExponent(lane[kHigh] + lane[kLow], term);
     lane[kScale] = ScaleFor(exponent);
     return exponent != 0;
   }
