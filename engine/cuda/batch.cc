@@ -98,7 +98,7 @@ const std::byte* Batch::UploadRegion(const Region& region) {
 Factor Batch::UploadFactor(const Piece::Factor& factor) {
   if (factor.region.input < 0) return {};
   return {UploadRegion(factor.region), program_.inputs[factor.region.input].dtype,
-          PutRuns(upload_, factor.runs)};
+          PutRuns(upload_, factor.runs), factor.scale};
 }
 
 // Advances `next_states` past the piece's parts.

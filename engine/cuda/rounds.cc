@@ -118,7 +118,8 @@ Piece::Factor FactorOver(const Box& box, const Broadcast& broadcast) {
     sides.insert(sides.begin(), {side->size, stride});
     packed_stride *= side->size;
   }
-  return {RegionOf(broadcast.input, OffsetOf(broadcast.runs, box.offset), sides), runs};
+  return {RegionOf(broadcast.input, OffsetOf(broadcast.runs, box.offset), sides), runs,
+          broadcast.scale};
 }
 
 }  // namespace

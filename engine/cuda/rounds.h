@@ -31,6 +31,7 @@ struct Piece {
   struct Factor {
     Region region;
     Runs runs;
+    double scale = 1;
   };
 
   Region region;

@@ -53,9 +53,14 @@ struct ExponentialCurve {
   TDREDUCE_HOST_DEVICE static double Ratio(double x, double pivot, const Statistic&) {
     return x == pivot ? 1 : std::exp(x - pivot);  // Equal infinities have no difference.
   }
-  TDREDUCE_HOST_DEVICE static double Invert(double pivot, Compensated total, const Statistic&) {
+  TDREDUCE_HOST_DEVICE static double Invert(double pivot, Compensated total,
+                                            const Statistic& statistic) {
     if (total.high == 0) return -kInfinity;
-    return pivot + (std::log(total.high) + total.low / total.high);
+    const double logarithm = std::log(total.high);
+    // A Newton step finds what log rounded away, which a float64 result would show.
+    const double lost =
+        statistic.precise && total.high > 2 ? std::fma(total.high, std::exp(-logarithm), -1) : 0;
+    return (Compensated{pivot} + Compensated{logarithm, lost + total.low / total.high}).value();
   }
 };
 

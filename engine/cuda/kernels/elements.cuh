@@ -38,7 +38,8 @@ __device__ __forceinline__ int64_t OffsetOf(const Indexer& indexer, int64_t inde
   const Factor& weights = elements.weights;
   if (mask.present() && mask.data[OffsetOf(mask.runs, offset)] == std::byte{0}) return 0;
   if (!weights.present()) return 1;
-  return LoadElement<double>(weights.dtype, weights.data, OffsetOf(weights.runs, offset));
+  return LoadElement<double>(weights.dtype, weights.data, OffsetOf(weights.runs, offset)) *
+         weights.scale;
 }
 
 // The weight of `x`, which is the element at `offset`: 0 if it is left out.

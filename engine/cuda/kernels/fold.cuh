@@ -51,9 +51,7 @@ __device__ __forceinline__ Sum::State Fold(Sum, const Samples& samples,
       total = total + Compensated{weight * x, weight * residual};
       count += weight;
     });
-    if (IsFinite(total.high)) return {TwoSum(total.high, total.low), count};
-    total = {};  // Huge weights: the rescaled loop takes over.
-    count = 0;
+    return {TwoSum(total.high, total.low), count};
   }
   if (term == Term::kValue && !has_float64 && !statistic.precise) {
     samples.template ForEach<double>([&](double x, double weight, int) {
@@ -121,12 +119,6 @@ __device__ __forceinline__ Moments::State Fold(Moments, const Samples& samples,
   }
   Moments::State state = Moments::FromLoop(loop);
   if (is_wide_integer) state.mean = Compensated{Scaled(origin, -loop.exponent)} + state.mean;
-  // If it was the weights that overflowed, the variance has been scaled out of range: go half back.
-  const double squares = state.squares.high;
-  if (state.exponent > 0 && squares > 0 && squares < state.count * kTinySquares) {
-    constexpr int kHalf = kRescaleExponent / 2;
-    return {state.count, Scaled(state.mean, kHalf), Scaled(state.squares, 2 * kHalf), kHalf};
-  }
   return state;
 }
 

@@ -35,6 +35,7 @@ struct Factor {
   const std::byte* data = nullptr;
   DType dtype = DType::kBool;
   Indexer runs;
+  double scale = 1;
 
   constexpr bool present() const { return data != nullptr; }
 };

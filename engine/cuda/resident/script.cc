@@ -50,7 +50,7 @@ const std::byte* Script::Input(int32_t input) {
 Factor Script::FactorOf(const Broadcast& broadcast) {
   if (!broadcast.present()) return {};
   return {Input(broadcast.input), program_.inputs[broadcast.input].dtype,
-          PutRuns(*this, broadcast.runs)};
+          PutRuns(*this, broadcast.runs), broadcast.scale};
 }
 
 Elements Script::ElementsOf(const Source& source) {
