@@ -1,3 +1,4 @@
+#include <grpc/grpc.h>
 #include <malloc.h>
 #include <pthread.h>
 
@@ -201,6 +202,8 @@ void TuneMalloc(const MemoryPlan& memory) {
 
 absl::Status Serve() {
   const sigset_t stop_signals = BlockStopSignals();
+  // Never undone: after a large reply, gRPC's own shutdown waits 10 s for an idle poller.
+  grpc_init();
   TDREDUCE_ASSIGN_OR_RETURN(const Settings settings, ReadFlags());
   TuneMalloc(settings.server.memory);
   SetLogLevel(settings.log_level);
