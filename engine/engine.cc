@@ -56,10 +56,14 @@ absl::StatusOr<Job> Engine::Prepare(const Program& program, Device requested) {
   return job;
 }
 
-absl::Status Engine::Run(Job& job, std::byte* output_block, const Cancellation& cancellation) {
+absl::Status Engine::Run(Job& job, std::byte* output_block, const Cancellation& cancellation,
+                         const Reserve& reserve) {
   absl::Status status = RunPrepared(job, output_block, cancellation);
   if (status.ok() || job.report_.device == Device::kCpu) return status;
+  const int64_t reported_bytes = job.report_.workspace.host_bytes;
   TDREDUCE_RETURN_IF_ERROR(FallBack(ReasonFor(status), status, job));
+  const int64_t more_bytes = job.report_.workspace.host_bytes - reported_bytes;
+  if (reserve && more_bytes > 0) TDREDUCE_RETURN_IF_ERROR(reserve(more_bytes));
   return RunPrepared(job, output_block, cancellation);
 }
 

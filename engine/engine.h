@@ -11,6 +11,7 @@
 #include "engine/plan/program.h"
 #include "engine/support/cancellation.h"
 #include "engine/support/host_pool.h"
+#include "engine/support/reserve.h"
 #include "tdreduce/device.h"
 
 namespace tdreduce {
@@ -64,7 +65,9 @@ class Engine {
   absl::StatusOr<Job> Prepare(const Program& program, Device requested);
 
   // Fills `output_block`, which has the program's `output_block_bytes`, and updates the report.
-  absl::Status Run(Job& job, std::byte* output_block, const Cancellation& cancellation);
+  // If it falls back, `reserve` is asked for the host workspace beyond what the report gave.
+  absl::Status Run(Job& job, std::byte* output_block, const Cancellation& cancellation,
+                   const Reserve& reserve = {});
 
  private:
   absl::Status GpuHealth() const;

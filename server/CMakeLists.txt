@@ -30,7 +30,6 @@ add_library(tdreduce_server STATIC
   log.cc
   methods.cc
   metrics.cc
-  planning_cost.cc
   security.cc
   server.cc
   service.cc
@@ -40,7 +39,7 @@ target_include_directories(tdreduce_server SYSTEM
 target_compile_definitions(tdreduce_server PUBLIC TDREDUCE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tdreduce_server
   PUBLIC tdreduce_admission tdreduce_codec tdreduce_engine gRPC::grpc++
-  PRIVATE absl::flat_hash_map gRPC::grpc++_reflection OpenSSL::SSL prometheus-cpp::pull
+  PRIVATE gRPC::grpc++_reflection OpenSSL::SSL prometheus-cpp::pull
           spdlog::spdlog)
 
 add_executable(tdreduce-server main.cc)

@@ -26,7 +26,8 @@ enum class Until : uint8_t { kHandled, kSent };
 // MemoryBudget::Account::Grow does.
 class CallMemory {
  public:
-  CallMemory(MemoryBudget& budget, HostPool& pool) : account_(budget), pool_(pool) {}
+  CallMemory(MemoryBudget& budget, HostPool& pool, bool brief)
+      : account_(budget, brief), pool_(pool) {}
 
   // What a block of this size from the pool is charged.
   static int64_t BlockCost(int64_t bytes);
@@ -64,6 +65,8 @@ struct Call {
   CallMemory& memory;
   CallRecord& record;
   Stopwatch& stopwatch;  // Laps end the phases of `record`.
+  // The handler must fail with NotBrief() rather than take long, and will then be called again.
+  bool brief = false;
 };
 
 // A message as it arrived. `release` frees its bytes and their place at the gate.

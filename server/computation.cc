@@ -6,7 +6,7 @@
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
 #include "proto/codec/enums.h"
-#include "server/planning_cost.h"
+#include "server/admission/overload.h"
 
 namespace tdreduce::server {
 namespace {
@@ -14,6 +14,11 @@ namespace {
 // Room in a reply for the metrics, and for the tags and lengths around each result.
 constexpr int64_t kMetricsBytes = 1024;
 constexpr int64_t kResultBytes = 16;
+
+// The most that a brief call may ask for. Each keeps its phase to some tens of milliseconds.
+constexpr int64_t kBriefReductions = 32;
+constexpr int64_t kBriefPlanBytes = 8 << 20;
+constexpr int64_t kBriefElements = 2 << 20;
 
 // Finds the result tensor that is most to blame for the size of a reply.
 class LargestLeaf {
@@ -57,6 +62,15 @@ int64_t OutputBytes(const Program& program) {
   return bytes;
 }
 
+// An upper estimate of how many elements are read and written.
+int64_t ElementsTouched(const Plan& plan) {
+  int64_t elements = 0;
+  for (const InputBuffer& input : plan.program.inputs) elements += input.elements;
+  elements *= std::ssize(plan.results);
+  for (const OutputBuffer& output : plan.program.outputs) elements += output.elements;
+  return elements;
+}
+
 void WriteMetrics(const Program& program, const Report& report, const CallRecord& record,
                   v1::Metrics& metrics) {
   metrics.set_device(codec::ToProto(report.device));
@@ -92,14 +106,18 @@ absl::StatusOr<Tensor> Computation::ReadIndex(const v1::Tensor& proto) {
   return ReadProto(proto, "index");
 }
 
-absl::Status Computation::ChargePlanning(const Value& input, std::span<const Reduction> reductions,
-                                         const Weighting& weighting) {
+absl::StatusOr<Reserve> Computation::StartPlanning(std::span<const Reduction> reductions) {
+  if (call_.brief && std::ssize(reductions) > kBriefReductions) return NotBrief();
   for (const Reduction& reduction : reductions) ops_.push_back(reduction.op);
-  const int64_t bytes = PlanningBytes(input, reductions, weighting);
+  return Reserve([this](int64_t bytes) { return ReservePlan(bytes); });
+}
+
+absl::Status Computation::ReservePlan(int64_t bytes) {
   if (bytes > call_.limits.max_memory_bytes) {
-    return TooLarge("planning ", reductions.size(), " reductions over this many entries needs ",
-                    bytes, " bytes of memory; the limit is ", call_.limits.max_memory_bytes);
+    return TooLarge("planning ", ops_.size(), " reductions over this many entries needs ", bytes,
+                    " bytes of memory; the limit is ", call_.limits.max_memory_bytes);
   }
+  if (call_.brief && bytes > kBriefPlanBytes) return NotBrief();
   return call_.memory.Reserve(bytes, Until::kHandled, call_.cancellation);
 }
 
@@ -160,12 +178,16 @@ absl::Status Computation::Execute(Plan& plan, v1::Metrics& metrics) {
   if (!options_.validate_only()) {
     const int64_t workspace_bytes = CallMemory::BlockCost(job.report().workspace.host_bytes);
     TDREDUCE_RETURN_IF_ERROR(CheckFits(plan, workspace_bytes));
-    TDREDUCE_RETURN_IF_ERROR(memory.Reserve(workspace_bytes, Until::kHandled, cancellation));
+    if (call_.brief && ElementsTouched(plan) > kBriefElements) return NotBrief();
+    const Reserve reserve_workspace = [&](int64_t bytes) {
+      return memory.Reserve(CallMemory::BlockCost(bytes), Until::kHandled, cancellation);
+    };
+    TDREDUCE_RETURN_IF_ERROR(reserve_workspace(job.report().workspace.host_bytes));
     TDREDUCE_ASSIGN_OR_RETURN(
         std::byte* const outputs,
         memory.Allocate(program.output_block_bytes, Until::kSent, cancellation));
     record.queue_seconds += call_.stopwatch.Lap();
-    TDREDUCE_RETURN_IF_ERROR(call_.engine.Run(job, outputs, cancellation));
+    TDREDUCE_RETURN_IF_ERROR(call_.engine.Run(job, outputs, cancellation, reserve_workspace));
     call_.stopwatch.Lap();  // The report has these times.
     plan.BindResults(outputs);
     record.report = job.report();

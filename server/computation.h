@@ -37,10 +37,9 @@ class Computation {
     return weighting;
   }
 
-  // Takes the memory for the plan before it is made. The call counts as these reductions in the
+  // Returns what the planner takes its memory from. The call counts as these reductions in the
   // metrics.
-  absl::Status ChargePlanning(const Value& input, std::span<const Reduction> reductions,
-                              const Weighting& weighting = {});
+  absl::StatusOr<Reserve> StartPlanning(std::span<const Reduction> reductions);
 
   template <class Response>
   absl::Status Run(Plan& plan, codec::Envelope<Response>& response) {
@@ -59,6 +58,7 @@ class Computation {
   codec::Form ReplyForm() const;
   absl::StatusOr<int64_t> ReplyMemory(const Plan& plan) const;
   absl::Status CheckFits(const Plan& plan, int64_t workspace_bytes) const;
+  absl::Status ReservePlan(int64_t bytes);
   absl::Status Execute(Plan& plan, v1::Metrics& metrics);
 
   Call& call_;

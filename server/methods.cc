@@ -1,6 +1,5 @@
 #include "server/methods.h"
 
-#include <array>
 #include <string>
 
 #include "engine/plan/plan.h"
@@ -22,8 +21,8 @@ absl::Status Reduce(Call& call, const Envelope<v1::ReduceRequest>& request,
   TDREDUCE_ASSIGN_OR_RETURN(const std::vector<Reduction> reductions,
                             codec::ReadReductions(request.message.reductions()));
   TDREDUCE_ASSIGN_OR_RETURN(const Weighting weighting, computation.ReadWeighting(request.message));
-  TDREDUCE_RETURN_IF_ERROR(computation.ChargePlanning(input, reductions, weighting));
-  TDREDUCE_ASSIGN_OR_RETURN(Plan plan, PlanReduce(input, reductions, weighting));
+  TDREDUCE_ASSIGN_OR_RETURN(const Reserve reserve, computation.StartPlanning(reductions));
+  TDREDUCE_ASSIGN_OR_RETURN(Plan plan, PlanReduce(input, reductions, weighting, reserve));
   return computation.Run(plan, response);
 }
 
@@ -40,8 +39,9 @@ absl::Status SegmentReduce(Call& call, const Envelope<v1::SegmentReduceRequest>&
   TDREDUCE_ASSIGN_OR_RETURN(segments.index, computation.ReadIndex(message.index()));
   if (message.has_num_segments()) segments.num_segments = message.num_segments();
   segments.axis = codec::ReadAxes(message.axis(), segments.axis);
-  TDREDUCE_RETURN_IF_ERROR(computation.ChargePlanning(input, reductions, weighting));
-  TDREDUCE_ASSIGN_OR_RETURN(Plan plan, PlanSegmentReduce(input, segments, reductions, weighting));
+  TDREDUCE_ASSIGN_OR_RETURN(const Reserve reserve, computation.StartPlanning(reductions));
+  TDREDUCE_ASSIGN_OR_RETURN(Plan plan,
+                            PlanSegmentReduce(input, segments, reductions, weighting, reserve));
   return computation.Run(plan, response);
 }
 
@@ -57,8 +57,9 @@ absl::Status ScatterReduce(Call& call, const Envelope<v1::ScatterReduceRequest>&
                   .op = codec::FromProto(message.op()).value_or(Op::kSum),
                   .exclude_self = message.exclude_self()};
   TDREDUCE_ASSIGN_OR_RETURN(scatter.index, computation.ReadIndex(message.index()));
-  TDREDUCE_RETURN_IF_ERROR(computation.ChargePlanning(input, std::array{Reduction{scatter.op}}));
-  TDREDUCE_ASSIGN_OR_RETURN(Plan plan, PlanScatterReduce(input, src, scatter));
+  const Reduction reduction{scatter.op};
+  TDREDUCE_ASSIGN_OR_RETURN(const Reserve reserve, computation.StartPlanning({&reduction, 1}));
+  TDREDUCE_ASSIGN_OR_RETURN(Plan plan, PlanScatterReduce(input, src, scatter, reserve));
   return computation.Run(plan, response);
 }
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstdint>
-
 #include "engine/engine.h"
 #include "server/admission/gate.h"
 #include "server/admission/memory_budget.h"
@@ -19,14 +17,10 @@ struct Runtime {
   TokenCheck& token;
   Gate& gate;
   MemoryBudget& budget;
-  // Small requests have threads of their own, so that they never wait for a large one to compute.
+  // Small requests start on threads of their own, and stay there only if they prove brief.
   WorkerPool& small_calls;
   WorkerPool& large_calls;
   Metrics& metrics;
-
-  WorkerPool& WorkersFor(int64_t request_bytes) const {
-    return request_bytes <= (256 << 10) ? small_calls : large_calls;
-  }
 };
 
 }  // namespace tdreduce::server

@@ -237,8 +237,8 @@ class GrpcServer final : public Server {
   TokenCheck token_;
   Gate gate_;
   MemoryBudget budget_;
-  WorkerPool small_calls_{Workers()};
   WorkerPool large_calls_{Workers()};
+  WorkerPool small_calls_{Workers()};  // Submits to the above, so it must stop first.
   Metrics metrics_{kServiceName, NamesOf(UnaryMethods()), [this] { return ReadGauges(); }};
   const Runtime runtime_{.engine = engine_,
                          .limits = {.max_message_bytes = options_.memory.max_message_bytes,

@@ -19,6 +19,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "proto/codec/byte_buffer.h"
+#include "server/admission/overload.h"
 #include "server/call_frame.h"
 #include "server/methods.h"
 
@@ -30,6 +31,8 @@ using RawReactor = grpc::ServerBidiReactor<ByteBuffer, ByteBuffer>;
 
 // What gRPC keeps for a call besides its message. Charging it bounds the queue for the workers.
 constexpr int64_t kCallOverheadBytes = 32 << 10;
+// Up to this size a request is first tried as a brief call. Decoding it twice costs little.
+constexpr int64_t kSmallRequestBytes = 256 << 10;
 
 // One unary call. It is served as a stream of one message each way, which looks the same on the
 // wire, because a unary handler would start only once its payload had been buffered.
@@ -96,19 +99,29 @@ class UnaryCall final : public RawReactor,
     record_.upload_seconds = stopwatch_.Lap();
     const auto bytes = static_cast<int64_t>(request_.Length());
     runtime_.gate.Hold(*this, bytes + kCallOverheadBytes);
-    runtime_.WorkersFor(bytes).Submit([self = self_] { self->Work(); });
+    Submit(/*brief=*/bytes <= kSmallRequestBytes);
   }
 
-  void Work() {
+  void Submit(bool brief) {
+    WorkerPool& workers = brief ? runtime_.small_calls : runtime_.large_calls;
+    workers.Submit([self = shared_from_this(), brief] { self->Work(brief); });
+  }
+
+  void Work(bool brief) {
     record_.queue_seconds += stopwatch_.Lap();
     absl::StatusOr<ByteBuffer> reply;
     try {
-      reply = Handle();
+      reply = Handle(brief);
     } catch (const std::bad_alloc&) {
       reply = TooLarge("the system refused memory");
     } catch (const std::exception& error) {
       reply = absl::InternalError(error.what());
     }
+    if (brief && IsNotBrief(reply.status())) {
+      record_.decode_seconds += stopwatch_.Lap();
+      return Submit(/*brief=*/false);
+    }
+    request_.Clear();
     record_.encode_seconds = stopwatch_.Lap();
     runtime_.gate.StartReply(*this);
 
@@ -120,15 +133,20 @@ class UnaryCall final : public RawReactor,
     StartWriteAndFinish(&reply_, grpc::WriteOptions(), frame_.Conclude(absl::OkStatus()));
   }
 
-  absl::StatusOr<ByteBuffer> Handle() {
-    codec::ReceivedBytes received(request_);
+  // A brief attempt keeps the request and its place at the gate, in case it must be handled again.
+  absl::StatusOr<ByteBuffer> Handle(bool brief) {
+    ByteBuffer shared(request_);
+    codec::ReceivedBytes received(shared);
     TDREDUCE_RETURN_IF_ERROR(cancellation_.Check());
     const auto release = [&] {
+      if (brief) return;
       received = {};
+      request_.Clear();
       runtime_.gate.Hold(*this, 0);
     };
-    const auto memory = std::make_shared<CallMemory>(runtime_.budget, runtime_.engine.pool());
-    Call call{runtime_.engine, runtime_.limits, cancellation_, *memory, record_, stopwatch_};
+    const auto memory =
+        std::make_shared<CallMemory>(runtime_.budget, runtime_.engine.pool(), brief);
+    Call call{runtime_.engine, runtime_.limits, cancellation_, *memory, record_, stopwatch_, brief};
     TDREDUCE_ASSIGN_OR_RETURN(codec::Encoded encoded,
                               method_.handle(call, {received.slices(), release}));
     memory->Handled();

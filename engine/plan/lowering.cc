@@ -1,5 +1,6 @@
 #include "engine/plan/lowering.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
@@ -11,12 +12,63 @@
 namespace tdreduce {
 namespace {
 
+// A leaf of a scatter may have a routing to itself.
+constexpr size_t kBytesPerStep =
+    std::max({sizeof(ReduceStep), sizeof(SegmentStep) + sizeof(Routing), sizeof(SelectStep),
+              sizeof(NormalizeStep), sizeof(ScanStep)});
+// A result entry with its output and step, in vectors that may be half empty, and a backend's task.
+constexpr int64_t kBytesPerResultEntry =
+    sizeof(Entry) + 2 * (sizeof(OutputBuffer) + kBytesPerStep) + 128;
+// With `across_leaves` a leaf only adds a source to the one step.
+constexpr int64_t kBytesPerSource = 2 * sizeof(Source) + 64;
+// In the result's shape and in the source's layout; as much again for a mask, and for weights.
+constexpr int64_t kBytesPerDim = 32;
+// In each step's list, and in a backend's sorted copy of it.
+constexpr int64_t kBytesPerQuantile = 24;
+
 // Many reductions of many leaves multiply, so a small request could otherwise ask for a huge plan.
 class ResultBudget {
  public:
-  absl::Status Spend(int64_t entries, int64_t key_bytes) {
+  explicit ResultBudget(const Weighting& weighting)
+      : bytes_per_dim_(kBytesPerDim *
+                       (1 + (weighting.mask ? 1 : 0) + (weighting.weights ? 1 : 0))) {}
+
+  absl::Status Charge(const Reduction& reduction, const InputTree& tree,
+                      const InputTree::Selection& selection) {
+    int64_t entries = 0;
+    int64_t dims = 0;
+    int64_t text_bytes = 0;
+    for (int32_t node = 0; node < tree.size(); ++node) {
+      if (!selection[node]) continue;
+      ++entries;
+      text_bytes += std::ssize(reduction.key_prefix) + std::ssize(tree[node].key) +
+                    std::ssize(reduction.key_suffix);
+      const TensorDict* dict = tree[node].dict;
+      dims += std::ssize(dict != nullptr ? dict->batch_size : tree[node].tensor->shape);
+      if (dict == nullptr) continue;
+      for (const std::string& name : dict->dim_names) {
+        text_bytes += int64_t{sizeof(name)} + std::ssize(name);
+      }
+    }
+
+    // Every leaf's step holds its own list of quantiles.
+    const int64_t quantiles = std::ssize(reduction.quantiles);
+    const int64_t per_result = kBytesPerResultEntry + quantiles * kBytesPerQuantile;
     entries_ += entries;
-    key_bytes_ += key_bytes;
+    memory_bytes_ += dims * bytes_per_dim_;
+    if (reduction.across_leaves && reduction.group_depth == 0) {  // One result, without keys.
+      memory_bytes_ += per_result + entries * kBytesPerSource;
+    } else {
+      memory_bytes_ += entries * per_result + text_bytes;
+      key_bytes_ += text_bytes + entries * quantiles * int64_t{sizeof(double)};
+    }
+    return CheckLimits();
+  }
+
+  int64_t memory_bytes() const { return memory_bytes_; }
+
+ private:
+  absl::Status CheckLimits() const {
     if (entries_ > kMaxResultEntries) {
       return TooLarge("reductions times entries are over the limit of ", kMaxResultEntries);
     }
@@ -27,29 +79,11 @@ class ResultBudget {
     return absl::OkStatus();
   }
 
- private:
+  const int64_t bytes_per_dim_;
   int64_t entries_ = 0;
   int64_t key_bytes_ = 0;
+  int64_t memory_bytes_ = 0;
 };
-
-absl::Status Charge(const Reduction& reduction, const InputTree& tree,
-                    const InputTree::Selection& selection, ResultBudget& budget) {
-  int64_t entries = 0;
-  size_t key_bytes = 0;
-  for (int32_t node = 0; node < tree.size(); ++node) {
-    if (!selection[node]) continue;
-    ++entries;
-    key_bytes += reduction.key_prefix.size() + tree[node].key.size() + reduction.key_suffix.size();
-    if (tree[node].dict == nullptr) continue;
-    for (const std::string& name : tree[node].dict->dim_names) {
-      key_bytes += sizeof(name) + name.size();
-    }
-  }
-  const bool keyless = reduction.across_leaves && reduction.group_depth == 0;
-  // Every leaf's step holds its own list of quantiles.
-  key_bytes += entries * reduction.quantiles.size() * sizeof(double);
-  return budget.Spend(entries, keyless ? 0 : static_cast<int64_t>(key_bytes));
-}
 
 absl::Status CheckKeyOptions(const Reduction& reduction, bool input_is_dict) {
   const bool renames = !reduction.key_prefix.empty() || !reduction.key_suffix.empty();
@@ -107,7 +141,7 @@ absl::StatusOr<Value> Lowering::MapLeaves(
 }
 
 absl::StatusOr<Plan> PlanEach(const Value& input, std::span<const Reduction> reductions,
-                              const Weighting& weighting,
+                              const Weighting& weighting, const Reserve& reserve,
                               absl::FunctionRef<absl::StatusOr<Value>(const Lowering&)> lower) {
   if (reductions.empty()) return Invalid("the request has no reductions; expected at least one");
   if (std::ssize(reductions) > kMaxReductions) {
@@ -118,14 +152,13 @@ absl::StatusOr<Plan> PlanEach(const Value& input, std::span<const Reduction> red
   InputTree tree(input);
   ProgramBuilder builder(tree);
   TDREDUCE_RETURN_IF_ERROR(builder.SetWeighting(weighting));
-  ResultBudget budget;
-  const auto check_and_lower = [&](const Reduction& reduction) -> absl::StatusOr<Value> {
+  ResultBudget budget(weighting);
+  const auto check_and_charge = [&](const Reduction& reduction) -> absl::Status {
     TDREDUCE_RETURN_IF_ERROR(CheckOptions(reduction, builder.has_weights()));
     TDREDUCE_RETURN_IF_ERROR(CheckKeyOptions(reduction, tree.root().dict != nullptr));
     TDREDUCE_ASSIGN_OR_RETURN(const InputTree::Selection selection,
                               tree.Select(reduction.select, reduction.exclude));
-    TDREDUCE_RETURN_IF_ERROR(Charge(reduction, tree, selection, budget));
-    return lower({reduction, tree, selection, builder});
+    return budget.Charge(reduction, tree, selection);
   };
 
   absl::flat_hash_set<std::string> names;
@@ -135,9 +168,19 @@ absl::StatusOr<Plan> PlanEach(const Value& input, std::span<const Reduction> red
     if (!names.insert(name).second) {
       return Invalid("two reductions are named ", Quote(name), "; give each its own name");
     }
-    absl::StatusOr<Value> value = check_and_lower(reduction);
-    if (!value.ok()) return Within("reduction " + Quote(name), value.status());
-    results.push_back({std::move(name), *std::move(value)});
+    const absl::Status status = check_and_charge(reduction);
+    if (!status.ok()) return Within("reduction " + Quote(name), status);
+    results.push_back({std::move(name)});
+  }
+  if (reserve) TDREDUCE_RETURN_IF_ERROR(reserve(budget.memory_bytes()));
+
+  for (size_t i = 0; i < reductions.size(); ++i) {
+    // Selected anew, since keeping all selections would itself take reductions times entries.
+    TDREDUCE_ASSIGN_OR_RETURN(const InputTree::Selection selection,
+                              tree.Select(reductions[i].select, reductions[i].exclude));
+    absl::StatusOr<Value> value = lower({reductions[i], tree, selection, builder});
+    if (!value.ok()) return Within("reduction " + Quote(results[i].name), value.status());
+    results[i].value = *std::move(value);
   }
   return Plan{std::move(builder).Build(), std::move(results)};
 }

@@ -34,10 +34,10 @@ struct Lowering {
                                   absl::FunctionRef<absl::StatusOr<Tensor>(int32_t)> leaf_at) const;
 };
 
-// Validates the input, the weighting, and the names, options and keys of the reductions, and calls
-// `lower` for each reduction in turn.
+// Validates the input, the weighting, and the names, options and keys of the reductions, reserves
+// the memory for all of them, and calls `lower` for each in turn.
 absl::StatusOr<Plan> PlanEach(const Value& input, std::span<const Reduction> reductions,
-                              const Weighting& weighting,
+                              const Weighting& weighting, const Reserve& reserve,
                               absl::FunctionRef<absl::StatusOr<Value>(const Lowering&)> lower);
 
 }  // namespace tdreduce

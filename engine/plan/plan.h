@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/plan/program.h"
+#include "engine/support/reserve.h"
 #include "tdreduce/reduction.h"
 #include "tdreduce/tensor.h"
 
@@ -24,15 +25,18 @@ struct Plan {
 // Each of these validates a request and lowers it, in time and memory that follow the number of
 // results, not their size. The only elements read are those of indices and weights, to check them,
 // unless their `data` is null. The plan refers to the arguments' elements but not to the arguments.
+// `reserve` is called once, before any result is laid out, with an upper estimate of the memory
+// that the plan and a backend's schedule for it take.
 
 absl::StatusOr<Plan> PlanReduce(const Value& input, std::span<const Reduction> reductions,
-                                const Weighting& weighting = {});
+                                const Weighting& weighting = {}, const Reserve& reserve = {});
 
 absl::StatusOr<Plan> PlanSegmentReduce(const Value& input, const Segments& segments,
                                        std::span<const Reduction> reductions,
-                                       const Weighting& weighting = {});
+                                       const Weighting& weighting = {},
+                                       const Reserve& reserve = {});
 
-absl::StatusOr<Plan> PlanScatterReduce(const Value& input, const Value& src,
-                                       const Scatter& scatter);
+absl::StatusOr<Plan> PlanScatterReduce(const Value& input, const Value& src, const Scatter& scatter,
+                                       const Reserve& reserve = {});
 
 }  // namespace tdreduce

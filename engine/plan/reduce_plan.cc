@@ -187,9 +187,9 @@ class ReduceLowering : Lowering {
 }  // namespace
 
 absl::StatusOr<Plan> PlanReduce(const Value& input, std::span<const Reduction> reductions,
-                                const Weighting& weighting) {
+                                const Weighting& weighting, const Reserve& reserve) {
   return PlanEach(
-      input, reductions, weighting, [](const Lowering& lowering) -> absl::StatusOr<Value> {
+      input, reductions, weighting, reserve, [](const Lowering& lowering) -> absl::StatusOr<Value> {
         const Reduction& reduction = lowering.reduction;
         TDREDUCE_ASSIGN_OR_RETURN(const ResolvedAxes axes,
                                   ResolvedAxes::Make(reduction.axes, lowering.tree,

@@ -172,8 +172,8 @@ class ScatterPlanner {
 
 }  // namespace
 
-absl::StatusOr<Plan> PlanScatterReduce(const Value& input, const Value& src,
-                                       const Scatter& scatter) {
+absl::StatusOr<Plan> PlanScatterReduce(const Value& input, const Value& src, const Scatter& scatter,
+                                       const Reserve& reserve) {
   TDREDUCE_RETURN_IF_ERROR(
       MakeScatterRecipe(scatter.op, DType::kFloat32, DType::kFloat32).status());
   if (const absl::Status status = ValidateValue(src); !status.ok()) return Within("src", status);
@@ -187,7 +187,7 @@ absl::StatusOr<Plan> PlanScatterReduce(const Value& input, const Value& src,
                             ResolveDims({&scatter.dim, 1}, AtLeastOneDim(dims_of).size()));
   ScatterPlanner planner(src, scatter, survey, std::countr_zero(dim));
   const Reduction reduction{.op = scatter.op};
-  return PlanEach(input, {&reduction, 1}, {},
+  return PlanEach(input, {&reduction, 1}, {}, reserve,
                   [&](const Lowering& lowering) { return planner.Lower(lowering); });
 }
 

@@ -87,7 +87,7 @@ class SegmentPlanner {
 
 absl::StatusOr<Plan> PlanSegmentReduce(const Value& input, const Segments& segments,
                                        std::span<const Reduction> reductions,
-                                       const Weighting& weighting) {
+                                       const Weighting& weighting, const Reserve& reserve) {
   if (segments.index.shape.size() != 1) {
     return Invalid("the index has the shape ", FormatShape(segments.index.shape),
                    "; expected one dim");
@@ -99,7 +99,7 @@ absl::StatusOr<Plan> PlanSegmentReduce(const Value& input, const Segments& segme
   if (*count < 0) return Invalid("num_segments is ", *count, "; expected 0 or more");
   TDREDUCE_RETURN_IF_ERROR(survey.CheckBelow(*count));
   SegmentPlanner planner(segments, *count, survey.sorted());
-  return PlanEach(input, reductions, weighting,
+  return PlanEach(input, reductions, weighting, reserve,
                   [&](const Lowering& lowering) { return planner.Lower(lowering); });
 }
 

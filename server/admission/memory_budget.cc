@@ -46,7 +46,7 @@ bool MemoryBudget::MustYield(const Account& account) const {
   return held_by_waiters == used_bytes_ && youngest_holder == &account;
 }
 
-MemoryBudget::Account::Account(MemoryBudget& budget) : budget_(budget) {
+MemoryBudget::Account::Account(MemoryBudget& budget, bool brief) : budget_(budget), brief_(brief) {
   const std::lock_guard lock(budget_.mutex_);
   order_ = budget_.next_order_++;
 }
@@ -59,6 +59,7 @@ absl::Status MemoryBudget::Account::Grow(int64_t bytes, const Cancellation& canc
   std::unique_lock lock(budget_.mutex_);
   wanted_ = bytes;
   if (!budget_.MayGrow(*this)) {
+    if (brief_) return NotBrief();
     budget_.waiting_.emplace(order_, this);
     budget_.changed_.notify_all();
     const auto give_up = std::chrono::steady_clock::now() + budget_.max_wait_;

@@ -20,7 +20,8 @@ class MemoryBudget {
   // What one call holds. For one thread at a time.
   class Account {
    public:
-    explicit Account(MemoryBudget& budget);
+    // That of a brief call never waits: Grow fails with NotBrief() instead.
+    explicit Account(MemoryBudget& budget, bool brief = false);
     Account(const Account&) = delete;
     Account& operator=(const Account&) = delete;
     ~Account() { Shrink(bytes_); }
@@ -34,6 +35,7 @@ class MemoryBudget {
     friend class MemoryBudget;
 
     MemoryBudget& budget_;
+    const bool brief_;
     uint64_t order_ = 0;
     int64_t bytes_ = 0;
     int64_t wanted_ = 0;  // While it waits.

@@ -30,4 +30,9 @@ inline std::optional<std::string> OverloadCause(const absl::Status& status) {
   return mark ? std::optional(std::string(*mark)) : std::nullopt;
 }
 
+// Ends the attempt at a call on a thread that is kept for brief ones, because the call would wait
+// or compute for long. It is then handled anew on another thread, so no client sees this status.
+inline absl::Status NotBrief() { return absl::AbortedError("the call is not brief"); }
+inline bool IsNotBrief(const absl::Status& status) { return absl::IsAborted(status); }
+
 }  // namespace tdreduce::server

@@ -81,6 +81,13 @@ TEST_F(LifeCycleTest, AGpuOutOfMemoryFallsBackUnlessItWasAskedFor) {
   ExpectMetric("tdreduce_gpu_healthy 1");
 }
 
+TEST_F(LifeCycleTest, TheWorkspaceOfAFallbackIsCharged) {
+  Start(Device::kAuto);
+  gpu.before_run = [](const Cancellation&) { return absl::ResourceExhaustedError("GPU is full"); };
+  cpu.extra_workspace_bytes = 64 * kMiB;
+  EXPECT_THAT(ReduceText(kSumOfThree).status(), IsTooLarge("bytes of memory; the limit is"));
+}
+
 TEST_F(LifeCycleTest, AScatterCountsUnderItsMethodAndOp) {
   metrics_listen = "127.0.0.1:0";
   Start();
@@ -169,6 +176,47 @@ TEST_F(LifeCycleTest, SmallCallsAndHealthPassWhileLargeOnesHoldEveryWorker) {
   EXPECT_EQ(held, 2);
   released = true;
   for (auto& call : calls) EXPECT_EQ(call.get(), absl::OkStatus());
+}
+
+TEST_F(LifeCycleTest, SmallRequestsForMuchWorkLeaveTheThreadsOfBriefCalls) {
+  Start();
+  HoldRuns();
+  const auto sums = [](int count, int elements) {
+    std::string text = absl::StrCat("input { tensor { dtype: DTYPE_UINT8 shape: ", elements,
+                                    " data: '", std::string(elements, 'x'), "' } }");
+    for (int i = 0; i < count; ++i)
+      absl::StrAppend(&text, "reductions {op: OP_SUM name: '", i, "'}");
+    return text;
+  };
+  const std::string large_result = R"(input { tensor { dtype: DTYPE_FLOAT16 shape: [0, 2500000] } }
+                                      reductions { op: OP_SUM axes { dims { values: 0 } } })";
+  for (const std::string& costly : {sums(1000, 1), sums(20, 200'000), large_result}) {
+    holding = true;
+    released = false;
+    std::array<std::future<absl::Status>, 2> calls;
+    for (auto& call : calls) call = std::async([&] { return ReduceText(costly).status(); });
+    ASSERT_TRUE(Eventually([&] { return held == 2; }));
+    holding = false;
+    ExpectSix(ReduceText(kSumOfThree));
+    EXPECT_EQ(held, 2);
+    released = true;
+    for (auto& call : calls) EXPECT_EQ(call.get(), absl::OkStatus());
+  }
+}
+
+TEST_F(LifeCycleTest, SmallRequestsThatWaitForMemoryLeaveTheThreadsOfBriefCalls) {
+  metrics_listen = "127.0.0.1:0";
+  Start();
+  HoldRuns();
+  cpu.extra_workspace_bytes = 12 * kMiB;  // There is room for one at a time.
+  std::array<std::future<absl::StatusOr<v1::ReduceResponse>>, 3> calls;
+  for (auto& call : calls) call = std::async([&] { return ReduceText(kSumOfThree); });
+  ASSERT_TRUE(Eventually([&] { return held == 1; }));
+  ExpectMetric("tdreduce_queued_calls 2");
+  EXPECT_EQ(Capabilities().devices_size(), 1);
+  EXPECT_EQ(held, 1);
+  released = true;
+  for (auto& call : calls) ExpectSix(call.get());
 }
 
 TEST_F(LifeCycleTest, DrainingServesOnAndStoppingFinishesCallsInFlight) {

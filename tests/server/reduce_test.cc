@@ -151,6 +151,38 @@ TEST_F(ReduceTest, ReductionsOfSelectedKeysAreChargedOnlyForThose) {
   EXPECT_EQ(Reduce(ManyLeaves(1000, reductions)).value().results_size(), 1000);
 }
 
+TEST_F(ReduceTest, ExcludedKeysAreNotCharged) {
+  v1::ReduceRequest request;
+  ASSERT_TRUE(request.ParseFromString(ManyLeaves(2000, "")));
+  const v1::Value leaves = request.input();
+  request.mutable_input()->mutable_dict()->clear_entries();
+  auto& entry = *request.mutable_input()->mutable_dict()->add_entries();
+  entry.set_key("many");
+  *entry.mutable_value() = leaves;
+  for (int i = 0; i < 100; ++i) {
+    request.MergeFrom(
+        FromText(absl::StrCat("reductions {op: OP_SUM name: '", i, "' exclude {keys: 'many'}}")));
+  }
+  EXPECT_EQ(Reduce(request.SerializeAsString()).status(), absl::OkStatus());
+}
+
+TEST_F(ReduceTest, DimNamesAboveASelectedKeyAreChargedBeforePlanning) {
+  std::string names;
+  for (int dim = 0; dim < 32; ++dim) {
+    absl::StrAppend(&names, "batch_size: 1 dim_names: '", dim, std::string(1000, 'x'), "' ");
+  }
+  const std::string leaf =
+      "value { tensor { dtype: DTYPE_INT8 int_values: 1 " + Repeated("shape: 1 ", 32) + "} }";
+  std::string text =
+      absl::StrCat("input { dict { ", names, "entries { key: 'a' ", leaf, "} entries { key: 'b' ",
+                   leaf, "} entries { key: 'c' ", leaf, "} } }");
+  for (int i = 0; i < 1000; ++i) {
+    absl::StrAppend(&text, "reductions {op: OP_SUM keepdim: true name: '", i,
+                    "' select {keys: 'a'}}");
+  }
+  EXPECT_THAT(RefusalOfText(text), IsTooLarge("planning 1000 reductions"));
+}
+
 TEST_F(ReduceTest, EachReportedLimitIsTheOneEnforced) {
   const v1::Limits limits = Capabilities().limits();
   const std::string sum = FromText("reductions { op: OP_SUM }").SerializeAsString();
