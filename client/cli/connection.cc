@@ -31,10 +31,11 @@ absl::StatusOr<std::string> ReadPem(const std::string& path) {
 absl::StatusOr<Client> MakeClient(const ConnectionArguments& arguments) {
   ClientOptions options = arguments.options;
   TlsOptions tls;
-  TDREDUCE_ASSIGN_OR_RETURN(tls.ca, ReadPem(arguments.tls_ca_file));
-  TDREDUCE_ASSIGN_OR_RETURN(tls.cert, ReadPem(arguments.tls_cert_file));
-  TDREDUCE_ASSIGN_OR_RETURN(tls.key, ReadPem(arguments.tls_key_file));
-  if (arguments.tls || !tls.ca.empty() || !tls.cert.empty() || !tls.key.empty()) options.tls = tls;
+  TDREDUCE_ASSIGN_OR_RETURN(tls.ca_pem, ReadPem(arguments.tls_ca_file));
+  TDREDUCE_ASSIGN_OR_RETURN(tls.cert_pem, ReadPem(arguments.tls_cert_file));
+  TDREDUCE_ASSIGN_OR_RETURN(tls.key_pem, ReadPem(arguments.tls_key_file));
+  if (arguments.tls || !tls.ca_pem.empty() || !tls.cert_pem.empty() || !tls.key_pem.empty())
+    options.tls = tls;
   if (!arguments.token_file.empty()) {
     TDREDUCE_ASSIGN_OR_RETURN(options.token, ReadText(arguments.token_file));
   }

@@ -183,7 +183,7 @@ absl::StatusOr<Client> Client::Create(const std::string& address, const ClientOp
   if (!std::ranges::all_of(options.token, absl::ascii_isprint)) {
     return Invalid("the token must be one line of printable ASCII");
   }
-  if (options.tls && options.tls->cert.empty() != options.tls->key.empty()) {
+  if (options.tls && options.tls->cert_pem.empty() != options.tls->key_pem.empty()) {
     return Invalid("a TLS certificate and its key must be given together");
   }
   return Client(std::make_shared<Transport>(address, options));

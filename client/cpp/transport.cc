@@ -36,7 +36,7 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address,
   // bounds the wait for a write to a peer that has stopped reading.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 360'000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
-  const auto credentials = tls ? grpc::SslCredentials({tls->ca, tls->key, tls->cert})
+  const auto credentials = tls ? grpc::SslCredentials({tls->ca_pem, tls->key_pem, tls->cert_pem})
                                : grpc::InsecureChannelCredentials();
   return grpc::CreateCustomChannel(address, credentials, arguments);
 }
@@ -120,6 +120,10 @@ Transport::Attempt Transport::Try(const std::string& path, const grpc::ByteBuffe
   queue.Next(&tag, &ok);
 
   attempt.status = {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+  // Nothing here cancels a call, so the server did, as one does that is shutting down.
+  if (absl::IsCancelled(attempt.status)) {
+    attempt.status = absl::UnavailableError("it cancelled the call");
+  }
   if (absl::IsResourceExhausted(attempt.status)) attempt.pushback = Pushback(context);
   return attempt;
 }

@@ -114,6 +114,13 @@ TEST(Transport, ResendsALargeRequestAfterUnavailableAndOverload) {
   EXPECT_GT(server.last_request_bytes(), kInputBytes);
 }
 
+TEST(Transport, ACallThatTheServerCancelsIsRetriedFourTimesAndThenUnavailable) {
+  ScriptedServer server([](int) { return Answer{.status = grpc::Status::CANCELLED}; });
+  EXPECT_EQ(Sum(server.Connect()).status(),
+            absl::UnavailableError(server.address() + " is unavailable: it cancelled the call"));
+  EXPECT_EQ(server.calls(), 5);
+}
+
 TEST(Transport, LastingOverloadIsUnavailable) {
   ScriptedServer server([](int) { return Exhausted("1"); });
   EXPECT_EQ(Sum(server.Connect({.retries = 1})).status(),
@@ -184,7 +191,7 @@ TEST(Transport, AMalformedReplyIsInternal) {
 
 TEST(Transport, RefusesOptionsThatGrpcWouldAbortOn) {
   for (const ClientOptions& options :
-       {ClientOptions{.token = "two\nlines"}, ClientOptions{.tls = TlsOptions{.key = "alone"}},
+       {ClientOptions{.token = "two\nlines"}, ClientOptions{.tls = TlsOptions{.key_pem = "alone"}},
         ClientOptions{.retries = -1}}) {
     EXPECT_TRUE(absl::IsInvalidArgument(Client::Create("127.0.0.1:0", options).status()));
   }

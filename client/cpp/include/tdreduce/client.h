@@ -18,18 +18,17 @@
 namespace tdreduce {
 inline namespace sdk {
 
-// PEM text, not file names.
 struct TlsOptions {
-  std::string ca;    // Empty trusts the system's authorities.
-  std::string cert;  // With `key`, for servers that ask who the client is.
-  std::string key;
+  std::string ca_pem;    // Empty trusts the system's authorities.
+  std::string cert_pem;  // With `key_pem`, for servers that ask who the client is.
+  std::string key_pem;
 };
 
 struct ClientOptions {
   // For a whole call, retries included.
   absl::Duration timeout = absl::InfiniteDuration();
-  // Further attempts after the server was unreachable or overloaded.
-  int retries = 3;
+  // Further attempts after the server was unreachable or overloaded, or cancelled the call.
+  int retries = 4;
   // Without it the connection, and the token, are plain text.
   std::optional<TlsOptions> tls;
   std::string token;
@@ -99,9 +98,9 @@ class Transport;
 
 // Calls a tdreduce server. Thread-safe; copies share their connections.
 //
-// Errors keep the server's code and text, with one exception: a server that is still overloaded
-// after the retries gives UNAVAILABLE, like one that cannot be reached. RESOURCE_EXHAUSTED thus
-// always means that the request is past a limit.
+// Errors keep the server's code and text, with one exception: a server that is still overloaded or
+// still cancels the call after the retries gives UNAVAILABLE, like one that cannot be reached.
+// RESOURCE_EXHAUSTED thus always means that the request is past a limit.
 class Client {
  public:
   // `address` is HOST:PORT or any gRPC target. Calls take turns among the addresses it resolves
