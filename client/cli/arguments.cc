@@ -26,6 +26,8 @@ constexpr char kDescription[] =
 Ops: sum, mean, var, std, prod, amin (min), amax (max), argmin, argmax, norm, logsumexp,
      all, any, count, count_nonzero, count_nonfinite, quantile, median, softmax, log_softmax,
      cumsum, cumprod, cummin, cummax, cumargmin, cumargmax
+Without NaN: nansum, nanmean, nanvar, nanstd, nanprod, nanmin, nanmax, nanargmin, nanargmax,
+     nanquantile, nanmedian
 )";
 
 constexpr char kFooter[] = R"(Examples:
@@ -132,7 +134,7 @@ void DeclareReductionOptions(CLI::App& app, Questions& questions, InputArguments
   AddList(app, "--leaf-dim", "DIMS", questions.leaf_dims,
           "Each tensor's own dims, even with --batch-dims")
       ->excludes("--dim");
-  AddOperand(app, "--mask", input.mask, "Leave out the elements where this bool tensor is false");
+  AddOperand(app, "--mask", input.mask, "Leave out the elements where this tensor is false or 0");
   AddOperand(app, "--weights", input.weights,
              "How often each element counts in sum, mean, var, std");
   app.add_option("--ignore-weights", questions.ignore_weights, "Run these ops without the weights")
@@ -186,7 +188,7 @@ void DeclareServerOptions(CLI::App& app, RawArguments& raw, ConnectionArguments&
   app.add_option("--timeout", raw.timeout_seconds, "For the call with its retries (default none)")
       ->type_name("SECONDS");
   app.add_option("--retries", connection.options.retries,
-                 "If the server is unreachable or overloaded (default 3)")
+                 "If the server is unreachable or overloaded (default 4)")
       ->type_name("N");
   app.add_flag("--tls", connection.tls, "Use TLS; implied by the three options below");
   app.add_option("--tls-ca", connection.tls_ca_file, "Trust this authority, not the system's")

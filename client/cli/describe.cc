@@ -1,5 +1,6 @@
 #include <iostream>
 
+#include "absl/strings/strip.h"
 #include "client/cli/commands.h"
 #include "client/cli/formats/json.h"
 #include "client/cli/input.h"
@@ -56,7 +57,9 @@ absl::StatusOr<std::vector<Summary>> Summarize(const Value& input,
 void PrintAsTable(const std::vector<Summary>& summaries, const std::vector<Result>& results) {
   std::vector<Row> rows = {{"key", "shape", "dtype"}};
   const size_t text_columns = rows.front().size();
-  for (const Result& result : results) rows.front().push_back(result.name);
+  for (const Result& result : results) {
+    rows.front().emplace_back(absl::StripPrefix(result.name, "count_"));
+  }
   for (const auto& [leaf, statistics] : summaries) {
     Row row = {leaf.name, FormatShape(leaf.tensor->shape), DTypeName(leaf.tensor->dtype)};
     for (const Tensor* scalar : statistics) {
@@ -87,11 +90,13 @@ void PrintAsJson(const std::vector<Summary>& summaries, const std::vector<Result
 }  // namespace
 
 Outcome RunDescribe(const Arguments& arguments, const Client& client) {
-  absl::StatusOr<Input> input = LoadInput(arguments.input);
-  if (!input.ok()) return Failure(ExitCode::kBadInput, input.status());
-  const Value whole = input->value;
-  DropEmptyTensors(input->value);
-  const absl::StatusOr<Reply> reply = Upload(arguments, *input, client);
+  Input input;
+  if (Outcome loaded = LoadForUpload(arguments, client, input); loaded.code != ExitCode::kOk) {
+    return loaded;
+  }
+  const Value whole = input.value;
+  DropEmptyTensors(input.value);
+  const absl::StatusOr<Reply> reply = Upload(arguments, input, client);
   if (!reply.ok()) return CallFailure(reply.status());
   const auto summaries = Summarize(whole, arguments.reductions, *reply);
   if (!summaries.ok()) return CallFailure(summaries.status());

@@ -5,7 +5,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
+#include <climits>
+#include <csignal>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -52,6 +55,41 @@ absl::StatusOr<mode_t> PermissionsFor(const std::filesystem::path& target) {
   return 0666 & ~mask;
 }
 
+// Follows links, even to a file that does not exist yet.
+absl::StatusOr<std::filesystem::path> FinalTarget(std::filesystem::path path) {
+  constexpr int kMaxLinks = 40;  // As in Linux.
+  for (int links = 0; links <= kMaxLinks; ++links) {
+    std::error_code not_a_link;
+    const std::filesystem::path next = std::filesystem::read_symlink(path, not_a_link);
+    if (not_a_link) return path;
+    path = path.parent_path() / next;
+  }
+  return absl::UnknownError(std::strerror(ELOOP));
+}
+
+// The file being written, where a signal handler on any thread can read its name.
+std::array<char, PATH_MAX> temporary_name;
+
+void RemoveTemporaryAndDie(int signal) {
+  unlink(temporary_name.data());
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
+// Returns the descriptor.
+absl::StatusOr<int> CreateTemporary(const std::filesystem::path& folder) {
+  const std::string pattern = folder / ".tdreduce-XXXXXX";
+  if (pattern.size() >= temporary_name.size())
+    return absl::UnknownError(std::strerror(ENAMETOOLONG));
+  std::memcpy(temporary_name.data(), pattern.c_str(), pattern.size() + 1);
+  for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ}) {
+    if (std::signal(signal, RemoveTemporaryAndDie) == SIG_IGN) std::signal(signal, SIG_IGN);
+  }
+  const int descriptor = mkstemp(temporary_name.data());
+  if (descriptor < 0) return SystemError();
+  return descriptor;
+}
+
 }  // namespace
 
 absl::StatusOr<FileBytes> LoadFile(const std::string& path) {
@@ -65,22 +103,18 @@ absl::StatusOr<FileBytes> LoadStandardInput() { return Load(STDIN_FILENO); }
 
 absl::Status WriteAtomically(const std::string& path,
                              absl::FunctionRef<absl::Status(std::ostream&)> write) {
-  std::error_code error;
-  // A link stays a link: what it points to is replaced.
-  const std::filesystem::path target = std::filesystem::weakly_canonical(path, error);
-  if (error) return absl::UnknownError(error.message());
+  TDREDUCE_ASSIGN_OR_RETURN(const std::filesystem::path target, FinalTarget(path));
   TDREDUCE_ASSIGN_OR_RETURN(const mode_t permissions, PermissionsFor(target));
 
-  std::string temporary = target.parent_path() / ".tdreduce-XXXXXX";
-  const int descriptor = mkstemp(temporary.data());
-  if (descriptor < 0) return SystemError();
+  TDREDUCE_ASSIGN_OR_RETURN(const int descriptor, CreateTemporary(target.parent_path()));
+  const char* const temporary = temporary_name.data();
   const absl::Cleanup close_file = [&] { close(descriptor); };
-  absl::Cleanup remove_file = [&] { unlink(temporary.c_str()); };
+  absl::Cleanup remove_file = [&] { unlink(temporary); };
 
   std::ofstream out(temporary, std::ios::binary);
   TDREDUCE_RETURN_IF_ERROR(write(out));
   if (!out.flush() || fchmod(descriptor, permissions) != 0 || fsync(descriptor) != 0 ||
-      rename(temporary.c_str(), target.c_str()) != 0) {
+      rename(temporary, target.c_str()) != 0) {
     return SystemError();
   }
   std::move(remove_file).Cancel();

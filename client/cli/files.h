@@ -20,7 +20,8 @@ struct FileBytes {
 absl::StatusOr<FileBytes> LoadFile(const std::string& path);
 absl::StatusOr<FileBytes> LoadStandardInput();
 
-// Writes beside `path` and renames, so that a reader sees the old file or all of the new one.
+// Writes beside `path` and renames, so that a reader sees the old file or all of the new one. A
+// link stays a link. Neither an error nor a signal such as Ctrl-C leaves the temporary file behind.
 absl::Status WriteAtomically(const std::string& path,
                              absl::FunctionRef<absl::Status(std::ostream&)> write);
 

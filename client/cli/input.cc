@@ -5,16 +5,19 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_replace.h"
 #include "client/cli/formats/formats.h"
+#include "client/cli/formats/json.h"
 #include "engine/support/status.h"
+#include "engine/tensor/element.h"
 #include "engine/tensor/text.h"
 #include "engine/tensor/validate.h"
 
 namespace tdreduce::cli {
 namespace {
 
-// The values of --select or --exclude. A pattern matches a dotted name, literally or as a shell
-// wildcard, or the part of it before any dot. So "encoder" means the same in a flat checkpoint as
+// The values of --select or --exclude. A pattern, whose only wildcards are * and ?, matches a
+// dotted name or the part of it before any dot. So "encoder" means the same in a flat checkpoint as
 // in nested JSON.
 class Patterns {
  public:
@@ -38,9 +41,9 @@ class Patterns {
 
  private:
   static bool Matches(const std::string& pattern, const std::string& name) {
-    return name == pattern || name.starts_with(pattern + ".") ||
-           fnmatch(pattern.c_str(), name.c_str(), 0) == 0 ||
-           fnmatch((pattern + ".*").c_str(), name.c_str(), 0) == 0;
+    const std::string glob = absl::StrReplaceAll(pattern, {{"\\", "\\\\"}, {"[", "\\["}});
+    return fnmatch(glob.c_str(), name.c_str(), 0) == 0 ||
+           fnmatch((glob + ".*").c_str(), name.c_str(), 0) == 0;
   }
 
   const std::vector<std::string>& patterns_;
@@ -67,6 +70,35 @@ absl::Status SetBatchDims(Value& value, int batch_dims) {
   }
   SetBatchSize(*dict, Shape(shape.begin(), shape.begin() + batch_dims));
   return ValidateValue(value);
+}
+
+// Tokenizers save their attention masks as integers.
+absl::Status ConvertMask(Tensor& mask, Storage& storage) {
+  if (mask.dtype == DType::kBool || IsFloat(mask.dtype)) return absl::OkStatus();
+  if (mask.data != nullptr) {
+    const int64_t count = mask.elements();
+    TDREDUCE_ASSIGN_OR_RETURN(char* const flags, storage.Allocate(count));
+    for (int64_t i = 0; i < count; ++i) {
+      const auto value = LoadElement<int64_t>(mask.dtype, mask.data, i);
+      if (value != 0 && value != 1) {
+        return Invalid("the mask at ", FormatPosition(mask.shape, i), " is ", JsonElement(mask, i),
+                       "; expected 0 or 1");
+      }
+      flags[i] = static_cast<char>(value);
+    }
+    mask.data = flags;
+  }
+  mask.dtype = DType::kBool;
+  return absl::OkStatus();
+}
+
+absl::Status ConvertMasks(Value& value, Storage& storage) {
+  if (auto* tensor = std::get_if<Tensor>(&value)) return ConvertMask(*tensor, storage);
+  for (Entry& entry : std::get<TensorDict>(value).entries) {
+    const absl::Status status = ConvertMasks(entry.value, storage);
+    if (!status.ok()) return Within("key " + Quote(entry.key), status);
+  }
+  return absl::OkStatus();
 }
 
 // Applies --select and --exclude.
@@ -101,18 +133,21 @@ class Selection {
 
 class Loader {
  public:
-  explicit Loader(const InputArguments& arguments) : arguments_(arguments) {}
+  // `files` are those that an earlier Loader opened, if any: a pipe cannot be read twice.
+  Loader(const InputArguments& arguments, std::vector<FileBytes> files)
+      : arguments_(arguments), input_{.files = std::move(files)} {}
 
-  absl::StatusOr<Input> Load() && {
+  absl::StatusOr<Input> Load(Detail detail, Detail index_detail) && {
     const bool piped = arguments_.file.empty() || arguments_.file == "-";
-    TDREDUCE_ASSIGN_OR_RETURN(main_, piped ? Open("standard input", LoadStandardInput())
-                                           : Open(arguments_.file, LoadFile(arguments_.file)));
+    TDREDUCE_ASSIGN_OR_RETURN(main_, Open(piped ? std::nullopt : std::optional(arguments_.file)));
+    detail_ = detail;
     if (const absl::Status status = ReadMain(); !status.ok()) return Within(main_.name, status);
     TDREDUCE_RETURN_IF_ERROR(LoadOperand("--mask", arguments_.mask, input_.weighting.mask));
     TDREDUCE_RETURN_IF_ERROR(
         LoadOperand("--weights", arguments_.weights, input_.weighting.weights));
-    TDREDUCE_RETURN_IF_ERROR(LoadOperand("--index", arguments_.index, input_.index));
     TDREDUCE_RETURN_IF_ERROR(LoadOperand("--src", arguments_.src, input_.src));
+    detail_ = index_detail;
+    TDREDUCE_RETURN_IF_ERROR(LoadOperand("--index", arguments_.index, input_.index));
     if (input_.index && !std::holds_alternative<Tensor>(*input_.index)) {
       return Invalid(arguments_.index.file.value_or(""), ": has keys; name one with --index");
     }
@@ -135,14 +170,21 @@ class Loader {
     return repeated;
   }
 
-  absl::StatusOr<File> Open(const std::string& name, absl::StatusOr<FileBytes> file) {
-    if (!file.ok()) return Within(name, file.status());
-    return File{name, input_.files.emplace_back(*std::move(file)).bytes};
+  // Standard input if there is no path.
+  absl::StatusOr<File> Open(const std::optional<std::string>& path) {
+    const std::string name = path.value_or("standard input");
+    if (opened_ == input_.files.size()) {
+      absl::StatusOr<FileBytes> file = path ? LoadFile(*path) : LoadStandardInput();
+      if (!file.ok()) return Within(name, file.status());
+      input_.files.push_back(*std::move(file));
+    }
+    return File{name, input_.files[opened_++].bytes};
   }
 
   absl::StatusOr<Value> ReadKeys(const File& file, const KeyFilter& wanted) {
-    TDREDUCE_ASSIGN_OR_RETURN(Contents contents,
-                              Read(DetectFormat(file.bytes, file.name), file.bytes, wanted));
+    const Format format = DetectFormat(file.bytes, file.name);
+    TDREDUCE_ASSIGN_OR_RETURN(Contents contents, Read(format, file.bytes, wanted, detail_));
+    if (format == Format::kNpz && detail_ == Detail::kLayout) input_.packed = true;
     input_.storage.push_back(std::move(contents.storage));
     return std::move(contents.value);
   }
@@ -174,13 +216,17 @@ class Loader {
     if (!at.given()) return absl::OkStatus();
     File file = main_;
     if (at.file) {
-      TDREDUCE_ASSIGN_OR_RETURN(file, Open(*at.file, LoadFile(*at.file)));
+      TDREDUCE_ASSIGN_OR_RETURN(file, Open(at.file));
     }
     // A whole file follows the input's keys, so it is selected alike.
     Selection selection(arguments_);
     absl::StatusOr<Value> value =
         at.key ? ReadOne(file, *at.key, option) : ReadSelected(file, selection);
     if (!value.ok()) return Within(file.name, value.status());
+    if (&operand == &input_.weighting.mask) {
+      const absl::Status status = ConvertMasks(*value, input_.storage.emplace_back());
+      if (!status.ok()) return Within(file.name, status);
+    }
     operand = *std::move(value);
     return absl::OkStatus();
   }
@@ -188,6 +234,8 @@ class Loader {
   const InputArguments& arguments_;
   Input input_;
   File main_;
+  size_t opened_ = 0;
+  Detail detail_ = Detail::kLayout;
 };
 
 }  // namespace
@@ -196,7 +244,14 @@ absl::StatusOr<Input> LoadInput(const InputArguments& arguments) {
   if (arguments.file.empty() && isatty(STDIN_FILENO) != 0) {
     return Invalid("no FILE is named and nothing is piped in; use - to type the input");
   }
-  return Loader(arguments).Load();
+  return Loader(arguments, {}).Load(Detail::kLayout, Detail::kLayout);
+}
+
+absl::StatusOr<Input> Unpack(const InputArguments& arguments, Input input, bool index_only) {
+  if (!input.packed) return input;
+  input.storage.clear();
+  return Loader(arguments, std::move(input.files))
+      .Load(index_only ? Detail::kLayout : Detail::kElements, Detail::kElements);
 }
 
 }  // namespace tdreduce::cli

@@ -23,7 +23,7 @@ absl::StatusOr<std::vector<int64_t>> ParseDims(const std::string& list) {
   return dims;
 }
 
-absl::StatusOr<Axes> ParseAxes(const Questions& questions, bool has_batch) {
+absl::StatusOr<Axes> ParseAxes(const Questions& questions, bool has_batch, bool across_leaves) {
   const bool of_leaves = !questions.leaf_dims.empty();
   const std::string list = absl::StrJoin(of_leaves ? questions.leaf_dims : questions.dims, ",");
   if (!of_leaves) {
@@ -35,7 +35,8 @@ absl::StatusOr<Axes> ParseAxes(const Questions& questions, bool has_batch) {
     }
   }
   TDREDUCE_ASSIGN_OR_RETURN(std::vector<int64_t> dims, ParseDims(list));
-  if (has_batch && !of_leaves) return Dims{std::move(dims)};
+  // With reduce=True tensordict takes any dim of the leaves, not only batch dims.
+  if (has_batch && !of_leaves && !across_leaves) return Dims{std::move(dims)};
   return LeafDims{std::move(dims)};
 }
 
@@ -101,20 +102,30 @@ absl::StatusOr<Op> ParseOpName(const std::string& name) {
   return *op;
 }
 
+// Such as "mean" for "nanmean", among the ops that NumPy or torch spell that way.
+std::string WithoutNan(const std::string& name) {
+  for (const char* op : {"sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax",
+                         "quantile", "median"}) {
+    if (name == absl::StrCat("nan", op)) return op;
+  }
+  return name;
+}
+
 // One reduction for each name, with those of the shared options that its op takes.
 absl::StatusOr<std::vector<Reduction>> ParseOps(const std::string& names, const Reduction& shared) {
   const auto has_q = [](const Reduction& r) { return r.q || !r.quantiles.empty(); };
   std::vector<Reduction> reductions;
   for (const absl::string_view word : absl::StrSplit(names, ',')) {
     const std::string name(word);
-    TDREDUCE_ASSIGN_OR_RETURN(const Op op, ParseOpName(name));
+    TDREDUCE_ASSIGN_OR_RETURN(const Op op, ParseOpName(WithoutNan(name)));
     if (std::ranges::count(reductions, name, &Reduction::name) > 0) {
       return Invalid(name, " is given twice");
     }
-    if (op == Op::kQuantile && !has_q(shared)) return Invalid("quantile needs --q");
+    if (op == Op::kQuantile && !has_q(shared)) return Invalid(name, " needs --q");
     Reduction& reduction = reductions.emplace_back(shared);
     reduction.op = op;
     reduction.name = name;
+    if (WithoutNan(name) != name) reduction.skip_nan = true;
     if (op != Op::kVar && op != Op::kStd) reduction.correction.reset();
     if (op != Op::kNorm) reduction.p.reset();
     if (op != Op::kQuantile && op != Op::kMedian) reduction.interpolation.reset();
@@ -163,11 +174,21 @@ absl::Status AssignWeights(const std::optional<std::string>& ignoring, bool has_
 
 absl::Status ParseReductions(const Questions& questions, Arguments& arguments) {
   TDREDUCE_ASSIGN_OR_RETURN(Reduction shared, ParseShared(questions));
-  if (!questions.dims.empty() || !questions.leaf_dims.empty()) {
+  const std::optional<int> batch_dims = arguments.input.batch_dims;
+  const bool has_dims = !questions.dims.empty() || !questions.leaf_dims.empty();
+  if (has_dims) {
     Axes& axes = arguments.command == Command::kReduce ? shared.axes : arguments.segments.axis;
-    TDREDUCE_ASSIGN_OR_RETURN(axes, ParseAxes(questions, arguments.input.batch_dims.has_value()));
+    TDREDUCE_ASSIGN_OR_RETURN(axes,
+                              ParseAxes(questions, batch_dims.has_value(), shared.across_leaves));
   }
   TDREDUCE_ASSIGN_OR_RETURN(arguments.reductions, ParseOps(questions.ops, shared));
+  // tensordict's logsumexp, alone among its ops, defaults to the batch dims.
+  if (arguments.command == Command::kReduce && !has_dims && batch_dims > 0 &&
+      !shared.across_leaves) {
+    for (Reduction& reduction : arguments.reductions) {
+      if (reduction.op == Op::kLogSumExp) reduction.axes = Scope::kBatch;
+    }
+  }
   return AssignWeights(questions.ignore_weights, arguments.input.weights.given(),
                        arguments.reductions);
 }
@@ -198,7 +219,7 @@ std::vector<Reduction> DescribeReductions(const Reduction& shared) {
            .output_dtype = DType::kFloat64},
           {.op = Op::kAmin, .skip_nan = shared.skip_nan, .name = "min"},
           {.op = Op::kAmax, .skip_nan = shared.skip_nan, .name = "max"},
-          {.op = Op::kCountNonfinite, .name = "nonfinite"}};
+          {.op = Op::kCountNonfinite}};
 }
 
 }  // namespace

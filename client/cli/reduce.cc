@@ -81,9 +81,11 @@ absl::Status Deliver(const Reply& reply, const Arguments& arguments) {
 }  // namespace
 
 Outcome RunReduce(const Arguments& arguments, const Client& client) {
-  const absl::StatusOr<Input> input = LoadInput(arguments.input);
-  if (!input.ok()) return Failure(ExitCode::kBadInput, input.status());
-  const absl::StatusOr<Reply> reply = Upload(arguments, *input, client);
+  Input input;
+  if (Outcome loaded = LoadForUpload(arguments, client, input); loaded.code != ExitCode::kOk) {
+    return loaded;
+  }
+  const absl::StatusOr<Reply> reply = Upload(arguments, input, client);
   if (!reply.ok()) return CallFailure(reply.status());
   if (const absl::Status status = Deliver(*reply, arguments); !status.ok()) {
     return Failure(ExitCode::kCannotWrite, status);

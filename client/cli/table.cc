@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_replace.h"
 
 namespace tdreduce::cli {
 namespace {
@@ -37,6 +38,11 @@ Shown Show(std::string_view text) {
   return shown;
 }
 
+// Doubles backslashes, so that no text passes for an escape. Messages have done so in their quotes.
+Shown ShowCell(const std::string& text) {
+  return Show(absl::StrReplaceAll(text, {{"\\", "\\\\"}}));
+}
+
 }  // namespace
 
 std::string Printable(std::string_view text) { return Show(text).text; }
@@ -45,12 +51,13 @@ void PrintTable(const std::vector<Row>& rows, size_t text_columns, std::ostream&
   std::vector<size_t> widths;
   for (const Row& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], Show(row[i]).columns);
+    for (size_t i = 0; i < row.size(); ++i)
+      widths[i] = std::max(widths[i], ShowCell(row[i]).columns);
   }
   for (const Row& row : rows) {
     std::string line;
     for (size_t i = 0; i < row.size(); ++i) {
-      const Shown cell = Show(row[i]);
+      const Shown cell = ShowCell(row[i]);
       const std::string padding(widths[i] - cell.columns, ' ');
       line += i < text_columns ? cell.text + padding : padding + cell.text;
       line += "  ";

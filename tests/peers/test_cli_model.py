@@ -19,7 +19,8 @@ def test_describe_all_minilm(build_dir, server):
         array = weights[row["key"]]
         wide = array.astype(np.float64)
         assert (row["shape"], row["dtype"]) == (list(array.shape), array.dtype.name)
-        assert (row["count"], row["nonfinite"]) == (array.size, np.sum(~np.isfinite(array)))
+        assert row["count"] == array.size
+        assert row["count_nonfinite"] == np.sum(~np.isfinite(array))
         assert row["mean"] == pytest.approx(wide.mean(), rel=0, abs=1e-13 * abs(wide).mean())
         assert row["std"] == pytest.approx(wide.std(ddof=1), rel=1e-12)
         assert np.array([row["min"], row["max"]], array.dtype).tolist() == [wide.min(), wide.max()]

@@ -40,6 +40,9 @@ struct Contents {
 // Tells a reader which leaves to load. The others may hold what it would refuse, such as text.
 using KeyFilter = std::function<bool(const KeyPath&)>;
 
+// With kLayout the tensors of an archive are not unpacked, and their `data` is null.
+enum class Detail : uint8_t { kLayout, kElements };
+
 // The keys joined by dots, as checkpoints name their tensors.
 std::string DottedName(std::span<const std::string> path);
 

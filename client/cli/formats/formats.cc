@@ -6,23 +6,53 @@
 #include "client/cli/formats/npz.h"
 #include "client/cli/formats/safetensors.h"
 #include "engine/support/status.h"
+#include "engine/tensor/text.h"
 #include "engine/tensor/validate.h"
+#include "rapidjson/encodings.h"
+#include "rapidjson/memorystream.h"
 
 namespace tdreduce::cli {
 namespace {
 
 absl::StatusOr<Value> ReadValue(Format format, std::string_view bytes, const KeyFilter& wanted,
-                                Storage& storage) {
+                                Detail detail, Storage& storage) {
   switch (format) {
     case Format::kNpy:
       return ReadNpy(bytes, storage);
     case Format::kNpz:
-      return ReadNpz(bytes, wanted, storage);
+      return ReadNpz(bytes, wanted, detail, storage);
     case Format::kSafetensors:
       return ReadSafetensors(bytes, wanted, storage);
     default:
       return ReadJson(bytes, wanted, storage);
   }
+}
+
+// From protocol 2 on a pickle begins with its version. Earlier ones begin with a container or a
+// class, and end in a full stop, as no JSON does.
+bool LooksLikePickle(std::string_view bytes) {
+  if (bytes.size() < 3 || LooksLikeSafetensors(bytes)) return false;
+  if (bytes[0] == '\x80') return bytes[1] >= 2 && bytes[1] <= 5 && bytes[2] != '\0';
+  for (const char* start : {"(dp", "(lp", "]q", "}q", "cnumpy", "ccopy_reg", "ctorch"}) {
+    if (bytes.starts_with(start)) return bytes.ends_with('.');
+  }
+  return false;
+}
+
+// JSON's escapes can spell half of a surrogate pair, which protobuf refuses.
+absl::Status CheckKeysAreUtf8(const Value& value) {
+  const auto* dict = std::get_if<TensorDict>(&value);
+  if (dict == nullptr) return absl::OkStatus();
+  for (const Entry& entry : dict->entries) {
+    rapidjson::MemoryStream key(entry.key.data(), entry.key.size());
+    for (unsigned character = 0; key.Tell() < entry.key.size();) {
+      if (!rapidjson::UTF8<>::Decode(key, &character)) {
+        return Invalid("the key ", Quote(entry.key), " is not valid UTF-8");
+      }
+    }
+    TDREDUCE_RETURN_IF_ERROR(CheckKeysAreUtf8(entry.value));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -42,14 +72,20 @@ Format DetectFormat(std::string_view bytes, const std::string& file_name) {
   return FormatOfName(file_name).value_or(Format::kJson);
 }
 
-absl::StatusOr<Contents> Read(Format format, std::string_view bytes, const KeyFilter& wanted) {
+absl::StatusOr<Contents> Read(Format format, std::string_view bytes, const KeyFilter& wanted,
+                              Detail detail) {
   if (bytes.empty()) return Invalid("is empty");
   if (bytes.starts_with("version https://git-lfs")) {
     return Invalid("is a Git LFS pointer, not the data; run git lfs pull");
   }
+  if (LooksLikePickle(bytes)) {
+    return Invalid("is a Python pickle, which is never loaded; save .safetensors or .npz");
+  }
   Contents contents;
-  TDREDUCE_ASSIGN_OR_RETURN(contents.value, ReadValue(format, bytes, wanted, contents.storage));
+  TDREDUCE_ASSIGN_OR_RETURN(contents.value,
+                            ReadValue(format, bytes, wanted, detail, contents.storage));
   TDREDUCE_RETURN_IF_ERROR(ValidateValue(contents.value));
+  TDREDUCE_RETURN_IF_ERROR(CheckKeysAreUtf8(contents.value));
   return contents;
 }
 

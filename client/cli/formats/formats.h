@@ -19,9 +19,10 @@ std::optional<Format> FormatOfName(const std::string& file_name);
 // meant to be; failing that, JSON.
 Format DetectFormat(std::string_view bytes, const std::string& file_name);
 
-// Returns a value that passes ValidateValue and may point into `bytes`. Memory use follows the
-// number of bytes, not the sizes that they claim.
-absl::StatusOr<Contents> Read(Format format, std::string_view bytes, const KeyFilter& wanted);
+// Returns a value that passes ValidateValue, has UTF-8 keys and may point into `bytes`. Memory use
+// follows the number of bytes, not the sizes that they claim.
+absl::StatusOr<Contents> Read(Format format, std::string_view bytes, const KeyFilter& wanted,
+                              Detail detail = Detail::kElements);
 
 // Formats other than JSON join nested keys with dots. Those that need a key for a plain tensor use
 // `tensor_name`.

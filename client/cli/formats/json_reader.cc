@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
 #include <optional>
@@ -22,6 +23,20 @@ template <class Integer>
 bool ParseInteger(std::string_view text, Integer& value) {
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   return error == std::errc() && end == text.data() + text.size();
+}
+
+bool IsIntegerThatDoubleRounds(std::string_view text) {
+  constexpr size_t kSafeDigits = 15;
+  double value = 0;
+  if (text.size() <= kSafeDigits || text.find_first_not_of("-0123456789") != text.npos ||
+      !absl::SimpleAtod({text.data(), text.size()}, &value)) {
+    return false;
+  }
+  std::array<char, 320> digits;  // The largest double has 309.
+  const char* const end = std::to_chars(digits.data(), digits.data() + digits.size(), value,
+                                        std::chars_format::fixed, 0)
+                              .ptr;
+  return text != std::string_view(digits.data(), end - digits.data());
 }
 
 // Collects one tensor from its brackets and elements, in the order of the text.
@@ -52,6 +67,7 @@ class TensorBuilder {
   absl::Status AddFloat(double value) { return Add(Kind::kFloat, BitCastTo<uint64_t>(value)); }
 
   absl::Status AddNumber(std::string_view text) {
+    if (rounded_.empty() && IsIntegerThatDoubleRounds(text)) rounded_ = text;
     if (int64_t value = 0; ParseInteger(text, value)) {
       return Add(value < 0 ? Kind::kNegative : Kind::kNatural, value);
     }
@@ -69,6 +85,10 @@ class TensorBuilder {
 
   absl::StatusOr<Tensor> Finish(Storage& storage) const {
     Tensor tensor{CommonDType(), shape_};
+    if (tensor.dtype == DType::kFloat64 && !rounded_.empty()) {
+      return Invalid("the integer ", rounded_, " would be rounded: no integer dtype holds all the ",
+                     "elements, as with a null or a float, so they would be float64");
+    }
     TDREDUCE_ASSIGN_OR_RETURN(char* const data, storage.Allocate(tensor.bytes()));
     for (int64_t i = 0; i < std::ssize(bits_); ++i) {
       if (tensor.dtype == DType::kFloat64) {
@@ -116,6 +136,7 @@ class TensorBuilder {
   std::optional<size_t> rank_;  // Known from the first element.
   std::vector<Kind> kinds_;
   std::vector<uint64_t> bits_;
+  std::string rounded_;  // The first integer that float64 cannot hold.
 };
 
 // Builds a Value from RapidJSON's events. A handler that returns false has set error().

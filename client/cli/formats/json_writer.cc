@@ -2,6 +2,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "absl/strings/str_replace.h"
 #include "client/cli/formats/json.h"
 #include "engine/support/status.h"
 #include "engine/tensor/element.h"
@@ -76,9 +77,9 @@ absl::Status WriteJson(const Value& value, std::ostream& out) {
 
 std::string JsonString(std::string_view text) {
   rapidjson::StringBuffer buffer;
-  rapidjson::Writer writer(buffer);
+  rapidjson::Writer<rapidjson::StringBuffer, rapidjson::UTF8<>, rapidjson::ASCII<>> writer(buffer);
   writer.String(text.data(), text.size());
-  return {buffer.GetString(), buffer.GetSize()};
+  return absl::StrReplaceAll({buffer.GetString(), buffer.GetSize()}, {{"\x7f", "\\u007F"}});
 }
 
 std::string JsonElement(const Tensor& tensor, int64_t index) {

@@ -173,17 +173,28 @@ void Transpose(const Shape& shape, std::string_view from, char* to) {
   }
 }
 
+absl::StatusOr<Tensor> LayoutOf(const Header& header, int64_t data_bytes) {
+  TDREDUCE_RETURN_IF_ERROR(CheckedElements(*header.shape).status());
+  Tensor tensor{*header.dtype, *header.shape};
+  if (data_bytes != tensor.bytes()) {
+    return Invalid(data_bytes < tensor.bytes() ? "is truncated: " : "has extra bytes: ",
+                   DTypeName(tensor.dtype), " of shape ", FormatShape(tensor.shape), " takes ",
+                   tensor.bytes(), " bytes, and there are ", data_bytes);
+  }
+  return tensor;
+}
+
 }  // namespace
+
+absl::StatusOr<Tensor> ReadNpyLayout(std::string_view start, int64_t size) {
+  const int64_t unseen = size - std::ssize(start);
+  TDREDUCE_ASSIGN_OR_RETURN(const Header header, TakeHeader(start));
+  return LayoutOf(header, std::ssize(start) + unseen);
+}
 
 absl::StatusOr<Tensor> ReadNpy(std::string_view bytes, Storage& storage) {
   TDREDUCE_ASSIGN_OR_RETURN(const Header header, TakeHeader(bytes));
-  TDREDUCE_RETURN_IF_ERROR(CheckedElements(*header.shape).status());
-  Tensor tensor{*header.dtype, *header.shape};
-  if (std::ssize(bytes) != tensor.bytes()) {
-    return Invalid(std::ssize(bytes) < tensor.bytes() ? "is truncated: " : "has extra bytes: ",
-                   DTypeName(tensor.dtype), " of shape ", FormatShape(tensor.shape), " takes ",
-                   tensor.bytes(), " bytes, and there are ", bytes.size());
-  }
+  TDREDUCE_ASSIGN_OR_RETURN(Tensor tensor, LayoutOf(header, std::ssize(bytes)));
   const bool transposed = *header.fortran_order && !bytes.empty();
   if (!transposed && !header.big_endian) {
     TDREDUCE_ASSIGN_OR_RETURN(tensor.data, storage.Aligned(bytes, tensor.dtype));

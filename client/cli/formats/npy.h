@@ -14,6 +14,9 @@ inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 // or misaligned, and then into `storage`.
 absl::StatusOr<Tensor> ReadNpy(std::string_view bytes, Storage& storage);
 
+// The dtype and shape of a file of `size` bytes, from as much of its start as holds the header.
+absl::StatusOr<Tensor> ReadNpyLayout(std::string_view start, int64_t size);
+
 // NumPy has no bfloat16, so that is widened to float32, which is exact.
 void WriteNpy(const Tensor& tensor, std::ostream& out);
 

@@ -2,6 +2,7 @@
 
 #include <zip.h>
 
+#include <algorithm>
 #include <deque>
 #include <sstream>
 
@@ -15,6 +16,8 @@ namespace {
 constexpr std::string_view kExtension = ".npy";
 // Deflate cannot do better: it spends at least two bits on a run of 258 bytes.
 constexpr uint64_t kMaxExpansion = 1032;
+// NumPy itself reads no header of over 10,000 bytes.
+constexpr uint64_t kMaxHeaderBytes = 16 << 10;
 
 struct Release {
   void operator()(zip_t* archive) const { zip_discard(archive); }
@@ -36,7 +39,8 @@ absl::StatusOr<Archive> Open(const Source& source, int flags) {
   return archive;
 }
 
-absl::StatusOr<Tensor> ReadMember(zip_t* archive, const zip_stat_t& stat, Storage& storage) {
+absl::StatusOr<Tensor> ReadMember(zip_t* archive, const zip_stat_t& stat, Detail detail,
+                                  Storage& storage) {
   if (stat.comp_method != ZIP_CM_STORE && stat.comp_method != ZIP_CM_DEFLATE) {
     return Invalid("uses compression method ", stat.comp_method, "; expected stored or deflated");
   }
@@ -45,14 +49,23 @@ absl::StatusOr<Tensor> ReadMember(zip_t* archive, const zip_stat_t& stat, Storag
   }
   const Member member(zip_fopen_index(archive, stat.index, 0));
   if (member == nullptr) return Invalid("cannot be unpacked: ", zip_strerror(archive));
-  TDREDUCE_ASSIGN_OR_RETURN(char* const bytes, storage.Allocate(stat.size));
-  // libzip verifies the checksum only on a read past the end.
-  char extra = 0;
-  if (zip_fread(member.get(), bytes, stat.size) != static_cast<int64_t>(stat.size) ||
-      zip_fread(member.get(), &extra, 1) != 0) {
+  const auto read = [&](char* bytes, uint64_t size) {
+    // libzip verifies the checksum only on a read past the end.
+    char extra = 0;
+    if (zip_fread(member.get(), bytes, size) == static_cast<int64_t>(size) &&
+        (size < stat.size || zip_fread(member.get(), &extra, 1) == 0)) {
+      return absl::OkStatus();
+    }
     const bool failed = zip_error_code_zip(zip_file_get_error(member.get())) != ZIP_ER_OK;
     return Invalid("is damaged: ", failed ? zip_file_strerror(member.get()) : "wrong size");
+  };
+  if (detail == Detail::kLayout) {
+    std::string start(std::min<uint64_t>(stat.size, kMaxHeaderBytes), '\0');
+    TDREDUCE_RETURN_IF_ERROR(read(start.data(), start.size()));
+    return ReadNpyLayout(start, static_cast<int64_t>(stat.size));
   }
+  TDREDUCE_ASSIGN_OR_RETURN(char* const bytes, storage.Allocate(stat.size));
+  TDREDUCE_RETURN_IF_ERROR(read(bytes, stat.size));
   return ReadNpy({bytes, stat.size}, storage);
 }
 
@@ -78,7 +91,7 @@ absl::Status Copy(const Source& source, std::ostream& out) {
 
 }  // namespace
 
-absl::StatusOr<TensorDict> ReadNpz(std::string_view bytes, const KeyFilter& wanted,
+absl::StatusOr<TensorDict> ReadNpz(std::string_view bytes, const KeyFilter& wanted, Detail detail,
                                    Storage& storage) {
   const Source source(zip_source_buffer_create(bytes.data(), bytes.size(), 0, nullptr));
   TDREDUCE_ASSIGN_OR_RETURN(const Archive archive, Open(source, ZIP_RDONLY));
@@ -101,7 +114,7 @@ absl::StatusOr<TensorDict> ReadNpz(std::string_view bytes, const KeyFilter& want
     if (name.ends_with(kExtension)) name.remove_suffix(kExtension.size());
     const KeyPath path = {std::string(name)};
     if (!wanted(path)) continue;
-    absl::StatusOr<Tensor> tensor = ReadMember(archive.get(), stat, storage);
+    absl::StatusOr<Tensor> tensor = ReadMember(archive.get(), stat, detail, storage);
     if (!tensor.ok()) return Within(FormatPath(path), tensor.status());
     dict.entries.push_back({path.front(), *std::move(tensor)});
   }

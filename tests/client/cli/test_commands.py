@@ -4,7 +4,10 @@ import json
 import math
 import re
 import shutil
+import signal
 import stat
+import subprocess
+import time
 
 import numpy as np
 import pytest
@@ -41,6 +44,14 @@ RESULTS = {
     "sum d.json --batch-dims 2 --dim batch": nested(lambda a: a.sum((0, 1))),
     "sum d.json --batch-dims 1 --dim feature": nested(lambda a: a.reshape(4, -1).sum(1)),
     "var d.json --across-leaves": np.concatenate([X.ravel(), Y.ravel()]).var(ddof=1),
+    "sum d.json --select obs --batch-dims 1 --dim -1 --across-leaves": X.sum(-1),
+    "sum d.json --batch-dims 1 --dim 1 --select y --group-depth 1": {"y": Y.sum(1)},
+    "logsumexp,sum d.json --batch-dims 1": {
+        "logsumexp": nested(lambda a: np.logaddexp.reduce(a, 0)),
+        "sum": nested(np.sum),
+    },
+    "logsumexp d.json --batch-dims 1 --dim all": nested(lambda a: np.logaddexp.reduce(a, None)),
+    "logsumexp d.json --batch-dims 1 --across-leaves": np.logaddexp.reduce(np.append(X, Y)),
     "sum d.json --select obs": {"obs": {"x": X.sum()}},
     "sum --select *.x d.json --select y": nested(np.sum),
     "sum d.json --exclude obs.x": {"y": Y.sum()},
@@ -61,6 +72,41 @@ def test_dtype_rounds_the_result(cli, tmp_path):
 def test_select_takes_whole_parts_of_a_flat_name(cli):
     text = b'{"layer.1.w": 1, "layer.10.w": 2, "a[0]": 3}'
     assert cli.json("sum --select layer.1 --select a[0]", stdin=text) == {"layer.1.w": 1, "a[0]": 3}
+
+
+def test_only_star_and_question_mark_are_wildcards(cli):
+    text = json.dumps({"a[0]": 1, "a0": 2, "a[0]x": 3, "b\\c": 4, "bc": 5}).encode()
+    assert cli.json("sum --select a[0]", stdin=text) == {"a[0]": 1}
+    assert cli.json(r"sum --exclude a[?]* --exclude b\c", stdin=text) == {"a0": 2, "bc": 5}
+
+
+def test_nan_names_agree_with_numpy(cli):
+    values = [math.nan, 3, 1, math.nan, 8]
+    ops = ["sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax", "median"]
+    expected = {f"nan{op}": getattr(np, f"nan{op}")(values) for op in ops}
+    expected |= {"nanquantile": np.nanquantile(values, 0.25), "sum": math.nan}
+    results = cli.json(f"{','.join(expected)} --q 0.25 --ddof 0", stdin=json.dumps(values).encode())
+    assert results == pytest.approx(expected, rel=1e-12, nan_ok=True)
+
+
+def test_a_mask_of_integers_must_hold_0_and_1(cli, tmp_path):
+    assert cli.json("sum --mask m", stdin=b'{"x": [1, 2, 4], "m": [1, 0, 1]}') == {"x": 5}
+    for dtype in ["u1", "i4", "i8"]:
+        np.savez(tmp_path / "m.npz", arr_0=(X > 0).astype(dtype))
+        command = "count x.npy --mask-file m.npz --mask arr_0"
+        assert cli.json(command) == np.sum(X > 0)
+        assert cli.json(f"{command} --validate-only")["results"]["shape"] == []
+    message = cli.error(BAD_INPUT, "sum --mask m", stdin=b'{"x": [1, 2], "m": [1, 256]}')
+    assert "the mask at [1] is 256; expected 0 or 1" in message
+
+
+def test_keys_cannot_steer_a_terminal_or_pass_for_each_other(cli):
+    keys = {"\x7f\u009b\u202e\U0001f600": 1, "\x1b": 2, "\\x1b": 3}
+    printed = cli.text("sum --json", stdin=json.dumps(keys).encode())
+    assert re.fullmatch(r"[ -~\n]+", printed)
+    assert json.loads(printed) == keys
+    rows = cli.text("sum", stdin=json.dumps(keys).encode()).splitlines()
+    assert [row.split()[1] for row in rows[2:4]] == [r"\x1b", r"\\x1b"]
 
 
 def test_null_is_a_missing_value(cli):
@@ -102,7 +148,7 @@ def test_describe_agrees_with_numpy(cli, tmp_path, saver):
             "std": pytest.approx(wide.std(ddof=1), rel=1e-12),
             "min": pytest.approx(wide.min(), rel=1e-7),
             "max": pytest.approx(wide.max(), rel=1e-7),
-            "nonfinite": 0,
+            "count_nonfinite": 0,
         }
     ]
 
@@ -176,6 +222,35 @@ def test_output_replaces_a_file_whole_or_not_at_all(cli, tmp_path):
     assert np.load(kept)["sum"] == 3
     assert stat.S_IMODE(kept.stat().st_mode) == 0o640
     assert list(kept.parent.iterdir()) == [kept]
+
+
+def test_output_follows_a_link_to_a_file_that_is_not_there_yet(cli, tmp_path):
+    (tmp_path / "out").mkdir()
+    link = tmp_path / "out" / "link.json"
+    link.symlink_to("new.json")
+    cli.text("sum -o out/link.json", stdin=b"[1, 2]")
+    assert link.is_symlink()
+    assert (tmp_path / "out" / "new.json").read_text() == "3\n"
+    (tmp_path / "loop.json").symlink_to("loop.json")
+    assert "symbolic links" in cli.error(CANNOT_WRITE, "sum -o loop.json", stdin=b"1")
+
+
+@pytest.mark.parametrize("interrupt", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_output_leaves_no_file(cli, tmp_path, interrupt):
+    np.save(
+        tmp_path / "hollow.npy", np.zeros((0, 16_000_000), "f2")
+    )  # Its sums take long to print.
+    out = tmp_path / "out"
+    out.mkdir()
+    with subprocess.Popen(
+        [cli.binary, "sum", "hollow.npy", "-d", "0", "-o", "out/sums.json", "-s", cli.address],
+        cwd=tmp_path,
+        preexec_fn=lambda: signal.signal(interrupt, signal.SIG_DFL),
+    ) as process:
+        while process.poll() is None and not any(out.iterdir()):
+            time.sleep(0.001)
+        process.send_signal(interrupt)
+    assert (process.returncode, list(out.iterdir())) == (-interrupt, [])
 
 
 def test_the_manual_shows_what_is_printed(cli, root, tmp_path):

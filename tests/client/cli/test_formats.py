@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import pickle
 import resource
 import struct
 import zipfile
@@ -14,7 +15,7 @@ from safetensors.numpy import load_file, save, save_file
 
 DTYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
 IDENTITY = "amax --dim none"
-BAD_INPUT = 3
+BAD_INPUT, REFUSED = 3, 4
 
 
 def sample(dtype, shape=(2, 3, 4)):
@@ -155,6 +156,7 @@ def test_json_as_people_save_it(cli, saved):
 
 def test_json_dtypes_are_numpys(cli, tmp_path):
     lists = [[True, False], [True, 2], [2**63 - 1, -(2**63)], [2**63], [2**63, -1], [1, 0.5], 3]
+    lists += [[2**60, 0.5]]
     lists += [[5e-324, 1.7976931348623157e308, 2.2250738585072011e-308], sample("f8").tolist()]
     values = {str(i): value for i, value in enumerate(lists)}
     cli.text(f"{IDENTITY} -o out.npz", stdin=json.dumps(values).encode())
@@ -180,6 +182,20 @@ BAD_FILES = {
     "list.json": (b"[1, [2]]", "ragged: item [1] is a list"),
     "hollow.json": (b"[[], [1]]", "ragged: item [1] has length 1"),
     "text.json": (b'{"a": ["x"]}', 'key "a": holds the text "x"'),
+    "gap.json": (
+        b'{"t": [1700000000000000001, null]}',
+        'key "t": the integer 1700000000000000001 would be rounded',
+    ),
+    "mixed.json": (b"[0.5, -9007199254740993]", "-9007199254740993 would be rounded"),
+    "signs.json": (b"[-1, 18446744073709551615]", "18446744073709551615 would be rounded"),
+    "wide.json": (b"[18446744073709551617]", "18446744073709551617 would be rounded"),
+    "surrogate.json": (rb'{"a": {"\udc00": [1]}}', "is not valid UTF-8"),
+    "surrogate.safetensors": (safetensors(b"1", **{"\udc00": ("U8", [1], [0, 1])}), "UTF-8"),
+    **{
+        f"{type(value).__name__}{protocol}.pkl": (pickle.dumps(value, protocol), "Python pickle")
+        for value in [{"a": 1}, np.ones(2)]
+        for protocol in [0, 1, 2, 5]
+    },
     "fence.json": (b"```json\n[1]\n```", 'line 1, column 1: not valid JSON at "```json"'),
     "records.json": (b'[{"a": 1}]', "item [0] is an object"),
     "twice.json": (b'{"a": 1, "a": 2}', 'key "a": duplicate key'),
@@ -218,11 +234,33 @@ BAD_FILES = {
 }
 
 
+def limit_memory():
+    resource.setrlimit(resource.RLIMIT_DATA, (512 << 20, 512 << 20))
+
+
+def test_an_archive_is_not_unpacked_to_be_refused_or_validated(cli, tmp_path):
+    size = 2**31
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": "|u1", "fortran_order": False, "shape": (size,)}
+    )
+    # Only the start is there, so unpacking all of it would fail.
+    start = header.getvalue() + np.random.default_rng(0).bytes(size // 1000)
+    archive = with_claimed_size(zipped({"a.npy": start}, 8), header.tell() + size)
+    (tmp_path / "large.npz").write_bytes(archive)
+    assert "take 2 GiB" in cli.error(REFUSED, "sum large.npz", preexec_fn=limit_memory)
+    plan = cli.json("sum large.npz --validate-only", preexec_fn=limit_memory)
+    assert plan["results"]["a"]["shape"] == []
+
+
+def test_validate_only_unpacks_the_index(cli):
+    archive = npz(x=np.ones(3), group=np.array([0, 4, 1]))
+    plan = cli.json("segment_reduce --index group --validate-only", stdin=archive)
+    assert plan["results"]["x"]["shape"] == [5]
+
+
 @pytest.mark.parametrize("name", BAD_FILES)
 def test_a_bad_file_is_named_with_its_cause_in_little_memory(cli, tmp_path, name):
-    def limit_memory():
-        resource.setrlimit(resource.RLIMIT_DATA, (512 << 20, 512 << 20))
-
     content, cause = BAD_FILES[name]
     (tmp_path / name).write_bytes(content)
     message = cli.error(BAD_INPUT, f"sum {name}", preexec_fn=limit_memory)
