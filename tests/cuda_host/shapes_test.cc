@@ -83,8 +83,9 @@ TEST_P(ShapesTest, MasksAndWeightsAreCutWithTheirSource) {
 TEST_P(ShapesTest, HugeWeightsOverflowNothingWithinATile) {
   const Tensor weights = Keep(Array(DType::kFloat64, {1000}, [](int64_t) { return 0x1p1000L; }));
   for (const DType dtype : {DType::kFloat32, DType::kInt64, DType::kFloat64}) {
-    const Tensor tensor = Keep(
-        Array(dtype, {1000}, [](int64_t i) { return 0x1p50L + 0x1p41L * (i / 500 + i % 2 * 2); }));
+    const Tensor tensor = Keep(Array(dtype, {1000}, [](int64_t i) {
+      return 0x1p50L + 0x1p41L * ((i < 500 ? 0 : 1) + i % 2 * 2);
+    }));
     const Program program = ProgramFor(
         tensor, {{.op = Op::kMean}, {.op = Op::kVar, .correction = 0}}, {.weights = weights});
     const std::vector<Array> results = RunProgram(*MakeBackend(), program).value();
