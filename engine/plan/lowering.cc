@@ -47,7 +47,7 @@ class ResultBudget {
       dims += std::ssize(dict != nullptr ? dict->batch_size : tree[node].tensor->shape);
       if (dict == nullptr) continue;
       for (const std::string& name : dict->dim_names) {
-        text_bytes += int64_t{sizeof(name)} + std::ssize(name);
+        text_bytes += int64_t{sizeof(std::string)} + std::ssize(name);
       }
     }
 

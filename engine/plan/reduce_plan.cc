@@ -82,7 +82,7 @@ class ReduceLowering : Lowering {
       return Invalid("there is no leaf to reduce across");
     }
     TDREDUCE_ASSIGN_OR_RETURN(const Recipe recipe, RecipeFor(DType::kBool));
-    const Tensor result{recipe.dtype};
+    Tensor result{recipe.dtype};
     TDREDUCE_RETURN_IF_ERROR(builder.AddReduce(feeds, recipe, result));
     return result;
   }
@@ -167,7 +167,7 @@ class ReduceLowering : Lowering {
   absl::StatusOr<Tensor> ElementByElement(Feed feed) const {
     const Tensor& leaf = *tree[feed.first].tensor;
     TDREDUCE_ASSIGN_OR_RETURN(const Recipe recipe, RecipeFor(leaf.dtype));
-    const Tensor result{recipe.dtype, leaf.shape};
+    Tensor result{recipe.dtype, leaf.shape};
     const Op op = reduction.op;
     if (op == Op::kSoftmax || op == Op::kLogSoftmax) {
       TDREDUCE_RETURN_IF_ERROR(builder.AddNormalize(feed, recipe, op == Op::kLogSoftmax, result));

@@ -140,7 +140,7 @@ class ScatterPlanner {
       TDREDUCE_RETURN_IF_ERROR(survey_.CheckBelow(shapes.input[dim_]));
       if (input.elements() > 0) routing = Route(shapes, step);
     }
-    const Tensor result{input.dtype, input.shape};
+    Tensor result{input.dtype, input.shape};
     if (result.elements() > 0) step.routing = Share(std::move(routing), lowering.builder);
     TDREDUCE_RETURN_IF_ERROR(
         lowering.builder.AddSegment({node, 0}, recipe, std::move(step), result));
