@@ -22,23 +22,19 @@ absl::StatusOr<HostPool::Buffer> Execute(Backend& backend, const Program& progra
 
 std::vector<Reduction> Questions() {
   std::vector<Reduction> reductions;
-  for (const Op op : {Op::kSum, Op::kVar, Op::kArgmax, Op::kLogSumExp}) {
+  for (const Op op : {Op::kSum, Op::kVar, Op::kArgmax, Op::kLogSumExp, Op::kMedian, Op::kSoftmax}) {
     const std::string name = OpName(op);
     reductions.push_back({.op = op, .name = name + " of all"});
     reductions.push_back({.op = op, .axes = Dims{{0}}, .name = name + " of columns"});
     reductions.push_back({.op = op, .axes = Dims{{1}}, .name = name + " of rows"});
   }
+  reductions.push_back({.op = Op::kCumsum, .axes = Dims{{1}}});
   return reductions;
 }
 
-}  // namespace
-
-absl::Status SelfTest(Backend& suspect, Backend& trusted) {
-  const Shape shape = {67, 301};
-  std::vector<float> values(shape[0] * shape[1]);
-  for (size_t i = 0; i < values.size(); ++i) values[i] = 3 + std::sin(static_cast<float>(i));
-  TDREDUCE_ASSIGN_OR_RETURN(const Plan plan,
-                            PlanReduce(Tensor{DType::kFloat32, shape, values.data()}, Questions()));
+absl::Status Compare(Backend& suspect, Backend& trusted, const absl::StatusOr<Plan>& planned) {
+  TDREDUCE_RETURN_IF_ERROR(planned.status());
+  const Plan& plan = *planned;
   HostPool pool(0);
   TDREDUCE_ASSIGN_OR_RETURN(const auto expected, Execute(trusted, plan.program, pool));
   TDREDUCE_ASSIGN_OR_RETURN(const auto actual, Execute(suspect, plan.program, pool));
@@ -54,6 +50,27 @@ absl::Status SelfTest(Backend& suspect, Backend& trusted) {
     }
   }
   return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status SelfTest(Backend& suspect, Backend& trusted) {
+  constexpr int64_t kRows = 37;
+  constexpr int64_t kColumns = 131;
+  std::vector<float> values(kRows * kColumns);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = 3 + std::sin(static_cast<float>(i));
+  // Serves as a segment index, and as a mask that leaves out every fifth row.
+  std::vector<uint8_t> labels(kRows);
+  for (size_t i = 0; i < labels.size(); ++i) labels[i] = i % 5;
+  const Value input = Tensor{DType::kFloat32, {kRows, kColumns}, values.data()};
+  const Segments segments{{DType::kUInt8, {kRows}, labels.data()}};
+  const Weighting masked{Tensor{DType::kBool, {kRows, 1}, labels.data()}};
+  const Reduction segment_mean{.op = Op::kMean, .name = "mean of segments"};
+  const Reduction masked_mean{.op = Op::kMean, .name = "mean under a mask"};
+
+  TDREDUCE_RETURN_IF_ERROR(Compare(suspect, trusted, PlanReduce(input, Questions())));
+  TDREDUCE_RETURN_IF_ERROR(Compare(suspect, trusted, PlanReduce(input, {&masked_mean, 1}, masked)));
+  return Compare(suspect, trusted, PlanSegmentReduce(input, segments, {&segment_mean, 1}));
 }
 
 }  // namespace tdreduce

@@ -5,7 +5,7 @@
 
 namespace tdreduce {
 
-// Runs a few reductions of each access pattern on both backends. Fails with the
+// Runs a few reductions of each kind of step and access pattern on both backends. Fails with the
 // first result that differs by more than rounding, or with the error that `suspect` gave.
 absl::Status SelfTest(Backend& suspect, Backend& trusted);
 

@@ -13,7 +13,9 @@ endfunction()
 
 add_subdirectory(conformance)
 add_subdirectory(engine)
-add_subdirectory(bench)
+if(NOT TDREDUCE_SANITIZE)
+  add_subdirectory(bench)
+endif()
 add_subdirectory(cuda_host)
 add_subdirectory(gpu)
 

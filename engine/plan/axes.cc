@@ -19,14 +19,13 @@ absl::Status EmptyList() {
 absl::StatusOr<DimSet> ResolveBatchDims(const Dims& dims, const InputTree::Node& root) {
   if (root.dict != nullptr) {
     const Shape& batch = root.dict->batch_size;
-    const absl::StatusOr<DimSet> resolved = ResolveDims(dims.values, batch.size());
+    absl::StatusOr<DimSet> resolved = ResolveDims(dims.values, batch.size());
     if (resolved.ok()) return resolved;
     return Within(absl::StrCat("batch size ", FormatShape(batch)), resolved.status());
   }
   // As in torch, a scalar takes dim 0 or -1.
   const Shape& shape = root.tensor->shape;
-  const absl::StatusOr<DimSet> resolved =
-      ResolveDims(dims.values, std::max<size_t>(shape.size(), 1));
+  absl::StatusOr<DimSet> resolved = ResolveDims(dims.values, std::max<size_t>(shape.size(), 1));
   if (resolved.ok()) return resolved;
   return Within(absl::StrCat("shape ", FormatShape(shape)), resolved.status());
 }

@@ -44,7 +44,8 @@ int32_t ProgramBuilder::AddRouting(Routing routing) {
 
 absl::StatusOr<int32_t> ProgramBuilder::AddOutput(const Tensor& result) {
   const absl::StatusOr<int64_t> elements = CheckedElements(result.shape);
-  if (!elements.ok() || (output_elements_ += *elements) > kMaxElements) {
+  output_elements_ += elements.value_or(0);
+  if (!elements.ok() || output_elements_ > kMaxElements) {
     return TooLarge("a result of shape ", FormatShape(result.shape), " is over the limit of ",
                     kMaxRank, " dims, or of ", kMaxElements, " elements in all");
   }

@@ -19,9 +19,9 @@ constexpr size_t kMaxShapeDims = 32;
 
 std::string Quote(std::string_view text) {
   size_t kept = std::min(text.size(), kMaxQuotedBytes);
-  while (kept > 0 && kept < text.size() && (text[kept] & 0xC0) == 0x80)
-    --kept;  // Whole characters.
-  return absl::StrCat("\"", absl::Utf8SafeCEscape({text.data(), kept}),
+  // Cut between characters, not inside one.
+  while (kept > 0 && kept < text.size() && (text[kept] & 0xC0) == 0x80) --kept;
+  return absl::StrCat("\"", absl::Utf8SafeCEscape(std::string(text.substr(0, kept))),
                       kept < text.size() ? "\"..." : "\"");
 }
 

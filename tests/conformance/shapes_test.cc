@@ -24,8 +24,10 @@ std::vector<Reduction> Pooled(std::vector<Reduction> reductions) {
 
 TEST_P(Conformance, EveryOpDtypeAndAxisSubset) {
   std::vector<Array> leaves;
-  for (const DType dtype : kAllDTypes)
+  leaves.reserve(kAllDTypes.size());
+  for (const DType dtype : kAllDTypes) {
     leaves.push_back(RandomArray(dtype, {3, 5, 37}, leaves.size()));
+  }
   for (const auto& dims : EveryDimSet(3)) Check(leaves, dims, EveryOp());
 }
 
@@ -63,7 +65,8 @@ TEST_P(Conformance, SeededRandomShapes) {
     std::vector<int64_t> dims;
     for (int64_t elements = 1; shape.size() < 6;) {
       const int64_t size = sizes[random() % std::size(sizes)];
-      if ((elements *= size) > 12'000) break;
+      elements *= size;
+      if (elements > 12'000) break;
       if (random() % 2 == 0) dims.push_back(std::ssize(shape));
       shape.push_back(size);
     }

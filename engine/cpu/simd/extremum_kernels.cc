@@ -40,7 +40,7 @@ struct Maximum : Comparer<T, kWeighted> {
   using Base = Comparer<T, kWeighted>;
   using V = Vector<T>;
   // What Max does with NaN differs between processors, so it is tracked apart.
-  enum { kBest, kSawNaN };
+  enum : uint8_t { kBest, kSawNaN };
   static constexpr int kSlots = Base::kReal ? 2 : 1;
 
   Maximum(const Statistic& statistic, int /*pass*/) : Base(statistic) {}
@@ -73,7 +73,7 @@ template <class T, bool kWeighted>
 struct FirstMaximum : Comparer<T, kWeighted> {
   using Base = Comparer<T, kWeighted>;
   using V = Vector<T>;
-  enum { kBest, kWhere, kSlots };
+  enum : uint8_t { kBest, kWhere, kSlots };
   static constexpr T kNowhere = 2 * kTileElements;
 
   FirstMaximum(const Statistic& statistic, int /*pass*/) : Base(statistic) {}

@@ -18,7 +18,7 @@ template <class T, bool kWeighted>
 struct ShiftedSums : AccumulatorBase<Moments, T, double, kWeighted> {
   using V = Vector<double>;
   static constexpr bool kWide = std::is_same_v<T, double>;
-  enum { kShift, kSum, kSquares, kSumLow, kSquaresLow, kScale };
+  enum : uint8_t { kShift, kSum, kSquares, kSumLow, kSquaresLow, kScale };
   static constexpr int kSlots = kWide ? 6 : 3;
   static constexpr int kMaxPasses = Moments::kMaxPasses;
   static constexpr bool kReadsResiduals = kWide;

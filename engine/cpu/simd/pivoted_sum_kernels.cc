@@ -20,7 +20,7 @@ template <class Terms, class T, bool kWeighted>
 struct TwoPassSum : AccumulatorBase<typename Terms::Family, T, double, kWeighted> {
   using V = Vector<double>;
   static constexpr bool kWide = std::is_same_v<T, double>;
-  enum { kLargest, kSawNaN, kHigh, kLow, kSlots };
+  enum : uint8_t { kLargest, kSawNaN, kHigh, kLow, kSlots };
   static constexpr int kMaxPasses = 2;
   static constexpr int kUnroll = 1;  // Exp is long enough to overlap with the next by itself.
 

@@ -15,7 +15,7 @@ template <class T, bool kWeighted>
 struct RealProduct : AccumulatorBase<Product, T, double, kWeighted> {
   using V = Vector<double>;
   // The sum of x * 0 stays 0 for as long as every x is finite.
-  enum { kProduct, kLeast, kZeros, kSlots };
+  enum : uint8_t { kProduct, kLeast, kZeros, kSlots };
 
   RealProduct(const Statistic&, int /*pass*/) {}
 

@@ -19,7 +19,7 @@ template <class T, bool kWeighted, bool kSquares>
 struct RealSum : AccumulatorBase<Sum, T, double, kWeighted> {
   using V = Vector<double>;
   static constexpr bool kWide = std::is_same_v<T, double>;
-  enum { kHigh, kLow, kScale };
+  enum : uint8_t { kHigh, kLow, kScale };
   static constexpr int kSlots = kWide ? 3 : 1;
   static constexpr int kMaxPasses = kWide ? 2 : 1;
 
