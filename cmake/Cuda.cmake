@@ -6,7 +6,10 @@ if(NOT TDREDUCE_CUDA)
   return()
 endif()
 
+# Told that it may, CMake 3.25.1 deprecates a library that CUDA 13 lacks, and fails.
+set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)
 find_package(CUDAToolkit 12 QUIET)
+set(CMAKE_MINIMUM_REQUIRED_VERSION 3.25)
 if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
   message(NOTICE "CUDA engine: off (no nvcc 12 or later was found), so this build is CPU-only")
   return()
