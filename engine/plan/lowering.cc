@@ -116,6 +116,14 @@ void Plan::BindResults(const std::byte* output_block) {
   }
 }
 
+absl::Status Plan::Verify(const std::byte* output_block) const {
+  auto output = program.outputs.end() - std::ssize(suspicions);
+  for (const absl::Status& suspicion : suspicions) {
+    if (output_block[(output++)->offset] != std::byte{0}) return suspicion;
+  }
+  return absl::OkStatus();
+}
+
 std::string Lowering::Renamed(std::string_view key) const {
   return std::string(reduction.key_prefix).append(key).append(reduction.key_suffix);
 }

@@ -17,6 +17,12 @@ struct Plan {
   Program program;
   // Keys, shapes and dtypes. Their leaves, in order, are `program.outputs`.
   std::vector<Result> results;
+  // What may turn out to be wrong with the request. One more output for each, after those of the
+  // results, is a bool that says whether it is.
+  std::vector<absl::Status> suspicions;
+
+  // The first suspicion that a run has confirmed. The results then mean nothing.
+  absl::Status Verify(const std::byte* output_block) const;
 
   // Points the leaves of `results` into the block that the program writes.
   void BindResults(const std::byte* output_block);

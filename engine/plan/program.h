@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "engine/plan/formula.h"
 #include "engine/plan/layout.h"
 #include "engine/stats/statistic.h"
 #include "tdreduce/dtype.h"
@@ -13,17 +14,23 @@
 // What the planner hands to a backend: steps over numbered buffers, with no keys, dims or ops left.
 namespace tdreduce {
 
-// A caller's tensor in host memory, aligned to its element size. `data` may be null in a program
-// that is prepared and never run.
+// A tensor that a stage reads, aligned to its element size. It is one of three kinds.
 struct InputBuffer {
+  // A caller's tensor in host memory. It may be null in a program that is prepared and never run.
   const std::byte* data = nullptr;
   DType dtype = DType::kFloat32;
   int64_t elements = 0;
+  // If not -1, a temporary: an earlier stage's output with this offset, dtype and size.
+  int64_t temporary = -1;
+  // If not -1, an index into Stage::formulas. The elements are then of a 64-bit dtype, and need
+  // never be stored. Only the Source::input of a reduce step can be one.
+  int32_t formula = -1;
 
   int64_t bytes() const { return elements * SizeOf(dtype); }
 };
 
-// A result tensor. All of them lie in one block, each at a multiple of kOutputAlignment.
+// A tensor that a stage writes. All of them lie in one block, each at a multiple of
+// kOutputAlignment.
 struct OutputBuffer {
   int64_t offset = 0;
   DType dtype = DType::kFloat32;
@@ -37,7 +44,7 @@ inline constexpr int64_t kOutputAlignment = 16;
 // A tensor broadcast over another: it gives element e of that one its own element at
 // OffsetOf(runs, e). The runs span all of the other's elements, with stride 0 where it repeats.
 struct Broadcast {
-  int32_t input = -1;  // Index into Program::inputs; -1 if there is none.
+  int32_t input = -1;  // Index into Stage::inputs; -1 if there is none.
   Runs runs;
   double scale = 1;  // Each element is multiplied by this power of two, as a double.
 
@@ -47,7 +54,7 @@ struct Broadcast {
 // One tensor that feeds a step. An element is left out if its mask or its weight is 0, or if it is
 // NaN and the step skips NaN. It still has a position.
 struct Source {
-  int32_t input = 0;  // Index into Program::inputs.
+  int32_t input = 0;  // Index into Stage::inputs.
   Layout layout;
   // The samples of a step are those of its sources, one after another; this is where ours begin.
   int64_t first_sample = 0;
@@ -58,7 +65,7 @@ struct Source {
 // One result of a step.
 struct Sink {
   int32_t statistic = 0;  // Index into ReduceStep::statistics.
-  int32_t output = 0;     // Index into Program::outputs; it has one element per cell.
+  int32_t output = 0;     // Index into Stage::outputs; it has one element per cell.
   Finish finish;
 };
 
@@ -84,7 +91,7 @@ struct Routing {
     int64_t segment_stride = 0;
   };
 
-  int32_t index = 0;                  // Index into Program::inputs, of any integer dtype.
+  int32_t index = 0;                  // Index into Stage::inputs, of any integer dtype.
   absl::InlinedVector<Axis, 1> axes;  // At least one.
   int64_t routed_rows = 0;            // The product of their sizes. May be 0.
   int64_t segments = 1;               // At least 1.
@@ -96,7 +103,7 @@ struct Routing {
 // Reduces a source seen as [outer, rows, inner] into outputs seen as [outer, segments, inner]. The
 // samples of a cell are the rows routed to its segment, and their positions are their row numbers.
 struct SegmentStep {
-  int32_t routing = 0;  // Index into Program::routings; steps may share one.
+  int32_t routing = 0;  // Index into Stage::routings; steps may share one.
   int64_t outer = 1;    // At least 1, as is `inner`.
   int64_t rows = 0;
   int64_t inner = 1;
@@ -146,17 +153,33 @@ struct ScanStep {
   int32_t output = 0;
 };
 
-// Steps are independent of each other, and each output is written by exactly one.
-struct Program {
+// Writes each element of a formula, as by Narrow. The output has at least one element.
+struct MapStep {
+  int32_t formula = 0;  // Index into Stage::formulas.
+  int32_t output = 0;
+};
+
+// Steps that are independent of each other. Each output is written by exactly one.
+struct Stage {
   std::vector<InputBuffer> inputs;
   std::vector<OutputBuffer> outputs;
   std::vector<Routing> routings;
+  std::vector<Formula> formulas;
   std::vector<ReduceStep> reduce_steps;
   std::vector<SegmentStep> segment_steps;
   std::vector<SelectStep> select_steps;
   std::vector<NormalizeStep> normalize_steps;
   std::vector<ScanStep> scan_steps;
-  int64_t input_bytes = 0;         // The sum over `inputs`.
+  std::vector<MapStep> map_steps;
+};
+
+// The stage that writes the output block, and whatever must run before it.
+struct Program : Stage {
+  // Only expressions have these. They run in order, and their outputs lie in a block of
+  // temporaries, whose space is used again once no later stage reads it.
+  std::vector<Stage> earlier;
+  int64_t temporary_block_bytes = 0;
+  int64_t input_bytes = 0;         // Of the caller's tensors.
   int64_t output_block_bytes = 0;  // The size of the block, padding included.
 };
 

@@ -13,6 +13,7 @@ inline constexpr int64_t kMaxResultEntries = 2'000'000;
 inline constexpr int64_t kMaxResultKeyBytes = int64_t{256} << 20;
 inline constexpr int64_t kMaxKeyBytes = 1024;
 inline constexpr int64_t kMaxReductions = 1024;
+inline constexpr int64_t kMaxNodes = 10'000;
 inline constexpr int64_t kMaxQuantiles = 10'001;
 // For one tensor, all inputs or all outputs. Counts stay exact in a double, and sums of sizes
 // cannot overflow.

@@ -1,4 +1,5 @@
 #include "tdreduce/dtype.h"
+#include "tdreduce/graph.h"
 #include "tdreduce/reduction.h"
 
 namespace tdreduce {
@@ -16,6 +17,13 @@ constexpr std::array<const char*, kAllOps.size()> kOpNames = {
     "quantile",  "median",   "softmax",       "log_softmax",
     "cumsum",    "cumprod",  "cummin",        "cummax",
     "cumargmin", "cumargmax"};
+
+constexpr std::array<const char*, static_cast<size_t>(Function::kValueMask)> kFunctionNames = {
+    "neg",         "abs",        "square",  "relu",    "sqrt",  "exp",       "log",
+    "sin",         "cos",        "tanh",    "sigmoid", "isnan", "isfinite",  "logical_not",
+    "detach",      "add",        "sub",     "mul",     "div",   "pow",       "minimum",
+    "maximum",     "eq",         "ne",      "lt",      "le",    "gt",        "ge",
+    "logical_and", "logical_or", "nans_to", "clamp",   "where", "value_mask"};
 
 }  // namespace
 
@@ -35,6 +43,10 @@ std::optional<Op> ParseOp(std::string_view name) {
     if (name == OpName(op)) return op;
   }
   return std::nullopt;
+}
+
+const char* FunctionName(Function function) {
+  return kFunctionNames.at(static_cast<size_t>(function) - 1);
 }
 
 }  // namespace tdreduce
