@@ -6,7 +6,7 @@ endif()
 find_package(gRPC CONFIG REQUIRED GLOBAL)
 
 # Messages only: the server and the SDK move raw bytes, so neither uses generated stubs.
-set(protos tensor reduction graph service)
+set(protos tensor reduction graph partial service)
 list(TRANSFORM protos REPLACE ".+" "tdreduce/v1/\\0.proto")
 list(TRANSFORM protos REPLACE "\\.proto$" ".pb.cc" OUTPUT_VARIABLE sources)
 list(TRANSFORM protos REPLACE "\\.proto$" ".pb.h" OUTPUT_VARIABLE headers)

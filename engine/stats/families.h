@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 
 #include "engine/stats/extremum.h"
 #include "engine/stats/moments.h"
@@ -33,11 +34,25 @@ TDREDUCE_HOST_DEVICE decltype(auto) VisitFamily(Family family, Visitor&& visit) 
   // clang-format on
 }
 
+template <class F>
+inline constexpr int kStateWords = sizeof(typename F::State) / sizeof(typename F::Result);
+
+// The loop keeps the state in a GPU's registers, which cannot be indexed.
+template <class F>
+TDREDUCE_HOST_DEVICE typename F::Result WordOf(const typename F::State& state, int word) {
+  typename F::Result words[kStateWords<F>];
+  std::memcpy(words, &state, sizeof(words));
+  typename F::Result chosen = words[0];
+  for (int i = 1; i < kStateWords<F>; ++i) chosen = i == word ? words[i] : chosen;
+  return chosen;
+}
+
 // What a sink writes for a state.
 template <class F>
 TDREDUCE_HOST_DEVICE typename F::Result FinalizeOrFill(const typename F::State& state,
                                                        const Statistic& statistic,
                                                        const Finish& finish) {
+  if (finish.kind == Finish::kWord) return WordOf<F>(state, finish.word);
   if (finish.fills && F::IsEmpty(state)) return static_cast<typename F::Result>(finish.fill);
   return F::Finalize(state, statistic, finish);
 }

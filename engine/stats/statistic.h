@@ -53,9 +53,11 @@ struct Finish {
     kAll,       // Sums of 0 or 1: equal to the count.
     kAny,       // Sums of 0 or 1: above 0.
     kPosition,  // Extrema: where it was first seen, or -1.
+    kWord,      // Any family: the bits of one 8-byte word of the state, as a Result.
   };
   Kind kind = kValue;
   bool fills = false;           // An empty state gives `fill`, not the family's own value.
+  uint8_t word = 0;             // Which, for kWord. The output must have the type of a Result.
   int32_t weight_exponent = 0;  // Sums: the weights came divided by 2 to this power.
   double correction = 0;        // Moments: taken from the count in the divisor.
   double fill = 0;

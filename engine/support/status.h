@@ -40,7 +40,9 @@ absl::Status TooLarge(const Parts&... parts) {
 
 // The same error with "<where>: " before its message.
 inline absl::Status Within(const std::string& where, const absl::Status& error) {
-  return {error.code(), absl::StrCat(where, ": ", error.message())};
+  absl::Status located(error.code(), absl::StrCat(where, ": ", error.message()));
+  error.ForEachPayload([&](auto type, const auto& detail) { located.SetPayload(type, detail); });
+  return located;
 }
 
 }  // namespace tdreduce

@@ -174,13 +174,19 @@ absl::StatusOr<Tensor> ValueReader::Read(const v1::Tensor& proto, std::string_vi
   return tensor;
 }
 
+absl::StatusOr<Value> ValueReader::ReadWithoutElements(const v1::Value& proto,
+                                                       std::string_view field) const {
+  ValueReader lenient(payloads_, allocate_, /*elements_optional=*/true);
+  TDREDUCE_ASSIGN_OR_RETURN(Value value, lenient.Read(proto, field));
+  ForEachLeaf(value, [](Tensor& leaf) { leaf.data = nullptr; });
+  return value;
+}
+
 absl::Status ValueReader::Locate(const absl::Status& status, std::string_view field) const {
   if (status.ok()) return status;
   absl::Status located = status;
   if (field.empty() || !path_.empty()) located = Within(FormatPath(path_), located);
   if (!field.empty()) located = Within(std::string(field), located);
-  // The allocator's errors may carry details for its owner.
-  status.ForEachPayload([&](auto type, const auto& detail) { located.SetPayload(type, detail); });
   return located;
 }
 

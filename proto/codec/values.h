@@ -38,6 +38,8 @@ class ValueReader {
   // are ValidateValue's. Errors name the key path, after `field` if this is not the main input.
   absl::StatusOr<Value> Read(const v1::Value& proto, std::string_view field = {});
   absl::StatusOr<Tensor> Read(const v1::Tensor& proto, std::string_view field);
+  // For a value that only describes an input. Elements that it has all the same are dropped.
+  absl::StatusOr<Value> ReadWithoutElements(const v1::Value& proto, std::string_view field) const;
 
   // Whether some tensor read so far had its elements in a list.
   bool saw_lists() const { return saw_lists_; }
