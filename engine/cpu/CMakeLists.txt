@@ -7,6 +7,8 @@ add_library(tdreduce_cpu STATIC
   cpu_backend.cc
   filter.cc
   folder.cc
+  interpreter.cc
+  map_tasks.cc
   reduce_tasks.cc
   scan_kernel.cc
   segment_tasks.cc
@@ -24,6 +26,7 @@ add_library(tdreduce_cpu STATIC
   segments/slab_schedule.cc
   simd/convert.cc
   simd/extremum_kernels.cc
+  simd/formula_kernels.cc
   simd/moments_kernels.cc
   simd/pivoted_sum_kernels.cc
   simd/plain_kernels.cc
@@ -41,5 +44,6 @@ target_compile_definitions(tdreduce_cpu PUBLIC
 
 # These rely on the compiler to vectorise and unswitch plain loops.
 if(NOT TDREDUCE_SANITIZE)
-  set_source_files_properties(filter.cc simd/convert.cc simd/plain_kernels.cc state_arrays.cc PROPERTIES COMPILE_OPTIONS -O3)
+  set_source_files_properties(filter.cc interpreter.cc simd/convert.cc simd/plain_kernels.cc
+    state_arrays.cc PROPERTIES COMPILE_OPTIONS -O3)
 endif()

@@ -55,12 +55,11 @@ Window BlockReader::WindowOf(const Runs& outer, Range rows, const Runs& inner, R
   return window;
 }
 
-void BlockReader::ForEachBlock(const Program& program, const Source& source, Range cells,
-                               Range samples, const BlockFormat& format,
-                               const Cancellation& cancellation,
+void BlockReader::ForEachBlock(const Stage& stage, const Source& source, Range cells, Range samples,
+                               const BlockFormat& format, const Cancellation& cancellation,
                                absl::FunctionRef<void(const Block&)> use) {
-  const InputBuffer& input = program.inputs[source.input];
-  const Filter filter(program, source);
+  const InputBuffer& input = stage.inputs[source.input];
+  const Filter filter(stage, source);
   const bool weighted = filter.present() || (format.skip_nan && IsFloat(input.dtype));
   const bool by_cell = format.row_per_cell;
   const Runs& outer = by_cell ? source.layout.kept : source.layout.reduced;

@@ -8,19 +8,19 @@ namespace tdreduce::cpu {
 
 bool Filter::fits_float() const {
   if (!has_weights()) return true;
-  return source_->weights.scale == 1 && FitsFloat32(program_->inputs[source_->weights.input].dtype);
+  return source_->weights.scale == 1 && FitsFloat32(stage_->inputs[source_->weights.input].dtype);
 }
 
 template <class T, class Use>
 void Filter::ForEachFactor(Use use) const {
   if (source_->mask.present()) {
     // The planner takes only bool masks.
-    const auto* mask = reinterpret_cast<const Bool*>(program_->inputs[source_->mask.input].data);
+    const auto* mask = reinterpret_cast<const Bool*>(stage_->inputs[source_->mask.input].data);
     use(source_->mask.runs, [mask](int64_t i) { return static_cast<T>(Widen(mask[i])); });
   }
   if constexpr (std::is_floating_point_v<T>) {
     if (!has_weights()) return;
-    const InputBuffer& input = program_->inputs[source_->weights.input];
+    const InputBuffer& input = stage_->inputs[source_->weights.input];
     VisitDType(input.dtype, [&]<class Stored>(Stored) {
       const auto* stored = reinterpret_cast<const Stored*>(input.data);
       use(source_->weights.runs,

@@ -11,7 +11,7 @@ namespace tdreduce::cpu {
 class Filter {
  public:
   Filter() = default;
-  Filter(const Program& program, const Source& source) : program_(&program), source_(&source) {}
+  Filter(const Stage& stage, const Source& source) : stage_(&stage), source_(&source) {}
 
   bool present() const { return source_->mask.present() || has_weights(); }
   bool has_weights() const { return source_->weights.present(); }
@@ -31,7 +31,7 @@ class Filter {
   template <class T, class Use>
   void ForEachFactor(Use use) const;
 
-  const Program* program_ = nullptr;
+  const Stage* stage_ = nullptr;
   const Source* source_ = nullptr;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/cpu/workers.h"
 #include "engine/stats/families.h"
 
 namespace tdreduce::cpu {
@@ -42,9 +43,11 @@ int64_t CellsPerTask(const Layout& layout, int64_t elements) {
   return width < kMaxColumns ? kMaxColumns - kMaxColumns % width : kMaxColumns;
 }
 
-void Folder::Open(const Program& program, const Source& source, std::span<const Target> targets) {
-  input_ = &program.inputs[source.input];
-  filter_ = Filter(program, source);
+void Folder::Open(const Stage& stage, const Source& source, std::span<const Target> targets) {
+  input_ = &stage.inputs[source.input];
+  interpreter_ = input_->formula >= 0 ? &ThreadScratch<Interpreter>() : nullptr;
+  if (interpreter_ != nullptr) interpreter_->Open(stage, stage.formulas[input_->formula]);
+  filter_ = Filter(stage, source);
   source_ = &source;
   first_cell_ = 0;
   tracks_.clear();
@@ -55,9 +58,10 @@ void Folder::Open(const Program& program, const Source& source, std::span<const 
   }
 }
 
-void Folder::Fold(const Program& program, const Source& source, Range cells, Range samples,
-                  std::span<const Target> targets) {
-  Open(program, source, targets);
+void Folder::Fold(const Stage& stage, const Source& source, Range cells, Range samples,
+                  std::span<const Target> targets, const Cancellation& cancellation) {
+  Open(stage, source, targets);
+  cancellation_ = &cancellation;
   first_cell_ = cells.begin;
   switch (PatternOf(source.layout)) {
     case Pattern::kRows:
@@ -71,11 +75,12 @@ void Folder::Fold(const Program& program, const Source& source, Range cells, Ran
 
 template <class Use>
 void Folder::ForEachTile(const Window& window, Use use) {
-  loader_.Open(*input_, filter_, window);
+  loader_.Open(*input_, filter_, window, interpreter_);
   // The next window most likely follows this one. Each kernel prefetches its share of it.
   const int64_t size = SizeOf(input_->dtype);
   const int64_t next = window.offset + window.elements();
-  const bool has_next = window.contiguous() && next + window.elements() <= input_->elements;
+  const bool has_next = interpreter_ == nullptr && window.contiguous() &&
+                        next + window.elements() <= input_->elements;
   const int64_t share = has_next ? window.elements() * size / std::ssize(tracks_) : 0;
   for (size_t i = 0; i < tracks_.size(); ++i) {
     if (!tracks_[i].active) continue;
@@ -97,6 +102,7 @@ void Folder::FoldRows(Range cells, Range samples) {
       group.end = std::min(group.end, group.begin + rows_per_tile);
       const int64_t offset = run_offset + OffsetOf(layout.kept, group.begin);
       for (int64_t done = 0; done < run.size(); done += kTileElements) {
+        if (GivesUp()) return;
         const Window window{offset + done, group.size(), std::min(kTileElements, run.size() - done),
                             Innermost(layout.kept).stride};
         ForEachTile(window, [&](size_t i, const Tile& tile) {
@@ -110,7 +116,7 @@ void Folder::FoldRows(Range cells, Range samples) {
 }
 
 template <class WindowAt>
-void Folder::FoldSegment(Range cells, Range samples, int64_t fold, WindowAt window_at) {
+bool Folder::FoldSegment(Range cells, Range samples, int64_t fold, WindowAt window_at) {
   for (size_t i = 0; i < tracks_.size(); ++i) {
     tracks_[i].active = true;
     lanes_[i].pass = 0;
@@ -118,6 +124,7 @@ void Folder::FoldSegment(Range cells, Range samples, int64_t fold, WindowAt wind
   }
   while (std::ranges::any_of(tracks_, &Track::active)) {
     for (int64_t sample = samples.begin; sample < samples.end;) {
+      if (GivesUp()) return false;
       const Window window = window_at(sample);
       ForEachTile(window, [&](size_t i, const Tile& tile) {
         tracks_[i].kernel.add_columns(tile, *tracks_[i].target.statistic, lanes_[i]);
@@ -132,6 +139,7 @@ void Folder::FoldSegment(Range cells, Range samples, int64_t fold, WindowAt wind
       track.active = !track.kernel.end_columns(*track.target.statistic, lanes_[i], target);
     }
   }
+  return true;
 }
 
 void Folder::FoldColumns(Range cells, Range samples) {
@@ -148,11 +156,12 @@ void Folder::FoldColumns(Range cells, Range samples) {
           std::min(kSegmentRows, (fold > 1 ? run.size() : samples.end - run.begin) / fold);
       segment = {run.begin, run.begin + rows * fold};
       const int64_t width = strip.size() * fold;
-      FoldSegment(strip, segment, fold, [&](int64_t sample) {
+      const auto window_at = [&](int64_t sample) {
         const int64_t available = PieceAt(layout.reduced, sample, segment).size() / fold;
         return Window{strip_offset + OffsetOf(layout.reduced, sample),
                       std::min(available, kTileElements / width), width, row_stride * fold};
-      });
+      };
+      if (!FoldSegment(strip, segment, fold, window_at)) return;
     }
   }
 }
@@ -165,14 +174,15 @@ void Folder::FoldGathered(Range cells, Range samples) {
     const int64_t fold = FoldFor(cells.size(), left);
     segment = {segment.end, segment.end + std::min(kSegmentRows, left / fold) * fold};
     const int64_t width = cells.size() * fold;
-    FoldSegment(cells, segment, fold, [&](int64_t sample) {
+    const auto window_at = [&](int64_t sample) {
       const int64_t rows = std::min((segment.end - sample) / fold, kTileElements / width);
       FillOffsets(layout.reduced, {sample, sample + rows * fold}, sample_offsets_.data());
       return Window{.rows = rows,
                     .width = width,
                     .outer_offsets = std::span(sample_offsets_).first(rows * fold),
                     .inner_offsets = std::span(cell_offsets_).first(cells.size())};
-    });
+    };
+    if (!FoldSegment(cells, segment, fold, window_at)) return;
   }
 }
 

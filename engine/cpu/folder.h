@@ -9,6 +9,7 @@
 #include "engine/cpu/ranges.h"
 #include "engine/cpu/tile_loader.h"
 #include "engine/plan/program.h"
+#include "engine/support/cancellation.h"
 
 namespace tdreduce::cpu {
 
@@ -55,12 +56,13 @@ class Folder {
   static constexpr size_t kMaxTargets = 8;
 
   // Merges the samples (counted within the source) of at most kMaxColumns cells into the targets.
-  void Fold(const Program& program, const Source& source, Range cells, Range samples,
-            std::span<const Target> targets);
+  // A formula may be a thousand times slower than memory, so it is given up on cancellation.
+  void Fold(const Stage& stage, const Source& source, Range cells, Range samples,
+            std::span<const Target> targets, const Cancellation& cancellation);
 
   // For callers that pick the samples themselves: Open once, then FoldSequence any number of times.
   // It merges the samples into the targets' `rows.width` states from `first_state` on.
-  void Open(const Program& program, const Source& source, std::span<const Target> targets);
+  void Open(const Stage& stage, const Source& source, std::span<const Target> targets);
   void FoldSequence(const RowSequence& rows, Range samples, int64_t first_state);
 
  private:
@@ -77,13 +79,15 @@ class Folder {
   void FoldGathered(Range cells, Range samples);
 
   // Runs the column kernels over one segment, as often as they ask. `window_at(sample)` gives the
-  // window that begins there.
+  // window that begins there. Returns false if it gives up.
   template <class WindowAt>
-  void FoldSegment(Range cells, Range samples, int64_t fold, WindowAt window_at);
+  bool FoldSegment(Range cells, Range samples, int64_t fold, WindowAt window_at);
 
   // Calls `use(index, tile)` for each active track.
   template <class Use>
   void ForEachTile(const Window& window, Use use);
+
+  bool GivesUp() const { return interpreter_ != nullptr && !cancellation_->Check().ok(); }
 
   std::byte* StatesAt(const Track& track, int64_t cell) const {
     return track.target.states + (cell - first_cell_) * track.state_bytes;
@@ -91,6 +95,8 @@ class Folder {
 
   const InputBuffer* input_ = nullptr;
   const Source* source_ = nullptr;
+  Interpreter* interpreter_ = nullptr;  // If the input is a formula.
+  const Cancellation* cancellation_ = nullptr;
   Filter filter_;
   int64_t first_cell_ = 0;
   absl::InlinedVector<Track, kMaxTargets> tracks_;

@@ -46,8 +46,8 @@ ReduceTasks::Schedule ReduceTasks::ScheduleOf(const ReduceStep& step) {
   return {&step, cells, samples_per_split, CeilDiv(step.samples, samples_per_split)};
 }
 
-ReduceTasks::ReduceTasks(const Program& program) : program_(program) {
-  for (const ReduceStep& step : program.reduce_steps) {
+ReduceTasks::ReduceTasks(const Stage& stage) : stage_(stage) {
+  for (const ReduceStep& step : stage.reduce_steps) {
     Schedule schedule = ScheduleOf(step);
     if (schedule.splits > 1) {
       schedule.states_offset = workspace_bytes_;
@@ -94,7 +94,7 @@ void ReduceTasks::FoldTask(const Schedule& schedule, int64_t task, const Context
       targets.push_back({&statistic, states});
     }
     ForEachSource(step.sources, samples, [&](const Source& source, Range own) {
-      scratch.folder.Fold(program_, source, cells, own, targets);
+      scratch.folder.Fold(stage_, source, cells, own, targets, context.cancellation);
     });
     for (size_t i = 0; i < targets.size() && schedule.splits == 1; ++i) {
       Finalize(step, first + i, targets[i].states, cells, context.output_block);
@@ -121,7 +121,7 @@ void ReduceTasks::Finalize(const ReduceStep& step, size_t statistic, const std::
                            Range cells, std::byte* output_block) const {
   for (const Sink& sink : step.sinks) {
     if (static_cast<size_t>(sink.statistic) != statistic) continue;
-    const OutputBuffer& output = program_.outputs[sink.output];
+    const OutputBuffer& output = stage_.outputs[sink.output];
     FinalizeStates(step.statistics[statistic], sink.finish, states, cells.size(), output.dtype,
                    output_block + output.offset + cells.begin * SizeOf(output.dtype));
   }

@@ -11,12 +11,12 @@
 
 namespace tdreduce::cpu {
 
-// All reduce steps of a program as one flat table of tasks. A task is a group of cells and a split
+// All reduce steps of a stage as one flat table of tasks. A task is a group of cells and a split
 // of their samples. Both come from shapes alone and splits are merged in order, so the bits do not
 // depend on the threads.
 class ReduceTasks {
  public:
-  explicit ReduceTasks(const Program& program);
+  explicit ReduceTasks(const Stage& stage);
 
   int64_t workspace_bytes() const { return workspace_bytes_; }
 
@@ -42,7 +42,7 @@ class ReduceTasks {
   void Finalize(const ReduceStep& step, size_t statistic, const std::byte* states, Range cells,
                 std::byte* output_block) const;
 
-  const Program& program_;
+  const Stage& stage_;
   TaskTable<Schedule> folds_;
   TaskTable<Schedule> merges_;
   int64_t workspace_bytes_ = 0;

@@ -41,12 +41,12 @@ std::unique_ptr<SegmentSchedule> ScheduleOf(const SegmentJob& job, Method method
 
 }  // namespace
 
-SegmentTasks::SegmentTasks(const Program& program, int threads)
-    : program_(program), group_offsets_(program.routings.size(), -1) {
-  schedules_.reserve(program.segment_steps.size());
-  for (const SegmentStep& step : program.segment_steps) {
+SegmentTasks::SegmentTasks(const Stage& stage, int threads)
+    : stage_(stage), group_offsets_(stage.routings.size(), -1) {
+  schedules_.reserve(stage.segment_steps.size());
+  for (const SegmentStep& step : stage.segment_steps) {
     absl::InlinedVector<std::pair<Method, SegmentJob>, 2> jobs;
-    const SegmentJob blank(program, step);
+    const SegmentJob blank(stage, step);
     for (int32_t i = 0; i < std::ssize(step.statistics); ++i) {
       const Method method = MethodFor(blank, step.statistics[i]);
       const auto open = std::ranges::find_if(jobs, [&](const auto& job) {
@@ -79,12 +79,12 @@ int64_t SegmentTasks::Reserve(int64_t bytes) {
 
 void SegmentTasks::Run(Workers& workers, std::byte* workspace, std::byte* output_block,
                        const Cancellation& cancellation) const {
-  std::vector<RowGroups> groups(program_.routings.size());
+  std::vector<RowGroups> groups(stage_.routings.size());
   workers.Run(std::ssize(groups), grouping_work_, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       if (group_offsets_[i] < 0) continue;
-      const Routing& routing = program_.routings[i];
-      groups[i] = GroupRows(routing, program_.inputs[routing.index], workspace + group_offsets_[i],
+      const Routing& routing = stage_.routings[i];
+      groups[i] = GroupRows(routing, stage_.inputs[routing.index], workspace + group_offsets_[i],
                             cancellation);
     }
   });

@@ -15,12 +15,12 @@ namespace tdreduce::cpu {
 class SegmentJob;
 class SegmentSchedule;
 
-// All segment steps of a program as flat tables of tasks, one for each phase: grouping the rows of
+// All segment steps of a stage as flat tables of tasks, one for each phase: grouping the rows of
 // each routing, folding partial states, and writing the outputs.
 class SegmentTasks {
  public:
   // The bits of the outputs do not depend on `threads`.
-  SegmentTasks(const Program& program, int threads);
+  SegmentTasks(const Stage& stage, int threads);
   ~SegmentTasks();
 
   int64_t workspace_bytes() const { return workspace_bytes_; }
@@ -40,7 +40,7 @@ class SegmentTasks {
   // Returns the offset of `bytes` more of the workspace.
   int64_t Reserve(int64_t bytes);
 
-  const Program& program_;
+  const Stage& stage_;
   std::vector<std::unique_ptr<SegmentSchedule>> schedules_;
   TaskTable<Entry> partial_tasks_;
   TaskTable<Entry> final_tasks_;

@@ -32,7 +32,7 @@ struct Tally {
 };
 
 struct Context {
-  const Program& program;
+  const Stage& stage;
   Workers& workers;
   std::byte* workspace;
   std::byte* output_block;
@@ -45,8 +45,8 @@ class Quantiles {
  public:
   Quantiles(const Context& context, const SelectStep& step)
       : step_(step),
-        dtype_(context.program.outputs[step.output].dtype),
-        output_(context.output_block + context.program.outputs[step.output].offset) {}
+        dtype_(context.stage.outputs[step.output].dtype),
+        output_(context.output_block + context.stage.outputs[step.output].offset) {}
 
   // `select(ranks, found)` must find the keys of those ranks.
   template <class Select>
@@ -195,7 +195,7 @@ class Group {
       const int64_t shift = source.first_sample - samples.begin;
       const bool by_cell = source.layout.reduces_innermost();
       ThreadScratch<BlockReader>().ForEachBlock(
-          context_.program, source, cells, own,
+          context_.stage, source, cells, own,
           {type, step_.skip_nan, by_cell, by_cell ? kTileElements : kMaxTileColumns},
           context_.cancellation, [&](const Block& block) {
             const int64_t cell = block.cells.begin - cells.begin;
@@ -273,8 +273,8 @@ int64_t ColumnsOf(const SelectStep& step) {
 
 }  // namespace
 
-SelectTasks::SelectTasks(const Program& program) : program_(program) {
-  for (const SelectStep& step : program.select_steps) {
+SelectTasks::SelectTasks(const Stage& stage) : stage_(stage) {
+  for (const SelectStep& step : stage.select_steps) {
     VisitKey(step, [&]<class Key>(Key) { Add<Key>(step); });
   }
 }
@@ -299,7 +299,7 @@ void SelectTasks::Add(const SelectStep& step) {
 
 void SelectTasks::Run(Workers& workers, std::byte* workspace, std::byte* output_block,
                       const Cancellation& cancellation) const {
-  const Context context{program_, workers, workspace, output_block, cancellation};
+  const Context context{stage_, workers, workspace, output_block, cancellation};
   const auto run = [&](const Schedule& schedule, int64_t index, bool staged) {
     if (!cancellation.Check().ok()) return;
     const SelectStep& step = *schedule.step;

@@ -11,12 +11,12 @@
 
 namespace tdreduce::cpu {
 
-// All select steps of a program. Samples are copied to keys, cell by cell, and selected from there.
+// All select steps of a stage. Samples are copied to keys, cell by cell, and selected from there.
 // Where a group of cells fits in one thread's cache it is one task, in a table for all such steps.
 // Larger cells are staged in the workspace, a group at a time, and all threads work on each group.
 class SelectTasks {
  public:
-  explicit SelectTasks(const Program& program);
+  explicit SelectTasks(const Stage& stage);
 
   int64_t workspace_bytes() const { return workspace_bytes_; }
 
@@ -33,7 +33,7 @@ class SelectTasks {
   template <class Key>
   void Add(const SelectStep& step);
 
-  const Program& program_;
+  const Stage& stage_;
   TaskTable<Schedule> local_;
   std::vector<Schedule> staged_;
   int64_t workspace_bytes_ = 0;

@@ -42,7 +42,7 @@ int64_t WidthForWholeCells(const Layout& layout) {
 class SweepTasks::Task {
  public:
   struct Context {
-    const Program& program;
+    const Stage& stage;
     std::byte* workspace;
     std::byte* output_block;
     const Cancellation& cancellation;
@@ -52,7 +52,7 @@ class SweepTasks::Task {
       : context_(context),
         schedule_(schedule),
         layout_(schedule.source.layout),
-        output_(context.program.outputs[schedule.output]),
+        output_(context.stage.outputs[schedule.output]),
         split_(task % schedule.splits),
         cells_(PartOf(layout_.cells, schedule.cells_per_group, task / schedule.splits)),
         samples_(PartOf(layout_.samples, schedule.samples_per_split, split_)),
@@ -65,8 +65,8 @@ class SweepTasks::Task {
     // The folder would find the first tie, and a scan needs the last.
     if (schedule_.statistic.positioned) return Scan(states, /*writes=*/false);
     const Target target{&schedule_.statistic, states};
-    ThreadScratch<Folder>().Fold(context_.program, schedule_.source, cells_, samples_,
-                                 {&target, 1});
+    ThreadScratch<Folder>().Fold(context_.stage, schedule_.source, cells_, samples_, {&target, 1},
+                                 context_.cancellation);
   }
 
   // Gives each split of a scan the state of those before it, and the first split of a softmax the
@@ -97,7 +97,7 @@ class SweepTasks::Task {
   }
 
   void ForEachBlock(const BlockFormat& format, absl::FunctionRef<void(const Block&)> use) {
-    reader_.ForEachBlock(context_.program, schedule_.source, cells_, samples_, format,
+    reader_.ForEachBlock(context_.stage, schedule_.source, cells_, samples_, format,
                          context_.cancellation, use);
   }
 
@@ -134,9 +134,9 @@ class SweepTasks::Task {
 
   void Normalize() {
     const Statistic& statistic = schedule_.statistic;
-    const DType input = context_.program.inputs[schedule_.source.input].dtype;
+    const DType input = context_.stage.inputs[schedule_.source.input].dtype;
     SoftmaxOptions options{
-        .type = FormatFor(statistic, input, Filter(context_.program, schedule_.source)).type,
+        .type = FormatFor(statistic, input, Filter(context_.stage, schedule_.source)).type,
         .row_per_cell = PatternOf(layout_) == Pattern::kRows,
         .logarithm = schedule_.normalize->logarithm,
         .precise = statistic.precise};
@@ -176,16 +176,16 @@ class SweepTasks::Task {
   BlockReader& reader_ = ThreadScratch<BlockReader>();
 };
 
-SweepTasks::SweepTasks(const Program& program) : program_(program) {
-  for (const NormalizeStep& step : program.normalize_steps) {
+SweepTasks::SweepTasks(const Stage& stage) : stage_(stage) {
+  for (const NormalizeStep& step : stage.normalize_steps) {
     Add({.normalize = &step,
          .source = step.source,
          .statistic = {.family = Family::kLogSumExp,
                        .skip_nan = step.skip_nan,
-                       .precise = program.outputs[step.output].dtype == DType::kFloat64},
+                       .precise = stage.outputs[step.output].dtype == DType::kFloat64},
          .output = step.output});
   }
-  for (const ScanStep& step : program.scan_steps) {
+  for (const ScanStep& step : stage.scan_steps) {
     Schedule schedule{
         .scan = &step, .source = step.source, .statistic = step.statistic, .output = step.output};
     schedule.source.layout = MakeLayout(std::array{step.outer, step.length, step.inner}, 0b010);
@@ -216,7 +216,7 @@ void SweepTasks::Add(Schedule schedule) {
 
 void SweepTasks::Run(Workers& workers, std::byte* workspace, std::byte* output_block,
                      const Cancellation& cancellation) const {
-  const Task::Context context{program_, workspace, output_block, cancellation};
+  const Task::Context context{stage_, workspace, output_block, cancellation};
   // Once the cancellation has fired it stays so, and no task reads states that were not written.
   folds_.Run(workers, [&](const Schedule& schedule, int64_t task) {
     if (cancellation.Check().ok()) Task(context, schedule, task).Fold();

@@ -11,13 +11,13 @@
 
 namespace tdreduce::cpu {
 
-// All normalize and scan steps of a program. Both sweep a source and write a result for each
+// All normalize and scan steps of a stage. Both sweep a source and write a result for each
 // element, given a state per cell. Where a cell's samples are split between tasks, each split is
 // first folded into a state, and those are combined into the states that the sweeps begin with.
 // Splits come from shapes alone, so the bits do not depend on the threads.
 class SweepTasks {
  public:
-  explicit SweepTasks(const Program& program);
+  explicit SweepTasks(const Stage& stage);
 
   int64_t workspace_bytes() const { return workspace_bytes_; }
 
@@ -43,7 +43,7 @@ class SweepTasks {
 
   void Add(Schedule schedule);
 
-  const Program& program_;
+  const Stage& stage_;
   TaskTable<Schedule> folds_;
   TaskTable<Schedule> combines_;
   TaskTable<Schedule> sweeps_;

@@ -77,11 +77,13 @@ TileFormat FormatFor(const Statistic& statistic, DType dtype, const Filter& filt
           weighted};
 }
 
-void TileLoader::Open(const InputBuffer& input, const Filter& filter, const Window& window) {
+void TileLoader::Open(const InputBuffer& input, const Filter& filter, const Window& window,
+                      Interpreter* interpreter) {
   input_ = &input;
+  interpreter_ = interpreter;
   filter_ = filter;
   window_ = window;
-  gathered_.ready = residuals_.ready = false;
+  raw_.ready = residuals_.ready = false;
   for (Plane& plane : values_) plane.ready = false;
   for (Plane& plane : weights_) plane.ready = false;
 }
@@ -98,22 +100,26 @@ Tile TileLoader::Load(const Statistic& statistic, TileFormat format) {
 }
 
 std::pair<const std::byte*, int64_t> TileLoader::Raw() {
+  if (interpreter_ != nullptr) {
+    if (!std::exchange(raw_.ready, true)) interpreter_->Evaluate(window_, raw_.bytes);
+    return {raw_.bytes, window_.width};
+  }
   const std::byte* start = input_->data + window_.offset * SizeOf(input_->dtype);
-  if (!window_.gathered()) return {start, window_.stride};
-  if (!std::exchange(gathered_.ready, true)) {
+  if (in_place()) return {start, window_.stride};
+  if (!std::exchange(raw_.ready, true)) {
     VisitDType(input_->dtype, [&]<class T>(T) {
       const auto gather = window_.listed() ? &GatherListed<T> : &Gather<T>;
-      gather(window_, reinterpret_cast<const T*>(start), reinterpret_cast<T*>(gathered_.bytes));
+      gather(window_, reinterpret_cast<const T*>(start), reinterpret_cast<T*>(raw_.bytes));
     });
   }
-  return {gathered_.bytes, window_.width};
+  return {raw_.bytes, window_.width};
 }
 
 void TileLoader::LoadValues(TileType type, Tile& tile) {
   const auto [raw, stride] = Raw();
   const int64_t end = window_.offset + (window_.rows - 1) * stride + window_.width;
   const bool vectors_stay_inside =
-      window_.gathered() || window_.width % kMaxLanes == 0 || end + kMaxLanes <= input_->elements;
+      !in_place() || window_.width % kMaxLanes == 0 || end + kMaxLanes <= input_->elements;
   if (IsStoredAs(input_->dtype, type) && vectors_stay_inside) {
     tile.values = raw;
     tile.stride = stride;

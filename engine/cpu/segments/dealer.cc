@@ -71,7 +71,7 @@ template <class F, class T>
 void Dealer::Deal(const SegmentJob& job, const Window& window, const Targets& targets,
                   std::span<const std::byte> ahead) {
   const InputBuffer& input = job.input();
-  const Filter filter(job.program(), job.step().source);
+  const Filter filter(job.stage(), job.step().source);
   loader_.Open(input, filter, window);
   for (const Target& target : targets) {
     const TileFormat format = FormatFor(*target.statistic, input.dtype, filter);
@@ -89,7 +89,7 @@ void Dealer::Deal(const SegmentJob& job, const Window& window, const Targets& ta
 
 void Dealer::Deal(const SegmentJob& job, const Window& window, PlainTotal* totals,
                   std::span<const std::byte> ahead) {
-  loader_.Open(job.input(), Filter(job.program(), job.step().source), window);
+  loader_.Open(job.input(), Filter(job.stage(), job.step().source), window);
   Tile tile = loader_.Load(job.statistic(0), {TileType::kFloat});
   tile.ahead = ahead.data();
   tile.ahead_bytes = std::ssize(ahead);

@@ -39,7 +39,7 @@ class StripFolder {
     if (context.groups.rows != nullptr) {
       rows_.numbers = std::span(context.groups.rows, job.routing().routed_rows);
     }
-    if (has_kernels) scratch_.folder.Open(job.program(), job.step().source, targets);
+    if (has_kernels) scratch_.folder.Open(job.stage(), job.step().source, targets);
   }
 
   const RowSequence& rows() const { return rows_; }

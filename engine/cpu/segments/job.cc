@@ -67,7 +67,7 @@ void SegmentJob::Finish(const Targets& targets, Range cells, std::byte* output_b
   int64_t untouched[kMaxColumns];
   int64_t untouched_count = 0;
   if (step_->self >= 0) {
-    const InputBuffer& self = program_->inputs[step_->self];
+    const InputBuffer& self = stage_->inputs[step_->self];
     const Statistic& statistic = *targets.front().statistic;
     VisitFamily(statistic.family, [&]<class F>(F) {
       auto* states = reinterpret_cast<typename F::State*>(targets.front().states);
@@ -80,26 +80,26 @@ void SegmentJob::Finish(const Targets& targets, Range cells, std::byte* output_b
   for (size_t i = 0; i < targets.size(); ++i) {
     for (const Sink& sink : step_->sinks) {
       if (sink.statistic != statistics_[i]) continue;
-      const OutputBuffer& output = program_->outputs[sink.output];
+      const OutputBuffer& output = stage_->outputs[sink.output];
       FinalizeStates(*targets[i].statistic, sink.finish, targets[i].states, cells.size(),
                      output.dtype,
                      output_block + output.offset + cells.begin * SizeOf(output.dtype));
     }
   }
   if (untouched_count == 0) return;
-  const OutputBuffer& output = program_->outputs[step_->sinks.front().output];
+  const OutputBuffer& output = stage_->outputs[step_->sinks.front().output];
   VisitDType(output.dtype, [&]<class T>(T) {
-    const auto* from = reinterpret_cast<const T*>(program_->inputs[step_->self].data);
+    const auto* from = reinterpret_cast<const T*>(stage_->inputs[step_->self].data);
     auto* to = reinterpret_cast<T*>(output_block + output.offset);
     for (int64_t i = 0; i < untouched_count; ++i) to[untouched[i]] = from[untouched[i]];
   });
 }
 
 void SegmentJob::KeepSelf(Range cells, std::byte* output_block) const {
-  const OutputBuffer& output = program_->outputs[step_->sinks.front().output];
+  const OutputBuffer& output = stage_->outputs[step_->sinks.front().output];
   const int64_t size = SizeOf(output.dtype);
   std::memcpy(output_block + output.offset + cells.begin * size,
-              program_->inputs[step_->self].data + cells.begin * size, cells.size() * size);
+              stage_->inputs[step_->self].data + cells.begin * size, cells.size() * size);
 }
 
 void Clear(const Targets& targets, int64_t count) {

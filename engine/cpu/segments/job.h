@@ -14,18 +14,18 @@ using Targets = absl::InlinedVector<Target, Folder::kMaxTargets>;
 // Some statistics of a segment step, which are computed in one pass over its source.
 class SegmentJob {
  public:
-  SegmentJob(const Program& program, const SegmentStep& step) : program_(&program), step_(&step) {}
+  SegmentJob(const Stage& stage, const SegmentStep& step) : stage_(&stage), step_(&step) {}
 
   // Takes on `step.statistics[statistic]`; at most Folder::kMaxTargets times.
   void Add(int32_t statistic) { statistics_.push_back(statistic); }
   size_t size() const { return statistics_.size(); }
 
-  const Program& program() const { return *program_; }
+  const Stage& stage() const { return *stage_; }
   const SegmentStep& step() const { return *step_; }
   const Statistic& statistic(size_t i) const { return step_->statistics[statistics_[i]]; }
-  const Routing& routing() const { return program_->routings[step_->routing]; }
-  const InputBuffer& input() const { return program_->inputs[step_->source.input]; }
-  const InputBuffer& index() const { return program_->inputs[routing().index]; }
+  const Routing& routing() const { return stage_->routings[step_->routing]; }
+  const InputBuffer& input() const { return stage_->inputs[step_->source.input]; }
+  const InputBuffer& index() const { return stage_->inputs[routing().index]; }
   int64_t cells() const { return step_->outer * routing().segments * step_->inner; }
   int64_t elements() const { return step_->outer * routing().routed_rows * step_->inner; }
 
@@ -40,7 +40,7 @@ class SegmentJob {
   void KeepSelf(Range cells, std::byte* output_block) const;
 
  private:
-  const Program* program_;
+  const Stage* stage_;
   const SegmentStep* step_;
   absl::InlinedVector<int32_t, 4> statistics_;
 };

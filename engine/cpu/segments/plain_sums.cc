@@ -16,7 +16,7 @@ bool IsPlainSum(const SegmentJob& job, const Statistic& statistic) {
 
 void WritePlainSums(const SegmentJob& job, const RowSequence& rows, std::span<const int64_t> starts,
                     int64_t first_cell, std::byte* output_block) {
-  const Program& program = job.program();
+  const Stage& stage = job.stage();
   const SegmentStep& step = job.step();
   const int64_t segments = std::ssize(starts) - 1;
   const int64_t width = rows.width;
@@ -33,7 +33,7 @@ void WritePlainSums(const SegmentJob& job, const RowSequence& rows, std::span<co
 
   alignas(64) double selves[kMaxColumns];
   if (step.self >= 0 && (step.include_self || empty_count > 0)) {
-    const InputBuffer& self = program.inputs[step.self];
+    const InputBuffer& self = stage.inputs[step.self];
     WidenerFor(self.dtype, TileType::kDouble)(self.data + first_cell * SizeOf(self.dtype), cells,
                                               selves);
   }
@@ -59,7 +59,7 @@ void WritePlainSums(const SegmentJob& job, const RowSequence& rows, std::span<co
         values[i] = step.self >= 0 ? selves[i] : sink.finish.fill;
       }
     }
-    const OutputBuffer& output = program.outputs[sink.output];
+    const OutputBuffer& output = stage.outputs[sink.output];
     NarrowerFor(TileType::kDouble, output.dtype)(
         values, cells, output_block + output.offset + first_cell * SizeOf(output.dtype));
   }

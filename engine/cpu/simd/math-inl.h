@@ -1,4 +1,4 @@
-// Highway's Exp and Log return garbage outside their ranges. Kernels call these instead.
+// Highway's Exp, Log, Sin and Cos return garbage outside their ranges. Kernels call these instead.
 #if defined(TDREDUCE_CPU_MATH_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef TDREDUCE_CPU_MATH_INL_H_
 #undef TDREDUCE_CPU_MATH_INL_H_
@@ -9,6 +9,7 @@
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
+#include <cmath>
 #include <numbers>
 
 #include "engine/cpu/simd/lanes-inl.h"
@@ -55,6 +56,71 @@ HWY_INLINE Vector<double> ExpForFloat(Vector<double> x) {
 // log(x) for finite x > 0. It is 0 elsewhere.
 HWY_INLINE Vector<double> LogOfPositive(Vector<double> x) {
   return hn::Log(Tag<double>(), hn::IfThenElse(IsPositiveAndFinite(x), x, Splat<double>(1)));
+}
+
+// The rest are right for every double. Each lane's bits depend on that lane alone.
+
+// `values`, but with `function(x, y)` in the lanes that `right` leaves out.
+template <class Function>
+HWY_INLINE Vector<double> OrLaneByLane(Mask<double> right, Vector<double> values, Function function,
+                                       Vector<double> x, Vector<double> y) {
+  const Tag<double> tag;
+  if (hn::AllTrue(tag, right)) [[likely]]
+    return values;
+  HWY_ALIGN double xs[kLanes<double>];
+  HWY_ALIGN double ys[kLanes<double>];
+  hn::Store(x, tag, xs);
+  hn::Store(y, tag, ys);
+  for (int64_t i = 0; i < kLanes<double>; ++i) xs[i] = function(xs[i], ys[i]);
+  return hn::IfThenElse(right, values, hn::Load(tag, xs));
+}
+
+HWY_INLINE Vector<double> FullExp(Vector<double> x) {
+  // Highway scales by two powers of 2 in turn, so it overflows properly up to this.
+  const auto limit = Splat<double>(710);
+  return GradualExp(hn::IfThenElse(x > limit, limit, x));
+}
+
+HWY_INLINE Vector<double> FullLog(Vector<double> x) {
+  const auto zero = Splat<double>(0);
+  const auto special = hn::IfThenElse(x == zero, Splat<double>(-kInfinity),
+                                      hn::IfThenElse(x < zero, Splat<double>(kNaN), x));
+  return hn::IfThenElse(IsPositiveAndFinite(x), LogOfPositive(x), special);
+}
+
+template <bool kCosine>
+HWY_INLINE Vector<double> SinOrCos(Vector<double> x) {
+  const auto one = Splat<double>(1);
+  const auto in_range = hn::Abs(x) <= Splat<double>(39000);
+  const auto safe = hn::IfThenElseZero(in_range, x);
+  auto y = kCosine ? hn::Cos(Tag<double>(), safe) : hn::Sin(Tag<double>(), safe);
+  // Highway may round beyond 1, and loses the sign of a zero.
+  y = hn::Min(hn::Max(y, hn::Neg(one)), one);
+  y = hn::IfThenElse(hn::Abs(x) < Splat<double>(0x1p-27), kCosine ? one : x, y);
+  return OrLaneByLane(
+      in_range, y, [](double a, double) { return kCosine ? std::cos(a) : std::sin(a); }, x, x);
+}
+
+HWY_INLINE Vector<double> FullTanh(Vector<double> x) {
+  const auto limit = Splat<double>(20);
+  const auto safe = hn::IfThenElse(hn::Abs(x) < limit, x, hn::CopySign(limit, x));
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(Tag<double>(), safe));
+}
+
+HWY_INLINE Vector<double> FullSigmoid(Vector<double> x) {
+  const auto one = Splat<double>(1);
+  const auto small = GradualExp(hn::Neg(hn::Abs(x)));
+  return hn::IfThenElse(x < Splat<double>(0), small, one) / (one + small);
+}
+
+// Highway has none. The exponents 1, 2 and 3 are common, and 30 times faster as products.
+HWY_INLINE Vector<double> FullPow(Vector<double> x, Vector<double> y) {
+  const auto one = Splat<double>(1);
+  const auto cube = y == Splat<double>(3);
+  const auto square = hn::Or(cube, y == Splat<double>(2));
+  const auto product = x * hn::IfThenElse(square, x, one) * hn::IfThenElse(cube, x, one);
+  return OrLaneByLane(
+      hn::Or(square, y == one), product, [](double a, double b) { return std::pow(a, b); }, x, y);
 }
 
 }  // namespace tdreduce::cpu::HWY_NAMESPACE

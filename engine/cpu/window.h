@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+namespace tdreduce::cpu {
+
+// Rows of `length` elements, picked by number.
+struct RowList {
+  // Those past the ones that a window needs are the next window's, and are prefetched.
+  std::span<const int64_t> numbers;
+  int64_t length = 0;
+};
+
+// A 2-D piece of an input of at most kTileElements, in elements from the input's start.
+struct Window {
+  int64_t offset = 0;
+  int64_t rows = 0;
+  int64_t width = 0;
+  int64_t stride = 0;
+
+  // If set, the window is gathered instead: its elements, in row-major order, are those at
+  // outer + inner for each of `outer_offsets` and each of `inner_offsets`.
+  std::span<const int64_t> outer_offsets;
+  std::span<const int64_t> inner_offsets;
+
+  // Or, if this is set, they are those of the rows that begin at offset + number * stride.
+  RowList list;
+
+  bool listed() const { return !list.numbers.empty(); }
+  bool gathered() const { return !inner_offsets.empty() || listed(); }
+  bool contiguous() const { return !gathered() && (rows == 1 || stride == width); }
+  int64_t elements() const { return rows * width; }
+};
+
+}  // namespace tdreduce::cpu
