@@ -24,6 +24,21 @@ from ._errors import (
 from ._frameworks import TensorSpec
 from ._reduction import Reduction
 from ._reports import Capabilities, DeviceInfo, Limits, Metrics
+from ._tracing.constructors import (
+    as_symbol,
+    full,
+    full_like,
+    ones,
+    ones_like,
+    rand,
+    rand_like,
+    randn,
+    randn_like,
+    where,
+    zeros,
+    zeros_like,
+)
+from ._tracing.symbol import Symbol
 
 __version__ = _metadata.version("tdreduce")
 
@@ -43,10 +58,23 @@ __all__ = [
     "OverloadedError",
     "Reduction",
     "ServerError",
+    "Symbol",
     "TensorSpec",
     "Tls",
     "UnavailableError",
     "UnsupportedTypeError",
+    "as_symbol",
+    "full",
+    "full_like",
+    "ones",
+    "ones_like",
+    "rand",
+    "rand_like",
+    "randn",
+    "randn_like",
+    "where",
+    "zeros",
+    "zeros_like",
 ]
 
 # Tracebacks then show the names by which errors are caught.

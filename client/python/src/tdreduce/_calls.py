@@ -16,13 +16,14 @@ from ._options import (
     ScatterOptions,
     SegmentOptions,
     StatsOptions,
+    check_flags,
     check_options,
     integer,
 )
 from ._reduction import Question, Reduction, Segments, axes, dim_options, normalize, pose
 from ._reports import read_metrics
 from ._schema import DEVICE, OP, Message, message
-from ._tree import Tree, read_tree
+from ._tree import Leaf, Tree, read_tree
 
 _SCATTER_OPS = {op: op for op in ("sum", "prod", "mean", "amax", "amin")}
 _SCATTER_OPS |= {"multiply": "prod", "max": "amax", "min": "amin"}
@@ -57,7 +58,18 @@ def segment_call(
     tree = read_tree(src, options)
     rows = read_index(index)
     inputs = {"input": tree, "index": rows, **read_weighting(shared, tree)}
+    fields, _, questions = pose_segments(reductions, shared, tree, rows, num_segments)
+    return (yield from _ask("SegmentReduce", questions, fields, inputs, options))
 
+
+def pose_segments(
+    reductions: Mapping[str, Reduction],
+    shared: Mapping[str, Any],
+    tree: Tree,
+    rows: Leaf,
+    num_segments: int | None,
+) -> tuple[dict[str, Any], Message, list[Question]]:
+    """The request's own fields, the Axes along which the rows lie, and the questions."""
     fields: dict[str, Any] = {}
     if num_segments is not None:
         fields["num_segments"] = integer("num_segments", num_segments)
@@ -66,8 +78,7 @@ def segment_call(
         fields["axis"] = axes("sum", along, tree, pooled=False)
     shared = {option: value for option, value in shared.items() if option not in along}
     axis = message("Axes")(**fields.get("axis", {"leaf_dims": {"values": [0]}}))
-    questions = pose(reductions, shared | {"dim": ()}, tree, Segments(axis, rows))
-    return (yield from _ask("SegmentReduce", questions, fields, inputs, options))
+    return fields, axis, pose(reductions, shared | {"dim": ()}, tree, Segments(axis, rows))
 
 
 def scatter_call(
@@ -79,23 +90,28 @@ def scatter_call(
     include_self: bool,
     options: ScatterOptions,
 ) -> Exchange[Any]:
-    check_options(options, ScatterOptions, include_self=include_self)
-    if not isinstance(op, str) or op not in _SCATTER_OPS:
-        raise InvalidArgumentError(f"reduce must be one of {', '.join(_SCATTER_OPS)}, not {op!r}")
+    check_options(options, ScatterOptions)
+    fields = scatter_fields(dim, op, include_self)
     tree = read_tree(target, options)
     full_index = read_index(index)
-    fields: dict[str, Any] = {
-        "op": OP.numbers[_SCATTER_OPS[op]],
-        "dim": integer("dim", dim),
-        "exclude_self": include_self is not None and not include_self,
-    }
     sent_index = unexpanded(full_index)
     if sent_index is not full_index:
         fields["index_shape"] = full_index.shape
     inputs = {"input": tree, "index": sent_index, "src": read_operand("src", src, tree)}
-    reply = yield from _exchange("ScatterReduce", fields, inputs, options)
+    reply = yield from exchange("ScatterReduce", fields, inputs, options)
     decoder = Decoder(with_elements=not options.get("validate_only"))
     return decoder.value(reply.results[0].value, tree)
+
+
+def scatter_fields(dim: int, op: str, include_self: bool) -> dict[str, Any]:
+    check_flags(include_self=include_self)
+    if not isinstance(op, str) or op not in _SCATTER_OPS:
+        raise InvalidArgumentError(f"reduce must be one of {', '.join(_SCATTER_OPS)}, not {op!r}")
+    return {
+        "op": OP.numbers[_SCATTER_OPS[op]],
+        "dim": integer("dim", dim),
+        "exclude_self": include_self is not None and not include_self,
+    }
 
 
 def _ask(
@@ -106,7 +122,7 @@ def _ask(
     options: CallOptions,
 ) -> Exchange[dict[str, Any]]:
     reductions = [question.message for question in questions]
-    reply = yield from _exchange(method, {**fields, "reductions": reductions}, inputs, options)
+    reply = yield from exchange(method, {**fields, "reductions": reductions}, inputs, options)
     with_elements = not options.get("validate_only")
     return {
         question.name: question.answer(result.value, with_elements=with_elements)
@@ -114,7 +130,7 @@ def _ask(
     }
 
 
-def _exchange(
+def exchange(
     method: str, fields: Mapping[str, Any], inputs: Mapping[str, Tree], options: CallOptions
 ) -> Exchange[Message]:
     request = message(f"{method}Request")(options=_call_options(options), **fields)

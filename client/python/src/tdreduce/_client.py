@@ -11,6 +11,7 @@ import grpc
 from ._connection import Attempts
 from ._errors import InvalidArgumentError
 from ._exchange import Call, Exchange, R
+from ._expression_operations import ExpressionOperations
 from ._index_operations import IndexOperations
 from ._operations import Operations
 from ._order_operations import OrderOperations
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
-class Client(Operations, OrderOperations, IndexOperations):
+class Client(Operations, OrderOperations, IndexOperations, ExpressionOperations):
     """A connection to a tdreduce server, which threads may share.
 
     Each op takes a tensor of NumPy, torch, TensorFlow or JAX, a nested list, a TensorDict, a
@@ -88,7 +89,7 @@ class Client(Operations, OrderOperations, IndexOperations):
                 time.sleep(attempts.pause_after(failure))
 
 
-class AsyncClient(Operations, OrderOperations, IndexOperations):
+class AsyncClient(Operations, OrderOperations, IndexOperations, ExpressionOperations):
     """`Client` for asyncio: the same methods, to be awaited.
 
     It belongs to the event loop of its first call. Cancelling a task cancels its call.

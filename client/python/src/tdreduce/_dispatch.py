@@ -39,13 +39,20 @@ class Dispatch(Session):
         return_indices: bool | None,
         options: Options | SameShapeOptions,
     ) -> Exchange[Any]:
-        """Unless told, it gives indices as torch does, but not to a caller who speaks NumPy."""
-        check_flags(return_indices=return_indices)
-        if return_indices is None:
-            return_indices = options.get("axis") is None
-        if not return_indices:
-            return (yield from self._one(op, data, dim, keepdim, options))
-        values = Reduction(op, dtype=options.pop("dtype", None))
-        reductions = {op: values, index_op: Reduction(index_op)}
+        reductions = extrema_reductions(op, index_op, return_indices, options)
         results = yield from reduce_call(data, reductions, dim, keepdim, options)
-        return Extrema(*results.values())
+        return Extrema(*results.values()) if index_op in results else results[op]
+
+
+def extrema_reductions(
+    op: str, index_op: str, return_indices: bool | None, options: Any
+) -> dict[str, Reduction]:
+    """Unless told, it asks for indices as torch does, but not for a caller who speaks NumPy.
+
+    It takes `dtype` out of the options, since that is for the values alone.
+    """
+    check_flags(return_indices=return_indices)
+    if return_indices is None:
+        return_indices = options.get("axis") is None
+    values = {op: Reduction(op, dtype=options.pop("dtype", None))}
+    return values | {index_op: Reduction(index_op)} if return_indices else values

@@ -15,7 +15,7 @@ from ._containers import Batch
 from ._dtypes import WIRE_DTYPES
 from ._errors import InvalidArgumentError, LimitExceededError
 from ._schema import DTYPE, Message, message
-from ._tree import Leaf, Tree, Withheld, key_text
+from ._tree import Leaf, Node, Tree, Withheld, key_text
 
 # Neither protobuf nor gRPC goes further.
 _MAX_MESSAGE_BYTES = 2**31 - 1
@@ -23,16 +23,21 @@ _LENGTH_DELIMITED = 2
 
 
 def encode_request(request: Message, inputs: Mapping[str, Tree], *, with_elements: bool) -> bytes:
-    """Serializes `request` as if the Value and Tensor fields that `inputs` names held those."""
+    """Serializes `request` as if the Value and Tensor fields that `inputs` names held those.
+
+    For a field of NamedInputs, the tree is a dict of them.
+    """
     writer = _Writer(with_elements)
     rest: bytes = request.SerializeToString()
     writer.parts.append(rest)
     size = len(rest)
     for field, tree in inputs.items():
         tag = _tag(request.DESCRIPTOR.name, field)
-        bare = request.DESCRIPTOR.fields_by_name[field].message_type.name == "Tensor"
-        if bare and isinstance(tree, Leaf):
+        kind = request.DESCRIPTOR.fields_by_name[field].message_type.name
+        if kind == "Tensor" and isinstance(tree, Leaf):
             size += writer.tensor((tag,), tree)
+        elif kind == "NamedInput" and isinstance(tree, Node):
+            size += writer.entries(tag, tree)  # A NamedInput has the field numbers of an Entry.
         else:
             size += writer.value(tag, tree)
     if size > _MAX_MESSAGE_BYTES:
@@ -93,22 +98,27 @@ class _Writer:
         parts = self.parts
         dict_slot = len(parts)
         parts.append(b"")
-        size = 0
-        for key, entry in tree.entries.items():
-            if not isinstance(entry, Withheld):
-                size += self._entry(key, entry)
+        size = self.entries(_DICT_ENTRY, tree)
         head = _dict_head(tree.batch)
         head = _opening(_VALUE_DICT, len(head) + size) + head
         parts[dict_slot] = head = _opening(tag, len(head) + size) + head
         return len(head) + size
 
-    def _entry(self, key: Hashable, tree: Tree) -> int:
+    def entries(self, tag: bytes, node: Node) -> int:
+        """Adds a repeated Entry field, and returns its size."""
+        size = 0
+        for key, entry in node.entries.items():
+            if not isinstance(entry, Withheld):
+                size += self._entry(tag, key, entry)
+        return size
+
+    def _entry(self, tag: bytes, key: Hashable, tree: Tree) -> int:
         slot = len(self.parts)
         self.parts.append(b"")
         size = self.value(_ENTRY_VALUE, tree)
         text = key_text(key)
         head = _opening(_ENTRY_KEY, len(text)) + text
-        self.parts[slot] = head = _opening(_DICT_ENTRY, len(head) + size) + head
+        self.parts[slot] = head = _opening(tag, len(head) + size) + head
         return len(head) + size
 
 

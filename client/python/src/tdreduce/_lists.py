@@ -31,7 +31,7 @@ class _Lists(Framework):
         return array.tolist()
 
 
-_LISTS = _Lists()
+LISTS = _Lists()
 
 
 @once_per_class
@@ -52,14 +52,14 @@ def read_list(value: Any) -> tuple[Framework, Any]:
     libraries: set[Framework] = set()
     for cls in _item_types(value):
         if issubclass(cls, (*_NUMBERS, *_FLAT, np.generic)):
-            libraries.add(_LISTS)
+            libraries.add(LISTS)
         elif library := framework_of(cls):
             libraries.add(library)
         else:
             raise UnsupportedTypeError(
                 f"the {name} must hold only numbers or tensors, not a {cls.__name__}"
             )
-    stacked = libraries - {_LISTS, NUMPY}
+    stacked = libraries - {LISTS, NUMPY}
     if stacked and len(libraries) > 1:
         raise UnsupportedTypeError(f"the {name} mixes one library's tensors with other numbers")
     try:
@@ -72,7 +72,7 @@ def read_list(value: Any) -> tuple[Framework, Any]:
         raise InvalidArgumentError(f"the {name} is not a rectangular array: {error}") from None
     if tensor.dtype.kind in "OSU":
         raise UnsupportedTypeError(f"the {name} must hold only floats, bools and 64-bit integers")
-    return NUMPY if NUMPY in libraries else _LISTS, tensor
+    return NUMPY if NUMPY in libraries else LISTS, tensor
 
 
 def holds_data(value: Any) -> bool:

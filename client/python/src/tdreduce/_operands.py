@@ -83,13 +83,19 @@ def _unexpand_within(operand: Tree, like: Tree, batch_size: tuple[int, ...]) -> 
                 _unexpand_within(entry, twin, batch_size)
 
 
-def _lay_along_axis(weights: Tree, axis: Any, data: Tree) -> bool:
-    """Applies np.average's rule, if it fits: 1-D weights lie along the one axis of a tensor."""
+def dims_after_axis(weights: Tree, axis: Any, data: Tree) -> int | None:
+    """For np.average's rule, if it fits: 1-D weights lie along the one axis of a tensor."""
     if axis is None or not isinstance(weights, Leaf) or not isinstance(data, Leaf):
-        return False
+        return None
     axes = integers("axis", axis)
     if len(weights.shape) != 1 or len(axes) != 1 or not data.shape:
+        return None
+    return (-1 - axes[0]) % len(data.shape)
+
+
+def _lay_along_axis(weights: Tree, axis: Any, data: Tree) -> bool:
+    dims_after = dims_after_axis(weights, axis, data)
+    if dims_after is None or not isinstance(weights, Leaf):
         return False
-    dims_after = (-1 - axes[0]) % len(data.shape)
     weights.shape += (1,) * dims_after
     return True

@@ -92,6 +92,10 @@ class ScatterOptions(InputOptions, CallOptions):
     """The options of `scatter_reduce`."""
 
 
+class EvaluateOptions(InputOptions, CallOptions):
+    """The options of `evaluate` and `value_and_grad`."""
+
+
 class SameShapeOptions(InputOptions, CallOptions, _Mask, _Common):
     """The options of softmax and the running ops."""
 

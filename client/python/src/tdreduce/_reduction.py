@@ -23,7 +23,7 @@ _NAN_SKIPPING = (
 )
 _WIRE_OPS = {op: op for op in OP.numbers} | {"min": "amin", "max": "amax"}
 _OPS = _WIRE_OPS | {f"nan{op}": _WIRE_OPS[op] for op in _NAN_SKIPPING}
-_SAME_SHAPE = (
+SAME_SHAPE = (
     *("softmax", "log_softmax", "cumsum", "cumprod"),
     *("cummin", "cummax", "cumargmin", "cumargmax"),
 )
@@ -127,10 +127,10 @@ class Question:
     ) -> None:
         self.name = name
         self._tree = tree
-        self._key_transform = options.get("key_transform")
-        if self._key_transform is not None and not callable(self._key_transform):
-            raise InvalidArgumentError(f"key_transform is not callable: {self._key_transform!r}")
-        same_shape = op in _SAME_SHAPE
+        self.key_transform = options.get("key_transform")
+        if self.key_transform is not None and not callable(self.key_transform):
+            raise InvalidArgumentError(f"key_transform is not callable: {self.key_transform!r}")
+        same_shape = op in SAME_SHAPE
         needs_dim = same_shape and any(len(leaf.shape) > 1 for leaf in leaves(tree))
         if needs_dim and not dim_options(options):
             raise InvalidArgumentError(f"{op} needs a dim")
@@ -176,7 +176,7 @@ class Question:
     def answer(self, value: Message, *, with_elements: bool) -> Any:
         result = Decoder(
             with_elements=with_elements,
-            key_transform=self._key_transform,
+            key_transform=self.key_transform,
             merge=self._merge,
             grouped=self.message.group_depth > 0,
         ).value(value, self._tree)
@@ -194,7 +194,7 @@ def pose(
     for option, takers in _OP_OPTIONS.items():
         if option in shared and ops.isdisjoint(takers):
             raise InvalidArgumentError(f"the option {option} applies only to {', '.join(takers)}")
-    filled = ops.difference(_COUNTING, _SAME_SHAPE) or ops
+    filled = ops.difference(_COUNTING, SAME_SHAPE) or ops
     takers_of = {**_OP_OPTIONS, "fill_value": filled}
 
     questions = []

@@ -55,6 +55,7 @@ class Limits:
     max_key_bytes: int
     max_reductions: int
     max_quantiles: int
+    max_nodes: int
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -72,6 +72,14 @@ def read_tree(data: Any, options: InputOptions) -> Tree:
     return _read_leaf(data)
 
 
+def selected(tree: Tree, options: InputOptions) -> Tree:
+    """What `select` and `exclude` leave of a tree that has been read."""
+    if isinstance(tree, Leaf):
+        _refuse(options, ("select", "exclude"), "a dict", tree.tensor)
+        return tree
+    return _Selection(_paths("select", options), _paths("exclude", options) or []).of(tree, ())
+
+
 class _Selection(NamedTuple):
     """Key paths from one node down. A `select` of None takes everything."""
 
@@ -92,6 +100,18 @@ class _Selection(NamedTuple):
             if select and () not in exclude:
                 kept[key] = _Selection(None if () in select else select, exclude)
         return kept
+
+    def of(self, node: Node, path: _Path) -> Node:
+        if self == _EVERYTHING:
+            return node
+        entries: dict[Hashable, Leaf | Node | Withheld] = {}
+        for key, below in self.split(list(node.entries), path).items():
+            entry = entries[key] = node.entries[key]
+            if isinstance(entry, Node):
+                entries[key] = below.of(entry, (*path, key))
+            else:
+                below.split([], (*path, key))
+        return dataclasses.replace(node, entries=entries)
 
 
 _EVERYTHING = _Selection(None, [])
