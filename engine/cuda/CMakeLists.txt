@@ -1,9 +1,10 @@
 set(sources
-  batch.cc context.cc cuda_backend.cc pipeline.cc rounds.cc slot.cc tiling.cc transfer.cc
-  resident/resident.cc resident/script.cc resident/segment_steps.cc resident/select_steps.cc
-  resident/sweep_steps.cc
-  kernels/column.cu kernels/filtered.cu kernels/long_select.cu kernels/merge.cu kernels/row.cu
-  kernels/scan.cu kernels/segment.cu kernels/short_select.cu kernels/softmax.cu)
+  batch.cc context.cc cuda_backend.cc executable.cc pipeline.cc rounds.cc slot.cc tiling.cc
+  transfer.cc
+  resident/map_steps.cc resident/resident.cc resident/script.cc resident/segment_steps.cc
+  resident/select_steps.cc resident/sweep_steps.cc
+  kernels/column.cu kernels/filtered.cu kernels/long_select.cu kernels/map.cu kernels/merge.cu
+  kernels/row.cu kernels/scan.cu kernels/segment.cu kernels/short_select.cu kernels/softmax.cu)
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 # The host harness compiles the very same files.
 set(TDREDUCE_CUDA_SOURCES ${sources} CACHE INTERNAL "")

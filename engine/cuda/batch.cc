@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "engine/cuda/map_tasks.h"
 #include "engine/cuda/tiling.h"
 #include "engine/stats/families.h"
 #include "engine/support/arithmetic.h"
@@ -19,16 +20,48 @@ int64_t ArrayBytes(int64_t count) {
   return Padded(count * int64_t{sizeof(T)});
 }
 
+// What AddMapTask uploads for a formula.
+int64_t FormulaBytes(const Formula& formula) {
+  int64_t bytes = ArrayBytes<Operation>(std::ssize(formula.code));
+  for (const Instruction& instruction : formula.code) {
+    if (instruction.walk < 0) continue;
+    bytes += ArrayBytes<Indexer::Run>(std::ssize(formula.walks[instruction.walk]));
+  }
+  return bytes;
+}
+
+// The tables for packing any one piece of the step, with its mask and its weights.
+int64_t PackingBytes(const Stage& stage, const ReduceStep& step) {
+  int64_t formula_bytes = 0;
+  for (const Source& source : step.sources) {
+    const int32_t formula = stage.inputs[source.input].formula;
+    if (formula < 0) continue;
+    formula_bytes = std::max(formula_bytes, FormulaBytes(stage.formulas[formula]));
+  }
+  return formula_bytes + 3 * (ArrayBytes<MapTask>(1) + ArrayBytes<Operation>(1) +
+                              ArrayBytes<Indexer::Run>(kMaxRank));
+}
+
+Formula CopyOf(int32_t index, const InputBuffer& input) {
+  return {.code = {{.opcode = Opcode::kLoad,
+                    .dtype = input.dtype,
+                    .real = IsFloat(input.dtype),
+                    .input = index,
+                    .walk = 0}},
+          .walks = {Runs{Run{input.elements, 1}}}};
+}
+
 }  // namespace
 
-Footprint FootprintOf(const Program& program, const ReduceStep& step, const RoundSize& size) {
+Footprint FootprintOf(const Stage& stage, const ReduceStep& step, const RoundSize& size,
+                      bool resident) {
   const int64_t statistics = std::ssize(step.statistics);
   Footprint footprint;
   // The kept and the reduced runs of a piece, and those of its mask and weights.
   const int64_t run_bytes =
       2 * ArrayBytes<Indexer::Run>(kMaxRank / 2) + 2 * ArrayBytes<Indexer::Run>(kMaxRank);
   // Fold tasks are spread over three tables.
-  footprint.upload = size.input_bytes + size.pieces * run_bytes +
+  footprint.upload = size.pieces * run_bytes +
                      ArrayBytes<FoldTask>(size.pieces * CeilDiv(statistics, kMaxFused)) +
                      2 * kDeviceAlignment + ArrayBytes<MergeTask>(statistics) +
                      std::ssize(step.sinks) * ArrayBytes<Output>(1);
@@ -36,18 +69,25 @@ Footprint FootprintOf(const Program& program, const ReduceStep& step, const Roun
     const int64_t state_bytes = StateBytes(statistic.family);
     footprint.states += Padded(size.states * state_bytes) + Padded(size.cells * state_bytes);
   }
+  if (resident) {
+    footprint.upload += size.pieces * PackingBytes(stage, step);
+    footprint.states += size.input_bytes;
+    return footprint;
+  }
+  footprint.upload += size.input_bytes;
   for (const Sink& sink : step.sinks) {
-    footprint.download += Padded(size.cells * SizeOf(program.outputs[sink.output].dtype));
+    footprint.download += Padded(size.cells * SizeOf(stage.outputs[sink.output].dtype));
   }
   return footprint;
 }
 
 bool Batch::HasRoomFor(const ReduceStep& step, const Round& round) const {
-  return (promised_ + FootprintOf(program_, step, round.size)).FitsIn(slot_.capacity);
+  return (promised_ + FootprintOf(stage_, step, round.size, residence_ != nullptr))
+      .FitsIn(slot_.capacity);
 }
 
 void Batch::Add(const ReduceStep& step, const Round& round, StateArrays& carry) {
-  promised_ = promised_ + FootprintOf(program_, step, round.size);
+  promised_ = promised_ + FootprintOf(stage_, step, round.size, residence_ != nullptr);
   StateArrays states;
   for (const Statistic& statistic : step.statistics) {
     states.push_back(ReserveStates(statistic, round.size.states));
@@ -74,18 +114,28 @@ void Batch::Add(const ReduceStep& step, const Round& round, StateArrays& carry) 
   }
 }
 
+std::byte* Batch::ReserveScratch(int64_t bytes) {
+  std::byte* scratch = slot_.states + scratch_bytes_;
+  scratch_bytes_ += Padded(bytes);
+  return scratch;
+}
+
 std::byte* Batch::ReserveStates(const Statistic& statistic, int64_t count) {
-  std::byte* states = slot_.states + state_bytes_;
-  state_bytes_ += Padded(count * StateBytes(statistic.family));
-  return states;
+  return ReserveScratch(count * StateBytes(statistic.family));
+}
+
+const std::byte* Batch::PlaceRegion(const Region& region) {
+  const auto place = [&] {
+    return residence_ != nullptr ? PackResidentRegion(region) : UploadRegion(region);
+  };
+  if (region.elements < stage_.inputs[region.input].elements) return place();
+  const auto [entry, is_new] = whole_inputs_.try_emplace(region.input);
+  if (is_new) entry->second = place();
+  return entry->second;
 }
 
 const std::byte* Batch::UploadRegion(const Region& region) {
-  const InputBuffer& input = program_.inputs[region.input];
-  if (region.elements == input.elements) {
-    const auto [entry, is_new] = whole_inputs_.emplace(region.input, upload_.Begin());
-    if (!is_new) return entry->second;
-  }
+  const InputBuffer& input = stage_.inputs[region.input];
   const std::byte* address = upload_.Begin();
   const int64_t element_bytes = SizeOf(input.dtype);
   for (int64_t i = 0; i < region.elements / region.segment_elements; ++i) {
@@ -95,17 +145,49 @@ const std::byte* Batch::UploadRegion(const Region& region) {
   return address;
 }
 
-Factor Batch::UploadFactor(const Piece::Factor& factor) {
+const std::byte* Batch::PackResidentRegion(const Region& region) {
+  const InputBuffer& input = stage_.inputs[region.input];
+  const int64_t element_bytes = SizeOf(input.dtype);
+  const int64_t offset = region.offset * element_bytes;
+  static_assert(kOutputAlignment % kVectorBytes == 0, "temporaries are aligned as pieces are");
+  if (input.formula < 0 && region.segments.empty() && offset % kVectorBytes == 0) {
+    return residence_->inputs[region.input] + offset;
+  }
+  Runs places = region.segments;
+  places.push_back({region.segment_elements, 1});
+  const MapTask task = {.dtype = input.dtype,
+                        .count = region.elements,
+                        .first = region.offset,
+                        .places = PutRuns(upload_, places),
+                        .output = ReserveScratch(region.elements * element_bytes)};
+  if (input.formula >= 0) {
+    AddMapTask(task, stage_.formulas[input.formula], *residence_, upload_, maps_);
+  } else {
+    AddMapTask(task, CopyOf(region.input, input), *residence_, upload_, maps_);
+  }
+  return task.output;
+}
+
+Factor Batch::PlaceFactor(const Piece::Factor& factor) {
   if (factor.region.input < 0) return {};
-  return {UploadRegion(factor.region), program_.inputs[factor.region.input].dtype,
+  return {PlaceRegion(factor.region), stage_.inputs[factor.region.input].dtype,
           PutRuns(upload_, factor.runs), factor.scale};
+}
+
+// Where the kernels write the round's cells of an output.
+std::byte* Batch::PlaceOutput(int32_t index, const Round& round) {
+  const OutputBuffer& output = stage_.outputs[index];
+  const int64_t cell_bytes = SizeOf(output.dtype);
+  const int64_t offset = round.first_cell * cell_bytes;
+  if (residence_ != nullptr) return residence_->outputs[index] + offset;
+  return download_.Reserve(output_block_ + output.offset + offset, round.size.cells * cell_bytes);
 }
 
 // Advances `next_states` past the piece's parts.
 void Batch::AddFolds(const ReduceStep& step, const Piece& piece, StateArrays& next_states) {
   FoldTask task;
-  task.elements = {UploadRegion(piece.region), program_.inputs[piece.region.input].dtype,
-                   UploadFactor(piece.mask), UploadFactor(piece.weights)};
+  task.elements = {PlaceRegion(piece.region), stage_.inputs[piece.region.input].dtype,
+                   PlaceFactor(piece.mask), PlaceFactor(piece.weights)};
   task.element_bytes = SizeOf(task.elements.dtype);
   task.cells = piece.layout.cells;
   task.samples = piece.layout.samples;
@@ -133,11 +215,8 @@ void Batch::AddOutputs(const ReduceStep& step, const Round& round, int32_t stati
   absl::InlinedVector<Output, 2> outputs;
   for (const Sink& sink : step.sinks) {
     if (sink.statistic != statistic) continue;
-    const OutputBuffer& output = program_.outputs[sink.output];
-    const int64_t element_bytes = SizeOf(output.dtype);
-    std::byte* destination = output_block_ + output.offset + round.first_cell * element_bytes;
-    outputs.push_back({sink.finish, output.dtype,
-                       download_.Reserve(destination, round.size.cells * element_bytes)});
+    outputs.push_back(
+        {sink.finish, stage_.outputs[sink.output].dtype, PlaceOutput(sink.output, round)});
   }
   task.outputs = upload_.Put(outputs);
   task.output_count = std::ssize(outputs);
@@ -145,6 +224,7 @@ void Batch::AddOutputs(const ReduceStep& step, const Round& round, int32_t stati
 
 absl::Status Batch::Start(const Slot* previous) {
   Context& context = slot_.context;
+  const TaskTable<MapTask> maps = maps_.Put(upload_);
   const TaskTable<FoldTask> rows = rows_.Put(upload_);
   const TaskTable<FoldTask> columns = columns_.Put(upload_);
   const TaskTable<FoldTask> filtered = filtered_.Put(upload_);
@@ -159,6 +239,7 @@ absl::Status Batch::Start(const Slot* previous) {
                             : context.Check(launcher(table, slot_.stream), action);
   };
   TDREDUCE_RETURN_IF_ERROR(slot_.Record(slot_.kernels_begin));
+  TDREDUCE_RETURN_IF_ERROR(launch(LaunchMap, maps, "launch the map kernel"));
   TDREDUCE_RETURN_IF_ERROR(launch(LaunchRows, rows, "launch the row kernel"));
   TDREDUCE_RETURN_IF_ERROR(launch(LaunchColumns, columns, "launch the column kernel"));
   TDREDUCE_RETURN_IF_ERROR(launch(LaunchFiltered, filtered, "launch the filtered kernel"));
@@ -168,8 +249,7 @@ absl::Status Batch::Start(const Slot* previous) {
 }
 
 absl::StatusOr<double> Batch::Finish() {
-  Context& context = slot_.context;
-  TDREDUCE_RETURN_IF_ERROR(context.Check(cudaStreamSynchronize(slot_.stream), "run the kernels"));
+  TDREDUCE_RETURN_IF_ERROR(slot_.Wait());
   download_.Deliver();
   return slot_.KernelSeconds();
 }

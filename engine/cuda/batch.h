@@ -8,6 +8,8 @@
 #include "absl/status/statusor.h"
 #include "engine/cuda/granularity.h"
 #include "engine/cuda/kernels/launch.h"
+#include "engine/cuda/kernels/map.h"
+#include "engine/cuda/residence.h"
 #include "engine/cuda/rounds.h"
 #include "engine/cuda/slot.h"
 #include "engine/cuda/tables.h"
@@ -16,18 +18,29 @@
 
 namespace tdreduce::gpu {
 
-// The most that a round of this size adds to a batch.
-Footprint FootprintOf(const Program& program, const ReduceStep& step, const RoundSize& size);
+// A stage, and where its tensors are.
+struct Placement {
+  const Stage& stage;
+  const Residence* residence = nullptr;  // Without one, they are in host memory.
+  std::byte* output_block = nullptr;
+};
+
+// The most that a round of this size adds to a batch, if the stage is `resident` or if it is not.
+Footprint FootprintOf(const Stage& stage, const ReduceStep& step, const RoundSize& size,
+                      bool resident);
 
 // For each statistic of a step, an array of states in device memory.
 using StateArrays = absl::InlinedVector<std::byte*, kMaxFused>;
 
 // Rounds that travel together through one slot: one upload, one launch per kernel, one download.
+// For a resident stage only tables are uploaded, and nothing is downloaded. A piece is then read
+// where it lies if it can be, and is otherwise packed, or computed, by the map kernel.
 class Batch {
  public:
-  Batch(const Program& program, std::byte* output_block, const Granularity& granularity, Slot& slot)
-      : program_(program),
-        output_block_(output_block),
+  Batch(const Placement& placement, const Granularity& granularity, Slot& slot)
+      : stage_(placement.stage),
+        residence_(placement.residence),
+        output_block_(placement.output_block),
         slot_(slot),
         upload_(slot, slot.upload, granularity.direct_copy_bytes),
         download_(slot, slot.download, granularity.direct_copy_bytes) {}
@@ -46,20 +59,27 @@ class Batch {
   absl::StatusOr<double> Finish();
 
  private:
+  std::byte* ReserveScratch(int64_t bytes);
   std::byte* ReserveStates(const Statistic& statistic, int64_t count);
+  // These three return the region's address on the device, packed.
+  const std::byte* PlaceRegion(const Region& region);
   const std::byte* UploadRegion(const Region& region);
-  Factor UploadFactor(const Piece::Factor& factor);
+  const std::byte* PackResidentRegion(const Region& region);
+  Factor PlaceFactor(const Piece::Factor& factor);
+  std::byte* PlaceOutput(int32_t index, const Round& round);
   void AddFolds(const ReduceStep& step, const Piece& piece, StateArrays& next_states);
   void AddOutputs(const ReduceStep& step, const Round& round, int32_t statistic, MergeTask& task);
 
-  const Program& program_;
+  const Stage& stage_;
+  const Residence* const residence_;
   std::byte* const output_block_;
   Slot& slot_;
   Upload upload_;
   Download download_;
   Footprint promised_;
-  int64_t state_bytes_ = 0;
-  absl::flat_hash_map<int32_t, const std::byte*> whole_inputs_;  // Already in the upload.
+  int64_t scratch_bytes_ = 0;
+  absl::flat_hash_map<int32_t, const std::byte*> whole_inputs_;  // Already placed.
+  TaskList<MapTask> maps_;
   TaskList<FoldTask> rows_;
   TaskList<FoldTask> columns_;
   TaskList<FoldTask> filtered_;

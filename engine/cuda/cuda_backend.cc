@@ -2,44 +2,15 @@
 
 #include <cuda_runtime.h>
 
-#include <algorithm>
 #include <utility>
 
 #include "engine/cuda/context.h"
-#include "engine/cuda/pipeline.h"
-#include "engine/cuda/resident/resident.h"
+#include "engine/cuda/executable.h"
 #include "engine/cuda/slot.h"
 #include "engine/support/status.h"
 
 namespace tdreduce {
 namespace {
-
-// Runs one executable and then another, which write different outputs.
-class Sequence final : public Executable {
- public:
-  Sequence(std::unique_ptr<Executable> first, std::unique_ptr<Executable> second)
-      : first_(std::move(first)), second_(std::move(second)) {}
-
-  // The first one's device memory may still lie in the pool while the second runs.
-  Workspace workspace() const override {
-    const Workspace a = first_->workspace();
-    const Workspace b = second_->workspace();
-    return {std::max(a.host_bytes, b.host_bytes), a.device_bytes + b.device_bytes};
-  }
-
-  absl::StatusOr<Timings> Run(std::byte* host_workspace, std::byte* output_block,
-                              const Cancellation& cancellation) override {
-    TDREDUCE_ASSIGN_OR_RETURN(const Timings a,
-                              first_->Run(host_workspace, output_block, cancellation));
-    TDREDUCE_ASSIGN_OR_RETURN(const Timings b,
-                              second_->Run(host_workspace, output_block, cancellation));
-    return Timings{a.transfer_seconds + b.transfer_seconds, a.compute_seconds + b.compute_seconds};
-  }
-
- private:
-  std::unique_ptr<Executable> first_;
-  std::unique_ptr<Executable> second_;
-};
 
 class CudaBackend final : public Backend {
  public:
@@ -62,10 +33,7 @@ class CudaBackend final : public Backend {
   }
 
   absl::StatusOr<std::unique_ptr<Executable>> Prepare(const Program& program) override {
-    auto pipeline = gpu::MakePipeline(program, granularity_, context_, pool_);
-    auto resident = gpu::MakeResident(program, granularity_, context_, pool_);
-    if (resident == nullptr) return pipeline;
-    return std::make_unique<Sequence>(std::move(resident), std::move(pipeline));
+    return gpu::MakeExecutable(program, granularity_, context_, pool_);
   }
 
   Pinner* pinner() override { return &context_; }

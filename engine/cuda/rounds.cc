@@ -170,14 +170,14 @@ void RoundCutter::Next(Round& round) {
 int64_t RoundCutter::RoundElements(const Source& source) const {
   int64_t bytes = 0;
   for (const int32_t input : {source.input, source.mask.input, source.weights.input}) {
-    if (input >= 0) bytes += SizeOf(program_.inputs[input].dtype);
+    if (input >= 0) bytes += SizeOf(stage_.inputs[input].dtype);
   }
   return granularity_.round_bytes / std::max<int64_t>(bytes, 1);
 }
 
 int64_t RoundCutter::PaddedBytes(const Region& region) const {
   if (region.input < 0) return 0;
-  return RoundUp(region.elements * SizeOf(program_.inputs[region.input].dtype), kDeviceAlignment);
+  return RoundUp(region.elements * SizeOf(stage_.inputs[region.input].dtype), kDeviceAlignment);
 }
 
 // Few enough cells that pieces are long stretches of memory, and a box in every source.
@@ -207,7 +207,7 @@ Piece RoundCutter::NextPiece() const {
                  .weights = FactorOver(box, source.weights),
                  .layout = PackedLayout(box),
                  .first_sample = source.first_sample + sample_};
-  piece.tiling = ChooseTiling(piece.layout, SizeOf(program_.inputs[source.input].dtype),
+  piece.tiling = ChooseTiling(piece.layout, SizeOf(stage_.inputs[source.input].dtype),
                               granularity_.piece_blocks);
   return piece;
 }

@@ -61,8 +61,8 @@ struct Round {
 class RoundCutter {
  public:
   // All three must outlive the cutter.
-  RoundCutter(const Program& program, const ReduceStep& step, const Granularity& granularity)
-      : program_(program), step_(step), granularity_(granularity) {}
+  RoundCutter(const Stage& stage, const ReduceStep& step, const Granularity& granularity)
+      : stage_(stage), step_(step), granularity_(granularity) {}
 
   bool done() const { return cell_ == step_.cells; }
 
@@ -78,7 +78,7 @@ class RoundCutter {
   int64_t BandCells() const;
   Piece NextPiece() const;
 
-  const Program& program_;
+  const Stage& stage_;
   const ReduceStep& step_;
   const Granularity& granularity_;
   int64_t cell_ = 0;  // Where the present band begins.

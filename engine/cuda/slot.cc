@@ -61,6 +61,10 @@ absl::Status Slot::Record(cudaEvent_t event) const {
   return context.Check(cudaEventRecord(event, stream), "record an event");
 }
 
+absl::Status Slot::Wait() const {
+  return context.Check(cudaStreamSynchronize(stream), "run the copies and kernels");
+}
+
 absl::StatusOr<double> Slot::KernelSeconds() const {
   float milliseconds = 0;
   TDREDUCE_RETURN_IF_ERROR(context.Check(

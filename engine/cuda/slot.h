@@ -2,6 +2,7 @@
 
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -28,6 +29,11 @@ struct Footprint {
   }
 };
 
+inline Footprint Larger(const Footprint& a, const Footprint& b) {
+  return {std::max(a.upload, b.upload), std::max(a.states, b.states),
+          std::max(a.download, b.download)};
+}
+
 // Device memory with a twin of the same size in pinned host memory.
 struct Mirror {
   std::byte* device = nullptr;
@@ -45,6 +51,8 @@ struct Slot {
   ~Slot();
 
   absl::Status Record(cudaEvent_t event) const;
+  // Returns once the stream is idle.
+  absl::Status Wait() const;
   // From `kernels_begin` to `kernels_end`, once the stream is idle.
   absl::StatusOr<double> KernelSeconds() const;
 
@@ -57,6 +65,11 @@ struct Slot {
   std::byte* states = nullptr;
   Mirror download;
 };
+
+// Whether the slots of a run that ended so may be pooled. After a CUDA error they are freed.
+inline bool SparesSlots(const absl::Status& outcome) {
+  return outcome.ok() || absl::IsCancelled(outcome) || absl::IsDeadlineExceeded(outcome);
+}
 
 // Keeps slots between requests: allocating device or pinned memory takes milliseconds, and freeing
 // it stalls every stream. Thread-safe.

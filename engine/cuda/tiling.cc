@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "engine/cuda/kernels/map.h"
 #include "engine/support/arithmetic.h"
 
 namespace tdreduce::gpu {
@@ -17,6 +18,8 @@ constexpr int64_t kMinSamplesPerLane = 4;
 // Addresses this far apart fall on the same bank of shared memory.
 constexpr int64_t kBankCycleBytes = 128;
 constexpr int64_t kWarpThreads = 32;
+// What a block can have on any GPU.
+constexpr int64_t kMaxSharedBytes = 48 << 10;
 // What a lane should get before a cell is cut into parts, which costs another pass over it.
 constexpr int64_t kMinPartSamplesPerLane = 64;
 constexpr int64_t kMaxPartSamples = int64_t{1} << 29;  // Kernels count them in an int.
@@ -118,6 +121,15 @@ Cut ChooseCut(int64_t cells, int64_t samples, const Seating& seating, int64_t ma
       kMaxPartSamples);
   cut.parts = std::max<int64_t>(CeilDiv(samples, cut.part_samples), 1);
   return cut;
+}
+
+RegisterFile ChooseRegisterFile(int64_t registers) {
+  const int64_t element_bytes = registers * int64_t{sizeof(uint64_t)};
+  const int64_t elements = kMaxSharedBytes / element_bytes;
+  constexpr int64_t kDeepElements = int64_t{kMapDepth} * kBlockThreads;
+  if (elements >= kDeepElements) return {kDeepElements * element_bytes};
+  const int64_t threads = std::min<int64_t>(elements / kWarpThreads * kWarpThreads, kBlockThreads);
+  return {threads * element_bytes, static_cast<int32_t>(threads)};
 }
 
 }  // namespace tdreduce::gpu

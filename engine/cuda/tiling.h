@@ -6,7 +6,7 @@
 #include "engine/cuda/kernels/tasks.h"
 #include "engine/plan/layout.h"
 
-// Launch decisions. They depend on shapes and element sizes alone.
+// Launch decisions. They depend on shapes, element sizes and formulas alone.
 namespace tdreduce::gpu {
 
 // For the row kernel if `layout.reduces_innermost()`, otherwise for the column kernel. Samples are
@@ -24,5 +24,12 @@ Seating ChooseSeating(int64_t neighbouring_cells, int64_t wanted_lanes);
 
 // Samples are split into parts only as far as that keeps a task within `max_blocks` blocks.
 Cut ChooseCut(int64_t cells, int64_t samples, const Seating& seating, int64_t max_blocks);
+
+// The shared memory that a block of the map kernel needs, and MapTask::shallow_threads.
+struct RegisterFile {
+  int64_t bytes = 0;
+  int32_t shallow_threads = 0;
+};
+RegisterFile ChooseRegisterFile(int64_t registers);
 
 }  // namespace tdreduce::gpu

@@ -45,7 +45,7 @@ __device__ Place PlaceOf(const SegmentTask& task) {
   const int64_t slab = line / task.groups;
   const int64_t group = line - slab * task.groups;
   Place place = {seat, slab < task.outer, slab, group, cell - line * task.inner};
-  if (task.stage != SegmentTask::kShortSegments) {
+  if (task.phase != SegmentTask::kShortSegments) {
     place.range = task.ranges[group];
   } else {
     place.range = {group, task.starts[group], task.starts[group + 1]};
@@ -95,7 +95,7 @@ __device__ __forceinline__ void ReduceGroup(const SegmentTask& task,
   };
 
   State state;
-  if (place.seated && task.stage == SegmentTask::kLongSegments) {
+  if (place.seated && task.phase == SegmentTask::kLongSegments) {
     state = MergeEvery<F>(chunk_state(place.range.begin), count, task.inner, place.seat, lanes,
                           statistic);
   } else if (place.seated) {
@@ -108,7 +108,7 @@ __device__ __forceinline__ void ReduceGroup(const SegmentTask& task,
   }
   state = JoinLanes<F>(state, place.seat, lanes, statistic);
   if (!place.seated || place.seat.lane != 0) return;
-  if (task.stage == SegmentTask::kChunks) {
+  if (task.phase == SegmentTask::kChunks) {
     *chunk_state(place.group) = state;
   } else {
     WriteResults<F>(task, target, place, state);

@@ -18,9 +18,9 @@ struct SegmentRange {
   int64_t end = 0;
 };
 
-// One stage of a SegmentStep. Its cells are [outer, groups, inner].
+// One phase of a SegmentStep. Its cells are [outer, groups, inner].
 struct SegmentTask {
-  enum Stage : uint8_t {
+  enum Phase : uint8_t {
     kShortSegments,  // The groups are all segments. The short ones go from rows to results.
     kChunks,         // The groups go from rows to states.
     kLongSegments,   // The groups go from their chunks' states to results, in a later launch.
@@ -33,7 +33,7 @@ struct SegmentTask {
   };
 
   int32_t first_block = 0;
-  Stage stage = kShortSegments;
+  Phase phase = kShortSegments;
   bool include_self = false;
   Seating seating;
   int64_t groups = 0;

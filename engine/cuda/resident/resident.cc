@@ -4,7 +4,6 @@
 #include <chrono>
 #include <utility>
 
-#include "engine/cuda/resident/script.h"
 #include "engine/cuda/resident/steps.h"
 #include "engine/cuda/rounds.h"
 #include "engine/cuda/transfer.h"
@@ -18,7 +17,7 @@ namespace {
 template <class Byte>
 class Windows {
  public:
-  Windows(const std::vector<Script::Range<Byte>>& ranges, int64_t window_bytes)
+  Windows(std::span<const Script::Range<Byte>> ranges, int64_t window_bytes)
       : next_(ranges.begin()), end_(ranges.end()), window_bytes_(window_bytes) {}
 
   bool done() const { return next_ == end_; }
@@ -38,140 +37,132 @@ class Windows {
   }
 
  private:
-  typename std::vector<Script::Range<Byte>>::const_iterator next_, end_;
+  typename std::span<const Script::Range<Byte>>::iterator next_, end_;
   const int64_t window_bytes_;
   int64_t taken_ = 0;
 };
 
-class Resident final : public Executable {
- public:
-  Resident(const Program& program, const Granularity& granularity, Context& context, SlotPool& pool)
-      : program_(program),
-        granularity_(granularity),
-        context_(context),
-        pool_(pool),
-        window_bytes_(RoundUp(granularity.round_bytes, kDeviceAlignment)) {
-    Script draft(program, {});
-    Write(draft, Cancellation()).IgnoreError();  // Only cancellation can fail it.
-    layout_ = draft.footprint();
-    host_bytes_ = draft.host_bytes();
-  }
-
-  Workspace workspace() const override {
-    return {host_bytes_, SlotPool::CapacityFor(SlotSize()).total()};
-  }
-
-  absl::StatusOr<Timings> Run(std::byte* host_workspace, std::byte* output_block,
-                              const Cancellation& cancellation) override {
-    TDREDUCE_RETURN_IF_ERROR(context_.health());
-    TDREDUCE_RETURN_IF_ERROR(cancellation.Check());
-    const auto start = std::chrono::steady_clock::now();
-    TDREDUCE_ASSIGN_OR_RETURN(std::unique_ptr<Slot> slot, pool_.Acquire(SlotSize()));
-    Script script(program_, {slot->states, layout_, host_workspace, output_block});
-    const absl::StatusOr<double> seconds = Perform(script, *slot, cancellation);
-    // Copies may still be reading the caller's memory. After a CUDA error the slot is freed.
-    const absl::Status& status = seconds.status();
-    if (status.ok() ||
-        (Wait(*slot).ok() && (absl::IsCancelled(status) || absl::IsDeadlineExceeded(status)))) {
-      pool_.Release(std::move(slot));
-    }
-    TDREDUCE_RETURN_IF_ERROR(status);
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    return Timings{.transfer_seconds = std::max(elapsed.count() - *seconds, 0.0),
-                   .compute_seconds = *seconds};
-  }
-
- private:
-  // All the script's memory lies in the slot's states. Its other buffers only lend their staging.
-  Footprint SlotSize() const {
-    return {std::min(layout_.upload, window_bytes_), layout_.total(),
-            std::min(layout_.download, window_bytes_)};
-  }
-
-  absl::Status Write(Script& script, const Cancellation& cancellation) const {
-    AddSelectSteps(script, granularity_);
-    AddNormalizeSteps(script, granularity_);
-    AddScanSteps(script, granularity_);
-    return AddSegmentSteps(script, cancellation);
-  }
-
-  // Returns the seconds spent on grouping rows and in kernels.
-  absl::StatusOr<double> Perform(Script& script, Slot& slot, const Cancellation& cancellation) {
-    const auto start = std::chrono::steady_clock::now();
-    TDREDUCE_RETURN_IF_ERROR(Write(script, cancellation));
-    const std::chrono::duration<double> writing = std::chrono::steady_clock::now() - start;
-    TDREDUCE_RETURN_IF_ERROR(UploadAll(script, slot, cancellation));
-    TDREDUCE_RETURN_IF_ERROR(LaunchAll(script, slot, cancellation));
-    TDREDUCE_RETURN_IF_ERROR(DownloadAll(script, slot, cancellation));
-    TDREDUCE_ASSIGN_OR_RETURN(const double kernel_seconds, slot.KernelSeconds());
-    return writing.count() + kernel_seconds;
-  }
-
-  absl::Status UploadAll(const Script& script, Slot& slot, const Cancellation& cancellation) {
-    Windows windows(script.uploads(), window_bytes_);
-    for (int64_t offset = 0; !windows.done(); offset += window_bytes_) {
-      if (offset > 0) TDREDUCE_RETURN_IF_ERROR(Wait(slot));  // Staging is about to be reused.
-      TDREDUCE_RETURN_IF_ERROR(cancellation.Check());
-      Upload upload(slot, {slot.states + offset, slot.upload.host}, granularity_.direct_copy_bytes);
-      windows.Next([&](const std::byte* host, int64_t bytes) {
-        upload.Begin();
-        upload.Append(host, bytes);
-      });
-      TDREDUCE_RETURN_IF_ERROR(upload.Enqueue());
-    }
-    return absl::OkStatus();
-  }
-
-  absl::Status LaunchAll(const Script& script, Slot& slot, const Cancellation& cancellation) {
-    TDREDUCE_RETURN_IF_ERROR(slot.Record(slot.kernels_begin));
-    for (const Script::Launch& launch : script.launches()) {
-      if (launch.blocks > INT32_MAX) return TooLarge("the work is too much for one CUDA launch");
-      // Kernels over much data are enqueued one at a time, so that cancellation can stop them.
-      if (layout_.total() > window_bytes_) TDREDUCE_RETURN_IF_ERROR(Wait(slot));
-      TDREDUCE_RETURN_IF_ERROR(cancellation.Check());
-      TDREDUCE_RETURN_IF_ERROR(context_.Check(launch.enqueue(slot.stream), launch.action));
-    }
-    return slot.Record(slot.kernels_end);
-  }
-
-  // Every step has an output, so the stream is idle afterwards.
-  absl::Status DownloadAll(const Script& script, Slot& slot, const Cancellation& cancellation) {
-    Windows windows(script.downloads(), window_bytes_);
-    for (int64_t offset = layout_.upload + layout_.states; !windows.done();
-         offset += window_bytes_) {
-      TDREDUCE_RETURN_IF_ERROR(cancellation.Check());
-      Download download(slot, {slot.states + offset, slot.download.host},
-                        granularity_.direct_copy_bytes);
-      windows.Next([&](std::byte* host, int64_t bytes) { download.Reserve(host, bytes); });
-      TDREDUCE_RETURN_IF_ERROR(download.Enqueue());
-      TDREDUCE_RETURN_IF_ERROR(Wait(slot));
-      download.Deliver();
-    }
-    return absl::OkStatus();
-  }
-
-  absl::Status Wait(const Slot& slot) {
-    return context_.Check(cudaStreamSynchronize(slot.stream), "run the copies and kernels");
-  }
-
-  const Program& program_;
-  const Granularity& granularity_;
-  Context& context_;
-  SlotPool& pool_;
-  const int64_t window_bytes_;
-  Footprint layout_;
-  int64_t host_bytes_ = 0;
-};
-
 }  // namespace
 
-std::unique_ptr<Executable> MakeResident(const Program& program, const Granularity& granularity,
-                                         Context& context, SlotPool& pool) {
-  if (program.segment_steps.empty() && program.select_steps.empty() &&
-      program.normalize_steps.empty() && program.scan_steps.empty()) {
-    return nullptr;
+Resident::Resident(const Program& program, const Granularity& granularity, SlotPool& pool)
+    : program_(program),
+      granularity_(granularity),
+      pool_(pool),
+      window_bytes_(RoundUp(granularity.round_bytes, kDeviceAlignment)) {
+  Script draft(program, {});
+  for (const Stage& stage : program.earlier) Measure(draft, stage);
+  Measure(draft, program);
+}
+
+void Resident::Measure(Script& draft, const Stage& stage) {
+  draft.Begin(stage);
+  AddSteps(draft, Cancellation()).IgnoreError();  // Only cancellation can fail it.
+  layout_ = Larger(layout_, draft.footprint());
+  host_bytes_ = std::max(host_bytes_, draft.host_bytes());
+  for (const Script::Fetch& fetch : draft.fetches()) {
+    longest_fetch_ = std::max(longest_fetch_, fetch.to.bytes);
   }
-  return std::make_unique<Resident>(program, granularity, context, pool);
+}
+
+// All the script's memory lies in the slot's states. Its other buffers only lend their staging.
+Footprint Resident::SlotSize() const {
+  return {std::min(layout_.upload, window_bytes_), layout_.total(),
+          std::min(std::max(layout_.download, longest_fetch_), window_bytes_)};
+}
+
+int64_t Resident::device_bytes() const {
+  return layout_.total() == 0 ? 0 : SlotPool::CapacityFor(SlotSize()).total();
+}
+
+absl::Status Resident::AddSteps(Script& script, const Cancellation& cancellation) const {
+  AddMapSteps(script);
+  AddSelectSteps(script, granularity_);
+  AddNormalizeSteps(script, granularity_);
+  AddScanSteps(script, granularity_);
+  return AddSegmentSteps(script, cancellation);
+}
+
+absl::Status Resident::Acquire(std::byte* host_workspace, std::byte* output_block) {
+  if (layout_.total() == 0) return absl::OkStatus();
+  TDREDUCE_ASSIGN_OR_RETURN(slot_, pool_.Acquire(SlotSize()));
+  script_.emplace(program_, Script::Memory{slot_->states, layout_, host_workspace, output_block});
+  return absl::OkStatus();
+}
+
+absl::StatusOr<double> Resident::Run(const Stage& stage, const Cancellation& cancellation) {
+  if (!script_) return 0;
+  script_->Begin(stage);
+  for (const Script::Fetch& fetch : script_->fetches()) {
+    TDREDUCE_RETURN_IF_ERROR(DownloadAll(fetch.from, {&fetch.to, 1}, cancellation));
+  }
+  const auto start = std::chrono::steady_clock::now();
+  TDREDUCE_RETURN_IF_ERROR(AddSteps(*script_, cancellation));
+  const std::chrono::duration<double> writing = std::chrono::steady_clock::now() - start;
+  if (script_->uploads().empty()) return writing.count();  // Every launch has a table to upload.
+  TDREDUCE_RETURN_IF_ERROR(UploadAll(cancellation));
+  TDREDUCE_RETURN_IF_ERROR(LaunchAll(cancellation));
+  TDREDUCE_RETURN_IF_ERROR(slot_->Wait());
+  TDREDUCE_ASSIGN_OR_RETURN(const double kernel_seconds, slot_->KernelSeconds());
+  return writing.count() + kernel_seconds;
+}
+
+absl::Status Resident::DownloadOutputs(const Cancellation& cancellation) {
+  if (!script_) return absl::OkStatus();
+  return DownloadAll(slot_->states + layout_.upload + layout_.states, script_->downloads(),
+                     cancellation);
+}
+
+void Resident::Vacate(const absl::Status& outcome) {
+  // After a failure, copies may still be reading the caller's memory or the script's.
+  if (slot_ != nullptr && (outcome.ok() || slot_->Wait().ok()) && SparesSlots(outcome)) {
+    pool_.Release(std::move(slot_));
+  }
+  slot_.reset();
+  script_.reset();
+}
+
+absl::Status Resident::UploadAll(const Cancellation& cancellation) {
+  Windows<const std::byte> windows(script_->uploads(), window_bytes_);
+  std::byte* const device = slot_->states + script_->upload_offset();
+  for (int64_t offset = 0; !windows.done(); offset += window_bytes_) {
+    if (offset > 0) TDREDUCE_RETURN_IF_ERROR(slot_->Wait());  // Staging is about to be reused.
+    TDREDUCE_RETURN_IF_ERROR(cancellation.Check());
+    Upload upload(*slot_, {device + offset, slot_->upload.host}, granularity_.direct_copy_bytes);
+    windows.Next([&](const std::byte* host, int64_t bytes) {
+      upload.Begin();
+      upload.Append(host, bytes);
+    });
+    TDREDUCE_RETURN_IF_ERROR(upload.Enqueue());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Resident::LaunchAll(const Cancellation& cancellation) {
+  TDREDUCE_RETURN_IF_ERROR(slot_->Record(slot_->kernels_begin));
+  for (const Script::Launch& launch : script_->launches()) {
+    if (launch.blocks > INT32_MAX) return TooLarge("the work is too much for one CUDA launch");
+    // Kernels over much data are enqueued one at a time, so that cancellation can stop them.
+    if (layout_.total() > window_bytes_) TDREDUCE_RETURN_IF_ERROR(slot_->Wait());
+    TDREDUCE_RETURN_IF_ERROR(cancellation.Check());
+    TDREDUCE_RETURN_IF_ERROR(slot_->context.Check(launch.enqueue(slot_->stream), launch.action));
+  }
+  return slot_->Record(slot_->kernels_end);
+}
+
+absl::Status Resident::DownloadAll(std::byte* device,
+                                   std::span<const Script::Range<std::byte>> ranges,
+                                   const Cancellation& cancellation) {
+  Windows<std::byte> windows(ranges, window_bytes_);
+  for (int64_t offset = 0; !windows.done(); offset += window_bytes_) {
+    TDREDUCE_RETURN_IF_ERROR(cancellation.Check());
+    Download download(*slot_, {device + offset, slot_->download.host},
+                      granularity_.direct_copy_bytes);
+    windows.Next([&](std::byte* host, int64_t bytes) { download.Reserve(host, bytes); });
+    TDREDUCE_RETURN_IF_ERROR(download.Enqueue());
+    TDREDUCE_RETURN_IF_ERROR(slot_->Wait());
+    download.Deliver();
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace tdreduce::gpu

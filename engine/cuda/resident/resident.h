@@ -1,18 +1,61 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <optional>
+#include <span>
 
-#include "engine/backend.h"
+#include "absl/status/statusor.h"
 #include "engine/cuda/granularity.h"
+#include "engine/cuda/residence.h"
+#include "engine/cuda/resident/script.h"
 #include "engine/cuda/slot.h"
 #include "engine/plan/program.h"
+#include "engine/support/cancellation.h"
 
 namespace tdreduce::gpu {
 
-// An executable for the program's segment, select, normalize and scan steps, or null if it has
-// none. Their inputs and outputs are on the device all at once; if they do not fit, a run fails
-// with RESOURCE_EXHAUSTED before it does any work. The arguments must outlive it.
-std::unique_ptr<Executable> MakeResident(const Program& program, const Granularity& granularity,
-                                         Context& context, SlotPool& pool);
+// Runs every kind of step but reduce steps, with their inputs and outputs on the device all at
+// once. For an expression it holds the tensors of the reduce steps too. It takes no memory and
+// does nothing for a program that needs neither.
+class Resident {
+ public:
+  // The arguments must outlive it.
+  Resident(const Program& program, const Granularity& granularity, SlotPool& pool);
+
+  int64_t host_bytes() const { return host_bytes_; }
+  int64_t device_bytes() const;
+
+  absl::Status Acquire(std::byte* host_workspace, std::byte* output_block);
+  // For each of the program's stages in turn. Returns, with the stream idle, the seconds spent on
+  // grouping rows and in kernels.
+  absl::StatusOr<double> Run(const Stage& stage, const Cancellation& cancellation);
+  // Of the stage that ran last. Null unless the program is an expression.
+  const Residence* residence() const { return script_ ? script_->residence() : nullptr; }
+  absl::Status DownloadOutputs(const Cancellation& cancellation);
+  // Waits for whatever is in flight, then pools the slot or frees it.
+  void Vacate(const absl::Status& outcome);
+
+ private:
+  void Measure(Script& draft, const Stage& stage);
+  Footprint SlotSize() const;
+  absl::Status AddSteps(Script& script, const Cancellation& cancellation) const;
+  absl::Status UploadAll(const Cancellation& cancellation);
+  absl::Status LaunchAll(const Cancellation& cancellation);
+  absl::Status DownloadAll(std::byte* device, std::span<const Script::Range<std::byte>> ranges,
+                           const Cancellation& cancellation);
+
+  const Program& program_;
+  const Granularity& granularity_;
+  SlotPool& pool_;
+  const int64_t window_bytes_;
+  Footprint layout_;
+  int64_t host_bytes_ = 0;
+  int64_t longest_fetch_ = 0;
+
+  std::unique_ptr<Slot> slot_;
+  std::optional<Script> script_;
+};
 
 }  // namespace tdreduce::gpu

@@ -7,8 +7,11 @@
 #include <functional>
 #include <memory_resource>
 #include <optional>
+#include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
+#include "engine/cuda/residence.h"
 #include "engine/cuda/slot.h"
 #include "engine/cuda/tables.h"
 #include "engine/plan/program.h"
@@ -18,6 +21,9 @@ namespace tdreduce::gpu {
 // What is to be uploaded, launched and downloaded for steps that keep all their data on the device.
 // Writing one calls no CUDA function. It is written twice: first as a draft, which has no memory
 // and only measures, and then for a run, which may ask for no more than the draft did.
+//
+// It holds one stage at a time. The caller's tensors and the temporaries of an expression keep
+// their places from stage to stage; tables and scratch memory lie behind them and are reused.
 class Script {
  public:
   // Device memory is the upload, the states and the download of `layout`, one after another.
@@ -33,15 +39,27 @@ class Script {
     Byte* host = nullptr;
     int64_t bytes = 0;
   };
+  // A temporary that the host must have before the stage's steps are added.
+  struct Fetch {
+    std::byte* from = nullptr;
+    Range<std::byte> to;
+  };
   struct Launch {
     std::function<cudaError_t(cudaStream_t)> enqueue;
     const char* action = nullptr;
     int64_t blocks = 0;
   };
 
-  Script(const Program& program, const Memory& memory);
+  Script(const Program& program, const Memory& memory) : program_(program), memory_(memory) {}
 
-  const Program& program() const { return program_; }
+  // Moves on to the program's next stage. The device must have finished with the last one.
+  void Begin(const Stage& stage);
+
+  const Stage& stage() const { return *stage_; }
+  // Null unless the program is an expression.
+  const Residence* residence() const { return IsExpression(program_) ? &residence_ : nullptr; }
+  // A routing's index, with its elements in host memory.
+  InputBuffer OnHost(int32_t index) const;
   // A draft's addresses are all null, and whoever writes it must read no elements.
   bool is_draft() const { return memory_.device == nullptr; }
 
@@ -77,17 +95,33 @@ class Script {
 
   const Footprint& footprint() const { return used_; }
   int64_t host_bytes() const { return host_bytes_; }
+  const std::vector<Fetch>& fetches() const { return fetches_; }
+  // Where in device memory the first of the stage's uploads goes.
+  int64_t upload_offset() const { return upload_offset_; }
   const std::vector<Range<const std::byte>>& uploads() const { return uploads_; }
   const std::vector<Launch>& launches() const { return launches_; }
   const std::vector<Range<std::byte>>& downloads() const { return downloads_; }
 
  private:
+  void SettleTensors();
+  const std::byte* Keep(const InputBuffer& input);
+  std::byte* ReserveDownload(const OutputBuffer& output);
   const std::byte* Copy(const void* host, int64_t bytes);
   Factor FactorOf(const Broadcast& broadcast);
   std::byte* Carve(std::byte* base, int64_t offset, int64_t& used, int64_t bytes) const;
 
   const Program& program_;
   const Memory memory_;
+  // What outlasts a stage: the caller's tensors by address and size, and the bytes that they take.
+  absl::flat_hash_map<std::pair<const std::byte*, int64_t>, const std::byte*> kept_;
+  int64_t kept_bytes_ = 0;
+  int64_t nameless_bytes_ = 0;  // Of those in a draft that have no address.
+
+  const Stage* stage_ = nullptr;
+  Residence residence_;
+  absl::flat_hash_map<int32_t, const std::byte*> fetched_;  // By input.
+  std::vector<Fetch> fetches_;
+  int64_t upload_offset_ = 0;
   Footprint used_;
   int64_t host_bytes_ = 0;
   std::vector<std::optional<const std::byte*>> inputs_;  // Each is uploaded once.

@@ -17,7 +17,7 @@ namespace {
 constexpr int64_t kLaneRows = 8;
 constexpr int64_t kRangeBytes = sizeof(SegmentRange);
 
-// The groups of one stage.
+// The groups of one phase.
 struct Groups {
   int64_t count = 0;
   int64_t typical_size = 0;  // In rows or chunks: it decides how many threads share one.
@@ -75,7 +75,7 @@ absl::StatusOr<Grouping> Group(Script& script, const Routing& routing,
 
   RowGroups groups;
   if (!script.is_draft()) {
-    groups = GroupRows(routing, script.program().inputs[routing.index], memory, cancellation);
+    groups = GroupRows(routing, script.OnHost(routing.index), memory, cancellation);
     TDREDUCE_RETURN_IF_ERROR(cancellation.Check());
     CutLongSegments(routing, groups, chunks, long_segments, grouping);
   }
@@ -107,16 +107,17 @@ const SegmentTask::Target* PutTargets(Script& script, const SegmentStep& step, i
 }  // namespace
 
 absl::Status AddSegmentSteps(Script& script, const Cancellation& cancellation) {
-  const Program& program = script.program();
+  const Stage& stage = script.stage();
+  if (stage.segment_steps.empty()) return absl::OkStatus();
   std::vector<Grouping> groupings;
-  for (const Routing& routing : program.routings) {
+  for (const Routing& routing : stage.routings) {
     TDREDUCE_ASSIGN_OR_RETURN(const Grouping grouping, Group(script, routing, cancellation));
     groupings.push_back(grouping);
   }
 
   TaskList<SegmentTask> folds;
   TaskList<SegmentTask> merges;
-  for (const SegmentStep& step : program.segment_steps) {
+  for (const SegmentStep& step : stage.segment_steps) {
     const Grouping& grouping = groupings[step.routing];
     SegmentTask task = {.include_self = step.include_self,
                         .outer = step.outer,
@@ -134,9 +135,9 @@ absl::Status AddSegmentSteps(Script& script, const Cancellation& cancellation) {
     for (const Statistic& statistic : step.statistics) {
       state_bytes = std::max(state_bytes, StateBytes(statistic.family));
     }
-    const auto add = [&](TaskList<SegmentTask>& tasks, SegmentTask::Stage stage,
+    const auto add = [&](TaskList<SegmentTask>& tasks, SegmentTask::Phase phase,
                          const Groups& groups) {
-      task.stage = stage;
+      task.phase = phase;
       task.groups = groups.count;
       task.ranges = groups.ranges;
       task.seating = ChooseSeating(step.inner, groups.typical_size / kLaneRows);

@@ -64,7 +64,7 @@ void AddSelectSteps(Script& script, const Granularity& granularity) {
   TaskList<SelectTask> counts;
   TaskList<SelectTask> narrowings;
   int passes = 0;
-  for (const SelectStep& step : script.program().select_steps) {
+  for (const SelectStep& step : script.stage().select_steps) {
     SelectTask task = TaskOf(script, step);
     if (step.samples <= kShortCellSamples) {
       AddShortCells(step, task, short_cells);

@@ -5,11 +5,12 @@
 #include "engine/cuda/resident/script.h"
 #include "engine/support/cancellation.h"
 
-// Each adds all the program's steps of one kind to the script. They share their launches.
+// Each adds all the stage's steps of one kind to the script. They share their launches.
 namespace tdreduce::gpu {
 
 // Groups the rows of every routing on the host, unless the script is a draft.
 absl::Status AddSegmentSteps(Script& script, const Cancellation& cancellation);
+void AddMapSteps(Script& script);
 void AddNormalizeSteps(Script& script, const Granularity& granularity);
 void AddScanSteps(Script& script, const Granularity& granularity);
 void AddSelectSteps(Script& script, const Granularity& granularity);

@@ -46,7 +46,7 @@ class Sweeps {
 
 void AddNormalizeSteps(Script& script, const Granularity& granularity) {
   Sweeps sweeps(script, granularity);
-  for (const NormalizeStep& step : script.program().normalize_steps) {
+  for (const NormalizeStep& step : script.stage().normalize_steps) {
     sweeps.Add({.logarithm = step.logarithm,
                 .statistic = {.family = Family::kLogSumExp, .skip_nan = step.skip_nan},
                 .output = script.OutputOf(step.output)},
@@ -57,7 +57,7 @@ void AddNormalizeSteps(Script& script, const Granularity& granularity) {
 
 void AddScanSteps(Script& script, const Granularity& granularity) {
   Sweeps sweeps(script, granularity);
-  for (const ScanStep& step : script.program().scan_steps) {
+  for (const ScanStep& step : script.stage().scan_steps) {
     const int64_t shape[] = {step.outer, step.length, step.inner};
     sweeps.Add({.statistic = step.statistic, .output = script.OutputOf(step.output, step.finish)},
                step.source, MakeLayout(shape, /*reduced=*/0b010));
