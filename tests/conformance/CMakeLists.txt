@@ -1,8 +1,9 @@
 # The reference is optimised because it does most of the arithmetic.
-add_library(tdreduce_testing STATIC arrays.cc reference.cc samples.cc)
+add_library(tdreduce_testing STATIC arrays.cc formulas.cc reference.cc samples.cc)
 target_link_libraries(tdreduce_testing PUBLIC tdreduce_engine GTest::gtest)
 
 add_library(tdreduce_conformance OBJECT
+  formula_test.cc
   numerics_test.cc
   quantile_test.cc
   scan_test.cc
@@ -10,6 +11,7 @@ add_library(tdreduce_conformance OBJECT
   segments_test.cc
   shapes_test.cc
   softmax_test.cc
+  stages_test.cc
   suite.cc
   weighting_test.cc)
 target_link_libraries(tdreduce_conformance PUBLIC tdreduce_testing)

@@ -8,6 +8,7 @@
 #include "engine/plan/plan.h"
 #include "gtest/gtest.h"
 #include "tests/conformance/arrays.h"
+#include "tests/conformance/formulas.h"
 
 namespace tdreduce::testing {
 namespace {
@@ -56,6 +57,40 @@ TEST(CpuBackend, CancelledWorkWritesNothing) {
   EXPECT_EQ(executable->Run(workspace.data(), output.data(), expired).status().code(),
             absl::StatusCode::kDeadlineExceeded);
   EXPECT_EQ(output, std::vector<std::byte>(output.size()));
+}
+
+// Reduces the sines of the positions, each taken `sines` times over.
+Program SumOfSines(const Shape& shape, const Axes& axes, int sines) {
+  const Tensor tensor{DType::kFloat64, shape};
+  const Reduction sum{.axes = axes};
+  Program program = PlanReduce(tensor, {&sum, 1}).value().program;
+  FormulaWriter f(program, tensor.elements());
+  uint8_t x = f.Apply(Opcode::kToReal, {f.Position(f.dense())}, DType::kInt64);
+  for (int i = 0; i < sines; ++i) x = f.Apply(Opcode::kSin, {x});
+  program.inputs.front() = f.AsInput();
+  return program;
+}
+
+TEST(CpuBackend, BitsOfAFormulaDoNotDependOnTheNumberOfThreads) {
+  for (const Axes& axes : {Axes(Scope::kAll), Axes(Dims{{0}}), Axes(Dims{{0, 2}})}) {
+    const Program program = SumOfSines({5003, 13, 5}, axes, 1);
+    EXPECT_EQ(RunProgram(*MakeCpuBackend(7), program).value().front().bytes(),
+              RunProgram(*MakeCpuBackend(1), program).value().front().bytes());
+  }
+}
+
+// One task of these would take days.
+TEST(CpuBackend, AFormulaIsGivenUpInTheMiddleOfATask) {
+  const auto backend = MakeCpuBackend(2);
+  for (const Axes& axes : {Axes(Scope::kAll), Axes(Dims{{0}}), Axes(Dims{{0, 2}})}) {
+    const Program program = SumOfSines({int64_t{1} << 44, 13, 5}, axes, kMaxInstructions - 2);
+    const auto executable = backend->Prepare(program).value();
+    std::vector<std::byte> workspace(executable->workspace().host_bytes);
+    std::vector<std::byte> output(program.output_block_bytes);
+    const Cancellation soon(Cancellation::Clock::now() + std::chrono::milliseconds(20));
+    EXPECT_EQ(executable->Run(workspace.data(), output.data(), soon).status().code(),
+              absl::StatusCode::kDeadlineExceeded);
+  }
 }
 
 TEST(CpuBackend, PreparesShapesThatNoMachineCouldHold) {
