@@ -21,7 +21,8 @@ std::vector<NamedLimit> NamedLimits(const Limits& limits) {
           {"max_rank", limits.max_rank},
           {"max_key_bytes", limits.max_key_bytes},
           {"max_reductions", limits.max_reductions},
-          {"max_quantiles", limits.max_quantiles}};
+          {"max_quantiles", limits.max_quantiles},
+          {"max_nodes", limits.max_nodes}};
 }
 
 // The items, each as `text` gives it, with commas between.

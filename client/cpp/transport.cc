@@ -1,19 +1,20 @@
 #include "client/cpp/transport.h"
 
 #include <grpcpp/create_channel.h>
-#include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/security/credentials.h>
 
 #include <algorithm>
-#include <future>
+#include <utility>
 
 #include "absl/random/random.h"
+#include "absl/strings/cord.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "engine/support/status.h"
 
 namespace tdreduce {
 inline namespace sdk {
@@ -22,6 +23,12 @@ namespace {
 constexpr absl::Duration kFirstBackoff = absl::Milliseconds(100);
 constexpr absl::Duration kMaxBackoff = absl::Seconds(5);
 constexpr absl::Duration kMaxPushback = absl::Seconds(30);
+// The payload of a status that holds the pause which an overloaded server asked for.
+constexpr char kPushbackDetail[] = "tdreduce/pushback";
+
+std::string PathOf(const char* method) {
+  return absl::StrCat("/tdreduce.v1.ReductionService/", method);
+}
 
 std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address,
                                            const std::optional<TlsOptions>& tls) {
@@ -53,6 +60,15 @@ std::optional<absl::Duration> Pushback(const grpc::ClientContext& context) {
   return std::min(absl::Milliseconds(milliseconds), kMaxPushback);
 }
 
+absl::Duration TakePushback(absl::Status& status) {
+  absl::Duration pushback;
+  if (const auto detail = status.GetPayload(kPushbackDetail)) {
+    absl::ParseDuration(std::string(*detail), &pushback);
+    status.ErasePayload(kPushbackDetail);
+  }
+  return pushback;
+}
+
 // Reads "... larger than max (SIZE vs. LIMIT)".
 bool ReadSizeRefusal(absl::string_view message, int64_t& size, int64_t& limit) {
   const std::pair<absl::string_view, absl::string_view> parts =
@@ -69,63 +85,61 @@ Transport::Transport(std::string address, const ClientOptions& options)
       options_(options),
       channel_(MakeChannel(address_, options.tls)) {}
 
+Deadline Transport::DeadlineAfter(std::optional<absl::Duration> timeout) const {
+  const absl::Duration length = timeout.value_or(options_.timeout);
+  return {length, absl::Now() + length};
+}
+
 absl::StatusOr<codec::ReceivedBytes> Transport::Call(const char* method, codec::Encoded request,
-                                                     std::optional<absl::Duration> timeout) const {
+                                                     const Deadline& deadline) const {
   // A write can outlive a call that failed, and the slices point into the caller's memory. The
   // future is ready once the last slice has dropped the promise.
   auto in_use = std::make_shared<std::promise<void>>();
   const std::future<void> released = in_use->get_future();
-  absl::StatusOr<codec::ReceivedBytes> response =
-      Retry(absl::StrCat("/tdreduce.v1.ReductionService/", method),
-            codec::ToByteBuffer(std::move(request), std::move(in_use)),
-            timeout.value_or(options_.timeout));
+  grpc::ByteBuffer bytes = codec::ToByteBuffer(std::move(request), std::move(in_use));
+  grpc::ByteBuffer response;
+  const absl::Status status =
+      Retry(deadline, [&] { return Try(method, bytes, deadline, response); });
+  bytes.Clear();
   released.wait();
-  return response;
+  if (!status.ok()) return status;
+  return codec::ReceivedBytes(response);
 }
 
-absl::StatusOr<codec::ReceivedBytes> Transport::Retry(const std::string& path,
-                                                      const grpc::ByteBuffer& request,
-                                                      absl::Duration timeout) const {
-  const absl::Time deadline = absl::Now() + timeout;
+absl::Status Transport::Retry(const Deadline& deadline,
+                              absl::FunctionRef<absl::Status()> attempt) const {
   absl::Duration backoff = kFirstBackoff;
   for (int retries_left = options_.retries;; --retries_left) {
-    Attempt attempt = Try(path, request, deadline);
-    if (attempt.status.ok()) return codec::ReceivedBytes(attempt.response);
+    absl::Status status = attempt();
+    if (!absl::IsUnavailable(status)) return status;
     // The jitter keeps clients that were refused together from returning together.
-    const absl::Duration pause = std::max(backoff, attempt.pushback.value_or(backoff)) *
-                                 absl::Uniform(absl::BitGen(), 1.0, 1.5);
-    const bool transient = absl::IsUnavailable(attempt.status) || attempt.pushback.has_value();
-    if (!transient || retries_left == 0 || absl::Now() + pause >= deadline) {
-      return Explain(attempt, timeout);
-    }
+    const absl::Duration pause =
+        std::max(backoff, TakePushback(status)) * absl::Uniform(absl::BitGen(), 1.0, 1.5);
+    if (retries_left == 0 || absl::Now() + pause >= deadline.time) return status;
     Pause(pause);
     backoff = std::min(2 * backoff, kMaxBackoff);
   }
 }
 
-Transport::Attempt Transport::Try(const std::string& path, const grpc::ByteBuffer& request,
-                                  absl::Time deadline) const {
+void Transport::Prepare(const Deadline& deadline, grpc::ClientContext& context) const {
+  context.set_deadline(absl::ToChronoTime(deadline.time));
+  if (!options_.token.empty()) context.AddMetadata("authorization", "Bearer " + options_.token);
+}
+
+absl::Status Transport::Try(const char* method, const grpc::ByteBuffer& request,
+                            const Deadline& deadline, grpc::ByteBuffer& response) const {
   grpc::CompletionQueue queue;
   grpc::ClientContext context;
-  context.set_deadline(absl::ToChronoTime(deadline));
-  if (!options_.token.empty()) context.AddMetadata("authorization", "Bearer " + options_.token);
-
-  Attempt attempt;
-  grpc::Status status;
+  Prepare(deadline, context);
+  const std::string path = PathOf(method);
   const auto call = grpc::GenericStub(channel_).PrepareUnaryCall(&context, path, request, &queue);
+  grpc::Status status;
   call->StartCall();
-  call->Finish(&attempt.response, &status, &attempt);
+  call->Finish(&response, &status, &status);
   void* tag = nullptr;
   bool ok = false;
   queue.Next(&tag, &ok);
-
-  attempt.status = {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
-  // Nothing here cancels a call, so the server did, as one does that is shutting down.
-  if (absl::IsCancelled(attempt.status)) {
-    attempt.status = absl::UnavailableError("it cancelled the call");
-  }
-  if (absl::IsResourceExhausted(attempt.status)) attempt.pushback = Pushback(context);
-  return attempt;
+  return Explain(status, context, deadline);
 }
 
 void Transport::Pause(absl::Duration pause) const {
@@ -136,28 +150,122 @@ void Transport::Pause(absl::Duration pause) const {
   }
 }
 
-absl::Status Transport::Explain(const Attempt& attempt, absl::Duration timeout) const {
-  const absl::string_view message = attempt.status.message();
-  if (attempt.pushback) {
-    return absl::UnavailableError(absl::StrCat(address_, " is overloaded: ", message));
+absl::Status Transport::Explain(const grpc::Status& status, const grpc::ClientContext& context,
+                                const Deadline& deadline) const {
+  const std::string message = status.error_message();
+  const auto code = static_cast<absl::StatusCode>(status.error_code());
+  // A call that is cancelled here is never asked for its status. So the server did it, as one does
+  // that is shutting down.
+  if (code == absl::StatusCode::kCancelled) {
+    return absl::UnavailableError(address_ + " is unavailable: it cancelled the call");
   }
-  if (absl::IsDeadlineExceeded(attempt.status)) {
+  if (code == absl::StatusCode::kUnavailable) {
+    // gRPC wraps the cause of a failed connection in several layers of its own words.
+    const bool wrapped = absl::StrContains(message, "last error: ");
+    return absl::UnavailableError(absl::StrCat(
+        address_,
+        " is unavailable: ", wrapped ? message.substr(message.rfind(": ") + 2) : message));
+  }
+  // Long before the deadline, it is the server that has tired of waiting for a chunk.
+  if (code == absl::StatusCode::kDeadlineExceeded &&
+      absl::Now() + absl::Seconds(1) >= deadline.time) {
     return absl::DeadlineExceededError(
-        absl::StrCat(address_, " did not answer within ", absl::FormatDuration(timeout)));
+        absl::StrCat(address_, " did not answer within ", absl::FormatDuration(deadline.timeout)));
+  }
+  if (code != absl::StatusCode::kResourceExhausted) return {code, message};
+  if (const std::optional<absl::Duration> pushback = Pushback(context)) {
+    absl::Status overload = absl::UnavailableError(address_ + " is overloaded: " + message);
+    overload.SetPayload(kPushbackDetail, absl::Cord(absl::FormatDuration(*pushback)));
+    return overload;
   }
   // gRPC refuses an oversized request before the server sees it, in words that name no setting.
   int64_t size = 0;
   int64_t limit = 0;
-  if (absl::IsResourceExhausted(attempt.status) && ReadSizeRefusal(message, size, limit)) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the request has ", size, " bytes, but ", address_, " takes at most ", limit,
-                     "; send fewer tensors at once, or raise the server's --max_message_mb"));
+  if (!ReadSizeRefusal(message, size, limit)) return {code, message};
+  return TooLarge("the request has ", size, " bytes, but ", address_, " takes at most ", limit,
+                  "; send less at once, or raise the server's --max_message_mb");
+}
+
+Transport::Upload::Upload(const Transport& transport, const char* method, const Deadline& deadline)
+    : transport_(transport), deadline_(deadline), pending_(true) {
+  transport.Prepare(deadline, *context_);
+  call_ = grpc::GenericStub(transport.channel_).PrepareCall(&*context_, PathOf(method), &queue_);
+  call_->StartCall(this);
+}
+
+Transport::Upload::~Upload() {
+  if (!outcome_) {
+    context_->TryCancel();
+    Await();
+    End();
   }
-  if (!absl::IsUnavailable(attempt.status)) return attempt.status;
-  // gRPC wraps the cause of a failed connection in several layers of its own words.
-  const bool wrapped = absl::StrContains(message, "last error: ");
-  return absl::UnavailableError(absl::StrCat(
-      address_, " is unavailable: ", wrapped ? message.substr(message.rfind(": ") + 2) : message));
+  AwaitRelease();
+}
+
+absl::Status Transport::Upload::Write(codec::Encoded message, std::shared_ptr<const void> owner) {
+  TDREDUCE_RETURN_IF_ERROR(AwaitOrEnd());
+  using Owners = std::pair<std::shared_ptr<const void>, std::shared_ptr<const void>>;
+  call_->Write(
+      codec::ToByteBuffer(std::move(message), std::make_shared<Owners>(in_use_, std::move(owner))),
+      this);
+  pending_ = true;
+  return absl::OkStatus();
+}
+
+absl::Status Transport::Upload::Flush() {
+  absl::Status status = AwaitOrEnd();
+  AwaitRelease();
+  return status;
+}
+
+absl::StatusOr<codec::ReceivedBytes> Transport::Upload::Finish() {
+  TDREDUCE_RETURN_IF_ERROR(AwaitOrEnd());
+  call_->WritesDone(this);
+  pending_ = true;
+  Await();
+  End();
+  TDREDUCE_RETURN_IF_ERROR(*outcome_);
+  outcome_ = absl::FailedPreconditionError("the stream is finished");
+  return codec::ReceivedBytes(response_);
+}
+
+bool Transport::Upload::Await() {
+  void* tag = nullptr;
+  bool ok = true;
+  if (std::exchange(pending_, false)) queue_.Next(&tag, &ok);
+  return ok;
+}
+
+void Transport::Upload::End() {
+  call_->Read(&response_, this);
+  pending_ = true;
+  Await();
+  grpc::Status status;
+  call_->Finish(&status, this);
+  pending_ = true;
+  Await();
+  outcome_ = transport_.Explain(status, *context_, deadline_);
+}
+
+absl::Status Transport::Upload::AwaitOrEnd() {
+  if (outcome_) return *outcome_;
+  if (Await()) return absl::OkStatus();
+  End();
+  if (outcome_->ok()) {
+    outcome_ = absl::InternalError(transport_.address_ + " answered before the stream had ended");
+  }
+  return *outcome_;
+}
+
+void Transport::Upload::AwaitRelease() {
+  const std::future<void> released = in_use_->get_future();
+  in_use_ = std::make_shared<std::promise<void>>();
+  // A call that has failed may hold its last message for as long as it exists.
+  if (outcome_) {
+    call_.reset();
+    context_.reset();
+  }
+  released.wait();
 }
 
 }  // namespace sdk

@@ -3,12 +3,15 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "tdreduce/device.h"
+#include "tdreduce/partial.h"
 #include "tdreduce/reduction.h"
 #include "tdreduce/tensor.h"
 #include "tdreduce/views.h"
@@ -43,6 +46,8 @@ struct CallOptions {
   bool validate_only = false;
   // Replaces the client's.
   std::optional<absl::Duration> timeout;
+  // Gives `Reply::partial` instead of results. For the ops from sum to count_nonfinite.
+  bool return_partial = false;
 };
 
 struct Metrics {
@@ -58,8 +63,19 @@ struct Metrics {
   double compute_seconds = 0;
 };
 
+// Reductions of a piece of some input, for Client::MergePartials. Copies share the memory.
+struct PartialResult {
+  Partial contents;
+  std::shared_ptr<const void> memory;  // What the tensors of `contents` point into.
+};
+
+// To and from the bytes of a tdreduce.v1.Partial message, which any client or server can read.
+absl::StatusOr<std::string> SerializePartial(const PartialResult& partial);
+absl::StatusOr<PartialResult> ParsePartial(std::string_view bytes);
+
 struct Reply {
-  std::vector<Result> results;  // One for each reduction, in order; one for a scatter.
+  std::vector<Result> results;           // One for each reduction, in order; one for a scatter.
+  std::optional<PartialResult> partial;  // With `return_partial`, and then there are no results.
   Metrics metrics;
   // What the results' tensors point into. Copies of the reply share it.
   std::shared_ptr<const void> memory;
@@ -84,6 +100,7 @@ struct Limits {
   int64_t max_key_bytes = 0;
   int64_t max_reductions = 0;
   int64_t max_quantiles = 0;
+  int64_t max_nodes = 0;
 };
 
 struct Capabilities {
@@ -92,6 +109,30 @@ struct Capabilities {
   std::vector<Op> ops;  // These two leave out what is newer than this library.
   std::vector<DType> dtypes;
   Limits limits;
+};
+
+// The input of Client::ReduceStream. One thread at a time may use it. After an error every further
+// call gives that error, so there is never a result for part of the data. Destroying a stream
+// before Finish cancels it.
+class Stream {
+ public:
+  Stream(Stream&&) noexcept;
+  Stream& operator=(Stream&&) noexcept;
+  ~Stream();
+
+  // Appends rows, along dim 0, to some or all leaves. `weighting` is for this chunk. The elements
+  // are sent from where they lie, in several messages if they are many, and are not read after the
+  // return. What the server thinks of a chunk may show only in a later Write, or in Finish.
+  absl::Status Write(const Value& chunk, const Weighting& weighting = {});
+
+  absl::StatusOr<Reply> Finish();
+
+ private:
+  friend class Client;
+  struct State;
+  explicit Stream(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
 };
 
 class Transport;
@@ -109,9 +150,9 @@ class Client {
                                        const ClientOptions& options = {});
 
   // These three send their arguments' elements from where they lie, and do not read them after
-  // returning.
+  // returning. Reduce and SegmentReduce take an input, and give results, of any size: they cut
+  // what is large into several calls, each with its own retries, under one timeout.
 
-  // Uploads `input` once for all the reductions.
   absl::StatusOr<Reply> Reduce(const Value& input, const std::vector<Reduction>& reductions,
                                const Weighting& weighting = {},
                                const CallOptions& options = {}) const;
@@ -126,9 +167,19 @@ class Client {
   absl::StatusOr<Reply> ScatterReduce(const Value& input, const Value& src, const Scatter& scatter,
                                       const CallOptions& options = {}) const;
 
+  // Reduce, for an input that comes in chunks. Every reduction must reduce dim 0. The timeout runs
+  // from here to Finish. Only the connecting is retried, since the chunks are not kept.
+  absl::StatusOr<Stream> ReduceStream(const std::vector<Reduction>& reductions,
+                                      const CallOptions& options = {}) const;
+
+  // The answer for the inputs of any number of `partials`, joined in this order along `dim`.
+  absl::StatusOr<Reply> MergePartials(std::span<const PartialResult> partials, int64_t dim = 0,
+                                      const CallOptions& options = {}) const;
+
   absl::StatusOr<Capabilities> GetCapabilities() const;
 
  private:
+  friend class Rpcs;
   explicit Client(std::shared_ptr<const Transport> transport) : transport_(std::move(transport)) {}
 
   std::shared_ptr<const Transport> transport_;
