@@ -28,6 +28,7 @@ target_link_libraries(tdreduce_engine PUBLIC tdreduce_tensor PRIVATE absl::flat_
 
 add_subdirectory(cpu)
 add_subdirectory(cuda)
+add_subdirectory(graph)
 
 # It relies on the compiler to vectorise plain loops.
 if(NOT TDREDUCE_SANITIZE)

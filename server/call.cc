@@ -11,6 +11,7 @@ namespace {
 constexpr codec::WireRules kRequestRules = {
     .max_entries = kMaxEntries,
     .max_reductions = kMaxReductions,
+    .max_nodes = kMaxNodes,
     .max_quantiles = kMaxQuantiles,
     .max_text_bytes = kMaxKeyBytes,
 };

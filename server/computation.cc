@@ -1,5 +1,6 @@
 #include "server/computation.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -62,13 +63,28 @@ int64_t OutputBytes(const Program& program) {
   return bytes;
 }
 
-// An upper estimate of how many elements are read and written.
-int64_t ElementsTouched(const Plan& plan) {
-  int64_t elements = 0;
-  for (const InputBuffer& input : plan.program.inputs) elements += input.elements;
-  elements *= std::ssize(plan.results);
-  for (const OutputBuffer& output : plan.program.outputs) elements += output.elements;
+// An upper estimate of how many elements a stage reads, computes and writes.
+double ElementsTouched(const Stage& stage, size_t passes) {
+  double elements = 0;
+  const auto add = [&](int64_t count, size_t times) {
+    elements += static_cast<double>(count) * static_cast<double>(times);
+  };
+  for (const InputBuffer& input : stage.inputs) {
+    add(input.elements,
+        passes * (input.formula < 0 ? 1 : stage.formulas[input.formula].code.size()));
+  }
+  for (const OutputBuffer& output : stage.outputs) add(output.elements, 1);
+  for (const MapStep& step : stage.map_steps) {
+    add(stage.outputs[step.output].elements, stage.formulas[step.formula].code.size());
+  }
   return elements;
+}
+
+// `passes` is the most times that a stage can read an input.
+bool IsBrief(const Program& program, size_t passes) {
+  double elements = ElementsTouched(program, passes);
+  for (const Stage& stage : program.earlier) elements += ElementsTouched(stage, passes);
+  return elements <= kBriefElements;
 }
 
 void WriteMetrics(const Program& program, const Report& report, const CallRecord& record,
@@ -113,11 +129,12 @@ absl::StatusOr<Reserve> Computation::StartPlanning(std::span<const Reduction> re
 }
 
 absl::Status Computation::ReservePlan(int64_t bytes) {
-  if (bytes > call_.limits.max_memory_bytes) {
-    return TooLarge("planning ", ops_.size(), " reductions over this many entries needs ", bytes,
-                    " bytes of memory; the limit is ", call_.limits.max_memory_bytes);
+  plan_bytes_ += bytes;
+  if (plan_bytes_ > call_.limits.max_memory_bytes) {
+    return TooLarge("planning ", ops_.size(), " reductions over this many entries needs ",
+                    plan_bytes_, " bytes of memory; the limit is ", call_.limits.max_memory_bytes);
   }
-  if (call_.brief && bytes > kBriefPlanBytes) return NotBrief();
+  if (call_.brief && plan_bytes_ > kBriefPlanBytes) return NotBrief();
   return call_.memory.Reserve(bytes, Until::kHandled, call_.cancellation);
 }
 
@@ -178,7 +195,7 @@ absl::Status Computation::Execute(Plan& plan, v1::Metrics& metrics) {
   if (!options_.validate_only()) {
     const int64_t workspace_bytes = CallMemory::BlockCost(job.report().workspace.host_bytes);
     TDREDUCE_RETURN_IF_ERROR(CheckFits(plan, workspace_bytes));
-    if (call_.brief && ElementsTouched(plan) > kBriefElements) return NotBrief();
+    if (call_.brief && !IsBrief(program, std::max<size_t>(ops_.size(), 1))) return NotBrief();
     const Reserve reserve_workspace = [&](int64_t bytes) {
       return memory.Reserve(CallMemory::BlockCost(bytes), Until::kHandled, cancellation);
     };
@@ -189,6 +206,7 @@ absl::Status Computation::Execute(Plan& plan, v1::Metrics& metrics) {
     record.queue_seconds += call_.stopwatch.Lap();
     TDREDUCE_RETURN_IF_ERROR(call_.engine.Run(job, outputs, cancellation, reserve_workspace));
     call_.stopwatch.Lap();  // The report has these times.
+    TDREDUCE_RETURN_IF_ERROR(plan.Verify(outputs));
     plan.BindResults(outputs);
     record.report = job.report();
     record.ops = std::move(ops_);

@@ -43,9 +43,15 @@ class Computation {
 
   template <class Response>
   absl::Status Run(Plan& plan, codec::Envelope<Response>& response) {
+    return Run(plan, response, [&](size_t) { return response.message.add_results(); });
+  }
+
+  // `place_of(i)` adds the message for result i to the response.
+  template <class Response, class PlaceOf>
+  absl::Status Run(Plan& plan, codec::Envelope<Response>& response, PlaceOf place_of) {
     TDREDUCE_RETURN_IF_ERROR(Execute(plan, *response.message.mutable_metrics()));
-    for (const Result& result : plan.results) {
-      v1::Result& proto = *response.message.add_results();
+    for (size_t i = 0; const Result& result : plan.results) {
+      v1::Result& proto = *place_of(i++);
       proto.set_name(result.name);
       codec::WriteValue(result.value, ReplyForm(), *proto.mutable_value(), response.payloads);
     }
@@ -65,6 +71,7 @@ class Computation {
   const v1::CallOptions& options_;
   const codec::Payloads& payloads_;
   bool saw_lists_ = false;
+  int64_t plan_bytes_ = 0;
   std::vector<Op> ops_;
 };
 

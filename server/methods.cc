@@ -2,9 +2,12 @@
 
 #include <string>
 
+#include "engine/graph/evaluate.h"
 #include "engine/plan/plan.h"
 #include "engine/tensor/limits.h"
+#include "engine/tensor/text.h"
 #include "proto/codec/enums.h"
+#include "proto/codec/graph.h"
 #include "proto/codec/reductions.h"
 #include "server/computation.h"
 #include "tdreduce/v1/service.pb.h"
@@ -63,6 +66,37 @@ absl::Status ScatterReduce(Call& call, const Envelope<v1::ScatterReduceRequest>&
   return computation.Run(plan, response);
 }
 
+// Only their ops are set.
+std::vector<Reduction> ReductionsIn(const Graph& graph) {
+  std::vector<Reduction> reductions;
+  const auto add = [&](const auto& node) {
+    if constexpr (requires { node.reduction; }) reductions.push_back({node.reduction.op});
+    if constexpr (requires { node.op; }) reductions.push_back({node.op});
+  };
+  for (const Node& node : graph.nodes) std::visit(add, node.kind);
+  return reductions;
+}
+
+absl::Status Evaluate(Call& call, const Envelope<v1::EvaluateRequest>& request,
+                      Envelope<v1::EvaluateResponse>& response) {
+  const v1::EvaluateRequest& message = request.message;
+  Computation computation(call, request);
+  Graph graph{.outputs = {message.outputs().begin(), message.outputs().end()}};
+  for (const v1::NamedInput& input : message.inputs()) {
+    TDREDUCE_ASSIGN_OR_RETURN(Value value,
+                              computation.Read(input.value(), "input " + Quote(input.name())));
+    graph.inputs.push_back({input.name(), std::move(value)});
+  }
+  TDREDUCE_ASSIGN_OR_RETURN(graph.nodes, codec::ReadNodes(message.nodes()));
+  if (message.has_backward()) graph.backward = codec::ReadBackward(message.backward());
+  TDREDUCE_ASSIGN_OR_RETURN(const Reserve reserve, computation.StartPlanning(ReductionsIn(graph)));
+  TDREDUCE_ASSIGN_OR_RETURN(Plan plan, PlanEvaluate(graph, call.limits.max_memory_bytes, reserve));
+  return computation.Run(plan, response, [&](size_t result) {
+    return result < graph.outputs.size() ? response.message.add_results()
+                                         : response.message.add_gradients();
+  });
+}
+
 absl::Status GetCapabilities(Call& call, const Envelope<v1::GetCapabilitiesRequest>& /*request*/,
                              Envelope<v1::GetCapabilitiesResponse>& response) {
   v1::GetCapabilitiesResponse& reply = response.message;
@@ -88,6 +122,7 @@ absl::Status GetCapabilities(Call& call, const Envelope<v1::GetCapabilitiesReque
   limits.set_max_key_bytes(kMaxKeyBytes);
   limits.set_max_reductions(kMaxReductions);
   limits.set_max_quantiles(kMaxQuantiles);
+  limits.set_max_nodes(kMaxNodes);
   return absl::OkStatus();
 }
 
@@ -95,7 +130,8 @@ absl::Status GetCapabilities(Call& call, const Envelope<v1::GetCapabilitiesReque
 
 std::vector<UnaryMethod> UnaryMethods() {
   return {Unary("Reduce", Reduce), Unary("SegmentReduce", SegmentReduce),
-          Unary("ScatterReduce", ScatterReduce), Unary("GetCapabilities", GetCapabilities)};
+          Unary("ScatterReduce", ScatterReduce), Unary("Evaluate", Evaluate),
+          Unary("GetCapabilities", GetCapabilities)};
 }
 
 }  // namespace tdreduce::server

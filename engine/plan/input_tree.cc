@@ -38,6 +38,24 @@ absl::StatusOr<int32_t> InputTree::Find(const KeyPath& path) {
   return *node;
 }
 
+absl::StatusOr<std::vector<int32_t>> InputTree::Twins(const char* name, InputTree& other,
+                                                      const char* other_name) const {
+  std::vector<int32_t> twins(size());
+  for (int32_t node = 0; node < size(); ++node) {
+    const std::optional<int32_t> twin =
+        node == 0 ? 0 : other.Child(twins[nodes_[node].parent], nodes_[node].key);
+    if (!twin) return Invalid(Describe(node), " is in ", name, " but not in ", other_name);
+    if ((nodes_[node].dict == nullptr) != (other[*twin].dict == nullptr)) {
+      return Invalid(Describe(node), " is a tensor on one side and a dict on the other");
+    }
+    twins[node] = *twin;
+  }
+  if (other.size() == size()) return twins;
+  int32_t extra = 0;
+  for (std::ranges::sort(twins); extra < size() && twins[extra] == extra;) ++extra;
+  return Invalid(other.Describe(extra), " is in ", other_name, " but not in ", name);
+}
+
 absl::StatusOr<InputTree::Selection> InputTree::Subtrees(const std::vector<KeyPath>& paths) {
   Selection marked(nodes_.size());
   for (const KeyPath& path : paths) {

@@ -39,6 +39,11 @@ class InputTree {
                                    const std::vector<KeyPath>& exclude);
 
   std::optional<int32_t> Child(int32_t parent, std::string_view key);
+  absl::StatusOr<int32_t> Find(const KeyPath& path);
+
+  // For each node, the one with the same key path in `other`, which must have no more than those.
+  absl::StatusOr<std::vector<int32_t>> Twins(const char* name, InputTree& other,
+                                             const char* other_name) const;
 
   // A dict's batch size and dim names, without its entries.
   TensorDict EmptyDictLike(int32_t node) const {
@@ -50,7 +55,6 @@ class InputTree {
 
  private:
   void Append(const Value& value, std::string_view key, int32_t parent);
-  absl::StatusOr<int32_t> Find(const KeyPath& path);
   // The nodes at or below the paths.
   absl::StatusOr<Selection> Subtrees(const std::vector<KeyPath>& paths);
 

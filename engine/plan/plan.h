@@ -33,6 +33,9 @@ struct Plan {
 // unless their `data` is null. The plan refers to the arguments' elements but not to the arguments.
 // `reserve` is called once, before any result is laid out, with an upper estimate of the memory
 // that the plan and a backend's schedule for it take.
+//
+// The program's inputs are the leaves of the input, the mask and the weights, then the index, then
+// the leaves of `src` in the order of the input's.
 
 absl::StatusOr<Plan> PlanReduce(const Value& input, std::span<const Reduction> reductions,
                                 const Weighting& weighting = {}, const Reserve& reserve = {});

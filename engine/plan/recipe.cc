@@ -149,13 +149,6 @@ bool Rounds(const Statistic& statistic) {
   return statistic.family >= Family::kMoments;
 }
 
-bool CanHold(DType dtype, double value) {
-  if (!IsFloat(dtype) && !(value >= -0x1p63 && value < 0x1p63)) return false;
-  const double held =
-      VisitDType(dtype, [&]<class T>(T) { return static_cast<double>(Widen(Narrow<T>(value))); });
-  return IsFloat(dtype) ? std::isinf(held) == std::isinf(value) : held == value;
-}
-
 absl::Status CheckQuantiles(const Reduction& reduction) {
   if (reduction.q.has_value() != reduction.quantiles.empty()) {
     return Invalid("quantile needs either q or a list of quantiles");
@@ -171,6 +164,13 @@ absl::Status CheckQuantiles(const Reduction& reduction) {
 }
 
 }  // namespace
+
+bool CanHold(DType dtype, double value) {
+  if (!IsFloat(dtype) && !(value >= -0x1p63 && value < 0x1p63)) return false;
+  const double held =
+      VisitDType(dtype, [&]<class T>(T) { return static_cast<double>(Widen(Narrow<T>(value))); });
+  return IsFloat(dtype) ? std::isinf(held) == std::isinf(value) : held == value;
+}
 
 DType Promotion::result() const {
   // Floats go first, so that uint64 and a signed integer do not widen a float32 beside them.

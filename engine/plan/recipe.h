@@ -21,6 +21,9 @@ class Promotion {
   std::bitset<kAllDTypes.size() + 1> seen_;
 };
 
+// Whether an integer dtype has the value, or a float dtype rounds it without overflow.
+bool CanHold(DType dtype, double value);
+
 // Refuses options that do not apply to the op, or have no meaning.
 absl::Status CheckOptions(const Reduction& reduction, bool has_weights);
 

@@ -89,22 +89,8 @@ class ScatterPlanner {
 
   absl::StatusOr<Value> Lower(const Lowering& lowering) {
     const InputTree& tree = lowering.tree;
-    // For each node of the input, the node of src with the same key path.
-    std::vector<int32_t> twins(tree.size());
-    for (int32_t node = 0; node < tree.size(); ++node) {
-      const std::optional<int32_t> twin =
-          node == 0 ? 0 : src_tree_.Child(twins[tree[node].parent], tree[node].key);
-      if (!twin) return Invalid(tree.Describe(node), " is in the input but not in src");
-      if ((tree[node].dict == nullptr) != (src_tree_[*twin].dict == nullptr)) {
-        return Invalid(tree.Describe(node), " is a tensor on one side and a dict on the other");
-      }
-      twins[node] = *twin;
-    }
-    if (src_tree_.size() != tree.size()) {
-      int32_t extra = 0;
-      for (std::ranges::sort(twins); extra < tree.size() && twins[extra] == extra;) ++extra;
-      return Invalid(src_tree_.Describe(extra), " is in src but not in the input");
-    }
+    TDREDUCE_ASSIGN_OR_RETURN(const std::vector<int32_t> twins,
+                              tree.Twins("the input", src_tree_, "src"));
     index_input_ = lowering.builder.AddInput(scatter_.index);
     return lowering.MapLeaves(
         0, [&](int32_t node) { return tree.EmptyDictLike(node); },

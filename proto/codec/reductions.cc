@@ -85,35 +85,43 @@ void WriteReduction(const Reduction& reduction, v1::Reduction& proto) {
   proto.set_ignore_weights(reduction.ignore_weights);
 }
 
+absl::StatusOr<Reduction> ReadReduction(const v1::Reduction& proto) {
+  const std::optional<Op> op = FromProto(proto.op());
+  if (!op) return Invalid("the op is not set");
+  return Reduction{
+      .op = *op,
+      .axes = ReadAxes(proto.axes(), Scope::kAll),
+      .keepdim = proto.keepdim(),
+      .across_leaves = proto.across_leaves(),
+      .skip_nan = proto.skip_nan(),
+      .correction = IfSet(proto.has_correction(), proto.correction()),
+      .p = IfSet(proto.has_p(), proto.p()),
+      .q = IfSet(proto.has_q(), proto.q()),
+      .quantiles = ToVector(proto.quantiles()),
+      .interpolation = FromProto(proto.interpolation()),
+      .fill_value = IfSet(proto.has_fill_value(), proto.fill_value()),
+      .ignore_weights = proto.ignore_weights(),
+      .group_depth = proto.group_depth(),
+      .group_separator = proto.group_separator(),
+      .output_dtype = FromProto(proto.output_dtype()),
+      .select = ReadPaths(proto.select()),
+      .exclude = ReadPaths(proto.exclude()),
+      .key_prefix = proto.key_prefix(),
+      .key_suffix = proto.key_suffix(),
+      .name = proto.name(),
+  };
+}
+
 absl::StatusOr<std::vector<Reduction>> ReadReductions(
     const google::protobuf::RepeatedPtrField<v1::Reduction>& protos) {
   std::vector<Reduction> reductions;
   reductions.reserve(protos.size());
   for (const v1::Reduction& proto : protos) {
-    const std::optional<Op> op = FromProto(proto.op());
-    if (!op) return Invalid("reductions[", reductions.size(), "]: the op is not set");
-    reductions.push_back({
-        .op = *op,
-        .axes = ReadAxes(proto.axes(), Scope::kAll),
-        .keepdim = proto.keepdim(),
-        .across_leaves = proto.across_leaves(),
-        .skip_nan = proto.skip_nan(),
-        .correction = IfSet(proto.has_correction(), proto.correction()),
-        .p = IfSet(proto.has_p(), proto.p()),
-        .q = IfSet(proto.has_q(), proto.q()),
-        .quantiles = ToVector(proto.quantiles()),
-        .interpolation = FromProto(proto.interpolation()),
-        .fill_value = IfSet(proto.has_fill_value(), proto.fill_value()),
-        .ignore_weights = proto.ignore_weights(),
-        .group_depth = proto.group_depth(),
-        .group_separator = proto.group_separator(),
-        .output_dtype = FromProto(proto.output_dtype()),
-        .select = ReadPaths(proto.select()),
-        .exclude = ReadPaths(proto.exclude()),
-        .key_prefix = proto.key_prefix(),
-        .key_suffix = proto.key_suffix(),
-        .name = proto.name(),
-    });
+    absl::StatusOr<Reduction> reduction = ReadReduction(proto);
+    if (!reduction.ok()) {
+      return Within(absl::StrCat("reductions[", reductions.size(), "]"), reduction.status());
+    }
+    reductions.push_back(*std::move(reduction));
   }
   return reductions;
 }

@@ -15,7 +15,9 @@ Axes ReadAxes(const v1::Axes& proto, const Axes& if_unset);
 
 void WriteReduction(const Reduction& reduction, v1::Reduction& proto);
 
-// Checks only what the C++ types cannot express, such as a missing op. The planner does the rest.
+// These check only what the C++ types cannot express, such as a missing op, and leave the rest to
+// the planner.
+absl::StatusOr<Reduction> ReadReduction(const v1::Reduction& proto);
 absl::StatusOr<std::vector<Reduction>> ReadReductions(
     const google::protobuf::RepeatedPtrField<v1::Reduction>& protos);
 

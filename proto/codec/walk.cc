@@ -12,6 +12,7 @@
 #include "engine/tensor/limits.h"
 #include "engine/tensor/text.h"
 #include "proto/codec/protobuf_versions.h"
+#include "tdreduce/v1/graph.pb.h"
 #include "tdreduce/v1/reduction.pb.h"
 
 namespace tdreduce::codec {
@@ -183,7 +184,11 @@ class Walker {
     if (type == entry_type_ && ++entries_ > rules_.max_entries) {
       return TooLarge("over the limit of ", rules_.max_entries, " entries");
     }
-    if (type == reduction_type_ && ++reductions_ > rules_.max_reductions) {
+    if ((type == node_type_ || type == input_type_) && index >= rules_.max_nodes) {
+      return TooLarge(field.name(), "[", index, "] is over the limit of ", rules_.max_nodes, " ",
+                      field.name());
+    }
+    if (type == reduction_type_ && field.is_repeated() && ++reductions_ > rules_.max_reductions) {
       return TooLarge("over the limit of ", rules_.max_reductions, " reductions");
     }
     if (frames_.size() == kMaxNesting) {
@@ -233,6 +238,8 @@ class Walker {
   }
 
   const Descriptor* const entry_type_ = v1::Entry::descriptor();
+  const Descriptor* const node_type_ = v1::Node::descriptor();
+  const Descriptor* const input_type_ = v1::NamedInput::descriptor();
   const Descriptor* const reduction_type_ = v1::Reduction::descriptor();
   const FieldDescriptor* const key_field_ =
       entry_type_->FindFieldByNumber(v1::Entry::kKeyFieldNumber);

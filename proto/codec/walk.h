@@ -23,6 +23,7 @@ struct WireRules {
 
   int64_t max_entries = kAny;  // For each field of the outermost message.
   int64_t max_reductions = kAny;
+  int64_t max_nodes = kAny;       // And as many inputs.
   int64_t max_quantiles = kAny;   // For each reduction.
   int64_t max_text_bytes = kAny;  // For each string.
   // For replies, which a newer server may have added to: unknown fields and enum values pass.

@@ -3,7 +3,9 @@ add_library(tdreduce_testing STATIC arrays.cc formulas.cc reference.cc samples.c
 target_link_libraries(tdreduce_testing PUBLIC tdreduce_engine GTest::gtest)
 
 add_library(tdreduce_conformance OBJECT
+  expression_test.cc
   formula_test.cc
+  gradient_test.cc
   numerics_test.cc
   quantile_test.cc
   scan_test.cc

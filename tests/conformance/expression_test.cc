@@ -1,0 +1,248 @@
+// Expressions with known values and gradients: those of dfdx 0.5's tests, and cases that torch gets
+// wrong.
+#include <cmath>
+#include <numbers>
+
+#include "gmock/gmock.h"
+#include "tests/conformance/graphs.h"
+#include "tests/conformance/suite.h"
+
+namespace tdreduce::testing {
+namespace {
+
+using enum Function;
+using ::testing::HasSubstr;
+using Name = GraphWriter::Name;
+using Values = std::vector<Exact>;
+
+constexpr DType kF32 = DType::kFloat32;
+constexpr DType kF64 = DType::kFloat64;
+constexpr Exact kInf = INFINITY;
+constexpr Exact kNan = NAN;
+
+Array Vector(DType dtype, const Values& values) { return {dtype, {std::ssize(values)}, values}; }
+
+// Each of the first leaves has the expected values, within a relative error.
+::testing::AssertionResult Are(const absl::StatusOr<std::vector<Array>>& leaves,
+                               const std::vector<Values>& expected, Exact tolerance = 0) {
+  if (!leaves.ok()) return ::testing::AssertionFailure() << leaves.status();
+  for (size_t k = 0; k < expected.size(); ++k) {
+    const Values actual = leaves->at(k).values();
+    const auto close = [&](Exact a, Exact b) {
+      return a == b || (a != a && b != b) || std::abs(a - b) <= tolerance * std::abs(b);
+    };
+    if (!std::ranges::equal(actual, expected[k], close)) {
+      return ::testing::AssertionFailure()
+             << "leaf " << k << " is " << ::testing::PrintToString(actual) << ", not "
+             << ::testing::PrintToString(expected[k]);
+    }
+  }
+  return ::testing::AssertionSuccess();
+}
+
+// The value of `write(x)`, and the gradient of its mean or sum by x.
+template <class Write>
+auto ValueAndGradient(Backend& backend, const Array& array, Write write, Op total = Op::kMean) {
+  GraphWriter w;
+  const Name x = w.Input(array);
+  const Name y = write(w, x);
+  return w.Run(backend, {y}, Backward{w.Reduce(total, y), {x}});
+}
+
+auto Last(Op op) {
+  return [op](GraphWriter& w, const Name& x) { return w.Reduce(op, x, {-1}); };
+}
+
+auto Calling(Function function, std::vector<nodes::Operand> more = {}) {
+  return [=](GraphWriter& w, const Name& x) mutable {
+    more.insert(more.begin(), x);
+    return w.Call(function, more);
+  };
+}
+
+TEST_P(Conformance, SoftmaxFamilyHasThePublishedValuesAndGradients) {
+  const Array row = Vector(kF32, {-2, -1, 0, 1, 2});
+  EXPECT_TRUE(Are(ValueAndGradient(*backend_, row, Last(Op::kLogSumExp)),
+                  {{2.4519143}, {0.011656231, 0.03168492, 0.08612854, 0.23412165, 0.6364086}},
+                  3e-7));
+  EXPECT_TRUE(Are(ValueAndGradient(*backend_, row, Last(Op::kLogSoftmax)),
+                  {{-4.4519143, -3.4519143, -2.4519143, -1.4519143, -0.4519143},
+                   {0.18834378, 0.16831508, 0.11387146, -0.034121647, -0.43640864}},
+                  1e-6));
+
+  const Array rows(kF32, {2, 3}, {-2, -1, 0, 1, 4, 7});
+  const Exact total = std::exp(1.0L) + std::exp(4.0L) + std::exp(7.0L);
+  const Values last = {std::exp(1.0L) / total, std::exp(4.0L) / total, std::exp(7.0L) / total};
+  EXPECT_TRUE(Are(ValueAndGradient(*backend_, rows, Last(Op::kLogSumExp)),
+                  {{0.40760595, 7.0509458},
+                   {0.045015287, 0.12236424, 0.33262047, last[0] / 2, last[1] / 2, last[2] / 2}},
+                  3e-7));
+  EXPECT_TRUE(Are(ValueAndGradient(*backend_, rows, Last(Op::kSoftmax)),
+                  {{0.09003058, 0.24472849, 0.66524094, last[0], last[1], last[2]}}, 3e-7));
+  const Array huge(kF32, {2, 2}, {-1e10, -1e10, 1000, 1000});
+  EXPECT_TRUE(Are(ValueAndGradient(*backend_, huge, Last(Op::kSoftmax)),
+                  {{0.5, 0.5, 0.5, 0.5}, {0, 0, 0, 0}}));
+}
+
+TEST_P(Conformance, ElementwiseFunctionsAtTheirEdges) {
+  const auto of_sum = [&](const Values& values, auto write) {
+    return ValueAndGradient(*backend_, Vector(kF32, values), write, Op::kSum);
+  };
+  EXPECT_TRUE(Are(of_sum({-1, 0, 1, -2, 2, 1.1, kNan}, Calling(kClamp, {-1.0, 1.0})),
+                  {{-1, 0, 1, -1, 1, 1, kNan}, {1, 1, 1, 0, 0, 0, 0}}));
+  EXPECT_TRUE(Are(of_sum({0, 5}, Calling(kClamp, {3.0, 1.0})), {{1, 1}, {0, 0}}));
+  EXPECT_TRUE(Are(of_sum({0.1F, kInf}, Calling(kClamp, {{}, 0.1})), {{0.1F, 0.1F}, {1, 0}}));
+  EXPECT_TRUE(
+      Are(of_sum({1, kNan, -kInf, 4}, Calling(kNansTo, {0.0})), {{1, 0, -kInf, 4}, {1, 0, 1, 1}}));
+  EXPECT_TRUE(Are(of_sum({-1, 0, 2, kNan}, Calling(kRelu)), {{0, 0, 2, kNan}, {0, 0, 1, 1}}));
+  EXPECT_TRUE(Are(of_sum({-1, 0, 2, kNan}, Calling(kAbs)), {{1, 0, 2, kNan}, {-1, 0, 1, 0}}));
+  EXPECT_TRUE(Are(of_sum({-1, 0, 4}, Calling(kSqrt)), {{kNan, 0, 2}, {kNan, kInf, 0.25}}));
+  EXPECT_TRUE(Are(of_sum({-2, 0, 1}, Calling(kLog)), {{kNan, -kInf, 0}, {-0.5, kInf, 1}}));
+  EXPECT_TRUE(Are(of_sum({30}, Calling(kTanh)), {{1}, {4 * std::exp(-60.0L)}}, 1e-7));
+  EXPECT_TRUE(Are(of_sum({50}, Calling(kSigmoid)), {{1}, {std::exp(-50.0L)}}, 1e-7));
+
+  const auto masked_by = [](double value) {
+    return [value](GraphWriter& w, const Name& x) {
+      return w.Call(kValueMask, {x, w.Input(Vector(kF32, {0.1F, 1, kNan})), value});
+    };
+  };
+  EXPECT_TRUE(Are(of_sum({7, 8, 9}, masked_by(0.1)), {{0.1F, 8, 9}, {0, 1, 1}}));
+  EXPECT_TRUE(Are(of_sum({7, 8, 9}, masked_by(NAN)), {{7, 8, 9}, {1, 1, 1}}));
+}
+
+TEST_P(Conformance, GradientsThatAreEasyToGetWrong) {
+  const auto of_sum = [&](const Array& array, auto write) {
+    return ValueAndGradient(*backend_, array, write, Op::kSum);
+  };
+  const auto twice = [](GraphWriter& w, const Name& x) {
+    return w.Reduce(Op::kLogSumExp, w.Reduce(Op::kLogSumExp, x, {1}), {0});
+  };
+  EXPECT_TRUE(
+      Are(of_sum(Array(kF64, {2, 3}, {-kInf, -kInf, -kInf, 0, -kInf, std::log(3.0L)}), twice),
+          {{std::log(4.0L)}, {0, 0, 0, 0.25, 0, 0.75}}, 1e-12));
+  EXPECT_TRUE(
+      Are(of_sum(Vector(kF32, {1e30F, 1e30F}), Last(Op::kLogSumExp)), {{1e30F}, {0.5, 0.5}}));
+  EXPECT_TRUE(Are(of_sum(Vector(kF32, Values(7, 2.3)), Last(Op::kStd)), {{0}, Values(7, 0)}));
+  EXPECT_TRUE(Are(of_sum(Vector(kF64, {1.7e15, 1.7e15, 1.7e15 + 1}), Last(Op::kVar)),
+                  {{1.0L / 3}, {-1.0L / 3, -1.0L / 3, 2.0L / 3}}, 1e-14));
+  EXPECT_TRUE(
+      Are(of_sum(Vector(kF64, {3e200, -4e200}), Last(Op::kNorm)), {{5e200}, {0.6, -0.8}}, 1e-15));
+  EXPECT_TRUE(Are(of_sum(Vector(kF32, {0, 0}), Last(Op::kNorm)), {{0}, {0, 0}}));
+  EXPECT_TRUE(Are(of_sum(Array(kF32, {3, 3}, {2, 3, 4, 3, 0, 4, 0, 0, 4}), Last(Op::kProd)),
+                  {{24, 0, 0}, {12, 8, 6, 0, 12, 0, 0, 0, 0}}));
+  EXPECT_TRUE(Are(of_sum(Array(kF32, {2, 3}, {5, 1, 5, 1, kNan, 2}), Last(Op::kAmax)),
+                  {{5, kNan}, {0.5, 0, 0.5, kNan, kNan, kNan}}));
+
+  // What is masked out has no gradient, whatever was computed from it.
+  const auto masked_loss = [](GraphWriter& w, const Name& x) {
+    const Name y = w.Input(Vector(kF32, {1, kNan, 5}));
+    const Name squares = w.Call(kSquare, {w.Call(kSub, {x, y})});
+    return w.Add(nodes::Reduce{squares, {Op::kMean}, w.Call(kIsFinite, {y})});
+  };
+  EXPECT_TRUE(Are(of_sum(Vector(kF32, {2, 2, 2}), masked_loss), {{5}, {1, 0, -3}}));
+}
+
+TEST_P(Conformance, ScatterGradientsShareTiesAndSkipExcludedInput) {
+  const auto scatter = [&](Op op, bool exclude_self, const Values& self, const Values& index,
+                           const Values& src) {
+    GraphWriter w;
+    const Name input = w.Input(Vector(kF64, self));
+    const Name source = w.Input(Vector(kF64, src));
+    const Name y = w.Add(nodes::ScatterReduce{
+        input, op, 0, w.Input(Vector(DType::kInt64, index)), {}, source, exclude_self});
+    return w.Run(*backend_, {}, Backward{w.Reduce(Op::kSum, y), {input, source}});
+  };
+  const Exact third = 1.0 / 3;
+  EXPECT_TRUE(Are(scatter(Op::kAmax, true, {0, 0}, {0, 0, 1, 1, 1}, {0, -2, 7, 7, 1}),
+                  {{0, 0}, {1, 0, 0.5, 0.5, 0}}));
+  EXPECT_TRUE(
+      Are(scatter(Op::kAmax, true, {5, kNan}, {0, 0, 0}, {5, 5, 1}), {{0, 1}, {0.5, 0.5, 0}}));
+  EXPECT_TRUE(
+      Are(scatter(Op::kAmax, false, {5}, {0, 0, 0}, {5, 5, 1}), {{third}, {third, third, 0}}));
+  EXPECT_TRUE(Are(scatter(Op::kMean, false, {1}, {0, 0}, {2, 3}), {{third}, {third, third}}));
+  EXPECT_TRUE(Are(scatter(Op::kProd, false, {2}, {0, 0, 0}, {3, 0, 4}), {{0}, {0, 24, 0}}));
+  EXPECT_TRUE(Are(scatter(Op::kMean, true, {1, 2}, {}, {3}), {{1, 1}, {0}}));
+}
+
+TEST_P(Conformance, ExpressionsRoundOnceAndWrapIntegers) {
+  GraphWriter w;
+  // In float16 the squares would be infinite.
+  const Name halves = w.Input(Vector(DType::kFloat16, {300, 400}));
+  const Name length = w.Call(kSqrt, {w.Reduce(Op::kSum, w.Call(kSquare, {halves}))});
+  const Name rounded = w.Add(nodes::Cast{w.Call(kSquare, {halves}), DType::kFloat16});
+  const Name bytes = w.Input(Vector(DType::kUInt8, {200, 3}));
+  const Name doubled = w.Call(kAdd, {bytes, bytes});
+  const Name big = w.Input(Vector(DType::kUInt64, {0x1p63L + 1, 5}));
+  const Name reals = w.Input(Vector(kF32, {-2.7, kNan, 1e30}));
+  EXPECT_TRUE(
+      Are(w.Run(*backend_,
+                {length, w.Call(kSqrt, {rounded}), w.Reduce(Op::kSum, doubled),
+                 w.Call(kDiv, {bytes, int64_t{2}}), w.Call(kEq, {bytes, int64_t{456}}),
+                 w.Call(kMaximum, {big, int64_t{6}}), w.Add(nodes::Cast{reals, DType::kInt64}),
+                 w.Add(nodes::Cast{reals, DType::kBool})}),
+          {{500},
+           {kInf, kInf},
+           {150},
+           {100, 1.5},
+           {0, 0},
+           {0x1p63L + 1, 6},
+           {-2, 0, 0x1p63L - 1},
+           {1, 1, 1}}));
+}
+
+TEST_P(Conformance, ComputedIndicesAndWeightsAreCheckedByTheRun) {
+  const auto run = [&](int64_t shift, double lower) {
+    GraphWriter w;
+    const Name x = w.Input(Array(kF32, {2, 3}, {1, 9, 2, 8, 3, 4}));
+    const Name index = w.Call(kAdd, {w.Reduce(Op::kArgmax, x, {1}, true), shift});
+    const Name picked = w.Add(nodes::Gather{x, 1, index});
+    const Name weighted = w.Add(nodes::Reduce{x, {Op::kSum}, {}, w.Call(kSub, {x, lower})});
+    const Name by_segment = w.Add(nodes::SegmentReduce{
+        x, {Op::kSum}, {}, {}, w.Add(nodes::Reshape{index, {-1}}), /*num_segments=*/3});
+    return w.Run(*backend_, {picked, weighted, by_segment});
+  };
+  EXPECT_TRUE(Are(run(1, 1), {{2, 3}, {148}, {0, 0, 0, 8, 3, 4, 1, 9, 2}}));
+  for (const int64_t shift : {-1, 2, 1 << 30}) {
+    EXPECT_THAT(
+        run(shift, 1).status().ToString(),
+        HasSubstr(R"(INVALID_ARGUMENT: node "n2": an index is negative, or not less than 3)"));
+  }
+  EXPECT_THAT(run(0, 1.5).status().ToString(), HasSubstr(R"(node "n4": a weight is negative)"));
+}
+
+TEST_P(Conformance, RandomValuesFollowTheirSeedAndDistribution) {
+  static constexpr int64_t kCount = 4096;
+  GraphWriter w;
+  const auto draw = [&](Fill fill, DType dtype, uint64_t seed, Shape shape = {kCount}) {
+    return w.Add(nodes::Constructor{.fill = fill, .shape = shape, .dtype = dtype, .seed = seed});
+  };
+  const auto leaves =
+      w.Run(*backend_, {draw(Fill::kRand, kF64, 7), draw(Fill::kRand, kF64, 7, {2, 5}),
+                        draw(Fill::kRand, kF64, 8), draw(Fill::kRand, DType::kBFloat16, 7),
+                        draw(Fill::kRandn, kF32, 7)});
+  ASSERT_TRUE(leaves.ok()) << leaves.status();
+  const Values uniform = (*leaves)[0].values();
+  // From a plain SplitMix64 in Python. Users may rely on the values of a seed.
+  EXPECT_EQ(uniform[0], 0x1.92fda4275aadap-2);
+  EXPECT_EQ(uniform[kCount - 1], 0x1.e9a8c032dcb58p-2);
+  EXPECT_EQ((*leaves)[1].values(), Values(uniform.begin(), uniform.begin() + 10));
+  EXPECT_NE((*leaves)[2].values(), uniform);
+  EXPECT_EQ(std::ranges::max((*leaves)[3].values()), 255.0L / 256);
+
+  // Kolmogorov and Smirnov's distance, which exceeds 1.95 / sqrt(n) once in a thousand times.
+  const auto distance = [](Values values, auto cdf) {
+    std::ranges::sort(values);
+    Exact most = 0;
+    for (int64_t i = 0; i < kCount; ++i) {
+      most = std::max(most, std::abs(cdf(values[i]) - (i + 0.5L) / kCount));
+    }
+    return most * std::sqrt(kCount);
+  };
+  EXPECT_LT(distance(uniform, std::identity()), 1.95);
+  EXPECT_LT(distance((*leaves)[4].values(),
+                     [](Exact x) { return std::erfc(-x / std::numbers::sqrt2) / 2; }),
+            1.95);
+}
+
+}  // namespace
+}  // namespace tdreduce::testing
