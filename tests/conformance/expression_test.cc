@@ -211,9 +211,9 @@ TEST_P(Conformance, ComputedIndicesAndWeightsAreCheckedByTheRun) {
 }
 
 TEST_P(Conformance, RandomValuesFollowTheirSeedAndDistribution) {
-  static constexpr int64_t kCount = 4096;
+  constexpr int64_t kCount = 4096;
   GraphWriter w;
-  const auto draw = [&](Fill fill, DType dtype, uint64_t seed, Shape shape = {kCount}) {
+  const auto draw = [&](Fill fill, DType dtype, uint64_t seed, const Shape& shape = {4096}) {
     return w.Add(nodes::Constructor{.fill = fill, .shape = shape, .dtype = dtype, .seed = seed});
   };
   const auto leaves =
