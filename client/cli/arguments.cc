@@ -256,6 +256,9 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
   RawArguments raw;
   CLI::App app(kDescription, "tdreduce");
   app.footer(kFooter);
+#if CLI11_VERSION_MAJOR * 100 + CLI11_VERSION_MINOR >= 206
+  app.get_formatter()->enable_footer_formatting(false);  // It would break the examples' lines.
+#endif
   app.set_version_flag("--version", "tdreduce " TDREDUCE_VERSION);
   app.add_option("COMMAND", raw.command, "Ops joined by commas, or another command above")
       ->required();

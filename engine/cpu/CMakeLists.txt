@@ -39,8 +39,12 @@ target_link_libraries(tdreduce_cpu PUBLIC tdreduce_engine hwy::hwy PRIVATE TBB::
 
 # Accumulators hold vectors in structs, which rules out the scalable instruction sets. Processors
 # with SSSE3 but not SSE4 are too rare to be worth a fifth of the compile time.
-target_compile_definitions(tdreduce_cpu PUBLIC
-  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+set(disabled_targets "HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV")
+if(hwy_VERSION VERSION_GREATER_EQUAL 1.3)
+  # Each of these would compile the AVX-512 kernels once more.
+  string(APPEND disabled_targets "|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2")
+endif()
+target_compile_definitions(tdreduce_cpu PUBLIC "HWY_DISABLED_TARGETS=(${disabled_targets})")
 
 # These rely on the compiler to vectorise and unswitch plain loops.
 if(NOT TDREDUCE_SANITIZE)
