@@ -3,6 +3,7 @@
 #include <cmath>
 #include <vector>
 
+#include "engine/graph/evaluate.h"
 #include "engine/plan/plan.h"
 #include "engine/support/status.h"
 #include "engine/tensor/element.h"
@@ -30,6 +31,18 @@ std::vector<Reduction> Questions() {
   }
   reductions.push_back({.op = Op::kCumsum, .axes = Dims{{1}}});
   return reductions;
+}
+
+// Has temporaries, a broadcast, a formula that is reduced and one that is written.
+Graph Expression(const Value& input) {
+  using nodes::Elementwise;
+  return {.inputs = {{"x", input}},
+          .nodes = {{"center", nodes::Reduce{"x", {.op = Op::kMean, .axes = Dims{{0}}}}},
+                    {"deviation", Elementwise{Function::kSub, {"x", "center"}}},
+                    {"exponential", Elementwise{Function::kExp, {"deviation"}}},
+                    {"sum of an expression", nodes::Reduce{"exponential", {.op = Op::kSum}}},
+                    {"quotient", Elementwise{Function::kDiv, {"x", "sum of an expression"}}}},
+          .outputs = {"sum of an expression", "quotient"}};
 }
 
 absl::Status Compare(Backend& suspect, Backend& trusted, const absl::StatusOr<Plan>& planned) {
@@ -70,6 +83,7 @@ absl::Status SelfTest(Backend& suspect, Backend& trusted) {
 
   TDREDUCE_RETURN_IF_ERROR(Compare(suspect, trusted, PlanReduce(input, Questions())));
   TDREDUCE_RETURN_IF_ERROR(Compare(suspect, trusted, PlanReduce(input, {&masked_mean, 1}, masked)));
+  TDREDUCE_RETURN_IF_ERROR(Compare(suspect, trusted, PlanEvaluate(Expression(input))));
   return Compare(suspect, trusted, PlanSegmentReduce(input, segments, {&segment_mean, 1}));
 }
 

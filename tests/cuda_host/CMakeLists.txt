@@ -16,7 +16,8 @@ target_link_libraries(tdreduce_cuda_on_host
 
 tdreduce_test(cuda_harness_test SOURCES harness_test.cc LIBRARIES cuda_host_harness tdreduce_tensor)
 tdreduce_test(cuda_engine_test
-  SOURCES faults_test.cc pipeline_test.cc resident_test.cc shapes_test.cc workload.cc
+  SOURCES expression_test.cc faults_test.cc pipeline_test.cc resident_test.cc shapes_test.cc
+    workload.cc
   LIBRARIES tdreduce_cuda_on_host tdreduce_cpu tdreduce_testing)
 tdreduce_test(cuda_conformance_test
   SOURCES conformance_test.cc LIBRARIES tdreduce_conformance tdreduce_cuda_on_host)

@@ -98,6 +98,8 @@ class FaultsTest : public CudaHostTest {
     program_ = SegmentProgramFor(RandomTensor(DType::kFloat32, {600}),
                                  RandomTensor(DType::kUInt8, {600}), 100, {{.op = Op::kMean}});
     FailEveryCall(code, sticky, reason, /*min_launches=*/1);
+    program_ = ExpressionOfEveryStep(8);
+    FailEveryCall(code, sticky, reason, /*min_launches=*/12);
   }
 
   Program program_ = ProgramFor(
@@ -130,6 +132,21 @@ TEST_F(FaultsTest, AStepThatDoesNotFitOnTheDeviceRunsOnTheCpu) {
   cuda_host::Reset({.memory_bytes = 1 << 20});
   EXPECT_EQ(Ask(engine).value().fallback_reason, FallbackReason::kOutOfMemory);
   EXPECT_EQ(ReadCounters().uploads, 0);
+}
+
+TEST_F(FaultsTest, AnExpressionWhoseTemporariesDoNotFitOnTheDeviceRunsOnTheCpu) {
+  auto owner = std::make_unique<Renewable>();
+  Renewable& gpu = *owner;
+  Engine engine = MakeEngine(std::move(owner));
+  gpu.Renew({});
+  program_ = ExpressionOfEveryStep(1000);
+  const int64_t needed = gpu.Prepare(program_).value()->workspace().device_bytes;
+  EXPECT_GT(needed, program_.input_bytes + program_.temporary_block_bytes);
+  cuda_host::Reset({.memory_bytes = needed - 1});
+  EXPECT_EQ(Ask(engine).value().fallback_reason, FallbackReason::kOutOfMemory);
+  EXPECT_EQ(ReadCounters().uploads, 0);
+  cuda_host::Reset({.memory_bytes = needed});
+  EXPECT_EQ(Ask(engine).value().device, Device::kCuda);
 }
 
 TEST_F(FaultsTest, AskingForCudaNeverFallsBack) {

@@ -6,6 +6,7 @@
 
 #include "engine/cpu/cpu_backend.h"
 #include "engine/cuda/cuda_backend.h"
+#include "engine/graph/evaluate.h"
 #include "engine/plan/plan.h"
 #include "tests/cuda_host/harness/harness.h"
 
@@ -54,6 +55,29 @@ Tensor CudaHostTest::RandomTensor(DType dtype, const Shape& shape) {
   }));
 }
 
+Program CudaHostTest::ExpressionOfEveryStep(int64_t rows) {
+  const Axes down = Dims{{0}};
+  const Axes across = Dims{{1}};
+  return ProgramFor({.inputs = {{"x", RandomTensor(DType::kFloat32, {rows, 20})},
+                                {"y", RandomTensor(DType::kFloat32, {20})}},
+                     .nodes = {Applied("difference", Function::kSub, {"x", "y"}),
+                               Applied("square", Function::kSquare, {"difference"}),
+                               Applied("small", Function::kLt, {"x", 1.9}),
+                               Reduced("mean", "square", {.op = Op::kMean, .axes = down}, "small"),
+                               Applied("scaled", Function::kDiv, {"x", "mean"}),
+                               Reduced("best", "scaled", {.op = Op::kArgmax, .axes = across}),
+                               Reduced("shares", "scaled", {.op = Op::kSoftmax, .axes = across}),
+                               {"groups", nodes::SegmentReduce{.input = "shares",
+                                                               .reduction = {.op = Op::kSum},
+                                                               .index = "best",
+                                                               .num_segments = 20}},
+                               Reduced("running", "groups", {.op = Op::kCumsum, .axes = down}),
+                               Reduced("median", "running", {.op = Op::kMedian, .axes = down}),
+                               Applied("result", Function::kAdd, {"median", "x"}),
+                               Reduced("total", "result", {.op = Op::kSum})},
+                     .outputs = {"result", "total"}});
+}
+
 std::unique_ptr<Backend> MakeBackend(const gpu::Granularity& granularity) {
   return MakeCudaBackend(granularity).value();
 }
@@ -76,6 +100,16 @@ Program ProgramFor(const Value& input, const std::vector<Reduction>& reductions,
 Program SegmentProgramFor(const Value& input, const Tensor& index, int64_t segments,
                           const std::vector<Reduction>& reductions) {
   return PlanSegmentReduce(input, {index, segments}, reductions).value().program;
+}
+
+Program ProgramFor(const Graph& graph) { return PlanEvaluate(graph).value().program; }
+
+Node Applied(std::string name, Function function, std::vector<nodes::Operand> operands) {
+  return {std::move(name), nodes::Elementwise{function, std::move(operands)}};
+}
+
+Node Reduced(std::string name, std::string input, Reduction reduction, std::string mask) {
+  return {std::move(name), nodes::Reduce{std::move(input), std::move(reduction), std::move(mask)}};
 }
 
 std::vector<Bytes> BitsOf(Backend& backend, const Program& program) {

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <memory>
 #include <random>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -12,6 +13,7 @@
 #include "engine/backend.h"
 #include "engine/cuda/granularity.h"
 #include "engine/plan/program.h"
+#include "tdreduce/graph.h"
 #include "tdreduce/reduction.h"
 #include "tdreduce/tensor.h"
 #include "tests/conformance/arrays.h"
@@ -39,6 +41,8 @@ class CudaHostTest : public ::testing::Test {
   Tensor Keep(Array array) { return arrays_.emplace_back(std::move(array)).tensor(); }
   // Seeded and not negative, so that no sum cancels and a relative tolerance is fair.
   Tensor RandomTensor(DType dtype, const Shape& shape);
+  // Over 20 columns. It has steps of every kind, and a mask and an index that it computes itself.
+  Program ExpressionOfEveryStep(int64_t rows);
 
   std::mt19937 random_{1};
 
@@ -55,6 +59,10 @@ Program ProgramFor(const Value& input, const std::vector<Reduction>& reductions,
                    const Weighting& weighting = {});
 Program SegmentProgramFor(const Value& input, const Tensor& index, int64_t segments,
                           const std::vector<Reduction>& reductions);
+
+Program ProgramFor(const Graph& graph);
+Node Applied(std::string name, Function function, std::vector<nodes::Operand> operands);
+Node Reduced(std::string name, std::string input, Reduction reduction, std::string mask = "");
 
 // The bits of every output.
 std::vector<Bytes> BitsOf(Backend& backend, const Program& program);
