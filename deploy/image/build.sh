@@ -23,8 +23,9 @@ mapfile -t libraries < <(ldd build/bin/{tdreduce-server,tdreduce} |
 "$STRIP" --strip-debug "$out"/lib/lib{stdc++,gcc_s}.so.*
 
 # Vulnerability scanners read conda-meta. The last three files are compiled into the programs.
-printf '"%s"\n' "${libraries[@]}" lib/libcudart_static.a include/CLI/CLI.hpp \
-  include/rapidjson/writer.h | grep -lF --file=- "$CONDA_PREFIX"/conda-meta/*.json |
+used=$(printf '"%s"\n' "${libraries[@]}" \
+  lib/libcudart_static.a include/CLI/CLI.hpp include/rapidjson/writer.h)
+grep -lF "$used" "$CONDA_PREFIX"/conda-meta/*.json |
   while read -r record; do
     cp "$record" "$out/conda-meta"
     package=$(basename "$record" .json)
