@@ -10,6 +10,14 @@ target_link_libraries(tdreduce_tensor
 add_library(tdreduce_engine STATIC
   engine.cc
   self_test.cc
+  partial/accumulator.cc
+  partial/answers.cc
+  partial/fold.cc
+  partial/joined_input.cc
+  partial/merge.cc
+  partial/state_array.cc
+  partial/state_format.cc
+  partial/stream.cc
   plan/axes.cc
   plan/index_survey.cc
   plan/input_tree.cc
@@ -24,7 +32,7 @@ add_library(tdreduce_engine STATIC
   plan/segment_plan.cc
   support/cgroup.cc
   support/host_pool.cc)
-target_link_libraries(tdreduce_engine PUBLIC tdreduce_tensor PRIVATE absl::flat_hash_map)
+target_link_libraries(tdreduce_engine PUBLIC tdreduce_tensor absl::flat_hash_map)
 
 add_subdirectory(cpu)
 add_subdirectory(cuda)

@@ -148,37 +148,50 @@ absl::StatusOr<Value> Lowering::MapLeaves(
   return dict;
 }
 
-absl::StatusOr<Plan> PlanEach(const Value& input, std::span<const Reduction> reductions,
-                              const Weighting& weighting, const Reserve& reserve,
-                              absl::FunctionRef<absl::StatusOr<Value>(const Lowering&)> lower) {
+absl::StatusOr<std::vector<std::string>> NamesOf(std::span<const Reduction> reductions) {
   if (reductions.empty()) return Invalid("the request has no reductions; expected at least one");
   if (std::ssize(reductions) > kMaxReductions) {
     return TooLarge("the request has ", reductions.size(), " reductions; the limit is ",
                     kMaxReductions);
   }
+  absl::flat_hash_set<std::string> taken;
+  std::vector<std::string> names;
+  for (const Reduction& reduction : reductions) {
+    names.push_back(reduction.name.empty() ? OpName(reduction.op) : reduction.name);
+    if (!taken.insert(names.back()).second) {
+      return Invalid("two reductions are named ", Quote(names.back()), "; give each its own name");
+    }
+  }
+  return names;
+}
+
+absl::Status CheckReduction(const Reduction& reduction, bool has_weights, bool input_is_dict) {
+  TDREDUCE_RETURN_IF_ERROR(CheckOptions(reduction, has_weights));
+  return CheckKeyOptions(reduction, input_is_dict);
+}
+
+absl::StatusOr<Plan> PlanEach(const Value& input, std::span<const Reduction> reductions,
+                              const Weighting& weighting, const Reserve& reserve,
+                              absl::FunctionRef<absl::StatusOr<Value>(const Lowering&)> lower) {
+  TDREDUCE_ASSIGN_OR_RETURN(std::vector<std::string> names, NamesOf(reductions));
   TDREDUCE_RETURN_IF_ERROR(ValidateValue(input));
   InputTree tree(input);
   ProgramBuilder builder(tree);
   TDREDUCE_RETURN_IF_ERROR(builder.SetWeighting(weighting));
   ResultBudget budget(weighting);
   const auto check_and_charge = [&](const Reduction& reduction) -> absl::Status {
-    TDREDUCE_RETURN_IF_ERROR(CheckOptions(reduction, builder.has_weights()));
-    TDREDUCE_RETURN_IF_ERROR(CheckKeyOptions(reduction, tree.root().dict != nullptr));
+    TDREDUCE_RETURN_IF_ERROR(
+        CheckReduction(reduction, builder.has_weights(), tree.root().dict != nullptr));
     TDREDUCE_ASSIGN_OR_RETURN(const InputTree::Selection selection,
                               tree.Select(reduction.select, reduction.exclude));
     return budget.Charge(reduction, tree, selection);
   };
 
-  absl::flat_hash_set<std::string> names;
   std::vector<Result> results;
-  for (const Reduction& reduction : reductions) {
-    std::string name = reduction.name.empty() ? OpName(reduction.op) : reduction.name;
-    if (!names.insert(name).second) {
-      return Invalid("two reductions are named ", Quote(name), "; give each its own name");
-    }
-    const absl::Status status = check_and_charge(reduction);
-    if (!status.ok()) return Within("reduction " + Quote(name), status);
-    results.push_back({std::move(name)});
+  for (size_t i = 0; i < reductions.size(); ++i) {
+    const absl::Status status = check_and_charge(reductions[i]);
+    if (!status.ok()) return Within("reduction " + Quote(names[i]), status);
+    results.push_back({std::move(names[i])});
   }
   if (reserve) TDREDUCE_RETURN_IF_ERROR(reserve(budget.memory_bytes()));
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -33,6 +34,12 @@ struct Lowering {
   absl::StatusOr<Value> MapLeaves(int32_t node, absl::FunctionRef<TensorDict(int32_t)> dict_at,
                                   absl::FunctionRef<absl::StatusOr<Tensor>(int32_t)> leaf_at) const;
 };
+
+// The name of each result. Refuses no reductions, too many, and two of one name.
+absl::StatusOr<std::vector<std::string>> NamesOf(std::span<const Reduction> reductions);
+
+// Refuses options that do not apply to the op, or to this kind of input.
+absl::Status CheckReduction(const Reduction& reduction, bool has_weights, bool input_is_dict);
 
 // Validates the input, the weighting, and the names, options and keys of the reductions, reserves
 // the memory for all of them, and calls `lower` for each in turn.

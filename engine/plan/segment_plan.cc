@@ -1,3 +1,5 @@
+#include "engine/plan/segment_plan.h"
+
 #include <bit>
 #include <optional>
 
@@ -50,16 +52,10 @@ class SegmentPlanner {
   absl::StatusOr<Tensor> LowerLeaf(const Lowering& lowering, int32_t node, DimSet dims) {
     const Tensor& leaf = *lowering.tree[node].tensor;
     dims &= FirstDims(leaf.shape.size());
-    if (!std::has_single_bit(dims)) {
-      return Invalid("segments lie along exactly one dim, but the axis names ", std::popcount(dims),
-                     " of shape ", FormatShape(leaf.shape));
-    }
-    const int dim = std::countr_zero(dims);
     const int64_t rows = segments_.index.elements();
-    if (leaf.shape[dim] != rows) {
-      return Invalid("dim ", dim, " of shape ", FormatShape(leaf.shape), " has size ",
-                     leaf.shape[dim], ", but the index has ", rows, " elements");
-    }
+    TDREDUCE_RETURN_IF_ERROR(CheckSegmentAxis(dims, leaf.shape));
+    TDREDUCE_RETURN_IF_ERROR(CheckSegmentRows(dims, leaf.shape, rows));
+    const int dim = std::countr_zero(dims);
     TDREDUCE_ASSIGN_OR_RETURN(Recipe recipe, lowering.RecipeFor(leaf.dtype));
     recipe.finish.fills |= FillsWithZero(lowering.reduction.op);
     Tensor result{recipe.dtype, leaf.shape};
@@ -85,9 +81,20 @@ class SegmentPlanner {
 
 }  // namespace
 
-absl::StatusOr<Plan> PlanSegmentReduce(const Value& input, const Segments& segments,
-                                       std::span<const Reduction> reductions,
-                                       const Weighting& weighting, const Reserve& reserve) {
+absl::Status CheckSegmentAxis(DimSet dims, const Shape& shape) {
+  if (std::has_single_bit(dims)) return absl::OkStatus();
+  return Invalid("segments lie along exactly one dim, but the axis names ", std::popcount(dims),
+                 " of shape ", FormatShape(shape));
+}
+
+absl::Status CheckSegmentRows(DimSet dims, const Shape& shape, int64_t rows) {
+  const int dim = std::countr_zero(dims);
+  if (shape[dim] == rows) return absl::OkStatus();
+  return Invalid("dim ", dim, " of shape ", FormatShape(shape), " has size ", shape[dim],
+                 ", but the index has ", rows, " elements");
+}
+
+absl::StatusOr<SegmentSurvey> SurveySegments(const Segments& segments) {
   if (segments.index.shape.size() != 1) {
     return Invalid("the index has the shape ", FormatShape(segments.index.shape),
                    "; expected one dim");
@@ -98,7 +105,14 @@ absl::StatusOr<Plan> PlanSegmentReduce(const Value& input, const Segments& segme
   if (!count) return Invalid("num_segments is needed when the index comes without elements");
   if (*count < 0) return Invalid("num_segments is ", *count, "; expected 0 or more");
   TDREDUCE_RETURN_IF_ERROR(survey.CheckBelow(*count));
-  SegmentPlanner planner(segments, *count, survey.sorted());
+  return SegmentSurvey{*count, survey.sorted()};
+}
+
+absl::StatusOr<Plan> PlanSegmentReduce(const Value& input, const Segments& segments,
+                                       std::span<const Reduction> reductions,
+                                       const Weighting& weighting, const Reserve& reserve) {
+  TDREDUCE_ASSIGN_OR_RETURN(const SegmentSurvey survey, SurveySegments(segments));
+  SegmentPlanner planner(segments, survey.count, survey.sorted);
   return PlanEach(input, reductions, weighting, reserve,
                   [&](const Lowering& lowering) { return planner.Lower(lowering); });
 }

@@ -10,6 +10,7 @@ namespace tdreduce::cpu {
 bool IsPlainSum(const SegmentJob& job, const Statistic& statistic) {
   const Source& source = job.step().source;
   const DType dtype = job.input().dtype;
+  if (job.step().sinks.front().finish.kind == Finish::kWord) return false;  // It keeps no states.
   return statistic == Statistic{.family = Family::kSum, .term = Term::kValue} && IsFloat(dtype) &&
          dtype != DType::kFloat64 && !source.mask.present() && !source.weights.present();
 }

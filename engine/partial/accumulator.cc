@@ -1,0 +1,252 @@
+#include "engine/partial/accumulator.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "engine/plan/axes.h"
+#include "engine/plan/lowering.h"
+#include "engine/plan/recipe.h"
+#include "engine/plan/segment_plan.h"
+#include "engine/stats/families.h"
+#include "engine/support/status.h"
+#include "engine/tensor/limits.h"
+#include "engine/tensor/text.h"
+#include "engine/tensor/validate.h"
+
+namespace tdreduce {
+namespace {
+
+constexpr DimSet kEveryDim = ~DimSet{0};
+// A use and its state, in vectors that may be half empty.
+constexpr int64_t kBytesPerUse = 2 * (sizeof(Accumulator::Use) + sizeof(Accumulator::State));
+// A piece's node in its tree, in the lists that match it with ours, and in its mask and weights.
+constexpr int64_t kBytesPerPieceNode = 256;
+
+// The statistics that the reduction can need of a leaf. Alone, that is the one for its dtype.
+// Pooled, it may yet be promoted: to float64, or as an integer to a wider integer.
+absl::StatusOr<absl::InlinedVector<Statistic, 2>> StatisticsFor(const Reduction& reduction,
+                                                                DType dtype, bool weighted) {
+  // Without fill_value, which has to fit only the promoted dtype.
+  const Reduction bare{.op = reduction.op,
+                       .skip_nan = reduction.skip_nan && IsFloat(dtype),
+                       .p = reduction.p,
+                       .output_dtype = reduction.output_dtype};
+  TDREDUCE_ASSIGN_OR_RETURN(const Recipe own, MakeRecipe(bare, dtype, weighted));
+  if (!reduction.across_leaves) return {{own.statistic}};
+
+  // With an integer output no leaf is a float, but extrema of narrow integers are held as such.
+  const bool stays_integer =
+      !IsFloat(dtype) && !IsFloat(bare.output_dtype.value_or(DType::kFloat64));
+  TDREDUCE_ASSIGN_OR_RETURN(
+      const Recipe real,
+      MakeRecipe(bare, stays_integer ? DType::kInt32 : DType::kFloat64, weighted));
+  if (IsFloat(dtype)) return {{real.statistic}};
+  TDREDUCE_ASSIGN_OR_RETURN(
+      const Recipe whole,
+      MakeRecipe(bare, dtype == DType::kUInt64 ? dtype : DType::kInt64, weighted));
+  if (whole.statistic.family == real.statistic.family) return {{whole.statistic}};
+  return {{whole.statistic, real.statistic}};
+}
+
+std::vector<KeyPath> PathsIn(InputTree& piece, const std::vector<KeyPath>& paths) {
+  std::vector<KeyPath> present;
+  for (const KeyPath& path : paths) {
+    std::optional<int32_t> node = 0;
+    for (auto key = path.begin(); node && key != path.end(); ++key) node = piece.Child(*node, *key);
+    if (node && !path.empty()) present.push_back(path);
+  }
+  return present;
+}
+
+absl::Status CheckStreamable(Op op) {
+  if (!KeepsShape(op)) return absl::OkStatus();
+  return Invalid(OpName(op), " gives a result as long as its input, so it cannot be streamed; ",
+                 "cut the input along a dim that it does not run over, and call Reduce for each");
+}
+
+}  // namespace
+
+absl::Status CheckMergeable(std::span<const Reduction> reductions) {
+  for (const Reduction& reduction : reductions) {
+    if (IsMergeable(reduction.op)) continue;
+    return Invalid(OpName(reduction.op),
+                   " needs all its data at once, so it has no partial result");
+  }
+  return absl::OkStatus();
+}
+
+InputTree::Selection SelectIn(InputTree& piece, const Reduction& reduction) {
+  const std::vector<KeyPath> select = PathsIn(piece, reduction.select);
+  if (select.empty() && !reduction.select.empty()) return InputTree::Selection(piece.size());
+  return *piece.Select(select, PathsIn(piece, reduction.exclude));
+}
+
+absl::StatusOr<Accumulator> Accumulator::Make(Options options, AccumulatorHost& host) {
+  TDREDUCE_ASSIGN_OR_RETURN(std::vector<std::string> names, NamesOf(options.reductions));
+  if (!options.streams) TDREDUCE_RETURN_IF_ERROR(CheckMergeable(options.reductions));
+  for (size_t i = 0; i < names.size(); ++i) {
+    Reduction& reduction = options.reductions[i];
+    reduction.name = std::move(names[i]);
+    absl::Status status = CheckStreamable(reduction.op);
+    status.Update(CheckOptions(reduction, /*has_weights=*/false));
+    if (!status.ok()) return Within("reduction " + Quote(reduction.name), status);
+  }
+  return Accumulator(std::move(options), host);
+}
+
+absl::StatusOr<std::vector<Accumulator::Piece>> Accumulator::Join(InputTree& piece, bool weighted) {
+  TDREDUCE_RETURN_IF_ERROR(CheckWeighting(piece, weighted));
+  TDREDUCE_RETURN_IF_ERROR(host_->Reserve(piece.size() * kBytesPerPieceNode, Lifetime::kPiece));
+  const int32_t first_new = input_.size();
+  const Reserve reserve_node = [&](int64_t bytes) {
+    return host_->Reserve(bytes + int64_t{sizeof(Leaf)}, Lifetime::kCall);
+  };
+  TDREDUCE_ASSIGN_OR_RETURN(const std::vector<int32_t> ours, input_.Match(piece, reserve_node));
+
+  for (int32_t node = first_new; node < input_.size(); ++node) leaves_.push_back({node});
+  for (int32_t i = 0; i < std::ssize(reductions()) && input_.size() > first_new; ++i) {
+    TDREDUCE_RETURN_IF_ERROR(host_->cancellation().Check());
+    const absl::Status status = AddUses(i, piece, ours, first_new);
+    if (!status.ok()) return Within("reduction " + Quote(reductions()[i].name), status);
+  }
+
+  std::vector<Piece> pieces;
+  pieces.reserve(piece.size());
+  for (int32_t node = 0; node < piece.size(); ++node) {
+    Leaf& leaf = leaves_[ours[node]];
+    if (leaf.node >= first_new) input_.SetSeam(leaf.node, SeamOf(leaf));
+    const Tensor* tensor = piece[node].tensor;
+    absl::StatusOr<int64_t> offset =
+        input_.Extend(leaf.node, tensor != nullptr ? tensor->shape : piece[node].dict->batch_size);
+    const absl::Status status = offset.ok() ? CheckCut(leaf) : offset.status();
+    if (!status.ok()) return Within(piece.Describe(node), status);
+    if (!leaf.uses.empty()) pieces.push_back({&leaf, node, *offset});
+  }
+  return pieces;
+}
+
+absl::Status Accumulator::CheckWeighting(const InputTree& piece, bool weighted) {
+  if (input_.size() > 0) {
+    if (weighted == weighted_) return absl::OkStatus();
+    return Invalid(weighted ? "it has weights, but those before it had none"
+                            : "it has no weights, but those before it had");
+  }
+  weighted_ = weighted;
+  for (const Reduction& reduction : reductions()) {
+    const absl::Status status = CheckReduction(reduction, weighted, piece.root().dict != nullptr);
+    if (!status.ok()) return Within("reduction " + Quote(reduction.name), status);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Accumulator::AddUses(int32_t reduction, InputTree& piece,
+                                  const std::vector<int32_t>& ours, int32_t first_new) {
+  const Reduction& asked = reductions()[reduction];
+  const InputTree::Selection selection = SelectIn(piece, asked);
+  TDREDUCE_ASSIGN_OR_RETURN(const ResolvedAxes axes,
+                            ResolvedAxes::Make(segments() ? segments()->axis : asked.axes, piece,
+                                               selection, asked.across_leaves));
+  for (int32_t node = 0; node < piece.size(); ++node) {
+    const Tensor* tensor = piece[node].tensor;
+    if (!selection[node] || tensor == nullptr || ours[node] < first_new) continue;
+    const absl::Status status = AddUse(
+        reduction, axes.reduced(node) & FirstDims(tensor->shape.size()), leaves_[ours[node]]);
+    if (!status.ok()) return node == 0 ? status : Within(piece.Describe(node), status);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Accumulator::AddUse(int32_t reduction, DimSet dims, Leaf& leaf) {
+  const Reduction& asked = reductions()[reduction];
+  const JoinedInput::Node& node = input_[leaf.node];
+  if (segments()) TDREDUCE_RETURN_IF_ERROR(CheckSegmentAxis(dims, node.shape));
+  if (options_.streams && !node.shape.empty() && !HasDim(dims, 0)) {
+    return Invalid("dim 0 of shape ", FormatShape(node.shape), " is kept, but a stream must ",
+                   "reduce it; send such rows in Reduce calls, and concatenate the results");
+  }
+  if (++uses_ > kMaxResultEntries) {
+    return TooLarge("reductions times entries are over the limit of ", kMaxResultEntries);
+  }
+  TDREDUCE_RETURN_IF_ERROR(host_->Reserve(kBytesPerUse, Lifetime::kCall));
+  if (!IsMergeable(asked.op)) {
+    leaf.uses.push_back({reduction, -1, dims});
+    return absl::OkStatus();
+  }
+  const bool weighted = weighted_ && !asked.ignore_weights;
+  TDREDUCE_ASSIGN_OR_RETURN(const auto statistics, StatisticsFor(asked, *node.dtype, weighted));
+  for (const Statistic& statistic : statistics) {
+    TDREDUCE_ASSIGN_OR_RETURN(const int32_t state, StateFor(statistic, dims, weighted, leaf));
+    leaf.uses.push_back({reduction, state, dims});
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<int32_t> Accumulator::StateFor(const Statistic& statistic, DimSet dims,
+                                              bool weighted, Leaf& leaf) {
+  const auto known = std::ranges::find_if(leaf.states, [&](const State& state) {
+    return state.dims == dims && state.weighted == weighted && state.array.statistic() == statistic;
+  });
+  const auto index = static_cast<int32_t>(known - leaf.states.begin());
+  if (known != leaf.states.end()) return index;
+
+  Shape shape = ReducedShape(input_[leaf.node].shape, dims, /*keepdim=*/segments().has_value());
+  if (segments()) shape[std::countr_zero(dims)] = segments()->num_segments;
+  const absl::StatusOr<int64_t> cells = CheckedElements(shape);
+  cells_ += cells.value_or(0);
+  if (!cells.ok() || cells_ > kMaxElements) {
+    return TooLarge("states of shape ", FormatShape(shape), " are over the limit of ", kMaxElements,
+                    " elements in all");
+  }
+  absl::StatusOr<std::byte*> memory = static_cast<std::byte*>(nullptr);
+  if (host_->with_elements()) {
+    memory = host_->Allocate(*cells * StateBytes(statistic.family), Lifetime::kCall);
+  }
+  if (!memory.ok()) return Within("states of shape " + FormatShape(shape), memory.status());
+  leaf.states.push_back({dims, weighted, std::move(shape), StateArray(statistic, *cells, *memory)});
+  return index;
+}
+
+JoinedInput::Seam Accumulator::SeamOf(const Leaf& leaf) const {
+  if (segments()) {
+    if (leaf.uses.empty()) return {.loose = kEveryDim, .follows = true};
+    return {std::countr_zero(leaf.uses.front().dims)};
+  }
+  // Padding a piece with elements that are left out changes nothing but positions.
+  DimSet loose = options_.streams ? 0 : kEveryDim;
+  for (const State& state : leaf.states)
+    loose &= state.array.statistic().positioned ? 0 : state.dims;
+  return {options_.dim, loose};
+}
+
+// Whether the leaf may come in as many pieces as it has.
+absl::Status Accumulator::CheckCut(const Leaf& leaf) const {
+  const JoinedInput::Node& node = input_[leaf.node];
+  if (node.pieces != 2 || leaf.uses.empty()) return absl::OkStatus();
+  const int64_t dim = node.seam.dim;
+  if (dim >= std::ssize(node.shape)) {
+    return Invalid("it comes twice, but the shape ", FormatShape(node.shape), " has no dim ", dim,
+                   " to join the pieces along");
+  }
+  for (const Use& use : leaf.uses) {
+    if (HasDim(use.dims, dim)) continue;
+    return Invalid("reduction ", Quote(reductions()[use.reduction].name), " keeps dim ", dim,
+                   ", so its pieces along that dim cannot be merged; concatenate their results");
+  }
+  return absl::OkStatus();
+}
+
+PositionMap Accumulator::PositionsOf(const Leaf& leaf, const State& state, const Shape& shape,
+                                     int64_t offset) const {
+  const JoinedInput::Node& whole = input_[leaf.node];
+  if (whole.pieces == 1 || !state.array.statistic().positioned) return {};
+  const int64_t dim = whole.seam.dim;
+  int64_t inner = 1;
+  for (size_t later = dim + 1; later < shape.size(); ++later) {
+    if (HasDim(state.dims, later)) inner *= shape[later];
+  }
+  if ((state.dims & FirstDims(dim)) == 0) return {offset * inner};
+  return {offset * inner, shape[dim] * inner, whole.shape[dim] * inner};
+}
+
+}  // namespace tdreduce

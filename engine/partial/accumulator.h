@@ -1,0 +1,118 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/statusor.h"
+#include "engine/partial/host.h"
+#include "engine/partial/joined_input.h"
+#include "engine/partial/state_array.h"
+#include "engine/plan/input_tree.h"
+#include "tdreduce/partial.h"
+
+namespace tdreduce {
+
+// The states of some reductions over an input that comes in pieces. They are kept leaf by leaf,
+// even where a reduction pools leaves, so a piece may hold any of them and a position never depends
+// on the length of another leaf. fold.h, merge.h and stream.h fill one; answers.h reads it.
+// After an error it must not be used again.
+class Accumulator {
+ public:
+  struct Options {
+    std::vector<Reduction> reductions;
+    std::optional<PartialSegments> segments;
+    int64_t dim = 0;  // Along which pieces follow each other, unless there are segments.
+    // A stream may ask for quantiles, but must reduce its dim, and may change no other size.
+    bool streams = false;
+  };
+
+  // One statistic of one leaf. Reductions that need the same one share it.
+  struct State {
+    DimSet dims = 0;
+    bool weighted = false;
+    Shape shape;
+    StateArray array;
+  };
+
+  // One reduction's need of one leaf.
+  struct Use {
+    int32_t reduction = 0;
+    int32_t state = -1;  // Index into Leaf::states; -1 for a quantile.
+    DimSet dims = 0;
+  };
+
+  // A piece of a leaf that is kept whole, for quantiles.
+  struct HeldPiece {
+    Tensor tensor;
+    Tensor mask;  // Without `data` if there is none.
+    Runs mask_runs;
+  };
+
+  struct Leaf {
+    int32_t node = 0;       // In input().
+    std::vector<Use> uses;  // In order of reduction. Empty if none selects the leaf.
+    std::vector<State> states;
+    std::vector<HeldPiece> held;
+  };
+
+  // A leaf of a piece, placed in the whole.
+  struct Piece {
+    Leaf* leaf = nullptr;
+    int32_t node = 0;    // In the piece's tree.
+    int64_t offset = 0;  // Along the seam.
+  };
+
+  // Checks what can be checked without an input. The host must outlive the accumulator.
+  static absl::StatusOr<Accumulator> Make(Options options, AccumulatorHost& host);
+
+  // Makes a valid piece part of the input, and empty states for its new leaves. Returns the leaves
+  // that some reduction selects; the caller must then merge their states.
+  absl::StatusOr<std::vector<Piece>> Join(InputTree& piece, bool weighted);
+
+  // Where the positions of a joined piece of this shape lie in the whole. Unless the seam is the
+  // first reduced dim, that is known only once all pieces are joined.
+  PositionMap PositionsOf(const Leaf& leaf, const State& state, const Shape& shape,
+                          int64_t offset) const;
+
+  AccumulatorHost& host() const { return *host_; }
+  const std::vector<Reduction>& reductions() const { return options_.reductions; }
+  const std::optional<PartialSegments>& segments() const { return options_.segments; }
+  bool weighted() const { return weighted_; }
+  const JoinedInput& input() const { return input_; }
+  Leaf& leaf(int32_t node) { return leaves_[node]; }
+  const Leaf& leaf(int32_t node) const { return leaves_[node]; }
+
+ private:
+  Accumulator(Options options, AccumulatorHost& host)
+      : options_(std::move(options)), host_(&host) {}
+
+  absl::Status CheckWeighting(const InputTree& piece, bool weighted);
+  absl::Status AddUses(int32_t reduction, InputTree& piece, const std::vector<int32_t>& ours,
+                       int32_t first_new);
+  absl::Status AddUse(int32_t reduction, DimSet dims, Leaf& leaf);
+  absl::StatusOr<int32_t> StateFor(const Statistic& statistic, DimSet dims, bool weighted,
+                                   Leaf& leaf);
+  JoinedInput::Seam SeamOf(const Leaf& leaf) const;
+  absl::Status CheckCut(const Leaf& leaf) const;
+
+  Options options_;
+  AccumulatorHost* host_;
+  bool weighted_ = false;
+  JoinedInput input_;
+  std::deque<Leaf> leaves_;  // By node, dicts included.
+  int64_t uses_ = 0;
+  int64_t cells_ = 0;
+};
+
+// Refuses an op that has no partial result.
+absl::Status CheckMergeable(std::span<const Reduction> reductions);
+
+// The nodes of a piece that a reduction of the whole input selects. Paths need not be in the piece.
+InputTree::Selection SelectIn(InputTree& piece, const Reduction& reduction);
+
+}  // namespace tdreduce

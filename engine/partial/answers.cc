@@ -1,0 +1,213 @@
+#include "engine/partial/answers.h"
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "engine/partial/state_format.h"
+#include "engine/plan/operand.h"
+#include "engine/support/arithmetic.h"
+#include "engine/support/status.h"
+
+namespace tdreduce {
+namespace {
+
+using Leaf = Accumulator::Leaf;
+using Use = Accumulator::Use;
+
+// A state with the most tensors, apart from its key path and their shapes.
+constexpr int64_t kMostTensors = 7;
+constexpr int64_t kBytesPerExport = 2 * sizeof(PartialState) + 8 * sizeof(NamedTensor);
+// A source with its inputs, in vectors that may be half empty.
+constexpr int64_t kBytesPerHeldPiece = 2 * (sizeof(Source) + 2 * sizeof(InputBuffer));
+
+absl::StatusOr<Plan> PlanWhole(const Accumulator& accumulator, const JoinedInput::Outline& outline,
+                               std::span<const Reduction> reductions) {
+  Weighting weighting;
+  if (accumulator.weighted()) weighting.weights = Tensor{};
+  const Reserve reserve = [&](int64_t bytes) {
+    return accumulator.host().Reserve(bytes, Lifetime::kPiece);
+  };
+  if (!accumulator.segments()) return PlanReduce(outline.value, reductions, weighting, reserve);
+
+  Segments segments{
+      {DType::kInt64, {0}}, accumulator.segments()->num_segments, accumulator.segments()->axis};
+  for (const int32_t node : outline.leaves) {
+    const JoinedInput::Node& leaf = accumulator.input()[node];
+    if (!leaf.seam.follows) segments.index.shape = {leaf.shape[leaf.seam.dim]};
+  }
+  return PlanSegmentReduce(outline.value, segments, reductions, weighting, reserve);
+}
+
+// Does the work of a plan's steps from the accumulator's states and held pieces.
+class ResultWriter {
+ public:
+  ResultWriter(const Accumulator& accumulator, const Plan& plan, std::vector<int32_t> leaves,
+               std::byte* output_block)
+      : accumulator_(accumulator),
+        program_(plan.program),
+        leaves_(std::move(leaves)),
+        output_block_(output_block) {
+    for (int32_t i = 0; i < std::ssize(plan.results); ++i) {
+      ForEachLeaf(plan.results[i].value, [&](const Tensor&) { reduction_of_.push_back(i); });
+    }
+  }
+
+  absl::Status Write() {
+    for (const ReduceStep& step : program_.reduce_steps) {
+      TDREDUCE_RETURN_IF_ERROR(WriteSinks(step, step.sources));
+    }
+    for (const SegmentStep& step : program_.segment_steps) {
+      TDREDUCE_RETURN_IF_ERROR(WriteSinks(step, {&step.source, 1}));
+    }
+    return program_.select_steps.empty() ? absl::OkStatus() : WriteQuantiles();
+  }
+
+ private:
+  const Leaf& LeafOf(const Source& source) const {
+    return accumulator_.leaf(leaves_[source.input]);
+  }
+
+  std::span<const Use> UsesOf(const Source& source, int32_t output) const {
+    return std::ranges::equal_range(LeafOf(source).uses, reduction_of_[output], {},
+                                    &Use::reduction);
+  }
+
+  // Of a pooled integer leaf's two states, this picks the one that the promoted dtype needs.
+  const StateArray& StatesOf(const Source& source, int32_t output, Family family) const {
+    const std::span<const Use> uses = UsesOf(source, output);
+    const StateArray& first = LeafOf(source).states[uses.front().state].array;
+    return first.statistic().family == family ? first
+                                              : LeafOf(source).states[uses.back().state].array;
+  }
+
+  template <class Step>
+  absl::Status WriteSinks(const Step& step, std::span<const Source> sources) const {
+    for (const Sink& sink : step.sinks) {
+      const Statistic& statistic = step.statistics[sink.statistic];
+      const OutputBuffer& output = program_.outputs[sink.output];
+      StateTile tile;
+      for (int64_t first = 0; first < output.elements; first += StateTile::kStates) {
+        StateArray pooled(statistic, std::min(StateTile::kStates, output.elements - first),
+                          tile.bytes);
+        for (const Source& source : sources) {
+          pooled.MergeFrom(StatesOf(source, sink.output, statistic.family), first,
+                           source.first_sample);
+        }
+        pooled.Finalize(sink.finish, output.dtype,
+                        output_block_ + output.offset + first * SizeOf(output.dtype));
+      }
+    }
+    return accumulator_.host().cancellation().Check();
+  }
+
+  // A quantile does not care for order, so each held piece is a source, and none is copied.
+  absl::Status AddHeldPieces(const Source& whole, int32_t output, SelectStep& step,
+                             Program& program) {
+    const std::vector<Accumulator::HeldPiece>& held = LeafOf(whole).held;
+    TDREDUCE_RETURN_IF_ERROR(
+        accumulator_.host().Reserve(std::ssize(held) * kBytesPerHeldPiece, Lifetime::kPiece));
+    const DimSet dims = UsesOf(whole, output).front().dims;
+    // The pieces of a leaf are inputs once, however many steps read them.
+    auto [next, is_new] = first_inputs_.try_emplace(whole.input, std::ssize(program.inputs));
+    auto input = static_cast<int32_t>(next->second);
+    for (const auto& [tensor, mask, mask_runs] : held) {
+      if (is_new) AddInput(tensor, program);
+      Source source{input++, MakeLayout(tensor.shape, dims), step.samples};
+      if (mask.data != nullptr) {
+        if (is_new) AddInput(mask, program);
+        source.mask = {input++, mask_runs};
+      }
+      step.samples += source.layout.samples;
+      step.sources.push_back(std::move(source));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status WriteQuantiles() {
+    Program program;
+    for (const SelectStep& planned : program_.select_steps) {
+      SelectStep step = planned;
+      step.samples = 0;
+      step.sources.clear();
+      for (const Source& whole : planned.sources) {
+        TDREDUCE_RETURN_IF_ERROR(AddHeldPieces(whole, planned.output, step, program));
+      }
+      step.output = static_cast<int32_t>(program.outputs.size());
+      OutputBuffer& output = program.outputs.emplace_back(program_.outputs[planned.output]);
+      output.offset = program.output_block_bytes;
+      program.output_block_bytes += RoundUp(output.bytes(), kOutputAlignment);
+      program.select_steps.push_back(std::move(step));
+    }
+    TDREDUCE_ASSIGN_OR_RETURN(const std::byte* const block, accumulator_.host().Run(program));
+    for (size_t i = 0; i < program.outputs.size(); ++i) {
+      const OutputBuffer& output = program_.outputs[program_.select_steps[i].output];
+      std::memcpy(output_block_ + output.offset, block + program.outputs[i].offset, output.bytes());
+    }
+    return absl::OkStatus();
+  }
+
+  const Accumulator& accumulator_;
+  const Program& program_;
+  const std::vector<int32_t> leaves_;  // By input, their nodes.
+  std::byte* const output_block_;
+  std::vector<int32_t> reduction_of_;                   // By output.
+  absl::flat_hash_map<int32_t, int64_t> first_inputs_;  // By leaf, for the quantiles' program.
+};
+
+absl::Status ExportLeaf(const Accumulator& accumulator, const Leaf& leaf, Partial& partial) {
+  const KeyPath path = accumulator.input().PathOf(leaf.node);
+  int64_t bytes = kBytesPerExport;
+  for (const std::string& key : path) bytes += int64_t{sizeof(std::string)} + std::ssize(key);
+  std::vector<std::vector<NamedTensor>> tensors;
+  for (const Accumulator::State& state : leaf.states) {
+    TDREDUCE_ASSIGN_OR_RETURN(
+        tensors.emplace_back(),
+        ExportStates(state.array, state.shape, state.weighted, accumulator.host()));
+  }
+  for (const Use& use : leaf.uses) {
+    const std::string& name = accumulator.reductions()[use.reduction].name;
+    const Accumulator::State& state = leaf.states[use.state];
+    TDREDUCE_RETURN_IF_ERROR(accumulator.host().Reserve(
+        bytes + std::ssize(name) + kMostTensors * kWordBytes * std::ssize(state.shape),
+        Lifetime::kPiece));
+    partial.states.push_back(
+        {name, path, KindOf(state.array.statistic().family), tensors[use.state]});
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Plan> PlanResults(const Accumulator& accumulator) {
+  TDREDUCE_ASSIGN_OR_RETURN(const JoinedInput::Outline outline, accumulator.input().Build());
+  return PlanWhole(accumulator, outline, accumulator.reductions());
+}
+
+absl::Status WriteResults(const Accumulator& accumulator, const Plan& plan,
+                          std::byte* output_block) {
+  TDREDUCE_ASSIGN_OR_RETURN(JoinedInput::Outline outline, accumulator.input().Build());
+  return ResultWriter(accumulator, plan, std::move(outline.leaves), output_block).Write();
+}
+
+absl::StatusOr<Partial> ExportPartial(const Accumulator& accumulator) {
+  TDREDUCE_ASSIGN_OR_RETURN(JoinedInput::Outline outline, accumulator.input().Build());
+  // What could never give results is refused today, not when it is merged. Being empty is no fault.
+  std::vector<Reduction> filled = accumulator.reductions();
+  for (Reduction& reduction : filled) reduction.fill_value = reduction.fill_value.value_or(0);
+  TDREDUCE_RETURN_IF_ERROR(PlanWhole(accumulator, outline, filled).status());
+
+  Partial partial{.reductions = accumulator.reductions(),
+                  .input = std::move(outline.value),
+                  .weighted = accumulator.weighted(),
+                  .segments = accumulator.segments()};
+  for (const int32_t node : outline.leaves) {
+    TDREDUCE_RETURN_IF_ERROR(ExportLeaf(accumulator, accumulator.leaf(node), partial));
+  }
+  return partial;
+}
+
+}  // namespace tdreduce

@@ -1,0 +1,170 @@
+#include "engine/partial/fold.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#include "engine/plan/program_builder.h"
+#include "engine/plan/segment_plan.h"
+#include "engine/stats/families.h"
+#include "engine/support/arithmetic.h"
+#include "engine/support/status.h"
+#include "engine/tensor/validate.h"
+
+namespace tdreduce {
+namespace {
+
+// A step with the sinks and outputs of the largest state, in vectors that may be half empty, and a
+// backend's task.
+constexpr int64_t kBytesPerState =
+    2 * (sizeof(SegmentStep) + kStateWords<Moments> * (sizeof(Sink) + sizeof(OutputBuffer))) + 256;
+// In the layout of a source, its mask and its weights.
+constexpr int64_t kBytesPerDim = 96;
+
+}  // namespace
+
+absl::Status Fold::SetWeighting(InputTree& tree, const Weighting& weighting) {
+  tree_ = &tree;
+  TDREDUCE_ASSIGN_OR_RETURN(mask_, Operand::Make(Operand::kMask, weighting.mask, tree, program_));
+  TDREDUCE_ASSIGN_OR_RETURN(weights_,
+                            Operand::Make(Operand::kWeights, weighting.weights, tree, program_));
+  return absl::OkStatus();
+}
+
+void Fold::SetIndex(const Tensor& index, bool sorted) {
+  const int64_t rows = index.elements();
+  routing_ = {.index = AddInput(index, program_),
+              .axes = {{rows, 1, 1, 0}},
+              .routed_rows = rows,
+              .segments = accumulator_.segments()->num_segments,
+              .sorted = sorted};
+}
+
+absl::Status Fold::Add(const Accumulator::Piece& piece) {
+  const Tensor& tensor = *(*tree_)[piece.node].tensor;
+  const auto add = [&]() -> absl::Status {
+    Source source;
+    TDREDUCE_ASSIGN_OR_RETURN(source.mask, MaskOver(piece.node));
+    if (std::ranges::any_of(piece.leaf->states, &Accumulator::State::weighted)) {
+      TDREDUCE_ASSIGN_OR_RETURN(source.weights, weights_.Over(*tree_, piece.node));
+    }
+    if (routing_) {
+      TDREDUCE_RETURN_IF_ERROR(
+          CheckSegmentRows(piece.leaf->uses.front().dims, tensor.shape, routing_->routed_rows));
+    }
+    return Add(*piece.leaf, tensor, piece.offset, std::move(source));
+  };
+  const absl::Status status = add();
+  return status.ok() || piece.node == 0 ? status : Within(tree_->Describe(piece.node), status);
+}
+
+absl::Status Fold::Add(Accumulator::Leaf& leaf, const Tensor& rows, int64_t offset) {
+  return Add(leaf, rows, offset, {});
+}
+
+absl::Status Fold::Add(Accumulator::Leaf& leaf, const Tensor& tensor, int64_t offset,
+                       Source source) {
+  if (tensor.elements() == 0 || leaf.states.empty()) return absl::OkStatus();
+  TDREDUCE_RETURN_IF_ERROR(accumulator_.host().Reserve(
+      std::ssize(leaf.states) * (kBytesPerState + kBytesPerDim * std::ssize(tensor.shape)),
+      Lifetime::kPiece));
+  if (routing_ && program_.routings.empty()) program_.routings.push_back(*routing_);
+  source.input = AddInput(tensor, program_);
+
+  // States over the same dims and with the same weights share a step, and so a pass over memory.
+  absl::InlinedVector<std::pair<DimSet, bool>, 2> steps;
+  for (Accumulator::State& state : leaf.states) {
+    const auto key = std::pair(state.dims, state.weighted);
+    const int64_t step = std::ranges::find(steps, key) - steps.begin();
+    if (step == std::ssize(steps)) {
+      steps.push_back(key);
+      Source own = source;
+      if (!state.weighted) own.weights = {};
+      own.layout = MakeLayout(tensor.shape, state.dims);
+      if (routing_) {
+        program_.segment_steps.push_back(SegmentStepOf(tensor.shape, state.dims, std::move(own)));
+      } else {
+        program_.reduce_steps.push_back({own.layout.cells, own.layout.samples, {std::move(own)}});
+      }
+    }
+    deliveries_.push_back({&state.array,
+                           static_cast<int32_t>(program_.outputs.size()),
+                           {accumulator_.PositionsOf(leaf, state, tensor.shape, offset),
+                            state.weighted ? weights_.exponent() : 0, 1, state.array.cells()}});
+    const int64_t from_end = step - std::ssize(steps);
+    if (routing_) {
+      AddSinks(state.array, program_.segment_steps.end()[from_end]);
+    } else {
+      AddSinks(state.array, program_.reduce_steps.end()[from_end]);
+    }
+  }
+  return absl::OkStatus();
+}
+
+SegmentStep Fold::SegmentStepOf(const Shape& shape, DimSet dims, Source source) const {
+  const auto [outer, inner] = OuterAndInner(shape, std::countr_zero(dims));
+  return {0, outer, routing_->routed_rows, inner, std::move(source)};
+}
+
+template <class Step>
+void Fold::AddSinks(const StateArray& array, Step& step) {
+  const Family family = array.statistic().family;
+  const DType dtype = VisitFamily(family, []<class F>(F) {
+    return std::is_integral_v<typename F::Result> ? DType::kInt64 : DType::kFloat64;
+  });
+  const auto statistic = static_cast<int32_t>(step.statistics.size());
+  step.statistics.push_back(array.statistic());
+  for (int64_t word = 0; word < StateBytes(family) / kWordBytes; ++word) {
+    step.sinks.push_back({statistic,
+                          static_cast<int32_t>(program_.outputs.size()),
+                          {.kind = Finish::kWord, .word = static_cast<uint8_t>(word)}});
+    program_.outputs.push_back({program_.output_block_bytes, dtype, array.cells()});
+    program_.output_block_bytes += RoundUp(array.cells() * kWordBytes, kOutputAlignment);
+  }
+}
+
+absl::Status Fold::Run() {
+  if (deliveries_.empty()) return absl::OkStatus();
+  AccumulatorHost& host = accumulator_.host();
+  TDREDUCE_ASSIGN_OR_RETURN(const std::byte* const block, host.Run(program_));
+  if (!host.with_elements()) return absl::OkStatus();
+  for (const Delivery& delivery : deliveries_) {
+    const int64_t words = StateBytes(delivery.array->statistic().family) / kWordBytes;
+    delivery.array->Merge(delivery.placement, [&](int64_t first, int64_t count, std::byte* states) {
+      for (int64_t word = 0; word < words; ++word) {
+        const std::byte* const from =
+            block + program_.outputs[delivery.first_output + word].offset + first * kWordBytes;
+        for (int64_t i = 0; i < count; ++i) {
+          std::memcpy(states + (i * words + word) * kWordBytes, from + i * kWordBytes, kWordBytes);
+        }
+      }
+    });
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Accumulator> Accumulate(const Value& input, std::vector<Reduction> reductions,
+                                       const Weighting& weighting, const Segments* segments,
+                                       AccumulatorHost& host) {
+  Accumulator::Options options{std::move(reductions)};
+  SegmentSurvey survey;
+  if (segments != nullptr) {
+    TDREDUCE_ASSIGN_OR_RETURN(survey, SurveySegments(*segments));
+    options.segments = {segments->axis, survey.count};
+  }
+  TDREDUCE_ASSIGN_OR_RETURN(Accumulator accumulator, Accumulator::Make(std::move(options), host));
+  TDREDUCE_RETURN_IF_ERROR(ValidateValue(input));
+  InputTree tree(input);
+  TDREDUCE_ASSIGN_OR_RETURN(const std::vector<Accumulator::Piece> pieces,
+                            accumulator.Join(tree, weighting.weights.has_value()));
+  Fold fold(accumulator);
+  TDREDUCE_RETURN_IF_ERROR(fold.SetWeighting(tree, weighting));
+  if (segments != nullptr) fold.SetIndex(segments->index, survey.sorted);
+  for (const Accumulator::Piece& piece : pieces) TDREDUCE_RETURN_IF_ERROR(fold.Add(piece));
+  TDREDUCE_RETURN_IF_ERROR(fold.Run());
+  return accumulator;
+}
+
+}  // namespace tdreduce

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/partial/accumulator.h"
+#include "engine/plan/operand.h"
+#include "engine/plan/program.h"
+
+namespace tdreduce {
+
+// Has a backend compute the states of some joined pieces, in one program, and merges them into the
+// accumulator.
+class Fold {
+ public:
+  explicit Fold(Accumulator& accumulator) : accumulator_(accumulator) {}
+
+  // The tree and the weighting must outlive the fold.
+  absl::Status SetWeighting(InputTree& tree, const Weighting& weighting);
+  // Needed if the accumulator has segments. The index has been checked.
+  void SetIndex(const Tensor& index, bool sorted);
+
+  // A leaf of the tree, under the weighting.
+  absl::Status Add(const Accumulator::Piece& piece);
+  // Rows of a leaf from `offset` on, all of which count once. They must outlive the fold.
+  absl::Status Add(Accumulator::Leaf& leaf, const Tensor& rows, int64_t offset);
+
+  // The mask over a leaf of the tree, and the input that it names.
+  absl::StatusOr<Broadcast> MaskOver(int32_t node) const { return mask_.Over(*tree_, node); }
+  const InputBuffer& input(int32_t index) const { return program_.inputs[index]; }
+
+  absl::Status Run();
+
+ private:
+  // Where the program leaves the states of one piece: a word of each in each of several outputs.
+  struct Delivery {
+    StateArray* array = nullptr;
+    int32_t first_output = 0;
+    StateArray::Placement placement;
+  };
+
+  absl::Status Add(Accumulator::Leaf& leaf, const Tensor& tensor, int64_t offset, Source source);
+  template <class Step>
+  void AddSinks(const StateArray& array, Step& step);
+  SegmentStep SegmentStepOf(const Shape& shape, DimSet dims, Source source) const;
+
+  Accumulator& accumulator_;
+  Program program_;
+  InputTree* tree_ = nullptr;
+  Operand mask_;
+  Operand weights_;
+  std::optional<Routing> routing_;  // Joins the program with the first step that needs it.
+  std::vector<Delivery> deliveries_;
+};
+
+// The states of one whole input, as for Reduce, or with `segments` as for SegmentReduce.
+absl::StatusOr<Accumulator> Accumulate(const Value& input, std::vector<Reduction> reductions,
+                                       const Weighting& weighting, const Segments* segments,
+                                       AccumulatorHost& host);
+
+}  // namespace tdreduce

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/statusor.h"
+#include "engine/partial/host.h"
+#include "engine/partial/state_array.h"
+#include "tdreduce/partial.h"
+
+// Between the families' structs and the named tensors of a Partial. The structs may change; what
+// the tensors mean may not, without a new version.
+namespace tdreduce {
+
+StateKind KindOf(Family family);
+
+// The array's states as tensors of this shape. They have no elements if the array has none.
+absl::StatusOr<std::vector<NamedTensor>> ExportStates(const StateArray& array, const Shape& shape,
+                                                      bool weighted, AccumulatorHost& host);
+
+// The tensors of a PartialState, seen as states.
+class ImportedStates {
+ public:
+  // What the states are meant to be.
+  struct Description {
+    Statistic statistic;
+    Shape shape;
+    bool weighted = false;
+    DType leaf_dtype = DType::kFloat32;
+    int64_t samples = 0;  // The most that one cell can have seen.
+  };
+
+  // Refuses tensors that do not fit the description, and values that no input can give and that
+  // merging or finalizing is not defined for. The tensors must outlive the result.
+  static absl::StatusOr<ImportedStates> Make(const std::vector<NamedTensor>& tensors,
+                                             const Description& description, bool with_elements);
+
+  int weight_exponent() const { return weight_exponent_; }
+
+  // A StateReader.
+  void Read(int64_t first, int64_t count, std::byte* states) const;
+
+ private:
+  absl::Status CheckValues(const Description& description) const;
+
+  Statistic statistic_;
+  absl::InlinedVector<const std::byte*, 6> columns_;  // One for each field of the family.
+  int weight_exponent_ = 0;
+};
+
+}  // namespace tdreduce

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/partial/accumulator.h"
+#include "engine/partial/fold.h"
+
+namespace tdreduce {
+
+// Folds chunks that follow each other along dim 0. Its memory depends on the results and not on the
+// number of chunks, except that it keeps the leaves of which quantiles are wanted.
+//
+// Each fold of a leaf costs a step to plan and a merge for every cell. Where a chunk has too little
+// of a leaf to be worth that, its rows are batched with those of the next chunks first.
+class Stream {
+ public:
+  // All batches together take at most `batch_bytes`. The host must outlive the stream.
+  static absl::StatusOr<Stream> Make(std::vector<Reduction> reductions, int64_t batch_bytes,
+                                     AccumulatorHost& host);
+
+  // Nothing refers to the chunk afterwards, and the host may free what it lent for the piece.
+  absl::Status Add(const Value& input, const Weighting& weighting);
+
+  // Folds what is left. The accumulator belongs to the stream.
+  absl::StatusOr<const Accumulator*> Finish();
+
+  // What is kept for quantiles.
+  int64_t held_bytes() const { return held_bytes_; }
+
+ private:
+  // Rows of one leaf that wait to be folded together.
+  struct Batch {
+    std::byte* data = nullptr;
+    int64_t capacity = 0;  // In rows, as are the other two.
+    int64_t offset = 0;    // Of the first in the whole leaf.
+    int64_t rows = 0;
+  };
+
+  using Pieces = std::span<const Accumulator::Piece>;
+
+  Stream(Accumulator accumulator, int64_t batch_bytes)
+      : accumulator_(std::move(accumulator)), spare_batch_bytes_(batch_bytes) {}
+
+  absl::Status OpenBatches(const InputTree& tree, Pieces pieces);
+  absl::Status Flush(int32_t node, Fold& fold);
+  absl::Status Hold(const InputTree& tree, Pieces pieces, const Fold& fold);
+  absl::StatusOr<const std::byte*> Keep(const void* data, int64_t bytes);
+
+  Accumulator accumulator_;
+  std::vector<Batch> batches_;  // By node.
+  int64_t spare_batch_bytes_;
+  int64_t held_bytes_ = 0;
+};
+
+}  // namespace tdreduce
