@@ -24,15 +24,18 @@ add_custom_command(
 
 # Serves whatever Engine it is given; main.cc chooses the backends.
 add_library(tdreduce_server STATIC
+  accumulation.cc
   call.cc
   call_frame.cc
   computation.cc
   log.cc
   methods.cc
   metrics.cc
+  reduce_stream.cc
   security.cc
   server.cc
   service.cc
+  stream_call.cc
   ${health}.pb.cc)
 target_include_directories(tdreduce_server SYSTEM
   PUBLIC ${CMAKE_CURRENT_BINARY_DIR} PRIVATE ${RAPIDJSON_INCLUDE_DIR})

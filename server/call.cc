@@ -1,5 +1,7 @@
 #include "server/call.h"
 
+#include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "engine/tensor/limits.h"
@@ -37,6 +39,11 @@ absl::StatusOr<std::byte*> CallMemory::Allocate(int64_t bytes, Until until,
 void CallMemory::Handled() {
   scratch_.buffers = std::vector<HostPool::Buffer>();
   account_.Shrink(std::exchange(scratch_.bytes, 0));
+}
+
+void CallMemory::KeepUntilSent() {
+  std::ranges::move(std::exchange(scratch_.buffers, {}), std::back_inserter(reply_.buffers));
+  reply_.bytes += std::exchange(scratch_.bytes, 0);
 }
 
 absl::Status DecodeRequest(Call& call, const RawMessage& raw, google::protobuf::Message& message,

@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <functional>
+#include <new>
 #include <string>
 #include <vector>
 
@@ -38,6 +40,8 @@ class CallMemory {
   int64_t held_bytes() const { return scratch_.bytes + reply_.bytes; }
   // Frees all that was needed until kHandled. The destructor frees the rest.
   void Handled();
+  // Makes all that is held so far last until kSent.
+  void KeepUntilSent();
 
  private:
   struct Holding {
@@ -78,6 +82,29 @@ struct RawMessage {
 // Checks a request against the limits, decodes it into the call's memory and releases it.
 absl::Status DecodeRequest(Call& call, const RawMessage& raw, google::protobuf::Message& message,
                            codec::Payloads& payloads);
+
+// The messages of a streaming call.
+class Inbox {
+ public:
+  virtual ~Inbox() = default;
+
+  // Frees what the call holds until kHandled, waits for the next message and decodes it. Returns
+  // false once the client has closed its side.
+  virtual absl::StatusOr<bool> Receive(Call& call, google::protobuf::Message& message,
+                                       codec::Payloads& payloads) = 0;
+};
+
+// Returns `handle()`, a StatusOr, with any exception turned into its error.
+template <class Handle>
+auto Guarded(Handle handle) -> decltype(handle()) {
+  try {
+    return handle();
+  } catch (const std::bad_alloc&) {
+    return TooLarge("the system refused memory");
+  } catch (const std::exception& error) {
+    return absl::InternalError(error.what());
+  }
+}
 
 struct UnaryMethod {
   std::string name;  // Within ReductionService.

@@ -13,7 +13,7 @@ namespace tdreduce::server {
 
 // What happened in one call: the source of the reply's Metrics, Prometheus's series and the log.
 struct CallRecord {
-  int messages_received = 0;
+  int64_t messages_received = 0;
   int messages_sent = 0;
   double queue_seconds = 0;
   double upload_seconds = 0;

@@ -7,19 +7,14 @@
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
 #include "proto/codec/enums.h"
+#include "proto/codec/partials.h"
 #include "server/admission/overload.h"
 
 namespace tdreduce::server {
 namespace {
 
-// Room in a reply for the metrics, and for the tags and lengths around each result.
-constexpr int64_t kMetricsBytes = 1024;
+// Room in a reply for the tags and lengths around each result.
 constexpr int64_t kResultBytes = 16;
-
-// The most that a brief call may ask for. Each keeps its phase to some tens of milliseconds.
-constexpr int64_t kBriefReductions = 32;
-constexpr int64_t kBriefPlanBytes = 8 << 20;
-constexpr int64_t kBriefElements = 2 << 20;
 
 // Finds the result tensor that is most to blame for the size of a reply.
 class LargestLeaf {
@@ -87,13 +82,15 @@ bool IsBrief(const Program& program, size_t passes) {
   return elements <= kBriefElements;
 }
 
-void WriteMetrics(const Program& program, const Report& report, const CallRecord& record,
-                  v1::Metrics& metrics) {
+}  // namespace
+
+void WriteMetrics(int64_t input_bytes, int64_t output_bytes, const Report& report,
+                  const CallRecord& record, v1::Metrics& metrics) {
   metrics.set_device(codec::ToProto(report.device));
   metrics.set_fallback_reason(codec::ToProto(report.fallback_reason));
   metrics.set_fallback_detail(report.fallback_detail);
-  metrics.set_input_bytes(program.input_bytes);
-  metrics.set_output_bytes(OutputBytes(program));
+  metrics.set_input_bytes(input_bytes);
+  metrics.set_output_bytes(output_bytes);
   metrics.set_workspace_bytes(report.workspace.host_bytes + report.workspace.device_bytes);
   metrics.set_queue_seconds(record.queue_seconds);
   metrics.set_decode_seconds(record.decode_seconds);
@@ -101,25 +98,27 @@ void WriteMetrics(const Program& program, const Report& report, const CallRecord
   metrics.set_compute_seconds(report.timings.compute_seconds);
 }
 
-}  // namespace
-
-template <class Proto>
-auto Computation::ReadProto(const Proto& proto, std::string_view field) {
+template <class Reading>
+auto Computation::WithReader(Reading read) {
   const auto allocate = [&](int64_t bytes) {
     return call_.memory.Allocate(bytes, Until::kHandled, call_.cancellation);
   };
-  codec::ValueReader reader(payloads_, allocate, /*elements_optional=*/options_.validate_only());
-  auto value = reader.Read(proto, field);
+  codec::ValueReader reader(*payloads_, allocate, /*elements_optional=*/options_.validate_only());
+  auto value = read(reader);
   saw_lists_ |= reader.saw_lists();
   return value;
 }
 
 absl::StatusOr<Value> Computation::Read(const v1::Value& proto, std::string_view field) {
-  return ReadProto(proto, field);
+  return WithReader([&](codec::ValueReader& reader) { return reader.Read(proto, field); });
 }
 
 absl::StatusOr<Tensor> Computation::ReadIndex(const v1::Tensor& proto) {
-  return ReadProto(proto, "index");
+  return WithReader([&](codec::ValueReader& reader) { return reader.Read(proto, "index"); });
+}
+
+absl::StatusOr<Partial> Computation::ReadPartial(const v1::Partial& proto) {
+  return WithReader([&](codec::ValueReader& reader) { return codec::ReadPartial(proto, reader); });
 }
 
 absl::StatusOr<Reserve> Computation::StartPlanning(std::span<const Reduction> reductions) {
@@ -169,6 +168,12 @@ absl::StatusOr<int64_t> Computation::ReplyMemory(const Plan& plan) const {
   return total.memory_bytes;
 }
 
+void Computation::WriteResult(const Result& result, v1::Result& proto,
+                              codec::Payloads& payloads) const {
+  proto.set_name(result.name);
+  codec::WriteValue(result.value, ReplyForm(), *proto.mutable_value(), payloads);
+}
+
 // Judges the workspace and the outputs together, so that a call never waits for the one only to be
 // refused the other.
 absl::Status Computation::CheckFits(const Plan& plan, int64_t workspace_bytes) const {
@@ -213,7 +218,7 @@ absl::Status Computation::Execute(Plan& plan, v1::Metrics& metrics) {
     record.input_bytes = program.input_bytes;
     record.output_bytes = OutputBytes(program);
   }
-  WriteMetrics(program, job.report(), record, metrics);
+  WriteMetrics(program.input_bytes, OutputBytes(program), job.report(), record, metrics);
   return absl::OkStatus();
 }
 

@@ -9,9 +9,21 @@
 #include "proto/codec/envelope.h"
 #include "proto/codec/values.h"
 #include "server/call.h"
+#include "tdreduce/partial.h"
 #include "tdreduce/v1/service.pb.h"
 
 namespace tdreduce::server {
+
+// Room in a reply for the metrics.
+inline constexpr int64_t kMetricsBytes = 1024;
+
+// The most that a brief call may ask for. Each keeps its phase to some tens of milliseconds.
+inline constexpr int64_t kBriefReductions = 32;
+inline constexpr int64_t kBriefPlanBytes = 8 << 20;
+inline constexpr int64_t kBriefElements = 2 << 20;
+
+void WriteMetrics(int64_t input_bytes, int64_t output_bytes, const Report& report,
+                  const CallRecord& record, v1::Metrics& metrics);
 
 // What every computing RPC does around its planner: it reads Values, follows the CallOptions, and
 // answers with Results and Metrics.
@@ -19,11 +31,19 @@ class Computation {
  public:
   template <class Request>
   Computation(Call& call, const codec::Envelope<Request>& request)
-      : call_(call), options_(request.message.options()), payloads_(request.payloads) {}
+      : Computation(call, request.message.options(), request.payloads) {}
+  Computation(Call& call, const v1::CallOptions& options, const codec::Payloads& payloads)
+      : call_(call), options_(options), payloads_(&payloads) {}
+
+  const v1::CallOptions& options() const { return options_; }
+
+  // Turns to the next message of a stream.
+  void ReadFrom(const codec::Payloads& payloads) { payloads_ = &payloads; }
 
   // The tensors live until the handler returns. `field` names any but the main input in errors.
   absl::StatusOr<Value> Read(const v1::Value& proto, std::string_view field = {});
   absl::StatusOr<Tensor> ReadIndex(const v1::Tensor& proto);
+  absl::StatusOr<Partial> ReadPartial(const v1::Partial& proto);
 
   template <class Request>
   absl::StatusOr<Weighting> ReadWeighting(const Request& request) {
@@ -51,25 +71,26 @@ class Computation {
   absl::Status Run(Plan& plan, codec::Envelope<Response>& response, PlaceOf place_of) {
     TDREDUCE_RETURN_IF_ERROR(Execute(plan, *response.message.mutable_metrics()));
     for (size_t i = 0; const Result& result : plan.results) {
-      v1::Result& proto = *place_of(i++);
-      proto.set_name(result.name);
-      codec::WriteValue(result.value, ReplyForm(), *proto.mutable_value(), response.payloads);
+      WriteResult(result, *place_of(i++), response.payloads);
     }
     return absl::OkStatus();
   }
 
- private:
-  template <class Proto>
-  auto ReadProto(const Proto& proto, std::string_view field);
+  // The steps of answering, for results that are not computed by Run.
   codec::Form ReplyForm() const;
   absl::StatusOr<int64_t> ReplyMemory(const Plan& plan) const;
+  void WriteResult(const Result& result, v1::Result& proto, codec::Payloads& payloads) const;
+
+ private:
+  template <class Reading>
+  auto WithReader(Reading read);
   absl::Status CheckFits(const Plan& plan, int64_t workspace_bytes) const;
   absl::Status ReservePlan(int64_t bytes);
   absl::Status Execute(Plan& plan, v1::Metrics& metrics);
 
   Call& call_;
   const v1::CallOptions& options_;
-  const codec::Payloads& payloads_;
+  const codec::Payloads* payloads_;
   bool saw_lists_ = false;
   int64_t plan_bytes_ = 0;
   std::vector<Op> ops_;

@@ -1,14 +1,19 @@
 #include "server/methods.h"
 
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "engine/graph/evaluate.h"
+#include "engine/partial/fold.h"
+#include "engine/partial/merge.h"
 #include "engine/plan/plan.h"
 #include "engine/tensor/limits.h"
 #include "engine/tensor/text.h"
 #include "proto/codec/enums.h"
 #include "proto/codec/graph.h"
 #include "proto/codec/reductions.h"
+#include "server/accumulation.h"
 #include "server/computation.h"
 #include "tdreduce/v1/service.pb.h"
 
@@ -16,6 +21,18 @@ namespace tdreduce::server {
 namespace {
 
 using codec::Envelope;
+
+template <class Response>
+absl::Status AnswerWithPartial(Call& call, Computation& computation, const Value& input,
+                               const std::vector<Reduction>& reductions, const Weighting& weighting,
+                               const Segments* segments, Envelope<Response>& response) {
+  Accumulation accumulation(call, computation);
+  TDREDUCE_ASSIGN_OR_RETURN(const Accumulator accumulator,
+                            Accumulate(input, reductions, weighting, segments, accumulation));
+  accumulation.CountInput(input, weighting);
+  if (segments != nullptr) accumulation.CountInput(segments->index);
+  return accumulation.Answer(accumulator, /*return_partial=*/true, response);
+}
 
 absl::Status Reduce(Call& call, const Envelope<v1::ReduceRequest>& request,
                     Envelope<v1::ReduceResponse>& response) {
@@ -25,6 +42,9 @@ absl::Status Reduce(Call& call, const Envelope<v1::ReduceRequest>& request,
                             codec::ReadReductions(request.message.reductions()));
   TDREDUCE_ASSIGN_OR_RETURN(const Weighting weighting, computation.ReadWeighting(request.message));
   TDREDUCE_ASSIGN_OR_RETURN(const Reserve reserve, computation.StartPlanning(reductions));
+  if (request.message.return_partial()) {
+    return AnswerWithPartial(call, computation, input, reductions, weighting, nullptr, response);
+  }
   TDREDUCE_ASSIGN_OR_RETURN(Plan plan, PlanReduce(input, reductions, weighting, reserve));
   return computation.Run(plan, response);
 }
@@ -43,6 +63,9 @@ absl::Status SegmentReduce(Call& call, const Envelope<v1::SegmentReduceRequest>&
   if (message.has_num_segments()) segments.num_segments = message.num_segments();
   segments.axis = codec::ReadAxes(message.axis(), segments.axis);
   TDREDUCE_ASSIGN_OR_RETURN(const Reserve reserve, computation.StartPlanning(reductions));
+  if (message.return_partial()) {
+    return AnswerWithPartial(call, computation, input, reductions, weighting, &segments, response);
+  }
   TDREDUCE_ASSIGN_OR_RETURN(Plan plan,
                             PlanSegmentReduce(input, segments, reductions, weighting, reserve));
   return computation.Run(plan, response);
@@ -97,6 +120,25 @@ absl::Status Evaluate(Call& call, const Envelope<v1::EvaluateRequest>& request,
   });
 }
 
+absl::Status MergePartials(Call& call, const Envelope<v1::MergePartialsRequest>& request,
+                           Envelope<v1::MergePartialsResponse>& response) {
+  const v1::MergePartialsRequest& message = request.message;
+  Computation computation(call, request);
+  Accumulation accumulation(call, computation);
+  std::vector<Partial> partials;
+  for (const v1::Partial& proto : message.partials()) {
+    absl::StatusOr<Partial> partial = computation.ReadPartial(proto);
+    if (!partial.ok()) {
+      return Within(absl::StrCat("partials[", partials.size(), "]"), partial.status());
+    }
+    accumulation.CountInput(partials.emplace_back(*std::move(partial)));
+  }
+  call.record.decode_seconds += call.stopwatch.Lap();
+  TDREDUCE_ASSIGN_OR_RETURN(const Accumulator accumulator,
+                            tdreduce::MergePartials(partials, message.dim(), accumulation));
+  return accumulation.Answer(accumulator, message.return_partial(), response);
+}
+
 absl::Status GetCapabilities(Call& call, const Envelope<v1::GetCapabilitiesRequest>& /*request*/,
                              Envelope<v1::GetCapabilitiesResponse>& response) {
   v1::GetCapabilitiesResponse& reply = response.message;
@@ -129,8 +171,11 @@ absl::Status GetCapabilities(Call& call, const Envelope<v1::GetCapabilitiesReque
 }  // namespace
 
 std::vector<UnaryMethod> UnaryMethods() {
-  return {Unary("Reduce", Reduce), Unary("SegmentReduce", SegmentReduce),
-          Unary("ScatterReduce", ScatterReduce), Unary("Evaluate", Evaluate),
+  return {Unary("Reduce", Reduce),
+          Unary("SegmentReduce", SegmentReduce),
+          Unary("ScatterReduce", ScatterReduce),
+          Unary("Evaluate", Evaluate),
+          Unary("MergePartials", MergePartials),
           Unary("GetCapabilities", GetCapabilities)};
 }
 

@@ -53,9 +53,10 @@ const char* CodeName(absl::StatusCode code) { return kCodeNames.at(static_cast<s
 class Metrics::Series final : public prometheus::Collectable {
  public:
   Series(const std::string& service, const std::vector<std::string>& unary_methods,
-         std::function<Gauges()> read_gauges)
+         const std::vector<std::string>& stream_methods, std::function<Gauges()> read_gauges)
       : read_gauges_(std::move(read_gauges)) {
     for (const std::string& method : unary_methods) AddMethod(service, method, "unary");
+    for (const std::string& method : stream_methods) AddMethod(service, method, "client_stream");
     for (const Op op : kAllOps) {
       for (const auto& [device, name] : {std::pair(Device::kCpu, "cpu"), {Device::kCuda, "cuda"}}) {
         reductions_[{op, device}] =
@@ -84,7 +85,7 @@ class Metrics::Series final : public prometheus::Collectable {
                  const CallRecord& record) {
     const Method& series = methods_.at(method);
     series.handled.at(static_cast<size_t>(status.code()))->Increment();
-    series.received->Increment(record.messages_received);
+    series.received->Increment(static_cast<double>(record.messages_received));
     series.sent->Increment(record.messages_sent);
     series.seconds->Observe(seconds);
 
@@ -193,8 +194,10 @@ struct Metrics::Endpoint : prometheus::Exposer {
 };
 
 Metrics::Metrics(const std::string& service, const std::vector<std::string>& unary_methods,
+                 const std::vector<std::string>& stream_methods,
                  std::function<Gauges()> read_gauges)
-    : series_(std::make_shared<Series>(service, unary_methods, std::move(read_gauges))) {}
+    : series_(std::make_shared<Series>(service, unary_methods, stream_methods,
+                                       std::move(read_gauges))) {}
 
 Metrics::~Metrics() = default;
 

@@ -30,7 +30,7 @@ const char* CodeName(absl::StatusCode code);
 class Metrics {
  public:
   Metrics(const std::string& service, const std::vector<std::string>& unary_methods,
-          std::function<Gauges()> read_gauges);
+          const std::vector<std::string>& stream_methods, std::function<Gauges()> read_gauges);
   ~Metrics();
 
   // Serves /metrics on HOST:PORT until destruction, and returns the port.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+
 #include "engine/engine.h"
 #include "server/admission/gate.h"
 #include "server/admission/memory_budget.h"
@@ -20,6 +22,10 @@ struct Runtime {
   // Small requests start on threads of their own, and stay there only if they prove brief.
   WorkerPool& small_calls;
   WorkerPool& large_calls;
+  // Streams wait for one of a few places, each of which comes with a thread.
+  Gate& stream_gate;
+  WorkerPool& streams;
+  std::chrono::milliseconds transfer_timeout;
   Metrics& metrics;
 };
 

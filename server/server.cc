@@ -21,6 +21,7 @@
 #include "grpc/health/v1/health.pb.h"
 #include "server/log.h"
 #include "server/methods.h"
+#include "server/reduce_stream.h"
 #include "server/runtime.h"
 #include "server/service.h"
 
@@ -99,6 +100,10 @@ class GrpcServer final : public Server {
                .max_message_bytes = options.memory.max_message_bytes,
                .max_waiting = options.memory.max_waiting,
                .transfer_timeout = options.transfer_timeout}),
+        stream_gate_({.capacity_bytes = options.memory.max_streams,
+                      .max_message_bytes = 1,
+                      .max_waiting = options.memory.max_waiting,
+                      .transfer_timeout = options.transfer_timeout}),
         budget_(options.memory.work_bytes) {}
 
   ~GrpcServer() override { Stop(0ms); }
@@ -132,7 +137,8 @@ class GrpcServer final : public Server {
 
   void Stop(std::chrono::milliseconds timeout) override {
     Drain();
-    if (main_ != nullptr) ShutDown(*main_, timeout, [this] { return gate_.load().calls > 0; });
+    const auto busy = [this] { return gate_.load().calls + stream_gate_.load().calls > 0; };
+    if (main_ != nullptr) ShutDown(*main_, timeout, busy);
     housekeeper_ = {};
     if (health_ != nullptr) ShutDown(*health_, 0ms, [] { return false; });
     main_.reset();
@@ -205,6 +211,7 @@ class GrpcServer final : public Server {
     auto token_loaded = std::chrono::steady_clock::now();
     while (!sleeper.wait_for(lock, stop, kTick, [&] { return stop.stop_requested(); })) {
       gate_.Tick();
+      stream_gate_.Tick();
       WatchGpu();
       const auto now = std::chrono::steady_clock::now();
       if (now - token_loaded < options_.security.reload_interval) continue;
@@ -219,8 +226,8 @@ class GrpcServer final : public Server {
   Gauges ReadGauges() const {
     const Gate::Load load = gate_.load();
     const std::optional<DeviceInfo> gpu = Gpu();
-    return {.queued_calls =
-                load.waiting + small_calls_.waiting() + large_calls_.waiting() + budget_.waiting(),
+    return {.queued_calls = load.waiting + stream_gate_.load().waiting + small_calls_.waiting() +
+                            large_calls_.waiting() + budget_.waiting(),
             .upload_bytes = load.bytes,
             .work_bytes = budget_.used_bytes(),
             .idle_pool_bytes = engine_.pool().idle_bytes(),
@@ -236,10 +243,13 @@ class GrpcServer final : public Server {
   const ServerOptions options_;
   TokenCheck token_;
   Gate gate_;
+  Gate stream_gate_;  // It counts places, not bytes.
   MemoryBudget budget_;
   WorkerPool large_calls_{Workers()};
   WorkerPool small_calls_{Workers()};  // Submits to the above, so it must stop first.
-  Metrics metrics_{kServiceName, NamesOf(UnaryMethods()), [this] { return ReadGauges(); }};
+  WorkerPool streams_{static_cast<int>(options_.memory.max_streams)};
+  Metrics metrics_{
+      kServiceName, NamesOf(UnaryMethods()), {kReduceStream}, [this] { return ReadGauges(); }};
   const Runtime runtime_{.engine = engine_,
                          .limits = {.max_message_bytes = options_.memory.max_message_bytes,
                                     .max_memory_bytes = budget_.max_call_bytes()},
@@ -248,6 +258,9 @@ class GrpcServer final : public Server {
                          .budget = budget_,
                          .small_calls = small_calls_,
                          .large_calls = large_calls_,
+                         .stream_gate = stream_gate_,
+                         .streams = streams_,
+                         .transfer_timeout = options_.transfer_timeout,
                          .metrics = metrics_};
   const std::unique_ptr<grpc::Service> service_ = MakeService(runtime_, UnaryMethods());
   std::unique_ptr<grpc::Server> main_;

@@ -11,9 +11,7 @@
 #endif
 
 #include <deque>
-#include <exception>
 #include <mutex>
-#include <new>
 #include <string>
 #include <utility>
 
@@ -22,12 +20,13 @@
 #include "server/admission/overload.h"
 #include "server/call_frame.h"
 #include "server/methods.h"
+#include "server/reduce_stream.h"
+#include "server/stream_call.h"
 
 namespace tdreduce::server {
 namespace {
 
 using grpc::ByteBuffer;
-using RawReactor = grpc::ServerBidiReactor<ByteBuffer, ByteBuffer>;
 
 // What gRPC keeps for a call besides its message. Charging it bounds the queue for the workers.
 constexpr int64_t kCallOverheadBytes = 32 << 10;
@@ -109,14 +108,7 @@ class UnaryCall final : public RawReactor,
 
   void Work(bool brief) {
     record_.queue_seconds += stopwatch_.Lap();
-    absl::StatusOr<ByteBuffer> reply;
-    try {
-      reply = Handle(brief);
-    } catch (const std::bad_alloc&) {
-      reply = TooLarge("the system refused memory");
-    } catch (const std::exception& error) {
-      reply = absl::InternalError(error.what());
-    }
+    absl::StatusOr<ByteBuffer> reply = Guarded([&] { return Handle(brief); });
     if (brief && IsNotBrief(reply.status())) {
       record_.decode_seconds += stopwatch_.Lap();
       return Submit(/*brief=*/false);
@@ -205,6 +197,9 @@ class Service final : public grpc::Service {
         return std::make_shared<UnaryCall>(runtime, method, *context)->Start();
       });
     }
+    Add(kReduceStream, [&runtime](grpc::CallbackServerContext* context) {
+      return StartStreamCall(runtime, *context);
+    });
   }
 
  private:

@@ -13,6 +13,7 @@
 #include "engine/tensor/text.h"
 #include "proto/codec/protobuf_versions.h"
 #include "tdreduce/v1/graph.pb.h"
+#include "tdreduce/v1/partial.pb.h"
 #include "tdreduce/v1/reduction.pb.h"
 
 namespace tdreduce::codec {
@@ -180,6 +181,7 @@ class Walker {
   absl::Status Nested(const FieldDescriptor& field, int index, const Patch& span) {
     const Descriptor* type = field.message_type();
     if (frames_.empty()) entries_ = 0;
+    if (type == partial_type_) reductions_ = 0;
     if (type == reduction_type_) quantiles_ = 0;
     if (type == entry_type_ && ++entries_ > rules_.max_entries) {
       return TooLarge("over the limit of ", rules_.max_entries, " entries");
@@ -240,6 +242,7 @@ class Walker {
   const Descriptor* const entry_type_ = v1::Entry::descriptor();
   const Descriptor* const node_type_ = v1::Node::descriptor();
   const Descriptor* const input_type_ = v1::NamedInput::descriptor();
+  const Descriptor* const partial_type_ = v1::Partial::descriptor();
   const Descriptor* const reduction_type_ = v1::Reduction::descriptor();
   const FieldDescriptor* const key_field_ =
       entry_type_->FindFieldByNumber(v1::Entry::kKeyFieldNumber);

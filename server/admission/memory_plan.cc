@@ -16,6 +16,10 @@ constexpr int64_t kMinTotalBytes = 32 * kMiB;
 constexpr int64_t kMaxMessageBytes = 2047 * kMiB;  // Protobuf stops short of 2 GiB.
 constexpr int64_t kDefaultMaxWaiting = 4096;
 constexpr int64_t kMaxUploads = 64;
+// A stream of 4 MiB chunks holds three: one arriving, one as it came and one decoded.
+constexpr int64_t kBytesPerStream = 16 * kMiB;
+constexpr int64_t kMinStreams = 4;
+constexpr int64_t kMaxStreams = 64;
 constexpr int64_t kMaxIdlePoolBytes = 2048 * kMiB;
 constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
 
@@ -63,6 +67,7 @@ absl::StatusOr<MemoryPlan> PlanMemory(int64_t total_bytes, int64_t max_message_b
   };
   plan.work_bytes = total_bytes - plan.max_waiting * kStreamWindowBytes - plan.upload_bytes -
                     plan.idle_pool_bytes;
+  plan.max_streams = std::clamp(plan.work_bytes / kBytesPerStream, kMinStreams, kMaxStreams);
   return plan;
 }
 

@@ -21,6 +21,7 @@ struct MemoryPlan {
   int64_t upload_bytes = 0;     // Messages, from admission until they are decoded.
   int64_t idle_pool_bytes = 0;  // Freed blocks, kept for reuse.
   int64_t work_bytes = 0;       // Decoded inputs, plans, workspace, outputs and replies.
+  int64_t max_streams = 0;      // That are served at once. Their chunks count as work.
 };
 
 // For the last two, 0 picks a value to suit the total.

@@ -1,11 +1,12 @@
 #include "server/admission/worker_pool.h"
 
+#include <system_error>
 #include <utility>
 
 namespace tdreduce::server {
 
-WorkerPool::WorkerPool(int threads) {
-  for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { Work(); });
+WorkerPool::WorkerPool(int max_threads) : max_threads_(max_threads) {
+  threads_.emplace_back([this] { Work(); });
 }
 
 WorkerPool::~WorkerPool() {
@@ -18,6 +19,12 @@ void WorkerPool::Submit(std::function<void()> task) {
   {
     const std::lock_guard lock(mutex_);
     tasks_.push_back(std::move(task));
+    if (busy_ + tasks_.size() > threads_.size() && std::ssize(threads_) < max_threads_) {
+      try {
+        threads_.emplace_back([this] { Work(); });
+      } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the task just waits.
+      }
+    }
   }
   wake_.notify_one();
 }
@@ -28,14 +35,17 @@ int64_t WorkerPool::waiting() const {
 }
 
 void WorkerPool::Work() {
+  std::unique_lock lock(mutex_);
   while (true) {
-    std::unique_lock lock(mutex_);
     wake_.wait(lock, [this] { return closing_ || !tasks_.empty(); });
     if (tasks_.empty()) return;
-    const std::function<void()> task = std::move(tasks_.front());
+    std::function<void()> task = std::move(tasks_.front());
     tasks_.pop_front();
+    ++busy_;
     lock.unlock();
-    task();
+    std::exchange(task, nullptr)();  // What it holds is freed before the lock is taken again.
+    lock.lock();
+    --busy_;
   }
 }
 

@@ -13,7 +13,8 @@ namespace tdreduce::server {
 // Runs tasks in order of arrival on threads that, unlike gRPC's and TBB's, may block. Thread-safe.
 class WorkerPool {
  public:
-  explicit WorkerPool(int threads);
+  // All threads but the first start when they are first needed.
+  explicit WorkerPool(int max_threads);
   // Runs the remaining tasks first.
   ~WorkerPool();
 
@@ -24,9 +25,11 @@ class WorkerPool {
  private:
   void Work();
 
+  const int max_threads_;
   mutable std::mutex mutex_;
   std::condition_variable wake_;
   std::deque<std::function<void()>> tasks_;
+  size_t busy_ = 0;
   bool closing_ = false;
   std::vector<std::jthread> threads_;
 };

@@ -1,0 +1,106 @@
+#include "server/reduce_stream.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "engine/partial/stream.h"
+#include "engine/support/status.h"
+#include "proto/codec/reductions.h"
+#include "server/accumulation.h"
+#include "server/admission/overload.h"
+#include "server/computation.h"
+#include "tdreduce/v1/service.pb.h"
+
+namespace tdreduce::server {
+namespace {
+
+using Request = codec::Envelope<v1::ReduceStreamRequest>;
+
+// For the rows of leaves that are folded several chunks at a time.
+constexpr int64_t kMaxBatchBytes = 64 << 20;
+
+absl::Status ReadHeader(Call& call, Inbox& inbox, Request& request) {
+  TDREDUCE_ASSIGN_OR_RETURN(const bool came,
+                            inbox.Receive(call, request.message, request.payloads));
+  if (!came) return Invalid("the stream is empty; expected a header, chunks and an end");
+  if (request.message.has_header()) return absl::OkStatus();
+  return Invalid(request.message.has_chunk() ? "a chunk" : "a message", " came before the header");
+}
+
+absl::Status AddChunk(const v1::StreamChunk& chunk, Computation& computation,
+                      Accumulation& accumulation, Stream& stream) {
+  TDREDUCE_ASSIGN_OR_RETURN(const Value input, computation.Read(chunk.input()));
+  TDREDUCE_ASSIGN_OR_RETURN(const Weighting weighting, computation.ReadWeighting(chunk));
+  TDREDUCE_RETURN_IF_ERROR(stream.Add(input, weighting));
+  accumulation.CountInput(input, weighting);
+  accumulation.CountComputing();
+  return absl::OkStatus();
+}
+
+// Reads the rest of the stream, up to where the client closes its side.
+absl::Status AddChunks(Call& call, Inbox& inbox, Computation& computation,
+                       Accumulation& accumulation, Stream& stream) {
+  for (int64_t chunks = 0;; ++chunks) {
+    Request request;
+    TDREDUCE_ASSIGN_OR_RETURN(const bool came,
+                              inbox.Receive(call, request.message, request.payloads));
+    if (!came) {
+      return Invalid("the stream was cut short: it closed after ", chunks,
+                     " chunks, without an end");
+    }
+    if (request.message.has_end()) break;
+    if (!request.message.has_chunk()) {
+      return Invalid(request.message.has_header() ? "a second header" : "an empty message",
+                     " came after ", chunks, " chunks; expected a chunk or the end");
+    }
+    computation.ReadFrom(request.payloads);
+    const absl::Status status =
+        AddChunk(request.message.chunk(), computation, accumulation, stream);
+    if (!status.ok()) return Within(absl::StrCat("chunk ", chunks), status);
+  }
+  Request extra;
+  TDREDUCE_ASSIGN_OR_RETURN(const bool came, inbox.Receive(call, extra.message, extra.payloads));
+  return came ? Invalid("a message came after the end") : absl::OkStatus();
+}
+
+// Whichever allocation was the one to fail, what is held for quantiles is the likely cause.
+absl::Status Explained(const absl::Status& status, const Stream& stream) {
+  if (!absl::IsResourceExhausted(status) || OverloadCause(status) || stream.held_bytes() == 0) {
+    return status;
+  }
+  return Within(absl::StrCat("quantile and median need all their data in memory at once, and ",
+                             stream.held_bytes(), " bytes have come"),
+                status);
+}
+
+}  // namespace
+
+absl::StatusOr<codec::Encoded> ReduceStream(Call& call, Inbox& inbox) {
+  Request first;
+  TDREDUCE_RETURN_IF_ERROR(ReadHeader(call, inbox, first));
+  // The header outlasts the memory that was reserved for decoding it.
+  call.memory.KeepUntilSent();
+  const v1::StreamHeader& header = first.message.header();
+  TDREDUCE_ASSIGN_OR_RETURN(std::vector<Reduction> reductions,
+                            codec::ReadReductions(header.reductions()));
+  if (header.return_partial()) TDREDUCE_RETURN_IF_ERROR(CheckMergeable(reductions));
+
+  Computation computation(call, header.options(), first.payloads);
+  Accumulation accumulation(call, computation);
+  const int64_t batch_bytes = std::min(kMaxBatchBytes, call.limits.max_memory_bytes / 8);
+  TDREDUCE_ASSIGN_OR_RETURN(Stream stream,
+                            Stream::Make(std::move(reductions), batch_bytes, accumulation));
+  codec::Envelope<v1::ReduceStreamResponse> response;
+  const auto answer = [&]() -> absl::Status {
+    TDREDUCE_RETURN_IF_ERROR(AddChunks(call, inbox, computation, accumulation, stream));
+    TDREDUCE_ASSIGN_OR_RETURN(const Accumulator* const accumulator, stream.Finish());
+    accumulation.CountComputing();
+    call.memory.Handled();
+    return accumulation.Answer(*accumulator, header.return_partial(), response);
+  };
+  TDREDUCE_RETURN_IF_ERROR(Explained(answer(), stream));
+  return codec::Encode(response);
+}
+
+}  // namespace tdreduce::server

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "server/call.h"
+
+namespace tdreduce::server {
+
+inline constexpr const char* kReduceStream = "ReduceStream";
+
+// Reads a whole stream and answers it. The reply may refer to memory held until kSent.
+absl::StatusOr<codec::Encoded> ReduceStream(Call& call, Inbox& inbox);
+
+}  // namespace tdreduce::server
