@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <functional>
 #include <random>
 #include <string>
 #include <utility>
@@ -15,6 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "engine/cpu/cpu_backend.h"
 #include "engine/cuda/cuda_backend.h"
+#include "engine/graph/evaluate.h"
 #include "engine/plan/plan.h"
 #include "engine/tensor/element.h"
 #include "tests/gpu/peers.h"
@@ -36,11 +38,15 @@ void Print(const std::string& name, const char* who, double seconds) {
   std::printf("%s\t%s\t%.9f\n", name.c_str(), who, seconds);
 }
 
-struct Request {
-  Value input;
-  std::vector<Op> ops;
-  Axes axes;
-};
+// Plans a request. That is part of its time.
+using Request = std::function<absl::StatusOr<Plan>()>;
+
+Request Reduce(Value input, const std::vector<Op>& ops, const Axes& axes) {
+  std::vector<Reduction> reductions;
+  reductions.reserve(ops.size());
+  for (const Op op : ops) reductions.push_back({.op = op, .axes = axes, .name = OpName(op)});
+  return [input = std::move(input), reductions] { return PlanReduce(input, reductions); };
+}
 
 class Bench {
  public:
@@ -69,12 +75,41 @@ class Bench {
       for (const Op op : ops) absl::StrAppend(&title, title.empty() ? "" : "+", OpName(op));
       for (const auto& [view, axes] : views) {
         const std::string name = absl::StrCat(title, ", ", view);
-        const Request request = {Matrix(bytes_), ops, axes};
-        Verify(*gpu, request, name);
-        Print(name, "ours", Median([&] { return Ask(*gpu, request).timings.compute_seconds; }));
+        OnDevice(*gpu, name, Reduce(Matrix(bytes_), ops, axes));
         Print(name, "cub", cub);
       }
     }
+  }
+
+  // Each operand is a quarter of the input.
+  void SquaredError() {
+    const Tensor x = Matrix(bytes_ / 4);
+    const Tensor y = {x.dtype, x.shape, values_ + x.elements()};
+    const Graph graph = {.inputs = {{"x", x}, {"y", y}},
+                         .nodes = {{"error", nodes::Elementwise{Function::kSub, {"x", "y"}}},
+                                   {"square", nodes::Elementwise{Function::kSquare, {"error"}}},
+                                   {"mean", nodes::Reduce{"square", {.op = Op::kMean}}}},
+                         .outputs = {"mean"}};
+    const Request request = [&] { return PlanEvaluate(graph); };
+    OnDevice(*gpu_, "mean((x - y)^2)", request);
+    FromHost("mean((x - y)^2) from host", request);
+    Print("mean((x - y)^2) from host", "copy", PinnedCopySeconds(values_, 2 * x.bytes()));
+  }
+
+  // Rows of 64 in a quarter of the input go to a sixteenth as many, at random.
+  void ScatterMean() {
+    constexpr int64_t kColumns = 64;
+    const int64_t rows = bytes_ / 4 / (kColumns * 4);
+    const Tensor src = {DType::kFloat32, {rows, kColumns}, values_};
+    const Tensor input = {DType::kFloat32, {rows / 16, kColumns}, values_ + src.elements()};
+    std::vector<int64_t> index(rows);
+    std::mt19937_64 random;
+    for (int64_t& row : index) row = static_cast<int64_t>(random() % input.shape[0]);
+    const Scatter scatter = {.index = {DType::kInt64, {rows, 1}, index.data()},
+                             .index_shape = src.shape,
+                             .op = Op::kMean,
+                             .exclude_self = true};
+    OnDevice(*gpu_, "scatter mean", [&] { return PlanScatterReduce(input, src, scatter); });
   }
 
   void SmallLeaves() {
@@ -84,14 +119,14 @@ class Bench {
       dict.entries.push_back(
           {std::to_string(i), Tensor{DType::kFloat32, {64, 16}, values_ + i * 64 * 16}});
     }
-    FromHost(absl::StrCat("var, ", leaves, " leaves"), {dict, {Op::kVar}, Dims{{0}}});
+    FromHost(absl::StrCat("var, ", leaves, " leaves"), Reduce(dict, {Op::kVar}, Dims{{0}}));
   }
 
   // Where the GPU overtakes the CPU is where `auto` should switch.
   void Sweep() {
-    for (int64_t bytes = 1 << 20; bytes <= bytes_; bytes *= 4) {
+    for (int64_t bytes = 1 << 20; bytes <= bytes_; bytes *= 2) {
       const std::string name = absl::StrCat("var from host, ", bytes >> 20, " MiB");
-      const Request request = {Matrix(bytes), {Op::kVar}, Dims{{0}}};
+      const Request request = Reduce(Matrix(bytes), {Op::kVar}, Dims{{0}});
       FromHost(name, request);
       Print(name, "copy", PinnedCopySeconds(values_, bytes));
       Print(name, "cpu", Median([&] { return Ask(*cpu_, request).seconds; }));
@@ -111,13 +146,8 @@ class Bench {
   }
 
   Answer Ask(Backend& backend, const Request& request) {
-    std::vector<Reduction> reductions;
-    reductions.reserve(request.ops.size());
-    for (const Op op : request.ops) {
-      reductions.push_back({.op = op, .axes = request.axes, .name = OpName(op)});
-    }
     const auto start = std::chrono::steady_clock::now();
-    Answer answer = {Must(PlanReduce(request.input, reductions))};
+    Answer answer = {Must(request())};
     const auto executable = Must(backend.Prepare(answer.plan.program));
     const auto workspace = Must(pool_.Allocate(executable->workspace().host_bytes));
     answer.output = Must(pool_.Allocate(answer.plan.program.output_block_bytes));
@@ -140,6 +170,12 @@ class Bench {
         std::exit(1);
       }
     }
+  }
+
+  // The time of the kernels, and of grouping rows on the host.
+  void OnDevice(Backend& gpu, const std::string& name, const Request& request) {
+    Verify(gpu, request, name);
+    Print(name, "ours", Median([&] { return Ask(gpu, request).timings.compute_seconds; }));
   }
 
   void FromHost(const std::string& name, const Request& request) {
@@ -167,6 +203,8 @@ int main(int argc, char** argv) {
   }
   tdreduce::Bench bench(mebibytes << 20);
   bench.Resident();
+  bench.SquaredError();
+  bench.ScatterMean();
   bench.SmallLeaves();
   bench.Sweep();
 }

@@ -116,22 +116,41 @@ def target(case: str, peer: str) -> float | None:
     if "+" in case:
         return {"torch": 2.0}.get(peer)
     if peer == "copy":
-        return 0.85 if case.endswith("1024 MiB") else None
+        return 0.85 if case.endswith(("1024 MiB", "from host")) else None
     return {"cub": 0.85, "torch": 1.0, "tensordict": 10.0}.get(peer)
 
 
-def print_table(output: str) -> None:
+def parse_times(output: str) -> dict[str, dict[str, float]]:
+    """Seconds, by case and by who took them."""
     times: dict[str, dict[str, float]] = {}
     for fields in (line.split("\t") for line in output.splitlines()):
         if len(fields) == 3:
             times.setdefault(fields[0], {})[fields[1]] = float(fields[2])
+    return times
+
+
+def advise_on_switch(times: dict[str, dict[str, float]]) -> str:
+    """Finds the least size of the sweep from which the GPU always beats the CPU engine."""
+    sweep = {int(case.split()[-2]): row for case, row in times.items() if "cpu" in row}
+    if not sweep:
+        return "The sweep did not run."
+    last_loss = max((size for size, row in sweep.items() if row["cpu"] <= row["ours"]), default=0)
+    wins = [size for size in sweep if size > last_loss]
+    if not wins:
+        return f"The CPU engine is still faster at {last_loss} MiB: use --device=cpu here."
+    return f"The GPU is faster from {min(wins)} MiB up: use --cuda_min_bytes={min(wins) << 20}."
+
+
+def print_table(times: dict[str, dict[str, float]]) -> None:
     print(f"{'case':30}{'ours, ms':>10}  our speed as a multiple of")
     for case, peers in times.items():
-        ours = peers.pop("ours", None)
+        ours = peers.get("ours")
         if ours is None:
             continue
         cells = []
         for peer, seconds in peers.items():
+            if peer == "ours":
+                continue
             least = target(case, peer)
             missed = f" (MISSES {least})" if least and seconds / ours < least else ""
             cells.append(f"{peer} {seconds / ours:.2f}{missed}")
@@ -149,7 +168,9 @@ def check_speed() -> bool:
             print(f"torch: skipped (it did not run on this GPU)\n{torch_output[-500:]}")
     else:
         print("torch: skipped (not installed)")
-    print_table(output)
+    times = parse_times(output)
+    print_table(times)
+    print(advise_on_switch(times))
     return ok
 
 

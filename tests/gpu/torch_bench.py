@@ -26,6 +26,20 @@ def reduce_each(x: torch.Tensor, ops: str, dims: tuple[int, ...]) -> list[torch.
     return [getattr(x, op)(dim=dims) for op in ops.split("+")]
 
 
+def scatter_mean_seconds(src: torch.Tensor) -> float:
+    """In torch's deterministic mode, since our bits repeat too."""
+    rows, columns = src.shape
+    base = src.new_zeros(rows // 16, columns)
+    index = torch.randint(len(base), (rows, 1), device=src.device).expand_as(src)
+    torch.use_deterministic_algorithms(True)
+    try:
+        return median_seconds(
+            partial(base.scatter_reduce, 0, index, src, "mean", include_self=False)
+        )
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 def main() -> None:
     x = torch.rand(1 << 18, 1024, device="cuda")
     for ops in ("sum", "mean", "var", "amax", "mean+var+amin+amax"):
@@ -37,6 +51,10 @@ def main() -> None:
         leaves = {str(i): torch.rand(64, 16, device="cuda") for i in range(1000)}
         td = importlib.import_module("tensordict").TensorDict(leaves, batch_size=[64])
         print(f"var, 1000 leaves\ttensordict\t{median_seconds(lambda: td.var(dim=0))}")
+
+    a, b = x[: 1 << 16], x[1 << 16 : 1 << 17]
+    print(f"mean((x - y)^2)\ttorch\t{median_seconds(lambda: (a - b).square().mean())}")
+    print(f"scatter mean\ttorch\t{scatter_mean_seconds(a.view(-1, 64))}")
 
 
 if __name__ == "__main__":
