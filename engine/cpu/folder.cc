@@ -46,7 +46,8 @@ int64_t CellsPerTask(const Layout& layout, int64_t elements) {
 void Folder::Open(const Stage& stage, const Source& source, std::span<const Target> targets) {
   input_ = &stage.inputs[source.input];
   interpreter_ = input_->formula >= 0 ? &ThreadScratch<Interpreter>() : nullptr;
-  if (interpreter_ != nullptr) interpreter_->Open(stage, stage.formulas[input_->formula]);
+  stream_ = interpreter_ == nullptr ? input_ : nullptr;
+  if (interpreter_ != nullptr) interpreter_->Open(stage, stage.formulas[input_->formula], &stream_);
   filter_ = Filter(stage, source);
   source_ = &source;
   first_cell_ = 0;
@@ -77,15 +78,16 @@ template <class Use>
 void Folder::ForEachTile(const Window& window, Use use) {
   loader_.Open(*input_, filter_, window, interpreter_);
   // The next window most likely follows this one. Each kernel prefetches its share of it.
-  const int64_t size = SizeOf(input_->dtype);
   const int64_t next = window.offset + window.elements();
-  const bool has_next = interpreter_ == nullptr && window.contiguous() &&
-                        next + window.elements() <= input_->elements;
-  const int64_t share = has_next ? window.elements() * size / std::ssize(tracks_) : 0;
+  const bool has_next =
+      stream_ != nullptr && window.contiguous() && next + window.elements() <= stream_->elements;
+  const int64_t size = has_next ? SizeOf(stream_->dtype) : 0;
+  const std::byte* ahead = has_next ? stream_->data + next * size : input_->data;
+  const int64_t share = window.elements() * size / std::ssize(tracks_);
   for (size_t i = 0; i < tracks_.size(); ++i) {
     if (!tracks_[i].active) continue;
     Tile tile = loader_.Load(*tracks_[i].target.statistic, tracks_[i].format);
-    tile.ahead = input_->data + (has_next ? next * size : 0) + i * share;
+    tile.ahead = ahead + i * share;
     tile.ahead_bytes = share;
     use(i, tile);
   }

@@ -94,6 +94,7 @@ class Folder {
   }
 
   const InputBuffer* input_ = nullptr;
+  const InputBuffer* stream_ = nullptr;  // What the kernels prefetch, if anything.
   const Source* source_ = nullptr;
   Interpreter* interpreter_ = nullptr;  // If the input is a formula.
   const Cancellation* cancellation_ = nullptr;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "engine/cpu/tile.h"
@@ -13,11 +14,24 @@ namespace tdreduce::cpu {
 // A register's value for each element of a strip.
 struct Operand {
   const uint64_t* words = nullptr;
-  bool varies = true;  // Otherwise there is one block, whose words are all the same.
+  bool varies = true;             // Otherwise there is one block, whose words are all the same.
+  const float* floats = nullptr;  // In place of `words`: an input that is yet to be widened.
+};
+
+// Memory for a kernel to prefetch as it goes: `step` bytes, up to 128, for each block.
+struct Ahead {
+  const std::byte* address = nullptr;
+  int64_t step = 0;
 };
 
 using InstructionKernel = void (*)(const Instruction& instruction, const Operand* registers,
-                                   int64_t count, uint64_t* results);
+                                   int64_t count, Ahead ahead, uint64_t* results);
+
+// Whether the opcode's kernel widens `floats` as it goes. Cheap formulas are bound by their stores,
+// and this halves those of a squared error.
+constexpr bool TakesFloats(Opcode opcode) {
+  return opcode == Opcode::kAdd || opcode == Opcode::kSub || opcode == Opcode::kMul;
+}
 
 // Null for the opcodes that read memory or only convert.
 InstructionKernel InstructionKernelFor(Opcode opcode);

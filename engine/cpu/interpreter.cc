@@ -4,15 +4,19 @@
 #include <cstring>
 #include <numeric>
 
+#include "engine/support/arithmetic.h"
+
 namespace tdreduce::cpu {
 namespace {
 
-// Half of the smallest L1 cache in use, in words.
-constexpr int64_t kRegisterWords = 2048;
+// Three quarters of the smallest L1 cache in use, in words.
+constexpr int64_t kRegisterWords = 3072;
 // Shorter runs are gathered, since finding where one begins costs as much as gathering this many.
 constexpr int64_t kMinRun = 32;
 // The same for rows of a window, each of which would be a strip.
 constexpr int64_t kMinRow = 64;
+
+bool IsDense(const Runs& walk) { return walk.size() == 1 && walk.front().stride == 1; }
 
 Operand Repeated(uint64_t word, uint64_t* space) {
   std::fill_n(space, kMaxLanes, word);
@@ -28,10 +32,12 @@ void Pick(const std::byte* from, const int64_t* offsets, int64_t count, void* to
 
 }  // namespace
 
-void Interpreter::Open(const Stage& stage, const Formula& formula) {
+void Interpreter::Open(const Stage& stage, const Formula& formula, const InputBuffer** stream) {
   strip_ =
       std::clamp(kRegisterWords / formula.registers / kMaxLanes * kMaxLanes, kMinStrip, kMaxStrip);
   step_count_ = 0;
+  absl::InlinedVector<const InputBuffer*, 4> streams;
+  widen_floats_ = WidenerFor(DType::kFloat32, TileType::kDouble);
   for (const Instruction& instruction : formula.code) {
     Step& step = steps_[step_count_++] = {&instruction, InstructionKernelFor(instruction.opcode)};
     if (step.kernel != nullptr) continue;
@@ -44,13 +50,46 @@ void Interpreter::Open(const Stage& stage, const Formula& formula) {
             : WidenerFor(dtype == DType::kUInt64 ? dtype : DType::kInt64, TileType::kDouble);
     if (instruction.input >= 0) step.input = &stage.inputs[instruction.input];
     if (instruction.walk >= 0) step.walk = &formula.walks[instruction.walk];
+    if (instruction.opcode == Opcode::kLoad && IsDense(*step.walk)) streams.push_back(step.input);
   }
+  if (stream != nullptr && !streams.empty()) {
+    *stream = streams.back();
+    streams.pop_back();
+  }
+  if (!streams.empty()) SharePrefetching(streams);
+}
+
+// Spread out like this, a squared error runs at 0.75 of read speed; with none, at 0.6.
+void Interpreter::SharePrefetching(std::span<const InputBuffer* const> streams) {
+  absl::InlinedVector<Step*, 16> sharers;
+  for (Step& step : std::span(steps_).first(step_count_)) {
+    if (step.kernel != nullptr) sharers.push_back(&step);
+  }
+  const int64_t count = std::ssize(streams);
+  for (int64_t i = 0; i < std::ssize(sharers); ++i) {
+    Step& step = *sharers[i];
+    step.stream = streams[i % count];
+    step.part = i / count;
+    const int64_t parts = CeilDiv(std::ssize(sharers) - i % count, count);
+    step.step_bytes = CeilDiv(kMaxLanes * SizeOf(step.stream->dtype), parts);
+  }
+}
+
+Ahead Interpreter::AheadOf(const Step& step, const Strip& strip) {
+  const int64_t first = strip.range.begin + strip.ahead;
+  if (step.stream == nullptr || strip.ahead == 0 || first + kTileElements > step.stream->elements) {
+    return {reinterpret_cast<const std::byte*>(&step)};
+  }
+  const int64_t part_bytes = step.step_bytes * (strip.range.size() / kMaxLanes);
+  return {step.stream->data + first * SizeOf(step.stream->dtype) + step.part * part_bytes,
+          step.step_bytes};
 }
 
 void Interpreter::Evaluate(const Window& window, std::byte* results) {
   auto* words = reinterpret_cast<uint64_t*>(results);
   if (window.contiguous()) {
-    return EvaluateAll({{window.offset, window.offset + window.elements()}}, words);
+    return EvaluateAll({{window.offset, window.offset + window.elements()}, nullptr, kTileElements},
+                       words);
   }
   int64_t* position = positions_;
   if (window.gathered()) {
@@ -62,7 +101,8 @@ void Interpreter::Evaluate(const Window& window, std::byte* results) {
     for (int64_t row = 0; row < window.rows; ++row) {
       const int64_t first = window.offset + row * window.stride;
       if (window.width >= kMinRow) {
-        EvaluateAll({{first, first + window.width}}, words + row * window.width);
+        EvaluateAll({{first, first + window.width}, nullptr, window.rows * window.stride},
+                    words + row * window.width);
       } else {
         std::iota(position, position + window.width, first);
         position += window.width;
@@ -74,14 +114,16 @@ void Interpreter::Evaluate(const Window& window, std::byte* results) {
 
 void Interpreter::EvaluateAll(Strip all, uint64_t* results) {
   for (int64_t first = all.range.begin; first < all.range.end; first += strip_) {
-    const Strip strip{{first, std::min(first + strip_, all.range.end)}, all.positions};
+    const Strip strip{{first, std::min(first + strip_, all.range.end)}, all.positions, all.ahead};
     for (const Step& step : steps().first(step_count_ - 1)) {
       const int to = step.instruction->to;
-      registers_[to] = Execute(step, strip, register_space_ + to * strip_);
+      registers_[to] = Execute(step, strip, SpaceOf(to));
     }
     const Operand last = Execute(steps().back(), strip, results);
     if (!last.varies) {
       std::fill_n(results, strip.range.size(), *last.words);
+    } else if (last.floats != nullptr) {
+      widen_floats_(last.floats, strip.range.size(), results);
     } else if (last.words != results) {
       std::memcpy(results, last.words, strip.range.size() * sizeof(uint64_t));
     }
@@ -99,18 +141,25 @@ Operand Interpreter::Execute(const Step& step, const Strip& strip, uint64_t* spa
     const int64_t* offsets = OffsetsAlong(*step.walk, strip, reinterpret_cast<int64_t*>(space));
     return {reinterpret_cast<const uint64_t*>(offsets)};
   }
-  const Operand a = registers_[instruction.a];
-  const bool varies = a.varies || (OperandsOf(opcode) > 1 && registers_[instruction.b].varies) ||
-                      (OperandsOf(opcode) > 2 && registers_[instruction.c].varies);
+  bool varies = false;
+  const uint8_t operands[] = {instruction.a, instruction.b, instruction.c};
+  for (const uint8_t number : std::span(operands, OperandsOf(opcode))) {
+    Operand& operand = registers_[number];
+    varies |= operand.varies;
+    if (operand.floats == nullptr || TakesFloats(opcode)) continue;
+    widen_floats_(operand.floats, strip.range.size(), SpaceOf(number));
+    operand = {SpaceOf(number)};
+  }
+  const uint64_t* a = registers_[instruction.a].words;
   const int64_t count = varies ? strip.range.size() : kMaxLanes;
   if (step.kernel != nullptr) {
-    step.kernel(instruction, registers_.data(), count, space);
+    step.kernel(instruction, registers_.data(), count, AheadOf(step, strip), space);
   } else if (opcode == Opcode::kGather) {
-    Gather(step, reinterpret_cast<const int64_t*>(a.words), count, space);
+    Gather(step, reinterpret_cast<const int64_t*>(a), count, space);
   } else if (opcode == Opcode::kToReal) {
-    step.widen(a.words, count, space);
+    step.widen(a, count, space);
   } else {
-    step.narrow(a.words, count, narrow_);
+    step.narrow(a, count, narrow_);
     step.widen(narrow_, count, space);
   }
   return {space, varies};
@@ -135,11 +184,15 @@ Operand Interpreter::Load(const Step& step, const Strip& strip, uint64_t* space)
     piece = PieceAt(walk, piece.end, range);
     const int64_t offset = OffsetOf(walk, piece.begin);
     const bool whole = piece.size() == range.size();
+    const bool in_place =
+        whole && offset + RoundUp(range.size(), kMaxLanes) <= step.input->elements;
     if (inner.stride == 0) {
       if (whole) return Repeated(word_at(offset), space);
       std::fill_n(space, piece.size(), word_at(offset));
-    } else if (whole && size == 8 && range.size() % kMaxLanes == 0) {
+    } else if (in_place && size == 8) {
       return {reinterpret_cast<const uint64_t*>(step.input->data) + offset};
+    } else if (in_place && step.input->dtype == DType::kFloat32) {
+      return {.floats = reinterpret_cast<const float*>(step.input->data) + offset};
     } else {
       step.widen(step.input->data + offset * size, piece.size(), space);
     }
@@ -163,7 +216,7 @@ const int64_t* Interpreter::OffsetsAlong(const Runs& walk, const Strip& strip, i
   } else {
     std::iota(space, space + strip.range.size(), strip.range.begin);
   }
-  if (walk.size() == 1 && walk.front().stride == 1) return positions;
+  if (IsDense(walk)) return positions;
   OffsetsOf(walk, positions, strip.range.size(), space);
   return space;
 }

@@ -19,8 +19,12 @@ namespace tdreduce::cpu {
 // on the window or the strip. One thread's scratch: it is large.
 class Interpreter {
  public:
-  // Chooses the kernels. The arguments must outlive the calls of Evaluate.
-  void Open(const Stage& stage, const Formula& formula);
+  // Chooses the kernels, and shares out among them the prefetching of the inputs that are read from
+  // end to end. The arguments must outlive the calls of Evaluate.
+  //
+  // With `stream`, one such input is left there for the caller to prefetch, so that memory stays
+  // busy while it uses the results.
+  void Open(const Stage& stage, const Formula& formula, const InputBuffer** stream = nullptr);
 
   // Writes the elements of a window that is not listed, densely, as doubles or int64s. Up to
   // kMaxLanes more are overwritten.
@@ -38,14 +42,20 @@ class Interpreter {
     Converter widen = nullptr;   // And back.
     const InputBuffer* input = nullptr;
     const Runs* walk = nullptr;
+    // The kernel prefetches `step_bytes` for each block, of this part of a later strip of `stream`.
+    const InputBuffer* stream = nullptr;
+    int64_t part = 0;
+    int64_t step_bytes = 0;
   };
 
   // Elements of the formula: those in `range`, or with `positions` those that it lists in `range`.
   struct Strip {
     Range range;
     const int64_t* positions = nullptr;
+    int64_t ahead = 0;  // If not 0, how many elements further on a later strip most likely is.
   };
 
+  void SharePrefetching(std::span<const InputBuffer* const> streams);
   void EvaluateAll(Strip all, uint64_t* results);
   // These return the value, which they put in `space` unless it is in memory already.
   Operand Execute(const Step& step, const Strip& strip, uint64_t* space);
@@ -53,10 +63,14 @@ class Interpreter {
   void Gather(const Step& step, const int64_t* offsets, int64_t count, uint64_t* space);
   const int64_t* OffsetsAlong(const Runs& walk, const Strip& strip, int64_t* space);
 
+  static Ahead AheadOf(const Step& step, const Strip& strip);
+
+  uint64_t* SpaceOf(int number) { return register_space_ + number * strip_; }
   std::span<const Step> steps() const { return std::span(steps_).first(step_count_); }
 
   std::array<Step, kMaxInstructions> steps_;
   size_t step_count_ = 0;
+  Converter widen_floats_ = nullptr;
   int64_t strip_ = 0;  // The most elements in one.
   std::array<Operand, kMaxInstructions> registers_;
   alignas(64) uint64_t register_space_[kMaxInstructions * kMinStrip];

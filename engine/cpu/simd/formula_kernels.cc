@@ -13,6 +13,7 @@ namespace {
 using V = Vector<double>;
 constexpr int64_t kN = kLanes<double>;
 constexpr Tag<double> kTag;
+constexpr uint64_t kUnused[kMaxLanes] = {};
 
 // Registers pass as doubles, whatever they hold.
 HWY_INLINE Vector<int64_t> Integer(V v) { return hn::BitCast(Tag<int64_t>(), v); }
@@ -69,13 +70,24 @@ class Cursor {
   int64_t step_;
 };
 
-template <Opcode kOpcode>
-HWY_FLATTEN void ByVector(const Instruction& instruction, const Operand* registers, int64_t count,
-                          uint64_t* HWY_RESTRICT results) {
-  Cursor a(registers[instruction.a]);
-  Cursor b = OperandsOf(kOpcode) > 1 ? Cursor(registers[instruction.b]) : a;
-  Cursor c = OperandsOf(kOpcode) > 2 ? Cursor(registers[instruction.c]) : a;
+class FloatCursor {
+ public:
+  HWY_INLINE explicit FloatCursor(Operand operand) : floats_(operand.floats) {}
+
+  HWY_INLINE V Load(int64_t i) const { return LoadAs<double>(floats_ + i); }
+  HWY_INLINE void Advance() { floats_ += kMaxLanes; }
+
+ private:
+  const float* floats_;
+};
+
+template <Opcode kOpcode, class A, class B>
+HWY_INLINE void Sweep(A a, B b, Cursor c, int64_t count, Ahead ahead,
+                      uint64_t* HWY_RESTRICT results) {
   for (const uint64_t* end = results + count; results < end; results += kMaxLanes) {
+    __builtin_prefetch(ahead.address, /*rw=*/0, /*locality=*/2);
+    if (ahead.step > 64) __builtin_prefetch(ahead.address + 64, /*rw=*/0, /*locality=*/2);
+    ahead.address += ahead.step;
 #pragma GCC unroll 2
     for (int64_t i = 0; i < kMaxLanes; i += kN) {
       const V result = Apply<kOpcode>(a.Load(i), b.Load(i), c.Load(i));
@@ -87,10 +99,25 @@ HWY_FLATTEN void ByVector(const Instruction& instruction, const Operand* registe
   }
 }
 
+template <Opcode kOpcode>
+HWY_FLATTEN void ByVector(const Instruction& instruction, const Operand* registers, int64_t count,
+                          Ahead ahead, uint64_t* results) {
+  const Operand& a = registers[instruction.a];
+  const Operand& b = OperandsOf(kOpcode) > 1 ? registers[instruction.b] : a;
+  const Cursor c(OperandsOf(kOpcode) > 2 ? registers[instruction.c] : Operand{kUnused, false});
+  if constexpr (TakesFloats(kOpcode)) {
+    if (a.floats && b.floats)
+      return Sweep<kOpcode>(FloatCursor(a), FloatCursor(b), c, count, ahead, results);
+    if (a.floats) return Sweep<kOpcode>(FloatCursor(a), Cursor(b), c, count, ahead, results);
+    if (b.floats) return Sweep<kOpcode>(Cursor(a), FloatCursor(b), c, count, ahead, results);
+  }
+  Sweep<kOpcode>(Cursor(a), Cursor(b), c, count, ahead, results);
+}
+
 // For what most instruction sets cannot do with vectors.
 template <Opcode kOpcode>
 HWY_FLATTEN void ByLane(const Instruction& instruction, const Operand* registers, int64_t count,
-                        uint64_t* HWY_RESTRICT results) {
+                        Ahead /*ahead*/, uint64_t* HWY_RESTRICT results) {
   const Instruction known{
       .opcode = kOpcode, .dtype = instruction.dtype, .immediate = instruction.immediate};
   Cursor a(registers[instruction.a]);
