@@ -171,7 +171,8 @@ TEST_F(ExpressionTest, AnyNumberOfRegistersFitsInABlock) {
     for (int r = 0; r < filled; ++r) {
       formula.code.push_back(add(filled + r % 2, r == 0 ? 0 : filled + (r + 1) % 2, r));
     }
-    const auto sum = [&](int64_t e) -> Exact { return e + e * filled * (filled + 1) / 2; };
+    const int64_t multiple = 1 + filled * (filled + 1) / 2;
+    const auto sum = [&](int64_t e) -> Exact { return e * multiple; };
     const std::vector<Exact> expected = Array(DType::kInt64, {kElements}, sum).values();
     EXPECT_EQ(RunProgram(*MakeBackend(), MapOf(formula, kElements)).value()[0].values(), expected);
     if (registers < 64) continue;
