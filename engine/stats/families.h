@@ -9,6 +9,7 @@
 #include "engine/stats/product.h"
 #include "engine/stats/statistic.h"
 #include "engine/stats/sum.h"
+#include "engine/tensor/element.h"
 
 namespace tdreduce {
 
@@ -37,14 +38,14 @@ TDREDUCE_HOST_DEVICE decltype(auto) VisitFamily(Family family, Visitor&& visit) 
 template <class F>
 inline constexpr int kStateWords = sizeof(typename F::State) / sizeof(typename F::Result);
 
-// The loop keeps the state in a GPU's registers, which cannot be indexed.
+// Masks keep the state in a GPU's registers: nvcc turns a chain of selects into an indexed load.
 template <class F>
 TDREDUCE_HOST_DEVICE typename F::Result WordOf(const typename F::State& state, int word) {
-  typename F::Result words[kStateWords<F>];
+  uint64_t words[kStateWords<F>];
   std::memcpy(words, &state, sizeof(words));
-  typename F::Result chosen = words[0];
-  for (int i = 1; i < kStateWords<F>; ++i) chosen = i == word ? words[i] : chosen;
-  return chosen;
+  uint64_t chosen = 0;
+  for (int i = 0; i < kStateWords<F>; ++i) chosen |= words[i] & -static_cast<uint64_t>(i == word);
+  return BitCastTo<typename F::Result>(chosen);
 }
 
 // What a sink writes for a state.
