@@ -5,7 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
+#include "tests/conformance/graphs.h"
+#include "tests/conformance/indices.h"
 #include "tests/cuda_host/harness/harness.h"
 #include "tests/cuda_host/workload.h"
 
@@ -16,24 +17,23 @@ using cuda_host::ReadCounters;
 using ExpressionTest = CudaHostTest;
 
 // Repeats y = x + amin(y) / 2, from y = x. Each time takes a stage at least.
-Graph Chain(const Tensor& x, int count) {
-  Graph graph = {.inputs = {{"x0", x}}, .outputs = {absl::StrCat("x", count)}};
+Graph Chain(const Tensor& tensor, int count) {
+  GraphWriter w;
+  const auto x = w.Input(tensor);
+  auto y = x;
   for (int i = 0; i < count; ++i) {
-    const auto name = [i](const char* stem) { return absl::StrCat(stem, i); };
-    graph.nodes.push_back(Reduced(name("low"), name("x"), {.op = Op::kAmin}));
-    graph.nodes.push_back(Applied(name("half"), Function::kMul, {name("low"), 0.5}));
-    graph.nodes.push_back(
-        Applied(absl::StrCat("x", i + 1), Function::kAdd, {std::string("x0"), name("half")}));
+    y = w.Call(Function::kAdd, {x, w.Call(Function::kMul, {w.Reduce(Op::kAmin, y), 0.5})});
   }
-  return graph;
+  w.graph.outputs = {y};
+  return w.graph;
 }
 
 // The sum over `dims` of the product of a column and a row.
 Program OuterProductSum(const Tensor& column, const Tensor& row, const Dims& dims) {
-  return ProgramFor({.inputs = {{"column", column}, {"row", row}},
-                     .nodes = {Applied("product", Function::kMul, {"column", "row"}),
-                               Reduced("sum", "product", {.op = Op::kSum, .axes = dims})},
-                     .outputs = {"sum"}});
+  GraphWriter w;
+  const auto product = w.Call(Function::kMul, {w.Input(column), w.Input(row)});
+  w.graph.outputs = {w.Reduce(Op::kSum, product, {dims.values.begin(), dims.values.end()})};
+  return ProgramFor(w.graph);
 }
 
 // A program that writes `elements` int64 elements of the formula.
@@ -51,11 +51,9 @@ TEST_F(ExpressionTest, AThousandLeavesTakeOneUploadOneLaunchAndOneDownload) {
   for (int i = 0; i < 1000; ++i) {
     dict.entries.push_back({std::to_string(i), RandomTensor(DType::kFloat32, {8, 1 + i % 4})});
   }
-  EXPECT_TRUE(RunsLikeCpu(*MakeBackend(),
-                          ProgramFor({.inputs = {{"x", dict}},
-                                      .nodes = {Applied("scaled", Function::kMul, {"x", 3.0}),
-                                                Applied("y", Function::kTanh, {"scaled"})},
-                                      .outputs = {"y"}})));
+  GraphWriter w;
+  w.graph.outputs = {w.Call(Function::kTanh, {w.Call(Function::kMul, {w.Input(dict), 3.0})})};
+  EXPECT_TRUE(RunsLikeCpu(*MakeBackend(), ProgramFor(w.graph)));
   EXPECT_EQ(ReadCounters().uploads, 1);
   EXPECT_EQ(ReadCounters().launches, 1);
   EXPECT_EQ(ReadCounters().downloads, 1);
@@ -141,6 +139,35 @@ TEST_F(ExpressionTest, ResidentReductionsHaveTheBitsOfStreamedOnes) {
         program.earlier.emplace_back();
         EXPECT_EQ(BitsOf(*backend, program), streamed) << DTypeName(dtype);
       }
+    }
+  }
+}
+
+// Subtracting the same step over float64 copies leaves any rounding to the source's dtype in view.
+TEST_F(ExpressionTest, StepsOverNarrowFloatsKeepTheirTemporariesInFloat64) {
+  for (const DType dtype : {DType::kFloat16, DType::kBFloat16, DType::kFloat32}) {
+    GraphWriter w;
+    const auto narrow = w.Input(RandomTensor(dtype, {300, 3}));
+    const auto wide = w.Add(nodes::Cast{narrow, DType::kFloat64});
+    const auto index = w.Input(RandomIndex({300, 3}, 4));
+    const auto base = w.Input(RandomTensor(dtype, {5, 3}));
+    std::vector<std::string> errors;
+    for (const Op op : {Op::kMean, Op::kVar, Op::kQuantile, Op::kSoftmax, Op::kCumsum}) {
+      Reduction reduction = {.op = op, .axes = Dims{{0}}};
+      if (op == Op::kQuantile) reduction.quantiles = {0.3};
+      errors.push_back(w.Call(Function::kSub, {w.Add(nodes::Reduce{narrow, reduction}),
+                                               w.Add(nodes::Reduce{wide, reduction})}));
+    }
+    const auto scatter = [&](const std::string& input, const std::string& src) {
+      const auto third = w.Call(Function::kDiv, {input, 3.0});
+      return w.Add(
+          nodes::ScatterReduce{.input = third, .op = Op::kMean, .index = index, .src = src});
+    };
+    const auto wide_base = w.Add(nodes::Cast{base, DType::kFloat64});
+    errors.push_back(w.Call(Function::kSub, {scatter(base, narrow), scatter(wide_base, wide)}));
+    const std::vector<Array> results = w.Run(*MakeBackend(), errors).value();
+    for (const Array& result : results) {
+      for (const Exact error : result.values()) EXPECT_NEAR(error, 0, 1e-12) << DTypeName(dtype);
     }
   }
 }

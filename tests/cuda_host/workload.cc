@@ -8,6 +8,7 @@
 #include "engine/cuda/cuda_backend.h"
 #include "engine/graph/evaluate.h"
 #include "engine/plan/plan.h"
+#include "tests/conformance/graphs.h"
 #include "tests/cuda_host/harness/harness.h"
 
 namespace tdreduce::testing {
@@ -56,26 +57,22 @@ Tensor CudaHostTest::RandomTensor(DType dtype, const Shape& shape) {
 }
 
 Program CudaHostTest::ExpressionOfEveryStep(int64_t rows) {
-  const Axes down = Dims{{0}};
-  const Axes across = Dims{{1}};
-  return ProgramFor({.inputs = {{"x", RandomTensor(DType::kFloat32, {rows, 20})},
-                                {"y", RandomTensor(DType::kFloat32, {20})}},
-                     .nodes = {Applied("difference", Function::kSub, {"x", "y"}),
-                               Applied("square", Function::kSquare, {"difference"}),
-                               Applied("small", Function::kLt, {"x", 1.9}),
-                               Reduced("mean", "square", {.op = Op::kMean, .axes = down}, "small"),
-                               Applied("scaled", Function::kDiv, {"x", "mean"}),
-                               Reduced("best", "scaled", {.op = Op::kArgmax, .axes = across}),
-                               Reduced("shares", "scaled", {.op = Op::kSoftmax, .axes = across}),
-                               {"groups", nodes::SegmentReduce{.input = "shares",
-                                                               .reduction = {.op = Op::kSum},
-                                                               .index = "best",
-                                                               .num_segments = 20}},
-                               Reduced("running", "groups", {.op = Op::kCumsum, .axes = down}),
-                               Reduced("median", "running", {.op = Op::kMedian, .axes = down}),
-                               Applied("result", Function::kAdd, {"median", "x"}),
-                               Reduced("total", "result", {.op = Op::kSum})},
-                     .outputs = {"result", "total"}});
+  GraphWriter w;
+  const auto x = w.Input(RandomTensor(DType::kFloat32, {rows, 20}));
+  const auto y = w.Input(RandomTensor(DType::kFloat32, {20}));
+  const auto mean =
+      w.Add(nodes::Reduce{.input = w.Call(Function::kSquare, {w.Call(Function::kSub, {x, y})}),
+                          .reduction = {.op = Op::kMean, .axes = Dims{{0}}},
+                          .mask = w.Call(Function::kLt, {x, 1.9})});
+  const auto scaled = w.Call(Function::kDiv, {x, mean});
+  const auto groups = w.Add(nodes::SegmentReduce{.input = w.Reduce(Op::kSoftmax, scaled, {1}),
+                                                 .reduction = {.op = Op::kSum},
+                                                 .index = w.Reduce(Op::kArgmax, scaled, {1}),
+                                                 .num_segments = 20});
+  const auto median = w.Reduce(Op::kMedian, w.Reduce(Op::kCumsum, groups, {0}), {0});
+  const auto result = w.Call(Function::kAdd, {median, x});
+  w.graph.outputs = {result, w.Reduce(Op::kSum, result)};
+  return ProgramFor(w.graph);
 }
 
 std::unique_ptr<Backend> MakeBackend(const gpu::Granularity& granularity) {
@@ -103,14 +100,6 @@ Program SegmentProgramFor(const Value& input, const Tensor& index, int64_t segme
 }
 
 Program ProgramFor(const Graph& graph) { return PlanEvaluate(graph).value().program; }
-
-Node Applied(std::string name, Function function, std::vector<nodes::Operand> operands) {
-  return {std::move(name), nodes::Elementwise{function, std::move(operands)}};
-}
-
-Node Reduced(std::string name, std::string input, Reduction reduction, std::string mask) {
-  return {std::move(name), nodes::Reduce{std::move(input), std::move(reduction), std::move(mask)}};
-}
 
 std::vector<Bytes> BitsOf(Backend& backend, const Program& program) {
   const std::vector<Array> outputs = RunProgram(backend, program).value();

@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <memory>
 #include <random>
-#include <string>
 #include <utility>
 #include <vector>
 
@@ -61,8 +60,6 @@ Program SegmentProgramFor(const Value& input, const Tensor& index, int64_t segme
                           const std::vector<Reduction>& reductions);
 
 Program ProgramFor(const Graph& graph);
-Node Applied(std::string name, Function function, std::vector<nodes::Operand> operands);
-Node Reduced(std::string name, std::string input, Reduction reduction, std::string mask = "");
 
 // The bits of every output.
 std::vector<Bytes> BitsOf(Backend& backend, const Program& program);
