@@ -7,6 +7,7 @@ add_library(tdreduce_conformance OBJECT
   formula_test.cc
   gradient_test.cc
   numerics_test.cc
+  pieces_test.cc
   quantile_test.cc
   scan_test.cc
   scatter_test.cc
