@@ -15,6 +15,7 @@ add_library(tdreduce_engine STATIC
   partial/fold.cc
   partial/joined_input.cc
   partial/merge.cc
+  partial/row_batch.cc
   partial/state_array.cc
   partial/state_format.cc
   partial/stream.cc

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <optional>
@@ -11,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "engine/partial/host.h"
 #include "engine/partial/joined_input.h"
+#include "engine/partial/row_batch.h"
 #include "engine/partial/state_array.h"
 #include "engine/plan/input_tree.h"
 #include "tdreduce/partial.h"
@@ -46,18 +46,11 @@ class Accumulator {
     DimSet dims = 0;
   };
 
-  // A piece of a leaf that is kept whole, for quantiles.
-  struct HeldPiece {
-    Tensor tensor;
-    Tensor mask;  // Without `data` if there is none.
-    Runs mask_runs;
-  };
-
   struct Leaf {
     int32_t node = 0;       // In input().
     std::vector<Use> uses;  // In order of reduction. Empty if none selects the leaf.
     std::vector<State> states;
-    std::vector<HeldPiece> held;
+    std::vector<Rows> held;  // All pieces, without weights, if a quantile needs them.
   };
 
   // A leaf of a piece, placed in the whole.

@@ -21,8 +21,8 @@ using Use = Accumulator::Use;
 // A state with the most tensors, apart from its key path and their shapes.
 constexpr int64_t kMostTensors = 7;
 constexpr int64_t kBytesPerExport = 2 * sizeof(PartialState) + 8 * sizeof(NamedTensor);
-// A source with its inputs, in vectors that may be half empty.
-constexpr int64_t kBytesPerHeldPiece = 2 * (sizeof(Source) + 2 * sizeof(InputBuffer));
+// Its sources and inputs, in vectors that may be half empty.
+constexpr int64_t kBytesPerHeldPiece = 2 * (2 * sizeof(Source) + 2 * sizeof(InputBuffer));
 
 absl::StatusOr<Plan> PlanWhole(const Accumulator& accumulator, const JoinedInput::Outline& outline,
                                std::span<const Reduction> reductions) {
@@ -40,6 +40,15 @@ absl::StatusOr<Plan> PlanWhole(const Accumulator& accumulator, const JoinedInput
     if (!leaf.seam.follows) segments.index.shape = {leaf.shape[leaf.seam.dim]};
   }
   return PlanSegmentReduce(outline.value, segments, reductions, weighting, reserve);
+}
+
+// Adds the inputs. The source has no layout yet.
+Source SourceOf(const Rows& rows, Program& program) {
+  const Value input = rows.elements;
+  const std::optional<Value> mask = rows.mask;
+  InputTree tree(input);
+  return {.input = AddInput(rows.elements, program),
+          .mask = *Operand::Make(Operand::kMask, mask, tree, program)->Over(tree, 0)};
 }
 
 // Does the work of a plan's steps from the accumulator's states and held pieces.
@@ -107,20 +116,16 @@ class ResultWriter {
   // A quantile does not care for order, so each held piece is a source, and none is copied.
   absl::Status AddHeldPieces(const Source& whole, int32_t output, SelectStep& step,
                              Program& program) {
-    const std::vector<Accumulator::HeldPiece>& held = LeafOf(whole).held;
+    const std::vector<Rows>& held = LeafOf(whole).held;
     TDREDUCE_RETURN_IF_ERROR(
         accumulator_.host().Reserve(std::ssize(held) * kBytesPerHeldPiece, Lifetime::kPiece));
-    const DimSet dims = UsesOf(whole, output).front().dims;
     // The pieces of a leaf are inputs once, however many steps read them.
-    auto [next, is_new] = first_inputs_.try_emplace(whole.input, std::ssize(program.inputs));
-    auto input = static_cast<int32_t>(next->second);
-    for (const auto& [tensor, mask, mask_runs] : held) {
-      if (is_new) AddInput(tensor, program);
-      Source source{input++, MakeLayout(tensor.shape, dims), step.samples};
-      if (mask.data != nullptr) {
-        if (is_new) AddInput(mask, program);
-        source.mask = {input++, mask_runs};
-      }
+    const auto [known, is_new] = held_sources_.try_emplace(whole.input);
+    for (size_t i = 0; i < held.size(); ++i) {
+      if (is_new) known->second.push_back(SourceOf(held[i], program));
+      Source source = known->second[i];
+      source.layout = MakeLayout(held[i].elements.shape, UsesOf(whole, output).front().dims);
+      source.first_sample = step.samples;
       step.samples += source.layout.samples;
       step.sources.push_back(std::move(source));
     }
@@ -154,8 +159,8 @@ class ResultWriter {
   const Program& program_;
   const std::vector<int32_t> leaves_;  // By input, their nodes.
   std::byte* const output_block_;
-  std::vector<int32_t> reduction_of_;                   // By output.
-  absl::flat_hash_map<int32_t, int64_t> first_inputs_;  // By leaf, for the quantiles' program.
+  std::vector<int32_t> reduction_of_;                               // By output.
+  absl::flat_hash_map<int32_t, std::vector<Source>> held_sources_;  // By input.
 };
 
 absl::Status ExportLeaf(const Accumulator& accumulator, const Leaf& leaf, Partial& partial) {

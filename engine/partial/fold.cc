@@ -42,31 +42,55 @@ void Fold::SetIndex(const Tensor& index, bool sorted) {
               .sorted = sorted};
 }
 
-absl::Status Fold::Add(const Accumulator::Piece& piece) {
-  const Tensor& tensor = *(*tree_)[piece.node].tensor;
-  const auto add = [&]() -> absl::Status {
-    Source source;
-    TDREDUCE_ASSIGN_OR_RETURN(source.mask, MaskOver(piece.node));
-    if (std::ranges::any_of(piece.leaf->states, &Accumulator::State::weighted)) {
-      TDREDUCE_ASSIGN_OR_RETURN(source.weights, weights_.Over(*tree_, piece.node));
-    }
-    if (routing_) {
-      TDREDUCE_RETURN_IF_ERROR(
-          CheckSegmentRows(piece.leaf->uses.front().dims, tensor.shape, routing_->routed_rows));
-    }
-    return Add(*piece.leaf, tensor, piece.offset, std::move(source));
-  };
-  const absl::Status status = add();
+absl::Status Fold::Locate(const Accumulator::Piece& piece, const absl::Status& status) const {
   return status.ok() || piece.node == 0 ? status : Within(tree_->Describe(piece.node), status);
 }
 
-absl::Status Fold::Add(Accumulator::Leaf& leaf, const Tensor& rows, int64_t offset) {
-  return Add(leaf, rows, offset, {});
+absl::StatusOr<Source> Fold::FiltersOf(const Accumulator::Piece& piece) const {
+  const bool weighted = std::ranges::any_of(piece.leaf->states, &Accumulator::State::weighted);
+  absl::StatusOr<Broadcast> mask = mask_.Over(*tree_, piece.node);
+  absl::StatusOr<Broadcast> weights = weighted ? weights_.Over(*tree_, piece.node) : Broadcast{};
+  TDREDUCE_RETURN_IF_ERROR(Locate(piece, mask.ok() ? weights.status() : mask.status()));
+  return Source{.mask = *std::move(mask), .weights = *std::move(weights)};
 }
 
-absl::Status Fold::Add(Accumulator::Leaf& leaf, const Tensor& tensor, int64_t offset,
-                       Source source) {
-  if (tensor.elements() == 0 || leaf.states.empty()) return absl::OkStatus();
+absl::StatusOr<Rows> Fold::RowsOf(const Accumulator::Piece& piece) const {
+  Rows rows{.elements = *(*tree_)[piece.node].tensor, .offset = piece.offset};
+  if (!mask_.present() && !weights_.present()) return rows;
+  TDREDUCE_ASSIGN_OR_RETURN(const Source filters, FiltersOf(piece));
+  if (filters.mask.present()) rows.mask = mask_.Aligned(*tree_, piece.node);
+  if (filters.weights.present()) rows.weights = weights_.Aligned(*tree_, piece.node);
+  return rows;
+}
+
+absl::Status Fold::Add(const Accumulator::Piece& piece) {
+  const Tensor& tensor = *(*tree_)[piece.node].tensor;
+  if (routing_) {
+    const DimSet axis = piece.leaf->uses.front().dims;
+    TDREDUCE_RETURN_IF_ERROR(
+        Locate(piece, CheckSegmentRows(axis, tensor.shape, routing_->routed_rows)));
+  }
+  TDREDUCE_ASSIGN_OR_RETURN(Source source, FiltersOf(piece));
+  return Add(*piece.leaf, tensor, piece.offset, std::move(source), weights_.exponent());
+}
+
+absl::Status Fold::Add(Accumulator::Leaf& leaf, const Rows& rows) {
+  const Value input = rows.elements;
+  const Weighting weighting{rows.mask, rows.weights};
+  InputTree tree(input);
+  TDREDUCE_ASSIGN_OR_RETURN(const Operand mask,
+                            Operand::Make(Operand::kMask, weighting.mask, tree, program_));
+  TDREDUCE_ASSIGN_OR_RETURN(const Operand weights,
+                            Operand::Make(Operand::kWeights, weighting.weights, tree, program_));
+  return Add(leaf, rows.elements, rows.offset,
+             {.mask = *mask.Over(tree, 0), .weights = *weights.Over(tree, 0)}, weights.exponent());
+}
+
+absl::Status Fold::Add(Accumulator::Leaf& leaf, const Tensor& tensor, int64_t offset, Source source,
+                       int weight_exponent) {
+  if (tensor.elements() == 0 || leaf.states.empty() || (routing_ && routing_->segments == 0)) {
+    return absl::OkStatus();
+  }
   TDREDUCE_RETURN_IF_ERROR(accumulator_.host().Reserve(
       std::ssize(leaf.states) * (kBytesPerState + kBytesPerDim * std::ssize(tensor.shape)),
       Lifetime::kPiece));
@@ -92,7 +116,7 @@ absl::Status Fold::Add(Accumulator::Leaf& leaf, const Tensor& tensor, int64_t of
     deliveries_.push_back({&state.array,
                            static_cast<int32_t>(program_.outputs.size()),
                            {accumulator_.PositionsOf(leaf, state, tensor.shape, offset),
-                            state.weighted ? weights_.exponent() : 0, 1, state.array.cells()}});
+                            state.weighted ? weight_exponent : 0, 1, state.array.cells()}});
     const int64_t from_end = step - std::ssize(steps);
     if (routing_) {
       AddSinks(state.array, program_.segment_steps.end()[from_end]);

@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/partial/accumulator.h"
+#include "engine/partial/row_batch.h"
 #include "engine/plan/operand.h"
 #include "engine/plan/program.h"
 
@@ -24,12 +25,11 @@ class Fold {
 
   // A leaf of the tree, under the weighting.
   absl::Status Add(const Accumulator::Piece& piece);
-  // Rows of a leaf from `offset` on, all of which count once. They must outlive the fold.
-  absl::Status Add(Accumulator::Leaf& leaf, const Tensor& rows, int64_t offset);
+  // Rows that bring their own weighting. Their elements must outlive the fold.
+  absl::Status Add(Accumulator::Leaf& leaf, const Rows& rows);
 
-  // The mask over a leaf of the tree, and the input that it names.
-  absl::StatusOr<Broadcast> MaskOver(int32_t node) const { return mask_.Over(*tree_, node); }
-  const InputBuffer& input(int32_t index) const { return program_.inputs[index]; }
+  // A leaf of the tree with its part of the weighting.
+  absl::StatusOr<Rows> RowsOf(const Accumulator::Piece& piece) const;
 
   absl::Status Run();
 
@@ -41,7 +41,10 @@ class Fold {
     StateArray::Placement placement;
   };
 
-  absl::Status Add(Accumulator::Leaf& leaf, const Tensor& tensor, int64_t offset, Source source);
+  absl::Status Add(Accumulator::Leaf& leaf, const Tensor& tensor, int64_t offset, Source source,
+                   int weight_exponent);
+  absl::StatusOr<Source> FiltersOf(const Accumulator::Piece& piece) const;
+  absl::Status Locate(const Accumulator::Piece& piece, const absl::Status& status) const;
   template <class Step>
   void AddSinks(const StateArray& array, Step& step);
   SegmentStep SegmentStepOf(const Shape& shape, DimSet dims, Source source) const;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "engine/partial/fold.h"
 #include "engine/stats/families.h"
 #include "engine/support/status.h"
 #include "engine/tensor/validate.h"
@@ -16,9 +17,9 @@ namespace {
 constexpr int64_t kWorthwhileBytes = 32 << 10;
 constexpr int64_t kWorthwhileBytesPerStateByte = 16;
 
-// How many pieces like this one a batch should take.
+// How many pieces like this one, which has elements, a batch should take.
 int64_t WorthwhilePieces(const Accumulator::Leaf& leaf, const Tensor& piece) {
-  if (leaf.states.empty() || piece.bytes() == 0) return 0;
+  if (leaf.states.empty()) return 0;
   int64_t bytes = kWorthwhileBytes;
   for (const Accumulator::State& state : leaf.states) {
     bytes += kWorthwhileBytesPerStateByte * state.array.cells() *
@@ -45,100 +46,79 @@ absl::Status Stream::Add(const Value& input, const Weighting& weighting) {
   batches_.resize(accumulator_.input().size());
   Fold fold(accumulator_);
   TDREDUCE_RETURN_IF_ERROR(fold.SetWeighting(tree, weighting));
-  const bool plain = !weighting.mask && !weighting.weights;
-  if (plain) TDREDUCE_RETURN_IF_ERROR(OpenBatches(tree, pieces));
-
-  std::vector<const Accumulator::Piece*> batched;
+  TDREDUCE_RETURN_IF_ERROR(
+      accumulator_.host().Reserve(std::ssize(pieces) * int64_t{sizeof(Rows)}, Lifetime::kPiece));
+  std::vector<Rows> rows;
+  rows.reserve(pieces.size());
   for (const Accumulator::Piece& piece : pieces) {
-    const Tensor& tensor = *tree[piece.node].tensor;
-    const Batch& batch = batches_[piece.leaf->node];
-    const bool joins =
-        plain && batch.capacity > 0 && tensor.shape[0] > 0 && tensor.shape[0] <= batch.capacity / 2;
-    // A batch holds rows that follow each other.
-    if (batch.rows > 0 && tensor.shape[0] > (joins ? batch.capacity - batch.rows : 0)) {
-      TDREDUCE_RETURN_IF_ERROR(Flush(piece.leaf->node, fold));
+    TDREDUCE_ASSIGN_OR_RETURN(rows.emplace_back(), fold.RowsOf(piece));
+  }
+  TDREDUCE_RETURN_IF_ERROR(OpenBatches(pieces, rows));
+
+  std::vector<size_t> batched;
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    if (rows[i].elements.elements() == 0) continue;
+    RowBatch* const batch = batches_[pieces[i].leaf->node].get();
+    const bool joins = batch != nullptr && batch->Suits(rows[i]);
+    if (batch != nullptr && !batch->empty() && !(joins && batch->HasRoomFor(rows[i]))) {
+      TDREDUCE_RETURN_IF_ERROR(fold.Add(*pieces[i].leaf, batch->Take()));
     }
     if (joins) {
-      batched.push_back(&piece);
+      batched.push_back(i);
     } else {
-      TDREDUCE_RETURN_IF_ERROR(fold.Add(piece));
+      TDREDUCE_RETURN_IF_ERROR(fold.Add(pieces[i]));
     }
   }
   TDREDUCE_RETURN_IF_ERROR(fold.Run());
-
-  for (const Accumulator::Piece* piece : batched) {
-    const Tensor& tensor = *tree[piece->node].tensor;
-    Batch& batch = batches_[piece->leaf->node];
-    if (batch.rows == 0) batch.offset = piece->offset;
-    std::memcpy(batch.data + batch.rows * (tensor.bytes() / tensor.shape[0]), tensor.data,
-                tensor.bytes());
-    batch.rows += tensor.shape[0];
-  }
-  return Hold(tree, pieces, fold);
+  for (const size_t i : batched) batches_[pieces[i].leaf->node]->Append(rows[i]);
+  return Hold(pieces, rows);
 }
 
 // Only a leaf that has come before gets a batch: in a checkpoint, most come once.
-absl::Status Stream::OpenBatches(const InputTree& tree, Pieces pieces) {
-  const auto wanted = [&](const Accumulator::Piece& piece) -> int64_t {
-    if (piece.offset == 0 || batches_[piece.leaf->node].capacity > 0) return 0;
-    return WorthwhilePieces(*piece.leaf, *tree[piece.node].tensor);
-  };
+absl::Status Stream::OpenBatches(Pieces pieces, std::span<const Rows> rows) {
   if (spare_batch_bytes_ == 0) return absl::OkStatus();
+  const auto wanted = [&](size_t i) -> int64_t {
+    const bool opens = rows[i].offset > 0 && batches_[pieces[i].leaf->node] == nullptr;
+    const Tensor& elements = rows[i].elements;
+    return opens && elements.elements() > 0 ? WorthwhilePieces(*pieces[i].leaf, elements) : 0;
+  };
   int64_t bytes = 0;
-  for (const Accumulator::Piece& piece : pieces) {
-    if (wanted(piece) >= 2) bytes += tree[piece.node].tensor->bytes();
-  }
-  if (bytes == 0) return absl::OkStatus();
-  const int64_t affordable = spare_batch_bytes_ / bytes;
-  for (const Accumulator::Piece& piece : pieces) {
-    const int64_t count = std::min(wanted(piece), affordable);
+  for (size_t i = 0; i < pieces.size(); ++i) bytes += wanted(i) >= 2 ? rows[i].bytes() : 0;
+  const int64_t affordable = bytes == 0 ? 0 : spare_batch_bytes_ / bytes;
+  for (size_t i = 0; i < pieces.size() && affordable >= 2; ++i) {
+    const int64_t count = std::min(wanted(i), affordable);
     if (count < 2) continue;
-    const Tensor& tensor = *tree[piece.node].tensor;
-    Batch& batch = batches_[piece.leaf->node];
-    TDREDUCE_ASSIGN_OR_RETURN(
-        batch.data, accumulator_.host().Allocate(count * tensor.bytes(), Lifetime::kCall));
-    batch.capacity = count * tensor.shape[0];
-    spare_batch_bytes_ -= count * tensor.bytes();
+    TDREDUCE_RETURN_IF_ERROR(accumulator_.host().Reserve(sizeof(RowBatch), Lifetime::kCall));
+    TDREDUCE_ASSIGN_OR_RETURN(RowBatch batch, RowBatch::Make(rows[i], count, accumulator_.host()));
+    batches_[pieces[i].leaf->node] = std::make_unique<RowBatch>(std::move(batch));
+    spare_batch_bytes_ -= count * rows[i].bytes();
   }
   return absl::OkStatus();
 }
 
-// The batch's memory is in use until the fold has run.
-absl::Status Stream::Flush(int32_t node, Fold& fold) {
-  Batch& batch = batches_[node];
-  const JoinedInput::Node& whole = accumulator_.input()[node];
-  Tensor rows{*whole.dtype, whole.shape, batch.data};
-  rows.shape[0] = std::exchange(batch.rows, 0);
-  return fold.Add(accumulator_.leaf(node), rows, batch.offset);
-}
-
-absl::StatusOr<const std::byte*> Stream::Keep(const void* data, int64_t bytes) {
-  held_bytes_ += bytes;
+absl::StatusOr<const void*> Stream::Keep(const Tensor& tensor) {
+  held_bytes_ += tensor.bytes();
   TDREDUCE_ASSIGN_OR_RETURN(std::byte* const copy,
-                            accumulator_.host().Allocate(bytes, Lifetime::kCall));
-  std::memcpy(copy, data, bytes);
-  return copy;
+                            accumulator_.host().Allocate(tensor.bytes(), Lifetime::kCall));
+  return std::memcpy(copy, tensor.data, tensor.bytes());
 }
 
-absl::Status Stream::Hold(const InputTree& tree, Pieces pieces, const Fold& fold) {
-  absl::flat_hash_map<int32_t, const std::byte*> masks;  // By input; leaves may share one.
-  for (const auto& [leaf, node, offset] : pieces) {
-    const bool needed = std::ranges::any_of(leaf->uses, [](auto& use) { return use.state < 0; });
-    Accumulator::HeldPiece held{*tree[node].tensor};
-    if (!needed || held.tensor.bytes() == 0 || !accumulator_.host().with_elements()) continue;
-    TDREDUCE_RETURN_IF_ERROR(accumulator_.host().Reserve(2 * sizeof(held), Lifetime::kCall));
-    TDREDUCE_ASSIGN_OR_RETURN(held.tensor.data, Keep(held.tensor.data, held.tensor.bytes()));
-    TDREDUCE_ASSIGN_OR_RETURN(Broadcast mask, fold.MaskOver(node));
-    if (mask.present()) {
-      const InputBuffer& given = fold.input(mask.input);
-      const std::byte*& copy = masks[mask.input];
-      if (copy == nullptr) {
-        TDREDUCE_ASSIGN_OR_RETURN(copy, Keep(given.data, given.bytes()));
-      }
-      held.mask = {DType::kBool, {given.elements}, copy};
-      held.mask_runs = std::move(mask.runs);
+absl::Status Stream::Hold(Pieces pieces, std::span<const Rows> rows) {
+  if (!accumulator_.host().with_elements()) return absl::OkStatus();
+  absl::flat_hash_map<std::pair<const void*, int64_t>, const void*> masks;  // Leaves may share one.
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    Accumulator::Leaf& leaf = *pieces[i].leaf;
+    const bool needed = std::ranges::any_of(leaf.uses, [](auto& use) { return use.state < 0; });
+    if (!needed || rows[i].elements.elements() == 0) continue;
+    TDREDUCE_RETURN_IF_ERROR(accumulator_.host().Reserve(2 * sizeof(Rows), Lifetime::kCall));
+    Rows& held = leaf.held.emplace_back(Rows{rows[i].elements, rows[i].mask});
+    TDREDUCE_ASSIGN_OR_RETURN(held.elements.data, Keep(held.elements));
+    if (!held.mask) continue;
+    const void*& copy = masks[{held.mask->data, held.mask->bytes()}];
+    if (copy == nullptr) {
+      TDREDUCE_ASSIGN_OR_RETURN(copy, Keep(*held.mask));
     }
-    leaf->held.push_back(std::move(held));
+    held.mask->data = copy;
   }
   return absl::OkStatus();
 }
@@ -147,7 +127,8 @@ absl::StatusOr<const Accumulator*> Stream::Finish() {
   if (batches_.empty()) return Invalid("the stream is empty; expected at least one chunk");
   Fold fold(accumulator_);
   for (int32_t node = 0; node < std::ssize(batches_); ++node) {
-    if (batches_[node].rows > 0) TDREDUCE_RETURN_IF_ERROR(Flush(node, fold));
+    if (batches_[node] == nullptr || batches_[node]->empty()) continue;
+    TDREDUCE_RETURN_IF_ERROR(fold.Add(accumulator_.leaf(node), batches_[node]->Take()));
   }
   TDREDUCE_RETURN_IF_ERROR(fold.Run());
   return &accumulator_;

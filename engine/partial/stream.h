@@ -1,13 +1,13 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "engine/partial/accumulator.h"
-#include "engine/partial/fold.h"
+#include "engine/partial/row_batch.h"
 
 namespace tdreduce {
 
@@ -32,26 +32,17 @@ class Stream {
   int64_t held_bytes() const { return held_bytes_; }
 
  private:
-  // Rows of one leaf that wait to be folded together.
-  struct Batch {
-    std::byte* data = nullptr;
-    int64_t capacity = 0;  // In rows, as are the other two.
-    int64_t offset = 0;    // Of the first in the whole leaf.
-    int64_t rows = 0;
-  };
-
   using Pieces = std::span<const Accumulator::Piece>;
 
   Stream(Accumulator accumulator, int64_t batch_bytes)
       : accumulator_(std::move(accumulator)), spare_batch_bytes_(batch_bytes) {}
 
-  absl::Status OpenBatches(const InputTree& tree, Pieces pieces);
-  absl::Status Flush(int32_t node, Fold& fold);
-  absl::Status Hold(const InputTree& tree, Pieces pieces, const Fold& fold);
-  absl::StatusOr<const std::byte*> Keep(const void* data, int64_t bytes);
+  absl::Status OpenBatches(Pieces pieces, std::span<const Rows> rows);
+  absl::Status Hold(Pieces pieces, std::span<const Rows> rows);
+  absl::StatusOr<const void*> Keep(const Tensor& tensor);
 
   Accumulator accumulator_;
-  std::vector<Batch> batches_;  // By node.
+  std::vector<std::unique_ptr<RowBatch>> batches_;  // By node; null where there is none.
   int64_t spare_batch_bytes_;
   int64_t held_bytes_ = 0;
 };

@@ -110,13 +110,21 @@ absl::StatusOr<Broadcast> Operand::Over(const InputTree& tree, int32_t leaf) con
   if (cover.tensor == nullptr) return Invalid("the ", name(), " dict has no entry for it");
   const Shape& own = cover.tensor->shape;
   const Shape& shape = tree[leaf].tensor->shape;
-  // By rank alone, so that the meaning never turns on two sizes that happen to be equal.
-  const bool follows_batch = cover.batch != nullptr && own.size() <= cover.batch->batch_size.size();
+  const bool follows_batch = cover.follows_batch();
   const Shape& aligned = follows_batch ? cover.batch->batch_size : shape;
   std::optional<Runs> runs = BroadcastRuns(own, shape, aligned.size());
   if (runs) return Broadcast{cover.input, *std::move(runs), Scaled(1.0, -exponent())};
   return Invalid(name(), " of shape ", FormatShape(own), " cannot be broadcast to the ",
                  follows_batch ? "batch size " : "shape ", FormatShape(aligned));
+}
+
+Tensor Operand::Aligned(const InputTree& tree, int32_t leaf) const {
+  const Cover& cover = covers_[leaf];
+  const size_t rank = tree[leaf].tensor->shape.size();
+  const size_t end = cover.follows_batch() ? cover.batch->batch_size.size() : rank;
+  Tensor aligned{cover.tensor->dtype, Shape(rank, 1), cover.tensor->data};
+  std::ranges::copy_backward(cover.tensor->shape, aligned.shape.begin() + end);
+  return aligned;
 }
 
 }  // namespace tdreduce

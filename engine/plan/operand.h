@@ -31,11 +31,19 @@ class Operand {
   // An error if no tensor covers that leaf, or if the one that does has the wrong shape.
   absl::StatusOr<Broadcast> Over(const InputTree& tree, int32_t leaf) const;
 
+  // The same tensor with the leaf's rank, and size 1 on the dims that it lacks. Over has succeeded.
+  Tensor Aligned(const InputTree& tree, int32_t leaf) const;
+
  private:
   struct Cover {
     const Tensor* tensor = nullptr;
     int32_t input = -1;
     const TensorDict* batch = nullptr;  // The dict whose batch size a low-rank tensor follows.
+
+    // By rank alone, so that the meaning never turns on two sizes that happen to be equal.
+    bool follows_batch() const {
+      return batch != nullptr && tensor->shape.size() <= batch->batch_size.size();
+    }
   };
 
   absl::Status Assign(const Value& value, int32_t node, InputTree& tree, Program& program);

@@ -427,7 +427,7 @@ TEST_P(Conformance, WideRowsAreFoldedSeveralChunksAtATime) {
   Stream stream = Stream::Make(problem.reductions, /*batch_bytes=*/8 * 300 * 4, host).value();
   for (int64_t row = 0; row < 50; ++row) {
     const Data chunk = problem.data.Cut(0, row, row + 1);
-    // A chunk with a mask is folded by itself, between those before and after it.
+    // The one chunk with a mask is folded by itself, between those before and after it.
     const Array all(DType::kBool, {}, std::vector<Exact>{1});
     const Weighting weighting = row == 20 ? Weighting{all.tensor()} : Weighting{};
     ASSERT_EQ(stream.Add(chunk.input(), weighting), absl::OkStatus());

@@ -100,6 +100,24 @@ def test_each_chunk_has_its_own_mask_and_weights(stub):
     np.testing.assert_allclose(mean, np.average(x, 0, counted), rtol=1e-15)
 
 
+def test_rows_that_wait_in_a_batch_keep_their_masks_and_weights(stub):
+    x, weights = numbers(60, 3, 4, dtype=np.float64), numbers(60, dtype=np.int8)[:, None]
+    masks = np.tile([True, False, True], (60, 1))
+    masks[40:] = [False, True, True]
+    chunks = [
+        chunk(
+            {"batch_size": [2, 3], "x": x[i : i + 2]},
+            mask=masks[i],
+            weights=weights[i : i + 2] if i % 14 else np.float32(weights[i : i + 2]),
+        )
+        for i in range(0, 60, 2)
+    ]
+    asked = op("sum", [0, 1]), op("median", [0, 1], ignore_weights=True)
+    got = results(stub.stream(header(*asked), *chunks, END))
+    np.testing.assert_array_equal(got["sum"]["x"], np.einsum("ijk,ij->k", x, masks * weights))
+    np.testing.assert_array_equal(got["median"]["x"], np.median(x[masks], 0))
+
+
 def test_rows_that_never_come_are_an_empty_input(stub):
     nothing = chunk(np.ones((0, 2), np.float32))
     assert results(stub.stream(header(op("sum", [0])), nothing, END))["sum"].tolist() == [0, 0]
@@ -262,10 +280,12 @@ def test_a_stream_needs_the_token_and_is_counted_and_logged(
 
 
 @pytest.mark.parametrize("patient", [True, False])
-def test_sigterm_gives_a_stream_time_to_finish(start_server, connect, scrape, wait_until, patient):
-    server = start_server(WATCHED, f"--shutdown_timeout={'1h' if patient else '100ms'}")
-    call = Stub(connect(server.address)).open(SUM, ROWS)
-    wait_until(lambda: scrape(server)[WORK] > 0)
+def test_sigterm_gives_a_stream_time_to_finish(start_server, connect, patient):
+    server = start_server(f"--shutdown_timeout={'1h' if patient else '100ms'}")
+    wire = connect(server.address)
+    assert wire.sum() == 6
+    call = Stub(wire).open(SUM, ROWS)
+    assert wire.sum() == 6  # It follows on the same connection, so the stream has arrived.
     server.process.send_signal(signal.SIGTERM)
     if patient:
         with pytest.raises(grpc.FutureTimeoutError):
@@ -290,7 +310,7 @@ LONG = pytest.mark.skipif("TDREDUCE_LONG_TESTS" not in os.environ, reason="TDRED
 
 @pytest.mark.parametrize("mib", [512, pytest.param(5120, marks=LONG)])
 def test_a_long_stream_takes_little_memory(start_server, connect, mib):
-    server = start_server()
+    server = start_server("--max_connection_age=100ms")  # Which must not end a stream.
     usual = np.random.default_rng(0).integers(0, 255, 4 * MIB, dtype=np.uint8)
     last = usual.copy()
     last[12345] = 255
