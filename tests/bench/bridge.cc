@@ -4,14 +4,18 @@
 #include <cstdlib>
 #include <optional>
 #include <span>
+#include <string>
 
 #include "engine/cpu/cpu_backend.h"
 #include "engine/cpu/workers.h"
 #include "engine/engine.h"
+#include "engine/graph/evaluate.h"
 #include "engine/plan/plan.h"
 #include "tests/bench/read_memory.h"
 
 namespace tdreduce::bench {
+
+using std::string_literals::operator""s;
 
 struct Session {
   explicit Session(int threads) : readers(threads), engine({}, MakeCpuBackend(threads), nullptr) {}
@@ -22,6 +26,7 @@ struct Session {
   std::vector<Reduction> reductions;
   std::vector<OutputBuffer> outputs;
   HostPool::Buffer block;
+  int64_t workspace_bytes = 0;
 
   std::vector<Entry>& entries() { return std::get<TensorDict>(input).entries; }
 
@@ -30,6 +35,7 @@ struct Session {
     block = {};
     absl::StatusOr<Job> job = engine.Prepare(plan->program, Device::kCpu);
     Require(job.status());
+    workspace_bytes = job->report().workspace.host_bytes;
     block = engine.pool().Allocate(plan->program.output_block_bytes).value();
     Require(engine.Run(*job, block.data(), Cancellation()));
     outputs = plan->program.outputs;
@@ -65,7 +71,7 @@ void AddReduction(Session* session, const char* op, const int64_t* dims, int cou
        .skip_nan = skip_nan});
 }
 
-// These two plan, prepare and run, as the server does for each call.
+// These four plan, prepare and run, as the server does for each call.
 void Reduce(Session* session) { session->Run(PlanReduce(session->input, session->reductions)); }
 
 // Along dim 0, without self. The leaves are input, index and src.
@@ -75,6 +81,32 @@ void ScatterMean(Session* session) {
                         std::get<Tensor>(entries[2].value).shape, Op::kMean, true};
   session->Run(PlanScatterReduce(entries[0].value, entries[2].value, scatter));
 }
+
+// mean((x - y)^2) of the two leaves.
+void SquaredError(Session* session) {
+  const std::vector<Entry>& entries = session->entries();
+  session->Run(
+      PlanEvaluate({.inputs = {{"x", entries[0].value}, {"y", entries[1].value}},
+                    .nodes = {{"error", nodes::Elementwise{Function::kSub, {"x"s, "y"s}}},
+                              {"square", nodes::Elementwise{Function::kSquare, {"error"s}}},
+                              {"loss", nodes::Reduce{"square", {.op = Op::kMean}}}},
+                    .outputs = {"loss"}}));
+}
+
+// With its gradient. The leaves are logits and a column of labels.
+void CrossEntropy(Session* session) {
+  const std::vector<Entry>& entries = session->entries();
+  session->Run(PlanEvaluate(
+      {.inputs = {{"logits", entries[0].value}, {"labels", entries[1].value}},
+       .nodes = {{"all", nodes::Reduce{"logits", {.op = Op::kLogSoftmax, .axes = Dims{{1}}}}},
+                 {"picked", nodes::Gather{"all", 1, "labels"}},
+                 {"mean", nodes::Reduce{"picked", {.op = Op::kMean}}},
+                 {"loss", nodes::Elementwise{Function::kNeg, {"mean"s}}}},
+       .outputs = {"loss"},
+       .backward = Backward{"loss", {"logits"}}}));
+}
+
+int64_t WorkspaceBytes(Session* session) { return session->workspace_bytes; }
 
 // The bytes of an output of the last run, or null past the last output.
 const void* Output(Session* session, int number, int64_t* bytes, const char** dtype) {

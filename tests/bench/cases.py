@@ -27,7 +27,7 @@ class Case:
 
     @property
     def data_key(self):
-        return self.shape, self.dtype, self.leaves, self.scatters
+        return self.shape, self.dtype, self.leaves, self.scatters, self.ops == ("cross_entropy",)
 
     def make_data(self):
         rng = np.random.default_rng(0)
@@ -37,6 +37,8 @@ class Case:
             (rng.standard_normal(self.shape, np.float32) + 1).astype(self.dtype, copy=False)
             for _ in range(self.leaves)
         ]
+        if self.ops == ("cross_entropy",):
+            return [*leaves, rng.integers(0, self.shape[1], (self.shape[0], 1))]
         if not self.scatters:
             return leaves
         rows, *columns = self.shape
@@ -74,6 +76,8 @@ CASES = [
     Case("var, 8 leaves, reduce=True", ("var",), (), (8192, 1024), leaves=8, pooled=True),
     Case("scatter mean, [1M, 64] into 65,536 rows", ("scatter",), (0,), (1 << 20, 64)),
     Case("scatter mean, 16M values into 65,536", ("scatter",), (0,), (1 << 24,)),
+    Case("mean((x - y)^2)", ("mse",), leaves=2),
+    Case("cross-entropy and gradient, [16K, 1024]", ("cross_entropy",), shape=(16_384, 1024)),
 ]
 
 
@@ -83,9 +87,24 @@ def _to_torch(array):
     return torch.from_numpy(array)
 
 
+def _squared_error(x, y):
+    return [((x - y) ** 2).mean()]
+
+
+def _cross_entropy(logits, labels):
+    logits = logits.detach().requires_grad_()
+    loss = torch.nn.functional.cross_entropy(logits, labels[:, 0])
+    return [loss.detach(), *torch.autograd.grad(loss, logits)]
+
+
+_EXPRESSIONS = {"mse": _squared_error, "cross_entropy": _cross_entropy}
+
+
 def torch_peer(case, leaves):
     """A function that computes the case with torch, or with tensordict for several leaves."""
     tensors = [_to_torch(leaf) for leaf in leaves]
+    if expression := _EXPRESSIONS.get(case.ops[0]):
+        return lambda: expression(*tensors)
     if case.scatters:
         target, index, src = tensors
         return lambda: target.scatter_reduce(
@@ -104,8 +123,10 @@ def torch_peer(case, leaves):
 
 def numpy_peer(case, leaves):
     """The same with NumPy and SciPy, returning a list of results; None if they have no such op."""
-    if case.scatters:
+    if case.scatters or case.ops == ("cross_entropy",):
         return None
+    if case.ops == ("mse",):
+        return lambda: _squared_error(*leaves)
 
     def compute(op, x):
         function = getattr(scipy.special if op in ("logsumexp", "softmax") else np, op)
@@ -121,4 +142,6 @@ def numpy_peer(case, leaves):
 
 def float64_results(case, leaves):
     wide = [leaf if leaf.dtype == np.int64 else leaf.astype(np.float64) for leaf in leaves]
+    if case.ops[0] in _EXPRESSIONS:
+        return [result.numpy() for result in torch_peer(case, wide)()]
     return [torch_peer(case, wide)().numpy()] if case.scatters else numpy_peer(case, wide)()

@@ -6,6 +6,9 @@ import itertools
 import ml_dtypes  # noqa: F401  (gives NumPy the name "bfloat16")
 import numpy as np
 
+# The ops that have a function of their own in the bridge.
+_CALLS = {"scatter": "ScatterMean", "mse": "SquaredError", "cross_entropy": "CrossEntropy"}
+
 
 def _int64s(values):
     return (ctypes.c_int64 * len(values))(*values), len(values)
@@ -15,6 +18,7 @@ class Engine:
     def __init__(self, library, threads):
         self._library = ctypes.CDLL(library)
         self._library.Open.restype = self._library.Output.restype = ctypes.c_void_p
+        self._library.WorkspaceBytes.restype = ctypes.c_int64
         self._session = ctypes.c_void_p(self._library.Open(threads))
 
     def load(self, case, leaves):
@@ -25,8 +29,9 @@ class Engine:
             self._library.AddLeaf(
                 self._session, leaf.dtype.name.encode(), *_int64s(leaf.shape), data
             )
-        self._run = self._library.ScatterMean if case.scatters else self._library.Reduce
-        for op in () if case.scatters else case.ops:
+        call = _CALLS.get(case.ops[0], "Reduce")
+        self._run = getattr(self._library, call)
+        for op in case.ops if call == "Reduce" else ():
             name = op.removeprefix("nan")
             self._library.AddReduction(
                 self._session, name.encode(), *_int64s(case.dims), case.pooled, name != op
@@ -37,6 +42,10 @@ class Engine:
 
     def read(self):
         self._library.ReadLeaves(self._session)
+
+    def workspace_bytes(self):
+        """Of the last run."""
+        return self._library.WorkspaceBytes(self._session)
 
     def outputs(self):
         """Flat copies of the last run's results."""

@@ -44,7 +44,7 @@ def median_seconds(contenders, rounds):
     return {name: statistics.median(times) for name, times in seconds.items()}
 
 
-def format_row(name, seconds):
+def format_row(name, seconds, workspace_bytes):
     ours = seconds["ours"]
     times = [
         f"{1e3 * seconds[key]:.1f}" if key in seconds else ""
@@ -53,7 +53,8 @@ def format_row(name, seconds):
     ratios = [
         f"{seconds[key] / ours:.2f}" if key in seconds else "" for key in ("read", "torch", "numpy")
     ]
-    return f"| {name:<40} | " + " | ".join(f"{cell:>8}" for cell in times + ratios) + " |"
+    cells = [*times, *ratios, f"{workspace_bytes / 2**20:.2f}"]
+    return f"| {name:<40} | " + " | ".join(f"{cell:>8}" for cell in cells) + " |"
 
 
 def main():
@@ -68,8 +69,10 @@ def main():
     torch.set_num_threads(args.threads)
     engine = Engine(args.library, args.threads)
     print(f"{args.threads} threads, torch {torch.__version__}, NumPy {np.__version__}")
-    print(f"Medians of {args.rounds} rounds. Above 1, a ratio means that tdreduce is faster.\n")
+    print(f"Medians of {args.rounds} rounds. Above 1, a ratio means that tdreduce is faster.")
+    print("The last column is the workspace.\n")
     columns = ["ours ms", "read ms", "torch ms", "NumPy ms", "of read", "x torch", "x NumPy"]
+    columns.append("work MiB")
     print(f"| {'Case':<40} | " + " | ".join(f"{column:>8}" for column in columns) + " |")
     print(f"|{'-' * 42}|" + f"{'-' * 9}:|" * len(columns))
 
@@ -86,7 +89,8 @@ def main():
             contenders["torch"] = torch_peer(case, leaves)
             if numpy := numpy_peer(case, leaves):
                 contenders["numpy"] = numpy
-        print(format_row(case.name, median_seconds(contenders, args.rounds)), flush=True)
+        seconds = median_seconds(contenders, args.rounds)
+        print(format_row(case.name, seconds, engine.workspace_bytes()), flush=True)
 
 
 if __name__ == "__main__":
