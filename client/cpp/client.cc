@@ -49,6 +49,10 @@ absl::StatusOr<Reply> Client::MergePartials(std::span<const PartialResult> parti
   return Rpcs(*this, options).MergePartials(partials, dim);
 }
 
+absl::StatusOr<Reply> Client::Evaluate(const Graph& graph, const CallOptions& options) const {
+  return Rpcs(*this, options).Evaluate(graph);
+}
+
 absl::StatusOr<Capabilities> Client::GetCapabilities() const {
   return Rpcs(*this, {}).GetCapabilities();
 }

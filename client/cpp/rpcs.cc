@@ -4,6 +4,8 @@
 
 #include "absl/time/clock.h"
 #include "client/cpp/exchange.h"
+#include "engine/tensor/text.h"
+#include "proto/codec/graph.h"
 #include "proto/codec/partials.h"
 #include "proto/codec/reductions.h"
 
@@ -61,6 +63,12 @@ absl::Status ReadAnswers(const Response& response, const CallOptions& options, i
   for (const v1::Result& result : response.results()) {
     TDREDUCE_ASSIGN_OR_RETURN(Value value, reader.Read(result.value()));
     reply.results.push_back({result.name(), std::move(value)});
+  }
+  if constexpr (requires { response.gradients(); }) {
+    for (const v1::Result& gradient : response.gradients()) {
+      TDREDUCE_ASSIGN_OR_RETURN(Value value, reader.Read(gradient.value()));
+      reply.gradients.push_back({gradient.name(), std::move(value)});
+    }
   }
   return absl::OkStatus();
 }
@@ -131,6 +139,14 @@ class StreamCall final : public ChunkWriter {
   Transport::Upload upload_;
   int64_t results_ = 0;
 };
+
+// Whether the input's elements can decide a shape.
+bool CountsSegments(const Graph& graph, const std::string& input) {
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    const auto* segments = std::get_if<nodes::SegmentReduce>(&node.kind);
+    return segments != nullptr && !segments->num_segments && segments->index == input;
+  });
+}
 
 Capabilities ReadCapabilities(const v1::GetCapabilitiesResponse& proto) {
   const v1::Limits& limits = proto.limits();
@@ -235,6 +251,30 @@ absl::StatusOr<Reply> Rpcs::MergePartials(std::span<const PartialResult> partial
   message.set_return_partial(options_.return_partial);
   return Compute<v1::MergePartialsResponse>(*this, "MergePartials", request,
                                             std::ssize(partials.front().contents.reductions));
+}
+
+absl::StatusOr<Reply> Rpcs::Evaluate(const Graph& graph) const {
+  if (options_.return_partial) return Invalid("Evaluate has no partial results");
+  codec::Envelope<v1::EvaluateRequest> request;
+  v1::EvaluateRequest& message = request.message;
+  WriteOptions(options_, *message.mutable_options());
+  for (const auto& [name, value] : graph.inputs) {
+    v1::NamedInput& input = *message.add_inputs();
+    input.set_name(name);
+    const CallOptions options{.validate_only =
+                                  options_.validate_only && !CountsSegments(graph, name)};
+    TDREDUCE_RETURN_IF_ERROR(WriteInput(value, options, *input.mutable_value(), request.payloads,
+                                        ("input " + Quote(name)).c_str()));
+  }
+  for (const Node& node : graph.nodes) codec::WriteNode(node, *message.add_nodes());
+  for (const std::string& output : graph.outputs) message.add_outputs(output);
+  if (graph.backward) codec::WriteBackward(*graph.backward, *message.mutable_backward());
+  TDREDUCE_ASSIGN_OR_RETURN(Reply reply, Compute<v1::EvaluateResponse>(*this, "Evaluate", request,
+                                                                       std::ssize(graph.outputs)));
+  const size_t wanted = graph.backward ? graph.backward->inputs.size() : 0;
+  if (reply.gradients.size() == wanted) return reply;
+  return BadReply(*transport_,
+                  Invalid(reply.gradients.size(), " gradients for ", wanted, " inputs"));
 }
 
 absl::StatusOr<Capabilities> Rpcs::GetCapabilities() const {

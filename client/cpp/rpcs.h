@@ -42,6 +42,7 @@ class Rpcs {
   absl::StatusOr<Reply> ScatterReduce(const Value& input, const Value& src,
                                       const Scatter& scatter) const;
   absl::StatusOr<Reply> MergePartials(std::span<const PartialResult> partials, int64_t dim) const;
+  absl::StatusOr<Reply> Evaluate(const Graph& graph) const;
   absl::StatusOr<Capabilities> GetCapabilities() const;
 
   // Retries only until the header is sent.

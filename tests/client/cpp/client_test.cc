@@ -1,18 +1,14 @@
 // The SDK against the real server.
 #include "tdreduce/client.h"
 
-#include <fcntl.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <array>
-#include <csignal>
-#include <cstdio>
 #include <numeric>
 #include <thread>
+
+#include "tests/client/cpp/server_fixture.h"
 
 namespace tdreduce {
 namespace {
@@ -21,45 +17,8 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::StartsWith;
 
-template <class T>
-std::vector<T> Copy(const Value& value, const KeyPath& path = {}) {
-  const std::span<const T> elements = Elements<T>(value, path).value();
-  return {elements.begin(), elements.end()};
-}
-
-class ClientTest : public ::testing::Test {
+class ClientTest : public ServerFixture {
  protected:
-  void SetUp() override {
-    std::array<int, 2> ends{};
-    ASSERT_EQ(pipe(ends.data()), 0);
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-    const char* arguments[] = {SERVER_PATH, "--listen=127.0.0.1:0",
-                               "--metrics_listen=", "--device=cpu", nullptr};
-    ASSERT_EQ(posix_spawn(&server_, SERVER_PATH, &actions, nullptr, const_cast<char**>(arguments),
-                          environ),
-              0);
-    posix_spawn_file_actions_destroy(&actions);
-    close(ends[1]);
-    FILE* output = fdopen(ends[0], "r");
-    std::array<char, 64> address{};
-    const int fields = fscanf(output, "listening on %63s", address.data());
-    fclose(output);
-    ASSERT_EQ(fields, 1);
-    client_ = Client::Create(address.data(), {.timeout = absl::Seconds(60)}).value();
-  }
-
-  void TearDown() override {
-    client_.reset();
-    if (server_ == 0) return;
-    kill(server_, SIGTERM);
-    int status = -1;
-    waitpid(server_, &status, 0);
-    EXPECT_EQ(status, 0);
-  }
-
   TensorDict Dict() const {
     const TensorDict inner{.batch_size = {2}, .entries = {{"x", View(x_, {2, 3}).value()}}};
     return {.batch_size = {2},
@@ -67,12 +26,9 @@ class ClientTest : public ::testing::Test {
             .entries = {{"obs", inner}, {"n", View(n_, {2}).value()}}};
   }
 
-  std::optional<Client> client_;
-
  private:
   const std::vector<float> x_ = {1, 2, 3, 5, 8, 13};
   const std::vector<int32_t> n_ = {10, 20};
-  pid_t server_ = 0;
 };
 
 TEST_F(ClientTest, AnswersSeveralReductionsOfADict) {

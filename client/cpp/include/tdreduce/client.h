@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "tdreduce/device.h"
+#include "tdreduce/graph_builder.h"
 #include "tdreduce/partial.h"
 #include "tdreduce/reduction.h"
 #include "tdreduce/tensor.h"
@@ -76,6 +77,7 @@ absl::StatusOr<PartialResult> ParsePartial(std::string_view bytes);
 struct Reply {
   std::vector<Result> results;           // One for each reduction, in order; one for a scatter.
   std::optional<PartialResult> partial;  // With `return_partial`, and then there are no results.
+  std::vector<Result> gradients;         // From Evaluate, with the names of their inputs.
   Metrics metrics;
   // What the results' tensors point into. Copies of the reply share it.
   std::shared_ptr<const void> memory;
@@ -175,6 +177,10 @@ class Client {
   // The answer for the inputs of any number of `partials`, joined in this order along `dim`.
   absl::StatusOr<Reply> MergePartials(std::span<const PartialResult> partials, int64_t dim = 0,
                                       const CallOptions& options = {}) const;
+
+  // Gives a result for each of the graph's outputs, and the gradients that it asks for. It is one
+  // call, so the inputs must fit in one message.
+  absl::StatusOr<Reply> Evaluate(const Graph& graph, const CallOptions& options = {}) const;
 
   absl::StatusOr<Capabilities> GetCapabilities() const;
 
