@@ -18,6 +18,7 @@ class Server:
 
     def __init__(self, binary, log, flags):
         self.log = log
+        self._killed = False
         defaults = [
             "--listen=127.0.0.1:0",
             "--metrics_listen=",
@@ -35,8 +36,16 @@ class Server:
             pytest.fail(f"the server did not start:\n{log.read_text()}", pytrace=False)
         self.address = line.split()[-1]
 
+    def kill(self):
+        """Ends the server without warning, as a fault would."""
+        assert self.process.poll() is None, self.log.read_text()[-4000:]
+        self._killed = True
+        self._end()
+
     def stop(self):
         """Ends the server, and fails the test if it had crashed or does not end cleanly."""
+        if self._killed:
+            return
         self.process.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(PATIENCE_SECONDS)
@@ -72,6 +81,15 @@ def server_binary(build_dir):
 def server(server_binary, tmp_path_factory):
     """One server with default flags for the whole run. Its `address` is HOST:PORT."""
     shared = Server(server_binary, tmp_path_factory.mktemp("server") / "log", [])
+    yield shared
+    shared.stop()
+
+
+@pytest.fixture(scope="session")
+def small_server(server_binary, tmp_path_factory):
+    """One server for the whole run whose messages hold 1 MiB, so that little input must be cut."""
+    log = tmp_path_factory.mktemp("server") / "log"
+    shared = Server(server_binary, log, ["--max_message_mb=1"])
     yield shared
     shared.stop()
 
@@ -112,4 +130,13 @@ def client(server):
     import tdreduce  # Here, since tests of the other clients run without the package.
 
     with tdreduce.Client(server.address, timeout=PATIENCE_SECONDS) as connected:
+        yield connected
+
+
+@pytest.fixture(scope="session")
+def small_client(small_server):
+    """A Python client of the small server."""
+    import tdreduce
+
+    with tdreduce.Client(small_server.address, timeout=PATIENCE_SECONDS) as connected:
         yield connected

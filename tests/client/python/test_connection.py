@@ -99,7 +99,7 @@ def test_an_unreachable_server_gives_a_short_error(total, dead_address):
 
 def test_large_requests_are_retried_too(total, front):
     flaky = front(UNAVAILABLE, OVERLOADED)
-    assert total(np.ones(2**18), flaky.address) == 2**18
+    assert total(np.ones(2**16), flaky.address) == 2**16
     assert flaky.calls == 3
 
 
@@ -181,10 +181,9 @@ def test_tls_against_a_plain_server(total, server):
         total([1], server.address, tls=True, retries=0)
 
 
-def test_a_request_over_the_servers_limit(total, start_server):
-    address = start_server("--max_message_mb=1").address
+def test_a_request_over_the_servers_limit(small_client):
     with pytest.raises(tdreduce.LimitExceededError, match="over the limit of 1048576.*_message_mb"):
-        total(np.ones(2**20, np.uint8), address)
+        small_client.evaluate(lambda x: x.sum(), np.ones(2**20, np.uint8))
 
 
 def test_mutual_tls(total, start_server, tmp_path):

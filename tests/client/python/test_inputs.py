@@ -234,9 +234,12 @@ def test_the_input_is_copied_once(client):
     assert peak < 1.05 * client.last_metrics.input_bytes
 
 
-def test_an_input_past_any_message_is_refused_without_being_copied(client):
+def test_an_input_that_cannot_be_cut_is_refused_without_being_copied(client):
+    huge = np.broadcast_to(1.0, (2**20, 2**20))
     with pytest.raises(tdreduce.LimitExceededError, match="bytes"):
-        client.sum(np.broadcast_to(1.0, (2**20, 2**20)))
+        client.evaluate(lambda x: x.sum(), huge)
+    with pytest.raises(tdreduce.LimitExceededError, match="quantile needs all its elements"):
+        client.median(huge)
 
 
 def test_no_framework_is_imported(server):

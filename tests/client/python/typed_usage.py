@@ -7,7 +7,7 @@ import tdreduce
 
 def blocking(client: tdreduce.Client) -> None:
     assert_type(client.capabilities(), tdreduce.Capabilities)
-    assert_type(client.stats([1], ["mean"], dim=0, ddof=0), dict[str, Any])
+    client.stats([1], ["mean"], dim=0, ddof=0)
     assert_type(client.last_metrics, tdreduce.Metrics | None)
     client.var([1], axis=[0], keepdims=True, correction=0.5, select=["a", ("b", "c")])
     client.mean([1], correction=0)  # type: ignore[call-arg]
@@ -16,6 +16,10 @@ def blocking(client: tdreduce.Client) -> None:
     client.mean([1], mask=[True], weights=[2], fill_value=0)
     client.quantile([1], [0.5], method="lower", group_depth=1)
     client.segment_reduce([1], [0], ["var", "count"], num_segments=2, correction=0)
+    client.stream(iter([[1]]), ["mean"], 0, progress=True, partial=True)
+    client.merge([tdreduce.Partial.load("saved")], like={"x": [1]})
+    client.merge([b""])  # type: ignore[list-item]
+    client.mean([1], partial=True)  # type: ignore[call-arg]
     client.amax([1], weights=[2])  # type: ignore[call-arg]
     client.softmax([1], 0, keepdims=True)  # type: ignore[call-arg]
     client.median([1], interpolation="cubic")  # type: ignore[arg-type]
@@ -23,7 +27,7 @@ def blocking(client: tdreduce.Client) -> None:
 
 async def awaited(client: tdreduce.AsyncClient) -> None:
     assert_type(await client.capabilities(), tdreduce.Capabilities)
-    assert_type(await client.stats([1], {"l1": tdreduce.Reduction("norm", p=1)}), dict[str, Any])
+    await client.stats([1], {"l1": tdreduce.Reduction("norm", p=1)})
     await client.norm([1], p=1)
     await client.scatter_reduce([1], 0, [0], [2], "amax", include_self=False)
     client.mean([1])  # type: ignore[unused-coroutine]

@@ -22,6 +22,7 @@ from ._errors import (
     UnsupportedTypeError,
 )
 from ._frameworks import TensorSpec
+from ._partial import Partial
 from ._reduction import Reduction
 from ._reports import Capabilities, DeviceInfo, Limits, Metrics
 from ._tracing.constructors import (
@@ -56,6 +57,7 @@ __all__ = [
     "Limits",
     "Metrics",
     "OverloadedError",
+    "Partial",
     "Reduction",
     "ServerError",
     "Symbol",

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ._connection import Connection
 from ._decode import Decoder
-from ._encode import encode_request
+from ._encode import Draft
 from ._errors import InvalidArgumentError
 from ._exchange import Call, Exchange
 from ._operands import read_index, read_operand, read_weighting, unexpanded
@@ -20,9 +21,12 @@ from ._options import (
     check_options,
     integer,
 )
+from ._partial import Partial
+from ._pieces.courier import Courier, Request, call_options
+from ._pieces.routes import Answer, send
 from ._reduction import Question, Reduction, Segments, axes, dim_options, normalize, pose
 from ._reports import read_metrics
-from ._schema import DEVICE, OP, Message, message
+from ._schema import OP, Message, message
 from ._tree import Leaf, Tree, read_tree
 
 _SCATTER_OPS = {op: op for op in ("sum", "prod", "mean", "amax", "amin")}
@@ -30,36 +34,41 @@ _SCATTER_OPS |= {"multiply": "prod", "max": "amax", "min": "amin"}
 
 
 def reduce_call(
+    connection: Connection,
     data: Any,
     reductions: Mapping[str, Reduction],
     dim: Dim,
     keepdim: bool,
     options: Options | SameShapeOptions,
-) -> Exchange[dict[str, Any]]:
+    partial: bool = False,
+) -> Exchange[Any]:
     """Gives the results by name. `dim`, `keepdim` and `options` are shared by the reductions."""
-    check_options(options, StatsOptions, keepdim=keepdim)
+    check_options(options, StatsOptions, keepdim=keepdim, partial=partial)
     shared = normalize({"dim": dim, "keepdim": keepdim or None, **options})
     tree = read_tree(data, options)
     questions = pose(reductions, shared, tree)
     inputs = {"input": tree, **read_weighting(shared, tree)}
-    return (yield from _ask("Reduce", questions, {}, inputs, options))
+    return (yield from _ask(connection, questions, Request("Reduce", {}, inputs), options, partial))
 
 
 def segment_call(
+    connection: Connection,
     src: Any,
     index: Any,
     reductions: Mapping[str, Reduction],
     num_segments: int | None,
     dim: Dim,
     options: SegmentOptions,
-) -> Exchange[dict[str, Any]]:
-    check_options(options, SegmentOptions)
+    partial: bool,
+) -> Exchange[Any]:
+    check_options(options, SegmentOptions, partial=partial)
     shared = normalize({"dim": dim, **options})
     tree = read_tree(src, options)
     rows = read_index(index)
     inputs = {"input": tree, "index": rows, **read_weighting(shared, tree)}
-    fields, _, questions = pose_segments(reductions, shared, tree, rows, num_segments)
-    return (yield from _ask("SegmentReduce", questions, fields, inputs, options))
+    fields, axis, questions = pose_segments(reductions, shared, tree, rows, num_segments)
+    request = Request("SegmentReduce", {**fields, "axis": axis}, inputs)
+    return (yield from _ask(connection, questions, request, options, partial))
 
 
 def pose_segments(
@@ -82,6 +91,7 @@ def pose_segments(
 
 
 def scatter_call(
+    connection: Connection,
     target: Any,
     dim: int,
     index: Any,
@@ -98,8 +108,10 @@ def scatter_call(
     if sent_index is not full_index:
         fields["index_shape"] = full_index.shape
     inputs = {"input": tree, "index": sent_index, "src": read_operand("src", src, tree)}
-    reply = yield from exchange("ScatterReduce", fields, inputs, options)
-    decoder = Decoder(with_elements=not options.get("validate_only"))
+    with Courier(connection, options) as courier:
+        reply, arrays = yield from send(courier, Request("ScatterReduce", fields, inputs))
+        yield from courier.report()
+    decoder = Decoder(with_elements=not options.get("validate_only"), arrays=arrays)
     return decoder.value(reply.results[0].value, tree)
 
 
@@ -114,40 +126,51 @@ def scatter_fields(dim: int, op: str, include_self: bool) -> dict[str, Any]:
     }
 
 
-def _ask(
-    method: str,
-    questions: Sequence[Question],
-    fields: Mapping[str, Any],
-    inputs: Mapping[str, Tree],
-    options: CallOptions,
-) -> Exchange[dict[str, Any]]:
-    reductions = [question.message for question in questions]
-    reply = yield from exchange(method, {**fields, "reductions": reductions}, inputs, options)
-    with_elements = not options.get("validate_only")
+def refuse_for_partial(questions: Sequence[Question], options: CallOptions, partial: bool) -> None:
+    if partial and options.get("validate_only"):
+        raise InvalidArgumentError("validate_only does not go with partial=True")
+    if partial and any(question.key_transform for question in questions):
+        raise InvalidArgumentError("a partial result keeps its keys; give key_transform to merge")
+
+
+def read_answer(
+    courier: Courier, questions: Sequence[Question], answer: Answer, *, streamed: bool = False
+) -> Exchange[Any]:
+    """The results by name, or the Partial."""
+    yield from courier.report()
+    reply, arrays = answer
+    if reply.HasField("partial"):
+        return Partial(reply.partial.SerializeToString())
+    with_elements = not courier.options.get("validate_only")
     return {
-        question.name: question.answer(result.value, with_elements=with_elements)
+        question.name: question.answer(
+            result.value, with_elements=with_elements, arrays=arrays, streamed=streamed
+        )
         for question, result in zip(questions, reply.results, strict=True)
     }
+
+
+def _ask(
+    connection: Connection,
+    questions: Sequence[Question],
+    request: Request,
+    options: CallOptions,
+    partial: bool,
+) -> Exchange[Any]:
+    refuse_for_partial(questions, options, partial)
+    reductions = [question.message for question in questions]
+    with Courier(connection, options) as courier:
+        asked = request.but(reductions=reductions, return_partial=bool(partial))
+        return (yield from read_answer(courier, questions, (yield from send(courier, asked))))
 
 
 def exchange(
     method: str, fields: Mapping[str, Any], inputs: Mapping[str, Tree], options: CallOptions
 ) -> Exchange[Message]:
-    request = message(f"{method}Request")(options=_call_options(options), **fields)
-    encoded = encode_request(request, inputs, with_elements=not request.options.validate_only)
-    encoded = yield Call(method, encoded, options.get("timeout"))
+    """A call that is always one message."""
+    request = message(f"{method}Request")(options=call_options(options), **fields)
+    draft = Draft(request, inputs, with_elements=not request.options.validate_only)
+    encoded = yield Call(method, draft.encode(), options.get("timeout"))
     reply = message(f"{method}Response").FromString(encoded)
     yield read_metrics(reply.metrics)
     return reply
-
-
-def _call_options(options: CallOptions) -> Message:
-    devices = {"auto": 0, **DEVICE.numbers}
-    device = options.get("device")
-    if device is None:
-        device = "auto"
-    if not isinstance(device, str) or device not in devices:
-        raise InvalidArgumentError(f"device must be 'auto', 'cpu' or 'cuda', not {device!r}")
-    return message("CallOptions")(
-        device=devices[device], validate_only=bool(options.get("validate_only"))
-    )

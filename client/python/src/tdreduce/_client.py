@@ -3,29 +3,37 @@
 from __future__ import annotations
 
 import asyncio
+import queue
+import threading
 import time
+from collections.abc import Awaitable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import grpc
 
 from ._connection import Attempts
 from ._errors import InvalidArgumentError
-from ._exchange import Call, Exchange, R
+from ._exchange import Call, Exchange, R, Upload
 from ._expression_operations import ExpressionOperations
 from ._index_operations import IndexOperations
 from ._operations import Operations
 from ._order_operations import OrderOperations
+from ._run import Run
+from ._stream_operations import StreamOperations
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+# Besides the one being made. The next is then ready when gRPC has sent one.
+_MESSAGES_IN_HAND = 1
 
-class Client(Operations, OrderOperations, IndexOperations, ExpressionOperations):
+
+class Client(Operations, OrderOperations, IndexOperations, StreamOperations, ExpressionOperations):
     """A connection to a tdreduce server, which threads may share.
 
     Each op takes a tensor of NumPy, torch, TensorFlow or JAX, a nested list, a TensorDict, a
-    tensorclass, or nested dicts and namedtuples of these, and returns the same kind. The ops share
-    these arguments:
+    tensorclass, or nested dicts and namedtuples of these, and returns the same kind. A large input
+    is sent in pieces, and a Dask array gives a lazy one. The ops share these arguments:
 
     dim: The dims to reduce; None and () mean all. For a dict with a batch size they are batch dims,
         by position or name, or "batch" or "feature". For a plain dict without one they are each
@@ -51,7 +59,8 @@ class Client(Operations, OrderOperations, IndexOperations, ExpressionOperations)
         not sent.
     batch_size, names: The batch dims of a plain dict, and their names.
     device: "cpu" or "cuda", in place of the server's choice.
-    timeout: Seconds for this call, in place of the client's.
+    timeout: Seconds for this call, all its pieces together, in place of the client's.
+    progress: Shows a bar on stderr while a large input is sent.
     validate_only: Sends shapes but no elements, and returns a `TensorSpec` for each tensor.
         `last_metrics` then gives the workspace that the call would need.
     """
@@ -70,26 +79,69 @@ class Client(Operations, OrderOperations, IndexOperations, ExpressionOperations)
         self.close()
 
     def _run(self, exchange: Exchange[R], caller: object) -> R:
-        reply: Any = None
-        while True:
-            try:
-                call = self._advance(exchange, reply, caller)
-            except StopIteration as done:
-                result: R = done.value
-                return result
-            reply = self._send(call)
+        with Run(self, exchange, caller) as run:
+            while (step := run.next_step()) is not None:
+                assert isinstance(step, Call | Upload)
+                outcome = self._try(step, run)
+                if isinstance(outcome, bytes):
+                    run.succeed(outcome)
+                elif pause := run.fail(step, outcome):
+                    time.sleep(pause)
+            return run.result
 
-    def _send(self, call: Call) -> Any:
-        attempts = Attempts(self._connection, call.timeout)
-        while True:
-            try:
-                return self._attempt(call, attempts)
-            except grpc.RpcError as failure:
-                self._check_open()
-                time.sleep(attempts.pause_after(failure))
+    def _try(self, step: Call | Upload, run: Run[Any]) -> Any:
+        """The reply or the RpcError. One that the caller's own iterable raises passes through."""
+        if isinstance(step, Upload):
+            pending = self._upload(step, run.attempts(step))
+        else:
+            pending = run.take_started(step)
+        try:
+            if pending is not None:
+                return pending.result()
+            assert isinstance(step, Call)
+            return self._method(step, run.attempts(step))(step.request)
+        except grpc.RpcError as failure:
+            return failure
+        except grpc.FutureCancelledError:
+            self._check_open()
+            raise
+        finally:
+            if pending is not None:
+                pending.cancel()
+
+    def _start(self, call: Call, attempts: Attempts) -> Any:
+        return self._method(call, attempts, future=True)(call.request)
+
+    def _upload(self, upload: Upload, attempts: Attempts) -> Any:
+        """Makes the messages on this thread, whose state a generator may rely on, while gRPC's
+        thread sends the ones before."""
+        outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        room = threading.Semaphore(_MESSAGES_IN_HAND)
+
+        def handed_over() -> Iterator[bytes]:
+            for message in iter(outbox.get, None):
+                yield message
+                room.release()
+
+        pending = self._method(upload, attempts, future=True)(handed_over())
+        try:
+            pending.add_done_callback(lambda _: room.release())
+            for message in upload.messages():
+                outbox.put(message)
+                room.acquire()
+                if pending.done():
+                    break
+        except BaseException:
+            pending.cancel()
+            raise
+        finally:
+            outbox.put(None)
+        return pending
 
 
-class AsyncClient(Operations, OrderOperations, IndexOperations, ExpressionOperations):
+class AsyncClient(
+    Operations, OrderOperations, IndexOperations, StreamOperations, ExpressionOperations
+):
     """`Client` for asyncio: the same methods, to be awaited.
 
     It belongs to the event loop of its first call. Cancelling a task cancels its call.
@@ -110,26 +162,54 @@ class AsyncClient(Operations, OrderOperations, IndexOperations, ExpressionOperat
         await self.close()
 
     async def _run(self, exchange: Exchange[R], caller: object) -> R:
-        reply: Any = None
-        while True:
-            try:
-                call = self._advance(exchange, reply, caller)
-            except StopIteration as done:
-                result: R = done.value
-                return result
-            reply = await self._send(call)
-
-    async def _send(self, call: Call) -> Any:
         self._loop = self._loop or asyncio.get_running_loop()
         if self._loop is not asyncio.get_running_loop():
             raise InvalidArgumentError(
                 "an AsyncClient belongs to the event loop of its first call; "
                 "make one for each asyncio.run"
             )
-        attempts = Attempts(self._connection, call.timeout)
-        while True:
-            try:
-                return await self._attempt(call, attempts)
-            except grpc.RpcError as failure:
-                self._check_open()
-                await asyncio.sleep(attempts.pause_after(failure))
+        with Run(self, exchange, caller) as run:
+            while (step := run.next_step()) is not None:
+                if not isinstance(step, Call | Upload):
+                    await step
+                elif isinstance(outcome := await self._try(step, run), bytes):
+                    run.succeed(outcome)
+                elif pause := run.fail(step, outcome):
+                    await asyncio.sleep(pause)
+            return run.result
+
+    async def _try(self, step: Call | Upload, run: Run[Any]) -> Any:
+        if isinstance(step, Upload):
+            pending = await self._upload(step, run.attempts(step))
+        else:
+            pending = run.take_started(step) or self._start(step, run.attempts(step))
+        try:
+            return await pending
+        except grpc.RpcError as failure:
+            return failure
+
+    def _start(self, call: Call, attempts: Attempts) -> Any:
+        return self._method(call, attempts)(call.request)
+
+    async def _upload(self, upload: Upload, attempts: Attempts) -> Any:
+        pending = self._method(upload, attempts)()
+        try:
+            for message in upload.messages():
+                if not isinstance(message, bytes):
+                    await message
+                elif not await _written(pending.write(message)):
+                    return pending
+            await _written(pending.done_writing())
+        except BaseException:
+            pending.cancel()
+            raise
+        return pending
+
+
+async def _written(writing: Awaitable[None]) -> bool:
+    """False if the call has ended. Its status then says why."""
+    try:
+        await writing
+    except (grpc.RpcError, asyncio.InvalidStateError, grpc.aio.InternalError):
+        return False
+    return True

@@ -14,6 +14,7 @@ from typing import Any
 import grpc
 
 from . import _errors
+from ._reports import Limits
 
 _DEFAULT_ADDRESS = "127.0.0.1:50051"
 _FIRST_BACKOFF_SECONDS = 0.1
@@ -59,7 +60,10 @@ class Tls:
 
 
 class Connection:
-    """The checked arguments of a client."""
+    """The checked arguments of a client, in a form that pickles."""
+
+    limits: Limits | None = None
+    """The server's, once a large call has needed them."""
 
     def __init__(
         self,
@@ -84,29 +88,34 @@ class Connection:
             token = os.environ.get("TDREDUCE_TOKEN") or None
         self.metadata = () if token is None else (("authorization", _bearer(token)),)
         self._options: dict[str, Any] = dict(_CHANNEL_OPTIONS)
-        self._credentials = None
+        self._pems = None
         if tls is not False and tls is not None:
             settings = Tls() if tls is True else tls
-            self._credentials = _credentials(settings)
+            self._pems = _read_pems(settings)
             if settings.server_name:
                 self._options["grpc.ssl_target_name_override"] = settings.server_name
 
     def open_channel(self, api: Any) -> Any:
         """`api` is the module `grpc` or `grpc.aio`."""
         options = list(self._options.items())
-        if self._credentials is None:
+        if self._pems is None:
             return api.insecure_channel(self.address, options)
-        return api.secure_channel(self.address, self._credentials, options)
+        return api.secure_channel(self.address, grpc.ssl_channel_credentials(*self._pems), options)
 
 
 class Attempts:
-    """The retry policy for one call. Its timeout covers all attempts and the pauses between."""
+    """The retry policy for one method. Its timeout covers all calls, attempts and pauses."""
 
     def __init__(self, connection: Connection, timeout: float | None) -> None:
         self._address = connection.address
-        self._retries_left = connection.retries
+        self._retries = connection.retries
         self._timeout = connection.timeout if timeout is None else _seconds(timeout)
         self._deadline = time.monotonic() + self._timeout
+        self.start_over()
+
+    def start_over(self) -> None:
+        """Gives the next call of the method its own retries."""
+        self._retries_left = self._retries
         self._backoff = _FIRST_BACKOFF_SECONDS
 
     def time_left(self) -> float | None:
@@ -114,8 +123,11 @@ class Attempts:
         left = self._deadline - time.monotonic()
         return left if left < _MAX_TIMEOUT_SECONDS else None
 
-    def pause_after(self, failure: Any) -> float:
-        """The seconds to wait before trying again after an RpcError. Raises if it is final."""
+    def pause_after(self, failure: Any, obstacle: str | None = None) -> float:
+        """The seconds to wait before trying again after an RpcError. Raises if it is final.
+
+        `obstacle` says why the call cannot be repeated, if it cannot.
+        """
         pushback = _pushback_seconds(failure)
         error = self._explain(failure, overloaded=pushback is not None)
         pause = max(self._backoff, pushback or 0) * random.uniform(1, 1.5)
@@ -125,6 +137,8 @@ class Attempts:
             or time.monotonic() + pause >= self._deadline
         ):
             raise error from None
+        if obstacle:
+            raise type(error)(f"{error}; {obstacle}") from None
         self._retries_left -= 1
         self._backoff = min(2 * self._backoff, _MAX_BACKOFF_SECONDS)
         return pause
@@ -150,6 +164,8 @@ class Attempts:
                 f"{self._address}; send fewer tensors at once, or raise the server's "
                 "--max_message_mb"
             )
+        if code is grpc.StatusCode.DEADLINE_EXCEEDED and time.monotonic() + 1 < self._deadline:
+            return _errors.DeadlineExceededError(f"tdreduce at {self._address} gave up: {details}")
         if code is grpc.StatusCode.DEADLINE_EXCEEDED:
             return _errors.DeadlineExceededError(
                 f"no result from tdreduce at {self._address} "
@@ -196,14 +212,14 @@ def _bearer(token: Any) -> str:
     return f"Bearer {text}"
 
 
-def _credentials(tls: Tls) -> grpc.ChannelCredentials:
+def _read_pems(tls: Tls) -> list[bytes | None]:
     if not isinstance(tls, Tls):
         raise _errors.InvalidArgumentError(f"tls must be a bool or a Tls, not {type(tls).__name__}")
     if (tls.cert is None) != (tls.key is None):
         raise _errors.InvalidArgumentError("Tls needs both cert and key, or neither")
     if not isinstance(tls.server_name, str | None):
         raise _errors.InvalidArgumentError("Tls.server_name must be a string")
-    return grpc.ssl_channel_credentials(*(_read_pem(tls, name) for name in ("ca", "key", "cert")))
+    return [_read_pem(tls, name) for name in ("ca", "key", "cert")]
 
 
 def _read_pem(tls: Tls, field: str) -> bytes | None:

@@ -49,6 +49,17 @@ class _NamedTuple(Container):
         return getattr(like, "_make", type(like))(list(entries.values()))
 
 
+class _Fields(Container):
+    """A list or a tuple of tensors in a stream, where it is a DataLoader's batch of (x, y)."""
+
+    def entries(self, source: Any) -> Mapping[Hashable, Any]:
+        return dict(enumerate(source))
+
+    def build(self, entries: dict[Hashable, Any], batch: Batch, like: Any) -> Any:
+        is_renamed = not all(isinstance(key, int) for key in entries)
+        return entries if is_renamed else type(like)(entries.values())
+
+
 class _TensorDict(Container):
     is_plain = False
 
@@ -86,6 +97,7 @@ class _TensorClass(_TensorDict):
 
 
 MAPPING = Container()
+FIELDS = _Fields()
 
 
 @once_per_class

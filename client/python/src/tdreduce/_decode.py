@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ._containers import MAPPING, Batch, Container
 from ._dtypes import WIRE_DTYPES
@@ -14,6 +15,22 @@ from ._labels import Merge
 from ._schema import DTYPE, Message
 from ._tree import Leaf, Node, Tree, Withheld, key_text, leaves
 from ._types import derives_from
+
+
+def elements(tensor: Message) -> NDArray[Any]:
+    """Those of a Tensor message, to be read only."""
+    shape = tensor.shape[:]  # Several times faster than iterating over the field.
+    return np.ndarray(shape, WIRE_DTYPES[DTYPE.name(tensor.dtype)], tensor.data)
+
+
+def tensors(
+    value: Message, path: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], Message]]:
+    """The Tensors of a Value message in their order, each with its keys."""
+    if value.HasField("tensor"):
+        yield path, value.tensor
+    for entry in value.dict.entries:
+        yield from tensors(entry.value, (*path, entry.key))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,7 +43,9 @@ class Decoder:
     merge: Merge | None = None
     """None if the result has the input's rows, so that entries that are not tensors fit it."""
     grouped: bool = False
-    """The result's keys are those of groups of leaves."""
+    """The result's keys are those of groups of leaves, or otherwise not known beforehand."""
+    arrays: Iterator[Any] | None = None
+    """The result's tensors in their order, where they were put together from several replies."""
 
     def value(self, value: Message, like: Tree) -> Any:
         if isinstance(like, Leaf):
@@ -37,11 +56,12 @@ class Decoder:
 
     def _tensor(self, tensor: Message, like: Leaf | None) -> Any:
         dtype = DTYPE.name(tensor.dtype)
-        shape = tensor.shape[:]  # Several times faster than iterating over the field.
         if not self.with_elements:
-            return TensorSpec(shape, dtype)
+            return TensorSpec(tensor.shape, dtype)
         # astype makes the copy that is writable and in the machine's byte order.
-        array = np.ndarray(shape, WIRE_DTYPES[dtype], tensor.data).astype(dtype)
+        array = elements(tensor).astype(dtype) if self.arrays is None else next(self.arrays)
+        if not isinstance(array, np.ndarray):
+            return array  # It is lazy.
         if like is None:
             return NUMPY.from_numpy(array, None)
         return like.framework.from_numpy(array, like.tensor)

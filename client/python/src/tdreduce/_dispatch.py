@@ -26,7 +26,8 @@ class Dispatch(Session):
         options: Options | SameShapeOptions,
         q: Any = None,
     ) -> Exchange[Any]:
-        results = yield from reduce_call(data, {op: Reduction(op, q=q)}, dim, keepdim, options)
+        reductions = {op: Reduction(op, q=q)}
+        results = yield from reduce_call(self._connection, data, reductions, dim, keepdim, options)
         return results[op]
 
     def _extrema(
@@ -40,7 +41,7 @@ class Dispatch(Session):
         options: Options | SameShapeOptions,
     ) -> Exchange[Any]:
         reductions = extrema_reductions(op, index_op, return_indices, options)
-        results = yield from reduce_call(data, reductions, dim, keepdim, options)
+        results = yield from reduce_call(self._connection, data, reductions, dim, keepdim, options)
         return Extrema(*results.values()) if index_op in results else results[op]
 
 

@@ -1,10 +1,11 @@
-"""Serializes requests, copying the elements of a contiguous tensor only once.
+"""Serializes requests, copying the elements of a tensor only once, whatever its layout.
 
 protobuf would copy them three times: into `bytes`, into the message, and into the output. So the
 framing of Values is written here, and a single `join` gathers it with the caller's own memory.
 """
 
 import functools
+import io
 import math
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -22,29 +23,71 @@ _MAX_MESSAGE_BYTES = 2**31 - 1
 _LENGTH_DELIMITED = 2
 
 
-def encode_request(request: Message, inputs: Mapping[str, Tree], *, with_elements: bool) -> bytes:
-    """Serializes `request` as if the Value and Tensor fields that `inputs` names held those.
+class Draft:
+    """A request that is laid out, but whose elements are not yet touched."""
 
-    For a field of NamedInputs, the tree is a dict of them.
-    """
-    writer = _Writer(with_elements)
-    rest: bytes = request.SerializeToString()
-    writer.parts.append(rest)
-    size = len(rest)
-    for field, tree in inputs.items():
-        tag = _tag(request.DESCRIPTOR.name, field)
-        kind = request.DESCRIPTOR.fields_by_name[field].message_type.name
-        if kind == "Tensor" and isinstance(tree, Leaf):
-            size += writer.tensor((tag,), tree)
-        elif kind == "NamedInput" and isinstance(tree, Node):
-            size += writer.entries(tag, tree)  # A NamedInput has the field numbers of an Entry.
+    def __init__(
+        self,
+        request: Message,
+        inputs: Mapping[str, Tree],
+        *,
+        with_elements: bool = True,
+        within: tuple[str, str] | None = None,
+    ) -> None:
+        """Lays out `request` as if the Value and Tensor fields that `inputs` names held those.
+
+        For a field of NamedInputs, the tree is a dict of them. `within` names a message and its
+        field, if the request is to be wrapped in that.
+        """
+        writer = _Writer(with_elements)
+        rest: bytes = request.SerializeToString()
+        writer.parts.append(rest)
+        size = len(rest)
+        for field, tree in inputs.items():
+            tag = _tag(request.DESCRIPTOR.name, field)
+            kind = request.DESCRIPTOR.fields_by_name[field].message_type.name
+            if kind == "Tensor" and isinstance(tree, Leaf):
+                size += writer.tensor((tag,), tree)
+            elif kind == "NamedInput" and isinstance(tree, Node):
+                size += writer.entries(tag, tree)  # A NamedInput has the field numbers of an Entry.
+            else:
+                size += writer.value(tag, tree)
+        opening = _opening(_tag(*within), size) if within else b""
+        self._parts: list[bytes | Leaf] = [opening, *writer.parts]
+        self.size = len(opening) + size
+
+    def encode(self) -> bytes:
+        if self.size > _MAX_MESSAGE_BYTES:
+            raise LimitExceededError(
+                f"the request takes {self.size} bytes; a message holds at most {_MAX_MESSAGE_BYTES}"
+            )
+        parts: list[Any] = []
+        is_ready = True
+        for part in self._parts:
+            if isinstance(part, Leaf):
+                array, dtype = part.framework.to_numpy(part.tensor), WIRE_DTYPES[part.dtype]
+                if array.flags.c_contiguous and array.dtype == dtype:
+                    parts.append(array)
+                else:
+                    parts.append((array, dtype))
+                    is_ready = False
+            else:
+                parts.append(part)
+        return b"".join(parts) if is_ready else _gather(parts, self.size)
+
+
+def _gather(parts: list[Any], size: int) -> bytes:
+    """`join`, where a part may also be an array and the dtype that it is to be stored in."""
+    message = io.BytesIO(bytes(size))  # It lends its bytes for writing, and then parts with them.
+    for part in parts:
+        if isinstance(part, tuple):
+            array, dtype = part
+            with message.getbuffer() as memory:
+                np.ndarray(array.shape, dtype, memory, message.tell())[...] = array
+            message.seek(array.size * dtype.itemsize, io.SEEK_CUR)
         else:
-            size += writer.value(tag, tree)
-    if size > _MAX_MESSAGE_BYTES:
-        raise LimitExceededError(
-            f"the request takes {size} bytes; a message holds at most {_MAX_MESSAGE_BYTES}"
-        )
-    return b"".join([_elements(part) if isinstance(part, Leaf) else part for part in writer.parts])
+            message.write(part)
+    return message.getvalue()
 
 
 def _varint(number: int) -> bytes:
@@ -145,8 +188,3 @@ def _dict_head(batch: Batch) -> bytes:
     names = [name or "" for name in batch.names]
     head: bytes = message("TensorDict")(batch_size=batch.size, dim_names=names).SerializeToString()
     return head
-
-
-def _elements(leaf: Leaf) -> Any:
-    """A row-major, little-endian buffer."""
-    return np.asarray(leaf.framework.to_numpy(leaf.tensor), WIRE_DTYPES[leaf.dtype], order="C")

@@ -1,8 +1,8 @@
 """Lets a method be written once for both clients.
 
-A method is a generator that does no I/O. It yields each Call that it needs, is sent the reply,
-yields the Metrics in that, and returns the result. `Client` drives it with blocking calls, and
-`AsyncClient` with awaited ones.
+A method is a generator that does no I/O. It yields each Call or Upload that it needs and is sent
+the reply, or thrown the error. Then it yields its Metrics and returns the result. `Client` drives
+it with blocking calls, and `AsyncClient` with awaited ones, under one timeout for all of them.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import threading
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -37,7 +37,26 @@ class Call(NamedTuple):
     timeout: float | None
 
 
-Exchange = Generator[Call | Metrics, bytes, R]
+class Ahead(NamedTuple):
+    """Starts a call without waiting. Yielding the same call later gives its reply."""
+
+    call: Call
+
+
+class Upload(NamedTuple):
+    """A call of many messages."""
+
+    method: str
+    messages: Callable[[], Iterator[bytes | Awaitable[None]]]
+    """Gives them from the first, for each attempt. An awaitable stands for a wait between two."""
+    timeout: float | None
+    obstacle: Callable[[], str | None] = lambda: None
+    """Why the messages cannot be given again, once that is so."""
+
+
+# Only an AsyncClient is given awaitables.
+Step = Call | Ahead | Upload | Awaitable[None]
+Exchange = Generator[Step | Metrics, bytes, R]
 
 
 def current_caller() -> object:

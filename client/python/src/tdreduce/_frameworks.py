@@ -128,17 +128,37 @@ class _Jax(Framework):
         return result
 
 
+class _Dask(Framework):
+    def adopt(self, value: Any) -> Any:
+        if not all(isinstance(size, int) for size in value.shape):
+            raise InvalidArgumentError(
+                "the Dask array has chunks of unknown size; call its compute_chunk_sizes()"
+            )
+        return value
+
+    def stack(self, tensors: list[Any]) -> Any:
+        return sys.modules["dask.array"].stack(tensors)
+
+    def to_numpy(self, tensor: Any) -> NDArray[Any]:
+        raise UnsupportedTypeError("a Dask array cannot be used here; call its compute() first")
+
+    def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
+        return NUMPY.from_numpy(array, None)
+
+
 class _Specs(Framework):
     def to_numpy(self, tensor: Any) -> NDArray[Any]:
         raise InvalidArgumentError("a TensorSpec has no elements; it needs validate_only=True")
 
 
 NUMPY = _NumPy()
+DASK = _Dask()
 _OPTIONAL = (
     ("torch", "Tensor", _Torch()),
     ("tensorflow", "Tensor", _TensorFlow()),
     ("tensorflow", "Variable", _TensorFlow()),
     ("jax", "Array", _Jax()),
+    ("dask.array", "Array", DASK),
 )
 
 

@@ -33,7 +33,7 @@ class IndexOperations(Dispatch):
         may be dicts with the same keys; `dim` then counts the dims of `index`, which is repeated
         along any further dims of a leaf.
         """
-        return scatter_call(input, dim, index, src, reduce, include_self, options)
+        return scatter_call(self._connection, input, dim, index, src, reduce, include_self, options)
 
     @operation
     def segment_reduce(
@@ -44,6 +44,7 @@ class IndexOperations(Dispatch):
         num_segments: int | None = None,
         *,
         dim: int | str | None = None,
+        partial: bool = False,
         **options: Unpack[SegmentOptions],
     ) -> Exchange[Any]:
         """Reduces the rows of `src` that have the same value in the 1-D `index`.
@@ -52,8 +53,11 @@ class IndexOperations(Dispatch):
         softmax and the running ops are not available. Rows lie along `dim`, by default the first
         of each leaf. In the result that dim has the size `num_segments`, by default the largest
         index plus 1. An empty segment gives `fill_value`; without one, mean, var, std, amin and
-        amax give 0, and the others what they give for no elements.
+        amax give 0, and the others what they give for no elements. With `partial=True` it gives a
+        `Partial` for `merge` in place of the results.
         """
         reductions = by_name([reduce] if isinstance(reduce, str) else reduce)
-        results = yield from segment_call(src, index, reductions, num_segments, dim, options)
-        return results[reduce] if isinstance(reduce, str) else results
+        results = yield from segment_call(
+            self._connection, src, index, reductions, num_segments, dim, options, partial
+        )
+        return results[reduce] if isinstance(reduce, str) and not partial else results

@@ -4,15 +4,15 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ._containers import Batch, container_of
+from ._containers import FIELDS, Batch
 from ._errors import InvalidArgumentError
 from ._options import integers
-from ._tree import Leaf, Node, Tree, Withheld, leaves, read_tree
+from ._tree import Leaf, Node, Tree, Withheld, find_container, leaves, read_tree
 
 
 def read_operand(name: str, value: Any, like: Tree | Withheld | None) -> Tree:
     """A tensor, or a dict with the keys of `like`, less those of the input that are not sent."""
-    container = container_of(type(value))
+    container = find_container(value, isinstance(like, Node) and like.container is FIELDS)
     if not container or not isinstance(like, Node):
         try:
             return read_tree(value, {})

@@ -39,17 +39,19 @@ class Operations(Dispatch):
         ops: Ops,
         dim: Dim = None,
         keepdim: bool = False,
+        *,
+        partial: bool = False,
         **options: Unpack[StatsOptions],
-    ) -> Exchange[dict[str, Any]]:
+    ) -> Exchange[Any]:
         """Runs several ops on one upload, and returns their results by name.
 
         `ops` lists methods, such as ["mean", "nanvar"], or maps names of your choice to methods or
         to `Reduction`s. `correction`, `p`, `q`, `interpolation` and `weights` go to the ops that
         have them, and the others run without. So does `fill_value`, which passes counts, positions
         and bools by unless nothing else is asked for. Here "min", "max", "cummin" and "cummax" give
-        values only.
+        values only. With `partial=True` it gives a `Partial` for `merge` in place of the results.
         """
-        return reduce_call(data, by_name(ops), dim, keepdim, options)
+        return reduce_call(self._connection, data, by_name(ops), dim, keepdim, options, partial)
 
     @operation
     def sum(

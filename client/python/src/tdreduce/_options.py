@@ -17,7 +17,7 @@ Keys = Key | Iterable[Key]
 Interpolation = Literal["linear", "lower", "higher", "nearest", "midpoint"]
 Order = float | Literal["fro"] | None
 
-_FLAGS = ("keepdims", "reduce", "skip_nan", "validate_only")
+_FLAGS = ("keepdims", "reduce", "skip_nan", "validate_only", "progress")
 
 
 class InputOptions(TypedDict, total=False):
@@ -35,6 +35,12 @@ class CallOptions(TypedDict, total=False):
     device: Literal["auto", "cpu", "cuda"] | None
     timeout: float | None
     validate_only: bool
+
+
+class _CutOptions(InputOptions, CallOptions, total=False):
+    """Those of every call that may go in pieces."""
+
+    progress: bool
 
 
 class _Mask(TypedDict, total=False):
@@ -88,7 +94,7 @@ class _Quantiles(_Interpolation, total=False):
     q: Any
 
 
-class ScatterOptions(InputOptions, CallOptions):
+class ScatterOptions(_CutOptions):
     """The options of `scatter_reduce`."""
 
 
@@ -96,11 +102,11 @@ class EvaluateOptions(InputOptions, CallOptions):
     """The options of `evaluate` and `value_and_grad`."""
 
 
-class SameShapeOptions(InputOptions, CallOptions, _Mask, _Common):
+class SameShapeOptions(_CutOptions, _Mask, _Common):
     """The options of softmax and the running ops."""
 
 
-class Options(InputOptions, CallOptions, _Mask, _Reducing):
+class Options(_CutOptions, _Mask, _Reducing):
     """The options of every op that reduces."""
 
 

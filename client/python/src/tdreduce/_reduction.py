@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._decode import Decoder
 from ._dtypes import dtype_name
 from ._errors import InvalidArgumentError
+from ._frameworks import DASK, framework_of
 from ._labels import Merge
 from ._norm import Ord, order, refuse_matrix_norm
 from ._options import AnyOpOptions, Dim, as_python, check_options, integer, integers, real
@@ -173,14 +174,24 @@ class Question:
                 self.message.axes, tree.batch, self.message.keepdim, bool(self.message.quantiles)
             )
 
-    def answer(self, value: Message, *, with_elements: bool) -> Any:
+    def answer(
+        self,
+        value: Message,
+        *,
+        with_elements: bool = True,
+        arrays: Iterator[Any] | None = None,
+        streamed: bool = False,
+    ) -> Any:
+        """A `streamed` answer may have keys that the tree lacks, and has only tensors."""
         result = Decoder(
             with_elements=with_elements,
             key_transform=self.key_transform,
             merge=self._merge,
-            grouped=self.message.group_depth > 0,
+            grouped=streamed or self.message.group_depth > 0,
+            arrays=arrays,
         ).value(value, self._tree)
-        return bool(result) if self._wants_bool and with_elements else result
+        is_known = with_elements and framework_of(type(result)) is not DASK
+        return bool(result) if self._wants_bool and is_known else result
 
 
 def pose(

@@ -79,6 +79,21 @@ def read_metrics(metrics: Message) -> Metrics:
     )
 
 
+def add_metrics(first: Metrics, second: Metrics) -> Metrics:
+    """The cost of two calls, one after the other, that served one method."""
+    sums = {
+        field.name: getattr(first, field.name) + getattr(second, field.name)
+        for field in dataclasses.fields(Metrics)
+        if field.name.endswith(("put_bytes", "_seconds"))
+    }
+    return dataclasses.replace(
+        first if first.fallback_reason else second,
+        device=second.device if first.device == "cpu" else first.device,
+        workspace_bytes=max(first.workspace_bytes, second.workspace_bytes),
+        **sums,
+    )
+
+
 def read_capabilities(reply: Message) -> Capabilities:
     return _copy(
         Capabilities,

@@ -1,12 +1,14 @@
 """The state of a client: its channel, and the metrics of its latest calls."""
 
+import functools
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from ._connection import Attempts, Connection, Tls
 from ._errors import InvalidArgumentError
-from ._exchange import Call, Exchange, current_caller
+from ._exchange import Call, Upload, current_caller
 from ._reports import Metrics
 from ._schema import method_path
 
@@ -34,7 +36,14 @@ class Session:
             tls: True trusts the public authorities; a `Tls` names other files.
             token: A bearer token, by default $TDREDUCE_TOKEN. Without `tls` it is not encrypted.
         """
-        self._connection = Connection(address, timeout, retries, tls, token)
+        self.__setstate__(Connection(address, timeout, retries, tls, token))
+
+    def __getstate__(self) -> Connection:
+        """A pickled client is its settings, token and TLS key included. It connects anew."""
+        return self._connection
+
+    def __setstate__(self, connection: Connection) -> None:
+        self._connection = connection
         self._lock = threading.Lock()
         self._channel: Any = None
         self._closed = False
@@ -53,28 +62,29 @@ class Session:
         """The cost of the last to finish of the reductions that this thread or task asked for."""
         return self._metrics.get(current_caller())
 
-    def _advance(self, exchange: Exchange[Any], reply: bytes, caller: object) -> Call:
-        """The next call of `exchange`. At its end, StopIteration holds the result."""
-        step = exchange.send(reply)
-        while isinstance(step, Metrics):
-            self._metrics[caller] = step
-            step = next(exchange)
-        return step
-
     def _check_open(self) -> None:
         if self._closed:
             raise InvalidArgumentError("the client is closed") from None
 
-    def _attempt(self, call: Call, attempts: Attempts) -> Any:
-        """The reply's bytes, or on an asyncio channel an awaitable of them."""
+    def _method(
+        self, step: Call | Upload, attempts: Attempts, *, future: bool = False
+    ) -> Callable[..., Any]:
+        """What makes one attempt when it is given the request, or the requests."""
         with self._lock:
             self._check_open()
             if self._channel is None:
                 self._channel = self._connection.open_channel(self._grpc)
-            method = self._channel.unary_unary(method_path(call.method))
-        return method(
-            call.request, timeout=attempts.time_left(), metadata=self._connection.metadata
+            kind = "stream_unary" if isinstance(step, Upload) else "unary_unary"
+            method = getattr(self._channel, kind)(method_path(step.method))
+        return functools.partial(
+            method.future if future else method,
+            timeout=attempts.time_left(),
+            metadata=self._connection.metadata,
         )
+
+    def _start(self, call: Call, attempts: Attempts) -> Any:
+        """Makes one attempt without waiting for it."""
+        raise NotImplementedError
 
     def _detach_channel(self) -> Any:
         """Refuses further calls, and hands over the channel, if there is one, to be closed."""

@@ -6,7 +6,9 @@ import dataclasses
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ._containers import Batch, Container, container_of
+import numpy as np
+
+from ._containers import FIELDS, Batch, Container, container_of
 from ._dtypes import dtype_name
 from ._errors import InvalidArgumentError, UnsupportedTypeError
 from ._frameworks import Framework, framework_of
@@ -59,15 +61,24 @@ def key_text(key: Hashable) -> bytes:
     return (key if isinstance(key, str) else repr(key)).encode(errors="backslashreplace")
 
 
-def read_tree(data: Any, options: InputOptions) -> Tree:
+def find_container(value: Any, with_fields: bool) -> Container | None:
+    """`with_fields`, a list or a tuple of tensors or dicts is a container, and is not stacked."""
+    if with_fields and type(value) in (list, tuple):
+        for cls in set(map(type, value)):
+            if container_of(cls) or (framework_of(cls) and not issubclass(cls, np.generic)):
+                return FIELDS
+    return container_of(type(value))
+
+
+def read_tree(data: Any, options: InputOptions, *, with_fields: bool = False) -> Tree:
     """Reads shapes and dtypes, but no elements. Keys that are not selected are never looked at."""
-    container = container_of(type(data))
+    container = find_container(data, with_fields)
     if not (container and container.is_plain):
         _refuse(options, ("batch_size", "names"), "a plain dict", data)
     if container:
         select, exclude = _paths("select", options), _paths("exclude", options)
         selection = _Selection(select, exclude or [])
-        return _read_node(container, data, _given_batch(options), selection, ())
+        return _read_node(container, data, _given_batch(options), selection, (), with_fields)
     _refuse(options, ("select", "exclude"), "a dict", data)
     return _read_leaf(data)
 
@@ -92,7 +103,7 @@ class _Selection(NamedTuple):
             return dict.fromkeys(keys, _EVERYTHING)
         selected, excluded = _by_first_key(self.select or []), _by_first_key(self.exclude)
         for key in (selected.keys() | excluded.keys()).difference(keys):
-            raise InvalidArgumentError(f"the input has no key {_spell((*path, key))}")
+            raise InvalidArgumentError(f"the input has no key {spell((*path, key))}")
         kept = {}
         for key in keys:
             select: list[_Path] | None = [()] if self.select is None else selected.get(key)
@@ -118,7 +129,12 @@ _EVERYTHING = _Selection(None, [])
 
 
 def _read_node(
-    container: Container, source: Any, inherited: Batch, selection: _Selection, path: _Path
+    container: Container,
+    source: Any,
+    inherited: Batch,
+    selection: _Selection,
+    path: _Path,
+    with_fields: bool,
 ) -> Node:
     if len(path) > _MAX_DEPTH:
         raise InvalidArgumentError(f"key {path[0]!r}: dicts nest more than {_MAX_DEPTH} deep")
@@ -126,15 +142,17 @@ def _read_node(
     entries = dict(container.entries(source).items())
     for key, below in selection.split(list(entries), path).items():
         value = entries[key]
-        if nested := container_of(type(value)):
-            node.entries[key] = _read_node(nested, value, node.batch, below, (*path, key))
+        if nested := find_container(value, with_fields):
+            node.entries[key] = _read_node(
+                nested, value, node.batch, below, (*path, key), with_fields
+            )
             continue
         if below is not _EVERYTHING:
             below.split([], (*path, key))  # Refuses a path that goes on past a leaf.
         try:
             node.entries[key] = _read_entry(value)
         except InvalidArgumentError as error:
-            raise type(error)(f"key {_spell((*path, key))}: {error}") from None
+            raise type(error)(f"key {spell((*path, key))}: {error}") from None
     return node
 
 
@@ -196,5 +214,5 @@ def _unsupported(value: Any) -> UnsupportedTypeError:
     )
 
 
-def _spell(path: _Path) -> str:
+def spell(path: _Path) -> str:
     return repr(path[0] if len(path) == 1 else path)

@@ -1,0 +1,1 @@
+"""Sends what is too large for one quick message in pieces. `routes` chooses how."""

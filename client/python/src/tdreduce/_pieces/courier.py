@@ -1,0 +1,238 @@
+"""Makes the calls of one method, and keeps its accounts."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from .._connection import Connection
+from .._encode import Draft
+from .._errors import InvalidArgumentError, LimitExceededError
+from .._exchange import Ahead, Call, Exchange, Upload
+from .._options import CallOptions
+from .._reports import Limits, Metrics, add_metrics, read_capabilities, read_metrics
+from .._schema import DEVICE, Message, message
+from .._tree import Tree, leaves
+from .sources import Inputs, assemble, bundles, leaf_bytes, read_sources
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+# Messages of 1 to 4 MiB move about three times as fast as one of 64 MiB.
+_PIECE_BYTES = 2 << 20
+# The client makes one request while the server works on another.
+_CALLS_AHEAD = 2
+_END = message("ReduceStreamRequest")(end={}).SerializeToString()
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """A unary call: its RPC, its tensors by field, and its other fields."""
+
+    method: str
+    fields: Mapping[str, Any]
+    inputs: Inputs
+    uncut: str = "the input cannot be cut any finer"
+    """Why it is not smaller, for the error if it is too large."""
+
+    def but(self, inputs: Inputs | None = None, **fields: Any) -> Request:
+        inputs = self.inputs if inputs is None else inputs
+        return dataclasses.replace(self, fields={**self.fields, **fields}, inputs=inputs)
+
+
+def call_options(options: CallOptions) -> Message:
+    devices = {"auto": 0, **DEVICE.numbers}
+    device = options.get("device")
+    if device is None:
+        device = "auto"
+    if not isinstance(device, str) or device not in devices:
+        raise InvalidArgumentError(f"device must be 'auto', 'cpu' or 'cuda', not {device!r}")
+    return message("CallOptions")(
+        device=devices[device], validate_only=bool(options.get("validate_only"))
+    )
+
+
+class Courier:
+    """As a context manager, it closes the progress bar."""
+
+    limits: Limits
+    """Known after `learn_limits`, as are the two sizes."""
+    room: int
+    """The most tensor bytes for a message that has to be large."""
+    piece: int
+    """The tensor bytes to aim for otherwise."""
+
+    def __init__(self, connection: Connection, options: CallOptions) -> None:
+        self.connection = connection
+        self.options = options
+        self._wire_options = call_options(options)
+        self._timeout = options.get("timeout")
+        self._metrics: Metrics | None = None
+        self._bar: Any = None
+        self._counts_bytes = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if isinstance(error, LimitExceededError):
+            self.connection.limits = None  # The server may have been restarted with others.
+        if self._bar is not None:
+            if error is None and self._counts_bytes:
+                self.advance(self._bar.total)
+            self._bar.close()
+
+    def learn_limits(self) -> Exchange[None]:
+        limits = self.connection.limits
+        if limits is None:
+            reply = yield Call("GetCapabilities", b"", self._timeout)
+            limits = read_capabilities(message("GetCapabilitiesResponse").FromString(reply)).limits
+        self.limits = self.connection.limits = limits
+        # A call also holds its decoded input, its workspace and its results.
+        self.room = min(limits.max_message_bytes * 7 // 8, limits.max_memory_bytes // 4)
+        self.piece = min(_PIECE_BYTES, self.room)
+
+    def report(self) -> Exchange[None]:
+        """Hands in the cost of all calls, as the method's last step."""
+        if self._metrics is not None:
+            yield self._metrics
+
+    def draft(self, request: Request) -> Draft:
+        fields = message(f"{request.method}Request")(options=self._wire_options, **request.fields)
+        return Draft(fields, request.inputs, with_elements=not self._wire_options.validate_only)
+
+    def plan(self, request: Request) -> Exchange[Message]:
+        """Has the server check the whole request from shapes, and lay out its reply."""
+        fields = message(f"{request.method}Request")(options=self._wire_options, **request.fields)
+        fields.options.validate_only = True
+        encoded = Draft(fields, request.inputs, with_elements=False).encode()
+        reply = yield Call(request.method, encoded, self._timeout)
+        return message(f"{request.method}Response").FromString(reply)
+
+    def call(self, request: Request, draft: Draft | None = None) -> Exchange[Message]:
+        return (yield from self._finish(self._prepare(request, draft), request))
+
+    def call_each(
+        self, work: Iterable[tuple[Request, Callable[[Message], None]]]
+    ) -> Exchange[None]:
+        """Makes the calls, a few at a time, and gives each reply to its function, in order."""
+        started: collections.deque[tuple[Call, Request, Callable[[Message], None]]]
+        started = collections.deque()
+
+        def finish_oldest() -> Exchange[None]:
+            call, request, take = started.popleft()
+            take((yield from self._finish(call, request)))
+
+        for request, take in work:
+            call = self._prepare(request)
+            yield Ahead(call)
+            started.append((call, request, take))
+            while len(started) > (_CALLS_AHEAD if len(call.request) < 2 * _PIECE_BYTES else 0):
+                yield from finish_oldest()
+        while started:
+            yield from finish_oldest()
+
+    def stream(
+        self,
+        reductions: Sequence[Message],
+        chunks: Callable[[], Iterator[bytes | Awaitable[None]]],
+        *,
+        partial: bool = False,
+        obstacle: Callable[[], str | None] = lambda: None,
+    ) -> Exchange[Message]:
+        """One ReduceStream. `chunks` gives those of `chunk` from the first, for each attempt."""
+        header = {
+            "reductions": reductions,
+            "options": self._wire_options,
+            "return_partial": partial,
+        }
+        done_before = self._bar.n if self._counts_bytes else 0
+
+        def messages() -> Iterator[bytes | Awaitable[None]]:
+            if self._counts_bytes:
+                self.advance(done_before - self._bar.n)
+            yield message("ReduceStreamRequest")(header=header).SerializeToString()
+            yield from chunks()
+            yield _END
+
+        reply = yield Upload("ReduceStream", messages, self._timeout, obstacle)
+        return self._read("ReduceStream", reply)
+
+    def chunks(self, inputs: Inputs) -> Iterator[bytes]:
+        """The messages for the next rows of a stream: one if they are few, else leaf after leaf."""
+        draft = self._draft_chunk(inputs)
+        if draft.size <= min(2 * self.piece, self.room):
+            yield self._encode_chunk(draft, inputs)
+            return
+        rows = (part for each in read_sources(inputs) for part in each.rows(self.piece))
+        for bundle in bundles(rows, self.piece):
+            yield self.chunk(assemble(bundle, inputs))
+
+    def chunk(self, inputs: Inputs) -> bytes:
+        return self._encode_chunk(self._draft_chunk(inputs), inputs)
+
+    def show_bytes(self, total: int) -> None:
+        """Starts a bar that the calls move by themselves, or corrects its total."""
+        if self._counts_bytes:
+            self._bar.total = total
+        elif self._bar is None:
+            self._counts_bytes = self._show(total=total, unit="B", unit_scale=True)
+
+    def show_batches(self, total: int | None) -> None:
+        self._show(total=total, unit="batch")
+
+    def advance(self, steps: int) -> None:
+        if self._bar is not None:
+            left = self._bar.total - self._bar.n if self._counts_bytes else steps
+            self._bar.update(min(steps, left))
+
+    def _draft_chunk(self, inputs: Inputs) -> Draft:
+        return Draft(
+            message("StreamChunk")(),
+            inputs,
+            with_elements=not self._wire_options.validate_only,
+            within=("ReduceStreamRequest", "chunk"),
+        )
+
+    def _encode_chunk(self, draft: Draft, inputs: Inputs) -> bytes:
+        self._refuse_oversize(draft, "each message of a stream holds at least one row of a leaf")
+        self._count(inputs)
+        return draft.encode()
+
+    def _show(self, **settings: Any) -> bool:
+        if self.options.get("progress"):
+            from tqdm.auto import tqdm  # Here, since it takes longer to import than this package.
+
+            self._bar = tqdm(desc="tdreduce", **settings)
+        return self._bar is not None
+
+    def _count(self, inputs: Mapping[str, Tree]) -> None:
+        if self._counts_bytes and (data := inputs.get("src") or inputs.get("input")):
+            self.advance(sum(map(leaf_bytes, leaves(data))))
+
+    def _prepare(self, request: Request, draft: Draft | None = None) -> Call:
+        draft = draft or self.draft(request)
+        self._refuse_oversize(draft, request.uncut)
+        return Call(request.method, draft.encode(), self._timeout)
+
+    def _finish(self, call: Call, request: Request) -> Exchange[Message]:
+        reply = yield call
+        self._count(request.inputs)
+        return self._read(call.method, reply)
+
+    def _read(self, method: str, encoded: bytes) -> Message:
+        reply = message(f"{method}Response").FromString(encoded)
+        metrics = read_metrics(reply.metrics)
+        self._metrics = add_metrics(self._metrics, metrics) if self._metrics else metrics
+        return reply
+
+    def _refuse_oversize(self, draft: Draft, reason: str) -> None:
+        limits = self.connection.limits
+        if limits and draft.size > limits.max_message_bytes:
+            raise LimitExceededError(
+                f"a message would have {draft.size} bytes, over the limit of "
+                f"{limits.max_message_bytes} at {self.connection.address}: {reason}; "
+                "raise the server's --max_message_mb"
+            )

@@ -1,0 +1,252 @@
+"""Reduces the batches of an iterable as if they were joined along dim 0."""
+
+import dataclasses
+import itertools
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Generator,
+    Iterator,
+    Mapping,
+    Sequence,
+    Sized,
+)
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ._calls import read_answer, refuse_for_partial
+from ._containers import Batch, container_of
+from ._decode import elements, tensors
+from ._errors import InvalidArgumentError, UnsupportedTypeError
+from ._exchange import Exchange
+from ._frameworks import framework_of
+from ._operands import read_weighting
+from ._options import integers
+from ._pieces.courier import Courier, Request
+from ._pieces.routes import Answer, send
+from ._pieces.sources import Inputs, Source, assemble, read_sources
+from ._pieces.tasks import dims_of, keeps_shape
+from ._reduction import Question, Reduction, pose
+from ._schema import OP
+from ._tree import Leaf, Node, leaves, read_tree
+
+# The start of an iterator's stream is kept, since that is where a busy server refuses it.
+_REPLAY_BYTES = 16 << 20
+_CONSUMED = "the stream is not repeated, since its batches cannot be read again"
+
+_END = object()
+
+
+class _Batches:
+    """Reads the caller's iterable, once."""
+
+    def __init__(self, courier: Courier, batches: Any, options: Mapping[str, Any]) -> None:
+        self._courier = courier
+        self._options = options
+        self._items: Iterator[Any] | AsyncIterator[Any]
+        self._items = aiter(batches) if isinstance(batches, AsyncIterable) else iter(batches)
+        self.count = 0
+
+    def next(self) -> Generator[Awaitable[None], Any, Inputs | None]:
+        """None at the end. What the iterable raises is not touched."""
+        items, taken = self._items, []
+        if isinstance(items, AsyncIterator):
+
+            async def take() -> None:
+                taken.append(await anext(items, _END))
+
+            yield take()
+        else:
+            taken.append(next(items, _END))
+        if taken[0] is _END:
+            return None
+        self.count += 1
+        self._courier.advance(1)
+        return self._read(taken[0])
+
+    def _read(self, batch: Any) -> Inputs:
+        options: Any = dict(self._options)
+        for field in ("mask", "weights"):
+            if callable(options.get(field)):
+                options[field] = options[field](batch)
+                if options[field] is None:
+                    del options[field]
+        try:
+            tree = read_tree(batch, options, with_fields=True)
+            if "batch_size" in options and integers("batch_size", options["batch_size"])[:1] == (
+                -1,
+            ):
+                _count_rows(tree, next(leaves(tree), None))
+            return {"input": tree, **read_weighting(options, tree)}
+        except InvalidArgumentError as error:
+            raise type(error)(f"batch {self.count - 1}: {error}") from None
+
+
+def _count_rows(tree: Any, first: Leaf | None) -> None:
+    """Puts the batch's own number of rows in the place of a -1."""
+    if isinstance(tree, Node) and tree.container.is_plain:
+        rows = first.shape[:1] if first else ()
+        tree.batch = Batch((*(rows or (0,)), *tree.batch.size[1:]), tree.batch.names)
+        for entry in tree.entries.values():
+            _count_rows(entry, first)
+
+
+def stream_call(
+    courier: Courier,
+    batches: Any,
+    reductions: Mapping[str, Reduction],
+    shared: Mapping[str, Any],
+    *,
+    partial: bool,
+) -> Exchange[Any]:
+    cls = type(batches)
+    if framework_of(cls) or container_of(cls) or issubclass(cls, str | bytes):
+        raise UnsupportedTypeError(
+            f"stream takes an iterable of batches, not a {cls.__name__}; stats takes any one input"
+        )
+    if not any(hasattr(cls, name) for name in ("__iter__", "__aiter__", "__getitem__")):
+        raise UnsupportedTypeError(f"stream takes an iterable of batches, not a {cls.__name__}")
+    yield from courier.learn_limits()
+    total = None
+    if courier.options.get("progress") and isinstance(batches, Sized):
+        with suppress(TypeError):  # A DataLoader has the method even where it has no length.
+            total = len(batches)
+    courier.show_batches(total)
+
+    reader = _Batches(courier, batches, shared)
+    first = yield from reader.next()
+    if first is None:
+        raise InvalidArgumentError("the stream has no batches")
+    tree = first["input"]
+    questions = pose(reductions, shared, tree)
+    refuse_for_partial(questions, courier.options, partial)
+    sources = [source for source in read_sources(first) if source.planes and source.shape]
+    asked = [question.message for question in questions]
+    if sources and not any(0 in dims_of(each, source) for each in asked for source in sources):
+        if partial:
+            raise InvalidArgumentError("a stream's partial result needs ops that reduce dim 0")
+        answer = yield from _concatenate(courier, reader, first, questions)
+    else:
+        for each in filter(keeps_shape, asked):
+            raise InvalidArgumentError(
+                f"{OP.name(each.op)} cannot run across the batches of a stream; join them first"
+            )
+        chunks = _Chunks(courier, reader, first)
+        if isinstance(batches, list | tuple):
+            chunks.start_over = lambda: _Batches(courier, batches, shared)
+        reply = yield from courier.stream(asked, chunks, partial=partial, obstacle=chunks.obstacle)
+        answer = Answer(reply)
+    return (yield from read_answer(courier, questions, answer, streamed=True))
+
+
+class _Chunks:
+    """The chunks of a stream, from the first, as often as that can be done.
+
+    A list is simply read again. Anything else may give other batches the second time, or only the
+    rest of them, so there it takes the very messages that were sent.
+    """
+
+    start_over: Any = None
+
+    def __init__(self, courier: Courier, reader: _Batches, first: Inputs) -> None:
+        self._courier = courier
+        self._reader = reader
+        self._tree = first["input"]
+        self._fresh = self._make(reader, first)
+        self._sent: list[bytes] | None = []
+        self._sent_bytes = 0
+
+    def obstacle(self) -> str | None:
+        return _CONSUMED if self._sent is None and not self.start_over else None
+
+    def __call__(self) -> Iterator[bytes | Awaitable[None]]:
+        if self._sent is None:
+            self._courier.advance(-self._reader.count)
+            self._reader = self.start_over()
+            self._fresh = self._make(self._reader, None)
+        yield from list(self._sent or ())
+        for chunk in self._fresh:
+            if isinstance(chunk, bytes) and self._sent is not None:
+                self._sent.append(chunk)
+                self._sent_bytes += len(chunk)
+                self._sent = self._sent if self._sent_bytes <= _REPLAY_BYTES else None
+            yield chunk
+
+    def _make(self, reader: _Batches, batch: Inputs | None) -> Iterator[bytes | Awaitable[None]]:
+        batch = batch or (yield from reader.next())
+        while batch is not None:
+            _note_keys(self._tree, batch["input"])
+            try:
+                yield from self._courier.chunks(batch)
+            except InvalidArgumentError as error:
+                raise type(error)(f"batch {reader.count - 1}: {error}") from None
+            batch = yield from reader.next()
+
+
+def _note_keys(known: Any, batch: Any) -> None:
+    """Adds the keys that come late to the first batch's tree, without holding on to tensors."""
+    if not (isinstance(known, Node) and isinstance(batch, Node)) or known is batch:
+        return
+    for key, entry in batch.entries.items():
+        if key not in known.entries and isinstance(entry, Leaf):
+            empty = entry.framework.from_numpy(np.empty(0), entry.tensor)
+            known.entries[key] = dataclasses.replace(entry, tensor=empty)
+        elif key not in known.entries and isinstance(entry, Node):
+            known.entries[key] = dataclasses.replace(known, entries={})
+        _note_keys(known.entries.get(key), entry)
+
+
+def _concatenate(
+    courier: Courier, reader: _Batches, first: Inputs, questions: Sequence[Question]
+) -> Exchange[Answer]:
+    """Where dim 0 is kept, each batch is a call of its own, and the results are joined."""
+    fields = {"reductions": [question.message for question in questions]}
+    whole = read_sources({"input": first["input"]})
+    parts: list[list[Any]] = []
+    batch: Inputs | None = first
+    while batch is not None:
+        if batch is not first:
+            whole = _extended(whole, read_sources({"input": batch["input"]}), reader.count - 1)
+        reply, arrays = yield from send(courier, Request("Reduce", fields, batch))
+        if not courier.options.get("validate_only"):
+            found = (elements(t) for result in reply.results for _, t in tensors(result.value))
+            parts.append(list(arrays or found))
+        batch = yield from reader.next()
+
+    inputs = dict(assemble(whole))
+    if "weights" in first:
+        inputs["weights"] = Leaf(whole[0].planes["input"].framework, None, "uint8", ())
+    plan = yield from courier.plan(Request("Reduce", fields, inputs))
+    dims = [
+        int(bool(question.message.quantiles))
+        for question, result in zip(questions, plan.results, strict=True)
+        for _ in tensors(result.value)
+    ]
+    columns = zip(*parts, strict=True)
+    return Answer(plan, itertools.starmap(np.concatenate, zip(columns, dims, strict=False)))
+
+
+def _extended(whole: Sequence[Source], more: Sequence[Source], number: int) -> list[Source]:
+    """The shapes of `whole` with the rows of `more`."""
+
+    def form(source: Source) -> object:
+        return source.shape[1:], [plane.dtype for plane in source.planes.values()]
+
+    if [source.path for source in whole] != [source.path for source in more]:
+        raise InvalidArgumentError(
+            f"batch {number} has other keys than the first, or another order of them, which is "
+            "possible only where dim 0 is reduced"
+        )
+    longer = []
+    for old, new in zip(whole, more, strict=True):
+        if form(old) != form(new) or len(old.shape) != len(new.shape):
+            raise InvalidArgumentError(
+                f"batch {number}: {new.describe()} differs from the first batch in its dtype or in "
+                "its sizes after dim 0"
+            )
+        rows = tuple(size + new.shape[0] for size in old.shape[:1])
+        longer.append(old.relabel(lambda shape, rows=rows: rows + shape[1:]))  # type: ignore[misc]
+    return longer
