@@ -7,7 +7,7 @@ import sys
 import pytest
 
 # The lower bounds of pyproject.toml, at the first patch releases with wheels for Python 3.11.
-OLDEST = ["grpcio==1.49.1", "ml_dtypes==0.2.0", "numpy==1.23.3", "protobuf==3.20.3"]
+OLDEST = ["grpcio==1.49.1", "ml_dtypes==0.2.0", "numpy==1.23.3", "protobuf==3.20.3", "tqdm==4.60.0"]
 
 PROGRAM = """
 import asyncio, importlib.resources, importlib.util, sys
@@ -19,8 +19,10 @@ assert importlib.resources.files(tdreduce).joinpath("py.typed").is_file()
 
 async def main():
     async with tdreduce.AsyncClient(sys.argv[1]) as client:
-        return await client.sum([1, 2])
+        return (await client.stream(iter([[1], [2]]), ["sum"]))["sum"]
 
+large = np.ones((2**11, 2**10)).T
+assert tdreduce.Client(sys.argv[1]).sum(large, dim=1).sum() == large.size
 data = {"x": np.array([[1, 2], [3, 6]], "bfloat16")}
 print(tdreduce.Client(sys.argv[1]).var(data, dim=0)["x"].tolist(), asyncio.run(main()))
 """

@@ -240,7 +240,7 @@ def test_validate_only_needs_no_elements(client):
 
 
 def test_validate_only_foretells_the_cost(client):
-    x = np.ones((2**16, 32), np.float32)
+    x = np.ones((2**15, 32), np.float32)
     client.var(x, 0, validate_only=True)
     planned = client.last_metrics
     client.var(x, 0, device="cpu")

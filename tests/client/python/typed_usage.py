@@ -1,6 +1,6 @@
 """Checked by mypy, never run. Under --strict an ignore that is not needed is an error too."""
 
-from typing import Any, assert_type
+from typing import assert_type
 
 import tdreduce
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import queue
+import contextlib
 import threading
 import time
-from collections.abc import Awaitable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import grpc
@@ -69,7 +68,7 @@ class Client(Operations, OrderOperations, IndexOperations, StreamOperations, Exp
 
     def close(self) -> None:
         """Closes the connection, and cancels the calls in flight."""
-        if channel := self._detach_channel():
+        for channel in self._detach_channels().values():
             channel.close()
 
     def __enter__(self) -> Self:
@@ -90,53 +89,29 @@ class Client(Operations, OrderOperations, IndexOperations, StreamOperations, Exp
             return run.result
 
     def _try(self, step: Call | Upload, run: Run[Any]) -> Any:
-        """The reply or the RpcError. One that the caller's own iterable raises passes through."""
+        """The reply or the RpcError."""
         if isinstance(step, Upload):
-            pending = self._upload(step, run.attempts(step))
-        else:
-            pending = run.take_started(step)
+            return self._upload(step, run.attempts(step))
+        if (pending := run.take_started(step)) is not None:
+            return self._outcome(pending)
         try:
-            if pending is not None:
-                return pending.result()
-            assert isinstance(step, Call)
             return self._method(step, run.attempts(step))(step.request)
         except grpc.RpcError as failure:
             return failure
-        except grpc.FutureCancelledError:
-            self._check_open()
-            raise
-        finally:
-            if pending is not None:
-                pending.cancel()
 
     def _start(self, call: Call, attempts: Attempts) -> Any:
         return self._method(call, attempts, future=True)(call.request)
 
     def _upload(self, upload: Upload, attempts: Attempts) -> Any:
-        """Makes the messages on this thread, whose state a generator may rely on, while gRPC's
-        thread sends the ones before."""
-        outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         room = threading.Semaphore(_MESSAGES_IN_HAND)
-
-        def handed_over() -> Iterator[bytes]:
-            for message in iter(outbox.get, None):
-                yield message
-                room.release()
-
-        pending = self._method(upload, attempts, future=True)(handed_over())
-        try:
-            pending.add_done_callback(lambda _: room.release())
+        with self._open_upload(upload, attempts, room.release) as (pending, put):
             for message in upload.messages():
-                outbox.put(message)
+                put(message)
                 room.acquire()
                 if pending.done():
                     break
-        except BaseException:
-            pending.cancel()
-            raise
-        finally:
-            outbox.put(None)
-        return pending
+            put(None)
+            return self._outcome(pending)
 
 
 class AsyncClient(
@@ -152,8 +127,8 @@ class AsyncClient(
 
     async def close(self) -> None:
         """Closes the connection, and cancels the calls in flight."""
-        if channel := self._detach_channel():
-            await channel.close()
+        for api, channel in self._detach_channels().items():
+            await (asyncio.to_thread(channel.close) if api is grpc else channel.close())
 
     async def __aenter__(self) -> Self:
         return self
@@ -180,11 +155,9 @@ class AsyncClient(
 
     async def _try(self, step: Call | Upload, run: Run[Any]) -> Any:
         if isinstance(step, Upload):
-            pending = await self._upload(step, run.attempts(step))
-        else:
-            pending = run.take_started(step) or self._start(step, run.attempts(step))
+            return await self._upload(step, run.attempts(step))
         try:
-            return await pending
+            return await (run.take_started(step) or self._start(step, run.attempts(step)))
         except grpc.RpcError as failure:
             return failure
 
@@ -192,24 +165,22 @@ class AsyncClient(
         return self._method(call, attempts)(call.request)
 
     async def _upload(self, upload: Upload, attempts: Attempts) -> Any:
-        pending = self._method(upload, attempts)()
-        try:
+        loop, room = asyncio.get_running_loop(), asyncio.Semaphore(_MESSAGES_IN_HAND)
+
+        def make_room() -> None:
+            with contextlib.suppress(RuntimeError):  # The loop may end before a cancelled call.
+                loop.call_soon_threadsafe(room.release)
+
+        with self._open_upload(upload, attempts, make_room) as (pending, put):
             for message in upload.messages():
                 if not isinstance(message, bytes):
                     await message
-                elif not await _written(pending.write(message)):
-                    return pending
-            await _written(pending.done_writing())
-        except BaseException:
-            pending.cancel()
-            raise
-        return pending
-
-
-async def _written(writing: Awaitable[None]) -> bool:
-    """False if the call has ended. Its status then says why."""
-    try:
-        await writing
-    except (grpc.RpcError, asyncio.InvalidStateError, grpc.aio.InternalError):
-        return False
-    return True
+                    continue
+                put(message)
+                await room.acquire()
+                if pending.done():
+                    break
+            put(None)
+            while not pending.done():
+                await room.acquire()
+            return self._outcome(pending)

@@ -22,7 +22,7 @@ _NUMBERS = (bool, int, float, complex)
 _FLAT = (range, array.array)
 # NumPy's limit. It stops a list that holds itself.
 _MAX_RANK = 64
-# As int64, more than any message holds.
+# It is made an array whole, which at this length takes 2 GiB.
 _MAX_RANGE = 2**28
 
 
@@ -131,7 +131,7 @@ def _item_types(value: Any) -> set[type]:
     for _ in range(_MAX_RANK + 1):
         classes = set(map(type, level))
         if range in classes and any(item[_MAX_RANGE:] for item in level if type(item) is range):
-            raise LimitExceededError(f"a range of over {_MAX_RANGE} numbers fits no message")
+            raise LimitExceededError(f"a range of over {_MAX_RANGE} numbers is too long")
         nested = {cls for cls in classes if is_list(cls) and not issubclass(cls, _FLAT)}
         found |= classes - nested
         if not nested:

@@ -1,10 +1,14 @@
 """The state of a client: its channel, and the metrics of its latest calls."""
 
+import contextlib
 import functools
+import queue
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
+
+import grpc
 
 from ._connection import Attempts, Connection, Tls
 from ._errors import InvalidArgumentError
@@ -45,7 +49,7 @@ class Session:
     def __setstate__(self, connection: Connection) -> None:
         self._connection = connection
         self._lock = threading.Lock()
-        self._channel: Any = None
+        self._channels: dict[Any, Any] = {}
         self._closed = False
         self._metrics: weakref.WeakKeyDictionary[object, Metrics] = weakref.WeakKeyDictionary()
 
@@ -70,12 +74,17 @@ class Session:
         self, step: Call | Upload, attempts: Attempts, *, future: bool = False
     ) -> Callable[..., Any]:
         """What makes one attempt when it is given the request, or the requests."""
+        # In grpc.aio, a write that meets the end of the call replaces its status with INTERNAL.
+        # So uploads always take a blocking channel, which shares the other's connections.
+        is_upload = isinstance(step, Upload)
+        api = grpc if is_upload else self._grpc
         with self._lock:
             self._check_open()
-            if self._channel is None:
-                self._channel = self._connection.open_channel(self._grpc)
-            kind = "stream_unary" if isinstance(step, Upload) else "unary_unary"
-            method = getattr(self._channel, kind)(method_path(step.method))
+            if api not in self._channels:
+                self._channels[api] = self._connection.open_channel(api)
+            channel = self._channels[api]
+            kind = channel.stream_unary if is_upload else channel.unary_unary
+            method = kind(method_path(step.method))
         return functools.partial(
             method.future if future else method,
             timeout=attempts.time_left(),
@@ -86,8 +95,44 @@ class Session:
         """Makes one attempt without waiting for it."""
         raise NotImplementedError
 
-    def _detach_channel(self) -> Any:
-        """Refuses further calls, and hands over the channel, if there is one, to be closed."""
+    @contextlib.contextmanager
+    def _open_upload(
+        self, upload: Upload, attempts: Attempts, make_room: Callable[[], None]
+    ) -> Iterator[tuple[Any, Callable[[Any], None]]]:
+        """Gives the call's future, and the function that takes each message and at last None.
+
+        The caller makes the messages on its own thread, whose state a generator may rely on, while
+        a thread of gRPC's sends them. That one calls `make_room` after each, and at the call's end.
+        """
+        outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+        def handed_over() -> Iterator[bytes]:
+            for message in iter(outbox.get, None):
+                yield message
+                make_room()
+
+        pending = self._method(upload, attempts, future=True)(handed_over())
+        try:
+            pending.add_done_callback(lambda _: make_room())
+            yield pending, outbox.put
+        finally:
+            pending.cancel()
+            outbox.put(None)
+
+    def _outcome(self, pending: Any) -> Any:
+        """Waits for a future of a blocking channel, and gives its reply or its RpcError."""
+        try:
+            return pending.result()
+        except grpc.RpcError as failure:
+            return failure
+        except grpc.FutureCancelledError:
+            self._check_open()
+            raise
+        finally:
+            pending.cancel()
+
+    def _detach_channels(self) -> dict[Any, Any]:
+        """Refuses further calls, and hands over the channels, by their module, to be closed."""
         with self._lock:
-            channel, self._channel, self._closed = self._channel, None, True
-        return channel
+            channels, self._channels, self._closed = self._channels, {}, True
+        return channels

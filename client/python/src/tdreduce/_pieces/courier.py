@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _PIECE_BYTES = 2 << 20
 # The client makes one request while the server works on another.
 _CALLS_AHEAD = 2
-_END = message("ReduceStreamRequest")(end={}).SerializeToString()
+_END = message("ReduceStreamRequest")(end=message("StreamEnd")()).SerializeToString()
 
 
 @dataclasses.dataclass(frozen=True)

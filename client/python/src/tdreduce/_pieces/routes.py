@@ -29,6 +29,8 @@ from .tiles import run_tasks, sorted_bytes, stream_cells
 _SMALL_BYTES = 7 << 17
 # Up to this many pieces' worth, one message is as fast as several.
 _PIECES_IN_ONE = 4
+# Cutting takes about as long for each leaf as it saves on this many bytes.
+_BYTES_PER_LEAF = 64 << 10
 
 
 class Answer(NamedTuple):
@@ -53,13 +55,13 @@ def send(courier: Courier, request: Request) -> Exchange[Answer]:
     reply_bytes = _reply_bound(request, inputs, draft)
     if max(draft.size, reply_bytes) > _SMALL_BYTES:
         yield from courier.learn_limits()
-        if draft.size > _one_message(courier) or reply_bytes > courier.room:
-            return (yield from _send_large(courier, request, draft))
+        if draft.size > _one_message(courier, len(inputs)) or reply_bytes > courier.room:
+            return (yield from _send_large(courier, request, draft, len(inputs)))
     return Answer((yield from courier.call(request, draft)))
 
 
-def _one_message(courier: Courier) -> int:
-    return min(_PIECES_IN_ONE * courier.piece, courier.room)
+def _one_message(courier: Courier, leaf_count: int = 1) -> int:
+    return min(max(_PIECES_IN_ONE * courier.piece, _BYTES_PER_LEAF * leaf_count), courier.room)
 
 
 def with_segment_count(request: Request) -> Request:
@@ -86,10 +88,12 @@ def _reply_bound(request: Request, inputs: Sequence[Leaf], draft: Draft) -> int:
     return sum(framing + elements * width * max(1, len(each.quantiles)) for each in reductions)
 
 
-def _send_large(courier: Courier, request: Request, draft: Draft) -> Exchange[Answer]:
+def _send_large(
+    courier: Courier, request: Request, draft: Draft, leaf_count: int
+) -> Exchange[Answer]:
     plan = yield from courier.plan(request)
     sizes = (draft.size, plan.metrics.output_bytes + draft.size - plan.metrics.input_bytes)
-    if max(sizes) <= _one_message(courier):
+    if max(sizes) <= _one_message(courier, leaf_count):
         return Answer((yield from courier.call(request, draft)))
     fits = max(*sizes, plan.metrics.workspace_bytes) <= courier.room
     sent = request.inputs["src" if request.method == "ScatterReduce" else "input"]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from .._containers import MAPPING, Batch
 from .._dtypes import WIRE_DTYPES
 from .._errors import InvalidArgumentError
-from .._frameworks import NUMPY
+from .._frameworks import NUMPY, TensorSpec
 from .._tree import Leaf, Node, Tree, Withheld, key_text, spell
 from .boxes import ALL, Box, Shape, boxes, sizes
 
@@ -102,7 +102,8 @@ def _cut(plane: Leaf, box: Box) -> Leaf:
     box = tuple(ALL if size == 1 else part for size, part in zip(plane.shape, box, strict=True))
     parts = (part for size, part in zip(plane.shape, box, strict=True) if size != 1)
     index = tuple(ALL if size == 1 else next(parts) for size in plane.tensor.shape)
-    tensor = plane.tensor[index] if index else plane.tensor
+    has_parts = index and not isinstance(plane.tensor, TensorSpec)  # The encoder refuses a spec.
+    tensor = plane.tensor[index] if has_parts else plane.tensor
     return Leaf(plane.framework, tensor, plane.dtype, sizes(plane.shape, box))
 
 
