@@ -11,11 +11,16 @@
 // few of the last block count.
 namespace tdreduce::cpu {
 
-// A register's value for each element of a strip.
+// A register's value for each element of a strip. Two words, so that it is returned in registers.
 struct Operand {
-  const uint64_t* words = nullptr;
-  bool varies = true;             // Otherwise there is one block, whose words are all the same.
-  const float* floats = nullptr;  // In place of `words`: an input that is yet to be widened.
+  enum Form : uint8_t {
+    kWords,     // A double or an int64 for each element.
+    kRepeated,  // One block of words that are all the same.
+    kFloats,    // A float32 input that is yet to be widened.
+  };
+
+  const void* data = nullptr;
+  Form form = kWords;
 };
 
 // Memory for a kernel to prefetch as it goes: `step` bytes, up to 128, for each block.
@@ -27,7 +32,7 @@ struct Ahead {
 using InstructionKernel = void (*)(const Instruction& instruction, const Operand* registers,
                                    int64_t count, Ahead ahead, uint64_t* results);
 
-// Whether the opcode's kernel widens `floats` as it goes. Cheap formulas are bound by their stores,
+// Whether the opcode's kernel widens kFloats as it goes. Cheap formulas are bound by their stores,
 // and this halves those of a squared error.
 constexpr bool TakesFloats(Opcode opcode) {
   return opcode == Opcode::kAdd || opcode == Opcode::kSub || opcode == Opcode::kMul;

@@ -20,7 +20,7 @@ bool IsDense(const Runs& walk) { return walk.size() == 1 && walk.front().stride 
 
 Operand Repeated(uint64_t word, uint64_t* space) {
   std::fill_n(space, kMaxLanes, word);
-  return {space, /*varies=*/false};
+  return {space, Operand::kRepeated};
 }
 
 template <class T>
@@ -78,7 +78,7 @@ void Interpreter::SharePrefetching(std::span<const InputBuffer* const> streams) 
 Ahead Interpreter::AheadOf(const Step& step, const Strip& strip) {
   const int64_t first = strip.range.begin + strip.ahead;
   if (step.stream == nullptr || strip.ahead == 0 || first + kTileElements > step.stream->elements) {
-    return {reinterpret_cast<const std::byte*>(&step)};
+    return {reinterpret_cast<const std::byte*>(&step)};  // Any address that is in cache.
   }
   const int64_t part_bytes = step.step_bytes * (strip.range.size() / kMaxLanes);
   return {step.stream->data + first * SizeOf(step.stream->dtype) + step.part * part_bytes,
@@ -120,12 +120,12 @@ void Interpreter::EvaluateAll(Strip all, uint64_t* results) {
       registers_[to] = Execute(step, strip, SpaceOf(to));
     }
     const Operand last = Execute(steps().back(), strip, results);
-    if (!last.varies) {
-      std::fill_n(results, strip.range.size(), *last.words);
-    } else if (last.floats != nullptr) {
-      widen_floats_(last.floats, strip.range.size(), results);
-    } else if (last.words != results) {
-      std::memcpy(results, last.words, strip.range.size() * sizeof(uint64_t));
+    if (last.form == Operand::kRepeated) {
+      std::fill_n(results + 1, strip.range.size() - 1, *results);
+    } else if (last.form == Operand::kFloats) {
+      widen_floats_(last.data, strip.range.size(), results);
+    } else if (last.data != results) {
+      std::memcpy(results, last.data, strip.range.size() * sizeof(uint64_t));
     }
     results += strip.range.size();
   }
@@ -138,31 +138,30 @@ Operand Interpreter::Execute(const Step& step, const Strip& strip, uint64_t* spa
   if (opcode == Opcode::kLoad) return Load(step, strip, space);
   if (opcode == Opcode::kPosition) {
     if (step.walk->empty()) return Repeated(0, space);
-    const int64_t* offsets = OffsetsAlong(*step.walk, strip, reinterpret_cast<int64_t*>(space));
-    return {reinterpret_cast<const uint64_t*>(offsets)};
+    return {OffsetsAlong(*step.walk, strip, reinterpret_cast<int64_t*>(space))};
   }
   bool varies = false;
   const uint8_t operands[] = {instruction.a, instruction.b, instruction.c};
   for (const uint8_t number : std::span(operands, OperandsOf(opcode))) {
     Operand& operand = registers_[number];
-    varies |= operand.varies;
-    if (operand.floats == nullptr || TakesFloats(opcode)) continue;
-    widen_floats_(operand.floats, strip.range.size(), SpaceOf(number));
+    varies |= operand.form != Operand::kRepeated;
+    if (operand.form != Operand::kFloats || TakesFloats(opcode)) continue;
+    widen_floats_(operand.data, strip.range.size(), SpaceOf(number));
     operand = {SpaceOf(number)};
   }
-  const uint64_t* a = registers_[instruction.a].words;
+  const void* a = registers_[instruction.a].data;
   const int64_t count = varies ? strip.range.size() : kMaxLanes;
   if (step.kernel != nullptr) {
     step.kernel(instruction, registers_.data(), count, AheadOf(step, strip), space);
   } else if (opcode == Opcode::kGather) {
-    Gather(step, reinterpret_cast<const int64_t*>(a), count, space);
+    Gather(step, static_cast<const int64_t*>(a), count, space);
   } else if (opcode == Opcode::kToReal) {
     step.widen(a, count, space);
   } else {
     step.narrow(a, count, narrow_);
     step.widen(narrow_, count, space);
   }
-  return {space, varies};
+  return {space, varies ? Operand::kWords : Operand::kRepeated};
 }
 
 Operand Interpreter::Load(const Step& step, const Strip& strip, uint64_t* space) {
@@ -190,9 +189,9 @@ Operand Interpreter::Load(const Step& step, const Strip& strip, uint64_t* space)
       if (whole) return Repeated(word_at(offset), space);
       std::fill_n(space, piece.size(), word_at(offset));
     } else if (in_place && size == 8) {
-      return {reinterpret_cast<const uint64_t*>(step.input->data) + offset};
+      return {step.input->data + offset * size};
     } else if (in_place && step.input->dtype == DType::kFloat32) {
-      return {.floats = reinterpret_cast<const float*>(step.input->data) + offset};
+      return {step.input->data + offset * size, Operand::kFloats};
     } else {
       step.widen(step.input->data + offset * size, piece.size(), space);
     }

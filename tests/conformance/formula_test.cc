@@ -375,17 +375,17 @@ TEST_P(Conformance, AnyByteButZeroLoadsAsTrue) {
 TEST_P(Conformance, ScalarsAndRowValuesMayStandForAnyOperand) {
   const Shape shape = {3, 1200};
   const Shape shapes[] = {{1, 1}, {3, 1}, shape};
-  for (int choice = 0; choice < 27; ++choice) {
+  for (int choice = 0; choice < 54; ++choice) {
     const Array condition = RandomMask(shapes[choice % 3], 60, choice);
-    const Array x = RandomArray(kFloat64, shapes[choice / 3 % 3], 1);
-    const Array y = RandomArray(kFloat32, shapes[choice / 9], 2);
+    const Array x = RandomArray(choice < 27 ? kFloat64 : kFloat32, shapes[choice / 3 % 3], 1);
+    const Array y = RandomArray(kFloat32, shapes[choice / 9 % 3], 2);
     const Values actual = Map(*backend_, 3600, [&](FormulaWriter& f) {
       const auto load = [&](const Array& array) {
         return f.Load(BufferOf(array), BroadcastWalk(array.shape(), shape));
       };
       const uint8_t a = load(x);
-      const uint8_t b = f.Apply(kRound, {load(y)}, kFloat32);
-      f.Apply(kSelect, {load(condition), f.Apply(kSub, {a, b}), b});
+      const uint8_t b = load(y);
+      f.Apply(kSelect, {load(condition), f.Apply(kSub, {a, b}), f.Apply(kRound, {b}, kFloat32)});
     });
     EXPECT_TRUE(AreExactly(actual, [&](int64_t i) {
       const auto at = [i](const Array& array) {

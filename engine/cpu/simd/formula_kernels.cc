@@ -53,11 +53,12 @@ HWY_INLINE V Apply(V a, V b, V c) {
   return hn::IfThenElse(hn::RebindMask(kTag, Integer(a) == Splat<int64_t>(0)), c, b);
 }
 
-// Reads an operand block by block. One that does not vary stays where it is.
+// Reads an operand block by block. One that is repeated stays where it is.
 class Cursor {
  public:
   HWY_INLINE explicit Cursor(Operand operand)
-      : words_(operand.words), step_(operand.varies ? kMaxLanes : 0) {}
+      : words_(static_cast<const uint64_t*>(operand.data)),
+        step_(operand.form == Operand::kRepeated ? 0 : kMaxLanes) {}
 
   HWY_INLINE V Load(int64_t i) const {
     return hn::BitCast(kTag, hn::LoadU(Tag<uint64_t>(), words_ + i));
@@ -72,7 +73,8 @@ class Cursor {
 
 class FloatCursor {
  public:
-  HWY_INLINE explicit FloatCursor(Operand operand) : floats_(operand.floats) {}
+  HWY_INLINE explicit FloatCursor(Operand operand)
+      : floats_(static_cast<const float*>(operand.data)) {}
 
   HWY_INLINE V Load(int64_t i) const { return LoadAs<double>(floats_ + i); }
   HWY_INLINE void Advance() { floats_ += kMaxLanes; }
@@ -104,12 +106,18 @@ HWY_FLATTEN void ByVector(const Instruction& instruction, const Operand* registe
                           Ahead ahead, uint64_t* results) {
   const Operand& a = registers[instruction.a];
   const Operand& b = OperandsOf(kOpcode) > 1 ? registers[instruction.b] : a;
-  const Cursor c(OperandsOf(kOpcode) > 2 ? registers[instruction.c] : Operand{kUnused, false});
+  const Cursor c(OperandsOf(kOpcode) > 2 ? registers[instruction.c]
+                                         : Operand{kUnused, Operand::kRepeated});
   if constexpr (TakesFloats(kOpcode)) {
-    if (a.floats && b.floats)
+    if (a.form == Operand::kFloats && b.form == Operand::kFloats) {
       return Sweep<kOpcode>(FloatCursor(a), FloatCursor(b), c, count, ahead, results);
-    if (a.floats) return Sweep<kOpcode>(FloatCursor(a), Cursor(b), c, count, ahead, results);
-    if (b.floats) return Sweep<kOpcode>(Cursor(a), FloatCursor(b), c, count, ahead, results);
+    }
+    if (a.form == Operand::kFloats) {
+      return Sweep<kOpcode>(FloatCursor(a), Cursor(b), c, count, ahead, results);
+    }
+    if (b.form == Operand::kFloats) {
+      return Sweep<kOpcode>(Cursor(a), FloatCursor(b), c, count, ahead, results);
+    }
   }
   Sweep<kOpcode>(Cursor(a), Cursor(b), c, count, ahead, results);
 }
