@@ -1,6 +1,8 @@
 // What happens to calls when the GPU fails, the caller leaves or the server stops. Scripted
 // backends make the timing certain; test_process.py covers what needs a process of its own.
 #include <curl/curl.h>
+#include <grpcpp/impl/codegen/proto_utils.h>
+#include <grpcpp/support/sync_stream.h>
 
 #include "grpc/health/v1/health.pb.h"
 #include "tests/server/harness.h"
@@ -15,6 +17,28 @@ using testing::HasSubstr;
 class LifeCycleTest : public ServerTest {
  protected:
   void TearDown() override { server.reset(); }
+
+  // Streams the sum of so many chunks, each a MiB of ones, and counts those that have left.
+  v1::ReduceStreamResponse StreamOnes(int chunks, std::atomic<int>& sent) {
+    using Request = v1::ReduceStreamRequest;
+    namespace internal = grpc::internal;
+    grpc::ClientContext context;
+    v1::ReduceStreamResponse reply;
+    const std::unique_ptr<grpc::ClientWriter<Request>> writer(
+        internal::ClientWriterFactory<Request>::Create(
+            channel.get(),
+            {"/tdreduce.v1.ReductionService/ReduceStream", internal::RpcMethod::CLIENT_STREAMING},
+            &context, &reply));
+    writer->Write(FromText<Request>(
+        "header { reductions { op: OP_SUM } options { encoding: ENCODING_LISTS } }"));
+    auto chunk =
+        FromText<Request>("chunk { input { tensor { dtype: DTYPE_INT8 shape: 1048576 } } }");
+    chunk.mutable_chunk()->mutable_input()->mutable_tensor()->set_data(std::string(kMiB, 1));
+    while (sent < chunks && writer->Write(chunk)) ++sent;
+    writer->WriteLast(FromText<Request>("end {}"), {});
+    EXPECT_EQ(writer->Finish().error_message(), "");
+    return reply;
+  }
 
   // From now on a run on the CPU lasts until it is released or cancelled.
   void HoldRuns() {
@@ -86,6 +110,32 @@ TEST_F(LifeCycleTest, TheWorkspaceOfAFallbackIsCharged) {
   gpu.before_run = [](const Cancellation&) { return absl::ResourceExhaustedError("GPU is full"); };
   cpu.extra_workspace_bytes = 64 * kMiB;
   EXPECT_THAT(ReduceText(kSumOfThree).status(), IsTooLarge("bytes of memory; the limit is"));
+}
+
+TEST_F(LifeCycleTest, AChunkThatFallsBackCountsOnce) {
+  Start(Device::kAuto);
+  std::atomic<int> runs = 0;
+  gpu.before_run = [&](const Cancellation&) {
+    return ++runs == 2 ? absl::ResourceExhaustedError("GPU is full") : absl::OkStatus();
+  };
+  std::atomic<int> sent = 0;
+  const v1::ReduceStreamResponse reply = StreamOnes(3, sent);
+  ASSERT_EQ(reply.results_size(), 1);
+  EXPECT_THAT(reply.results(0).value().tensor().int_values(), testing::ElementsAre(3 * kMiB));
+  EXPECT_EQ(reply.metrics().device(), v1::DEVICE_CUDA);
+  EXPECT_EQ(reply.metrics().fallback_reason(), v1::FALLBACK_REASON_OUT_OF_MEMORY);
+}
+
+TEST_F(LifeCycleTest, AStreamIsReceivedOneChunkAheadOfTheWork) {
+  Start();
+  HoldRuns();
+  std::atomic<int> sent = 0;
+  auto reply = std::async(std::launch::async, [&] { return StreamOnes(20, sent); });
+  EXPECT_TRUE(Eventually([&] { return sent >= 2; }));
+  std::this_thread::sleep_for(200ms);
+  EXPECT_LE(sent, 3);  // What is left of HTTP/2's window may let one more go.
+  released = true;
+  EXPECT_EQ(reply.get().metrics().input_bytes(), 20 * kMiB);
 }
 
 TEST_F(LifeCycleTest, AScatterCountsUnderItsMethodAndOp) {
