@@ -51,6 +51,8 @@ void WritePlainSums(const SegmentJob& job, const RowSequence& rows, std::span<co
     alignas(64) double values[kMaxColumns];
     if (sink.finish.kind == Finish::kMean) {
       DivideSegments(totals, std::span(counts, segments), width, values);
+    } else if (sink.finish.kind == Finish::kCount) {
+      for (int64_t s = 0; s < segments; ++s) std::fill_n(values + s * width, width, counts[s]);
     } else {
       std::copy_n(totals, cells, values);
     }
