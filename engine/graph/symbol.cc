@@ -9,23 +9,38 @@
 namespace tdreduce::graph {
 namespace {
 
-// Returns the value's shape or batch size.
-const Shape& FitBatchSizes(Value& value) {
+void SetBatchSizes(Value& leafless, const Shape& size) {
+  auto& dict = std::get<TensorDict>(leafless);
+  dict.batch_size = size;
+  dict.dim_names.clear();
+  for (Entry& entry : dict.entries) SetBatchSizes(entry.value, size);
+}
+
+// Returns the value's shape or batch size. A dict without leaves gives null: it follows its parent.
+const Shape* FitBatchSizes(Value& value) {
   auto* dict = std::get_if<TensorDict>(&value);
-  if (dict == nullptr) return std::get<Tensor>(value).shape;
-  Shape fitted = dict->batch_size;
-  for (bool first = true; Entry & entry : dict->entries) {
-    const Shape& shape = FitBatchSizes(entry.value);
-    if (std::exchange(first, false)) {
-      fitted.assign(shape.begin(), shape.begin() + std::min(shape.size(), fitted.size()));
+  if (dict == nullptr) return &std::get<Tensor>(value).shape;
+  std::optional<Shape> fitted;
+  std::vector<Value*> leafless;
+  for (Entry& entry : dict->entries) {
+    const Shape* shape = FitBatchSizes(entry.value);
+    if (shape == nullptr) {
+      leafless.push_back(&entry.value);
+    } else if (fitted) {
+      fitted->erase(std::ranges::mismatch(*fitted, *shape).in1, fitted->end());
+    } else {
+      fitted.emplace(shape->begin(),
+                     shape->begin() + std::min(shape->size(), dict->batch_size.size()));
     }
-    fitted.erase(std::ranges::mismatch(fitted, shape).in1, fitted.end());
   }
+  if (!fitted) return nullptr;
+  if (*fitted == dict->batch_size) return &dict->batch_size;
+  for (Value* nested : leafless) SetBatchSizes(*nested, *fitted);
   const auto same_dim = [](int64_t before, int64_t after) {
     return before == after || before == 1;
   };
-  if (!std::ranges::equal(dict->batch_size, fitted, same_dim)) dict->dim_names.clear();
-  return dict->batch_size = fitted;
+  if (!std::ranges::equal(dict->batch_size, *fitted, same_dim)) dict->dim_names.clear();
+  return &(dict->batch_size = *fitted);
 }
 
 }  // namespace

@@ -6,13 +6,13 @@ meaning, and tell what to make of the reply.
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 from .._containers import Batch
 from .._errors import InvalidArgumentError
 from .._frameworks import NUMPY
 from .._lists import LISTS
-from .._tree import Leaf, Node, Tree, Withheld
+from .._tree import Leaf, Node, Tree, Withheld, leaves
 
 Shape = tuple[int, ...]
 
@@ -76,68 +76,91 @@ def broadcast(shapes: Sequence[Shape]) -> Shape:
 
 
 def elementwise(operands: Sequence[Tree], dtype: str) -> Tree:
-    return _elementwise([(operand, None) for operand in operands], Batch(), dtype)
+    roots = [form.batch.size if isinstance(form, Node) else None for form in operands]
+
+    def walk(forms: Sequence[Tree], holders: Sequence[Batch]) -> Tree:
+        if not (dicts := [form for form in forms if isinstance(form, Node)]):
+            found = [form for form in forms if isinstance(form, Leaf)]
+            shapes = _lined_up([leaf.shape for leaf in found], holders, roots)
+            return computed(found, broadcast(list(shapes)), dtype)
+
+        model = max(dicts, key=lambda node: len(node.batch.size))
+        below = [tensors(form) if isinstance(form, Node) else None for form in forms]
+        keys = tensors(model).keys()
+        for own in below:
+            for key in keys ^ (keys if own is None else own.keys()):
+                raise InvalidArgumentError(f"only one of the dicts has the key {key!r}")
+        batches = [form.batch if isinstance(form, Node) else Batch() for form in forms]
+        entries = dict(model.entries)
+        for key in keys:
+            parts = [own[key] if own else form for own, form in zip(below, forms, strict=True)]
+            if len({type(own[key]) is Node for own in below if own}) > 1:
+                raise InvalidArgumentError(f"the key {key!r} is a tensor in only one of the dicts")
+            entries[key] = walk(parts, batches)
+        return Node(model.container, model.source, model.batch, entries)
+
+    return _fitted(walk(operands, ()))
 
 
-def _elementwise(operands: Sequence[tuple[Tree, Batch | None]], batch: Batch, dtype: str) -> Tree:
-    """Each operand comes with the batch dims of its dict, if it stands in one."""
-    dicts = [form for form, _ in operands if isinstance(form, Node)]
-    if not dicts:
-        found = [(form, own) for form, own in operands if isinstance(form, Leaf)]
-        rank = max((len(leaf.shape) for leaf, _ in found), default=0)
-        shapes = [_lined_up(leaf.shape, own, batch, rank) for leaf, own in found]
-        return computed((leaf for leaf, _ in found), broadcast(shapes), dtype)
-
-    model = max(dicts, key=lambda node: len(node.batch.size))
-    for other in dicts:
-        for key in tensors(model).keys() ^ tensors(other).keys():
-            raise InvalidArgumentError(f"only one of the dicts has the key {key!r}")
-    batch = Batch(broadcast([node.batch.size for node in dicts]), model.batch.names)
-    entries = dict(model.entries)
-    for key in tensors(model):
-        below = [
-            (entry, form.batch) if isinstance(form, Node) else (form, own)
-            for form, own in operands
-            for entry in [form.entries[key] if isinstance(form, Node) else form]
-            if not isinstance(entry, Withheld)
-        ]
-        entries[key] = _elementwise(below, batch, dtype)
-    return Node(model.container, model.source, batch, entries)
-
-
-def _lined_up(shape: Shape, own: Batch | None, batch: Batch, rank: int) -> Shape:
-    if shape and len(shape) <= len((own or batch).size):
-        return shape + (1,) * (rank - len(batch.size))
-    return shape
+def _lined_up(
+    shapes: Sequence[Shape], holders: Sequence[Batch], roots: Sequence[Shape | None]
+) -> Iterator[Shape]:
+    """Shapes that follow the batch dims gain the dims after them. A plain tensor has no root."""
+    in_dicts = [at for at, root in enumerate(roots) if root is not None]
+    widest = max(in_dicts, key=lambda at: len(shapes[at]), default=None)
+    for at, shape in enumerate(shapes):
+        if widest is not None and shape:
+            batch = holders[widest].size if at in in_dicts else roots[widest] or ()
+            if len(shape) <= min(len(batch), len(holders[at].size if at in in_dicts else shape)):
+                shape += (1,) * (len(shapes[widest]) - len(batch))
+        yield shape
 
 
 def reshaped(form: Tree, shape: Shape) -> Tree:
-    def new_leaf(leaf: Leaf, _: Batch) -> Leaf:
-        count, known = math.prod(leaf.shape), -math.prod(shape)
+    def new_shape(old: Shape) -> Shape:
+        count, known = math.prod(old), -math.prod(shape)
         sizes = shape
         if shape.count(-1) == 1 and known > 0:
             sizes = tuple(count // known if size == -1 else size for size in shape)
         if math.prod(sizes) != count or min(sizes, default=0) < 0:
-            raise InvalidArgumentError(f"the shape {list(leaf.shape)} cannot become {list(shape)}")
-        return computed([leaf], sizes, leaf.dtype)
+            raise InvalidArgumentError(f"the shape {list(old)} cannot become {list(shape)}")
+        return sizes
 
-    return each_leaf(form, new_leaf, lambda node: Batch())
+    return _with_shapes(form, new_shape)
 
 
 def unsqueezed(form: Tree, dim: int) -> Tree:
-    def new_leaf(leaf: Leaf, _: Batch) -> Leaf:
-        place = wrap_dim(dim, len(leaf.shape) + 1)
-        return computed([leaf], (*leaf.shape[:place], 1, *leaf.shape[place:]), leaf.dtype)
+    def new_shape(old: Shape) -> Shape:
+        place = wrap_dim(dim, len(old) + 1)
+        return (*old[:place], 1, *old[place:])
 
-    return each_leaf(form, new_leaf, lambda node: Batch())
+    return _with_shapes(form, new_shape)
 
 
 def gathered(form: Tree, index: Shape) -> Tree:
+    return _with_shapes(form, lambda old: index + old[max(len(index), 1) :])
+
+
+def _with_shapes(form: Tree, new_shape: Callable[[Shape], Shape]) -> Tree:
     def new_leaf(leaf: Leaf, _: Batch) -> Leaf:
-        return computed([leaf], index + leaf.shape[len(index) :], leaf.dtype)
+        return computed([leaf], new_shape(leaf.shape), leaf.dtype)
 
-    def new_batch(node: Node) -> Batch:
-        size = node.batch.size
-        return Batch((index + size[len(index) :])[: len(size)], node.batch.names)
+    return _fitted(each_leaf(form, new_leaf, lambda node: node.batch))
 
-    return each_leaf(form, new_leaf, new_batch)
+
+def _fitted(form: Tree) -> Tree:
+    """Each dict with as many of its batch dims as its entries still agree on."""
+    if isinstance(form, Leaf):
+        return form
+    filled = {key: _fitted(entry) for key, entry in tensors(form).items() if any(leaves(entry))}
+    size, names = form.batch
+    shapes = [x.shape if isinstance(x, Leaf) else x.batch.size for x in filled.values()]
+    columns = itertools.islice(zip(*shapes or [size], strict=False), len(size))
+    fitted = tuple(sizes[0] for sizes in itertools.takewhile(lambda s: len(set(s)) == 1, columns))
+    same = len(fitted) == len(size) and all(a in (1, b) for a, b in zip(size, fitted, strict=True))
+    entries = form.entries | filled
+    if fitted != size:
+        for key, entry in tensors(form).items():
+            if key not in filled:  # A dict without leaves follows its parent.
+                entries[key] = each_leaf(entry, lambda leaf, _: leaf, lambda _: Batch(fitted))
+    return Node(form.container, form.source, Batch(fitted, names if same else ()), entries)

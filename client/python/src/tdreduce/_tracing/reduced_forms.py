@@ -104,5 +104,6 @@ class _Rule:
             elif members := list(leaves(entry)):
                 name = separator.join(parts[:depth]) if len(parts) > depth else key
                 groups.setdefault(name, []).extend(members)
+                entries[name] = entry  # It holds the group's place in the order.
         entries |= {name: self._together(group) for name, group in groups.items()}
         return Node(node.container, node.source, self._new_batch(node), entries)

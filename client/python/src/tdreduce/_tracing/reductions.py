@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
@@ -50,6 +51,9 @@ def _method(op: str, body: Callable[Concatenate[str, P], R]) -> Callable[P, R]:
     def method(*args: P.args, **kwargs: P.kwargs) -> R:
         return body(op, *args, **kwargs)
 
+    signature = inspect.signature(body)
+    parameters = list(signature.parameters.values())[1:]
+    method.__dict__["__signature__"] = signature.replace(parameters=parameters)
     method.__name__ = method.__qualname__ = op
     method.__doc__ = getattr(Operations if hasattr(Operations, op) else OrderOperations, op).__doc__
     return method
@@ -132,6 +136,8 @@ def _extremum(
     return_indices: bool | None = None,
     **options: Unpack[Options],
 ) -> Any:
+    if isinstance(dim, Traced):
+        raise InvalidArgumentError(f"{op} takes a dim; for two tensors use {op}imum()")
     if return_indices is None and not dim_options({"dim": dim, **options}):
         return_indices = False
     return _extrema(op, f"arg{op}", self, dim, keepdim, return_indices, dict(options))
