@@ -1,10 +1,12 @@
-# Dtypes, tensors and reductions: the vocabulary that the clients share with the engine.
-add_library(tdreduce_tensor STATIC tensor/names.cc tensor/text.cc tensor/validate.cc)
+# Dtypes, tensors and reductions: the vocabulary that the clients share with the engine. The
+# SDK needs the rules for keys and axes too, to cut an input.
+add_library(tdreduce_tensor STATIC
+  plan/axes.cc plan/input_tree.cc tensor/names.cc tensor/text.cc tensor/validate.cc)
 target_include_directories(tdreduce_tensor PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(tdreduce_tensor
   PUBLIC absl::inlined_vector absl::statusor absl::strings
-  PRIVATE absl::flat_hash_set)
+  PRIVATE absl::flat_hash_map absl::flat_hash_set)
 
 # The planner and the choice of device. Whoever builds an Engine links the backends.
 add_library(tdreduce_engine STATIC
@@ -19,9 +21,7 @@ add_library(tdreduce_engine STATIC
   partial/state_array.cc
   partial/state_format.cc
   partial/stream.cc
-  plan/axes.cc
   plan/index_survey.cc
-  plan/input_tree.cc
   plan/layout.cc
   plan/lowering.cc
   plan/operand.cc

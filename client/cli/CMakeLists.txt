@@ -4,17 +4,20 @@ find_package(RapidJSON CONFIG REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET GLOBAL libzip)
 
-# Bytes to tensors and back, with no files and no gRPC.
+# Bytes to tensors and back, without gRPC.
 add_library(tdreduce_formats STATIC
+  formats/bytes.cc
   formats/contents.cc
   formats/formats.cc
   formats/json_reader.cc
   formats/json_writer.cc
   formats/npy.cc
   formats/npz.cc
-  formats/safetensors.cc)
+  formats/safetensors.cc
+  formats/stored_array.cc
+  formats/zip_source.cc)
 target_include_directories(tdreduce_formats SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIRS})
-target_link_libraries(tdreduce_formats PUBLIC tdreduce_tensor PRIVATE PkgConfig::libzip)
+target_link_libraries(tdreduce_formats PUBLIC tdreduce_sources PRIVATE PkgConfig::libzip)
 
 add_executable(tdreduce
   arguments.cc
@@ -24,9 +27,11 @@ add_executable(tdreduce
   info.cc
   input.cc
   main.cc
+  progress_bar.cc
   questions.cc
   reduce.cc
   report.cc
+  shards.cc
   table.cc
   upload.cc)
 target_link_libraries(tdreduce PRIVATE

@@ -15,13 +15,16 @@ namespace tdreduce::cli {
 namespace {
 
 constexpr char kDescription[] =
-    R"(Reduces the tensors of a .safetensors, .npy, .npz or JSON file on a tdreduce server.
+    R"(Reduces the tensors of .safetensors, .npy, .npz or JSON files on a tdreduce server.
 
-  tdreduce OP[,OP...] [FILE]       reduce each tensor, with one upload for all the ops
-  tdreduce segment_reduce [FILE]   reduce the rows of each tensor into the groups of --index
-  tdreduce scatter_reduce [FILE]   fold --src into each tensor at --index, as torch does
-  tdreduce describe [FILE]         count, mean, std, min, max and non-finite count of each tensor
-  tdreduce info                    the server's devices and limits
+  tdreduce OP[,OP...] [FILE...]       reduce each tensor, with one upload for all the ops
+  tdreduce segment_reduce [FILE...]   reduce the rows of each tensor into the groups of --index
+  tdreduce scatter_reduce [FILE]      fold --src into each tensor at --index, as torch does
+  tdreduce merge [FILE...]            join partial results, saved with --output NAME.partial
+  tdreduce describe [FILE...]         count, mean, std, min, max, non-finite count of each tensor
+  tdreduce info                       the server's devices and limits
+
+Files with the same keys are joined along dim 0. Files with no key in common are one dict.
 
 Ops: sum, mean, var, std, prod, amin (min), amax (max), argmin, argmax, norm, logsumexp,
      all, any, count, count_nonzero, count_nonfinite, quantile, median, softmax, log_softmax,
@@ -31,7 +34,7 @@ Without NaN: nansum, nanmean, nanvar, nanstd, nanprod, nanmin, nanmax, nanargmin
 )";
 
 constexpr char kFooter[] = R"(Examples:
-  tdreduce describe model.safetensors
+  tdreduce describe model-*.safetensors
   tdreduce var,mean batch.npz --dim 0 --output stats.safetensors
   tdreduce norm model.safetensors --select '*.weight' --across-leaves
   tdreduce mean rollout.json --batch-dims 2 --dim feature --skip-nan
@@ -43,6 +46,8 @@ constexpr char kFooter[] = R"(Examples:
   tdreduce cummax,cumargmax prices.npy --dim 0
   tdreduce segment_reduce table.npz --index group --reduce mean,count --num-segments 10
   tdreduce scatter_reduce input.npy --index-file index.npy --src-file src.npy --reduce amax
+  tdreduce mean,var monday.npy --dim 0 --output monday.partial
+  tdreduce merge monday.partial tuesday.partial
   echo '[[1, 2], [3, 4]]' | tdreduce sum --dim -1 --json
 
 Environment:
@@ -66,9 +71,10 @@ struct Group {
   unsigned commands;
 };
 
-constexpr Group kFile("For all but info", kReduce, kSegmentReduce, kScatterReduce, kDescribe);
-constexpr Group kResults("For ops, segment_reduce and scatter_reduce", kReduce, kSegmentReduce,
-                         kScatterReduce);
+constexpr Group kFile("For all but merge and info", kReduce, kSegmentReduce, kScatterReduce,
+                      kDescribe);
+constexpr Group kResults("For all but describe and info", kReduce, kSegmentReduce, kScatterReduce,
+                         kMerge);
 constexpr Group kStatistics("For ops, segment_reduce and describe", kReduce, kSegmentReduce,
                             kDescribe);
 constexpr Group kReductions("For ops and segment_reduce", kReduce, kSegmentReduce);
@@ -108,13 +114,14 @@ void DeclareFileOptions(CLI::App& app, RawArguments& raw, Arguments& arguments) 
   app.add_option("--device", raw.device, "auto (default), cpu or cuda");
 
   app.option_defaults()->group(kResults.title);
-  AddList(
-      app, "-d,--dim,--axis", "DIMS", raw.questions.dims,
-      "Such as 0 or 0,-1; or all (default), batch, feature, none. With an index: one (default 0)");
+  AddList(app, "-d,--dim,--axis", "DIMS", raw.questions.dims,
+          "Such as 0 or 0,-1; or all (default), batch, feature, none. With an index, or for "
+          "merge: one (default 0)");
   CLI::Option* validate = app.add_flag("--validate-only", arguments.call.validate_only,
                                        "Compute nothing; show result shapes and the workspace");
   app.add_option("-o,--output", arguments.output_file,
-                 "Write the results to a .safetensors, .npz, .npy or .json file")
+                 "Write the results to a .safetensors, .npz, .npy or .json file, or a partial "
+                 "result to a .partial file")
       ->type_name("FILE")
       ->excludes(validate)
       ->excludes("--json");
@@ -203,12 +210,14 @@ void DeclareServerOptions(CLI::App& app, RawArguments& raw, ConnectionArguments&
 Command CommandNamed(const std::string& name) {
   if (name == "segment_reduce") return kSegmentReduce;
   if (name == "scatter_reduce") return kScatterReduce;
+  if (name == "merge") return kMerge;
   if (name == "describe") return kDescribe;
   return name == "info" ? kInfo : kReduce;
 }
 
 absl::Status CheckOptionsApply(const CLI::App& app, Command command, const std::string& name) {
   if (command == kInfo && app.count("FILE") > 0) return Invalid("info takes no FILE");
+  if (command == kScatterReduce && app.count("FILE") > 1) return Invalid(name, " takes one FILE");
   for (const CLI::Option* option : app.get_options()) {
     const auto* group = std::ranges::find(kGroups, option->get_group(), &Group::title);
     if (option->count() > 0 && group != kGroups.end() && !group->Has(command)) {
@@ -262,7 +271,7 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
   app.set_version_flag("--version", "tdreduce " TDREDUCE_VERSION);
   app.add_option("COMMAND", raw.command, "Ops joined by commas, or another command above")
       ->required();
-  app.add_option("FILE", arguments.input.file, "Standard input if left out or -");
+  app.add_option("FILE", arguments.input.files, "One or more; standard input if left out or -");
   app.add_flag("--json", arguments.json, "Print JSON in full, not a table");
   DeclareFileOptions(app, raw, arguments);
   DeclareReductionOptions(app, raw.questions, arguments.input);
@@ -281,8 +290,13 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
   arguments.command = CommandNamed(raw.command);
   if (arguments.command == kReduce) raw.questions.ops = raw.command;
   TDREDUCE_RETURN_IF_ERROR(CheckOptionsApply(app, arguments.command, raw.command));
-  if (app.count("--output") > 0 && !FormatOfName(arguments.output_file)) {
-    return Invalid("--output must end in .safetensors, .npz, .npy or .json");
+  arguments.call.return_partial = IsPartialName(arguments.output_file);
+  if (arguments.call.return_partial && arguments.command == kScatterReduce) {
+    return Invalid("scatter_reduce has no partial results");
+  }
+  if (app.count("--output") > 0 && !arguments.call.return_partial &&
+      !FormatOfName(arguments.output_file)) {
+    return Invalid("--output must end in .safetensors, .npz, .npy, .json or .partial");
   }
   TDREDUCE_RETURN_IF_ERROR(Complete(raw, arguments));
   return arguments;

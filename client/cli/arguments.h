@@ -13,6 +13,7 @@ enum class Command : uint8_t {
   kReduce,
   kSegmentReduce,
   kScatterReduce,
+  kMerge,
   kDescribe,
   kInfo
 };
@@ -27,7 +28,7 @@ struct OperandArguments {
 };
 
 struct InputArguments {
-  std::string file;  // Empty or "-" for standard input.
+  std::vector<std::string> files;  // None, or "-", for standard input.
   std::optional<int> batch_dims;
   std::vector<std::string> select;
   std::vector<std::string> exclude;
@@ -55,10 +56,13 @@ struct Arguments {
   std::vector<Reduction> reductions;  // Of kReduce, kSegmentReduce and kDescribe.
   Segments segments;                  // This and the next lack their index, which is in a file.
   Scatter scatter;
+  int64_t merge_dim = 0;
   CallOptions call;
   bool json = false;
   std::string output_file;
 };
+
+inline bool IsPartialName(const std::string& file) { return file.ends_with(".partial"); }
 
 // Also reads the environment, but no files.
 absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv);

@@ -10,11 +10,11 @@ namespace {
 // Empty only if no file is named, since an empty setting would silently mean the default.
 absl::StatusOr<std::string> ReadText(const std::string& path) {
   if (path.empty()) return std::string();
-  const absl::StatusOr<FileBytes> file = LoadFile(path);
-  if (!file.ok()) return Within(path, file.status());
-  std::string text(file->bytes);
-  absl::StripAsciiWhitespace(&text);
-  if (text.empty()) return Invalid(path, ": is empty");
+  const absl::StatusOr<std::shared_ptr<Bytes>> file = OpenFile(path);
+  absl::StatusOr<std::string> text = file.ok() ? (*file)->Text() : file.status();
+  if (!text.ok()) return Within(path, text.status());
+  absl::StripAsciiWhitespace(&*text);
+  if (text->empty()) return Invalid(path, ": is empty");
   return text;
 }
 

@@ -90,13 +90,13 @@ void PrintAsJson(const std::vector<Summary>& summaries, const std::vector<Result
 }  // namespace
 
 Outcome RunDescribe(const Arguments& arguments, const Client& client) {
-  Input input;
-  if (Outcome loaded = LoadForUpload(arguments, client, input); loaded.code != ExitCode::kOk) {
-    return loaded;
-  }
-  const Value whole = input.value;
-  DropEmptyTensors(input.value);
-  const absl::StatusOr<Reply> reply = Upload(arguments, input, client);
+  absl::StatusOr<Input> input = OpenInput(arguments.input);
+  if (!input.ok()) return Failure(ExitCode::kBadInput, input.status());
+  const Value whole = input->value.layout;
+  DropEmptyTensors(input->value.layout);
+  std::erase_if(input->value.sources,
+                [](const auto& source) { return Product(source->shape()) == 0; });
+  const absl::StatusOr<Reply> reply = Upload(arguments, *input, client);
   if (!reply.ok()) return CallFailure(reply.status());
   const auto summaries = Summarize(whole, arguments.reductions, *reply);
   if (!summaries.ok()) return CallFailure(summaries.status());

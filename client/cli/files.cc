@@ -1,7 +1,6 @@
 #include "client/cli/files.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -19,29 +18,35 @@
 namespace tdreduce::cli {
 namespace {
 
-absl::Status SystemError() { return absl::UnknownError(std::strerror(errno)); }
-
-absl::StatusOr<FileBytes> ReadToEnd(int descriptor) {
-  const auto bytes = std::make_shared<std::string>();
+absl::StatusOr<std::shared_ptr<Bytes>> ReadToEnd(int descriptor) {
+  constexpr size_t kMostInMemory = 16 << 20;
+  const auto held = std::make_shared<std::string>();
+  std::shared_ptr<File> copy;
   std::string block(size_t{1} << 16, '\0');
   while (const ssize_t count = read(descriptor, block.data(), block.size())) {
     if (count < 0 && errno != EINTR) return SystemError();
-    if (count > 0) bytes->append(block, 0, count);
+    if (count > 0) held->append(block, 0, count);
+    if (copy == nullptr && held->size() > kMostInMemory) {
+      TDREDUCE_ASSIGN_OR_RETURN(copy, File::Temporary());
+    }
+    if (copy == nullptr) continue;
+    TDREDUCE_RETURN_IF_ERROR(copy->Write(copy->size(), *held));
+    held->clear();
   }
-  return FileBytes{*bytes, bytes};
+  return copy != nullptr ? copy : BytesAt(*held, held);
 }
 
-absl::StatusOr<FileBytes> Load(int descriptor) {
+// Takes over the descriptor, which may be the result of a failed call.
+absl::StatusOr<std::shared_ptr<Bytes>> OpenDescriptor(int descriptor) {
+  if (descriptor < 0) return SystemError();
+  absl::Cleanup close_file = [&] { close(descriptor); };
   struct stat status {};
   if (fstat(descriptor, &status) != 0) return SystemError();
-  const size_t size = status.st_size;
-  if (!S_ISREG(status.st_mode) || size == 0 || lseek(descriptor, 0, SEEK_CUR) != 0) {
+  if (!S_ISREG(status.st_mode) || status.st_size == 0 || lseek(descriptor, 0, SEEK_CUR) != 0) {
     return ReadToEnd(descriptor);
   }
-  void* const data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  if (data == MAP_FAILED) return SystemError();
-  return FileBytes{{static_cast<const char*>(data), size},
-                   std::shared_ptr<void>(data, [size](void* mapped) { munmap(mapped, size); })};
+  std::move(close_file).Cancel();
+  return std::make_shared<File>(descriptor, status.st_size, status.st_mtim);
 }
 
 // Those of the file being replaced, or else what a new file would get.
@@ -92,14 +97,13 @@ absl::StatusOr<int> CreateTemporary(const std::filesystem::path& folder) {
 
 }  // namespace
 
-absl::StatusOr<FileBytes> LoadFile(const std::string& path) {
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) return SystemError();
-  const absl::Cleanup close_file = [&] { close(descriptor); };
-  return Load(descriptor);
+absl::StatusOr<std::shared_ptr<Bytes>> OpenFile(const std::string& path) {
+  return OpenDescriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC));
 }
 
-absl::StatusOr<FileBytes> LoadStandardInput() { return Load(STDIN_FILENO); }
+absl::StatusOr<std::shared_ptr<Bytes>> OpenStandardInput() {
+  return OpenDescriptor(dup(STDIN_FILENO));
+}
 
 absl::Status WriteAtomically(const std::string& path,
                              absl::FunctionRef<absl::Status(std::ostream&)> write) {

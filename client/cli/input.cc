@@ -4,10 +4,14 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "absl/strings/str_replace.h"
+#include "client/cli/files.h"
 #include "client/cli/formats/formats.h"
 #include "client/cli/formats/json.h"
+#include "client/cli/shards.h"
+#include "engine/plan/input_tree.h"
 #include "engine/support/status.h"
 #include "engine/tensor/element.h"
 #include "engine/tensor/text.h"
@@ -73,32 +77,90 @@ absl::Status SetBatchDims(Value& value, int batch_dims) {
 }
 
 // Tokenizers save their attention masks as integers.
-absl::Status ConvertMask(Tensor& mask, Storage& storage) {
-  if (mask.dtype == DType::kBool || IsFloat(mask.dtype)) return absl::OkStatus();
-  if (mask.data != nullptr) {
-    const int64_t count = mask.elements();
-    TDREDUCE_ASSIGN_OR_RETURN(char* const flags, storage.Allocate(count));
-    for (int64_t i = 0; i < count; ++i) {
+class IntegerMask final : public Source {
+ public:
+  explicit IntegerMask(std::shared_ptr<Source> integers)
+      : Source(DType::kBool, integers->shape()), integers_(std::move(integers)) {}
+
+  absl::Status Read(const Box& box, char* out) override {
+    Owners owners;
+    TDREDUCE_ASSIGN_OR_RETURN(const Tensor mask, Gather(*integers_, box, owners));
+    for (int64_t i = 0, count = mask.elements(); i < count; ++i) {
       const auto value = LoadElement<int64_t>(mask.dtype, mask.data, i);
-      if (value != 0 && value != 1) {
-        return Invalid("the mask at ", FormatPosition(mask.shape, i), " is ", JsonElement(mask, i),
-                       "; expected 0 or 1");
-      }
-      flags[i] = static_cast<char>(value);
+      out[i] = static_cast<char>(value);
+      if (value == 0 || value == 1) continue;
+      const BoxRuns runs(shape(), box);
+      return Invalid("the mask at ",
+                     FormatPosition(shape(), runs.Offset(i / runs.length()) + i % runs.length()),
+                     " is ", JsonElement(mask, i), "; expected 0 or 1");
     }
-    mask.data = flags;
+    return absl::OkStatus();
   }
-  mask.dtype = DType::kBool;
-  return absl::OkStatus();
+
+ private:
+  const std::shared_ptr<Source> integers_;
+};
+
+void ConvertMasks(LazyValue& masks) {
+  auto source = masks.sources.begin();
+  ForEachLeaf(masks.layout, [&](Tensor& mask) {
+    if (mask.dtype != DType::kBool && !IsFloat(mask.dtype)) {
+      mask.dtype = DType::kBool;
+      *source = std::make_shared<IntegerMask>(*source);
+    }
+    ++source;
+  });
 }
 
-absl::Status ConvertMasks(Value& value, Storage& storage) {
-  if (auto* tensor = std::get_if<Tensor>(&value)) return ConvertMask(*tensor, storage);
-  for (Entry& entry : std::get<TensorDict>(value).entries) {
-    const absl::Status status = ConvertMasks(entry.value, storage);
-    if (!status.ok()) return Within("key " + Quote(entry.key), status);
+// Says where its errors come from, and keeps them apart from the server's.
+class Located final : public Source {
+ public:
+  Located(std::shared_ptr<Source> source, std::string place)
+      : Source(source->dtype(), source->shape()),
+        source_(std::move(source)),
+        place_(std::move(place)) {}
+
+  absl::Status Read(const Box& box, char* out) override {
+    const absl::Status status = source_->Read(box, out);
+    return status.ok() ? status : Within(place_, absl::DataLossError(status.message()));
   }
-  return absl::OkStatus();
+  const void* Find(const Box& box) override { return source_->Find(box); }
+
+ private:
+  const std::shared_ptr<Source> source_;
+  const std::string place_;
+};
+
+absl::StatusOr<LazyValue> OpenKeys(const InputFile& file, const KeyFilter& wanted, bool is_mask) {
+  TDREDUCE_ASSIGN_OR_RETURN(const std::string start, file.bytes->Text(0, kTellingBytes));
+  if (IsPartialName(file.name)) return Invalid("is a partial result, which only merge takes");
+  TDREDUCE_ASSIGN_OR_RETURN(LazyValue value,
+                            Open(DetectFormat(start, file.name), file.bytes, wanted));
+  if (is_mask) ConvertMasks(value);
+  const InputTree tree(value.layout);
+  for (int32_t node = 0; node < tree.size(); ++node) {
+    if (tree[node].tensor == nullptr) continue;
+    std::shared_ptr<Source>& source = value.sources[tree[node].leaf];
+    source =
+        std::make_shared<Located>(source, file.name + (node > 0 ? ": " + tree.Describe(node) : ""));
+  }
+  return value;
+}
+
+absl::StatusOr<std::vector<Shard>> OpenShards(const std::vector<InputFile>& files,
+                                              const KeyFilter& wanted, bool is_mask = false) {
+  std::vector<Shard> shards;
+  for (const InputFile& file : files) {
+    absl::StatusOr<LazyValue> value = OpenKeys(file, wanted, is_mask);
+    if (!value.ok()) return Within(file.name, value.status());
+    shards.push_back({file.name, *std::move(value)});
+  }
+  return shards;
+}
+
+std::string NameOf(const std::vector<InputFile>& files) {
+  return files.size() == 1 ? files.front().name
+                           : absl::StrCat(files.front().name, " to ", files.back().name);
 }
 
 // Applies --select and --exclude.
@@ -131,127 +193,92 @@ class Selection {
   Patterns exclude_;
 };
 
-class Loader {
- public:
-  // `files` are those that an earlier Loader opened, if any: a pipe cannot be read twice.
-  Loader(const InputArguments& arguments, std::vector<FileBytes> files)
-      : arguments_(arguments), input_{.files = std::move(files)} {}
-
-  absl::StatusOr<Input> Load(Detail detail, Detail index_detail) && {
-    const bool piped = arguments_.file.empty() || arguments_.file == "-";
-    TDREDUCE_ASSIGN_OR_RETURN(main_, Open(piped ? std::nullopt : std::optional(arguments_.file)));
-    detail_ = detail;
-    if (const absl::Status status = ReadMain(); !status.ok()) return Within(main_.name, status);
-    TDREDUCE_RETURN_IF_ERROR(LoadOperand("--mask", arguments_.mask, input_.weighting.mask));
-    TDREDUCE_RETURN_IF_ERROR(
-        LoadOperand("--weights", arguments_.weights, input_.weighting.weights));
-    TDREDUCE_RETURN_IF_ERROR(LoadOperand("--src", arguments_.src, input_.src));
-    detail_ = index_detail;
-    TDREDUCE_RETURN_IF_ERROR(LoadOperand("--index", arguments_.index, input_.index));
-    if (input_.index && !std::holds_alternative<Tensor>(*input_.index)) {
-      return Invalid(arguments_.index.file.value_or(""), ": has keys; name one with --index");
-    }
-    if (input_.src) input_.src = ForEachKey(*input_.src, input_.value);
-    return std::move(input_);
+absl::StatusOr<LazyValue> OpenMain(const InputArguments& arguments,
+                                   const std::vector<InputFile>& files) {
+  Selection selection(arguments);
+  TDREDUCE_ASSIGN_OR_RETURN(
+      const std::vector<Shard> shards,
+      OpenShards(files, [&](const KeyPath& path) { return selection.Wants(path); }));
+  if (const absl::Status status = selection.CheckAllUsed(); !status.ok()) {
+    return Within(NameOf(files), status);
   }
+  TDREDUCE_ASSIGN_OR_RETURN(LazyValue value, JoinShards(shards));
+  if (!arguments.batch_dims) return value;
+  // Tensors whose lengths differ within a file could still add up to the same.
+  for (Shard shard : shards) {
+    if (shard.value.sources.empty()) continue;
+    const absl::Status status = SetBatchDims(shard.value.layout, *arguments.batch_dims);
+    if (!status.ok()) return Within(shard.name, status);
+  }
+  const absl::Status status = SetBatchDims(value.layout, *arguments.batch_dims);
+  if (!status.ok()) return Within(NameOf(files), status);
+  return value;
+}
 
- private:
-  struct File {
-    std::string name;
-    std::string_view bytes;
+// `files` are the operand's own, or else the input's.
+absl::StatusOr<LazyValue> OpenOperand(const InputArguments& arguments, const char* option,
+                                      const OperandArguments& at,
+                                      const std::vector<InputFile>& files) {
+  // A whole file follows the input's keys, so it is selected alike.
+  Selection selection(arguments);
+  const auto wanted = [&](const KeyPath& path) {
+    return at.key ? DottedName(path) == *at.key : selection.Wants(path);
   };
-
-  // A single tensor stands for a dict laid out like `model` with that tensor under every key.
-  static Value ForEachKey(const Value& value, const Value& model) {
-    const auto* tensor = std::get_if<Tensor>(&value);
-    if (tensor == nullptr) return value;
-    Value repeated = model;
-    ForEachLeaf(repeated, [&](Tensor& leaf) { leaf = *tensor; });
-    return repeated;
+  TDREDUCE_ASSIGN_OR_RETURN(const std::vector<Shard> shards,
+                            OpenShards(files, wanted, /*is_mask=*/&at == &arguments.mask));
+  TDREDUCE_ASSIGN_OR_RETURN(LazyValue value, JoinShards(shards));
+  if (!at.key) return value;
+  const std::vector<NamedTensor> leaves = Flatten(value.layout);
+  if (leaves.size() > 1) return Invalid(NameOf(files), ": two tensors are named ", Quote(*at.key));
+  if (leaves.empty() || leaves.front().name != *at.key) {
+    return Invalid(NameOf(files), ": no tensor is named ", Quote(*at.key), "; ", option,
+                   " takes a key, and ", option, "-file a file");
   }
-
-  // Standard input if there is no path.
-  absl::StatusOr<File> Open(const std::optional<std::string>& path) {
-    const std::string name = path.value_or("standard input");
-    if (opened_ == input_.files.size()) {
-      absl::StatusOr<FileBytes> file = path ? LoadFile(*path) : LoadStandardInput();
-      if (!file.ok()) return Within(name, file.status());
-      input_.files.push_back(*std::move(file));
-    }
-    return File{name, input_.files[opened_++].bytes};
-  }
-
-  absl::StatusOr<Value> ReadKeys(const File& file, const KeyFilter& wanted) {
-    const Format format = DetectFormat(file.bytes, file.name);
-    TDREDUCE_ASSIGN_OR_RETURN(Contents contents, Read(format, file.bytes, wanted, detail_));
-    if (format == Format::kNpz && detail_ == Detail::kLayout) input_.packed = true;
-    input_.storage.push_back(std::move(contents.storage));
-    return std::move(contents.value);
-  }
-
-  absl::StatusOr<Value> ReadSelected(const File& file, Selection& selection) {
-    return ReadKeys(file, [&](const KeyPath& path) { return selection.Wants(path); });
-  }
-
-  absl::StatusOr<Value> ReadOne(const File& file, const std::string& key, const char* option) {
-    const auto is_key = [&](const KeyPath& path) { return DottedName(path) == key; };
-    TDREDUCE_ASSIGN_OR_RETURN(const Value value, ReadKeys(file, is_key));
-    const std::vector<NamedTensor> leaves = Flatten(value);
-    if (leaves.size() > 1) return Invalid("two tensors are named ", Quote(key));
-    if (!leaves.empty() && leaves.front().name == key) return *leaves.front().tensor;
-    return Invalid("no tensor is named ", Quote(key), "; ", option, " takes a key, and ", option,
-                   "-file a file");
-  }
-
-  absl::Status ReadMain() {
-    Selection selection(arguments_);
-    TDREDUCE_ASSIGN_OR_RETURN(input_.value, ReadSelected(main_, selection));
-    TDREDUCE_RETURN_IF_ERROR(selection.CheckAllUsed());
-    if (!arguments_.batch_dims) return absl::OkStatus();
-    return SetBatchDims(input_.value, *arguments_.batch_dims);
-  }
-
-  absl::Status LoadOperand(const char* option, const OperandArguments& at,
-                           std::optional<Value>& operand) {
-    if (!at.given()) return absl::OkStatus();
-    File file = main_;
-    if (at.file) {
-      TDREDUCE_ASSIGN_OR_RETURN(file, Open(at.file));
-    }
-    // A whole file follows the input's keys, so it is selected alike.
-    Selection selection(arguments_);
-    absl::StatusOr<Value> value =
-        at.key ? ReadOne(file, *at.key, option) : ReadSelected(file, selection);
-    if (!value.ok()) return Within(file.name, value.status());
-    if (&operand == &input_.weighting.mask) {
-      const absl::Status status = ConvertMasks(*value, input_.storage.emplace_back());
-      if (!status.ok()) return Within(file.name, status);
-    }
-    operand = *std::move(value);
-    return absl::OkStatus();
-  }
-
-  const InputArguments& arguments_;
-  Input input_;
-  File main_;
-  size_t opened_ = 0;
-  Detail detail_ = Detail::kLayout;
-};
+  return LazyValue{*leaves.front().tensor, value.sources};
+}
 
 }  // namespace
 
-absl::StatusOr<Input> LoadInput(const InputArguments& arguments) {
-  if (arguments.file.empty() && isatty(STDIN_FILENO) != 0) {
+absl::StatusOr<std::vector<InputFile>> OpenFiles(const std::vector<std::string>& paths) {
+  if (paths.empty()) {
+    if (isatty(STDIN_FILENO) == 0) return OpenFiles({"-"});
     return Invalid("no FILE is named and nothing is piped in; use - to type the input");
   }
-  return Loader(arguments, {}).Load(Detail::kLayout, Detail::kLayout);
+  std::vector<InputFile> files;
+  for (const std::string& path : paths) {
+    const bool piped = path.empty() || path == "-";
+    const std::string name = piped ? "standard input" : path;
+    const absl::StatusOr<std::shared_ptr<Bytes>> bytes =
+        piped ? OpenStandardInput() : OpenFile(path);
+    if (!bytes.ok()) return Within(name, bytes.status());
+    files.push_back({name, *bytes});
+  }
+  return files;
 }
 
-absl::StatusOr<Input> Unpack(const InputArguments& arguments, Input input, bool index_only) {
-  if (!input.packed) return input;
-  input.storage.clear();
-  return Loader(arguments, std::move(input.files))
-      .Load(index_only ? Detail::kLayout : Detail::kElements, Detail::kElements);
+absl::StatusOr<Input> OpenInput(const InputArguments& arguments) {
+  TDREDUCE_ASSIGN_OR_RETURN(const std::vector<InputFile> shards, OpenFiles(arguments.files));
+  Input input{.files = shards};
+  TDREDUCE_ASSIGN_OR_RETURN(input.value, OpenMain(arguments, shards));
+  for (const auto& [option, at, operand] :
+       {std::tuple("--mask", &arguments.mask, &input.mask),
+        std::tuple("--weights", &arguments.weights, &input.weights),
+        std::tuple("--src", &arguments.src, &input.src),
+        std::tuple("--index", &arguments.index, &input.index)}) {
+    if (!at->given()) continue;
+    std::vector<InputFile> own;
+    if (at->file) {
+      const absl::StatusOr<std::shared_ptr<Bytes>> bytes = OpenFile(*at->file);
+      if (!bytes.ok()) return Within(*at->file, bytes.status());
+      own = {input.files.emplace_back(InputFile{*at->file, *bytes})};
+    }
+    TDREDUCE_ASSIGN_OR_RETURN(*operand,
+                              OpenOperand(arguments, option, *at, at->file ? own : shards));
+  }
+  if (input.index && !std::holds_alternative<Tensor>(input.index->layout)) {
+    return Invalid(arguments.index.file.value_or(""), ": has keys; name one with --index");
+  }
+  return input;
 }
 
 }  // namespace tdreduce::cli

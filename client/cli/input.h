@@ -1,33 +1,37 @@
 #pragma once
 
+#include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "client/cli/arguments.h"
-#include "client/cli/files.h"
-#include "client/cli/formats/contents.h"
+#include "client/cli/formats/bytes.h"
+#include "client/cpp/cutting/source.h"
 
 namespace tdreduce::cli {
 
-struct Input {
-  Value value;
-  Weighting weighting;
-  std::optional<Value> index;  // Always a tensor.
-  std::optional<Value> src;
-
-  bool packed = false;  // Some tensors come from an archive, and have no elements yet.
-
-  // What the tensors point into.
-  std::vector<FileBytes> files;
-  std::vector<Storage> storage;
+struct InputFile {
+  std::string name;
+  std::shared_ptr<Bytes> bytes;
 };
 
-// Reads the selected tensors, so that the others are neither decoded nor uploaded, and sets the
-// batch size. A key that serves as an operand is not part of the value, unless --select has its
-// very name. A mask of integers becomes bool. Errors name the file.
-absl::StatusOr<Input> LoadInput(const InputArguments& arguments);
+// A source that cannot be read gives DATA_LOSS, and names its file.
+struct Input {
+  LazyValue value;
+  std::optional<LazyValue> mask;
+  std::optional<LazyValue> weights;
+  std::optional<LazyValue> index;  // Always a tensor.
+  std::optional<LazyValue> src;
+  std::vector<InputFile> files;
+};
 
-// Gives the tensors of archives their elements, which can take a thousand times the file's size.
-absl::StatusOr<Input> Unpack(const InputArguments& arguments, Input input, bool index_only);
+// The files that the command names, or else standard input. Errors name the file.
+absl::StatusOr<std::vector<InputFile>> OpenFiles(const std::vector<std::string>& paths);
+
+// Finds the selected tensors, so that the others are neither decoded nor uploaded, joins the shards
+// and sets the batch size. A key that serves as an operand is not part of the value, unless
+// --select has its very name. A mask of integers becomes bool. Errors name the file.
+absl::StatusOr<Input> OpenInput(const InputArguments& arguments);
 
 }  // namespace tdreduce::cli

@@ -1,3 +1,5 @@
+#include <sys/resource.h>
+
 #include <clocale>
 #include <cstdlib>
 #include <iostream>
@@ -21,6 +23,7 @@ Outcome Run(int argc, const char* const* argv) {
   if (!client.ok()) return Failure(ExitCode::kUsage, client.status());
   if (arguments->command == Command::kInfo) return RunInfo(*arguments, *client);
   if (arguments->command == Command::kDescribe) return RunDescribe(*arguments, *client);
+  if (arguments->command == Command::kMerge) return RunMerge(*arguments, *client);
   return RunReduce(*arguments, *client);
 }
 
@@ -28,6 +31,10 @@ int Main(int argc, const char* const* argv) {
   std::setlocale(LC_CTYPE, "C.UTF-8");  // Keys are UTF-8, whatever the user's locale.
   setenv("GRPC_VERBOSITY", "NONE", 0);  // Its log repeats each error in its own words.
   std::ios::sync_with_stdio(false);
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {  // Every shard stays open.
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
 
   Outcome outcome;
   try {

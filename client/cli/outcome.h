@@ -37,6 +37,8 @@ inline Outcome CallFailure(const absl::Status& error) {
     case absl::StatusCode::kResourceExhausted:
     case absl::StatusCode::kFailedPrecondition:
       return Failure(ExitCode::kRefused, error);
+    case absl::StatusCode::kDataLoss:
+      return Failure(ExitCode::kBadInput, error);
     case absl::StatusCode::kUnavailable:
       return Failure(ExitCode::kUnavailable, error);
     case absl::StatusCode::kDeadlineExceeded:

@@ -193,13 +193,16 @@ absl::Status ParseReductions(const Questions& questions, Arguments& arguments) {
                        arguments.reductions);
 }
 
+absl::Status ParseOneDim(const Questions& questions, const char* command, int64_t& dim) {
+  const std::string list = absl::StrJoin(questions.dims, ",");
+  if (questions.dims.empty() || absl::SimpleAtoi(list, &dim)) return absl::OkStatus();
+  return Invalid("--dim is ", Quote(list), "; ", command, " takes one dim, such as 0");
+}
+
 absl::Status ParseScatter(const Questions& questions, Scatter& scatter) {
   if (questions.ops.find(',') != std::string::npos) return Invalid("scatter_reduce takes one op");
   TDREDUCE_ASSIGN_OR_RETURN(scatter.op, ParseOpName(questions.ops));
-  const std::string dim = absl::StrJoin(questions.dims, ",");
-  if (!questions.dims.empty() && !absl::SimpleAtoi(dim, &scatter.dim)) {
-    return Invalid("--dim is ", Quote(dim), "; scatter_reduce takes one dim, such as 0");
-  }
+  TDREDUCE_RETURN_IF_ERROR(ParseOneDim(questions, "scatter_reduce", scatter.dim));
   if (!questions.index_shape) return absl::OkStatus();
   const absl::StatusOr<std::vector<int64_t>> sizes = ParseDims(*questions.index_shape);
   if (!sizes.ok()) {
@@ -231,6 +234,8 @@ absl::Status ParseQuestions(const Questions& questions, Arguments& arguments) {
       return ParseReductions(questions, arguments);
     case Command::kScatterReduce:
       return ParseScatter(questions, arguments.scatter);
+    case Command::kMerge:
+      return ParseOneDim(questions, "merge", arguments.merge_dim);
     case Command::kDescribe:
       arguments.reductions = DescribeReductions(questions.shared);
       return absl::OkStatus();

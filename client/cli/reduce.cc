@@ -1,7 +1,9 @@
 #include <iostream>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "client/cli/commands.h"
+#include "client/cli/files.h"
 #include "client/cli/formats/formats.h"
 #include "client/cli/formats/json.h"
 #include "client/cli/input.h"
@@ -57,9 +59,14 @@ void PrintPlan(const Reply& reply, bool json) {
   std::cout << "workspace: " << ByteSize(reply.metrics.workspace_bytes) << '\n';
 }
 
-absl::Status Save(const std::vector<Result>& results, const std::string& path) {
-  const absl::Status status = WriteAtomically(path, [&](std::ostream& out) {
-    return Write(*FormatOfName(path), Combine(results), results.front().name, out);
+absl::Status Save(const Reply& reply, const std::string& path) {
+  const absl::Status status = WriteAtomically(path, [&](std::ostream& out) -> absl::Status {
+    if (!reply.partial) {
+      return Write(*FormatOfName(path), Combine(reply.results), reply.results.front().name, out);
+    }
+    TDREDUCE_ASSIGN_OR_RETURN(const std::string bytes, SerializePartial(*reply.partial));
+    out << bytes;
+    return absl::OkStatus();
   });
   if (!status.ok()) return Within("cannot write " + path, status);
   std::cout << "wrote " << Printable(path) << '\n';
@@ -67,7 +74,7 @@ absl::Status Save(const std::vector<Result>& results, const std::string& path) {
 }
 
 absl::Status Deliver(const Reply& reply, const Arguments& arguments) {
-  if (!arguments.output_file.empty()) return Save(reply.results, arguments.output_file);
+  if (!arguments.output_file.empty()) return Save(reply, arguments.output_file);
   if (arguments.call.validate_only) {
     PrintPlan(reply, arguments.json);
   } else if (arguments.json) {
@@ -78,20 +85,58 @@ absl::Status Deliver(const Reply& reply, const Arguments& arguments) {
   return absl::OkStatus();
 }
 
-}  // namespace
-
-Outcome RunReduce(const Arguments& arguments, const Client& client) {
-  Input input;
-  if (Outcome loaded = LoadForUpload(arguments, client, input); loaded.code != ExitCode::kOk) {
-    return loaded;
-  }
-  const absl::StatusOr<Reply> reply = Upload(arguments, input, client);
+Outcome Conclude(const absl::StatusOr<Reply>& reply, const Arguments& arguments) {
   if (!reply.ok()) return CallFailure(reply.status());
   if (const absl::Status status = Deliver(*reply, arguments); !status.ok()) {
     return Failure(ExitCode::kCannotWrite, status);
   }
   ReportDevice(reply->metrics, arguments.json);
   return {};
+}
+
+absl::StatusOr<PartialResult> ReadPartial(Bytes& file) {
+  TDREDUCE_ASSIGN_OR_RETURN(const std::string start, file.Text(0, kTellingBytes));
+  if (start.empty()) return Invalid("is empty");
+  if (start.starts_with('{') || start.starts_with('[') ||
+      DetectFormat(start, "") != Format::kJson) {
+    return Invalid("holds tensors; merge takes what --output NAME.partial wrote");
+  }
+  TDREDUCE_ASSIGN_OR_RETURN(const std::string bytes, file.Text());
+  return ParsePartial(bytes);
+}
+
+// The server knows a partial only by its number.
+absl::Status WithFileName(const absl::Status& error, const std::vector<InputFile>& files) {
+  for (size_t i = 0; i < files.size(); ++i) {
+    absl::string_view cause = error.message();
+    if (absl::ConsumePrefix(&cause, absl::StrCat("partials[", i, "]"))) {
+      return {error.code(), absl::StrCat(files[i].name, cause)};
+    }
+  }
+  return error;
+}
+
+}  // namespace
+
+Outcome RunReduce(const Arguments& arguments, const Client& client) {
+  const absl::StatusOr<Input> input = OpenInput(arguments.input);
+  if (!input.ok()) return Failure(ExitCode::kBadInput, input.status());
+  return Conclude(Upload(arguments, *input, client), arguments);
+}
+
+Outcome RunMerge(const Arguments& arguments, const Client& client) {
+  const absl::StatusOr<std::vector<InputFile>> files = OpenFiles(arguments.input.files);
+  if (!files.ok()) return Failure(ExitCode::kBadInput, files.status());
+  std::vector<PartialResult> partials;
+  for (const auto& [name, bytes] : *files) {
+    absl::StatusOr<PartialResult> partial = ReadPartial(*bytes);
+    if (!partial.ok()) return Failure(ExitCode::kBadInput, Within(name, partial.status()));
+    partials.push_back(*std::move(partial));
+  }
+  const absl::StatusOr<Reply> reply =
+      client.MergePartials(partials, arguments.merge_dim, arguments.call);
+  return reply.ok() ? Conclude(reply, arguments)
+                    : CallFailure(WithFileName(reply.status(), *files));
 }
 
 }  // namespace tdreduce::cli

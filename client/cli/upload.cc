@@ -1,63 +1,77 @@
 #include "client/cli/upload.h"
 
+#include "client/cli/progress_bar.h"
 #include "client/cli/report.h"
+#include "client/cpp/cutting/ask.h"
 #include "engine/support/status.h"
 
 namespace tdreduce::cli {
 namespace {
 
-// No server's limit is lower, so smaller uploads need not ask for it.
-constexpr int64_t kLowestMessageLimit = 1 << 20;
+// A single tensor stands for a dict laid out like `model` with that tensor under every key.
+Value ForEachKey(const Value& value, const Value& model) {
+  const auto* tensor = std::get_if<Tensor>(&value);
+  if (tensor == nullptr) return value;
+  Value repeated = model;
+  ForEachLeaf(repeated, [&](Tensor& leaf) { leaf = *tensor; });
+  return repeated;
+}
 
-absl::Status CheckFits(const Input& input, bool validate_only, const Client& client) {
+// A scatter cannot be cut, so one that is too large is refused before it is read.
+absl::Status CheckScatterFits(const Rpcs& rpcs, const Input& input) {
   int64_t bytes = 0;
   const auto add = [&](const Tensor& tensor) { bytes += tensor.bytes(); };
-  if (input.index) ForEachLeaf(*input.index, add);
-  if (!validate_only) {
-    ForEachLeaf(input.value, add);
-    for (const auto* operand : {&input.weighting.mask, &input.weighting.weights, &input.src}) {
-      if (*operand) ForEachLeaf(**operand, add);
-    }
+  ForEachLeaf(input.index->layout, add);
+  if (!rpcs.options().validate_only) {
+    const Value src = ForEachKey(input.src->layout, input.value.layout);
+    ForEachLeaf(input.value.layout, add);
+    ForEachLeaf(src, add);
   }
-  if (bytes <= kLowestMessageLimit) return absl::OkStatus();
-  TDREDUCE_ASSIGN_OR_RETURN(const Capabilities capabilities, client.GetCapabilities());
+  if (bytes <= kAlwaysFitsBytes) return absl::OkStatus();
+  TDREDUCE_ASSIGN_OR_RETURN(const Capabilities capabilities, rpcs.GetCapabilities());
   const int64_t limit = capabilities.limits.max_message_bytes;
   if (bytes <= limit) return absl::OkStatus();
   return TooLarge("the tensors take ", ByteSize(bytes), ", but the server accepts ",
                   ByteSize(limit),
-                  " in one call; choose fewer with --select, or raise its --max_message_mb "
-                  "(2047 at most)");
+                  " in one message, which a scatter must be; use segment_reduce, choose fewer with "
+                  "--select, or raise its --max_message_mb (2047 at most)");
+}
+
+absl::StatusOr<Reply> ScatterReduce(const Rpcs& rpcs, Scatter scatter, const Input& input) {
+  TDREDUCE_RETURN_IF_ERROR(CheckScatterFits(rpcs, input));
+  Owners owners;
+  const auto load = [&](const LazyValue& value) {
+    return rpcs.options().validate_only ? value.layout : Load(value, owners);
+  };
+  TDREDUCE_ASSIGN_OR_RETURN(const Value value, load(input.value));
+  TDREDUCE_ASSIGN_OR_RETURN(const Value src, load(*input.src));
+  TDREDUCE_ASSIGN_OR_RETURN(const Value index, Load(*input.index, owners));
+  scatter.index = std::get<Tensor>(index);
+  return rpcs.ScatterReduce(value, ForEachKey(src, value), scatter);
+}
+
+absl::StatusOr<Reply> Reduce(const Rpcs& rpcs, const Arguments& arguments, const Input& input) {
+  const Question question{.input = input.value,
+                          .mask = input.mask,
+                          .weights = input.weights,
+                          .reductions = arguments.reductions,
+                          .index = input.index ? input.index->sources.front() : nullptr,
+                          .segments = arguments.segments};
+  ProgressBar bar;
+  return Ask(rpcs, question, [&](int64_t sent, int64_t total) { bar.Show(sent, total); });
 }
 
 }  // namespace
 
-Outcome LoadForUpload(const Arguments& arguments, const Client& client, Input& input) {
-  const bool validate_only = arguments.call.validate_only;
-  absl::StatusOr<Input> loaded = LoadInput(arguments.input);
-  if (!loaded.ok()) return Failure(ExitCode::kBadInput, loaded.status());
-  if (const absl::Status status = CheckFits(*loaded, validate_only, client); !status.ok()) {
-    return CallFailure(status);
-  }
-  loaded = Unpack(arguments.input, *std::move(loaded), /*index_only=*/validate_only);
-  if (!loaded.ok()) return Failure(ExitCode::kBadInput, loaded.status());
-  input = *std::move(loaded);
-  return {};
-}
-
 absl::StatusOr<Reply> Upload(const Arguments& arguments, const Input& input, const Client& client) {
-  if (!input.index) {
-    return client.Reduce(input.value, arguments.reductions, input.weighting, arguments.call);
+  const Rpcs rpcs(client, arguments.call);
+  absl::StatusOr<Reply> reply =
+      input.src ? ScatterReduce(rpcs, arguments.scatter, input) : Reduce(rpcs, arguments, input);
+  for (const InputFile& file : input.files) {
+    const absl::Status status = file.bytes->CheckUnchanged();
+    if (!status.ok()) return Within(file.name, absl::DataLossError(status.message()));
   }
-  const auto& index = std::get<Tensor>(*input.index);
-  if (input.src) {
-    Scatter scatter = arguments.scatter;
-    scatter.index = index;
-    return client.ScatterReduce(input.value, *input.src, scatter, arguments.call);
-  }
-  Segments segments = arguments.segments;
-  segments.index = index;
-  return client.SegmentReduce(input.value, segments, arguments.reductions, input.weighting,
-                              arguments.call);
+  return reply;
 }
 
 }  // namespace tdreduce::cli

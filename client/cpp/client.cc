@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "client/cpp/cutting/ask.h"
+#include "client/cpp/cutting/merge.h"
 #include "client/cpp/rpcs.h"
 #include "client/cpp/transport.h"
 #include "engine/support/status.h"
@@ -28,14 +30,14 @@ absl::StatusOr<Client> Client::Create(const std::string& address, const ClientOp
 
 absl::StatusOr<Reply> Client::Reduce(const Value& input, const std::vector<Reduction>& reductions,
                                      const Weighting& weighting, const CallOptions& options) const {
-  return Rpcs(*this, options).Reduce(input, reductions, weighting);
+  return Ask(Rpcs(*this, options), input, /*segments=*/nullptr, reductions, weighting);
 }
 
 absl::StatusOr<Reply> Client::SegmentReduce(const Value& input, const Segments& segments,
                                             const std::vector<Reduction>& reductions,
                                             const Weighting& weighting,
                                             const CallOptions& options) const {
-  return Rpcs(*this, options).SegmentReduce(input, segments, reductions, weighting);
+  return Ask(Rpcs(*this, options), input, &segments, reductions, weighting);
 }
 
 absl::StatusOr<Reply> Client::ScatterReduce(const Value& input, const Value& src,
@@ -46,7 +48,7 @@ absl::StatusOr<Reply> Client::ScatterReduce(const Value& input, const Value& src
 
 absl::StatusOr<Reply> Client::MergePartials(std::span<const PartialResult> partials, int64_t dim,
                                             const CallOptions& options) const {
-  return Rpcs(*this, options).MergePartials(partials, dim);
+  return Merge(Rpcs(*this, options), partials, dim);
 }
 
 absl::StatusOr<Reply> Client::Evaluate(const Graph& graph, const CallOptions& options) const {

@@ -11,7 +11,7 @@
 namespace tdreduce::cli {
 namespace {
 
-static_assert(std::endian::native == std::endian::little, "Files are used where they lie.");
+static_assert(std::endian::native == std::endian::little, "Elements are written as they lie.");
 
 void AppendLeaves(const Value& value, KeyPath& path, std::vector<NamedTensor>& leaves) {
   if (const auto* tensor = std::get_if<Tensor>(&value)) {
@@ -34,11 +34,10 @@ absl::StatusOr<char*> Storage::Allocate(int64_t bytes) {
   return block;
 }
 
-absl::StatusOr<const void*> Storage::Aligned(std::string_view bytes, DType dtype) {
-  if (reinterpret_cast<uintptr_t>(bytes.data()) % SizeOf(dtype) == 0) return bytes.data();
-  TDREDUCE_ASSIGN_OR_RETURN(char* copy, Allocate(std::ssize(bytes)));
-  std::ranges::copy(bytes, copy);
-  return copy;
+void AddLeaf(std::string key, std::shared_ptr<Source> source, LazyValue& dict) {
+  std::get<TensorDict>(dict.layout)
+      .entries.push_back({std::move(key), Tensor{source->dtype(), source->shape()}});
+  dict.sources.push_back(std::move(source));
 }
 
 std::string DottedName(std::span<const std::string> path) { return absl::StrJoin(path, "."); }

@@ -10,19 +10,17 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/cpp/cutting/source.h"
 #include "tdreduce/tensor.h"
 
 // What the readers and writers of all formats share.
 namespace tdreduce::cli {
 
-// Owns the elements that could not be used where they lie in a file.
+// Owns the elements that were parsed from text.
 class Storage {
  public:
   // Aligned for any dtype. No page is touched, so a size that a header overstates costs nothing.
   absl::StatusOr<char*> Allocate(int64_t bytes);
-
-  // `bytes` where they are if that is aligned for `dtype`, otherwise a copy.
-  absl::StatusOr<const void*> Aligned(std::string_view bytes, DType dtype);
 
  private:
   struct Free {
@@ -31,17 +29,11 @@ class Storage {
   std::vector<std::unique_ptr<char, Free>> blocks_;
 };
 
-// The tensors of a file. They point into `storage`, or into the bytes that were read.
-struct Contents {
-  Value value;
-  Storage storage;
-};
-
 // Tells a reader which leaves to load. The others may hold what it would refuse, such as text.
 using KeyFilter = std::function<bool(const KeyPath&)>;
 
-// With kLayout the tensors of an archive are not unpacked, and their `data` is null.
-enum class Detail : uint8_t { kLayout, kElements };
+// Appends an entry to a dict.
+void AddLeaf(std::string key, std::shared_ptr<Source> source, LazyValue& dict);
 
 // The keys joined by dots, as checkpoints name their tensors.
 std::string DottedName(std::span<const std::string> path);

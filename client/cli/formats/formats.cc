@@ -14,27 +14,37 @@
 namespace tdreduce::cli {
 namespace {
 
-absl::StatusOr<Value> ReadValue(Format format, std::string_view bytes, const KeyFilter& wanted,
-                                Detail detail, Storage& storage) {
-  switch (format) {
-    case Format::kNpy:
-      return ReadNpy(bytes, storage);
-    case Format::kNpz:
-      return ReadNpz(bytes, wanted, detail, storage);
-    case Format::kSafetensors:
-      return ReadSafetensors(bytes, wanted, storage);
-    default:
-      return ReadJson(bytes, wanted, storage);
+absl::StatusOr<LazyValue> OpenValue(Format format, const std::shared_ptr<Bytes>& file,
+                                    const KeyFilter& wanted) {
+  if (format == Format::kNpz) return OpenNpz(file, wanted);
+  if (format == Format::kSafetensors) return OpenSafetensors(file, wanted);
+  if (format == Format::kNpy) {
+    TDREDUCE_ASSIGN_OR_RETURN(const StoredArray array, ReadNpyHeader(*file));
+    return LazyValue{Tensor{array.dtype, array.shape}, {OpenArray(file, array)}};
   }
+  const auto storage = std::make_shared<Storage>();
+  TDREDUCE_ASSIGN_OR_RETURN(const std::string text, file->Text());
+  TDREDUCE_ASSIGN_OR_RETURN(const Value value, ReadJson(text, wanted, *storage));
+  return Lazy(value, storage);
+}
+
+absl::Status WriteNpy(const Tensor& tensor, std::ostream& out) {
+  constexpr int64_t kBlockBytes = 1 << 20;
+  const std::shared_ptr<Bytes> file = AsNpy(tensor);
+  for (int64_t offset = 0; offset < file->size(); offset += kBlockBytes) {
+    TDREDUCE_ASSIGN_OR_RETURN(const std::string block, file->Text(offset, kBlockBytes));
+    out << block;
+  }
+  return absl::OkStatus();
 }
 
 // From protocol 2 on a pickle begins with its version. Earlier ones begin with a container or a
 // class, and end in a full stop, as no JSON does.
-bool LooksLikePickle(std::string_view bytes) {
+bool LooksLikePickle(std::string_view bytes, std::string_view last_byte) {
   if (bytes.size() < 3 || LooksLikeSafetensors(bytes)) return false;
   if (bytes[0] == '\x80') return bytes[1] >= 2 && bytes[1] <= 5 && bytes[2] != '\0';
   for (const char* start : {"(dp", "(lp", "]q", "}q", "cnumpy", "ccopy_reg", "ctorch"}) {
-    if (bytes.starts_with(start)) return bytes.ends_with('.');
+    if (bytes.starts_with(start)) return last_byte == ".";
   }
   return false;
 }
@@ -72,20 +82,30 @@ Format DetectFormat(std::string_view bytes, const std::string& file_name) {
   return FormatOfName(file_name).value_or(Format::kJson);
 }
 
-absl::StatusOr<Contents> Read(Format format, std::string_view bytes, const KeyFilter& wanted,
-                              Detail detail) {
-  if (bytes.empty()) return Invalid("is empty");
-  if (bytes.starts_with("version https://git-lfs")) {
+absl::StatusOr<LazyValue> Open(Format format, const std::shared_ptr<Bytes>& file,
+                               const KeyFilter& wanted) {
+  if (file->size() == 0) return Invalid("is empty");
+  TDREDUCE_ASSIGN_OR_RETURN(const std::string start, file->Text(0, kTellingBytes));
+  TDREDUCE_ASSIGN_OR_RETURN(const std::string last_byte, file->Text(file->size() - 1));
+  if (start.starts_with("version https://git-lfs")) {
     return Invalid("is a Git LFS pointer, not the data; run git lfs pull");
   }
-  if (LooksLikePickle(bytes)) {
+  if (LooksLikePickle(start, last_byte)) {
     return Invalid("is a Python pickle, which is never loaded; save .safetensors or .npz");
   }
-  Contents contents;
-  TDREDUCE_ASSIGN_OR_RETURN(contents.value,
-                            ReadValue(format, bytes, wanted, detail, contents.storage));
-  TDREDUCE_RETURN_IF_ERROR(ValidateValue(contents.value));
-  TDREDUCE_RETURN_IF_ERROR(CheckKeysAreUtf8(contents.value));
+  TDREDUCE_ASSIGN_OR_RETURN(LazyValue value, OpenValue(format, file, wanted));
+  TDREDUCE_RETURN_IF_ERROR(ValidateValue(value.layout));
+  TDREDUCE_RETURN_IF_ERROR(CheckKeysAreUtf8(value.layout));
+  return value;
+}
+
+absl::StatusOr<Contents> Read(Format format, std::string_view bytes, const KeyFilter& wanted,
+                              Detail detail) {
+  TDREDUCE_ASSIGN_OR_RETURN(const LazyValue lazy, Open(format, BytesAt(bytes), wanted));
+  Contents contents{lazy.layout, {lazy.sources.begin(), lazy.sources.end()}};
+  if (detail == Detail::kElements) {
+    TDREDUCE_ASSIGN_OR_RETURN(contents.value, Load(lazy, contents.owners));
+  }
   return contents;
 }
 
@@ -99,8 +119,7 @@ absl::Status Write(Format format, const Value& value, const std::string& tensor_
   if (leaves.size() != 1) {
     return Invalid(".npy holds one tensor, and there are ", leaves.size(), "; use .npz");
   }
-  WriteNpy(*leaves.front().tensor, out);
-  return absl::OkStatus();
+  return WriteNpy(*leaves.front().tensor, out);
 }
 
 }  // namespace tdreduce::cli

@@ -6,9 +6,9 @@
 #include <optional>
 
 #include "absl/strings/str_join.h"
+#include "client/cli/formats/contents.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
-#include "engine/tensor/element.h"
 #include "engine/tensor/limits.h"
 #include "engine/tensor/text.h"
 #include "engine/tensor/validate.h"
@@ -131,109 +131,82 @@ class HeaderParser {
   std::string_view rest_;
 };
 
-// Splits the header off the front of `bytes`.
-absl::StatusOr<Header> TakeHeader(std::string_view& bytes) {
-  constexpr size_t kLengthOffset = kNpyMagic.size() + 2;
-  if (!kNpyMagic.starts_with(bytes.substr(0, kNpyMagic.size()))) {
-    return Invalid("is not a .npy array");
-  }
-  absl::Status truncated = Invalid("is truncated within its header");
-  if (bytes.size() < kLengthOffset + sizeof(uint32_t)) return truncated;
-  const int version = static_cast<uint8_t>(bytes[kNpyMagic.size()]);
-  if (version < 1 || version > 3) return Invalid("has the unknown .npy version ", version);
-  const size_t length_bytes = version == 1 ? 2 : 4;
-  uint32_t length = 0;
-  std::memcpy(&length, bytes.data() + kLengthOffset, length_bytes);
-  bytes.remove_prefix(kLengthOffset + length_bytes);
-  if (length > bytes.size()) return truncated;
-  HeaderParser parser(bytes.substr(0, length));
-  bytes.remove_prefix(length);
-  return parser.Parse();
-}
+// An array as a file: its header, and then its elements, widened as they are read if they must be.
+class NpyBytes final : public Bytes {
+ public:
+  NpyBytes(std::string header, const Tensor& tensor, bool widens)
+      : Bytes(std::ssize(header) + tensor.bytes() * (widens ? 2 : 1)),
+        header_(std::move(header)),
+        elements_(BytesOf(tensor)),
+        widens_(widens) {}
 
-// Copies elements from column-major to row-major order. There must be at least one.
-template <size_t kSize>
-void Transpose(const Shape& shape, std::string_view from, char* to) {
-  Shape strides;  // Of `from`, in bytes.
-  int64_t total = kSize;
-  for (const int64_t size : shape) {
-    strides.push_back(total);
-    total *= size;
-  }
-  Shape index(shape.size(), 0);
-  int64_t offset = 0;
-  for (const char* const end = to + total; to != end; to += kSize) {
-    std::memcpy(to, &from[offset], kSize);
-    for (size_t dim = shape.size(); dim-- > 0;) {
-      offset += strides[dim];
-      if (++index[dim] < shape[dim]) break;
-      offset -= strides[dim] * shape[dim];
-      index[dim] = 0;
+  absl::Status Read(int64_t offset, int64_t count, char* out) override {
+    const int64_t done = offset < std::ssize(header_) ? header_.copy(out, count, offset) : 0;
+    const int64_t first = offset - std::ssize(header_);
+    if (!widens_) {
+      if (done < count) elements_.copy(out + done, count - done, first + done);
+      return absl::OkStatus();
     }
+    // A bfloat16 is the upper half of a float32.
+    for (int64_t at = first + done; at < first + count; ++at) {
+      out[at - first] = at % 4 < 2 ? '\0' : elements_[at / 4 * 2 + at % 2];
+    }
+    return absl::OkStatus();
   }
-}
 
-absl::StatusOr<Tensor> LayoutOf(const Header& header, int64_t data_bytes) {
-  TDREDUCE_RETURN_IF_ERROR(CheckedElements(*header.shape).status());
-  Tensor tensor{*header.dtype, *header.shape};
-  if (data_bytes != tensor.bytes()) {
-    return Invalid(data_bytes < tensor.bytes() ? "is truncated: " : "has extra bytes: ",
-                   DTypeName(tensor.dtype), " of shape ", FormatShape(tensor.shape), " takes ",
-                   tensor.bytes(), " bytes, and there are ", data_bytes);
-  }
-  return tensor;
-}
+ private:
+  const std::string header_;
+  const std::string_view elements_;
+  const bool widens_;
+};
 
 }  // namespace
 
-absl::StatusOr<Tensor> ReadNpyLayout(std::string_view start, int64_t size) {
-  const int64_t unseen = size - std::ssize(start);
-  TDREDUCE_ASSIGN_OR_RETURN(const Header header, TakeHeader(start));
-  return LayoutOf(header, std::ssize(start) + unseen);
+absl::StatusOr<StoredArray> ReadNpyHeader(Bytes& file) {
+  // NumPy itself reads no header of over 10,000 bytes.
+  constexpr int64_t kMaxHeaderBytes = 16 << 10;
+  constexpr size_t kLengthOffset = kNpyMagic.size() + 2;
+  TDREDUCE_ASSIGN_OR_RETURN(const std::string start, file.Text(0, kMaxHeaderBytes));
+  if (!kNpyMagic.starts_with(start.substr(0, kNpyMagic.size()))) {
+    return Invalid("is not a .npy array");
+  }
+  absl::Status truncated = Invalid("is truncated within its header");
+  if (start.size() < kLengthOffset + sizeof(uint32_t)) return truncated;
+  const int version = static_cast<uint8_t>(start[kNpyMagic.size()]);
+  if (version < 1 || version > 3) return Invalid("has the unknown .npy version ", version);
+  const size_t length_bytes = version == 1 ? 2 : 4;
+  uint32_t length = 0;
+  std::memcpy(&length, &start[kLengthOffset], length_bytes);
+  const auto offset = static_cast<int64_t>(kLengthOffset + length_bytes + length);
+  if (offset > file.size()) return truncated;
+  if (offset > kMaxHeaderBytes) return TooLarge("has a header of over ", kMaxHeaderBytes, " bytes");
+  TDREDUCE_ASSIGN_OR_RETURN(const Header header,
+                            HeaderParser({&start[offset - length], length}).Parse());
+
+  TDREDUCE_RETURN_IF_ERROR(CheckedElements(*header.shape).status());
+  const Tensor tensor{*header.dtype, *header.shape};
+  if (const int64_t rest = file.size() - offset; rest != tensor.bytes()) {
+    return Invalid(rest < tensor.bytes() ? "is truncated: " : "has extra bytes: ",
+                   DTypeName(tensor.dtype), " of shape ", FormatShape(tensor.shape), " takes ",
+                   tensor.bytes(), " bytes, and there are ", rest);
+  }
+  return StoredArray{tensor.dtype, tensor.shape, offset, header.big_endian, *header.fortran_order};
 }
 
-absl::StatusOr<Tensor> ReadNpy(std::string_view bytes, Storage& storage) {
-  TDREDUCE_ASSIGN_OR_RETURN(const Header header, TakeHeader(bytes));
-  TDREDUCE_ASSIGN_OR_RETURN(Tensor tensor, LayoutOf(header, std::ssize(bytes)));
-  const bool transposed = *header.fortran_order && !bytes.empty();
-  if (!transposed && !header.big_endian) {
-    TDREDUCE_ASSIGN_OR_RETURN(tensor.data, storage.Aligned(bytes, tensor.dtype));
-    return tensor;
-  }
-  TDREDUCE_ASSIGN_OR_RETURN(char* const copy, storage.Allocate(tensor.bytes()));
-  VisitDType(tensor.dtype, [&]<class T>(T) {
-    if (transposed) {
-      Transpose<sizeof(T)>(tensor.shape, bytes, copy);
-    } else {
-      std::ranges::copy(bytes, copy);
-    }
-    if (!header.big_endian) return;
-    for (char* at = copy; at != copy + bytes.size(); at += sizeof(T)) {
-      std::reverse(at, at + sizeof(T));
-    }
-  });
-  tensor.data = copy;
-  return tensor;
-}
-
-void WriteNpy(const Tensor& tensor, std::ostream& out) {
-  if (tensor.dtype == DType::kBFloat16) {
-    const auto* elements = static_cast<const BFloat16*>(tensor.data);
-    std::vector<float> widened(tensor.elements());
-    for (size_t i = 0; i < widened.size(); ++i) widened[i] = Widen(elements[i]);
-    WriteNpy({DType::kFloat32, tensor.shape, widened.data()}, out);
-    return;
-  }
+std::shared_ptr<Bytes> AsNpy(const Tensor& tensor) {
   constexpr int64_t kPrefixBytes = 10;
   constexpr int64_t kAlignment = 64;
+  const DType dtype = tensor.dtype == DType::kBFloat16 ? DType::kFloat32 : tensor.dtype;
   std::string header =
-      absl::StrCat("{'descr': '", SizeOf(tensor.dtype) == 1 ? "|" : "<", TypeCode(tensor.dtype),
+      absl::StrCat("{'descr': '", SizeOf(dtype) == 1 ? "|" : "<", TypeCode(dtype),
                    "', 'fortran_order': False, 'shape': (", absl::StrJoin(tensor.shape, ", "),
                    tensor.shape.size() == 1 ? ",), }" : "), }");
   header.resize(RoundUp(kPrefixBytes + std::ssize(header) + 1, kAlignment) - kPrefixBytes, ' ');
   header.back() = '\n';
-  out << kNpyMagic << '\1' << '\0' << static_cast<char>(header.size() & 0xFF)
-      << static_cast<char>(header.size() >> 8) << header << BytesOf(tensor);
+  const std::string version_and_length = {'\1', '\0', static_cast<char>(header.size() & 0xFF),
+                                          static_cast<char>(header.size() >> 8)};
+  return std::make_shared<NpyBytes>(std::string(kNpyMagic) + version_and_length + header, tensor,
+                                    dtype != tensor.dtype);
 }
 
 }  // namespace tdreduce::cli

@@ -1,19 +1,19 @@
 #pragma once
 
+#include <memory>
 #include <ostream>
-#include <string_view>
 
+#include "client/cli/formats/bytes.h"
 #include "client/cli/formats/contents.h"
 
 // NumPy's zip archive of .npy files.
 namespace tdreduce::cli {
 
-// A flat dict of the wanted members, stored or deflated. With their elements, they are copied into
-// `storage` and their checksums verified.
-absl::StatusOr<TensorDict> ReadNpz(std::string_view bytes, const KeyFilter& wanted, Detail detail,
-                                   Storage& storage);
+// A flat dict of the wanted members, stored or deflated. Only their headers are unpacked here. A
+// member's checksum is verified when its last element is read.
+absl::StatusOr<LazyValue> OpenNpz(const std::shared_ptr<Bytes>& file, const KeyFilter& wanted);
 
-// Stores the leaves without compression.
+// Stores the leaves without compression. `out` must be seekable.
 absl::Status WriteNpz(std::span<const NamedTensor> leaves, std::ostream& out);
 
 }  // namespace tdreduce::cli

@@ -1,13 +1,13 @@
 #include "client/cli/formats/safetensors.h"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 #include <optional>
 #include <utility>
 
 #include "absl/strings/str_join.h"
 #include "client/cli/formats/json.h"
+#include "client/cli/formats/stored_array.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
 #include "engine/tensor/limits.h"
@@ -43,7 +43,10 @@ struct Record {
   std::string dtype;
   std::optional<Shape> shape;
   std::optional<Shape> offsets;
-  std::string_view elements;
+
+  // Where the elements lie in the data, once CheckOffsets has passed.
+  int64_t begin() const { return offsets->front(); }
+  int64_t bytes() const { return offsets->back() - begin(); }
 };
 
 // Collects records from RapidJSON's events, and passes over the metadata and unknown fields.
@@ -127,43 +130,38 @@ absl::StatusOr<std::vector<Record>> ParseHeader(std::string_view header) {
                  rapidjson::GetParseError_En(parsed.Code()));
 }
 
-// Where the tensor's elements lie in `data`.
-absl::StatusOr<std::string_view> Locate(const Record& record, std::string_view data) {
+absl::Status CheckOffsets(const Record& record, int64_t data_bytes) {
   const Shape offsets = record.offsets.value_or(Shape());
   if (offsets.size() != 2 || offsets[0] > offsets[1]) return Invalid("data_offsets is not a range");
-  if (offsets[1] > std::ssize(data)) {
-    return Invalid("is truncated: it ends at byte ", offsets[1], " of the data, and there are ",
-                   data.size());
-  }
-  return data.substr(offsets[0], offsets[1] - offsets[0]);
+  if (offsets[1] <= data_bytes) return absl::OkStatus();
+  return Invalid("is truncated: it ends at byte ", offsets[1], " of the data, and there are ",
+                 data_bytes);
 }
 
-absl::StatusOr<Tensor> ReadTensor(const Record& record, Storage& storage) {
+absl::StatusOr<StoredArray> ArrayOf(const Record& record, int64_t data_offset) {
   TDREDUCE_ASSIGN_OR_RETURN(const DType dtype, ParseTypeCode(record.dtype));
   if (!record.shape) return Invalid("shape is not a list of at most ", kMaxRank, " sizes");
   TDREDUCE_RETURN_IF_ERROR(CheckedElements(*record.shape).status());
-  Tensor tensor{dtype, *record.shape};
-  if (tensor.bytes() != std::ssize(record.elements)) {
+  const Tensor tensor{dtype, *record.shape};
+  if (tensor.bytes() != record.bytes()) {
     return Invalid(DTypeName(dtype), " of shape ", FormatShape(tensor.shape), " takes ",
-                   tensor.bytes(), " bytes, but its data_offsets span ", record.elements.size());
+                   tensor.bytes(), " bytes, but its data_offsets span ", record.bytes());
   }
-  TDREDUCE_ASSIGN_OR_RETURN(tensor.data, storage.Aligned(record.elements, dtype));
-  return tensor;
+  return StoredArray{dtype, tensor.shape, data_offset + record.begin()};
 }
 
 // The format forbids overlaps, which would let a small file stand for any amount of data, and gaps.
-absl::Status CheckCoverage(std::vector<Record> records, std::string_view data) {
-  std::ranges::sort(records, {}, [](const Record& record) {
-    return std::pair(record.elements.data(), record.elements.size());
-  });
-  size_t covered = 0;
+absl::Status CheckCoverage(std::vector<Record> records, int64_t data_bytes) {
+  std::ranges::sort(records, {},
+                    [](const Record& record) { return std::pair(record.begin(), record.bytes()); });
+  int64_t covered = 0;
   for (const Record& record : records) {
-    if (record.elements.data() != data.data() + covered) {
+    if (record.begin() != covered) {
       return Invalid(FormatPath(record.path), ": does not begin where the tensor before it ends");
     }
-    covered += record.elements.size();
+    covered += record.bytes();
   }
-  if (covered != data.size()) return Invalid("has ", data.size() - covered, " extra bytes");
+  if (covered != data_bytes) return Invalid("has ", data_bytes - covered, " extra bytes");
   return absl::OkStatus();
 }
 
@@ -173,31 +171,31 @@ bool LooksLikeSafetensors(std::string_view bytes) {
   return bytes.size() > kLengthBytes && bytes.substr(4, 5) == std::string_view("\0\0\0\0{", 5);
 }
 
-absl::StatusOr<TensorDict> ReadSafetensors(std::string_view bytes, const KeyFilter& wanted,
-                                           Storage& storage) {
-  if (bytes.size() < kLengthBytes) return Invalid("is truncated within its header");
+absl::StatusOr<LazyValue> OpenSafetensors(const std::shared_ptr<Bytes>& file,
+                                          const KeyFilter& wanted) {
   uint64_t length = 0;
-  std::memcpy(&length, bytes.data(), kLengthBytes);
-  bytes.remove_prefix(kLengthBytes);
+  if (file->size() < int64_t{kLengthBytes}) return Invalid("is truncated within its header");
+  TDREDUCE_RETURN_IF_ERROR(file->Read(0, kLengthBytes, reinterpret_cast<char*>(&length)));
   if (length > kMaxHeaderBytes) {
     return Invalid("is not a safetensors file: it claims a header of ", length, " bytes");
   }
-  if (length > bytes.size()) return Invalid("is truncated within its header");
-  TDREDUCE_ASSIGN_OR_RETURN(std::vector<Record> records, ParseHeader(bytes.substr(0, length)));
-  const std::string_view data = bytes.substr(length);
-  for (Record& record : records) {
-    const absl::StatusOr<std::string_view> elements = Locate(record, data);
-    if (!elements.ok()) return Within(FormatPath(record.path), elements.status());
-    record.elements = *elements;
+  const auto data_offset = static_cast<int64_t>(kLengthBytes + length);
+  const int64_t data_bytes = file->size() - data_offset;
+  if (data_bytes < 0) return Invalid("is truncated within its header");
+  TDREDUCE_ASSIGN_OR_RETURN(const std::string header, file->Text(kLengthBytes, length));
+  TDREDUCE_ASSIGN_OR_RETURN(const std::vector<Record> records, ParseHeader(header));
+  for (const Record& record : records) {
+    const absl::Status status = CheckOffsets(record, data_bytes);
+    if (!status.ok()) return Within(FormatPath(record.path), status);
   }
-  TDREDUCE_RETURN_IF_ERROR(CheckCoverage(records, data));
+  TDREDUCE_RETURN_IF_ERROR(CheckCoverage(records, data_bytes));
 
-  TensorDict dict;
+  LazyValue dict{Value(std::in_place_type<TensorDict>)};
   for (const Record& record : records) {
     if (!wanted(record.path)) continue;
-    absl::StatusOr<Tensor> tensor = ReadTensor(record, storage);
-    if (!tensor.ok()) return Within(FormatPath(record.path), tensor.status());
-    dict.entries.push_back({record.path.front(), *std::move(tensor)});
+    const absl::StatusOr<StoredArray> array = ArrayOf(record, data_offset);
+    if (!array.ok()) return Within(FormatPath(record.path), array.status());
+    AddLeaf(record.path.front(), OpenArray(file, *array), dict);
   }
   return dict;
 }

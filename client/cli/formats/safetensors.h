@@ -1,8 +1,10 @@
 #pragma once
 
+#include <memory>
 #include <ostream>
 #include <string_view>
 
+#include "client/cli/formats/bytes.h"
 #include "client/cli/formats/contents.h"
 
 // Hugging Face's checkpoint format: a length, a JSON header, then the elements of every tensor.
@@ -11,9 +13,9 @@ namespace tdreduce::cli {
 // Whether `bytes` begin with a plausible header length and a JSON object.
 bool LooksLikeSafetensors(std::string_view bytes);
 
-// A flat dict of the wanted tensors. They point into `bytes`, or into `storage` if misaligned.
-absl::StatusOr<TensorDict> ReadSafetensors(std::string_view bytes, const KeyFilter& wanted,
-                                           Storage& storage);
+// A flat dict of the wanted tensors. Only the header is read here.
+absl::StatusOr<LazyValue> OpenSafetensors(const std::shared_ptr<Bytes>& file,
+                                          const KeyFilter& wanted);
 
 absl::Status WriteSafetensors(std::span<const NamedTensor> leaves, std::ostream& out);
 

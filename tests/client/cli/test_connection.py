@@ -35,19 +35,11 @@ def test_retries_reach_a_server_that_starts_late(cli, start_server):
         assert total.result() == 3
 
 
-def test_a_file_over_the_message_limit(cli, start_server, tmp_path):
-    server = f"--server {start_server('--max_message_mb=2').address}"
-    np.savez(tmp_path / "big.npz", a=np.ones(3 << 19, "u1"), b=np.ones(1 << 20, "u1"))
-    for command in ["sum big.npz", "describe big.npz"]:
-        assert "take 2.5 MiB, but the server accepts 2 MiB" in cli.error(
-            REFUSED, f"{command} {server}"
-        )
-    assert cli.json(f"sum big.npz --select a {server}") == {"a": 3 << 19}
-    assert "results" in cli.json(f"sum big.npz --validate-only {server}")
-
-    np.save(tmp_path / "edge.npy", np.ones(2 << 20, "u1"))  # Only the framing is too much.
-    message = cli.error(REFUSED, f"sum edge.npy {server}")
-    assert re.search(r"the request has 2097\d+ bytes, but \S+ takes at most 2097152", message)
+def test_a_scatter_that_only_its_framing_puts_over_the_message_limit(cli, small_server, tmp_path):
+    np.savez(tmp_path / "edge.npz", x=np.ones((1 << 20) - 2, "u1"), one=np.zeros(1, "u1"))
+    command = f"scatter_reduce edge.npz --index one --src one --server {small_server.address}"
+    message = cli.error(REFUSED, command)
+    assert re.search(r"the request has 1048\d+ bytes, but \S+ takes at most 1048576", message)
 
 
 def test_a_token(cli, start_server, tmp_path):

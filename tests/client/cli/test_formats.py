@@ -15,7 +15,7 @@ from safetensors.numpy import load_file, save, save_file
 
 DTYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
 IDENTITY = "amax --dim none"
-BAD_INPUT, REFUSED = 3, 4
+BAD_INPUT = 3
 
 
 def sample(dtype, shape=(2, 3, 4)):
@@ -238,7 +238,7 @@ def limit_memory():
     resource.setrlimit(resource.RLIMIT_DATA, (512 << 20, 512 << 20))
 
 
-def test_an_archive_is_not_unpacked_to_be_refused_or_validated(cli, tmp_path):
+def test_an_archive_is_not_unpacked_to_be_validated_nor_held_to_be_reduced(cli, tmp_path):
     size = 2**31
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(
@@ -248,7 +248,7 @@ def test_an_archive_is_not_unpacked_to_be_refused_or_validated(cli, tmp_path):
     start = header.getvalue() + np.random.default_rng(0).bytes(size // 1000)
     archive = with_claimed_size(zipped({"a.npy": start}, 8), header.tell() + size)
     (tmp_path / "large.npz").write_bytes(archive)
-    assert "take 2 GiB" in cli.error(REFUSED, "sum large.npz", preexec_fn=limit_memory)
+    assert "is damaged" in cli.error(BAD_INPUT, "sum large.npz", preexec_fn=limit_memory)
     plan = cli.json("sum large.npz --validate-only", preexec_fn=limit_memory)
     assert plan["results"]["a"]["shape"] == []
 

@@ -187,6 +187,7 @@ TEST_F(ClientTest, ReportsCapabilities) {
   EXPECT_TRUE(capabilities.devices.at(0).healthy);
   EXPECT_EQ(capabilities.limits.max_rank, 32);
   EXPECT_EQ(capabilities.limits.max_quantiles, 10'001);
+  EXPECT_EQ(capabilities.limits.max_nodes, 10'000);
 }
 
 TEST(Views, CheckShapesKeysAndDtypes) {

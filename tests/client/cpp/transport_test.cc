@@ -138,7 +138,7 @@ TEST(Transport, ALimitIsFinal) {
   for (const char* pushback : {"", "-1", "soon"}) {
     ScriptedServer server([&](int) { return Exhausted(pushback); });
     EXPECT_EQ(Sum(server.Connect()).status(), absl::ResourceExhaustedError("no room"));
-    EXPECT_EQ(server.calls(), 1);
+    EXPECT_EQ(server.calls(), 2);  // The second asks for the limits, to cut the input by.
   }
 }
 

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "client/cpp/cutting/source.h"
+#include "engine/plan/input_tree.h"
+
+namespace tdreduce {
+inline namespace sdk {
+
+// A tensor that is broadcast to a leaf.
+struct Operand {
+  std::shared_ptr<Source> source;  // Null if there is none.
+  size_t first_dim = 0;            // The leaf's dim that its dim 0 lines up with.
+
+  // Its elements for a box of the leaf: a tensor of the box's rank, with size 1 where it repeats.
+  absl::StatusOr<Tensor> Read(const Box& box, Owners& owners) const;
+  // Whether it differs along this dim of the leaf.
+  bool Spans(size_t dim) const;
+};
+
+// A leaf of the input, with its mask and weights.
+struct Part {
+  int32_t node = 0;
+  Shape shape;  // The leaf's, perhaps with further dims of size 1 at the end.
+  Operand input;
+  Operand mask;
+  Operand weights;
+
+  // At most, to send one element.
+  int64_t bytes_per_element() const;
+};
+
+// A part for each leaf of `tree`, which is that of `input`. An operand that does not fit a leaf is
+// left out of it, and then `*all_fit` becomes false; so it does for a key that the input lacks.
+std::vector<Part> MakeParts(InputTree& tree, const LazyValue& input,
+                            const std::optional<LazyValue>& mask,
+                            const std::optional<LazyValue>& weights, bool* all_fit = nullptr);
+
+KeyPath PathOf(const InputTree& tree, int32_t node);
+
+}  // namespace sdk
+}  // namespace tdreduce

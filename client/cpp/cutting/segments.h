@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "client/cpp/cutting/assembly.h"
+
+// Jobs of SegmentReduce. Their results are cut into tasks, if need be between segments too. The
+// rows of a task's segments go in as many calls as they fill, whose partials are merged.
+namespace tdreduce {
+inline namespace sdk {
+
+// The number of segments, after a look at every element of the index. What is wrong with anything
+// but those elements is left for the server to say.
+absl::StatusOr<int64_t> CountSegments(Source& index, std::optional<int64_t> num_segments);
+
+absl::Status RunSegments(const Rpcs& rpcs, const Budget& budget, const JobGroup& group,
+                         Source& index, Assembly& assembly);
+
+}  // namespace sdk
+}  // namespace tdreduce

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/cpp/cutting/box.h"
+
+namespace tdreduce {
+inline namespace sdk {
+
+// The elements of a tensor, which need not be in memory. One thread at a time may use it.
+class Source {
+ public:
+  Source(DType dtype, Shape shape) : dtype_(dtype), shape_(std::move(shape)) {}
+  Source(const Source&) = delete;
+  virtual ~Source() = default;
+
+  DType dtype() const { return dtype_; }
+  const Shape& shape() const { return shape_; }
+
+  // Writes the elements of a box that has some to `out`, in row-major order.
+  virtual absl::Status Read(const Box& box, char* out) = 0;
+  // Where those elements already lie so for as long as the source exists, or else null.
+  virtual const void* Find(const Box& /*box*/) { return nullptr; }
+
+ private:
+  const DType dtype_;
+  const Shape shape_;
+};
+
+// `owner` is kept with the source.
+std::shared_ptr<Source> SourceOf(const Tensor& tensor, std::shared_ptr<const void> owner = nullptr);
+
+// What keeps the elements of some tensors alive.
+using Owners = std::vector<std::shared_ptr<const void>>;
+
+// Memory for `tensor`, which then points at it. No page is touched.
+absl::StatusOr<char*> Allocate(Tensor& tensor, Owners& owners);
+
+// The box as a tensor. It is copied only if it has to be.
+absl::StatusOr<Tensor> Gather(Source& source, const Box& box, Owners& owners);
+
+// A Value whose elements are read when they are needed.
+struct LazyValue {
+  Value layout;                                  // Its tensors' `data` is not used.
+  std::vector<std::shared_ptr<Source>> sources;  // One for each leaf, in order.
+};
+
+// The elements stay where they are.
+LazyValue Lazy(const Value& value, const std::shared_ptr<const void>& owner = nullptr);
+
+// Reads all of `value`, which the result may point into.
+absl::StatusOr<Value> Load(const LazyValue& value, Owners& owners);
+
+}  // namespace sdk
+}  // namespace tdreduce

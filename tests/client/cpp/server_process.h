@@ -1,0 +1,67 @@
+#pragma once
+
+#include <fcntl.h>
+#include <gtest/gtest.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdio>
+#include <vector>
+
+#include "tdreduce/client.h"
+
+namespace tdreduce {
+
+// The real server on a free loopback port. The test fails unless it ends cleanly.
+class ServerProcess {
+ public:
+  explicit ServerProcess(std::vector<const char*> flags = {}) { Start(std::move(flags)); }
+  ServerProcess(const ServerProcess&) = delete;
+  ~ServerProcess() {
+    if (id_ != 0) {
+      EXPECT_EQ(End(SIGTERM), 0);
+    }
+  }
+
+  Client Connect() const {
+    return Client::Create(address_.data(), {.timeout = absl::Seconds(60)}).value();
+  }
+
+  // Returns the wait status.
+  int End(int signal) {
+    kill(id_, signal);
+    int status = -1;
+    waitpid(std::exchange(id_, 0), &status, 0);
+    return status;
+  }
+
+ private:
+  void Start(std::vector<const char*> flags) {
+    std::array<int, 2> ends{};
+    ASSERT_EQ(pipe(ends.data()), 0);
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+    flags.insert(flags.begin(), {SERVER_PATH, "--listen=127.0.0.1:0",
+                                 "--metrics_listen=", "--device=cpu", "--shutdown_delay=0s"});
+    flags.push_back(nullptr);
+    ASSERT_EQ(posix_spawn(&id_, SERVER_PATH, &actions, nullptr, const_cast<char**>(flags.data()),
+                          environ),
+              0);
+    posix_spawn_file_actions_destroy(&actions);
+    close(ends[1]);
+    FILE* output = fdopen(ends[0], "r");
+    const int fields = fscanf(output, "listening on %63s", address_.data());
+    fclose(output);
+    ASSERT_EQ(fields, 1);
+  }
+
+  pid_t id_ = 0;
+  std::array<char, 64> address_{};
+};
+
+}  // namespace tdreduce
