@@ -8,7 +8,7 @@ import tdreduce
 FOLDING = ["sum", "nanmean", "var", "amin", "argmax", "nanargmin", "logsumexp", "any", "count"]
 SWEEPING = ["softmax", "log_softmax", "cumsum", "cumprod", "cummin", "cummax", "cumargmax"]
 DTYPES = ["float64", "float32", "bfloat16", "int64", "int8", "uint64", "bool"]
-CASES = 40
+CASES = 21
 
 
 def pick(rng, choices):

@@ -1,8 +1,10 @@
 """Dask arrays: any chunks and dims, and a real cluster that loses a server."""
 
 import re
+import signal
 import time
 import uuid
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -133,6 +135,21 @@ def served(server):
     return len(re.findall(r"\bReduce\b", server.log.read_text()))
 
 
+def unread_bytes(server):
+    """The most that waits in one of its sockets."""
+    port = f":{int(server.address.rpartition(':')[2]):04X}"
+    tables = [path.read_text() for path in Path("/proc/net").glob("tcp*")]
+    rows = [line.split() for table in tables for line in table.splitlines()[1:]]
+    return max(int(row[4].partition(":")[2], 16) for row in rows if row[1].endswith(port))
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
 @pytest.mark.parametrize("kills", [False, True], ids=["both servers", "one server killed"])
 def test_a_cluster_over_two_servers(cluster, start_server, tmp_path, kills):
     doomed, survivor = (start_server("--log_level=debug") for _ in range(2))
@@ -142,9 +159,8 @@ def test_a_cluster_over_two_servers(cluster, start_server, tmp_path, kills):
     def pause_halfway(block):
         """Whatever order the blocks come in, those of the second half wait for the test."""
         (tmp_path / f"block-{uuid.uuid4()}").touch()
-        deadline = time.monotonic() + 60
         is_late = len(list(tmp_path.glob("block-*"))) > blocks // 2
-        while is_late and not go_on.exists() and time.monotonic() < deadline:
+        while is_late and not go_on.exists():
             time.sleep(0.01)
         return block
 
@@ -154,17 +170,19 @@ def test_a_cluster_over_two_servers(cluster, start_server, tmp_path, kills):
         results = client.stats(lazy, ["mean", "var", "argmax"], 0)
     pending = cluster.compute(list(results.values()), retries=3)
     try:
-        deadline = time.monotonic() + 60
-        while min(served(doomed), served(survivor)) < 8 and time.monotonic() < deadline:
-            time.sleep(0.01)
+        wait_until(lambda: min(served(doomed), served(survivor)) >= 8)
         if kills:
-            doomed.kill()
+            doomed.process.send_signal(signal.SIGSTOP)
         before = served(doomed), served(survivor)
-        assert min(before) >= 8
         assert sum(before) <= blocks // 2 + 1  # One was the plan.
-        assert not any(each.done() for each in pending)
+        go_on.touch()
+        if kills:
+            wait_until(lambda: unread_bytes(doomed) > 1000)  # It takes a call down with it.
+            assert not any(each.done() for each in pending)
     finally:
         go_on.touch()
+        if kills:
+            doomed.kill()
 
     mean, var, argmax = cluster.gather(pending)
     np.testing.assert_allclose(mean, x.astype(np.longdouble).mean(0).astype(float), rtol=1e-15)
@@ -172,5 +190,6 @@ def test_a_cluster_over_two_servers(cluster, start_server, tmp_path, kills):
     np.testing.assert_array_equal(argmax, x.argmax(0))
     if kills:
         assert served(survivor) - before[1] >= blocks // 2
+        assert "UnavailableError" in str(cluster.get_worker_logs())
     else:
         assert served(doomed) > before[0]

@@ -228,6 +228,7 @@ def test_an_error_stops_an_endless_iterable(stream, server):
         ([DATA, DATA[:, :2]], {}, r"2, 3\]"),
         ([DATA, DATA[:, :2]], {"dim": 1}, "batch 1.*sizes after dim 0"),
         ([{"a": DATA}, {"b": DATA}], {"dim": 1}, "batch 1 has other keys"),
+        ([{"a": DATA, "b": 1}] * 2, {"axis": ()}, "'b' of shape .. has no dim 0"),
         ([{"a": DATA}, DATA], {}, "tensor"),
         ([{"a": DATA, "b": DATA}, {"a": DATA}], {"batch_size": [-1]}, "200"),
         ([{"a": DATA, "b": DATA[:5]}], {"batch_size": [-1]}, "batch size"),

@@ -41,14 +41,20 @@ _END = object()
 
 
 class _Batches:
-    """Reads the caller's iterable, once."""
+    """Reads the caller's iterable."""
 
     def __init__(self, courier: Courier, batches: Any, options: Mapping[str, Any]) -> None:
         self._courier = courier
         self._options = options
+        self._batches = batches
         self._items: Iterator[Any] | AsyncIterator[Any]
         self._items = aiter(batches) if isinstance(batches, AsyncIterable) else iter(batches)
+        self.can_start_over = isinstance(batches, list | tuple)
         self.count = 0
+
+    def start_over(self) -> None:
+        self._courier.advance(-self.count)
+        self._items, self.count = iter(self._batches), 0
 
     def next(self) -> Generator[Awaitable[None], Any, Inputs | None]:
         """None at the end. What the iterable raises is not touched."""
@@ -135,8 +141,6 @@ def stream_call(
                 f"{OP.name(each.op)} cannot run across the batches of a stream; join them first"
             )
         chunks = _Chunks(courier, reader, first)
-        if isinstance(batches, list | tuple):
-            chunks.start_over = lambda: _Batches(courier, batches, shared)
         reply = yield from courier.stream(asked, chunks, partial=partial, obstacle=chunks.obstacle)
         answer = Answer(reply)
     return (yield from read_answer(courier, questions, answer, streamed=True))
@@ -149,24 +153,21 @@ class _Chunks:
     rest of them, so there it takes the very messages that were sent.
     """
 
-    start_over: Any = None
-
     def __init__(self, courier: Courier, reader: _Batches, first: Inputs) -> None:
         self._courier = courier
         self._reader = reader
         self._tree = first["input"]
-        self._fresh = self._make(reader, first)
+        self._fresh = self._make(first)
         self._sent: list[bytes] | None = []
         self._sent_bytes = 0
 
     def obstacle(self) -> str | None:
-        return _CONSUMED if self._sent is None and not self.start_over else None
+        return _CONSUMED if self._sent is None and not self._reader.can_start_over else None
 
     def __call__(self) -> Iterator[bytes | Awaitable[None]]:
         if self._sent is None:
-            self._courier.advance(-self._reader.count)
-            self._reader = self.start_over()
-            self._fresh = self._make(self._reader, None)
+            self._reader.start_over()
+            self._fresh = self._make(None)
         yield from list(self._sent or ())
         for chunk in self._fresh:
             if isinstance(chunk, bytes) and self._sent is not None:
@@ -175,7 +176,8 @@ class _Chunks:
                 self._sent = self._sent if self._sent_bytes <= _REPLAY_BYTES else None
             yield chunk
 
-    def _make(self, reader: _Batches, batch: Inputs | None) -> Iterator[bytes | Awaitable[None]]:
+    def _make(self, batch: Inputs | None) -> Iterator[bytes | Awaitable[None]]:
+        reader = self._reader
         batch = batch or (yield from reader.next())
         while batch is not None:
             _note_keys(self._tree, batch["input"])
@@ -242,11 +244,16 @@ def _extended(whole: Sequence[Source], more: Sequence[Source], number: int) -> l
         )
     longer = []
     for old, new in zip(whole, more, strict=True):
+        if old.planes and not old.shape:
+            raise InvalidArgumentError(f"{old.describe()} has no dim 0 to be joined along")
         if form(old) != form(new) or len(old.shape) != len(new.shape):
             raise InvalidArgumentError(
                 f"batch {number}: {new.describe()} differs from the first batch in its dtype or in "
                 "its sizes after dim 0"
             )
-        rows = tuple(size + new.shape[0] for size in old.shape[:1])
-        longer.append(old.relabel(lambda shape, rows=rows: rows + shape[1:]))  # type: ignore[misc]
+        longer.append(_with_rows(old, old.shape[0] + new.shape[0]) if old.shape else old)
     return longer
+
+
+def _with_rows(source: Source, rows: int) -> Source:
+    return source.relabel(lambda shape: (rows, *shape[1:]))
