@@ -354,7 +354,8 @@ def gathering(g):
     return g.step(
         lambda x, index: x.gather(dim, index),
         *(x, index),
-        theirs=lambda x, index: x.gather(dim % rank, reference.repeated(index, x)),
+        # torch's gradient is wrong for an expanded index that is smaller than x.
+        theirs=lambda x, index: x.gather(dim % rank, reference.repeated(index, x).contiguous()),
         exact=True,
         note=f"{dim}",
     )

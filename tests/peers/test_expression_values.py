@@ -1,6 +1,7 @@
 """Expressions against torch on special values, in every dtype, and at low precision."""
 
 import math
+import random
 
 import pytest
 import torch
@@ -185,13 +186,36 @@ def test_a_cast_rounds_within_a_chain_and_passes_the_gradient(client):
     assert torch.equal(gradient, torch.full_like(x, 2))
 
 
-def test_integers_wrap_at_each_node(client):
-    x = sample(torch.int8)
+INTEGER_STEPS = [
+    lambda x, y: x + y,
+    lambda x, y: x * y - 100,
+    lambda x, y: -x.abs(),
+    lambda x, y: x.square().relu(),
+    lambda x, y: x.maximum(y).clamp(max=90),
+    lambda x, y: x.where(x > y, y) * (x != 0),
+    lambda x, y: x.to(torch.int8),
+    lambda x, y: x.to(torch.uint8),
+    lambda x, y: x.sum(0) + y,
+    lambda x, y: x.amin(1, True) * y.prod(0),
+    lambda x, y: x.cumsum(1).int(),
+    lambda x, y: x.gather(1, y.argmax(0).expand(5, 8).clamp(0, 7)),
+    lambda x, y: x.scatter_reduce(0, (y > 0).long(), x, "sum"),
+    lambda x, y: x.scatter_reduce(1, (y < 0).long(), x, "amax", include_self=False),
+]
 
-    def function(x):
-        return (x * 50).long(), (x + 100 > 0), (x * x).sum(), x.abs().amax(), (-x).double()
 
-    torch.testing.assert_close(client.evaluate(function, x), function(x), rtol=0, atol=0)
+@pytest.mark.parametrize("seed", range(20))
+def test_random_integer_graphs_wrap_at_each_node(client, seed):
+    def function(*inputs):
+        rng, values = random.Random(seed), list(inputs)
+        for _ in range(25):
+            values.append(rng.choice(INTEGER_STEPS)(rng.choice(values[-4:]), rng.choice(values)))
+        return values[len(inputs) :: 3]
+
+    inputs = [sample(dtype, seed % 30).reshape(5, 8) for dtype in INTEGERS]
+    torch.testing.assert_close(
+        client.evaluate(function, *inputs), function(*inputs), rtol=0, atol=0
+    )
 
 
 EVERYDAY = {

@@ -62,4 +62,4 @@ def scatter(x, dim, index, src, op, include_self):
     if op in ("amin", "amax") and not include_self:  # It counts an excluded value as a tie.
         touched = torch.zeros_like(x, dtype=torch.bool).scatter(dim, index, True)
         x = x.masked_fill(touched, math.inf if op == "amin" else -math.inf)
-    return x.scatter_reduce(dim, index, src, op, include_self=include_self)
+    return x.scatter_reduce(dim, index.contiguous(), src, op, include_self=include_self)

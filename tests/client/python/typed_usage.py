@@ -1,6 +1,6 @@
 """Checked by mypy, never run. Under --strict an ignore that is not needed is an error too."""
 
-from typing import assert_type
+from typing import Any, assert_type
 
 import tdreduce
 
@@ -23,6 +23,15 @@ def blocking(client: tdreduce.Client) -> None:
     client.amax([1], weights=[2])  # type: ignore[call-arg]
     client.softmax([1], 0, keepdims=True)  # type: ignore[call-arg]
     client.median([1], interpolation="cubic")  # type: ignore[arg-type]
+
+
+def traced(client: tdreduce.Client, x: tdreduce.Symbol) -> None:
+    assert_type((1 - x).square().mean(dim=0, weights=x > 0).float() @ x, tdreduce.Symbol)
+    assert_type(tdreduce.where(x == 0, tdreduce.randn(2, 3, seed=1), x).norm(1), tdreduce.Symbol)
+    assert_type(client.value_and_grad(abs, 1.0, argnums=0), tuple[Any, Any])
+    x.amax(weights=x)  # type: ignore[call-arg]
+    x.transpose()  # type: ignore[attr-defined]
+    client.evaluate(abs, 1.0, dim=0)  # type: ignore[call-arg]
 
 
 async def awaited(client: tdreduce.AsyncClient) -> None:

@@ -314,6 +314,8 @@ class _Operand:
         for option in _OPTIONS_OF_THE_CALL:
             if option in options:
                 raise InvalidArgumentError(f"give {option} to evaluate or value_and_grad")
+        if "progress" in options:
+            raise InvalidArgumentError("progress does not apply within a traced function")
         self._symbol: Symbol = symbol
         graph = self._symbol._graph
         name, whole = graph.lift(symbol)

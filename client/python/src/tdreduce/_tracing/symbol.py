@@ -150,10 +150,11 @@ class Symbol(Arithmetic, Reductions, Casts):
         name, form = self._graph.lift(self)
         entry: Any = form
         for part in path:
-            keys = list(entry.entries) if isinstance(entry, Node) else []
-            if not (keys and isinstance(part, Hashable) and part in entry.entries):
-                raise InvalidArgumentError(f"there is no key {key!r}; expected one of {keys[:10]}")
-            entry = entry.entries[part]
+            entries = entry.entries if isinstance(entry, Node) else {}
+            if not isinstance(part, Hashable) or part not in entries:
+                keys = list(entries)[:10]
+                raise InvalidArgumentError(f"there is no key {key!r}; expected one of {keys}")
+            entry = entries[part]
         if isinstance(entry, Withheld):
             return entry.value
         fields = {"input": name, "keys": [key_text(part).decode() for part in path]}
