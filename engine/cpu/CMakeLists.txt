@@ -28,6 +28,7 @@ add_library(tdreduce_cpu STATIC
   simd/extremum_kernels.cc
   simd/formula_kernels.cc
   simd/moments_kernels.cc
+  simd/narrow_kernels.cc
   simd/pivoted_sum_kernels.cc
   simd/plain_kernels.cc
   simd/product_kernels.cc
@@ -46,8 +47,11 @@ if(hwy_VERSION VERSION_GREATER_EQUAL 1.3)
 endif()
 target_compile_definitions(tdreduce_cpu PUBLIC "HWY_DISABLED_TARGETS=(${disabled_targets})")
 
+# Nothing reads the floating-point flags, and this lets loops with branches be vectorised.
+target_compile_options(tdreduce_cpu PRIVATE -fno-trapping-math)
+
 # These rely on the compiler to vectorise and unswitch plain loops.
 if(NOT TDREDUCE_SANITIZE)
-  set_source_files_properties(filter.cc interpreter.cc simd/convert.cc simd/plain_kernels.cc
-    state_arrays.cc PROPERTIES COMPILE_OPTIONS -O3)
+  set_source_files_properties(filter.cc interpreter.cc simd/convert.cc simd/narrow_kernels.cc
+    simd/plain_kernels.cc state_arrays.cc PROPERTIES COMPILE_OPTIONS -O3)
 endif()

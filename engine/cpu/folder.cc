@@ -3,14 +3,12 @@
 #include <algorithm>
 
 #include "engine/cpu/workers.h"
-#include "engine/stats/families.h"
+#include "engine/support/arithmetic.h"
 
 namespace tdreduce::cpu {
 namespace {
 
-// Below this, combining a row's lanes costs more than gathering it.
-constexpr int64_t kMinRowLength = 32;
-// The same for the elements of a panel of columns.
+// Below this many elements, combining the lanes of a panel costs more than gathering it.
 constexpr int64_t kMinPanelElements = 128;
 // Narrow columns are folded to about this width, as long as each lane keeps enough rows to be
 // worth its merge.
@@ -28,10 +26,20 @@ int64_t FoldFor(int64_t width, int64_t rows) {
 
 Pattern PatternOf(const Layout& layout) {
   const int64_t rows = Innermost(layout.reduced).size;
-  if (layout.reduces_innermost()) return rows >= kMinRowLength ? Pattern::kRows : Pattern::kGather;
+  if (layout.reduces_innermost()) {
+    if (rows >= kMinRowLength) return Pattern::kRows;
+    const bool tall = layout.samples >= rows * kMinFoldedRows;
+    return tall && rows * Innermost(layout.kept).size >= kMaxLanes ? Pattern::kPanels
+                                                                   : Pattern::kGather;
+  }
   const bool one_panel = layout.kept.size() <= 1 && layout.reduced.size() <= 1;
   return one_panel || rows * Innermost(layout.kept).size >= kMinPanelElements ? Pattern::kColumns
                                                                               : Pattern::kGather;
+}
+
+bool FoldsAtOnce(const Layout& layout) {
+  if (PatternOf(layout) != Pattern::kRows) return layout.samples < 2 * kMinFoldedRows;
+  return layout.reduced.size() == 1 && layout.samples <= kTileElements;
 }
 
 int64_t CellsPerTask(const Layout& layout, int64_t elements) {
@@ -55,7 +63,12 @@ void Folder::Open(const Stage& stage, const Source& source, std::span<const Targ
   for (const Target& target : targets) {
     const Statistic& statistic = *target.statistic;
     const TileFormat format = FormatFor(statistic, input_->dtype, filter_);
-    tracks_.push_back({target, StateBytes(statistic.family), format, KernelFor(statistic, format)});
+    const bool plain = !format.weighted && !IsFloat(input_->dtype);
+    if (const Kernel* narrow = plain ? NarrowKernel(statistic, input_->dtype) : nullptr) {
+      tracks_.push_back({target, {TileType::kStored}, *narrow});
+    } else {
+      tracks_.push_back({target, format, KernelFor(statistic, format)});
+    }
   }
 }
 
@@ -69,6 +82,8 @@ void Folder::Fold(const Stage& stage, const Source& source, Range cells, Range s
       return FoldRows(cells, samples);
     case Pattern::kColumns:
       return FoldColumns(cells, samples);
+    case Pattern::kPanels:
+      return FoldPanels(cells, samples);
     case Pattern::kGather:
       return FoldGathered(cells, samples);
   }
@@ -78,9 +93,9 @@ template <class Use>
 void Folder::ForEachTile(const Window& window, Use use) {
   loader_.Open(*input_, filter_, window, interpreter_);
   // The next window most likely follows this one. Each kernel prefetches its share of it.
-  const int64_t next = window.offset + window.elements();
+  const int64_t next = window.first() + window.elements();
   const bool has_next =
-      stream_ != nullptr && window.contiguous() && next + window.elements() <= stream_->elements;
+      stream_ != nullptr && window.dense() && next + window.elements() <= stream_->elements;
   const int64_t size = has_next ? SizeOf(stream_->dtype) : 0;
   const std::byte* ahead = has_next ? stream_->data + next * size : input_->data;
   const int64_t share = window.elements() * size / std::ssize(tracks_);
@@ -98,7 +113,8 @@ void Folder::FoldRows(Range cells, Range samples) {
   for (Range run{0, samples.begin}; run.end < samples.end;) {
     run = PieceAt(layout.reduced, run.end, samples);
     const int64_t run_offset = OffsetOf(layout.reduced, run.begin);
-    const int64_t rows_per_tile = std::max<int64_t>(kTileElements / run.size(), 1);
+    const int64_t rows_per_tile =
+        std::max<int64_t>(kTileElements / std::max(run.size(), kMinRowLength), 1);
     for (Range group{0, cells.begin}; group.end < cells.end;) {
       group = PieceAt(layout.kept, group.end, cells);
       group.end = std::min(group.end, group.begin + rows_per_tile);
@@ -109,8 +125,8 @@ void Folder::FoldRows(Range cells, Range samples) {
                             Innermost(layout.kept).stride};
         ForEachTile(window, [&](size_t i, const Tile& tile) {
           const Track& track = tracks_[i];
-          track.kernel.rows(tile, *track.target.statistic, source_->first_sample + run.begin + done,
-                            StatesAt(track, group.begin));
+          track.kernel.rows(tile, *track.target.statistic,
+                            DestinationOf(track, group.begin, run.begin + done));
         });
       }
     }
@@ -118,7 +134,8 @@ void Folder::FoldRows(Range cells, Range samples) {
 }
 
 template <class WindowAt>
-bool Folder::FoldSegment(Range cells, Range samples, int64_t fold, WindowAt window_at) {
+bool Folder::FoldSegment(Range cells, Range samples, int64_t fold, WindowAt window_at,
+                         bool adjacent) {
   for (size_t i = 0; i < tracks_.size(); ++i) {
     tracks_[i].active = true;
     lanes_[i].pass = 0;
@@ -136,9 +153,11 @@ bool Folder::FoldSegment(Range cells, Range samples, int64_t fold, WindowAt wind
     for (size_t i = 0; i < tracks_.size(); ++i) {
       Track& track = tracks_[i];
       if (!track.active) continue;
-      const ColumnTarget target{StatesAt(track, cells.begin), cells.size(), fold,
-                                source_->first_sample + samples.begin};
-      track.active = !track.kernel.end_columns(*track.target.statistic, lanes_[i], target);
+      Destination destination = DestinationOf(track, cells.begin, samples.begin);
+      destination.cells = cells.size();
+      destination.fold = fold;
+      destination.adjacent = adjacent;
+      track.active = !track.kernel.end_columns(*track.target.statistic, lanes_[i], destination);
     }
   }
   return true;
@@ -168,7 +187,42 @@ void Folder::FoldColumns(Range cells, Range samples) {
   }
 }
 
+void Folder::FoldPanels(Range cells, Range samples) {
+  const Layout& layout = source_->layout;
+  const int64_t fold = layout.reduced.back().size;
+  const Runs outer(layout.reduced.begin(), layout.reduced.end() - 1);
+  const Range rows{CeilDiv(samples.begin, fold), samples.end / fold};
+  if (rows.size() <= 0) return FoldGathered(cells, samples);
+  FoldGathered(cells, {samples.begin, rows.begin * fold});
+  for (Range strip{0, cells.begin}; strip.end < cells.end;) {
+    strip = PieceAt(layout.kept, strip.end, cells);
+    strip.end = std::min(strip.end, strip.begin + kMaxColumns / fold);
+    const int64_t width = strip.size() * fold;
+    for (Range segment{0, rows.begin}; segment.end < rows.end;) {
+      segment = {segment.end, std::min(rows.end, segment.end + kSegmentRows)};
+      const auto window_at = [&](int64_t sample) {
+        const int64_t available = PieceAt(outer, sample / fold, segment).size();
+        return Window{OffsetOf(layout.kept, strip.begin) + OffsetOf(outer, sample / fold),
+                      std::min(available, kTileElements / width), width, outer.back().stride};
+      };
+      const Range own{segment.begin * fold, segment.end * fold};
+      if (!FoldSegment(strip, own, fold, window_at, /*adjacent=*/true)) return;
+    }
+  }
+  FoldGathered(cells, {rows.end * fold, samples.end});
+}
+
+// As far as it can, a tile holds all samples of its cells, so that no cache line is fetched twice.
 void Folder::FoldGathered(Range cells, Range samples) {
+  if (samples.size() == 0) return;
+  const int64_t fitting = kTileElements / samples.size() / kMaxLanes * kMaxLanes;
+  const int64_t width = std::max(fitting, 2 * kMaxLanes);
+  for (int64_t first = cells.begin; first < cells.end; first += width) {
+    if (!FoldGatheredStrip({first, std::min(cells.end, first + width)}, samples)) return;
+  }
+}
+
+bool Folder::FoldGatheredStrip(Range cells, Range samples) {
   const Layout& layout = source_->layout;
   FillOffsets(layout.kept, cells, cell_offsets_.data());
   for (Range segment{0, samples.begin}; segment.end < samples.end;) {
@@ -184,8 +238,9 @@ void Folder::FoldGathered(Range cells, Range samples) {
                     .outer_offsets = std::span(sample_offsets_).first(rows * fold),
                     .inner_offsets = std::span(cell_offsets_).first(cells.size())};
     };
-    if (!FoldSegment(cells, segment, fold, window_at)) return;
+    if (!FoldSegment(cells, segment, fold, window_at)) return false;
   }
+  return true;
 }
 
 void Folder::FoldSequence(const RowSequence& rows, Range samples, int64_t first_state) {
@@ -195,8 +250,7 @@ void Folder::FoldSequence(const RowSequence& rows, Range samples, int64_t first_
       const int64_t length = std::min(kTileElements, samples.end - first);
       ForEachTile(rows.WindowAt(first, 1, length), [&](size_t i, const Tile& tile) {
         const Track& track = tracks_[i];
-        track.kernel.rows(tile, *track.target.statistic, source_->first_sample + first,
-                          StatesAt(track, first_state));
+        track.kernel.rows(tile, *track.target.statistic, DestinationOf(track, first_state, first));
       });
     }
     return;

@@ -17,15 +17,20 @@ namespace tdreduce::cpu {
 struct Target {
   const Statistic* statistic = nullptr;
   std::byte* states = nullptr;
+  std::span<const Outlet> outlets;  // In place of the states, where FoldsAtOnce allows.
 };
 
 enum class Pattern : uint8_t {
   kRows,     // A cell's samples come in long contiguous runs.
   kColumns,  // Neighbouring cells are neighbours in memory.
+  kPanels,   // A few of a cell's samples are, and then the next cell's, in many such rows.
   kGather,   // Both kinds of run are short: elements are picked one by one into columns.
 };
 
 Pattern PatternOf(const Layout& layout);
+
+// Whether a kernel sees all the samples of a cell in one go, and so can write its results.
+bool FoldsAtOnce(const Layout& layout);
 
 // How many cells a task should take at most, so that each run of samples is about `elements` of
 // work.
@@ -68,7 +73,6 @@ class Folder {
  private:
   struct Track {
     Target target;
-    int64_t state_bytes = 0;
     TileFormat format;
     Kernel kernel{};
     bool active = true;
@@ -76,12 +80,15 @@ class Folder {
 
   void FoldRows(Range cells, Range samples);
   void FoldColumns(Range cells, Range samples);
+  void FoldPanels(Range cells, Range samples);
   void FoldGathered(Range cells, Range samples);
+  bool FoldGatheredStrip(Range cells, Range samples);
 
   // Runs the column kernels over one segment, as often as they ask. `window_at(sample)` gives the
   // window that begins there. Returns false if it gives up.
   template <class WindowAt>
-  bool FoldSegment(Range cells, Range samples, int64_t fold, WindowAt window_at);
+  bool FoldSegment(Range cells, Range samples, int64_t fold, WindowAt window_at,
+                   bool adjacent = false);
 
   // Calls `use(index, tile)` for each active track.
   template <class Use>
@@ -89,8 +96,9 @@ class Folder {
 
   bool GivesUp() const { return interpreter_ != nullptr && !cancellation_->Check().ok(); }
 
-  std::byte* StatesAt(const Track& track, int64_t cell) const {
-    return track.target.states + (cell - first_cell_) * track.state_bytes;
+  Destination DestinationOf(const Track& track, int64_t cell, int64_t sample) const {
+    return {track.target.states, track.target.outlets, cell - first_cell_,
+            source_->first_sample + sample};
   }
 
   const InputBuffer* input_ = nullptr;

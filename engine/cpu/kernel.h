@@ -2,15 +2,20 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "engine/cpu/tile.h"
 #include "engine/stats/statistic.h"
+#include "tdreduce/dtype.h"
 
-// The SIMD kernels, hidden behind plain functions. Each merges into states that already exist.
+// The SIMD kernels, hidden behind plain functions.
 namespace tdreduce::cpu {
 
 // The most rows in one segment of columns. It bounds the rounding error of a lane.
 inline constexpr int64_t kSegmentRows = 1024;
+
+// Shorter rows are gathered into columns.
+inline constexpr int64_t kMinRowLength = 32;
 
 // One lane of running values per column, carried from tile to tile down a segment of rows.
 struct ColumnLanes {
@@ -23,25 +28,45 @@ struct ColumnLanes {
   int64_t rows = 0;  // Added so far in this pass.
 };
 
-// Where the lanes of a segment belong. Narrow columns [R, C] are viewed as [R / fold, fold * C], so
-// lane j holds cell j % cells, and its row r is sample first_sample + r * fold + j / cells.
-struct ColumnTarget {
-  void* states = nullptr;
+// A result that a kernel writes itself.
+struct Outlet {
+  const Finish* finish = nullptr;
+  DType dtype = DType::kFloat32;
+  std::byte* output = nullptr;  // The element of cell 0.
+};
+
+// Where the rows of a tile, or the lanes of a segment, belong.
+struct Destination {
+  void* states = nullptr;  // From cell 0 on.
+  // If there are any, these are all the samples of their cells, and go straight to results. With
+  // few samples to a cell, keeping a state for each would take ten times as long as the sums.
+  std::span<const Outlet> outlets;
+  int64_t first_cell = 0;
+  int64_t first_sample = 0;
+
+  // For lanes. Each cell has `fold` of them, and row r of its lane k is sample
+  // first_sample + r * fold + k. Narrow columns [R, C] are viewed as [R / fold, fold, C], so a
+  // cell's lanes lie C apart; in [R, C, fold] they are `adjacent`.
   int64_t cells = 0;
   int64_t fold = 1;
-  int64_t first_sample = 0;
+  bool adjacent = false;
+
+  int64_t LaneOf(int64_t cell, int64_t k) const {
+    return adjacent ? cell * fold + k : k * cells + cell;
+  }
 };
 
 struct Kernel {
-  // Merges row r of the tile into states[r]. Its first element is sample `first_sample`.
-  void (*rows)(const Tile& tile, const Statistic& statistic, int64_t first_sample, void* states);
+  // Each row of the tile belongs to one cell.
+  void (*rows)(const Tile& tile, const Statistic& statistic, const Destination& destination);
 
   // Adds the tile's rows to the lanes. A segment starts with `pass` and `rows` at 0.
   void (*add_columns)(const Tile& tile, const Statistic& statistic, ColumnLanes& lanes);
 
-  // Merges the lanes into the target and returns true; or returns false, having readied them for
-  // another pass over the same tiles.
-  bool (*end_columns)(const Statistic& statistic, ColumnLanes& lanes, const ColumnTarget& target);
+  // Hands the lanes over and returns true; or returns false, having readied them for another pass
+  // over the same tiles.
+  bool (*end_columns)(const Statistic& statistic, ColumnLanes& lanes,
+                      const Destination& destination);
 };
 
 // What a kernel must be able to read.
@@ -56,6 +81,9 @@ Kernel ProductKernel(const Statistic& statistic, TileFormat format);
 Kernel ExtremumKernel(const Statistic& statistic, TileFormat format);
 Kernel MomentsKernel(const Statistic& statistic, TileFormat format);
 Kernel PivotedSumKernel(const Statistic& statistic, TileFormat format);
+
+// A kernel for tiles of TileType::kStored without weights, or null.
+const Kernel* NarrowKernel(const Statistic& statistic, DType dtype);
 
 inline Kernel KernelFor(const Statistic& statistic, TileFormat format) {
   switch (statistic.family) {

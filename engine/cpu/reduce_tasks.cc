@@ -19,6 +19,7 @@ constexpr int64_t kCellCost = 16;
 
 struct Scratch {
   Folder folder;
+  std::vector<Outlet> outlets[Folder::kMaxTargets];
   alignas(64) std::byte states[Folder::kMaxTargets][kMaxColumns * sizeof(Moments::State)];
 };
 
@@ -74,6 +75,8 @@ void ReduceTasks::Run(Workers& workers, std::byte* workspace, std::byte* output_
 void ReduceTasks::FoldTask(const Schedule& schedule, int64_t task, const Context& context) const {
   const ReduceStep& step = *schedule.step;
   const int64_t split = task % schedule.splits;
+  const bool at_once =
+      schedule.splits == 1 && step.sources.size() == 1 && FoldsAtOnce(step.sources.front().layout);
   const Range cells = PartOf(step.cells, schedule.cells_per_group, task / schedule.splits);
   const Range samples = PartOf(step.samples, schedule.samples_per_split, split);
 
@@ -84,6 +87,11 @@ void ReduceTasks::FoldTask(const Schedule& schedule, int64_t task, const Context
     absl::InlinedVector<Target, Folder::kMaxTargets> targets;
     for (size_t i = first; i < std::min(step.statistics.size(), first + Folder::kMaxTargets); ++i) {
       const Statistic& statistic = step.statistics[i];
+      if (at_once) {
+        FillOutlets(step, i, cells.begin, context.output_block, scratch.outlets[i - first]);
+        targets.push_back({&statistic, nullptr, scratch.outlets[i - first]});
+        continue;
+      }
       std::byte* states = scratch.states[i - first];
       if (schedule.splits > 1) {
         const int64_t bytes = StateBytes(statistic.family);
@@ -96,7 +104,7 @@ void ReduceTasks::FoldTask(const Schedule& schedule, int64_t task, const Context
     ForEachSource(step.sources, samples, [&](const Source& source, Range own) {
       scratch.folder.Fold(stage_, source, cells, own, targets, context.cancellation);
     });
-    for (size_t i = 0; i < targets.size() && schedule.splits == 1; ++i) {
+    for (size_t i = 0; i < targets.size() && schedule.splits == 1 && !at_once; ++i) {
       Finalize(step, first + i, targets[i].states, cells, context.output_block);
     }
   }
@@ -117,13 +125,24 @@ void ReduceTasks::MergeTask(const Schedule& schedule, int64_t task, const Contex
   }
 }
 
-void ReduceTasks::Finalize(const ReduceStep& step, size_t statistic, const std::byte* states,
-                           Range cells, std::byte* output_block) const {
+void ReduceTasks::FillOutlets(const ReduceStep& step, size_t statistic, int64_t first_cell,
+                              std::byte* output_block, std::vector<Outlet>& outlets) const {
+  outlets.clear();
   for (const Sink& sink : step.sinks) {
     if (static_cast<size_t>(sink.statistic) != statistic) continue;
     const OutputBuffer& output = stage_.outputs[sink.output];
-    FinalizeStates(step.statistics[statistic], sink.finish, states, cells.size(), output.dtype,
-                   output_block + output.offset + cells.begin * SizeOf(output.dtype));
+    outlets.push_back({&sink.finish, output.dtype,
+                       output_block + output.offset + first_cell * SizeOf(output.dtype)});
+  }
+}
+
+void ReduceTasks::Finalize(const ReduceStep& step, size_t statistic, const std::byte* states,
+                           Range cells, std::byte* output_block) const {
+  std::vector<Outlet>& outlets = ThreadScratch<Scratch>().outlets[0];
+  FillOutlets(step, statistic, cells.begin, output_block, outlets);
+  for (const Outlet& outlet : outlets) {
+    FinalizeStates(step.statistics[statistic], *outlet.finish, states, cells.size(), outlet.dtype,
+                   outlet.output);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "engine/cpu/folder.h"
 #include "engine/cpu/task_table.h"
@@ -39,6 +40,8 @@ class ReduceTasks {
   static Schedule ScheduleOf(const ReduceStep& step);
   void FoldTask(const Schedule& schedule, int64_t task, const Context& context) const;
   void MergeTask(const Schedule& schedule, int64_t task, const Context& context) const;
+  void FillOutlets(const ReduceStep& step, size_t statistic, int64_t first_cell,
+                   std::byte* output_block, std::vector<Outlet>& outlets) const;
   void Finalize(const ReduceStep& step, size_t statistic, const std::byte* states, Range cells,
                 std::byte* output_block) const;
 

@@ -14,7 +14,8 @@ inline constexpr int64_t kMaxColumns = 1024;
 inline constexpr int64_t kMaxLanes = 16;
 
 // What kernels read. Every dtype widens to one of these, so kernels exist three times, not 13.
-enum class TileType : uint8_t { kFloat, kDouble, kInt64 };
+// A few loops are so cheap that widening would dominate, and read narrow integers as kStored.
+enum class TileType : uint8_t { kFloat, kDouble, kInt64, kStored };
 
 // A 2-D piece of an input, ready for a kernel: either the caller's memory or a converted copy.
 struct Tile {

@@ -31,8 +31,19 @@ void ConvertRows(Converter convert, const Window& window, const void* from, int6
 
 template <class T>
 void Gather(const Window& window, const T* __restrict from, T* __restrict to) {
+  const int64_t* inner = window.inner_offsets.data();
+  const int64_t width = std::ssize(window.inner_offsets);
   for (const int64_t outer : window.outer_offsets) {
-    for (const int64_t inner : window.inner_offsets) *to++ = from[outer + inner];
+    const T* __restrict row = from + outer;
+    int64_t i = 0;
+    for (; i + 4 <= width; i += 4) {
+      to[i] = row[inner[i]];
+      to[i + 1] = row[inner[i + 1]];
+      to[i + 2] = row[inner[i + 2]];
+      to[i + 3] = row[inner[i + 3]];
+    }
+    for (; i < width; ++i) to[i] = row[inner[i]];
+    to += width;
   }
 }
 
@@ -120,7 +131,7 @@ void TileLoader::LoadValues(TileType type, Tile& tile) {
   const int64_t end = window_.offset + (window_.rows - 1) * stride + window_.width;
   const bool vectors_stay_inside =
       !in_place() || window_.width % kMaxLanes == 0 || end + kMaxLanes <= input_->elements;
-  if (IsStoredAs(input_->dtype, type) && vectors_stay_inside) {
+  if (type == TileType::kStored || (IsStoredAs(input_->dtype, type) && vectors_stay_inside)) {
     tile.values = raw;
     tile.stride = stride;
     return;

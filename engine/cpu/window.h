@@ -31,6 +31,16 @@ struct Window {
   bool gathered() const { return !inner_offsets.empty() || listed(); }
   bool contiguous() const { return !gathered() && (rows == 1 || stride == width); }
   int64_t elements() const { return rows * width; }
+
+  // Where it begins, unless it is listed.
+  int64_t first() const {
+    return inner_offsets.empty() ? offset : offset + outer_offsets.front() + inner_offsets.front();
+  }
+  // Whether it takes up about as much memory as it has elements, in whatever order.
+  bool dense() const {
+    if (inner_offsets.empty()) return contiguous();
+    return offset + outer_offsets.back() + inner_offsets.back() < first() + 2 * elements();
+  }
 };
 
 }  // namespace tdreduce::cpu

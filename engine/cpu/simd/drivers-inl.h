@@ -9,10 +9,8 @@
 #include <hwy/highway.h>
 
 #include "engine/cpu/kernel.h"
+#include "engine/cpu/simd/deliver-inl.h"
 #include "engine/cpu/simd/lanes-inl.h"
-
-// Slots live in registers only if every loop over them is unrolled.
-#define TDREDUCE_UNROLL _Pragma("GCC unroll 8")
 
 HWY_BEFORE_NAMESPACE();
 namespace tdreduce::cpu::HWY_NAMESPACE {
@@ -121,7 +119,7 @@ class Driver {
     const V step = Splat<Lane>(kN);
     V position = hn::Iota(Tag<Lane>(), 0);
     int64_t i = 0;
-    if (kUnroll > 1 && width >= 2 * kUnroll * kN) {
+    if (kUnroll > 1 && width >= kUnroll * kN) {
       V parts[kUnroll][kSlots];
       TDREDUCE_UNROLL for (int u = 0; u < kUnroll; ++u) {
         TDREDUCE_UNROLL for (int s = 0; s < kSlots; ++s) parts[u][s] = slots[s];
@@ -135,7 +133,7 @@ class Driver {
       TDREDUCE_UNROLL for (int s = 0; s < kSlots; ++s) slots[s] = parts[0][s];
       TDREDUCE_UNROLL for (int u = 1; u < kUnroll; ++u) Combine(accumulator, slots, parts[u]);
     }
-    // The rest, with weight 0 for lanes past the end. Weighted tiles go through here whole.
+    // The rest, with weight 0 for lanes past the end.
     const V end = Splat<Lane>(static_cast<Lane>(width));
     for (; i < width; i += kN) {
       const auto batch = reader.Read(row, i, position);
@@ -147,8 +145,10 @@ class Driver {
     CombineLanes(accumulator, slots);
   }
 
-  static HWY_FLATTEN void Rows(const Tile& tile, const Statistic& statistic, int64_t first_sample,
-                               void* states) {
+  static HWY_FLATTEN void Rows(const Tile& tile, const Statistic& statistic,
+                               const Destination& destination) {
+    constexpr int64_t kStride = kTileElements / kMinRowLength + kMaxLanes;
+    Lane totals[kSlots * kStride];
     Reader reader(tile);
     const int64_t width = tile.width;
     for (int64_t row = 0, rows = tile.rows; row < rows; ++row) {
@@ -167,19 +167,27 @@ class Driver {
             continue;
           }
         }
-        MergeLane(accumulator, lane, width, {first_sample}, statistic,
-                  static_cast<State*>(states)[row]);
         break;
       }
+      TDREDUCE_UNROLL for (int s = 0; s < kSlots; ++s) totals[s * kStride + row] = lane[s];
     }
+    Destination each_row = destination;
+    each_row.cells = tile.rows;
+    HandOver(statistic, totals, kStride, width, each_row);
   }
 
-  static HWY_INLINE void MergeLane(const Accumulator& accumulator, const Lane* lane,
-                                   int64_t elements, Origin origin, const Statistic& statistic,
-                                   State& state) {
-    const double count = CountOf(lane, elements);
-    if (kWeighted && count == 0) return;
-    state = Accumulator::Family::Merge(state, accumulator.Finish(lane, count, origin), statistic);
+  // Slot s of lane j is totals[s * stride + j], and has seen `elements`.
+  static HWY_NOINLINE HWY_FLATTEN void HandOver(const Statistic& statistic, const Lane* totals,
+                                                int64_t stride, int64_t elements,
+                                                const Destination& destination) {
+    const Accumulator accumulator(statistic, 0);
+    Deliver<typename Accumulator::Family, /*kHot=*/!kCompensatedCount>(
+        statistic, destination, [=](int64_t j, Origin origin) HWY_ATTR {
+          Lane lane[kSlots];
+          TDREDUCE_UNROLL for (int s = 0; s < kSlots; ++s) lane[s] = totals[s * stride + j];
+          const double count = CountOf(lane, elements);
+          return kWeighted && count == 0 ? State() : accumulator.Finish(lane, count, origin);
+        });
   }
 
   static HWY_INLINE Lane* Slot(ColumnLanes& lanes, int slot) {
@@ -214,15 +222,14 @@ class Driver {
   }
 
   static HWY_FLATTEN bool EndColumns(const Statistic& statistic, ColumnLanes& lanes,
-                                     const ColumnTarget& target) {
+                                     const Destination& destination) {
     const Accumulator accumulator(statistic, lanes.pass);
     const int64_t rows = lanes.rows;
-    const int64_t cells = target.cells;
-    Lane lane[kSlots];
     if constexpr (Accumulator::kMaxPasses > 1) {
+      Lane lane[kSlots];
+      const int64_t width = destination.cells * destination.fold;
       bool again = false;
-      for (int64_t j = 0; j < cells * target.fold && lanes.pass + 1 < Accumulator::kMaxPasses;
-           ++j) {
+      for (int64_t j = 0; j < width && lanes.pass + 1 < Accumulator::kMaxPasses; ++j) {
         TDREDUCE_UNROLL for (int s = 0; s < kSlots; ++s) lane[s] = Slot(lanes, s)[j];
         if (!accumulator.Refine(lane, CountOf(lane, rows))) continue;
         again = true;
@@ -234,16 +241,7 @@ class Driver {
         return false;
       }
     }
-    auto* states = static_cast<State*>(target.states);
-    for (int64_t phase = 0; phase < target.fold; ++phase) {
-      const Origin origin{target.first_sample + phase, target.fold};
-      for (int64_t cell = 0; cell < cells; ++cell) {
-        TDREDUCE_UNROLL for (int s = 0; s < kSlots; ++s) {
-          lane[s] = Slot(lanes, s)[phase * cells + cell];
-        }
-        MergeLane(accumulator, lane, rows, origin, statistic, states[cell]);
-      }
-    }
+    HandOver(statistic, Slot(lanes, 0), ColumnLanes::kSlotBytes / sizeof(Lane), rows, destination);
     return true;
   }
 };

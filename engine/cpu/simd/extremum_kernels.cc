@@ -62,10 +62,10 @@ struct Maximum : Comparer<T, kWeighted> {
   }
 
   typename Base::State Finish(const T* lane, double /*count*/, Origin origin) const {
-    if constexpr (Base::kReal) {
-      if (lane[kSawNaN] != 0) return {kNaN, origin.first_sample};
-    }
-    return {lane[kBest], origin.first_sample};
+    T best = lane[kBest];
+    if constexpr (Base::kReal)
+      best = lane[kSawNaN] != 0 ? std::numeric_limits<T>::quiet_NaN() : best;
+    return {best, origin.first_sample};
   }
 };
 

@@ -13,6 +13,9 @@
 #include "engine/stats/compensated.h"
 #include "engine/stats/statistic.h"
 
+// Slots live in registers only if every loop over them is unrolled.
+#define TDREDUCE_UNROLL _Pragma("GCC unroll 8")
+
 HWY_BEFORE_NAMESPACE();
 namespace tdreduce::cpu::HWY_NAMESPACE {
 
@@ -125,17 +128,11 @@ struct AccumulatorBase {
   static constexpr bool kWeighted = kWeightedTiles;
   static constexpr int kMaxPasses = 1;
   static constexpr bool kReadsResiduals = false;
-  // Independent accumulators along a row, to hide latency. Weighted loops are bound by throughput.
-  static constexpr int kUnroll = kWeighted || HWY_TARGET == HWY_SCALAR ? 1 : 4;
+  // Independent accumulators along a row, to hide latency.
+  static constexpr int kUnroll = HWY_TARGET == HWY_SCALAR ? 1 : kWeighted ? 2 : 4;
 
   // Sets the slots that are parameters, given the first element (which may be one left out).
   HWY_INLINE void Start(V* /*slots*/, V /*first*/) const {}
-};
-
-// Turns a lane's positions into sample numbers.
-struct Origin {
-  int64_t first_sample = 0;
-  int64_t step = 1;
 };
 
 }  // namespace tdreduce::cpu::HWY_NAMESPACE

@@ -9,6 +9,7 @@
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
+#include <array>
 #include <cmath>
 #include <numbers>
 
@@ -17,14 +18,39 @@
 HWY_BEFORE_NAMESPACE();
 namespace tdreduce::cpu::HWY_NAMESPACE {
 
+inline constexpr auto kInverseFactorials = [] {
+  std::array<double, 14> inverses{1};
+  double factorial = 1;
+  for (size_t k = 1; k < inverses.size(); ++k)
+    inverses[k] = 1 / (factorial *= static_cast<double>(k));
+  return inverses;
+}();
+
 HWY_INLINE Mask<double> IsPositiveAndFinite(Vector<double> x) {
   return hn::And(x > Splat<double>(0), x < Splat<double>(kInfinity));
 }
 
-// exp(x) for x <= 0, within 1 ULP. It is 0 for NaN and wherever the result would be subnormal.
+// exp(x) for x <= 0, within 1 ULP. It is 0 for NaN and wherever the result would be subnormal. With
+// x = n log(2) + r, it is 2^n times a Taylor series in r. Highway's takes twice as long.
 HWY_INLINE Vector<double> ExpOfNonPositive(Vector<double> x) {
-  const auto in_range = hn::And(x > Splat<double>(-708), x <= Splat<double>(0));
-  return hn::IfThenElseZero(in_range, hn::Exp(Tag<double>(), hn::IfThenElseZero(in_range, x)));
+  // Adding this rounds to a whole number n, and leaves 2^n's exponent field in the lowest bits.
+  const auto shifter = Splat<double>(0x1.8p52 + 1023);
+  const auto shifted = hn::MulAdd(x, Splat<double>(std::numbers::log2e), shifter);
+  const auto n = shifted - shifter;
+  // The first part of log(2) has 32 bits, so its product with n is exact.
+  const auto r = hn::NegMulAdd(n, Splat<double>(0x1.a39ef35793c76p-33),
+                               hn::NegMulAdd(n, Splat<double>(0x1.62e42feep-1), x));
+  const auto r2 = r * r;
+  auto even = Splat<double>(kInverseFactorials[12]);
+  auto odd = Splat<double>(kInverseFactorials[13]);
+  TDREDUCE_UNROLL for (int k = 10; k >= 2; k -= 2) {
+    even = hn::MulAdd(even, r2, Splat<double>(kInverseFactorials[k]));
+    odd = hn::MulAdd(odd, r2, Splat<double>(kInverseFactorials[k + 1]));
+  }
+  const auto power =
+      hn::BitCast(Tag<double>(), hn::ShiftLeft<52>(hn::BitCast(Tag<uint64_t>(), shifted)));
+  const auto less_one = hn::MulAdd(hn::MulAdd(odd, r, even), r2, r);
+  return hn::IfThenElseZero(x > Splat<double>(-708), hn::MulAdd(less_one, power, power));
 }
 
 // exp(x) for x <= 0, within 1 ULP, subnormal results included. NaN stays NaN.

@@ -22,7 +22,7 @@ struct TwoPassSum : AccumulatorBase<typename Terms::Family, T, double, kWeighted
   static constexpr bool kWide = std::is_same_v<T, double>;
   enum : uint8_t { kLargest, kSawNaN, kHigh, kLow, kSlots };
   static constexpr int kMaxPasses = 2;
-  static constexpr int kUnroll = 1;  // Exp is long enough to overlap with the next by itself.
+  static constexpr int kUnroll = Terms::kUnroll;
 
   TwoPassSum(const Statistic& statistic, int pass) : terms(statistic), summing(pass == 1) {}
 
@@ -66,6 +66,7 @@ struct TwoPassSum : AccumulatorBase<typename Terms::Family, T, double, kWeighted
 
 struct ExponentialTerms {
   using Family = LogSumExp;
+  static constexpr int kUnroll = HWY_TARGET == HWY_SCALAR ? 1 : 2;
   using V = Vector<double>;
 
   explicit ExponentialTerms(const Statistic&) {}
@@ -77,6 +78,7 @@ struct ExponentialTerms {
 
 struct PowerTerms {
   using Family = PowerSum;
+  static constexpr int kUnroll = 1;
   using V = Vector<double>;
 
   explicit PowerTerms(const Statistic& statistic) : p(statistic.p) {}
