@@ -28,6 +28,7 @@ add_library(tdreduce_server STATIC
   call.cc
   call_frame.cc
   computation.cc
+  gated_call.cc
   log.cc
   methods.cc
   metrics.cc

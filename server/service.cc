@@ -18,7 +18,7 @@
 #include "absl/strings/str_cat.h"
 #include "proto/codec/byte_buffer.h"
 #include "server/admission/overload.h"
-#include "server/call_frame.h"
+#include "server/gated_call.h"
 #include "server/methods.h"
 #include "server/reduce_stream.h"
 #include "server/stream_call.h"
@@ -35,56 +35,18 @@ constexpr int64_t kSmallRequestBytes = 256 << 10;
 
 // One unary call. It is served as a stream of one message each way, which looks the same on the
 // wire, because a unary handler would start only once its payload had been buffered.
-//
-// gRPC, the gate and a worker each call in from their own threads and each share ownership. The
-// gate is never called with `mutex_` held.
-class UnaryCall final : public RawReactor,
-                        public Gate::Visitor,
-                        public std::enable_shared_from_this<UnaryCall> {
+class UnaryCall final : public GatedCall {
  public:
   UnaryCall(const Runtime& runtime, const UnaryMethod& method, grpc::CallbackServerContext& context)
-      : runtime_(runtime),
-        method_(method),
-        context_(context),
-        frame_(runtime, method.name, context),
-        cancellation_(frame_.Deadline()) {}
-
-  RawReactor* Start() {
-    self_ = shared_from_this();
-    if (const absl::Status status = frame_.Authenticate(); status.ok()) {
-      runtime_.gate.Enter(self_);
-    } else {
-      OnRefused(status);
-    }
-    return this;
-  }
+      : GatedCall(runtime, runtime.gate, method.name, context), method_(method) {}
 
  private:
-  enum class Stage : uint8_t { kWaiting, kReading, kWorking, kFinished, kDone };
-
   void OnAdmitted() override {
     const std::lock_guard lock(mutex_);
     if (stage_ != Stage::kWaiting) return;
     stage_ = Stage::kReading;
     record_.queue_seconds += stopwatch_.Lap();
     StartRead(&request_);
-  }
-
-  void OnRefused(const absl::Status& status) override {
-    const std::lock_guard lock(mutex_);
-    if (stage_ == Stage::kWaiting || stage_ == Stage::kReading) Fail(status);
-  }
-
-  void OnStuck() override {
-    const std::lock_guard lock(mutex_);
-    if (stage_ == Stage::kFinished) context_.TryCancel();
-  }
-
-  // A read in progress fails by itself, and a worker stops at its next look at the cancellation.
-  void OnCancel() override {
-    cancellation_.Cancel();
-    const std::lock_guard lock(mutex_);
-    if (stage_ == Stage::kWaiting) Fail(cancellation_.Check());
   }
 
   void OnReadDone(bool ok) override {
@@ -103,7 +65,7 @@ class UnaryCall final : public RawReactor,
 
   void Submit(bool brief) {
     WorkerPool& workers = brief ? runtime_.small_calls : runtime_.large_calls;
-    workers.Submit([self = shared_from_this(), brief] { self->Work(brief); });
+    workers.Submit([this, self = shared_from_this(), brief] { Work(brief); });
   }
 
   void Work(bool brief) {
@@ -114,15 +76,7 @@ class UnaryCall final : public RawReactor,
       return Submit(/*brief=*/false);
     }
     request_.Clear();
-    record_.encode_seconds = stopwatch_.Lap();
-    runtime_.gate.StartReply(*this);
-
-    const std::lock_guard lock(mutex_);
-    if (!reply.ok()) return Fail(reply.status());
-    reply_.Swap(&*reply);
-    record_.messages_sent = 1;
-    stage_ = Stage::kFinished;
-    StartWriteAndFinish(&reply_, grpc::WriteOptions(), frame_.Conclude(absl::OkStatus()));
+    Reply(std::move(reply));
   }
 
   // A brief attempt keeps the request and its place at the gate, in case it must be handled again.
@@ -145,47 +99,11 @@ class UnaryCall final : public RawReactor,
     return codec::ToByteBuffer(std::move(encoded), memory);
   }
 
-  // Requires `mutex_`.
-  void Fail(const absl::Status& status) {
-    status_ = status;
-    stage_ = Stage::kFinished;
-    Finish(frame_.Conclude(status));
+  bool EndedEarly(const absl::Status& status) const override {
+    return !absl::IsInvalidArgument(status);
   }
 
-  void OnDone() override {
-    const std::shared_ptr<UnaryCall> self = std::move(self_);
-    {
-      const std::lock_guard lock(mutex_);
-      stage_ = Stage::kDone;
-    }
-    // A refusal of a half-sent request ends the stream early, which gRPC also calls a cancellation.
-    const bool refused = !status_.ok() && !absl::IsInvalidArgument(status_);
-    if (context_.IsCancelled() && !refused) {
-      cancellation_.Cancel();
-      status_ = cancellation_.Check();
-    }
-    frame_.Ended(status_, record_);
-    request_.Clear();
-    reply_.Clear();
-    runtime_.gate.Leave(*this);
-  }
-
-  const Runtime& runtime_;
   const UnaryMethod& method_;
-  grpc::CallbackServerContext& context_;  // Gone after OnDone.
-  CallFrame frame_;
-  Cancellation cancellation_;
-  std::shared_ptr<UnaryCall> self_;  // gRPC's share.
-
-  std::mutex mutex_;
-  Stage stage_ = Stage::kWaiting;
-
-  // These pass from thread to thread with the stage.
-  absl::Status status_;
-  CallRecord record_;
-  Stopwatch stopwatch_;
-  ByteBuffer request_;
-  ByteBuffer reply_;
 };
 
 // Written by hand rather than generated, to take raw bytes and still be listed by reflection.

@@ -10,7 +10,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "proto/codec/byte_buffer.h"
-#include "server/call_frame.h"
 #include "server/reduce_stream.h"
 
 namespace tdreduce::server {
@@ -18,6 +17,7 @@ namespace {
 
 using grpc::ByteBuffer;
 
+const std::string kMethod = kReduceStream;
 // What a stream is taken to send until it sends more.
 constexpr int64_t kUsualChunkBytes = 4 << 20;
 
@@ -26,31 +26,12 @@ constexpr int64_t kUsualChunkBytes = 4 << 20;
 //
 // It takes no room from unary uploads. The one message that gRPC receives while the thread works on
 // the one before is charged to the call's own memory, at the size of the largest so far.
-//
-// The gate is never called with `mutex_` held.
-class StreamCall final : public RawReactor,
-                         public Gate::Visitor,
-                         public Inbox,
-                         public std::enable_shared_from_this<StreamCall> {
+class StreamCall final : public GatedCall, public Inbox {
  public:
   StreamCall(const Runtime& runtime, grpc::CallbackServerContext& context)
-      : runtime_(runtime),
-        context_(context),
-        frame_(runtime, method_, context),
-        cancellation_(frame_.Deadline()) {}
-
-  RawReactor* Start() {
-    self_ = shared_from_this();
-    if (const absl::Status status = frame_.Authenticate(); status.ok()) {
-      runtime_.stream_gate.Enter(self_);
-    } else {
-      OnRefused(status);
-    }
-    return this;
-  }
+      : GatedCall(runtime, runtime.stream_gate, kMethod, context) {}
 
  private:
-  enum class Stage : uint8_t { kWaiting, kWorking, kFinished, kDone };
   enum class Mail : uint8_t { kNone, kAskedFor, kArrived, kClosed };
 
   void OnAdmitted() override {
@@ -60,23 +41,12 @@ class StreamCall final : public RawReactor,
       stage_ = Stage::kWorking;
     }
     runtime_.stream_gate.Hold(*this, 1);
-    runtime_.streams.Submit([self = shared_from_this()] { self->Work(); });
-  }
-
-  void OnRefused(const absl::Status& status) override {
-    const std::lock_guard lock(mutex_);
-    if (stage_ == Stage::kWaiting) Fail(status);
-  }
-
-  void OnStuck() override {
-    const std::lock_guard lock(mutex_);
-    if (stage_ == Stage::kFinished) context_.TryCancel();
+    runtime_.streams.Submit([this, self = shared_from_this()] { Work(); });
   }
 
   void OnCancel() override {
-    cancellation_.Cancel();
+    GatedCall::OnCancel();
     const std::lock_guard lock(mutex_);
-    if (stage_ == Stage::kWaiting) Fail(cancellation_.Check());
     mail_changed_.notify_one();
   }
 
@@ -88,16 +58,7 @@ class StreamCall final : public RawReactor,
 
   void Work() {
     record_.queue_seconds += stopwatch_.Lap();
-    absl::StatusOr<ByteBuffer> reply = Guarded([this] { return Handle(); });
-    record_.encode_seconds = stopwatch_.Lap();
-    runtime_.stream_gate.StartReply(*this);
-
-    const std::lock_guard lock(mutex_);
-    if (!reply.ok()) return Fail(reply.status());
-    reply_.Swap(&*reply);
-    record_.messages_sent = 1;
-    stage_ = Stage::kFinished;
-    StartWriteAndFinish(&reply_, grpc::WriteOptions(), frame_.Conclude(absl::OkStatus()));
+    Reply(Guarded([this] { return Handle(); }));
   }
 
   absl::StatusOr<ByteBuffer> Handle() {
@@ -150,7 +111,7 @@ class StreamCall final : public RawReactor,
     const std::lock_guard lock(mutex_);
     if (mail_ != Mail::kNone) return;
     mail_ = Mail::kAskedFor;
-    StartRead(&incoming_);
+    StartRead(&request_);
   }
 
   absl::StatusOr<bool> AwaitMail(ByteBuffer& mail) {
@@ -166,56 +127,18 @@ class StreamCall final : public RawReactor,
     }
     saw_close_ = mail_ == Mail::kClosed;
     if (saw_close_) return false;
-    mail.Swap(&incoming_);
+    mail.Swap(&request_);
     mail_ = Mail::kNone;
     return true;
   }
 
-  // Requires `mutex_`.
-  void Fail(const absl::Status& status) {
-    status_ = status;
-    stage_ = Stage::kFinished;
-    Finish(frame_.Conclude(status));
-  }
+  // A read cannot tell a client that has vanished from one that closed its side.
+  bool EndedEarly(const absl::Status& /*status*/) const override { return !saw_close_; }
 
-  void OnDone() override {
-    const std::shared_ptr<StreamCall> self = std::move(self_);
-    {
-      const std::lock_guard lock(mutex_);
-      stage_ = Stage::kDone;
-    }
-    // gRPC calls it a cancellation too if we end the call while the client is sending. And a read
-    // cannot tell a client that has vanished from one that closed its side.
-    if (context_.IsCancelled() && (status_.ok() || saw_close_)) {
-      cancellation_.Cancel();
-      status_ = cancellation_.Check();
-    }
-    frame_.Ended(status_, record_);
-    incoming_.Clear();
-    reply_.Clear();
-    runtime_.stream_gate.Leave(*this);
-  }
-
-  const Runtime& runtime_;
-  const std::string method_ = kReduceStream;
-  grpc::CallbackServerContext& context_;  // Gone after OnDone.
-  CallFrame frame_;
-  Cancellation cancellation_;
-  std::shared_ptr<StreamCall> self_;  // gRPC's share.
-
-  std::mutex mutex_;
   std::condition_variable mail_changed_;
-  Stage stage_ = Stage::kWaiting;
-  Mail mail_ = Mail::kNone;
-  ByteBuffer incoming_;  // gRPC's while mail is asked for.
-
-  // These pass from thread to thread with the stage.
-  absl::Status status_;
-  CallRecord record_;
-  Stopwatch stopwatch_;
+  Mail mail_ = Mail::kNone;  // Under `mutex_`. The others belong to the working thread.
   int64_t expected_bytes_ = 0;
   bool saw_close_ = false;
-  ByteBuffer reply_;
 };
 
 }  // namespace
