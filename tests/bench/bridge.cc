@@ -2,9 +2,10 @@
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
-#include <optional>
+#include <cstring>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "engine/cpu/cpu_backend.h"
 #include "engine/cpu/workers.h"
@@ -23,22 +24,22 @@ struct Session {
   cpu::Workers readers;
   Engine engine;
   Value input = TensorDict{};
+  Weighting weighting;
   std::vector<Reduction> reductions;
-  std::vector<OutputBuffer> outputs;
+  std::vector<Result> results;
   HostPool::Buffer block;
-  int64_t workspace_bytes = 0;
 
   std::vector<Entry>& entries() { return std::get<TensorDict>(input).entries; }
 
-  void Run(const absl::StatusOr<Plan>& plan) {
+  void Run(absl::StatusOr<Plan> plan) {
     Require(plan.status());
     block = {};
     absl::StatusOr<Job> job = engine.Prepare(plan->program, Device::kCpu);
     Require(job.status());
-    workspace_bytes = job->report().workspace.host_bytes;
     block = engine.pool().Allocate(plan->program.output_block_bytes).value();
     Require(engine.Run(*job, block.data(), Cancellation()));
-    outputs = plan->program.outputs;
+    plan->BindResults(block.data());
+    results = std::move(plan->results);
   }
 
   static void Require(const absl::Status& status) {
@@ -52,14 +53,18 @@ extern "C" {
 
 Session* Open(int threads) { return new Session(threads); }
 
-void Clear(Session* session) {
-  session->entries().clear();
-  session->reductions.clear();
-}
+void Close(Session* session) { delete session; }
 
 void AddLeaf(Session* session, const char* dtype, const int64_t* shape, int rank, void* data) {
   const Tensor leaf{ParseDType(dtype).value(), {shape, shape + rank}, data};
   session->entries().push_back({std::to_string(session->entries().size()), leaf});
+}
+
+// Makes the last leaf the mask if it is bool, and otherwise the weights.
+void WeighByLastLeaf(Session* session) {
+  const Tensor leaf = std::get<Tensor>(session->entries().back().value);
+  session->entries().pop_back();
+  (leaf.dtype == DType::kBool ? session->weighting.mask : session->weighting.weights) = leaf;
 }
 
 void AddReduction(Session* session, const char* op, const int64_t* dims, int count, bool pooled,
@@ -71,15 +76,26 @@ void AddReduction(Session* session, const char* op, const int64_t* dims, int cou
        .skip_nan = skip_nan});
 }
 
-// These four plan, prepare and run, as the server does for each call.
-void Reduce(Session* session) { session->Run(PlanReduce(session->input, session->reductions)); }
+// These five plan, prepare and run, as the server does for each call.
+void Reduce(Session* session) {
+  session->Run(PlanReduce(session->input, session->reductions, session->weighting));
+}
 
 // Along dim 0, without self. The leaves are input, index and src.
-void ScatterMean(Session* session) {
+void ScatterReduce(Session* session) {
   const std::vector<Entry>& entries = session->entries();
   const Scatter scatter{0, std::get<Tensor>(entries[1].value),
-                        std::get<Tensor>(entries[2].value).shape, Op::kMean, true};
+                        std::get<Tensor>(entries[2].value).shape, session->reductions[0].op, true};
   session->Run(PlanScatterReduce(entries[0].value, entries[2].value, scatter));
+}
+
+// The same question, from the same leaves.
+void SegmentReduce(Session* session) {
+  const std::vector<Entry>& entries = session->entries();
+  Segments segments{std::get<Tensor>(entries[1].value),
+                    std::get<Tensor>(entries[0].value).shape[0]};
+  segments.index.shape.resize(1);
+  session->Run(PlanSegmentReduce(entries[2].value, segments, session->reductions));
 }
 
 // mean((x - y)^2) of the two leaves.
@@ -106,15 +122,30 @@ void CrossEntropy(Session* session) {
        .backward = Backward{"loss", {"logits"}}}));
 }
 
-int64_t WorkspaceBytes(Session* session) { return session->workspace_bytes; }
+int ResultCount(Session* session) { return static_cast<int>(session->results.size()); }
 
-// The bytes of an output of the last run, or null past the last output.
-const void* Output(Session* session, int number, int64_t* bytes, const char** dtype) {
-  if (number >= std::ssize(session->outputs)) return nullptr;
-  const OutputBuffer& output = session->outputs[number];
-  *bytes = output.bytes();
-  *dtype = DTypeName(output.dtype);
-  return session->block.data() + output.offset;
+// Returns the size of a result's leaves together, and copies them to `bytes` unless it is null.
+int64_t CopyResult(Session* session, int number, std::byte* bytes, const char** dtype) {
+  int64_t size = 0;
+  ForEachLeaf(session->results[number].value, [&](const Tensor& leaf) {
+    if (bytes != nullptr) std::memcpy(bytes + size, leaf.data, leaf.bytes());
+    size += leaf.bytes();
+    *dtype = DTypeName(leaf.dtype);
+  });
+  return size;
+}
+
+// Returns a hash of the results, and overwrites them so that the next run cannot inherit them.
+uint64_t ConsumeResults(Session* session) {
+  uint64_t hash = 0;
+  for (const Result& result : session->results) {
+    ForEachLeaf(result.value, [&](const Tensor& leaf) {
+      const std::string_view bytes(static_cast<const char*>(leaf.data), leaf.bytes());
+      hash = 31 * hash + std::hash<std::string_view>()(bytes);
+      std::memset(const_cast<void*>(leaf.data), 0x55, leaf.bytes());
+    });
+  }
+  return hash;
 }
 
 uint64_t ReadLeaves(Session* session) {

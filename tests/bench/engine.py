@@ -1,13 +1,8 @@
 """The CPU engine in this process, through bridge.cc."""
 
 import ctypes
-import itertools
 
-import ml_dtypes  # noqa: F401  (gives NumPy the name "bfloat16")
 import numpy as np
-
-# The ops that have a function of their own in the bridge.
-_CALLS = {"scatter": "ScatterMean", "mse": "SquaredError", "cross_entropy": "CrossEntropy"}
 
 
 def _int64s(values):
@@ -15,45 +10,52 @@ def _int64s(values):
 
 
 class Engine:
-    def __init__(self, library, threads):
-        self._library = ctypes.CDLL(library)
-        self._library.Open.restype = self._library.Output.restype = ctypes.c_void_p
-        self._library.WorkspaceBytes.restype = ctypes.c_int64
-        self._session = ctypes.c_void_p(self._library.Open(threads))
+    """A new engine, with an empty pool, set up for one case. A context manager."""
 
-    def load(self, case, leaves):
-        """Sets up a case. `leaves` must stay alive while it runs."""
-        self._library.Clear(self._session)
+    def __init__(self, build, threads, case, leaves):
+        self._bridge = bridge = ctypes.CDLL(build / "tests/bench/libtdreduce_bench.so")
+        bridge.Open.restype = ctypes.c_void_p
+        bridge.CopyResult.restype = bridge.ConsumeResults.restype = ctypes.c_int64
+        self._session = session = ctypes.c_void_p(bridge.Open(threads))
+        self._leaves = leaves  # The bridge only points to them.
+        self._run = getattr(bridge, case.call)
         for leaf in leaves:
             data = ctypes.c_void_p(leaf.ctypes.data)
-            self._library.AddLeaf(
-                self._session, leaf.dtype.name.encode(), *_int64s(leaf.shape), data
-            )
-        call = _CALLS.get(case.ops[0], "Reduce")
-        self._run = getattr(self._library, call)
-        for op in case.ops if call == "Reduce" else ():
-            name = op.removeprefix("nan")
-            self._library.AddReduction(
-                self._session, name.encode(), *_int64s(case.dims), case.pooled, name != op
-            )
+            bridge.AddLeaf(session, leaf.dtype.name.encode(), *_int64s(leaf.shape), data)
+        if case.weighting:
+            bridge.WeighByLastLeaf(session)
+        for op in case.ops:
+            dims = _int64s(case.dims)
+            bridge.AddReduction(session, op.encode(), *dims, case.pooled, case.skip_nan)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._bridge.Close(self._session)
 
     def run(self):
         self._run(self._session)
 
     def read(self):
-        self._library.ReadLeaves(self._session)
+        self._bridge.ReadLeaves(self._session)
 
-    def workspace_bytes(self):
-        """Of the last run."""
-        return self._library.WorkspaceBytes(self._session)
-
-    def outputs(self):
+    def results(self):
         """Flat copies of the last run's results."""
-        size, dtype = ctypes.c_int64(), ctypes.c_char_p()
-        for number in itertools.count():
-            data = self._library.Output(
-                self._session, number, ctypes.byref(size), ctypes.byref(dtype)
-            )
-            if data is None:
-                return
-            yield np.frombuffer(ctypes.string_at(data, size.value), dtype.value.decode())
+        dtype = ctypes.c_char_p()
+        for number in range(self._bridge.ResultCount(self._session)):
+            size = self._bridge.CopyResult(self._session, number, None, ctypes.byref(dtype))
+            result = np.empty(size, np.uint8)
+            data = ctypes.c_void_p(result.ctypes.data)
+            self._bridge.CopyResult(self._session, number, data, ctypes.byref(dtype))
+            yield result.view(dtype.value.decode())
+
+    def repeat_check(self):
+        """A function that fails unless the latest results have the bits of the present ones."""
+        expected = self._bridge.ConsumeResults(self._session)
+
+        def check(_):
+            if self._bridge.ConsumeResults(self._session) != expected:
+                raise AssertionError("a timed run gave other bits than the run that was checked")
+
+        return check
