@@ -1,10 +1,7 @@
 """A bare gRPC client, so that these tests see exactly what the server sends."""
 
 import contextlib
-import json
 import struct
-import time
-import urllib.request
 
 import grpc
 import pytest
@@ -76,35 +73,3 @@ def connect():
             return wire
 
         yield open_wire
-
-
-@pytest.fixture
-def read_log():
-    """`read_log(server)` parses the log, every line of which must be JSON."""
-    return lambda server: [json.loads(line) for line in server.log.read_text().splitlines()]
-
-
-@pytest.fixture
-def scrape(read_log):
-    """`scrape(server)` maps each series, labels included, to its value."""
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-    def fetch(server):
-        port = next(line["metrics_port"] for line in read_log(server) if "metrics_port" in line)
-        with direct.open(f"http://127.0.0.1:{port}/metrics") as page:
-            lines = page.read().decode().splitlines()
-        pairs = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
-        return {name: float(value) for name, value in pairs}
-
-    return fetch
-
-
-@pytest.fixture
-def wait_until():
-    def wait(condition):
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while not condition():
-            assert time.monotonic() < deadline, "it never happened"
-            time.sleep(0.02)
-
-    return wait
