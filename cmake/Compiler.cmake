@@ -28,6 +28,8 @@ if(TDREDUCE_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -DNDEBUG")
   list(APPEND cxx_options
     -fsanitize=${TDREDUCE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  # Kernels for this machine's widest instruction set alone, which is the likeliest to overrun.
+  list(APPEND cxx_options -march=native -DHWY_COMPILE_ONLY_STATIC)
   add_link_options(-fsanitize=${TDREDUCE_SANITIZE})
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")

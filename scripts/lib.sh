@@ -18,6 +18,14 @@ need_packages() {
     say "No apt-get here; assuming that these are installed under your system's names: $*"
     return
   fi
+  # apt-get fails rather than waits for another script's.
+  {
+    flock 9
+    install_missing "$@" 9<&-
+  } 9<"$ROOT/scripts/packages.txt"
+}
+
+install_missing() {
   local package missing=() as_root=()
   for package in "$@"; do
     [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
@@ -56,6 +64,19 @@ need_venv() {
 # configure DIRECTORY [CMAKE_OPTION...], with DIRECTORY relative to the checkout.
 configure() {
   cmake -S "$ROOT" -B "$ROOT/$1" -G Ninja --log-level=NOTICE "${@:2}" >&2
+}
+
+# configure_clang DIRECTORY [CMAKE_OPTION...]: everything but nvcc's part, for Clang.
+configure_clang() {
+  # A directory keeps the compiler that it was first configured with.
+  grep -qs 'CMAKE_CXX_COMPILER:.*clang++-22' "$ROOT/$1/CMakeCache.txt" || rm -f "$ROOT/$1/CMakeCache.txt"
+  CC=clang-22 CXX=clang++-22 configure "$1" -DTDREDUCE_TESTS=ON -DTDREDUCE_CUDA=OFF "${@:2}"
+}
+
+# build-sanitize serves both the tests under ASan and UBSan and the fuzzers.
+configure_sanitized() {
+  need_groups engine service test sanitize
+  configure_clang build-sanitize -DTDREDUCE_SERVICE=ON -DTDREDUCE_SANITIZE=address,undefined
 }
 
 # build DIRECTORY [TARGET...]

@@ -1,5 +1,8 @@
 find_package(GTest CONFIG REQUIRED)
 
+# The tests that need no gRPC, which CTest labels "unit". The sanitizers run these.
+add_custom_target(unit_tests)
+
 # tdreduce_test(<name> SOURCES <file>... LIBRARIES <target>...) adds one GoogleTest program.
 function(tdreduce_test name)
   cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "SOURCES;LIBRARIES")
@@ -9,6 +12,10 @@ function(tdreduce_test name)
   # Optimising test bodies triples their compile time and gains nothing.
   target_compile_options(${name} PRIVATE -O0)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+  if(NOT ARG_LIBRARIES MATCHES "tdreduce_(client|server)")
+    add_dependencies(unit_tests ${name})
+    set_tests_properties(${name} PROPERTIES LABELS unit)
+  endif()
 endfunction()
 
 add_subdirectory(conformance)
@@ -18,8 +25,14 @@ if(NOT TDREDUCE_SANITIZE)
 endif()
 add_subdirectory(cuda_host)
 add_subdirectory(gpu)
+add_subdirectory(tsan)
 
 if(TDREDUCE_SERVICE)
   add_subdirectory(client)
+  add_subdirectory(fuzz)
 endif()
 add_subdirectory(server)
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  include(${PROJECT_SOURCE_DIR}/cmake/PrecompiledHeaders.cmake)
+endif()

@@ -1,0 +1,28 @@
+# scripts/fuzz builds and runs these. They link only with Clang, and are never built by default.
+add_library(tdreduce_fuzzing OBJECT EXCLUDE_FROM_ALL fuzzer.cc)
+target_link_libraries(tdreduce_fuzzing PUBLIC tdreduce_tensor)
+
+# tdreduce_fuzzer(<name> <library>...) builds <name>_fuzzer.cc.
+function(tdreduce_fuzzer name)
+  add_executable(${name}_fuzzer EXCLUDE_FROM_ALL ${name}_fuzzer.cc)
+  target_link_libraries(${name}_fuzzer PRIVATE tdreduce_fuzzing ${ARGN})
+  target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
+  set_target_properties(${name}_fuzzer PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+endfunction()
+
+tdreduce_fuzzer(decoder tdreduce_codec)
+tdreduce_fuzzer(files tdreduce_formats PkgConfig::libzip)
+tdreduce_fuzzer(planner tdreduce_cpu)
+target_sources(planner_fuzzer PRIVATE composer.cc graph_composer.cc pieces.cc)
+
+# The build for ASan serves both tests and fuzzers. Tracing comparisons would slow the tests'
+# arithmetic severalfold, so the CPU backend only counts its branches.
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND TDREDUCE_SANITIZE MATCHES address)
+  foreach(target tdreduce_codec tdreduce_engine tdreduce_formats tdreduce_proto tdreduce_tensor)
+    target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
+  endforeach()
+  target_compile_options(tdreduce_cpu PRIVATE -fsanitize-coverage=inline-8bit-counters,pc-table)
+  target_compile_options(tdreduce_formats PRIVATE
+    -fsanitize-ignorelist=${CMAKE_CURRENT_SOURCE_DIR}/rapidjson.ignorelist)
+endif()

@@ -1,0 +1,150 @@
+// The CLI's readers of .json, .npy, .npz and .safetensors. An input is one byte of options, and
+// then the file.
+#include <zip.h>
+
+#include <sstream>
+
+#include "client/cli/formats/formats.h"
+#include "engine/tensor/text.h"
+#include "tests/fuzz/fuzzer.h"
+
+namespace tdreduce::fuzz {
+namespace {
+
+using cli::Contents;
+using cli::Format;
+
+constexpr char kFormatBits = 3;
+constexpr char kDetectFormat = 4;
+constexpr char kSkipSomeKeys = 8;
+constexpr char kMisalign = 16;
+
+// Deflate's best ratio, which also exceeds what "0," becomes as an int64.
+constexpr int64_t kMaxExpansion = 1032;
+
+bool Everything(const KeyPath& /*path*/) { return true; }
+bool OddKeys(const KeyPath& path) { return path.empty() || path.back().size() % 2 == 1; }
+
+std::string FileOf(Format format, const Value& value) {
+  std::ostringstream out;
+  RequireOk(cli::Write(format, value, "x", out));
+  return out.str();
+}
+
+std::string NpyWithHeader(char version, const std::string& header, size_t data_bytes) {
+  std::string length(version == 1 ? 2 : 4, '\0');
+  length[0] = static_cast<char>(header.size());
+  return std::string("\x93NUMPY") + version + '\0' + length + header + std::string(data_bytes, '7');
+}
+
+// As numpy.savez_compressed writes it.
+std::string Deflated(const std::string& npz) {
+  zip_source_t* source = zip_source_buffer_create(npz.data(), npz.size(), 0, nullptr);
+  zip_source_keep(source);
+  zip_t* archive = zip_open_from_source(source, 0, nullptr);
+  TDREDUCE_REQUIRE(zip_set_file_compression(archive, 0, ZIP_CM_DEFLATE, 0) == 0);
+  TDREDUCE_REQUIRE(zip_close(archive) == 0 && zip_source_open(source) == 0);
+  std::string bytes(2 * npz.size(), '\0');
+  bytes.resize(zip_source_read(source, bytes.data(), bytes.size()));
+  zip_source_free(source);
+  return bytes;
+}
+
+std::vector<std::string> Layouts(const Value& value) {
+  std::vector<std::string> layouts;
+  for (const auto& [name, tensor] : cli::Flatten(value)) {
+    layouts.push_back(name + DTypeName(tensor->dtype) + FormatShape(tensor->shape));
+  }
+  return layouts;
+}
+
+// Copies them, so that the sanitizers see a tensor that overruns its memory.
+std::vector<std::string> Elements(const Value& value) {
+  std::vector<std::string> elements;
+  ForEachLeaf(value, [&](const Tensor& tensor) {
+    TDREDUCE_REQUIRE(reinterpret_cast<uintptr_t>(tensor.data) % SizeOf(tensor.dtype) == 0);
+    elements.emplace_back(cli::BytesOf(tensor));
+  });
+  return elements;
+}
+
+// What was read can be written in its format, unless that is refused, and reads back the same.
+void CheckRoundTrip(Format format, const Value& value) {
+  std::ostringstream out;
+  if (const absl::Status status = cli::Write(format, value, "x", out); !status.ok()) {
+    return RequireClearRefusal(status);
+  }
+  const absl::StatusOr<Contents> again = cli::Read(format, out.view(), Everything);
+  RequireOk(again.status());
+  // JSON has one spelling for all NaNs, and safetensors orders tensors by their alignment.
+  if (format == Format::kJson) {
+    TDREDUCE_REQUIRE(FileOf(format, again->value) == out.view());
+  } else {
+    TDREDUCE_REQUIRE(std::ranges::is_permutation(Layouts(again->value), Layouts(value)));
+    TDREDUCE_REQUIRE(std::ranges::is_permutation(Elements(again->value), Elements(value)));
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> Seeds() {
+  std::vector<std::string> seeds;
+  const auto add = [&](Format format, const std::string& file) {
+    seeds.push_back(static_cast<char>(format) + file);
+  };
+  alignas(8) static constexpr char kBytes[] = "Any forty-eight bytes will do for six elements..";
+  for (const DType dtype : kAllDTypes) {
+    const Tensor tensor{dtype, {2, 3}, kBytes};
+    const TensorDict inner{.entries = {{"scalar", Tensor{DType::kInt16, {}, kBytes}},
+                                       {"none", Tensor{dtype, {4, 0}, kBytes}}}};
+    const Value dict = TensorDict{.entries = {{"a", tensor}, {"é", inner}}};
+    add(Format::kNpy, FileOf(Format::kNpy, tensor));
+    add(Format::kNpz, Deflated(FileOf(Format::kNpz, dict)));
+    for (const Format format : {Format::kJson, Format::kNpz, Format::kSafetensors}) {
+      add(format, FileOf(format, dict));
+    }
+  }
+  for (const char version : {'\1', '\2', '\3'}) {
+    add(Format::kNpy,
+        NpyWithHeader(version, R"({"descr": ">i2", 'fortran_order': True, 'shape': (2L, 3)})", 12));
+  }
+  const std::string header =
+      R"({"__metadata__":{"format":"pt"},"w":{"dtype":"F16","shape":[1],"data_offsets":[0,2]}})";
+  add(Format::kSafetensors,
+      static_cast<char>(header.size()) + std::string(7, '\0') + header + "ab");
+  add(Format::kJson, R"({"a": [NaN, -Infinity, null, 1e-400,], /* c */ "\ud83d\ude00": "text"})");
+  add(Format::kJson, "\xEF\xBB\xBF[[true, 18446744073709551615], [false, 9007199254740993]] // c");
+  add(Format::kJson, std::string("\xFF\xFE[\0"
+                                 "1\0]\0",
+                                 8));
+  add(Format::kJson, std::string("\0\0\xFE\xFF\0\0\0"
+                                 "1",
+                                 8));
+  return seeds;
+}
+
+void TryInput(std::string_view bytes) {
+  if (bytes.empty()) return;
+  const char options = bytes.front();
+  // A block that ends where the file does.
+  const size_t padding = (options & kMisalign) != 0 ? 1 : 0;
+  const std::vector<char> block(bytes.begin() + 1 - padding, bytes.end());
+  const std::string_view file(block.data() + padding, block.size() - padding);
+  const Format format = (options & kDetectFormat) != 0 ? cli::DetectFormat(file, "")
+                                                       : static_cast<Format>(options & kFormatBits);
+  const cli::KeyFilter wanted = (options & kSkipSomeKeys) != 0 ? OddKeys : Everything;
+
+  const absl::StatusOr<Contents> layout = cli::Read(format, file, wanted, cli::Detail::kLayout);
+  if (!layout.ok()) RequireClearRefusal(layout.status());
+  const absl::StatusOr<Contents> contents = cli::Read(format, file, wanted);
+  if (!contents.ok()) return RequireClearRefusal(contents.status());
+
+  RequireOk(layout.status());
+  TDREDUCE_REQUIRE(Layouts(layout->value) == Layouts(contents->value));
+  int64_t total = 0;
+  for (const std::string& elements : Elements(contents->value)) total += std::ssize(elements);
+  TDREDUCE_REQUIRE(total <= kMaxExpansion * std::ssize(bytes));
+  CheckRoundTrip(format, contents->value);
+}
+
+}  // namespace tdreduce::fuzz

@@ -1,0 +1,144 @@
+// The planners and the merging of pieces, on requests that a Composer makes of the input. Every
+// plan is prepared for the CPU, however large, and small ones are run.
+#include <algorithm>
+#include <random>
+
+#include "engine/cpu/cpu_backend.h"
+#include "engine/graph/evaluate.h"
+#include "engine/plan/plan.h"
+#include "engine/tensor/validate.h"
+#include "tests/fuzz/composer.h"
+#include "tests/fuzz/fuzzer.h"
+#include "tests/fuzz/graph_composer.h"
+#include "tests/fuzz/pieces.h"
+
+namespace tdreduce::fuzz {
+namespace {
+
+constexpr int64_t kMaxRunBytes = 2 << 20;
+
+// Returns the block of outputs, or null if the run would be large. All memory starts as `garbage`.
+const std::byte* Run(Backend& backend, const Program& program, uint8_t garbage, Blocks& blocks) {
+  const auto executable = backend.Prepare(program);
+  RequireOk(executable.status());
+  const int64_t workspace_bytes = (*executable)->workspace().host_bytes;
+  TDREDUCE_REQUIRE(workspace_bytes >= 0 && program.output_block_bytes >= 0);
+  if (std::max(workspace_bytes, program.output_block_bytes) > kMaxRunBytes) return nullptr;
+  std::byte* const outputs = blocks.Allocate(program.output_block_bytes, garbage);
+  std::byte* const workspace = blocks.Allocate(workspace_bytes, garbage);
+  RequireOk((*executable)->Run(workspace, outputs, Cancellation()).status());
+  return outputs;
+}
+
+void Check(const absl::StatusOr<Plan>& plan, bool run) {
+  static const std::unique_ptr<Backend> serial = MakeCpuBackend(1);
+  static const std::unique_ptr<Backend> parallel = MakeCpuBackend(2);
+  if (!plan.ok()) return RequireClearRefusal(plan.status());
+
+  const Program& program = plan->program;
+  size_t leaves = 0;
+  for (const Result& result : plan->results) {
+    ForEachLeaf(result.value, [&](const Tensor& leaf) {
+      RequireOk(CheckedElements(leaf.shape).status());
+      const OutputBuffer& output = program.outputs.at(leaves++);
+      TDREDUCE_REQUIRE(output.dtype == leaf.dtype && output.elements == leaf.elements());
+      TDREDUCE_REQUIRE(output.offset + leaf.bytes() <= program.output_block_bytes);
+    });
+  }
+  TDREDUCE_REQUIRE(leaves + plan->suspicions.size() == program.outputs.size());
+  if (!run) return RequireOk(parallel->Prepare(program).status());
+
+  // Results depend neither on what memory held before nor on the number of threads.
+  Blocks blocks;
+  const std::byte* const first = Run(*serial, program, 0xFF, blocks);
+  const std::byte* const second = Run(*parallel, program, 0x5A, blocks);
+  if (first == nullptr || second == nullptr) return;
+  if (const absl::Status status = plan->Verify(first); !status.ok()) {
+    TDREDUCE_REQUIRE(status == plan->Verify(second));
+    return RequireClearRefusal(status);
+  }
+  for (const OutputBuffer& output : program.outputs) {
+    TDREDUCE_REQUIRE(std::memcmp(first + output.offset, second + output.offset,
+                                 output.elements * SizeOf(output.dtype)) == 0);
+  }
+}
+
+void TryReduce(Composer& composer) {
+  const Value input = composer.AnyValue(composer.AnyShape(3));
+  const std::vector<Reduction> reductions = composer.Reductions();
+  const Weighting weighting = composer.WeightingFor(input);
+  Check(PlanReduce(input, reductions, weighting), composer.has_elements());
+}
+
+void TrySegmentReduce(Composer& composer) {
+  const Shape batch_size = {composer.Size(), composer.Size()};
+  const Value input = composer.AnyValue(batch_size);
+  const int64_t count = composer.Size();
+  const int dim = composer.Below(2);
+  Segments segments{composer.Index({batch_size[dim]}, count)};
+  if (!composer.OneIn(2)) segments.num_segments = count;
+  segments.axis = composer.OneIn(8) ? composer.AnyAxes() : LeafDims{{dim}};
+  std::vector<Reduction> reductions = composer.Reductions();
+  for (Reduction& reduction : reductions) {
+    if (!composer.Rarely()) reduction.axes = Reduction().axes;
+  }
+  const Weighting weighting = composer.WeightingFor(input);
+  Check(PlanSegmentReduce(input, segments, reductions, weighting), composer.has_elements());
+}
+
+void TryScatterReduce(Composer& composer) {
+  const Shape shape = composer.AnyShape(3);
+  const Value input = composer.OneIn(4) ? composer.AnyValue(shape) : composer.AnyTensor(shape);
+  Scatter scatter{.dim = composer.Dim(), .exclude_self = composer.OneIn(2)};
+  scatter.op = composer.Rarely()
+                   ? composer.UpTo(kAllOps.back())
+                   : composer.Pick({Op::kSum, Op::kProd, Op::kMean, Op::kAmin, Op::kAmax});
+
+  // The source and the index have a length of their own along the dim.
+  const int64_t dim = scatter.dim < 0 ? scatter.dim + std::ssize(shape) : scatter.dim;
+  const bool exists = dim >= 0 && dim < std::ssize(shape);
+  Shape index_shape = shape;
+  if (exists) index_shape[dim] = composer.Size();
+  Value src = composer.Like(input);
+  if (auto* tensor = std::get_if<Tensor>(&src)) {
+    *tensor = composer.OneIn(4) ? composer.AnyTensor(index_shape)
+                                : composer.Counts(index_shape, 5, tensor->dtype);
+  } else {
+    index_shape = shape;
+  }
+  for (int64_t& size : index_shape) size = composer.OneIn(8) ? size / 2 : size;
+  if (composer.OneIn(2)) {
+    scatter.index_shape = composer.Rarely() ? composer.AnyShape(3) : index_shape;
+    for (int64_t& size : index_shape) size = composer.OneIn(2) ? 1 : size;
+  }
+  scatter.index = composer.Index(index_shape, exists ? shape[dim] : 1);
+  Check(PlanScatterReduce(input, src, scatter), composer.has_elements());
+}
+
+void TryEvaluate(Composer& composer) {
+  const Graph graph = ComposeGraph(composer);
+  Check(PlanEvaluate(graph), /*run=*/false);
+  Check(PlanEvaluate(graph, kMaxRunBytes), composer.has_elements());
+}
+
+constexpr std::array kCalls = {TryReduce,   TrySegmentReduce, TryScatterReduce,
+                               TryEvaluate, TryMergePartials, TryReduceStream};
+
+}  // namespace
+
+std::vector<std::string> Seeds() {
+  std::mt19937 random(1);
+  std::vector<std::string> seeds(100 * kCalls.size(), std::string(300, '\0'));
+  for (std::string& seed : seeds) {
+    // A zero picks what is plain and valid.
+    for (char& byte : seed) byte = static_cast<char>(random() % 3 == 0 ? 0 : random());
+  }
+  return seeds;
+}
+
+void TryInput(std::string_view bytes) {
+  Composer composer(bytes);
+  kCalls[composer.Below(kCalls.size())](composer);
+}
+
+}  // namespace tdreduce::fuzz
