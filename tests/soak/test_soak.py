@@ -14,7 +14,6 @@ import pytest
 import tdreduce
 
 MIB = 1 << 20
-MAX_MESSAGE_MIB = 8
 MAX_GROWTH_MIB = 8
 WARM_UP_ROUNDS = 40  # The pool and the heap take this long to reach their working size.
 MIN_ROUNDS = 12
@@ -30,7 +29,7 @@ def matrix(random):
 
 
 def assert_close(actual, expected):
-    np.testing.assert_allclose(actual, expected, rtol=2e-7, strict=False)
+    np.testing.assert_allclose(actual, expected, rtol=2e-7)
 
 
 async def statistics_of_columns(client, random):
@@ -70,7 +69,43 @@ async def scatter(client, random):
     assert np.array_equal(result, np.arange(50) + np.bincount(index, src, minlength=50))
 
 
-VALID = [statistics_of_columns, many_leaves, median, large_reply, segments, scatter]
+async def gradient(client, random):
+    x = matrix(random)
+    value, slopes = await client.value_and_grad(lambda x: (x * x).sum(), x, argnums=0)
+    assert_close(value, np.square(x, dtype=np.float64).sum())
+    assert_close(slopes, 2 * x)
+
+
+async def stream(client, random):
+    x = matrix(random)
+
+    async def batches():
+        for batch in np.array_split(x, 2):
+            yield batch
+            await asyncio.sleep(0.002)
+
+    result = await client.stream(batches(), ["sum", "median"], dim=0)
+    assert_close(result["sum"], x.sum(0, dtype=np.float64))
+    assert_close(result["median"], np.median(x.astype(np.float64), 0))
+
+
+async def merged_partials(client, random):
+    x = matrix(random)
+    partials = [await client.stats(half, ["var"], partial=True) for half in np.array_split(x, 2)]
+    assert_close((await client.merge(partials))["var"], x.var(dtype=np.float64, ddof=1))
+
+
+VALID = [
+    statistics_of_columns,
+    many_leaves,
+    median,
+    large_reply,
+    segments,
+    scatter,
+    gradient,
+    stream,
+    merged_partials,
+]
 
 
 async def cancelled(client, random):
@@ -85,6 +120,18 @@ async def past_its_deadline(client, random):
         assert await client.amax(x, timeout=2 ** random.uniform(-11, -5)) == x.max()
 
 
+async def stream_given_up(client, random):
+    """By then the server holds states, and the rows themselves for the median."""
+
+    async def batches():
+        yield matrix(random)
+        await asyncio.sleep(0.02)
+        raise EOFError
+
+    with pytest.raises(EOFError):
+        await client.stream(batches(), ["var", "median"], dim=0)
+
+
 async def index_out_of_range(client, random):
     x = matrix(random)
     with pytest.raises(tdreduce.InvalidArgumentError, match="index"):
@@ -93,7 +140,7 @@ async def index_out_of_range(client, random):
 
 async def reply_too_large(client, _random):
     with pytest.raises(tdreduce.LimitExceededError):
-        await client.segment_reduce([1.0], [0], num_segments=MAX_MESSAGE_MIB * MIB)
+        await client.evaluate(lambda x, y: x * y, np.ones((1024, 1)), np.ones(2048))
 
 
 async def malformed(channel, random):
@@ -114,6 +161,7 @@ THROUGH_THE_SDK = [
     *VALID,
     *[cancelled] * 3,
     past_its_deadline,
+    stream_given_up,
     index_out_of_range,
     reply_too_large,
 ]
@@ -155,7 +203,7 @@ def growth(samples):
 def test_answers_stay_right_and_memory_flat(start_server, scrape, wait_until, pytestconfig):
     server = start_server(
         "--max_memory_mb=256",
-        f"--max_message_mb={MAX_MESSAGE_MIB}",
+        "--max_message_mb=8",
         "--max_connection_age=2s",
         "--metrics_listen=127.0.0.1:0",
     )
