@@ -121,7 +121,11 @@ struct Stream::State {
       TDREDUCE_ASSIGN_OR_RETURN(const Capabilities capabilities, rpcs.GetCapabilities());
       budget.emplace(capabilities.limits);
     }
-    if (budget && bytes > budget->chunk) {
+    // Cutting takes a message for each leaf, which is slower than one message of many small ones.
+    constexpr int64_t kSmallLeafBytes = 256 << 10;
+    int64_t if_small = 0;
+    ForEachLeaf(chunk, [&](const Tensor&) { if_small += kSmallLeafBytes; });
+    if (budget && bytes > std::clamp(if_small, budget->chunk, budget->large)) {
       ChunkCutter cutter(chunk, weighting, *writer);
       if (cutter.can_cut()) return cutter.Write(budget->chunk);
     }

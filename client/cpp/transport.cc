@@ -98,8 +98,7 @@ absl::StatusOr<codec::ReceivedBytes> Transport::Call(const char* method, codec::
   const std::future<void> released = in_use->get_future();
   grpc::ByteBuffer bytes = codec::ToByteBuffer(std::move(request), std::move(in_use));
   grpc::ByteBuffer response;
-  const absl::Status status =
-      Retry(deadline, [&] { return Try(method, bytes, deadline, response); });
+  absl::Status status = Retry(deadline, [&] { return Try(method, bytes, deadline, response); });
   bytes.Clear();
   released.wait();
   if (!status.ok()) return status;

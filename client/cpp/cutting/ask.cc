@@ -103,11 +103,13 @@ absl::Status AllocateResults(const std::vector<Reduction>& reductions, Reply& re
   absl::Status status;
   for (size_t i = 0; i < reply.results.size(); ++i) {
     ForEachLeaf(reply.results[i].value, [&](Tensor& tensor) {
-      if (status.ok() && (bytes += tensor.bytes()) > machine_bytes) {
+      if (!status.ok()) return;
+      bytes += tensor.bytes();
+      if (bytes > machine_bytes) {
         status = TooLarge("with one of shape ", FormatShape(tensor.shape), " they take ", bytes,
                           " bytes, but the client's machine has ", machine_bytes);
+        return;
       }
-      if (!status.ok()) return;
       const absl::StatusOr<char*> elements = Allocate(tensor, owners);
       status.Update(elements.status());
       // `all` and `any` go across leaves even if there are none, and then no job fills the result.

@@ -1,6 +1,7 @@
 #include "client/cpp/cutting/sweeps.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "client/cpp/cutting/folds.h"
 #include "client/cpp/cutting/long_sweeps.h"
@@ -28,7 +29,7 @@ int64_t CellsPerCall(const Budget& budget, const Job& job) {
   if (Product(shape) == 0) return INT64_MAX;
   const int64_t cell_bytes = Product(DropDims(shape, ~job.reduced)) * BytesPerElement(job);
   int64_t columns = 1;
-  for (size_t dim = shape.size(); dim-- > 0 && !HasDim(job.reduced, dim);) columns *= shape[dim];
+  for (size_t dim = std::bit_width(job.reduced); dim < shape.size(); ++dim) columns *= shape[dim];
   const int64_t most = budget.most / cell_bytes;
   if (most < std::min(columns, kFewestColumns)) return 0;
   return std::min(most, std::max(budget.chunk / cell_bytes, std::min(columns, kEnoughColumns)));
