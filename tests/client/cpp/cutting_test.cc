@@ -243,9 +243,9 @@ void CompareRandomCases(Case::Kind kind, int cases, bool through_partial) {
 }
 
 TEST(Cutting, ReduceAgreesWithOneCall) { CompareRandomCases(Case::kAnyOp, 500, false); }
-TEST(Cutting, SegmentsAgreeWithOneCall) { CompareRandomCases(Case::kSegments, 60, false); }
+TEST(Cutting, SegmentsAgreeWithOneCall) { CompareRandomCases(Case::kSegments, 150, false); }
 TEST(Cutting, PartialsAgreeWithOneCall) { CompareRandomCases(Case::kMergeable, 60, true); }
-TEST(Cutting, PartialsOfSegmentsAgreeWithOneCall) { CompareRandomCases(Case::kSegments, 20, true); }
+TEST(Cutting, PartialsOfSegmentsAgreeWithOneCall) { CompareRandomCases(Case::kSegments, 50, true); }
 
 class SmallMessages : public ::testing::Test {
  protected:
