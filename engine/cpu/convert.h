@@ -19,6 +19,10 @@ Converter NarrowerFor(TileType type, DType dtype);
 // From values of a floating-point `type` to weights of that type: 0 for NaN, otherwise 1.
 Converter NaNWeigherFor(TileType type);
 
+// From [count, length] to [length, count], for elements of `size` bytes. Null unless the rows are
+// so short that shuffles beat picking elements one by one.
+Converter TransposerFor(int64_t size, int64_t length);
+
 // The instruction set in use, such as "AVX2".
 const char* InstructionSet();
 

@@ -35,16 +35,23 @@ template <class T>
 void Filter::Apply(int64_t first, int64_t count, T* __restrict weights) const {
   ForEachFactor<T>([&](const Runs& runs, auto factor_at) {
     const Run inner = runs.empty() ? Run{} : runs.back();
+    const Run outer = runs.size() < 2 ? Run{} : runs[runs.size() - 2];
+    // Dividing once for many inner runs matters where they are short.
     for (int64_t done = 0; done < count;) {
-      const int64_t offset = OffsetOf(runs, first + done);
-      const int64_t length = std::min(count - done, inner.size - (first + done) % inner.size);
-      if (inner.stride == 0) {
-        const T factor = factor_at(offset);
-        for (int64_t i = 0; i < length; ++i) weights[done + i] *= factor;
-      } else {
-        for (int64_t i = 0; i < length; ++i) weights[done + i] *= factor_at(offset + i);
+      int64_t skipped = (first + done) % inner.size;
+      int64_t offset = OffsetOf(runs, first + done - skipped);
+      for (int64_t run = (first + done) / inner.size % outer.size; run < outer.size && done < count;
+           ++run, offset += outer.stride) {
+        const int64_t length = std::min(count - done, inner.size - skipped);
+        if (inner.stride == 0) {
+          const T factor = factor_at(offset);
+          for (int64_t i = 0; i < length; ++i) weights[done + i] *= factor;
+        } else {
+          for (int64_t i = 0; i < length; ++i) weights[done + i] *= factor_at(offset + skipped + i);
+        }
+        done += length;
+        skipped = 0;
       }
-      done += length;
     }
   });
 }

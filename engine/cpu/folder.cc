@@ -14,6 +14,9 @@ constexpr int64_t kMinPanelElements = 128;
 // worth its merge.
 constexpr int64_t kFoldedWidth = 128;
 constexpr int64_t kMinFoldedRows = 64;
+// Four statistics down 1024 float columns ran at 0.54 of read speed with 4, 0.63 with 8, 0.48
+// with 16.
+constexpr int64_t kRowsInPlace = 8;
 
 // How many rows of `width` columns to lay side by side.
 int64_t FoldFor(int64_t width, int64_t rows) {
@@ -62,7 +65,8 @@ void Folder::Open(const Stage& stage, const Source& source, std::span<const Targ
   tracks_.clear();
   for (const Target& target : targets) {
     const Statistic& statistic = *target.statistic;
-    const TileFormat format = FormatFor(statistic, input_->dtype, filter_);
+    TileFormat format = FormatFor(statistic, input_->dtype, filter_);
+    format.skips_nan_itself = format.weighted && !filter_.present();
     const bool plain = !format.weighted && !IsFloat(input_->dtype);
     if (const Kernel* narrow = plain ? NarrowKernel(statistic, input_->dtype) : nullptr) {
       tracks_.push_back({target, {TileType::kStored}, *narrow});
@@ -163,6 +167,19 @@ bool Folder::FoldSegment(Range cells, Range samples, int64_t fold, WindowAt wind
   return true;
 }
 
+// A tile that is read where it lies needs no plane to fit in. More rows then spread the cost of
+// loading and storing the lanes.
+int64_t Folder::RowsPerTile(int64_t width) const {
+  const auto in_place = [&](const Track& track) {
+    return track.format.weighted == track.format.skips_nan_itself &&
+           IsStoredAs(input_->dtype, track.format.type) &&
+           (IsFloat(input_->dtype) || track.format.type == TileType::kStored);
+  };
+  const bool tall =
+      interpreter_ == nullptr && width % kMaxLanes == 0 && std::ranges::all_of(tracks_, in_place);
+  return std::max<int64_t>(kTileElements / width, tall ? kRowsInPlace : 1);
+}
+
 void Folder::FoldColumns(Range cells, Range samples) {
   const Layout& layout = source_->layout;
   const int64_t row_stride = Innermost(layout.reduced).stride;
@@ -177,10 +194,11 @@ void Folder::FoldColumns(Range cells, Range samples) {
           std::min(kSegmentRows, (fold > 1 ? run.size() : samples.end - run.begin) / fold);
       segment = {run.begin, run.begin + rows * fold};
       const int64_t width = strip.size() * fold;
+      const int64_t most_rows = RowsPerTile(width);
       const auto window_at = [&](int64_t sample) {
         const int64_t available = PieceAt(layout.reduced, sample, segment).size() / fold;
         return Window{strip_offset + OffsetOf(layout.reduced, sample),
-                      std::min(available, kTileElements / width), width, row_stride * fold};
+                      std::min(available, most_rows), width, row_stride * fold};
       };
       if (!FoldSegment(strip, segment, fold, window_at)) return;
     }

@@ -79,6 +79,7 @@ class Folder {
   };
 
   void FoldRows(Range cells, Range samples);
+  int64_t RowsPerTile(int64_t width) const;
   void FoldColumns(Range cells, Range samples);
   void FoldPanels(Range cells, Range samples);
   void FoldGathered(Range cells, Range samples);

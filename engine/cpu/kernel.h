@@ -73,6 +73,8 @@ struct Kernel {
 struct TileFormat {
   TileType type = TileType::kFloat;
   bool weighted = false;
+  // Only NaN is left out, and the kernel sees to that: the tile needs no plane of weights.
+  bool skips_nan_itself = false;
 };
 
 // For the best instruction set of this processor. Each lives beside its inner loop.

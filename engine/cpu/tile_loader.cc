@@ -14,11 +14,6 @@ namespace {
 
 constexpr int64_t BytesOf(TileType type) { return type == TileType::kFloat ? 4 : 8; }
 
-bool IsStoredAs(DType dtype, TileType type) {
-  if (type == TileType::kInt64) return dtype == DType::kInt64 || dtype == DType::kUInt64;
-  return dtype == (type == TileType::kFloat ? DType::kFloat32 : DType::kFloat64);
-}
-
 // Converts strided rows into dense ones, in one call where there are no gaps.
 void ConvertRows(Converter convert, const Window& window, const void* from, int64_t from_stride,
                  int64_t from_size, std::byte* to, int64_t to_size) {
@@ -33,6 +28,13 @@ template <class T>
 void Gather(const Window& window, const T* __restrict from, T* __restrict to) {
   const int64_t* inner = window.inner_offsets.data();
   const int64_t width = std::ssize(window.inner_offsets);
+  const int64_t length = std::ssize(window.outer_offsets);
+  const int64_t first = window.outer_offsets.front();
+  if (window.outer_offsets.back() == first + length - 1 &&
+      inner[width - 1] == inner[0] + (width - 1) * length) {
+    const Converter transpose = TransposerFor(sizeof(T), length);
+    if (transpose != nullptr) return transpose(from + first + inner[0], width, to);
+  }
   for (const int64_t outer : window.outer_offsets) {
     const T* __restrict row = from + outer;
     int64_t i = 0;
@@ -72,6 +74,12 @@ void Residuals(const void* from, int64_t count, void* to) {
 
 }  // namespace
 
+bool IsStoredAs(DType dtype, TileType type) {
+  if (type == TileType::kStored) return true;
+  if (type == TileType::kInt64) return dtype == DType::kInt64 || dtype == DType::kUInt64;
+  return dtype == (type == TileType::kFloat ? DType::kFloat32 : DType::kFloat64);
+}
+
 TileFormat FormatFor(const Statistic& statistic, DType dtype, const Filter& filter) {
   const Family family = statistic.family;
   const bool weighted = filter.present() || (statistic.skip_nan && IsFloat(dtype));
@@ -102,7 +110,7 @@ void TileLoader::Open(const InputBuffer& input, const Filter& filter, const Wind
 Tile TileLoader::Load(const Statistic& statistic, TileFormat format) {
   Tile tile{.rows = window_.rows, .width = window_.width};
   LoadValues(format.type, tile);
-  if (format.weighted)
+  if (format.weighted && !format.skips_nan_itself)
     tile.weights = LoadWeights(format.type, statistic.skip_nan && IsFloat(input_->dtype), tile);
   if (statistic.family == Family::kMoments && IsStoredAs(input_->dtype, TileType::kInt64)) {
     tile.residuals = LoadResiduals();

@@ -12,7 +12,8 @@ struct RowList {
   int64_t length = 0;
 };
 
-// A 2-D piece of an input of at most kTileElements, in elements from the input's start.
+// A 2-D piece of an input of at most kTileElements, or more if it is only read where it lies, in
+// elements from the input's start.
 struct Window {
   int64_t offset = 0;
   int64_t rows = 0;

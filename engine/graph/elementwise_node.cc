@@ -40,9 +40,18 @@ DType Promoted(std::span<const Typed> operands) {
   return dtype;
 }
 
-bool IsNegativeScalar(const Typed& operand) {
-  const Expr value = operand.variable.value;
-  return operand.scalar && static_cast<int64_t>(value.flow()[value.id()].immediate) < 0;
+// Wrapping is what integer arithmetic does, but would make nonsense of a bound or a comparison.
+absl::Status CheckScalars(std::span<const Typed> operands, DType dtype, Signature::Kind kind) {
+  if (IsFloat(dtype) || kind == Signature::kArithmetic) return absl::OkStatus();
+  for (const Typed& operand : operands) {
+    const Expr expr = operand.variable.value;
+    const auto value = static_cast<int64_t>(expr.flow()[expr.id()].immediate);
+    const bool fits = SizeOf(dtype) == 8 ? value >= 0 || dtype == DType::kInt64
+                                         : kind == Signature::kPredicate ||
+                                               CanHold(dtype, static_cast<double>(value));
+    if (operand.scalar && !fits) return Invalid(value, " does not fit ", DTypeName(dtype));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Typed> ApplyTo(Function function, std::span<const Typed> operands, Tape& tape) {
@@ -56,10 +65,7 @@ absl::StatusOr<Typed> ApplyTo(Function function, std::span<const Typed> operands
   if (dtype == DType::kBool && (function == Function::kNeg || function == Function::kSub)) {
     return Invalid(FunctionName(function), " does not apply to bool; cast it first");
   }
-  if (dtype == DType::kUInt64 && kind != Signature::kArithmetic &&
-      std::ranges::any_of(operands, IsNegativeScalar)) {
-    return Invalid("a negative scalar does not go with uint64");
-  }
+  TDREDUCE_RETURN_IF_ERROR(CheckScalars(operands, dtype, kind));
 
   Few<Expr> values;
   Few<Variable> variables;

@@ -57,6 +57,23 @@ TEST_P(Conformance, LengthsAroundVectorAndBlockSizes) {
   }
 }
 
+TEST_P(Conformance, FewSamplesForEachOfManyCells) {
+  for (const DType dtype : {DType::kFloat32, DType::kInt64, DType::kInt16, DType::kBool}) {
+    for (const int64_t samples : {2, 3, 4, 13}) {
+      Check(RandomArray(dtype, {1061, samples}, samples), {1}, OnePerFamily());
+    }
+    Check(RandomArray(dtype, {19, 1024}, 1), {0}, OnePerFamily());
+  }
+}
+
+// The last shape is split between tasks in the middle of a run.
+TEST_P(Conformance, ShortRunsRepeatedDownManyRows) {
+  const Array holed = Sprinkled(RandomArray(DType::kFloat32, {70, 45, 31}, 1), {NAN}, 9, 1);
+  Check(holed, {0, 2}, {{.op = Op::kArgmin, .skip_nan = true}, {.op = Op::kVar, .skip_nan = true}});
+  Check(RandomArray(DType::kInt8, {9, 2, 8, 6, 3}, 2), {0, 2, 4}, OnePerFamily());
+  Check(RandomArray(DType::kUInt16, {7001, 7, 3}, 3), {0, 2}, {{Op::kArgmax}, {Op::kSum}});
+}
+
 TEST_P(Conformance, SeededRandomShapes) {
   std::mt19937_64 random(7);
   const int64_t sizes[] = {1, 2, 3, 4, 5, 8, 13, 32, 47, 64, 100, 260};

@@ -65,6 +65,9 @@ TEST(GraphPlan, PromotesAsDocumented) {
   EXPECT_EQ(with(DType::kBool, kAdd, int64_t{2}), "int64[]");
   EXPECT_EQ(with(DType::kInt32, kDiv, int64_t{2}), "float64[]");
   EXPECT_EQ(with(DType::kFloat32, kLt, true), "bool[]");
+  EXPECT_EQ(with(DType::kUInt8, kLt, int64_t{300}), "bool[]");
+  EXPECT_THAT(with(DType::kUInt8, kMaximum, int64_t{300}), IsInvalid("300 does not fit uint8"));
+  EXPECT_THAT(with(DType::kUInt64, kLt, int64_t{-1}), IsInvalid("-1 does not fit uint64"));
   EXPECT_EQ(Added(Tensor{DType::kInt64, {2}}, F32({})), "[2]");
 }
 

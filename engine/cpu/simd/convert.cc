@@ -67,6 +67,25 @@ Converter ChooseNaNWeigher(TileType type) {
   return type == TileType::kFloat ? &WeighNumbers<float> : &WeighNumbers<double>;
 }
 
+template <class T, int kLength>
+void Transpose(const void* from, int64_t count, void* to) {
+  const auto* HWY_RESTRICT source = static_cast<const T*>(from);
+  auto* HWY_RESTRICT target = static_cast<T*>(to);
+  for (int64_t i = 0; i < count; ++i) {
+    TDREDUCE_UNROLL for (int k = 0; k < kLength; ++k) target[k * count + i] =
+        source[i * kLength + k];
+  }
+}
+
+template <class T>
+constexpr Converter kTransposers[] = {&Transpose<T, 2>, &Transpose<T, 3>, &Transpose<T, 4>};
+
+Converter ChooseTransposer(int64_t size, int64_t length) {
+  if (length < 2 || length > 4) return nullptr;
+  if (size <= 2) return (size == 1 ? kTransposers<uint8_t> : kTransposers<uint16_t>)[length - 2];
+  return (size == 4 ? kTransposers<uint32_t> : kTransposers<uint64_t>)[length - 2];
+}
+
 const char* TargetName() { return hwy::TargetName(HWY_TARGET); }
 
 }  // namespace
@@ -88,6 +107,11 @@ Converter NarrowerFor(TileType type, DType dtype) {
 
 HWY_EXPORT(ChooseNaNWeigher);
 Converter NaNWeigherFor(TileType type) { return HWY_DYNAMIC_DISPATCH(ChooseNaNWeigher)(type); }
+
+HWY_EXPORT(ChooseTransposer);
+Converter TransposerFor(int64_t size, int64_t length) {
+  return HWY_DYNAMIC_DISPATCH(ChooseTransposer)(size, length);
+}
 
 HWY_EXPORT(TargetName);
 const char* InstructionSet() { return HWY_DYNAMIC_DISPATCH(TargetName)(); }

@@ -63,7 +63,14 @@ HWY_INLINE void Deliver(const Statistic& statistic, const Destination& destinati
   for (const Outlet& outlet : destination.outlets) {
     const Finish& finish = *outlet.finish;
     bool done = false;
-    if constexpr (kHot && kCheap) {
+    if constexpr (kHot && std::is_same_v<F, Extremum>) {
+      if (statistic.term == Term::kValue) {
+        done = statistic.smallest
+                   ? FinalizeIfPlain<F, Finish::kValue>({.smallest = true}, finish, cells, state_of,
+                                                        values)
+                   : FinalizeIfPlain<F, Finish::kValue>({}, finish, cells, state_of, values);
+      }
+    } else if constexpr (kHot && kCheap) {
       done = FinalizeIfPlain<F, Finish::kValue>(statistic, finish, cells, state_of, values);
     }
     if constexpr (kHot && std::is_same_v<F, Sum>) {

@@ -52,7 +52,9 @@ class Driver {
       Batch<Lane, kWeighted> batch{LoadAs<Lane>(At(row, column)), position, Splat<Lane>(0),
                                    Splat<Lane>(1)};
       if constexpr (kWeighted) {
-        batch.weight = LoadAs<Lane>(static_cast<const Element*>(tile_.weights) + dense);
+        batch.weight = tile_.weights != nullptr
+                           ? LoadAs<Lane>(static_cast<const Element*>(tile_.weights) + dense)
+                           : hn::IfThenElseZero(batch.x == batch.x, batch.weight);
       }
       if constexpr (Accumulator::kReadsResiduals) {
         if (tile_.residuals != nullptr) batch.residual = LoadAs<Lane>(tile_.residuals + dense);
@@ -155,7 +157,16 @@ class Driver {
       V slots[kSlots];
       Lane lane[kSlots];
       Accumulator(statistic, 0).Start(slots, Splat<Lane>(*reader.At(row, 0)));
-      for (int pass = 0;; ++pass) {
+      if constexpr (Accumulator::kSurveysFirst) {
+        // Prefetching is left to the slow pass, which has the time to wait for memory.
+        Tile quiet = tile;
+        quiet.ahead_bytes = 0;
+        Reader surveyor(quiet);
+        const Accumulator accumulator(statistic, 0);
+        Reset(accumulator, slots);
+        SweepRow(accumulator, surveyor, row, width, slots);
+      }
+      for (int pass = Accumulator::kSurveysFirst ? 1 : 0;; ++pass) {
         const Accumulator accumulator(statistic, pass);
         Reset(accumulator, slots);
         SweepRow(accumulator, reader, row, width, slots);

@@ -127,6 +127,8 @@ struct AccumulatorBase {
 
   static constexpr bool kWeighted = kWeightedTiles;
   static constexpr int kMaxPasses = 1;
+  // The first pass always runs, only sets parameters, and leaves them equal in all lanes of a row.
+  static constexpr bool kSurveysFirst = false;
   static constexpr bool kReadsResiduals = false;
   // Independent accumulators along a row, to hide latency.
   static constexpr int kUnroll = HWY_TARGET == HWY_SCALAR ? 1 : kWeighted ? 2 : 4;

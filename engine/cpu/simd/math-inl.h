@@ -9,7 +9,6 @@
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
-#include <array>
 #include <cmath>
 #include <numbers>
 
@@ -18,20 +17,19 @@
 HWY_BEFORE_NAMESPACE();
 namespace tdreduce::cpu::HWY_NAMESPACE {
 
-inline constexpr auto kInverseFactorials = [] {
-  std::array<double, 14> inverses{1};
-  double factorial = 1;
-  for (size_t k = 1; k < inverses.size(); ++k)
-    inverses[k] = 1 / (factorial *= static_cast<double>(k));
-  return inverses;
-}();
+// The Chebyshev fit of (exp(r) - 1 - r) / r^2 for |r| <= log(2) / 2, lowest power first. It leaves
+// exp(r) within 0.12 ULP.
+inline constexpr double kExpSeries[] = {
+    0x1.0000000000001p-1,  0x1.5555555555556p-3,  0x1.5555555553d63p-5,  0x1.11111111109b3p-7,
+    0x1.6c16c1788bd90p-10, 0x1.a01a01a7c41d5p-13, 0x1.a019b90d2ae7ap-16, 0x1.71de0dae63bb3p-19,
+    0x1.289185613a3d6p-22, 0x1.af38a9b0ec855p-26};
 
 HWY_INLINE Mask<double> IsPositiveAndFinite(Vector<double> x) {
   return hn::And(x > Splat<double>(0), x < Splat<double>(kInfinity));
 }
 
 // exp(x) for x <= 0, within 1 ULP. It is 0 for NaN and wherever the result would be subnormal. With
-// x = n log(2) + r, it is 2^n times a Taylor series in r. Highway's takes twice as long.
+// x = n log(2) + r, it is 2^n times a polynomial in r. Highway's takes twice as long.
 HWY_INLINE Vector<double> ExpOfNonPositive(Vector<double> x) {
   // Adding this rounds to a whole number n, and leaves 2^n's exponent field in the lowest bits.
   const auto shifter = Splat<double>(0x1.8p52 + 1023);
@@ -41,11 +39,11 @@ HWY_INLINE Vector<double> ExpOfNonPositive(Vector<double> x) {
   const auto r = hn::NegMulAdd(n, Splat<double>(0x1.a39ef35793c76p-33),
                                hn::NegMulAdd(n, Splat<double>(0x1.62e42feep-1), x));
   const auto r2 = r * r;
-  auto even = Splat<double>(kInverseFactorials[12]);
-  auto odd = Splat<double>(kInverseFactorials[13]);
-  TDREDUCE_UNROLL for (int k = 10; k >= 2; k -= 2) {
-    even = hn::MulAdd(even, r2, Splat<double>(kInverseFactorials[k]));
-    odd = hn::MulAdd(odd, r2, Splat<double>(kInverseFactorials[k + 1]));
+  auto even = Splat<double>(kExpSeries[8]);
+  auto odd = Splat<double>(kExpSeries[9]);
+  TDREDUCE_UNROLL for (int k = 6; k >= 0; k -= 2) {
+    even = hn::MulAdd(even, r2, Splat<double>(kExpSeries[k]));
+    odd = hn::MulAdd(odd, r2, Splat<double>(kExpSeries[k + 1]));
   }
   const auto power =
       hn::BitCast(Tag<double>(), hn::ShiftLeft<52>(hn::BitCast(Tag<uint64_t>(), shifted)));

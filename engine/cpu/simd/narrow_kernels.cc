@@ -28,10 +28,6 @@ T* SlotOf(ColumnLanes& lanes, int slot) {
   return reinterpret_cast<T*>(lanes.slots[slot]);
 }
 
-void PrefetchNext(const Tile& tile) {
-  for (int64_t i = 0; i < tile.ahead_bytes; i += 64) __builtin_prefetch(tile.ahead + i, 0, 2);
-}
-
 // Keys are unsigned, and the largest wins. A minimum flips all their bits.
 template <class T>
 struct Extrema {
@@ -56,7 +52,6 @@ struct Extrema {
   }
 
   static void Rows(const Tile& tile, const Statistic& statistic, const Destination& destination) {
-    PrefetchNext(tile);
     const Key flip = FlipOf(statistic);
     Key best[kMaxRows];
     uint16_t where[kMaxRows];
@@ -86,7 +81,6 @@ struct Extrema {
   }
 
   static void AddColumns(const Tile& tile, const Statistic& statistic, ColumnLanes& lanes) {
-    PrefetchNext(tile);
     const Key flip = FlipOf(statistic);
     const int64_t width = tile.width;
     Key* HWY_RESTRICT best = SlotOf<Key>(lanes, 0);
@@ -131,7 +125,6 @@ struct ByteCounts {
   }
 
   static void Rows(const Tile& tile, const Statistic& statistic, const Destination& destination) {
-    PrefetchNext(tile);
     uint16_t counts[kMaxRows];
     for (int64_t row = 0; row < tile.rows; ++row) {
       const uint8_t* HWY_RESTRICT x = RowOf<uint8_t>(tile, row);
@@ -145,7 +138,6 @@ struct ByteCounts {
   }
 
   static void AddColumns(const Tile& tile, const Statistic&, ColumnLanes& lanes) {
-    PrefetchNext(tile);
     const int64_t width = tile.width;
     uint16_t* HWY_RESTRICT counts = SlotOf<uint16_t>(lanes, 0);
     if (lanes.rows == 0) std::fill_n(counts, width, 0);

@@ -22,6 +22,7 @@ struct TwoPassSum : AccumulatorBase<typename Terms::Family, T, double, kWeighted
   static constexpr bool kWide = std::is_same_v<T, double>;
   enum : uint8_t { kLargest, kSawNaN, kHigh, kLow, kSlots };
   static constexpr int kMaxPasses = 2;
+  static constexpr bool kSurveysFirst = true;
   static constexpr int kUnroll = Terms::kUnroll;
 
   TwoPassSum(const Statistic& statistic, int pass) : terms(statistic), summing(pass == 1) {}
