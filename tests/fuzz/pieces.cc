@@ -2,6 +2,7 @@
 
 #include "engine/cpu/cpu_backend.h"
 #include "engine/partial/answers.h"
+#include "engine/partial/fold.h"
 #include "engine/partial/merge.h"
 #include "engine/partial/stream.h"
 #include "engine/support/status.h"
