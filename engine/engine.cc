@@ -1,5 +1,6 @@
 #include "engine/engine.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "engine/self_test.h"
@@ -35,7 +36,7 @@ std::vector<DeviceInfo> Engine::Describe() const {
   return devices;
 }
 
-absl::StatusOr<Job> Engine::Prepare(const Program& program, Device requested) {
+absl::StatusOr<Job> Engine::Prepare(const Program& program, Device requested, int64_t call_bytes) {
   const Device policy = requested == Device::kAuto ? options_.device : requested;
   if (policy == Device::kCuda && gpu_ == nullptr) {
     return absl::FailedPreconditionError("the call asks for CUDA, but this server uses no GPU");
@@ -43,7 +44,8 @@ absl::StatusOr<Job> Engine::Prepare(const Program& program, Device requested) {
   Job job;
   job.program_ = &program;
   job.may_fall_back_ = policy == Device::kAuto;
-  const bool worth_the_copy = gpu_ != nullptr && program.input_bytes >= options_.cuda_min_bytes;
+  const bool worth_the_copy =
+      gpu_ != nullptr && std::max(program.input_bytes, call_bytes) >= options_.cuda_min_bytes;
   if (policy == Device::kCpu || (policy == Device::kAuto && !worth_the_copy)) {
     TDREDUCE_RETURN_IF_ERROR(PrepareOn(Device::kCpu, job));
   } else if (const absl::Status health = GpuHealth(); !health.ok()) {

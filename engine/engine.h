@@ -61,8 +61,9 @@ class Engine {
   HostPool& pool() { return pool_; }
 
   // FAILED_PRECONDITION if CUDA is demanded and there is no GPU, UNAVAILABLE if it is unhealthy.
-  // The program must outlive the job.
-  absl::StatusOr<Job> Prepare(const Program& program, Device requested);
+  // The program must outlive the job. If it is one piece of a call, `call_bytes` is all that the
+  // call has brought so far, and decides in place of the program's own size.
+  absl::StatusOr<Job> Prepare(const Program& program, Device requested, int64_t call_bytes = 0);
 
   // Fills `output_block`, which has the program's `output_block_bytes`, and updates the report.
   // If it falls back, `reserve` is asked for the host workspace beyond what the report gave.

@@ -70,7 +70,7 @@ absl::StatusOr<std::byte*> Accumulation::Allocate(int64_t bytes, Lifetime lifeti
 
 absl::StatusOr<const std::byte*> Accumulation::Run(const Program& program) {
   const auto device = static_cast<Device>(computation_.options().device());
-  TDREDUCE_ASSIGN_OR_RETURN(Job job, call_.engine.Prepare(program, device));
+  TDREDUCE_ASSIGN_OR_RETURN(Job job, call_.engine.Prepare(program, device, input_bytes_));
   call_.record.decode_seconds += call_.stopwatch.Lap();
   std::byte* outputs = nullptr;
   if (with_elements()) {

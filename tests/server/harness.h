@@ -77,10 +77,10 @@ inline bool Eventually(const std::function<bool()>& condition) {
 // A server on loopback with 64 MiB of memory, and a client that knows nothing of the codec.
 class ServerTest : public testing::Test {
  protected:
-  // With a `device` other than kCpu the engine has a scripted GPU, which takes inputs of any size.
+  // With a `device` other than kCpu the engine has a scripted GPU.
   void Start(Device device = Device::kCpu, int64_t memory_bytes = 64 * kMiB) {
     engine = std::make_unique<Engine>(
-        EngineOptions{.device = device, .cuda_min_bytes = 0},
+        EngineOptions{.device = device, .cuda_min_bytes = cuda_min_bytes},
         std::make_unique<ScriptedBackend>(Device::kCpu, cpu),
         device != Device::kCpu ? std::make_unique<ScriptedBackend>(Device::kCuda, gpu) : nullptr);
     server = Server::Start(*engine, {.listen = "127.0.0.1:0",
@@ -138,6 +138,7 @@ class ServerTest : public testing::Test {
   }
 
   std::string metrics_listen;  // Off unless needed: the endpoint takes two seconds to stop.
+  int64_t cuda_min_bytes = 0;
   Script cpu;
   Script gpu;
   std::unique_ptr<Engine> engine;

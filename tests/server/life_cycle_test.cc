@@ -126,6 +126,15 @@ TEST_F(LifeCycleTest, AChunkThatFallsBackCountsOnce) {
   EXPECT_EQ(reply.metrics().fallback_reason(), v1::FALLBACK_REASON_OUT_OF_MEMORY);
 }
 
+TEST_F(LifeCycleTest, AStreamOfSmallChunksMovesToTheGpuOnceItIsLong) {
+  cuda_min_bytes = 3 * kMiB;
+  Start(Device::kAuto);
+  std::atomic<int> sent = 0;
+  EXPECT_EQ(StreamOnes(2, sent).metrics().device(), v1::DEVICE_CPU);
+  sent = 0;
+  EXPECT_EQ(StreamOnes(4, sent).metrics().device(), v1::DEVICE_CUDA);
+}
+
 TEST_F(LifeCycleTest, AStreamIsReceivedOneChunkAheadOfTheWork) {
   Start();
   HoldRuns();
