@@ -43,9 +43,10 @@ target_include_directories(tdreduce_server SYSTEM
 target_compile_definitions(tdreduce_server PUBLIC TDREDUCE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tdreduce_server
   PUBLIC tdreduce_admission tdreduce_codec tdreduce_engine gRPC::grpc++
-  PRIVATE gRPC::grpc++_reflection OpenSSL::SSL prometheus-cpp::pull
+  PRIVATE tdreduce_cpu gRPC::grpc++_reflection OpenSSL::SSL prometheus-cpp::pull
           spdlog::spdlog)
 
 add_executable(tdreduce-server main.cc)
 target_link_libraries(tdreduce-server
-  PRIVATE tdreduce_server tdreduce_cpu tdreduce_cuda absl::flags absl::flags_parse)
+  PRIVATE tdreduce_server tdreduce_cpu tdreduce_cuda absl::flags absl::flags_parse
+          absl::synchronization)

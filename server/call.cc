@@ -18,6 +18,19 @@ constexpr codec::WireRules kRequestRules = {
     .max_text_bytes = kMaxKeyBytes,
 };
 
+// A stream's usual chunks stay on one thread, since the others are busy receiving the next.
+constexpr int64_t kMinBytesPerCopier = 4 << 20;
+
+// One core moves about half of what memory can, and a unary call's copy overlaps with nothing.
+void CopyPayloads(const codec::Decoder& decoder, std::byte* block, cpu::Workers& copiers) {
+  const int64_t bytes = decoder.block_bytes();
+  const int64_t parts = std::min<int64_t>(bytes / kMinBytesPerCopier, copiers.threads());
+  if (parts < 2) return decoder.CopyPayloads(block, 0, bytes);
+  copiers.Run(parts, bytes, [&](int64_t begin, int64_t end) {
+    decoder.CopyPayloads(block, bytes * begin / parts, bytes * end / parts);
+  });
+}
+
 }  // namespace
 
 // The pool rounds large sizes up by an eighth at most, and small ones to a cache line.
@@ -62,7 +75,8 @@ absl::Status DecodeRequest(Call& call, const RawMessage& raw, google::protobuf::
       call.memory.Allocate(decoder.block_bytes(), Until::kHandled, call.cancellation));
   TDREDUCE_RETURN_IF_ERROR(
       call.memory.Reserve(decoder.overhead_bytes(), Until::kHandled, call.cancellation));
-  TDREDUCE_RETURN_IF_ERROR(decoder.Parse(block, message, payloads));
+  TDREDUCE_RETURN_IF_ERROR(decoder.ParseRest(block, message, payloads));
+  CopyPayloads(decoder, block, raw.copiers);
   raw.release();
   return call.cancellation.Check();
 }

@@ -10,6 +10,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "engine/cpu/workers.h"
 #include "engine/engine.h"
 #include "engine/support/status.h"
 #include "proto/codec/encode.h"
@@ -76,6 +77,7 @@ struct Call {
 // A message as it arrived. `release` frees its bytes and their place at the gate.
 struct RawMessage {
   codec::Slices slices;
+  cpu::Workers& copiers;  // They share the copying of a large one.
   absl::FunctionRef<void()> release;
 };
 

@@ -17,6 +17,7 @@
 #include "absl/flags/usage.h"
 #include "absl/flags/usage_config.h"
 #include "absl/strings/match.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "engine/cpu/cpu_backend.h"
 #include "engine/cuda/cuda_backend.h"
@@ -202,6 +203,8 @@ void TuneMalloc(const MemoryPlan& memory) {
 
 absl::Status Serve() {
   const sigset_t stop_signals = BlockStopSignals();
+  // Debian builds Abseil with this check on, and gRPC takes dozens of locks for each call.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   // Never undone: after a large reply, gRPC's own shutdown waits 10 s for an idle poller.
   grpc_init();
   TDREDUCE_ASSIGN_OR_RETURN(const Settings settings, ReadFlags());

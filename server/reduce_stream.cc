@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/cpu/spare_thread.h"
 #include "engine/partial/stream.h"
 #include "engine/support/status.h"
 #include "proto/codec/reductions.h"
@@ -41,6 +42,7 @@ absl::Status AddChunk(const v1::StreamChunk& chunk, Computation& computation,
 // Reads the rest of the stream, up to where the client closes its side.
 absl::Status AddChunks(Call& call, Inbox& inbox, Computation& computation,
                        Accumulation& accumulation, Stream& stream) {
+  const cpu::SpareThread receiver;  // Of the next chunk. On two cores this gains an eighth.
   for (int64_t chunks = 0;; ++chunks) {
     Request request;
     TDREDUCE_ASSIGN_OR_RETURN(const bool came,

@@ -22,6 +22,7 @@ struct Runtime {
   // Small requests start on threads of their own, and stay there only if they prove brief.
   WorkerPool& small_calls;
   WorkerPool& large_calls;
+  cpu::Workers& copiers;
   // Streams wait for one of a few places, each of which comes with a thread.
   Gate& stream_gate;
   WorkerPool& streams;

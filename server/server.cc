@@ -155,6 +155,8 @@ class GrpcServer final : public Server {
     // With probing, windows grow until each call that waits at the gate has buffered some 32 MiB.
     // A wide fixed window is no alternative: gRPC 1.51 still grants a connection 1 MiB per upload.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, options_.adaptive_window ? 1 : 0);
+    // Frames of the default 16 KiB make a 64 MiB upload 3 ms slower. Windows still bound them.
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 256 << 10);
     if (options_.max_connection_age > 0ms) {
       builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
                                  static_cast<int>(options_.max_connection_age.count()));
@@ -245,6 +247,7 @@ class GrpcServer final : public Server {
   Gate gate_;
   Gate stream_gate_;  // It counts places, not bytes.
   MemoryBudget budget_;
+  cpu::Workers copiers_{engine_.Describe().front().threads};
   WorkerPool large_calls_{Workers()};
   WorkerPool small_calls_{Workers()};  // Submits to the above, so it must stop first.
   WorkerPool streams_{static_cast<int>(options_.memory.max_streams)};
@@ -258,6 +261,7 @@ class GrpcServer final : public Server {
                          .budget = budget_,
                          .small_calls = small_calls_,
                          .large_calls = large_calls_,
+                         .copiers = copiers_,
                          .stream_gate = stream_gate_,
                          .streams = streams_,
                          .transfer_timeout = options_.transfer_timeout,

@@ -94,7 +94,7 @@ class UnaryCall final : public GatedCall {
         std::make_shared<CallMemory>(runtime_.budget, runtime_.engine.pool(), brief);
     Call call{runtime_.engine, runtime_.limits, cancellation_, *memory, record_, stopwatch_, brief};
     TDREDUCE_ASSIGN_OR_RETURN(codec::Encoded encoded,
-                              method_.handle(call, {received.slices(), release}));
+                              method_.handle(call, {received.slices(), runtime_.copiers, release}));
     memory->Handled();
     return codec::ToByteBuffer(std::move(encoded), memory);
   }

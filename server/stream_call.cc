@@ -94,7 +94,8 @@ class StreamCall final : public GatedCall, public Inbox {
       received = {};
       AskForMail();
     };
-    TDREDUCE_RETURN_IF_ERROR(DecodeRequest(call, {received.slices(), release}, message, payloads));
+    TDREDUCE_RETURN_IF_ERROR(
+        DecodeRequest(call, {received.slices(), runtime_.copiers, release}, message, payloads));
     record_.decode_seconds += stopwatch_.Lap();
     return true;
   }

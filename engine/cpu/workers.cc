@@ -7,6 +7,8 @@
 
 #include <algorithm>
 
+#include "engine/cpu/spare_thread.h"
+
 namespace tdreduce::cpu {
 namespace {
 
@@ -32,7 +34,10 @@ Workers::~Workers() = default;
 void Workers::Run(int64_t tasks, int64_t elements, absl::FunctionRef<void(int64_t, int64_t)> body) {
   if (tasks == 0) return;
   if (elements < kMinParallelElements) return body(0, tasks);
+  // It still takes a place in the arena, which bounds the threads of all callers together.
+  const bool alone = threads_ == 2 && SpareThread::IsWanted();
   arena_->arena.execute([&] {
+    if (alone) return body(0, tasks);
     tbb::parallel_for(tbb::blocked_range<int64_t>(0, tasks),
                       [&](const auto& range) { body(range.begin(), range.end()); });
   });

@@ -3,6 +3,7 @@
 #include <google/protobuf/io/coded_stream.h>
 
 #include <algorithm>
+#include <cstring>
 #include <memory>
 
 #include "engine/support/arithmetic.h"
@@ -29,8 +30,26 @@ absl::StatusOr<Decoder> Decoder::Scan(Slices slices, const google::protobuf::Des
   return decoder;
 }
 
-absl::Status Decoder::Parse(std::byte* block, google::protobuf::Message& message,
-                            Payloads& payloads) const {
+void Decoder::CopyPayloads(std::byte* block, int64_t begin, int64_t end) const {
+  auto slice = slices_.begin();
+  int64_t slice_begin = 0;  // In the message.
+  int64_t offset = 0;       // Of the payload in the block.
+  for (const Patch& patch : outline_.patches) {
+    if (!patch.is_payload) continue;
+    const int64_t last = std::min(end, offset + patch.size);
+    for (int64_t to = std::max(begin, offset); to < last;) {
+      const int64_t from = patch.body + (to - offset);
+      while (slice_begin + std::ssize(*slice) <= from) slice_begin += std::ssize(*slice++);
+      const std::string_view bytes = slice->substr(from - slice_begin, last - to);
+      std::memcpy(block + to, bytes.data(), bytes.size());
+      to += std::ssize(bytes);
+    }
+    offset += RoundUp(patch.size, kPayloadAlignment);
+  }
+}
+
+absl::Status Decoder::ParseRest(const std::byte* block, google::protobuf::Message& message,
+                                Payloads& payloads) const {
   SliceReader reader(slices_);
   google::protobuf::io::CodedInputStream input(&reader);
   const auto remainder = std::make_unique_for_overwrite<uint8_t[]>(outline_.new_size);
@@ -46,7 +65,7 @@ absl::Status Decoder::Parse(std::byte* block, google::protobuf::Message& message
     ok &= input.Skip(patch.body - patch.prefix);
     out = google::protobuf::io::CodedOutputStream::WriteVarint32ToArray(patch.new_size, out);
     if (!patch.is_payload || patch.size == 0) continue;
-    ok &= input.ReadRaw(block, patch.size);
+    ok &= input.Skip(patch.size);
     const std::string_view payload(reinterpret_cast<const char*>(block), patch.size);
     out = std::ranges::copy(payloads.Add(payload), out).out;
     block += RoundUp(patch.size, kPayloadAlignment);

@@ -29,7 +29,15 @@ class Decoder {
   // Copies each payload to a multiple of 64 bytes in `block`, and gives the rest to the generated
   // parser. The result does not refer to the slices.
   absl::Status Parse(std::byte* block, google::protobuf::Message& message,
-                     Payloads& payloads) const;
+                     Payloads& payloads) const {
+    CopyPayloads(block, 0, block_bytes_);
+    return ParseRest(block, message, payloads);
+  }
+
+  // The two halves of Parse. This one fills [begin, end) of the block, so threads can share it.
+  void CopyPayloads(std::byte* block, int64_t begin, int64_t end) const;
+  absl::Status ParseRest(const std::byte* block, google::protobuf::Message& message,
+                         Payloads& payloads) const;
 
  private:
   Decoder() = default;

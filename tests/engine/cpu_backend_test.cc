@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "engine/cpu/available_cpus.h"
+#include "engine/cpu/spare_thread.h"
 #include "engine/plan/plan.h"
 #include "gtest/gtest.h"
 #include "tests/conformance/arrays.h"
@@ -34,6 +35,8 @@ TEST(CpuBackend, BitsDoNotDependOnTheNumberOfThreads) {
     const auto expected = Bits(*MakeCpuBackend(1), array);
     EXPECT_EQ(Bits(*MakeCpuBackend(2), array), expected);
     EXPECT_EQ(Bits(*MakeCpuBackend(7), array), expected);
+    const cpu::SpareThread spare;
+    EXPECT_EQ(Bits(*MakeCpuBackend(2), array), expected);
   }
 }
 

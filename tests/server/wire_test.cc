@@ -210,6 +210,32 @@ TEST(DecodeTest, CountsEntriesForEachValueAndQuantilesForEachReduction) {
   }
 }
 
+TEST(DecodeTest, CopiesEachRangeOfTheBlockByItself) {
+  std::string bytes;
+  std::string expected;  // Dots are where nothing may be written.
+  for (const std::string& payload :
+       {std::string("first"), std::string(), Repeated("0123456", 20)}) {
+    bytes += BytesField(3, BytesField(2, BytesField(1, BytesField(3, payload))));
+    expected += payload + std::string(-payload.size() % 64, '.');
+  }
+  bytes = BytesField(1, BytesField(2, bytes));
+  std::vector<std::string_view> slices;
+  for (size_t at = 0; at < bytes.size(); at += 11) {
+    slices.insert(slices.end(), {std::string_view(bytes).substr(at, 11), {}});
+  }
+  const Decoder decoder = Decoder::Scan(slices, *v1::ReduceRequest::descriptor(), {}).value();
+  ASSERT_EQ(decoder.block_bytes(), expected.size());
+  for (int64_t begin = 0; begin <= decoder.block_bytes(); ++begin) {
+    for (int64_t end = begin; end <= decoder.block_bytes(); end += 13) {
+      std::string block(expected.size(), '.');
+      std::string wanted = block;
+      wanted.replace(begin, end - begin, expected, begin, end - begin);
+      decoder.CopyPayloads(reinterpret_cast<std::byte*>(block.data()), begin, end);
+      ASSERT_EQ(block, wanted) << begin << " to " << end;
+    }
+  }
+}
+
 TEST(DecodeTest, ForeseesWhatParsingTakes) {
   constexpr int kCount = 70000;
   const std::string leaf =
