@@ -7,6 +7,8 @@ import math
 import ml_dtypes
 import numpy as np
 
+FOUR = ("mean", "var", "amin", "amax")
+
 
 @dataclasses.dataclass(frozen=True)
 class Case:

@@ -3,11 +3,13 @@
 import functools
 import re
 import statistics
+import sys
 
 import measure
 import numpy as np
 import peers
 import sweep
+import tables
 from engine import Engine
 
 MIN_RATIO = 0.9
@@ -56,27 +58,53 @@ def _cost(case, args, evict):
     return statistics.median(samples), max(peak_bytes, _MIB)
 
 
+def _growth(small, large, args, evict):
+    time, memory = np.divide(_cost(large, args, evict), _cost(small, args, evict))
+    return {"case": large.name, "from": small.name, "time": time, "memory": memory}
+
+
+def _race_table(races):
+    body = [
+        [
+            race["case"],
+            *(tables.figure(1e3 * race["seconds"][name]) for name in ("ours", race["peer"])),
+            tables.NAMES[race["peer"]],
+            tables.figure(race["ratio"]),
+        ]
+        for race in races
+    ]
+    return tables.table(["Case", "tdreduce ms", "Peer ms", "Peer", "Ratio"], body, ("Case", "Peer"))
+
+
+def _growth_table(growths):
+    body = [
+        [growth["case"], growth["from"], *map(tables.figure, (growth["time"], growth["memory"]))]
+        for growth in growths
+    ]
+    return tables.table(["Case", "Grown from", "x time", "x memory"], body, ("Case", "Grown from"))
+
+
 def run(args):
-    """Prints the cliffs as it finds them, and returns every measurement."""
-    races, growths = [], []
-    print(f"Slower than {MIN_RATIO} of the better peer:\n   ratio   ours ms   peer ms")
+    """Returns the record for JSON, and the list of cliffs for the docs."""
+    races = []
     for case in sweep.speed_cases():
         if re.search(args.only, case.name):
             races.append(race := _race(case, args))
-            if race["ratio"] < MIN_RATIO or args.only:
-                ours, peer = (1e3 * race["seconds"][name] for name in ("ours", race["peer"]))
-                print(f"{race['ratio']:8.2f}{ours:10.2f}{peer:10.2f} {race['peer']}  {case.name}")
-
-    print(f"\nOver {MAX_GROWTH} times the cost for ten times the size:\n    time    memory")
+            if race["ratio"] < MIN_RATIO:
+                print(f"{race['ratio']:.2f} of {race['peer']}: {case.name}", file=sys.stderr)
     evict = np.ones(128 * _MIB, np.uint8).max
-    for small, large in sweep.growth_pairs():
-        if re.search(args.only, name := f"{large.name}, grown from {small.name}"):
-            time, memory = np.divide(_cost(large, args, evict), _cost(small, args, evict))
-            growths.append({"case": name, "time": time, "memory": memory})
-            if max(time, memory) > MAX_GROWTH or args.only:
-                print(f"{time:8.1f}{memory:10.1f}  {name}")
+    pairs = [pair for pair in sweep.growth_pairs() if re.search(args.only, pair[1].name)]
+    growths = [_growth(*pair, args, evict) for pair in pairs]
 
-    slow = sum(race["ratio"] < MIN_RATIO for race in races)
-    steep = sum(max(growth["time"], growth["memory"]) > MAX_GROWTH for growth in growths)
-    print(f"\n{slow} of {len(races)} cases are slow; {steep} of {len(growths)} grow too fast.")
-    return {"races": races, "growths": growths}
+    slow = [race for race in races if race["ratio"] < MIN_RATIO]
+    steep = [growth for growth in growths if max(growth["time"], growth["memory"]) > MAX_GROWTH]
+    # With --only, every case is listed.
+    slow_rows, steep_rows = (races, growths) if args.only else (slow, steep)
+    parts = [
+        f"{len(slow)} of {len(races)} cases run under {MIN_RATIO} of the better peer's speed.",
+        slow_rows and _race_table(slow_rows),
+        f"{len(steep)} of {len(growths)} cost over {MAX_GROWTH}x as much at 10x the size.",
+        steep_rows and _growth_table(steep_rows),
+    ]
+    print(report := "\n\n".join(filter(None, parts)))
+    return {"races": races, "growths": growths}, {"cliffs": report}

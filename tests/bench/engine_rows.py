@@ -5,10 +5,9 @@ import re
 
 import measure
 import peers
-from cases import Case
+from cases import FOUR, Case
 from engine import Engine
 
-FOUR = ("mean", "var", "amin", "amax")
 _NARROW = (1 << 24, 4)
 _IMAGES = (512, 224, 224, 3)
 _SCATTER = {"ops": ("mean",), "call": "ScatterReduce"}

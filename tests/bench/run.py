@@ -4,14 +4,19 @@ import argparse
 import dataclasses
 import json
 import os
+import re
 import sys
+import textwrap
 import warnings
+from importlib.metadata import version
 from pathlib import Path
 
 import cliffs
+import docs
 import engine_rows
 import tables
 import torch
+import wire_rows
 
 
 def parse_arguments():
@@ -24,8 +29,54 @@ def parse_arguments():
     parser.add_argument(
         "--no-peers", dest="peers", action="store_false", help="time only tdreduce and its limits"
     )
-    parser.add_argument("--json", type=Path, help="where to write every sample")
-    return parser.parse_args()
+    parser.add_argument("--json", type=Path, help="for every sample; default: build/bench.json")
+    parser.add_argument(
+        "--write-docs", action="store_true", help="rewrite docs/performance.md and its chart"
+    )
+    args = parser.parse_args()
+    if min(args.rounds, args.threads) < 1:
+        parser.error("--rounds and --threads must be 1 or more")
+    if args.write_docs and (args.only or not args.peers):
+        parser.error("--write-docs needs a whole run, without --only or --no-peers")
+    if args.cliffs and not args.peers:
+        parser.error("--cliffs compares with the peers, so it cannot take --no-peers")
+    try:
+        re.compile(args.only)
+    except re.error as error:
+        parser.error(f"--only is not a regular expression: {error}")
+    return args
+
+
+def describe_processor():
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else os.uname().machine}"
+
+
+def describe_run(args):
+    versions = ", ".join(f"{n} {version(n)}" for n in ("torch", "tensordict", "numpy", "grpcio"))
+    return f"{describe_processor()}; {args.threads} threads; {args.rounds} rounds; {versions}."
+
+
+def run_rows(args):
+    """Returns the record for JSON, and the tables by their names in the docs."""
+    record, blocks, every_row = {}, {}, []
+    for part, module in (("wire", wire_rows), ("engine", engine_rows)):
+        rows = []
+        for row in module.run(args):
+            print(f"measured {row.name}", file=sys.stderr)
+            rows.append(row)
+        if rows:
+            record[part] = [{**dataclasses.asdict(row), "met": row.met()} for row in rows]
+            blocks[f"{part} speed"] = tables.speed(rows)
+            blocks[f"{part} cost"] = tables.memory_and_error(rows)
+        every_row += rows
+    if not every_row:
+        sys.exit(f"no case matches {args.only!r}")
+    verdicts = [row.met() for row in every_row if row.met() is not None]
+    print(*blocks.values(), f"{sum(verdicts)} of {len(verdicts)} targets are met.", sep="\n\n")
+    if args.write_docs:
+        docs.draw_chart(every_row, describe_processor())
+    return record, {"machine": textwrap.fill(describe_run(args), 100), **blocks}
 
 
 def main():
@@ -33,14 +84,12 @@ def main():
     sys.stdout.reconfigure(line_buffering=True)
     warnings.simplefilter("ignore")  # The peers warn of NaN, and of a variance of one element.
     torch.set_num_threads(args.threads)
-    if args.cliffs:
-        record = cliffs.run(args)
-    else:
-        rows = list(engine_rows.run(args))
-        print(tables.speed(rows), tables.memory_and_error(rows), sep="\n\n")
-        record = [dataclasses.asdict(row) for row in rows]
-    if args.json:
-        args.json.write_text(json.dumps(record, indent=1) + "\n")
+    print(describe_run(args), end="\n\n")
+    record, blocks = cliffs.run(args) if args.cliffs else run_rows(args)
+    record = {"machine": describe_run(args), **record}
+    (args.json or args.build / "bench.json").write_text(json.dumps(record, indent=1) + "\n")
+    if args.write_docs:
+        docs.replace(blocks)
 
 
 if __name__ == "__main__":

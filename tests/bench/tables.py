@@ -38,7 +38,7 @@ def _line(cells):
     return "| " + " | ".join(cells) + " |"
 
 
-def _table(header, body, text_columns):
+def table(header, body, text_columns):
     widths = [max(3, *map(len, column)) for column in zip(header, *body, strict=True)]
     left = [title in text_columns for title in header]
     rule = ["-" * (w - 1) + ("-" if text else ":") for w, text in zip(widths, left, strict=True)]
@@ -69,7 +69,7 @@ def speed(rows):
         ]
         for row in rows
     ]
-    return _table([*header, "Target", "Met"], body, ("Case", "Target", "Met"))
+    return table([*header, "Target", "Met"], body, ("Case", "Target", "Met"))
 
 
 def memory_and_error(rows):
@@ -84,4 +84,4 @@ def memory_and_error(rows):
         ]
         for row in rows
     ]
-    return _table(header, body, ("Case",))
+    return table(header, body, ("Case",))
