@@ -9,7 +9,9 @@ target_sources(tdreduce_engine PRIVATE
   folds.cc
   functions.cc
   fusion.cc
+  gather_node.cc
   grouping.cc
+  index.cc
   schedule.cc
   stage_writer.cc
   step_gradients.cc

@@ -165,7 +165,8 @@ TEST_P(Conformance, GradientsOfScatterAndGather) {
                     });
     }
   }
-  for (const Shape& index : {Shape{2, 6, 2}, Shape{3, 5}, Shape{1, 1, 1}}) {
+  for (const Shape& index : {Shape{2, 6, 2}, Shape{3, 5}, Shape{1, 1, 1}, Shape{3, 1, 2},
+                             Shape{3, 1}, Shape{2, 1, 2}, Shape{3, 1, 1}}) {
     CheckGradient(*backend_, {Smooth({3, 4, 2}, 1)}, [&](GraphWriter& w, const Names& x) {
       return w.Add(nodes::Gather{x[0], 1, w.Input(Index(index, 4))});
     });

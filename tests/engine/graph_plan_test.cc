@@ -125,6 +125,21 @@ TEST(GraphPlan, RefusesGradientsThatDoNotExist) {
   EXPECT_THAT(plan({detached, {median}}), IsInvalid(R"("n0" is not the name of an input)"));
 }
 
+TEST(GraphPlan, TheGradientOfPickingLabelsIsAFormula) {
+  const auto segment_steps = [](int64_t picks) {
+    GraphWriter w;
+    const Name x = w.Input(F32({50, 10}));
+    const Name labels = w.Input(Tensor{DType::kInt64, {50, picks}});
+    w.graph.backward = Backward{w.Reduce(Op::kSum, w.Add(nodes::Gather{x, 1, labels})), {x}};
+    const Program program = PlanEvaluate(w.graph).value().program;
+    size_t steps = program.segment_steps.size();
+    for (const Stage& stage : program.earlier) steps += stage.segment_steps.size();
+    return steps;
+  };
+  EXPECT_EQ(segment_steps(1), 0);
+  EXPECT_EQ(segment_steps(2), 1);
+}
+
 TEST(GraphPlan, RefusesPlansThatGrowPastTheLimits) {
   GraphWriter chain;
   Name x = chain.Input(F32({2}));
