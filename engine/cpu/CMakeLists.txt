@@ -19,18 +19,20 @@ add_library(tdreduce_cpu STATIC
   tile_loader.cc
   workers.cc
   segments/dealer.cc
+  segments/dealt_schedule.cc
   segments/grouped_schedule.cc
   segments/job.cc
-  segments/plain_sums.cc
-  segments/private_states_schedule.cc
+  segments/plain_fold.cc
   segments/slab_schedule.cc
   simd/convert.cc
   simd/extremum_kernels.cc
+  simd/float_softmax_kernels.cc
   simd/formula_kernels.cc
   simd/moments_kernels.cc
   simd/narrow_kernels.cc
   simd/pivoted_sum_kernels.cc
   simd/plain_kernels.cc
+  simd/plain_scan_kernels.cc
   simd/product_kernels.cc
   simd/running_sum_kernel.cc
   simd/select_kernels.cc

@@ -20,15 +20,11 @@ inline constexpr bool kIsScanned =
     kIsExtremum<F> || std::is_same_v<F, Sum> || std::is_same_v<F, IntegerSum> ||
     std::is_same_v<F, Product> || std::is_same_v<F, IntegerProduct>;
 
+// Nearly every element loses to an extremum, which takes one comparison to see.
 template <class F>
-void Advance(typename F::State& state, typename F::Input x, int64_t index, int64_t length,
-             const Statistic& statistic) {
-  if constexpr (kIsExtremum<F>) {
-    // Nearly every element loses, which takes one comparison to see.
-    if (F::Orient(x, statistic) < state.key && !F::IsEmpty(state)) [[likely]]
-      return;
-  }
-  state = F::Merge(state, ScanStateOf<F>(x, index, length, statistic), statistic);
+bool Loses(typename F::Input x, const typename F::State& state, const Statistic& statistic) {
+  if constexpr (kIsExtremum<F>) return F::Orient(x, statistic) < state.key && !F::IsEmpty(state);
+  return false;
 }
 
 template <class F>
@@ -48,18 +44,28 @@ template <class F>
     const T* weights =
         tile.weights ? static_cast<const T*>(tile.weights) + row * tile.width : nullptr;
     T* results = static_cast<T*>(result_bytes) + row * tile.width;
-    const auto visit = [&](State& state, int64_t i, int64_t index) {
+    // Returns whether the state may have changed.
+    const auto advance = [&](State& state, int64_t i, int64_t index) {
       if (i % kElementsPerPrefetch == 0) lookahead.Step();
-      if (weights == nullptr || weights[i] != 0)
-        Advance<F>(state, values[i], index, length, statistic);
-      results[i] = ScanResult<F>(state, length, statistic, finish);
+      if (Loses<F>(values[i], state, statistic)) [[likely]]
+        return false;
+      if (weights != nullptr && weights[i] == 0) return false;
+      state = F::Merge(state, ScanStateOf<F>(values[i], index, length, statistic), statistic);
+      return true;
     };
     if (block.row_per_cell) {
       State state = states[row];
-      for (int64_t i = 0; i < tile.width; ++i) visit(state, i, first + i);
+      T result = ScanResult<F>(state, length, statistic, finish);
+      for (int64_t i = 0; i < tile.width; ++i) {
+        if (advance(state, i, first + i)) result = ScanResult<F>(state, length, statistic, finish);
+        results[i] = result;
+      }
       states[row] = state;
     } else {
-      for (int64_t i = 0; i < tile.width; ++i) visit(states[i], i, first + row);
+      for (int64_t i = 0; i < tile.width; ++i) {
+        advance(states[i], i, first + row);
+        results[i] = ScanResult<F>(states[i], length, statistic, finish);
+      }
     }
   }
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/cpu/segments/plain_sums.h"
+#include "engine/cpu/segments/plain_fold.h"
 #include "engine/cpu/segments/schedule.h"
 #include "engine/support/arithmetic.h"
 
@@ -16,7 +16,7 @@ constexpr int64_t kCeiling = int64_t{1} << 62;
 constexpr int64_t kElementCost = 4;
 
 struct Method {
-  enum Kind : uint8_t { kGrouped, kPrivateStates, kSlabs };
+  enum Kind : uint8_t { kGrouped, kDealt, kSlabs };
   Kind kind = kGrouped;
   Loops loops = Loops::kKernels;
 
@@ -27,16 +27,18 @@ struct Method {
 Method MethodFor(const SegmentJob& job, const Statistic& statistic) {
   // One by one, these cost a library call per element, and round again with each new pivot.
   if (statistic.family == Family::kLogSumExp || statistic.family == Family::kPowerSum) return {};
+  const bool plain = PlainFold::Serves(job, statistic);
+  if (plain && SuitsDealing(job, Loops::kPlain)) return {Method::kDealt, Loops::kPlain};
   if (SuitsSlabs(job)) return {Method::kSlabs};
-  Loops loops = IsPlainSum(job, statistic) ? Loops::kPlainSum : Loops::kKernels;
-  if (statistic.family == Family::kIntegerMean) loops = Loops::kNone;
-  return {SuitsPrivateStates(job, loops) ? Method::kPrivateStates : Method::kGrouped, loops};
+  if (plain) return {Method::kGrouped, Loops::kPlain};
+  const Loops loops = statistic.family == Family::kIntegerMean ? Loops::kNone : Loops::kKernels;
+  return {SuitsDealing(job, loops) ? Method::kDealt : Method::kGrouped, loops};
 }
 
 std::unique_ptr<SegmentSchedule> ScheduleOf(const SegmentJob& job, Method method, int threads) {
   if (method.kind == Method::kSlabs) return SlabSchedule(job);
   if (method.kind == Method::kGrouped) return GroupedSchedule(job, method.loops);
-  return PrivateStatesSchedule(job, method.loops, threads);
+  return DealtSchedule(job, method.loops, threads);
 }
 
 }  // namespace
@@ -50,7 +52,8 @@ SegmentTasks::SegmentTasks(const Stage& stage, int threads)
     for (int32_t i = 0; i < std::ssize(step.statistics); ++i) {
       const Method method = MethodFor(blank, step.statistics[i]);
       const auto open = std::ranges::find_if(jobs, [&](const auto& job) {
-        return job.first == method && job.second.size() < Folder::kMaxTargets;
+        return job.first == method && method.loops != Loops::kPlain &&
+               job.second.size() < Folder::kMaxTargets;
       });
       (open != jobs.end() ? *open : jobs.emplace_back(method, blank)).second.Add(i);
     }

@@ -5,6 +5,8 @@
 #include <span>
 
 #include "engine/cpu/tile.h"
+#include "engine/cpu/tile_results.h"
+#include "engine/stats/pivoted_sum.h"
 #include "engine/support/arithmetic.h"
 
 namespace tdreduce::cpu {
@@ -30,8 +32,13 @@ struct SoftmaxOptions {
 // Writes the softmax of each element to `results`, which is 64-byte aligned.
 void SoftmaxOfTile(const Tile& tile, const SoftmaxOptions& options, double* results);
 
-// The commonest case in fewer passes: the plain softmax of a float tile without weights, whose rows
-// are whole cells of at least kMaxLanes, straight to dense float32. `terms` is scratch for one row.
-void SoftmaxOfFloatRows(const Tile& tile, double* terms, float* output);
+// The commonest case in fewer passes: a float tile without weights, at least kMaxLanes wide, for
+// results that are not precise. `scratch` is 64-byte aligned, and has room for a tile of doubles.
+void SoftmaxOfFloats(const Tile& tile, const SoftmaxOptions& options, const TileResults& results,
+                     double* scratch);
+
+// Merges each row of a float tile without weights into its state, as accurately as such results
+// need. A cell with nothing but -inf ends with a total of 0.
+void FoldFloatRows(const Tile& tile, LogSumExp::State* states);
 
 }  // namespace tdreduce::cpu

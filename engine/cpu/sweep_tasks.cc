@@ -6,12 +6,14 @@
 
 #include "engine/cpu/blocks.h"
 #include "engine/cpu/folder.h"
+#include "engine/cpu/plain_scan_kernel.h"
 #include "engine/cpu/scan_kernel.h"
 #include "engine/cpu/softmax_kernel.h"
 #include "engine/cpu/state_arrays.h"
 #include "engine/stats/families.h"
 #include "engine/stats/softmax.h"
 #include "engine/support/arithmetic.h"
+#include "engine/tensor/element.h"
 
 namespace tdreduce::cpu {
 namespace {
@@ -24,6 +26,7 @@ constexpr int64_t kMinSplitSamples = 256;
 struct Scratch {
   alignas(64) std::byte results[kTileElements * PitchFor(1) * 8];
   alignas(64) std::byte states[2][kMaxColumns * sizeof(Sum::State)];
+  alignas(64) double terms[kTileElements + kMaxLanes];
   double pivots[kMaxColumns + kMaxLanes];
   double totals[kMaxColumns + kMaxLanes];
 };
@@ -64,6 +67,13 @@ class SweepTasks::Task {
     ClearStates(schedule_.statistic, states, cells_.size());
     // The folder would find the first tie, and a scan needs the last.
     if (schedule_.statistic.positioned) return Scan(states, /*writes=*/false);
+    if (FoldsFloatRows()) {
+      return ForEachBlock({TileType::kFloat, false, /*row_per_cell=*/true},
+                          [&](const Block& block) {
+                            FoldFloatRows(block.tile, reinterpret_cast<LogSumExp::State*>(states) +
+                                                          (block.cells.begin - cells_.begin));
+                          });
+    }
     const Target target{&schedule_.statistic, states};
     ThreadScratch<Folder>().Fold(context_.stage, schedule_.source, cells_, samples_, {&target, 1},
                                  context_.cancellation);
@@ -85,6 +95,7 @@ class SweepTasks::Task {
 
   void Sweep() {
     if (schedule_.normalize != nullptr) return Normalize();
+    if (schedule_.plain != Plain::kNo) return SumPlainly();
     if (schedule_.splits == 1) ClearStates(schedule_.statistic, StatesOf(0), cells_.size());
     Scan(StatesOf(split_), /*writes=*/true);
   }
@@ -110,6 +121,35 @@ class SweepTasks::Task {
             static_cast<size_t>(writes && window.contiguous() ? window.elements() * size : 0)};
   }
 
+  // Calls `kernel(results)`, which are of the `wide` type unless they can go straight to the
+  // output.
+  template <class Kernel>
+  void WriteThrough(const Window& window, TileType wide, Kernel kernel) {
+    const bool integers = wide == TileType::kInt64;
+    if (output_.dtype == (integers ? DType::kInt64 : DType::kFloat32) && !window.gathered()) {
+      return kernel(TileResults{output_data() + window.offset * SizeOf(output_.dtype),
+                                integers ? wide : TileType::kFloat, window.stride});
+    }
+    kernel(TileResults{scratch_.results, wide, window.width});
+    reader_.Write(window, scratch_.results, window.width, wide, output_.dtype, output_data());
+  }
+
+  void SumPlainly() {
+    const TileType wide = ScanTypeOf(schedule_.statistic);
+    const bool slabs = schedule_.plain == Plain::kSlabs;
+    std::byte* totals = scratch_.states[0];
+    static_assert(sizeof(Scratch::states[0]) >= kTileElements * sizeof(double));
+    if (!slabs) std::memset(totals, 0, cells_.size() * sizeof(double));
+    const BlockFormat format{wide == TileType::kInt64 ? wide : TileType::kFloat, false, slabs};
+    ForEachBlock(format, [&](const Block& block) {
+      WriteThrough(block.window, wide, [&](const TileResults& results) {
+        if (slabs) return SumSlabsPlainly(block.tile, results, schedule_.scan->inner);
+        SumColumnsPlainly(block.tile, results,
+                          totals + (block.cells.begin - cells_.begin) * sizeof(double));
+      });
+    });
+  }
+
   void Scan(std::byte* states, bool writes) {
     const TileType type = ScanTypeOf(schedule_.statistic);
     ForEachBlock(
@@ -121,6 +161,19 @@ class SweepTasks::Task {
                         output_data());
         });
   }
+
+  TileFormat SoftmaxFormat() const {
+    return FormatFor(schedule_.statistic, context_.stage.inputs[schedule_.source.input].dtype,
+                     Filter(context_.stage, schedule_.source));
+  }
+
+  bool NormalizesFloats() const {
+    if (schedule_.normalize == nullptr) return false;
+    const TileFormat format = SoftmaxFormat();
+    return format.type == TileType::kFloat && !format.weighted;
+  }
+
+  bool FoldsFloatRows() const { return NormalizesFloats() && PatternOf(layout_) == Pattern::kRows; }
 
   void FindPivotsAndTotals() {
     if (schedule_.splits == 1) Fold();
@@ -134,30 +187,28 @@ class SweepTasks::Task {
 
   void Normalize() {
     const Statistic& statistic = schedule_.statistic;
-    const DType input = context_.stage.inputs[schedule_.source.input].dtype;
-    SoftmaxOptions options{
-        .type = FormatFor(statistic, input, Filter(context_.stage, schedule_.source)).type,
-        .row_per_cell = PatternOf(layout_) == Pattern::kRows,
-        .logarithm = schedule_.normalize->logarithm,
-        .precise = statistic.precise};
+    SoftmaxOptions options{.type = SoftmaxFormat().type,
+                           .row_per_cell = PatternOf(layout_) == Pattern::kRows,
+                           .logarithm = schedule_.normalize->logarithm,
+                           .precise = statistic.precise};
     const int64_t whole_width = WidthForWholeCells(layout_);
     if (whole_width == 0) FindPivotsAndTotals();
     auto* results = reinterpret_cast<double*>(scratch_.results);
-    const bool float_rows = whole_width > 0 && options.row_per_cell && !options.logarithm &&
-                            options.type == TileType::kFloat && output_.dtype == DType::kFloat32;
+    const bool floats = NormalizesFloats();
     const BlockFormat format{options.type, statistic.skip_nan, options.row_per_cell,
                              whole_width > 0 ? whole_width : kTileElements};
     ForEachBlock(format, [&](const Block& block) {
       const Window& window = block.window;
-      if (float_rows && window.contiguous() && block.tile.weights == nullptr) {
-        return SoftmaxOfFloatRows(block.tile, results,
-                                  reinterpret_cast<float*>(output_data()) + window.offset);
-      }
       if (whole_width == 0) {
         options.pivots = scratch_.pivots + (block.cells.begin - cells_.begin);
         options.totals = scratch_.totals + (block.cells.begin - cells_.begin);
       }
       options.destination = DestinationOf(window);
+      if (floats && window.width >= kMaxLanes) {
+        return WriteThrough(window, TileType::kDouble, [&](const TileResults& target) {
+          SoftmaxOfFloats(block.tile, options, target, scratch_.terms);
+        });
+      }
       SoftmaxOfTile(block.tile, options, results);
       reader_.Write(window, results, PitchFor(window.width), TileType::kDouble, output_.dtype,
                     output_data());
@@ -188,20 +239,41 @@ SweepTasks::SweepTasks(const Stage& stage) : stage_(stage) {
   for (const ScanStep& step : stage.scan_steps) {
     Schedule schedule{
         .scan = &step, .source = step.source, .statistic = step.statistic, .output = step.output};
-    schedule.source.layout = MakeLayout(std::array{step.outer, step.length, step.inner}, 0b010);
+    schedule.plain = PlainWayOf(step);
+    schedule.source.layout =
+        schedule.plain == Plain::kSlabs
+            ? MakeLayout(std::array{step.outer, step.length * step.inner}, 0b10)
+            : MakeLayout(std::array{step.outer, step.length, step.inner}, 0b010);
     Add(std::move(schedule));
   }
+}
+
+SweepTasks::Plain SweepTasks::PlainWayOf(const ScanStep& step) const {
+  const bool narrow_floats = step.statistic.family == Family::kSum && !step.statistic.precise &&
+                             FitsFloat32(stage_.inputs[step.source.input].dtype);
+  if (!narrow_floats && step.statistic.family != Family::kIntegerSum) return Plain::kNo;
+  if (step.statistic.skip_nan || step.source.mask.present() || step.finish.fills) return Plain::kNo;
+  if (step.length * step.inner <= kTileElements) return Plain::kSlabs;
+  return step.length <= kSegmentRows && step.inner >= kMaxLanes ? Plain::kColumns : Plain::kNo;
 }
 
 void SweepTasks::Add(Schedule schedule) {
   const Layout& layout = schedule.source.layout;
   const int64_t elements = layout.cells * layout.samples;
   schedule.cells_per_group = std::min(layout.cells, CellsPerTask(layout, kTaskElements));
+  // A task without states may take more cells, which spreads its set-up where they are short.
+  if (schedule.plain != Plain::kNo ||
+      (schedule.normalize != nullptr && WidthForWholeCells(layout) > 0)) {
+    schedule.cells_per_group = std::max(
+        schedule.cells_per_group, std::min({layout.cells, kTileElements,
+                                            RoundUp(kTaskElements / layout.samples, kMaxLanes)}));
+  }
   const int64_t groups = CeilDiv(layout.cells, schedule.cells_per_group);
   int64_t splits = std::min({schedule.cells_per_group * layout.samples / kTaskElements,
                              layout.samples / kMinSplitSamples, kEnoughTasks / groups});
   // A split's own product may overflow where the running one, after a zero, does not.
   if (splits == 0 || schedule.statistic.family == Family::kProduct) splits = 1;
+  if (schedule.plain != Plain::kNo) splits = 1;
   schedule.samples_per_split = RoundUp(CeilDiv(layout.samples, splits), 128);
   schedule.splits = CeilDiv(layout.samples, schedule.samples_per_split);
   if (schedule.splits > 1) {

@@ -26,9 +26,13 @@ class SweepTasks {
            const Cancellation& cancellation) const;
 
  private:
+  // Running sums without states, of a source seen in one of two ways.
+  enum class Plain : uint8_t { kNo, kSlabs, kColumns };
+
   struct Schedule {
     const NormalizeStep* normalize = nullptr;  // One of these two is set.
     const ScanStep* scan = nullptr;
+    Plain plain = Plain::kNo;
     Source source;
     Statistic statistic;
     int32_t output = 0;
@@ -41,6 +45,7 @@ class SweepTasks {
 
   class Task;
 
+  Plain PlainWayOf(const ScanStep& step) const;
   void Add(Schedule schedule);
 
   const Stage& stage_;

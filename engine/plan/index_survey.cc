@@ -1,6 +1,7 @@
 #include "engine/plan/index_survey.h"
 
 #include <algorithm>
+#include <span>
 
 #include "engine/support/status.h"
 #include "engine/tensor/element.h"
@@ -9,6 +10,57 @@
 #include "engine/tensor/validate.h"
 
 namespace tdreduce {
+namespace {
+
+// The survey runs on one thread before any other work. That reads memory a third faster from
+// several places by turns than from one.
+constexpr size_t kStreams = 4;
+constexpr size_t kStep = 8;
+constexpr size_t kBytesAhead = 1024;
+
+// Calls `visit(first)` for steps that cover the start of the values, until it returns false. At
+// least one value follows the last step. Returns how many values the steps would cover.
+template <class T, class Visitor>
+size_t ForEachStep(std::span<const T> values, Visitor visit) {
+  const size_t length = (values.size() - 1) / (kStreams * kStep) * kStep;
+  for (size_t i = 0; i < length; i += kStep) {
+    const size_t ahead = std::min(i + kBytesAhead / sizeof(T), length);
+    for (size_t stream = 0; stream < kStreams; ++stream) {
+      __builtin_prefetch(&values[stream * length + ahead]);
+      if (!visit(&values[stream * length + i])) return kStreams * length;
+    }
+  }
+  return kStreams * length;
+}
+
+template <class T>
+bool IsSorted(std::span<const T> values) {
+  bool sorted = true;
+  const size_t seen = ForEachStep(values, [&](const T* step) {
+#pragma GCC unroll 8
+    for (size_t i = 0; i < kStep; ++i) {
+      if (step[i] > step[i + 1]) return sorted = false;
+    }
+    return true;
+  });
+  return sorted && std::ranges::is_sorted(values.subspan(seen));
+}
+
+template <class T>
+uint64_t Largest(std::span<const T> values) {
+  const auto larger = [](uint64_t a, uint64_t b) { return a < b ? b : a; };
+  uint64_t largest = 0;
+  const size_t seen = ForEachStep(values, [&](const T* step) {
+    // A tree, so that no comparison waits for many others.
+    const auto of_four = [&](const T* x) { return larger(larger(x[0], x[1]), larger(x[2], x[3])); };
+    largest = larger(largest, larger(of_four(step), of_four(step + 4)));
+    return true;
+  });
+  for (const T value : values.subspan(seen)) largest = larger(largest, value);
+  return largest;
+}
+
+}  // namespace
 
 absl::StatusOr<IndexSurvey> IndexSurvey::Make(const Tensor& index) {
   const absl::StatusOr<int64_t> count = CheckedElements(index.shape);
@@ -23,14 +75,10 @@ absl::StatusOr<IndexSurvey> IndexSurvey::Make(const Tensor& index) {
   VisitDType(index.dtype, [&]<class T>(T) {
     if constexpr (std::is_integral_v<T>) {
       const std::span values(static_cast<const T*>(index.data), *count);
-      survey.sorted_ = std::ranges::is_sorted(values);
+      survey.sorted_ = IsSorted(values);
       // Of sorted values, the first is negative if any is, and otherwise the last is the largest.
       const T ends[] = {values.front(), values.back()};
-      uint64_t largest = 0;
-      for (const T value : survey.sorted_ ? std::span<const T>(ends) : values) {
-        largest = std::max(largest, static_cast<uint64_t>(value));
-      }
-      survey.largest_ = largest;
+      survey.largest_ = Largest(survey.sorted_ ? std::span<const T>(ends) : values);
     }
   });
   return survey;

@@ -15,7 +15,7 @@ constexpr int64_t kBatch = 1024;
 template <class T>
 void RouteRun(const T* index, const Routing::Axis axis, int64_t segments_per_index, int64_t row,
               int64_t segment, int64_t* __restrict rows, int64_t* __restrict segments) {
-  for (int64_t i = 0; i < axis.size; ++i) rows[i] = row + i * axis.row_stride;
+  for (int64_t i = 0; rows != nullptr && i < axis.size; ++i) rows[i] = row + i * axis.row_stride;
   if (axis.index_stride == 1 && axis.segment_stride == 0 && segments_per_index == 1) {
     for (int64_t i = 0; i < axis.size; ++i) segments[i] = segment + static_cast<int64_t>(index[i]);
     return;
@@ -23,6 +23,40 @@ void RouteRun(const T* index, const Routing::Axis axis, int64_t segments_per_ind
   for (int64_t i = 0; i < axis.size; ++i) {
     segments[i] = segment + i * axis.segment_stride +
                   static_cast<int64_t>(index[i * axis.index_stride]) * segments_per_index;
+  }
+}
+
+// Runs may be short, so only a step beyond the last two axes costs divisions.
+template <class T>
+void Route(const Routing& routing, const T* index, int64_t first, int64_t count, int64_t* rows,
+           int64_t* segments) {
+  const Routing::Axis last = routing.axes.back();
+  const Routing::Axis before = routing.axes.size() > 1 ? routing.axes.end()[-2] : Routing::Axis{};
+  for (int64_t done = 0; done < count;) {
+    int64_t column = (first + done) % last.size;
+    int64_t rest = (first + done) / last.size;
+    int64_t runs = before.size - rest % before.size;
+    int64_t offset = 0;
+    int64_t row = 0;
+    int64_t segment = 0;
+    for (auto axis = routing.axes.rbegin() + 1; axis != routing.axes.rend(); ++axis) {
+      offset += rest % axis->size * axis->index_stride;
+      row += rest % axis->size * axis->row_stride;
+      segment += rest % axis->size * axis->segment_stride;
+      rest /= axis->size;
+    }
+    for (; runs > 0 && done < count; --runs, column = 0) {
+      const int64_t size = std::min(count - done, last.size - column);
+      RouteRun(index + offset + column * last.index_stride,
+               {size, last.index_stride, last.row_stride, last.segment_stride},
+               routing.segments_per_index, row + column * last.row_stride,
+               segment + column * last.segment_stride, rows != nullptr ? rows + done : nullptr,
+               segments + done);
+      done += size;
+      offset += before.index_stride;
+      row += before.row_stride;
+      segment += before.segment_stride;
+    }
   }
 }
 
@@ -66,30 +100,13 @@ void FindEnds(const T* index, int64_t rows, int64_t segments, int64_t* ends) {
 
 void RouteRows(const Routing& routing, const InputBuffer& index, int64_t first, int64_t count,
                int64_t* rows, int64_t* segments) {
-  const Routing::Axis last = routing.axes.back();
-  for (const int64_t end = first + count; first < end;) {
-    int64_t offset = 0;
-    int64_t row = 0;
-    int64_t segment = 0;
-    int64_t rest = first;
-    for (auto axis = routing.axes.rbegin(); axis != routing.axes.rend(); ++axis) {
-      offset += rest % axis->size * axis->index_stride;
-      row += rest % axis->size * axis->row_stride;
-      segment += rest % axis->size * axis->segment_stride;
-      rest /= axis->size;
+  VisitDType(index.dtype, [&]<class T>(T) {
+    if constexpr (std::is_integral_v<T>) {
+      // No value is negative, so one instance serves both signs.
+      Route(routing, reinterpret_cast<const std::make_unsigned_t<T>*>(index.data), first, count,
+            rows, segments);
     }
-    const int64_t run = std::min(end - first, last.size - first % last.size);
-    VisitDType(index.dtype, [&]<class T>(T) {
-      if constexpr (std::is_integral_v<T>) {
-        const T* values = reinterpret_cast<const T*>(index.data) + offset;
-        RouteRun(values, {run, last.index_stride, last.row_stride, last.segment_stride},
-                 routing.segments_per_index, row, segment, rows, segments);
-      }
-    });
-    first += run;
-    rows += run;
-    segments += run;
-  }
+  });
 }
 
 int64_t RowGroupsBytes(const Routing& routing) {

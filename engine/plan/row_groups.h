@@ -9,6 +9,7 @@
 namespace tdreduce {
 
 // Writes the source row and the segment of `count` positions of a routing, from position `first`.
+// `rows` may be null.
 void RouteRows(const Routing& routing, const InputBuffer& index, int64_t first, int64_t count,
                int64_t* rows, int64_t* segments);
 

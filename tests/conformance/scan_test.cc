@@ -116,6 +116,20 @@ TEST_P(Conformance, ScansOfOddLengths) {
   CheckScans(*backend_, {leaves, {1}, {{Op::kCumsum}, {Op::kCumargmin}}});
 }
 
+TEST_P(Conformance, RunningSumsOfShortLinesStayApart) {
+  std::vector<Array> leaves = {RandomArray(DType::kFloat16, {2, 3, 4103}, 1),
+                               RandomArray(DType::kInt64, {3, 5, 1031}, 2)};
+  for (const int64_t length : {1, 2, 3, 9}) {
+    for (const int64_t inner : {1, 2, 3, 5, 8, 11}) {
+      const Shape shape = {7, length, inner};
+      leaves.push_back(
+          Sprinkled(RandomArray(DType::kFloat32, shape, 3), {kExactNaN, kExactInf, 1e30}, 9, 4));
+      leaves.push_back(RandomArray(DType::kInt32, shape, 5));
+    }
+  }
+  CheckScans(*backend_, {leaves, {1}, {{Op::kCumsum}}});
+}
+
 TEST_P(Conformance, RunningExtremaTakeTheLastTieAndTheLastNaN) {
   const Array array(DType::kFloat32, {7}, {1, 3, 3, 1, kExactNaN, 9, kExactNaN});
   const auto results = Reduce(

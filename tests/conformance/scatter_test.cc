@@ -205,6 +205,33 @@ TEST_P(Conformance, LargeScatters) {
   CheckScatter(*backend_, Floats({5000}, 7), Floats({20}, 8), {.index = sparse.tensor()}, kSome);
 }
 
+TEST_P(Conformance, ScatterOfManyNarrowRows) {
+  // Into a few cells, into more than there are rows, and in order.
+  const Array few = RandomIndex({70'000}, 40);
+  const Array many = RandomIndex({9000}, 20'000, DType::kInt32);
+  const Array sorted = Sorted(RandomIndex({9000}, 5000));
+  constexpr std::array kSome = {Op::kMean, Op::kAmin};
+  CheckScatter(*backend_, Floats({45}, 1), Floats({70'000}, 2), {.index = few.tensor()}, kSome);
+  CheckScatter(*backend_, RandomArray(DType::kInt16, {20'001}, 3),
+               RandomArray(DType::kInt16, {9001}, 4), {.index = many.tensor()},
+               std::array{Op::kSum});
+  CheckScatter(*backend_, Floats({5100}, 5), Floats({9000}, 6), {.index = sorted.tensor()},
+               std::array{Op::kProd, Op::kAmax});
+}
+
+TEST_P(Conformance, ScatterWithinEachOfManyRows) {
+  constexpr std::array kSome = {Op::kSum, Op::kProd};
+  const Array own = RandomIndex({30, 20, 3}, 11);
+  CheckScatter(*backend_, Floats({33, 20, 11}, 1), Floats({30, 20, 3}, 2),
+               {.dim = 2, .index = own.tensor()}, kSome);
+  const Array shared = RandomIndex({1, 7}, 600);
+  CheckScatter(*backend_, Floats({9, 600}, 3), Floats({9, 7}, 4),
+               {.dim = 1, .index = shared.tensor(), .index_shape = {9, 7}}, kSome);
+  const Array far = RandomIndex({2, 300}, 17'000);
+  CheckScatter(*backend_, Floats({3, 17'000}, 5), Floats({2, 301}, 6),
+               {.dim = 1, .index = far.tensor()}, std::array{Op::kAmax});
+}
+
 TEST_P(Conformance, ScatterLeafByLeaf) {
   const std::vector<Array> inputs = {Floats({4}, 1), RandomArray(DType::kInt8, {4, 3}, 2),
                                      RandomArray(DType::kFloat64, {4, 2, 9}, 3)};

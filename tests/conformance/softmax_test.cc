@@ -164,6 +164,23 @@ TEST_P(Conformance, SoftmaxOfSeededRandomShapes) {
   }
 }
 
+TEST_P(Conformance, SoftmaxOfLongRowsAndWideColumnsWithHardValues) {
+  constexpr int64_t kLength = 8195;
+  // By row: a logit that swallows each other one, a first half of -inf, only -inf, a NaN, a +inf.
+  const auto hard = [](int64_t row, int64_t i, int64_t length) -> Exact {
+    if (row == 0) return i == 1 ? 0 : -37.5;
+    if (row <= 2) return row == 1 && i > length / 2 ? i % 7 : -kExactInf;
+    return i == length - 1 ? (row == 3 ? kExactNaN : kExactInf) : 1;
+  };
+  const Array rows(DType::kFloat32, {5, kLength},
+                   [&](int64_t i) { return hard(i / kLength, i % kLength, kLength); });
+  const Array short_rows(DType::kBFloat16, {11, 100},
+                         [&](int64_t i) { return hard(i / 100 % 5, i % 100, 100); });
+  const Array columns(DType::kFloat32, {1, 100, 21},
+                      [&](int64_t i) { return hard(i % 21 % 5, i / 21, 100); });
+  CheckSoftmax(*backend_, {{rows, short_rows, columns}, {1}, Both()});
+}
+
 TEST_P(Conformance, SoftmaxOfLargeCells) {
   CheckSoftmax(*backend_, {{Logits(DType::kFloat32, {140'001}, 12, 1)}, {0}, {{Op::kSoftmax}}});
   CheckSoftmax(*backend_, {{Logits(DType::kFloat64, {4001, 35}, 12, 2)},

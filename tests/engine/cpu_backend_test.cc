@@ -1,12 +1,16 @@
 #include "engine/cpu/cpu_backend.h"
 
+#include <cmath>
 #include <filesystem>
 #include <fstream>
 #include <thread>
+#include <vector>
 
 #include "engine/cpu/available_cpus.h"
+#include "engine/cpu/convert.h"
 #include "engine/cpu/spare_thread.h"
 #include "engine/plan/plan.h"
+#include "engine/tensor/element.h"
 #include "gtest/gtest.h"
 #include "tests/conformance/arrays.h"
 #include "tests/conformance/formulas.h"
@@ -133,6 +137,28 @@ TEST_F(Cgroups, VersionOneInsideAContainer) {
   EXPECT_EQ(CgroupCpuQuota(root_), std::nullopt);
   Write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000\n");
   EXPECT_EQ(CgroupCpuQuota(root_), 1);
+}
+
+// At every value of the dtype, and on both sides of every tie.
+template <class Half>
+void ExpectVectorsToRoundAsSingleElementsDo(DType dtype) {
+  std::vector<double> values = {1e300, -1e300, 1e-310, 65520, 0x1.ffp127, 0x1.fefp127};
+  const auto value_of = [](int bits) { return double{Widen(Half{static_cast<uint16_t>(bits)})}; };
+  for (int bits = 0; bits <= UINT16_MAX; ++bits) {
+    const double tie = (value_of(bits) + value_of(bits + 1)) / 2;
+    values.insert(values.end(),
+                  {value_of(bits), tie, std::nextafter(tie, 0), std::nextafter(tie, 2 * tie)});
+  }
+  std::vector<Half> halves(values.size());
+  cpu::NarrowerFor(cpu::TileType::kDouble, dtype)(values.data(), std::ssize(values), halves.data());
+  for (size_t i = 0; i < values.size(); ++i) {
+    ASSERT_EQ(halves[i].bits, Narrow<Half>(values[i]).bits) << values[i];
+  }
+}
+
+TEST(CpuBackend, RoundsVectorsToHalvesAsSingleElements) {
+  ExpectVectorsToRoundAsSingleElementsDo<Float16>(DType::kFloat16);
+  ExpectVectorsToRoundAsSingleElementsDo<BFloat16>(DType::kBFloat16);
 }
 
 }  // namespace

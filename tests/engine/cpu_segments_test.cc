@@ -82,10 +82,29 @@ TEST(CpuSegments, BitsOfFloat32SumsThatCancelDoNotDependOnTheNumberOfThreads) {
     // What is left of the small values depends on when the large ones are added.
     const Array input =
         Sprinkled(RandomArray(DType::kFloat32, {rows, width}, 1), {0x1p60, -0x1p60}, 9, 2);
-    for (const int64_t segments : {rows / 200, rows / 20}) {
+    for (const int64_t segments : {rows / 200, rows / 20, rows / 2}) {
       const Array index = RandomIndex({rows}, segments);
       ExpectTheSameBitsOnAnyThreads(PlanOfMeans(input.tensor(), index.tensor(), segments));
     }
+  }
+}
+
+// The survey reads an index in several parts.
+TEST(CpuSegments, OneOddIndexValueIsFoundWhereverItStands) {
+  constexpr int64_t kRows = 100;
+  const Array ones(DType::kFloat32, {kRows}, [](int64_t) { return 1; });
+  const Reduction sum{.op = Op::kSum};
+  for (int64_t odd = 0; odd < kRows; ++odd) {
+    const auto plan_with = [&](int64_t value, auto check) {
+      const Array index(DType::kInt16, {kRows}, [&](int64_t i) { return i == odd ? value : 1; });
+      check(PlanSegmentReduce(ones.tensor(), {index.tensor(), 3}, {&sum, 1}));
+    };
+    for (const int64_t value : {-1, 3}) {
+      plan_with(value, [&](const auto& plan) { EXPECT_FALSE(plan.ok()) << odd; });
+    }
+    plan_with(0, [&](const auto& plan) {
+      EXPECT_EQ(plan.value().program.routings.front().sorted, odd == 0) << odd;
+    });
   }
 }
 

@@ -16,11 +16,8 @@ template <class T, class State, class Add>
 void ForEachElement(const Tile tile, const int64_t* slots, State* states, Add add) {
   const auto* values = static_cast<const T*>(tile.values);
   const auto* weights = static_cast<const T*>(tile.weights);
-  const int64_t ahead_step = tile.ahead_bytes / tile.rows;
   const auto loop = [&](auto width, auto weight_at) {
     for (int64_t row = 0; row < tile.rows; ++row) {
-      if (ahead_step > 0)
-        __builtin_prefetch(tile.ahead + row * ahead_step, /*rw=*/0, /*locality=*/2);
       __builtin_prefetch(states + slots[std::min(row + kRowsAhead, tile.rows - 1)] * width);
       State* state = states + slots[row] * width;
       for (int64_t j = 0; j < width; ++j) {
@@ -68,16 +65,13 @@ template <class F, class T>
 
 }  // namespace
 
-void Dealer::Deal(const SegmentJob& job, const Window& window, const Targets& targets,
-                  std::span<const std::byte> ahead) {
+void Dealer::Deal(const SegmentJob& job, const Window& window, const Targets& targets) {
   const InputBuffer& input = job.input();
   const Filter filter(job.stage(), job.step().source);
-  loader_.Open(input, filter, window);
+  loader.Open(input, filter, window);
   for (const Target& target : targets) {
     const TileFormat format = FormatFor(*target.statistic, input.dtype, filter);
-    Tile tile = loader_.Load(*target.statistic, format);
-    tile.ahead = ahead.data();
-    tile.ahead_bytes = std::ssize(ahead);
+    const Tile tile = loader.Load(*target.statistic, format);
     VisitFamily(target.statistic->family, [&]<class F>(F) {
       if constexpr (std::is_same_v<typename F::Input, double>) {
         if (format.type == TileType::kFloat) return DealTile<F, float>(tile, *this, target);
@@ -85,17 +79,6 @@ void Dealer::Deal(const SegmentJob& job, const Window& window, const Targets& ta
       DealTile<F, typename F::Input>(tile, *this, target);
     });
   }
-}
-
-void Dealer::Deal(const SegmentJob& job, const Window& window, PlainTotal* totals,
-                  std::span<const std::byte> ahead) {
-  loader_.Open(job.input(), Filter(job.stage(), job.step().source), window);
-  Tile tile = loader_.Load(job.statistic(0), {TileType::kFloat});
-  tile.ahead = ahead.data();
-  tile.ahead_bytes = std::ssize(ahead);
-  ForEachElement<float>(
-      tile, slots.data(), totals,
-      [](PlainTotal& sum, double x, double /*weight*/, int64_t, int64_t) { sum.Add(x); });
 }
 
 }  // namespace tdreduce::cpu

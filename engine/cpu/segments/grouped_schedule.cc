@@ -2,7 +2,7 @@
 #include <numeric>
 #include <utility>
 
-#include "engine/cpu/segments/plain_sums.h"
+#include "engine/cpu/segments/plain_fold.h"
 #include "engine/cpu/segments/schedule.h"
 #include "engine/stats/extremum.h"
 #include "engine/support/arithmetic.h"
@@ -14,9 +14,9 @@ namespace {
 // The kernels cost a call for each segment and a merge for each cell.
 constexpr int64_t kMinKernelElements = 32;
 constexpr int64_t kMinKernelRows = 2;
-// Plain sums add one row at a time, so long segments of narrow rows do better in the kernels.
+// A plain fold adds one row at a time, so long segments of narrow rows do better in the kernels.
 constexpr int64_t kMinPlainWidth = 16;
-constexpr int64_t kMaxNarrowPlainRows = 128;
+constexpr int64_t kMaxNarrowPlainRows = 64;
 // What a segment costs beside its rows, in rows.
 constexpr int64_t kSegmentCost = 4;
 // An empty segment of this many cells is worth copying from `self` on its own.
@@ -100,8 +100,8 @@ class Grouped : public SegmentSchedule {
   Grouped(SegmentJob job, Loops loops) : job_(std::move(job)), has_kernels_(loops != Loops::kNone) {
     const Routing& routing = job_.routing();
     plain_ =
-        loops == Loops::kPlainSum && (job_.step().inner >= kMinPlainWidth ||
-                                      routing.routed_rows / routing.segments < kMaxNarrowPlainRows);
+        loops == Loops::kPlain && (job_.step().inner >= kMinPlainWidth ||
+                                   routing.routed_rows / routing.segments < kMaxNarrowPlainRows);
     const int64_t width = std::min(job_.step().inner, kMaxColumns);
     strips_ = CeilDiv(job_.step().inner, kMaxColumns);
     block_rows_ = std::max(kTaskElements / width, kSegmentRows);
@@ -160,7 +160,7 @@ class Grouped : public SegmentSchedule {
         if (job_.step().self >= 0 && starts.front() == starts.back()) {
           job_.KeepSelf(cells, context.output_block);
         } else if (plain_ && !HasLongSegment(starts)) {
-          WritePlainSums(job_, folder.rows(), starts, cells.begin, context.output_block);
+          FoldPlainly(folder.rows(), starts, cells.begin, context);
         } else {
           Clear(targets, cells.size());
           for (int64_t slot = 0; slot < batch.size(); ++slot) {
@@ -179,6 +179,27 @@ class Grouped : public SegmentSchedule {
   }
 
  private:
+  // Writes the outputs of a batch whose segment s has the samples from starts[s] to starts[s + 1].
+  void FoldPlainly(const RowSequence& rows, std::span<const int64_t> starts, int64_t first_cell,
+                   const SegmentContext& context) const {
+    const int64_t segments = std::ssize(starts) - 1;
+    uint32_t counts[kMaxColumns];
+    const PlainCells cells{context.scratch.states, counts, rows.width};
+    const PlainFold fold(job_);
+    fold.Start(cells, segments, first_cell);
+    Dealer& dealer = context.scratch.dealer;
+    int64_t slot = 0;
+    for (int64_t first = starts.front(), count = 0; first < starts.back(); first += count) {
+      count = std::min(RowsPerDeal(rows.width), starts.back() - first);
+      for (int64_t i = 0; i < count; ++i) {
+        while (starts[slot + 1] <= first + i) ++slot;
+        dealer.slots[i] = slot;
+      }
+      fold.Add(cells, rows.WindowAt(first, count), dealer.slots.data(), 0, dealer.loader);
+    }
+    fold.Finish(cells, segments, first_cell, context.output_block);
+  }
+
   bool HasLongSegment(std::span<const int64_t> starts) const {
     const auto is_long = [&](int64_t begin, int64_t end) { return end - begin > block_rows_; };
     return is_long(starts.front(), starts.back()) &&

@@ -14,7 +14,8 @@ template <class F>
 int64_t ListEmpty(const typename F::State* states, Range cells, int64_t* list) {
   int64_t count = 0;
   for (int64_t i = 0; i < cells.size(); ++i) {
-    if (F::IsEmpty(states[i])) list[count++] = cells.begin + i;
+    list[count] = cells.begin + i;
+    count += F::IsEmpty(states[i]) ? 1 : 0;
   }
   return count;
 }

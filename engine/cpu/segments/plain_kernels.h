@@ -1,22 +1,33 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <span>
 
-#include "engine/cpu/folder.h"
-#include "tdreduce/dtype.h"
+#include "engine/cpu/tile.h"
 
-// The vectorised loops of plain_sums.h.
+// The vectorised loops of plain_fold.h.
 namespace tdreduce::cpu {
 
-// Adds the samples from starts[s] up to starts[s + 1] to the `rows.width` totals of each segment s.
-// The dtype is float16, bfloat16 or float32.
-void AddSegmentRows(DType dtype, const std::byte* elements, const RowSequence& rows,
-                    std::span<const int64_t> starts, double* totals);
+enum class PlainOp : uint8_t { kSum, kProduct, kMax, kMin };
 
-// values = totals / counts[s], for `width` cells of each segment s.
-void DivideSegments(const double* totals, std::span<const double> counts, int64_t width,
-                    double* values);
+// Row i begins at elements[numbers[i] * stride], or without numbers at elements[i * stride]. It
+// goes to the `width` values from (slots[i] + shift) * width on.
+struct PlainRows {
+  const void* elements = nullptr;
+  int64_t stride = 0;
+  int64_t width = 0;
+  std::span<const int64_t> numbers;  // Any beyond the slots are prefetched.
+  std::span<const int64_t> slots;
+  int64_t shift = 0;
+};
+
+// Folds rows into values, in order. These are int64s for that type of element, and else doubles.
+using PlainLoop = void (*)(const PlainRows& rows, void* values);
+// Only integers have a product.
+PlainLoop PlainLoopFor(PlainOp op, TileType type);
+
+// means = totals / (counts[s] + extra), for `width` cells of each segment s.
+void DivideSegments(const double* totals, std::span<const uint32_t> counts, double extra,
+                    int64_t width, double* means);
 
 }  // namespace tdreduce::cpu

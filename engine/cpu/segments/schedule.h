@@ -54,17 +54,16 @@ class SegmentSchedule {
 enum class Loops : uint8_t {
   kNone,
   kKernels,
-  kPlainSum,  // The kernels, and the loops for its one statistic, which is a plain sum.
+  kPlain,  // The kernels, and a PlainFold of its one statistic.
 };
 
 // For any job. Sorts the rows by segment and folds one segment after another.
 std::unique_ptr<SegmentSchedule> GroupedSchedule(const SegmentJob& job, Loops loops);
 
-// For many narrow rows in no order, which cost more to sort than to fold. Deals them as they come
-// into a few private copies of all states.
-bool SuitsPrivateStates(const SegmentJob& job, Loops loops);
-std::unique_ptr<SegmentSchedule> PrivateStatesSchedule(const SegmentJob& job, Loops loops,
-                                                       int threads);
+// For narrow rows, which cost more to sort than to fold, and for short segments that lie in order.
+// Deals the rows to their cells as they come.
+bool SuitsDealing(const SegmentJob& job, Loops loops);
+std::unique_ptr<SegmentSchedule> DealtSchedule(const SegmentJob& job, Loops loops, int threads);
 
 // For a source whose [rows, inner] slabs are so small that a tile holds several. Deals whole slabs.
 bool SuitsSlabs(const SegmentJob& job);

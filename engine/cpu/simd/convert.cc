@@ -43,11 +43,40 @@ Converter ChooseWidener(DType dtype, TileType type) {
   });
 }
 
+// RoundToHalf, whose branches keep the compiler from vectorising it.
+template <int kMantissaBits>
+HWY_INLINE Vector<uint64_t> RoundToHalves(Vector<double> x) {
+  constexpr uint64_t kBias = (1 << (14 - kMantissaBits)) - 1;
+  const Tag<uint64_t> tag;
+  const auto power = [](uint64_t exponent) HWY_ATTR { return SplatBits<double>(exponent << 52); };
+  // The first power of 2 that is too large becomes the infinity.
+  const auto magnitude = hn::Min(hn::Abs(x), power(1023 + kBias + 1));
+  const auto scale = hn::Max(hn::And(magnitude, power(0x7FF)), power(1023 + 1 - kBias));
+  const auto anchor = scale * power(1023 + 52 - kMantissaBits);
+  const auto units = hn::BitCast(tag, magnitude + anchor) - hn::BitCast(tag, anchor);
+  const auto biased = hn::ShiftRight<52 - kMantissaBits>(hn::BitCast(tag, scale)) -
+                      Splat<uint64_t>((1023 + 1 - kBias) << kMantissaBits);
+  const auto sign = hn::And(hn::ShiftRight<48>(hn::BitCast(tag, x)), Splat<uint64_t>(0x8000));
+  return hn::IfThenElse(hn::RebindMask(tag, hn::IsNaN(x)),
+                        Splat<uint64_t>((4 * kBias + 3) << (kMantissaBits - 1)),
+                        hn::Or(sign, biased + units));
+}
+
 template <class From, class To>
 void NarrowAll(const void* from, int64_t count, void* to) {
   const auto* HWY_RESTRICT source = static_cast<const From*>(from);
   auto* HWY_RESTRICT target = static_cast<To*>(to);
-  for (int64_t i = 0; i < count; ++i) target[i] = Narrow<To>(source[i]);
+  int64_t i = 0;
+  if constexpr (std::is_same_v<From, double> &&
+                (std::is_same_v<To, Float16> || std::is_same_v<To, BFloat16>)) {
+    constexpr int kMantissaBits = std::is_same_v<To, Float16> ? 10 : 7;
+    const hn::Rebind<uint16_t, Tag<uint64_t>> tag;
+    for (; i + kLanes<double> <= count; i += kLanes<double>) {
+      hn::StoreU(hn::TruncateTo(tag, RoundToHalves<kMantissaBits>(LoadAs<double>(source + i))), tag,
+                 reinterpret_cast<uint16_t*>(target + i));
+    }
+  }
+  for (; i < count; ++i) target[i] = Narrow<To>(source[i]);
 }
 
 Converter ChooseNarrower(TileType type, DType dtype) {

@@ -165,52 +165,6 @@ void SoftmaxOfTile(const Tile& tile, const SoftmaxOptions& options, double* resu
                                                       results);
 }
 
-// A row's last vector overlaps the one before it, where doing some elements twice does no harm.
-HWY_INLINE float LargestOf(const float* row, int64_t width) {
-  constexpr int64_t kStep = kLanes<float>;
-  auto a = LoadAs<float>(row);
-  auto b = LoadAs<float>(row + width - kStep);
-  int64_t i = 0;
-  for (; i + 2 * kStep <= width; i += 2 * kStep) {
-    a = hn::Max(a, LoadAs<float>(row + i));
-    b = hn::Max(b, LoadAs<float>(row + i + kStep));
-  }
-  if (i + kStep <= width) a = hn::Max(a, LoadAs<float>(row + i));
-  return hn::GetLane(hn::MaxOfLanes(Tag<float>(), hn::Max(a, b)));
-}
-
-HWY_FLATTEN void SoftmaxOfFloatRows(const Tile& tile, double* HWY_RESTRICT terms,
-                                    float* HWY_RESTRICT output) {
-  constexpr hn::Rebind<float, Tag<double>> kNarrowTag;
-  const int64_t width = tile.width;
-  Lookahead lookahead(tile, std::as_bytes(std::span(output, tile.rows * width)),
-                      tile.rows * (width / (2 * kN)));
-  for (int64_t row = 0; row < tile.rows; ++row, output += width) {
-    const float* values = static_cast<const float*>(tile.values) + row * tile.stride;
-    const V pivot = Splat<double>(LargestOf(values, width));
-    const auto term_at = [&](int64_t i) HWY_ATTR {
-      const V term = ExpForFloat(LoadAs<double>(values + i) - pivot);
-      hn::Store(term, kTag, terms + i);
-      return term;
-    };
-    V total = Splat<double>(0);
-    int64_t i = 0;
-    for (; i + 2 * kN <= width; i += 2 * kN) {
-      lookahead.Step();
-      total = total + (term_at(i) + term_at(i + kN));
-    }
-    for (; i < width; i += kN)
-      total = total + hn::IfThenElseZero(hn::FirstN(kTag, width - i), term_at(i));
-    const V inverse = Splat<double>(1) / hn::SumOfLanes(kTag, total);
-    const auto write = [&](int64_t at) HWY_ATTR {
-      hn::StoreU(hn::DemoteTo(kNarrowTag, hn::LoadU(kTag, terms + at) * inverse), kNarrowTag,
-                 output + at);
-    };
-    HWY_UNROLL(2) for (i = 0; i + kN < width; i += kN) write(i);
-    write(width - kN);
-  }
-}
-
 }  // namespace
 }  // namespace tdreduce::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -221,11 +175,6 @@ namespace tdreduce::cpu {
 HWY_EXPORT(SoftmaxOfTile);
 void SoftmaxOfTile(const Tile& tile, const SoftmaxOptions& options, double* results) {
   HWY_DYNAMIC_DISPATCH(SoftmaxOfTile)(tile, options, results);
-}
-
-HWY_EXPORT(SoftmaxOfFloatRows);
-void SoftmaxOfFloatRows(const Tile& tile, double* terms, float* output) {
-  HWY_DYNAMIC_DISPATCH(SoftmaxOfFloatRows)(tile, terms, output);
 }
 
 }  // namespace tdreduce::cpu

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "engine/cpu/ranges.h"
+#include "engine/cpu/segments/job.h"
+#include "engine/cpu/segments/plain_kernels.h"
+#include "engine/cpu/tile_loader.h"
+
+namespace tdreduce::cpu {
+
+// Rows of cells, one for each segment.
+struct PlainCells {
+  static constexpr int64_t kValueBytes = 8;
+
+  std::byte* values = nullptr;  // Doubles or int64s.
+  uint32_t* counts = nullptr;   // The rows that each segment has received, if they are counted.
+  int64_t width = 0;
+
+  PlainCells From(int64_t segment) const {
+    return {values + segment * width * kValueBytes, counts + segment, width};
+  }
+};
+
+// Extrema, sums and means of narrow floats, and sums and products of integers are most of what
+// scatter is used for. With no element left out they need no states: only one running value for
+// each cell, and at times a count for each segment.
+class PlainFold {
+ public:
+  static bool Serves(const SegmentJob& job, const Statistic& statistic);
+
+  // For a job of one such statistic, which must outlive this.
+  explicit PlainFold(const SegmentJob& job);
+
+  bool counted() const { return counted_; }
+
+  // Readies `segments` rows of cells. Given the number of their first cell in the output, not -1,
+  // they begin with the step's `self` if that is included.
+  void Start(PlainCells cells, int64_t segments, int64_t first_cell) const;
+
+  // Folds row r of the window into the cells of slots[r] + shift.
+  void Add(PlainCells cells, const Window& window, const int64_t* slots, int64_t shift,
+           TileLoader& loader) const;
+
+  void Merge(PlainCells cells, PlainCells later, int64_t segments) const;
+
+  // Writes the outputs of at most kMaxColumns cells.
+  void Finish(PlainCells cells, int64_t segments, int64_t first_cell,
+              std::byte* output_block) const;
+
+ private:
+  void LoadSelf(int64_t first_cell, int64_t count, void* values) const;
+  template <class Wide>
+  void Write(const Sink& sink, PlainCells cells, int64_t segments, int64_t first_cell,
+             std::byte* output_block) const;
+
+  const SegmentJob& job_;
+  const PlainOp op_;
+  const TileType element_type_;
+  const TileType value_type_;
+  bool counted_ = false;
+};
+
+}  // namespace tdreduce::cpu
