@@ -55,7 +55,7 @@ def test_a_stream_of_tensordicts(client, small_client, td):
     got = small_client.stream(td.split(256), ["var"], "env", mask=lambda batch: batch["done"])
     assert_same(got["var"], expected)
     partials = [
-        client.stats(part, ["var"], "env", mask=part["done"], partial=True)
+        client.stats(part, ["var"], "env", mask=part["done"], return_partial=True)
         for part in td.split(256)
     ]
     assert_same(client.merge(partials, like=td)["var"], expected)

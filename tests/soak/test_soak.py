@@ -91,7 +91,9 @@ async def stream(client, random):
 
 async def merged_partials(client, random):
     x = matrix(random)
-    partials = [await client.stats(half, ["var"], partial=True) for half in np.array_split(x, 2)]
+    partials = [
+        await client.stats(half, ["var"], return_partial=True) for half in np.array_split(x, 2)
+    ]
     assert_close((await client.merge(partials))["var"], x.var(dtype=np.float64, ddof=1))
 
 

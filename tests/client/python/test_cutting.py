@@ -171,7 +171,7 @@ def test_partials_of_a_large_input(client, cutting_client, assert_same, seed):
     ops, options = random_ops(rng, shape, sorting=False)
     options |= {"dim": [dim for dim in range(3) if dim != kept]}
     options |= pick(rng, [{}, {"batch_size": shape}, {"reduce": True}])
-    partial = cutting_client.stats(data, ops, partial=True, **options)
+    partial = cutting_client.stats(data, ops, return_partial=True, **options)
     assert_same(client.merge(partial), client.stats(data, ops, **options))
 
 

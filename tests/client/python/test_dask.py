@@ -110,7 +110,7 @@ def test_mistakes_are_found_at_once(client):
         (lambda: client.sum(x, 3), "out of range"),
         (lambda: client.sum(x[x > 0]), "compute_chunk_sizes"),
         (lambda: client.sum(DATA, mask=x > 0), r"compute\(\)"),
-        (lambda: client.stats(x, ["sum"], partial=True), "does not take Dask"),
+        (lambda: client.stats(x, ["sum"], return_partial=True), "does not take Dask"),
         (lambda: client.scatter_reduce(x, 0, DATA.astype(int), x), "does not take Dask"),
         (lambda: client.segment_reduce(x, da.arange(20)), "num_segments"),
     ]:
@@ -143,15 +143,8 @@ def unread_bytes(server):
     return max(int(row[4].partition(":")[2], 16) for row in rows if row[1].endswith(port))
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
 @pytest.mark.parametrize("kills", [False, True], ids=["both servers", "one server killed"])
-def test_a_cluster_over_two_servers(cluster, start_server, tmp_path, kills):
+def test_a_cluster_over_two_servers(cluster, start_server, wait_until, tmp_path, kills):
     doomed, survivor = (start_server("--log_level=debug") for _ in range(2))
     x = np.random.default_rng(0).standard_normal((6400, 16)) + 1e6
     blocks, go_on = 64, tmp_path / "go_on"

@@ -205,7 +205,7 @@ def test_mistakes_are_found_before_the_upload(relay):
         with pytest.raises(tdreduce.InvalidArgumentError, match=r"index at \[0, 0\] is -1"):
             client.scatter_reduce(x, 0, np.broadcast_to(index[:, None] - 1, x.shape), x)
         with pytest.raises(tdreduce.LimitExceededError, match="partial result would have over"):
-            client.stats(normal(2, 200_000), ["var"], 0, partial=True)
+            client.stats(normal(2, 200_000), ["var"], 0, return_partial=True)
     assert sum(sum(sizes) for _, sizes in front.calls) < 2000
 
 

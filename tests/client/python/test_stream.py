@@ -234,7 +234,7 @@ def test_an_error_stops_an_endless_iterable(stream, server):
         ([{"a": DATA, "b": DATA[:5]}], {"batch_size": [-1]}, "batch size"),
         ([DATA, {1j}], {}, "batch 1: cannot reduce"),
         ([DATA, np.ones((2**17, 4, 3))], {"mask": DATA > 0}, "batch 1: mask.*broadcast"),
-        ([DATA], {"dim": 1, "partial": True}, "reduce dim 0"),
+        ([DATA], {"dim": 1, "return_partial": True}, "reduce dim 0"),
         ([DATA], {"ops": ["cumsum"], "dim": 0}, "cumsum cannot run across"),
         ([DATA], {"ops": {"a": "sum", "b": tdreduce.Reduction("sum", dim=1)}}, "dim 0"),
         (DATA, {}, "iterable of batches"),
@@ -248,35 +248,35 @@ def test_bad_streams(client, batches, options, complaint):
 
 
 def test_partials_from_stats_and_streams_merge_in_any_tree(client, assert_same):
-    first = client.stream(iter(BATCHES[:3]), OPS, 0, partial=True)
-    rest = [client.stats(each, OPS, 0, partial=True) for each in BATCHES[3:]]
-    got = client.merge([first, client.merge(rest, partial=True)])
+    first = client.stream(iter(BATCHES[:3]), OPS, 0, return_partial=True)
+    rest = [client.stats(each, OPS, 0, return_partial=True) for each in BATCHES[3:]]
+    got = client.merge([first, client.merge(rest, return_partial=True)])
     assert_same(got, client.stats(DATA, OPS, 0))
     assert_same(got["argmax"], DATA.argmax(0))
 
 
 def test_any_number_of_partials(small_client):
     x = np.random.default_rng(0).standard_normal((3000, 70))
-    partials = (small_client.stats(x[:, [n]], ["var"], 1, partial=True) for n in range(70))
+    partials = (small_client.stats(x[:, [n]], ["var"], 1, return_partial=True) for n in range(70))
     np.testing.assert_allclose(small_client.merge(partials, dim=1)["var"], x.var(1, ddof=1), 1e-13)
 
 
 def test_partials_of_segments(client):
-    first = client.segment_reduce([1, 2, 6], [1, 0, 1], "mean", partial=True)
-    second = client.segment_reduce([5, 4], [1, 3], "mean", partial=True)
+    first = client.segment_reduce([1, 2, 6], [1, 0, 1], "mean", return_partial=True)
+    second = client.segment_reduce([5, 4], [1, 3], "mean", return_partial=True)
     assert client.merge([first, second])["mean"].tolist() == [2, 4, 0, 4]
 
 
 def test_merged_results_look_like_an_example(client, assert_same):
     data = collections.OrderedDict({5: [1, 3], "b": {"c": np.ones(2)}})
-    partial = client.stats(data, ["mean"], partial=True)
+    partial = client.stats(data, ["mean"], return_partial=True)
     assert_same(client.merge(partial, like=data), client.stats(data, ["mean"]))
     renamed = client.merge(partial, key_transform=str.upper)
     assert_same(renamed, {"mean": {"5": np.float64(2), "B": {"C": np.float64(1)}}})
 
 
 def test_a_partial_is_saved_and_loaded(client, tmp_path):
-    partial = client.stats([1, 2, 6], ["mean", "var"], partial=True)
+    partial = client.stats([1, 2, 6], ["mean", "var"], return_partial=True)
     partial.save(tmp_path / "saved")
     loaded = tdreduce.Partial.load(tmp_path / "saved")
     assert loaded == tdreduce.Partial(bytes(partial)) == pickle.loads(pickle.dumps(partial))
@@ -285,14 +285,14 @@ def test_a_partial_is_saved_and_loaded(client, tmp_path):
 
 
 def test_a_partial_that_is_cut_short_never_gives_a_result(client):
-    whole = bytes(client.stats([1, 2, 6], ["mean", "var"], partial=True))
+    whole = bytes(client.stats([1, 2, 6], ["mean", "var"], return_partial=True))
     for size in range(len(whole)):
         with pytest.raises(tdreduce.InvalidArgumentError):
             client.merge(tdreduce.Partial(whole[:size]))
 
 
 def test_bad_partials(client, tmp_path):
-    mean, var = (client.stats([1, 2], [op], partial=True) for op in ("mean", "var"))
+    mean, var = (client.stats([1, 2], [op], return_partial=True) for op in ("mean", "var"))
     future = message("Partial").FromString(bytes(mean))
     future.version = 99
     np.save(tmp_path / "x.npy", DATA)
@@ -303,9 +303,12 @@ def test_bad_partials(client, tmp_path):
         (lambda: client.merge([mean, bytes(mean)]), "not a bytes"),
         (lambda: tdreduce.Partial.load(tmp_path / "x.npy"), "x.npy.*not a partial"),
         (lambda: tdreduce.Partial("saved"), "Partial.load"),
-        (lambda: client.stats([1], ["median"], partial=True), "median"),
-        (lambda: client.stats({"a": 1}, ["sum"], partial=True, key_transform=str), "to merge"),
-        (lambda: client.sum([1], partial=True), "unknown option"),
+        (lambda: client.stats([1], ["median"], return_partial=True), "median"),
+        (
+            lambda: client.stats({"a": 1}, ["sum"], return_partial=True, key_transform=str),
+            "to merge",
+        ),
+        (lambda: client.sum([1], return_partial=True), "unknown option"),
     ]:
         with pytest.raises(tdreduce.InvalidArgumentError, match=complaint):
             call()

@@ -16,10 +16,10 @@ def blocking(client: tdreduce.Client) -> None:
     client.mean([1], mask=[True], weights=[2], fill_value=0)
     client.quantile([1], [0.5], method="lower", group_depth=1)
     client.segment_reduce([1], [0], ["var", "count"], num_segments=2, correction=0)
-    client.stream(iter([[1]]), ["mean"], 0, progress=True, partial=True)
+    client.stream(iter([[1]]), ["mean"], 0, progress=True, return_partial=True)
     client.merge([tdreduce.Partial.load("saved")], like={"x": [1]})
     client.merge([b""])  # type: ignore[list-item]
-    client.mean([1], partial=True)  # type: ignore[call-arg]
+    client.mean([1], return_partial=True)  # type: ignore[call-arg]
     client.amax([1], weights=[2])  # type: ignore[call-arg]
     client.softmax([1], 0, keepdims=True)  # type: ignore[call-arg]
     client.median([1], interpolation="cubic")  # type: ignore[arg-type]

@@ -43,7 +43,7 @@ def reduce_call(
     partial: bool = False,
 ) -> Exchange[Any]:
     """Gives the results by name. `dim`, `keepdim` and `options` are shared by the reductions."""
-    check_options(options, StatsOptions, keepdim=keepdim, partial=partial)
+    check_options(options, StatsOptions, keepdim=keepdim, return_partial=partial)
     shared = normalize({"dim": dim, "keepdim": keepdim or None, **options})
     tree = read_tree(data, options)
     questions = pose(reductions, shared, tree)
@@ -61,7 +61,7 @@ def segment_call(
     options: SegmentOptions,
     partial: bool,
 ) -> Exchange[Any]:
-    check_options(options, SegmentOptions, partial=partial)
+    check_options(options, SegmentOptions, return_partial=partial)
     shared = normalize({"dim": dim, **options})
     tree = read_tree(src, options)
     rows = read_index(index)
@@ -128,7 +128,7 @@ def scatter_fields(dim: int, op: str, include_self: bool) -> dict[str, Any]:
 
 def refuse_for_partial(questions: Sequence[Question], options: CallOptions, partial: bool) -> None:
     if partial and options.get("validate_only"):
-        raise InvalidArgumentError("validate_only does not go with partial=True")
+        raise InvalidArgumentError("validate_only does not go with return_partial")
     if partial and any(question.key_transform for question in questions):
         raise InvalidArgumentError("a partial result keeps its keys; give key_transform to merge")
 

@@ -44,7 +44,7 @@ class IndexOperations(Dispatch):
         num_segments: int | None = None,
         *,
         dim: int | str | None = None,
-        partial: bool = False,
+        return_partial: bool = False,
         **options: Unpack[SegmentOptions],
     ) -> Exchange[Any]:
         """Reduces the rows of `src` that have the same value in the 1-D `index`.
@@ -53,11 +53,11 @@ class IndexOperations(Dispatch):
         softmax and the running ops are not available. Rows lie along `dim`, by default the first
         of each leaf. In the result that dim has the size `num_segments`, by default the largest
         index plus 1. An empty segment gives `fill_value`; without one, mean, var, std, amin and
-        amax give 0, and the others what they give for no elements. With `partial=True` it gives a
+        amax give 0, and the others what they give for no elements. `return_partial` gives a
         `Partial` for `merge` in place of the results.
         """
         reductions = by_name([reduce] if isinstance(reduce, str) else reduce)
         results = yield from segment_call(
-            self._connection, src, index, reductions, num_segments, dim, options, partial
+            self._connection, src, index, reductions, num_segments, dim, options, return_partial
         )
-        return results[reduce] if isinstance(reduce, str) and not partial else results
+        return results[reduce] if isinstance(reduce, str) and not return_partial else results

@@ -40,7 +40,7 @@ class Operations(Dispatch):
         dim: Dim = None,
         keepdim: bool = False,
         *,
-        partial: bool = False,
+        return_partial: bool = False,
         **options: Unpack[StatsOptions],
     ) -> Exchange[Any]:
         """Runs several ops on one upload, and returns their results by name.
@@ -49,9 +49,11 @@ class Operations(Dispatch):
         to `Reduction`s. `correction`, `p`, `q`, `interpolation` and `weights` go to the ops that
         have them, and the others run without. So does `fill_value`, which passes counts, positions
         and bools by unless nothing else is asked for. Here "min", "max", "cummin" and "cummax" give
-        values only. With `partial=True` it gives a `Partial` for `merge` in place of the results.
+        values only. `return_partial` gives a `Partial` for `merge` in place of the results.
         """
-        return reduce_call(self._connection, data, by_name(ops), dim, keepdim, options, partial)
+        return reduce_call(
+            self._connection, data, by_name(ops), dim, keepdim, options, return_partial
+        )
 
     @operation
     def sum(

@@ -12,7 +12,7 @@ from ._schema import Message, message
 
 
 class Partial:
-    """What `partial=True` gives in place of results, and what `Client.merge` takes.
+    """What `return_partial=True` gives in place of results, and what `Client.merge` takes.
 
     It never changes, and refers to no server. `bytes(partial)` is a `tdreduce.v1.Partial` message,
     which `Partial(data)` reads again. It can be pickled, too.

@@ -82,9 +82,8 @@ class _Batches:
                     del options[field]
         try:
             tree = read_tree(batch, options, with_fields=True)
-            if "batch_size" in options and integers("batch_size", options["batch_size"])[:1] == (
-                -1,
-            ):
+            batch_size = integers("batch_size", options.get("batch_size", ()))
+            if batch_size[:1] == (-1,):
                 _count_rows(tree, next(leaves(tree), None))
             return {"input": tree, **read_weighting(options, tree)}
         except InvalidArgumentError as error:

@@ -32,7 +32,7 @@ class StreamOperations(Dispatch):
         dim: Dim = None,
         keepdim: bool = False,
         *,
-        partial: bool = False,
+        return_partial: bool = False,
         **options: Unpack[StatsOptions],
     ) -> Exchange[Any]:
         """`stats` of the batches joined along dim 0, without ever holding them all.
@@ -44,13 +44,13 @@ class StreamOperations(Dispatch):
 
         What the iterable raises ends the call, and reaches the caller as it is.
         """
-        check_options(options, StatsOptions, keepdim=keepdim, partial=partial)
+        check_options(options, StatsOptions, keepdim=keepdim, return_partial=return_partial)
         if isinstance(batches, AsyncIterable) and self._grpc is grpc:
             raise UnsupportedTypeError("an asynchronous iterable needs an AsyncClient")
         shared = normalize({"dim": dim, "keepdim": keepdim or None, **options})
         with Courier(self._connection, options) as courier:
-            asked = by_name(ops)
-            return (yield from stream_call(courier, batches, asked, shared, partial=bool(partial)))
+            asked, partial = by_name(ops), bool(return_partial)
+            return (yield from stream_call(courier, batches, asked, shared, partial=partial))
 
     @operation
     def merge(
@@ -58,21 +58,21 @@ class StreamOperations(Dispatch):
         partials: Partial | Iterable[Partial],
         dim: int = 0,
         *,
-        partial: bool = False,
+        return_partial: bool = False,
         like: Any = None,
         key_transform: Callable[[Any], Any] | None = None,
         timeout: float | None = None,
     ) -> Exchange[Any]:
         """The results, by name, for the pieces of any number of `partials` joined along `dim`.
 
-        With `partial=True` it gives one Partial for them all. Results are NumPy arrays in dicts,
+        `return_partial` gives one Partial for them all. Results are NumPy arrays in dicts,
         or of the libraries and kinds of dict in `like`, which may be any one of the inputs.
         """
-        check_flags(partial=partial)
+        check_flags(return_partial=return_partial)
         if key_transform is not None and not callable(key_transform):
             raise InvalidArgumentError(f"key_transform is not callable: {key_transform!r}")
-        if partial and (like is not None or key_transform is not None):
-            raise InvalidArgumentError("like and key_transform do not go with partial=True")
+        if return_partial and (like is not None or key_transform is not None):
+            raise InvalidArgumentError("like and key_transform do not go with return_partial")
         example = read_tree({} if like is None else like, {}, with_fields=True)
         with Courier(self._connection, {"timeout": timeout}) as courier:
             merger = Merger(courier, integer("dim", dim))
@@ -85,9 +85,9 @@ class StreamOperations(Dispatch):
                 yield from merger.add(each._message())
             if each is None:
                 raise InvalidArgumentError("there are no partials to merge")
-            reply = yield from merger.finish(partial=bool(partial))
+            reply = yield from merger.finish(partial=bool(return_partial))
             yield from courier.report()
-        if partial:
+        if return_partial:
             return Partial(reply.partial.SerializeToString())
         if isinstance(example, Leaf) and any(r.value.HasField("dict") for r in reply.results):
             raise InvalidArgumentError("the partials come from a dict, but like is a tensor")

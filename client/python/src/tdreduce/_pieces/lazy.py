@@ -45,7 +45,7 @@ _Key = tuple[Any, ...]
 def build_graph(courier: Courier, request: Request) -> Exchange[tuple[Message, Iterator[Any]]]:
     """The reply's layout, and a Dask array for each of its tensors."""
     if request.method == "ScatterReduce" or request.fields.get("return_partial"):
-        what = "scatter_reduce" if request.method == "ScatterReduce" else "partial=True"
+        what = "scatter_reduce" if request.method == "ScatterReduce" else "return_partial"
         raise UnsupportedTypeError(f"{what} does not take Dask arrays")
     index = request.inputs.get("index")
     assert index is None or isinstance(index, Leaf)
