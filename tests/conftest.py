@@ -1,8 +1,9 @@
-"""Fixtures shared by every Python test: the built programs, and real servers on loopback."""
+"""Fixtures shared by every Python test: the built programs, keys, and real servers on loopback."""
 
 import contextlib
 import json
 import os
+import re
 import select
 import socket
 import subprocess
@@ -39,6 +40,10 @@ class Server:
             pytest.fail(f"the server did not start:\n{log.read_text()}", pytrace=False)
         self.address = line.split()[-1]
 
+    def peak_resident_mib(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) / 1024
+
     def kill(self):
         """Ends the server without warning, as a fault would."""
         assert self.process.poll() is None, self.log.read_text()[-4000:]
@@ -70,6 +75,36 @@ def root():
 def build_dir():
     """The CMake build directory: $TDREDUCE_BUILD_DIR, or build/ in the checkout."""
     return Path(os.environ.get("TDREDUCE_BUILD_DIR", ROOT / "build")).resolve()
+
+
+@pytest.fixture(scope="session")
+def run():
+    """`run(*command)` gives its output. With `fails=True` it must fail, and gives its errors."""
+
+    def run(*command, fails=False, **options):
+        done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+        assert (done.returncode != 0) == fails, f"{command}\n{done.stdout}{done.stderr}"
+        return done.stderr if fails else done.stdout
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def keys(run, tmp_path_factory):
+    """A folder with a file `token` and unrelated self-signed pairs, NAME.crt and NAME.key.
+
+    The pair `named` is for the host tdreduce.test, and the others are for 127.0.0.1.
+    """
+    folder = tmp_path_factory.mktemp("keys")
+    for name in ["server", "renewed", "client", "stranger", "named"]:
+        host = "DNS:tdreduce.test" if name == "named" else "IP:127.0.0.1"
+        command = (
+            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
+            f" -subj /CN={name} -addext subjectAltName={host} -keyout {name}.key -out {name}.crt"
+        )
+        run(*command.split(), cwd=folder)
+    (folder / "token").write_text("open-sesame\n")
+    return folder
 
 
 @pytest.fixture(scope="session")

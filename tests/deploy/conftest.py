@@ -30,20 +30,6 @@ def _no_outside_settings(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def run():
-    """`run(*command)` gives its output. With `fails=True` it must fail, and gives its errors."""
-
-    def run(*command, fails=False, **options):
-        done = subprocess.run(
-            command, capture_output=True, text=True, timeout=PATIENCE_SECONDS, **options
-        )
-        assert (done.returncode != 0) == fails, f"{command}\n{done.stdout}{done.stderr}"
-        return done.stderr if fails else done.stdout
-
-    return run
-
-
-@pytest.fixture(scope="session")
 def free_port():
     """`free_port()` is for programs that cannot be given port 0. No two calls give the same."""
     given = set()
@@ -106,20 +92,6 @@ def daemon(tmp_path_factory):
             return started
 
         yield start
-
-
-@pytest.fixture(scope="session")
-def keys(run, tmp_path_factory):
-    """A folder with the self-signed pairs server.* and client.*, and a file `token`."""
-    folder = tmp_path_factory.mktemp("keys")
-    for name in ["server", "client"]:
-        command = (
-            f"openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN={name}"
-            f" -addext subjectAltName=IP:127.0.0.1 -keyout {name}.key -out {name}.crt"
-        )
-        run(*command.split(), cwd=folder)
-    (folder / "token").write_text("open-sesame\n")
-    return folder
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
 """The client installs outside the checkout, in a clean environment without torch."""
 
 import shutil
-import subprocess
 import sys
 
 import pytest
@@ -28,10 +27,6 @@ print(tdreduce.Client(sys.argv[1]).var(data, dim=0)["x"].tolist(), asyncio.run(m
 """
 
 
-def run(*command, cwd):
-    return subprocess.run(command, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
 @pytest.fixture
 def sources(root, tmp_path):
     """What the package is built from, with nothing left over from an earlier build."""
@@ -43,7 +38,7 @@ def sources(root, tmp_path):
     return copy
 
 
-def install_and_reduce(requirements, server, folder):
+def install_and_reduce(run, requirements, server, folder):
     python = folder / "venv/bin/python"
     run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=folder)
     pip = (sys.executable, "-m", "pip", "--python", python)
@@ -51,7 +46,7 @@ def install_and_reduce(requirements, server, folder):
     return run(python, "-I", "-c", PROGRAM, server.address, cwd=folder)
 
 
-def test_a_wheel_from_the_sdist_with_the_oldest_dependencies(sources, server, tmp_path):
+def test_a_wheel_from_the_sdist_with_the_oldest_dependencies(run, sources, server, tmp_path):
     build = (sys.executable, "-m", "hatchling", "build", "--target=sdist", "--directory", tmp_path)
     run(*build, cwd=sources / "client/python")
     shutil.rmtree(sources)
@@ -59,12 +54,12 @@ def test_a_wheel_from_the_sdist_with_the_oldest_dependencies(sources, server, tm
     run(*pip_wheel, *tmp_path.glob("*.tar.gz"), cwd=tmp_path)
     (wheel,) = tmp_path.glob("*.whl")
     pins = OLDEST if sys.version_info < (3, 12) else []
-    assert install_and_reduce([wheel, *pins], server, tmp_path) == "[2.0, 8.0] 3\n"
+    assert install_and_reduce(run, [wheel, *pins], server, tmp_path) == "[2.0, 8.0] 3\n"
 
 
-def test_a_git_url_with_the_newest_dependencies(sources, server, tmp_path):
+def test_a_git_url_with_the_newest_dependencies(run, sources, server, tmp_path):
     git = ("git", "-c", "user.name=test", "-c", "user.email=test@example.invalid")
     for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message=sources"]):
         run(*git, *step, cwd=sources)
     url = f"git+{sources.as_uri()}#subdirectory=client/python"
-    assert install_and_reduce([url], server, tmp_path) == "[2.0, 8.0] 3\n"
+    assert install_and_reduce(run, [url], server, tmp_path) == "[2.0, 8.0] 3\n"

@@ -1,30 +1,18 @@
 """A bare gRPC client, so that these tests see exactly what the server sends."""
 
 import contextlib
-import struct
 
 import grpc
+import numpy as np
 import pytest
-
-PATIENCE_SECONDS = 60
-
-
-def _varint(value):
-    head, rest = value & 0x7F, value >> 7
-    return bytes([head | 0x80]) + _varint(rest) if rest else bytes([head])
-
-
-def _field(number, value):
-    if isinstance(value, int):
-        return _varint(number << 3) + _varint(value)
-    return _varint(number << 3 | 2) + _varint(len(value)) + value
+from stubs import PATIENCE_SECONDS, SERVICE, Stub, message, op, results, value
 
 
 class Wire:
     """One connection of its own to `address`."""
 
-    REDUCE = "/tdreduce.v1.ReductionService/Reduce"
-    SERVING, NOT_SERVING = _field(1, 1), _field(1, 2)
+    REDUCE = SERVICE + "Reduce"
+    SERVING, NOT_SERVING = b"\x08\x01", b"\x08\x02"  # Two HealthCheckResponses.
 
     def __init__(self, address, credentials=None):
         options = [
@@ -41,14 +29,13 @@ class Wire:
     @staticmethod
     def sum_request(data):
         """A ReduceRequest for the sum of `data` as uint8."""
-        tensor = _field(1, 6) + _field(2, len(data)) + _field(3, data)
-        return _field(1, _field(1, tensor)) + _field(2, _field(2, 1))
+        fields = {"input": value(np.frombuffer(data, np.uint8)), "reductions": [op("sum")]}
+        return message("ReduceRequest")(**fields).SerializeToString()
 
     @staticmethod
     def sum_in(reply):
         """The int64 scalar in the reply to a `sum_request`."""
-        (total,) = struct.unpack_from("<q", reply.split(_field(1, 5) + b"\x1a\x08", 1)[1])
-        return total
+        return int(results(message("ReduceResponse").FromString(reply))["sum"])
 
     def sum(self, data=b"\1\2\3", **options):
         return self.sum_in(self.reduce(self.sum_request(data), timeout=PATIENCE_SECONDS, **options))
@@ -73,3 +60,9 @@ def connect():
             return wire
 
         yield open_wire
+
+
+@pytest.fixture
+def stub(server, connect):
+    """The RPCs of the shared server."""
+    return Stub(connect(server.address))

@@ -1,9 +1,7 @@
 """More work than fits in memory, and clients that stall."""
 
-import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import grpc
 import numpy as np
@@ -12,11 +10,6 @@ import pytest
 MIB = 1 << 20
 UPLOADS = 'tdreduce_memory_bytes{use="uploads"}'
 WATCHED = ["--metrics_listen=127.0.0.1:0"]
-
-
-def peak_resident_mib(server):
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) / 1024
 
 
 def is_overload(error):
@@ -57,7 +50,7 @@ def test_forty_large_calls_at_once_stay_within_memory(start_server, connect, lar
         assert probe.sum() == 6
     for call in calls:
         assert is_overload(call) if call.exception() else probe.sum_in(call.result()) == total
-    assert peak_resident_mib(server) < 768
+    assert server.peak_resident_mib() < 768
 
 
 def test_forty_large_calls_all_succeed_through_the_sdk(start_server, large):
@@ -73,7 +66,7 @@ def test_forty_large_calls_all_succeed_through_the_sdk(start_server, large):
 
     with ThreadPoolExecutor(40) as threads:
         assert list(threads.map(call, range(40))) == [total] * 40
-    assert peak_resident_mib(server) < 768
+    assert server.peak_resident_mib() < 768
 
 
 def test_stalled_uploads_do_not_shut_others_out(start_server, connect, stall, scrape, wait_until):

@@ -12,11 +12,6 @@ SAVED = Path(__file__).parent / "data"
 X = np.random.default_rng(0).integers(0, 9, (6, 3, 8)).astype(np.float64)
 
 
-@pytest.fixture
-def stub(server, connect):
-    return Stub(connect(server.address))
-
-
 def tensors(state):
     return {named.name: array(named.tensor).tolist() for named in state.tensors}
 

@@ -9,20 +9,6 @@ import pytest
 TOKEN = "correct-horse-battery"
 
 
-@pytest.fixture(scope="module")
-def keys(tmp_path_factory):
-    """A folder of unrelated self-signed pairs, NAME.crt and NAME.key."""
-    folder = tmp_path_factory.mktemp("keys")
-    for name in ["server", "renewed", "client", "stranger"]:
-        command = (
-            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
-            f" -subj /CN={name} -addext subjectAltName=IP:127.0.0.1"
-            f" -keyout {name}.key -out {name}.crt"
-        )
-        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
-    return folder
-
-
 def credentials(keys, trusted="server", identity=None):
     pair = [(keys / f"{identity}.{end}").read_bytes() for end in ["key", "crt"] if identity]
     return grpc.ssl_channel_credentials((keys / f"{trusted}.crt").read_bytes(), *pair)

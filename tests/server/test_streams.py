@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 import signal
 from pathlib import Path
 
@@ -17,11 +16,6 @@ WATCHED = "--metrics_listen=127.0.0.1:0"
 SUM = header(op("sum"))
 ROWS = chunk(np.ones((2, 3), np.float32))
 EXHAUSTED = grpc.StatusCode.RESOURCE_EXHAUSTED
-
-
-@pytest.fixture
-def stub(server, connect):
-    return Stub(connect(server.address))
 
 
 def numbers(*shape, dtype=np.float32):
@@ -297,12 +291,9 @@ def test_sigterm_gives_a_stream_time_to_finish(start_server, connect, patient):
     assert server.process.wait(60) == 0
 
 
-def cost(server):
-    """The processor seconds and the peak resident MiB of the server so far."""
-    process = Path(f"/proc/{server.process.pid}")
-    ticks = (process / "stat").read_text().rsplit(")", 1)[1].split()[11:13]
-    peak = re.search(r"VmHWM:\s+(\d+) kB", (process / "status").read_text())[1]
-    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK"), int(peak) / 1024
+def processor_seconds(server):
+    ticks = Path(f"/proc/{server.process.pid}/stat").read_text().rsplit(")", 1)[1].split()[11:13]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
 
 LONG = pytest.mark.skipif("TDREDUCE_LONG_TESTS" not in os.environ, reason="TDREDUCE_LONG_TESTS")
@@ -324,6 +315,6 @@ def test_a_long_stream_takes_little_memory(start_server, connect, mib):
     assert got["mean"] == total / n
     assert got["var"] == pytest.approx((n * squares - total**2) / (n * (n - 1)), rel=1e-15, abs=0)
     assert got["argmax"] == n - 4 * MIB + 12345
-    seconds, peak_mib = cost(server)
+    seconds, peak_mib = processor_seconds(server), server.peak_resident_mib()
     print(f"{mib} MiB took {seconds} s of the server's processor time and {peak_mib:.0f} MiB")
     assert peak_mib < 256

@@ -2,12 +2,10 @@
 
 import re
 import socket
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
-import pytest
 
 USAGE, REFUSED, UNAVAILABLE, TIMED_OUT, DENIED = 2, 4, 5, 6, 7
 
@@ -53,31 +51,20 @@ def test_a_token(cli, start_server, tmp_path):
     assert "absent: No such file" in cli.error(USAGE, f"{command} --token-file absent")
 
 
-@pytest.fixture
-def _certificates(tmp_path):
-    for name in ["server", "client"]:
-        command = (
-            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 1 "
-            f"-subj /CN={name} -addext subjectAltName=IP:127.0.0.1 "
-            f"-keyout {name}.key -out {name}.pem"
-        )
-        subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
-
-
-@pytest.mark.usefixtures("_certificates")
-def test_mutual_tls(cli, start_server, tmp_path):
+def test_mutual_tls(cli, start_server, keys):
+    cli.folder = keys
     secure = start_server(
-        f"--tls_cert={tmp_path}/server.pem",
-        f"--tls_key={tmp_path}/server.key",
-        f"--tls_client_ca={tmp_path}/client.pem",
+        f"--tls_cert={keys}/server.crt",
+        f"--tls_key={keys}/server.key",
+        f"--tls_client_ca={keys}/client.crt",
     )
     command = f"sum --server {secure.address} --retries 0"
-    identity = "--tls-cert client.pem --tls-key client.key"
-    assert cli.json(f"{command} --tls-ca server.pem {identity}", stdin=b"[1, 2]") == 3
+    identity = "--tls-cert client.crt --tls-key client.key"
+    assert cli.json(f"{command} --tls-ca server.crt {identity}", stdin=b"[1, 2]") == 3
     for wrong in [
         "",
-        "--tls-ca server.pem",
-        f"--tls-ca client.pem {identity}",
+        "--tls-ca server.crt",
+        f"--tls-ca client.crt {identity}",
         f"--tls {identity}",
     ]:
         assert secure.address in cli.error(UNAVAILABLE, f"{command} {wrong}", stdin=b"[1, 2]")

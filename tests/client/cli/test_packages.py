@@ -2,26 +2,19 @@
 
 import json
 import re
-import subprocess
 
 import pytest
 
 
-def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
 @pytest.fixture(scope="module")
-def packages(build_dir, tmp_path_factory):
+def packages(run, build_dir, tmp_path_factory):
     folder = tmp_path_factory.mktemp("packages")
     run("cpack", "--config", build_dir / "CPackConfig.cmake", "-B", folder)
     return {suffix: next(folder.glob(f"*.{suffix}")) for suffix in ["deb", "tar.gz"]}
 
 
 @pytest.fixture(scope="module", params=["deb", "tar.gz"])
-def prefix(request, packages, tmp_path_factory):
+def prefix(run, request, packages, tmp_path_factory):
     folder = tmp_path_factory.mktemp("unpacked")
     if request.param == "deb":
         run("dpkg-deb", "--extract", packages["deb"], folder)
@@ -31,19 +24,19 @@ def prefix(request, packages, tmp_path_factory):
     return top
 
 
-def test_the_server_and_the_cli_do_the_main_job(prefix, start_server, tmp_path):
+def test_the_server_and_the_cli_do_the_main_job(run, prefix, start_server, tmp_path):
     address = start_server(binary=prefix / "bin" / "tdreduce-server").address
     command = [prefix / "bin" / "tdreduce", "var,mean", "--dim=0", "--json", "--server", address]
     printed = run(*command, input='{"x": [[1, 2], [3, 8]]}', cwd=tmp_path)
     assert json.loads(printed) == {"var": {"x": [2, 18]}, "mean": {"x": [2, 5]}}
 
 
-def test_the_protos_compile(prefix, tmp_path):
+def test_the_protos_compile(run, prefix, tmp_path):
     run("protoc", f"-I{prefix}/include", f"--python_out={tmp_path}", "tdreduce/v1/service.proto")
     assert (tmp_path / "tdreduce" / "v1" / "service_pb2.py").exists()
 
 
-def test_nothing_points_into_the_checkout_or_exposes_grpc(prefix, root, build_dir):
+def test_nothing_points_into_the_checkout_or_exposes_grpc(run, prefix, root, build_dir):
     for program in (prefix / "bin").iterdir():
         assert not re.search("RUNPATH|RPATH", run("readelf", "--dynamic", program))
     for script in prefix.rglob("*.cmake"):
@@ -53,14 +46,14 @@ def test_nothing_points_into_the_checkout_or_exposes_grpc(prefix, root, build_di
         assert not re.search(r"#include .(grpc|google|engine|proto)", header.read_text())
 
 
-def test_the_deb_depends_on_runtime_libraries_only(packages):
+def test_the_deb_depends_on_runtime_libraries_only(run, packages):
     depends = run("dpkg-deb", "--field", packages["deb"], "Depends")
     for library in ["libabsl", "libgrpc++", "libprotobuf", "libtbb", "libzip"]:
         assert library in depends
     assert "-dev" not in depends
 
 
-def test_the_manuals_project_builds_on_the_installed_sdk(prefix, root, server, tmp_path):
+def test_the_manuals_project_builds_on_the_installed_sdk(run, prefix, root, server, tmp_path):
     manual = (root / "docs" / "cpp.md").read_text()
 
     def block(language):

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import pickle
-import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -186,17 +185,8 @@ def test_a_request_over_the_servers_limit(small_client):
         small_client.evaluate(lambda x: x.sum(), np.ones(2**20, np.uint8))
 
 
-def test_mutual_tls(total, start_server, tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    subprocess.run(
-        [
-            *("openssl", "req", "-x509", "-nodes", "-days", "1", "-subj", "/CN=tdreduce.test"),
-            *("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"),
-            *("-addext", "subjectAltName=DNS:tdreduce.test", "-out", cert, "-keyout", key),
-        ],
-        check=True,
-        capture_output=True,
-    )
+def test_mutual_tls(total, start_server, keys):
+    cert, key = keys / "named.crt", keys / "named.key"
     flags = (f"--tls_cert={cert}", f"--tls_key={key}", f"--tls_client_ca={cert}")
     address = start_server(*flags).address
     tls = tdreduce.Tls(ca=cert, cert=cert, key=key, server_name="tdreduce.test")

@@ -17,14 +17,14 @@ var reward [7.0]
 
 
 @pytest.fixture
-def run(root, server):
-    def run_example(*command, **variables):
+def run_example(root, server):
+    def call(*command, **variables):
         environment = os.environ | {"TDREDUCE_SERVER": server.address, **variables}
         return subprocess.check_output(
             command, cwd=root / "client/examples", env=environment, text=True, timeout=120
         )
 
-    return run_example
+    return call
 
 
 def require(program):
@@ -35,9 +35,9 @@ def require(program):
     pytest.skip(f"{program} is not on PATH")
 
 
-def test_grpcurl(run):
+def test_grpcurl(run_example):
     require("grpcurl")
-    results = json.loads(run("./grpcurl.sh"))["results"]
+    results = json.loads(run_example("./grpcurl.sh"))["results"]
     values = {
         (result["name"], entry["key"]): entry["value"]["tensor"]["float_values"]
         for result in results
@@ -51,21 +51,21 @@ def test_grpcurl(run):
     }
 
 
-def test_python_with_only_generated_stubs(run, root, tmp_path):
-    run(
+def test_python_with_only_generated_stubs(run_example, root, tmp_path):
+    run_example(
         *(sys.executable, "-m", "grpc_tools.protoc", f"-I{root}/proto"),
         *(f"--python_out={tmp_path}", f"--grpc_python_out={tmp_path}"),
         *root.glob("proto/tdreduce/v1/*.proto"),
     )
     (tmp_path / "tdreduce/__init__.py").touch()  # Hides the installed client.
-    assert run(sys.executable, "stubs.py", PYTHONPATH=str(tmp_path)) == PRINTED
+    assert run_example(sys.executable, "stubs.py", PYTHONPATH=str(tmp_path)) == PRINTED
 
 
-def test_ruby(run, root, tmp_path):
+def test_ruby(run_example, root, tmp_path):
     require("ruby")
-    run(
+    run_example(
         *("protoc", f"-I{root}/proto", f"--ruby_out={tmp_path}", f"--grpc_out={tmp_path}"),
         f"--plugin=protoc-gen-grpc={shutil.which('grpc_ruby_plugin')}",
         *root.glob("proto/tdreduce/v1/*.proto"),
     )
-    assert run("ruby", f"-I{tmp_path}", "reduce.rb") == PRINTED
+    assert run_example("ruby", f"-I{tmp_path}", "reduce.rb") == PRINTED
