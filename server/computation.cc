@@ -128,6 +128,8 @@ absl::StatusOr<Reserve> Computation::StartPlanning(std::span<const Reduction> re
 }
 
 absl::Status Computation::ReservePlan(int64_t bytes) {
+  // Each node of a graph may scan the same large weights or index again.
+  TDREDUCE_RETURN_IF_ERROR(call_.cancellation.Check());
   plan_bytes_ += bytes;
   if (plan_bytes_ > call_.limits.max_memory_bytes) {
     return TooLarge("planning ", ops_.size(), " reductions over this many entries needs ",
