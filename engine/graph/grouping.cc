@@ -36,6 +36,7 @@ Grouping::Grouping(const TracedStep& traced)
 void Grouping::AddSource(const Source& source, const SourceVariables& variables, Expr routed,
                          std::function<Expr(Expr)> of_cell) {
   const Expr x = ToReal(variables.input.value);
+  has_float64_ |= x.dtype() == DType::kFloat64;
   Expr present = routed;
   if (source.mask.present()) {
     present = And(present, Spread({flow_, source.mask.input}, source.mask.runs));

@@ -36,7 +36,9 @@ class Grouping {
   const std::optional<Expr>& untouched() const { return untouched_; }
   // As the step takes it from Count().
   double correction() const { return correction_; }
-  bool precise() const { return precise_; }
+  // Whether the elements or the results have all the digits of a float64.
+  bool precise() const { return precise_ || has_float64_; }
+  bool weighted() const { return !members_.empty() && members_.front().weights.has_value(); }
 
   // These have one element for each cell, and go over the elements that count.
   Expr Count() const;  // The sum of the weights.
@@ -55,6 +57,7 @@ class Grouping {
   Step step_;  // A reduce or a segment step.
   bool skip_nan_ = false;
   bool precise_ = false;
+  bool has_float64_ = false;
   double correction_ = 0;
   std::vector<Member> members_;  // The step's sources, then `self`.
   std::optional<Expr> untouched_;

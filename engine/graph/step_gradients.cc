@@ -1,6 +1,7 @@
 #include "engine/graph/step_gradients.h"
 
 #include <cmath>
+#include <functional>
 #include <limits>
 
 #include "engine/graph/folds.h"
@@ -23,24 +24,18 @@ class Rules {
   }
 
   void Mean() {
-    const Expr share = Over(grouping_.Count());
+    const Expr count = grouping_.Count();
+    const Expr share = Over(count);
     ByInputs([&](const Member& m) { return Chain(m.of_cell(share), m.weight); });
-    ByWeights([&](const Member& m) {
-      return Chain(m.of_cell(share), (m.x - m.of_cell(y)) * m.weight_scale);
-    });
+    if (!grouping_.weighted()) return;
+    const auto deviation = DeviationFrom(y, count);
+    ByWeights(
+        [&](const Member& m) { return Chain(m.of_cell(share), deviation(m) * m.weight_scale); });
   }
 
   void Variance(bool root) {
     const Expr count = grouping_.Count();
-    const Expr mean = grouping_.Mean();
-    // A float64 mean near 1e15 is itself rounded by as much as the deviations from it.
-    std::optional<Expr> residual;
-    const auto deviation = [&](const Member& m) {
-      return residual ? m.x - m.of_cell(mean) - m.of_cell(*residual) : m.x - m.of_cell(mean);
-    };
-    if (grouping_.precise()) {
-      residual = grouping_.Sum([&](const Member& m) { return m.weight * deviation(m); }) / count;
-    }
+    const auto deviation = DeviationFrom(grouping_.Mean(), count);
     Expr share =
         Select(Less(0, count), Chain(g, 1 / Maximum(count - grouping_.correction(), 0)), 0);
     if (root) share = Select(Equal(y, 0), 0, share);
@@ -59,13 +54,25 @@ class Rules {
   // The product of the others, without dividing by 0.
   void Prod() {
     const Expr zeros = grouping_.Sum([](const Member& m) { return ToReal(Equal(m.x, 0)); });
-    const Expr rest =
-        grouping_.Product([](const Member& m) { return Select(Equal(m.x, 0), 1, m.x); });
+    const auto factor = [](const Member& m) { return Select(Equal(m.x, 0), 1, m.x); };
+    const Expr rest = grouping_.Product(factor);
+    // The product of all may leave the range where that of the others does not. Then logarithms
+    // give it, to 12 digits.
+    const auto logarithm = [&](const Member& m) { return Apply(Opcode::kLog, Abs(factor(m))); };
+    const Expr logarithms = grouping_.Sum(logarithm);
+    const Expr sign = grouping_.Product([&](const Member& m) { return Sign(factor(m)); });
+    const Expr in_range =
+        And(IsFinite(rest), LessEqual(std::numeric_limits<double>::min(), Abs(rest)));
+    const Expr divides = Or(in_range, Not(IsFinite(logarithms)));
+    const auto others = [&](const Member& m) {
+      const Expr magnitude = Apply(Opcode::kExp, m.of_cell(logarithms) - logarithm(m));
+      return Select(m.of_cell(divides), m.of_cell(rest) / m.x,
+                    m.of_cell(sign) * Sign(m.x) * magnitude);
+    };
     const Expr at_zero = Select(Equal(zeros, 1), Chain(g, rest), 0);
     const Expr elsewhere = Select(Equal(zeros, 0), g, 0);
     ByInputs([&](const Member& m) {
-      return Select(Equal(m.x, 0), m.of_cell(at_zero),
-                    Chain(m.of_cell(elsewhere), m.of_cell(rest) / m.x));
+      return Select(Equal(m.x, 0), m.of_cell(at_zero), Chain(m.of_cell(elsewhere), others(m)));
     });
   }
 
@@ -118,6 +125,15 @@ class Rules {
  private:
   // A cell that is empty has no gradient.
   Expr Over(Expr count) const { return Select(Less(0, count), g / count, 0); }
+
+  // A float64 mean near 1e15 is itself rounded by as much as the deviations from it.
+  std::function<Expr(const Member&)> DeviationFrom(Expr mean, Expr count) const {
+    const auto rough = [mean](const Member& m) { return m.x - m.of_cell(mean); };
+    if (!grouping_.precise()) return rough;
+    const Expr excess = grouping_.Sum([&](const Member& m) { return m.weight * rough(m); }) / count;
+    const Expr residual = Select(IsFinite(excess), excess, 0);
+    return [rough, residual](const Member& m) { return rough(m) - m.of_cell(residual); };
+  }
 
   void ByInputs(Grouping::PerElement rule) {
     for (const Member& m : grouping_.members()) {

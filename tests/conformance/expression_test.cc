@@ -142,6 +142,49 @@ TEST_P(Conformance, GradientsThatAreEasyToGetWrong) {
   EXPECT_TRUE(Are(of_sum(Vector(kF32, {2, 2, 2}), masked_loss), {{5}, {1, 0, -3}}));
 }
 
+TEST_P(Conformance, ProductsOfTheOthersOutliveTheProductOfAll) {
+  const Array rows(kF64, {3, 3}, {1e-200, -3e-200, 2, 1e200, -3e200, -2, 0, 1e-200, 5});
+  const Values others = {-6e-200, 2e-200, 0, 6e200, -2e200, -kInf, 5e-200, 0, 0};
+  EXPECT_TRUE(Are(ValueAndGradient(*backend_, rows, Last(Op::kProd), Op::kSum),
+                  {{0, kInf, 0}, others}, 1e-12));
+
+  GraphWriter w;
+  const Name input = w.Input(Vector(kF64, {1e-200, 2}));
+  const Name src = w.Input(Vector(kF64, {3, -1e-250}));
+  const Name y = w.Add(
+      nodes::ScatterReduce{input, Op::kProd, 0, w.Input(Vector(DType::kInt64, {1, 0})), {}, src});
+  EXPECT_TRUE(Are(w.Run(*backend_, {}, Backward{w.Reduce(Op::kSum, y), {input, src}}),
+                  {{-1e-250, 3}, {2, 1e-200}}, 1e-12));
+}
+
+// The means here, 1e15 + 4/3, are rounded to an eighth.
+TEST_P(Conformance, GradientsAtALargeOffset) {
+  const auto shifted_variance = [](GraphWriter& w, const Name& x) {
+    return w.Reduce(Op::kVar, w.Call(kAdd, {x, 1e15}));
+  };
+  EXPECT_TRUE(Are(ValueAndGradient(*backend_, Vector(kF32, {0, 1, 3}), shifted_variance),
+                  {{7.0L / 3}, {-4.0L / 3, -1.0L / 3, 5.0L / 3}}, 1e-7));
+
+  const auto weighted_mean = [](GraphWriter& w, const Name& weights) {
+    const Name x = w.Input(Vector(kF64, {1e15, 1e15 + 1, 1e15 + 3}));
+    return w.Add(nodes::Reduce{x, {Op::kMean}, {}, weights});
+  };
+  EXPECT_TRUE(Are(ValueAndGradient(*backend_, Vector(kF64, {1, 1, 1}), weighted_mean),
+                  {{1e15 + 4.0L / 3}, {-4.0L / 9, -1.0L / 9, 5.0L / 9}}, 1e-14));
+}
+
+TEST_P(Conformance, SegmentMeanGradientsDivideByTheCountInEveryDType) {
+  const auto means = [](GraphWriter& w, const Name& x) {
+    const Name index = w.Input(Vector(DType::kInt64, {0, 2, 0, 0, 2, 3, 0}));
+    return w.Add(nodes::SegmentReduce{x, {.op = Op::kMean, .fill_value = 0}, {}, {}, index, 4});
+  };
+  for (const DType dtype : {DType::kFloat16, DType::kBFloat16, kF32, kF64}) {
+    const Array x = Vector(dtype, {1, 10, 2, 4, 20, 7, 5});
+    EXPECT_TRUE(Are(ValueAndGradient(*backend_, x, means, Op::kSum),
+                    {{3, 0, 15, 7}, {0.25, 0.5, 0.25, 0.25, 0.5, 1, 0.25}}));
+  }
+}
+
 TEST_P(Conformance, ScatterGradientsShareTiesAndSkipExcludedInput) {
   const auto scatter = [&](Op op, bool exclude_self, const Values& self, const Values& index,
                            const Values& src) {
