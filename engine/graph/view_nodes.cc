@@ -25,6 +25,19 @@ absl::StatusOr<Shape> Reshaped(const Tensor& tensor, const Shape& wanted) {
   return shape;
 }
 
+// A new dim among a dict's batch dims, or right after them, is a batch dim, as in tensordict.
+absl::Status InsertBatchDim(Value& value, int64_t dim) {
+  auto* dict = std::get_if<TensorDict>(&value);
+  if (dict == nullptr) return absl::OkStatus();
+  if (!dict->batch_size.empty() && dim <= std::ssize(dict->batch_size)) {
+    dict->batch_size.insert(dict->batch_size.begin() + dim, 1);
+    if (!dict->dim_names.empty()) dict->dim_names.emplace(dict->dim_names.begin() + dim);
+    TDREDUCE_RETURN_IF_ERROR(CheckedElements(dict->batch_size).status());
+  }
+  for (Entry& entry : dict->entries) TDREDUCE_RETURN_IF_ERROR(InsertBatchDim(entry.value, dim));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Symbol> Trace(const nodes::Cast& node, Tracer& tracer) {
@@ -52,7 +65,9 @@ absl::StatusOr<Symbol> Trace(const nodes::Reshape& node, Tracer& tracer) {
 
 absl::StatusOr<Symbol> Trace(const nodes::Unsqueeze& node, Tracer& tracer) {
   TDREDUCE_ASSIGN_OR_RETURN(const Symbol* input, tracer.Use(node.input, "the input"));
-  return ChangeLeaves(*input, [&](Tensor& tensor, Variable&) -> absl::Status {
+  Symbol widened = *input;
+  if (node.dim >= 0) TDREDUCE_RETURN_IF_ERROR(InsertBatchDim(widened.value, node.dim));
+  return ChangeLeaves(widened, [&](Tensor& tensor, Variable&) -> absl::Status {
     TDREDUCE_ASSIGN_OR_RETURN(const DimSet dim,
                               ResolveDims({&node.dim, 1}, tensor.shape.size() + 1));
     tensor.shape.insert(tensor.shape.begin() + std::countr_zero(dim), 1);

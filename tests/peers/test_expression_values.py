@@ -308,6 +308,27 @@ def test_batch_sizes_follow_the_leaves(client, function, size, nested_size):
     assert sizes(result) == traced == (size, size, nested_size)
 
 
+@pytest.mark.parametrize("dim", [0, 1, 2])
+def test_unsqueeze_among_the_batch_dims_adds_one(client, dim):
+    nested = TensorDict(c=torch.rand(3, 4, 5, 6), batch_size=[3, 4, 5])
+    td = TensorDict(empty={}, a=torch.rand(3, 4, 2), nested=nested, batch_size=[3, 4])
+    td.names = ["env", "time"]
+
+    def sizes(td):
+        return td.shape, td["empty"].shape, td["nested"].shape
+
+    def function(td):
+        wider = td.unsqueeze(dim)
+        return wider, sizes(wider), wider["a"].shape, wider.sum("time")
+
+    result, traced, leaf, sums = client.evaluate(function, td)
+    expected = td.unsqueeze(dim)
+    assert sizes(result) == traced == sizes(expected)
+    assert (result.names, leaf) == (expected.names, expected["a"].shape)
+    assert (result == expected).all()
+    torch.testing.assert_close(sums["a"], expected["a"].sum(expected.names.index("time")))
+
+
 def test_a_torch_tensor_on_the_left_of_a_symbol(client):
     a, x = torch.tensor([[1.0, 2.0], [3.0, 4.0]]), torch.tensor([2.0, 3.0])
 

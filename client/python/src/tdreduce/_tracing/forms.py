@@ -134,18 +134,28 @@ def unsqueezed(form: Tree, dim: int) -> Tree:
         place = wrap_dim(dim, len(old) + 1)
         return (*old[:place], 1, *old[place:])
 
-    return _with_shapes(form, new_shape)
+    def new_batch(node: Node) -> Batch:
+        size, names = node.batch
+        if not size or not 0 <= dim <= len(size):
+            return node.batch
+        return Batch(new_shape(size), names and (*names[:dim], None, *names[dim:]))
+
+    return _with_shapes(form, new_shape, new_batch)
 
 
 def gathered(form: Tree, index: Shape) -> Tree:
     return _with_shapes(form, lambda old: index + old[max(len(index), 1) :])
 
 
-def _with_shapes(form: Tree, new_shape: Callable[[Shape], Shape]) -> Tree:
+def _with_shapes(
+    form: Tree,
+    new_shape: Callable[[Shape], Shape],
+    new_batch: Callable[[Node], Batch] = lambda node: node.batch,
+) -> Tree:
     def new_leaf(leaf: Leaf, _: Batch) -> Leaf:
         return computed([leaf], new_shape(leaf.shape), leaf.dtype)
 
-    return _fitted(each_leaf(form, new_leaf, lambda node: node.batch))
+    return _fitted(each_leaf(form, new_leaf, new_batch))
 
 
 def _fitted(form: Tree) -> Tree:
