@@ -84,6 +84,24 @@ def test_shards_with_keys_of_their_own(client, assert_same):
     assert_same(client.stream(iter(shards), ops), client.stats(whole, ops))
 
 
+def test_a_key_whose_numbers_come_late_keeps_its_type_and_kind(client):
+    assert client.stream([{7: None}, {7: [[1, 2]]}], ["sum"], dim=0) == {"sum": {7: [1, 2]}}
+
+
+def test_select_and_exclude_apply_to_all_shards_together(client):
+    shards = [{"a": [1, 2], "odd": {3}}, {"b": {"w": [4], "v": [8]}}, {"a": [16], "b": {"v": [32]}}]
+
+    def sums(**options):
+        return client.stream(iter(shards), ["sum"], **options)["sum"]
+
+    assert sums(select=("b", "w")) == {"b": {"w": 4}}
+    assert sums(select="b", reduce=True) == 44
+    assert sums(exclude=["odd", ("b", "w")]) == {"a": 19, "b": {"v": 40}}
+    for options in ({"select": ["a", "c"]}, {"exclude": ["odd", ("a", "c")]}):
+        with pytest.raises(tdreduce.InvalidArgumentError, match="no batch has the key .*'c'"):
+            sums(**options)
+
+
 def test_large_batches_are_cut(small_client):
     batch = {"x": np.ones((3000, 100)), "y": np.ones(3000, np.uint8)}
     got = small_client.stream([batch] * 2, ["sum"], batch_size=[-1], weights=np.full(3000, 2))

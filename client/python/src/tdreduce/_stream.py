@@ -31,7 +31,7 @@ from ._pieces.sources import Inputs, Source, assemble, read_sources
 from ._pieces.tasks import dims_of, keeps_shape
 from ._reduction import Question, Reduction, pose
 from ._schema import OP
-from ._tree import Leaf, Node, leaves, read_tree
+from ._tree import Leaf, Node, SpreadSelection, leaves, read_tree
 
 # The start of an iterator's stream is kept, since that is where a busy server refuses it.
 _REPLAY_BYTES = 16 << 20
@@ -43,9 +43,10 @@ _END = object()
 class _Batches:
     """Reads the caller's iterable."""
 
-    def __init__(self, courier: Courier, batches: Any, options: Mapping[str, Any]) -> None:
+    def __init__(self, courier: Courier, batches: Any, options: Any) -> None:
         self._courier = courier
         self._options = options
+        self._selection = SpreadSelection(options)
         self._batches = batches
         self._items: Iterator[Any] | AsyncIterator[Any]
         self._items = aiter(batches) if isinstance(batches, AsyncIterable) else iter(batches)
@@ -68,13 +69,15 @@ class _Batches:
         else:
             taken.append(next(items, _END))
         if taken[0] is _END:
+            if self.count:
+                self._selection.check_all_seen()
             return None
         self.count += 1
         self._courier.advance(1)
         return self._read(taken[0])
 
     def _read(self, batch: Any) -> Inputs:
-        options: Any = dict(self._options)
+        options = self._options | self._selection.within(batch)
         for field in ("mask", "weights"):
             if callable(options.get(field)):
                 options[field] = options[field](batch)
@@ -192,10 +195,11 @@ def _note_keys(known: Any, batch: Any) -> None:
     if not (isinstance(known, Node) and isinstance(batch, Node)) or known is batch:
         return
     for key, entry in batch.entries.items():
-        if key not in known.entries and isinstance(entry, Leaf):
+        is_new = not isinstance(known.entries.get(key), Leaf | Node)
+        if is_new and isinstance(entry, Leaf):
             empty = entry.framework.from_numpy(np.empty(0), entry.tensor)
             known.entries[key] = dataclasses.replace(entry, tensor=empty)
-        elif key not in known.entries and isinstance(entry, Node):
+        elif is_new and isinstance(entry, Node):
             known.entries[key] = dataclasses.replace(known, entries={})
         _note_keys(known.entries.get(key), entry)
 

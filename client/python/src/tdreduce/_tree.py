@@ -91,6 +91,41 @@ def selected(tree: Tree, options: InputOptions) -> Tree:
     return _Selection(_paths("select", options), _paths("exclude", options) or []).of(tree, ())
 
 
+class SpreadSelection:
+    """`select` and `exclude` for an input that comes in batches, of which each may lack keys."""
+
+    def __init__(self, options: InputOptions) -> None:
+        self._paths = {
+            option: paths
+            for option in ("select", "exclude")
+            if (paths := _paths(option, options)) is not None
+        }
+        self._unseen = dict.fromkeys(path for paths in self._paths.values() for path in paths)
+
+    def within(self, batch: Any) -> dict[str, list[_Path]]:
+        """The options for one batch. Only a dict may lack keys; a tuple's fields are fixed."""
+        found = {}
+        is_dict = find_container(batch, with_fields=True) not in (None, FIELDS)
+        for option, paths in self._paths.items():
+            found[option] = _present(batch, paths) if is_dict else paths
+            for path in found[option]:
+                self._unseen.pop(path, None)
+        return found
+
+    def check_all_seen(self) -> None:
+        for path in self._unseen:
+            raise InvalidArgumentError(f"no batch has the key {spell(path)}")
+
+
+def _present(value: Any, paths: list[_Path]) -> list[_Path]:
+    found = [path for path in paths if not path]
+    if len(found) < len(paths) and (container := find_container(value, with_fields=True)):
+        groups = _by_first_key([path for path in paths if path])
+        for key, entry in container.entries(value).items():
+            found += [(key, *rest) for rest in _present(entry, groups.get(key, []))]
+    return found
+
+
 class _Selection(NamedTuple):
     """Key paths from one node down. A `select` of None takes everything."""
 
