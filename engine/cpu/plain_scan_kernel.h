@@ -6,7 +6,8 @@
 #include "engine/cpu/tile_results.h"
 
 // Running sums that need no states: of integers, and of so few narrow floats that a plain double
-// will do. The tile has no weights. It is of int64s if the results are, and otherwise of floats.
+// will do. The tile has no weights. It is of int64s if the results are, and otherwise of floats,
+// with results in float32 or float64.
 namespace tdreduce::cpu {
 
 // Each row of the tile, which has no gaps, is a whole [length, inner] slab to be summed down.

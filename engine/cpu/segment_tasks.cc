@@ -1,10 +1,14 @@
 #include "engine/cpu/segment_tasks.h"
 
 #include <algorithm>
+#include <atomic>
+#include <span>
 #include <utility>
+#include <vector>
 
 #include "engine/cpu/segments/plain_fold.h"
 #include "engine/cpu/segments/schedule.h"
+#include "engine/cpu/task_table.h"
 #include "engine/support/arithmetic.h"
 
 namespace tdreduce::cpu {
@@ -23,16 +27,19 @@ struct Method {
   friend bool operator==(const Method&, const Method&) = default;
 };
 
-// It follows from the statistic and the shapes, so the other statistics cannot change its bits.
-Method MethodFor(const SegmentJob& job, const Statistic& statistic) {
+Method MethodWithStates(const SegmentJob& job, const Statistic& statistic) {
   // One by one, these cost a library call per element, and round again with each new pivot.
   if (statistic.family == Family::kLogSumExp || statistic.family == Family::kPowerSum) return {};
-  const bool plain = PlainFold::Serves(job, statistic);
-  if (plain && SuitsDealing(job, Loops::kPlain)) return {Method::kDealt, Loops::kPlain};
   if (SuitsSlabs(job)) return {Method::kSlabs};
-  if (plain) return {Method::kGrouped, Loops::kPlain};
   const Loops loops = statistic.family == Family::kIntegerMean ? Loops::kNone : Loops::kKernels;
   return {SuitsDealing(job, loops) ? Method::kDealt : Method::kGrouped, loops};
+}
+
+// It follows from the statistic and the shapes, so the other statistics cannot change its bits.
+Method MethodFor(const SegmentJob& job, const Statistic& statistic) {
+  if (!PlainFold::Serves(job, statistic)) return MethodWithStates(job, statistic);
+  if (SuitsDealing(job, Loops::kPlain)) return {Method::kDealt, Loops::kPlain};
+  return SuitsSlabs(job) ? Method{Method::kSlabs} : Method{Method::kGrouped, Loops::kPlain};
 }
 
 std::unique_ptr<SegmentSchedule> ScheduleOf(const SegmentJob& job, Method method, int threads) {
@@ -43,9 +50,81 @@ std::unique_ptr<SegmentSchedule> ScheduleOf(const SegmentJob& job, Method method
 
 }  // namespace
 
-SegmentTasks::SegmentTasks(const Stage& stage, int threads)
-    : stage_(stage), group_offsets_(stage.routings.size(), -1) {
-  schedules_.reserve(stage.segment_steps.size());
+// Jobs that run together and share a workspace.
+class SegmentTasks::Round {
+ public:
+  explicit Round(const Stage& stage) : stage_(stage), group_offsets_(stage.routings.size(), -1) {}
+
+  int64_t workspace_bytes() const { return workspace_bytes_; }
+
+  void Add(const SegmentJob& job, int64_t number, std::unique_ptr<SegmentSchedule> schedule) {
+    const SegmentSchedule::Needs needs = schedule->needs();
+    const Entry entry{schedule.get(), number, job.step().routing, Reserve(needs.workspace_bytes)};
+    schedules_.push_back(std::move(schedule));
+    if (needs.row_groups && group_offsets_[entry.routing] < 0) {
+      group_offsets_[entry.routing] = Reserve(RowGroupsBytes(job.routing()));
+      grouping_work_ =
+          std::min(grouping_work_ + job.routing().routed_rows * kElementCost, kCeiling);
+    }
+    const int64_t work = (job.elements() + job.cells()) * kElementCost;
+    partial_tasks_.Add(entry, needs.partial_tasks, work);
+    final_tasks_.Add(entry, needs.final_tasks, work);
+  }
+
+  // `spoiled` has a flag for each job's number.
+  void Run(Workers& workers, std::byte* workspace, std::byte* output_block,
+           const Cancellation& cancellation, std::span<std::atomic<bool>> spoiled,
+           bool only_spoiled) const {
+    std::vector<RowGroups> groups(stage_.routings.size());
+    workers.Run(std::ssize(groups), grouping_work_, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        if (group_offsets_[i] < 0) continue;
+        const Routing& routing = stage_.routings[i];
+        groups[i] = GroupRows(routing, stage_.inputs[routing.index], workspace + group_offsets_[i],
+                              cancellation);
+      }
+    });
+    const auto run = [&](const TaskTable<Entry>& tasks, auto phase) {
+      tasks.Run(workers, [&](const Entry& entry, int64_t task) {
+        // A cancellation is for good, so no task sees what an earlier phase left unfinished.
+        if (spoiled[entry.job] != only_spoiled || !cancellation.Check().ok()) return;
+        const SegmentContext context{
+            workspace + entry.workspace_offset, output_block, groups[entry.routing],
+            ThreadScratch<SegmentScratch>(),    cancellation, spoiled[entry.job]};
+        (entry.schedule->*phase)(task, context);
+      });
+    };
+    run(partial_tasks_, &SegmentSchedule::RunPartial);
+    run(final_tasks_, &SegmentSchedule::RunFinal);
+  }
+
+ private:
+  struct Entry {
+    const SegmentSchedule* schedule = nullptr;
+    int64_t job = 0;
+    int32_t routing = 0;
+    int64_t workspace_offset = 0;
+  };
+
+  // Returns the offset of `bytes` more of the workspace.
+  int64_t Reserve(int64_t bytes) {
+    return std::exchange(workspace_bytes_,
+                         std::min(workspace_bytes_ + RoundUp(bytes, 64), kCeiling));
+  }
+
+  const Stage& stage_;
+  std::vector<std::unique_ptr<SegmentSchedule>> schedules_;
+  TaskTable<Entry> partial_tasks_;
+  TaskTable<Entry> final_tasks_;
+  std::vector<int64_t> group_offsets_;  // By routing: where its RowGroups lie, or -1.
+  int64_t workspace_bytes_ = 0;
+  int64_t grouping_work_ = 0;
+};
+
+SegmentTasks::SegmentTasks(const Stage& stage, int threads) {
+  if (stage.segment_steps.empty()) return;
+  first_ = std::make_unique<Round>(stage);
+  again_ = std::make_unique<Round>(stage);
   for (const SegmentStep& step : stage.segment_steps) {
     absl::InlinedVector<std::pair<Method, SegmentJob>, 2> jobs;
     const SegmentJob blank(stage, step);
@@ -57,52 +136,31 @@ SegmentTasks::SegmentTasks(const Stage& stage, int threads)
       });
       (open != jobs.end() ? *open : jobs.emplace_back(method, blank)).second.Add(i);
     }
-    for (const auto& [method, job] : jobs) Add(job, ScheduleOf(job, method, threads));
+    for (const auto& [method, job] : jobs) {
+      first_->Add(job, jobs_, ScheduleOf(job, method, threads));
+      if (method.loops == Loops::kPlain && PlainFold(job).may_overflow()) {
+        again_->Add(job, jobs_, ScheduleOf(job, MethodWithStates(job, job.statistic(0)), threads));
+      }
+      ++jobs_;
+    }
   }
 }
 
 SegmentTasks::~SegmentTasks() = default;
 
-void SegmentTasks::Add(const SegmentJob& job, std::unique_ptr<SegmentSchedule> schedule) {
-  const SegmentSchedule::Needs needs = schedule->needs();
-  const Entry entry{schedule.get(), job.step().routing, Reserve(needs.workspace_bytes)};
-  schedules_.push_back(std::move(schedule));
-  if (needs.row_groups && group_offsets_[entry.routing] < 0) {
-    group_offsets_[entry.routing] = Reserve(RowGroupsBytes(job.routing()));
-    grouping_work_ = std::min(grouping_work_ + job.routing().routed_rows * kElementCost, kCeiling);
-  }
-  const int64_t work = (job.elements() + job.cells()) * kElementCost;
-  partial_tasks_.Add(entry, needs.partial_tasks, work);
-  final_tasks_.Add(entry, needs.final_tasks, work);
-}
-
-int64_t SegmentTasks::Reserve(int64_t bytes) {
-  return std::exchange(workspace_bytes_, std::min(workspace_bytes_ + RoundUp(bytes, 64), kCeiling));
+int64_t SegmentTasks::workspace_bytes() const {
+  return jobs_ == 0 ? 0 : std::max(first_->workspace_bytes(), again_->workspace_bytes());
 }
 
 void SegmentTasks::Run(Workers& workers, std::byte* workspace, std::byte* output_block,
                        const Cancellation& cancellation) const {
-  std::vector<RowGroups> groups(stage_.routings.size());
-  workers.Run(std::ssize(groups), grouping_work_, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      if (group_offsets_[i] < 0) continue;
-      const Routing& routing = stage_.routings[i];
-      groups[i] = GroupRows(routing, stage_.inputs[routing.index], workspace + group_offsets_[i],
-                            cancellation);
-    }
-  });
-  const auto run = [&](const TaskTable<Entry>& tasks, auto phase) {
-    tasks.Run(workers, [&](const Entry& entry, int64_t task) {
-      // A cancellation is for good, so no task sees what an earlier phase left unfinished.
-      if (!cancellation.Check().ok()) return;
-      const SegmentContext context{workspace + entry.workspace_offset, output_block,
-                                   groups[entry.routing], ThreadScratch<SegmentScratch>(),
-                                   cancellation};
-      (entry.schedule->*phase)(task, context);
-    });
-  };
-  run(partial_tasks_, &SegmentSchedule::RunPartial);
-  run(final_tasks_, &SegmentSchedule::RunFinal);
+  if (jobs_ == 0) return;
+  std::vector<std::atomic<bool>> spoiled(jobs_);
+  first_->Run(workers, workspace, output_block, cancellation, spoiled, /*only_spoiled=*/false);
+  if (std::ranges::none_of(spoiled, [](const std::atomic<bool>& flag) { return flag.load(); })) {
+    return;
+  }
+  again_->Run(workers, workspace, output_block, cancellation, spoiled, /*only_spoiled=*/true);
 }
 
 }  // namespace tdreduce::cpu

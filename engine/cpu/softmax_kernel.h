@@ -33,12 +33,13 @@ struct SoftmaxOptions {
 void SoftmaxOfTile(const Tile& tile, const SoftmaxOptions& options, double* results);
 
 // The commonest case in fewer passes: a float tile without weights, at least kMaxLanes wide, for
-// results that are not precise. `scratch` is 64-byte aligned, and has room for a tile of doubles.
+// results that are not precise, in any float dtype. `scratch` is 64-byte aligned, and has room for
+// a tile of doubles.
 void SoftmaxOfFloats(const Tile& tile, const SoftmaxOptions& options, const TileResults& results,
                      double* scratch);
 
-// Merges each row of a float tile without weights into its state, as accurately as such results
-// need. A cell with nothing but -inf ends with a total of 0.
-void FoldFloatRows(const Tile& tile, LogSumExp::State* states);
+// Merges each row of a float tile without weights into its state, as accurately as results of
+// `dtype` need. A cell with nothing but -inf ends with a total of 0.
+void FoldFloatRows(const Tile& tile, DType dtype, LogSumExp::State* states);
 
 }  // namespace tdreduce::cpu

@@ -68,11 +68,12 @@ class SweepTasks::Task {
     // The folder would find the first tie, and a scan needs the last.
     if (schedule_.statistic.positioned) return Scan(states, /*writes=*/false);
     if (FoldsFloatRows()) {
-      return ForEachBlock({TileType::kFloat, false, /*row_per_cell=*/true},
-                          [&](const Block& block) {
-                            FoldFloatRows(block.tile, reinterpret_cast<LogSumExp::State*>(states) +
-                                                          (block.cells.begin - cells_.begin));
-                          });
+      return ForEachBlock(
+          {TileType::kFloat, false, /*row_per_cell=*/true}, [&](const Block& block) {
+            FoldFloatRows(
+                block.tile, output_.dtype,
+                reinterpret_cast<LogSumExp::State*>(states) + (block.cells.begin - cells_.begin));
+          });
     }
     const Target target{&schedule_.statistic, states};
     ThreadScratch<Folder>().Fold(context_.stage, schedule_.source, cells_, samples_, {&target, 1},
@@ -126,11 +127,14 @@ class SweepTasks::Task {
   template <class Kernel>
   void WriteThrough(const Window& window, TileType wide, Kernel kernel) {
     const bool integers = wide == TileType::kInt64;
-    if (output_.dtype == (integers ? DType::kInt64 : DType::kFloat32) && !window.gathered()) {
+    const bool suits = integers ? output_.dtype == DType::kInt64
+                                : output_.dtype == DType::kFloat32 ||
+                                      (schedule_.normalize != nullptr && IsFloat(output_.dtype));
+    if (suits && !window.gathered()) {
       return kernel(TileResults{output_data() + window.offset * SizeOf(output_.dtype),
-                                integers ? wide : TileType::kFloat, window.stride});
+                                output_.dtype, window.stride});
     }
-    kernel(TileResults{scratch_.results, wide, window.width});
+    kernel(TileResults{scratch_.results, integers ? DType::kInt64 : DType::kFloat64, window.width});
     reader_.Write(window, scratch_.results, window.width, wide, output_.dtype, output_data());
   }
 

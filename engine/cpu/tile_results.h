@@ -2,14 +2,14 @@
 
 #include <cstdint>
 
-#include "engine/cpu/tile.h"
+#include "tdreduce/dtype.h"
 
 namespace tdreduce::cpu {
 
 // Where a kernel writes one result for each element of a tile: the output itself, or scratch.
 struct TileResults {
   void* data = nullptr;
-  TileType type = TileType::kDouble;
+  DType dtype = DType::kFloat64;
   int64_t stride = 0;  // Elements between rows.
 };
 

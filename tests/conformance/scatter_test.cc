@@ -309,6 +309,24 @@ TEST_P(Conformance, ScatterMeanOfIntegersFloorsAndDoesNotWrap) {
   EXPECT_EQ(mean(DType::kUInt64, Values(300, UINT64_MAX)), Values{UINT64_MAX});
 }
 
+TEST_P(Conformance, ScatterSurvivesAnOverflowOnTheWay) {
+  const auto check = [&](DType dtype, Op op, const Values& values) {
+    for (const int64_t width : {1, 1100}) {
+      const Shape shape = {std::ssize(values), width};
+      const Array src(dtype, shape, [&](int64_t i) { return values[i / width]; });
+      const Array index(DType::kInt64, {shape[0], 1}, [](int64_t i) { return i == 0; });
+      CheckScatter(*backend_, Constant(dtype, {3, width}, 1), src,
+                   {.index = index.tensor(), .index_shape = shape}, {&op, 1});
+    }
+  };
+  check(DType::kFloat64, Op::kSum, {5, DBL_MAX, DBL_MAX, -DBL_MAX});
+  check(DType::kFloat64, Op::kSum, {5, 1, INFINITY});
+  const Array factors(DType::kFloat32, {12}, [](int64_t i) { return i < 11 ? 1e38 : 0; });
+  EXPECT_EQ(Scattered(*backend_, Constant(DType::kFloat32, {2}, 7),
+                      Constant(DType::kInt64, {12}, 0), factors, Op::kProd, false),
+            (Values{0, 7}));
+}
+
 TEST_P(Conformance, ScatterAccumulatesWide) {
   const auto check = [&](DType dtype, int64_t rows, Op op,
                          const std::function<Exact(int64_t)>& value_at) {

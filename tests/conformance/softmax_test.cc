@@ -119,6 +119,8 @@ TEST_P(Conformance, LogSoftmaxOfBigLogitsDoesNotCancel) {
 TEST_P(Conformance, SoftmaxUnderflowsGradually) {
   for (const int64_t length : {6, 40, 300}) {
     CheckBothWays(*backend_, DType::kFloat32, {0, -80, -90, -100, -110, -800}, length);
+    CheckBothWays(*backend_, DType::kBFloat16, {0, -80, -86, -88, -91, -93, -99}, length);
+    CheckBothWays(*backend_, DType::kFloat16, {0, -9, -11, -15, -17, -18}, length);
     CheckBothWays(*backend_, DType::kFloat64, {0, -700, -710, -735, -750, -2000}, length);
   }
 }
@@ -179,6 +181,10 @@ TEST_P(Conformance, SoftmaxOfLongRowsAndWideColumnsWithHardValues) {
   const Array columns(DType::kFloat32, {1, 100, 21},
                       [&](int64_t i) { return hard(i % 21 % 5, i / 21, 100); });
   CheckSoftmax(*backend_, {{rows, short_rows, columns}, {1}, Both()});
+  const std::vector<Reduction> halves = {{.op = Op::kSoftmax, .output_dtype = DType::kBFloat16},
+                                         {.op = Op::kLogSoftmax, .output_dtype = DType::kFloat16}};
+  CheckSoftmax(*backend_,
+               {{rows, columns, Logits(DType::kFloat32, {1, 260, 17}, 95, 1)}, {1}, halves});
 }
 
 TEST_P(Conformance, SoftmaxOfLargeCells) {

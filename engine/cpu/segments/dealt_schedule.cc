@@ -52,8 +52,8 @@ class FamilyStates {
   void Merge(int64_t slot, int64_t later, int64_t count) const {
     cpu::Merge(At(slot), At(later), count * width_);
   }
-  void Finish(int64_t slot, Range segments, std::byte* output_block) const {
-    job_.Finish(At(slot), {segments.begin * width_, segments.end * width_}, output_block);
+  void Finish(int64_t slot, Range segments, const SegmentContext& context) const {
+    job_.Finish(At(slot), {segments.begin * width_, segments.end * width_}, context.output_block);
   }
 
  private:
@@ -68,17 +68,13 @@ class FamilyStates {
 class PlainValues {
  public:
   static constexpr int64_t kScratchCells = 16 * kMaxColumns;
-  static_assert(kScratchCells * (PlainCells::kValueBytes + sizeof(uint32_t)) <=
-                sizeof(SegmentScratch::states));
+  static_assert(kScratchCells * PlainFold::kMaxCellBytes <= sizeof(SegmentScratch::states));
 
   explicit PlainValues(const SegmentJob& job) : fold_(job), cells_{.width = job.step().inner} {}
 
-  int64_t Bytes(int64_t size) const {
-    return ValueBytes(size) + (fold_.counted() ? size * int64_t{sizeof(uint32_t)} : 0);
-  }
+  int64_t Bytes(int64_t size) const { return fold_.Bytes(size, cells_.width); }
   void Place(std::byte* memory, int64_t size) {
-    cells_.values = memory;
-    cells_.counts = reinterpret_cast<uint32_t*>(memory + (fold_.counted() ? ValueBytes(size) : 0));
+    cells_ = fold_.CellsIn(memory, size, cells_.width);
   }
 
   void Start(int64_t slot, Range segments, bool first_copy) const {
@@ -91,13 +87,14 @@ class PlainValues {
   void Merge(int64_t slot, int64_t later, int64_t count) const {
     fold_.Merge(cells_.From(slot), cells_.From(later), count);
   }
-  void Finish(int64_t slot, Range segments, std::byte* output_block) const {
-    fold_.Finish(cells_.From(slot), segments.size(), segments.begin * cells_.width, output_block);
+  void Finish(int64_t slot, Range segments, const SegmentContext& context) const {
+    if (!fold_.Finish(cells_.From(slot), segments.size(), segments.begin * cells_.width,
+                      context.output_block)) {
+      context.spoiled = true;
+    }
   }
 
  private:
-  int64_t ValueBytes(int64_t size) const { return size * cells_.width * PlainCells::kValueBytes; }
-
   const PlainFold fold_;
   PlainCells cells_;
 };
@@ -205,7 +202,7 @@ class Dealt : public SegmentSchedule {
         accumulators.Merge(segments.begin, segments.begin + copy * routing_.segments,
                            segments.size());
       }
-      return accumulators.Finish(segments.begin, segments, context.output_block);
+      return accumulators.Finish(segments.begin, segments, context);
     }
     const Range segments = PartOf(routing_.segments, segments_per_task_, task);
     accumulators.Place(context.scratch.states, segments.size());
@@ -213,7 +210,7 @@ class Dealt : public SegmentSchedule {
     Deal(accumulators, PositionsOf(segments), segments, -segments.begin, context);
     for (Range part{0, segments.begin}; part.end < segments.end;) {
       part = {part.end, std::min(segments.end, part.end + segments_per_finish())};
-      accumulators.Finish(part.begin - segments.begin, part, context.output_block);
+      accumulators.Finish(part.begin - segments.begin, part, context);
     }
   }
 

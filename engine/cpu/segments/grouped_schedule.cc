@@ -183,9 +183,8 @@ class Grouped : public SegmentSchedule {
   void FoldPlainly(const RowSequence& rows, std::span<const int64_t> starts, int64_t first_cell,
                    const SegmentContext& context) const {
     const int64_t segments = std::ssize(starts) - 1;
-    uint32_t counts[kMaxColumns];
-    const PlainCells cells{context.scratch.states, counts, rows.width};
     const PlainFold fold(job_);
+    const PlainCells cells = fold.CellsIn(context.scratch.states, segments, rows.width);
     fold.Start(cells, segments, first_cell);
     Dealer& dealer = context.scratch.dealer;
     int64_t slot = 0;
@@ -197,7 +196,7 @@ class Grouped : public SegmentSchedule {
       }
       fold.Add(cells, rows.WindowAt(first, count), dealer.slots.data(), 0, dealer.loader);
     }
-    fold.Finish(cells, segments, first_cell, context.output_block);
+    if (!fold.Finish(cells, segments, first_cell, context.output_block)) context.spoiled = true;
   }
 
   bool HasLongSegment(std::span<const int64_t> starts) const {

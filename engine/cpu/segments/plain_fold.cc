@@ -11,11 +11,14 @@
 namespace tdreduce::cpu {
 namespace {
 
-std::optional<PlainOp> OpOf(const Statistic& statistic) {
-  if (statistic.family == Family::kSum || statistic.family == Family::kIntegerSum) {
-    return PlainOp::kSum;
+std::optional<PlainOp> OpOf(const Statistic& statistic, DType dtype) {
+  if (statistic.family == Family::kSum) {
+    return statistic.precise || !FitsFloat32(dtype) ? PlainOp::kCompensatedSum : PlainOp::kSum;
   }
-  if (statistic.family == Family::kIntegerProduct) return PlainOp::kProduct;
+  if (statistic.family == Family::kIntegerSum) return PlainOp::kSum;
+  if (statistic.family == Family::kProduct || statistic.family == Family::kIntegerProduct) {
+    return PlainOp::kProduct;
+  }
   if (statistic.family == Family::kExtremum ||
       (statistic.family == Family::kIntegerExtremum && !statistic.is_unsigned)) {
     return statistic.smallest ? PlainOp::kMin : PlainOp::kMax;
@@ -23,15 +26,24 @@ std::optional<PlainOp> OpOf(const Statistic& statistic) {
   return std::nullopt;
 }
 
-TileType ElementTypeOf(const SegmentJob& job) {
+TileType ElementTypeOf(const SegmentJob& job, PlainOp op) {
   const Family family = job.statistic(0).family;
-  if (family != Family::kSum && family != Family::kExtremum) return TileType::kInt64;
-  return FitsFloat32(job.input().dtype) ? TileType::kFloat : TileType::kDouble;
+  if (family != Family::kSum && family != Family::kProduct && family != Family::kExtremum) {
+    return TileType::kInt64;
+  }
+  return FitsFloat32(job.input().dtype) && op != PlainOp::kCompensatedSum ? TileType::kFloat
+                                                                          : TileType::kDouble;
+}
+
+// Folds `count` values, one into each of the cells'.
+void FoldPlane(PlainLoop loop, const void* plane, int64_t count, void* values, double* errors) {
+  constexpr int64_t kSlot = 0;
+  loop({.elements = plane, .width = count, .slots = {&kSlot, 1}}, values, errors);
 }
 
 template <class Wide>
 Wide IdentityOf(PlainOp op) {
-  if (op == PlainOp::kSum || op == PlainOp::kProduct) return op == PlainOp::kSum ? 0 : 1;
+  if (op != PlainOp::kMax && op != PlainOp::kMin) return op == PlainOp::kProduct ? 1 : 0;
   if constexpr (std::is_integral_v<Wide>) {
     return op == PlainOp::kMax ? INT64_MIN : INT64_MAX;
   } else {
@@ -45,7 +57,7 @@ bool IsSinkOf(const SegmentJob& job, const Sink& sink, const Statistic& statisti
 
 // Whether the sink's value is other than the running one, where a segment has no rows.
 bool ReplacesEmpty(const SegmentStep& step, const Sink& sink, PlainOp op) {
-  if (step.self >= 0) return !step.include_self;
+  if (step.self >= 0) return !step.include_self || sink.finish.kind == Finish::kCount;
   return sink.finish.fills || op == PlainOp::kMax || op == PlainOp::kMin;
 }
 
@@ -58,23 +70,36 @@ bool PlainFold::Serves(const SegmentJob& job, const Statistic& statistic) {
     return IsSinkOf(job, sink, statistic) && kind != Finish::kValue && kind != Finish::kMean &&
            kind != Finish::kCount;
   };
-  const bool needs_compensation =
-      statistic.family == Family::kSum && (statistic.precise || !FitsFloat32(job.input().dtype));
-  return OpOf(statistic) && statistic.term == Term::kValue && !statistic.skip_nan &&
-         !needs_compensation && !source.mask.present() && !source.weights.present() &&
+  return OpOf(statistic, job.input().dtype) && statistic.term == Term::kValue &&
+         !statistic.skip_nan && !source.mask.present() && !source.weights.present() &&
          job.routing().routed_rows <= UINT32_MAX &&
          std::ranges::none_of(job.step().sinks, needs_state);
 }
 
 PlainFold::PlainFold(const SegmentJob& job)
     : job_(job),
-      op_(OpOf(job.statistic(0)).value_or(PlainOp::kSum)),
-      element_type_(ElementTypeOf(job)),
+      op_(OpOf(job.statistic(0), job.input().dtype).value_or(PlainOp::kSum)),
+      element_type_(ElementTypeOf(job, op_)),
       value_type_(element_type_ == TileType::kInt64 ? TileType::kInt64 : TileType::kDouble),
       counted_(std::ranges::any_of(job.step().sinks, [&](const Sink& sink) {
         return IsSinkOf(job, sink, job.statistic(0)) &&
                (sink.finish.kind != Finish::kValue || ReplacesEmpty(job.step(), sink, op_));
       })) {}
+
+int64_t PlainFold::Bytes(int64_t segments, int64_t width) const {
+  return segments *
+         (Planes() * width * PlainCells::kValueBytes + (counted_ ? int64_t{sizeof(uint32_t)} : 0));
+}
+
+PlainCells PlainFold::CellsIn(std::byte* memory, int64_t segments, int64_t width) const {
+  const int64_t plane = segments * width * PlainCells::kValueBytes;
+  return {memory, Planes() > 1 ? reinterpret_cast<double*>(memory + plane) : nullptr,
+          counted_ ? reinterpret_cast<uint32_t*>(memory + Planes() * plane) : nullptr, width};
+}
+
+bool PlainFold::may_overflow() const {
+  return op_ == PlainOp::kCompensatedSum || job_.statistic(0).family == Family::kProduct;
+}
 
 void PlainFold::LoadSelf(int64_t first_cell, int64_t count, void* values) const {
   const InputBuffer& self = job_.stage().inputs[job_.step().self];
@@ -84,6 +109,7 @@ void PlainFold::LoadSelf(int64_t first_cell, int64_t count, void* values) const 
 void PlainFold::Start(PlainCells cells, int64_t segments, int64_t first_cell) const {
   const int64_t count = segments * cells.width;
   if (counted_) std::fill_n(cells.counts, segments, 0);
+  if (cells.errors != nullptr) std::fill_n(cells.errors, count, 0);
   if (first_cell >= 0 && job_.step().include_self) {
     LoadSelf(first_cell, count, cells.values);
   } else if (value_type_ == TileType::kInt64) {
@@ -112,21 +138,30 @@ void PlainFold::Add(PlainCells cells, const Window& window, const int64_t* slots
     rows.stride = tile.stride;
     rows.numbers = {};
   }
-  PlainLoopFor(op_, element_type_)(rows, cells.values);
+  PlainLoopFor(op_, element_type_)(rows, cells.values, cells.errors);
   if (!counted_) return;
   for (const int64_t slot : rows.slots) ++cells.counts[slot + shift];
 }
 
 void PlainFold::Merge(PlainCells cells, PlainCells later, int64_t segments) const {
-  constexpr int64_t kSlot = 0;
-  PlainLoopFor(op_, value_type_)(
-      {.elements = later.values, .width = segments * cells.width, .slots = {&kSlot, 1}},
-      cells.values);
+  const int64_t count = segments * cells.width;
+  FoldPlane(PlainLoopFor(op_, value_type_), later.values, count, cells.values, cells.errors);
+  if (cells.errors != nullptr) {
+    FoldPlane(PlainLoopFor(PlainOp::kSum, value_type_), later.errors, count, cells.errors, nullptr);
+  }
   for (int64_t s = 0; counted_ && s < segments; ++s) cells.counts[s] += later.counts[s];
 }
 
-void PlainFold::Finish(PlainCells cells, int64_t segments, int64_t first_cell,
+bool PlainFold::Finish(PlainCells cells, int64_t segments, int64_t first_cell,
                        std::byte* output_block) const {
+  const int64_t count = segments * cells.width;
+  if (cells.errors != nullptr) {
+    FoldPlane(PlainLoopFor(PlainOp::kSum, value_type_), cells.errors, count, cells.values, nullptr);
+  }
+  // An infinite sum has a NaN for its error. An infinite product stands, unless a zero follows.
+  if (may_overflow() && HasNaN(std::span(reinterpret_cast<const double*>(cells.values), count))) {
+    return false;
+  }
   for (const Sink& sink : job_.step().sinks) {
     if (!IsSinkOf(job_, sink, job_.statistic(0))) continue;
     if (value_type_ == TileType::kInt64) {
@@ -135,6 +170,7 @@ void PlainFold::Finish(PlainCells cells, int64_t segments, int64_t first_cell,
       Write<double>(sink, cells, segments, first_cell, output_block);
     }
   }
+  return true;
 }
 
 template <class Wide>
@@ -147,13 +183,13 @@ void PlainFold::Write(const Sink& sink, PlainCells cells, int64_t segments, int6
 
   alignas(64) Wide results[kMaxColumns];
   if constexpr (std::is_same_v<Wide, double>) {
+    const double selves = step.include_self ? 1 : 0;
     if (sink.finish.kind == Finish::kMean) {
-      DivideSegments(values, std::span(cells.counts, segments), step.include_self ? 1 : 0, width,
-                     results);
+      DivideSegments(values, std::span(cells.counts, segments), selves, width, results);
       values = results;
     } else if (sink.finish.kind == Finish::kCount) {
       for (int64_t s = 0; s < segments; ++s)
-        std::fill_n(results + s * width, width, cells.counts[s]);
+        std::fill_n(results + s * width, width, cells.counts[s] + selves);
       values = results;
     }
   }

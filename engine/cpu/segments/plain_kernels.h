@@ -8,7 +8,7 @@
 // The vectorised loops of plain_fold.h.
 namespace tdreduce::cpu {
 
-enum class PlainOp : uint8_t { kSum, kProduct, kMax, kMin };
+enum class PlainOp : uint8_t { kSum, kCompensatedSum, kProduct, kMax, kMin };
 
 // Row i begins at elements[numbers[i] * stride], or without numbers at elements[i * stride]. It
 // goes to the `width` values from (slots[i] + shift) * width on.
@@ -22,9 +22,11 @@ struct PlainRows {
 };
 
 // Folds rows into values, in order. These are int64s for that type of element, and else doubles.
-using PlainLoop = void (*)(const PlainRows& rows, void* values);
-// Only integers have a product.
+// A compensated sum, which takes only doubles, adds its rounding errors to `errors`.
+using PlainLoop = void (*)(const PlainRows& rows, void* values, double* errors);
 PlainLoop PlainLoopFor(PlainOp op, TileType type);
+
+bool HasNaN(std::span<const double> values);
 
 // means = totals / (counts[s] + extra), for `width` cells of each segment s.
 void DivideSegments(const double* totals, std::span<const uint32_t> counts, double extra,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -26,6 +27,8 @@ struct SegmentContext {
   const RowGroups& groups;  // Of the job's routing, if the schedule asks for them.
   SegmentScratch& scratch;
   const Cancellation& cancellation;
+  // Set if a PlainFold may have overflowed, so that the job must be done again with states.
+  std::atomic<bool>& spoiled;
 };
 
 // One way to cut a job into tasks. Those of the first phase leave partial states in the workspace,

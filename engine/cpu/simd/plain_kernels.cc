@@ -33,18 +33,25 @@ HWY_INLINE V Join(V value, V x) {
 // Folds kCount elements, or a whole vector if that holds fewer. Even a single one is taken as a
 // vector, since the compiler would branch on a comparison that is a coin toss.
 template <PlainOp kOp, size_t kCount, class T, class Wide>
-HWY_INLINE void FoldSome(const T* elements, Wide* values) {
+HWY_INLINE void FoldSome(const T* elements, Wide* values, double* errors, int64_t cell) {
   const hn::CappedTag<Wide, kCount> tag;
+  const auto value = hn::LoadU(tag, values + cell);
   const auto x = hn::LoadU(hn::Rebind<T, decltype(tag)>(), elements);
-  if constexpr (std::is_same_v<T, Wide>) {
-    hn::StoreU(Join<kOp>(hn::LoadU(tag, values), x), tag, values);
+  if constexpr (kOp == PlainOp::kCompensatedSum) {
+    const auto sum = value + x;  // As in Accumulate.
+    const auto x_rounded = sum - value;
+    const auto error = (value - (sum - x_rounded)) + (x - x_rounded);
+    hn::StoreU(sum, tag, values + cell);
+    hn::StoreU(hn::LoadU(tag, errors + cell) + error, tag, errors + cell);
+  } else if constexpr (std::is_same_v<T, Wide>) {
+    hn::StoreU(Join<kOp>(value, x), tag, values + cell);
   } else {
-    hn::StoreU(Join<kOp>(hn::LoadU(tag, values), hn::PromoteTo(tag, x)), tag, values);
+    hn::StoreU(Join<kOp>(value, hn::PromoteTo(tag, x)), tag, values + cell);
   }
 }
 
 template <PlainOp kOp, class T>
-void FoldRows(const PlainRows& given, void* memory) {
+void FoldRows(const PlainRows& given, void* memory, double* errors) {
   using Wide = std::conditional_t<std::is_integral_v<T>, T, double>;
   constexpr int64_t kN = kLanes<Wide>;
   constexpr int64_t kSlotsAhead = 16;
@@ -53,12 +60,13 @@ void FoldRows(const PlainRows& given, void* memory) {
   auto* values = static_cast<Wide*>(memory);
   const int64_t count = std::ssize(slots);
   if (width == 1 && numbers.empty() && stride == 1) {
-    for (int64_t i = 0; i < count; ++i) FoldSome<kOp, 1>(elements + i, values + (slots[i] + shift));
+    for (int64_t i = 0; i < count; ++i)
+      FoldSome<kOp, 1>(elements + i, values, errors, slots[i] + shift);
     return;
   }
   if (width == 1 && stride == 1) {
     for (int64_t i = 0; i < count; ++i) {
-      FoldSome<kOp, 1>(elements + numbers[i], values + (slots[i] + shift));
+      FoldSome<kOp, 1>(elements + numbers[i], values, errors, slots[i] + shift);
     }
     return;
   }
@@ -70,13 +78,13 @@ void FoldRows(const PlainRows& given, void* memory) {
     }
     __builtin_prefetch(values + (slots[std::min(i + kSlotsAhead, count - 1)] + shift) * width);
     const T* row = elements + (last >= 0 ? numbers[i] : i) * stride;
-    Wide* cells = values + (slots[i] + shift) * width;
+    const int64_t cell = (slots[i] + shift) * width;
     int64_t j = 0;
-    for (; j + kN <= width; j += kN) FoldSome<kOp, kN>(row + j, cells + j);
+    for (; j + kN <= width; j += kN) FoldSome<kOp, kN>(row + j, values, errors, cell + j);
     if constexpr (kN > 2) {
-      for (; j + 2 <= width; j += 2) FoldSome<kOp, 2>(row + j, cells + j);
+      for (; j + 2 <= width; j += 2) FoldSome<kOp, 2>(row + j, values, errors, cell + j);
     }
-    if (j < width) FoldSome<kOp, 1>(row + j, cells + j);
+    if (j < width) FoldSome<kOp, 1>(row + j, values, errors, cell + j);
   }
 }
 
@@ -84,20 +92,24 @@ template <class T>
 PlainLoop LoopOf(PlainOp op) {
   if (op == PlainOp::kMax) return &FoldRows<PlainOp::kMax, T>;
   if (op == PlainOp::kMin) return &FoldRows<PlainOp::kMin, T>;
-  if constexpr (std::is_integral_v<T>) {
-    if (op == PlainOp::kProduct) return &FoldRows<PlainOp::kProduct, uint64_t>;
-    return &FoldRows<PlainOp::kSum, uint64_t>;
-  } else {
-    return &FoldRows<PlainOp::kSum, T>;
-  }
+  // Unsigned integers may wrap.
+  using Term = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+  return op == PlainOp::kSum ? &FoldRows<PlainOp::kSum, Term> : &FoldRows<PlainOp::kProduct, Term>;
 }
 
 PlainLoop ChooseLoop(PlainOp op, TileType type) {
+  if (op == PlainOp::kCompensatedSum) return &FoldRows<PlainOp::kCompensatedSum, double>;
   if (type == TileType::kInt64) return LoopOf<int64_t>(op);
   return type == TileType::kFloat ? LoopOf<float>(op) : LoopOf<double>(op);
 }
 
-// The compiler vectorises these loops.
+// The compiler vectorises the rest.
+bool AnyIsNaN(std::span<const double> values) {
+  int64_t nans = 0;
+  for (const double value : values) nans += value != value ? 1 : 0;
+  return nans > 0;
+}
+
 void DivideRows(const double* HWY_RESTRICT totals, std::span<const uint32_t> counts, double extra,
                 int64_t width, double* HWY_RESTRICT means) {
   if (width == 1) {
@@ -120,6 +132,9 @@ HWY_EXPORT(ChooseLoop);
 PlainLoop PlainLoopFor(PlainOp op, TileType type) {
   return HWY_DYNAMIC_DISPATCH(ChooseLoop)(op, type);
 }
+
+HWY_EXPORT(AnyIsNaN);
+bool HasNaN(std::span<const double> values) { return HWY_DYNAMIC_DISPATCH(AnyIsNaN)(values); }
 
 HWY_EXPORT(DivideRows);
 void DivideSegments(const double* totals, std::span<const uint32_t> counts, double extra,

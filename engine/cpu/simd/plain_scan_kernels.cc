@@ -121,8 +121,8 @@ class Sums {
 
 template <class Visitor>
 void VisitSums(const TileResults& target, Visitor visit) {
-  if (target.type == TileType::kInt64) return visit(Sums<uint64_t, uint64_t, uint64_t>());
-  if (target.type == TileType::kFloat) return visit(Sums<float, double, float>());
+  if (target.dtype == DType::kInt64) return visit(Sums<uint64_t, uint64_t, uint64_t>());
+  if (target.dtype == DType::kFloat32) return visit(Sums<float, double, float>());
   visit(Sums<float, double, double>());
 }
 

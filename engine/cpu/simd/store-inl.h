@@ -11,7 +11,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace tdreduce::cpu::HWY_NAMESPACE {
 
-// The reverse of LoadAs: stores a vector as elements of its own type, or doubles as floats.
+// The reverse of LoadAs: stores a vector as elements of its own type, or of the next narrower
+// float.
 template <class V, class T>
 HWY_INLINE void StoreAs(V v, T* elements) {
   const hn::DFromV<V> tag;
