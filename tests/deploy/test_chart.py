@@ -72,7 +72,7 @@ def kubectl(run, daemon, free_port, keys, tmp_path_factory):
         " --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --authorization-mode=RBAC"
         f" --tls-cert-file={keys}/server.crt --tls-private-key-file={keys}/server.key"
         f" --token-auth-file={folder}/tokens --service-cluster-ip-range=10.96.0.0/24"
-        f" --service-account-issuer=test --service-account-key-file={keys}/server.key"
+        f" --service-account-issuer=test --service-account-key-file={keys}/server.crt"
         f" --service-account-signing-key-file={keys}/server.key"
     )
     daemon(*etcd.split())
