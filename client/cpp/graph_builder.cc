@@ -173,12 +173,12 @@ absl::StatusOr<Graph> GraphBuilder::Build(const std::vector<Symbol>& outputs) co
 }
 
 absl::StatusOr<Graph> GraphBuilder::Build(const std::vector<Symbol>& outputs,
-                                          const Gradients& gradients) const {
-  Backward backward{.output = draft_->NameOf(gradients.of),
-                    .cotangent = draft_->NameOf(gradients.cotangent)};
-  for (const Symbol& input : gradients.by) backward.inputs.push_back(draft_->NameOf(input));
+                                          const Backward& backward) const {
+  tdreduce::Backward named{.output = draft_->NameOf(backward.output),
+                           .cotangent = draft_->NameOf(backward.cotangent)};
+  for (const Symbol& input : backward.inputs) named.inputs.push_back(draft_->NameOf(input));
   TDREDUCE_ASSIGN_OR_RETURN(Graph graph, Build(outputs));
-  graph.backward = std::move(backward);
+  graph.backward = std::move(named);
   return graph;
 }
 

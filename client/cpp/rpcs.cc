@@ -3,96 +3,27 @@
 #include <algorithm>
 
 #include "absl/time/clock.h"
-#include "client/cpp/exchange.h"
+#include "client/cpp/messages.h"
 #include "engine/tensor/text.h"
+#include "proto/codec/encode.h"
 #include "proto/codec/graph.h"
 #include "proto/codec/partials.h"
-#include "proto/codec/reductions.h"
 
 namespace tdreduce {
 inline namespace sdk {
 namespace {
 
-// `Message` has the fields input, mask and weights.
-template <class Message>
-absl::Status WriteWeighted(const Value& input, const Weighting& weighting,
-                           const CallOptions& options, Message& message,
-                           codec::Payloads& payloads) {
-  TDREDUCE_RETURN_IF_ERROR(WriteInput(input, options, *message.mutable_input(), payloads));
-  if (weighting.mask) {
-    TDREDUCE_RETURN_IF_ERROR(
-        WriteInput(*weighting.mask, options, *message.mutable_mask(), payloads, "mask"));
-  }
-  if (!weighting.weights) return absl::OkStatus();
-  return WriteInput(*weighting.weights, options, *message.mutable_weights(), payloads, "weights");
-}
-
-template <class Message>
-void WriteQuestions(const std::vector<Reduction>& reductions, const CallOptions& options,
-                    Message& message) {
-  for (const Reduction& reduction : reductions) {
-    codec::WriteReduction(reduction, *message.add_reductions());
-  }
-  WriteOptions(options, *message.mutable_options());
-  message.set_return_partial(options.return_partial);
-}
-
 template <class Request>
-absl::Status WriteIndex(const Tensor& index, codec::Envelope<Request>& request) {
-  if (const absl::Status status = CheckedElements(index.shape).status(); !status.ok()) {
-    return Within("index", status);
-  }
-  codec::WriteTensor(index, codec::Form::kBytes, *request.message.mutable_index(),
-                     request.payloads);
-  return absl::OkStatus();
-}
-
-template <class Response>
-absl::Status ReadAnswers(const Response& response, const CallOptions& options, int64_t results,
-                         codec::ValueReader& reader, Reply& reply) {
-  if constexpr (requires { response.partial(); }) {
-    if (options.return_partial) {
-      TDREDUCE_ASSIGN_OR_RETURN(Partial partial, codec::ReadPartial(response.partial(), reader));
-      reply.partial = {std::move(partial), reply.memory};
-      return absl::OkStatus();
-    }
-  }
-  if (response.results_size() != results) {
-    return Invalid(response.results_size(), " results for ", results, " reductions");
-  }
-  for (const v1::Result& result : response.results()) {
-    TDREDUCE_ASSIGN_OR_RETURN(Value value, reader.Read(result.value()));
-    reply.results.push_back({result.name(), std::move(value)});
-  }
-  if constexpr (requires { response.gradients(); }) {
-    for (const v1::Result& gradient : response.gradients()) {
-      TDREDUCE_ASSIGN_OR_RETURN(Value value, reader.Read(gradient.value()));
-      reply.gradients.push_back({gradient.name(), std::move(value)});
-    }
-  }
-  return absl::OkStatus();
-}
-
-template <class Response>
-absl::StatusOr<Reply> ReadReply(const Transport& transport, const codec::ReceivedBytes& received,
-                                const CallOptions& options, int64_t results) {
-  const auto memory = std::make_shared<ReplyMemory>();
-  codec::Envelope<Response> response;
-  TDREDUCE_RETURN_IF_ERROR(DecodeReply(transport, received, *memory, response));
-  Reply reply{.metrics = ReadMetrics(response.message.metrics()), .memory = memory};
-  const auto allocate = [&](int64_t bytes) { return (*memory)(bytes); };
-  codec::ValueReader reader(response.payloads, allocate, options.validate_only);
-  const absl::Status status = ReadAnswers(response.message, options, results, reader, reply);
-  if (!status.ok()) return BadReply(transport, status);
-  return reply;
+absl::StatusOr<codec::ReceivedBytes> Call(const Rpcs& rpcs, const char* method,
+                                          const codec::Envelope<Request>& request) {
+  TDREDUCE_ASSIGN_OR_RETURN(codec::Encoded encoded, codec::Encode(request));
+  return rpcs.transport().Call(method, std::move(encoded), rpcs.deadline());
 }
 
 template <class Response, class Request>
 absl::StatusOr<Reply> Compute(const Rpcs& rpcs, const char* method,
                               const codec::Envelope<Request>& request, int64_t results) {
-  TDREDUCE_ASSIGN_OR_RETURN(codec::Encoded encoded, codec::Encode(request));
-  TDREDUCE_ASSIGN_OR_RETURN(const codec::ReceivedBytes received,
-                            rpcs.transport().Call(method, std::move(encoded), rpcs.deadline()));
+  TDREDUCE_ASSIGN_OR_RETURN(const codec::ReceivedBytes received, Call(rpcs, method, request));
   return ReadReply<Response>(rpcs.transport(), received, rpcs.options(), results);
 }
 
@@ -146,36 +77,6 @@ bool CountsSegments(const Graph& graph, const std::string& input) {
     const auto* segments = std::get_if<nodes::SegmentReduce>(&node.kind);
     return segments != nullptr && !segments->num_segments && segments->index == input;
   });
-}
-
-Capabilities ReadCapabilities(const v1::GetCapabilitiesResponse& proto) {
-  const v1::Limits& limits = proto.limits();
-  Capabilities capabilities{.version = proto.version(),
-                            .limits = {.max_message_bytes = limits.max_message_bytes(),
-                                       .max_memory_bytes = limits.max_memory_bytes(),
-                                       .max_entries = limits.max_entries(),
-                                       .max_result_entries = limits.max_result_entries(),
-                                       .max_depth = limits.max_depth(),
-                                       .max_rank = limits.max_rank(),
-                                       .max_key_bytes = limits.max_key_bytes(),
-                                       .max_reductions = limits.max_reductions(),
-                                       .max_quantiles = limits.max_quantiles(),
-                                       .max_nodes = limits.max_nodes()}};
-  for (const v1::DeviceInfo& device : proto.devices()) {
-    capabilities.devices.push_back({.device = static_cast<Device>(device.device()),
-                                    .name = device.name(),
-                                    .healthy = device.healthy(),
-                                    .problem = device.problem(),
-                                    .threads = device.threads(),
-                                    .memory_bytes = device.memory_bytes()});
-  }
-  for (int i = 0; i < proto.ops_size(); ++i) {
-    if (const auto op = codec::FromProto(proto.ops(i))) capabilities.ops.push_back(*op);
-  }
-  for (int i = 0; i < proto.dtypes_size(); ++i) {
-    if (const auto dtype = codec::FromProto(proto.dtypes(i))) capabilities.dtypes.push_back(*dtype);
-  }
-  return capabilities;
 }
 
 }  // namespace
@@ -278,11 +179,12 @@ absl::StatusOr<Reply> Rpcs::Evaluate(const Graph& graph) const {
 }
 
 absl::StatusOr<Capabilities> Rpcs::GetCapabilities() const {
-  codec::Envelope<v1::GetCapabilitiesRequest> request;
+  const codec::Envelope<v1::GetCapabilitiesRequest> request{};
+  TDREDUCE_ASSIGN_OR_RETURN(const codec::ReceivedBytes received,
+                            Call(*this, "GetCapabilities", request));
   codec::Envelope<v1::GetCapabilitiesResponse> response;
   ReplyMemory memory;
-  TDREDUCE_RETURN_IF_ERROR(
-      Exchange(*transport_, "GetCapabilities", request, deadline_, memory, response));
+  TDREDUCE_RETURN_IF_ERROR(DecodeReply(*transport_, received, memory, response));
   return ReadCapabilities(response.message);
 }
 

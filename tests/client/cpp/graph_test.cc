@@ -48,7 +48,7 @@ TEST_F(GraphTest, TheManualsLossIsEvaluatedAgainWithNewWeights) {
   const Symbol x = builder.Input("x", View(samples, {2, 2}).value());
   const Symbol w = builder.Input("w", View(weights, {2}).value());
   const Symbol loss = ((x * w).SumLastDim() - 1).Square().Mean();
-  const Graph graph = builder.Build({loss}, {.of = loss, .by = {w}}).value();
+  const Graph graph = builder.Build({loss}, {.output = loss, .inputs = {w}}).value();
 
   const Reply reply = client_->Evaluate(graph).value();
   EXPECT_EQ(reply.results.at(0).name, loss.name());

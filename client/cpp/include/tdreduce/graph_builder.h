@@ -201,10 +201,11 @@ struct Symbol::Scatter {
 // may use a builder and its symbols.
 class GraphBuilder {
  public:
-  struct Gradients {
-    Symbol of;                        // Without a cotangent, a float tensor of one element.
-    std::vector<Symbol> by;           // Inputs.
-    std::optional<Symbol> cotangent;  // With the keys and shapes of `of`.
+  // That of tdreduce/graph.h, with symbols for names.
+  struct Backward {
+    Symbol output;                    // Without a cotangent, a float tensor of one element.
+    std::vector<Symbol> inputs;       // To differentiate by.
+    std::optional<Symbol> cotangent;  // With the keys and shapes of `output`.
   };
 
   GraphBuilder();
@@ -223,7 +224,7 @@ class GraphBuilder {
 
   // Fails only if symbols of different builders were mixed.
   absl::StatusOr<Graph> Build(const std::vector<Symbol>& outputs) const;
-  absl::StatusOr<Graph> Build(const std::vector<Symbol>& outputs, const Gradients& gradients) const;
+  absl::StatusOr<Graph> Build(const std::vector<Symbol>& outputs, const Backward& backward) const;
 
  private:
   std::shared_ptr<internal::Draft> draft_;
