@@ -14,7 +14,7 @@ namespace {
 
 // The statistics of one leaf of the input.
 struct Summary {
-  NamedTensor leaf;
+  NamedLeaf leaf;
   std::vector<const Tensor*> statistics;  // One scalar for each result, or null if there is none.
 };
 
@@ -36,10 +36,10 @@ absl::StatusOr<std::vector<Summary>> Summarize(const Value& input,
   static constexpr int64_t kZero = 0;
   static const Tensor kNoElements{DType::kInt64, {}, &kZero};
   std::vector<Summary> summaries;
-  for (NamedTensor& leaf : Flatten(input)) summaries.push_back({std::move(leaf)});
+  for (NamedLeaf& leaf : Flatten(input)) summaries.push_back({std::move(leaf)});
   for (size_t i = 0; i < reductions.size(); ++i) {
     const bool counts = reductions[i].op == Op::kCount || reductions[i].op == Op::kCountNonfinite;
-    const std::vector<NamedTensor> scalars = Flatten(reply.results[i].value);
+    const std::vector<NamedLeaf> scalars = Flatten(reply.results[i].value);
     auto next = scalars.begin();
     for (auto& [leaf, statistics] : summaries) {
       if (leaf.tensor->elements() == 0) {

@@ -65,7 +65,7 @@ void SetBatchSize(TensorDict& dict, const Shape& batch_size) {
 absl::Status SetBatchDims(Value& value, int batch_dims) {
   auto* dict = std::get_if<TensorDict>(&value);
   if (dict == nullptr) return Invalid("holds one tensor; --batch-dims is for files with keys");
-  const std::vector<NamedTensor> leaves = Flatten(value);
+  const std::vector<NamedLeaf> leaves = Flatten(value);
   if (leaves.empty()) return Invalid("has no tensor to take the batch size from");
   const Shape& shape = leaves.front().tensor->shape;
   if (std::ssize(shape) < batch_dims) {
@@ -228,7 +228,7 @@ absl::StatusOr<LazyValue> OpenOperand(const InputArguments& arguments, const cha
                             OpenShards(files, wanted, /*is_mask=*/&at == &arguments.mask));
   TDREDUCE_ASSIGN_OR_RETURN(LazyValue value, JoinShards(shards));
   if (!at.key) return value;
-  const std::vector<NamedTensor> leaves = Flatten(value.layout);
+  const std::vector<NamedLeaf> leaves = Flatten(value.layout);
   if (leaves.size() > 1) return Invalid(NameOf(files), ": two tensors are named ", Quote(*at.key));
   if (leaves.empty() || leaves.front().name != *at.key) {
     return Invalid(NameOf(files), ": no tensor is named ", Quote(*at.key), "; ", option,

@@ -6,12 +6,14 @@
 
 #include "client/cli/formats/formats.h"
 #include "engine/tensor/text.h"
+#include "tests/client/cli/read_bytes.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace tdreduce::fuzz {
 namespace {
 
 using cli::Contents;
+using cli::Everything;
 using cli::Format;
 
 constexpr char kFormatBits = 3;
@@ -22,7 +24,6 @@ constexpr char kMisalign = 16;
 // Deflate's best ratio, which also exceeds what "0," becomes as an int64.
 constexpr int64_t kMaxExpansion = 1032;
 
-bool Everything(const KeyPath& /*path*/) { return true; }
 bool OddKeys(const KeyPath& path) { return path.empty() || path.back().size() % 2 == 1; }
 
 std::string FileOf(Format format, const Value& value) {

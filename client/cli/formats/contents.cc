@@ -1,6 +1,5 @@
 #include "client/cli/formats/contents.h"
 
-#include <algorithm>
 #include <bit>
 #include <set>
 
@@ -13,7 +12,7 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "Elements are written as they lie.");
 
-void AppendLeaves(const Value& value, KeyPath& path, std::vector<NamedTensor>& leaves) {
+void AppendLeaves(const Value& value, KeyPath& path, std::vector<NamedLeaf>& leaves) {
   if (const auto* tensor = std::get_if<Tensor>(&value)) {
     leaves.push_back({DottedName(path), tensor});
     return;
@@ -27,13 +26,6 @@ void AppendLeaves(const Value& value, KeyPath& path, std::vector<NamedTensor>& l
 
 }  // namespace
 
-absl::StatusOr<char*> Storage::Allocate(int64_t bytes) {
-  auto* block = static_cast<char*>(std::malloc(std::max<int64_t>(bytes, 1)));
-  if (block == nullptr) return TooLarge("not enough memory for ", bytes, " bytes");
-  blocks_.emplace_back(block);
-  return block;
-}
-
 void AddLeaf(std::string key, std::shared_ptr<Source> source, LazyValue& dict) {
   std::get<TensorDict>(dict.layout)
       .entries.push_back({std::move(key), Tensor{source->dtype(), source->shape()}});
@@ -42,16 +34,16 @@ void AddLeaf(std::string key, std::shared_ptr<Source> source, LazyValue& dict) {
 
 std::string DottedName(std::span<const std::string> path) { return absl::StrJoin(path, "."); }
 
-std::vector<NamedTensor> Flatten(const Value& value) {
+std::vector<NamedLeaf> Flatten(const Value& value) {
   KeyPath path;
-  std::vector<NamedTensor> leaves;
+  std::vector<NamedLeaf> leaves;
   AppendLeaves(value, path, leaves);
   return leaves;
 }
 
-absl::Status CheckDistinctNames(std::span<const NamedTensor> leaves) {
+absl::Status CheckDistinctNames(std::span<const NamedLeaf> leaves) {
   std::set<std::string_view> names;
-  for (const NamedTensor& leaf : leaves) {
+  for (const NamedLeaf& leaf : leaves) {
     if (!names.insert(leaf.name).second) {
       return Invalid("two tensors would be named ", Quote(leaf.name), "; .json keeps them apart");
     }

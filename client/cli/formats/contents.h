@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstdint>
-#include <cstdlib>
 #include <functional>
 #include <memory>
 #include <span>
@@ -9,25 +7,12 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 #include "client/cpp/cutting/source.h"
 #include "tdreduce/tensor.h"
 
 // What the readers and writers of all formats share.
 namespace tdreduce::cli {
-
-// Owns the elements that were parsed from text.
-class Storage {
- public:
-  // Aligned for any dtype. No page is touched, so a size that a header overstates costs nothing.
-  absl::StatusOr<char*> Allocate(int64_t bytes);
-
- private:
-  struct Free {
-    void operator()(char* block) const { std::free(block); }
-  };
-  std::vector<std::unique_ptr<char, Free>> blocks_;
-};
 
 // Tells a reader which leaves to load. The others may hold what it would refuse, such as text.
 using KeyFilter = std::function<bool(const KeyPath&)>;
@@ -38,16 +23,16 @@ void AddLeaf(std::string key, std::shared_ptr<Source> source, LazyValue& dict);
 // The keys joined by dots, as checkpoints name their tensors.
 std::string DottedName(std::span<const std::string> path);
 
-struct NamedTensor {
+struct NamedLeaf {
   std::string name;
   const Tensor* tensor;
 };
 
 // The leaves in order, under their dotted names.
-std::vector<NamedTensor> Flatten(const Value& value);
+std::vector<NamedLeaf> Flatten(const Value& value);
 
 // For formats without nesting, where the keys "a.b" and (a, b) would overwrite each other.
-absl::Status CheckDistinctNames(std::span<const NamedTensor> leaves);
+absl::Status CheckDistinctNames(std::span<const NamedLeaf> leaves);
 
 inline std::string_view BytesOf(const Tensor& tensor) {
   return {static_cast<const char*>(tensor.data), static_cast<size_t>(tensor.bytes())};

@@ -22,10 +22,10 @@ absl::StatusOr<LazyValue> OpenValue(Format format, const std::shared_ptr<Bytes>&
     TDREDUCE_ASSIGN_OR_RETURN(const StoredArray array, ReadNpyHeader(*file));
     return LazyValue{Tensor{array.dtype, array.shape}, {OpenArray(file, array)}};
   }
-  const auto storage = std::make_shared<Storage>();
+  const auto owners = std::make_shared<Owners>();
   TDREDUCE_ASSIGN_OR_RETURN(const std::string text, file->Text());
-  TDREDUCE_ASSIGN_OR_RETURN(const Value value, ReadJson(text, wanted, *storage));
-  return Lazy(value, storage);
+  TDREDUCE_ASSIGN_OR_RETURN(const Value value, ReadJson(text, wanted, *owners));
+  return Lazy(value, owners);
 }
 
 absl::Status WriteNpy(const Tensor& tensor, std::ostream& out) {
@@ -99,20 +99,10 @@ absl::StatusOr<LazyValue> Open(Format format, const std::shared_ptr<Bytes>& file
   return value;
 }
 
-absl::StatusOr<Contents> Read(Format format, std::string_view bytes, const KeyFilter& wanted,
-                              Detail detail) {
-  TDREDUCE_ASSIGN_OR_RETURN(const LazyValue lazy, Open(format, BytesAt(bytes), wanted));
-  Contents contents{lazy.layout, {lazy.sources.begin(), lazy.sources.end()}};
-  if (detail == Detail::kElements) {
-    TDREDUCE_ASSIGN_OR_RETURN(contents.value, Load(lazy, contents.owners));
-  }
-  return contents;
-}
-
 absl::Status Write(Format format, const Value& value, const std::string& tensor_name,
                    std::ostream& out) {
   if (format == Format::kJson) return WriteJson(value, out);
-  std::vector<NamedTensor> leaves = Flatten(value);
+  std::vector<NamedLeaf> leaves = Flatten(value);
   if (std::holds_alternative<Tensor>(value)) leaves.front().name = tensor_name;
   if (format == Format::kNpz) return WriteNpz(leaves, out);
   if (format == Format::kSafetensors) return WriteSafetensors(leaves, out);

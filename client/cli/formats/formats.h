@@ -28,17 +28,6 @@ Format DetectFormat(std::string_view bytes, const std::string& file_name);
 absl::StatusOr<LazyValue> Open(Format format, const std::shared_ptr<Bytes>& file,
                                const KeyFilter& wanted);
 
-struct Contents {
-  Value value;
-  Owners owners;
-};
-
-enum class Detail : uint8_t { kLayout, kElements };
-
-// Open, for bytes in memory. With kElements every tensor is then read.
-absl::StatusOr<Contents> Read(Format format, std::string_view bytes, const KeyFilter& wanted,
-                              Detail detail = Detail::kElements);
-
 // Formats other than JSON join nested keys with dots. Those that need a key for a plain tensor use
 // `tensor_name`. `out` must be seekable.
 absl::Status Write(Format format, const Value& value, const std::string& tensor_name,

@@ -12,7 +12,7 @@ namespace tdreduce::cli {
 // Takes NaN and Infinity, comments, trailing commas and any Unicode encoding, and reads null as
 // NaN. A tensor is bool, int64, uint64 or float64: the first that holds all its elements. An
 // integer that float64 would round is refused.
-absl::StatusOr<Value> ReadJson(std::string_view bytes, const KeyFilter& wanted, Storage& storage);
+absl::StatusOr<Value> ReadJson(std::string_view bytes, const KeyFilter& wanted, Owners& owners);
 
 // Writes NaN and Infinity as Python does, and floats so that they read back exactly.
 absl::Status WriteJson(const Value& value, std::ostream& out);

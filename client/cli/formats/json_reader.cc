@@ -83,13 +83,13 @@ class TensorBuilder {
 
   bool in_list() const { return !open_.empty(); }
 
-  absl::StatusOr<Tensor> Finish(Storage& storage) const {
+  absl::StatusOr<Tensor> Finish(Owners& owners) const {
     Tensor tensor{CommonDType(), shape_};
     if (tensor.dtype == DType::kFloat64 && !rounded_.empty()) {
       return Invalid("the integer ", rounded_, " would be rounded: no integer dtype holds all the ",
                      "elements, as with a null or a float, so they would be float64");
     }
-    TDREDUCE_ASSIGN_OR_RETURN(char* const data, storage.Allocate(tensor.bytes()));
+    TDREDUCE_ASSIGN_OR_RETURN(char* const data, Allocate(tensor, owners));
     for (int64_t i = 0; i < std::ssize(bits_); ++i) {
       if (tensor.dtype == DType::kFloat64) {
         StoreElement(tensor.dtype, data, i, AsDouble(i));
@@ -97,7 +97,6 @@ class TensorBuilder {
         StoreElement(tensor.dtype, data, i, static_cast<int64_t>(bits_[i]));
       }
     }
-    tensor.data = data;
     return tensor;
   }
 
@@ -143,7 +142,7 @@ class TensorBuilder {
 // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): how RapidJSON's handlers override.
 class ValueBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, ValueBuilder> {
  public:
-  ValueBuilder(const KeyFilter& wanted, Storage& storage) : wanted_(wanted), storage_(storage) {}
+  ValueBuilder(const KeyFilter& wanted, Owners& owners) : wanted_(wanted), owners_(owners) {}
 
   bool StartObject() {
     if (skipping_) return Skip(1);
@@ -220,7 +219,7 @@ class ValueBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Valu
   // Takes the outcome of a step in the leaf, and places the leaf if that step ended it.
   bool Advance(absl::Status step) {
     if (!step.ok() || leaf_->in_list()) return Check(std::move(step));
-    absl::StatusOr<Tensor> tensor = leaf_->Finish(storage_);
+    absl::StatusOr<Tensor> tensor = leaf_->Finish(owners_);
     leaf_.reset();
     return Check(tensor.status()) && Place(*std::move(tensor));
   }
@@ -237,7 +236,7 @@ class ValueBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Valu
   }
 
   const KeyFilter& wanted_;
-  Storage& storage_;
+  Owners& owners_;
   std::vector<TensorDict> dicts_;  // The open objects, outermost first.
   KeyPath path_;
   std::optional<TensorBuilder> leaf_;
@@ -270,7 +269,7 @@ absl::Status ToUtf8(std::string_view bytes, rapidjson::StringBuffer& text) {
 
 }  // namespace
 
-absl::StatusOr<Value> ReadJson(std::string_view bytes, const KeyFilter& wanted, Storage& storage) {
+absl::StatusOr<Value> ReadJson(std::string_view bytes, const KeyFilter& wanted, Owners& owners) {
   rapidjson::StringBuffer buffer;
   TDREDUCE_RETURN_IF_ERROR(ToUtf8(bytes, buffer));
   const std::string_view text(buffer.GetString(), buffer.GetSize());
@@ -280,7 +279,7 @@ absl::StatusOr<Value> ReadJson(std::string_view bytes, const KeyFilter& wanted, 
                               rapidjson::kParseNanAndInfFlag | rapidjson::kParseCommentsFlag |
                               rapidjson::kParseTrailingCommasFlag;
   rapidjson::StringStream stream(buffer.GetString());
-  ValueBuilder builder(wanted, storage);
+  ValueBuilder builder(wanted, owners);
   const rapidjson::ParseResult parsed = rapidjson::Reader().Parse<kFlags>(stream, builder);
   if (!parsed.IsError()) return builder.TakeRoot();
 

@@ -169,7 +169,7 @@ absl::StatusOr<LazyValue> OpenNpz(const std::shared_ptr<Bytes>& file, const KeyF
   return dict;
 }
 
-absl::Status WriteNpz(std::span<const NamedTensor> leaves, std::ostream& out) {
+absl::Status WriteNpz(std::span<const NamedLeaf> leaves, std::ostream& out) {
   TDREDUCE_RETURN_IF_ERROR(CheckDistinctNames(leaves));
   if (leaves.empty()) {  // libzip writes nothing where NumPy expects a bare end record.
     out << "PK\5\6" << std::string(18, '\0');

@@ -14,6 +14,6 @@ namespace tdreduce::cli {
 absl::StatusOr<LazyValue> OpenNpz(const std::shared_ptr<Bytes>& file, const KeyFilter& wanted);
 
 // Stores the leaves without compression. `out` must be seekable.
-absl::Status WriteNpz(std::span<const NamedTensor> leaves, std::ostream& out);
+absl::Status WriteNpz(std::span<const NamedLeaf> leaves, std::ostream& out);
 
 }  // namespace tdreduce::cli

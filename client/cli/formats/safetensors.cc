@@ -200,7 +200,7 @@ absl::StatusOr<LazyValue> OpenSafetensors(const std::shared_ptr<Bytes>& file,
   return dict;
 }
 
-absl::Status WriteSafetensors(std::span<const NamedTensor> leaves, std::ostream& out) {
+absl::Status WriteSafetensors(std::span<const NamedLeaf> leaves, std::ostream& out) {
   TDREDUCE_RETURN_IF_ERROR(CheckDistinctNames(leaves));
   // With the widest dtypes first, every tensor is aligned without the padding that is forbidden.
   std::vector<size_t> order(leaves.size());

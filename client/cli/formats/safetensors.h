@@ -17,6 +17,6 @@ bool LooksLikeSafetensors(std::string_view bytes);
 absl::StatusOr<LazyValue> OpenSafetensors(const std::shared_ptr<Bytes>& file,
                                           const KeyFilter& wanted);
 
-absl::Status WriteSafetensors(std::span<const NamedTensor> leaves, std::ostream& out);
+absl::Status WriteSafetensors(std::span<const NamedLeaf> leaves, std::ostream& out);
 
 }  // namespace tdreduce::cli

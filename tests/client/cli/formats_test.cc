@@ -6,10 +6,10 @@
 #include <random>
 #include <sstream>
 
+#include "tests/client/cli/read_bytes.h"
+
 namespace tdreduce::cli {
 namespace {
-
-bool Everything(const KeyPath& /*path*/) { return true; }
 
 std::string SampleFile(Format format) {
   static const double kFloats[] = {1.5, -2e-300, 3, 4, 5, 6};
