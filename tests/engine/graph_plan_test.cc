@@ -11,17 +11,9 @@ namespace tdreduce::testing {
 namespace {
 
 using enum Function;
-using ::testing::AllOf;
-using ::testing::HasSubstr;
-using ::testing::StartsWith;
 using Name = GraphWriter::Name;
 
 constexpr int64_t kMillion = 1 << 20;
-
-auto IsInvalid(const char* text) { return AllOf(StartsWith("INVALID_ARGUMENT"), HasSubstr(text)); }
-auto IsTooLarge(const char* text) {
-  return AllOf(StartsWith("RESOURCE_EXHAUSTED"), HasSubstr(text));
-}
 
 absl::StatusOr<Plan> PlanLast(GraphWriter& w, int64_t max_node_bytes = kMaxElements) {
   w.graph.outputs = {w.graph.nodes.back().name};

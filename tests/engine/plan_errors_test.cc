@@ -8,14 +8,7 @@
 namespace tdreduce::testing {
 namespace {
 
-using ::testing::AllOf;
-using ::testing::HasSubstr;
 using ::testing::StartsWith;
-
-auto IsInvalid(const char* text) { return AllOf(StartsWith("INVALID_ARGUMENT"), HasSubstr(text)); }
-auto IsTooLarge(const char* text) {
-  return AllOf(StartsWith("RESOURCE_EXHAUSTED"), HasSubstr(text));
-}
 
 Value Batch() {
   return Dict({3}, {{"a", F32({3, 2})}, {"n", Dict({3}, {{"b", F32({3})}})}}, {"t"});

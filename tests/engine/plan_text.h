@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "engine/plan/plan.h"
 #include "engine/tensor/text.h"
+#include "gmock/gmock.h"
 
 // Plans as text, so that a test can state a whole result in one line.
 namespace tdreduce::testing {
@@ -40,6 +41,15 @@ inline std::string Text(const absl::StatusOr<Plan>& plan) {
 inline std::string Planned(const Value& input, const Reduction& reduction,
                            const Weighting& weighting = {}) {
   return Text(PlanReduce(input, {&reduction, 1}, weighting));
+}
+
+// These match the text of an error.
+inline auto IsInvalid(const char* text) {
+  return ::testing::AllOf(::testing::StartsWith("INVALID_ARGUMENT"), ::testing::HasSubstr(text));
+}
+
+inline auto IsTooLarge(const char* text) {
+  return ::testing::AllOf(::testing::StartsWith("RESOURCE_EXHAUSTED"), ::testing::HasSubstr(text));
 }
 
 }  // namespace tdreduce::testing
