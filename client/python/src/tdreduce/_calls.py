@@ -1,13 +1,12 @@
-"""The RPCs that compute, each from the caller's objects to the caller's objects."""
+"""Reduce, SegmentReduce and ScatterReduce, from the caller's objects to the caller's objects."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ._connection import Connection
 from ._decode import Decoder
-from ._encode import Draft
 from ._errors import InvalidArgumentError
-from ._exchange import Call, Exchange
+from ._exchange import Exchange
 from ._operands import read_index, read_operand, read_weighting, unexpanded
 from ._options import (
     CallOptions,
@@ -22,10 +21,9 @@ from ._options import (
     integer,
 )
 from ._partial import Partial
-from ._pieces.courier import Courier, Request, call_options
+from ._pieces.courier import Courier, Request
 from ._pieces.routes import Answer, send
 from ._reduction import Question, Reduction, Segments, axes, dim_options, normalize, pose
-from ._reports import read_metrics
 from ._schema import OP, Message, message
 from ._tree import Leaf, Tree, read_tree
 
@@ -162,15 +160,3 @@ def _ask(
     with Courier(connection, options) as courier:
         asked = request.but(reductions=reductions, return_partial=bool(partial))
         return (yield from read_answer(courier, questions, (yield from send(courier, asked))))
-
-
-def exchange(
-    method: str, fields: Mapping[str, Any], inputs: Mapping[str, Tree], options: CallOptions
-) -> Exchange[Message]:
-    """A call that is always one message."""
-    request = message(f"{method}Request")(options=call_options(options), **fields)
-    draft = Draft(request, inputs, with_elements=not request.options.validate_only)
-    encoded = yield Call(method, draft.encode(), options.get("timeout"))
-    reply = message(f"{method}Response").FromString(encoded)
-    yield read_metrics(reply.metrics)
-    return reply

@@ -26,7 +26,7 @@ from .tasks import HELD_STATE_BYTES, SENT_STATE_BYTES, dims_of, keeps_shape, rea
 from .tiles import run_tasks, sorted_bytes, stream_cells
 
 # Every server takes and gives this much, so the call need not ask for its limits.
-_SMALL_BYTES = 7 << 17
+_SMALL_BYTES = 896 << 10
 # Up to this many pieces' worth, one message is as fast as several.
 _PIECES_IN_ONE = 4
 # Cutting takes about as long for each leaf as it saves on this many bytes.

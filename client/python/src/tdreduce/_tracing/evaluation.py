@@ -4,13 +4,15 @@ import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
-from .._calls import exchange
 from .._containers import Batch, Container, container_of
 from .._decode import Decoder
+from .._encode import Draft
 from .._errors import InvalidArgumentError, UnsupportedTypeError
-from .._exchange import Exchange
+from .._exchange import Call, Exchange
 from .._options import EvaluateOptions, InputOptions, Ints, check_options, integers
-from .._schema import Message
+from .._pieces.courier import call_options
+from .._reports import read_metrics
+from .._schema import Message, message
 from .._tree import Node, Tree, Withheld, key_text, read_tree
 from .graph import Graph
 from .symbol import Symbol
@@ -88,8 +90,14 @@ class _Trace:
             )
 
     def run(self, backward: Mapping[str, Any] | None) -> Exchange[Message]:
+        """An expression is never cut, so this is always one call."""
         fields = {"nodes": self.graph.nodes, "outputs": list(self._outputs), "backward": backward}
-        return exchange("Evaluate", fields, {"inputs": self.graph.inputs}, self._options)
+        request = message("EvaluateRequest")(options=call_options(self._options), **fields)
+        draft = Draft(request, {"inputs": self.graph.inputs}, with_elements=self.with_elements)
+        encoded = yield Call("Evaluate", draft.encode(), self._options.get("timeout"))
+        reply = message("EvaluateResponse").FromString(encoded)
+        yield read_metrics(reply.metrics)
+        return reply
 
     def results(self, reply: Message) -> Any:
         """What the function returned, with a result in place of each symbol."""
