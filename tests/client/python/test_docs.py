@@ -1,4 +1,4 @@
-"""Runs the fenced Python of README.md and docs/, each page as one program.
+"""Runs the fenced Python of README.md and docs/, each page as one program, and checks links.
 
 A line `print(...)  # -> text` must print that text.
 """
@@ -13,10 +13,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[3]
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FRAMEWORK = re.compile(r"^(?:from|import) (torch|tensordict)\b", re.MULTILINE)
-PAGES = [
-    ROOT / "README.md",
-    *(page for page in sorted(ROOT.glob("docs/*.md")) if BLOCK.search(page.read_text())),
-]
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [MANUAL[0], *(page for page in MANUAL[1:] if BLOCK.search(page.read_text()))]
 
 
 @pytest.fixture
@@ -52,3 +50,20 @@ def test_page(page, server, tmp_path, monkeypatch, capsys):
         printed = capsys.readouterr().out.splitlines()
         for promised in re.findall(r"# -> (.*)", code):
             assert promised in printed
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
