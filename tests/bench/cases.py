@@ -58,7 +58,7 @@ class Case:
 def _elements(count, dtype, values):
     rng = np.random.default_rng(0)
     if np.dtype(dtype).kind in "biu":
-        return rng.integers(0, 2 if dtype == "bool" else 128, count, dtype)
+        return rng.integers(0, {"bool": 2, "int8": 128}.get(dtype, 256), count, dtype)
     if (dtype, values) == ("float32", "normal"):
         return rng.standard_normal(count, np.float32) + 1
     elements = _elements(count, "float32", "normal").astype(dtype)

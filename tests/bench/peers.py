@@ -125,8 +125,17 @@ def numpy_peer(case, leaves):
     return lambda: [_numpy_op(case, op, *leaves) for op in case.ops]
 
 
+def _integer_variance(case, x):
+    """Along contiguous rows, which NumPy sums pairwise; down long columns it is off by 1e-10."""
+    last = range(-len(case.dims), 0)
+    rows = np.ascontiguousarray(np.moveaxis(x, case.dims, last))
+    return rows.var(tuple(last), np.longdouble, ddof=1).ravel()
+
+
 def reference(case, leaves):
-    """The flat results of a computation in float64, or in long double for float64 input."""
+    """The flat results of a computation in float64, or in long double if they are float64."""
+    if case.ops == ("var",) and leaves[0].dtype.kind in "biu":
+        return [_integer_variance(case, *leaves)]
     wide = np.longdouble if case.dtype == "float64" else np.float64
     leaves = [leaf if leaf.dtype.kind in "biu" else leaf.astype(wide) for leaf in leaves]
     peer = numpy_peer(case, leaves) or torch_peer(case, leaves)

@@ -63,7 +63,7 @@ def run_rows(args):
     for part, module in (("wire", wire_rows), ("engine", engine_rows)):
         rows = []
         for row in module.run(args):
-            print(f"measured {row.name}", file=sys.stderr)
+            print(f"{1e3 * row.median('ours'):8.2f} ms  {row.name}", file=sys.stderr)
             rows.append(row)
         if rows:
             record[part] = [{**dataclasses.asdict(row), "met": row.met()} for row in rows]
