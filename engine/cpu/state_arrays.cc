@@ -1,5 +1,6 @@
 #include "engine/cpu/state_arrays.h"
 
+#include <cstring>
 #include <memory>
 #include <type_traits>
 
@@ -29,7 +30,16 @@ void FinalizeStates(const Statistic& statistic, const Finish& finish, const std:
   VisitFamily(statistic.family, [&]<class F>(F) {
     const auto* state = reinterpret_cast<const typename F::State*>(states);
     typename F::Result values[kMaxColumns];
-    for (int64_t i = 0; i < count; ++i) values[i] = FinalizeOrFill<F>(state[i], statistic, finish);
+    if (finish.kind == Finish::kWord) {  // WordOf suits a GPU: it reads every word to pick one.
+      const std::byte* const words = states + finish.word * sizeof(*values);
+      for (int64_t i = 0; i < count; ++i) {
+        std::memcpy(values + i, words + i * sizeof(*state), sizeof(*values));
+      }
+    } else {
+      for (int64_t i = 0; i < count; ++i) {
+        values[i] = FinalizeOrFill<F>(state[i], statistic, finish);
+      }
+    }
     constexpr bool kIntegers = std::is_integral_v<typename F::Result>;
     if (count > 0)
       NarrowerFor(kIntegers ? TileType::kInt64 : TileType::kDouble, dtype)(values, count, output);

@@ -7,11 +7,15 @@
 #include <memory>
 
 #include "engine/support/arithmetic.h"
+#include "proto/codec/uncached_copy.h"
 
 namespace tdreduce::codec {
 namespace {
 
 constexpr int64_t kPayloadAlignment = 64;
+// Bypassing the cache takes a sixth off the copy of 64 MiB. Each piece pays for a fence.
+constexpr int64_t kMinUncachedBytes = 32 << 20;
+constexpr int64_t kMinUncachedPieceBytes = 8 << 10;
 
 }  // namespace
 
@@ -41,7 +45,11 @@ void Decoder::CopyPayloads(std::byte* block, int64_t begin, int64_t end) const {
       const int64_t from = patch.body + (to - offset);
       while (slice_begin + std::ssize(*slice) <= from) slice_begin += std::ssize(*slice++);
       const std::string_view bytes = slice->substr(from - slice_begin, last - to);
-      std::memcpy(block + to, bytes.data(), bytes.size());
+      if (block_bytes_ >= kMinUncachedBytes && std::ssize(bytes) >= kMinUncachedPieceBytes) {
+        CopyUncached(bytes, block + to);
+      } else {
+        std::memcpy(block + to, bytes.data(), bytes.size());
+      }
       to += std::ssize(bytes);
     }
     offset += RoundUp(patch.size, kPayloadAlignment);

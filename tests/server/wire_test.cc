@@ -236,6 +236,12 @@ TEST(DecodeTest, CopiesEachRangeOfTheBlockByItself) {
   }
 }
 
+TEST(DecodeTest, CopiesAPayloadThatIsLargerThanTheCache) {
+  const std::string payload = Repeated(Repeated("0123456", 1000), 5000);
+  const std::string bytes = BytesField(1, BytesField(1, BytesField(3, payload)));
+  EXPECT_TRUE(DecodeWhole(bytes, {}, 65537).value().input().tensor().data() == payload);
+}
+
 TEST(DecodeTest, ForeseesWhatParsingTakes) {
   constexpr int kCount = 70000;
   const std::string leaf =
