@@ -1,5 +1,6 @@
 #include "engine/cpu/scan_kernel.h"
 
+#include <algorithm>
 #include <type_traits>
 
 #include "engine/cpu/lookahead.h"
@@ -70,18 +71,51 @@ template <class F>
   }
 }
 
+// While products stay finite, it does not matter what factors they have seen. Returns false, with
+// the states as they were, if one does not.
+bool ScanProducts(const Block& block, Lookahead lookahead, Product::State* states,
+                  double* results) {
+  const Tile tile = block.tile;
+  const int64_t cells = block.cells.size();
+  double products[kMaxColumns];
+  for (int64_t i = 0; i < cells; ++i) products[i] = states[i].product;
+  for (int64_t row = 0; row < tile.rows; ++row, results += tile.width) {
+    const double* values = static_cast<const double*>(tile.values) + row * tile.stride;
+    double product = block.row_per_cell ? products[row] : 1;
+    for (int64_t first = 0; first < tile.width; first += kElementsPerPrefetch) {
+      lookahead.Step();
+      const int64_t end = std::min(tile.width, first + kElementsPerPrefetch);
+      if (block.row_per_cell) {
+        for (int64_t i = first; i < end; ++i) results[i] = product *= values[i];
+      } else {
+        for (int64_t i = first; i < end; ++i) results[i] = products[i] *= values[i];
+      }
+    }
+    if (block.row_per_cell) products[row] = product;
+  }
+  if (!std::all_of(products, products + cells, IsFinite)) return false;
+  for (int64_t i = 0; i < cells; ++i)
+    states[i] = {products[i], states[i].seen | Product::kSomething};
+  return true;
+}
+
 }  // namespace
 
-void ScanBlock(const ScanStep& step, const Block& block, std::span<const std::byte> destination,
-               std::byte* states, void* results) {
+void ScanBlock(const ScanStep& step, bool narrow, const Block& block,
+               std::span<const std::byte> destination, std::byte* states, void* results) {
   if (step.statistic.family == Family::kSum &&
-      ScanSums(block, destination, reinterpret_cast<Sum::State*>(states),
+      ScanSums(narrow, block, destination, reinterpret_cast<Sum::State*>(states),
                static_cast<double*>(results))) {
     return;
   }
   const Tile& tile = block.tile;
   const Lookahead lookahead(tile, destination,
                             tile.rows * CeilDiv(tile.width, kElementsPerPrefetch));
+  if (step.statistic.family == Family::kProduct && tile.weights == nullptr &&
+      ScanProducts(block, lookahead, reinterpret_cast<Product::State*>(states),
+                   static_cast<double*>(results))) {
+    return;
+  }
   VisitFamily(step.statistic.family, [&]<class F>(F) {
     if constexpr (kIsScanned<F>) Scan<F>(step, block, lookahead, states, results);
   });

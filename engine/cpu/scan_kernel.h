@@ -14,12 +14,13 @@ TileType ScanTypeOf(const Statistic& statistic);
 
 // Advances the states of the block's cells over its samples, and writes the result at each,
 // densely. kMaxLanes more results may be overwritten. `destination` is only prefetched.
-void ScanBlock(const ScanStep& step, const Block& block, std::span<const std::byte> destination,
-               std::byte* states, void* results);
+// `narrow` says that neither the elements nor the results have more bits than a float.
+void ScanBlock(const ScanStep& step, bool narrow, const Block& block,
+               std::span<const std::byte> destination, std::byte* states, void* results);
 
 // ScanBlock's fast way with float sums. It returns false, with the states as they were, if a sum is
 // rescaled or stops being finite.
-bool ScanSums(const Block& block, std::span<const std::byte> destination, Sum::State* states,
-              double* results);
+bool ScanSums(bool narrow, const Block& block, std::span<const std::byte> destination,
+              Sum::State* states, double* results);
 
 }  // namespace tdreduce::cpu

@@ -33,8 +33,9 @@ struct SoftmaxOptions {
 void SoftmaxOfTile(const Tile& tile, const SoftmaxOptions& options, double* results);
 
 // The commonest case in fewer passes: a float tile without weights, at least kMaxLanes wide, for
-// results that are not precise, in any float dtype. `scratch` is 64-byte aligned, and has room for
-// a tile of doubles.
+// results that are not precise, in any float dtype. Nothing past the end of a row is read, and a
+// single row may exceed kTileElements. `scratch` is 64-byte aligned, and has room for as many
+// doubles as a full tile or that row has elements.
 void SoftmaxOfFloats(const Tile& tile, const SoftmaxOptions& options, const TileResults& results,
                      double* scratch);
 

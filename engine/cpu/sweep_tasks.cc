@@ -32,6 +32,17 @@ struct Scratch {
 };
 static_assert(sizeof(Sum::State) >= sizeof(LogSumExp::State));
 
+// A softmax that keeps the terms of a whole row takes each exponential once, not twice. Up to this
+// length they stay in the second-level cache.
+constexpr int64_t kMaxKeptTerms = 1 << 16;
+struct KeptTerms {
+  alignas(64) double terms[kMaxKeptTerms];
+};
+
+bool IsNarrow(const Statistic& statistic, const InputBuffer& input) {
+  return !statistic.precise && FitsFloat32(input.dtype);
+}
+
 // How wide a softmax's tiles may be for each to hold whole cells; 0 if they cannot.
 int64_t WidthForWholeCells(const Layout& layout) {
   if (layout.reduced.size() > 1 || layout.samples > kTileElements) return 0;
@@ -113,6 +124,7 @@ class SweepTasks::Task {
                          context_.cancellation, use);
   }
 
+  const InputBuffer& input() const { return context_.stage.inputs[schedule_.source.input]; }
   std::byte* output_data() const { return context_.output_block + output_.offset; }
 
   // Where the window's results go, if that is one piece of memory.
@@ -156,9 +168,10 @@ class SweepTasks::Task {
 
   void Scan(std::byte* states, bool writes) {
     const TileType type = ScanTypeOf(schedule_.statistic);
+    const bool narrow = IsNarrow(schedule_.statistic, input());
     ForEachBlock(
         {type, schedule_.statistic.skip_nan, layout_.reduces_innermost()}, [&](const Block& block) {
-          ScanBlock(*schedule_.scan, block, DestinationOf(block.window, writes),
+          ScanBlock(*schedule_.scan, narrow, block, DestinationOf(block.window, writes),
                     states + (block.cells.begin - cells_.begin) * state_bytes_, scratch_.results);
           if (!writes) return;
           reader_.Write(block.window, scratch_.results, block.tile.width, type, output_.dtype,
@@ -167,8 +180,7 @@ class SweepTasks::Task {
   }
 
   TileFormat SoftmaxFormat() const {
-    return FormatFor(schedule_.statistic, context_.stage.inputs[schedule_.source.input].dtype,
-                     Filter(context_.stage, schedule_.source));
+    return FormatFor(schedule_.statistic, input().dtype, Filter(context_.stage, schedule_.source));
   }
 
   bool NormalizesFloats() const {
@@ -178,6 +190,26 @@ class SweepTasks::Task {
   }
 
   bool FoldsFloatRows() const { return NormalizesFloats() && PatternOf(layout_) == Pattern::kRows; }
+
+  bool KeepsTerms() const {
+    return FoldsFloatRows() && !schedule_.normalize->logarithm && layout_.reduced.size() == 1 &&
+           layout_.samples <= kMaxKeptTerms && schedule_.splits == 1 &&
+           input().dtype == DType::kFloat32 && output_.dtype == DType::kFloat32;
+  }
+
+  void NormalizeLongRows(SoftmaxOptions options) {
+    const int64_t width = layout_.samples;
+    for (int64_t cell = cells_.begin; cell < cells_.end; ++cell) {
+      const Window window{cell * width, 1, width, width};
+      const std::byte* row = input().data + window.offset * sizeof(float);
+      const int64_t ahead = cell + 1 < layout_.cells ? width * int64_t{sizeof(float)} : 0;
+      options.destination = DestinationOf(window);
+      SoftmaxOfFloats(
+          {.values = row, .rows = 1, .width = width, .ahead = row + ahead, .ahead_bytes = ahead},
+          options, {output_data() + window.offset * sizeof(float), DType::kFloat32},
+          ThreadScratch<KeptTerms>().terms);
+    }
+  }
 
   void FindPivotsAndTotals() {
     if (schedule_.splits == 1) Fold();
@@ -196,6 +228,7 @@ class SweepTasks::Task {
                            .logarithm = schedule_.normalize->logarithm,
                            .precise = statistic.precise};
     const int64_t whole_width = WidthForWholeCells(layout_);
+    if (whole_width == 0 && KeepsTerms()) return NormalizeLongRows(options);
     if (whole_width == 0) FindPivotsAndTotals();
     auto* results = reinterpret_cast<double*>(scratch_.results);
     const bool floats = NormalizesFloats();
@@ -253,8 +286,8 @@ SweepTasks::SweepTasks(const Stage& stage) : stage_(stage) {
 }
 
 SweepTasks::Plain SweepTasks::PlainWayOf(const ScanStep& step) const {
-  const bool narrow_floats = step.statistic.family == Family::kSum && !step.statistic.precise &&
-                             FitsFloat32(stage_.inputs[step.source.input].dtype);
+  const bool narrow_floats = step.statistic.family == Family::kSum &&
+                             IsNarrow(step.statistic, stage_.inputs[step.source.input]);
   if (!narrow_floats && step.statistic.family != Family::kIntegerSum) return Plain::kNo;
   if (step.statistic.skip_nan || step.source.mask.present() || step.finish.fills) return Plain::kNo;
   if (step.length * step.inner <= kTileElements) return Plain::kSlabs;

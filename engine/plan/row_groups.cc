@@ -17,6 +17,7 @@ void RouteRun(const T* index, const Routing::Axis axis, int64_t segments_per_ind
               int64_t segment, int64_t* __restrict rows, int64_t* __restrict segments) {
   for (int64_t i = 0; rows != nullptr && i < axis.size; ++i) rows[i] = row + i * axis.row_stride;
   if (axis.index_stride == 1 && axis.segment_stride == 0 && segments_per_index == 1) {
+#pragma GCC unroll 4
     for (int64_t i = 0; i < axis.size; ++i) segments[i] = segment + static_cast<int64_t>(index[i]);
     return;
   }

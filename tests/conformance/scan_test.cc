@@ -130,6 +130,19 @@ TEST_P(Conformance, RunningSumsOfShortLinesStayApart) {
   CheckScans(*backend_, {leaves, {1}, {{Op::kCumsum}}});
 }
 
+TEST_P(Conformance, AZeroEndsARunningProductThatHasOverflowed) {
+  for (const int64_t length : {12, 5000}) {
+    const Array factors(DType::kFloat32, {length},
+                        [&](int64_t i) { return i < 10 ? 0x1p120 : i + 1 < length; });
+    const auto results =
+        Reduce(*backend_, factors.tensor(), {{.op = Op::kCumprod, .axes = Dims{{0}}}});
+    ASSERT_TRUE(results.ok()) << results.status();
+    EXPECT_EQ(results->front()[0], 0x1p120);
+    EXPECT_EQ(results->front()[length - 2], kExactInf);
+    EXPECT_EQ(results->front()[length - 1], 0);
+  }
+}
+
 TEST_P(Conformance, RunningExtremaTakeTheLastTieAndTheLastNaN) {
   const Array array(DType::kFloat32, {7}, {1, 3, 3, 1, kExactNaN, 9, kExactNaN});
   const auto results = Reduce(

@@ -188,6 +188,7 @@ TEST_P(Conformance, SoftmaxOfLongRowsAndWideColumnsWithHardValues) {
 }
 
 TEST_P(Conformance, SoftmaxOfLargeCells) {
+  CheckSoftmax(*backend_, {{Logits(DType::kFloat32, {1 << 16}, 12, 4)}, {0}, {{Op::kSoftmax}}});
   CheckSoftmax(*backend_, {{Logits(DType::kFloat32, {140'001}, 12, 1)}, {0}, {{Op::kSoftmax}}});
   CheckSoftmax(*backend_, {{Logits(DType::kFloat64, {4001, 35}, 12, 2)},
                            {0},

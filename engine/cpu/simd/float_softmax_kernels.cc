@@ -2,6 +2,7 @@
 #include <limits>
 #include <numbers>
 #include <type_traits>
+#include <utility>
 
 #include "engine/cpu/lookahead.h"
 #include "engine/cpu/softmax_kernel.h"
@@ -151,7 +152,7 @@ class Kernels {
         ones += static_cast<int64_t>(hn::CountTrue(kTag, is_one));
         return hn::IfThenZeroElse(is_one, term);
       } else {
-        hn::Store(term, kTag, terms + i);
+        hn::StoreU(term, kTag, terms + i);
         return term;
       }
     };
@@ -162,9 +163,13 @@ class Kernels {
       lookahead.Step();
       total = total + (term_at(i, all) + term_at(i + kN, all));
     }
-    for (; i < width; i += kN) {
-      const auto inside = hn::FirstN(kTag, width - i);
-      total = total + hn::IfThenElseZero(inside, term_at(i, inside));
+    if (i + kN <= width) total = total + term_at(std::exchange(i, i + kN), all);
+    if (i < width) {
+      // Only a part of a row can be shorter than a vector.
+      const bool overlaps = width >= kN;
+      const auto inside =
+          overlaps ? hn::Not(hn::FirstN(kTag, i + kN - width)) : hn::FirstN(kTag, width);
+      total = total + hn::IfThenElseZero(inside, term_at(overlaps ? width - kN : 0, inside));
     }
     return {static_cast<Lane>(ones), hn::GetLane(hn::SumOfLanes(kTag, total))};
   }

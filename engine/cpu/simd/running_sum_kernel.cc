@@ -46,6 +46,8 @@ HWY_INLINE V LastLane(V v) {
 
 // Each vector is summed up its lanes in log(kN) steps, and then joins the total of those before it.
 // Returns false if some sum on the way was not finite, unless the row's total was NaN already.
+// So few narrow floats have bits to spare in a plain double.
+template <bool kNarrow>
 bool ScanRows(const Tile tile, Lookahead lookahead, Totals& totals, double* results) {
   for (int64_t row = 0; row < tile.rows; ++row, results += tile.width) {
     V total_high = Splat<double>(totals.high[row]);
@@ -57,8 +59,8 @@ bool ScanRows(const Tile tile, Lookahead lookahead, Totals& totals, double* resu
       if (i + kN > tile.width) high = hn::IfThenElseZero(hn::FirstN(kTag, tile.width - i), high);
       V low = Splat<double>(0);
       HWY_UNROLL(4) for (int64_t distance = 1; distance < kN; distance *= 2) {
-        if (distance > 1) low = low + ShiftUp(low, distance);
-        Accumulate<true>(high, low, ShiftUp(high, distance));
+        if (!kNarrow && distance > 1) low = low + ShiftUp(low, distance);
+        Accumulate<!kNarrow>(high, low, ShiftUp(high, distance));
       }
       Accumulate<true>(high, low, total_high);
       low = low + total_low;
@@ -88,8 +90,8 @@ void ScanColumns(const Tile tile, Lookahead lookahead, Totals& totals, double* r
   }
 }
 
-bool ScanSums(const Block& block, std::span<const std::byte> destination, Sum::State* states,
-              double* results) {
+bool ScanSums(bool narrow, const Block& block, std::span<const std::byte> destination,
+              Sum::State* states, double* results) {
   const Tile& tile = block.tile;
   const int64_t cells = block.cells.size();
   Totals totals;
@@ -102,7 +104,8 @@ bool ScanSums(const Block& block, std::span<const std::byte> destination, Sum::S
   hn::StoreU(Splat<double>(0), kTag, totals.low + cells);
   const Lookahead lookahead(tile, destination, tile.rows * CeilDiv(tile.width, kN));
   if (block.row_per_cell) {
-    if (!ScanRows(tile, lookahead, totals, results)) return false;
+    if (!(narrow ? ScanRows<true> : ScanRows<false>)(tile, lookahead, totals, results))
+      return false;
   } else {
     ScanColumns(tile, lookahead, totals, results);
     for (int64_t i = 0; i < cells; ++i) {
@@ -121,9 +124,9 @@ HWY_AFTER_NAMESPACE();
 namespace tdreduce::cpu {
 
 HWY_EXPORT(ScanSums);
-bool ScanSums(const Block& block, std::span<const std::byte> destination, Sum::State* states,
-              double* results) {
-  return HWY_DYNAMIC_DISPATCH(ScanSums)(block, destination, states, results);
+bool ScanSums(bool narrow, const Block& block, std::span<const std::byte> destination,
+              Sum::State* states, double* results) {
+  return HWY_DYNAMIC_DISPATCH(ScanSums)(narrow, block, destination, states, results);
 }
 
 }  // namespace tdreduce::cpu
