@@ -53,7 +53,8 @@ std::unique_ptr<SegmentSchedule> ScheduleOf(const SegmentJob& job, Method method
 // Jobs that run together and share a workspace.
 class SegmentTasks::Round {
  public:
-  explicit Round(const Stage& stage) : stage_(stage), group_offsets_(stage.routings.size(), -1) {}
+  Round(const Stage& stage, int threads)
+      : stage_(stage), threads_(threads), group_offsets_(stage.routings.size(), -1) {}
 
   int64_t workspace_bytes() const { return workspace_bytes_; }
 
@@ -62,7 +63,8 @@ class SegmentTasks::Round {
     const Entry entry{schedule.get(), number, job.step().routing, Reserve(needs.workspace_bytes)};
     schedules_.push_back(std::move(schedule));
     if (needs.row_groups && group_offsets_[entry.routing] < 0) {
-      group_offsets_[entry.routing] = Reserve(RowGroupsBytes(job.routing()));
+      group_offsets_[entry.routing] =
+          Reserve(RowGroupsBytes(job.routing(), SortingParts(job.routing())));
       grouping_work_ =
           std::min(grouping_work_ + job.routing().routed_rows * kElementCost, kCeiling);
     }
@@ -80,8 +82,14 @@ class SegmentTasks::Round {
       for (int64_t i = begin; i < end; ++i) {
         if (group_offsets_[i] < 0) continue;
         const Routing& routing = stage_.routings[i];
-        groups[i] = GroupRows(routing, stage_.inputs[routing.index], workspace + group_offsets_[i],
-                              cancellation);
+        const int64_t parts = SortingParts(routing);
+        groups[i] =
+            GroupRows(routing, stage_.inputs[routing.index], workspace + group_offsets_[i],
+                      cancellation, parts, [&](absl::FunctionRef<void(int64_t)> sort) {
+                        workers.Run(parts, routing.routed_rows, [&](int64_t part, int64_t last) {
+                          while (part < last) sort(part++);
+                        });
+                      });
       }
     });
     const auto run = [&](const TaskTable<Entry>& tasks, auto phase) {
@@ -106,6 +114,13 @@ class SegmentTasks::Round {
     int64_t workspace_offset = 0;
   };
 
+  // Each part counts all segments, which pays only if it has several rows for each.
+  int64_t SortingParts(const Routing& routing) const {
+    if (routing.sorted) return 1;
+    const int64_t rows = std::max(SegmentSchedule::kTaskElements, 4 * routing.segments);
+    return std::clamp<int64_t>(routing.routed_rows / rows, 1, threads_);
+  }
+
   // Returns the offset of `bytes` more of the workspace.
   int64_t Reserve(int64_t bytes) {
     return std::exchange(workspace_bytes_,
@@ -113,6 +128,7 @@ class SegmentTasks::Round {
   }
 
   const Stage& stage_;
+  const int threads_;
   std::vector<std::unique_ptr<SegmentSchedule>> schedules_;
   TaskTable<Entry> partial_tasks_;
   TaskTable<Entry> final_tasks_;
@@ -123,8 +139,8 @@ class SegmentTasks::Round {
 
 SegmentTasks::SegmentTasks(const Stage& stage, int threads) {
   if (stage.segment_steps.empty()) return;
-  first_ = std::make_unique<Round>(stage);
-  again_ = std::make_unique<Round>(stage);
+  first_ = std::make_unique<Round>(stage, threads);
+  again_ = std::make_unique<Round>(stage, threads);
   for (const SegmentStep& step : stage.segment_steps) {
     absl::InlinedVector<std::pair<Method, SegmentJob>, 2> jobs;
     const SegmentJob blank(stage, step);

@@ -16,7 +16,7 @@ absl::StatusOr<const Symbol*> UseIndex(const std::string& name, Tracer& tracer) 
 absl::StatusOr<Variable> Bounded(const Symbol& index, int64_t bound, Tracer& tracer) {
   const Expr value = index.leaves.front().value;
   if (index.tensor()->data != nullptr || value.elements() == 0) return Variable{value};
-  const absl::Status error = Invalid("an index is negative, or not less than ", bound);
+  absl::Status error = Invalid("an index is negative, or not less than ", bound);
   if (bound == 0) return error;
   const Expr valid = And(LessEqual(0, value), Less(value, value.Integer(bound)));
   tracer.Suspect(Not(valid), error);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <type_traits>
+#include <utility>
 
 #include "engine/tensor/element.h"
 
@@ -61,15 +62,16 @@ void Route(const Routing& routing, const T* index, int64_t first, int64_t count,
   }
 }
 
-// Calls `visit(rows, segments, count)` for all positions in order, a batch at a time.
+// Calls `visit(rows, segments, count)` for the positions of one part in order, a batch at a time.
 template <class Visitor>
-void ForEachBatch(const Routing& routing, const InputBuffer& index,
+void ForEachBatch(const Routing& routing, const InputBuffer& index, int64_t part, int64_t parts,
                   const Cancellation& cancellation, Visitor visit) {
   int64_t rows[kBatch];
   int64_t segments[kBatch];
-  for (int64_t first = 0; first < routing.routed_rows && cancellation.Check().ok();
+  const int64_t end = routing.routed_rows * (part + 1) / parts;
+  for (int64_t first = routing.routed_rows * part / parts; first < end && cancellation.Check().ok();
        first += kBatch) {
-    const int64_t count = std::min(kBatch, routing.routed_rows - first);
+    const int64_t count = std::min(kBatch, end - first);
     RouteRows(routing, index, first, count, rows, segments);
     visit(rows, segments, count);
   }
@@ -110,13 +112,20 @@ void RouteRows(const Routing& routing, const InputBuffer& index, int64_t first, 
   });
 }
 
-int64_t RowGroupsBytes(const Routing& routing) {
+int64_t RowGroupsBytes(const Routing& routing, int64_t parts) {
   return int64_t{sizeof(int64_t)} *
-         (routing.segments + 1 + (routing.sorted ? 0 : routing.routed_rows));
+         (routing.segments * parts + 1 + (routing.sorted ? 0 : routing.routed_rows));
 }
 
 RowGroups GroupRows(const Routing& routing, const InputBuffer& index, std::byte* memory,
                     const Cancellation& cancellation) {
+  return GroupRows(routing, index, memory, cancellation, 1,
+                   [](absl::FunctionRef<void(int64_t)> sort) { sort(0); });
+}
+
+RowGroups GroupRows(const Routing& routing, const InputBuffer& index, std::byte* memory,
+                    const Cancellation& cancellation, int64_t parts,
+                    absl::FunctionRef<void(absl::FunctionRef<void(int64_t)>)> for_each_part) {
   auto* starts = reinterpret_cast<int64_t*>(memory);
   int64_t* ends = starts + 1;
   starts[0] = 0;
@@ -129,24 +138,38 @@ RowGroups GroupRows(const Routing& routing, const InputBuffer& index, std::byte*
     });
     return {starts};
   }
-  std::fill_n(ends, routing.segments, 0);
-  ForEachBatch(routing, index, cancellation,
-               [ends](const int64_t* /*rows*/, const int64_t* segments, int64_t count) {
-                 for (int64_t i = 0; i < count; ++i) ++ends[segments[i]];
-               });
-  // Each count becomes its segment's cursor, which ends where the next segment starts.
-  std::exclusive_scan(ends, ends + routing.segments, ends, int64_t{0});
   int64_t* sorted = ends + routing.segments;
-  ForEachBatch(routing, index, cancellation,
-               [ends, sorted](const int64_t* rows, int64_t* segments, int64_t count) {
-                 // In a loop of their own, the stores' cache misses overlap.
-                 int64_t* places = segments;
-                 for (int64_t i = 0; i < count; ++i) {
-                   places[i] = ends[segments[i]]++;
-                   __builtin_prefetch(sorted + places[i], /*rw=*/1, /*locality=*/2);
-                 }
-                 for (int64_t i = 0; i < count; ++i) sorted[places[i]] = rows[i];
-               });
+  // Each count becomes a cursor. Those of the last part end where the next segments start.
+  const auto cursors_of = [&](int64_t part) {
+    return part + 1 == parts ? ends : sorted + routing.routed_rows + part * routing.segments;
+  };
+  for_each_part([&](int64_t part) {
+    int64_t* counts = cursors_of(part);
+    std::fill_n(counts, routing.segments, 0);
+    ForEachBatch(routing, index, part, parts, cancellation,
+                 [counts](const int64_t* /*rows*/, const int64_t* segments, int64_t count) {
+                   for (int64_t i = 0; i < count; ++i) ++counts[segments[i]];
+                 });
+  });
+  for (int64_t segment = 0, place = 0; segment < routing.segments; ++segment) {
+    for (int64_t part = 0; part < parts; ++part) {
+      const int64_t count = std::exchange(cursors_of(part)[segment], place);
+      place += count;
+    }
+  }
+  for_each_part([&](int64_t part) {
+    int64_t* cursors = cursors_of(part);
+    ForEachBatch(routing, index, part, parts, cancellation,
+                 [cursors, sorted](const int64_t* rows, int64_t* segments, int64_t count) {
+                   // In a loop of their own, the stores' cache misses overlap.
+                   int64_t* places = segments;
+                   for (int64_t i = 0; i < count; ++i) {
+                     places[i] = cursors[segments[i]]++;
+                     __builtin_prefetch(sorted + places[i], /*rw=*/1, /*locality=*/2);
+                   }
+                   for (int64_t i = 0; i < count; ++i) sorted[places[i]] = rows[i];
+                 });
+  });
   return {starts, sorted};
 }
 

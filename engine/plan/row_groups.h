@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "absl/functional/function_ref.h"
 #include "engine/plan/program.h"
 #include "engine/support/cancellation.h"
 
@@ -22,11 +23,17 @@ struct RowGroups {
   int64_t row(int64_t k) const { return rows != nullptr ? rows[k] : k; }
 };
 
-// The memory that GroupRows needs: `starts`, and `rows` right behind it.
-int64_t RowGroupsBytes(const Routing& routing);
+// The memory that GroupRows needs: `starts`, `rows` right behind it, and counts for further parts.
+int64_t RowGroupsBytes(const Routing& routing, int64_t parts = 1);
 
 // Returns early, with groups that must not be read, once `cancellation` fires.
 RowGroups GroupRows(const Routing& routing, const InputBuffer& index, std::byte* memory,
                     const Cancellation& cancellation = Cancellation());
+
+// The same groups, with the positions cut into parts. `for_each_part(sort)` must call `sort(part)`
+// for each, and may do so on several threads.
+RowGroups GroupRows(const Routing& routing, const InputBuffer& index, std::byte* memory,
+                    const Cancellation& cancellation, int64_t parts,
+                    absl::FunctionRef<void(absl::FunctionRef<void(int64_t)>)> for_each_part);
 
 }  // namespace tdreduce
