@@ -49,7 +49,8 @@ ABSL_FLAG(bool, adaptive_window, false,
           "Speeds up uploads from distant clients, but lets each queued call buffer tens of MiB "
           "beyond --max_memory_mb.");
 ABSL_FLAG(absl::Duration, transfer_timeout, absl::Minutes(2),
-          "The longest that a request may take to arrive, or a reply to leave.");
+          "The longest that a request or a stream's next message may take to arrive, or a reply to "
+          "leave.");
 ABSL_FLAG(absl::Duration, max_connection_age, absl::Minutes(5),
           "After this, clients are asked to reconnect, and so find new replicas. 0 means never.");
 ABSL_FLAG(absl::Duration, shutdown_delay, absl::Seconds(1),

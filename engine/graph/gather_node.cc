@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/strip.h"
 #include "engine/graph/folds.h"
 #include "engine/graph/index.h"
 #include "engine/graph/tracer.h"
@@ -69,6 +70,14 @@ Expr SumBack(Expr g, SegmentStep step, int64_t length) {
   return Fold(g.flow(), std::move(step), kPreciseSum);
 }
 
+// Its errors are the gather's, so they do not name the sum.
+absl::StatusOr<Plan> PlanTranspose(const Value& input, const Value& src, const Scatter& scatter,
+                                   const Tracer& tracer) {
+  absl::StatusOr<Plan> plan = PlanScatterReduce(input, src, scatter, tracer.reserve());
+  if (!absl::IsInvalidArgument(plan.status())) return plan;
+  return Invalid(absl::StripPrefix(plan.status().message(), R"(reduction "sum": )"));
+}
+
 }  // namespace
 
 // A gather is the transpose of the scatter that sums its result back into the input. So that one is
@@ -94,7 +103,7 @@ absl::StatusOr<Symbol> Trace(const nodes::Gather& node, Tracer& tracer) {
     scatter.index.shape.resize(scatter.index_shape.size(), 1);
   }
   TDREDUCE_ASSIGN_OR_RETURN(const Plan plan,
-                            PlanScatterReduce(input->value, src.value, scatter, tracer.reserve()));
+                            PlanTranspose(input->value, src.value, scatter, tracer));
   TDREDUCE_ASSIGN_OR_RETURN(const Variable bounded,
                             Bounded(*index, ScatterBound(input->value, scatter), tracer));
 

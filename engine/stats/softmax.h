@@ -20,8 +20,6 @@ class Softmax {
   }
 
   TDREDUCE_HOST_DEVICE double Of(double x) const { return std::exp(x - pivot_) / total(); }
-  // The pivot goes first: x - logsumexp would cancel for large logits.
-  TDREDUCE_HOST_DEVICE double LogOf(double x) const { return (x - pivot_) - log_total(); }
 
   // What an element that is left out gives, whatever the rest of its cell holds.
   TDREDUCE_HOST_DEVICE static double LeftOut(bool logarithm) { return logarithm ? -kInfinity : 0; }

@@ -90,6 +90,9 @@ TEST(GraphPlan, ErrorsNameTheNode) {
   EXPECT_THAT(Traced({x}, nodes::MakeDict{{"k", "k"}, {"in0", "in0"}}), IsInvalid("duplicate key"));
   EXPECT_THAT(Traced({x, Tensor{DType::kInt8, {3, 1}}}, nodes::Gather{"in0", 1, "in1"}),
               IsInvalid("is larger on dim 0 than the input of shape [2, 3]"));
+  const int8_t three = 3;
+  EXPECT_THAT(Traced({x, Tensor{DType::kInt8, {1}, &three}}, nodes::Gather{"in0", 0, "in1"}),
+              IsInvalid(R"(node "n0": the index at [0, 0] is 3; expected less than 2)"));
   EXPECT_THAT(Traced({x, x}, nodes::Gather{"in0", 1, "in1"}), IsInvalid("expected an integer"));
 
   GraphWriter w;

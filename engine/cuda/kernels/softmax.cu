@@ -41,7 +41,8 @@ __global__ void __launch_bounds__(kBlockThreads, kFewerBlocksPerProcessor)
 
   const Softmax softmax(state);
   const bool logarithm = task.logarithm;
-  const double log_total = softmax.log_total();  // LogOf would take it for every element.
+  // The pivot is taken away first: x - logsumexp would cancel for large logits.
+  const double log_total = softmax.log_total();
   const Output output = task.output;
   ForEachElement<double>(task.elements, locator, seat.lane, stretch.count, lanes,
                          statistic.skip_nan, [&](double x, double weight, int, int64_t offset) {
