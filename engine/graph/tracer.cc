@@ -16,7 +16,7 @@ constexpr int64_t kBytesPerDim = 32;
 
 }  // namespace
 
-absl::Status Tracer::Define(const std::string& name, Symbol symbol) {
+absl::Status Tracer::Define(const std::string& name, Symbol&& symbol) {
   if (name.empty()) return Invalid("the name is empty");
   if (std::ssize(name) > kMaxKeyBytes) {
     return TooLarge("the name has ", name.size(), " bytes; the limit is ", kMaxKeyBytes);

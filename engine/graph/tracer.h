@@ -29,7 +29,7 @@ class Tracer {
   const Reserve& reserve() const { return reserve_; }
   const std::vector<Suspicion>& suspicions() const { return suspicions_; }
 
-  absl::Status Define(const std::string& name, Symbol symbol);
+  absl::Status Define(const std::string& name, Symbol&& symbol);
   // Charges for a copy of the symbol. `role` names the field in errors.
   absl::StatusOr<const Symbol*> Use(const std::string& name, const char* role);
 

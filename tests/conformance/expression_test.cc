@@ -85,7 +85,7 @@ TEST_P(Conformance, SoftmaxFamilyHasThePublishedValuesAndGradients) {
 }
 
 TEST_P(Conformance, ElementwiseFunctionsAtTheirEdges) {
-  const auto of_sum = [&](const Values& values, auto write) {
+  const auto of_sum = [&](const Values& values, const auto& write) {
     return ValueAndGradient(*backend_, Vector(kF32, values), write, Op::kSum);
   };
   EXPECT_TRUE(Are(of_sum({-1, 0, 1, -2, 2, 1.1, kNan}, Calling(kClamp, {-1.0, 1.0})),
@@ -111,7 +111,7 @@ TEST_P(Conformance, ElementwiseFunctionsAtTheirEdges) {
 }
 
 TEST_P(Conformance, GradientsThatAreEasyToGetWrong) {
-  const auto of_sum = [&](const Array& array, auto write) {
+  const auto of_sum = [&](const Array& array, const auto& write) {
     return ValueAndGradient(*backend_, array, write, Op::kSum);
   };
   const auto twice = [](GraphWriter& w, const Name& x) {
