@@ -12,22 +12,38 @@
 namespace tdreduce {
 namespace {
 
+// The largest weight, or NaN if one is negative or NaN. Independent lanes let it be vectorised.
+template <class T>
+double LargestWeight(const T* weights, int64_t count) {
+  using Wide = decltype(Widen(T{}));
+  constexpr int64_t kLanes = 8;
+  Wide most[kLanes] = {};
+  Wide wrong[kLanes] = {};
+  const auto add = [&](int64_t lane, Wide weight) {
+    most[lane] = weight > most[lane] ? weight : most[lane];
+    wrong[lane] = weight > 0 || weight == 0 ? wrong[lane] : 1;
+  };
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    for (int64_t lane = 0; lane < kLanes; ++lane) add(lane, Widen(weights[i + lane]));
+  }
+  for (; i < count; ++i) add(0, Widen(weights[i]));
+  return std::ranges::max(wrong) != 0 ? kNaN : static_cast<double>(std::ranges::max(most));
+}
+
 // Also raises `largest` to the largest weight.
 absl::Status CheckWeights(const Tensor& weights, double& largest) {
   if (weights.data == nullptr) return absl::OkStatus();
-  const int64_t count = weights.elements();
-  const int64_t bad = VisitDType(weights.dtype, [&]<class T>(T) {
-    double most = largest;
-    int64_t i = 0;
-    for (; i < count; ++i) {
-      const auto weight = static_cast<double>(Widen(static_cast<const T*>(weights.data)[i]));
-      if (!(weight >= 0 && weight < kInfinity)) break;
-      most = std::max(most, weight);
-    }
-    largest = most;
-    return i;
+  const double own = VisitDType(weights.dtype, [&]<class T>(T) {
+    return LargestWeight(static_cast<const T*>(weights.data), weights.elements());
   });
-  if (bad == count) return absl::OkStatus();
+  if (IsFinite(own)) {
+    largest = std::max(largest, own);
+    return absl::OkStatus();
+  }
+  const auto valid = [](double weight) { return weight >= 0 && weight < kInfinity; };
+  int64_t bad = 0;
+  while (valid(LoadElement<double>(weights.dtype, weights.data, bad))) ++bad;
   return Invalid("the weight at ", FormatPosition(weights.shape, bad), " is ",
                  LoadElement<double>(weights.dtype, weights.data, bad),
                  "; expected a finite number that is not negative");
