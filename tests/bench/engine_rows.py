@@ -49,7 +49,7 @@ CASES = [
         {"torch": 1.5},
     ),
     (Case("scatter mean, 16M values into 65,536", shape=(1 << 24,), **_SCATTER), {"torch": 3}),
-    (Case("mean((x - y)^2)", (), leaves=2, call="SquaredError"), {}),
+    (Case("mean((x - y)^2)", (), leaves=2, call="SquaredError"), {"read": 0.6}),
     (
         Case(
             "cross-entropy and gradient, [16K, 1024]", (), (), (16_384, 1024), call="CrossEntropy"
@@ -63,6 +63,8 @@ def _measure(case, targets, args):
     leaves = case.make_data()
     expected = peers.reference(case, leaves)
     row = measure.Row(case.name, targets)
+    if case.call == "SquaredError":  # Fused, it needs no temporary of the inputs' size.
+        row.max_bytes = 16 << 20
     with Engine(args.build, args.threads, case, leaves) as engine:
         _, row.peak_bytes["ours"] = measure.with_peak_bytes(engine.run)
         results = list(engine.results())
