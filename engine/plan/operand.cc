@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <type_traits>
 
 #include "engine/stats/compensated.h"
 #include "engine/support/status.h"
@@ -21,7 +22,7 @@ double LargestWeight(const T* weights, int64_t count) {
   Wide wrong[kLanes] = {};
   const auto add = [&](int64_t lane, Wide weight) {
     most[lane] = weight > most[lane] ? weight : most[lane];
-    wrong[lane] = weight > 0 || weight == 0 ? wrong[lane] : 1;
+    if constexpr (std::is_signed_v<Wide>) wrong[lane] = weight >= 0 ? wrong[lane] : 1;
   };
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) {
