@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import tdreduce
+from tdreduce._pieces import tasks
 
 
 def normal(*shape, dtype=np.float64):
@@ -76,6 +77,18 @@ def test_segments_and_scatter(small_client, segments):
     sums = np.bincount(index, x, segments)
     assert_close(small_client.segment_reduce(x, index, "sum", segments), sums)
     assert_close(small_client.scatter_reduce(np.ones(segments), 0, index, x), sums + 1)
+
+
+def test_the_sizes_of_states_are_the_servers(client):
+    ops, sizes = client.capabilities().ops, []
+    for op in ops[: ops.index("count_nonfinite") + 1]:
+        for dtype in (float, int):
+            for pooled in (False, True):  # Pooled integers may have two states.
+                x = {"x": np.ones((2, 5), dtype)}
+                client.stats(x, [op], 0, reduce=pooled, return_partial=True)
+                sizes.append(client.last_metrics.output_bytes / 5)
+    assert (min(sizes), max(sizes)) == (tasks.LEAST_STATE_BYTES, tasks.SENT_STATE_BYTES)
+    assert 2 * max(sizes) <= tasks.HELD_STATE_BYTES
 
 
 def test_variance_at_a_large_offset(small_client):

@@ -239,6 +239,14 @@ def test_validate_only_needs_no_elements(client):
         client.var(data, 2, validate_only=True)
 
 
+def test_a_spec_takes_a_shape_as_numpy_does():
+    for shape in (3, [2, 3], np.array([2, 3]), ()):
+        assert tdreduce.TensorSpec(shape, "int8").shape == np.empty(shape).shape
+    for shape in ((2.5,), (None, 3), (2**63,), "23"):
+        with pytest.raises(tdreduce.InvalidArgumentError, match="shape must be"):
+            tdreduce.TensorSpec(shape, "int8")
+
+
 def test_validate_only_foretells_the_cost(client):
     x = np.ones((2**15, 32), np.float32)
     client.var(x, 0, validate_only=True)

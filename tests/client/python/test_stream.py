@@ -302,6 +302,19 @@ def test_a_partial_is_saved_and_loaded(client, tmp_path):
     assert "['mean', 'var']" in repr(loaded)
 
 
+def test_pickled_results_name_no_private_module(client):
+    results = [
+        client.stats([1], ["sum"], return_partial=True),
+        client.max([1, 2], 0),
+        client.sum([1], validate_only=True),
+        client.last_metrics,
+        client.capabilities(),
+    ]
+    stored = pickle.dumps(results)
+    assert b"tdreduce._" not in stored
+    assert pickle.loads(stored) == results
+
+
 def test_a_partial_that_is_cut_short_never_gives_a_result(client):
     whole = bytes(client.stats([1, 2, 6], ["mean", "var"], return_partial=True))
     for size in range(len(whole)):

@@ -79,7 +79,7 @@ __all__ = [
     "zeros_like",
 ]
 
-# Tracebacks then show the names by which errors are caught.
+# Tracebacks and pickles then name a class as its users do, and not by a module that may move.
 for _name in __all__:
-    if _name.endswith("Error"):
+    if isinstance(globals()[_name], type):
         globals()[_name].__module__ = __name__

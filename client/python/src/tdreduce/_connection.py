@@ -181,9 +181,10 @@ def _connection_failure(details: str) -> str:
     if "last error: " not in details:
         return details
     cause = details.removesuffix(": OK").rpartition(": ")[2]
-    if "WRONG_VERSION_NUMBER" in details:
+    words = details.lower().replace("_", " ")  # OpenSSL and BoringSSL spell them differently.
+    if "wrong version number" in words:
         return "the TLS handshake failed: the server does not use TLS"
-    return f"the TLS handshake failed: {cause}" if "handshake failed" in details.lower() else cause
+    return f"the TLS handshake failed: {cause}" if "handshake failed" in words else cause
 
 
 def _pushback_seconds(failure: Any) -> float | None:

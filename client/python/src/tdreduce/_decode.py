@@ -33,6 +33,11 @@ def tensors(
         yield from tensors(entry.value, (*path, entry.key))
 
 
+def result_tensors(reply: Message) -> Iterator[Message]:
+    """The Tensors of all results, in their order."""
+    return (tensor for result in reply.results for _, tensor in tensors(result.value))
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Decoder:
     """Reads the answer to one question."""
@@ -92,11 +97,7 @@ class Decoder:
                 yield key, container.carry_over(entry.value, batch)
 
     def _groups(self, result: Message, like: Node) -> Iterator[tuple[Hashable, Any]]:
-        sent = {
-            key_text(key): (key, entry)
-            for key, entry in like.entries.items()
-            if not isinstance(entry, Withheld)
-        }
+        sent = {key_text(key): (key, entry) for key, entry in like.sent().items()}
         for answer in result.entries:
             # A key that is not in the input is the start of several that are.
             key, entry = sent.get(answer.key.encode(), (answer.key, like))

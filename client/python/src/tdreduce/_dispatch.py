@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 from ._calls import reduce_call
 from ._exchange import Exchange
 from ._options import Dim, Options, SameShapeOptions, check_flags
-from ._reduction import Reduction
+from ._reduction import Reduction, dim_options
 from ._session import Session
+
+_INDEX_OPS = {"min": "argmin", "max": "argmax", "cummin": "cumargmin", "cummax": "cumargmax"}
 
 
 class Extrema(NamedTuple):
@@ -33,20 +35,19 @@ class Dispatch(Session):
     def _extrema(
         self,
         op: str,
-        index_op: str,
         data: Any,
         dim: Dim,
         keepdim: bool,
         return_indices: bool | None,
         options: Options | SameShapeOptions,
     ) -> Exchange[Any]:
-        reductions = extrema_reductions(op, index_op, return_indices, options)
+        reductions = extrema_reductions(op, dim, return_indices, options)
         results = yield from reduce_call(self._connection, data, reductions, dim, keepdim, options)
-        return Extrema(*results.values()) if index_op in results else results[op]
+        return Extrema(*results.values()) if len(results) > 1 else results[op]
 
 
 def extrema_reductions(
-    op: str, index_op: str, return_indices: bool | None, options: Any
+    op: str, dim: Dim, return_indices: bool | None, options: Any
 ) -> dict[str, Reduction]:
     """Unless told, it asks for indices as torch does, but not for a caller who speaks NumPy.
 
@@ -54,6 +55,8 @@ def extrema_reductions(
     """
     check_flags(return_indices=return_indices)
     if return_indices is None:
-        return_indices = options.get("axis") is None
+        has_dim = op.startswith("cum") or bool(dim_options({"dim": dim, **options}))
+        return_indices = has_dim and options.get("axis") is None
+    index_op = _INDEX_OPS[op]
     values = {op: Reduction(op, dtype=options.pop("dtype", None))}
     return values | {index_op: Reduction(index_op)} if return_indices else values

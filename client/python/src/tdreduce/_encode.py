@@ -14,7 +14,7 @@ import numpy as np
 
 from ._containers import Batch
 from ._dtypes import WIRE_DTYPES
-from ._errors import InvalidArgumentError, LimitExceededError
+from ._errors import LimitExceededError
 from ._schema import DTYPE, Message, message
 from ._tree import Leaf, Node, Tree, Withheld, key_text
 
@@ -170,10 +170,7 @@ def _tensor_head(
     tags: tuple[bytes, ...], dtype: str, shape: tuple[int, ...], with_elements: bool
 ) -> tuple[bytes, int]:
     """Nested fields up to their tensor's elements, and the size of those."""
-    try:
-        head = message("Tensor")(dtype=DTYPE.numbers[dtype], shape=shape).SerializeToString()
-    except (TypeError, ValueError):
-        raise InvalidArgumentError(f"a shape holds 64-bit integers, unlike {shape}") from None
+    head = message("Tensor")(dtype=DTYPE.numbers[dtype], shape=shape).SerializeToString()
     size = 0
     if with_elements:
         size = abs(math.prod(shape)) * WIRE_DTYPES[dtype].itemsize

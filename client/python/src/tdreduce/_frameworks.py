@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ._dtypes import dtype_name
 from ._errors import InvalidArgumentError, UnsupportedTypeError
+from ._options import integers
 from ._types import derives_from, once_per_class
 
 
@@ -27,7 +28,7 @@ class TensorSpec:
     dtype: Any
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "shape", tuple(self.shape))
+        object.__setattr__(self, "shape", integers("shape", self.shape))
         object.__setattr__(self, "dtype", dtype_name(self.dtype))
 
 

@@ -18,8 +18,7 @@ def read_operand(name: str, value: Any, like: Tree | Withheld | None) -> Tree:
             return read_tree(value, {})
         except InvalidArgumentError as error:
             raise type(error)(f"{name}: {error}") from None
-    sent = {key for key, entry in like.entries.items() if not isinstance(entry, Withheld)}
-    unsent = set(like.container.entries(like.source).keys()) - sent
+    unsent = set(like.container.entries(like.source).keys()).difference(like.sent())
     # The server goes by the input's batch size, which an unexpanded leaf would not begin with.
     node = Node(container, value, Batch(), {})
     for key, entry in container.entries(value).items():
@@ -33,6 +32,13 @@ def read_index(value: Any) -> Leaf:
     if not isinstance(index, Leaf):
         raise InvalidArgumentError(f"index must be one tensor, not a {type(value).__name__}")
     return index
+
+
+def segment_count(index: Leaf) -> int:
+    """The largest element plus 1. What is wrong with the index is left for the server to say."""
+    ids = index.framework.to_numpy(index.tensor)
+    largest = int(ids.max()) if ids.size and ids.dtype.kind in "iu" else -1
+    return min(max(largest + 1, 0), 2**63 - 1)
 
 
 def read_weighting(options: Mapping[str, Any], tree: Tree) -> dict[str, Tree]:

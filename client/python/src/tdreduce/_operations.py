@@ -16,7 +16,7 @@ from ._options import (
     VarianceOptions,
     WeightedOptions,
 )
-from ._reduction import Ops, by_name, dim_options
+from ._reduction import Ops, by_name
 from ._reports import Capabilities, read_capabilities
 from ._schema import message
 
@@ -158,7 +158,7 @@ class Operations(Dispatch):
 
         Along `axis` or with no dims it gives values only. `return_indices` overrides these rules.
         """
-        return self._min_or_max("min", data, dim, keepdim, return_indices, options)
+        return self._extrema("min", data, dim, keepdim, return_indices, options)
 
     @operation
     def max(
@@ -174,7 +174,7 @@ class Operations(Dispatch):
 
         Along `axis` or with no dims it gives values only. `return_indices` overrides these rules.
         """
-        return self._min_or_max("max", data, dim, keepdim, return_indices, options)
+        return self._extrema("max", data, dim, keepdim, return_indices, options)
 
     @operation
     def all(
@@ -273,16 +273,3 @@ class Operations(Dispatch):
     ) -> Exchange[Any]:
         """`argmax` without the NaNs; -1 where nothing is left."""
         return self._one("nanargmax", data, dim, keepdim, options)
-
-    def _min_or_max(
-        self,
-        op: str,
-        data: Any,
-        dim: Dim,
-        keepdim: bool,
-        return_indices: bool | None,
-        options: Options,
-    ) -> Exchange[Any]:
-        if return_indices is None and not dim_options({"dim": dim, **options}):
-            return_indices = False
-        return self._extrema(op, f"arg{op}", data, dim, keepdim, return_indices, options)

@@ -96,7 +96,7 @@ class OrderOperations(Dispatch):
 
         Along `axis` it gives values only. `return_indices` overrides either.
         """
-        return self._extrema("cummin", "cumargmin", data, dim, False, return_indices, options)
+        return self._extrema("cummin", data, dim, False, return_indices, options)
 
     @operation
     def cummax(
@@ -111,7 +111,7 @@ class OrderOperations(Dispatch):
 
         Along `axis` it gives values only. `return_indices` overrides either.
         """
-        return self._extrema("cummax", "cumargmax", data, dim, False, return_indices, options)
+        return self._extrema("cummax", data, dim, False, return_indices, options)
 
     @operation
     def cumargmin(

@@ -19,7 +19,7 @@ import numpy as np
 
 from ._calls import read_answer, refuse_for_partial
 from ._containers import Batch, container_of
-from ._decode import elements, tensors
+from ._decode import elements, result_tensors, tensors
 from ._errors import InvalidArgumentError, UnsupportedTypeError
 from ._exchange import Exchange
 from ._frameworks import framework_of
@@ -54,7 +54,7 @@ class _Batches:
         self.count = 0
 
     def start_over(self) -> None:
-        self._courier.advance(-self.count)
+        self._courier.bar.count_batches(-self.count)
         self._items, self.count = iter(self._batches), 0
 
     def next(self) -> Generator[Awaitable[None], Any, Inputs | None]:
@@ -73,7 +73,7 @@ class _Batches:
                 self._selection.check_all_seen()
             return None
         self.count += 1
-        self._courier.advance(1)
+        self._courier.bar.count_batches(1)
         return self._read(taken[0])
 
     def _read(self, batch: Any) -> Inputs:
@@ -122,7 +122,7 @@ def stream_call(
     if courier.options.get("progress") and isinstance(batches, Sized):
         with suppress(TypeError):  # A DataLoader has the method even where it has no length.
             total = len(batches)
-    courier.show_batches(total)
+    courier.bar.show_batches(total)
 
     reader = _Batches(courier, batches, shared)
     first = yield from reader.next()
@@ -217,8 +217,7 @@ def _concatenate(
             whole = _extended(whole, read_sources({"input": batch["input"]}), reader.count - 1)
         reply, arrays = yield from send(courier, Request("Reduce", fields, batch))
         if not courier.options.get("validate_only"):
-            found = (elements(t) for result in reply.results for _, t in tensors(result.value))
-            parts.append(list(arrays or found))
+            parts.append(list(arrays or map(elements, result_tensors(reply))))
         batch = yield from reader.next()
 
     inputs = dict(assemble(whole))

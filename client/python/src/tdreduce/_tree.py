@@ -44,6 +44,10 @@ class Node:
     batch: Batch
     entries: dict[Hashable, Leaf | Node | Withheld]
 
+    def sent(self) -> dict[Hashable, Leaf | Node]:
+        """The entries that the server knows of."""
+        return {key: each for key, each in self.entries.items() if not isinstance(each, Withheld)}
+
 
 Tree = Leaf | Node
 

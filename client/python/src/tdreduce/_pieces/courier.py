@@ -14,8 +14,8 @@ from .._exchange import Ahead, Call, Exchange, Upload
 from .._options import CallOptions
 from .._reports import Limits, Metrics, add_metrics, read_capabilities, read_metrics
 from .._schema import DEVICE, Message, message
-from .._tree import Tree, leaves
-from .sources import Inputs, assemble, bundles, leaf_bytes, read_sources
+from .progress import ProgressBar
+from .sources import Inputs, assemble, bundles, read_sources
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -67,11 +67,10 @@ class Courier:
     def __init__(self, connection: Connection, options: CallOptions) -> None:
         self.connection = connection
         self.options = options
+        self.bar = ProgressBar(bool(options.get("progress")))
         self._wire_options = call_options(options)
         self._timeout = options.get("timeout")
         self._metrics: Metrics | None = None
-        self._bar: Any = None
-        self._counts_bytes = False
 
     def __enter__(self) -> Self:
         return self
@@ -79,10 +78,7 @@ class Courier:
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if isinstance(error, LimitExceededError):
             self.connection.limits = None  # The server may have been restarted with others.
-        if self._bar is not None:
-            if error is None and self._counts_bytes:
-                self.advance(self._bar.total)
-            self._bar.close()
+        self.bar.close(is_done=error is None)
 
     def learn_limits(self) -> Exchange[None]:
         limits = self.connection.limits
@@ -148,11 +144,10 @@ class Courier:
             "options": self._wire_options,
             "return_partial": partial,
         }
-        done_before = self._bar.n if self._counts_bytes else 0
+        sent_before = self.bar.sent_bytes
 
         def messages() -> Iterator[bytes | Awaitable[None]]:
-            if self._counts_bytes:
-                self.advance(done_before - self._bar.n)
+            self.bar.move_to(sent_before)
             yield message("ReduceStreamRequest")(header=header).SerializeToString()
             yield from chunks()
             yield _END
@@ -173,21 +168,6 @@ class Courier:
     def chunk(self, inputs: Inputs) -> bytes:
         return self._encode_chunk(self._draft_chunk(inputs), inputs)
 
-    def show_bytes(self, total: int) -> None:
-        """Starts a bar that the calls move by themselves, or corrects its total."""
-        if self._counts_bytes:
-            self._bar.total = total
-        elif self._bar is None:
-            self._counts_bytes = self._show(total=total, unit="B", unit_scale=True)
-
-    def show_batches(self, total: int | None) -> None:
-        self._show(total=total, unit="batch")
-
-    def advance(self, steps: int) -> None:
-        if self._bar is not None:
-            left = self._bar.total - self._bar.n if self._counts_bytes else steps
-            self._bar.update(min(steps, left))
-
     def _draft_chunk(self, inputs: Inputs) -> Draft:
         return Draft(
             message("StreamChunk")(),
@@ -198,19 +178,8 @@ class Courier:
 
     def _encode_chunk(self, draft: Draft, inputs: Inputs) -> bytes:
         self._refuse_oversize(draft, "each message of a stream holds at least one row of a leaf")
-        self._count(inputs)
+        self.bar.count_bytes(inputs)
         return draft.encode()
-
-    def _show(self, **settings: Any) -> bool:
-        if self.options.get("progress"):
-            from tqdm.auto import tqdm  # Here, since it takes longer to import than this package.
-
-            self._bar = tqdm(desc="tdreduce", **settings)
-        return self._bar is not None
-
-    def _count(self, inputs: Mapping[str, Tree]) -> None:
-        if self._counts_bytes and (data := inputs.get("src") or inputs.get("input")):
-            self.advance(sum(map(leaf_bytes, leaves(data))))
 
     def _prepare(self, request: Request, draft: Draft | None = None) -> Call:
         draft = draft or self.draft(request)
@@ -219,7 +188,7 @@ class Courier:
 
     def _finish(self, call: Call, request: Request) -> Exchange[Message]:
         reply = yield call
-        self._count(request.inputs)
+        self.bar.count_bytes(request.inputs)
         return self._read(call.method, reply)
 
     def _read(self, method: str, encoded: bytes) -> Message:

@@ -20,7 +20,7 @@ from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import NDArray
 
 from .._client import Client
-from .._decode import elements, tensors
+from .._decode import elements, result_tensors
 from .._errors import InvalidArgumentError, UnsupportedTypeError
 from .._exchange import Exchange, current_caller
 from .._frameworks import DASK, framework_of
@@ -112,7 +112,7 @@ class _Job:
             return bytes(reply.partial.SerializeToString())
         if arrays is not None:
             return list(arrays)
-        return [elements(t).copy() for result in reply.results for _, t in tensors(result.value)]
+        return [elements(tensor).copy() for tensor in result_tensors(reply)]
 
 
 @functools.lru_cache(maxsize=16)

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._decode import tensors
+from .._decode import result_tensors
 from .._encode import Draft
 from .._errors import InvalidArgumentError, LimitExceededError
 from .._exchange import Exchange
-from .._frameworks import DASK, TensorSpec
+from .._frameworks import DASK
+from .._operands import segment_count
 from .._schema import DTYPE, Message
 from .._tree import Leaf, leaves
 from .boxes import count, others
@@ -22,7 +23,15 @@ from .runs import Runs, check_index
 from .scatter import run_scatter
 from .segments import run_segments
 from .sources import Source, array_of, leaf_bytes, read_sources, refuse_bad_weights
-from .tasks import HELD_STATE_BYTES, SENT_STATE_BYTES, dims_of, keeps_shape, read_tasks, sorts
+from .tasks import (
+    HELD_STATE_BYTES,
+    LEAST_STATE_BYTES,
+    SENT_STATE_BYTES,
+    dims_of,
+    keeps_shape,
+    read_tasks,
+    sorts,
+)
 from .tiles import run_tasks, sorted_bytes, stream_cells
 
 # Every server takes and gives this much, so the call need not ask for its limits.
@@ -69,9 +78,7 @@ def with_segment_count(request: Request) -> Request:
     if request.method != "SegmentReduce" or "num_segments" in request.fields:
         return request
     assert isinstance(index, Leaf)
-    values = array_of(index)
-    largest = int(values.max()) if values.size and values.dtype.kind in "iu" else -1
-    return request.but(num_segments=min(max(largest + 1, 0), 2**63 - 1))
+    return request.but(num_segments=segment_count(index))
 
 
 def _reply_bound(request: Request, inputs: Sequence[Leaf], draft: Draft) -> int:
@@ -97,7 +104,7 @@ def _send_large(
         return Answer((yield from courier.call(request, draft)))
     fits = max(*sizes, plan.metrics.workspace_bytes) <= courier.room
     sent = request.inputs["src" if request.method == "ScatterReduce" else "input"]
-    courier.show_bytes(sum(map(leaf_bytes, leaves(sent))))
+    courier.bar.show_bytes(sum(map(leaf_bytes, leaves(sent))))
     if request.method == "ScatterReduce":
         if fits:  # Sorting the rows here would take longer than one large message.
             return Answer((yield from courier.call(request, draft)))
@@ -133,7 +140,8 @@ def _reduce(
         return Answer((yield from fold(courier, request)))
     arrays = _allocate(plan)
     tasks = read_tasks(sources, reductions, plan)
-    courier.show_bytes(sum(leaf_bytes(s.planes["input"]) for task in tasks for s in task.sources))
+    sent = (source.planes["input"] for task in tasks for source in task.sources)
+    courier.bar.show_bytes(sum(map(leaf_bytes, sent)))
     yield from run_tasks(courier, tasks, arrays)
     return Answer(plan, iter(arrays))
 
@@ -197,7 +205,8 @@ def _segment(
 
 def _refuse_large_partial(courier: Courier, request: Request, sources: Sequence[Source]) -> None:
     """Before the upload, if even the leanest states would be too much."""
-    least = sum(state_bytes(request, source) for source in sources) // SENT_STATE_BYTES * 9
+    states = sum(state_bytes(request, source) for source in sources) // SENT_STATE_BYTES
+    least = states * LEAST_STATE_BYTES
     if least > courier.limits.max_message_bytes:
         raise LimitExceededError(
             f"the partial result would have over {least} bytes, but it is one message, of at most "
@@ -206,13 +215,8 @@ def _refuse_large_partial(courier: Courier, request: Request, sources: Sequence[
 
 
 def _allocate(plan: Message) -> list[NDArray[Any]]:
-    specs = [
-        TensorSpec(tensor.shape, DTYPE.name(tensor.dtype))
-        for result in plan.results
-        for _, tensor in tensors(result.value)
-    ]
     try:
-        return [np.empty(spec.shape, spec.dtype) for spec in specs]
+        return [np.empty(each.shape[:], DTYPE.name(each.dtype)) for each in result_tensors(plan)]
     except MemoryError:
         raise LimitExceededError(
             f"the results take {plan.metrics.output_bytes} bytes, which this process cannot hold"

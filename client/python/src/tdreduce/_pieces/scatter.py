@@ -11,7 +11,7 @@ from .._decode import elements
 from .._exchange import Exchange
 from .._operands import unexpanded
 from .._schema import Message
-from .._tree import Leaf, Node, Tree, Withheld, key_text
+from .._tree import Leaf, Node, Tree, key_text
 from .boxes import ALL, along, box_shape, boxes, count, others
 from .courier import Courier, Request
 from .runs import Runs, check_index
@@ -46,14 +46,13 @@ def run_scatter(courier: Courier, request: Request, arrays: list[_Array]) -> Exc
         yield from courier.call_each(calls)
 
 
-def _pairs(target: Tree | Withheld, src: Tree | Withheld) -> Iterator[tuple[Leaf, Leaf]]:
+def _pairs(target: Tree, src: Tree) -> Iterator[tuple[Leaf, Leaf]]:
     if isinstance(target, Leaf) and isinstance(src, Leaf):
         yield target, src
     elif isinstance(target, Node) and isinstance(src, Node):
-        twins = {key_text(key): entry for key, entry in src.entries.items()}
-        for key, entry in target.entries.items():
-            if not isinstance(entry, Withheld):
-                yield from _pairs(entry, twins[key_text(key)])
+        twins = {key_text(key): entry for key, entry in src.sent().items()}
+        for key, entry in target.sent().items():
+            yield from _pairs(entry, twins[key_text(key)])
 
 
 def _calls(

@@ -133,7 +133,7 @@ def _sources(
         return
 
     holders = (*holders, tree.batch)
-    sent = {key: entry for key, entry in tree.entries.items() if not isinstance(entry, Withheld)}
+    sent = tree.sent()
     for field, (operand, _) in operands.items():
         for key in operand.entries.keys() - sent.keys() if isinstance(operand, Node) else ():
             raise InvalidArgumentError(f"{field}: the input has no key {spell((*path, key))}")

@@ -10,9 +10,11 @@ from .._tree import key_text
 from .boxes import Shape
 from .sources import Source
 
-# What a server holds for each reduction and cell of a leaf's result, and what a Partial does.
-HELD_STATE_BYTES = 100
+# For each reduction and cell of a leaf's result. A Partial has the most for var, and the least for
+# an integer sum. A server holds a state twice while it folds a stream, and a little besides.
 SENT_STATE_BYTES = 48
+LEAST_STATE_BYTES = 9
+HELD_STATE_BYTES = 100
 
 
 def keeps_shape(reduction: Message) -> bool:

@@ -31,11 +31,6 @@ def computed(sources: Iterable[Leaf], shape: Shape, dtype: str = "") -> Computed
     return Computed(kind.framework, kind.tensor, dtype, shape)
 
 
-def tensors(node: Node) -> dict[Hashable, Tree]:
-    """The entries that the server knows of."""
-    return {key: entry for key, entry in node.entries.items() if not isinstance(entry, Withheld)}
-
-
 def wrap_dim(dim: int, rank: int) -> int:
     if not -rank <= dim < rank:
         raise InvalidArgumentError(f"dim {dim} is out of range for {rank} dims")
@@ -85,8 +80,8 @@ def elementwise(operands: Sequence[Tree], dtype: str) -> Tree:
             return computed(found, broadcast(list(shapes)), dtype)
 
         model = max(dicts, key=lambda node: len(node.batch.size))
-        below = [tensors(form) if isinstance(form, Node) else None for form in forms]
-        keys = tensors(model).keys()
+        below = [form.sent() if isinstance(form, Node) else None for form in forms]
+        keys = model.sent().keys()
         for own in below:
             for key in keys ^ (keys if own is None else own.keys()):
                 raise InvalidArgumentError(f"only one of the dicts has the key {key!r}")
@@ -162,7 +157,7 @@ def _fitted(form: Tree) -> Tree:
     """Each dict with as many of its batch dims as its entries still agree on."""
     if isinstance(form, Leaf):
         return form
-    filled = {key: _fitted(entry) for key, entry in tensors(form).items() if any(leaves(entry))}
+    filled = {key: _fitted(entry) for key, entry in form.sent().items() if any(leaves(entry))}
     size, names = form.batch
     shapes = [x.shape if isinstance(x, Leaf) else x.batch.size for x in filled.values()]
     columns = itertools.islice(zip(*shapes or [size], strict=False), len(size))
@@ -170,7 +165,7 @@ def _fitted(form: Tree) -> Tree:
     same = len(fitted) == len(size) and all(a in (1, b) for a, b in zip(size, fitted, strict=True))
     entries = form.entries | filled
     if fitted != size:
-        for key, entry in tensors(form).items():
+        for key, entry in form.sent().items():
             if key not in filled:  # A dict without leaves follows its parent.
                 entries[key] = each_leaf(entry, lambda leaf, _: leaf, lambda _: Batch(fitted))
     return Node(form.container, form.source, Batch(fitted, names if same else ()), entries)

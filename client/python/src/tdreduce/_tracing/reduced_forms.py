@@ -8,7 +8,7 @@ from .._errors import InvalidArgumentError
 from .._reduction import SAME_SHAPE
 from .._schema import OP, SCOPE, Message
 from .._tree import Leaf, Node, Tree, Withheld, key_text, leaves
-from .forms import Shape, computed, each_leaf, retyped, tensors, wrap_dim
+from .forms import Shape, computed, each_leaf, retyped, wrap_dim
 
 
 def reduced(form: Tree, reduction: Message) -> Tree:
@@ -96,7 +96,7 @@ class _Rule:
     def _groups(self, node: Node, depth: int, separator: str) -> Node:
         entries: dict[Hashable, Tree | Withheld] = {}
         groups: dict[Hashable, list[Leaf]] = {}
-        for key, entry in tensors(node).items():
+        for key, entry in node.sent().items():
             text = key_text(key).decode()
             parts = text.split(separator) if separator else [text]
             if len(parts) < depth and isinstance(entry, Node):

@@ -10,7 +10,7 @@ from .._calls import pose_segments, scatter_fields
 from .._dispatch import Extrema, extrema_reductions
 from .._errors import InvalidArgumentError
 from .._frameworks import TensorSpec
-from .._operands import dims_after_axis, read_index, unexpanded
+from .._operands import dims_after_axis, read_index, segment_count, unexpanded
 from .._operations import Operations
 from .._options import (
     CallOptions,
@@ -138,9 +138,7 @@ def _extremum(
 ) -> Any:
     if isinstance(dim, Traced):
         raise InvalidArgumentError(f"{op} takes a dim; for two tensors use {op}imum()")
-    if return_indices is None and not dim_options({"dim": dim, **options}):
-        return_indices = False
-    return _extrema(op, f"arg{op}", self, dim, keepdim, return_indices, dict(options))
+    return _extrema(op, self, dim, keepdim, return_indices, dict(options))
 
 
 def _running_extremum(
@@ -152,8 +150,7 @@ def _running_extremum(
     return_indices: bool | None = None,
     **options: Unpack[SameShapeOptions],
 ) -> Any:
-    index_op = op.replace("cum", "cumarg")
-    return _extrema(op, index_op, self, dim, False, return_indices, dict(options))
+    return _extrema(op, self, dim, False, return_indices, dict(options))
 
 
 class Reductions(Traced):
@@ -283,16 +280,15 @@ def _one(op: str, symbol: Traced, dim: Dim, keepdim: bool, options: Mapping[str,
 
 def _extrema(
     op: str,
-    index_op: str,
     symbol: Traced,
     dim: Dim,
     keepdim: bool,
     return_indices: bool | None,
     options: dict[str, Any],
 ) -> Symbol | Extrema:
-    reductions = extrema_reductions(op, index_op, return_indices, options)
+    reductions = extrema_reductions(op, dim, return_indices, options)
     results = _reduce(symbol, reductions, dim, keepdim, options)
-    return Extrema(*results.values()) if index_op in results else results[op]
+    return Extrema(*results.values()) if len(results) > 1 else results[op]
 
 
 def _or_last_dim(dim: Dim, options: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -303,8 +299,7 @@ def _or_last_dim(dim: Dim, options: Mapping[str, Any]) -> Mapping[str, Any]:
 def _segment_count(index: Leaf) -> int:
     if isinstance(index, forms.Computed) or isinstance(index.tensor, TensorSpec):
         raise InvalidArgumentError("num_segments is needed unless the index is given as data")
-    ids = index.framework.to_numpy(index.tensor)
-    return max(int(ids.max()) + 1, 0) if ids.size and ids.dtype.kind in "iu" else 0
+    return segment_count(index)
 
 
 class _Operand:
@@ -355,7 +350,7 @@ class _Operand:
 def _left_out(whole: Tree, part: Tree) -> Iterator[list[str]]:
     """The paths of what the server has in `whole` and not in `part`."""
     if whole is not part and isinstance(whole, Node) and isinstance(part, Node):
-        kept = forms.tensors(part)
-        for key, entry in forms.tensors(whole).items():
+        kept = part.sent()
+        for key, entry in whole.sent().items():
             for path in _left_out(entry, kept[key]) if key in kept else [[]]:
                 yield [key_text(key).decode(), *path]
