@@ -11,10 +11,10 @@ inline namespace sdk {
 // Every server takes a message with this many bytes of tensors.
 inline constexpr int64_t kAlwaysFitsBytes = 896 << 10;
 
-// What the server holds for one reduction and one element of a result while it folds a stream, and
-// what such a state takes in a message.
+// For one reduction and one element of a result: the most that a partial has, which is for var, and
+// what the server holds while it folds a stream, which is that twice and a little besides.
+inline constexpr int64_t kSentStateBytes = 48;
 inline constexpr int64_t kHeldStateBytes = 100;
-inline constexpr int64_t kSentStateBytes = 56;
 
 // How many bytes of tensors to put in one message, in either direction.
 struct Budget {

@@ -247,6 +247,25 @@ TEST(Cutting, SegmentsAgreeWithOneCall) { CompareRandomCases(Case::kSegments, 15
 TEST(Cutting, PartialsAgreeWithOneCall) { CompareRandomCases(Case::kMergeable, 60, true); }
 TEST(Cutting, PartialsOfSegmentsAgreeWithOneCall) { CompareRandomCases(Case::kSegments, 50, true); }
 
+TEST(Cutting, TheBudgetKnowsTheLargestState) {
+  const ServerProcess server;
+  const Client client = server.Connect();
+  const std::vector<int64_t> zeros(10);
+  int64_t most = 0;
+  for (const Op op : kAllOps) {
+    if (!IsMergeable(op)) continue;
+    for (const DType dtype : {DType::kFloat64, DType::kInt64}) {
+      // Pooled integers may have two states.
+      const TensorDict input{.entries = {{"x", Tensor{dtype, {2, 5}, zeros.data()}}}};
+      const Reduction reduction{.op = op, .axes = LeafDims{{0}}, .across_leaves = true};
+      const Reply reply = client.Reduce(input, {reduction}, {}, {.return_partial = true}).value();
+      most = std::max(most, reply.metrics.output_bytes / 5);
+    }
+  }
+  EXPECT_EQ(kSentStateBytes, most);
+  EXPECT_GE(kHeldStateBytes, 2 * most);
+}
+
 class SmallMessages : public ::testing::Test {
  protected:
   static constexpr int64_t kCount = 3 << 17;  // 3 MiB.
