@@ -27,6 +27,8 @@ add_executable(tdreduce
   info.cc
   input.cc
   main.cc
+  merge.cc
+  output.cc
   progress_bar.cc
   questions.cc
   reduce.cc

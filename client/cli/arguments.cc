@@ -227,6 +227,20 @@ absl::Status CheckOptionsApply(const CLI::App& app, Command command, const std::
   return absl::OkStatus();
 }
 
+// An empty word is what an unset variable of the shell leaves. It must not pass for a default,
+// which for --tls-ca is no TLS.
+absl::Status CheckNoneIsEmpty(const CLI::App& app) {
+  for (const CLI::Option* option : app.get_options()) {
+    const std::string name = option->get_name();
+    const bool is_part_of_a_key = option->get_type_name() == "KEY" || name.starts_with("--key-") ||
+                                  name == "--group-separator";
+    if (!is_part_of_a_key && std::ranges::count(option->results(), "") > 0) {
+      return Invalid(name, " is empty");
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Complete(const RawArguments& raw, Arguments& arguments) {
   if (const std::optional<double> seconds = raw.timeout_seconds) {
     if (!(*seconds > 0)) return Invalid("--timeout is ", *seconds, "; expected more than 0");
@@ -287,6 +301,7 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
     return Invalid(error.what());
   }
 
+  TDREDUCE_RETURN_IF_ERROR(CheckNoneIsEmpty(app));
   arguments.command = CommandNamed(raw.command);
   if (arguments.command == kReduce) raw.questions.ops = raw.command;
   TDREDUCE_RETURN_IF_ERROR(CheckOptionsApply(app, arguments.command, raw.command));
@@ -294,7 +309,7 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
   if (arguments.call.return_partial && arguments.command == kScatterReduce) {
     return Invalid("scatter_reduce has no partial results");
   }
-  if (app.count("--output") > 0 && !arguments.call.return_partial &&
+  if (!arguments.output_file.empty() && !arguments.call.return_partial &&
       !FormatOfName(arguments.output_file)) {
     return Invalid("--output must end in .safetensors, .npz, .npy, .json or .partial");
   }

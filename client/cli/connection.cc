@@ -39,6 +39,7 @@ absl::StatusOr<Client> MakeClient(const ConnectionArguments& arguments) {
   if (!arguments.token_file.empty()) {
     TDREDUCE_ASSIGN_OR_RETURN(options.token, ReadText(arguments.token_file));
   }
+  absl::StripAsciiWhitespace(&options.token);  // A secret's newline reaches the environment too.
   return Client::Create(arguments.server, options);
 }
 

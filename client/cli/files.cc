@@ -105,6 +105,13 @@ absl::StatusOr<std::shared_ptr<Bytes>> OpenStandardInput() {
   return OpenDescriptor(dup(STDIN_FILENO));
 }
 
+absl::Status CheckWritable(const std::string& path) {
+  TDREDUCE_ASSIGN_OR_RETURN(const std::filesystem::path target, FinalTarget(path));
+  TDREDUCE_RETURN_IF_ERROR(PermissionsFor(target).status());
+  const std::filesystem::path folder = target.parent_path() / ".";
+  return access(folder.c_str(), W_OK) == 0 ? absl::OkStatus() : SystemError();
+}
+
 absl::Status WriteAtomically(const std::string& path,
                              absl::FunctionRef<absl::Status(std::ostream&)> write) {
   TDREDUCE_ASSIGN_OR_RETURN(const std::filesystem::path target, FinalTarget(path));

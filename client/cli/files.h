@@ -16,6 +16,9 @@ namespace tdreduce::cli {
 absl::StatusOr<std::shared_ptr<Bytes>> OpenFile(const std::string& path);
 absl::StatusOr<std::shared_ptr<Bytes>> OpenStandardInput();
 
+// Foresees the failures of WriteAtomically that lie in the path alone.
+absl::Status CheckWritable(const std::string& path);
+
 // Writes beside `path` and renames, so that a reader sees the old file or all of the new one. A
 // link stays a link. Neither an error nor a signal such as Ctrl-C leaves the temporary file behind.
 absl::Status WriteAtomically(const std::string& path,

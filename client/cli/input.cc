@@ -246,7 +246,7 @@ absl::StatusOr<std::vector<InputFile>> OpenFiles(const std::vector<std::string>&
   }
   std::vector<InputFile> files;
   for (const std::string& path : paths) {
-    const bool piped = path.empty() || path == "-";
+    const bool piped = path == "-";
     const std::string name = piped ? "standard input" : path;
     const absl::StatusOr<std::shared_ptr<Bytes>> bytes =
         piped ? OpenStandardInput() : OpenFile(path);

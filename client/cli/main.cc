@@ -7,6 +7,7 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/connection.h"
+#include "client/cli/output.h"
 #include "client/cli/table.h"
 
 namespace tdreduce::cli {
@@ -21,6 +22,7 @@ Outcome Run(int argc, const char* const* argv) {
   }
   const absl::StatusOr<Client> client = MakeClient(arguments->connection);
   if (!client.ok()) return Failure(ExitCode::kUsage, client.status());
+  if (Outcome refusal = CheckOutput(*arguments); refusal.code != ExitCode::kOk) return refusal;
   if (arguments->command == Command::kInfo) return RunInfo(*arguments, *client);
   if (arguments->command == Command::kDescribe) return RunDescribe(*arguments, *client);
   if (arguments->command == Command::kMerge) return RunMerge(*arguments, *client);

@@ -96,7 +96,6 @@ absl::StatusOr<Reduction> ParseShared(const Questions& questions) {
 }
 
 absl::StatusOr<Op> ParseOpName(const std::string& name) {
-  if (name == "multiply") return Op::kProd;
   const std::optional<Op> op = ParseOp(name == "min" || name == "max" ? "a" + name : name);
   if (!op) return Invalid("unknown op or command ", Quote(name));
   return *op;
@@ -109,6 +108,21 @@ std::string WithoutNan(const std::string& name) {
     if (name == absl::StrCat("nan", op)) return op;
   }
   return name;
+}
+
+// Counts, positions and bools are not values of the data's kind, so a fill value that is meant for
+// those passes them by.
+void AssignFillValue(std::vector<Reduction>& reductions) {
+  const auto gives_values = [](const Reduction& reduction) {
+    constexpr std::array kCounting = {Op::kCount,  Op::kCountNonzero, Op::kCountNonfinite,
+                                      Op::kArgmin, Op::kArgmax,       Op::kAll,
+                                      Op::kAny};
+    return !KeepsShape(reduction.op) && std::ranges::count(kCounting, reduction.op) == 0;
+  };
+  if (std::ranges::none_of(reductions, gives_values)) return;
+  for (Reduction& reduction : reductions) {
+    if (!gives_values(reduction)) reduction.fill_value.reset();
+  }
 }
 
 // One reduction for each name, with those of the shared options that its op takes.
@@ -146,6 +160,7 @@ absl::StatusOr<std::vector<Reduction>> ParseOps(const std::string& names, const 
   if (has_q(shared) && std::ranges::none_of(reductions, has_q)) {
     return Invalid("--q applies only to quantile");
   }
+  AssignFillValue(reductions);
   return reductions;
 }
 
@@ -201,7 +216,8 @@ absl::Status ParseOneDim(const Questions& questions, const char* command, int64_
 
 absl::Status ParseScatter(const Questions& questions, Scatter& scatter) {
   if (questions.ops.find(',') != std::string::npos) return Invalid("scatter_reduce takes one op");
-  TDREDUCE_ASSIGN_OR_RETURN(scatter.op, ParseOpName(questions.ops));
+  TDREDUCE_ASSIGN_OR_RETURN(scatter.op,
+                            ParseOpName(questions.ops == "multiply" ? "prod" : questions.ops));
   TDREDUCE_RETURN_IF_ERROR(ParseOneDim(questions, "scatter_reduce", scatter.dim));
   if (!questions.index_shape) return absl::OkStatus();
   const absl::StatusOr<std::vector<int64_t>> sizes = ParseDims(*questions.index_shape);

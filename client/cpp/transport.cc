@@ -7,10 +7,12 @@
 #include <utility>
 
 #include "absl/random/random.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/cord.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
@@ -67,6 +69,18 @@ absl::Duration TakePushback(absl::Status& status) {
     status.ErasePayload(kPushbackDetail);
   }
   return pushback;
+}
+
+// gRPC puts the cause last, after a paragraph on how it went about connecting.
+std::string ConnectionFailure(const std::string& message) {
+  const absl::string_view text = absl::StripSuffix(message, ": OK");
+  if (!absl::StrContains(text, "last error: ")) return message;
+  std::string cause(text.substr(text.rfind(": ") + 2));
+  // OpenSSL and BoringSSL spell them differently.
+  const std::string words = absl::StrReplaceAll(absl::AsciiStrToLower(message), {{"_", " "}});
+  if (absl::StrContains(words, "wrong version number")) cause = "the server does not use TLS";
+  return absl::StrContains(words, "handshake failed") ? "the TLS handshake failed: " + cause
+                                                      : cause;
 }
 
 // Reads "... larger than max (SIZE vs. LIMIT)".
@@ -159,11 +173,7 @@ absl::Status Transport::Explain(const grpc::Status& status, const grpc::ClientCo
     return absl::UnavailableError(address_ + " is unavailable: it cancelled the call");
   }
   if (code == absl::StatusCode::kUnavailable) {
-    // gRPC wraps the cause of a failed connection in several layers of its own words.
-    const bool wrapped = absl::StrContains(message, "last error: ");
-    return absl::UnavailableError(absl::StrCat(
-        address_,
-        " is unavailable: ", wrapped ? message.substr(message.rfind(": ") + 2) : message));
+    return absl::UnavailableError(address_ + " is unavailable: " + ConnectionFailure(message));
   }
   // Long before the deadline, it is the server that has tired of waiting for a chunk.
   if (code == absl::StatusCode::kDeadlineExceeded &&

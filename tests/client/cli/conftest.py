@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 
 import numpy as np
@@ -9,14 +10,14 @@ import pytest
 
 
 class Cli:
-    """Arguments are split at spaces, and files are relative to the test's own folder."""
+    """Arguments are split as by a shell, and files are relative to the test's own folder."""
 
     def __init__(self, binary, address, folder):
         self.binary, self.address, self.folder = binary, address, folder
 
     def run(self, arguments, stdin=b"", env=None, **options):
         return subprocess.run(
-            [self.binary, *arguments.split()],
+            [self.binary, *shlex.split(arguments)],
             input=stdin,
             capture_output=True,
             cwd=self.folder,

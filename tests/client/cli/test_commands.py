@@ -77,7 +77,7 @@ def test_select_takes_whole_parts_of_a_flat_name(cli):
 def test_only_star_and_question_mark_are_wildcards(cli):
     text = json.dumps({"a[0]": 1, "a0": 2, "a[0]x": 3, "b\\c": 4, "bc": 5}).encode()
     assert cli.json("sum --select a[0]", stdin=text) == {"a[0]": 1}
-    assert cli.json(r"sum --exclude a[?]* --exclude b\c", stdin=text) == {"a0": 2, "bc": 5}
+    assert cli.json(r"sum --exclude a[?]* --exclude 'b\c'", stdin=text) == {"a0": 2, "bc": 5}
 
 
 def test_nan_names_agree_with_numpy(cli):
@@ -204,6 +204,25 @@ ERRORS = {
 def test_each_kind_of_error_has_its_exit_code(cli, arguments):
     code, cause = ERRORS[arguments]
     assert cause in cli.error(code, arguments)
+
+
+@pytest.mark.parametrize(
+    "option",
+    ["", "--tls-ca", "--token-file", "--timeout", "--correction", "--fill-value", "--output"],
+)
+def test_an_unset_variable_does_not_pass_for_a_default(cli, option):
+    message = cli.error(USAGE, f"var x.npy {option} ''", stdin=b"[1, 2]")
+    assert f"{option or 'FILE'} is empty" in message
+
+
+def test_a_key_may_be_empty(cli):
+    assert cli.json("sum --select '' --key-prefix ''", stdin=b'{"": [1, 2], "a": 1}') == {"": 3}
+
+
+@pytest.mark.parametrize("output", ["missing/out.npy", "x.npy/out.npy", "folder.npy"])
+def test_a_bad_output_is_found_before_the_upload(cli, dead_address, tmp_path, output):
+    (tmp_path / "folder.npy").mkdir()
+    assert output in cli.error(CANNOT_WRITE, f"sum x.npy -o {output} --server {dead_address}")
 
 
 def test_output_replaces_a_file_whole_or_not_at_all(cli, tmp_path):

@@ -1,5 +1,6 @@
 """Addresses, timeouts, retries, TLS, tokens and what the CLI says about fallbacks."""
 
+import contextlib
 import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -45,7 +46,7 @@ def test_a_token(cli, start_server, tmp_path):
     (tmp_path / "windows").write_bytes(b"sesame\r\n")
     command = f"sum --server {start_server(f'--token_file={tmp_path}/token').address}"
     assert cli.json(f"{command} --token-file windows", stdin=b"[1, 2]") == 3
-    assert cli.json(command, stdin=b"[1, 2]", env={"TDREDUCE_TOKEN": "sesame"}) == 3
+    assert cli.json(command, stdin=b"[1, 2]", env={"TDREDUCE_TOKEN": "sesame\n"}) == 3
     cli.error(DENIED, command, stdin=b"[1, 2]")
     cli.error(DENIED, command, stdin=b"[1, 2]", env={"TDREDUCE_TOKEN": "barley"})
     assert "absent: No such file" in cli.error(USAGE, f"{command} --token-file absent")
@@ -71,6 +72,34 @@ def test_mutual_tls(cli, start_server, keys):
     assert "together" in cli.error(USAGE, f"{command} --tls-key client.key")
 
 
+@contextlib.contextmanager
+def mock_server(reduce):
+    """Gives the address of a server whose Reduce is `reduce(request, context)`."""
+    methods = {"Reduce": grpc.unary_unary_rpc_method_handler(reduce)}
+    handler = grpc.method_handlers_generic_handler("tdreduce.v1.ReductionService", methods)
+    mock = grpc.server(ThreadPoolExecutor(1), [handler])
+    address = f"127.0.0.1:{mock.add_insecure_port('127.0.0.1:0')}"
+    mock.start()
+    try:
+        yield address
+    finally:
+        mock.stop(None).wait()
+
+
+def test_tls_against_a_plain_server(cli):
+    assert "the server does not use TLS" in cli.error(UNAVAILABLE, "info --tls --retries 0")
+
+
+def test_a_failed_handshake_in_the_words_of_a_current_grpc(cli):
+    details = (
+        "failed to connect to all addresses; last error: UNKNOWN: ipv4:127.0.0.1:1: Tls handshake "
+        "failed (TSI_PROTOCOL_FAILURE): SSL_ERROR_SSL: certificate verify failed: OK"
+    )
+    with mock_server(lambda _, context: context.abort(grpc.StatusCode.UNAVAILABLE, details)) as at:
+        message = cli.error(UNAVAILABLE, f"sum --server {at} --retries 0", stdin=b"7")
+    assert message.endswith("the TLS handshake failed: certificate verify failed\n")
+
+
 def field(number, body):
     return bytes([number << 3 | 2, len(body)]) + body
 
@@ -80,15 +109,9 @@ def test_a_fallback_is_reported(cli):
     cpu_after_out_of_memory = b"\x08\x01\x10\x01" + field(3, b"cudaMalloc\n")
     result = field(1, b"sum") + field(2, field(1, uint8_seven))
     reply = field(1, result) + field(2, cpu_after_out_of_memory)
-    methods = {"Reduce": grpc.unary_unary_rpc_method_handler(lambda request, context: reply)}
-    handler = grpc.method_handlers_generic_handler("tdreduce.v1.ReductionService", methods)
-    mock = grpc.server(ThreadPoolExecutor(1), [handler])
-    command = f"sum --server 127.0.0.1:{mock.add_insecure_port('127.0.0.1:0')}"
-    mock.start()
-    try:
+    with mock_server(lambda request, context: reply) as address:
+        command = f"sum --server {address}"
         table, as_json = cli.run(command, stdin=b"7"), cli.run(f"{command} --json", stdin=b"7")
-    finally:
-        mock.stop(None).wait()
     line = b"device: cpu (fallback: the GPU is out of memory: cudaMalloc\\n)\n"
     assert table.stdout.endswith(line)
     assert (as_json.stdout, as_json.stderr) == (b"7\n", line)

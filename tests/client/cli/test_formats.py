@@ -4,6 +4,7 @@ import io
 import json
 import math
 import pickle
+import re
 import resource
 import struct
 import zipfile
@@ -189,8 +190,6 @@ BAD_FILES = {
     "mixed.json": (b"[0.5, -9007199254740993]", "-9007199254740993 would be rounded"),
     "signs.json": (b"[-1, 18446744073709551615]", "18446744073709551615 would be rounded"),
     "wide.json": (b"[18446744073709551617]", "18446744073709551617 would be rounded"),
-    "surrogate.json": (rb'{"a": {"\udc00": [1]}}', "is not valid UTF-8"),
-    "surrogate.safetensors": (safetensors(b"1", **{"\udc00": ("U8", [1], [0, 1])}), "UTF-8"),
     **{
         f"{type(value).__name__}{protocol}.pkl": (pickle.dumps(value, protocol), "Python pickle")
         for value in [{"a": 1}, np.ones(2)]
@@ -266,3 +265,11 @@ def test_a_bad_file_is_named_with_its_cause_in_little_memory(cli, tmp_path, name
     message = cli.error(BAD_INPUT, f"sum {name}", preexec_fn=limit_memory)
     assert message.startswith(f"tdreduce: {name}: ")
     assert cause in message
+
+
+@pytest.mark.parametrize("half", [chr(0xD800), chr(0xDC00)], ids=["high", "low"])
+def test_a_key_with_half_a_surrogate_pair_is_refused(cli, half):
+    nested = json.dumps({"a": {half: [1]}}).encode()
+    for content in [nested, safetensors(b"1", **{half: ("U8", [1], [0, 1])})]:
+        # RapidJSON's version decides which halves it refuses itself, and which it leaves to us.
+        assert re.search("surrogate|not valid UTF-8", cli.error(BAD_INPUT, "sum", stdin=content))

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 
 import numpy as np
 import pytest
@@ -106,11 +105,18 @@ RESULTS = {
     "norm flat.npz --group-depth 1": {"a": norm(X, Y, SRC), "b/w": norm(W)},
     "norm flat.npz --group-depth 2": {"a.0": norm(X, Y), "a.1": norm(SRC), "b/w": norm(W)},
     "norm flat.npz --select b/w --group-depth 1 --group-separator /": {"b": norm(W)},
+    "norm flat.npz --select a.1 --group-depth 1 --group-separator ''": {"a.1.w": norm(SRC)},
     SEGMENTS: by_group(X, np.sum),
     "segment_reduce table.npz --index group --reduce mean,max --num-segments 5 --fill-value 9": {
         "mean": both(lambda a: by_group(a, np.mean, 5, 9)),
         "max": both(lambda a: by_group(a, np.max, 5, 9)),
     },
+    f"{SEGMENTS} --reduce mean,count,any --fill-value -0.5": {
+        "mean": by_group(X, np.mean, fill=-0.5),
+        "count": by_group(np.ones_like(X), np.sum),
+        "any": by_group(X, np.any, fill=False),
+    },
+    "segment_reduce ties.npy --index-file group.npy --reduce count --fill-value 9": [2, 1, 9, 3],
     "segment_reduce all.npz --select x --batch-dims 1 --index group --mask valid --weights w": {
         "x": by_group(X * W[:, None], np.sum, keep=VALID)
     },
@@ -154,6 +160,7 @@ ERRORS = {
     "mean x.npy --ignore-weights mean": (USAGE, "needs --weights"),
     "mean all.npz --weights w --ignore-weights max": (USAGE, "not among the ops"),
     "sum x.npy --index-file group.npy": (USAGE, "sum takes no --index-file"),
+    "multiply x.npy": (USAGE, "unknown op"),
     "segment_reduce x.npy": (USAGE, "needs --index"),
     f"{SEGMENTS} --keepdim": (USAGE, "takes no --keepdim"),
     "scatter_reduce all.npz --index index": (USAGE, "needs --src"),
@@ -184,4 +191,4 @@ def test_every_example_in_the_help_is_well_formed(cli, tmp_path_factory):
     examples = re.findall(r"^  tdreduce (.*)", cli.text("--help").split("Examples:")[1], re.M)
     assert len(examples) > 10
     for example in examples:
-        assert "No such file" in cli.error(BAD_INPUT, " ".join(shlex.split(example)))
+        assert "No such file" in cli.error(BAD_INPUT, example)
