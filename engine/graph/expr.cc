@@ -36,6 +36,8 @@ Expr Arithmetic(Opcode real, Opcode integer, const Arg& a, const Arg& b) {
   return x.real() ? Make(real, DType::kFloat64, {x, y}) : Make(integer, DType::kInt64, {x, y});
 }
 
+Expr Truncated(Expr x) { return Make(Opcode::kToInteger, DType::kInt64, {x}); }
+
 int64_t ElementsOf(const Runs& walk) {
   int64_t elements = 1;
   for (const Run& run : walk) elements *= run.size;
@@ -128,7 +130,10 @@ Expr Convert(Expr x, DType dtype) {
   if (IsFloat(dtype)) return As(ToReal(x), dtype);
   if (!x.real()) return As(x, dtype);
   if (dtype == DType::kBool) return Not(Equal(x, 0));
-  return As(Make(Opcode::kToInteger, DType::kInt64, {x}), dtype);
+  if (dtype != DType::kUInt64) return As(Truncated(x), dtype);
+  // Truncation stops at int64's end, so the top bit is taken off first, exactly, and then put back.
+  const Expr top_bit = x.Integer(std::numeric_limits<int64_t>::min());
+  return As(Select(LessEqual(0x1p63, x), Truncated(x - 0x1p63) + top_bit, Truncated(x)), dtype);
 }
 
 Expr Apply(Opcode opcode, Expr x) { return Make(opcode, DType::kFloat64, {x}); }

@@ -233,6 +233,15 @@ TEST_P(Conformance, ExpressionsRoundOnceAndWrapIntegers) {
            {1, 1, 1}}));
 }
 
+TEST_P(Conformance, FloatsCastToTheWholeRangeOfUInt64) {
+  GraphWriter w;
+  const Name reals = w.Input(Vector(
+      DType::kFloat64, {2.7, 0x1p63L - 1024, 0x1p63L, 1e19L, 0x1p64L - 2048, 0x1p64L, kInf, kNan}));
+  EXPECT_TRUE(
+      Are(w.Run(*backend_, {w.Add(nodes::Cast{reals, DType::kUInt64})}),
+          {{2, 0x1p63L - 1024, 0x1p63L, 1e19L, 0x1p64L - 2048, 0x1p64L - 1, 0x1p64L - 1, 0}}));
+}
+
 TEST_P(Conformance, ComputedIndicesAndWeightsAreCheckedByTheRun) {
   const auto run = [&](int64_t shift, double lower) {
     GraphWriter w;
