@@ -14,6 +14,7 @@
 #include "gtest/gtest.h"
 #include "tests/conformance/arrays.h"
 #include "tests/conformance/formulas.h"
+#include "tests/conformance/indices.h"
 
 namespace tdreduce::testing {
 namespace {
@@ -53,17 +54,39 @@ TEST(CpuBackend, BitsDoNotDependOnOtherRequests) {
     caller = std::jthread([&] { EXPECT_EQ(Bits(*backend, array), expected); });
 }
 
-TEST(CpuBackend, CancelledWorkWritesNothing) {
-  const Array array = RandomArray(DType::kFloat32, {1 << 18}, 1);
-  const Plan plan = PlanReduce(array.tensor(), std::vector<Reduction>(1)).value();
+void ExpectCancelledWorkToWriteNothing(const absl::StatusOr<Plan>& plan) {
+  const Program& program = plan.value().program;
   const auto backend = MakeCpuBackend(2);
-  const auto executable = backend->Prepare(plan.program).value();
-  std::vector<std::byte> workspace(executable->workspace().host_bytes);
-  std::vector<std::byte> output(plan.program.output_block_bytes);
-  const Cancellation expired(Cancellation::Clock::now());
-  EXPECT_EQ(executable->Run(workspace.data(), output.data(), expired).status().code(),
-            absl::StatusCode::kDeadlineExceeded);
-  EXPECT_EQ(output, std::vector<std::byte>(output.size()));
+  const auto executable = backend->Prepare(program).value();
+  std::vector<std::byte> workspace(executable->workspace().host_bytes, std::byte{0x7F});
+  std::vector<std::byte> output(program.output_block_bytes);
+  const auto run = [&](const Cancellation& cancellation) {
+    return executable->Run(workspace.data(), output.data(), cancellation).status().code();
+  };
+  EXPECT_EQ(run(Cancellation(Cancellation::Clock::now())), absl::StatusCode::kDeadlineExceeded);
+  Cancellation cancelled;
+  cancelled.Cancel();
+  EXPECT_EQ(run(cancelled), absl::StatusCode::kCancelled);
+  EXPECT_TRUE(output == std::vector<std::byte>(output.size()));
+}
+
+TEST(CpuBackend, CancelledWorkWritesNothing) {
+  const Array matrix = RandomArray(DType::kFloat32, {1 << 18, 2}, 1);
+  for (const Op op : {Op::kSum, Op::kMedian, Op::kSoftmax, Op::kLogSoftmax, Op::kCumsum,
+                      Op::kCumprod, Op::kCummin, Op::kCumargmax}) {
+    SCOPED_TRACE(OpName(op));
+    for (const int64_t dim : {0, 1}) {
+      const Reduction reduction{.op = op, .axes = Dims{{dim}}};
+      ExpectCancelledWorkToWriteNothing(PlanReduce(matrix.tensor(), {&reduction, 1}));
+    }
+  }
+  const Array index = RandomIndex({20'000}, 10);
+  const Reduction mean{.op = Op::kMean};
+  for (const int64_t width : {1, 8}) {
+    const Array rows = RandomArray(DType::kFloat32, {20'000, width}, 1);
+    ExpectCancelledWorkToWriteNothing(
+        PlanSegmentReduce(rows.tensor(), {index.tensor(), 10}, {&mean, 1}));
+  }
 }
 
 // Reduces the sines of the positions, each taken `sines` times over.

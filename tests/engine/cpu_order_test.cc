@@ -88,21 +88,6 @@ TEST(CpuOrder, RunningProductStaysZeroWhereTheLaterFactorsOverflow) {
   EXPECT_EQ(results.value()[0][299'999], 0);
 }
 
-TEST(CpuOrder, CancelledWorkWritesNothing) {
-  const Array array = RandomArray(DType::kFloat32, {1 << 18, 2}, 1);
-  const auto backend = MakeCpuBackend(2);
-  for (const int64_t dim : {0, 1}) {
-    const Plan plan = PlanReduce(array.tensor(), OrderOps(dim)).value();
-    const auto executable = backend->Prepare(plan.program).value();
-    std::vector<std::byte> workspace(executable->workspace().host_bytes);
-    std::vector<std::byte> output(plan.program.output_block_bytes);
-    const Cancellation expired(Cancellation::Clock::now());
-    EXPECT_EQ(executable->Run(workspace.data(), output.data(), expired).status().code(),
-              absl::StatusCode::kDeadlineExceeded);
-    EXPECT_TRUE(output == std::vector<std::byte>(output.size()));
-  }
-}
-
 TEST(CpuOrder, PreparesShapesThatNoMachineCouldHold) {
   const Tensor tensor{DType::kFloat32, {int64_t{1} << 36, 1000}};
   const auto workspace = [&](int64_t dim) {

@@ -129,23 +129,6 @@ TEST(CpuSegments, LongSegmentsOfSeveralStripsAndSlabs) {
             expected.values());
 }
 
-TEST(CpuSegments, CancelledWorkWritesNothing) {
-  for (const int64_t width : {1, 8}) {
-    const Array input = RandomArray(DType::kFloat32, {20'000, width}, 1);
-    const Array index = RandomIndex({20'000}, 10);
-    const Plan plan = PlanOfMeans(input.tensor(), index.tensor(), 10);
-    const auto backend = MakeCpuBackend(2);
-    const auto executable = backend->Prepare(plan.program).value();
-    std::vector<std::byte> workspace(executable->workspace().host_bytes, std::byte{0x7F});
-    std::vector<std::byte> output(plan.program.output_block_bytes);
-    Cancellation cancellation;
-    cancellation.Cancel();
-    EXPECT_EQ(executable->Run(workspace.data(), output.data(), cancellation).status().code(),
-              absl::StatusCode::kCancelled);
-    EXPECT_EQ(output, std::vector<std::byte>(output.size()));
-  }
-}
-
 TEST(CpuSegments, LeavesShareOneGrouping) {
   const Reduction mean{.op = Op::kMean};
   const Segments segments{Tensor{DType::kInt64, {1000}}, 100};
