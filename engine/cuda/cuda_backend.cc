@@ -6,7 +6,7 @@
 
 #include "engine/cuda/context.h"
 #include "engine/cuda/executable.h"
-#include "engine/cuda/slot.h"
+#include "engine/cuda/slot_pool.h"
 #include "engine/support/status.h"
 
 namespace tdreduce {
@@ -42,7 +42,7 @@ class CudaBackend final : public Backend {
   const gpu::Granularity granularity_;
   cudaDeviceProp properties_ = {};
   gpu::Context context_;
-  gpu::SlotPool pool_{context_};
+  gpu::SlotPool pool_{context_, granularity_.staging_bytes};
 };
 
 }  // namespace

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <chrono>
+#include <span>
+#include <utility>
+#include <vector>
 
 #include "engine/cuda/pipeline.h"
 #include "engine/cuda/resident/resident.h"
@@ -18,11 +21,19 @@ class CudaExecutable final : public Executable {
                  SlotPool& pool)
       : program_(program),
         context_(context),
-        resident_(program, granularity, pool),
-        pipeline_(program, granularity, pool) {}
+        pool_(pool),
+        resident_(program, granularity),
+        pipeline_(program, granularity),
+        needs_(pipeline_.slots(), pipeline_.slot_size()) {
+    if (resident_.needs_slot()) needs_.push_back(resident_.slot_size());
+  }
 
   Workspace workspace() const override {
-    return {resident_.host_bytes(), resident_.device_bytes() + pipeline_.device_bytes()};
+    Workspace workspace = {.host_bytes = resident_.host_bytes()};
+    for (const Footprint& needed : needs_) {
+      workspace.device_bytes += SlotPool::CapacityFor(needed).total();
+    }
+    return workspace;
   }
 
   absl::StatusOr<Timings> Run(std::byte* host_workspace, std::byte* output_block,
@@ -30,10 +41,11 @@ class CudaExecutable final : public Executable {
     TDREDUCE_RETURN_IF_ERROR(context_.health());
     TDREDUCE_RETURN_IF_ERROR(cancellation.Check());
     const auto start = std::chrono::steady_clock::now();
-    compute_seconds_ = 0;
-    const absl::Status status = RunStages(host_workspace, output_block, cancellation);
-    pipeline_.Vacate(status);  // First, since its kernels may be using the resident memory.
-    resident_.Vacate(status);
+    TDREDUCE_ASSIGN_OR_RETURN(SlotPool::Loan loan, pool_.Acquire(needs_, cancellation));
+    pipeline_.Begin(std::span(loan.slots).first(pipeline_.slots()));
+    if (resident_.needs_slot()) resident_.Begin(*loan.slots.back(), host_workspace, output_block);
+    const absl::Status status = RunStages(output_block, cancellation);
+    pool_.Release(std::move(loan), status);
     TDREDUCE_RETURN_IF_ERROR(status);
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     return Timings{.transfer_seconds = std::max(elapsed.count() - compute_seconds_, 0.0),
@@ -41,10 +53,8 @@ class CudaExecutable final : public Executable {
   }
 
  private:
-  absl::Status RunStages(std::byte* host_workspace, std::byte* output_block,
-                         const Cancellation& cancellation) {
-    TDREDUCE_RETURN_IF_ERROR(resident_.Acquire(host_workspace, output_block));
-    TDREDUCE_RETURN_IF_ERROR(pipeline_.Acquire());
+  absl::Status RunStages(std::byte* output_block, const Cancellation& cancellation) {
+    compute_seconds_ = 0;
     for (const Stage& stage : program_.earlier) {
       TDREDUCE_RETURN_IF_ERROR(RunStage(stage, output_block, cancellation));
     }
@@ -65,8 +75,10 @@ class CudaExecutable final : public Executable {
 
   const Program& program_;
   Context& context_;
+  SlotPool& pool_;
   Resident resident_;
   Pipeline pipeline_;
+  std::vector<Footprint> needs_;  // The pipeline's slots, then the resident one.
   double compute_seconds_ = 0;
 };
 

@@ -5,7 +5,7 @@
 #include "engine/backend.h"
 #include "engine/cuda/context.h"
 #include "engine/cuda/granularity.h"
-#include "engine/cuda/slot.h"
+#include "engine/cuda/slot_pool.h"
 #include "engine/plan/program.h"
 
 namespace tdreduce::gpu {

@@ -4,9 +4,9 @@
 
 namespace tdreduce::gpu {
 
-// How finely work is cut. These decide the order of merging, and so the last bit of a result: they
-// never follow free memory, load or the model of GPU. Tests shrink them to reach every seam with
-// small inputs.
+// How finely work is cut. The first four decide the order of merging, and so the last bit of a
+// result: they never follow free memory, load or the model of GPU. Tests shrink them to reach every
+// seam with small inputs.
 struct Granularity {
   // Input per upload: long enough to hide a launch, short enough to overlap. From 256 to 2^30.
   int64_t round_bytes = int64_t{32} << 20;
@@ -17,6 +17,9 @@ struct Granularity {
   int64_t piece_blocks = 2048;
   // Smaller ranges of pinned memory are gathered too, because each copy costs some microseconds.
   int64_t direct_copy_bytes = int64_t{128} << 10;
+  // The pinned staging of all slots together. Half of it lets a few large runs share the link,
+  // which one can fill.
+  int64_t staging_bytes = int64_t{512} << 20;
 };
 
 }  // namespace tdreduce::gpu

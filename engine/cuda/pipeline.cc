@@ -9,8 +9,8 @@
 
 namespace tdreduce::gpu {
 
-Pipeline::Pipeline(const Program& program, const Granularity& granularity, SlotPool& pool)
-    : granularity_(granularity), pool_(pool) {
+Pipeline::Pipeline(const Program& program, const Granularity& granularity)
+    : granularity_(granularity) {
   for (const Stage& stage : program.earlier) MakeRoomFor(stage, /*resident=*/true);
   MakeRoomFor(program, IsExpression(program));
 }
@@ -34,11 +34,13 @@ void Pipeline::MakeRoomFor(const Stage& stage, bool resident) {
   if (!all.FitsIn(slot_size_)) slots_ = 2;
 }
 
-absl::Status Pipeline::Acquire() {
-  for (int i = 0; i < slots_; ++i) {
-    TDREDUCE_ASSIGN_OR_RETURN(stations_[i].slot, pool_.Acquire(slot_size_));
+void Pipeline::Begin(std::span<const std::unique_ptr<Slot>> slots) {
+  current_ = &stations_[0];
+  previous_ = &stations_[1];
+  for (size_t i = 0; i < slots.size(); ++i) {
+    stations_[i].slot = slots[i].get();
+    stations_[i].batch.reset();
   }
-  return absl::OkStatus();
 }
 
 absl::StatusOr<double> Pipeline::Run(const Placement& placement, const Cancellation& cancellation) {
@@ -67,7 +69,7 @@ absl::StatusOr<double> Pipeline::Run(const Placement& placement, const Cancellat
 }
 
 absl::Status Pipeline::StartBatch() {
-  return current_->batch->Start(previous_->batch ? previous_->slot.get() : nullptr);
+  return current_->batch->Start(previous_->batch ? previous_->slot : nullptr);
 }
 
 absl::Status Pipeline::FinishBatch(Station& station) {
@@ -76,20 +78,6 @@ absl::Status Pipeline::FinishBatch(Station& station) {
   kernel_seconds_ += seconds;
   station.batch.reset();
   return absl::OkStatus();
-}
-
-// An unfinished batch may still be reading the caller's memory or the other slot's.
-void Pipeline::Vacate(const absl::Status& outcome) {
-  bool reusable = SparesSlots(outcome);
-  for (Station& station : stations_) {
-    if (!station.batch) continue;
-    reusable &= station.slot->Wait().ok();
-    station.batch.reset();
-  }
-  for (Station& station : stations_) {
-    if (station.slot != nullptr && reusable) pool_.Release(std::move(station.slot));
-    station.slot.reset();
-  }
 }
 
 }  // namespace tdreduce::gpu

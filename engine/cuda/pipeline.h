@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 
 #include "absl/status/statusor.h"
 #include "engine/cuda/batch.h"
@@ -19,20 +20,20 @@ namespace tdreduce::gpu {
 class Pipeline {
  public:
   // Takes time in proportion to the number of sources. The arguments must outlive it.
-  Pipeline(const Program& program, const Granularity& granularity, SlotPool& pool);
+  Pipeline(const Program& program, const Granularity& granularity);
 
-  int64_t device_bytes() const { return slots_ * SlotPool::CapacityFor(slot_size_).total(); }
+  int slots() const { return slots_; }
+  const Footprint& slot_size() const { return slot_size_; }
 
-  absl::Status Acquire();
+  // Starts a run in that many slots of that size. If it fails, work may be left in flight.
+  void Begin(std::span<const std::unique_ptr<Slot>> slots);
   // Completes the reduce steps of one of the program's stages, and returns the kernels' seconds.
   absl::StatusOr<double> Run(const Placement& placement, const Cancellation& cancellation);
-  // Waits for whatever is in flight, then pools the slots or frees them.
-  void Vacate(const absl::Status& outcome);
 
  private:
   // A slot, and the batch that is being filled or is in flight in it.
   struct Station {
-    std::unique_ptr<Slot> slot;
+    Slot* slot = nullptr;
     std::optional<Batch> batch;
   };
 
@@ -41,13 +42,12 @@ class Pipeline {
   absl::Status FinishBatch(Station& station);
 
   const Granularity& granularity_;
-  SlotPool& pool_;
   Footprint slot_size_;
   int slots_ = 0;
 
   Station stations_[2];
-  Station* current_ = &stations_[0];
-  Station* previous_ = &stations_[1];
+  Station* current_ = nullptr;
+  Station* previous_ = nullptr;
   double kernel_seconds_ = 0;
 };
 

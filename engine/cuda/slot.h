@@ -6,8 +6,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "engine/cuda/context.h"
@@ -21,6 +19,8 @@ struct Footprint {
   int64_t download = 0;
 
   int64_t total() const { return upload + states + download; }
+  // The pinned host memory that a slot of this capacity has besides.
+  int64_t staging() const { return upload + download; }
   bool FitsIn(const Footprint& room) const {
     return upload <= room.upload && states <= room.states && download <= room.download;
   }
@@ -64,33 +64,6 @@ struct Slot {
   Mirror upload;
   std::byte* states = nullptr;
   Mirror download;
-};
-
-// Whether the slots of a run that ended so may be pooled. After a CUDA error they are freed.
-inline bool SparesSlots(const absl::Status& outcome) {
-  return outcome.ok() || absl::IsCancelled(outcome) || absl::IsDeadlineExceeded(outcome);
-}
-
-// Keeps slots between requests: allocating device or pinned memory takes milliseconds, and freeing
-// it stalls every stream. Thread-safe.
-class SlotPool {
- public:
-  explicit SlotPool(Context& context) : context_(context) {}
-
-  // What a new slot allocates for `needed`: rounded up, so that similar requests share slots.
-  static Footprint CapacityFor(const Footprint& needed);
-
-  // When memory is short it frees the idle slots and tries once more.
-  absl::StatusOr<std::unique_ptr<Slot>> Acquire(const Footprint& needed);
-  void Release(std::unique_ptr<Slot> slot);
-
- private:
-  std::unique_ptr<Slot> TakeSmallestFit(const Footprint& needed);
-  std::vector<std::unique_ptr<Slot>> TakeAll();
-
-  Context& context_;
-  std::mutex mutex_;
-  std::vector<std::unique_ptr<Slot>> idle_;  // Oldest first.
 };
 
 }  // namespace tdreduce::gpu

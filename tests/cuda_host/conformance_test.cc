@@ -1,6 +1,7 @@
 // The conformance suite on the CUDA kernels, as the host harness runs them.
 #include "engine/cuda/cuda_backend.h"
 #include "tests/conformance/suite.h"
+#include "tests/cuda_host/granularities.h"
 #include "tests/cuda_host/harness/harness.h"
 
 namespace tdreduce::testing {
@@ -18,10 +19,7 @@ Subject OnHarness(const char* name, Order order, const gpu::Granularity& granula
 INSTANTIATE_TEST_SUITE_P(CudaHost, Conformance,
                          ::testing::Values(OnHarness("Forward", Order::kForward),
                                            OnHarness("ReverseInPieces", Order::kReverse,
-                                                     {.round_bytes = 64 << 10,
-                                                      .round_pieces = 3,
-                                                      .band_cells = 500,
-                                                      .piece_blocks = 4})),
+                                                     kInPieces)),
                          NameOf);
 
 }  // namespace

@@ -98,9 +98,7 @@ TEST_F(ExpressionTest, AFormulaLargerThanTheDeviceIsReducedInPieces) {
   ASSERT_GT(column.elements() * row.elements() * 8, 3 * kMemory);
   for (const Dims& dims : {Dims{{0}}, Dims{{1}}, Dims{{0, 1}}}) {
     cuda_host::Reset({.memory_bytes = kMemory});
-    const auto backend = MakeBackend(
-        {.round_bytes = 16 << 10, .round_pieces = 4, .band_cells = 256, .piece_blocks = 2});
-    EXPECT_TRUE(RunsLikeCpu(*backend, OuterProductSum(column, row, dims)));
+    EXPECT_TRUE(RunsLikeCpu(*MakeBackend(kSmallRounds), OuterProductSum(column, row, dims)));
   }
 }
 

@@ -2,10 +2,12 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 #include <string>
 #include <thread>
 
+#include "engine/cuda/slot_pool.h"
 #include "tests/cuda_host/harness/harness.h"
 #include "tests/cuda_host/workload.h"
 
@@ -15,8 +17,7 @@ namespace {
 using cuda_host::ReadCounters;
 using PipelineTest = CudaHostTest;
 
-constexpr gpu::Granularity kSmallRounds = {
-    .round_bytes = 16 << 10, .round_pieces = 4, .band_cells = 256, .piece_blocks = 2};
+constexpr int64_t kMebibyte = 1 << 20;
 
 TEST_F(PipelineTest, AThousandLeavesTakeOneUploadOneLaunchPerKernelAndOneDownload) {
   TensorDict dict = {.batch_size = {8}};
@@ -121,6 +122,47 @@ TEST_F(PipelineTest, IdleMemoryIsGivenUpForALargerRequest) {
   cuda_host::Reset({.memory_bytes = backend->Prepare(large).value()->workspace().device_bytes});
   EXPECT_TRUE(RunsLikeCpu(*backend, small));
   EXPECT_TRUE(RunsLikeCpu(*backend, large));
+}
+
+TEST_F(PipelineTest, AnOversizedIdleSlotIsGivenUpForAnotherOfTheSameRun) {
+  gpu::Context context;
+  gpu::SlotPool pool(context, kMebibyte);
+  cuda_host::Reset({.memory_bytes = kMebibyte});
+  const gpu::Footprint first[] = {{.states = kMebibyte * 3 / 4}};
+  pool.Release(pool.Acquire(first, Cancellation()).value(), absl::OkStatus());
+  const gpu::Footprint second[] = {{.states = 1}, {.upload = kMebibyte / 2}};
+  EXPECT_TRUE(pool.Acquire(second, Cancellation()).ok());
+}
+
+TEST_F(PipelineTest, StagingStaysWithinItsBoundHoweverManyRequestsCome) {
+  const auto backend = MakeBackend({.staging_bytes = kMebibyte / 4});
+  const Tensor tensor = RandomTensor(DType::kFloat32, {24'000});
+  {
+    // Each request is too large for the slots of those before it.
+    std::vector<std::jthread> threads(8);
+    for (std::jthread& thread : threads) {
+      thread = std::jthread([&] {
+        for (int64_t size = 12'000; size <= tensor.elements(); size += 4000) {
+          const Tensor part = {tensor.dtype, {size}, tensor.data};
+          EXPECT_TRUE(RunsLikeCpu(*backend, ProgramFor(part, Reductions({Op::kSum}))));
+        }
+      });
+    }
+  }
+  EXPECT_GT(ReadCounters().peak_staging_bytes, tensor.bytes());
+  EXPECT_LE(ReadCounters().peak_staging_bytes, kMebibyte / 4);
+}
+
+TEST_F(PipelineTest, ARunWaitsForStagingUntilItIsFreeOrItsDeadlinePasses) {
+  gpu::Context context;
+  gpu::SlotPool pool(context, kMebibyte);
+  const gpu::Footprint beyond_the_bound[] = {{.upload = 2 * kMebibyte}};
+  const gpu::Footprint small[] = {{.upload = 1}};
+  gpu::SlotPool::Loan loan = pool.Acquire(beyond_the_bound, Cancellation()).value();
+  const std::jthread patient([&] { EXPECT_TRUE(pool.Acquire(small, Cancellation()).ok()); });
+  const Cancellation soon(Cancellation::Clock::now() + std::chrono::milliseconds(20));
+  EXPECT_TRUE(absl::IsDeadlineExceeded(pool.Acquire(small, soon).status()));
+  pool.Release(std::move(loan), absl::OkStatus());
 }
 
 // A float64 product rounds at every merge, so any change of order shows in it.

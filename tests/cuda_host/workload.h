@@ -16,16 +16,10 @@
 #include "tdreduce/reduction.h"
 #include "tdreduce/tensor.h"
 #include "tests/conformance/arrays.h"
+#include "tests/cuda_host/granularities.h"
 
 // Programs for tests of the CUDA engine's plumbing. The CPU engine supplies the right answers.
 namespace tdreduce::testing {
-
-// Cuts even small inputs into many bands, rounds and batches.
-inline constexpr gpu::Granularity kFineGranularity = {.round_bytes = 2048,
-                                                      .round_pieces = 3,
-                                                      .band_cells = 37,
-                                                      .piece_blocks = 4,
-                                                      .direct_copy_bytes = 512};
 
 using Bytes = std::vector<std::byte>;
 

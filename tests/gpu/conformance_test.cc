@@ -1,6 +1,7 @@
 // The conformance suite on a real GPU. Without one, it fails.
 #include "engine/cuda/cuda_backend.h"
 #include "tests/conformance/suite.h"
+#include "tests/cuda_host/granularities.h"
 
 namespace tdreduce::testing {
 namespace {
@@ -10,11 +11,7 @@ Subject OnGpu(const char* name, const gpu::Granularity& granularity) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Gpu, Conformance,
-                         ::testing::Values(OnGpu("Whole", {}),
-                                           OnGpu("InPieces", {.round_bytes = 64 << 10,
-                                                              .round_pieces = 3,
-                                                              .band_cells = 500,
-                                                              .piece_blocks = 4})),
+                         ::testing::Values(OnGpu("Whole", {}), OnGpu("InPieces", kInPieces)),
                          NameOf);
 
 }  // namespace

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <utility>
 
 #include "engine/cuda/resident/steps.h"
 #include "engine/cuda/rounds.h"
@@ -44,10 +43,9 @@ class Windows {
 
 }  // namespace
 
-Resident::Resident(const Program& program, const Granularity& granularity, SlotPool& pool)
+Resident::Resident(const Program& program, const Granularity& granularity)
     : program_(program),
       granularity_(granularity),
-      pool_(pool),
       window_bytes_(RoundUp(granularity.round_bytes, kDeviceAlignment)) {
   Script draft(program, {});
   for (const Stage& stage : program.earlier) Measure(draft, stage);
@@ -65,13 +63,9 @@ void Resident::Measure(Script& draft, const Stage& stage) {
 }
 
 // All the script's memory lies in the slot's states. Its other buffers only lend their staging.
-Footprint Resident::SlotSize() const {
+Footprint Resident::slot_size() const {
   return {std::min(layout_.upload, window_bytes_), layout_.total(),
           std::min(std::max(layout_.download, longest_fetch_), window_bytes_)};
-}
-
-int64_t Resident::device_bytes() const {
-  return layout_.total() == 0 ? 0 : SlotPool::CapacityFor(SlotSize()).total();
 }
 
 absl::Status Resident::AddSteps(Script& script, const Cancellation& cancellation) const {
@@ -82,11 +76,9 @@ absl::Status Resident::AddSteps(Script& script, const Cancellation& cancellation
   return AddSegmentSteps(script, cancellation);
 }
 
-absl::Status Resident::Acquire(std::byte* host_workspace, std::byte* output_block) {
-  if (layout_.total() == 0) return absl::OkStatus();
-  TDREDUCE_ASSIGN_OR_RETURN(slot_, pool_.Acquire(SlotSize()));
-  script_.emplace(program_, Script::Memory{slot_->states, layout_, host_workspace, output_block});
-  return absl::OkStatus();
+void Resident::Begin(Slot& slot, std::byte* host_workspace, std::byte* output_block) {
+  slot_ = &slot;
+  script_.emplace(program_, Script::Memory{slot.states, layout_, host_workspace, output_block});
 }
 
 absl::StatusOr<double> Resident::Run(const Stage& stage, const Cancellation& cancellation) {
@@ -110,15 +102,6 @@ absl::Status Resident::DownloadOutputs(const Cancellation& cancellation) {
   if (!script_) return absl::OkStatus();
   return DownloadAll(slot_->states + layout_.upload + layout_.states, script_->downloads(),
                      cancellation);
-}
-
-void Resident::Vacate(const absl::Status& outcome) {
-  // After a failure, copies may still be reading the caller's memory or the script's.
-  if (slot_ != nullptr && (outcome.ok() || slot_->Wait().ok()) && SparesSlots(outcome)) {
-    pool_.Release(std::move(slot_));
-  }
-  slot_.reset();
-  script_.reset();
 }
 
 absl::Status Resident::UploadAll(const Cancellation& cancellation) {

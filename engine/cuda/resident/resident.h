@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <span>
 
@@ -22,24 +21,23 @@ namespace tdreduce::gpu {
 class Resident {
  public:
   // The arguments must outlive it.
-  Resident(const Program& program, const Granularity& granularity, SlotPool& pool);
+  Resident(const Program& program, const Granularity& granularity);
 
   int64_t host_bytes() const { return host_bytes_; }
-  int64_t device_bytes() const;
+  bool needs_slot() const { return layout_.total() > 0; }
+  Footprint slot_size() const;
 
-  absl::Status Acquire(std::byte* host_workspace, std::byte* output_block);
+  // Starts a run, if it needs a slot. If the run fails, work may be left in flight.
+  void Begin(Slot& slot, std::byte* host_workspace, std::byte* output_block);
   // For each of the program's stages in turn. Returns, with the stream idle, the seconds spent on
   // grouping rows and in kernels.
   absl::StatusOr<double> Run(const Stage& stage, const Cancellation& cancellation);
   // Of the stage that ran last. Null unless the program is an expression.
   const Residence* residence() const { return script_ ? script_->residence() : nullptr; }
   absl::Status DownloadOutputs(const Cancellation& cancellation);
-  // Waits for whatever is in flight, then pools the slot or frees it.
-  void Vacate(const absl::Status& outcome);
 
  private:
   void Measure(Script& draft, const Stage& stage);
-  Footprint SlotSize() const;
   absl::Status AddSteps(Script& script, const Cancellation& cancellation) const;
   absl::Status UploadAll(const Cancellation& cancellation);
   absl::Status LaunchAll(const Cancellation& cancellation);
@@ -48,13 +46,12 @@ class Resident {
 
   const Program& program_;
   const Granularity& granularity_;
-  SlotPool& pool_;
   const int64_t window_bytes_;
   Footprint layout_;
   int64_t host_bytes_ = 0;
   int64_t longest_fetch_ = 0;
 
-  std::unique_ptr<Slot> slot_;
+  Slot* slot_ = nullptr;
   std::optional<Script> script_;
 };
 

@@ -36,6 +36,7 @@ struct Counters {
   int64_t uploaded_bytes = 0;
   int64_t direct_bytes = 0;  // Copied from or to memory pinned by cudaHostRegister.
   int64_t peak_device_bytes = 0;
+  int64_t peak_staging_bytes = 0;  // From cudaMallocHost.
   int64_t peak_busy_streams = 0;
   int64_t pending_operations = 0;  // Now.
   int64_t live_resources = 0;      // Now: allocations, registrations, streams and events.

@@ -50,6 +50,7 @@ struct Machine {
   std::string violation;
   std::map<const std::byte*, Region> regions;
   int64_t device_bytes = 0;
+  int64_t staging_bytes = 0;
 };
 
 Machine& TheMachine();

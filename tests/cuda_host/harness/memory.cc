@@ -24,6 +24,10 @@ cudaError_t Allocate(Machine& machine, std::byte** data, size_t bytes, Space spa
     if (wanted > machine.options.memory_bytes) return cudaErrorMemoryAllocation;
     machine.device_bytes = wanted;
     machine.counters.peak_device_bytes = std::max(machine.counters.peak_device_bytes, wanted);
+  } else {
+    machine.staging_bytes += static_cast<int64_t>(bytes);
+    machine.counters.peak_staging_bytes =
+        std::max(machine.counters.peak_staging_bytes, machine.staging_bytes);
   }
   auto* block = static_cast<std::byte*>(operator new(bytes + 2 * kGuardBytes, kAlignment));
   std::memset(block, static_cast<int>(kPoison), bytes + 2 * kGuardBytes);
@@ -45,6 +49,7 @@ void Release(Machine& machine, void* data, Space space) {
     return;
   }
   if (space == Space::kDevice) machine.device_bytes -= static_cast<int64_t>(found->second.bytes);
+  if (space == Space::kPinned) machine.staging_bytes -= static_cast<int64_t>(found->second.bytes);
   if (space != Space::kRegistered) operator delete(bytes - kGuardBytes, kAlignment);
   machine.regions.erase(found);
   --machine.counters.live_resources;

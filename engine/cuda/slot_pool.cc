@@ -1,0 +1,121 @@
+#include "engine/cuda/slot_pool.h"
+
+#include <algorithm>
+#include <bit>
+#include <chrono>
+#include <utility>
+
+#include "engine/support/arithmetic.h"
+#include "engine/support/status.h"
+
+namespace tdreduce::gpu {
+namespace {
+
+constexpr size_t kMaxIdleSlots = 16;
+constexpr int64_t kMaxIdleDeviceBytes = int64_t{2} << 30;
+constexpr int64_t kMinBufferBytes = 4096;
+// How often a run that waits looks at its cancellation, which wakes nobody.
+constexpr std::chrono::milliseconds kPollInterval{10};
+
+// Four sizes per doubling.
+int64_t SizeClass(int64_t bytes) {
+  bytes = std::max(bytes, kMinBufferBytes);
+  return RoundUp(bytes, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 4));
+}
+
+}  // namespace
+
+Footprint SlotPool::CapacityFor(const Footprint& needed) {
+  return {SizeClass(needed.upload), SizeClass(needed.states), SizeClass(needed.download)};
+}
+
+absl::StatusOr<SlotPool::Loan> SlotPool::Acquire(std::span<const Footprint> needs,
+                                                 const Cancellation& cancellation) {
+  TDREDUCE_ASSIGN_OR_RETURN(Loan loan, TakeIdle(needs, cancellation));
+  // Those that were idle may be larger than the run needs.
+  const bool reuses = std::ranges::any_of(loan.slots, [](auto& slot) { return slot != nullptr; });
+  absl::Status status = CreateMissing(needs, loan.slots);
+  if (absl::IsResourceExhausted(status) && (FreeIdle() || reuses)) {
+    loan.slots = Slots(needs.size());
+    status = CreateMissing(needs, loan.slots);
+  }
+  if (status.ok()) return loan;
+  loan.slots.clear();
+  Release(std::move(loan), status);
+  return status;
+}
+
+void SlotPool::Release(Loan loan, const absl::Status& outcome) {
+  bool reusable = outcome.ok() || absl::IsCancelled(outcome) || absl::IsDeadlineExceeded(outcome);
+  if (!outcome.ok()) {
+    // Copies and kernels may still be using the caller's memory, or another slot's.
+    for (const auto& slot : loan.slots) reusable &= slot->Wait().ok();
+  }
+  // A slot that is too large would only evict all the others.
+  std::erase_if(loan.slots, [&](const auto& slot) {
+    return !reusable || slot->capacity.total() > kMaxIdleDeviceBytes ||
+           slot->capacity.staging() > max_staging_bytes_;
+  });
+  const std::lock_guard lock(mutex_);
+  for (auto& slot : loan.slots) idle_.push_back(std::move(slot));
+  lent_staging_bytes_ -= loan.staging_bytes;
+  FreeSurplus();
+  released_.notify_all();
+}
+
+// Waits for the run's turn. Its slots are null where none of the idle ones fits.
+absl::StatusOr<SlotPool::Loan> SlotPool::TakeIdle(std::span<const Footprint> needs,
+                                                  const Cancellation& cancellation) {
+  std::unique_lock lock(mutex_);
+  while (lent_staging_bytes_ > max_staging_bytes_ / 2) {
+    TDREDUCE_RETURN_IF_ERROR(cancellation.Check());
+    released_.wait_for(lock, kPollInterval);
+  }
+  Loan loan;
+  for (const Footprint& needed : needs) {
+    const auto& slot = loan.slots.emplace_back(TakeSmallestFit(needed));
+    loan.staging_bytes += (slot != nullptr ? slot->capacity : CapacityFor(needed)).staging();
+  }
+  lent_staging_bytes_ += loan.staging_bytes;
+  FreeSurplus();
+  return loan;
+}
+
+absl::Status SlotPool::CreateMissing(std::span<const Footprint> needs, Slots& slots) {
+  for (size_t i = 0; i < needs.size(); ++i) {
+    if (slots[i] != nullptr) continue;
+    TDREDUCE_ASSIGN_OR_RETURN(slots[i], Slot::Create(context_, CapacityFor(needs[i])));
+  }
+  return absl::OkStatus();
+}
+
+bool SlotPool::FreeIdle() {
+  const std::lock_guard lock(mutex_);
+  const bool any = !idle_.empty();
+  idle_.clear();
+  return any;
+}
+
+std::unique_ptr<Slot> SlotPool::TakeSmallestFit(const Footprint& needed) {
+  auto best = idle_.end();
+  for (auto slot = idle_.begin(); slot != idle_.end(); ++slot) {
+    if (!needed.FitsIn((*slot)->capacity)) continue;
+    if (best == idle_.end() || (*slot)->capacity.total() < (*best)->capacity.total()) best = slot;
+  }
+  if (best == idle_.end()) return nullptr;
+  std::unique_ptr<Slot> slot = std::move(*best);
+  idle_.erase(best);
+  return slot;
+}
+
+void SlotPool::FreeSurplus() {
+  const auto within_limits = [&] {
+    Footprint all;
+    for (const auto& slot : idle_) all = all + slot->capacity;
+    return idle_.size() <= kMaxIdleSlots && all.total() <= kMaxIdleDeviceBytes &&
+           all.staging() + lent_staging_bytes_ <= max_staging_bytes_;
+  };
+  while (!idle_.empty() && !within_limits()) idle_.pop_front();
+}
+
+}  // namespace tdreduce::gpu

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/cuda/context.h"
+#include "engine/cuda/slot.h"
+#include "engine/support/cancellation.h"
+
+namespace tdreduce::gpu {
+
+// Keeps slots between requests: allocating device or pinned memory takes milliseconds, and freeing
+// it stalls every stream. Thread-safe.
+//
+// No budget of the server's counts pinned staging, so the pool bounds it. A run waits while others
+// hold half of `max_staging_bytes`, and idle slots get what is left. Only a run that alone needs
+// more than the other half exceeds the bound.
+class SlotPool {
+ public:
+  using Slots = std::vector<std::unique_ptr<Slot>>;
+
+  // All the slots of a run. They are taken at once, so that no run waits while it holds one.
+  struct Loan {
+    Slots slots;
+    int64_t staging_bytes = 0;
+  };
+
+  SlotPool(Context& context, int64_t max_staging_bytes)
+      : context_(context), max_staging_bytes_(max_staging_bytes) {}
+
+  // What a new slot allocates for `needed`: rounded up, so that similar requests share slots.
+  static Footprint CapacityFor(const Footprint& needed);
+
+  // One slot for each need, in order. When memory is short it frees the idle slots and tries once
+  // more.
+  absl::StatusOr<Loan> Acquire(std::span<const Footprint> needs, const Cancellation& cancellation);
+  // Waits for whatever a failed run left in flight. After a CUDA error the slots are freed.
+  void Release(Loan loan, const absl::Status& outcome);
+
+ private:
+  absl::StatusOr<Loan> TakeIdle(std::span<const Footprint> needs, const Cancellation& cancellation);
+  absl::Status CreateMissing(std::span<const Footprint> needs, Slots& slots);
+  // Returns whether there were any.
+  bool FreeIdle();
+  // These two need the lock. Freeing under it keeps others from allocating too soon.
+  std::unique_ptr<Slot> TakeSmallestFit(const Footprint& needed);
+  void FreeSurplus();
+
+  Context& context_;
+  const int64_t max_staging_bytes_;
+  std::mutex mutex_;
+  std::condition_variable released_;
+  std::deque<std::unique_ptr<Slot>> idle_;  // Oldest first.
+  int64_t lent_staging_bytes_ = 0;
+};
+
+}  // namespace tdreduce::gpu
