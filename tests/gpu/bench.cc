@@ -36,6 +36,7 @@ T Must(absl::StatusOr<T> result) {
 
 void Print(const std::string& name, const char* who, double seconds) {
   std::printf("%s\t%s\t%.9f\n", name.c_str(), who, seconds);
+  std::fflush(stdout);  // A run that is cut off still shows what it measured.
 }
 
 // Plans a request. That is part of its time.
@@ -50,8 +51,9 @@ Request Reduce(Value input, const std::vector<Op>& ops, const Axes& axes) {
 
 class Bench {
  public:
-  explicit Bench(int64_t bytes)
+  Bench(int64_t bytes, const gpu::Granularity& granularity)
       : bytes_(bytes),
+        gpu_(Must(MakeCudaBackend(granularity))),
         input_(Must(pool_.Allocate(bytes))),
         values_(reinterpret_cast<float*>(input_.data())) {
     std::minstd_rand random;
@@ -61,7 +63,6 @@ class Bench {
 
   // With the whole input in one round, the kernels' time is that of resident data.
   void Resident() {
-    const auto gpu = Must(MakeCudaBackend({.round_bytes = bytes_}));
     const double cub = CubSumSeconds(values_, bytes_ / int64_t{sizeof(float)});
     const std::pair<const char*, Axes> views[] = {
         {"all", Scope::kAll}, {"dim 0", Dims{{0}}}, {"dim 1", Dims{{1}}}};
@@ -75,7 +76,7 @@ class Bench {
       for (const Op op : ops) absl::StrAppend(&title, title.empty() ? "" : "+", OpName(op));
       for (const auto& [view, axes] : views) {
         const std::string name = absl::StrCat(title, ", ", view);
-        OnDevice(*gpu, name, Reduce(Matrix(bytes_), ops, axes));
+        OnDevice(name, Reduce(Matrix(bytes_), ops, axes));
         Print(name, "cub", cub);
       }
     }
@@ -91,7 +92,7 @@ class Bench {
                                    {"mean", nodes::Reduce{"square", {.op = Op::kMean}}}},
                          .outputs = {"mean"}};
     const Request request = [&] { return PlanEvaluate(graph); };
-    OnDevice(*gpu_, "mean((x - y)^2)", request);
+    OnDevice("mean((x - y)^2)", request);
     FromHost("mean((x - y)^2) from host", request);
     Print("mean((x - y)^2) from host", "copy", PinnedCopySeconds(values_, 2 * x.bytes()));
   }
@@ -109,7 +110,7 @@ class Bench {
                              .index_shape = src.shape,
                              .op = Op::kMean,
                              .exclude_self = true};
-    OnDevice(*gpu_, "scatter mean", [&] { return PlanScatterReduce(input, src, scatter); });
+    OnDevice("scatter mean", [&] { return PlanScatterReduce(input, src, scatter); });
   }
 
   void SmallLeaves() {
@@ -157,9 +158,9 @@ class Bench {
     return answer;
   }
 
-  void Verify(Backend& gpu, const Request& request, const std::string& name) {
+  void Verify(const Request& request, const std::string& name) {
     const Answer expected = Ask(*cpu_, request);
-    const Answer actual = Ask(gpu, request);
+    const Answer actual = Ask(*gpu_, request);
     for (const OutputBuffer& output : actual.plan.program.outputs) {
       for (int64_t i = 0; i < output.elements; ++i) {
         const auto want =
@@ -173,19 +174,19 @@ class Bench {
   }
 
   // The time of the kernels, and of grouping rows on the host.
-  void OnDevice(Backend& gpu, const std::string& name, const Request& request) {
-    Verify(gpu, request, name);
-    Print(name, "ours", Median([&] { return Ask(gpu, request).timings.compute_seconds; }));
+  void OnDevice(const std::string& name, const Request& request) {
+    Verify(request, name);
+    Print(name, "ours", Median([&] { return Ask(*gpu_, request).timings.compute_seconds; }));
   }
 
   void FromHost(const std::string& name, const Request& request) {
-    Verify(*gpu_, request, name);
+    Verify(request, name);
     Print(name, "ours", Median([&] { return Ask(*gpu_, request).seconds; }));
   }
 
   const int64_t bytes_;
   const std::unique_ptr<Backend> cpu_ = MakeCpuBackend();
-  const std::unique_ptr<Backend> gpu_ = Must(MakeCudaBackend());
+  const std::unique_ptr<Backend> gpu_;
   HostPool pool_{int64_t{1} << 30, gpu_->pinner()};
   const HostPool::Buffer input_;
   float* const values_;
@@ -201,8 +202,9 @@ int main(int argc, char** argv) {
     std::fprintf(stderr, "usage: gpu_bench [MEBIBYTES], from 1 to 1024\n");
     return 2;
   }
-  tdreduce::Bench bench(mebibytes << 20);
-  bench.Resident();
+  const int64_t bytes = mebibytes << 20;
+  tdreduce::Bench(bytes, {.round_bytes = bytes, .staging_bytes = 2 * bytes}).Resident();
+  tdreduce::Bench bench(bytes, {});
   bench.SquaredError();
   bench.ScatterMean();
   bench.SmallLeaves();

@@ -161,7 +161,7 @@ def check_speed() -> bool:
     status, output = run(bundled("gpu_bench"), BENCH_SECONDS)
     ok = judge("benchmarks", status, output)
     if importlib.util.find_spec("torch"):
-        command = [sys.executable, str(HERE / "torch_bench.py")]
+        command = [sys.executable, "-u", str(HERE / "torch_bench.py")]
         status, torch_output = run(command, TORCH_SECONDS, in_bundle=False)
         output += torch_output
         if status != 0:
