@@ -1,7 +1,7 @@
 """Checks what nvcc makes of each kernel, which needs no GPU.
 
-No kernel may spill registers or use local memory, and those that stage tiles must do so with
-16-byte loads. The exit status is 1 if one fails.
+No kernel may spill registers, use local memory or call a host function, and those that stage tiles
+must do so with 16-byte loads. The exit status is 1 if one fails.
 """
 
 from __future__ import annotations
@@ -30,13 +30,20 @@ def output_of(command: list[str], directory: str | None = None) -> str:
     return result.stdout + result.stderr
 
 
-def compile_to_ptx(entry: dict[str, str], ptx: Path) -> Path:
+def compile_to_ptx(entry: dict[str, str], ptx: Path, *extra: str) -> Path:
     """Uses the build's own options, and returns the ptxas that belongs to its nvcc."""
     words = shlex.split(entry["command"])
     options = [w for w in words[: words.index("-c")] if not w.startswith("--generate-code")]
     target = [f"-arch=compute_{ARCHITECTURES[0]}", "-ptx", entry["file"], "-o", str(ptx)]
-    output_of([*options, *target], entry["directory"])
+    output_of([*options, *extra, *target], entry["directory"])
     return Path(words[0]).resolve().with_name("ptxas")
+
+
+def calls_host_code(entry: dict[str, str], ptx: Path) -> bool:
+    """Such a call works on the harness. From constexpr code or a visitor, nvcc accepts it in
+    silence, as a call to address 0, and then optimises away the path that leads to it."""
+    compile_to_ptx(entry, ptx, "-G")
+    return ".callprototype" in ptx.read_text()
 
 
 def largest(pattern: str, report: str) -> int:
@@ -47,6 +54,7 @@ def largest(pattern: str, report: str) -> int:
 def inspect(entry: dict[str, str], scratch: Path) -> bool:
     name = Path(entry["file"]).name
     ptx = scratch / "kernel.ptx"
+    calls_host = calls_host_code(entry, ptx)
     ptxas = compile_to_ptx(entry, ptx)
     vector_loads = len(VECTOR_LOAD.findall(ptx.read_text()))
     passed = True
@@ -59,6 +67,7 @@ def inspect(entry: dict[str, str], scratch: Path) -> bool:
         faults = {
             "SPILLS": spills > 0,
             "USES LOCAL MEMORY": stack > STACK_BYTES.get(name, 0),
+            "CALLS HOST CODE": calls_host,
             "HAS NO 16-BYTE LOADS": name in STAGE_TILES and vector_loads == 0,
         }
         verdict = ", ".join(fault for fault, found in faults.items() if found)
