@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 
 FOUR = ("mean", "var", "amin", "amax")
+_CACHE_LINE = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +57,15 @@ class Case:
 
 @functools.lru_cache(maxsize=4)
 def _elements(count, dtype, values):
+    """They begin on a cache line, as the server's payloads and torch's own tensors do."""
+    size = count * np.dtype(dtype).itemsize
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    elements = memory[-memory.ctypes.data % _CACHE_LINE :][:size].view(dtype)
+    elements[:] = _draw(count, dtype, values)
+    return elements
+
+
+def _draw(count, dtype, values):
     rng = np.random.default_rng(0)
     if np.dtype(dtype).kind in "biu":
         return rng.integers(0, {"bool": 2, "int8": 128}.get(dtype, 256), count, dtype)

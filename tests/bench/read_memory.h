@@ -4,7 +4,7 @@
 
 namespace tdreduce::bench {
 
-// Loads every whole 256 bytes and does next to nothing with them: the limit for any reduction.
+// Loads every whole KiB and does next to nothing with them: the limit for any reduction.
 // Returns the exclusive or of their 64-bit words.
 uint64_t ReadMemory(const uint64_t* words, int64_t count);
 
