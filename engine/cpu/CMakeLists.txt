@@ -26,6 +26,7 @@ add_library(tdreduce_cpu STATIC
   segments/slab_schedule.cc
   simd/convert.cc
   simd/extremum_kernels.cc
+  simd/few_samples.cc
   simd/float_softmax_kernels.cc
   simd/formula_kernels.cc
   simd/moments_kernels.cc
@@ -37,7 +38,8 @@ add_library(tdreduce_cpu STATIC
   simd/running_sum_kernel.cc
   simd/select_kernels.cc
   simd/softmax_kernels.cc
-  simd/sum_kernels.cc)
+  simd/sum_kernels.cc
+  simd/summary_kernel.cc)
 target_link_libraries(tdreduce_cpu PUBLIC tdreduce_engine hwy::hwy PRIVATE TBB::tbb)
 
 # Accumulators hold vectors in structs, which rules out the scalable instruction sets. Processors
@@ -54,6 +56,6 @@ target_compile_options(tdreduce_cpu PRIVATE -fno-trapping-math)
 
 # These rely on the compiler to vectorise and unswitch plain loops.
 if(NOT TDREDUCE_SANITIZE)
-  set_source_files_properties(filter.cc interpreter.cc simd/convert.cc simd/narrow_kernels.cc
-    simd/plain_kernels.cc state_arrays.cc PROPERTIES COMPILE_OPTIONS -O3)
+  set_source_files_properties(filter.cc interpreter.cc segments/plain_fold.cc simd/convert.cc
+    simd/narrow_kernels.cc simd/plain_kernels.cc state_arrays.cc PROPERTIES COMPILE_OPTIONS -O3)
 endif()

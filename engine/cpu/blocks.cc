@@ -85,11 +85,7 @@ void BlockReader::ForEachBlock(const Stage& stage, const Source& source, Range c
       const Window& window = block.window;
       loader_.Open(input, filter, window);
       block.tile = loader_.Load({.skip_nan = format.skip_nan}, {format.type, weighted});
-      // The next window most likely follows this one.
-      const int64_t next = window.offset + window.elements();
-      const bool has_next = window.contiguous() && next + window.elements() <= input.elements;
-      block.tile.ahead = input.data + (has_next ? next * SizeOf(input.dtype) : 0);
-      block.tile.ahead_bytes = has_next ? window.elements() * SizeOf(input.dtype) : 0;
+      block.tile.ahead = window.Ahead(input);
       use(block);
     }
   }

@@ -11,6 +11,13 @@ bool Filter::fits_float() const {
   return source_->weights.scale == 1 && FitsFloat32(stage_->inputs[source_->weights.input].dtype);
 }
 
+const InputBuffer* Filter::DenseWeights() const {
+  const Broadcast& weights = source_->weights;
+  if (source_->mask.present() || !has_weights() || weights.scale != 1) return nullptr;
+  const bool dense = weights.runs.size() == 1 && weights.runs.front().stride == 1;
+  return dense ? &stage_->inputs[weights.input] : nullptr;
+}
+
 template <class T, class Use>
 void Filter::ForEachFactor(Use use) const {
   if (source_->mask.present()) {

@@ -18,6 +18,9 @@ class Filter {
   // Whether every weight is exact as a float.
   bool fits_float() const;
 
+  // The weights themselves, if each element has its own and nothing need be done to them.
+  const InputBuffer* DenseWeights() const;
+
   // Multiplies weights[i] by the weight of element first + i. T is float, double or int64_t.
   template <class T>
   void Apply(int64_t first, int64_t count, T* weights) const;

@@ -1,6 +1,7 @@
 #include "engine/cpu/folder.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "engine/cpu/workers.h"
 #include "engine/support/arithmetic.h"
@@ -14,9 +15,12 @@ constexpr int64_t kMinPanelElements = 128;
 // worth its merge.
 constexpr int64_t kFoldedWidth = 128;
 constexpr int64_t kMinFoldedRows = 64;
-// Four statistics down 1024 float columns ran at 0.54 of read speed with 4, 0.63 with 8, 0.48
-// with 16.
+// Down 1024 float columns these are fastest by a twentieth. A summary has more lanes to load.
 constexpr int64_t kRowsInPlace = 8;
+constexpr int64_t kSummaryRowsInPlace = 16;
+
+// Fewer of the summary's parts are faster in their own kernels. Only one set of lanes is spare.
+constexpr size_t kMinSummaryParts = SummaryKernel::kParts - 1;
 
 // How many rows of `width` columns to lay side by side.
 int64_t FoldFor(int64_t width, int64_t rows) {
@@ -30,7 +34,7 @@ int64_t FoldFor(int64_t width, int64_t rows) {
 Pattern PatternOf(const Layout& layout) {
   const int64_t rows = Innermost(layout.reduced).size;
   if (layout.reduces_innermost()) {
-    if (rows >= kMinRowLength) return Pattern::kRows;
+    if (rows >= kMinRowLength || layout.kept.empty()) return Pattern::kRows;
     const bool tall = layout.samples >= rows * kMinFoldedRows;
     return tall && rows * Innermost(layout.kept).size >= kMaxLanes ? Pattern::kPanels
                                                                    : Pattern::kGather;
@@ -74,6 +78,23 @@ void Folder::Open(const Stage& stage, const Source& source, std::span<const Targ
       tracks_.push_back({target, format, KernelFor(statistic, format)});
     }
   }
+  ChooseSummary();
+}
+
+void Folder::ChooseSummary() {
+  summary_ = {};
+  if (tracks_.size() < kMinSummaryParts) return;
+  summary_lanes_.fill(&unwanted_lanes_);
+  absl::InlinedVector<Track*, SummaryKernel::kParts> parts;
+  for (size_t i = 0; i < tracks_.size(); ++i) {
+    const auto part = SummaryKernel::PartFor(*tracks_[i].target.statistic, tracks_[i].format);
+    if (!part || summary_lanes_[*part] != &unwanted_lanes_) continue;
+    summary_lanes_[*part] = &lanes_[i];
+    parts.push_back(&tracks_[i]);
+  }
+  if (parts.size() < kMinSummaryParts) return;
+  summary_ = BestSummaryKernel();
+  for (Track* track : parts) track->summarized = true;
 }
 
 void Folder::Fold(const Stage& stage, const Source& source, Range cells, Range samples,
@@ -94,21 +115,43 @@ void Folder::Fold(const Stage& stage, const Source& source, Range cells, Range s
 }
 
 template <class Use>
-void Folder::ForEachTile(const Window& window, Use use) {
+void Folder::ForEachTile(const Window& window, decltype(SummaryKernel::add_rows) summarize,
+                         Use use) {
   loader_.Open(*input_, filter_, window, interpreter_);
-  // The next window most likely follows this one. Each kernel prefetches its share of it.
-  const int64_t next = window.first() + window.elements();
-  const bool has_next =
-      stream_ != nullptr && window.dense() && next + window.elements() <= stream_->elements;
-  const int64_t size = has_next ? SizeOf(stream_->dtype) : 0;
-  const std::byte* ahead = has_next ? stream_->data + next * size : input_->data;
-  const int64_t share = window.elements() * size / std::ssize(tracks_);
+  std::span<const std::byte> ahead;
+  if (stream_ != nullptr) ahead = window.Ahead(*stream_);
+  // Each track's kernel prefetches its share.
+  const size_t share = ahead.size() / tracks_.size();
+  const auto load = [&](const Track& track, size_t shares) {
+    Tile tile = loader_.Load(*track.target.statistic, track.format);
+    tile.ahead = std::exchange(ahead, ahead.subspan(shares * share)).first(shares * share);
+    return tile;
+  };
+  if (summarize != nullptr) {
+    summarize(load(*std::ranges::find_if(tracks_, &Track::summarized),
+                   std::ranges::count_if(tracks_, &Track::summarized)),
+              summary_lanes_);
+  }
   for (size_t i = 0; i < tracks_.size(); ++i) {
-    if (!tracks_[i].active) continue;
-    Tile tile = loader_.Load(*tracks_[i].target.statistic, tracks_[i].format);
-    tile.ahead = ahead + i * share;
-    tile.ahead_bytes = share;
-    use(i, tile);
+    const Track& track = tracks_[i];
+    if (track.active && (summarize == nullptr || !track.summarized)) use(i, load(track, 1));
+  }
+}
+
+void Folder::FoldRowsOf(const Window& window, int64_t cell, int64_t sample) {
+  const auto fold = [&](size_t i, const Tile& tile) {
+    const Track& track = tracks_[i];
+    track.kernel.rows(tile, *track.target.statistic, DestinationOf(track, cell, sample));
+  };
+  ForEachTile(window, summary_.add_rows, fold);
+  for (size_t i = 0; i < tracks_.size(); ++i) {
+    const Track& track = tracks_[i];
+    if (!track.summarized) continue;
+    const Destination destination = DestinationOf(track, cell, sample).ForRows(window.rows);
+    lanes_[i].pass = 0;
+    lanes_[i].rows = window.width;
+    if (track.kernel.end_columns(*track.target.statistic, lanes_[i], destination)) continue;
+    fold(i, loader_.Load(*track.target.statistic, track.format));  // A row needs more passes.
   }
 }
 
@@ -127,11 +170,7 @@ void Folder::FoldRows(Range cells, Range samples) {
         if (GivesUp()) return;
         const Window window{offset + done, group.size(), std::min(kTileElements, run.size() - done),
                             Innermost(layout.kept).stride};
-        ForEachTile(window, [&](size_t i, const Tile& tile) {
-          const Track& track = tracks_[i];
-          track.kernel.rows(tile, *track.target.statistic,
-                            DestinationOf(track, group.begin, run.begin + done));
-        });
+        FoldRowsOf(window, group.begin, run.begin + done);
       }
     }
   }
@@ -145,11 +184,13 @@ bool Folder::FoldSegment(Range cells, Range samples, int64_t fold, WindowAt wind
     lanes_[i].pass = 0;
     lanes_[i].rows = 0;
   }
-  while (std::ranges::any_of(tracks_, &Track::active)) {
+  unwanted_lanes_.rows = 0;
+  for (auto summarize = summary_.add_columns; std::ranges::any_of(tracks_, &Track::active);
+       summarize = nullptr) {
     for (int64_t sample = samples.begin; sample < samples.end;) {
       if (GivesUp()) return false;
       const Window window = window_at(sample);
-      ForEachTile(window, [&](size_t i, const Tile& tile) {
+      ForEachTile(window, summarize, [&](size_t i, const Tile& tile) {
         tracks_[i].kernel.add_columns(tile, *tracks_[i].target.statistic, lanes_[i]);
       });
       sample += window.rows * fold;
@@ -177,7 +218,8 @@ int64_t Folder::RowsPerTile(int64_t width) const {
   };
   const bool tall =
       interpreter_ == nullptr && width % kMaxLanes == 0 && std::ranges::all_of(tracks_, in_place);
-  return std::max<int64_t>(kTileElements / width, tall ? kRowsInPlace : 1);
+  const int64_t rows = summary_.add_columns != nullptr ? kSummaryRowsInPlace : kRowsInPlace;
+  return std::max<int64_t>(kTileElements / width, tall ? rows : 1);
 }
 
 void Folder::FoldColumns(Range cells, Range samples) {
@@ -266,10 +308,7 @@ void Folder::FoldSequence(const RowSequence& rows, Range samples, int64_t first_
     for (Track& track : tracks_) track.active = true;
     for (int64_t first = samples.begin; first < samples.end; first += kTileElements) {
       const int64_t length = std::min(kTileElements, samples.end - first);
-      ForEachTile(rows.WindowAt(first, 1, length), [&](size_t i, const Tile& tile) {
-        const Track& track = tracks_[i];
-        track.kernel.rows(tile, *track.target.statistic, DestinationOf(track, first_state, first));
-      });
+      FoldRowsOf(rows.WindowAt(first, 1, length), first_state, first);
     }
     return;
   }

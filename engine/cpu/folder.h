@@ -76,9 +76,12 @@ class Folder {
     TileFormat format;
     Kernel kernel{};
     bool active = true;
+    bool summarized = false;  // The summary kernel runs its first pass.
   };
 
+  void ChooseSummary();
   void FoldRows(Range cells, Range samples);
+  void FoldRowsOf(const Window& window, int64_t cell, int64_t sample);
   int64_t RowsPerTile(int64_t width) const;
   void FoldColumns(Range cells, Range samples);
   void FoldPanels(Range cells, Range samples);
@@ -91,9 +94,10 @@ class Folder {
   bool FoldSegment(Range cells, Range samples, int64_t fold, WindowAt window_at,
                    bool adjacent = false);
 
-  // Calls `use(index, tile)` for each active track.
+  // Runs `summarize` on the window unless it is null, and `use(index, tile)` for each active track
+  // that is left.
   template <class Use>
-  void ForEachTile(const Window& window, Use use);
+  void ForEachTile(const Window& window, decltype(SummaryKernel::add_rows) summarize, Use use);
 
   bool GivesUp() const { return interpreter_ != nullptr && !cancellation_->Check().ok(); }
 
@@ -111,7 +115,10 @@ class Folder {
   int64_t first_cell_ = 0;
   absl::InlinedVector<Track, kMaxTargets> tracks_;
   TileLoader loader_;
+  SummaryKernel summary_{};  // Null unless tracks are summarized.
+  SummaryKernel::Lanes summary_lanes_{};
   std::array<ColumnLanes, kMaxTargets> lanes_;
+  ColumnLanes unwanted_lanes_;  // For the part of a summary that no track has.
   std::array<int64_t, kMaxColumns> cell_offsets_;
   std::array<int64_t, kTileElements> sample_offsets_;
 };

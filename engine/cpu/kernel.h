@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "engine/cpu/tile.h"
@@ -16,6 +18,8 @@ inline constexpr int64_t kSegmentRows = 1024;
 
 // Shorter rows are gathered into columns.
 inline constexpr int64_t kMinRowLength = 32;
+// The most rows in a tile for Kernel::rows.
+inline constexpr int64_t kMaxTileRows = kTileElements / kMinRowLength;
 
 // One lane of running values per column, carried from tile to tile down a segment of rows.
 struct ColumnLanes {
@@ -50,6 +54,11 @@ struct Destination {
   int64_t cells = 0;
   int64_t fold = 1;
   bool adjacent = false;
+
+  // With a lane for each row of a tile.
+  Destination ForRows(int64_t rows) const {
+    return {states, outlets, first_cell, first_sample, rows};
+  }
 
   int64_t LaneOf(int64_t cell, int64_t k) const {
     return adjacent ? cell * fold + k : k * cells + cell;
@@ -86,6 +95,20 @@ Kernel PivotedSumKernel(const Statistic& statistic, TileFormat format);
 
 // A kernel for tiles of TileType::kStored without weights, or null.
 const Kernel* NarrowKernel(const Statistic& statistic, DType dtype);
+
+// The first pass of the usual summary in one loop, which widens each element once: a sum, moments,
+// a minimum and a maximum of floats without weights. It leaves the bits that their own kernels
+// would, in lanes for their `end_columns`. With `add_rows`, each row of the tile gets a lane.
+struct SummaryKernel {
+  enum Part : uint8_t { kSum, kMoments, kMinimum, kMaximum, kParts };
+  using Lanes = std::array<ColumnLanes*, kParts>;
+
+  static std::optional<Part> PartFor(const Statistic& statistic, TileFormat format);
+
+  void (*add_rows)(const Tile& tile, Lanes lanes);
+  void (*add_columns)(const Tile& tile, Lanes lanes);
+};
+SummaryKernel BestSummaryKernel();
 
 inline Kernel KernelFor(const Statistic& statistic, TileFormat format) {
   switch (statistic.family) {

@@ -8,13 +8,14 @@
 
 namespace tdreduce::cpu {
 
-// Prefetches the next tile, and the memory that this one's results will go to, a little with each
-// step of a kernel's loop. Converting either would otherwise wait for memory with nothing to do.
+// Prefetches the next tile, and the memory that this one's results will go to, a line with each
+// step of a kernel's loop. It is for kernels that are slower than memory, where a Prefetcher's own
+// arithmetic would cost more than it gains.
 class Lookahead {
  public:
   Lookahead(const Tile& tile, std::span<const std::byte> destination, int64_t steps)
-      : input_(tile.ahead),
-        input_step_(tile.ahead_bytes / steps),
+      : input_(tile.ahead.data()),
+        input_step_(std::ssize(tile.ahead) / steps),
         output_(destination.data()),
         output_step_(std::ssize(destination) / steps) {}
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/cpu/few_samples.h"
 #include "engine/cpu/state_arrays.h"
 #include "engine/stats/families.h"
 #include "engine/support/arithmetic.h"
@@ -37,6 +38,12 @@ ReduceTasks::Schedule ReduceTasks::ScheduleOf(const ReduceStep& step) {
                                        : CellsPerTask(LargestLayout(step.sources), kTaskElements));
   const int64_t elements = cells * step.samples;
   if (elements < 2 * kTaskElements) return {&step, cells, step.samples};
+  // A few rows of wide columns, as in the chunk of a stream, take a quarter less time cut
+  // lengthwise.
+  if (cells == kMaxColumns && step.cells < 4 * kMaxColumns && step.samples <= 512 &&
+      PatternOf(LargestLayout(step.sources)) == Pattern::kColumns) {
+    return {&step, cells / 2, step.samples};
+  }
   // Each split costs a merge per cell: about 2% at 2048 samples, and worth 15% to get a few tasks.
   const int64_t affordable =
       std::max(std::min<int64_t>(step.samples / 256, 8), step.samples / 2048);
@@ -49,6 +56,10 @@ ReduceTasks::Schedule ReduceTasks::ScheduleOf(const ReduceStep& step) {
 
 ReduceTasks::ReduceTasks(const Stage& stage) : stage_(stage) {
   for (const ReduceStep& step : stage.reduce_steps) {
+    if (HasFewSamples(stage, step)) {
+      shortcuts_.Add(&step, FewSamplesTasks(step), step.cells * (step.samples + 1));
+      continue;
+    }
     Schedule schedule = ScheduleOf(step);
     if (schedule.splits > 1) {
       schedule.states_offset = workspace_bytes_;
@@ -66,6 +77,9 @@ ReduceTasks::ReduceTasks(const Stage& stage) : stage_(stage) {
 
 void ReduceTasks::Run(Workers& workers, std::byte* workspace, std::byte* output_block,
                       const Cancellation& cancellation) const {
+  shortcuts_.Run(workers, [&](const ReduceStep* step, int64_t task) {
+    if (cancellation.Check().ok()) ReduceFewSamples(stage_, *step, task, output_block);
+  });
   const Context context{workspace, output_block, cancellation};
   folds_.Run(workers, [&](const Schedule& s, int64_t task) { FoldTask(s, task, context); });
   if (!cancellation.Check().ok()) return;

@@ -46,6 +46,7 @@ class ReduceTasks {
                 std::byte* output_block) const;
 
   const Stage& stage_;
+  TaskTable<const ReduceStep*> shortcuts_;
   TaskTable<Schedule> folds_;
   TaskTable<Schedule> merges_;
   int64_t workspace_bytes_ = 0;

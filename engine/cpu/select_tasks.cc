@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <cmath>
+#include <functional>
 #include <type_traits>
 
 #include "engine/cpu/blocks.h"
@@ -25,10 +26,13 @@ constexpr int64_t kStagedBytes = 32 << 20;
 // What one quantile of one cell costs beside the samples, in elements.
 constexpr int64_t kQuantileCost = 32;
 
+// Read first: where NaN is common, these settle their cell.
+constexpr int64_t kHeadSamples = 16;
+
 // What a cell's keys do not tell.
 struct Tally {
   int64_t left_out = 0;
-  int64_t nans = 0;
+  bool has_nan = false;
 };
 
 struct Context {
@@ -52,7 +56,7 @@ class Quantiles {
   template <class Select>
   void Write(int64_t cell, const Tally& tally, Select select) {
     const int64_t count = step_.samples - tally.left_out;
-    if (count == 0 || tally.nans > 0) {
+    if (count == 0 || tally.has_nan) {
       for (size_t k = 0; k < step_.q.size(); ++k) {
         Store(k, cell, count == 0 ? step_.empty_value : kNaN);
       }
@@ -133,10 +137,17 @@ class Group {
 
   void RunLocally() const {
     Tally* tallies = ThreadScratch<Scratch>().tallies.data();
-    std::fill_n(tallies, cells_.size(), Tally{});
     Key* keys = LocalKeys<Key>();
     const int64_t pitch = step_.samples + kMaxLanes;
-    Load(cells_, {0, step_.samples}, keys, pitch, tallies);
+    // Loads the first samples of the first cells, and returns whether each has a NaN.
+    const auto load = [&](int64_t cells, int64_t samples) {
+      std::fill_n(tallies, cells, Tally{});
+      Load({cells_.begin, cells_.begin + cells}, {0, samples}, keys, pitch, tallies);
+      return std::all_of(tallies, tallies + cells, std::mem_fn(&Tally::has_nan));
+    };
+    const bool settled = step_.samples > 8 * kHeadSamples && load(1, kHeadSamples) &&
+                         load(cells_.size(), kHeadSamples);
+    if (!settled) load(cells_.size(), step_.samples);
     if (cancelled()) return;
     Quantiles<Key> quantiles(context_, step_);
     for (int64_t i = 0; i < cells_.size(); ++i) {
@@ -225,9 +236,8 @@ class Group {
                               : Count<Key>(tile, keys, first, sample_step, samples, false);
       // Other tasks may hold other samples of a staged cell.
       std::atomic_ref(tallies[cell].left_out).fetch_add(tally.left_out, std::memory_order_relaxed);
-      if (has_nan) {
-        std::atomic_ref(tallies[cell].nans).fetch_add(tally.nans, std::memory_order_relaxed);
-      }
+      if (tally.has_nan)
+        std::atomic_ref(tallies[cell].has_nan).store(true, std::memory_order_relaxed);
     }
   }
 
@@ -241,12 +251,10 @@ class Group {
     if (weights != nullptr) {
       for (int64_t i = 0; i < samples; ++i) tally.left_out += weights[first + i * step] == 0;
     }
-    if (has_nan) {
-      // The key of an element that is left out also stands for a NaN.
-      tally.nans =
-          std::count_if(keys, keys + samples,
-                        [](Key key) { return std::isnan(BitCastTo<Float>(FlipNegative(key))); }) -
-          tally.left_out;
+    // The key of an element that is left out also stands for a NaN.
+    for (int64_t i = 0, nans = 0; has_nan && i < samples && !tally.has_nan; ++i) {
+      nans += std::isnan(BitCastTo<Float>(FlipNegative(keys[i]))) ? 1 : 0;
+      tally.has_nan = nans > tally.left_out;
     }
     return tally;
   }

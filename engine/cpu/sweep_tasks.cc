@@ -202,12 +202,11 @@ class SweepTasks::Task {
     for (int64_t cell = cells_.begin; cell < cells_.end; ++cell) {
       const Window window{cell * width, 1, width, width};
       const std::byte* row = input().data + window.offset * sizeof(float);
-      const int64_t ahead = cell + 1 < layout_.cells ? width * int64_t{sizeof(float)} : 0;
+
       options.destination = DestinationOf(window);
-      SoftmaxOfFloats(
-          {.values = row, .rows = 1, .width = width, .ahead = row + ahead, .ahead_bytes = ahead},
-          options, {output_data() + window.offset * sizeof(float), DType::kFloat32},
-          ThreadScratch<KeptTerms>().terms);
+      SoftmaxOfFloats({.values = row, .rows = 1, .width = width, .ahead = window.Ahead(input())},
+                      options, {output_data() + window.offset * sizeof(float), DType::kFloat32},
+                      ThreadScratch<KeptTerms>().terms);
     }
   }
 

@@ -2,6 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
+
+#include "tdreduce/dtype.h"
 
 namespace tdreduce::cpu {
 
@@ -17,6 +20,13 @@ inline constexpr int64_t kMaxLanes = 16;
 // A few loops are so cheap that widening would dominate, and read narrow integers as kStored.
 enum class TileType : uint8_t { kFloat, kDouble, kInt64, kStored };
 
+// Whether tiles of this type need no conversion.
+constexpr bool IsStoredAs(DType dtype, TileType type) {
+  if (type == TileType::kStored) return true;
+  if (type == TileType::kInt64) return dtype == DType::kInt64 || dtype == DType::kUInt64;
+  return dtype == (type == TileType::kFloat ? DType::kFloat32 : DType::kFloat64);
+}
+
 // A 2-D piece of an input, ready for a kernel: either the caller's memory or a converted copy.
 struct Tile {
   const void* values = nullptr;
@@ -28,10 +38,8 @@ struct Tile {
   const void* weights = nullptr;      // Of the values' type; an element of weight 0 is left out.
   const double* residuals = nullptr;  // What 64-bit integers lost in becoming `values`.
 
-  // Memory for the kernel to prefetch as it goes, so that the next tile arrives while this one is
-  // being computed.
-  const std::byte* ahead = nullptr;
-  int64_t ahead_bytes = 0;
+  // For the kernel's Prefetcher, so that later tiles arrive while this one is being computed.
+  std::span<const std::byte> ahead;
 };
 
 }  // namespace tdreduce::cpu

@@ -74,12 +74,6 @@ void Residuals(const void* from, int64_t count, void* to) {
 
 }  // namespace
 
-bool IsStoredAs(DType dtype, TileType type) {
-  if (type == TileType::kStored) return true;
-  if (type == TileType::kInt64) return dtype == DType::kInt64 || dtype == DType::kUInt64;
-  return dtype == (type == TileType::kFloat ? DType::kFloat32 : DType::kFloat64);
-}
-
 TileFormat FormatFor(const Statistic& statistic, DType dtype, const Filter& filter) {
   const Family family = statistic.family;
   const bool weighted = filter.present() || (statistic.skip_nan && IsFloat(dtype));
@@ -179,8 +173,21 @@ void TileLoader::ApplyFilter(T* weights) const {
 }
 
 const void* TileLoader::LoadWeights(TileType type, bool skip_nan, const Tile& tile) {
+  const InputBuffer* dense =
+      skip_nan || window_.gathered() || type == TileType::kInt64 ? nullptr : filter_.DenseWeights();
+  const int64_t size = dense != nullptr ? SizeOf(dense->dtype) : 0;
+  const std::byte* stored = dense != nullptr ? dense->data + window_.offset * size : nullptr;
+  if (dense != nullptr && IsStoredAs(dense->dtype, type) && window_.contiguous() &&
+      window_.width % kMaxLanes == 0) {
+    return stored;
+  }
   Plane& plane = weights_[2 * static_cast<size_t>(type) + (skip_nan ? 1 : 0)];
   if (std::exchange(plane.ready, true)) return plane.bytes;
+  if (dense != nullptr) {
+    ConvertRows(WidenerFor(dense->dtype, type), window_, stored, window_.stride, size, plane.bytes,
+                BytesOf(type));
+    return plane.bytes;
+  }
   const auto fill = [&]<class T>(T* weights) {
     if (skip_nan) {
       ConvertRows(NaNWeigherFor(type), window_, tile.values, tile.stride, sizeof(T), plane.bytes,

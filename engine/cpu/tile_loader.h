@@ -13,9 +13,6 @@
 
 namespace tdreduce::cpu {
 
-// Whether tiles of this type need no conversion.
-bool IsStoredAs(DType dtype, TileType type);
-
 // The format in which a statistic reads an input of `dtype`.
 TileFormat FormatFor(const Statistic& statistic, DType dtype, const Filter& filter);
 

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <span>
+
+#include "engine/plan/program.h"
 
 namespace tdreduce::cpu {
 
@@ -41,6 +44,13 @@ struct Window {
   bool dense() const {
     if (inner_offsets.empty()) return contiguous();
     return offset + outer_offsets.back() + inner_offsets.back() < first() + 2 * elements();
+  }
+  // Where the next window most likely lies, if that can be told.
+  std::span<const std::byte> Ahead(const InputBuffer& input) const {
+    const int64_t next = first() + elements();
+    if (!dense() || next + elements() > input.elements) return {};
+    const int64_t size = SizeOf(input.dtype);
+    return {input.data + next * size, static_cast<size_t>(elements() * size)};
   }
 };
 

@@ -68,6 +68,7 @@ absl::StatusOr<Source> ProgramBuilder::SourceOf(Feed feed, bool weighted) const 
 
 template <class Step>
 absl::Status ProgramBuilder::AddSources(const Feeds& feeds, bool weighted, Step& step) const {
+  step.sources.reserve(feeds.size());
   for (const Feed& feed : feeds) {
     absl::StatusOr<Source> source = SourceOf(feed, weighted);
     if (!source.ok()) {

@@ -57,9 +57,9 @@ struct ExponentialCurve {
                                             const Statistic& statistic) {
     if (total.high == 0) return -kInfinity;
     const double logarithm = std::log(total.high);
+    if (!statistic.precise) return pivot + (logarithm + total.low / total.high);
     // A Newton step finds what log rounded away, which a float64 result would show.
-    const double lost =
-        statistic.precise && total.high > 2 ? std::fma(total.high, std::exp(-logarithm), -1) : 0;
+    const double lost = total.high > 2 ? std::fma(total.high, std::exp(-logarithm), -1) : 0;
     return (Compensated{pivot} + Compensated{logarithm, lost + total.low / total.high}).value();
   }
 };

@@ -161,6 +161,17 @@ TEST_P(Conformance, LongSumsDoNotStall) {
   CheckInEveryPattern(DType::kFloat64, values, {{.op = Op::kSum}, {.op = Op::kMean}});
 }
 
+// Log-probabilities have a logsumexp of nearly 0, where every error of a term shows.
+TEST_P(Conformance, LogSumExpThatCancels) {
+  std::vector<Exact> values = Uniform(100, -3, 3);
+  Exact total = 0;
+  for (const Exact value : values) total += std::exp(value);
+  for (Exact& value : values) value -= std::log(total);
+  CheckInEveryPattern(DType::kFloat32, values, {{.op = Op::kLogSumExp}});
+  values[77] = 0.125;
+  CheckInEveryPattern(DType::kFloat32, values, {{.op = Op::kLogSumExp}});
+}
+
 TEST_P(Conformance, NormsOfUnusualOrders) {
   std::vector<Reduction> norms;
   for (const double p : {0.01, 0.5, 2.5, 300.0, -0.3, -50.0})

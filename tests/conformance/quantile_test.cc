@@ -180,6 +180,19 @@ TEST_P(Conformance, QuantilesWithNaNAndMasks) {
   }
 }
 
+TEST_P(Conformance, QuantilesOfCellsThatBeginWithNaN) {
+  const std::vector<Reduction> reductions = {{.op = Op::kMedian},
+                                             {.op = Op::kMedian, .skip_nan = true}};
+  for (const int64_t spoiled : {2, 3}) {
+    const Array array(DType::kFloat32, {3, 200}, [&](int64_t i) {
+      return i % 200 == 5 && i / 200 < spoiled ? kExactNaN : i * 7 % 31;
+    });
+    const Array mask(DType::kBool, {3, 200}, [](int64_t i) { return i != 205 && i != 3; });
+    CheckQuantiles(*backend_, {{array}, {1}, reductions});
+    CheckQuantiles(*backend_, {{array}, {1}, reductions, mask});
+  }
+}
+
 TEST_P(Conformance, QuantilesOfEmptyInput) {
   const std::vector leaves = {RandomArray(DType::kFloat32, {0, 3}, 1),
                               RandomArray(DType::kInt32, {0, 0}, 2)};

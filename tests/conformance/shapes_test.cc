@@ -139,21 +139,78 @@ TEST_P(Conformance, PoolsLeavesOfAnyLengthAndDtype) {
   Check(tall, {0}, Pooled(OnePerFamily()));
 }
 
+void ExpectSameBitsAlone(Backend& backend, const Array& array, int64_t dim,
+                         std::vector<Reduction> ops) {
+  for (Reduction& op : ops) op.axes = Dims{{dim}};
+  const auto together = Reduce(backend, array.tensor(), ops);
+  ASSERT_TRUE(together.ok()) << together.status();
+  for (size_t i = 0; i < ops.size(); ++i) {
+    const auto alone = Reduce(backend, array.tensor(), {ops[i]});
+    ASSERT_TRUE(alone.ok()) << alone.status();
+    EXPECT_EQ(alone->front().bytes(), (*together)[i].bytes())
+        << OpName(ops[i].op) << " of " << array.Describe() << " over dim " << dim;
+  }
+}
+
 TEST_P(Conformance, AnOpGivesTheSameBitsAloneAsBesideOthers) {
   for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
-    const Array array = RandomArray(dtype, {301, 67}, 1);
     for (const int64_t dim : {0, 1}) {
-      std::vector<Reduction> ops = EveryOp();
-      for (Reduction& op : ops) op.axes = Dims{{dim}};
-      const auto together = Reduce(*backend_, array.tensor(), ops);
-      ASSERT_TRUE(together.ok()) << together.status();
-      for (size_t i = 0; i < ops.size(); ++i) {
-        const auto alone = Reduce(*backend_, array.tensor(), {ops[i]});
-        ASSERT_TRUE(alone.ok()) << alone.status();
-        EXPECT_EQ(alone->front().bytes(), (*together)[i].bytes()) << OpName(ops[i].op);
+      ExpectSameBitsAlone(*backend_, RandomArray(dtype, {301, 67}, 1), dim, EveryOp());
+    }
+  }
+}
+
+// Terms that cancel make the order of a sum show in float32, and zeros that of an extremum.
+Array OrderRevealing(const Shape& shape) {
+  return Sprinkled(RandomArray(DType::kFloat32, shape, 1), {1e15, -1e15, 0.0, -0.0}, 2, 2);
+}
+
+TEST_P(Conformance, MeanVarianceAndExtremaTogether) {
+  const std::vector<Reduction> four = {
+      {.op = Op::kMean}, {.op = Op::kVar}, {.op = Op::kAmin}, {.op = Op::kAmax}};
+  for (const Shape& shape : {Shape{35, 512}, {130, 45}}) {
+    const Array plain = RandomArray(DType::kFloat32, shape, 1);
+    const Array zeros(DType::kFloat32, shape, [](int64_t i) { return i % 7 < 3 ? 0.0 : -0.0; });
+    for (const int64_t dim : {0, 1}) {
+      for (const Array& array : {OrderRevealing(shape), zeros}) {
+        ExpectSameBitsAlone(*backend_, array, dim, four);
+      }
+      Check(Sprinkled(plain, {NAN, INFINITY, -INFINITY}, 200, 3), {dim}, four);
+      for (size_t absent = 0; absent < four.size(); ++absent) {
+        std::vector<Reduction> three = four;
+        three.erase(three.begin() + static_cast<ptrdiff_t>(absent));
+        Check(plain, {dim}, three);
       }
     }
   }
+  // The first element is a poor shift for so many others.
+  const Array outlier(DType::kFloat32, {3, 4096},
+                      [](int64_t i) { return i == 4096 ? -1e6 : i % 2; });
+  Check(outlier, {1}, four);
+  ExpectSameBitsAlone(*backend_, outlier, 1, four);
+}
+
+// The last two shapes are cut into tasks beside the start and the end of a run of cells.
+TEST_P(Conformance, PlainOpsOverAFewSamples) {
+  const std::vector<Reduction> plain = {
+      {.op = Op::kSum}, {.op = Op::kMean}, {.op = Op::kAmin}, {.op = Op::kAmax}};
+  std::vector<Reduction> beside = plain;
+  beside.push_back({.op = Op::kArgmax});
+  for (const Shape& shape : {Shape{67, 1},
+                             {67, 2},
+                             {131, 3},
+                             {64, 4},
+                             {67, 8},
+                             {67, 16},
+                             {2, 3, 77},
+                             {1, 16, 64},
+                             {118, 4, 70},
+                             {83, 4, 100}}) {
+    Check(Sprinkled(RandomArray(DType::kFloat32, shape, 1), {NAN, INFINITY, -INFINITY}, 40, 2), {1},
+          plain);
+    if (shape[0] < 80) ExpectSameBitsAlone(*backend_, OrderRevealing(shape), 1, beside);
+  }
+  Check(RandomArray(DType::kFloat32, {2, 3, 5, 70}, 1), {0, 2}, plain);
 }
 
 }  // namespace

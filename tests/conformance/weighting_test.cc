@@ -110,6 +110,17 @@ TEST_P(Conformance, WeightsOfEveryDtypeCountAsCopies) {
   }
 }
 
+TEST_P(Conformance, AWeightOfTheSameDtypeForEachElement) {
+  for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
+    for (const Shape& shape : {Shape{70, 64}, {5, 1040}}) {
+      for (const int64_t dim : {0, 1}) {
+        CheckAsCopies(*backend_, RandomArray(dtype, shape, 1), Draw(dtype, shape, 4), {dim},
+                      WeightedOps());
+      }
+    }
+  }
+}
+
 TEST_P(Conformance, WeightingKeepsTheNumericContract) {
   for (const auto& [dtype, offset] :
        {std::pair{DType::kFloat64, 1.7e15L}, {DType::kFloat32, 1e7L}, {DType::kInt64, 1.7e18L}}) {

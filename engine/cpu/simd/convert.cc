@@ -100,6 +100,7 @@ template <class T, int kLength>
 void Transpose(const void* from, int64_t count, void* to) {
   const auto* HWY_RESTRICT source = static_cast<const T*>(from);
   auto* HWY_RESTRICT target = static_cast<T*>(to);
+#pragma GCC ivdep
   for (int64_t i = 0; i < count; ++i) {
     TDREDUCE_UNROLL for (int k = 0; k < kLength; ++k) target[k * count + i] =
         source[i * kLength + k];
@@ -107,12 +108,20 @@ void Transpose(const void* from, int64_t count, void* to) {
 }
 
 template <class T>
-constexpr Converter kTransposers[] = {&Transpose<T, 2>, &Transpose<T, 3>, &Transpose<T, 4>};
+Converter TransposerOf(int64_t length) {
+  if (length == 2) return &Transpose<T, 2>;
+  if (length == 3) return &Transpose<T, 3>;
+  if (length == 4) return &Transpose<T, 4>;
+  if constexpr (sizeof(T) == 4) {
+    if (length == 8) return &Transpose<T, 8>;
+    if (length == 16) return &Transpose<T, 16>;
+  }
+  return nullptr;
+}
 
 Converter ChooseTransposer(int64_t size, int64_t length) {
-  if (length < 2 || length > 4) return nullptr;
-  if (size <= 2) return (size == 1 ? kTransposers<uint8_t> : kTransposers<uint16_t>)[length - 2];
-  return (size == 4 ? kTransposers<uint32_t> : kTransposers<uint64_t>)[length - 2];
+  if (size <= 2) return size == 1 ? TransposerOf<uint8_t>(length) : TransposerOf<uint16_t>(length);
+  return size == 4 ? TransposerOf<uint32_t>(length) : TransposerOf<uint64_t>(length);
 }
 
 const char* TargetName() { return hwy::TargetName(HWY_TARGET); }

@@ -12,16 +12,11 @@
 
 #include "engine/cpu/convert.h"
 #include "engine/cpu/kernel.h"
+#include "engine/cpu/simd/lanes-inl.h"
 #include "engine/stats/families.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tdreduce::cpu::HWY_NAMESPACE {
-
-// Turns a lane's positions into sample numbers.
-struct Origin {
-  int64_t first_sample = 0;
-  int64_t step = 1;
-};
 
 // With a known kind and whole blocks of lanes, the compiler vectorises the family's Finalize.
 template <class F, Finish::Kind kKind, class StateOf>

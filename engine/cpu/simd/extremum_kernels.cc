@@ -1,4 +1,4 @@
-#include <limits>
+
 
 #include "engine/cpu/kernel.h"
 #include "engine/stats/extremum.h"
@@ -8,64 +8,27 @@
 #include <hwy/foreach_target.h>
 
 #include "engine/cpu/simd/drivers-inl.h"
+#include "engine/cpu/simd/extreme-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tdreduce::cpu::HWY_NAMESPACE {
 namespace {
 
-template <class T>
-using ExtremumFamily = std::conditional_t<std::is_integral_v<T>, IntegerExtremum, Extremum>;
-
-// Comparing needs no wider type, so floats keep their full vector width. Minima, magnitudes and
-// uint64 differ from a plain maximum only in two bit masks.
 template <class T, bool kWeighted>
-struct Comparer : AccumulatorBase<ExtremumFamily<T>, T, T, kWeighted> {
-  using V = Vector<T>;
-  static constexpr bool kReal = !std::is_integral_v<T>;
-  static constexpr T kLowest =
-      kReal ? -std::numeric_limits<T>::infinity() : std::numeric_limits<T>::lowest();
-
-  explicit Comparer(const Statistic& statistic)
-      : magnitude(MagnitudeMask<T>(statistic)),
-        flip(Splat<T>(static_cast<T>(ExtremumFamily<T>::Orient(0, statistic)))) {}
-
-  V KeyOf(V x) const { return hn::Xor(hn::And(x, magnitude), flip); }
-
-  V magnitude;
-  V flip;  // The key of 0 has exactly the bits that Orient flips.
-};
-
-template <class T, bool kWeighted>
-struct Maximum : Comparer<T, kWeighted> {
+struct IntegerExtreme : Comparer<T, kWeighted> {
   using Base = Comparer<T, kWeighted>;
   using V = Vector<T>;
-  // What Max does with NaN differs between processors, so it is tracked apart.
-  enum : uint8_t { kBest, kSawNaN };
-  static constexpr int kSlots = Base::kReal ? 2 : 1;
+  static constexpr int kSlots = 1;
 
-  Maximum(const Statistic& statistic, int /*pass*/) : Base(statistic) {}
+  IntegerExtreme(const Statistic& statistic, int /*pass*/) : Base(statistic) {}
 
-  void Reset(V* slots) const {
-    slots[kBest] = Splat<T>(Base::kLowest);
-    if constexpr (Base::kReal) slots[kSawNaN] = Splat<T>(0);
-  }
-
+  void Reset(V* slots) const { slots[0] = Splat<T>(Base::kLowest); }
   void Add(V* slots, const auto& batch) const {
-    const V key = batch.KeptOr(this->KeyOf(batch.x), Splat<T>(Base::kLowest));
-    slots[kBest] = hn::Max(slots[kBest], key);
-    if constexpr (Base::kReal) slots[kSawNaN] = hn::IfThenElse(hn::IsNaN(key), key, slots[kSawNaN]);
+    slots[0] = hn::Max(slots[0], batch.KeptOr(this->KeyOf(batch.x), Splat<T>(Base::kLowest)));
   }
-
-  void Combine(V* slots, const V* other) const {
-    slots[kBest] = hn::Max(slots[kBest], other[kBest]);
-    if constexpr (Base::kReal) slots[kSawNaN] = hn::Or(slots[kSawNaN], other[kSawNaN]);
-  }
-
-  typename Base::State Finish(const T* lane, double /*count*/, Origin origin) const {
-    T best = lane[kBest];
-    if constexpr (Base::kReal)
-      best = lane[kSawNaN] != 0 ? std::numeric_limits<T>::quiet_NaN() : best;
-    return {best, origin.first_sample};
+  void Combine(V* slots, const V* other) const { slots[0] = hn::Max(slots[0], other[0]); }
+  IntegerExtremum::State Finish(const T* lane, double /*count*/, Origin origin) const {
+    return {lane[0], origin.first_sample};
   }
 };
 
@@ -112,14 +75,13 @@ struct FirstMaximum : Comparer<T, kWeighted> {
   }
 };
 
-template <template <class, bool> class Accumulator>
-Kernel AnyKernelOf(TileFormat format) {
-  return format.type == TileType::kInt64 ? KernelOf<Accumulator, int64_t>(format)
-                                         : RealKernelOf<Accumulator>(format);
-}
-
 Kernel ChooseExtremumKernel(const Statistic& statistic, TileFormat format) {
-  return statistic.positioned ? AnyKernelOf<FirstMaximum>(format) : AnyKernelOf<Maximum>(format);
+  if (format.type == TileType::kInt64) {
+    return statistic.positioned ? KernelOf<FirstMaximum, int64_t>(format)
+                                : KernelOf<IntegerExtreme, int64_t>(format);
+  }
+  return statistic.positioned ? RealKernelOf<FirstMaximum>(format)
+                              : RealKernelOf<RealExtreme>(format);
 }
 
 }  // namespace

@@ -71,19 +71,6 @@ HWY_INLINE Vector<float> ExpForHalf(Vector<float> x) {
                             series * power);
 }
 
-HWY_INLINE float LargestOf(const float* row, int64_t width) {
-  constexpr int64_t kStep = kLanes<float>;
-  auto a = LoadAs<float>(row);
-  auto b = LoadAs<float>(row + width - kStep);
-  int64_t i = 0;
-  for (; i + 2 * kStep <= width; i += 2 * kStep) {
-    a = hn::Max(a, LoadAs<float>(row + i));
-    b = hn::Max(b, LoadAs<float>(row + i + kStep));
-  }
-  if (i + kStep <= width) a = hn::Max(a, LoadAs<float>(row + i));
-  return hn::GetLane(hn::MaxOfLanes(Tag<float>(), hn::Max(a, b)));
-}
-
 // Lanes are doubles, or floats for results of 16 bits.
 template <class Lane, bool kLogarithm>
 class Kernels {

@@ -14,7 +14,7 @@
 #include "engine/stats/statistic.h"
 
 // Slots live in registers only if every loop over them is unrolled.
-#define TDREDUCE_UNROLL _Pragma("GCC unroll 8")
+#define TDREDUCE_UNROLL _Pragma("GCC unroll 16")
 
 HWY_BEFORE_NAMESPACE();
 namespace tdreduce::cpu::HWY_NAMESPACE {
@@ -52,11 +52,18 @@ HWY_INLINE Vector<Lane> SplatBits(hwy::MakeUnsigned<Lane> bits) {
   return hn::BitCast(Tag<Lane>(), Splat<hwy::MakeUnsigned<Lane>>(bits));
 }
 
-// And-ing with this takes the magnitude if the statistic asks for it, and otherwise does nothing.
-template <class Lane>
-HWY_INLINE Vector<Lane> MagnitudeMask(const Statistic& statistic) {
-  constexpr auto kAll = ~hwy::MakeUnsigned<Lane>{0};
-  return SplatBits<Lane>(statistic.term == Term::kMagnitude ? kAll >> 1 : kAll);
+// Of at least a vector of floats. It may overlook a NaN.
+HWY_INLINE float LargestOf(const float* row, int64_t width) {
+  constexpr int64_t kStep = kLanes<float>;
+  auto a = LoadAs<float>(row);
+  auto b = LoadAs<float>(row + width - kStep);
+  int64_t i = 0;
+  for (; i + 2 * kStep <= width; i += 2 * kStep) {
+    a = hn::Max(a, LoadAs<float>(row + i));
+    b = hn::Max(b, LoadAs<float>(row + i + kStep));
+  }
+  if (i + kStep <= width) a = hn::Max(a, LoadAs<float>(row + i));
+  return hn::GetLane(hn::MaxOfLanes(Tag<float>(), hn::Max(a, b)));
 }
 
 // high + low += x. With kCompensated the rounding error goes to `low` (Knuth), which turns NaN
@@ -107,6 +114,12 @@ struct Batch {
   }
 };
 
+// Turns a lane's positions into sample numbers.
+struct Origin {
+  int64_t first_sample = 0;
+  int64_t step = 1;
+};
+
 // An accumulator is the inner loop of one family, written lane by lane so that the same code runs
 // along rows and down columns. Its running values are `kSlots` vectors. It derives from this and
 // has
@@ -130,8 +143,12 @@ struct AccumulatorBase {
   // The first pass always runs, only sets parameters, and leaves them equal in all lanes of a row.
   static constexpr bool kSurveysFirst = false;
   static constexpr bool kReadsResiduals = false;
+  // Nothing after a NaN can change the state.
+  static constexpr bool kStopsAtNaN = false;
   // Independent accumulators along a row, to hide latency.
-  static constexpr int kUnroll = HWY_TARGET == HWY_SCALAR ? 1 : kWeighted ? 2 : 4;
+  static constexpr int kUnroll = HWY_TARGET == HWY_SCALAR         ? 1
+                                 : kWeighted || sizeof(Lane) == 4 ? 2
+                                                                  : 4;
 
   // Sets the slots that are parameters, given the first element (which may be one left out).
   HWY_INLINE void Start(V* /*slots*/, V /*first*/) const {}

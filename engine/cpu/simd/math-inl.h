@@ -24,6 +24,13 @@ inline constexpr double kExpSeries[] = {
     0x1.6c16c1788bd90p-10, 0x1.a01a01a7c41d5p-13, 0x1.a019b90d2ae7ap-16, 0x1.71de0dae63bb3p-19,
     0x1.289185613a3d6p-22, 0x1.af38a9b0ec855p-26};
 
+// Adding this rounds to a whole number n, and leaves 2^n's exponent field in the lowest bits.
+inline constexpr double kShifter = 0x1.8p52 + 1023;
+
+HWY_INLINE Vector<double> PowerOfTwo(Vector<double> shifted) {
+  return hn::BitCast(Tag<double>(), hn::ShiftLeft<52>(hn::BitCast(Tag<uint64_t>(), shifted)));
+}
+
 HWY_INLINE Mask<double> IsPositiveAndFinite(Vector<double> x) {
   return hn::And(x > Splat<double>(0), x < Splat<double>(kInfinity));
 }
@@ -31,8 +38,7 @@ HWY_INLINE Mask<double> IsPositiveAndFinite(Vector<double> x) {
 // exp(x) for x <= 0, within 1 ULP. It is 0 for NaN and wherever the result would be subnormal. With
 // x = n log(2) + r, it is 2^n times a polynomial in r. Highway's takes twice as long.
 HWY_INLINE Vector<double> ExpOfNonPositive(Vector<double> x) {
-  // Adding this rounds to a whole number n, and leaves 2^n's exponent field in the lowest bits.
-  const auto shifter = Splat<double>(0x1.8p52 + 1023);
+  const auto shifter = Splat<double>(kShifter);
   const auto shifted = hn::MulAdd(x, Splat<double>(std::numbers::log2e), shifter);
   const auto n = shifted - shifter;
   // The first part of log(2) has 32 bits, so its product with n is exact.
@@ -45,8 +51,7 @@ HWY_INLINE Vector<double> ExpOfNonPositive(Vector<double> x) {
     even = hn::MulAdd(even, r2, Splat<double>(kExpSeries[k]));
     odd = hn::MulAdd(odd, r2, Splat<double>(kExpSeries[k + 1]));
   }
-  const auto power =
-      hn::BitCast(Tag<double>(), hn::ShiftLeft<52>(hn::BitCast(Tag<uint64_t>(), shifted)));
+  const auto power = PowerOfTwo(shifted);
   const auto less_one = hn::MulAdd(hn::MulAdd(odd, r, even), r2, r);
   return hn::IfThenElseZero(x > Splat<double>(-708), hn::MulAdd(less_one, power, power));
 }
@@ -58,23 +63,23 @@ HWY_INLINE Vector<double> GradualExp(Vector<double> x) {
                         hn::IfThenElseZero(hn::IsNaN(x), x));
 }
 
-// The same in half the time, for results that end as float32 or less: its relative error is 3e-10,
-// and it is 0 below e^-200. With x = n log(2) + r, it is 2^n times a Taylor series in r.
+// The minimax fit of (exp(r) - 1) / r for |r| <= log(2) / 2, lowest power first.
+inline constexpr double kShortExpSeries[] = {
+    0x1.00000000e5880p+0, 0x1.000000424ebf9p-1,  0x1.55555350a743bp-3, 0x1.555481a8ff4b9p-5,
+    0x1.11130b2122f14p-7, 0x1.6d9569746ba4cp-10, 0x1.9e8ed080fe66dp-13};
+
+// The same in half the time, for results that end as float32 or less: its relative error is 5e-11,
+// and it is 0 below e^-200.
 HWY_INLINE Vector<double> ExpForFloat(Vector<double> x) {
-  // Adding this rounds to a whole number n, and leaves 2^n's exponent field in the lowest bits.
-  const auto shifter = Splat<double>(0x1.8p52 + 1023);
-  const auto shifted = hn::MulAdd(x, Splat<double>(std::numbers::log2e), shifter);
-  const auto r = hn::NegMulAdd(shifted - shifter, Splat<double>(std::numbers::ln2), x);
-  const auto r2 = r * r;
-  const auto pair = [r](double a, double b)
-                        HWY_ATTR { return hn::MulAdd(r, Splat<double>(b), Splat<double>(a)); };
-  auto series = hn::MulAdd(r2, Splat<double>(1.0 / 40320), pair(1.0 / 720, 1.0 / 5040));
-  series = hn::MulAdd(r2, series, pair(1.0 / 24, 1.0 / 120));
-  series = hn::MulAdd(r2, series, pair(1.0 / 2, 1.0 / 6));
-  series = hn::MulAdd(r2, series, pair(1, 1));
-  const auto power =
-      hn::BitCast(Tag<double>(), hn::ShiftLeft<52>(hn::BitCast(Tag<uint64_t>(), shifted)));
-  return hn::IfThenZeroElse(x < Splat<double>(-200), series * power);
+  const auto shifted = hn::MulAdd(x, Splat<double>(std::numbers::log2e), Splat<double>(kShifter));
+  const auto r =
+      hn::NegMulAdd(shifted - Splat<double>(kShifter), Splat<double>(std::numbers::ln2), x);
+  auto series = Splat<double>(kShortExpSeries[6]);
+  TDREDUCE_UNROLL for (int k = 5; k >= 0; --k) {
+    series = hn::MulAdd(series, r, Splat<double>(kShortExpSeries[k]));
+  }
+  series = hn::MulAdd(series, r, Splat<double>(1));
+  return hn::IfThenZeroElse(x < Splat<double>(-200), series * PowerOfTwo(shifted));
 }
 
 // log(x) for finite x > 0. It is 0 elsewhere.

@@ -16,8 +16,6 @@ HWY_BEFORE_NAMESPACE();
 namespace tdreduce::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kMaxRows = kTileElements / kMinRowLength;
-
 template <class T>
 const T* RowOf(const Tile& tile, int64_t row) {
   return static_cast<const T*>(tile.values) + row * tile.stride;
@@ -53,8 +51,8 @@ struct Extrema {
 
   static void Rows(const Tile& tile, const Statistic& statistic, const Destination& destination) {
     const Key flip = FlipOf(statistic);
-    Key best[kMaxRows];
-    uint16_t where[kMaxRows];
+    Key best[kMaxTileRows];
+    uint16_t where[kMaxTileRows];
     for (int64_t row = 0; row < tile.rows; ++row) {
       const Key* HWY_RESTRICT x = RowOf<Key>(tile, row);
       Key most = 0;
@@ -62,9 +60,8 @@ struct Extrema {
       best[row] = most;
       where[row] = statistic.positioned ? Find(x, tile.width, flip, most) : 0;
     }
-    Destination each_row = destination;
-    each_row.cells = tile.rows;
-    HandOver(statistic, best, where, each_row);
+
+    HandOver(statistic, best, where, destination.ForRows(tile.rows));
   }
 
   static uint16_t Find(const Key* x, int64_t width, Key flip, Key wanted) {
@@ -125,16 +122,15 @@ struct ByteCounts {
   }
 
   static void Rows(const Tile& tile, const Statistic& statistic, const Destination& destination) {
-    uint16_t counts[kMaxRows];
+    uint16_t counts[kMaxTileRows];
     for (int64_t row = 0; row < tile.rows; ++row) {
       const uint8_t* HWY_RESTRICT x = RowOf<uint8_t>(tile, row);
       uint16_t count = 0;
       for (int64_t i = 0; i < tile.width; ++i) count += std::min<uint8_t>(x[i], 1);
       counts[row] = count;
     }
-    Destination each_row = destination;
-    each_row.cells = tile.rows;
-    HandOver(statistic, counts, tile.width, each_row);
+
+    HandOver(statistic, counts, tile.width, destination.ForRows(tile.rows));
   }
 
   static void AddColumns(const Tile& tile, const Statistic&, ColumnLanes& lanes) {

@@ -111,9 +111,56 @@ using ExponentialSum = TwoPassSum<ExponentialTerms, T, kWeighted>;
 template <class T, bool kWeighted>
 using PowersSum = TwoPassSum<PowerTerms, T, kWeighted>;
 
+// Terms below a known pivot, good enough for float32. A NaN spreads through their total.
+struct RoughTerms : AccumulatorBase<LogSumExp, float, double, false> {
+  static constexpr int kSlots = 1;
+
+  void Reset(V* slots) const { slots[0] = Splat<double>(0); }
+  void Add(V* slots, const auto& batch) const {
+    slots[0] = slots[0] + batch.KeptOrZero(ExpForFloat(batch.x - pivot));
+  }
+  void Combine(V* slots, const V* other) const { slots[0] = slots[0] + other[0]; }
+
+  V pivot;
+};
+
+// A logsumexp is at least its pivot, whatever is merged with it later. So from this pivot on it
+// cannot cancel, and the error of rough terms stays under a hundredth of a float32's ULP.
+constexpr float kMinRoughPivot = 0.125;
+
+constexpr Kernel kFloatLogSumExp = Driver<ExponentialSum<float, false>>::kernel();
+
+HWY_FLATTEN void RoughRows(const Tile& given, const Statistic& statistic,
+                           const Destination& destination) {
+  constexpr int64_t kBlock = RowPass<RoughTerms>::kBlock;
+  const Tile tile = given;
+  LogSumExp::State states[kMaxTileRows];
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const float* values = Slots<RoughTerms>::At(tile, row, 0);
+    const float pivot = tile.width >= kLanes<float> ? LargestOf(values, tile.width) : 0;
+    if (!(pivot >= kMinRoughPivot && pivot < kInfinity)) {
+      return kFloatLogSumExp.rows(tile, statistic, destination);
+    }
+    states[row].pivot = pivot;
+  }
+  Prefetcher prefetcher = PrefetcherForRows(tile, kBlock);
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    Slots<RoughTerms> slots{};
+    SweepRow(RoughTerms{.pivot = Splat<double>(states[row].pivot)}, tile, row, tile.width,
+             prefetcher, slots);
+    const double total = hn::GetLane(slots.v[0]);
+    states[row] = std::isnan(total) ? LogSumExp::State{kNaN, {1}}
+                                    : LogSumExp::State{states[row].pivot, {total}};
+  }
+  Deliver<LogSumExp, /*kHot=*/false>(statistic, destination.ForRows(tile.rows),
+                                     [&](int64_t row, Origin) { return states[row]; });
+}
+
 Kernel ChoosePivotedSumKernel(const Statistic& statistic, TileFormat format) {
-  return statistic.family == Family::kLogSumExp ? RealKernelOf<ExponentialSum>(format)
-                                                : RealKernelOf<PowersSum>(format);
+  if (statistic.family != Family::kLogSumExp) return RealKernelOf<PowersSum>(format);
+  Kernel kernel = RealKernelOf<ExponentialSum>(format);
+  if (format.type == TileType::kFloat && !format.weighted) kernel.rows = &RoughRows;
+  return kernel;
 }
 
 }  // namespace

@@ -119,7 +119,12 @@ void DivideRows(const double* HWY_RESTRICT totals, std::span<const uint32_t> cou
     return;
   }
   for (const uint32_t count : counts) {
-    for (int64_t j = 0; j < width; ++j) *means++ = *totals++ / (count + extra);
+    const double divisor = count + extra;
+    if (divisor <= 2) {  // Common in a scatter, and exact as a product.
+      for (int64_t j = 0; j < width; ++j) *means++ = *totals++ * (1 / divisor);
+    } else {
+      for (int64_t j = 0; j < width; ++j) *means++ = *totals++ / divisor;
+    }
   }
 }
 

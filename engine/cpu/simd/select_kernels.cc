@@ -2,6 +2,7 @@
 #include <array>
 #include <utility>
 
+#include "engine/cpu/prefetcher.h"
 #include "engine/cpu/select_kernel.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -51,11 +52,11 @@ class Selection {
     const V infinity = hn::BitCast(kTag, Splat<Float>(kInfinity));
     auto nan = hn::FirstN(kTag, 0);
     if (tile.stride == tile.width) tile.width *= std::exchange(tile.rows, 1);
-    const int64_t ahead_step = tile.ahead_bytes * kN / (tile.rows * tile.width);
+    Prefetcher prefetcher(tile.ahead, tile.rows * CeilDiv(tile.width, kN));
     for (int64_t row = 0; row < tile.rows; ++row, keys += tile.width) {
       const T* values = static_cast<const T*>(tile.values) + row * tile.stride;
-      for (int64_t i = 0; i < tile.width; i += kN, tile.ahead += ahead_step) {
-        __builtin_prefetch(tile.ahead, /*rw=*/0, /*locality=*/2);
+      for (int64_t i = 0; i < tile.width; i += kN) {
+        prefetcher.Step();
         const V bits = LoadBits(values + i);
         auto kept = hn::FirstN(kTag, std::min(kN, tile.width - i));
         if (tile.weights != nullptr) {

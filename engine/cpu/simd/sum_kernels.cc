@@ -8,73 +8,11 @@
 #include <hwy/foreach_target.h>
 
 #include "engine/cpu/simd/drivers-inl.h"
+#include "engine/cpu/simd/real_sum-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tdreduce::cpu::HWY_NAMESPACE {
 namespace {
-
-// Sums of values, magnitudes or squares, in float64. Floats have bits and range to spare there;
-// doubles are compensated, and run again at another scale if they overflow or underflow.
-template <class T, bool kWeighted, bool kSquares>
-struct RealSum : AccumulatorBase<Sum, T, double, kWeighted> {
-  using V = Vector<double>;
-  static constexpr bool kWide = std::is_same_v<T, double>;
-  enum : uint8_t { kHigh, kLow, kScale };
-  static constexpr int kSlots = kWide ? 3 : 1;
-  static constexpr int kMaxPasses = kWide ? 2 : 1;
-
-  RealSum(const Statistic& statistic, int /*pass*/)
-      : term(statistic.term), magnitude(MagnitudeMask<double>(statistic)) {}
-
-  void Start(V* slots, V /*first*/) const {
-    if constexpr (kWide) slots[kScale] = Splat<double>(1);
-  }
-
-  void Reset(V* slots) const {
-    slots[kHigh] = Splat<double>(0);
-    if constexpr (kWide) slots[kLow] = Splat<double>(0);
-  }
-
-  void Add(V* slots, const auto& batch) const {
-    V x = batch.KeptOrZero(kSquares ? batch.x : hn::And(batch.x, magnitude));
-    if constexpr (kWide) {
-      x = x * slots[kScale];
-      Accumulate<true>(slots[kHigh], slots[kLow], kSquares ? batch.Weigh(x) * x : batch.Weigh(x));
-    } else if constexpr (kSquares) {
-      slots[kHigh] = hn::MulAdd(batch.Weigh(x), x, slots[kHigh]);
-    } else {
-      slots[kHigh] = slots[kHigh] + batch.Weigh(x);
-    }
-  }
-
-  void Combine(V* slots, const V* other) const {
-    if constexpr (kWide) {
-      Accumulate<true>(slots[kHigh], slots[kLow], other[kHigh]);
-      slots[kLow] = slots[kLow] + other[kLow];
-    } else {
-      slots[kHigh] = slots[kHigh] + other[kHigh];
-    }
-  }
-
-  bool Refine(double* lane, double /*count*/) const {
-    const int exponent = Sum::RescaleExponent(lane[kHigh] + lane[kLow], term);
-    lane[kScale] = ScaleFor(exponent);
-    return exponent != 0;
-  }
-
-  Sum::State Finish(const double* lane, double count, Origin) const {
-    if constexpr (!kWide) return {{lane[kHigh]}, count};
-    return Sum::FromLoop({lane[kHigh], lane[kLow]}, count, ExponentFor(lane[kScale]), term);
-  }
-
-  Term term;
-  V magnitude;
-};
-
-template <class T, bool kWeighted>
-using ValueSum = RealSum<T, kWeighted, false>;
-template <class T, bool kWeighted>
-using SquareSum = RealSum<T, kWeighted, true>;
 
 // Counts elements that are not zero, or not finite: both are a bound on the magnitude's bits. The
 // count fits the element's own type, so floats keep their full vector width.
