@@ -88,6 +88,13 @@ void Import::AddStep(S step, const Reduction& reduction, const Program& program,
     active = active || (traced.self && traced.self->active());
   }
 
+  if constexpr (requires { step.statistics; }) {
+    // The shortcuts of a logsumexp are good for float32, and later nodes may cancel its value.
+    for (Statistic& statistic : step.statistics) {
+      statistic.precise |= statistic.family == Family::kLogSumExp;
+    }
+  }
+
   traced.result = {flow, flow.AddStep(std::move(step), stored, output.elements)};
   if (!active || !IsFloat(stored)) {
     variable = {traced.result};

@@ -173,6 +173,17 @@ TEST_P(Conformance, GradientsAtALargeOffset) {
                   {{1e15 + 4.0L / 3}, {-4.0L / 9, -1.0L / 9, 5.0L / 9}}, 1e-14));
 }
 
+// The result is a millionth of the logsumexp, so it needs that to far more than a float32's digits.
+TEST_P(Conformance, LogSumExpKeepsItsDigitsForLaterNodes) {
+  Values values(40, 0.75);
+  values.front() = 1;
+  const Exact exact = std::log(std::exp(1.0L) + 39 * std::exp(0.75L));
+  const auto near = static_cast<double>(exact - 2e-6L);
+  GraphWriter w;
+  const Name y = w.Call(kSub, {w.Reduce(Op::kLogSumExp, w.Input(Vector(kF32, values))), near});
+  EXPECT_TRUE(Are(w.Run(*backend_, {y}), {{exact - near}}, 1e-7));
+}
+
 TEST_P(Conformance, SegmentMeanGradientsDivideByTheCountInEveryDType) {
   const auto means = [](GraphWriter& w, const Name& x) {
     const Name index = w.Input(Vector(DType::kInt64, {0, 2, 0, 0, 2, 3, 0}));
