@@ -25,6 +25,7 @@ add_custom_command(
 # Serves whatever Engine it is given; main.cc chooses the backends.
 add_library(tdreduce_server STATIC
   accumulation.cc
+  brief.cc
   call.cc
   call_frame.cc
   computation.cc
@@ -45,6 +46,7 @@ target_link_libraries(tdreduce_server
   PUBLIC tdreduce_admission tdreduce_codec tdreduce_engine gRPC::grpc++
   PRIVATE tdreduce_cpu gRPC::grpc++_reflection OpenSSL::SSL prometheus-cpp::pull
           spdlog::spdlog)
+tdreduce_compile_in_batches(tdreduce_admission tdreduce_server)
 
 add_executable(tdreduce-server main.cc)
 target_link_libraries(tdreduce-server

@@ -7,24 +7,13 @@
 #include "engine/support/status.h"
 #include "proto/codec/partials.h"
 #include "server/admission/overload.h"
+#include "server/brief.h"
 
 namespace tdreduce::server {
 namespace {
 
 Until UntilOf(Lifetime lifetime) {
   return lifetime == Lifetime::kPiece ? Until::kHandled : Until::kSent;
-}
-
-// An upper estimate of how many elements are read and written.
-int64_t ElementsTouched(const Program& program) {
-  int64_t elements = program.output_block_bytes / kWordBytes;
-  for (const ReduceStep& step : program.reduce_steps) {
-    elements += step.cells * step.samples * std::ssize(step.statistics);
-  }
-  for (const SegmentStep& step : program.segment_steps) {
-    elements += step.outer * step.rows * step.inner * std::ssize(step.statistics);
-  }
-  return elements;
 }
 
 // With `validate_only`, shapes could add up to anything.
@@ -74,7 +63,7 @@ absl::StatusOr<const std::byte*> Accumulation::Run(const Program& program) {
   call_.record.decode_seconds += call_.stopwatch.Lap();
   std::byte* outputs = nullptr;
   if (with_elements()) {
-    if (call_.brief && ElementsTouched(program) > kBriefElements) return NotBrief();
+    if (call_.brief && !IsBrief(program)) return NotBrief();
     const auto reserve_workspace = [&](int64_t bytes) {
       return Reserve(CallMemory::BlockCost(bytes), Lifetime::kPiece);
     };

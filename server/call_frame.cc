@@ -101,7 +101,7 @@ void CallFrame::Ended(const absl::Status& status, const CallRecord& record) {
   if (IsServerFault(status)) fields.emplace_back("error", std::string(status.message()));
   if (const auto cause = OverloadCause(status)) fields.emplace_back("overload", *cause);
   if (record.report) {
-    fields.emplace_back("device", record.report->device == Device::kCuda ? "cuda" : "cpu");
+    fields.emplace_back("device", DeviceName(record.report->device));
     fields.emplace_back("input_bytes", record.input_bytes);
     fields.emplace_back("output_bytes", record.output_bytes);
   }

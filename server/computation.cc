@@ -9,6 +9,7 @@
 #include "proto/codec/enums.h"
 #include "proto/codec/partials.h"
 #include "server/admission/overload.h"
+#include "server/brief.h"
 
 namespace tdreduce::server {
 namespace {
@@ -56,30 +57,6 @@ int64_t OutputBytes(const Program& program) {
   int64_t bytes = 0;
   for (const OutputBuffer& output : program.outputs) bytes += output.bytes();
   return bytes;
-}
-
-// An upper estimate of how many elements a stage reads, computes and writes.
-double ElementsTouched(const Stage& stage, size_t passes) {
-  double elements = 0;
-  const auto add = [&](int64_t count, size_t times) {
-    elements += static_cast<double>(count) * static_cast<double>(times);
-  };
-  for (const InputBuffer& input : stage.inputs) {
-    add(input.elements,
-        passes * (input.formula < 0 ? 1 : stage.formulas[input.formula].code.size()));
-  }
-  for (const OutputBuffer& output : stage.outputs) add(output.elements, 1);
-  for (const MapStep& step : stage.map_steps) {
-    add(stage.outputs[step.output].elements, stage.formulas[step.formula].code.size());
-  }
-  return elements;
-}
-
-// `passes` is the most times that a stage can read an input.
-bool IsBrief(const Program& program, size_t passes) {
-  double elements = ElementsTouched(program, passes);
-  for (const Stage& stage : program.earlier) elements += ElementsTouched(stage, passes);
-  return elements <= kBriefElements;
 }
 
 }  // namespace
@@ -202,7 +179,7 @@ absl::Status Computation::Execute(Plan& plan, v1::Metrics& metrics) {
   if (!options_.validate_only()) {
     const int64_t workspace_bytes = CallMemory::BlockCost(job.report().workspace.host_bytes);
     TDREDUCE_RETURN_IF_ERROR(CheckFits(plan, workspace_bytes));
-    if (call_.brief && !IsBrief(program, std::max<size_t>(ops_.size(), 1))) return NotBrief();
+    if (call_.brief && !IsBrief(program)) return NotBrief();
     const Reserve reserve_workspace = [&](int64_t bytes) {
       return memory.Reserve(CallMemory::BlockCost(bytes), Until::kHandled, cancellation);
     };

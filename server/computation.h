@@ -17,11 +17,6 @@ namespace tdreduce::server {
 // Room in a reply for the metrics.
 inline constexpr int64_t kMetricsBytes = 1024;
 
-// The most that a brief call may ask for. Each keeps its phase to some tens of milliseconds.
-inline constexpr int64_t kBriefReductions = 32;
-inline constexpr int64_t kBriefPlanBytes = 8 << 20;
-inline constexpr int64_t kBriefElements = 2 << 20;
-
 void WriteMetrics(int64_t input_bytes, int64_t output_bytes, const Report& report,
                   const CallRecord& record, v1::Metrics& metrics);
 

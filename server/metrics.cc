@@ -58,10 +58,10 @@ class Metrics::Series final : public prometheus::Collectable {
     for (const std::string& method : unary_methods) AddMethod(service, method, "unary");
     for (const std::string& method : stream_methods) AddMethod(service, method, "client_stream");
     for (const Op op : kAllOps) {
-      for (const auto& [device, name] : {std::pair(Device::kCpu, "cpu"), {Device::kCuda, "cuda"}}) {
+      for (const Device device : {Device::kCpu, Device::kCuda}) {
         reductions_[{op, device}] =
             &MakeCounter("tdreduce_reductions_total", "Reductions computed.",
-                         {{"op", OpName(op)}, {"device", name}});
+                         {{"op", OpName(op)}, {"device", DeviceName(device)}});
       }
     }
     for (const auto& [reason, name] : {std::pair(FallbackReason::kOutOfMemory, "out_of_memory"),

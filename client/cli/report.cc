@@ -68,10 +68,6 @@ std::string ByteSize(int64_t bytes) {
   return absl::StrFormat("%.4g %s", size, unit);
 }
 
-const char* DeviceName(Device device) {
-  return device == Device::kCpu ? "cpu" : device == Device::kCuda ? "cuda" : "unknown";
-}
-
 void ReportDevice(const Metrics& metrics, bool json) {
   std::string line = absl::StrCat("device: ", DeviceName(metrics.device));
   if (metrics.fallback_reason != FallbackReason::kNone) {

@@ -16,8 +16,6 @@ std::string BriefValues(const Tensor& tensor);
 // Such as "1.5 MiB".
 std::string ByteSize(int64_t bytes);
 
-const char* DeviceName(Device device);
-
 // Prints such as "device: cpu (fallback: the GPU is out of memory: ...)". After JSON, which must
 // stay alone on standard output, only a fallback is reported, and on standard error.
 void ReportDevice(const Metrics& metrics, bool json);
