@@ -17,31 +17,39 @@ MAX_GROWTH = 12
 _MIB = 1 << 20
 
 
-def _checked_sampler(engine, case, leaves):
+def _checked_sampler(engine, case, expected):
     """Checks the run that the engine has made, and returns a function that times another."""
-    measure.require_accurate(case.name, engine.results(), peers.reference(case, leaves))
+    measure.require_accurate(case.name, engine.results(), expected)
     return functools.partial(measure.seconds, engine.run, engine.repeat_check())
 
 
 def _race(case, args):
     leaves = case.make_data()
-    rivals = {
-        name: functools.partial(measure.seconds, peer)
+    expected = peers.reference(case, leaves)
+    calls = {
+        name: call
         for name, make in (("torch", peers.torch_peer), ("numpy", peers.numpy_peer))
-        if (peer := make(case, leaves))
+        if (call := make(case, leaves))
     }
+    rivals = {name: functools.partial(measure.seconds, call) for name, call in calls.items()}
     with Engine(args.build, args.threads, case, leaves) as engine:
         engine.run()
-        sample = _checked_sampler(engine, case, leaves)
+        sample = _checked_sampler(engine, case, expected)
         ours = statistics.median(sample() for _ in range(3))
         # Most cases are won by far, which one call of each peer shows.
         first = {name: rival() for name, rival in rivals.items()}
         times = {"ours": ours, **first}
         if close := {name: rivals[name] for name in rivals if first[name] < 3 * ours}:
-            samples = measure.take_turns({"ours": sample, **close}, min(args.rounds, 3))
+            samples = measure.take_turns({"ours": sample, **close}, args.rounds)
             times |= {name: statistics.median(values) for name, values in samples.items()}
-    peer = min(rivals, key=times.get)
-    return {"case": case.name, "seconds": times, "peer": peer, "ratio": times[peer] / times["ours"]}
+        peer = min(rivals, key=times.get)
+        ratio = times[peer] / times["ours"]
+        ulps = {}
+        if ratio < MIN_RATIO:
+            ulps["ours"] = measure.worst_ulps(engine.results(), expected)
+            if peers.is_comparable(peer, case):
+                ulps[peer] = measure.worst_ulps(map(peers.flatten, calls[peer]()), expected)
+    return {"case": case.name, "seconds": times, "peer": peer, "ratio": ratio, "ulps": ulps}
 
 
 def _cost(case, args, evict):
@@ -49,7 +57,7 @@ def _cost(case, args, evict):
     leaves = case.make_data()
     with Engine(args.build, args.threads, case, leaves) as engine:
         _, peak_bytes = measure.with_peak_bytes(engine.run)
-        sample = _checked_sampler(engine, case, leaves)
+        sample = _checked_sampler(engine, case, peers.reference(case, leaves))
         samples = []
         for _ in range(args.rounds):
             evict()
@@ -70,10 +78,15 @@ def _race_table(races):
             *(tables.figure(1e3 * race["seconds"][name]) for name in ("ours", race["peer"])),
             tables.NAMES[race["peer"]],
             tables.figure(race["ratio"]),
+            *(
+                tables.figure(race["ulps"][name]) if name in race["ulps"] else ""
+                for name in ("ours", race["peer"])
+            ),
         ]
         for race in races
     ]
-    return tables.table(["Case", "tdreduce ms", "Peer ms", "Peer", "Ratio"], body, ("Case", "Peer"))
+    header = ["Case", "tdreduce ms", "Peer ms", "Peer", "Ratio", "tdreduce ULP", "Peer ULP"]
+    return tables.table(header, body, ("Case", "Peer"))
 
 
 def _growth_table(growths):

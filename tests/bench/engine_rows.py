@@ -77,7 +77,7 @@ def _measure(case, targets, args):
         for name, make in (("torch", peers.torch_peer), ("numpy", peers.numpy_peer)):
             if args.peers and (peer := make(case, leaves)):
                 results, row.peak_bytes[name] = measure.with_peak_bytes(peer)
-                if (name, case.ops) != ("torch", ("median",)):  # It takes the lower of two.
+                if peers.is_comparable(name, case):
                     row.ulps[name] = measure.worst_ulps(map(peers.flatten, results), expected)
                 contenders[name] = functools.partial(measure.seconds, peer)
         row.seconds = measure.take_turns(contenders, args.rounds)

@@ -132,6 +132,11 @@ def _integer_variance(case, x):
     return rows.var(tuple(last), np.longdouble, ddof=1).ravel()
 
 
+def is_comparable(peer, case):
+    """Whether it aims at the reference's results. torch's median takes the lower of two."""
+    return (peer, case.ops) != ("torch", ("median",))
+
+
 def reference(case, leaves):
     """The flat results of a computation in float64, or in long double if they are float64."""
     if case.ops == ("var",) and leaves[0].dtype.kind in "biu":
