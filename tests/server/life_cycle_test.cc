@@ -240,16 +240,17 @@ TEST_F(LifeCycleTest, SmallCallsAndHealthPassWhileLargeOnesHoldEveryWorker) {
 TEST_F(LifeCycleTest, SmallRequestsForMuchWorkLeaveTheThreadsOfBriefCalls) {
   Start();
   HoldRuns();
-  const auto sums = [](int count, int elements) {
+  // Norms of different orders share no work.
+  const auto norms = [](int count, int elements) {
     std::string text = absl::StrCat("input { tensor { dtype: DTYPE_UINT8 shape: ", elements,
                                     " data: '", std::string(elements, 'x'), "' } }");
     for (int i = 0; i < count; ++i)
-      absl::StrAppend(&text, "reductions {op: OP_SUM name: '", i, "'}");
+      absl::StrAppend(&text, "reductions {op: OP_NORM p: ", i + 3, " name: '", i, "'}");
     return text;
   };
   const std::string large_result = R"(input { tensor { dtype: DTYPE_FLOAT16 shape: [0, 2500000] } }
                                       reductions { op: OP_SUM axes { dims { values: 0 } } })";
-  for (const std::string& costly : {sums(1000, 1), sums(20, 200'000), large_result}) {
+  for (const std::string& costly : {norms(1000, 1), norms(20, 200'000), large_result}) {
     holding = true;
     released = false;
     std::array<std::future<absl::Status>, 2> calls;
