@@ -41,3 +41,12 @@ if(CCACHE)
     ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE})
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 endif()
+
+# Has GCC compile the targets' sources eight at a time, so that they share the cost of their
+# headers: a clean build takes a third less. Names in anonymous namespaces must then differ within a
+# target. Clang, which lints, takes the files one by one.
+function(tdreduce_compile_in_batches)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
+  endif()
+endfunction()

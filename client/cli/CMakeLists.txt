@@ -38,6 +38,7 @@ add_executable(tdreduce
   upload.cc)
 target_link_libraries(tdreduce PRIVATE
   tdreduce_client tdreduce_formats CLI11::CLI11 absl::cleanup absl::str_format)
+tdreduce_compile_in_batches(tdreduce_formats tdreduce)
 # CLI11 is all templates and runs once: optimising it would only double its compile time.
 set_source_files_properties(arguments.cc PROPERTIES
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS TDREDUCE_VERSION="${PROJECT_VERSION}")

@@ -32,7 +32,7 @@ std::string Join(const std::vector<Item>& items, Text text) {
                        [&](std::string* out, const Item& item) { *out += text(item); });
 }
 
-void PrintAsTable(const std::string& server, const Capabilities& capabilities) {
+void PrintInfoAsTable(const std::string& server, const Capabilities& capabilities) {
   std::vector<Row> rows = {{"server", server}, {"version", capabilities.version}};
   for (const DeviceInfo& device : capabilities.devices) {
     rows.push_back(
@@ -58,7 +58,7 @@ std::string DeviceJson(const DeviceInfo& device) {
                       R"(, "memory_bytes": )", device.memory_bytes, "}");
 }
 
-void PrintAsJson(const std::string& server, const Capabilities& capabilities) {
+void PrintInfoAsJson(const std::string& server, const Capabilities& capabilities) {
   const auto limit = [](const NamedLimit& named) {
     return absl::StrCat(JsonString(named.first), ": ", named.second);
   };
@@ -77,7 +77,7 @@ void PrintAsJson(const std::string& server, const Capabilities& capabilities) {
 Outcome RunInfo(const Arguments& arguments, const Client& client) {
   const absl::StatusOr<Capabilities> capabilities = client.GetCapabilities();
   if (!capabilities.ok()) return CallFailure(capabilities.status());
-  (arguments.json ? PrintAsJson : PrintAsTable)(arguments.connection.server, *capabilities);
+  (arguments.json ? PrintInfoAsJson : PrintInfoAsTable)(arguments.connection.server, *capabilities);
   return {};
 }
 

@@ -26,3 +26,4 @@ target_include_directories(tdreduce_client PUBLIC
 target_link_libraries(tdreduce_client
   PUBLIC tdreduce_tensor absl::time
   PRIVATE tdreduce_codec tdreduce_sources gRPC::grpc++ absl::cord absl::random_random)
+tdreduce_compile_in_batches(tdreduce_client)

@@ -202,7 +202,6 @@ class SweepTasks::Task {
     for (int64_t cell = cells_.begin; cell < cells_.end; ++cell) {
       const Window window{cell * width, 1, width, width};
       const std::byte* row = input().data + window.offset * sizeof(float);
-
       options.destination = DestinationOf(window);
       SoftmaxOfFloats({.values = row, .rows = 1, .width = width, .ahead = window.Ahead(input())},
                       options, {output_data() + window.offset * sizeof(float), DType::kFloat32},

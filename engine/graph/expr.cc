@@ -60,12 +60,17 @@ Expr Expr::Truth(bool value) const {
   return Constant(flow(), DType::kBool, value ? 1 : 0, elements());
 }
 
-Expr Arg::Beside(const Arg& other, const Expr* sized) const {
+Expr Arg::Beside(const Arg& other) const {
   if (const auto* expr = std::get_if<Expr>(&value_)) return *expr;
   const double number = std::get<double>(value_);
-  const auto* like = std::get_if<Expr>(&other.value_);
-  if (like == nullptr) return sized->Real(number);
-  return like->real() ? like->Real(number) : like->Integer(static_cast<int64_t>(number));
+  const Expr like = std::get<Expr>(other.value_);
+  return like.real() ? like.Real(number) : like.Integer(static_cast<int64_t>(number));
+}
+
+Expr Arg::Beside(const Arg& other, Expr sized) const {
+  const bool numbers =
+      std::holds_alternative<double>(value_) && std::holds_alternative<double>(other.value_);
+  return numbers ? sized.Real(std::get<double>(value_)) : Beside(other);
 }
 
 Runs Compact(const Runs& runs) {
@@ -218,8 +223,8 @@ Expr And(Expr a, Expr b) { return Select(a, b, a); }
 Expr Or(Expr a, Expr b) { return Select(a, a, b); }
 
 Expr Select(Expr condition, const Arg& a, const Arg& b) {
-  const Expr x = a.Beside(b, &condition);
-  const Expr y = b.Beside(a, &condition);
+  const Expr x = a.Beside(b, condition);
+  const Expr y = b.Beside(a, condition);
   if (IsConstant(condition)) return BitsOf(condition) != 0 ? x : y;
   const DType widest = x.real() ? DType::kFloat64 : DType::kInt64;
   return Make(Opcode::kSelect, x.dtype() == y.dtype() ? x.dtype() : widest, {condition, x, y});

@@ -36,8 +36,10 @@ class Arg {
   Arg(double number) : value_(number) {}
   // NOLINTEND(google-explicit-constructor)
 
-  // At least one of the two is an Expr. `sized` gives the size if neither is.
-  Expr Beside(const Arg& other, const Expr* sized = nullptr) const;
+  // At least one of the two is an Expr.
+  Expr Beside(const Arg& other) const;
+  // If neither is, a real of the size of `sized`.
+  Expr Beside(const Arg& other, Expr sized) const;
 
  private:
   std::variant<Expr, double> value_;

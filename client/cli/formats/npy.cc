@@ -17,14 +17,14 @@ namespace tdreduce::cli {
 namespace {
 
 // Such as "f4": NumPy's type string without its byte order.
-std::string TypeCode(DType dtype) {
+std::string NpyCode(DType dtype) {
   if (dtype == DType::kBool) return "b1";
   return absl::StrCat(IsFloat(dtype) ? "f" : IsSignedInteger(dtype) ? "i" : "u", SizeOf(dtype));
 }
 
-absl::StatusOr<DType> ParseTypeCode(std::string_view code) {
+absl::StatusOr<DType> ParseNpyCode(std::string_view code) {
   for (const DType dtype : kAllDTypes) {
-    if (dtype != DType::kBFloat16 && code == TypeCode(dtype)) return dtype;
+    if (dtype != DType::kBFloat16 && code == NpyCode(dtype)) return dtype;
   }
   switch (code.empty() ? '?' : code.front()) {
     case 'O':
@@ -109,7 +109,7 @@ class HeaderParser {
     TDREDUCE_ASSIGN_OR_RETURN(std::string_view descr, TakeString());
     header.big_endian = descr.starts_with('>');
     if (descr.find_first_of("<>|=") == 0) descr.remove_prefix(1);
-    TDREDUCE_ASSIGN_OR_RETURN(header.dtype, ParseTypeCode(descr));
+    TDREDUCE_ASSIGN_OR_RETURN(header.dtype, ParseNpyCode(descr));
     return absl::OkStatus();
   }
 
@@ -198,7 +198,7 @@ std::shared_ptr<Bytes> AsNpy(const Tensor& tensor) {
   constexpr int64_t kAlignment = 64;
   const DType dtype = tensor.dtype == DType::kBFloat16 ? DType::kFloat32 : tensor.dtype;
   std::string header =
-      absl::StrCat("{'descr': '", SizeOf(dtype) == 1 ? "|" : "<", TypeCode(dtype),
+      absl::StrCat("{'descr': '", SizeOf(dtype) == 1 ? "|" : "<", NpyCode(dtype),
                    "', 'fortran_order': False, 'shape': (", absl::StrJoin(tensor.shape, ", "),
                    tensor.shape.size() == 1 ? ",), }" : "), }");
   header.resize(RoundUp(kPrefixBytes + std::ssize(header) + 1, kAlignment) - kPrefixBytes, ' ');

@@ -23,15 +23,15 @@ constexpr size_t kLengthBytes = sizeof(uint64_t);
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 constexpr std::string_view kMetadataKey = "__metadata__";
 
-std::string TypeCode(DType dtype) {
+std::string SafetensorsCode(DType dtype) {
   if (dtype == DType::kBool) return "BOOL";
   if (dtype == DType::kBFloat16) return "BF16";
   return absl::StrCat(IsFloat(dtype) ? "F" : IsSignedInteger(dtype) ? "I" : "U", 8 * SizeOf(dtype));
 }
 
-absl::StatusOr<DType> ParseTypeCode(std::string_view code) {
+absl::StatusOr<DType> ParseSafetensorsCode(std::string_view code) {
   for (const DType dtype : kAllDTypes) {
-    if (code == TypeCode(dtype)) return dtype;
+    if (code == SafetensorsCode(dtype)) return dtype;
   }
   return Invalid("has the unsupported ", code.starts_with('C') ? "complex " : "", "dtype ",
                  Quote(code));
@@ -139,7 +139,7 @@ absl::Status CheckOffsets(const Record& record, int64_t data_bytes) {
 }
 
 absl::StatusOr<StoredArray> ArrayOf(const Record& record, int64_t data_offset) {
-  TDREDUCE_ASSIGN_OR_RETURN(const DType dtype, ParseTypeCode(record.dtype));
+  TDREDUCE_ASSIGN_OR_RETURN(const DType dtype, ParseSafetensorsCode(record.dtype));
   if (!record.shape) return Invalid("shape is not a list of at most ", kMaxRank, " sizes");
   TDREDUCE_RETURN_IF_ERROR(CheckedElements(*record.shape).status());
   const Tensor tensor{dtype, *record.shape};
@@ -212,7 +212,7 @@ absl::Status WriteSafetensors(std::span<const NamedLeaf> leaves, std::ostream& o
   for (const size_t i : order) {
     const auto& [name, tensor] = leaves[i];
     if (name == kMetadataKey) return Invalid("safetensors reserves the key ", Quote(name));
-    records[i] = absl::StrCat(JsonString(name), R"(:{"dtype":")", TypeCode(tensor->dtype),
+    records[i] = absl::StrCat(JsonString(name), R"(:{"dtype":")", SafetensorsCode(tensor->dtype),
                               R"(","shape":[)", absl::StrJoin(tensor->shape, ","),
                               R"(],"data_offsets":[)", offset, ",", offset + tensor->bytes(), "]}");
     offset += tensor->bytes();

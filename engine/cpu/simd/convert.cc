@@ -100,7 +100,9 @@ template <class T, int kLength>
 void Transpose(const void* from, int64_t count, void* to) {
   const auto* HWY_RESTRICT source = static_cast<const T*>(from);
   auto* HWY_RESTRICT target = static_cast<T*>(to);
+#if !HWY_COMPILER_CLANG
 #pragma GCC ivdep
+#endif
   for (int64_t i = 0; i < count; ++i) {
     TDREDUCE_UNROLL for (int k = 0; k < kLength; ++k) target[k * count + i] =
         source[i * kLength + k];

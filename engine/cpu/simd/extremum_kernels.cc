@@ -1,5 +1,3 @@
-
-
 #include "engine/cpu/kernel.h"
 #include "engine/stats/extremum.h"
 

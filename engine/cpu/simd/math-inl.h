@@ -68,8 +68,8 @@ inline constexpr double kShortExpSeries[] = {
     0x1.00000000e5880p+0, 0x1.000000424ebf9p-1,  0x1.55555350a743bp-3, 0x1.555481a8ff4b9p-5,
     0x1.11130b2122f14p-7, 0x1.6d9569746ba4cp-10, 0x1.9e8ed080fe66dp-13};
 
-// The same in half the time, for results that end as float32 or less: its relative error is 5e-11,
-// and it is 0 below e^-200.
+// exp(x) for x <= 0 in half the time, for results that end as float32 or less: its relative error
+// is 5e-11, and it is 0 below e^-200.
 HWY_INLINE Vector<double> ExpForFloat(Vector<double> x) {
   const auto shifted = hn::MulAdd(x, Splat<double>(std::numbers::log2e), Splat<double>(kShifter));
   const auto r =

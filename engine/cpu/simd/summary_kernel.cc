@@ -1,4 +1,3 @@
-
 #include <optional>
 
 #include "engine/cpu/kernel.h"
