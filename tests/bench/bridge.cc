@@ -148,7 +148,8 @@ uint64_t ConsumeResults(Session* session) {
   return hash;
 }
 
-uint64_t ReadLeaves(Session* session) {
+uint64_t ReadLeaves(Session* session, bool in_streams) {
+  const ReadOrder order = in_streams ? ReadOrder::kStreams : ReadOrder::kLinear;
   constexpr int64_t kWordsPerTask = 1 << 15;
   std::vector<std::span<const uint64_t>> tasks;
   ForEachLeaf(session->input, [&](const Tensor& leaf) {
@@ -160,7 +161,7 @@ uint64_t ReadLeaves(Session* session) {
   std::atomic<uint64_t> result = 0;
   session->readers.Run(std::ssize(tasks), INT64_MAX, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i)
-      result ^= ReadMemory(tasks[i].data(), std::ssize(tasks[i]));
+      result ^= ReadMemory(tasks[i].data(), std::ssize(tasks[i]), order);
   });
   return result;
 }

@@ -37,8 +37,8 @@ class Engine:
     def run(self):
         self._run(self._session)
 
-    def read(self):
-        self._bridge.ReadLeaves(self._session)
+    def read(self, in_streams):
+        self._bridge.ReadLeaves(self._session, in_streams)
 
     def results(self):
         """Flat copies of the last run's results."""
