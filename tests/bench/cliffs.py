@@ -34,6 +34,7 @@ def _race(case, args):
     rivals = {name: functools.partial(measure.seconds, call) for name, call in calls.items()}
     with Engine(args.build, args.threads, case, leaves) as engine:
         engine.run()
+        results = list(engine.results())
         sample = _checked_sampler(engine, case, expected)
         ours = statistics.median(sample() for _ in range(3))
         # Most cases are won by far, which one call of each peer shows.
@@ -46,7 +47,7 @@ def _race(case, args):
         ratio = times[peer] / times["ours"]
         ulps = {}
         if ratio < MIN_RATIO:
-            ulps["ours"] = measure.worst_ulps(engine.results(), expected)
+            ulps["ours"] = measure.worst_ulps(results, expected)
             if peers.is_comparable(peer, case):
                 ulps[peer] = measure.worst_ulps(map(peers.flatten, calls[peer]()), expected)
     return {"case": case.name, "seconds": times, "peer": peer, "ratio": ratio, "ulps": ulps}
