@@ -218,7 +218,9 @@ int64_t Folder::RowsPerTile(int64_t width) const {
   };
   const bool tall =
       interpreter_ == nullptr && width % kMaxLanes == 0 && std::ranges::all_of(tracks_, in_place);
-  const int64_t rows = summary_.add_columns != nullptr ? kSummaryRowsInPlace : kRowsInPlace;
+  const int64_t rows = summary_.add_columns != nullptr
+                           ? kSummaryRowsInPlace
+                           : kRowsInPlace * CeilDiv(sizeof(float), SizeOf(input_->dtype));
   return std::max<int64_t>(kTileElements / width, tall ? rows : 1);
 }
 

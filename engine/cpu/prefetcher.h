@@ -8,39 +8,42 @@
 
 namespace tdreduce::cpu {
 
-// Keeps memory busy for a loop that goes through it in order, a little with each of its steps.
-//
-// It works one block of 16 pages ahead, and takes the block's pages in turn. The processor follows
-// each page by itself, so it then has 16 streams in flight: 256 MiB come in 8.1 ms, not 10.1.
+// The address is a number because it may lie outside every object.
+template <int kLevel>
+[[gnu::always_inline]] inline void PrefetchIntoCache(intptr_t address) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), /*rw=*/0, /*locality=*/4 - kLevel);
+}
+
+// Keeps memory busy for a loop, by fetching a little of what comes next with each of its steps.
 class Prefetcher {
  public:
-  // `memory` is what the loop passes in that many steps.
-  Prefetcher(std::span<const std::byte> memory, int64_t steps)
-      : position_(reinterpret_cast<intptr_t>(memory.data())),
+  static constexpr int64_t kLine = 64;
+
+  // That many steps go through `memory`, moved on by `lead` bytes. If it is empty they stay on the
+  // stack, since an unmapped address would cost a walk of the page tables each time.
+  Prefetcher(std::span<const std::byte> memory, int64_t steps, int64_t lead = 0)
+      : next_(memory.empty() ? reinterpret_cast<intptr_t>(__builtin_frame_address(0))
+                             : reinterpret_cast<intptr_t>(memory.data()) + lead),
         step_(CeilDiv(std::ssize(memory), steps)) {}
 
+  // For a loop that reads at most kBytes in a step.
+  template <int64_t kBytes>
   [[gnu::always_inline]] void Step() {
-    intptr_t next = position_;
-    for (position_ += step_; next < position_; next += kBurst) {
-      const intptr_t block = (next | (kBlock - 1)) + 1;
-      const intptr_t page = next & (kPages * kLine - kBurst);
-      const intptr_t line = (next >> 4) & (kPage - kLine);
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside every object.
-      const auto* address = reinterpret_cast<const char*>(block + page * (kPage / kLine) + line);
-      __builtin_prefetch(address, /*rw=*/0, /*locality=*/2);
-      __builtin_prefetch(address + kPage, /*rw=*/0, /*locality=*/2);
-    }
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < kBytes; i += kLine) PrefetchIntoCache<1>(next_ + i);
+    next_ += step_;
+  }
+
+  // For steps of any size.
+  [[gnu::always_inline]] void Step() {
+    for (int64_t i = 0; i < step_; i += kLine) PrefetchIntoCache<1>(next_ + i);
+    next_ += step_;
   }
 
  private:
-  static constexpr intptr_t kLine = 64;
-  static constexpr intptr_t kBurst = 2 * kLine;
-  static constexpr intptr_t kPage = 4096;
-  static constexpr intptr_t kPages = 1 << 4;
-  static constexpr intptr_t kBlock = kPages * kPage;
-
-  intptr_t position_;
-  intptr_t step_;
+  intptr_t next_;
+  int64_t step_;
 };
 
 }  // namespace tdreduce::cpu

@@ -38,8 +38,8 @@ ReduceTasks::Schedule ReduceTasks::ScheduleOf(const ReduceStep& step) {
                                        : CellsPerTask(LargestLayout(step.sources), kTaskElements));
   const int64_t elements = cells * step.samples;
   if (elements < 2 * kTaskElements) return {&step, cells, step.samples};
-  // A few rows of wide columns, as in the chunk of a stream, take a quarter less time cut
-  // lengthwise.
+  // Few rows of a thousand or so columns, as in the chunk of a stream, take a quarter less time in
+  // strips than in splits, which need merging.
   if (cells == kMaxColumns && step.cells < 4 * kMaxColumns && step.samples <= 512 &&
       PatternOf(LargestLayout(step.sources)) == Pattern::kColumns) {
     return {&step, cells / 2, step.samples};

@@ -21,8 +21,10 @@ constexpr int64_t kTaskElements = 1 << 14;
 constexpr int64_t kMinColumns = 16;
 // Tiles of columns are no wider, so that each gives a cell whole cache lines of keys.
 constexpr int64_t kMaxTileColumns = 64;
-// The keys of a staged group, unless one cell needs more.
-constexpr int64_t kStagedBytes = 32 << 20;
+// The keys of a staged group take the least, so as to stay in cache. They take more for the sake of
+// kMinColumns, and pass the most only if one cell does.
+constexpr int64_t kLeastStagedBytes = 8 << 20;
+constexpr int64_t kMostStagedBytes = 32 << 20;
 // What one quantile of one cell costs beside the samples, in elements.
 constexpr int64_t kQuantileCost = 32;
 
@@ -299,7 +301,9 @@ void SelectTasks::Add(const SelectStep& step) {
                std::min(step.cells, INT64_MAX / 2 / cost) * cost);
     return;
   }
-  int64_t cells = kStagedBytes / (step.samples * int64_t{sizeof(Key)});
+  const int64_t cell_bytes = step.samples * int64_t{sizeof(Key)};
+  int64_t cells =
+      std::clamp(columns, kLeastStagedBytes / cell_bytes, kMostStagedBytes / cell_bytes);
   cells = std::clamp<int64_t>(cells > columns ? cells - cells % columns : cells, 1, step.cells);
   staged_.push_back({&step, cells});
   workspace_bytes_ = std::max(workspace_bytes_, Group<Key>::StagedBytes(cells, step.samples));

@@ -17,19 +17,20 @@ namespace {
 template <class T>
 double LargestWeight(const T* weights, int64_t count) {
   using Wide = decltype(Widen(T{}));
-  constexpr int64_t kLanes = 8;
+  constexpr int64_t kLanes = 16;
   Wide most[kLanes] = {};
-  Wide wrong[kLanes] = {};
+  int32_t wrong[kLanes] = {};
   const auto add = [&](int64_t lane, Wide weight) {
     most[lane] = weight > most[lane] ? weight : most[lane];
-    if constexpr (std::is_signed_v<Wide>) wrong[lane] = weight >= 0 ? wrong[lane] : 1;
+    if constexpr (std::is_signed_v<Wide>) wrong[lane] |= weight >= 0 ? 0 : -1;
   };
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) {
+#pragma GCC unroll 4
     for (int64_t lane = 0; lane < kLanes; ++lane) add(lane, Widen(weights[i + lane]));
   }
   for (; i < count; ++i) add(0, Widen(weights[i]));
-  return std::ranges::max(wrong) != 0 ? kNaN : static_cast<double>(std::ranges::max(most));
+  return std::ranges::min(wrong) != 0 ? kNaN : static_cast<double>(std::ranges::max(most));
 }
 
 // Also raises `largest` to the largest weight.

@@ -101,6 +101,7 @@ class Driver {
     Prefetcher prefetcher(tile.ahead, CeilDiv(tile.width, kStep));
     for (int64_t column = 0; column < tile.width; column += kStep) {
       prefetcher.Step();
+      PrefetchBelow<typename S::Element>(tile, column);
       const auto down = [&](int64_t shift) HWY_ATTR {
         return ColumnPass(accumulator, lanes, pass, rows_before, tile, column + shift);
       };

@@ -44,10 +44,11 @@ HWY_FLATTEN void Reduce(const Statistic& statistic, Finish::Kind kind, const flo
   const int64_t cells = std::ssize(results);
   const auto sweep = [&](auto tag, auto result_of) HWY_ATTR {
     constexpr int64_t kN = hn::MaxLanes(decltype(tag)());
-    // The processor follows a few rows of columns well by itself.
-    Prefetcher input(std::as_bytes(std::span(first, kAdjacent * cells)), CeilDiv(cells, kN));
+    // Only for adjacent samples: the processor follows a few rows of columns well by itself.
+    Prefetcher input(std::as_bytes(std::span(first, kAdjacent * cells)), CeilDiv(cells, kN),
+                     /*lead=*/8 << 10);
     for (int64_t next = 0; next < cells; next += kN) {
-      input.Step();
+      input.Step<kAdjacent * kN * sizeof(float)>();
       const int64_t i = std::min(next, cells - kN);
       StoreAs(result_of(tag, first + i * std::max(kAdjacent, 1)), results.data() + i);
     }

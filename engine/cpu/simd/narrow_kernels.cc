@@ -86,7 +86,20 @@ struct Extrema {
       std::fill_n(best, width, 0);
       std::fill_n(where, width, 0);
     }
-    for (int64_t row = 0; row < tile.rows; ++row) {
+    int64_t row = 0;
+    // Four rows share each load and store of `best`.
+    for (; row + 4 <= tile.rows && !statistic.positioned; row += 4) {
+      const Key* HWY_RESTRICT x = RowOf<Key>(tile, row);
+      const int64_t stride = tile.stride;
+      for (int64_t i = 0; i < width; ++i) {
+        Key most = best[i];
+        TDREDUCE_UNROLL for (int k = 0; k < 4; ++k) {
+          most = std::max(most, KeyOf(x[k * stride + i], flip));
+        }
+        best[i] = most;
+      }
+    }
+    for (; row < tile.rows; ++row) {
       const Key* HWY_RESTRICT x = RowOf<Key>(tile, row);
       const auto position = static_cast<uint16_t>(lanes.rows + row);
       if (statistic.positioned) {

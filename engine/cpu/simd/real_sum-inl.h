@@ -14,7 +14,8 @@ namespace tdreduce::cpu::HWY_NAMESPACE {
 
 // Sums of values, magnitudes or squares, in float64. Floats have bits and range to spare there;
 // doubles are compensated, and run again at another scale if they overflow or underflow.
-template <class T, bool kWeighted, bool kSquares>
+// Only with kNorm does the loop ask for its term: that branch costs columns up to a quarter.
+template <class T, bool kWeighted, bool kNorm>
 struct RealSum : AccumulatorBase<Sum, T, double, kWeighted> {
   using V = Vector<double>;
   static constexpr bool kWide = std::is_same_v<T, double>;
@@ -36,15 +37,15 @@ struct RealSum : AccumulatorBase<Sum, T, double, kWeighted> {
 
   void Add(V* slots, const auto& batch) const {
     V x = batch.KeptOrZero(batch.x);
-    if (!kSquares && term == Term::kMagnitude) x = hn::Abs(x);
+    const bool squares = kNorm && term == Term::kSquare;
+    if (kNorm && !squares) x = hn::Abs(x);
     if constexpr (kWide) {
       // A product with a subnormal takes 100 cycles on Intel processors; a sum does not.
       if (rescaled) x = x * slots[kScale];
-      Accumulate<true>(slots[kHigh], slots[kLow], kSquares ? batch.Weigh(x) * x : batch.Weigh(x));
-    } else if constexpr (kSquares) {
-      slots[kHigh] = hn::MulAdd(batch.Weigh(x), x, slots[kHigh]);
+      Accumulate<true>(slots[kHigh], slots[kLow], squares ? batch.Weigh(x) * x : batch.Weigh(x));
     } else {
-      slots[kHigh] = slots[kHigh] + batch.Weigh(x);
+      slots[kHigh] =
+          squares ? hn::MulAdd(batch.Weigh(x), x, slots[kHigh]) : slots[kHigh] + batch.Weigh(x);
     }
   }
 
@@ -75,7 +76,7 @@ struct RealSum : AccumulatorBase<Sum, T, double, kWeighted> {
 template <class T, bool kWeighted>
 using ValueSum = RealSum<T, kWeighted, false>;
 template <class T, bool kWeighted>
-using SquareSum = RealSum<T, kWeighted, true>;
+using NormSum = RealSum<T, kWeighted, true>;
 
 }  // namespace tdreduce::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -56,7 +56,7 @@ class Selection {
     for (int64_t row = 0; row < tile.rows; ++row, keys += tile.width) {
       const T* values = static_cast<const T*>(tile.values) + row * tile.stride;
       for (int64_t i = 0; i < tile.width; i += kN) {
-        prefetcher.Step();
+        prefetcher.Step<HWY_MAX_BYTES>();
         const V bits = LoadBits(values + i);
         auto kept = hn::FirstN(kTag, std::min(kN, tile.width - i));
         if (tile.weights != nullptr) {

@@ -55,9 +55,9 @@ struct WrappingSum : AccumulatorBase<IntegerSum, T, T, kWeighted> {
 
 Kernel ChooseSumKernel(const Statistic& statistic, TileFormat format) {
   if (statistic.family == Family::kIntegerSum) return KernelOf<WrappingSum, int64_t>(format);
-  if (statistic.term == Term::kSquare) return RealKernelOf<SquareSum>(format);
-  if (statistic.term > Term::kSquare) return RealKernelOf<Tally>(format);
-  return RealKernelOf<ValueSum>(format);
+  if (statistic.term == Term::kValue) return RealKernelOf<ValueSum>(format);
+  if (statistic.term <= Term::kSquare) return RealKernelOf<NormSum>(format);
+  return RealKernelOf<Tally>(format);
 }
 
 }  // namespace

@@ -51,7 +51,7 @@ HWY_FLATTEN void AddRows(const Tile& given, SummaryKernel::Lanes lanes) {
     auto maximum = StartRow(Extreme({}, 0), first);
     int64_t i = 0;
     for (; i + kBlock <= tile.width; i += kBlock) {
-      prefetcher.Step();
+      prefetcher.Step<RowPass<Total>::kBlockBytes>();
       sum.AddBlock(tile, row, i);
       moments.AddBlock(tile, row, i);
       minimum.AddBlock(tile, row, i);
@@ -70,6 +70,7 @@ HWY_FLATTEN void AddColumns(const Tile& given, SummaryKernel::Lanes lanes) {
   Prefetcher prefetcher(tile.ahead, CeilDiv(tile.width, kLanes<float>));
   for (int64_t column = 0; column < tile.width; column += kLanes<float>) {
     prefetcher.Step();
+    PrefetchBelow<float>(tile, column);
     const auto down = [&](SummaryKernel::Part part, const auto& accumulator,
                           int64_t shift) HWY_ATTR {
       return ColumnPass(accumulator, *lanes[part], 0, rows_before, tile, column + shift);
