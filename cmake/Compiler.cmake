@@ -42,11 +42,11 @@ if(CCACHE)
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 endif()
 
-# Has GCC compile the targets' sources eight at a time, so that they share the cost of their
-# headers: a clean build takes a third less. Names in anonymous namespaces must then differ within a
-# target. Clang, which lints, takes the files one by one.
+# Compiles the targets' sources eight at a time, so that they share the cost of their headers. Names
+# in anonymous namespaces must then differ within a target. A plain Clang build, which is what
+# clang-tidy reads, takes the files one by one.
 function(tdreduce_compile_in_batches)
-  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU OR TDREDUCE_SANITIZE)
     set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
   endif()
 endfunction()

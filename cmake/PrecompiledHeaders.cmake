@@ -1,6 +1,5 @@
 # Has Clang parse third-party headers once for all targets defined so far. That saves about a third
-# of the time of clang-tidy and of the sanitizer builds. GCC builds without them, so a missing
-# #include still fails there.
+# of the time of clang-tidy and of the sanitizer builds.
 
 set(basic_headers
   <algorithm> <array> <atomic> <bit> <chrono> <cmath> <condition_variable> <cstring> <deque>

@@ -11,6 +11,7 @@ function(tdreduce_test name)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
   # Optimising test bodies triples their compile time and gains nothing.
   target_compile_options(${name} PRIVATE -O0)
+  tdreduce_compile_in_batches(${name})
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
   if(NOT ARG_LIBRARIES MATCHES "tdreduce_(client|server)")
     add_dependencies(unit_tests ${name})

@@ -19,6 +19,9 @@ add_library(tdreduce_conformance OBJECT
   weighting_test.cc)
 target_link_libraries(tdreduce_conformance PUBLIC tdreduce_testing)
 target_compile_options(tdreduce_conformance PRIVATE -O0)
+tdreduce_compile_in_batches(tdreduce_testing tdreduce_conformance)
+# It uses the names of Opcode unqualified, and its neighbours those of Function.
+set_source_files_properties(formula_test.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 tdreduce_test(cpu_conformance_test
   SOURCES cpu_conformance_test.cc LIBRARIES tdreduce_conformance tdreduce_cpu)

@@ -122,10 +122,6 @@ std::vector<Reduction> MainOps() {
   return {{.op = Op::kMean}, {.op = Op::kVar}, {.op = Op::kArgmax}};
 }
 
-std::vector<Reduction> WeightedOps() {
-  return {{.op = Op::kSum}, {.op = Op::kMean}, {.op = Op::kVar}, {.op = Op::kStd, .correction = 0}};
-}
-
 TEST_P(Conformance, SegmentsOfEveryOpAndDType) {
   std::vector<Array> leaves;
   for (const DType dtype : kAllDTypes) {

@@ -73,6 +73,13 @@ std::vector<Reduction> EveryOp(bool skip_nan) {
   return reductions;
 }
 
+std::vector<Reduction> WeightedOps(bool skip_nan) {
+  return {{.op = Op::kSum, .skip_nan = skip_nan},
+          {.op = Op::kMean, .skip_nan = skip_nan},
+          {.op = Op::kVar, .skip_nan = skip_nan},
+          {.op = Op::kStd, .skip_nan = skip_nan, .correction = 0}};
+}
+
 std::vector<std::vector<int64_t>> EveryDimSet(size_t rank) {
   std::vector<std::vector<int64_t>> sets(size_t{1} << rank);
   for (size_t set = 0; set < sets.size(); ++set) {

@@ -47,6 +47,9 @@ class Conformance : public ::testing::TestWithParam<Subject> {
 // Every mergeable op, and norms of every kind.
 std::vector<Reduction> EveryOp(bool skip_nan = false);
 
+// The ops that take weights.
+std::vector<Reduction> WeightedOps(bool skip_nan = false);
+
 // Every subset of {0, ..., rank - 1}.
 std::vector<std::vector<int64_t>> EveryDimSet(size_t rank);
 

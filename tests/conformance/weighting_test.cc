@@ -69,13 +69,6 @@ void CheckAsCopies(Backend& backend, const Array& array, const Array& counts,
   }
 }
 
-std::vector<Reduction> WeightedOps(bool skip_nan = false) {
-  return {{.op = Op::kSum, .skip_nan = skip_nan},
-          {.op = Op::kMean, .skip_nan = skip_nan},
-          {.op = Op::kVar, .skip_nan = skip_nan},
-          {.op = Op::kStd, .skip_nan = skip_nan, .correction = 0}};
-}
-
 TEST_P(Conformance, MasksLeaveElementsOutOfEveryOp) {
   for (const DType dtype :
        {DType::kFloat16, DType::kFloat32, DType::kFloat64, DType::kInt64, DType::kUInt8}) {

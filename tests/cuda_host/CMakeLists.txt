@@ -13,6 +13,7 @@ set_source_files_properties(${TDREDUCE_CUDA_SOURCES} PROPERTIES LANGUAGE CXX)
 target_compile_options(tdreduce_cuda_on_host PRIVATE -fno-strict-aliasing)
 target_link_libraries(tdreduce_cuda_on_host
   PUBLIC tdreduce_engine cuda_host_harness PRIVATE absl::flat_hash_map)
+tdreduce_compile_in_batches(tdreduce_cuda_on_host)
 
 tdreduce_test(cuda_harness_test SOURCES harness_test.cc LIBRARIES cuda_host_harness tdreduce_tensor)
 tdreduce_test(cuda_engine_test
