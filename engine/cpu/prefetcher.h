@@ -8,11 +8,11 @@
 
 namespace tdreduce::cpu {
 
+// Into L2, since two tiles overflow an L1 of 32 KiB: on Zen 4, L1 makes columns 1.5x as slow.
 // The address is a number because it may lie outside every object.
-template <int kLevel>
 [[gnu::always_inline]] inline void PrefetchIntoCache(intptr_t address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const void*>(address), /*rw=*/0, /*locality=*/4 - kLevel);
+  __builtin_prefetch(reinterpret_cast<const void*>(address), /*rw=*/0, /*locality=*/2);
 }
 
 // Keeps memory busy for a loop, by fetching a little of what comes next with each of its steps.
@@ -31,13 +31,13 @@ class Prefetcher {
   template <int64_t kBytes>
   [[gnu::always_inline]] void Step() {
 #pragma GCC unroll 4
-    for (int64_t i = 0; i < kBytes; i += kLine) PrefetchIntoCache<1>(next_ + i);
+    for (int64_t i = 0; i < kBytes; i += kLine) PrefetchIntoCache(next_ + i);
     next_ += step_;
   }
 
   // For steps of any size.
   [[gnu::always_inline]] void Step() {
-    for (int64_t i = 0; i < step_; i += kLine) PrefetchIntoCache<1>(next_ + i);
+    for (int64_t i = 0; i < step_; i += kLine) PrefetchIntoCache(next_ + i);
     next_ += step_;
   }
 

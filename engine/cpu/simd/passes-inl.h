@@ -220,7 +220,7 @@ HWY_INLINE void PrefetchBelow(const Tile& tile, int64_t column) {
   if (tile.stride == tile.width) return;
   const auto top = reinterpret_cast<intptr_t>(static_cast<const Element*>(tile.values) + column);
   for (int64_t row = tile.rows; row < 2 * tile.rows; ++row) {
-    PrefetchIntoCache<2>(top + row * tile.stride * int64_t{sizeof(Element)});
+    PrefetchIntoCache(top + row * tile.stride * int64_t{sizeof(Element)});
   }
 }
 
