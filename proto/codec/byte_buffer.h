@@ -14,25 +14,32 @@
 // Between the codec's slices and gRPC's. Header-only, so that the library does not link gRPC.
 namespace tdreduce::codec {
 
-// Takes over the bytes of a received message, and frees them when it is destroyed.
+// Takes over the bytes of a received message, and frees them when it is destroyed, on any thread.
 class ReceivedBytes {
  public:
   ReceivedBytes() = default;
-  explicit ReceivedBytes(grpc::ByteBuffer& buffer) {
-    if (!buffer.Valid() || !buffer.Dump(&owners_).ok()) return;
-    buffer.Clear();
-    for (const grpc::Slice& slice : owners_) {
-      views_.emplace_back(reinterpret_cast<const char*>(slice.begin()), slice.size());
+  explicit ReceivedBytes(grpc::ByteBuffer& buffer) : held_(std::make_unique<Held>()) {
+    held_->buffer.Swap(&buffer);
+    if (!held_->buffer.Valid() || !held_->buffer.Dump(&held_->slices).ok()) return;
+    for (const grpc::Slice& slice : held_->slices) {
+      held_->views.emplace_back(reinterpret_cast<const char*>(slice.begin()), slice.size());
     }
   }
-  ReceivedBytes(ReceivedBytes&&) = default;
-  ReceivedBytes& operator=(ReceivedBytes&&) = default;
 
-  Slices slices() const { return views_; }
+  Slices slices() const { return held_ ? Slices(held_->views) : Slices(); }
 
  private:
-  std::vector<grpc::Slice> owners_;
-  std::vector<std::string_view> views_;
+  // Freeing a received slice gives its memory back to gRPC's quota, which, when it is used up,
+  // schedules work on the thread's execution context. A ByteBuffer sets one up as it is destroyed,
+  // and a Slice does not. So `buffer` must hold the last references: it is destroyed last, and the
+  // members are never assigned one by one.
+  struct Held {
+    grpc::ByteBuffer buffer;
+    std::vector<grpc::Slice> slices;  // A short one holds its bytes inside itself.
+    std::vector<std::string_view> views;
+  };
+
+  std::unique_ptr<Held> held_;
 };
 
 // Copies nothing. `payload_owner` is released, on any thread, once gRPC is done with the last

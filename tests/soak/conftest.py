@@ -1,4 +1,4 @@
 def pytest_addoption(parser):
     parser.addoption(
-        "--soak-seconds", type=float, default=300, help="how long tests/soak keeps calling"
+        "--soak-seconds", type=float, default=300, help="how long each soak test keeps calling"
     )
