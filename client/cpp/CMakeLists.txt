@@ -17,6 +17,7 @@ add_library(tdreduce_client STATIC
   graph_builder.cc
   rpcs.cc
   stream.cc
+  target.cc
   transport.cc
   views.cc)
 add_library(tdreduce::client ALIAS tdreduce_client)

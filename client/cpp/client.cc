@@ -1,17 +1,28 @@
 #include "tdreduce/client.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "absl/strings/ascii.h"
 #include "client/cpp/cutting/ask.h"
 #include "client/cpp/cutting/merge.h"
 #include "client/cpp/rpcs.h"
+#include "client/cpp/target.h"
 #include "client/cpp/transport.h"
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
 
 namespace tdreduce {
 inline namespace sdk {
+namespace {
+
+bool MaySendToken(const std::string& address, const ClientOptions& options) {
+  if (options.tls || options.allow_insecure_token || IsLocalTarget(address)) return true;
+  const char* allowed = std::getenv("TDREDUCE_ALLOW_INSECURE_TOKEN");
+  return allowed != nullptr && std::string_view(allowed) == "1";
+}
+
+}  // namespace
 
 absl::StatusOr<Client> Client::Create(const std::string& address, const ClientOptions& options) {
   if (address.empty()) return Invalid("the server's address is empty; expected HOST:PORT");
@@ -24,6 +35,11 @@ absl::StatusOr<Client> Client::Create(const std::string& address, const ClientOp
   }
   if (options.tls && options.tls->cert_pem.empty() != options.tls->key_pem.empty()) {
     return Invalid("a TLS certificate and its key must be given together");
+  }
+  if (!options.token.empty() && !MaySendToken(address, options)) {
+    return Invalid("the token would go to ", Quote(address),
+                   " in clear text; use TLS or, if the network encrypts by itself, set "
+                   "TDREDUCE_ALLOW_INSECURE_TOKEN=1 or the option allow_insecure_token");
   }
   return Client(std::make_shared<Transport>(address, options));
 }

@@ -16,6 +16,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "client/cpp/target.h"
 #include "engine/support/status.h"
 
 namespace tdreduce {
@@ -45,6 +46,8 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address,
   // bounds the wait for a write to a peer that has stopped reading.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 360'000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
+  // gRPC would follow $http_proxy even to loopback.
+  if (IsLocalTarget(address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   const auto credentials = tls ? grpc::SslCredentials({tls->ca_pem, tls->key_pem, tls->cert_pem})
                                : grpc::InsecureChannelCredentials();
   return grpc::CreateCustomChannel(address, credentials, arguments);

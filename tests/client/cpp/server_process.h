@@ -1,6 +1,5 @@
 #pragma once
 
-#include <fcntl.h>
 #include <gtest/gtest.h>
 #include <spawn.h>
 #include <sys/wait.h>
@@ -9,13 +8,15 @@
 #include <array>
 #include <csignal>
 #include <cstdio>
+#include <string>
 #include <vector>
 
 #include "tdreduce/client.h"
 
 namespace tdreduce {
 
-// The real server on a free loopback port. The test fails unless it ends cleanly.
+// The real server on a free loopback port. The test fails unless it ends cleanly, and shows what a
+// sanitizer reports in it.
 class ServerProcess {
  public:
   explicit ServerProcess(std::vector<const char*> flags = {}) { Start(std::move(flags)); }
@@ -26,8 +27,10 @@ class ServerProcess {
     }
   }
 
+  std::string address() const { return address_.data(); }
+
   Client Connect() const {
-    return Client::Create(address_.data(), {.timeout = absl::Seconds(60)}).value();
+    return Client::Create(address(), {.timeout = absl::Seconds(60)}).value();
   }
 
   // Returns the wait status.
@@ -45,9 +48,8 @@ class ServerProcess {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-    flags.insert(flags.begin(), {SERVER_PATH, "--listen=127.0.0.1:0",
-                                 "--metrics_listen=", "--device=cpu", "--shutdown_delay=0s"});
+    flags.insert(flags.begin(), {SERVER_PATH, "--listen=127.0.0.1:0", "--metrics_listen=",
+                                 "--device=cpu", "--shutdown_delay=0s", "--log_level=error"});
     flags.push_back(nullptr);
     ASSERT_EQ(posix_spawn(&id_, SERVER_PATH, &actions, nullptr, const_cast<char**>(flags.data()),
                           environ),

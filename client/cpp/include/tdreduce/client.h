@@ -33,9 +33,13 @@ struct ClientOptions {
   absl::Duration timeout = absl::InfiniteDuration();
   // Further attempts after the server was unreachable or overloaded, or cancelled the call.
   int retries = 4;
-  // Without it the connection, and the token, are plain text.
+  // Without it the connection is plain text.
   std::optional<TlsOptions> tls;
+  // Needs `tls`, unless the address is loopback or a Unix socket.
   std::string token;
+  // Sends the token to any address without `tls`, for networks that encrypt by themselves, such as
+  // a service mesh. TDREDUCE_ALLOW_INSECURE_TOKEN=1 in the environment does the same.
+  bool allow_insecure_token = false;
 };
 
 // The types below mirror proto/tdreduce/v1/service.proto, which gives the meaning of every value
