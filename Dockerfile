@@ -37,4 +37,4 @@ ENV PATH=/opt/tdreduce/bin:/usr/local/bin:/usr/bin:/bin \
 USER 65532:65532
 EXPOSE 50051 9090
 # Arguments are added to these, and a repeated flag takes its last value.
-ENTRYPOINT ["tdreduce-server", "--listen=0.0.0.0:50051", "--metrics_listen=0.0.0.0:9090"]
+ENTRYPOINT ["tdreduce-server", "--listen=[::]:50051", "--metrics_listen=[::]:9090"]

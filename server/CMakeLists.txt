@@ -11,8 +11,10 @@ if(NOT TDREDUCE_SERVICE)
 endif()
 
 find_package(OpenSSL REQUIRED)
+find_package(PkgConfig REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
+pkg_check_modules(libevent REQUIRED IMPORTED_TARGET libevent libevent_pthreads)
 find_path(RAPIDJSON_INCLUDE_DIR rapidjson/writer.h REQUIRED)
 
 set(health grpc/health/v1/health)
@@ -30,9 +32,11 @@ add_library(tdreduce_server STATIC
   call_frame.cc
   computation.cc
   gated_call.cc
+  listen.cc
   log.cc
   methods.cc
   metrics.cc
+  metrics_endpoint.cc
   reduce_stream.cc
   security.cc
   server.cc
@@ -44,8 +48,8 @@ target_include_directories(tdreduce_server SYSTEM
 target_compile_definitions(tdreduce_server PUBLIC TDREDUCE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tdreduce_server
   PUBLIC tdreduce_admission tdreduce_codec tdreduce_engine gRPC::grpc++
-  PRIVATE tdreduce_cpu gRPC::grpc++_reflection OpenSSL::SSL prometheus-cpp::pull
-          spdlog::spdlog)
+  PRIVATE tdreduce_cpu gRPC::grpc++_reflection OpenSSL::SSL PkgConfig::libevent
+          prometheus-cpp::core spdlog::spdlog)
 tdreduce_compile_in_batches(tdreduce_admission tdreduce_server)
 
 add_executable(tdreduce-server main.cc)

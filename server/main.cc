@@ -23,14 +23,17 @@
 #include "engine/cuda/cuda_backend.h"
 #include "engine/engine.h"
 #include "engine/support/status.h"
+#include "proto/address.h"
 #include "server/log.h"
 #include "server/server.h"
 
-ABSL_FLAG(std::string, listen, "127.0.0.1:50051", "HOST:PORT for gRPC. Port 0 picks a free one.");
+ABSL_FLAG(std::string, listen, "127.0.0.1:50051",
+          "HOST:PORT or unix:PATH for gRPC. Port 0 picks a free one.");
 ABSL_FLAG(std::string, metrics_listen, "127.0.0.1:9090",
           "HOST:PORT for Prometheus's /metrics. Empty turns it off.");
 ABSL_FLAG(std::string, health_listen, "",
-          "HOST:PORT for a second, plaintext health service, for probes that cannot use TLS.");
+          "HOST:PORT or unix:PATH for a second, plaintext health service, for probes that cannot "
+          "use TLS.");
 ABSL_FLAG(std::string, device, "auto",
           "auto: the GPU for large inputs if there is one, falling back to the CPU. cpu: never the "
           "GPU. cuda: always the GPU, with no fallback.");
@@ -164,7 +167,9 @@ void Announce(const Settings& settings, const Engine& engine, const std::string&
               const Ports& ports) {
   const ServerOptions& options = settings.server;
   const std::string address =
-      absl::StrCat(options.listen.substr(0, options.listen.rfind(':') + 1), ports.service);
+      IsUnixSocket(options.listen)
+          ? options.listen
+          : absl::StrCat(options.listen.substr(0, options.listen.rfind(':') + 1), ports.service);
   const std::vector<DeviceInfo> devices = engine.Describe();
   Log(Level::kInfo, "serving",
       {{"version", TDREDUCE_VERSION},
@@ -176,7 +181,8 @@ void Announce(const Settings& settings, const Engine& engine, const std::string&
        no_gpu.empty() ? LogField{"gpu", devices.back().name} : LogField{"no_gpu", no_gpu},
        {"max_memory_mb", options.memory.total_bytes / kMiB},
        {"max_message_mb", options.memory.max_message_bytes / kMiB}});
-  if (!options.security.token_file.empty() && options.security.tls_cert.empty()) {
+  if (!options.security.token_file.empty() && options.security.tls_cert.empty() &&
+      !IsUnixSocket(options.listen)) {
     Log(Level::kWarning, "without --tls_cert the bearer token crosses the network in the clear");
   }
   std::printf("listening on %s\n", address.c_str());

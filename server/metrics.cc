@@ -1,19 +1,17 @@
 #include "server/metrics.h"
 
 #include <prometheus/counter.h>
-#include <prometheus/exposer.h>
 #include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
 #include <unistd.h>
 
 #include <array>
-#include <exception>
 #include <fstream>
 #include <map>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "server/admission/overload.h"
 
 namespace tdreduce::server {
@@ -50,7 +48,7 @@ int64_t ResidentBytes() {
 
 const char* CodeName(absl::StatusCode code) { return kCodeNames.at(static_cast<size_t>(code)); }
 
-class Metrics::Series final : public prometheus::Collectable {
+class Metrics::Series {
  public:
   Series(const std::string& service, const std::vector<std::string>& unary_methods,
          const std::vector<std::string>& stream_methods, std::function<Gauges()> read_gauges)
@@ -110,7 +108,7 @@ class Metrics::Series final : public prometheus::Collectable {
     encode_.Observe(record.encode_seconds);
   }
 
-  std::vector<prometheus::MetricFamily> Collect() const override {
+  std::vector<prometheus::MetricFamily> Collect() const {
     const Gauges now = read_gauges_();
     queued_.Set(static_cast<double>(now.queued_calls));
     upload_bytes_.Set(static_cast<double>(now.upload_bytes));
@@ -189,28 +187,16 @@ class Metrics::Series final : public prometheus::Collectable {
   Gauge& resident_ = MakeGauge("process_resident_memory_bytes", "Resident memory of the process.");
 };
 
-struct Metrics::Endpoint : prometheus::Exposer {
-  using Exposer::Exposer;
-};
-
 Metrics::Metrics(const std::string& service, const std::vector<std::string>& unary_methods,
                  const std::vector<std::string>& stream_methods,
                  std::function<Gauges()> read_gauges)
-    : series_(std::make_shared<Series>(service, unary_methods, stream_methods,
+    : series_(std::make_unique<Series>(service, unary_methods, stream_methods,
                                        std::move(read_gauges))) {}
 
 Metrics::~Metrics() = default;
 
-absl::StatusOr<int> Metrics::Expose(const std::string& address) {
-  try {
-    endpoint_ = std::make_unique<Endpoint>(address);
-  } catch (const std::exception&) {
-    return absl::UnavailableError(absl::StrCat(
-        "cannot listen on ", address,
-        " (--metrics_listen): the port is taken, or the address is not this machine's"));
-  }
-  endpoint_->RegisterCollectable(series_);
-  return endpoint_->GetListeningPorts().front();
+std::string Metrics::Page() const {
+  return prometheus::TextSerializer().Serialize(series_->Collect());
 }
 
 void Metrics::CallStarted(const std::string& method) { series_->CallStarted(method); }

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 #include "server/call_record.h"
 
 namespace tdreduce::server {
@@ -33,8 +33,8 @@ class Metrics {
           const std::vector<std::string>& stream_methods, std::function<Gauges()> read_gauges);
   ~Metrics();
 
-  // Serves /metrics on HOST:PORT until destruction, and returns the port.
-  absl::StatusOr<int> Expose(const std::string& address);
+  // All series, in Prometheus's text format.
+  std::string Page() const;
 
   void CallStarted(const std::string& method);
   void CallEnded(const std::string& method, const absl::Status& status, double seconds,
@@ -42,10 +42,8 @@ class Metrics {
 
  private:
   class Series;
-  struct Endpoint;
 
-  std::shared_ptr<Series> series_;
-  std::unique_ptr<Endpoint> endpoint_;
+  std::unique_ptr<Series> series_;
 };
 
 }  // namespace tdreduce::server

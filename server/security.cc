@@ -7,20 +7,15 @@
 #include <openssl/sha.h>
 #include <openssl/ssl.h>
 
-#include <algorithm>
 #include <cstring>
 #include <fstream>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/strip.h"
 #include "engine/support/status.h"
+#include "proto/token.h"
 
 namespace tdreduce::server {
 namespace {
-
-// gRPC refuses headers beyond 8 KiB.
-constexpr size_t kMaxTokenBytes = 4096;
 
 absl::Status Unusable(const char* flag, const std::string& path, const char* expected) {
   const auto error = ERR_get_error();
@@ -94,14 +89,9 @@ absl::Status TokenCheck::Load() {
     return Invalid("cannot read --token_file=", path_, ": ", std::strerror(errno));
   }
   contents.resize(file.gcount());
-  // Editors add a line end, and some a byte-order mark.
-  const auto token = absl::StripAsciiWhitespace(absl::StripPrefix(contents, "\xEF\xBB\xBF"));
-  if (token.empty() || token.size() > kMaxTokenBytes ||
-      !std::all_of(token.begin(), token.end(), absl::ascii_isgraph)) {
-    return Invalid("--token_file=", path_, " must hold one token of 1 to ", kMaxTokenBytes,
-                   " printable ASCII characters, without spaces");
-  }
-  const Digest digest = Hash({token.data(), token.size()});
+  const absl::StatusOr<std::string> token = ParseToken(contents);
+  if (!token.ok()) return Within("--token_file=" + path_, token.status());
+  const Digest digest = Hash(*token);
   const std::lock_guard lock(mutex_);
   digest_ = digest;
   return absl::OkStatus();

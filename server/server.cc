@@ -16,9 +16,9 @@
 #include <thread>
 #include <vector>
 
-#include "absl/strings/numbers.h"
 #include "engine/support/status.h"
 #include "grpc/health/v1/health.pb.h"
+#include "server/listen.h"
 #include "server/log.h"
 #include "server/methods.h"
 #include "server/reduce_stream.h"
@@ -36,16 +36,6 @@ constexpr auto kLinger = 250ms;
 // Reflection is synchronous, and takes a thread for each open stream.
 constexpr int kMaxReflectionThreads = 32;
 
-absl::Status CheckAddress(const char* flag, const std::string& address) {
-  const size_t colon = address.rfind(':');
-  uint32_t port = 0;
-  if (colon == std::string::npos || colon == 0 ||
-      !absl::SimpleAtoi(address.substr(colon + 1), &port) || port > 65535) {
-    return Invalid("--", flag, " is \"", address, "\"; expected HOST:PORT");
-  }
-  return absl::OkStatus();
-}
-
 // Settings for every port. `quota_bytes` is a backstop for what the gate cannot see, such as a huge
 // message to the health service: past it gRPC resets calls.
 void Harden(grpc::ServerBuilder& builder, int64_t max_message_bytes, int64_t quota_bytes) {
@@ -56,18 +46,6 @@ void Harden(grpc::ServerBuilder& builder, int64_t max_message_bytes, int64_t quo
   // gRPC 1.51 inflates a message before it checks its size.
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
-}
-
-absl::StatusOr<std::unique_ptr<grpc::Server>> Listen(
-    grpc::ServerBuilder& builder, const char* flag, const std::string& address,
-    std::shared_ptr<grpc::ServerCredentials> credentials, int& port) {
-  TDREDUCE_RETURN_IF_ERROR(CheckAddress(flag, address));
-  builder.AddListeningPort(address, std::move(credentials), &port);
-  std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
-  if (server != nullptr) return server;
-  return absl::UnavailableError(
-      absl::StrCat("cannot listen on ", address, " (--", flag,
-                   "): the port is taken, or the address is not this machine's"));
 }
 
 // Shutdown would wait for health watches and reflection streams, which never end by themselves. So
@@ -112,8 +90,10 @@ class GrpcServer final : public Server {
     TDREDUCE_RETURN_IF_ERROR(token_.Load());
     TDREDUCE_ASSIGN_OR_RETURN(auto credentials, MakeCredentials(options_.security));
     if (!options_.metrics_listen.empty()) {
-      TDREDUCE_RETURN_IF_ERROR(CheckAddress("metrics_listen", options_.metrics_listen));
-      TDREDUCE_ASSIGN_OR_RETURN(ports_.metrics, metrics_.Expose(options_.metrics_listen));
+      TDREDUCE_ASSIGN_OR_RETURN(metrics_endpoint_,
+                                ListenForScrapes("metrics_listen", options_.metrics_listen,
+                                                 [this] { return metrics_.Page(); }));
+      ports_.metrics = metrics_endpoint_->port();
     }
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
@@ -165,16 +145,17 @@ class GrpcServer final : public Server {
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5000);
     builder.RegisterService(service_.get());
-    TDREDUCE_ASSIGN_OR_RETURN(
-        main_, Listen(builder, "listen", options_.listen, std::move(credentials), ports_.service));
+    TDREDUCE_ASSIGN_OR_RETURN(main_, ListenForGrpc(builder, "listen", options_.listen,
+                                                   std::move(credentials), ports_.service));
     return absl::OkStatus();
   }
 
   absl::Status StartHealth() {
     grpc::ServerBuilder builder;
     Harden(builder, /*max_message_bytes=*/4096, /*quota_bytes=*/16 * kMiB);
-    TDREDUCE_ASSIGN_OR_RETURN(health_, Listen(builder, "health_listen", options_.health_listen,
-                                              grpc::InsecureServerCredentials(), ports_.health));
+    TDREDUCE_ASSIGN_OR_RETURN(health_,
+                              ListenForGrpc(builder, "health_listen", options_.health_listen,
+                                            grpc::InsecureServerCredentials(), ports_.health));
     return absl::OkStatus();
   }
 
@@ -267,6 +248,7 @@ class GrpcServer final : public Server {
                          .transfer_timeout = options_.transfer_timeout,
                          .metrics = metrics_};
   const std::unique_ptr<grpc::Service> service_ = MakeService(runtime_, UnaryMethods());
+  std::unique_ptr<MetricsEndpoint> metrics_endpoint_;
   std::unique_ptr<grpc::Server> main_;
   std::unique_ptr<grpc::Server> health_;
   Ports ports_;

@@ -9,7 +9,7 @@
 
 namespace tdreduce::server {
 
-// The ports in use; 0 for an endpoint that is off.
+// The ports in use; 0 for an endpoint that is off or is a Unix socket.
 struct Ports {
   int service = 0;
   int health = 0;

@@ -136,4 +136,4 @@ def test_metrics_count_calls_in_a_fixed_and_documented_set_of_series(
 
     manual = (root / "docs/operations.md").read_text()
     families = {re.sub(r"(_bucket|_count|_sum)?(\{.*)?$", "", name) for name in before}
-    assert [name for name in families if f"`{name}`" not in manual and "exposer" not in name] == []
+    assert [name for name in families if f"`{name}`" not in manual] == []
