@@ -13,6 +13,10 @@ HERE = Path(__file__).resolve().parent
 CHART = HERE.parents[1] / "deploy/helm/tdreduce"
 IMAGE = "--set=image.repository=example/tdreduce"
 KINDS = "deployment,service,hpa,pdb,networkpolicy,servicemonitor,prometheusrule"
+OWN_CPU_METRIC = (
+    "autoscaling.enabled=true,autoscaling.metrics[0].type=Resource,"
+    "autoscaling.metrics[0].resource.name=cpu,autoscaling.metrics[0].resource.target.type"
+)
 
 RELEASES = {
     "cpu": {},
@@ -131,7 +135,7 @@ def flags(release):
 
 
 def port_of(release, flag):
-    return int(flags(release)[flag].removeprefix("0.0.0.0:"))
+    return int(flags(release)[flag].removeprefix("[::]:"))
 
 
 def selects(selector, item):
@@ -255,7 +259,7 @@ def as_on_a_node(release, keys, folder):
         for item in secret["items"]:
             (directory / item["path"]).symlink_to(keys / stored[secret["secretName"]][item["key"]])
     return [
-        re.sub(r"=0\.0\.0\.0:\d+$", "=127.0.0.1:0", argument).replace("=/", f"={folder}/")
+        re.sub(r"=\[::\]:\d+$", "=127.0.0.1:0", argument).replace("=/", f"={folder}/")
         for argument in container(release)["args"]
     ]
 
@@ -291,6 +295,17 @@ def test_the_arguments_start_a_server_that_passes_its_probes(
         ("image.repository=example/tdreduce:1", "image/repository"),
         ("gpu.enabled=yes", "gpu/enabled"),
         ("gpu.count=2", "count"),
+        (r"resources.limits.nvidia\.com/gpu=1", "gpu.enabled=true"),
+        (r"resources.requests.nvidia\.com/gpu=1", "gpu.enabled=true"),
+        (r"resources.limits.nvidia\.com/mig-1g\.10gb=1", "resourceName=nvidia.com/mig-1g.10gb"),
+        (r"resources.limits.a\.b/card=1,gpu.resourceName=a.b/card", "gpu.enabled=true"),
+        (r"resources.limits.nvidia\.com/gpu=2,gpu.enabled=true", "uses one GPU"),
+        (r"resources.limits.nvidia\.com/mig-1g\.10gb=1,gpu.enabled=true", "uses one GPU"),
+        ("gpu.enabled=true,gpu.resourceName=amd.com/gpu", "only NVIDIA"),
+        ("gpu.cpuFallback=false", "without gpu.enabled"),
+        ("autoscaling.enabled=true,resources.limits.cpu=null", "resources.requests.cpu"),
+        ("autoscaling.enabled=true,resources.requests.cpu=0m", "resources.requests.cpu"),
+        (f"{OWN_CPU_METRIC}=Utilization,resources.limits.cpu=null", "resources.requests.cpu"),
         ("tls.clientCaSecretName=clients", "tls/secretName"),
         ("token.secretName=Not A Name", "token/secretName"),
         ("resources.limits.memory=null", "memory"),
@@ -310,6 +325,25 @@ def test_the_arguments_start_a_server_that_passes_its_probes(
 )
 def test_bad_values_are_refused_by_name(run, setting, named):
     assert named in run("helm", "template", CHART, IMAGE, f"--set={setting}", fails=True)
+
+
+@pytest.mark.parametrize(
+    ("setting", "rendered"),
+    [
+        (r"resources.limits.nvidia\.com/gpu=0", "--device=cpu"),
+        (r"resources.limits.nvidia\.com/gpu=1,gpu.enabled=true", "--device=auto"),
+        (r"resources.limits.nvidia\.com/gpumem=3000,gpu.enabled=true", "gpumem: 3000"),
+        ("resources.limits.cpu=null", "replicas: 2"),
+        ("autoscaling.enabled=true", "averageUtilization: 60"),
+        (
+            "autoscaling.enabled=true,resources.limits.cpu=null,resources.requests.cpu=500m",
+            "averageUtilization: 60",
+        ),
+        (f"{OWN_CPU_METRIC}=AverageValue,resources.limits.cpu=null", "type: AverageValue"),
+    ],
+)
+def test_values_that_fit_together_are_taken(run, setting, rendered):
+    assert rendered in run("helm", "template", CHART, IMAGE, f"--set={setting}")
 
 
 def test_the_chart_is_clean_and_has_the_servers_version(run, server_binary):

@@ -19,7 +19,7 @@ resources:
     memory: 4Gi
 
 gpu:
-  # Gives each pod one GPU.
+  # Gives each pod one GPU. Do not list it under resources.
   enabled: false
   resourceName: nvidia.com/gpu
   # True is --device=auto. False is --device=cuda, under which a pod whose GPU fails is restarted.
@@ -32,7 +32,8 @@ tls:
   clientCaSecretName: ""
 
 token:
-  # A Secret with the bearer token that calls must carry.
+  # A Secret with the bearer token that calls must carry. Clients send it only over TLS, unless they
+  # have TDREDUCE_ALLOW_INSECURE_TOKEN=1.
   secretName: ""
   key: token
 
@@ -59,6 +60,7 @@ autoscaling:
   enabled: false
   minReplicas: 2
   maxReplicas: 8
+  # Of the CPU request, so resources must have a request or a limit for it.
   targetCPUUtilizationPercentage: 60
   # HorizontalPodAutoscaler metrics to use in place of the CPU target.
   metrics: []

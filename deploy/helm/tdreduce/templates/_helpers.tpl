@@ -48,10 +48,36 @@ labels:
 {{- $budget -}}
 {{- end }}
 
+{{/* Fails if a pod would hold a GPU that the server does not use, or lack one that it must. */}}
+{{- define "tdreduce.checkGpu" -}}
+{{- $gpu := .Values.gpu -}}
+{{- if not (or $gpu.enabled $gpu.cpuFallback) -}}
+  {{- fail "gpu.cpuFallback is off, but without gpu.enabled the server has only the CPU" -}}
+{{- end -}}
+{{- if and $gpu.enabled (regexMatch `(^|\.)(amd|intel)\.com/` $gpu.resourceName) -}}
+  {{- fail (printf "gpu.resourceName is %s, but the server uses only NVIDIA's GPUs" $gpu.resourceName) -}}
+{{- end -}}
+{{- range $kind, $amounts := .Values.resources -}}
+{{- range $name, $amount := $amounts -}}
+  {{- $where := printf "resources.%s has %s: %v" $kind $name $amount -}}
+  {{- $isChosen := eq $name $gpu.resourceName -}}
+  {{- if or (kindIs "invalid" $amount) (eq (toString $amount) "0") -}}
+  {{- else if not $gpu.enabled -}}
+    {{- if or $isChosen (regexMatch `^nvidia\.com/|gpu` $name) -}}
+      {{- fail (printf "%s, which the server would not use; set gpu.enabled=true and gpu.resourceName=%s instead" $where $name) -}}
+    {{- end -}}
+  {{- else if $isChosen | ternary (ne (toString $amount) "1") (regexMatch `/(gpu|gpu\.shared|mig-.+)$` $name) -}}
+    {{- fail (printf "%s, but the server uses one GPU, and gpu.enabled asks for one %s; name yours in gpu.resourceName alone" $where $gpu.resourceName) -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}
+{{- end }}
+
+{{/* [::] is every interface, in a cluster with IPv4, IPv6 or both. */}}
 {{- define "tdreduce.args" -}}
-- --listen=0.0.0.0:50051
-- --health_listen=0.0.0.0:50052
-- --metrics_listen=0.0.0.0:9090
+- --listen=[::]:50051
+- --health_listen=[::]:50052
+- --metrics_listen=[::]:9090
 - --device={{ .Values.gpu.enabled | ternary (.Values.gpu.cpuFallback | ternary "auto" "cuda") "cpu" }}
 - --max_memory_mb={{ include "tdreduce.maxMemoryMb" . }}
 - --max_connection_age={{ int .Values.maxConnectionAgeSeconds }}s

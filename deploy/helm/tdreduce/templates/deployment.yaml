@@ -1,3 +1,4 @@
+{{- include "tdreduce.checkGpu" . }}
 {{- $volumes := include "tdreduce.volumes" . | fromYamlArray }}
 {{- $resources := deepCopy .Values.resources }}
 {{- $tolerations := .Values.tolerations }}
