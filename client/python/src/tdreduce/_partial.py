@@ -8,6 +8,7 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from ._errors import InvalidArgumentError, UnsupportedTypeError
+from ._files import write_atomically
 from ._schema import Message, message
 
 
@@ -38,8 +39,8 @@ class Partial:
             raise InvalidArgumentError(f"{os.fspath(path)!r}: {error}") from None
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes its bytes to a file."""
-        Path(path).write_bytes(self._data)
+        """Writes its bytes to a file, which is the old one or the new, whole, whatever happens."""
+        write_atomically(path, self._data)
 
     def __bytes__(self) -> bytes:
         return self._data
