@@ -8,7 +8,7 @@
 from importlib import metadata as _metadata
 
 from ._client import AsyncClient, Client
-from ._connection import Tls
+from ._credentials import Tls
 from ._dispatch import Extrema
 from ._errors import (
     AuthenticationError,

@@ -1,19 +1,20 @@
 """What both clients know about gRPC: channel settings, when to retry, and what a status means."""
 
 import contextlib
-import dataclasses
 import math
 import numbers
 import os
 import random
 import re
 import time
-from pathlib import Path
 from typing import Any
 
 import grpc
 
 from . import _errors
+from ._address import is_local
+from ._credentials import Credentials
+from ._options import check_flags
 from ._reports import Limits
 
 _DEFAULT_ADDRESS = "127.0.0.1:50051"
@@ -45,22 +46,8 @@ _ERRORS: dict[grpc.StatusCode, type[_errors.Error]] = {
 }
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Tls:
-    """TLS settings. Files are PEM."""
-
-    ca: str | os.PathLike[str] | None = None
-    """The authorities to trust. None trusts the public ones."""
-    cert: str | os.PathLike[str] | None = None
-    """The client's certificate chain, for a server that asks for one. Needs `key`."""
-    key: str | os.PathLike[str] | None = None
-    """The private key of `cert`."""
-    server_name: str | None = None
-    """The name to expect in the server's certificate, if it is not the host of the address."""
-
-
 class Connection:
-    """The checked arguments of a client, in a form that pickles."""
+    """The checked arguments of a client, in a form that pickles without its secrets."""
 
     limits: Limits | None = None
     """The server's, once a large call has needed them."""
@@ -70,8 +57,8 @@ class Connection:
         address: str | None,
         timeout: float | None,
         retries: int,
-        tls: Tls | bool,
-        token: str | None,
+        credentials: Credentials,
+        allow_insecure_token: bool | None,
     ) -> None:
         if address is not None and not (isinstance(address, str) and address):
             raise _errors.InvalidArgumentError(f"address must be HOST:PORT, not {address!r}")
@@ -84,23 +71,29 @@ class Connection:
             )
         self.timeout = _seconds(timeout)
         self.retries = retries
-        if token is None:
-            token = os.environ.get("TDREDUCE_TOKEN") or None
-        self.metadata = () if token is None else (("authorization", _bearer(token)),)
-        self._options: dict[str, Any] = dict(_CHANNEL_OPTIONS)
-        self._pems = None
-        if tls is not False and tls is not None:
-            settings = Tls() if tls is True else tls
-            self._pems = _read_pems(settings)
-            if settings.server_name:
-                self._options["grpc.ssl_target_name_override"] = settings.server_name
+        self.credentials = credentials
+        check_flags(allow_insecure_token=allow_insecure_token)
+        if allow_insecure_token is None:
+            allow_insecure_token = os.environ.get("TDREDUCE_ALLOW_INSECURE_TOKEN") == "1"
+        is_private = credentials.tls is not None or is_local(self.address)
+        if credentials.has_token and not (is_private or allow_insecure_token):
+            raise _errors.InvalidArgumentError(
+                f"the token would go to {self.address!r} in clear text; give tls=True, or, where "
+                "a service mesh encrypts the traffic, allow_insecure_token=True or "
+                "TDREDUCE_ALLOW_INSECURE_TOKEN=1. If that server needs no token, give none and "
+                "unset TDREDUCE_TOKEN"
+            )
 
     def open_channel(self, api: Any) -> Any:
         """`api` is the module `grpc` or `grpc.aio`."""
-        options = list(self._options.items())
-        if self._pems is None:
+        options = list(_CHANNEL_OPTIONS.items())
+        if is_local(self.address):
+            options.append(("grpc.enable_http_proxy", 0))
+        if (tls := self.credentials.tls) is None:
             return api.insecure_channel(self.address, options)
-        return api.secure_channel(self.address, grpc.ssl_channel_credentials(*self._pems), options)
+        if tls.server_name:
+            options.append(("grpc.ssl_target_name_override", tls.server_name))
+        return api.secure_channel(self.address, self.credentials.secrets.tls, options)
 
 
 class Attempts:
@@ -204,33 +197,3 @@ def _seconds(timeout: Any) -> float:
     if not (isinstance(timeout, numbers.Real) and float(timeout) > 0):
         raise _errors.InvalidArgumentError(f"timeout must be a positive number, not {timeout!r}")
     return float(timeout)
-
-
-def _bearer(token: Any) -> str:
-    text = token.strip() if isinstance(token, str) else ""  # Token files end in a newline.
-    if not (text and text.isascii() and text.isprintable()):
-        raise _errors.InvalidArgumentError("token must be a string of printable ASCII")
-    return f"Bearer {text}"
-
-
-def _read_pems(tls: Tls) -> list[bytes | None]:
-    if not isinstance(tls, Tls):
-        raise _errors.InvalidArgumentError(f"tls must be a bool or a Tls, not {type(tls).__name__}")
-    if (tls.cert is None) != (tls.key is None):
-        raise _errors.InvalidArgumentError("Tls needs both cert and key, or neither")
-    if not isinstance(tls.server_name, str | None):
-        raise _errors.InvalidArgumentError("Tls.server_name must be a string")
-    return [_read_pem(tls, name) for name in ("ca", "key", "cert")]
-
-
-def _read_pem(tls: Tls, field: str) -> bytes | None:
-    path = getattr(tls, field)
-    if path is None:
-        return None
-    # PEM text in place of a path may be a private key, which no message should repeat.
-    if not isinstance(path, str | os.PathLike) or "-----BEGIN" in str(path):
-        raise _errors.InvalidArgumentError(f"Tls.{field} must be the path of a file")
-    try:
-        return Path(path).read_bytes()
-    except (OSError, ValueError) as error:
-        raise _errors.InvalidArgumentError(f"cannot read Tls.{field}: {error}") from None

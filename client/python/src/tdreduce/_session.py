@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import queue
 import threading
 import weakref
@@ -10,7 +11,8 @@ from typing import Any
 
 import grpc
 
-from ._connection import Attempts, Connection, Tls
+from ._connection import Attempts, Connection
+from ._credentials import Credentials, Tls
 from ._errors import InvalidArgumentError
 from ._exchange import Call, Upload, current_caller
 from ._reports import Metrics
@@ -29,6 +31,8 @@ class Session:
         retries: int = 4,
         tls: Tls | bool = False,
         token: str | None = None,
+        token_file: str | os.PathLike[str] | None = None,
+        allow_insecure_token: bool | None = None,
     ) -> None:
         """Connects at the first call.
 
@@ -38,12 +42,17 @@ class Session:
             timeout: Seconds for each call, retries included. None waits without end.
             retries: How often to repeat a call that finds the server unreachable or busy.
             tls: True trusts the public authorities; a `Tls` names other files.
-            token: A bearer token, by default $TDREDUCE_TOKEN. Without `tls` it is not encrypted.
+            token: A bearer token, by default $TDREDUCE_TOKEN. It needs `tls`, unless the address is
+                loopback or a Unix socket.
+            token_file: The file that holds the token.
+            allow_insecure_token: Sends the token to any address without `tls`, as behind a service
+                mesh. The default is whether $TDREDUCE_ALLOW_INSECURE_TOKEN is 1.
         """
-        self.__setstate__(Connection(address, timeout, retries, tls, token))
+        credentials = Credentials(tls, token, token_file)
+        self.__setstate__(Connection(address, timeout, retries, credentials, allow_insecure_token))
 
     def __getstate__(self) -> Connection:
-        """A pickled client is its settings, token and TLS key included. It connects anew."""
+        """A pickled client is its settings, less the token and the TLS key. It connects anew."""
         return self._connection
 
     def __setstate__(self, connection: Connection) -> None:
@@ -88,7 +97,7 @@ class Session:
         return functools.partial(
             method.future if future else method,
             timeout=attempts.time_left(),
-            metadata=self._connection.metadata,
+            metadata=self._connection.credentials.secrets.metadata,
         )
 
     def _start(self, call: Call, attempts: Attempts) -> Any:
