@@ -34,7 +34,6 @@ def sources(root, tmp_path):
     leftovers = shutil.ignore_patterns("*.binpb", "__pycache__", "dist")
     for folder in ("proto", "client/python"):
         shutil.copytree(root / folder, copy / folder, symlinks=True, ignore=leftovers)
-    shutil.copy(root / "LICENSE", copy)
     return copy
 
 
@@ -46,13 +45,21 @@ def install_and_reduce(run, requirements, server, folder):
     return run(python, "-I", "-c", PROGRAM, server.address, cwd=folder)
 
 
+def test_the_licence_is_the_projects(root):
+    assert (root / "client/python/LICENSE").read_bytes() == (root / "LICENSE").read_bytes()
+
+
 def test_a_wheel_from_the_sdist_with_the_oldest_dependencies(run, sources, server, tmp_path):
-    build = (sys.executable, "-m", "hatchling", "build", "--target=sdist", "--directory", tmp_path)
-    run(*build, cwd=sources / "client/python")
+    build = (sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "dist")
+    run(*build, sources / "client/python")
     shutil.rmtree(sources)
-    pip_wheel = (sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation")
-    run(*pip_wheel, *tmp_path.glob("*.tar.gz"), cwd=tmp_path)
-    (wheel,) = tmp_path.glob("*.whl")
+    (sdist,), (wheel,) = (tmp_path.glob(f"dist/*.{suffix}") for suffix in ("tar.gz", "whl"))
+
+    uv = (sys.executable, "-m", "uv", "--offline", "--no-cache", "pip", "install", "--no-deps")
+    run(*uv, "--no-build-isolation", "--python", sys.executable, "--target", tmp_path / "uv", sdist)
+    (licence,) = tmp_path.glob("uv/tdreduce-*.dist-info/licenses/LICENSE")
+    assert "Apache License" in licence.read_text()
+
     pins = OLDEST if sys.version_info < (3, 12) else []
     assert install_and_reduce(run, [wheel, *pins], server, tmp_path) == "[2.0, 8.0] 3\n"
 
