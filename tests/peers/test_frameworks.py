@@ -1,23 +1,26 @@
-"""Tensors of each framework go in and come back. TensorFlow and JAX run where installed."""
+"""Tensors of each framework go in and come back."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
+import tensorflow as tf
+import torch
 from numpy.testing import assert_array_equal
 
 import tdreduce
 
 CUBE = np.arange(1, 9, dtype=np.float32).reshape(2, 2, 2)
-CONSTRUCTORS = {"numpy": "array", "torch": "tensor", "tensorflow": "constant", "jax.numpy": "array"}
+CONSTRUCTORS = {
+    "numpy": np.array,
+    "torch": torch.tensor,
+    "tensorflow": tf.constant,
+    "jax": jnp.array,
+}
 
 
 @pytest.fixture(params=CONSTRUCTORS)
 def make(request):
-    return getattr(pytest.importorskip(request.param), CONSTRUCTORS[request.param])
-
-
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
+    return CONSTRUCTORS[request.param]
 
 
 @pytest.mark.parametrize(
@@ -64,7 +67,7 @@ def test_a_list_of_tensors_is_stacked(client, make):
         client.sum([make(CUBE), make(CUBE[0])])
 
 
-def test_torch_losses_and_return_types(client, torch):
+def test_torch_losses_and_return_types(client):
     losses = [torch.tensor(loss, dtype=torch.bfloat16, requires_grad=True) for loss in (1.0, 2.0)]
     torch.testing.assert_close(client.mean(losses), torch.stack(losses).mean())
     with pytest.raises(tdreduce.UnsupportedTypeError, match="mixes"):
@@ -74,7 +77,7 @@ def test_torch_losses_and_return_types(client, torch):
 
 
 @pytest.mark.parametrize("arguments", [(1,), ("fro",), (3, 0), (1, (0, 2), True)])
-def test_norm_has_torchs_parameters(client, torch, arguments):
+def test_norm_has_torchs_parameters(client, arguments):
     x = torch.tensor(CUBE)
     torch.testing.assert_close(client.norm(x, *arguments), torch.norm(x, *arguments))
 
@@ -85,7 +88,7 @@ def test_complex_numbers_are_refused(client, make):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_torch_views_and_parameters(client, torch, dtype):
+def test_torch_views_and_parameters(client, dtype):
     x = torch.tensor(CUBE).to(getattr(torch, dtype))
     for view in (x.permute(2, 0, 1), x[:, :1].expand(2, 3, 2), torch.nn.Parameter(x), x[1, 1, 1]):
         result = client.sum(view, 0)
@@ -93,14 +96,14 @@ def test_torch_views_and_parameters(client, torch, dtype):
         assert not result.requires_grad
 
 
-def test_a_torch_state_dict(client, torch):
+def test_a_torch_state_dict(client):
     state = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.BatchNorm1d(4)).state_dict()
     result = client.amax(state)
     assert type(result) is type(state)
     torch.testing.assert_close(result, {key: value.max() for key, value in state.items()})
 
 
-def test_torch_tensors_without_dense_elements_are_refused(client, torch):
+def test_torch_tensors_without_dense_elements_are_refused(client):
     with pytest.raises(tdreduce.UnsupportedTypeError, match="sparse"):
         client.sum(torch.eye(2).to_sparse())
     with pytest.raises(tdreduce.InvalidArgumentError, match="validate_only"):
@@ -108,7 +111,6 @@ def test_torch_tensors_without_dense_elements_are_refused(client, torch):
 
 
 def test_tensorflow_variables_text_and_ragged_tensors(client):
-    tf = pytest.importorskip("tensorflow")
     text = tf.constant("text")
     result = client.sum({"v": tf.Variable(CUBE), "t": text})
     assert tf.is_tensor(result["v"])
@@ -118,7 +120,6 @@ def test_tensorflow_variables_text_and_ragged_tensors(client):
 
 
 def test_jax_never_truncates_a_result(client):
-    jnp = pytest.importorskip("jax.numpy")
     assert client.sum(jnp.array([1, 2])) == 3
     with pytest.raises(tdreduce.InvalidArgumentError, match="jax_enable_x64"):
         client.sum(jnp.array([2**30] * 4))

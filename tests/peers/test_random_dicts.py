@@ -76,7 +76,7 @@ def test_leaf_dims_against_torch(client, op):
 
 @pytest.mark.parametrize("op", ["sum", "nansum", "mean", "nanmean", "var", "std"])
 def test_whole_results_against_tensordict(client, op):
-    """These are the ops and arguments for which tensordict 0.14 is sound."""
+    """These are the ops and arguments for which tensordict is sound."""
     for seed in range(ROUNDS):
         rng = np.random.default_rng(seed)
         td = random_dict(rng, ["float64"], specials=True)

@@ -1,4 +1,4 @@
-"""tensordict's rules for shapes, names, keys and dtypes, with its 0.14 defects put right."""
+"""tensordict's rules for shapes, names, keys and dtypes, and ours where it has none."""
 
 import math
 
@@ -10,6 +10,8 @@ from torch.testing import assert_close
 import oracle
 import tdreduce
 from torch_bridge import layout
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*counts a negative dim:FutureWarning")
 
 
 @pytest.fixture

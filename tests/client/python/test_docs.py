@@ -44,7 +44,7 @@ def test_page(page, server, tmp_path, monkeypatch, capsys):
     for block in BLOCK.finditer(text):
         code = block[1].replace("127.0.0.1:50051", server.address)
         if not all(map(importlib.util.find_spec, FRAMEWORK.findall(code))):
-            pytest.skip(f"the rest of {page.name} needs torch; scripts/test --peers runs it")
+            break  # scripts/test --peers runs the whole page, and fails without the frameworks.
         lines_before = "\n" * text.count("\n", 0, block.start(1))
         exec(compile(lines_before + code, page, "exec"), namespace)
         printed = capsys.readouterr().out.splitlines()
