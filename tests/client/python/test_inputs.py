@@ -159,10 +159,6 @@ def test_leaves_that_are_not_tensors_pass_through_in_place(client):
         ([2**70], "64-bit"),
         ({"a": {"b": np.array([None])}}, "key ('a', 'b'): dtype object"),
         ({"a": [1, "x"]}, "key 'a'"),
-        (
-            {"layers": [{"w": np.ones(2)}]},
-            "key 'layers': the list must hold only numbers or tensors, not a dict",
-        ),
         ({"a": Box(np.ones(2))}, "Box"),
         ({"a": [Box({"w": np.ones(2)})]}, "not a Box"),
         ({"a": types.SimpleNamespace(w=np.ones(2))}, "SimpleNamespace"),
@@ -170,9 +166,8 @@ def test_leaves_that_are_not_tensors_pass_through_in_place(client):
         ({"a": {"k": 1}.values()}, "dict_values"),
         ({"a": map(float, "12")}, "builtins.map"),
         ({"a": decimal.Decimal(1)}, "Decimal"),
-        ([Step(1, 2), Step(3, 4)], "not a Step"),
-        ({"a": [Step(1, 2)]}, "not a Step"),
-        ({"a": [np.ma.masked_array([1, 2], [0, 1])]}, "not a MaskedArray"),
+        ({"a": [Step(1, 2), 3]}, "not a Step"),
+        ({"a": [np.ma.masked_array([1, 2], [0, 1])]}, "MaskedArray has a mask"),
         ({"a": memoryview(b"12")}, "key 'a': cannot reduce a builtins.memoryview"),
     ],
 )

@@ -26,6 +26,7 @@ from ._pieces.routes import Answer, send
 from ._reduction import Question, Reduction, Segments, axes, dim_options, normalize, pose
 from ._schema import OP, Message, message
 from ._tree import Leaf, Tree, read_tree
+from ._withheld import pool_unbatched, refuse_echo
 
 _SCATTER_OPS = {op: op for op in ("sum", "prod", "mean", "amax", "amin")}
 _SCATTER_OPS |= {"multiply": "prod", "max": "amax", "min": "amin"}
@@ -44,7 +45,10 @@ def reduce_call(
     check_options(options, StatsOptions, keepdim=keepdim, return_partial=partial)
     shared = normalize({"dim": dim, "keepdim": keepdim or None, **options})
     tree = read_tree(data, options)
+    refuse_echo(tree)
     questions = pose(reductions, shared, tree)
+    is_plain_call = not partial and shared.keys().isdisjoint(("mask", "weights"))
+    pool_unbatched(tree, [question.message for question in questions], is_plain_call=is_plain_call)
     inputs = {"input": tree, **read_weighting(shared, tree)}
     return (yield from _ask(connection, questions, Request("Reduce", {}, inputs), options, partial))
 
@@ -62,6 +66,7 @@ def segment_call(
     check_options(options, SegmentOptions, return_partial=partial)
     shared = normalize({"dim": dim, **options})
     tree = read_tree(src, options)
+    refuse_echo(tree)
     rows = read_index(index)
     inputs = {"input": tree, "index": rows, **read_weighting(shared, tree)}
     fields, axis, questions = pose_segments(reductions, shared, tree, rows, num_segments)

@@ -2,11 +2,12 @@
 
 import sys
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ._entries import LazyEntries, stacked_entries, tensordict_entries
 from ._errors import InvalidArgumentError
-from ._types import derives_from, once_per_class, wraps_non_tensor
+from ._types import derives_from, is_unbatched, once_per_class, wraps_non_tensor
 
 
 class Batch(NamedTuple):
@@ -23,8 +24,8 @@ class Container:
     """It has no batch size of its own."""
 
     def entries(self, source: Any) -> Mapping[Hashable, Any]:
-        entries: Mapping[Hashable, Any] = source
-        return entries
+        """Its keys cost nothing. Reading a value may load it, and so may fail."""
+        return source if type(source) is dict else LazyEntries(source, source.__getitem__)
 
     def batch(self, source: Any, inherited: Batch) -> Batch:
         return inherited
@@ -60,8 +61,30 @@ class _Fields(Container):
         return entries if is_renamed else type(like)(entries.values())
 
 
+class _Stack:
+    """Like plain dicts, read as one dict of lists."""
+
+    def __init__(self, members: Sequence[Any]) -> None:
+        self.first = members[0]
+        self.entries = stacked_entries([_container(each).entries(each) for each in members])
+
+
+class _Stacked(Container):
+    """The result is of the first member's kind."""
+
+    def entries(self, source: Any) -> Mapping[Hashable, Any]:
+        entries: Mapping[Hashable, Any] = source.entries
+        return entries
+
+    def build(self, entries: dict[Hashable, Any], batch: Batch, like: Any) -> Any:
+        return _container(like.first).build(entries, batch, like.first)
+
+
 class _TensorDict(Container):
     is_plain = False
+
+    def entries(self, source: Any) -> Mapping[Hashable, Any]:
+        return tensordict_entries(source)
 
     def batch(self, source: Any, inherited: Batch) -> Batch:
         names = tuple(source.names)
@@ -103,8 +126,10 @@ FIELDS = _Fields()
 @once_per_class
 def container_of(cls: type) -> Container | None:
     """None if `cls` is not a kind of dict."""
-    if wraps_non_tensor(cls):
+    if wraps_non_tensor(cls) or is_unbatched(cls):
         return None
+    if cls is _Stack:
+        return _Stacked()
     if (tensordict := sys.modules.get("tensordict")) and tensordict.is_tensorclass(cls):
         return _TensorClass()
     if derives_from(cls, "tensordict", "TensorDictBase"):
@@ -114,3 +139,23 @@ def container_of(cls: type) -> Container | None:
     ):
         return _NamedTuple()
     return MAPPING if issubclass(cls, Mapping) else None
+
+
+def _container(source: Any) -> Container:
+    return container_of(type(source)) or MAPPING
+
+
+def stack_dicts(members: Sequence[Any]) -> Any:
+    """One dict for several, whose leaves gain a first dim. Nothing is loaded or copied yet."""
+    kinds = {_container(member).is_plain for member in members}
+    if kinds == {True}:
+        return _Stack(members)
+    if True in kinds:
+        raise InvalidArgumentError("the list mixes TensorDicts with plain dicts")
+    if len(sizes := {tuple(member.batch_size) for member in members}) > 1:
+        one, other = sorted(sizes)[:2]
+        raise InvalidArgumentError(f"the list mixes the batch sizes {[*one]} and {[*other]}")
+    try:
+        return sys.modules["tensordict"].lazy_stack(list(members))
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise InvalidArgumentError(f"the TensorDicts cannot be stacked: {error}") from None

@@ -16,6 +16,9 @@ from ._errors import InvalidArgumentError, UnsupportedTypeError
 from ._options import integers
 from ._types import derives_from, once_per_class
 
+# Where the subclasses of NumPy, astropy, unyt and others keep what their elements alone do not say.
+_QUALIFIERS = {"mask": "mask", "_mask": "mask", "unit": "unit", "_unit": "unit", "units": "unit"}
+
 
 @dataclasses.dataclass(frozen=True)
 class TensorSpec:
@@ -53,16 +56,47 @@ class Framework:
 
     def to_numpy(self, tensor: Any) -> NDArray[Any]:
         """The elements of an adopted tensor, in any layout, and without a copy if possible."""
-        return np.asarray(tensor)
+        try:
+            return np.asarray(tensor)
+        except (RuntimeError, TypeError) as error:
+            raise _unreadable(tensor, error) from error
 
     def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
         """Takes over `array` as a result for the adopted tensor `like`."""
         raise NotImplementedError
 
 
+def _unreadable(tensor: Any, error: Exception) -> UnsupportedTypeError:
+    cause = str(error).partition("\n")[0]
+    return UnsupportedTypeError(f"cannot read the elements of a {type(tensor).__name__}: {cause}")
+
+
+def _refuse_qualified(value: Any) -> None:
+    """Read as a plain tensor, it would lose its mask or its unit without a word."""
+    for attribute, what in _QUALIFIERS.items():
+        if getattr(value, attribute, None) is not None:
+            advice = ", and mask= true where they count" if what == "mask" else " in one unit"
+            raise UnsupportedTypeError(
+                f"a {type(value).__name__} has a {what}, which would be lost; "
+                f"pass its plain elements{advice}"
+            )
+
+
 class _NumPy(Framework):
     def holds_data(self, value: Any) -> bool:
         return value.dtype.kind not in "SUT"
+
+    def adopt(self, value: Any) -> Any:
+        cls = type(value)
+        if cls is np.ndarray or not issubclass(cls, np.ndarray):
+            return value
+        _refuse_qualified(value)
+        for protocol in ("__array_ufunc__", "__array_function__"):
+            if getattr(cls, protocol) is not getattr(np.ndarray, protocol):
+                raise UnsupportedTypeError(
+                    f"a {cls.__name__} has arithmetic of its own; np.asarray gives its elements"
+                )
+        return np.asarray(value)
 
     def strides(self, tensor: Any) -> tuple[int, ...]:
         return tuple(tensor.strides)
@@ -75,9 +109,20 @@ class _Torch(Framework):
     """torch has no bfloat16 bridge to NumPy, so that dtype crosses as int16."""
 
     def adopt(self, value: Any) -> Any:
-        if value.is_nested or value.layout is not sys.modules["torch"].strided:
+        torch = sys.modules["torch"]
+        if isinstance(value, torch.nn.parameter.UninitializedTensorMixin):
+            raise InvalidArgumentError(
+                "a lazy module's tensor has no shape yet; run the module once"
+            )
+        if value.is_nested or value.layout is not torch.strided:
             kind = "nested" if value.is_nested else value.layout
             raise UnsupportedTypeError(f"a {kind} tensor is not supported; make it dense")
+        if type(value) is not torch.Tensor:
+            if isinstance(value, torch.masked.MaskedTensor):
+                raise UnsupportedTypeError(
+                    "a MaskedTensor is not supported; pass its get_data(), and mask= its get_mask()"
+                )
+            _refuse_qualified(value)
         return value
 
     def stack(self, tensors: list[Any]) -> Any:
@@ -90,10 +135,13 @@ class _Torch(Framework):
         torch = sys.modules["torch"]
         if tensor.is_meta:
             raise InvalidArgumentError("a meta tensor has no elements; it needs validate_only=True")
-        if tensor.dtype is torch.bfloat16:
-            return self.to_numpy(tensor.detach().resolve_neg().view(torch.int16)).view("bfloat16")
-        array: NDArray[Any] = tensor.numpy(force=True)
-        return array
+        is_bfloat16 = tensor.dtype is torch.bfloat16
+        try:
+            plain = tensor.detach().resolve_neg().view(torch.int16) if is_bfloat16 else tensor
+            array: NDArray[Any] = plain.numpy(force=True)
+        except (RuntimeError, TypeError) as error:  # A DTensor, for one, or a tensor within vmap.
+            raise _unreadable(tensor, error) from error
+        return array.view("bfloat16") if is_bfloat16 else array
 
     def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
         torch = sys.modules["torch"]
@@ -131,6 +179,12 @@ class _Jax(Framework):
 
 class _Dask(Framework):
     def adopt(self, value: Any) -> Any:
+        if hasattr(type(value), "expr"):
+            raise UnsupportedTypeError(
+                "Dask's experimental array.query-planning is not supported; turn it off, or call "
+                "the array's compute() first"
+            )
+        NUMPY.adopt(value._meta)  # An empty array of its blocks' class.
         if not all(isinstance(size, int) for size in value.shape):
             raise InvalidArgumentError(
                 "the Dask array has chunks of unknown size; call its compute_chunk_sizes()"
@@ -166,8 +220,6 @@ _OPTIONAL = (
 @once_per_class
 def framework_of(cls: type) -> Framework | None:
     """None if `cls` is not a tensor type that can be reduced."""
-    if derives_from(cls, "numpy.ma", "MaskedArray"):
-        return None  # Read as a plain array, it would lose its mask without a word.
     if issubclass(cls, (np.ndarray, np.generic)):
         return NUMPY
     if cls is TensorSpec:

@@ -1,7 +1,10 @@
 """Python's own numbers and collections: which are read as tensors, and which must not slip by."""
 
 import array
+import collections
+import contextlib
 import dataclasses
+import enum
 import io
 import itertools
 import numbers
@@ -12,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._containers import container_of
+from ._containers import container_of, stack_dicts
 from ._errors import InvalidArgumentError, LimitExceededError, UnsupportedTypeError
 from ._frameworks import NUMPY, Framework, framework_of
 from ._types import once_per_class, wraps_non_tensor
@@ -24,6 +27,13 @@ _FLAT = (range, array.array)
 _MAX_RANK = 64
 # It is made an array whole, which at this length takes 2 GiB.
 _MAX_RANGE = 2**28
+# float64 holds every integer up to here.
+_MAX_EXACT = 2**53
+_TEXT = (str, bytes, bytearray, collections.UserString)
+_ARRAY_PROTOCOLS = (
+    *("__array__", "__array_interface__", "__array_struct__", "__cuda_array_interface__"),
+    *("__dlpack__", "__arrow_c_array__", "__arrow_c_stream__"),
+)
 
 
 class _Lists(Framework):
@@ -37,7 +47,7 @@ LISTS = _Lists()
 @once_per_class
 def is_list(cls: type) -> bool:
     """Whether `cls` is a sequence of unnamed items, such as a tuple or a deque, and not text."""
-    if issubclass(cls, (str, bytes, bytearray, memoryview)) or container_of(cls):
+    if issubclass(cls, (*_TEXT, memoryview)) or container_of(cls):
         return False
     return issubclass(cls, (Sequence, *_FLAT))
 
@@ -50,7 +60,8 @@ def read_list(value: Any) -> tuple[Framework, Any]:
     """A number or a nested list as an adopted tensor. A list of tensors gives their library's."""
     name = type(value).__name__
     libraries: set[Framework] = set()
-    for cls in _item_types(value):
+    classes = _item_types(value)
+    for cls in classes:
         if issubclass(cls, (*_NUMBERS, *_FLAT, np.generic)):
             libraries.add(LISTS)
         elif library := framework_of(cls):
@@ -62,6 +73,9 @@ def read_list(value: Any) -> tuple[Framework, Any]:
     stacked = libraries - {LISTS, NUMPY}
     if stacked and len(libraries) > 1:
         raise UnsupportedTypeError(f"the {name} mixes one library's tensors with other numbers")
+    if any(cls is not np.ndarray and issubclass(cls, np.ndarray) for cls in classes):
+        for item in _innermost(value):
+            NUMPY.adopt(item)
     try:
         for library in stacked:
             return library, _stack(library, value)
@@ -72,14 +86,70 @@ def read_list(value: Any) -> tuple[Framework, Any]:
         raise InvalidArgumentError(f"the {name} is not a rectangular array: {error}") from None
     if tensor.dtype.kind in "OSU":
         raise UnsupportedTypeError(f"the {name} must hold only floats, bools and 64-bit integers")
+    if tensor.dtype == np.float64 and not classes <= {float, bool}:
+        tensor = _with_exact_integers(value, tensor)
     return NUMPY if NUMPY in libraries else LISTS, tensor
 
 
-def holds_data(value: Any) -> bool:
-    """Whether there is something to reduce in a value that is neither a tensor nor a dict.
+def _with_exact_integers(value: Any, tensor: NDArray[Any]) -> NDArray[Any]:
+    """NumPy makes float64 of 64-bit integers beside floats, and of signed beside unsigned ones."""
+    name = type(value).__name__
+    if not tensor.size:
+        return tensor
+    if all(np.asarray(item).dtype.kind in "biu" for item in _innermost(value)):
+        exact = [int(number) for number in np.array(value, object).flat]
+        low, high = min(exact), max(exact)
+        if low < 0 and high >= 2**63:
+            raise UnsupportedTypeError(
+                f"the {name} holds {low} and {high}, which no 64-bit integer dtype does; "
+                "make them floats if they may be rounded"
+            )
+        return np.array(exact, np.int64 if high < 2**63 else np.uint64).reshape(tensor.shape)
+    if not -_MAX_EXACT < tensor.min() <= tensor.max() < _MAX_EXACT:
+        for item in _innermost(value):
+            if not isinstance(item, float) and (part := np.asarray(item)).dtype.kind in "iu":
+                for number in part.ravel().tolist():
+                    if float(number) != number:
+                        raise UnsupportedTypeError(
+                            f"the {name} mixes floats with {number}, which float64 cannot hold; "
+                            "make it a float if it may be rounded"
+                        )
+    return tensor
 
-    Python's numbers within a dict or a dataclass are settings, as in an optimizer's param_groups.
-    """
+
+def _innermost(value: Any) -> Iterator[Any]:
+    """The numbers and tensors in a nested list of bounded depth."""
+    if is_list(type(value)):
+        for item in value:
+            yield from _innermost(item)
+    else:
+        yield value
+
+
+def stacked_dicts(value: Any, depth: int = 0) -> Any:
+    """A nested list of nothing but dicts, as one dict. None for any other value."""
+    if depth == _MAX_RANK or not is_list(type(value)):
+        return None
+    members = []
+    for item in value:
+        member = item if container_of(type(item)) else stacked_dicts(item, depth + 1)
+        if member is None:
+            return None
+        members.append(member)
+    return stack_dicts(members) if members else None
+
+
+class Content(enum.Enum):
+    """What there is to reduce in a value."""
+
+    NOTHING = enum.auto()
+    SETTINGS = enum.auto()
+    """Only Python's numbers within dicts or dataclasses, as in an optimizer's param_groups."""
+    DATA = enum.auto()
+
+
+def content_of(value: Any) -> Content:
+    found = Content.NOTHING
     pending, seen = [(iter([value]), False)], {}
     while pending:
         items, are_settings = pending[-1]
@@ -87,34 +157,56 @@ def holds_data(value: Any) -> bool:
             cls = type(item)
             if framework := framework_of(cls):
                 if framework.holds_data(item):
-                    return True
+                    return Content.DATA
             elif issubclass(cls, (numbers.Number, range)):
                 if not are_settings:
-                    return True
+                    return Content.DATA
+                found = Content.SETTINGS
+            elif item is None or issubclass(cls, _TEXT) or id(item) in seen:
+                continue
             elif _is_unreadable_data(cls):
-                return True
-            elif id(item) not in seen and (inner := _items_of(item)) is not None:
+                return Content.DATA
+            elif (inner := _items_of(item)) is not None:
                 seen[id(item)] = item
                 named = not issubclass(cls, (Sequence, Set, ValuesView, *_FLAT))
                 pending.append((iter(inner), are_settings or named))
                 break
+            elif _is_array_like(item):
+                return Content.DATA
         else:
             pending.pop()
-    return False
+    return found
 
 
+@once_per_class
 def _is_unreadable_data(cls: type) -> bool:
     """Another library's array, or an iterator, which a look would use up."""
     if wraps_non_tensor(cls) or issubclass(cls, io.IOBase):
         return False
-    return hasattr(cls, "shape") or hasattr(cls, "__array__") or issubclass(cls, Iterator)
+    return any(hasattr(cls, name) for name in ("shape", *_ARRAY_PROTOCOLS, "__next__"))
+
+
+def _is_array_like(value: Any) -> bool:
+    """Whether an object of no known kind has items, or offers its memory."""
+    cls = type(value)
+    if wraps_non_tensor(cls) or isinstance(value, type | enum.Enum | types.ModuleType | io.IOBase):
+        return False
+    own = getattr(value, "__dict__", {})
+    if not own.keys().isdisjoint(_ARRAY_PROTOCOLS):
+        return True
+    is_sized = hasattr(cls, "__len__") or "shape" in own
+    if is_sized and (hasattr(cls, "__getitem__") or hasattr(cls, "__iter__")):
+        return True
+    with contextlib.suppress(TypeError, ValueError), memoryview(value):
+        return True
+    return False
 
 
 def _items_of(value: Any) -> Iterable[Any] | None:
-    if isinstance(value, str | bytes | bytearray) or wraps_non_tensor(type(value)):
+    if wraps_non_tensor(type(value)):
         return None
     if isinstance(value, Mapping):
-        return value.values()
+        return _values(value)
     if isinstance(value, Sequence | Set | ValuesView | array.array):
         return value
     if isinstance(value, types.SimpleNamespace):
@@ -122,6 +214,14 @@ def _items_of(value: Any) -> Iterable[Any] | None:
     if dataclasses.is_dataclass(type(value)):
         return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
     return None
+
+
+def _values(source: Mapping[Any, Any]) -> Iterator[Any]:
+    """An entry that cannot be loaded counts as data, so that reading it gives the error."""
+    try:
+        yield from source.values()
+    except Exception:
+        yield np.empty(0)
 
 
 def _item_types(value: Any) -> set[type]:

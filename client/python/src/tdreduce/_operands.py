@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
+from itertools import filterfalse
 from typing import Any
 
 from ._containers import FIELDS, Batch
@@ -21,9 +22,14 @@ def read_operand(name: str, value: Any, like: Tree | Withheld | None) -> Tree:
     unsent = set(like.container.entries(like.source).keys()).difference(like.sent())
     # The server goes by the input's batch size, which an unexpanded leaf would not begin with.
     node = Node(container, value, Batch(), {})
-    for key, entry in container.entries(value).items():
-        if key not in unsent:
-            node.entries[key] = read_operand(f"{name}[{key!r}]", entry, like.entries.get(key))
+    entries = container.entries(value)
+    for key in filterfalse(unsent.__contains__, entries):
+        where = f"{name}[{key!r}]"
+        try:
+            entry = entries[key]
+        except InvalidArgumentError as error:
+            raise type(error)(f"{where}: {error}") from error.__cause__
+        node.entries[key] = read_operand(where, entry, like.entries.get(key))
     return node
 
 

@@ -32,6 +32,7 @@ from ._pieces.tasks import dims_of, keeps_shape
 from ._reduction import Question, Reduction, pose
 from ._schema import OP
 from ._tree import Leaf, Node, SpreadSelection, leaves, read_tree
+from ._withheld import pool_unbatched
 
 # The start of an iterator's stream is kept, since that is where a busy server refuses it.
 _REPLAY_BYTES = 16 << 20
@@ -133,6 +134,7 @@ def stream_call(
     refuse_for_partial(questions, courier.options, partial)
     sources = [source for source in read_sources(first) if source.planes and source.shape]
     asked = [question.message for question in questions]
+    pool_unbatched(tree, asked, is_plain_call=False)
     if sources and not any(0 in dims_of(each, source) for each in asked for source in sources):
         if partial:
             raise InvalidArgumentError("a stream's partial result needs ops that reduce dim 0")

@@ -12,11 +12,14 @@ from ._containers import FIELDS, Batch, Container, container_of
 from ._dtypes import dtype_name
 from ._errors import InvalidArgumentError, UnsupportedTypeError
 from ._frameworks import Framework, framework_of
-from ._lists import holds_data, is_number_or_list, read_list
+from ._lists import LISTS, Content, content_of, is_list, is_number_or_list, read_list, stacked_dicts
 from ._options import InputOptions, integers
+from ._types import is_unbatched
 
 # Far past any server's limit. It stops a dict that holds itself.
 _MAX_DEPTH = 100
+# The server's limit, and that of NumPy 1.
+_MAX_RANK = 32
 
 _Path = tuple[Hashable, ...]
 
@@ -32,7 +35,7 @@ class Leaf:
 
 @dataclasses.dataclass(slots=True)
 class Withheld:
-    """An entry that is not a tensor. It stays here and reappears in the result."""
+    """An entry that is not to be reduced. It stays here and reappears in the result."""
 
     value: Any
 
@@ -74,17 +77,35 @@ def find_container(value: Any, with_fields: bool) -> Container | None:
     return container_of(type(value))
 
 
+def _holds_rows(value: Any) -> bool:
+    """No DataLoader gives Python's numbers, so a list of dicts of them is not a list of fields."""
+    return type(value) is list and content_of(value) is Content.SETTINGS
+
+
+def _open(value: Any, with_fields: bool) -> tuple[Container | None, Any]:
+    """The kind of dict that `value` is read as, if any, and that dict."""
+    container = find_container(value, with_fields)
+    if (container is None or _holds_rows(value)) and (stack := stacked_dicts(value)) is not None:
+        return container_of(type(stack)), stack
+    return container, value
+
+
 def read_tree(data: Any, options: InputOptions, *, with_fields: bool = False) -> Tree:
-    """Reads shapes and dtypes, but no elements. Keys that are not selected are never looked at."""
-    container = find_container(data, with_fields)
+    """Reads shapes and dtypes, but no elements. Keys that are not selected are never loaded."""
+    container, source = _open(data, with_fields)
     if not (container and container.is_plain):
         _refuse(options, ("batch_size", "names"), "a plain dict", data)
-    if container:
-        select, exclude = _paths("select", options), _paths("exclude", options)
-        selection = _Selection(select, exclude or [])
-        return _read_node(container, data, _given_batch(options), selection, (), with_fields)
-    _refuse(options, ("select", "exclude"), "a dict", data)
-    return _read_leaf(data)
+    if not container:
+        _refuse(options, ("select", "exclude"), "a dict", data)
+        return _read_leaf(data)
+    selection = _Selection(_paths("select", options), _paths("exclude", options) or [])
+    arguments = (container, source, _given_batch(options), selection, (), with_fields)
+    # A stream's results have no place for what passes through.
+    reader = _Reader(keeps_settings=not with_fields)
+    tree = reader.node(*arguments, is_stack=source is not data)
+    if reader.has_kept_settings and all(leaf.framework is LISTS for leaf in leaves(tree)):
+        tree = _Reader(keeps_settings=False).node(*arguments, is_stack=source is not data)
+    return tree
 
 
 def selected(tree: Tree, options: InputOptions) -> Tree:
@@ -109,7 +130,8 @@ class SpreadSelection:
     def within(self, batch: Any) -> dict[str, list[_Path]]:
         """The options for one batch. Only a dict may lack keys; a tuple's fields are fixed."""
         found = {}
-        is_dict = find_container(batch, with_fields=True) not in (None, FIELDS)
+        container = find_container(batch, with_fields=True)
+        is_dict = container not in (None, FIELDS) or _holds_rows(batch)
         for option, paths in self._paths.items():
             found[option] = _present(batch, paths) if is_dict else paths
             for path in found[option]:
@@ -121,12 +143,20 @@ class SpreadSelection:
             raise InvalidArgumentError(f"no batch has the key {spell(path)}")
 
 
-def _present(value: Any, paths: list[_Path]) -> list[_Path]:
-    found = [path for path in paths if not path]
-    if len(found) < len(paths) and (container := find_container(value, with_fields=True)):
-        groups = _by_first_key([path for path in paths if path])
-        for key, entry in container.entries(value).items():
-            found += [(key, *rest) for rest in _present(entry, groups.get(key, []))]
+def _present(value: Any, paths: list[_Path], with_fields: bool = True) -> list[_Path]:
+    """The paths that lead somewhere. What they end at is not loaded."""
+    found: list[_Path] = []
+    try:
+        container, source = _open(value, with_fields)
+        entries = container.entries(source) if container else {}
+        for key, rests in _by_first_key(paths).items():
+            if key in entries:
+                found += [(key,)] if () in rests else []
+                if deeper := [rest for rest in rests if rest]:
+                    below = _present(entries[key], deeper, with_fields and source is value)
+                    found += [(key, *rest) for rest in below]
+    except InvalidArgumentError:
+        return paths  # Reading the batch gives the same error, with its key.
     return found
 
 
@@ -167,39 +197,57 @@ class _Selection(NamedTuple):
 _EVERYTHING = _Selection(None, [])
 
 
-def _read_node(
-    container: Container,
-    source: Any,
-    inherited: Batch,
-    selection: _Selection,
-    path: _Path,
-    with_fields: bool,
-) -> Node:
-    if len(path) > _MAX_DEPTH:
-        raise InvalidArgumentError(f"key {path[0]!r}: dicts nest more than {_MAX_DEPTH} deep")
-    node = Node(container, source, container.batch(source, inherited), {})
-    entries = dict(container.entries(source).items())
-    for key, below in selection.split(list(entries), path).items():
-        value = entries[key]
-        if nested := find_container(value, with_fields):
-            node.entries[key] = _read_node(
-                nested, value, node.batch, below, (*path, key), with_fields
-            )
-            continue
-        if below is not _EVERYTHING:
-            below.split([], (*path, key))  # Refuses a path that goes on past a leaf.
-        try:
-            node.entries[key] = _read_entry(value)
-        except InvalidArgumentError as error:
-            raise type(error)(f"key {spell((*path, key))}: {error}") from None
-    return node
+@dataclasses.dataclass
+class _Reader:
+    keeps_settings: bool
+    """Whether a list of dicts of Python's numbers passes through, as it does beside arrays."""
+    has_kept_settings: bool = False
 
+    def node(
+        self,
+        container: Container,
+        source: Any,
+        inherited: Batch,
+        selection: _Selection,
+        path: _Path,
+        with_fields: bool,
+        *,
+        is_stack: bool,
+    ) -> Node:
+        if len(path) > _MAX_DEPTH:
+            raise InvalidArgumentError(f"key {path[0]!r}: dicts nest more than {_MAX_DEPTH} deep")
+        node = Node(container, source, container.batch(source, inherited), {})
+        entries = container.entries(source)
+        with_fields = with_fields and not is_stack  # A stack's lists hold rows.
+        for key, below in selection.split(list(entries), path).items():
+            try:
+                value = entries[key]
+                is_withheld = self._withholds(value, below, with_fields)
+                nested, inner = (None, value) if is_withheld else _open(value, with_fields)
+                if not nested:
+                    node.entries[key] = Withheld(value) if is_withheld else _read_leaf(value)
+            except InvalidArgumentError as error:
+                raise type(error)(f"key {spell((*path, key))}: {error}") from error.__cause__
+            if nested:
+                place = (node.batch, below, (*path, key), with_fields)
+                node.entries[key] = self.node(nested, inner, *place, is_stack=inner is not value)
+            elif below is not _EVERYTHING:
+                below.split([], (*path, key))  # Refuses a path that goes on past a leaf.
+        return node
 
-def _read_entry(value: Any) -> Leaf | Withheld:
-    """Numbers that cannot be read are refused: they must not come back as a "result"."""
-    framework = framework_of(type(value))
-    wanted = framework.holds_data(value) if framework else holds_data(value)
-    return _read_leaf(value) if wanted else Withheld(value)
+    def _withholds(self, value: Any, below: _Selection, with_fields: bool) -> bool:
+        """Numbers that cannot be read are not withheld: they must not come back as a "result"."""
+        cls = type(value)
+        if framework := framework_of(cls):
+            return is_unbatched(cls) or not framework.holds_data(value)
+        if find_container(value, with_fields):
+            return False
+        content = content_of(value)
+        if content is Content.SETTINGS and is_list(cls):
+            keeps = self.keeps_settings and below == _EVERYTHING
+            self.has_kept_settings |= keeps
+            return keeps
+        return content is not Content.DATA
 
 
 def _read_leaf(value: Any) -> Leaf:
@@ -209,7 +257,10 @@ def _read_leaf(value: Any) -> Leaf:
         framework, tensor = read_list(value)
     else:
         raise _unsupported(value)
-    return Leaf(framework, tensor, dtype_name(tensor.dtype), tuple(tensor.shape))
+    shape = tuple(tensor.shape)
+    if len(shape) > _MAX_RANK:
+        raise InvalidArgumentError(f"the tensor has {len(shape)} dims; the most is {_MAX_RANK}")
+    return Leaf(framework, tensor, dtype_name(tensor.dtype), shape)
 
 
 def _given_batch(options: InputOptions) -> Batch:

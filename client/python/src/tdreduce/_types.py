@@ -18,6 +18,11 @@ def wraps_non_tensor(cls: type) -> bool:
     return bool(getattr(cls, "_is_non_tensor", False))
 
 
+def is_unbatched(cls: type) -> bool:
+    """Whether `cls` is tensordict's wrapper for a tensor that has none of its dict's batch dims."""
+    return derives_from(cls, "tensordict", "UnbatchedTensor")
+
+
 def once_per_class(lookup: Callable[[type], _T]) -> Callable[[type], _T]:
     """Caches a lookup that is made for every entry of the input."""
     return functools.lru_cache(lookup)

@@ -124,9 +124,9 @@ def _client(pickled_connection: bytes, pid: int) -> Client:
 
 
 def _read_block(block: Any) -> Leaf:
-    if framework_of(type(block)) is None:
+    if (framework := framework_of(type(block))) is None:
         raise UnsupportedTypeError(f"cannot reduce a Dask block of type {type(block).__name__}")
-    return leaf_of(np.asarray(block))
+    return leaf_of(framework.to_numpy(framework.adopt(block)))
 
 
 def _pick(number: int, shape: Shape, results: Sequence[NDArray[Any]]) -> NDArray[Any]:

@@ -14,6 +14,7 @@ from .._errors import InvalidArgumentError
 from .._options import integer
 from .._schema import DTYPE, Enum, Message, message
 from .._tree import Leaf, Node, Tree, Withheld, key_text, leaves, read_tree
+from .._withheld import refuse_unbatched
 from . import forms
 
 if TYPE_CHECKING:
@@ -168,6 +169,7 @@ class Graph:
         return self.add(fill, form, create=fields)
 
     def _input(self, name: str, tree: Tree) -> Named:
+        refuse_unbatched(tree, "part of a dict in an expression")
         self.inputs.entries[name] = tree
         return Named(name, tree)
 
