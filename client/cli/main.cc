@@ -1,6 +1,7 @@
 #include <sys/resource.h>
 
 #include <clocale>
+#include <csignal>
 #include <cstdlib>
 #include <iostream>
 #include <new>
@@ -32,8 +33,9 @@ Outcome Run(int argc, const char* const* argv) {
 int Main(int argc, const char* const* argv) {
   std::setlocale(LC_CTYPE, "C.UTF-8");  // Keys are UTF-8, whatever the user's locale.
   setenv("GRPC_VERBOSITY", "NONE", 0);  // Its log repeats each error in its own words.
+  std::signal(SIGXFSZ, SIG_IGN);        // A write past `ulimit -f` then fails like any other.
   std::ios::sync_with_stdio(false);
-  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {  // Every shard stays open.
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {  // More shards can stay open.
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
   }

@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "engine/support/status.h"
 
@@ -93,6 +94,18 @@ absl::Status File::Write(int64_t offset, std::string_view bytes) {
   }
   size_ = std::max(size_, offset + std::ssize(bytes));
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<TemporaryCopy>> TemporaryCopy::Make(int64_t size) {
+  thread_local std::weak_ptr<File> shared;
+  thread_local int64_t taken = 0;
+  std::shared_ptr<File> file = shared.lock();
+  if (file == nullptr) {
+    TDREDUCE_ASSIGN_OR_RETURN(file, File::Temporary());
+    shared = file;
+    taken = 0;
+  }
+  return std::make_shared<TemporaryCopy>(file, std::exchange(taken, taken + size), size);
 }
 
 }  // namespace tdreduce::cli

@@ -57,6 +57,26 @@ class File final : public Bytes {
   const timespec modified_;  // Zero for a temporary one.
 };
 
+// A part of one temporary file that all copies share, since there may be more of them than a
+// process has descriptors.
+class TemporaryCopy final : public Bytes {
+ public:
+  static absl::StatusOr<std::shared_ptr<TemporaryCopy>> Make(int64_t size);
+  TemporaryCopy(std::shared_ptr<File> file, int64_t start, int64_t size)
+      : Bytes(size), file_(std::move(file)), start_(start) {}
+
+  absl::Status Read(int64_t offset, int64_t count, char* out) override {
+    return file_->Read(start_ + offset, count, out);
+  }
+  absl::Status Write(int64_t offset, std::string_view bytes) {
+    return file_->Write(start_ + offset, bytes);
+  }
+
+ private:
+  const std::shared_ptr<File> file_;
+  const int64_t start_;
+};
+
 // For what errno says.
 absl::Status SystemError();
 

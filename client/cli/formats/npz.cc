@@ -89,12 +89,13 @@ class Member final : public Bytes {
   }
 
   absl::Status MakeCopy() {
-    TDREDUCE_ASSIGN_OR_RETURN(const std::shared_ptr<File> copy, File::Temporary());
+    TDREDUCE_ASSIGN_OR_RETURN(const std::shared_ptr<TemporaryCopy> copy,
+                              TemporaryCopy::Make(size_));
     TDREDUCE_RETURN_IF_ERROR(GoTo(0));
     for (std::string block; position_ < size_;) {
       block.resize(std::min(size_ - position_, kBlockBytes));
       TDREDUCE_RETURN_IF_ERROR(Next(std::ssize(block), block.data()));
-      TDREDUCE_RETURN_IF_ERROR(copy->Write(copy->size(), block));
+      TDREDUCE_RETURN_IF_ERROR(copy->Write(position_ - std::ssize(block), block));
     }
     copy_ = copy;
     return absl::OkStatus();
@@ -112,7 +113,7 @@ class Member final : public Bytes {
   int64_t position_ = 0;
   bool verified_ = false;
   int restarts_ = 0;
-  std::shared_ptr<File> copy_;
+  std::shared_ptr<Bytes> copy_;
 };
 
 absl::StatusOr<std::shared_ptr<Source>> OpenMember(const std::shared_ptr<zip_t>& archive,

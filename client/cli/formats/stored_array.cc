@@ -129,8 +129,9 @@ class ColumnMajor final : public Source {
     Shape tile = ChooseTile(shape(), 0, kSide, kSide);
     std::ranges::transform(tile, Reversed(ChooseTile(transposed_->shape(), 0, kSide, kSide)),
                            tile.begin(), std::ranges::max);
-    TDREDUCE_ASSIGN_OR_RETURN(const std::shared_ptr<File> file, File::Temporary());
     const int64_t size = SizeOf(dtype());
+    TDREDUCE_ASSIGN_OR_RETURN(const std::shared_ptr<TemporaryCopy> file,
+                              TemporaryCopy::Make(Product(shape()) * size));
     std::string rows(Product(tile) * size, '\0');
     TDREDUCE_RETURN_IF_ERROR(ForEachTile(Box::Whole(shape()), tile, [&](const Box& box) {
       absl::Status status = ReadDirectly(box, rows.data());
