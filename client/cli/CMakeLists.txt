@@ -9,7 +9,9 @@ add_library(tdreduce_formats STATIC
   formats/bytes.cc
   formats/contents.cc
   formats/formats.cc
+  formats/json_document.cc
   formats/json_reader.cc
+  formats/json_tables.cc
   formats/json_writer.cc
   formats/npy.cc
   formats/npz.cc
@@ -22,6 +24,7 @@ target_link_libraries(tdreduce_formats PUBLIC tdreduce_sources PRIVATE PkgConfig
 add_executable(tdreduce
   arguments.cc
   connection.cc
+  conversion.cc
   describe.cc
   files.cc
   info.cc
@@ -29,11 +32,13 @@ add_executable(tdreduce
   main.cc
   merge.cc
   output.cc
+  precision.cc
   progress_bar.cc
   questions.cc
   reduce.cc
   report.cc
   shards.cc
+  spelling.cc
   table.cc
   upload.cc)
 target_link_libraries(tdreduce PRIVATE

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "client/cli/formats/formats.h"
+#include "client/cli/numbers.h"
 #include "client/cli/questions.h"
 #include "engine/support/status.h"
 #include "engine/tensor/limits.h"
@@ -24,7 +25,8 @@ constexpr char kDescription[] =
   tdreduce describe [FILE...]         count, mean, std, min, max, non-finite count of each tensor
   tdreduce info                       the server's devices and limits
 
-Files with the same keys are joined along dim 0. Files with no key in common are one dict.
+Files with the same keys are joined along dim 0 (--concat), or along a new first dim with --stack.
+Files with no key in common are one dict.
 
 Ops: sum, mean, var, std, prod, amin (min), amax (max), argmin, argmax, norm, logsumexp,
      all, any, count, count_nonzero, count_nonfinite, quantile, median, softmax, log_softmax,
@@ -38,6 +40,7 @@ constexpr char kFooter[] = R"(Examples:
   tdreduce var,mean batch.npz --dim 0 --output stats.safetensors
   tdreduce norm model.safetensors --select '*.weight' --across-leaves
   tdreduce mean rollout.json --batch-dims 2 --dim feature --skip-nan
+  tdreduce mean --stack a.safetensors b.safetensors --dim 0 --output average.safetensors
   tdreduce norm gradients.safetensors --group-depth 2
   tdreduce mean,std rollout.npz --batch-dims 2 --dim batch --mask valid
   tdreduce mean samples.npy --weights-file weights.npy
@@ -89,6 +92,7 @@ constexpr std::array kGroups = {kFile, kResults, kStatistics, kReductions,
 struct RawArguments {
   std::string command;
   std::string device = "auto";
+  std::optional<std::string> orient;
   std::optional<double> timeout_seconds;
   Questions questions;
 };
@@ -97,6 +101,28 @@ struct RawArguments {
 CLI::Option* AddList(CLI::App& app, const char* name, const char* type,
                      std::vector<std::string>& words, const char* help) {
   return app.add_option(name, words, help)->type_name(type)->allow_extra_args(false);
+}
+
+template <class Number>
+Number NumberIn(const Number&);
+template <class Number>
+Number NumberIn(const std::optional<Number>&);
+
+// CLI11's own conversion takes 010 for 8. `target` is a number or an optional one.
+template <class Target>
+CLI::Option* AddNumber(CLI::App& app, const std::string& name, const char* type, Target& target,
+                       const char* help) {
+  using Number = decltype(NumberIn(target));
+  const auto parse = [&target, name = name.substr(0, name.find(','))](const std::string& text) {
+    if (const std::optional<Number> number = ParseNumber<Number>(text)) {
+      target = *number;
+    } else if (!text.empty()) {  // An empty value has a message of its own.
+      throw CLI::ValidationError(absl::StrCat(name, " is ", Quote(text), "; expected a ",
+                                              std::is_integral_v<Number> ? "whole " : "",
+                                              "decimal number that is not too large"));
+    }
+  };
+  return app.add_option_function<std::string>(name, parse, help)->type_name(type);
 }
 
 void AddOperand(CLI::App& app, const std::string& name, OperandArguments& operand,
@@ -111,6 +137,8 @@ void DeclareFileOptions(CLI::App& app, RawArguments& raw, Arguments& arguments) 
   AddList(app, "--select", "KEY", arguments.input.select,
           "Only this key, such as obs.pixels, obs or '*.bias'; may be repeated");
   AddList(app, "--exclude", "KEY", arguments.input.exclude, "Not this key; may be repeated");
+  app.add_option("--orient", raw.orient,
+                 "For JSON objects of objects: columns or index, as in pandas, or keys");
   app.add_option("--device", raw.device, "auto (default), cpu or cuda");
 
   app.option_defaults()->group(kResults.title);
@@ -130,14 +158,20 @@ void DeclareFileOptions(CLI::App& app, RawArguments& raw, Arguments& arguments) 
 void DeclareReductionOptions(CLI::App& app, Questions& questions, InputArguments& input) {
   Reduction& shared = questions.shared;
   app.option_defaults()->group(kStatistics.title);
+  app.add_flag_callback(
+      "--stack", [&] { input.joining = Joining::kStack; },
+      "Join the files along a new first dim, as to average checkpoints");
+  app.add_flag_callback(
+         "--concat", [&] { input.joining = Joining::kConcat; },
+         "Join the files along the first dim of each tensor")
+      ->excludes("--stack");
   app.add_flag("--skip-nan", shared.skip_nan, "Leave out NaN, and JSON's null");
-  app.add_option("--correction,--ddof", shared.correction,
-                 "var and std divide by N minus this (default 1)");
+  AddNumber(app, "--correction,--ddof", "C", shared.correction,
+            "var and std divide by N minus this (default 1)");
 
   app.option_defaults()->group(kReductions.title);
-  app.add_option("--batch-dims", input.batch_dims,
-                 "The first N dims of every tensor are the batch, which --dim then refers to")
-      ->type_name("N");
+  AddNumber(app, "--batch-dims", "N", input.batch_dims,
+            "The first N dims of every tensor are the batch, which --dim then refers to");
   AddList(app, "--leaf-dim", "DIMS", questions.leaf_dims,
           "Each tensor's own dims, even with --batch-dims")
       ->excludes("--dim");
@@ -146,8 +180,9 @@ void DeclareReductionOptions(CLI::App& app, Questions& questions, InputArguments
              "How often each element counts in sum, mean, var, std");
   app.add_option("--ignore-weights", questions.ignore_weights, "Run these ops without the weights")
       ->type_name("OPS");
-  app.add_option("--fill-value", shared.fill_value, "The result where no element is left");
-  app.add_option("--p", shared.p, "The order of norm, such as 1 or inf (default 2)");
+  app.add_option("--fill-value", questions.fill_value, "The result where no element is left")
+      ->type_name("V");
+  AddNumber(app, "--p", "P", shared.p, "The order of norm, such as 1 or inf (default 2)");
   app.add_option("--dtype", questions.dtype, "The dtype of the results, such as float64");
   app.add_option("--key-prefix", shared.key_prefix, "Put before every key of the results");
   app.add_option("--key-suffix", shared.key_suffix, "Put after every key of the results");
@@ -155,9 +190,8 @@ void DeclareReductionOptions(CLI::App& app, Questions& questions, InputArguments
   app.option_defaults()->group(kOps.title);
   app.add_flag("--keepdim,--keepdims", shared.keepdim, "Keep reduced dims, with size 1");
   app.add_flag("--across-leaves", shared.across_leaves, "Reduce all tensors together into one");
-  CLI::Option* depth = app.add_option("--group-depth", questions.group_depth,
-                                      "Reduce together the tensors whose first N keys agree")
-                           ->type_name("N");
+  CLI::Option* depth = AddNumber(app, "--group-depth", "N", questions.group_depth,
+                                 "Reduce together the tensors whose first N keys agree");
   app.add_option("--group-separator", questions.group_separator,
                  "Where --group-depth splits flat keys (default .)")
       ->needs(depth);
@@ -175,9 +209,8 @@ void DeclareIndexOptions(CLI::App& app, Questions& questions, Arguments& argumen
       ->type_name("OPS");
 
   app.option_defaults()->group(kSegments.title);
-  app.add_option("--num-segments", arguments.segments.num_segments,
-                 "Default: the largest index plus 1")
-      ->type_name("N");
+  AddNumber(app, "--num-segments", "N", arguments.segments.num_segments,
+            "Default: the largest index plus 1");
 
   app.option_defaults()->group(kScatter.title);
   AddOperand(app, "--src", arguments.input.src, "The values to fold into the input");
@@ -192,11 +225,10 @@ void DeclareServerOptions(CLI::App& app, RawArguments& raw, ConnectionArguments&
   app.option_defaults()->group("Connection");
   app.add_option("-s,--server", connection.server, "Default 127.0.0.1:50051")
       ->type_name("HOST:PORT");
-  app.add_option("--timeout", raw.timeout_seconds, "For the call with its retries (default none)")
-      ->type_name("SECONDS");
-  app.add_option("--retries", connection.options.retries,
-                 "If the server is unreachable or overloaded (default 4)")
-      ->type_name("N");
+  AddNumber(app, "--timeout", "SECONDS", raw.timeout_seconds,
+            "For the call with its retries (default none)");
+  AddNumber(app, "--retries", "N", connection.options.retries,
+            "If the server is unreachable or overloaded (default 4)");
   app.add_flag("--tls", connection.tls, "Use TLS; implied by the three options below");
   app.add_option("--tls-ca", connection.tls_ca_file, "Trust this authority, not the system's")
       ->type_name("FILE");
@@ -205,14 +237,22 @@ void DeclareServerOptions(CLI::App& app, RawArguments& raw, ConnectionArguments&
   app.add_option("--tls-key", connection.tls_key_file, "The certificate's key")->type_name("FILE");
   app.add_option("--token-file", connection.token_file, "Holds the bearer token")
       ->type_name("FILE");
+  app.add_flag("--allow-insecure-token", connection.options.allow_insecure_token,
+               "Send the token to another machine without TLS");
+  // Declared only to be refused, since an unknown option would be repeated in the message.
+  app.add_option("--token")->group("");
 }
 
-Command CommandNamed(const std::string& name) {
-  if (name == "segment_reduce") return kSegmentReduce;
-  if (name == "scatter_reduce") return kScatterReduce;
-  if (name == "merge") return kMerge;
-  if (name == "describe") return kDescribe;
-  return name == "info" ? kInfo : kReduce;
+absl::StatusOr<Command> CommandNamed(const std::string& name) {
+  std::vector<std::string> names;
+  for (const auto& [known, command] :
+       {std::pair("segment_reduce", kSegmentReduce), std::pair("scatter_reduce", kScatterReduce),
+        std::pair("merge", kMerge), std::pair("describe", kDescribe), std::pair("info", kInfo)}) {
+    if (name == known) return command;
+    names.emplace_back(known);
+  }
+  TDREDUCE_RETURN_IF_ERROR(CheckOpNames(name, names));
+  return kReduce;
 }
 
 absl::Status CheckOptionsApply(const CLI::App& app, Command command, const std::string& name) {
@@ -241,6 +281,23 @@ absl::Status CheckNoneIsEmpty(const CLI::App& app) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<Orient> ChooseOrient(const std::optional<std::string>& name,
+                                    const Arguments& arguments) {
+  if (name == "columns") return Orient::kColumns;
+  if (name == "index") return Orient::kIndex;
+  if (name == "keys") return Orient::kKeys;
+  if (name) return Invalid("unknown --orient ", Quote(*name), "; expected columns, index or keys");
+  // Only these commands do more with a dict of single numbers than to repeat it.
+  const auto suits_scalars = [](const Reduction& reduction) {
+    const auto* scope = std::get_if<Scope>(&reduction.axes);
+    return scope != nullptr && (*scope == Scope::kNone || reduction.across_leaves);
+  };
+  return arguments.input.joining == Joining::kStack ||
+                 std::ranges::any_of(arguments.reductions, suits_scalars)
+             ? Orient::kDetectOrKeys
+             : Orient::kDetect;
+}
+
 absl::Status Complete(const RawArguments& raw, Arguments& arguments) {
   if (const std::optional<double> seconds = raw.timeout_seconds) {
     if (!(*seconds > 0)) return Invalid("--timeout is ", *seconds, "; expected more than 0");
@@ -261,7 +318,9 @@ absl::Status Complete(const RawArguments& raw, Arguments& arguments) {
   if (arguments.command == kScatterReduce && !arguments.input.src.given()) {
     return Invalid("scatter_reduce needs --src or --src-file");
   }
-  return ParseQuestions(raw.questions, arguments);
+  TDREDUCE_RETURN_IF_ERROR(ParseQuestions(raw.questions, arguments));
+  TDREDUCE_ASSIGN_OR_RETURN(arguments.input.orient, ChooseOrient(raw.orient, arguments));
+  return absl::OkStatus();
 }
 
 void ReadEnvironment(const char* name, std::string& value) {
@@ -302,7 +361,10 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
   }
 
   TDREDUCE_RETURN_IF_ERROR(CheckNoneIsEmpty(app));
-  arguments.command = CommandNamed(raw.command);
+  if (app.count("--token") > 0) {
+    return Invalid("other users can read a command line; use --token-file or $TDREDUCE_TOKEN");
+  }
+  TDREDUCE_ASSIGN_OR_RETURN(arguments.command, CommandNamed(raw.command));
   if (arguments.command == kReduce) raw.questions.ops = raw.command;
   TDREDUCE_RETURN_IF_ERROR(CheckOptionsApply(app, arguments.command, raw.command));
   arguments.call.return_partial = IsPartialName(arguments.output_file);

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "client/cli/formats/json.h"
 #include "tdreduce/client.h"
 
 namespace tdreduce::cli {
@@ -18,6 +19,9 @@ enum class Command : uint8_t {
   kInfo
 };
 
+// How several files make one input.
+enum class Joining : uint8_t { kAuto, kConcat, kStack };
+
 // Where a mask, weights, an index or a src is: under a key of the input, in a file of its own, or
 // under a key of that file.
 struct OperandArguments {
@@ -29,6 +33,8 @@ struct OperandArguments {
 
 struct InputArguments {
   std::vector<std::string> files;  // None, or "-", for standard input.
+  Joining joining = Joining::kAuto;
+  Orient orient = Orient::kDetect;
   std::optional<int> batch_dims;
   std::vector<std::string> select;
   std::vector<std::string> exclude;

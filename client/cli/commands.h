@@ -8,7 +8,7 @@
 namespace tdreduce::cli {
 
 // For ops, segment_reduce and scatter_reduce.
-Outcome RunReduce(const Arguments& arguments, const Client& client);
+Outcome RunReduce(Arguments arguments, const Client& client);
 Outcome RunMerge(const Arguments& arguments, const Client& client);
 Outcome RunDescribe(const Arguments& arguments, const Client& client);
 Outcome RunInfo(const Arguments& arguments, const Client& client);

@@ -4,13 +4,16 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <iostream>
 #include <tuple>
 
 #include "absl/strings/str_replace.h"
+#include "client/cli/conversion.h"
 #include "client/cli/files.h"
 #include "client/cli/formats/formats.h"
 #include "client/cli/formats/json.h"
 #include "client/cli/shards.h"
+#include "client/cli/table.h"
 #include "engine/plan/input_tree.h"
 #include "engine/support/status.h"
 #include "engine/tensor/element.h"
@@ -101,15 +104,20 @@ class IntegerMask final : public Source {
   const std::shared_ptr<Source> integers_;
 };
 
-void ConvertMasks(LazyValue& masks) {
-  auto source = masks.sources.begin();
-  ForEachLeaf(masks.layout, [&](Tensor& mask) {
-    if (mask.dtype != DType::kBool && !IsFloat(mask.dtype)) {
-      mask.dtype = DType::kBool;
-      *source = std::make_shared<IntegerMask>(*source);
+enum class Role : uint8_t { kNumbers, kMask, kIndex };
+
+// JSON has one kind of number, so 1.0 serves in a mask or an index as 1 does.
+void ConvertOperand(Shard& shard, Role role) {
+  if (role == Role::kNumbers) return;
+  for (std::shared_ptr<Source>& source : shard.value.sources) {
+    if (shard.is_json && IsFloat(source->dtype())) {
+      source = ConvertExactly(source, DType::kInt64).value_or(source);
     }
-    ++source;
-  });
+    if (role == Role::kMask && source->dtype() != DType::kBool && !IsFloat(source->dtype())) {
+      source = std::make_shared<IntegerMask>(source);
+    }
+  }
+  UpdateDTypes(shard.value);
 }
 
 // Says where its errors come from, and keeps them apart from the server's.
@@ -131,12 +139,15 @@ class Located final : public Source {
   const std::string place_;
 };
 
-absl::StatusOr<LazyValue> OpenKeys(const InputFile& file, const KeyFilter& wanted, bool is_mask) {
+absl::StatusOr<Shard> OpenShard(const InputFile& file, const KeyFilter& wanted, Orient orient,
+                                Role role) {
   TDREDUCE_ASSIGN_OR_RETURN(const std::string start, file.bytes->Text(0, kTellingBytes));
   if (IsPartialName(file.name)) return Invalid("is a partial result, which only merge takes");
-  TDREDUCE_ASSIGN_OR_RETURN(LazyValue value,
-                            Open(DetectFormat(start, file.name), file.bytes, wanted));
-  if (is_mask) ConvertMasks(value);
+  const Format format = DetectFormat(start, file.name);
+  Shard shard{.name = file.name, .is_json = format == Format::kJson};
+  LazyValue& value = shard.value;
+  TDREDUCE_ASSIGN_OR_RETURN(value, Open(format, file.bytes, wanted, orient));
+  ConvertOperand(shard, role);
   const InputTree tree(value.layout);
   for (int32_t node = 0; node < tree.size(); ++node) {
     if (tree[node].tensor == nullptr) continue;
@@ -144,16 +155,16 @@ absl::StatusOr<LazyValue> OpenKeys(const InputFile& file, const KeyFilter& wante
     source =
         std::make_shared<Located>(source, file.name + (node > 0 ? ": " + tree.Describe(node) : ""));
   }
-  return value;
+  return shard;
 }
 
 absl::StatusOr<std::vector<Shard>> OpenShards(const std::vector<InputFile>& files,
-                                              const KeyFilter& wanted, bool is_mask = false) {
+                                              const KeyFilter& wanted, Orient orient, Role role) {
   std::vector<Shard> shards;
   for (const InputFile& file : files) {
-    absl::StatusOr<LazyValue> value = OpenKeys(file, wanted, is_mask);
-    if (!value.ok()) return Within(file.name, value.status());
-    shards.push_back({file.name, *std::move(value)});
+    absl::StatusOr<Shard> shard = OpenShard(file, wanted, orient, role);
+    if (!shard.ok()) return Within(file.name, shard.status());
+    shards.push_back(*std::move(shard));
   }
   return shards;
 }
@@ -193,26 +204,30 @@ class Selection {
   Patterns exclude_;
 };
 
-absl::StatusOr<LazyValue> OpenMain(const InputArguments& arguments,
-                                   const std::vector<InputFile>& files) {
+// Fills in the value from the files that `input` has.
+absl::Status OpenMain(const InputArguments& arguments, Input& input) {
   Selection selection(arguments);
-  TDREDUCE_ASSIGN_OR_RETURN(
-      const std::vector<Shard> shards,
-      OpenShards(files, [&](const KeyPath& path) { return selection.Wants(path); }));
+  const auto wanted = [&](const KeyPath& path) { return selection.Wants(path); };
+  TDREDUCE_ASSIGN_OR_RETURN(const std::vector<Shard> shards,
+                            OpenShards(input.files, wanted, arguments.orient, Role::kNumbers));
   if (const absl::Status status = selection.CheckAllUsed(); !status.ok()) {
-    return Within(NameOf(files), status);
+    return Within(NameOf(input.files), status);
   }
-  TDREDUCE_ASSIGN_OR_RETURN(LazyValue value, JoinShards(shards));
-  if (!arguments.batch_dims) return value;
+  TDREDUCE_ASSIGN_OR_RETURN(JoinedShards joined, JoinShards(shards, arguments.joining));
+  if (!joined.summary.empty()) std::cerr << Printable(joined.summary) << '\n';
+  input.value = std::move(joined.value);
+  input.is_json = std::ranges::all_of(shards, &Shard::is_json);
+  if (!arguments.batch_dims) return absl::OkStatus();
   // Tensors whose lengths differ within a file could still add up to the same.
   for (Shard shard : shards) {
-    if (shard.value.sources.empty()) continue;
+    const bool has_no_rows = std::ranges::all_of(
+        shard.value.sources, [](const auto& source) { return source->shape() == Shape{0}; });
+    if (has_no_rows || arguments.joining == Joining::kStack) continue;
     const absl::Status status = SetBatchDims(shard.value.layout, *arguments.batch_dims);
     if (!status.ok()) return Within(shard.name, status);
   }
-  const absl::Status status = SetBatchDims(value.layout, *arguments.batch_dims);
-  if (!status.ok()) return Within(NameOf(files), status);
-  return value;
+  const absl::Status status = SetBatchDims(input.value.layout, *arguments.batch_dims);
+  return status.ok() ? status : Within(NameOf(input.files), status);
 }
 
 // `files` are the operand's own, or else the input's.
@@ -224,9 +239,14 @@ absl::StatusOr<LazyValue> OpenOperand(const InputArguments& arguments, const cha
   const auto wanted = [&](const KeyPath& path) {
     return at.key ? DottedName(path) == *at.key : selection.Wants(path);
   };
+  const Role role = &at == &arguments.mask    ? Role::kMask
+                    : &at == &arguments.index ? Role::kIndex
+                                              : Role::kNumbers;
   TDREDUCE_ASSIGN_OR_RETURN(const std::vector<Shard> shards,
-                            OpenShards(files, wanted, /*is_mask=*/&at == &arguments.mask));
-  TDREDUCE_ASSIGN_OR_RETURN(LazyValue value, JoinShards(shards));
+                            OpenShards(files, wanted, arguments.orient, role));
+  TDREDUCE_ASSIGN_OR_RETURN(const JoinedShards joined,
+                            JoinShards(shards, at.file ? Joining::kAuto : arguments.joining));
+  const LazyValue& value = joined.value;
   if (!at.key) return value;
   const std::vector<NamedLeaf> leaves = Flatten(value.layout);
   if (leaves.size() > 1) return Invalid(NameOf(files), ": two tensors are named ", Quote(*at.key));
@@ -259,7 +279,7 @@ absl::StatusOr<std::vector<InputFile>> OpenFiles(const std::vector<std::string>&
 absl::StatusOr<Input> OpenInput(const InputArguments& arguments) {
   TDREDUCE_ASSIGN_OR_RETURN(const std::vector<InputFile> shards, OpenFiles(arguments.files));
   Input input{.files = shards};
-  TDREDUCE_ASSIGN_OR_RETURN(input.value, OpenMain(arguments, shards));
+  TDREDUCE_RETURN_IF_ERROR(OpenMain(arguments, input));
   for (const auto& [option, at, operand] :
        {std::tuple("--mask", &arguments.mask, &input.mask),
         std::tuple("--weights", &arguments.weights, &input.weights),

@@ -24,6 +24,7 @@ struct Input {
   std::optional<LazyValue> index;  // Always a tensor.
   std::optional<LazyValue> src;
   std::vector<InputFile> files;
+  bool is_json = false;  // Whether all of `value` is from JSON.
 };
 
 // The files that the command names, or else standard input. Errors name the file.
@@ -31,7 +32,8 @@ absl::StatusOr<std::vector<InputFile>> OpenFiles(const std::vector<std::string>&
 
 // Finds the selected tensors, so that the others are neither decoded nor uploaded, joins the shards
 // and sets the batch size. A key that serves as an operand is not part of the value, unless
-// --select has its very name. A mask of integers becomes bool. Errors name the file.
+// --select has its very name. A mask of integers becomes bool. Errors name the file. Says on
+// standard error how it joined the shards.
 absl::StatusOr<Input> OpenInput(const InputArguments& arguments);
 
 }  // namespace tdreduce::cli

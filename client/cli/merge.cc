@@ -3,6 +3,7 @@
 #include "client/cli/formats/formats.h"
 #include "client/cli/input.h"
 #include "client/cli/output.h"
+#include "client/cli/precision.h"
 #include "engine/support/status.h"
 
 namespace tdreduce::cli {
@@ -39,6 +40,7 @@ Outcome RunMerge(const Arguments& arguments, const Client& client) {
   for (const auto& [name, bytes] : *files) {
     absl::StatusOr<PartialResult> partial = ReadPartial(*bytes);
     if (!partial.ok()) return Failure(ExitCode::kBadInput, Within(name, partial.status()));
+    if (GivesText(arguments)) WidenResults(partial->contents);
     partials.push_back(*std::move(partial));
   }
   const absl::StatusOr<Reply> reply =

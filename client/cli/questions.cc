@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "client/cli/numbers.h"
+#include "client/cli/spelling.h"
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
 
@@ -15,10 +17,12 @@ namespace {
 absl::StatusOr<std::vector<int64_t>> ParseDims(const std::string& list) {
   std::vector<int64_t> dims;
   for (const absl::string_view word : absl::StrSplit(list, ',')) {
-    if (!absl::SimpleAtoi(word, &dims.emplace_back())) {
+    const std::optional<int64_t> dim = ParseNumber<int64_t>(word);
+    if (!dim) {
       return Invalid(Quote(list), " is not a list of dims such as 0,2; --dim also takes one of ",
                      "all, batch, feature and none");
     }
+    dims.push_back(*dim);
   }
   return dims;
 }
@@ -62,8 +66,8 @@ absl::Status ParseQuantiles(const std::vector<std::string>& lists, Reduction& re
   std::vector<double> quantiles;
   const std::string list = absl::StrJoin(lists, ",");
   for (const absl::string_view word : absl::StrSplit(list, ',')) {
-    double& q = quantiles.emplace_back();
-    if (!absl::SimpleAtod(word, &q) || !(q >= 0 && q <= 1)) {
+    const double q = quantiles.emplace_back(ParseNumber<double>(word).value_or(-1));
+    if (!(q >= 0 && q <= 1)) {
       return Invalid("--q has ", Quote(std::string(word)), "; expected numbers from 0 to 1");
     }
   }
@@ -75,11 +79,29 @@ absl::Status ParseQuantiles(const std::vector<std::string>& lists, Reduction& re
   return absl::OkStatus();
 }
 
+// A long double holds every 64-bit integer, however it is spelled.
+absl::Status ParseFillValue(const std::string& text, Reduction& reduction) {
+  const std::optional<double> value = ParseNumber<double>(text);
+  if (!value) return Invalid("--fill-value is ", Quote(text), "; expected a decimal number");
+  reduction.fill_value = *value;
+  const long double exact = ParseNumber<long double>(text).value_or(*value);
+  if (exact == *value || exact != std::trunc(exact)) return absl::OkStatus();
+  if (exact >= 0 && exact < 0x1p64L) {
+    reduction.fill_value = static_cast<uint64_t>(exact);
+  } else if (exact < 0 && exact >= -0x1p63L) {
+    reduction.fill_value = static_cast<int64_t>(exact);
+  } else if (text.find_first_of(".eE") == std::string::npos) {
+    return Invalid("--fill-value is ", Quote(text), ", an integer that no dtype holds exactly");
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Reduction> ParseShared(const Questions& questions) {
   Reduction shared = questions.shared;
   if (questions.dtype) {
     TDREDUCE_ASSIGN_OR_RETURN(shared.output_dtype, ParseOutputDType(*questions.dtype));
   }
+  if (questions.fill_value) TDREDUCE_RETURN_IF_ERROR(ParseFillValue(*questions.fill_value, shared));
   if (questions.interpolation) {
     TDREDUCE_ASSIGN_OR_RETURN(shared.interpolation, ParseInterpolation(*questions.interpolation));
   }
@@ -95,29 +117,35 @@ absl::StatusOr<Reduction> ParseShared(const Questions& questions) {
   return shared;
 }
 
-absl::StatusOr<Op> ParseOpName(const std::string& name) {
-  const std::optional<Op> op = ParseOp(name == "min" || name == "max" ? "a" + name : name);
-  if (!op) return Invalid("unknown op or command ", Quote(name));
-  return *op;
-}
+// The ops that NumPy or torch also spell with "nan" in front.
+constexpr std::array kNanOps = {"sum", "prod",   "mean",   "var",      "std",   "min",
+                                "max", "argmin", "argmax", "quantile", "median"};
 
-// Such as "mean" for "nanmean", among the ops that NumPy or torch spell that way.
+// Such as "mean" for "nanmean".
 std::string WithoutNan(const std::string& name) {
-  for (const char* op : {"sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax",
-                         "quantile", "median"}) {
+  for (const char* op : kNanOps) {
     if (name == absl::StrCat("nan", op)) return op;
   }
   return name;
+}
+
+// `others` are further names that may have been meant.
+absl::StatusOr<Op> ParseOpName(const std::string& name, std::vector<std::string> others = {}) {
+  if (const std::optional<Op> op = ParseOp(name == "min" || name == "max" ? "a" + name : name)) {
+    return *op;
+  }
+  for (const Op op : kAllOps) others.emplace_back(OpName(op));
+  others.insert(others.end(), {"min", "max"});
+  for (const char* op : kNanOps) others.push_back(absl::StrCat("nan", op));
+  std::erase(others, name);
+  return Invalid("unknown op or command ", Quote(name), Suggestion(name, others));
 }
 
 // Counts, positions and bools are not values of the data's kind, so a fill value that is meant for
 // those passes them by.
 void AssignFillValue(std::vector<Reduction>& reductions) {
   const auto gives_values = [](const Reduction& reduction) {
-    constexpr std::array kCounting = {Op::kCount,  Op::kCountNonzero, Op::kCountNonfinite,
-                                      Op::kArgmin, Op::kArgmax,       Op::kAll,
-                                      Op::kAny};
-    return !KeepsShape(reduction.op) && std::ranges::count(kCounting, reduction.op) == 0;
+    return !KeepsShape(reduction.op) && GivesValues(reduction.op);
   };
   if (std::ranges::none_of(reductions, gives_values)) return;
   for (Reduction& reduction : reductions) {
@@ -210,8 +238,10 @@ absl::Status ParseReductions(const Questions& questions, Arguments& arguments) {
 
 absl::Status ParseOneDim(const Questions& questions, const char* command, int64_t& dim) {
   const std::string list = absl::StrJoin(questions.dims, ",");
-  if (questions.dims.empty() || absl::SimpleAtoi(list, &dim)) return absl::OkStatus();
-  return Invalid("--dim is ", Quote(list), "; ", command, " takes one dim, such as 0");
+  const std::optional<int64_t> one = questions.dims.empty() ? dim : ParseNumber<int64_t>(list);
+  if (!one) return Invalid("--dim is ", Quote(list), "; ", command, " takes one dim, such as 0");
+  dim = *one;
+  return absl::OkStatus();
 }
 
 absl::Status ParseScatter(const Questions& questions, Scatter& scatter) {
@@ -242,6 +272,20 @@ std::vector<Reduction> DescribeReductions(const Reduction& shared) {
 }
 
 }  // namespace
+
+bool GivesValues(Op op) {
+  constexpr std::array kOthers = {Op::kCount,     Op::kCountNonzero, Op::kCountNonfinite,
+                                  Op::kArgmin,    Op::kArgmax,       Op::kCumargmin,
+                                  Op::kCumargmax, Op::kAll,          Op::kAny};
+  return std::ranges::count(kOthers, op) == 0;
+}
+
+absl::Status CheckOpNames(const std::string& names, const std::vector<std::string>& commands) {
+  for (const absl::string_view word : absl::StrSplit(names, ',')) {
+    TDREDUCE_RETURN_IF_ERROR(ParseOpName(WithoutNan(std::string(word)), commands).status());
+  }
+  return absl::OkStatus();
+}
 
 absl::Status ParseQuestions(const Questions& questions, Arguments& arguments) {
   switch (arguments.command) {

@@ -18,10 +18,17 @@ struct Questions {
   std::optional<std::string> dtype;
   std::optional<std::string> ignore_weights;
   std::optional<std::string> index_shape;
+  std::optional<std::string> fill_value;
   std::optional<int64_t> group_depth;
   std::string group_separator = ".";
   Reduction shared;  // What all ops share and needs no parsing.
 };
+
+// Whether the op gives values of the data's kind, unlike counts, positions and bools.
+bool GivesValues(Op op);
+
+// Checks names joined by commas. For an unknown one it suggests the nearest op or of `commands`.
+absl::Status CheckOpNames(const std::string& names, const std::vector<std::string>& commands);
 
 // Fills in the reductions, segments or scatter that `arguments.command` takes.
 absl::Status ParseQuestions(const Questions& questions, Arguments& arguments);

@@ -75,7 +75,9 @@ void CheckRoundTrip(Format format, const Value& value) {
   if (const absl::Status status = cli::Write(format, value, "x", out); !status.ok()) {
     return RequireClearRefusal(status);
   }
-  const absl::StatusOr<Contents> again = cli::Read(format, out.view(), Everything);
+  // With keys left out, what remains of a dict may look like a table.
+  const absl::StatusOr<Contents> again =
+      cli::Read(format, out.view(), Everything, cli::Detail::kElements, cli::Orient::kKeys);
   RequireOk(again.status());
   // JSON has one spelling for all NaNs, and safetensors orders tensors by their alignment.
   if (format == Format::kJson) {
@@ -114,6 +116,9 @@ std::vector<std::string> Seeds() {
   add(Format::kSafetensors,
       static_cast<char>(header.size()) + std::string(7, '\0') + header + "ab");
   add(Format::kJson, R"({"a": [NaN, -Infinity, null, 1e-400,], /* c */ "\ud83d\ude00": "text"})");
+  add(Format::kJson, R"({"t": {"a": {"0": 1, "1": 2}, "bb": {"0": [3], "1": [4]}}})");
+  add(Format::kJson, R"({"0": {"a": 1, "bb": 2}, "1": {"bb": 3, "a": 4.5}})");
+  add(Format::kJson, R"([[{"a": {"b": [1]}, "cc": "x"}], [{"a": {"b": [null]}}]])");
   add(Format::kJson, "\xEF\xBB\xBF[[true, 18446744073709551615], [false, 9007199254740993]] // c");
   add(Format::kJson, std::string("\xFF\xFE[\0"
                                  "1\0]\0",

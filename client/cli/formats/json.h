@@ -9,10 +9,19 @@
 // JSON in which objects are dicts, and nested lists or single numbers are tensors.
 namespace tdreduce::cli {
 
-// Takes NaN and Infinity, comments, trailing commas and any Unicode encoding, and reads null as
-// NaN. A tensor is bool, int64, uint64 or float64: the first that holds all its elements. An
-// integer that float64 would round is refused.
-absl::StatusOr<Value> ReadJson(std::string_view bytes, const KeyFilter& wanted, Owners& owners);
+// How objects of objects are read. The second and third are pandas' names.
+enum class Orient : uint8_t {
+  kDetect,        // Keys that are numbers or dates label rows. What is in doubt is refused.
+  kColumns,       // {column: {row: value}}
+  kIndex,         // {row: {column: value}}
+  kKeys,          // Every object is a dict.
+  kDetectOrKeys,  // As kDetect, but what is in doubt is a dict.
+};
+
+// Like objects in a list are stacked, and null is NaN. A tensor is bool, int64, uint64 or float64:
+// the first that holds all its elements. An integer that float64 would round is refused.
+absl::StatusOr<Value> ReadJson(std::string_view bytes, Orient orient, const KeyFilter& wanted,
+                               Owners& owners);
 
 // Writes NaN and Infinity as Python does, and floats so that they read back exactly.
 absl::Status WriteJson(const Value& value, std::ostream& out);

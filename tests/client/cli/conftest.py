@@ -26,9 +26,12 @@ class Cli:
             **options,
         )
 
-    def text(self, arguments, **options):
+    def text(self, arguments, says="", **options):
+        """`says` is how the one line on standard error begins, if there is to be one."""
         done = self.run(arguments, **options)
-        assert (done.returncode, done.stderr.decode()) == (0, "")
+        lines = done.stderr.decode().splitlines()
+        assert done.returncode == 0, lines
+        assert [line.startswith(says) for line in lines] == ([True] if says else []), lines
         return done.stdout.decode()
 
     def json(self, arguments, **options):

@@ -4,10 +4,6 @@ import json
 import math
 import re
 import shutil
-import signal
-import stat
-import subprocess
-import time
 
 import numpy as np
 import pytest
@@ -207,6 +203,23 @@ def test_each_kind_of_error_has_its_exit_code(cli, arguments):
 
 
 @pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("segment-reduce --index g", "segment_reduce"),
+        ("scatter --src s", "scatter_reduce"),
+        ("descibe", "describe"),
+        ("sum,maen", "mean"),
+        ("Mean", "mean"),
+        ("variance", "var"),
+        ("nanmaen", "nanmean"),
+        ("segment_reduce --index g --reduce cuont", "count"),
+    ],
+)
+def test_an_unknown_name_gets_the_nearest(cli, typed, meant):
+    assert re.search(f"unknown op or command .*; did you mean {meant}\\?", cli.error(USAGE, typed))
+
+
+@pytest.mark.parametrize(
     "option",
     ["", "--tls-ca", "--token-file", "--timeout", "--correction", "--fill-value", "--output"],
 )
@@ -217,59 +230,6 @@ def test_an_unset_variable_does_not_pass_for_a_default(cli, option):
 
 def test_a_key_may_be_empty(cli):
     assert cli.json("sum --select '' --key-prefix ''", stdin=b'{"": [1, 2], "a": 1}') == {"": 3}
-
-
-@pytest.mark.parametrize("output", ["missing/out.npy", "x.npy/out.npy", "folder.npy"])
-def test_a_bad_output_is_found_before_the_upload(cli, dead_address, tmp_path, output):
-    (tmp_path / "folder.npy").mkdir()
-    assert output in cli.error(CANNOT_WRITE, f"sum x.npy -o {output} --server {dead_address}")
-
-
-def test_output_replaces_a_file_whole_or_not_at_all(cli, tmp_path):
-    (tmp_path / "out").mkdir()
-    kept, link = tmp_path / "out" / "kept.npz", tmp_path / "link.npz"
-    kept.write_bytes(b"old")
-    kept.chmod(0o640)
-    link.symlink_to(kept)
-    colliding = b'{"a.b": 1, "a": {"b": 2}}'
-    assert 'named "a.b"' in cli.error(CANNOT_WRITE, "sum -o link.npz", stdin=colliding)
-    assert kept.read_bytes() == b"old"
-
-    with kept.open("rb") as reader:
-        assert cli.text("sum -o link.npz", stdin=b"[1, 2]") == "wrote link.npz\ndevice: cpu\n"
-        assert reader.read() == b"old"
-    assert np.load(kept)["sum"] == 3
-    assert stat.S_IMODE(kept.stat().st_mode) == 0o640
-    assert list(kept.parent.iterdir()) == [kept]
-
-
-def test_output_follows_a_link_to_a_file_that_is_not_there_yet(cli, tmp_path):
-    (tmp_path / "out").mkdir()
-    link = tmp_path / "out" / "link.json"
-    link.symlink_to("new.json")
-    cli.text("sum -o out/link.json", stdin=b"[1, 2]")
-    assert link.is_symlink()
-    assert (tmp_path / "out" / "new.json").read_text() == "3\n"
-    (tmp_path / "loop.json").symlink_to("loop.json")
-    assert "symbolic links" in cli.error(CANNOT_WRITE, "sum -o loop.json", stdin=b"1")
-
-
-@pytest.mark.parametrize("interrupt", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_output_leaves_no_file(cli, tmp_path, interrupt):
-    np.save(
-        tmp_path / "hollow.npy", np.zeros((0, 16_000_000), "f2")
-    )  # Its sums take long to print.
-    out = tmp_path / "out"
-    out.mkdir()
-    with subprocess.Popen(
-        [cli.binary, "sum", "hollow.npy", "-d", "0", "-o", "out/sums.json", "-s", cli.address],
-        cwd=tmp_path,
-        preexec_fn=lambda: signal.signal(interrupt, signal.SIG_DFL),
-    ) as process:
-        while process.poll() is None and not any(out.iterdir()):
-            time.sleep(0.001)
-        process.send_signal(interrupt)
-    assert (process.returncode, list(out.iterdir())) == (-interrupt, [])
 
 
 def test_the_manual_shows_what_is_printed(cli, root, tmp_path):

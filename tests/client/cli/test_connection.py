@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import numpy as np
 
-USAGE, REFUSED, UNAVAILABLE, TIMED_OUT, DENIED = 2, 4, 5, 6, 7
+USAGE, BAD_INPUT, REFUSED, UNAVAILABLE, TIMED_OUT, DENIED = 2, 3, 4, 5, 6, 7
 
 
 def test_an_unreachable_server_is_one_short_line(cli, dead_address):
@@ -50,6 +50,37 @@ def test_a_token(cli, start_server, tmp_path):
     cli.error(DENIED, command, stdin=b"[1, 2]")
     cli.error(DENIED, command, stdin=b"[1, 2]", env={"TDREDUCE_TOKEN": "barley"})
     assert "absent: No such file" in cli.error(USAGE, f"{command} --token-file absent")
+
+
+def test_a_token_file_as_editors_save_it(cli, start_server, tmp_path):
+    (tmp_path / "token").write_text("sesame\r\n", "utf-8-sig")
+    (tmp_path / "wide").write_text("sesame\r\n", "utf-16")
+    command = f"sum --server {start_server(f'--token_file={tmp_path}/token').address}"
+    assert cli.json(f"{command} --token-file token", stdin=b"[1, 2]") == 3
+    assert cli.json(command, stdin=b"[1, 2]", env={"TDREDUCE_TOKEN": "\ufeffsesame\r"}) == 3
+    assert "tdreduce: wide: " in cli.error(USAGE, f"{command} --token-file wide")
+
+
+def test_a_token_needs_tls_or_consent_unless_the_server_is_known_to_be_local(cli, dead_address):
+    # This short spelling is not taken for loopback. The absent file ends the run before any call.
+    command = f"sum absent --server ipv4:{dead_address.replace('127.0.0.1', '127.1')}"
+    env = {"TDREDUCE_TOKEN": "sesame", "TDREDUCE_ALLOW_INSECURE_TOKEN": ""}
+    message = cli.error(USAGE, command, env=env)
+    assert "in clear text" in message
+    assert "sesame" not in message
+    for consent in ["--allow-insecure-token", "--tls"]:
+        assert "absent: No such file" in cli.error(BAD_INPUT, f"{command} {consent}", env=env)
+
+
+def test_a_secret_in_the_wrong_place_is_not_repeated(cli, keys, tmp_path):
+    key = (keys / "client.key").read_text()
+    (tmp_path / "two").write_text("sesame\nsesame\n")
+    for options in ["--token=sesame", "--token sesame", "--token-file sesame", "--token-file two"]:
+        message = cli.error(USAGE, f"info {options}", env={"TDREDUCE_TOKEN": "sesame"})
+        assert "sesame" not in message
+    message = cli.error(USAGE, f"info --tls-key='{key}'")
+    assert key.splitlines()[1] not in message
+    assert "a file's name" in message
 
 
 def test_mutual_tls(cli, start_server, keys):

@@ -196,7 +196,7 @@ BAD_FILES = {
         for protocol in [0, 1, 2, 5]
     },
     "fence.json": (b"```json\n[1]\n```", 'line 1, column 1: not valid JSON at "```json"'),
-    "records.json": (b'[{"a": 1}]', "item [0] is an object"),
+    "records.json": (b'[{"a": 1}, 2]', "item [1] is a number, where item [0] is an object"),
     "twice.json": (b'{"a": 1, "a": 2}', 'key "a": duplicate key'),
     "cut.json": (b'{\n"a": [1, 2', 'line 2, column 11: key "a": the JSON is truncated'),
     "latin1.json": ('{"größe": 1}'.encode("latin-1"), "is not UTF-8"),

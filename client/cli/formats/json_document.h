@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace tdreduce::cli {
+
+// Parsed JSON, before anything in it is taken for a tensor. Unlike RapidJSON's own document, it
+// rounds numbers correctly, knows which integers it cannot hold, and knows where each value stood.
+class JsonDocument {
+ public:
+  using Node = int64_t;
+  static constexpr Node kRoot = 0;
+
+  enum class Kind : uint8_t {
+    kBool,
+    kNatural,
+    kNegative,
+    kOverInt64,
+    kFloat,    // Also null, as NaN.
+    kInexact,  // An integer that neither 64 bits nor a float64 hold. It has a text.
+    kText,
+    kList,
+    kObject,
+    kKey,  // Precedes each member of an object, and is never handed out as a node.
+  };
+
+  // Takes NaN and Infinity, comments, trailing commas and any Unicode encoding.
+  static absl::StatusOr<JsonDocument> Parse(std::string_view bytes);
+
+  Kind kind(Node node) const { return tokens_[node].kind; }
+  bool IsScalar(Node node) const { return kind(node) < Kind::kList; }
+  // Of a bool, an integer in two's complement, or a float64.
+  uint64_t bits(Node node) const { return tokens_[node].payload; }
+  const std::string& text(Node node) const { return texts_[bits(node)]; }
+  // Of a member of an object.
+  std::string_view key(Node node) const { return text(node - 1); }
+
+  // The items of a list or the members of an object, in order.
+  void AppendChildren(Node node, std::vector<Node>& children) const;
+  std::vector<Node> Children(Node node) const;
+
+  // Makes an object the list of its members, which `items` has in any order.
+  void MakeList(Node object, std::vector<Node> items);
+
+  // Such as "line 3, column 14".
+  std::string Place(Node node) const;
+
+ private:
+  class Builder;
+
+  struct Token {
+    uint64_t payload;  // The bits, a place in `texts_`, or the node after a list or an object.
+    uint64_t offset : 56;
+    Kind kind : 8;
+  };
+
+  std::string source_;  // In UTF-8.
+  std::deque<Token> tokens_;
+  std::deque<std::string> texts_;  // Each once, since records repeat their keys.
+  std::map<Node, std::vector<Node>> reordered_;
+};
+
+}  // namespace tdreduce::cli
