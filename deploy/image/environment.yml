@@ -22,3 +22,4 @@ dependencies:
   - rapidjson=1.1.0.post20250205
   - spdlog=1.17.0
   - tbb-devel=2023.1.0
+  - zlib=1.3
