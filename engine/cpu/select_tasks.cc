@@ -60,7 +60,11 @@ class Quantiles {
     const int64_t count = step_.samples - tally.left_out;
     if (count == 0 || tally.has_nan) {
       for (size_t k = 0; k < step_.q.size(); ++k) {
-        Store(k, cell, count == 0 ? step_.empty_value : kNaN);
+        if (IsFloat(dtype_)) {
+          Store(k, cell, count == 0 ? step_.empty_value : kNaN);
+        } else {
+          Store(k, cell, step_.empty_integer);
+        }
       }
       return;
     }

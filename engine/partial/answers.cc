@@ -202,7 +202,9 @@ absl::StatusOr<Partial> ExportPartial(const Accumulator& accumulator) {
   TDREDUCE_ASSIGN_OR_RETURN(JoinedInput::Outline outline, accumulator.input().Build());
   // What could never give results is refused today, not when it is merged. Being empty is no fault.
   std::vector<Reduction> filled = accumulator.reductions();
-  for (Reduction& reduction : filled) reduction.fill_value = reduction.fill_value.value_or(0);
+  for (Reduction& reduction : filled) {
+    if (!reduction.fill_value) reduction.fill_value = 0;
+  }
   TDREDUCE_RETURN_IF_ERROR(PlanWhole(accumulator, outline, filled).status());
 
   Partial partial{.reductions = accumulator.reductions(),

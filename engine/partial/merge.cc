@@ -40,7 +40,7 @@ bool SameDims(const Axes& a, const Axes& b, const Reduction& reduction, InputTre
   return true;
 }
 
-bool SameFill(std::optional<double> a, std::optional<double> b) {
+bool SameFill(const FillValue& a, const FillValue& b) {
   return a == b || (a && b && std::isnan(*a) && std::isnan(*b));
 }
 

@@ -126,8 +126,10 @@ struct SelectStep {
   bool skip_nan = false;
   Interpolation interpolation = Interpolation::kLinear;
   absl::InlinedVector<double, 1> q;  // At least one, in any order.
-  // For a cell with no sample left. A NaN that is not skipped gives NaN instead.
+  // For a cell with no sample left, if the output is a float and if it is not. A NaN that is not
+  // skipped gives NaN instead.
   double empty_value = 0;
+  int64_t empty_integer = 0;
   int32_t output = 0;
 };
 

@@ -1,7 +1,9 @@
 #include "engine/plan/recipe.h"
 
+#include <bit>
 #include <cmath>
 #include <span>
+#include <string>
 
 #include "engine/support/status.h"
 #include "engine/tensor/element.h"
@@ -149,6 +151,38 @@ bool Rounds(const Statistic& statistic) {
   return statistic.family >= Family::kMoments;
 }
 
+std::string FormatFill(const FillValue& fill) {
+  if (!fill.is_integer()) return absl::StrCat(*fill);
+  return *fill < 0 ? absl::StrCat(static_cast<int64_t>(fill.bits())) : absl::StrCat(fill.bits());
+}
+
+bool CanHoldFill(DType dtype, const FillValue& fill) {
+  if (IsFloat(dtype) || SizeOf(dtype) < 8) return CanHold(dtype, *fill);
+  if (!fill.is_integer()) return false;
+  return *fill < 0 ? dtype == DType::kInt64 : dtype == DType::kUInt64 || fill.bits() <= INT64_MAX;
+}
+
+// The reduction's fill_value as the bits of a Result of the recipe's family.
+absl::StatusOr<uint64_t> FillBits(const Reduction& reduction, DType input, const Recipe& recipe,
+                                  DType holder) {
+  const FillValue& fill = reduction.fill_value;
+  if (!CanHoldFill(holder, fill)) {
+    return Invalid("fill_value ", FormatFill(fill), " does not fit the result's dtype ",
+                   DTypeName(holder));
+  }
+  const Family family = recipe.statistic.family;
+  if (family == Family::kIntegerSum || family == Family::kIntegerProduct ||
+      family == Family::kIntegerExtremum) {
+    return fill.bits();
+  }
+  const bool selects = reduction.op == Op::kQuantile || reduction.op == Op::kMedian;
+  if (!IsFloat(holder) && !selects && (fill.is_rounded() || *fill >= 0x1p63)) {
+    return Invalid(OpName(reduction.op), " of ", DTypeName(input), " is computed in float64, ",
+                   "which cannot carry fill_value ", FormatFill(fill), "; give one within 2^53");
+  }
+  return std::bit_cast<uint64_t>(*fill);
+}
+
 absl::Status CheckQuantiles(const Reduction& reduction) {
   if (reduction.q.has_value() != reduction.quantiles.empty()) {
     return Invalid("quantile needs either q or a list of quantiles");
@@ -202,7 +236,8 @@ absl::Status CheckOptions(const Reduction& reduction, bool has_weights) {
       {"interpolation", reduction.interpolation.has_value(), selects},
       {"keepdim", reduction.keepdim, !KeepsShape(op)},
       {"reducing across leaves", reduction.across_leaves, !KeepsShape(op)},
-      {"fill_value", reduction.fill_value.has_value(), !KeepsShape(op)},
+      {"fill_value", reduction.fill_value.has_value(),
+       !KeepsShape(op) || op == Op::kCummin || op == Op::kCummax},
   };
   for (const auto& [name, given, applies] : options) {
     if (given && !applies) return Invalid(name, " does not apply to ", OpName(op));
@@ -243,13 +278,9 @@ absl::StatusOr<Recipe> MakeRecipe(const Reduction& reduction, DType input, bool 
   recipe.statistic.skip_nan = reduction.skip_nan && IsFloat(input);
   recipe.statistic.precise = output == DType::kFloat64 && Rounds(recipe.statistic);
   if (reduction.fill_value) {
-    const double fill = *reduction.fill_value;
     const DType holder = recipe.statistic.positioned && IsFloat(output) ? natural : output;
-    if (!CanHold(holder, fill)) {
-      return Invalid("fill_value ", fill, " does not fit the result's dtype ", DTypeName(holder));
-    }
+    TDREDUCE_ASSIGN_OR_RETURN(recipe.finish.fill, FillBits(reduction, input, recipe, holder));
     recipe.finish.fills = true;
-    recipe.finish.fill = fill;
     recipe.needs_samples = false;
   }
   return recipe;

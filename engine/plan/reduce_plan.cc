@@ -156,10 +156,12 @@ class ReduceLowering : Lowering {
     const bool fit_float = std::ranges::all_of(
         feeds, [&](const Feed& feed) { return FitsFloat32(tree[feed.first].tensor->dtype); });
     const DType real = fit_float ? DType::kFloat32 : DType::kFloat64;
+    const FillValue& fill = reduction.fill_value;
     SelectStep step{.order = SizeOf(promoted) == 8 && !IsFloat(promoted) ? promoted : real,
                     .interpolation = reduction.interpolation.value_or(Interpolation::kLinear),
                     .q = {reduction.quantiles.begin(), reduction.quantiles.end()},
-                    .empty_value = reduction.fill_value.value_or(kNaN)};
+                    .empty_value = fill.value_or(kNaN),
+                    .empty_integer = static_cast<int64_t>(fill.is_integer() ? fill.bits() : 0)};
     if (step.q.empty()) step.q = {reduction.q.value_or(0.5)};
     return step;
   }

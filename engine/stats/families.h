@@ -54,7 +54,7 @@ TDREDUCE_HOST_DEVICE typename F::Result FinalizeOrFill(const typename F::State& 
                                                        const Statistic& statistic,
                                                        const Finish& finish) {
   if (finish.kind == Finish::kWord) return WordOf<F>(state, finish.word);
-  if (finish.fills && F::IsEmpty(state)) return static_cast<typename F::Result>(finish.fill);
+  if (finish.fills && F::IsEmpty(state)) return BitCastTo<typename F::Result>(finish.fill);
   return F::Finalize(state, statistic, finish);
 }
 

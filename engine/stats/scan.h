@@ -4,6 +4,7 @@
 
 #include "engine/stats/statistic.h"
 #include "engine/support/host_device.h"
+#include "engine/tensor/element.h"
 
 // Running extrema take the last tie, as torch's do, where Merge takes the lowest position. So scans
 // count positions from the end.
@@ -20,6 +21,7 @@ TDREDUCE_HOST_DEVICE typename F::Result ScanResult(const typename F::State& stat
                                                    const Statistic& statistic,
                                                    const Finish& finish) {
   using Result = typename F::Result;
+  if (finish.fills && F::IsEmpty(state)) return BitCastTo<Result>(finish.fill);
   const Result result = F::Finalize(state, statistic, finish);
   const bool is_index = finish.kind == Finish::kPosition && !F::IsEmpty(state);
   return is_index ? static_cast<Result>(length - 1) - result : result;

@@ -60,7 +60,7 @@ struct Finish {
   uint8_t word = 0;             // Which, for kWord. The output must have the type of a Result.
   int32_t weight_exponent = 0;  // Sums: the weights came divided by 2 to this power.
   double correction = 0;        // Moments: taken from the count in the divisor.
-  double fill = 0;
+  uint64_t fill = 0;            // The bits of a Result.
 };
 
 }  // namespace tdreduce

@@ -18,6 +18,9 @@ constexpr v1::Scope ToProto(Scope scope) { return static_cast<v1::Scope>(scope);
 constexpr v1::Interpolation ToProto(Interpolation interpolation) {
   return static_cast<v1::Interpolation>(interpolation);
 }
+constexpr v1::OperandLayout ToProto(OperandLayout layout) {
+  return static_cast<v1::OperandLayout>(layout);
+}
 constexpr v1::Device ToProto(Device device) { return static_cast<v1::Device>(device); }
 constexpr v1::FallbackReason ToProto(FallbackReason reason) {
   return static_cast<v1::FallbackReason>(reason);
@@ -38,6 +41,9 @@ constexpr std::optional<Scope> FromProto(v1::Scope scope) {
 }
 constexpr std::optional<Interpolation> FromProto(v1::Interpolation interpolation) {
   return KnownValue<Interpolation, v1::Interpolation_MAX>(interpolation);
+}
+constexpr std::optional<OperandLayout> FromProto(v1::OperandLayout layout) {
+  return KnownValue<OperandLayout, v1::OperandLayout_MAX>(layout);
 }
 
 static_assert(kAllDTypes.size() == v1::Dtype_MAX);
@@ -89,6 +95,11 @@ static_assert(ToProto(Interpolation::kLower) == v1::INTERPOLATION_LOWER);
 static_assert(ToProto(Interpolation::kHigher) == v1::INTERPOLATION_HIGHER);
 static_assert(ToProto(Interpolation::kNearest) == v1::INTERPOLATION_NEAREST);
 static_assert(ToProto(Interpolation::kMidpoint) == v1::INTERPOLATION_MIDPOINT);
+
+static_assert(ToProto(OperandLayout::kReducedDims) == v1::OperandLayout_MAX);
+static_assert(ToProto(OperandLayout::kLastDims) == v1::OPERAND_LAYOUT_LAST_DIMS);
+static_assert(ToProto(OperandLayout::kFirstDims) == v1::OPERAND_LAYOUT_FIRST_DIMS);
+static_assert(ToProto(OperandLayout::kReducedDims) == v1::OPERAND_LAYOUT_REDUCED_DIMS);
 
 static_assert(ToProto(Scope::kNone) == v1::Scope_MAX);
 static_assert(ToProto(Scope::kAll) == v1::SCOPE_ALL);

@@ -40,6 +40,25 @@ std::optional<double> IfSet(bool is_set, double value) {
   return is_set ? std::optional(value) : std::nullopt;
 }
 
+void WriteFill(const FillValue& fill, v1::Reduction& proto) {
+  if (!fill.is_rounded()) {
+    if (fill) proto.set_fill_value(*fill);
+  } else if (*fill < 0) {
+    proto.set_int_fill_value(static_cast<int64_t>(fill.bits()));
+  } else {
+    proto.set_uint_fill_value(fill.bits());
+  }
+}
+
+absl::StatusOr<FillValue> ReadFill(const v1::Reduction& proto) {
+  if (proto.exact_fill_value_case() == v1::Reduction::EXACT_FILL_VALUE_NOT_SET) {
+    return FillValue(IfSet(proto.has_fill_value(), proto.fill_value()));
+  }
+  if (proto.has_fill_value()) return Invalid("fill_value is given as a double and as an integer");
+  return proto.has_int_fill_value() ? FillValue(proto.int_fill_value())
+                                    : FillValue(proto.uint_fill_value());
+}
+
 void WritePaths(const std::vector<KeyPath>& paths, KeyPaths* protos) {
   for (const KeyPath& path : paths) Assign(path, protos->Add()->mutable_keys());
 }
@@ -81,13 +100,16 @@ void WriteReduction(const Reduction& reduction, v1::Reduction& proto) {
   if (reduction.interpolation) proto.set_interpolation(ToProto(*reduction.interpolation));
   proto.set_group_depth(reduction.group_depth);
   proto.set_group_separator(reduction.group_separator);
-  if (reduction.fill_value) proto.set_fill_value(*reduction.fill_value);
+  WriteFill(reduction.fill_value, proto);
   proto.set_ignore_weights(reduction.ignore_weights);
+  if (reduction.mask_layout) proto.set_mask_layout(ToProto(*reduction.mask_layout));
+  if (reduction.weights_layout) proto.set_weights_layout(ToProto(*reduction.weights_layout));
 }
 
 absl::StatusOr<Reduction> ReadReduction(const v1::Reduction& proto) {
   const std::optional<Op> op = FromProto(proto.op());
   if (!op) return Invalid("the op is not set");
+  TDREDUCE_ASSIGN_OR_RETURN(const FillValue fill_value, ReadFill(proto));
   return Reduction{
       .op = *op,
       .axes = ReadAxes(proto.axes(), Scope::kAll),
@@ -99,7 +121,7 @@ absl::StatusOr<Reduction> ReadReduction(const v1::Reduction& proto) {
       .q = IfSet(proto.has_q(), proto.q()),
       .quantiles = ToVector(proto.quantiles()),
       .interpolation = FromProto(proto.interpolation()),
-      .fill_value = IfSet(proto.has_fill_value(), proto.fill_value()),
+      .fill_value = fill_value,
       .ignore_weights = proto.ignore_weights(),
       .group_depth = proto.group_depth(),
       .group_separator = proto.group_separator(),
@@ -109,6 +131,8 @@ absl::StatusOr<Reduction> ReadReduction(const v1::Reduction& proto) {
       .key_prefix = proto.key_prefix(),
       .key_suffix = proto.key_suffix(),
       .name = proto.name(),
+      .mask_layout = FromProto(proto.mask_layout()),
+      .weights_layout = FromProto(proto.weights_layout()),
   };
 }
 

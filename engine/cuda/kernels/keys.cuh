@@ -83,6 +83,7 @@ __device__ inline void WriteQuantile(const SelectTask& task, int64_t cell, int q
     StoreElement(task.output.dtype, task.output.data,
                  task.quantiles[quantile].index * task.cut.cells + cell, value);
   };
+  if (count == 0 && !IsFloat(task.output.dtype)) return store(task.empty_integer);
   const double fraction = RanksWanted(task, quantile, count).fraction;
   double real = has_nan ? kNaN : task.empty_value;
   if (count > 0 && !has_nan) {

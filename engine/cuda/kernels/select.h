@@ -48,6 +48,7 @@ struct SelectTask {
   bool skip_nan = false;
   Interpolation interpolation = Interpolation::kLinear;
   double empty_value = 0;
+  int64_t empty_integer = 0;
   Cut cut;
   const Source* sources = nullptr;
   const Quantile* quantiles = nullptr;  // In order of q.

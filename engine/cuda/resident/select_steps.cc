@@ -28,6 +28,7 @@ SelectTask TaskOf(Script& script, const SelectStep& step) {
           .skip_nan = step.skip_nan,
           .interpolation = step.interpolation,
           .empty_value = step.empty_value,
+          .empty_integer = step.empty_integer,
           .sources = script.Put(sources),
           .quantiles = script.Put(quantiles),
           .source_count = static_cast<int32_t>(sources.size()),

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <concepts>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -81,6 +82,52 @@ using Axes = std::variant<Scope, Dims, LeafDims, DimNames>;
 
 enum class Interpolation : uint8_t { kLinear = 1, kLower, kHigher, kNearest, kMidpoint };
 
+// Where a mask or weights of lower rank lie.
+enum class OperandLayout : uint8_t { kLastDims = 1, kFirstDims, kReducedDims };
+
+// An optional double that also keeps every digit of a 64-bit integer that is assigned to it.
+class FillValue : public std::optional<double> {
+ public:
+  // NOLINTBEGIN(google-explicit-constructor): it is set like any other option.
+  FillValue() = default;
+  FillValue(std::nullopt_t /*none*/) {}
+  template <std::floating_point T>
+  FillValue(T value) : optional(static_cast<double>(value)) {}
+  template <std::integral T>
+  FillValue(T value) : optional(static_cast<double>(value)), rounded_(**this), bits_(value) {}
+  template <class T>
+  FillValue(const std::optional<T>& value) : FillValue(value ? FillValue(*value) : FillValue()) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  // Whether it is a whole number that an int64 or a uint64 holds.
+  bool is_integer() const {
+    return was_integer() || (has_value() && value() >= -0x1p63 && value() < 0x1p64 &&
+                             static_cast<double>(Truncated()) == Magnitude());
+  }
+  // Whether the double only comes near it.
+  bool is_rounded() const {
+    return was_integer() && (value() == 0x1p64 || bits_ != BitsOfDouble());
+  }
+  // An integer modulo 2^64.
+  uint64_t bits() const { return was_integer() ? bits_ : BitsOfDouble(); }
+
+  template <std::same_as<FillValue> T>
+  friend bool operator==(const T& a, const T& b) {
+    if (a.is_integer() && b.is_integer() && a.bits() != b.bits()) return false;
+    return a.has_value() == b.has_value() && a.value_or(0) == b.value_or(0);
+  }
+
+ private:
+  bool was_integer() const { return has_value() && value() == rounded_; }
+  double Magnitude() const { return value() < 0 ? -value() : value(); }
+  uint64_t Truncated() const { return static_cast<uint64_t>(Magnitude()); }
+  uint64_t BitsOfDouble() const { return value() < 0 ? -Truncated() : Truncated(); }
+
+  // The integer that was assigned. It is void once the double is changed through the base class.
+  double rounded_ = 0;
+  uint64_t bits_ = 0;
+};
+
 struct Reduction {
   Op op = Op::kSum;
   Axes axes = Scope::kAll;
@@ -92,7 +139,7 @@ struct Reduction {
   std::optional<double> q;
   std::vector<double> quantiles;
   std::optional<Interpolation> interpolation;
-  std::optional<double> fill_value;
+  FillValue fill_value;
   bool ignore_weights = false;
   int64_t group_depth = 0;
   std::string group_separator;
@@ -102,6 +149,8 @@ struct Reduction {
   std::string key_prefix;
   std::string key_suffix;
   std::string name;
+  std::optional<OperandLayout> mask_layout;
+  std::optional<OperandLayout> weights_layout;
 };
 
 // Which elements of an input count, and how often.
