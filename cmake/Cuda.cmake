@@ -29,8 +29,9 @@ set(TDREDUCE_HAS_CUDA ON)
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 
-# Compensated sums need every operation rounded as written.
-set(cuda_options --expt-relaxed-constexpr -fmad=false)
+# Compensated sums need every operation rounded as written. Line numbers let compute-sanitizer and
+# Nsight Compute point at the source.
+set(cuda_options --expt-relaxed-constexpr -fmad=false -lineinfo)
 if(TDREDUCE_WERROR)
   list(APPEND cuda_options -Werror=all-warnings)
 endif()

@@ -1,6 +1,6 @@
 // Times the CUDA engine beside CUB, a pinned copy and the CPU engine, and prints one line of
 // "case<TAB>who<TAB>seconds" for each. Every result that is timed is first compared with the CPU's.
-// Usage: gpu_bench [MEBIBYTES], 1024 at most and by default.
+// Usage: gpu_bench [PREFIX...], which runs only the cases whose names begin with one.
 #include <algorithm>
 #include <chrono>
 #include <cmath>
@@ -8,11 +8,11 @@
 #include <cstdlib>
 #include <functional>
 #include <random>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "engine/cpu/cpu_backend.h"
 #include "engine/cuda/cuda_backend.h"
@@ -25,7 +25,9 @@ namespace tdreduce {
 namespace {
 
 constexpr int64_t kWidth = 1024;
-constexpr int64_t kMaxMebibytes = 1024;
+constexpr int64_t kBytes = 1 << 30;
+// For cases whose results are as large as their inputs, or that have several.
+constexpr int64_t kQuarter = kBytes / 4;
 
 template <class T>
 T Must(absl::StatusOr<T> result) {
@@ -42,28 +44,30 @@ void Print(const std::string& name, const char* who, double seconds) {
 // Plans a request. That is part of its time.
 using Request = std::function<absl::StatusOr<Plan>()>;
 
-Request Reduce(Value input, const std::vector<Op>& ops, const Axes& axes) {
+Request Reduce(Value input, const std::vector<Op>& ops, const Axes& axes,
+               const Weighting& weighting = {}) {
   std::vector<Reduction> reductions;
   reductions.reserve(ops.size());
-  for (const Op op : ops) reductions.push_back({.op = op, .axes = axes, .name = OpName(op)});
-  return [input = std::move(input), reductions] { return PlanReduce(input, reductions); };
+  for (const Op op : ops) {
+    reductions.push_back(
+        {.op = op, .axes = axes, .output_dtype = DType::kFloat32, .name = OpName(op)});
+  }
+  return [=, input = std::move(input)] { return PlanReduce(input, reductions, weighting); };
 }
 
 class Bench {
  public:
-  Bench(int64_t bytes, const gpu::Granularity& granularity)
-      : bytes_(bytes),
-        gpu_(Must(MakeCudaBackend(granularity))),
-        input_(Must(pool_.Allocate(bytes))),
-        values_(reinterpret_cast<float*>(input_.data())) {
+  Bench(std::span<char*> prefixes, const gpu::Granularity& granularity)
+      : prefixes_(prefixes), gpu_(Must(MakeCudaBackend(granularity))) {
     std::minstd_rand random;
-    std::generate_n(values_, bytes / sizeof(float),
+    std::generate_n(values_, kBytes / sizeof(float),
                     [&] { return std::uniform_real_distribution<float>()(random); });
   }
 
-  // With the whole input in one round, the kernels' time is that of resident data.
-  void Resident() {
-    const double cub = CubSumSeconds(values_, bytes_ / int64_t{sizeof(float)});
+  bool all_right() const { return all_right_; }
+
+  void Reductions() {
+    const double cub = CubSumSeconds(values_, kBytes / int64_t{sizeof(float)});
     const std::pair<const char*, Axes> views[] = {
         {"all", Scope::kAll}, {"dim 0", Dims{{0}}}, {"dim 1", Dims{{1}}}};
     const std::vector<Op> questions[] = {{Op::kSum},
@@ -76,15 +80,32 @@ class Bench {
       for (const Op op : ops) absl::StrAppend(&title, title.empty() ? "" : "+", OpName(op));
       for (const auto& [view, axes] : views) {
         const std::string name = absl::StrCat(title, ", ", view);
-        OnDevice(name, Reduce(Matrix(bytes_), ops, axes));
-        Print(name, "cub", cub);
+        if (OnDevice(name, Reduce(Matrix(kBytes), ops, axes))) Print(name, "cub", cub);
       }
+    }
+  }
+
+  // On a quarter of the input.
+  void OtherKernels() {
+    const Tensor x = Matrix(kQuarter);
+    std::vector<BFloat16> halves(x.elements());
+    std::vector<uint8_t> mask(x.elements());
+    for (int64_t i = 0; i < x.elements(); ++i) {
+      halves[i] = Narrow<BFloat16>(double{values_[i]});
+      mask[i] = values_[i + x.elements()] < 0.5F ? 1 : 0;
+    }
+    OnDevice("bfloat16 var, dim 0",
+             Reduce(Tensor{DType::kBFloat16, x.shape, halves.data()}, {Op::kVar}, Dims{{0}}));
+    OnDevice("masked sum, dim 0",
+             Reduce(x, {Op::kSum}, Dims{{0}}, {Tensor{DType::kBool, x.shape, mask.data()}}));
+    for (const Op op : {Op::kLogSumExp, Op::kSoftmax, Op::kCumsum, Op::kMedian}) {
+      OnDevice(absl::StrCat(OpName(op), ", dim 1"), Reduce(x, {op}, Dims{{1}}));
     }
   }
 
   // Each operand is a quarter of the input.
   void SquaredError() {
-    const Tensor x = Matrix(bytes_ / 4);
+    const Tensor x = Matrix(kQuarter);
     const Tensor y = {x.dtype, x.shape, values_ + x.elements()};
     const Graph graph = {.inputs = {{"x", x}, {"y", y}},
                          .nodes = {{"error", nodes::Elementwise{Function::kSub, {"x", "y"}}},
@@ -93,14 +114,14 @@ class Bench {
                          .outputs = {"mean"}};
     const Request request = [&] { return PlanEvaluate(graph); };
     OnDevice("mean((x - y)^2)", request);
-    FromHost("mean((x - y)^2) from host", request);
-    Print("mean((x - y)^2) from host", "copy", PinnedCopySeconds(values_, 2 * x.bytes()));
+    const char* name = "mean((x - y)^2) from host";
+    if (FromHost(name, request)) Print(name, "copy", PinnedCopySeconds(values_, 2 * x.bytes()));
   }
 
   // Rows of 64 in a quarter of the input go to a sixteenth as many, at random.
   void ScatterMean() {
     constexpr int64_t kColumns = 64;
-    const int64_t rows = bytes_ / 4 / (kColumns * 4);
+    const int64_t rows = kQuarter / (kColumns * 4);
     const Tensor src = {DType::kFloat32, {rows, kColumns}, values_};
     const Tensor input = {DType::kFloat32, {rows / 16, kColumns}, values_ + src.elements()};
     std::vector<int64_t> index(rows);
@@ -115,22 +136,32 @@ class Bench {
 
   void SmallLeaves() {
     TensorDict dict = {.batch_size = {64}};
-    const int64_t leaves = std::min<int64_t>(1000, bytes_ / (64 * 16 * 4));
-    for (int64_t i = 0; i < leaves; ++i) {
+    for (int64_t i = 0; i < 1000; ++i) {
       dict.entries.push_back(
           {std::to_string(i), Tensor{DType::kFloat32, {64, 16}, values_ + i * 64 * 16}});
     }
-    FromHost(absl::StrCat("var, ", leaves, " leaves"), Reduce(dict, {Op::kVar}, Dims{{0}}));
+    FromHost("var, 1000 leaves", Reduce(dict, {Op::kVar}, Dims{{0}}));
+  }
+
+  void LargeUpload() {
+    const char* name = "var from host, dim 0";
+    if (FromHost(name, Reduce(Matrix(kBytes), {Op::kVar}, Dims{{0}}))) {
+      Print(name, "copy", PinnedCopySeconds(values_, kBytes));
+    }
   }
 
   // Where the GPU overtakes the CPU is where `auto` should switch.
   void Sweep() {
-    for (int64_t bytes = 1 << 20; bytes <= bytes_; bytes *= 2) {
-      const std::string name = absl::StrCat("var from host, ", bytes >> 20, " MiB");
-      const Request request = Reduce(Matrix(bytes), {Op::kVar}, Dims{{0}});
-      FromHost(name, request);
-      Print(name, "copy", PinnedCopySeconds(values_, bytes));
-      Print(name, "cpu", Median([&] { return Ask(*cpu_, request).seconds; }));
+    for (const Op op : {Op::kSum, Op::kVar, Op::kLogSumExp, Op::kSoftmax, Op::kMedian}) {
+      for (int64_t bytes = 64 << 10; bytes <= kQuarter; bytes *= 4) {
+        const std::string name = absl::StrCat("sweep ", OpName(op), " ", bytes);
+        const Request request = Reduce(Matrix(bytes), {op}, Dims{{1}});
+        if (!FromHost(name, request)) continue;
+        for (Backend* cpu : {small_cpu_.get(), cpu_.get()}) {
+          Print(name, absl::StrCat(cpu->Describe().threads, " threads").c_str(),
+                Median([&] { return Ask(*cpu, request).seconds; }));
+        }
+      }
     }
   }
 
@@ -158,7 +189,10 @@ class Bench {
     return answer;
   }
 
-  void Verify(const Request& request, const std::string& name) {
+  // Whether the case is wanted, and the GPU's results are the CPU's.
+  bool Admit(const std::string& name, const Request& request) {
+    const auto names_it = [&](const char* prefix) { return name.starts_with(prefix); };
+    if (!prefixes_.empty() && std::ranges::none_of(prefixes_, names_it)) return false;
     const Answer expected = Ask(*cpu_, request);
     const Answer actual = Ask(*gpu_, request);
     for (const OutputBuffer& output : actual.plan.program.outputs) {
@@ -168,45 +202,51 @@ class Bench {
         const auto got = LoadElement<double>(output.dtype, actual.output.data() + output.offset, i);
         if (std::fabs(got - want) <= 0x1p-22 * std::fabs(want)) continue;
         std::fprintf(stderr, "%s: the GPU gives %.9g and the CPU %.9g\n", name.c_str(), got, want);
-        std::exit(1);
+        all_right_ = false;
+        return false;
       }
     }
+    return true;
   }
 
-  // The time of the kernels, and of grouping rows on the host.
-  void OnDevice(const std::string& name, const Request& request) {
-    Verify(request, name);
+  // The time of the kernels, and of grouping rows on the host. Both return whether they timed it.
+  bool OnDevice(const std::string& name, const Request& request) {
+    if (!Admit(name, request)) return false;
     Print(name, "ours", Median([&] { return Ask(*gpu_, request).timings.compute_seconds; }));
+    return true;
   }
 
-  void FromHost(const std::string& name, const Request& request) {
-    Verify(request, name);
+  bool FromHost(const std::string& name, const Request& request) {
+    if (!Admit(name, request)) return false;
     Print(name, "ours", Median([&] { return Ask(*gpu_, request).seconds; }));
+    return true;
   }
 
-  const int64_t bytes_;
+  const std::span<char*> prefixes_;
+  bool all_right_ = true;
   const std::unique_ptr<Backend> cpu_ = MakeCpuBackend();
+  const std::unique_ptr<Backend> small_cpu_ = MakeCpuBackend(2);  // As in the chart's pods.
   const std::unique_ptr<Backend> gpu_;
-  HostPool pool_{int64_t{1} << 30, gpu_->pinner()};
-  const HostPool::Buffer input_;
-  float* const values_;
+  HostPool pool_{kBytes, gpu_->pinner()};
+  const HostPool::Buffer input_ = Must(pool_.Allocate(kBytes));
+  float* const values_ = reinterpret_cast<float*>(input_.data());
 };
 
 }  // namespace
 }  // namespace tdreduce
 
 int main(int argc, char** argv) {
-  int64_t mebibytes = tdreduce::kMaxMebibytes;
-  if (argc > 2 || (argc == 2 && !absl::SimpleAtoi(argv[1], &mebibytes)) || mebibytes < 1 ||
-      mebibytes > tdreduce::kMaxMebibytes) {
-    std::fprintf(stderr, "usage: gpu_bench [MEBIBYTES], from 1 to 1024\n");
-    return 2;
-  }
-  const int64_t bytes = mebibytes << 20;
-  tdreduce::Bench(bytes, {.round_bytes = bytes, .staging_bytes = 2 * bytes}).Resident();
-  tdreduce::Bench bench(bytes, {});
-  bench.SquaredError();
-  bench.ScatterMean();
-  bench.SmallLeaves();
-  bench.Sweep();
+  using tdreduce::kBytes;
+  const std::span prefixes(argv + 1, argv + argc);
+  // With the whole input in one round, the kernels' time is that of resident data.
+  tdreduce::Bench resident(prefixes, {.round_bytes = kBytes, .staging_bytes = 2 * kBytes});
+  resident.Reductions();
+  resident.OtherKernels();
+  tdreduce::Bench usual(prefixes, {});
+  usual.SquaredError();
+  usual.ScatterMean();
+  usual.SmallLeaves();
+  usual.LargeUpload();
+  usual.Sweep();
+  return resident.all_right() && usual.all_right() ? 0 : 1;
 }

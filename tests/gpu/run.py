@@ -12,19 +12,54 @@ import contextlib
 import ctypes
 import importlib.util
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
+
+import speed_table
 
 HERE = Path(__file__).resolve().parent
 
-# With three sanitizer tools these add up to 7.5 minutes.
-CONFORMANCE_SECONDS = 180
-SANITIZER_SECONDS = 40
-BENCH_SECONDS = 90
+# These add up to 7.5 minutes.
+CONFORMANCE_SECONDS = 150
+SANITIZER_SECONDS = 120
+BENCH_SECONDS = 120
 TORCH_SECONDS = 60
+
+# A sticky error fails the rest of its process, so the tests are spread over several.
+SHARDS = 8
+SANITIZERS = ("memcheck", "racecheck", "synccheck")
+# Between them, these launch every kernel.
+SANITIZED_TESTS = (
+    "LengthsAroundVectorAndBlockSizes",
+    "MasksAndWeightsBroadcast",
+    "HugeSegmentsAmongSmallOnes",
+    "SoftmaxOfOddLengths",
+    "ScansOfOddLengths",
+    "QuantilesOfOddLengths",
+    "LoadsFollowEveryKindOfWalk",
+)
+
+
+class Outcome(NamedTuple):
+    title: str
+    status: int | None  # None if time ran out.
+    output: str
+
+    def verdict(self) -> str:
+        if self.status == 0:
+            return "passed"
+        cause = "out of time" if self.status is None else f"exit status {self.status}"
+        started = re.findall(r"^\[ RUN      \] (\S+)", self.output, re.MULTILINE)
+        passed = set(re.findall(r"^\[       OK \] (\S+)", self.output, re.MULTILINE))
+        first = next((test for test in started if test not in passed), None)
+        return f"FAILED ({cause})" + (f", first in {first}" if first else "")
 
 
 def missing_gpu() -> str | None:
@@ -55,137 +90,110 @@ def library_path() -> str:
     return ":".join(filter(None, [str(HERE / "lib"), os.environ.get("LD_LIBRARY_PATH")]))
 
 
-def run(command: list[str], seconds: int, *, in_bundle: bool = True) -> tuple[int | None, str]:
-    """Returns the exit status, or None if time ran out, and all that was printed."""
+def run(title: str, command: list[str], deadline: float, **environment: str) -> Outcome:
     with subprocess.Popen(
         command,
-        env={**os.environ, "LD_LIBRARY_PATH": library_path()} if in_bundle else None,
+        env={**os.environ, **environment},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         errors="replace",
         start_new_session=True,
     ) as process:
         try:
-            output, _ = process.communicate(timeout=seconds)
-            return process.returncode, output
+            output, _ = process.communicate(timeout=deadline - time.monotonic())
+            return Outcome(title, process.returncode, output)
         except subprocess.TimeoutExpired:
             pass
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-        return None, process.communicate()[0]
+        return Outcome(title, None, process.communicate()[0])
 
 
-def judge(title: str, status: int | None, output: str) -> bool:
-    if status == 0:
-        print(f"{title}: passed")
-    else:
-        cause = "out of time" if status is None else f"exit status {status}"
-        print(f"{title}: FAILED ({cause})\n{output[-6000:]}")
-    return status == 0
+def run_bundled(commands: dict[str, list[str]], seconds: int) -> list[Outcome]:
+    """Runs the commands side by side, within `seconds` for all."""
+    deadline = time.monotonic() + seconds
+
+    def run_one(title: str) -> Outcome:
+        return run(title, commands[title], deadline, LD_LIBRARY_PATH=library_path())
+
+    with ThreadPoolExecutor(SHARDS) as pool:
+        return list(pool.map(run_one, commands))
 
 
-def check_conformance() -> bool:
-    command = [*bundled("gpu_conformance_test"), "--gtest_brief=1"]
-    return judge("conformance", *run(command, CONFORMANCE_SECONDS))
+def report(stage: str, outcomes: list[Outcome], logs: Path) -> bool:
+    """Writes the stage's whole log, and prints what failed."""
+    log = logs / f"{stage}.log"
+    log.write_text("".join(f"#### {o.title}: {o.verdict()}\n{o.output}\n" for o in outcomes))
+    failures = [outcome for outcome in outcomes if outcome.status != 0]
+    tests = sum(outcome.output.count("[       OK ]") for outcome in outcomes)
+    count = f", {tests} tests passed" if tests else ""
+    print(f"{stage}: {'FAILED' if failures else 'passed'}{count}; see {log}")
+    for failure in failures:
+        print(f"  {failure.title}: {failure.verdict()}")
+    return not failures
 
 
-def check_with_sanitizer(tool: str) -> bool:
-    """Runs as much of the suite, shuffled, as the time allows."""
-    title = f"compute-sanitizer {tool}"
-    sanitizer = shutil.which("compute-sanitizer") or shutil.which(
-        "/usr/local/cuda/bin/compute-sanitizer"
-    )
+def check_conformance(logs: Path) -> bool:
+    sharded = ["env", f"GTEST_TOTAL_SHARDS={SHARDS}"]
+    commands = {
+        f"shard {i}": [*sharded, f"GTEST_SHARD_INDEX={i}", *bundled("gpu_conformance_test")]
+        for i in range(SHARDS)
+    }
+    return report("conformance", run_bundled(commands, CONFORMANCE_SECONDS), logs)
+
+
+def check_with_sanitizers(logs: Path) -> bool:
+    sanitizer = shutil.which("compute-sanitizer", path=f"{os.environ['PATH']}:/usr/local/cuda/bin")
     if sanitizer is None:
-        print(f"{title}: skipped (not installed)")
+        print("sanitizers: skipped (compute-sanitizer is not installed)")
         return True
-    suite = [*bundled("gpu_conformance_test"), "--gtest_shuffle", "--gtest_random_seed=1"]
-    status, output = run(
-        [sanitizer, "--tool", tool, "--error-exitcode", "1", *suite], SANITIZER_SECONDS
-    )
-    reports = [line for line in output.splitlines() if line.startswith("========= ")]
-    passed = output.count("[       OK ]")
-    if status is None and passed and len(reports) <= 1 and "[  FAILED  ]" not in output:
-        print(f"{title}: no errors in the {passed} tests that fit in {SANITIZER_SECONDS} s")
-        return True
-    return judge(title, status, output)
+    # compute-sanitizer fails a process that launches nothing, and so a name that matches no test.
+    commands = {
+        f"{tool}, {test}": [
+            *(sanitizer, "--tool", tool, "--error-exitcode", "1"),
+            *bundled("gpu_conformance_test"),
+            f"--gtest_filter=*.{test}/Whole",
+        ]
+        for tool in SANITIZERS
+        for test in SANITIZED_TESTS
+    }
+    return report("sanitizers", run_bundled(commands, SANITIZER_SECONDS), logs)
 
 
-def target(case: str, peer: str) -> float | None:
-    """The least that our speed should be, as a multiple of the peer's."""
-    if "+" in case:
-        return {"torch": 2.0}.get(peer)
-    if peer == "copy":
-        return 0.85 if case.endswith(("1024 MiB", "from host")) else None
-    return {"cub": 0.85, "torch": 1.0, "tensordict": 10.0}.get(peer)
-
-
-def parse_times(output: str) -> dict[str, dict[str, float]]:
-    """Seconds, by case and by who took them."""
-    times: dict[str, dict[str, float]] = {}
-    for fields in (line.split("\t") for line in output.splitlines()):
-        if len(fields) == 3:
-            times.setdefault(fields[0], {})[fields[1]] = float(fields[2])
-    return times
-
-
-def advise_on_switch(times: dict[str, dict[str, float]]) -> str:
-    """Finds the least size of the sweep from which the GPU always beats the CPU engine."""
-    sweep = {int(case.split()[-2]): row for case, row in times.items() if "cpu" in row}
-    if not sweep:
-        return "The sweep did not run."
-    last_loss = max((size for size, row in sweep.items() if row["cpu"] <= row["ours"]), default=0)
-    wins = [size for size in sweep if size > last_loss]
-    if not wins:
-        return f"The CPU engine is still faster at {last_loss} MiB: use --device=cpu here."
-    return f"The GPU is faster from {min(wins)} MiB up: use --cuda_min_bytes={min(wins) << 20}."
-
-
-def print_table(times: dict[str, dict[str, float]]) -> None:
-    print(f"{'case':30}{'ours, ms':>10}  our speed as a multiple of")
-    for case, peers in times.items():
-        ours = peers.get("ours")
-        if ours is None:
-            continue
-        cells = []
-        for peer, seconds in peers.items():
-            if peer == "ours":
-                continue
-            least = target(case, peer)
-            missed = f" (MISSES {least})" if least and seconds / ours < least else ""
-            cells.append(f"{peer} {seconds / ours:.2f}{missed}")
-        print(f"{case:30}{ours * 1e3:10.3f}  {', '.join(cells)}")
-
-
-def check_speed() -> bool:
-    status, output = run(bundled("gpu_bench"), BENCH_SECONDS)
-    ok = judge("benchmarks", status, output)
+def check_speed(logs: Path) -> bool:
+    outcomes = run_bundled({"gpu_bench": bundled("gpu_bench")}, BENCH_SECONDS)
     if importlib.util.find_spec("torch"):
         command = [sys.executable, "-u", str(HERE / "torch_bench.py")]
-        status, torch_output = run(command, TORCH_SECONDS, in_bundle=False)
-        output += torch_output
-        if status != 0:
-            print(f"torch: skipped (it did not run on this GPU)\n{torch_output[-500:]}")
+        outcomes.append(run("torch", command, time.monotonic() + TORCH_SECONDS))
     else:
         print("torch: skipped (not installed)")
-    times = parse_times(output)
-    print_table(times)
-    print(advise_on_switch(times))
-    return ok
+    table = speed_table.render("".join(outcome.output for outcome in outcomes))
+    (logs / "speed.md").write_text(table)
+    print(table)
+    return report("speed", outcomes, logs)
+
+
+STAGES = {
+    "conformance": check_conformance,
+    "sanitizers": check_with_sanitizers,
+    "speed": check_speed,
+}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--probe", action="store_true", help="only look for a GPU")
+    parser.add_argument("--logs", type=Path, default=HERE / "logs", help="a folder for the logs")
+    parser.add_argument("--only", choices=STAGES, action="append", help="run just this stage")
     arguments = parser.parse_args()
     if cause := missing_gpu():
         print(f"No GPU: {cause}. Nothing was checked.", file=sys.stderr)
         return 2
     if arguments.probe:
         return 0
-    results = [check_conformance()]
-    results += [check_with_sanitizer(tool) for tool in ("memcheck", "racecheck", "synccheck")]
-    results.append(check_speed())
+    arguments.logs.mkdir(parents=True, exist_ok=True)
+    results = [STAGES[stage](arguments.logs) for stage in arguments.only or STAGES]
     return 0 if all(results) else 1
 
 

@@ -53,7 +53,18 @@ def main() -> None:
         print(f"var, 1000 leaves\ttensordict\t{median_seconds(lambda: td.var(dim=0))}")
 
     a, b = x[: 1 << 16], x[1 << 16 : 1 << 17]
-    print(f"mean((x - y)^2)\ttorch\t{median_seconds(lambda: (a - b).square().mean())}")
+    halves, mask = a.bfloat16(), b < 0.5
+    cases: dict[str, Callable[[], object]] = {
+        "bfloat16 var, dim 0": lambda: halves.var(0),
+        "masked sum, dim 0": lambda: torch.where(mask, a, 0).sum(0),
+        "logsumexp, dim 1": lambda: a.logsumexp(1),
+        "softmax, dim 1": lambda: a.softmax(1),
+        "cumsum, dim 1": lambda: a.cumsum(1),
+        "median, dim 1": lambda: a.median(1),
+        "mean((x - y)^2)": lambda: (a - b).square().mean(),
+    }
+    for name, work in cases.items():
+        print(f"{name}\ttorch\t{median_seconds(work)}")
     print(f"scatter mean\ttorch\t{scatter_mean_seconds(a.view(-1, 64))}")
 
 
