@@ -1,6 +1,8 @@
 #include "engine/cpu/scan_kernel.h"
 
 #include <algorithm>
+#include <cfloat>
+#include <cmath>
 #include <type_traits>
 
 #include "engine/cpu/lookahead.h"
@@ -71,14 +73,23 @@ template <class F>
   }
 }
 
-// While products stay finite, it does not matter what factors they have seen. Returns false, with
-// the states as they were, if one does not.
+// While products stay normal numbers, they need no exponents. Returns false, with the states as
+// they were, if one does not.
 bool ScanProducts(const Block& block, Lookahead lookahead, Product::State* states,
                   double* results) {
   const Tile tile = block.tile;
   const int64_t cells = block.cells.size();
   double products[kMaxColumns];
-  for (int64_t i = 0; i < cells; ++i) products[i] = states[i].product;
+  for (int64_t i = 0; i < cells; ++i) {
+    if (states[i].exponent != 0 || !IsNormal(states[i].product)) return false;
+    products[i] = states[i].product;
+  }
+  bool underflowed = false;
+  const auto advance = [&](double& product, double x) {
+    product *= x;
+    underflowed |= std::fabs(product) < DBL_MIN;
+    return product;
+  };
   for (int64_t row = 0; row < tile.rows; ++row, results += tile.width) {
     const double* values = static_cast<const double*>(tile.values) + row * tile.stride;
     double product = block.row_per_cell ? products[row] : 1;
@@ -86,16 +97,16 @@ bool ScanProducts(const Block& block, Lookahead lookahead, Product::State* state
       lookahead.Step();
       const int64_t end = std::min(tile.width, first + kElementsPerPrefetch);
       if (block.row_per_cell) {
-        for (int64_t i = first; i < end; ++i) results[i] = product *= values[i];
+        for (int64_t i = first; i < end; ++i) results[i] = advance(product, values[i]);
       } else {
-        for (int64_t i = first; i < end; ++i) results[i] = products[i] *= values[i];
+        for (int64_t i = first; i < end; ++i) results[i] = advance(products[i], values[i]);
       }
+      if (underflowed) return false;
     }
     if (block.row_per_cell) products[row] = product;
   }
   if (!std::all_of(products, products + cells, IsFinite)) return false;
-  for (int64_t i = 0; i < cells; ++i)
-    states[i] = {products[i], states[i].seen | Product::kSomething};
+  for (int64_t i = 0; i < cells; ++i) states[i] = Product::FromLoop(products[i], 0);
   return true;
 }
 

@@ -86,7 +86,10 @@ class SweepTasks::Task {
                 reinterpret_cast<LogSumExp::State*>(states) + (block.cells.begin - cells_.begin));
           });
     }
-    const Target target{&schedule_.statistic, states};
+    Statistic statistic = schedule_.statistic;
+    // A log_softmax near 0 lives on terms that a rough total would lose.
+    statistic.precise |= schedule_.normalize != nullptr && schedule_.normalize->logarithm;
+    const Target target{&statistic, states};
     ThreadScratch<Folder>().Fold(context_.stage, schedule_.source, cells_, samples_, {&target, 1},
                                  context_.cancellation);
   }
@@ -306,9 +309,7 @@ void SweepTasks::Add(Schedule schedule) {
   const int64_t groups = CeilDiv(layout.cells, schedule.cells_per_group);
   int64_t splits = std::min({schedule.cells_per_group * layout.samples / kTaskElements,
                              layout.samples / kMinSplitSamples, kEnoughTasks / groups});
-  // A split's own product may overflow where the running one, after a zero, does not.
-  if (splits == 0 || schedule.statistic.family == Family::kProduct) splits = 1;
-  if (schedule.plain != Plain::kNo) splits = 1;
+  if (splits == 0 || schedule.plain != Plain::kNo) splits = 1;
   schedule.samples_per_split = RoundUp(CeilDiv(layout.samples, splits), 128);
   schedule.splits = CeilDiv(layout.samples, schedule.samples_per_split);
   if (schedule.splits > 1) {

@@ -9,6 +9,7 @@
 
 #include "engine/stats/families.h"
 #include "engine/support/status.h"
+#include "engine/tensor/nan.h"
 #include "engine/tensor/text.h"
 
 namespace tdreduce {
@@ -35,6 +36,7 @@ struct Field {
   DType dtype = DType::kFloat64;
   Form form = kPlain;
   uint64_t bit = 0;
+  bool optional = false;  // Its words are 0 if the tensor is absent.
 };
 
 using Fields = absl::InlinedVector<Field, 6>;
@@ -65,10 +67,14 @@ Fields FieldsOf(const Statistic& statistic) {
       return {{"product", offsetof(Product::State, product)},
               Flag("seen", offsetof(Product::State, seen), Product::kSomething),
               Flag("seen_zero", offsetof(Product::State, seen), Product::kZero),
-              Flag("seen_nonfinite", offsetof(Product::State, seen), Product::kNonfinite)};
+              Flag("seen_nonfinite", offsetof(Product::State, seen), Product::kNonfinite),
+              {.name = "exponent",
+               .offset = offsetof(Product::State, exponent),
+               .dtype = DType::kInt64,
+               .optional = true}};
     case Family::kIntegerProduct:
       return {{"product", offsetof(IntegerProduct::State, product), DType::kInt64},
-              Flag("seen", offsetof(IntegerProduct::State, seen), IntegerProduct::kSomething)};
+              Flag("seen", offsetof(IntegerProduct::State, seen), 1)};
     case Family::kExtremum:
       return ExtremumFields<Extremum::State>(statistic, DType::kFloat64);
     case Family::kIntegerExtremum:
@@ -109,7 +115,10 @@ void WriteColumn(const Field& field, const StateArray& array, std::byte* column)
   const uint64_t flipped = FlippedBits(field, array.statistic());
   for (int64_t i = 0; i < array.cells(); ++i) {
     const uint64_t word = LoadWord(array.data() + i * stride + field.offset);
-    if (field.dtype != DType::kBool) {
+    if (field.dtype == DType::kFloat64) {
+      const double real = Canonical(std::bit_cast<double>(word ^ flipped));
+      StoreWord(std::bit_cast<uint64_t>(real), column + i * kWordBytes);
+    } else if (field.dtype != DType::kBool) {
       StoreWord(word ^ flipped, column + i * kWordBytes);
     } else {
       const bool set = field.form == Field::kFlag ? (word & field.bit) != 0 : word >> 63 == 0;
@@ -136,6 +145,12 @@ bool IsPlausible(const Sum::State& state, const Description& description) {
 bool IsPlausible(const Moments::State& state, const Description& description) {
   if (!IsPlausibleCount(state.count, state.exponent, description)) return false;
   return !IsFinite(state.squares.high) || (state.squares.high >= 0 && IsFinite(state.mean.value()));
+}
+
+bool IsPlausible(const Product::State& state, const Description& description) {
+  // Each factor brings at most 1074, and a product that is scaled may lie as far the other way.
+  const int64_t most = 1075 * (description.samples + 1);
+  return state.exponent >= -most && state.exponent <= most;
 }
 
 template <class State>
@@ -217,9 +232,13 @@ absl::StatusOr<ImportedStates> ImportedStates::Make(const std::vector<NamedTenso
                                                     bool with_elements) {
   ImportedStates states;
   states.statistic_ = description.statistic;
+  size_t expected = description.weighted ? 1 : 0;
   for (const Field& field : FieldsOf(description.statistic)) {
-    TDREDUCE_ASSIGN_OR_RETURN(states.columns_.emplace_back(),
-                              Find(tensors, field.name, field.dtype, description.shape));
+    const std::byte*& column = states.columns_.emplace_back(nullptr);
+    if (field.optional && std::ranges::count(tensors, field.name, &NamedTensor::name) == 0)
+      continue;
+    TDREDUCE_ASSIGN_OR_RETURN(column, Find(tensors, field.name, field.dtype, description.shape));
+    ++expected;
   }
   if (description.weighted) {
     TDREDUCE_ASSIGN_OR_RETURN(const std::byte* const word,
@@ -230,7 +249,6 @@ absl::StatusOr<ImportedStates> ImportedStates::Make(const std::vector<NamedTenso
     }
     states.weight_exponent_ = static_cast<int>(exponent);
   }
-  const size_t expected = states.columns_.size() + (description.weighted ? 1 : 0);
   if (tensors.size() != expected) {
     return Invalid("there are ", tensors.size(), " tensors; expected ", expected);
   }
@@ -243,7 +261,9 @@ void ImportedStates::Read(int64_t first, int64_t count, std::byte* states) const
   std::memset(states, 0, count * stride);
   auto column = columns_.begin();
   for (const Field& field : FieldsOf(statistic_)) {
-    const std::byte* const from = *column++ + first * SizeOf(field.dtype);
+    const std::byte* const words = *column++;
+    if (words == nullptr) continue;
+    const std::byte* const from = words + first * SizeOf(field.dtype);
     const uint64_t flipped = FlippedBits(field, statistic_);
     for (int64_t i = 0; i < count; ++i) {
       std::byte* const word = states + i * stride + field.offset;

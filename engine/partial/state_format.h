@@ -46,7 +46,7 @@ class ImportedStates {
   absl::Status CheckValues(const Description& description) const;
 
   Statistic statistic_;
-  absl::InlinedVector<const std::byte*, 6> columns_;  // One for each field of the family.
+  absl::InlinedVector<const std::byte*, 6> columns_;  // By field; null for an absent one.
   int weight_exponent_ = 0;
 };
 

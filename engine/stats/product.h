@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cfloat>
+#include <cmath>
 #include <cstdint>
 
 #include "engine/stats/compensated.h"
@@ -8,40 +10,90 @@
 
 namespace tdreduce {
 
-// A product of `Value`s, multiplied as `Factor`s.
-template <class Value, class Factor>
-struct ProductOf {
-  using Input = Value;
-  using Result = Value;
+// Whether a product has all its digits: it is not 0, subnormal, infinite or NaN.
+TDREDUCE_HOST_DEVICE inline bool IsNormal(double x) {
+  return std::fabs(x) >= DBL_MIN && IsFinite(x);
+}
+
+// A product of floats. It carries an exponent, so that no part of it overflows or underflows.
+// Scaling by a power of two is exact, so the result does not depend on when that was done.
+struct Product {
+  using Input = double;
+  using Result = double;
 
   enum Seen : uint8_t { kSomething = 1, kZero = 2, kNonfinite = 4 };
 
   struct State {
-    Factor product = 1;
-    uint64_t seen = 0;  // Bits of Seen.
+    double product = 1;
+    int64_t exponent = 0;  // The true product is product * 2^exponent.
+    uint64_t seen = 0;     // Bits of Seen.
   };
 
-  TDREDUCE_HOST_DEVICE static uint64_t SeenOf(bool zero, bool nonfinite) {
-    return kSomething + (zero ? kZero : 0) + (nonfinite ? kNonfinite : 0);
+  // The state of some factors, whose product has not left the range.
+  TDREDUCE_HOST_DEVICE static State FromLoop(double product, int64_t exponent) {
+    const int seen = kSomething | (product == 0 ? kZero : 0) | (IsFinite(product) ? 0 : kNonfinite);
+    return {product, exponent, static_cast<uint64_t>(seen)};
   }
 
-  TDREDUCE_HOST_DEVICE static State Of(Value x, double /*weight*/, int64_t /*position*/,
+  TDREDUCE_HOST_DEVICE static State Of(double x, double /*weight*/, int64_t /*position*/,
                                        const Statistic&) {
-    return {static_cast<Factor>(x), SeenOf(x == 0, !IsFinite(static_cast<double>(x)))};
+    return FromLoop(x, 0);
+  }
+
+  TDREDUCE_HOST_DEVICE static State Merge(const State& a, const State& b, const Statistic&) {
+    double product = a.product * b.product;
+    // Unsigned, because the exponents of forged partials could overflow.
+    uint64_t exponent = static_cast<uint64_t>(a.exponent) + b.exponent;
+    if (!IsNormal(product) && HasScale(a.product) && HasScale(b.product)) {
+      int a_scale = 0;
+      int b_scale = 0;
+      product = std::frexp(a.product, &a_scale) * std::frexp(b.product, &b_scale);
+      exponent += a_scale + b_scale;
+    }
+    return {product, static_cast<int64_t>(exponent), a.seen | b.seen};
+  }
+
+  TDREDUCE_HOST_DEVICE static bool IsEmpty(const State& state) { return state.seen == 0; }
+
+  TDREDUCE_HOST_DEVICE static double Finalize(const State& state, const Statistic&, const Finish&) {
+    // A partial saved without an exponent may have overflowed. A zero among finite factors gives 0.
+    if (state.product != state.product && state.seen == (kSomething | kZero)) return 0;
+    if (!HasScale(state.product)) return state.product;
+    if (state.exponent < -kExponentSpan) return state.product * 0;
+    if (state.exponent > kExponentSpan) return state.product * kInfinity;
+    return Scaled(state.product, static_cast<int>(state.exponent));
+  }
+
+ private:
+  // More than lies between the least and the largest double.
+  static constexpr int64_t kExponentSpan = 2100;
+
+  TDREDUCE_HOST_DEVICE static bool HasScale(double x) { return x != 0 && IsFinite(x); }
+};
+
+// A product modulo 2^64, which has the same bits for signed and unsigned input.
+struct IntegerProduct {
+  using Input = int64_t;
+  using Result = int64_t;
+
+  struct State {
+    uint64_t product = 1;
+    uint64_t seen = 0;  // 0 or 1.
+  };
+
+  TDREDUCE_HOST_DEVICE static State Of(int64_t x, double /*weight*/, int64_t /*position*/,
+                                       const Statistic&) {
+    return {static_cast<uint64_t>(x), 1};
   }
   TDREDUCE_HOST_DEVICE static State Merge(const State& a, const State& b, const Statistic&) {
     return {a.product * b.product, a.seen | b.seen};
   }
   TDREDUCE_HOST_DEVICE static bool IsEmpty(const State& state) { return state.seen == 0; }
 
-  TDREDUCE_HOST_DEVICE static Value Finalize(const State& state, const Statistic&, const Finish&) {
-    // A zero among finite factors gives 0, even if another part of the product overflowed.
-    if (state.product != state.product && state.seen == (kSomething | kZero)) return 0;
-    return static_cast<Value>(state.product);
+  TDREDUCE_HOST_DEVICE static int64_t Finalize(const State& state, const Statistic&,
+                                               const Finish&) {
+    return static_cast<int64_t>(state.product);
   }
 };
-
-using Product = ProductOf<double, double>;
-using IntegerProduct = ProductOf<int64_t, uint64_t>;  // Modulo 2^64.
 
 }  // namespace tdreduce

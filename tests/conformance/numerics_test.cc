@@ -153,6 +153,33 @@ TEST_P(Conformance, AZeroFactorOutweighsAnyOverflow) {
   }
 }
 
+TEST_P(Conformance, NoPartOfAProductLeavesTheRange) {
+  const auto check = [&](DType dtype, Exact first, Exact second, int64_t pairs) {
+    std::vector<Exact> by_turns;
+    for (int64_t i = 0; i < pairs; ++i) by_turns.insert(by_turns.end(), {first, second});
+    CheckInEveryPattern(dtype, by_turns, {{.op = Op::kProd}});
+    std::vector<Exact> in_halves(pairs, first);
+    in_halves.resize(2 * pairs, second);
+    CheckInEveryPattern(dtype, in_halves, {{.op = Op::kProd}, {.op = Op::kProd, .skip_nan = true}});
+  };
+  check(DType::kFloat64, 2, 0.5, 2000);
+  check(DType::kFloat32, 1e-30L, -1e30L, 41);
+  check(DType::kFloat64, DBL_MAX, 0x1.1p-1024L, 20);
+  check(DType::kFloat64, 0x3p-1074L, 1e308L, 3);
+  check(DType::kFloat64, 1e-300L, std::numeric_limits<Exact>::infinity(), 20);
+  check(DType::kFloat64, -1e300L, 1e10L, 21);
+}
+
+TEST_P(Conformance, LogSumExpNearZeroKeepsItsDigits) {
+  for (const DType dtype : {DType::kBFloat16, DType::kFloat32, DType::kFloat64}) {
+    for (const size_t count : {2, 700}) {
+      std::vector<Exact> values(count, -45);
+      values[count / 2] = 0;
+      CheckInEveryPattern(dtype, values, {{.op = Op::kLogSumExp}});
+    }
+  }
+}
+
 TEST_P(Conformance, LongSumsDoNotStall) {
   std::vector<Exact> values(5001, 1);
   values[0] = 0x1p25L;

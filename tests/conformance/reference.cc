@@ -39,19 +39,9 @@ Expectation Wrapping(Elements x, Op op, DType result) {
 }
 
 Expectation RealProduct(Elements x) {
-  if (std::ranges::count(x, 0) > 0) {
-    return {std::ranges::all_of(x, [](Exact v) { return std::isfinite(v); }) ? 0 : kNotANumber};
-  }
-  Exact product = 1;
-  Exact growth = 0;
-  Exact shrinkage = 0;
-  for (const Exact value : x) {
-    product *= value;
-    if (value == 0 || !std::isfinite(value)) continue;
-    (std::fabs(value) > 1 ? growth : shrinkage) += std::log2(static_cast<double>(std::fabs(value)));
-  }
-  return {product, 2 * kEpsilon * x.size() * std::fabs(product),
-          growth > 1000 || shrinkage < -1000};
+  UnboundedProduct product;
+  for (const Exact value : x) product.Multiply(value);
+  return product.Result();
 }
 
 Expectation Variance(Elements x, Exact correction, bool root) {
@@ -99,8 +89,8 @@ Expectation LogOfSumOfExp(Elements x) {
   if (x.empty()) return {-kInf};
   const Exact top = x[Position(x, false, false)];
   if (!std::isfinite(top)) return {top};
-  const Exact logarithm = std::log(SumOf(x, [&](Exact v) { return std::exp(v - top); }));
-  return {top + logarithm, kEpsilon * (4 + 2 * logarithm)};
+  const Expectation logarithm = LogOfRelativeSum(x, top);
+  return {top + logarithm.value, std::min(logarithm.slack, kEpsilon * (4 + 2 * logarithm.value))};
 }
 
 struct Format {
@@ -116,7 +106,7 @@ Format FormatOf(DType dtype) {
 }
 
 bool IsClose(Exact actual, const Expectation& expected, DType dtype) {
-  if (expected.any_value || actual == expected.value) return true;
+  if (actual == expected.value) return true;
   if (std::isnan(expected.value)) return std::isnan(actual);
   if (!IsFloat(dtype) || std::isinf(expected.value)) return false;
   const Format format = FormatOf(dtype);
@@ -128,6 +118,31 @@ bool IsClose(Exact actual, const Expectation& expected, DType dtype) {
 }
 
 }  // namespace
+
+void UnboundedProduct::Multiply(Exact factor) {
+  ++factors_;
+  fraction_ *= factor;
+  if (!std::isfinite(fraction_)) return;
+  int exponent = 0;
+  fraction_ = std::frexp(fraction_, &exponent);
+  exponent_ += exponent;
+}
+
+Expectation UnboundedProduct::Result() const {
+  const Exact value = std::ldexp(fraction_, std::clamp<int64_t>(exponent_, -10'000, 10'000));
+  return {value, 2 * kEpsilon * factors_ * std::fabs(value)};
+}
+
+Expectation LogOfRelativeSum(std::span<const Exact> elements, Exact top) {
+  const auto term = [&](Exact v) { return v == top ? 0 : std::exp(v - top); };
+  const Exact rest = SumOf(elements, term) + (std::ranges::count(elements, top) - 1);
+  // Rounding x - top to float64 is an error of that many roundings in its term, and each addition
+  // may add one. Terms that are subnormal in float64 may be lost.
+  const Exact depth = rest > 0 ? std::fabs(std::log(rest)) : 0;
+  const Exact count = elements.size();
+  return {std::isfinite(top) ? std::log1p(rest) : kNotANumber,
+          rest * kEpsilon * (8 + depth + count) + count * 0x1p-1021L};
+}
 
 void GroupAlong(const Array& array, const std::vector<int64_t>& dims, Groups& groups) {
   const Shape& shape = array.shape();

@@ -21,8 +21,22 @@ struct Expectation {
   Exact value = 0;
   // The error that float64 arithmetic may add, beside the 1 ULP that every float result may be off.
   Exact slack = 0;
-  bool any_value = false;  // A product whose intermediates may overflow.
 };
+
+// A product that not even the range of long double limits.
+class UnboundedProduct {
+ public:
+  void Multiply(Exact factor);
+  Expectation Result() const;
+
+ private:
+  Exact fraction_ = 1;
+  int64_t exponent_ = 0;
+  int64_t factors_ = 0;
+};
+
+// log(sum(exp(x - top))), where `top` is the largest x. It keeps its digits near 0.
+Expectation LogOfRelativeSum(std::span<const Exact> elements, Exact top);
 
 Expectation Expect(const Reduction& reduction, std::span<const Exact> elements, DType result);
 

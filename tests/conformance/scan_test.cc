@@ -35,8 +35,7 @@ class Running {
     if (op_ == Op::kCumsum) {
       return {std::isfinite(total_) ? total_ - lost_ : total_, kEpsilon * magnitudes_};
     }
-    return {total_, 2 * kEpsilon * count_ * std::fabs(total_),
-            growth_ > 1000 || shrinkage_ < -1000};
+    return product_.Result();
   }
 
  private:
@@ -50,20 +49,17 @@ class Running {
       wrapped_ += bits;
       return;
     }
-    total_ *= x;
+    product_.Multiply(x);
     wrapped_ *= bits;
-    if (x == 0 || !std::isfinite(x)) return;
-    (std::fabs(x) > 1 ? growth_ : shrinkage_) += std::log2(static_cast<double>(std::fabs(x)));
   }
 
   Op op_;
   int64_t count_ = 0;
-  Exact total_ = op_ == Op::kCumprod ? 1 : 0;
+  Exact total_ = 0;
   uint64_t wrapped_ = op_ == Op::kCumprod ? 1 : 0;
   Exact lost_ = 0;
   Exact magnitudes_ = 0;
-  double growth_ = 0;  // These two bound the exponent of a product of any of the factors.
-  double shrinkage_ = 0;
+  UnboundedProduct product_;
   Exact best_ = kExactNaN;
   int64_t best_index_ = -1;
 };
@@ -140,6 +136,19 @@ TEST_P(Conformance, AZeroEndsARunningProductThatHasOverflowed) {
     EXPECT_EQ(results->front()[0], 0x1p120);
     EXPECT_EQ(results->front()[length - 2], kExactInf);
     EXPECT_EQ(results->front()[length - 1], 0);
+  }
+}
+
+TEST_P(Conformance, RunningProductsComeBackFromBeyondTheRange) {
+  for (const Exact factor : {0x1.8p100L, -0x1.8p-100L, 0x1.8p-900L}) {
+    const DType dtype = std::fabs(factor) > 0x1p-126L ? DType::kFloat32 : DType::kFloat64;
+    std::vector<Array> leaves;
+    for (const Shape& shape : {Shape{60, 1}, Shape{60, 19}, Shape{140'000, 1}}) {
+      leaves.emplace_back(dtype, shape, [&](int64_t i) {
+        return i / shape[1] < shape[0] / 2 ? factor : 1 / factor;
+      });
+    }
+    CheckScans(*backend_, {leaves, {0}, {{Op::kCumprod}}});
   }
 }
 

@@ -321,6 +321,9 @@ TEST_P(Conformance, ScatterSurvivesAnOverflowOnTheWay) {
   };
   check(DType::kFloat64, Op::kSum, {5, DBL_MAX, DBL_MAX, -DBL_MAX});
   check(DType::kFloat64, Op::kSum, {5, 1, INFINITY});
+  check(DType::kFloat64, Op::kProd, {5, 1e200, 1e200, 1e-300});
+  check(DType::kFloat64, Op::kProd, {5, 1e-200, 1e-200, 1e300});
+  check(DType::kFloat64, Op::kProd, {5, 1e-160, 1e-160, 1e300});  // Subnormal on the way.
   const Array factors(DType::kFloat32, {12}, [](int64_t i) { return i < 11 ? 1e38 : 0; });
   EXPECT_EQ(Scattered(*backend_, Constant(DType::kFloat32, {2}, 7),
                       Constant(DType::kInt64, {12}, 0), factors, Op::kProd, false),

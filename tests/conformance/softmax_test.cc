@@ -22,11 +22,13 @@ constexpr Exact kEpsilon = 0x1p-53L;
     for (const Sample& sample : cell) {
       if (sample.counts(reduction)) top = std::max(top, sample.value);
     }
-    Exact total = 0;  // NaN if a sample is, or if the largest is infinite.
+    std::vector<Exact> counted;
     for (const Sample& sample : cell) {
-      if (sample.counts(reduction)) total += std::exp(sample.value - top);
+      if (sample.counts(reduction)) counted.push_back(sample.value);
     }
-    const Exact log_total = std::log(total);
+    // NaN if a sample is, or if the largest is infinite.
+    const auto [log_total, slack_near_zero] = LogOfRelativeSum(counted, top);
+    const Exact total = std::exp(log_total);
     for (const Sample& sample : cell) {
       Expectation expected{logarithm ? -kExactInf : 0};
       if (sample.counts(reduction)) {
@@ -35,6 +37,7 @@ constexpr Exact kEpsilon = 0x1p-53L;
         const Exact roundings = 4 + log_total + (std::isinf(shifted) ? 0 : -shifted);
         expected.value = logarithm ? shifted - log_total : std::exp(shifted) / total;
         expected.slack = kEpsilon * roundings * (logarithm ? 1 : expected.value);
+        if (logarithm && shifted == 0) expected.slack = std::min(expected.slack, slack_near_zero);
       }
       auto match = Matches(result[sample.offset], expected, result.dtype());
       if (!match) return match << " at element " << sample.offset;
@@ -113,6 +116,25 @@ TEST_P(Conformance, LogSoftmaxOfBigLogitsDoesNotCancel) {
     CheckBothWays(*backend_, DType::kFloat64, {4e15, 4e15, 4e15 - 4}, length);
     CheckBothWays(*backend_, DType::kFloat64, {1.7e308, -1.7e308}, length);
     CheckBothWays(*backend_, DType::kInt32, {2e9, 2e9 - 1, -2e9}, length);
+  }
+}
+
+TEST_P(Conformance, LogSoftmaxOfAConfidentLogitKeepsItsDigits) {
+  const Array logits(DType::kFloat32, {2}, {45, 0});
+  const auto results =
+      Reduce(*backend_, logits.tensor(), {{.op = Op::kLogSoftmax, .axes = Dims{{0}}}});
+  ASSERT_TRUE(results.ok()) << results.status();
+  EXPECT_TRUE(Matches(results->front()[0], {-2.8625185805493937e-20}, DType::kFloat32));
+  for (const DType dtype : {DType::kBFloat16, DType::kFloat32, DType::kFloat64}) {
+    for (const Shape& shape : {Shape{2, 1, 1}, Shape{40, 1, 1}, Shape{3, 19, 1}, Shape{5, 3, 2},
+                               Shape{5000, 3, 1}, Shape{700, 2, 7}, Shape{140'000, 1, 1}}) {
+      const auto at = [&](int64_t i) {
+        return i / (shape[1] * shape[2]) == 1 && i % shape[2] == 0 ? 45 : i % 3;
+      };
+      const Question question = {{Array(dtype, shape, at)}, {0, 2}, {{Op::kLogSoftmax}}};
+      CheckSoftmax(*backend_, question);
+      CheckSoftmax(*backend_, {question.leaves, question.dims, {Both(/*skip_nan=*/true)[1]}});
+    }
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "client/cpp/cutting/folds.h"
 #include "engine/stats/compensated.h"
+#include "engine/stats/softmax.h"
 #include "engine/support/status.h"
 #include "engine/tensor/element.h"
 
@@ -252,8 +253,9 @@ class Sweep {
     const bool logarithm = reduction_.op == Op::kLogSoftmax;
     std::vector<double> norms(task_.box.elements());
     for (size_t cell = 0; cell < norms.size(); ++cell) {
-      const double sum = IsFinite(pivots[cell]) ? sums[cell] + errors[cell] : kNaN;
-      norms[cell] = logarithm ? std::log(sum) : sum;
+      const Softmax softmax({pivots[cell], {sums[cell], errors[cell]}});
+      norms[cell] = logarithm ? softmax.log_total() : softmax.total();
+      if (std::isnan(softmax.pivot())) norms[cell] = kNaN;
     }
     return ForEachPiece([&](const Box& box, Piece& piece) {
       const std::vector<int32_t> cells = BroadcastIndices(task_.box.shape, box.shape);

@@ -158,7 +158,7 @@ bool PlainFold::Finish(PlainCells cells, int64_t segments, int64_t first_cell,
   if (cells.errors != nullptr) {
     FoldPlane(PlainLoopFor(PlainOp::kSum, value_type_), cells.errors, count, cells.values, nullptr);
   }
-  // An infinite sum has a NaN for its error. An infinite product stands, unless a zero follows.
+  // An infinite sum has a NaN for its error, and a product that left the range has become one.
   if (may_overflow() && HasNaN(std::span(reinterpret_cast<const double*>(cells.values), count))) {
     return false;
   }

@@ -43,7 +43,8 @@ class PlainFold {
   int64_t Bytes(int64_t segments, int64_t width) const;
   PlainCells CellsIn(std::byte* memory, int64_t segments, int64_t width) const;
 
-  // Whether running values can overflow where states would not: in float64 sums and float products.
+  // Whether running values can leave the range where states would not: in float64 sums and float
+  // products.
   bool may_overflow() const;
 
   // Readies `segments` rows of cells. Given the number of their first cell in the output, not -1,

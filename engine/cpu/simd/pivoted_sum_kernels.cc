@@ -19,7 +19,9 @@ namespace {
 template <class Terms, class T, bool kWeighted>
 struct TwoPassSum : AccumulatorBase<typename Terms::Family, T, double, kWeighted> {
   using V = Vector<double>;
-  static constexpr bool kWide = std::is_same_v<T, double>;
+  // A logsumexp near 0 lives on the terms that the pivot's 1 would swallow.
+  static constexpr bool kCompensated =
+      std::is_same_v<T, double> || std::is_same_v<typename Terms::Family, LogSumExp>;
   enum : uint8_t { kLargest, kSawNaN, kHigh, kLow, kSlots };
   static constexpr int kMaxPasses = 2;
   static constexpr bool kSurveysFirst = true;
@@ -37,7 +39,7 @@ struct TwoPassSum : AccumulatorBase<typename Terms::Family, T, double, kWeighted
   void Add(V* slots, const auto& batch) const {
     const V key = batch.KeptOr(terms.Key(batch.x), Splat<double>(-kInfinity));
     if (summing) {
-      Accumulate<kWide>(slots[kHigh], slots[kLow], terms.Ratio(key, slots[kLargest]));
+      Accumulate<kCompensated>(slots[kHigh], slots[kLow], terms.Ratio(key, slots[kLargest]));
     } else {
       slots[kLargest] = hn::Max(slots[kLargest], key);
       slots[kSawNaN] = hn::IfThenElse(hn::IsNaN(key), key, slots[kSawNaN]);
@@ -47,7 +49,7 @@ struct TwoPassSum : AccumulatorBase<typename Terms::Family, T, double, kWeighted
   void Combine(V* slots, const V* other) const {
     slots[kLargest] = hn::Max(slots[kLargest], other[kLargest]);
     slots[kSawNaN] = hn::Or(slots[kSawNaN], other[kSawNaN]);
-    Accumulate<kWide>(slots[kHigh], slots[kLow], other[kHigh]);
+    Accumulate<kCompensated>(slots[kHigh], slots[kLow], other[kHigh]);
     slots[kLow] = slots[kLow] + other[kLow];
   }
 

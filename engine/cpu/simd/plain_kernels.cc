@@ -1,6 +1,7 @@
 #include "engine/cpu/segments/plain_kernels.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <type_traits>
 
 #include "engine/cpu/row_prefetcher.h"
@@ -15,13 +16,21 @@ HWY_BEFORE_NAMESPACE();
 namespace tdreduce::cpu::HWY_NAMESPACE {
 namespace {
 
-// Of equal extrema the first stays, and so does the first NaN.
+// Of equal extrema the first stays, and so does the first NaN. A product that overflows or
+// underflows becomes NaN, which has the step run again with states.
 template <PlainOp kOp, class V>
 HWY_INLINE V Join(V value, V x) {
   if constexpr (kOp == PlainOp::kSum) {
     return value + x;
-  } else if constexpr (kOp == PlainOp::kProduct) {
+  } else if constexpr (kOp == PlainOp::kProduct && std::is_integral_v<hn::TFromV<V>>) {
     return value * x;
+  } else if constexpr (kOp == PlainOp::kProduct) {
+    const hn::DFromV<V> tag;
+    const V size = hn::Abs(value * x);
+    const auto has_zero = hn::Or(value == hn::Zero(tag), x == hn::Zero(tag));
+    const auto lost =
+        hn::Or(hn::AndNot(has_zero, size < hn::Set(tag, DBL_MIN)), size > hn::Set(tag, DBL_MAX));
+    return hn::IfThenElse(lost, hn::Set(tag, kNaN), value * x);
   } else if constexpr (std::is_integral_v<hn::TFromV<V>>) {
     return hn::IfThenElse(kOp == PlainOp::kMax ? x > value : x < value, x, value);
   } else {

@@ -72,7 +72,7 @@ class Lines {
     Transform(line, [&](V x) HWY_ATTR {
       lookahead_.Step();
       const V term = Exp(x - pivot);
-      Accumulate<kPrecise>(high, low, term);
+      Accumulate<kCompensated>(high, low, term);
       return kLogarithm ? x : term;
     });
     if (one_cell_) SumLanes(high, low);
@@ -96,10 +96,13 @@ class Lines {
   }
 
  private:
+  // A logarithm near 0 lives on the terms that a 1 would swallow.
+  static constexpr bool kCompensated = kPrecise || kLogarithm;
+
   static HWY_INLINE V Exp(V x) { return kPrecise ? GradualExp(x) : ExpForFloat(x); }
 
   static HWY_INLINE void SumLanes(V& high, V& low) {
-    if constexpr (kPrecise) {
+    if constexpr (kCompensated) {
       Compensated total;
       HWY_ALIGN double lanes[kN];
       hn::Store(high, kTag, lanes);
