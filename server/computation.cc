@@ -95,7 +95,8 @@ absl::StatusOr<Tensor> Computation::ReadIndex(const v1::Tensor& proto) {
 }
 
 absl::StatusOr<Partial> Computation::ReadPartial(const v1::Partial& proto) {
-  return WithReader([&](codec::ValueReader& reader) { return codec::ReadPartial(proto, reader); });
+  return WithReader(
+      [&](codec::ValueReader& reader) { return codec::ReadCheckedPartial(proto, reader); });
 }
 
 absl::StatusOr<Reserve> Computation::StartPlanning(std::span<const Reduction> reductions) {

@@ -246,7 +246,7 @@ absl::StatusOr<PartialResult> ParsePartial(std::string_view bytes) {
       !status.ok() && decode(true).ok() && envelope.message.version() > kPartialVersion;
   if (!status.ok() && !is_newer) return Within("not a whole partial result", status);
   codec::ValueReader reader(envelope.payloads, allocate, /*elements_optional=*/false);
-  TDREDUCE_ASSIGN_OR_RETURN(Partial partial, codec::ReadPartial(envelope.message, reader));
+  TDREDUCE_ASSIGN_OR_RETURN(Partial partial, codec::ReadCheckedPartial(envelope.message, reader));
   return PartialResult{std::move(partial), memory};
 }
 

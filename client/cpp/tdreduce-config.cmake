@@ -2,6 +2,7 @@
 include(CMakeFindDependencyMacro)
 
 find_dependency(Threads)
+find_dependency(ZLIB)
 find_dependency(absl CONFIG)
 # Debian 12 has no CMake package for Protobuf, and newer Protobuf works only through its own.
 find_package(Protobuf CONFIG QUIET)

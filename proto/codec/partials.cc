@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "engine/support/status.h"
+#include "proto/codec/checksum.h"
 #include "proto/codec/reductions.h"
 
 namespace tdreduce::codec {
@@ -60,6 +61,9 @@ void WritePartial(const Partial& partial, Form form, v1::Partial& proto, Payload
       WriteTensor(tensor, form, *named.mutable_tensor(), payloads);
     }
   }
+  if (const std::optional<uint32_t> checksum = ChecksumOf(proto, partial)) {
+    proto.set_checksum(*checksum);
+  }
 }
 
 WriteCost CostOfWriting(const Partial& partial, Form form, bool with_elements) {
@@ -69,7 +73,7 @@ WriteCost CostOfWriting(const Partial& partial, Form form, bool with_elements) {
     WriteReduction(reduction, *head.add_reductions());
   }
   if (partial.segments) WriteAxes(partial.segments->axis, *head.mutable_segments()->mutable_axis());
-  AddPart(static_cast<int64_t>(head.ByteSizeLong()) + 4 * kWireBytesPerPart, cost);
+  AddPart(static_cast<int64_t>(head.ByteSizeLong()) + 5 * kWireBytesPerPart, cost);
   cost.memory_bytes += static_cast<int64_t>(head.SpaceUsedLong());
   for (const PartialState& state : partial.states) {
     AddPart(std::ssize(state.reduction) + kWireBytesPerPart, cost);
@@ -102,6 +106,15 @@ absl::StatusOr<Partial> ReadPartial(const v1::Partial& proto, ValueReader& reade
       return Within(absl::StrCat("states[", partial.states.size(), "]"), state.status());
     }
     partial.states.push_back(*std::move(state));
+  }
+  return partial;
+}
+
+absl::StatusOr<Partial> ReadCheckedPartial(const v1::Partial& proto, ValueReader& reader) {
+  TDREDUCE_ASSIGN_OR_RETURN(Partial partial, ReadPartial(proto, reader));
+  if (proto.has_checksum() &&
+      ChecksumOf(proto, partial).value_or(proto.checksum()) != proto.checksum()) {
+    return Invalid("the partial is damaged: its contents do not match its checksum");
   }
   return partial;
 }

@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "engine/support/status.h"
+#include "engine/tensor/nan.h"
 #include "proto/codec/enums.h"
 
 namespace tdreduce::codec {
@@ -37,7 +38,7 @@ struct AxesWriter {
 };
 
 std::optional<double> IfSet(bool is_set, double value) {
-  return is_set ? std::optional(value) : std::nullopt;
+  return is_set ? std::optional(Canonical(value)) : std::nullopt;
 }
 
 void WriteFill(const FillValue& fill, v1::Reduction& proto) {

@@ -6,6 +6,7 @@
 
 #include "engine/support/status.h"
 #include "engine/tensor/element.h"
+#include "engine/tensor/nan.h"
 #include "engine/tensor/text.h"
 #include "engine/tensor/validate.h"
 #include "proto/codec/encode.h"
@@ -79,7 +80,7 @@ absl::Status ReadList(const v1::Tensor& proto, int64_t listed, Allocator allocat
       }
       elements[i] = static_cast<T>(list[i]);
     } else {
-      elements[i] = Narrow<T>(static_cast<double>(list[i]));
+      elements[i] = Narrow<T>(Canonical(static_cast<double>(list[i])));
     }
   }
   tensor.data = elements;

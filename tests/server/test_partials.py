@@ -106,6 +106,7 @@ def test_segments_merge_with_the_most_of_any(stub):
     with refused("but the index has 2 elements"):
         by_segment(stub, X, index[:2], return_partial=True)
     partials[1].ClearField("segments")
+    partials[1].ClearField("checksum")
     with refused("partials of segments cannot be merged with others"):
         stub.merge(*partials)
 
@@ -182,6 +183,7 @@ def replace(partial, state, name, elements):
 def test_a_damaged_partial_is_refused(stub, text, damage):
     others = (op(kind, ignore_weights=True) for kind in ("argmax", "count_nonzero"))
     partial = stub.partial(X, op("var"), *others)
+    partial.ClearField("checksum")
     damage(partial)
     with refused(text):
         stub.merge(partial)
@@ -262,3 +264,27 @@ def test_no_value_in_a_state_brings_the_server_down(stub, name):
         except grpc.RpcError as error:
             codes.add(error.code())
     assert codes == {grpc.StatusCode.OK, grpc.StatusCode.INVALID_ARGUMENT}
+
+
+def test_products_carry_their_exponent_from_partial_to_partial(stub):
+    pieces = [stub.partial(np.full(3, factor), op("prod")) for factor in (2.0**900, 2.0**-899)]
+    assert results(stub.merge(*pieces)) == {"prod": 8}
+    assert results(stub.merge(stub.merge(*pieces[:1] * 2, return_partial=True).partial)) == {
+        "prod": np.inf
+    }
+    pieces[0].ClearField("checksum")
+    replace(pieces[0], 0, "exponent", 1 << 62)
+    with refused("damaged"):
+        stub.merge(*pieces)
+
+
+def test_a_product_saved_without_an_exponent_keeps_its_meaning(stub):
+    """Such a state could overflow, and then only its flags tell that the factors were finite."""
+    old = stub.partial([2.0], op("prod"))
+    old.ClearField("checksum")
+    assert old.states[0].tensors.pop().name == "exponent"
+    replace(old, 0, "product", 2.0**1000)
+    tiny, zero = stub.partial([2.0**-1000], op("prod")), stub.partial([0.0], op("prod"))
+    assert results(stub.merge(old, old, tiny, tiny)) == {"prod": 1}
+    replace(old, 0, "product", np.inf)
+    assert results(stub.merge(old, zero)) == {"prod": 0}
