@@ -157,20 +157,20 @@ def smooth(g):
 
 
 def kinked(g):
-    function = g.choice(
+    function, theirs = g.choice(
         [
-            lambda x: x.relu(),
-            lambda x: abs(x),
-            lambda x: x.clamp(-1, 0.5),
-            lambda x: x.clamp(min=0),
-            lambda x: x.clamp(max=1.0),
-            lambda x: x.clamp(1, -1),
-            lambda x: x * (x > 0),
-            lambda x: x.detach() * x,
-            lambda x: x.masked_fill((x <= -1) | ~(x != 0.5), 2),
+            (lambda x: x.relu(), None),
+            (lambda x: abs(x), None),
+            (lambda x: x.clamp(-1, 0.5), lambda x: reference.clamp(x, -1, 0.5)),
+            (lambda x: x.clamp(min=0), lambda x: reference.clamp(x, low=0)),
+            (lambda x: x.clamp(max=1.0), lambda x: reference.clamp(x, high=1.0)),
+            (lambda x: x.clamp(1, -1), None),
+            (lambda x: x * (x > 0), None),
+            (lambda x: x.detach() * x, None),
+            (lambda x: x.masked_fill((x <= -1) | ~(x != 0.5), 2), None),
         ]
     )
-    return g.step(function, g.untied(g.pick()), exact=True)
+    return g.step(function, g.untied(g.pick()), theirs=theirs, exact=True)
 
 
 def with_scalar(g):
@@ -216,7 +216,7 @@ def choosing(g):
             (lambda x, y, m: y.where(m, x), None),
             (lambda x, y, m: x.where(m, math.nan).nans_to(y), lambda x, y, m: x.where(m, y)),
             (lambda x, y, m: x.value_mask(m * 2.0, 2), lambda x, y, m: x.masked_fill(m, 2)),
-            (lambda x, y, m: x.clamp(y, y + 1), None),
+            (lambda x, y, m: x.clamp(y, y + 1), lambda x, y, m: reference.clamp(x, y, y + 1)),
         ]
     )
     return g.step(ours, g.untied(x), g.untied(y), mask, theirs=theirs, exact=True)

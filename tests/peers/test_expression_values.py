@@ -131,6 +131,14 @@ def test_binary_gradients_at_zeros_ties_and_negative_numbers(client, name):
     torch.testing.assert_close(actual, expected, rtol=1e-14, atol=0, equal_nan=True)
 
 
+def test_the_gradient_of_clamp_at_a_bound_differs_from_torchs(client):
+    x = torch.tensor([0.0, 1.0], requires_grad=True)
+    for bounds, share in (((0, 1), 0), ((torch.zeros(2), torch.ones(2)), 0.5)):
+        _, (ours,) = client.value_and_grad(lambda x, bounds=bounds: x.clamp(*bounds).sum(), x)
+        (theirs,) = torch.autograd.grad(x.clamp(*bounds).sum(), x)
+        assert (ours.tolist(), theirs.tolist()) == ([1, 1], [share, share])
+
+
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_unary_functions_in_every_dtype(client, dtype):
     x = sample(dtype)

@@ -11,7 +11,7 @@ import tdreduce
 from torch_bridge import layout
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore::FutureWarning", "ignore:Passing a tuple as the dim"
+    "ignore::FutureWarning", "ignore:.*degrees of freedom", "ignore:Passing a tuple as the dim"
 )
 
 EXTREMA = ("amin", "amax", "min", "max", "cummin", "cummax")

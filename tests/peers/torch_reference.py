@@ -63,3 +63,9 @@ def scatter(x, dim, index, src, op, include_self):
         touched = torch.zeros_like(x, dtype=torch.bool).scatter(dim, index, True)
         x = x.masked_fill(touched, math.inf if op == "amin" else -math.inf)
     return x.scatter_reduce(dim, index.contiguous(), src, op, include_self=include_self)
+
+
+def clamp(x, low=-math.inf, high=math.inf):
+    """An element that equals a bound gets the whole gradient, where torch gives it none or half."""
+    raised = torch.where(x < low, low, x)
+    return torch.where(raised > high, high, raised)
