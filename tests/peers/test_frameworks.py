@@ -119,7 +119,10 @@ def test_tensorflow_variables_text_and_ragged_tensors(client):
         client.sum({"r": tf.ragged.constant([[1], [2, 3]])})
 
 
+@pytest.mark.filterwarnings("ignore:overflow encountered")
 def test_jax_never_truncates_a_result(client):
     assert client.sum(jnp.array([1, 2])) == 3
     with pytest.raises(tdreduce.InvalidArgumentError, match="jax_enable_x64"):
         client.sum(jnp.array([2**30] * 4))
+    with pytest.raises(tdreduce.InvalidArgumentError, match="jax_enable_x64"):
+        client.sum(jnp.array([3e38] * 2), dtype="float64")

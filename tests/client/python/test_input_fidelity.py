@@ -43,6 +43,11 @@ def test_integers_of_both_signednesses_stay_exact(client, numbers):
     assert client.stream([numbers], ["max"]) == {"max": max(exact)}
 
 
+def test_the_integers_of_a_dict_stay_exact_when_pooled(client):
+    data = {"a": BIG + 1, "b": [BIG + 2], "c": 5}
+    assert client.stats(data, ["argmax", "max"], reduce=True) == {"argmax": 1, "max": BIG + 2}
+
+
 def test_arrays_of_both_signednesses_stay_exact(client):
     rows = [np.array([-1, 2**62 + 1]), np.array([2**62 + 3, 0], np.uint64)]
     assert client.amax(rows, dim=1).tolist() == [2**62 + 1, 2**62 + 3]

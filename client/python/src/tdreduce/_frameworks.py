@@ -174,6 +174,8 @@ class _Jax(Framework):
         result = sys.modules["jax"].numpy.asarray(array)
         if array.dtype.kind in "iu" and not np.array_equal(array, result):
             raise InvalidArgumentError("the result needs 64-bit integers; set jax_enable_x64")
+        if array.dtype == np.float64 and not np.array_equal(np.isinf(array), np.isinf(result)):
+            raise InvalidArgumentError("the result is past float32's range; set jax_enable_x64")
         return result
 
 

@@ -105,7 +105,17 @@ def read_tree(data: Any, options: InputOptions, *, with_fields: bool = False) ->
     tree = reader.node(*arguments, is_stack=source is not data)
     if reader.has_kept_settings and all(leaf.framework is LISTS for leaf in leaves(tree)):
         tree = _Reader(keeps_settings=False).node(*arguments, is_stack=source is not data)
+    _share_unsigned(tree)
     return tree
+
+
+def _share_unsigned(tree: Node) -> None:
+    """Python's integers take one dtype where they can. Pooled, int64 and uint64 would be floats."""
+    numbers = [leaf for leaf in leaves(tree) if leaf.framework is LISTS]
+    if any(leaf.dtype == "uint64" for leaf in numbers):
+        for leaf in numbers:
+            if leaf.dtype == "int64" and (leaf.tensor >= 0).all():
+                leaf.dtype, leaf.tensor = "uint64", leaf.tensor.astype(np.uint64)
 
 
 def selected(tree: Tree, options: InputOptions) -> Tree:
