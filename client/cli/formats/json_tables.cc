@@ -99,8 +99,7 @@ class TableFinder {
       has_columns = inner_labelled && !labelled && std::ranges::any_of(members, is_flat);
       if (!has_columns && std::ranges::all_of(members, is_flat)) {
         if (!inner_labelled && ByNumber(object)) return MakeRows(object);
-        const bool may_be_table =
-            labelled || (is_root && members.size() > 1 && KeysOf(members.front()).size() > 1);
+        const bool may_be_table = labelled || (is_root && KeysOf(members.front()).size() > 1);
         if (may_be_table && orient_ != Orient::kDetectOrKeys) errors_[object] = Ambiguous(members);
         return;
       }

@@ -87,6 +87,12 @@ def test_a_table_with_several_readings_needs_orient(cli, outer, inner):
     assert "columns, index or keys" in cli.error(USAGE, "mean --orient rows", stdin=text)
 
 
+def test_one_column_with_named_rows_is_not_echoed(cli):
+    text = b'{"a": {"x": 1, "y": 3}}'
+    assert "--orient columns" in cli.error(BAD_INPUT, "mean", stdin=text)
+    assert cli.json("mean --orient columns", stdin=text) == {"a": 2}
+
+
 UNREADABLE = {
     '[{"x":1,"k":1},\n{"x":2}]': 'line 2, column 1: key "k": item [1] lacks this key',
     '[{"x":1},{"x":2,"k":1}]': 'key "k": item [0] lacks this key',
