@@ -145,7 +145,8 @@ absl::StatusOr<Op> ParseOpName(const std::string& name, std::vector<std::string>
 // those passes them by.
 void AssignFillValue(std::vector<Reduction>& reductions) {
   const auto gives_values = [](const Reduction& reduction) {
-    return !KeepsShape(reduction.op) && GivesValues(reduction.op);
+    const Op op = reduction.op;
+    return GivesValues(op) && (!KeepsShape(op) || op == Op::kCummin || op == Op::kCummax);
   };
   if (std::ranges::none_of(reductions, gives_values)) return;
   for (Reduction& reduction : reductions) {

@@ -80,3 +80,32 @@ def test_leading_zeros_do_not_mean_octal(cli):
 def test_what_is_not_such_a_number_is_refused(cli, option):
     name, value = option.split()
     assert f'{name} is "{value}"' in cli.error(USAGE, f"norm,var {option}", stdin=b'{"x": [1]}')
+
+
+@pytest.mark.parametrize(
+    ("dtype", "typed", "value"),
+    [
+        ("i8", str(2**53 + 1), 2**53 + 1),
+        ("i8", "9007199254740993.0", 2**53 + 1),
+        ("i8", str(2**63 - 1), 2**63 - 1),
+        ("i8", str(-(2**63) + 1), -(2**63) + 1),
+        ("u8", str(2**64 - 1), 2**64 - 1),
+        ("i8", "010", 10),
+        ("f8", "0.1", 0.1),
+        ("f8", "-inf", -math.inf),
+        ("f8", str(2**70), 2.0**70),
+    ],
+)
+def test_a_fill_value_is_exact(cli, tmp_path, dtype, typed, value):
+    np.savez(tmp_path / "in.npz", x=np.array([7], dtype), i=[1])
+    command = f"segment_reduce in.npz --index i --reduce max,count --fill-value {typed}"
+    expected = {"max": {"x": [value, 7]}, "count": {"x": [0, 1]}}
+    assert cli.json(command) == expected
+    cli.text(f"{command} -o a.partial")
+    assert cli.json("merge a.partial") == expected
+
+
+def test_a_fill_value_reaches_a_running_extremum_beside_other_ops(cli):
+    text = b'{"x": [5, 1, 2], "m": [0, 1, 1]}'
+    got = cli.json("cummax,cumsum,max --mask m --fill-value -7", stdin=text)
+    assert got == {"cummax": {"x": [-7, 1, 2]}, "cumsum": {"x": [0, 1, 3]}, "max": {"x": 2}}
