@@ -187,7 +187,9 @@ absl::Status Transport::Explain(const grpc::Status& status, const grpc::ClientCo
   if (code != absl::StatusCode::kResourceExhausted) return {code, message};
   if (const std::optional<absl::Duration> pushback = Pushback(context)) {
     absl::Status overload = absl::UnavailableError(address_ + " is overloaded: " + message);
-    overload.SetPayload(kPushbackDetail, absl::Cord(absl::FormatDuration(*pushback)));
+    // Cord's constructor from a temporary has another symbol under Clang than in GCC's Abseil.
+    const std::string pause = absl::FormatDuration(*pushback);
+    overload.SetPayload(kPushbackDetail, absl::Cord(pause));
     return overload;
   }
   // gRPC refuses an oversized request before the server sees it, in words that name no setting.
