@@ -1,6 +1,6 @@
 find_package(GTest CONFIG REQUIRED)
 
-# The tests that need no gRPC, which CTest labels "unit". The sanitizers run these.
+# Every program that CTest runs.
 add_custom_target(unit_tests)
 
 # tdreduce_test(<name> SOURCES <file>... LIBRARIES <target>...) adds one GoogleTest program.
@@ -13,10 +13,7 @@ function(tdreduce_test name)
   target_compile_options(${name} PRIVATE -O0)
   tdreduce_compile_in_batches(${name})
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
-  if(NOT ARG_LIBRARIES MATCHES "tdreduce_(client|server)")
-    add_dependencies(unit_tests ${name})
-    set_tests_properties(${name} PROPERTIES LABELS unit)
-  endif()
+  add_dependencies(unit_tests ${name})
 endfunction()
 
 add_subdirectory(conformance)

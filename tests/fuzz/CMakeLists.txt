@@ -23,6 +23,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND TDREDUCE_SANITIZE MATCHES address)
     target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
   endforeach()
   target_compile_options(tdreduce_cpu PRIVATE -fsanitize-coverage=inline-8bit-counters,pc-table)
-  target_compile_options(tdreduce_formats PRIVATE
-    -fsanitize-ignorelist=${CMAKE_CURRENT_SOURCE_DIR}/rapidjson.ignorelist)
+  foreach(target tdreduce_formats tdreduce_server)
+    target_compile_options(${target} PRIVATE
+      -fsanitize-ignorelist=${CMAKE_CURRENT_SOURCE_DIR}/rapidjson.ignorelist)
+  endforeach()
 endif()

@@ -233,5 +233,6 @@ def test_answers_stay_right_and_memory_flat(start_server, scrape, wait_until, py
     )
     expected = {"OK", "Canceled", "InvalidArgument", "ResourceExhausted"}
     assert expected <= codes.keys() <= expected | {"DeadlineExceeded"}
-    assert growth(resident_mib) < MAX_GROWTH_MIB
+    if not pytestconfig.getoption("--sanitized"):
+        assert growth(resident_mib) < MAX_GROWTH_MIB
     assert growth(open_files) <= 2
