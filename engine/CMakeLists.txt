@@ -1,7 +1,8 @@
 # Dtypes, tensors and reductions: the vocabulary that the clients share with the engine. The
-# SDK needs the rules for keys and axes too, to cut an input.
+# SDK needs the rules for keys, axes and masks too, to cut an input.
 add_library(tdreduce_tensor STATIC
-  plan/axes.cc plan/input_tree.cc tensor/names.cc tensor/text.cc tensor/validate.cc)
+  plan/alignment.cc plan/axes.cc plan/input_tree.cc tensor/names.cc tensor/text.cc
+  tensor/validate.cc)
 target_include_directories(tdreduce_tensor PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(tdreduce_tensor
@@ -30,7 +31,9 @@ add_library(tdreduce_engine STATIC
   plan/reduce_plan.cc
   plan/row_groups.cc
   plan/scatter_plan.cc
+  plan/segment_index.cc
   plan/segment_plan.cc
+  plan/weights.cc
   support/cgroup.cc
   support/host_pool.cc)
 target_link_libraries(tdreduce_engine PUBLIC tdreduce_tensor absl::flat_hash_map)

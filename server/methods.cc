@@ -1,5 +1,7 @@
 #include "server/methods.h"
 
+#include <bit>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -7,6 +9,7 @@
 #include "engine/graph/evaluate.h"
 #include "engine/partial/fold.h"
 #include "engine/partial/merge.h"
+#include "engine/plan/alignment.h"
 #include "engine/plan/plan.h"
 #include "engine/tensor/limits.h"
 #include "engine/tensor/text.h"
@@ -34,6 +37,36 @@ absl::Status AnswerWithPartial(Call& call, Computation& computation, const Value
   return accumulation.Answer(accumulator, /*return_partial=*/true, response);
 }
 
+// After `validate_only` a client may cut the input, and must then cut a mask and weights where they
+// lie. One that does not ask where that is takes it to be the last dims.
+template <class Response>
+absl::Status ReportLayouts(const v1::CallOptions& options, const Value& input,
+                           const Weighting& weighting, const OperandUse& use, Response& response) {
+  if (!options.validate_only()) return absl::OkStatus();
+  InputTree tree(input);
+  TDREDUCE_ASSIGN_OR_RETURN(const Alignments alignments, AlignWeighting(tree, weighting, use));
+  for (int32_t node = 0; node < tree.size(); ++node) {
+    v1::LeafLayout layout;
+    for (const OperandRole role : {OperandRole::kMask, OperandRole::kWeights}) {
+      const std::optional<Alignment>& alignment = alignments.at(static_cast<size_t>(role));
+      if (!alignment) continue;
+      if (!options.return_layouts() && alignment->DiffersFromBroadcasting(node)) {
+        return Invalid(NameOf(role), ": on ", tree.Describe(node), " it does not lie along the ",
+                       "last dims, so validate_only needs return_layouts, which clients set from ",
+                       "0.2.0 on; or give it dims of size 1 to fill its rank");
+      }
+      for (DimSet dims : alignment->layouts(node)) {
+        v1::Dims& list = role == OperandRole::kMask ? *layout.add_mask() : *layout.add_weights();
+        for (; dims != 0; dims &= dims - 1) list.add_values(std::countr_zero(dims));
+      }
+    }
+    if (!options.return_layouts() || layout.mask_size() + layout.weights_size() == 0) continue;
+    layout.set_leaf(tree[node].leaf);
+    *response.add_layouts() = std::move(layout);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Reduce(Call& call, const Envelope<v1::ReduceRequest>& request,
                     Envelope<v1::ReduceResponse>& response) {
   Computation computation(call, request);
@@ -43,10 +76,13 @@ absl::Status Reduce(Call& call, const Envelope<v1::ReduceRequest>& request,
   TDREDUCE_ASSIGN_OR_RETURN(const Weighting weighting, computation.ReadWeighting(request.message));
   TDREDUCE_ASSIGN_OR_RETURN(const Reserve reserve, computation.StartPlanning(reductions));
   if (request.message.return_partial()) {
-    return AnswerWithPartial(call, computation, input, reductions, weighting, nullptr, response);
+    TDREDUCE_RETURN_IF_ERROR(
+        AnswerWithPartial(call, computation, input, reductions, weighting, nullptr, response));
+  } else {
+    TDREDUCE_ASSIGN_OR_RETURN(Plan plan, PlanReduce(input, reductions, weighting, reserve));
+    TDREDUCE_RETURN_IF_ERROR(computation.Run(plan, response));
   }
-  TDREDUCE_ASSIGN_OR_RETURN(Plan plan, PlanReduce(input, reductions, weighting, reserve));
-  return computation.Run(plan, response);
+  return ReportLayouts(computation.options(), input, weighting, {reductions}, response.message);
 }
 
 absl::Status SegmentReduce(Call& call, const Envelope<v1::SegmentReduceRequest>& request,
@@ -64,11 +100,15 @@ absl::Status SegmentReduce(Call& call, const Envelope<v1::SegmentReduceRequest>&
   segments.axis = codec::ReadAxes(message.axis(), segments.axis);
   TDREDUCE_ASSIGN_OR_RETURN(const Reserve reserve, computation.StartPlanning(reductions));
   if (message.return_partial()) {
-    return AnswerWithPartial(call, computation, input, reductions, weighting, &segments, response);
+    TDREDUCE_RETURN_IF_ERROR(
+        AnswerWithPartial(call, computation, input, reductions, weighting, &segments, response));
+  } else {
+    TDREDUCE_ASSIGN_OR_RETURN(Plan plan,
+                              PlanSegmentReduce(input, segments, reductions, weighting, reserve));
+    TDREDUCE_RETURN_IF_ERROR(computation.Run(plan, response));
   }
-  TDREDUCE_ASSIGN_OR_RETURN(Plan plan,
-                            PlanSegmentReduce(input, segments, reductions, weighting, reserve));
-  return computation.Run(plan, response);
+  return ReportLayouts(computation.options(), input, weighting, {reductions, &segments.axis},
+                       response.message);
 }
 
 absl::Status ScatterReduce(Call& call, const Envelope<v1::ScatterReduceRequest>& request,

@@ -39,11 +39,21 @@ absl::Status AddChunk(const v1::StreamChunk& chunk, Computation& computation,
   return absl::OkStatus();
 }
 
+absl::Status AddOutline(const Request& request, Call& call, Stream& stream) {
+  const v1::StreamChunk& outline = request.message.outline();
+  v1::CallOptions without_elements;
+  without_elements.set_validate_only(true);
+  Computation reader(call, without_elements, request.payloads);
+  TDREDUCE_ASSIGN_OR_RETURN(const Value input, reader.Read(outline.input()));
+  TDREDUCE_ASSIGN_OR_RETURN(const Weighting weighting, reader.ReadWeighting(outline));
+  return stream.Outline(input, weighting);
+}
+
 // Reads the rest of the stream, up to where the client closes its side.
 absl::Status AddChunks(Call& call, Inbox& inbox, Computation& computation,
                        Accumulation& accumulation, Stream& stream) {
   const cpu::SpareThread receiver;  // Of the next chunk. On two cores this gains an eighth.
-  for (int64_t chunks = 0;; ++chunks) {
+  for (int64_t chunks = 0;;) {      // An outline with all its pieces counts as one.
     Request request;
     TDREDUCE_ASSIGN_OR_RETURN(const bool came,
                               inbox.Receive(call, request.message, request.payloads));
@@ -52,14 +62,20 @@ absl::Status AddChunks(Call& call, Inbox& inbox, Computation& computation,
                      " chunks, without an end");
     }
     if (request.message.has_end()) break;
-    if (!request.message.has_chunk()) {
-      return Invalid(request.message.has_header() ? "a second header" : "an empty message",
-                     " came after ", chunks, " chunks; expected a chunk or the end");
+    const v1::ReduceStreamRequest& message = request.message;
+    if (message.has_chunk() || message.has_outline()) {
+      ++chunks;
+    } else if (!message.has_piece() || chunks == 0) {
+      const char* const other = message.has_piece() ? "a piece" : "an empty message";
+      return Invalid(message.has_header() ? "a second header" : other, " came after ", chunks,
+                     " chunks; expected a chunk or the end");
     }
     computation.ReadFrom(request.payloads);
     const absl::Status status =
-        AddChunk(request.message.chunk(), computation, accumulation, stream);
-    if (!status.ok()) return Within(absl::StrCat("chunk ", chunks), status);
+        message.has_outline() ? AddOutline(request, call, stream)
+                              : AddChunk(message.has_piece() ? message.piece() : message.chunk(),
+                                         computation, accumulation, stream);
+    if (!status.ok()) return Within(absl::StrCat("chunk ", chunks - 1), status);
   }
   Request extra;
   TDREDUCE_ASSIGN_OR_RETURN(const bool came, inbox.Receive(call, extra.message, extra.payloads));

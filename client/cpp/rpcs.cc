@@ -27,6 +27,13 @@ absl::StatusOr<Reply> Compute(const Rpcs& rpcs, const char* method,
   return ReadReply<Response>(rpcs.transport(), received, rpcs.options(), results);
 }
 
+// The SDK cuts by the planner's own rule for layouts, so it has no need to read those of the reply.
+template <class Message>
+void AllowAnyLayout(Message& message) {
+  const bool is_weighted = message.has_mask() || message.has_weights();
+  message.mutable_options()->set_return_layouts(is_weighted && message.options().validate_only());
+}
+
 class StreamCall final : public ChunkWriter {
  public:
   explicit StreamCall(Rpcs rpcs)
@@ -42,12 +49,25 @@ class StreamCall final : public ChunkWriter {
   absl::Status Write(const Value& input, const Weighting& weighting,
                      std::shared_ptr<const void> owner) override {
     Request request;
-    TDREDUCE_RETURN_IF_ERROR(WriteWeighted(input, weighting, rpcs_.options(),
-                                           *request.message.mutable_chunk(), request.payloads));
+    v1::StreamChunk& chunk =
+        outlined_ ? *request.message.mutable_piece() : *request.message.mutable_chunk();
+    TDREDUCE_RETURN_IF_ERROR(
+        WriteWeighted(input, weighting, rpcs_.options(), chunk, request.payloads));
     return Send(request, std::move(owner));
   }
 
-  absl::Status Flush() override { return upload_.Flush(); }
+  absl::Status Outline(const Value& input, const Weighting& weighting) override {
+    outlined_ = true;
+    Request request;
+    TDREDUCE_RETURN_IF_ERROR(WriteWeighted(input, weighting, {.validate_only = true},
+                                           *request.message.mutable_outline(), request.payloads));
+    return Send(request);
+  }
+
+  absl::Status Flush() override {
+    outlined_ = false;
+    return upload_.Flush();
+  }
 
   absl::StatusOr<Reply> Finish() override {
     Request request;
@@ -69,6 +89,7 @@ class StreamCall final : public ChunkWriter {
   const Rpcs rpcs_;
   Transport::Upload upload_;
   int64_t results_ = 0;
+  bool outlined_ = false;
 };
 
 // Whether the input's elements can decide a shape.
@@ -104,6 +125,7 @@ absl::StatusOr<Reply> Rpcs::Reduce(const Value& input, const std::vector<Reducti
   TDREDUCE_RETURN_IF_ERROR(
       WriteWeighted(input, weighting, options_, request.message, request.payloads));
   WriteQuestions(reductions, options_, request.message);
+  AllowAnyLayout(request.message);
   return Compute<v1::ReduceResponse>(*this, "Reduce", request, std::ssize(reductions));
 }
 
@@ -114,6 +136,7 @@ absl::StatusOr<Reply> Rpcs::SegmentReduce(const Value& input, const Segments& se
   v1::SegmentReduceRequest& message = request.message;
   TDREDUCE_RETURN_IF_ERROR(WriteWeighted(input, weighting, options_, message, request.payloads));
   WriteQuestions(reductions, options_, message);
+  AllowAnyLayout(message);
   TDREDUCE_RETURN_IF_ERROR(WriteIndex(segments.index, request));
   if (segments.num_segments) message.set_num_segments(*segments.num_segments);
   codec::WriteAxes(segments.axis, *message.mutable_axis());

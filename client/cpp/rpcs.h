@@ -20,6 +20,8 @@ class ChunkWriter {
   // long as they are needed.
   virtual absl::Status Write(const Value& input, const Weighting& weighting,
                              std::shared_ptr<const void> owner) = 0;
+  // Announces a chunk of the caller's, of which the Writes until the next Flush are the pieces.
+  virtual absl::Status Outline(const Value& input, const Weighting& weighting) = 0;
   virtual absl::Status Flush() = 0;
   virtual absl::StatusOr<Reply> Finish() = 0;
 };

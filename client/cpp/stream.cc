@@ -28,13 +28,14 @@ std::optional<int64_t> BytesOf(const Value& chunk, const Weighting& weighting) {
 // the rows of one leaf after another.
 class ChunkCutter {
  public:
-  ChunkCutter(const Value& chunk, const Weighting& weighting, ChunkWriter& writer)
+  ChunkCutter(const Value& chunk, const Weighting& weighting, const Alignments& alignments,
+              ChunkWriter& writer)
       : tree_(chunk), weighting_(weighting), writer_(writer) {
     const auto lazy = [](const std::optional<Value>& value) {
       return value ? std::optional(Lazy(*value)) : std::nullopt;
     };
-    parts_ =
-        MakeParts(tree_, Lazy(chunk), lazy(weighting.mask), lazy(weighting.weights), &can_cut_);
+    parts_ = MakeParts(tree_, Lazy(chunk), lazy(weighting.mask), lazy(weighting.weights),
+                       alignments, &can_cut_);
   }
 
   // Not if the mask or the weights do not fit, which is for the server to judge.
@@ -116,7 +117,14 @@ class ChunkCutter {
 
 struct Stream::State {
   absl::Status Send(const Value& chunk, const Weighting& weighting) {
-    const int64_t bytes = rpcs.options().validate_only ? 0 : BytesOf(chunk, weighting).value_or(0);
+    const std::optional<int64_t> valid_bytes = BytesOf(chunk, weighting);
+    if (!valid_bytes || rpcs.options().validate_only)
+      return writer->Write(chunk, weighting, nullptr);
+    const int64_t bytes = *valid_bytes;
+    // Every chunk is aligned, so that the history is the server's.
+    InputTree tree(chunk);
+    const absl::StatusOr<Alignments> alignments =
+        AlignWeighting(tree, weighting, {reductions, nullptr, &history});
     if (bytes > kAlwaysFitsBytes && !budget) {
       TDREDUCE_ASSIGN_OR_RETURN(const Capabilities capabilities, rpcs.GetCapabilities());
       budget.emplace(capabilities.limits);
@@ -125,17 +133,22 @@ struct Stream::State {
     constexpr int64_t kSmallLeafBytes = 256 << 10;
     int64_t if_small = 0;
     ForEachLeaf(chunk, [&](const Tensor&) { if_small += kSmallLeafBytes; });
-    if (budget && bytes > std::clamp(if_small, budget->chunk, budget->large)) {
-      ChunkCutter cutter(chunk, weighting, *writer);
-      if (cutter.can_cut()) return cutter.Write(budget->chunk);
+    if (alignments.ok() && budget && bytes > std::clamp(if_small, budget->chunk, budget->large)) {
+      ChunkCutter cutter(chunk, weighting, *alignments, *writer);
+      if (cutter.can_cut()) {
+        TDREDUCE_RETURN_IF_ERROR(writer->Outline(chunk, weighting));
+        return cutter.Write(budget->chunk);
+      }
     }
     return writer->Write(chunk, weighting, nullptr);
   }
 
   Rpcs rpcs;
+  std::vector<Reduction> reductions;
   std::unique_ptr<ChunkWriter> writer;  // Null once the stream has ended, with `end`.
   absl::Status end;
   std::optional<Budget> budget;
+  LayoutHistory history;
 };
 
 Stream::Stream(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -163,7 +176,8 @@ absl::StatusOr<Stream> Client::ReduceStream(const std::vector<Reduction>& reduct
                                             const CallOptions& options) const {
   const Rpcs rpcs(*this, options);
   TDREDUCE_ASSIGN_OR_RETURN(std::unique_ptr<ChunkWriter> writer, rpcs.OpenStream(reductions));
-  return Stream(std::make_unique<Stream::State>(Stream::State{rpcs, std::move(writer)}));
+  return Stream(
+      std::make_unique<Stream::State>(Stream::State{rpcs, reductions, std::move(writer)}));
 }
 
 }  // namespace sdk

@@ -55,7 +55,7 @@ class GraphPlanner {
       if (!status.ok()) return Within("backward", status);
     }
     for (const Tracer::Suspicion& suspicion : tracer_.suspicions()) {
-      wanted_.push_back({suspicion.anywhere.id(), DType::kBool});
+      wanted_.push_back({suspicion.nowhere.id(), DType::kBool});
       plan_.suspicions.push_back(suspicion.error);
     }
     TDREDUCE_ASSIGN_OR_RETURN(plan_.program, Schedule(tracer_.flow(), wanted_, tracer_.meter()));

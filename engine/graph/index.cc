@@ -6,6 +6,17 @@
 #include "engine/support/status.h"
 
 namespace tdreduce::graph {
+namespace {
+
+Expr InRange(Expr index, int64_t bound) {
+  return And(LessEqual(0, index), Less(index, index.Integer(bound)));
+}
+
+absl::Status OutOfRange(int64_t bound) {
+  return Invalid("an index is negative, or not less than ", bound);
+}
+
+}  // namespace
 
 absl::StatusOr<const Symbol*> UseIndex(const std::string& name, Tracer& tracer) {
   TDREDUCE_ASSIGN_OR_RETURN(const Symbol* index, tracer.Use(name, "the index"));
@@ -16,10 +27,25 @@ absl::StatusOr<const Symbol*> UseIndex(const std::string& name, Tracer& tracer) 
 absl::StatusOr<Variable> Bounded(const Symbol& index, int64_t bound, Tracer& tracer) {
   const Expr value = index.leaves.front().value;
   if (index.tensor()->data != nullptr || value.elements() == 0) return Variable{value};
-  absl::Status error = Invalid("an index is negative, or not less than ", bound);
-  if (bound == 0) return error;
-  const Expr valid = And(LessEqual(0, value), Less(value, value.Integer(bound)));
-  tracer.Suspect(Not(valid), error);
+  if (bound == 0) return OutOfRange(bound);
+  const Expr valid = InRange(value, bound);
+  tracer.Suspect(Not(valid), OutOfRange(bound));
+  return Variable{Select(valid, value, 0)};
+}
+
+Variable BoundedUnderMask(const Symbol& index, std::span<const Variable> inputs, Plan& plan,
+                          Tracer& tracer) {
+  const Expr value = index.leaves.front().value;
+  const bool is_sound = index.tensor()->data != nullptr && plan.index_copy == nullptr;
+  if (is_sound || value.elements() == 0) return Variable{value};
+  Routing& routing = plan.program.routings.front();
+  routing.sorted = false;
+  const Expr valid = InRange(value, routing.segments);
+  for (const SegmentStep& step : plan.program.segment_steps) {
+    const Expr kept = Spread(inputs[step.source.mask.input].value, step.source.mask.runs);
+    const Expr stray = Spread(Not(valid), {{step.outer, 0}, {step.rows, 1}, {step.inner, 0}});
+    tracer.Suspect(And(kept, stray), OutOfRange(routing.segments));
+  }
   return Variable{Select(valid, value, 0)};
 }
 

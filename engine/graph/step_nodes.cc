@@ -2,14 +2,24 @@
 
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
+#include "engine/graph/folds.h"
 #include "engine/graph/index.h"
 #include "engine/graph/step_gradients.h"
 #include "engine/graph/tracer.h"
 #include "engine/plan/plan.h"
+#include "engine/plan/weights.h"
 #include "engine/support/status.h"
 
 namespace tdreduce::graph {
 namespace {
+
+Expr AreTooLight(Expr totals) { return And(Less(0, totals), Less(totals, kLeastTotalWeight)); }
+
+// Adding 2^52 rounds to a whole number.
+Expr AreFractions(Expr weights) {
+  return And(Less(weights, 0x1p52), Not(Equal((weights + 0x1p52) - 0x1p52, weights)));
+}
 
 // The plan of one reduction, on its way into the dataflow.
 class Import {
@@ -24,15 +34,18 @@ class Import {
     return symbol;
   }
   absl::StatusOr<Weighting> AddWeighting(const std::string& mask, const std::string& weights);
+  const std::vector<Variable>& inputs() const { return inputs_; }
 
   absl::StatusOr<Symbol> Run(Plan plan, const Reduction& reduction);
 
  private:
   template <class S>
   void AddStep(S step, const Reduction& reduction, const Program& program, Symbol& result);
+  void SuspectTotals(Step step, const Statistic& statistic);
 
   Tracer& tracer_;
   std::vector<Variable> inputs_;
+  absl::flat_hash_set<int32_t> computed_weights_;  // The inputs that are, as floats.
   std::vector<int32_t> routings_;
 };
 
@@ -53,8 +66,18 @@ absl::StatusOr<Weighting> Import::AddWeighting(const std::string& mask,
     const Expr valid = And(LessEqual(0, weight), IsFinite(weight));
     tracer_.Suspect(Not(valid), Invalid("a weight is negative, infinite or NaN"));
     weight = As(Select(valid, weight, 0), weight.dtype());
+    if (weight.real()) computed_weights_.insert(static_cast<int32_t>(input - 1));
   });
   return weighting;
+}
+
+// Computed weights cannot be rescaled, so their totals must be near enough to 1 as they are.
+void Import::SuspectTotals(Step step, const Statistic& statistic) {
+  const Expr total =
+      Fold(tracer_.flow(), std::move(step),
+           {.skip_nan = statistic.skip_nan, .precise = statistic.precise}, {Finish::kCount});
+  tracer_.Suspect(Or(AreTooLight(total), Not(Less(total, 1 / kLeastTotalWeight))),
+                  WeightRangeError());
 }
 
 template <class S>
@@ -66,10 +89,17 @@ void Import::AddStep(S step, const Reduction& reduction, const Program& program,
 
   TracedStep traced{variable.value, reduction.op, reduction.p.value_or(2)};
   bool active = false;
+  bool has_computed_weights = false;
   for (const Source& source : SourcesOf(step)) {
     SourceVariables& variables =
         traced.sources.emplace_back(SourceVariables{inputs_[source.input]});
     if (source.weights.present()) variables.weights = inputs_[source.weights.input];
+    if (computed_weights_.contains(source.weights.input)) {
+      has_computed_weights = true;
+      if (NeedsWholeWeights(reduction)) {
+        tracer_.Suspect(AreFractions(variables.weights->value), FractionalWeightsError());
+      }
+    }
     active =
         active || variables.input.active() || (variables.weights && variables.weights->active());
     if constexpr (std::is_same_v<S, SelectStep>) {
@@ -92,6 +122,9 @@ void Import::AddStep(S step, const Reduction& reduction, const Program& program,
     // The shortcuts of a logsumexp are good for float32, and later nodes may cancel its value.
     for (Statistic& statistic : step.statistics) {
       statistic.precise |= statistic.family == Family::kLogSumExp;
+    }
+    if (has_computed_weights && RescalesWeights(reduction.op)) {
+      SuspectTotals(step, step.statistics.front());
     }
   }
 
@@ -128,6 +161,11 @@ absl::StatusOr<Symbol> Import::Run(Plan plan, const Reduction& reduction) {
   add_all(program.select_steps);
   add_all(program.normalize_steps);
   add_all(program.scan_steps);
+  for (; !plan.suspicions.empty(); plan.suspicions.pop_back()) {
+    const Expr check = result.leaves.back().value;
+    tracer_.Suspect(check.real() ? AreTooLight(check) : Not(check), plan.suspicions.back());
+    result.leaves.pop_back();
+  }
   return result;
 }
 
@@ -163,9 +201,13 @@ absl::StatusOr<Symbol> Trace(const nodes::SegmentReduce& node, Tracer& tracer) {
   TDREDUCE_ASSIGN_OR_RETURN(
       Plan plan,
       PlanSegmentReduce(input->value, segments, {&node.reduction, 1}, weighting, tracer.reserve()));
-  TDREDUCE_ASSIGN_OR_RETURN(const Variable bounded,
-                            Bounded(*index, node.num_segments.value_or(0), tracer));
-  import.Add(bounded);
+  if (weighting.mask && !plan.program.routings.empty()) {
+    import.Add(BoundedUnderMask(*index, import.inputs(), plan, tracer));
+  } else {
+    TDREDUCE_ASSIGN_OR_RETURN(const Variable bounded,
+                              Bounded(*index, node.num_segments.value_or(0), tracer));
+    import.Add(bounded);
+  }
   return import.Run(std::move(plan), node.reduction);
 }
 

@@ -73,7 +73,7 @@ void Tracer::Enter(const std::string& name) { node_ = "node " + Quote(name); }
 absl::Status Tracer::AtNode(const absl::Status& error) const { return Within(node_, error); }
 
 void Tracer::Suspect(Expr wrong, const absl::Status& error) {
-  if (wrong.elements() > 0) suspicions_.push_back({AnyOf(wrong), AtNode(error)});
+  if (wrong.elements() > 0) suspicions_.push_back({Not(AnyOf(wrong)), AtNode(error)});
 }
 
 }  // namespace tdreduce::graph

@@ -15,9 +15,9 @@ namespace tdreduce::graph {
 // What nodes are lowered into, and the names that they may refer to.
 class Tracer {
  public:
-  // Something that only a run can rule out: `anywhere` is one bool, true if `error` applies.
+  // Something that only a run can rule out: `nowhere` is one bool, false if `error` applies.
   struct Suspicion {
-    Expr anywhere;
+    Expr nowhere;
     absl::Status error;
   };
 

@@ -8,6 +8,7 @@
 #include "engine/plan/lowering.h"
 #include "engine/plan/recipe.h"
 #include "engine/plan/segment_plan.h"
+#include "engine/plan/weights.h"
 #include "engine/stats/families.h"
 #include "engine/support/status.h"
 #include "engine/tensor/limits.h"
@@ -49,16 +50,6 @@ absl::StatusOr<absl::InlinedVector<Statistic, 2>> StatisticsFor(const Reduction&
   return {{whole.statistic, real.statistic}};
 }
 
-std::vector<KeyPath> PathsIn(InputTree& piece, const std::vector<KeyPath>& paths) {
-  std::vector<KeyPath> present;
-  for (const KeyPath& path : paths) {
-    std::optional<int32_t> node = 0;
-    for (auto key = path.begin(); node && key != path.end(); ++key) node = piece.Child(*node, *key);
-    if (node && !path.empty()) present.push_back(path);
-  }
-  return present;
-}
-
 absl::Status CheckStreamable(Op op) {
   if (!KeepsShape(op)) return absl::OkStatus();
   return Invalid(OpName(op), " gives a result as long as its input, so it cannot be streamed; ",
@@ -74,12 +65,6 @@ absl::Status CheckMergeable(std::span<const Reduction> reductions) {
                    " needs all its data at once, so it has no partial result");
   }
   return absl::OkStatus();
-}
-
-InputTree::Selection SelectIn(InputTree& piece, const Reduction& reduction) {
-  const std::vector<KeyPath> select = PathsIn(piece, reduction.select);
-  if (select.empty() && !reduction.select.empty()) return InputTree::Selection(piece.size());
-  return *piece.Select(select, PathsIn(piece, reduction.exclude));
 }
 
 absl::StatusOr<Accumulator> Accumulator::Make(Options options, AccumulatorHost& host) {
@@ -143,7 +128,7 @@ absl::Status Accumulator::CheckWeighting(const InputTree& piece, bool weighted) 
 absl::Status Accumulator::AddUses(int32_t reduction, InputTree& piece,
                                   const std::vector<int32_t>& ours, int32_t first_new) {
   const Reduction& asked = reductions()[reduction];
-  const InputTree::Selection selection = SelectIn(piece, asked);
+  const InputTree::Selection selection = piece.SelectPresent(asked.select, asked.exclude);
   TDREDUCE_ASSIGN_OR_RETURN(const ResolvedAxes axes,
                             ResolvedAxes::Make(segments() ? segments()->axis : asked.axes, piece,
                                                selection, asked.across_leaves));
@@ -176,16 +161,19 @@ absl::Status Accumulator::AddUse(int32_t reduction, DimSet dims, Leaf& leaf) {
   const bool weighted = weighted_ && !asked.ignore_weights;
   TDREDUCE_ASSIGN_OR_RETURN(const auto statistics, StatisticsFor(asked, *node.dtype, weighted));
   for (const Statistic& statistic : statistics) {
-    TDREDUCE_ASSIGN_OR_RETURN(const int32_t state, StateFor(statistic, dims, weighted, leaf));
+    TDREDUCE_ASSIGN_OR_RETURN(
+        const int32_t state,
+        StateFor(statistic, dims, weighted, weighted && RescalesWeights(asked.op), leaf));
     leaf.uses.push_back({reduction, state, dims});
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<int32_t> Accumulator::StateFor(const Statistic& statistic, DimSet dims,
-                                              bool weighted, Leaf& leaf) {
+                                              bool weighted, bool rescaled, Leaf& leaf) {
   const auto known = std::ranges::find_if(leaf.states, [&](const State& state) {
-    return state.dims == dims && state.weighted == weighted && state.array.statistic() == statistic;
+    return state.dims == dims && state.weighted == weighted && state.rescaled == rescaled &&
+           state.array.statistic() == statistic;
   });
   const auto index = static_cast<int32_t>(known - leaf.states.begin());
   if (known != leaf.states.end()) return index;
@@ -203,7 +191,8 @@ absl::StatusOr<int32_t> Accumulator::StateFor(const Statistic& statistic, DimSet
     memory = host_->Allocate(*cells * StateBytes(statistic.family), Lifetime::kCall);
   }
   if (!memory.ok()) return Within("states of shape " + FormatShape(shape), memory.status());
-  leaf.states.push_back({dims, weighted, std::move(shape), StateArray(statistic, *cells, *memory)});
+  leaf.states.push_back(
+      {dims, weighted, rescaled, std::move(shape), StateArray(statistic, *cells, *memory)});
   return index;
 }
 
@@ -213,9 +202,11 @@ JoinedInput::Seam Accumulator::SeamOf(const Leaf& leaf) const {
     return {std::countr_zero(leaf.uses.front().dims)};
   }
   // Padding a piece with elements that are left out changes nothing but positions.
-  DimSet loose = options_.streams ? 0 : kEveryDim;
-  for (const State& state : leaf.states)
-    loose &= state.array.statistic().positioned ? 0 : state.dims;
+  DimSet loose = kEveryDim;
+  for (const Use& use : leaf.uses) {
+    const bool positioned = use.state >= 0 && leaf.states[use.state].array.statistic().positioned;
+    loose &= positioned ? 0 : use.dims;
+  }
   return {options_.dim, loose};
 }
 

@@ -27,7 +27,7 @@ class Accumulator {
     std::vector<Reduction> reductions;
     std::optional<PartialSegments> segments;
     int64_t dim = 0;  // Along which pieces follow each other, unless there are segments.
-    // A stream may ask for quantiles, but must reduce its dim, and may change no other size.
+    // A stream may ask for quantiles, but must reduce its dim.
     bool streams = false;
   };
 
@@ -35,6 +35,7 @@ class Accumulator {
   struct State {
     DimSet dims = 0;
     bool weighted = false;
+    bool rescaled = false;  // As RescalesWeights says.
     Shape shape;
     StateArray array;
   };
@@ -89,7 +90,7 @@ class Accumulator {
                        int32_t first_new);
   absl::Status AddUse(int32_t reduction, DimSet dims, Leaf& leaf);
   absl::StatusOr<int32_t> StateFor(const Statistic& statistic, DimSet dims, bool weighted,
-                                   Leaf& leaf);
+                                   bool rescaled, Leaf& leaf);
   JoinedInput::Seam SeamOf(const Leaf& leaf) const;
   absl::Status CheckCut(const Leaf& leaf) const;
 
@@ -104,8 +105,5 @@ class Accumulator {
 
 // Refuses an op that has no partial result.
 absl::Status CheckMergeable(std::span<const Reduction> reductions);
-
-// The nodes of a piece that a reduction of the whole input selects. Paths need not be in the piece.
-InputTree::Selection SelectIn(InputTree& piece, const Reduction& reduction);
 
 }  // namespace tdreduce

@@ -9,8 +9,10 @@
 #include "absl/container/flat_hash_map.h"
 #include "engine/partial/state_format.h"
 #include "engine/plan/operand.h"
+#include "engine/plan/recipe.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
+#include "engine/tensor/text.h"
 
 namespace tdreduce {
 namespace {
@@ -42,13 +44,26 @@ absl::StatusOr<Plan> PlanWhole(const Accumulator& accumulator, const JoinedInput
   return PlanSegmentReduce(outline.value, segments, reductions, weighting, reserve);
 }
 
+// The states themselves show which cells are empty, so the steps that would find out can go.
+void DropChecks(Plan& plan) {
+  if (plan.suspicions.empty()) return;
+  Program& program = plan.program;
+  const int64_t first = std::ssize(program.outputs) - std::ssize(plan.suspicions);
+  const auto is_check = [&](const auto& step) { return step.sinks.front().output >= first; };
+  std::erase_if(program.reduce_steps, is_check);
+  std::erase_if(program.segment_steps, is_check);
+  program.output_block_bytes = program.outputs[first].offset;
+  program.outputs.resize(first);
+  plan.suspicions.clear();
+}
+
 // Adds the inputs. The source has no layout yet.
 Source SourceOf(const Rows& rows, Program& program) {
   const Value input = rows.elements;
   const std::optional<Value> mask = rows.mask;
   InputTree tree(input);
   return {.input = AddInput(rows.elements, program),
-          .mask = *Operand::Make(Operand::kMask, mask, tree, program)->Over(tree, 0)};
+          .mask = *Operand::Make(OperandRole::kMask, mask, tree, program)->Over(tree, 0)};
 }
 
 // Does the work of a plan's steps from the accumulator's states and held pieces.
@@ -80,6 +95,17 @@ class ResultWriter {
     return accumulator_.leaf(leaves_[source.input]);
   }
 
+  const Reduction& ReductionOf(int32_t output) const {
+    return accumulator_.reductions()[reduction_of_[output]];
+  }
+
+  absl::Status Located(int32_t output, std::span<const Source> sources, absl::Status error) const {
+    if (sources.size() == 1 && LeafOf(sources.front()).node != 0) {
+      error = Within(FormatPath(accumulator_.input().PathOf(LeafOf(sources.front()).node)), error);
+    }
+    return Within("reduction " + Quote(ReductionOf(output).name), error);
+  }
+
   std::span<const Use> UsesOf(const Source& source, int32_t output) const {
     return std::ranges::equal_range(LeafOf(source).uses, reduction_of_[output], {},
                                     &Use::reduction);
@@ -98,13 +124,20 @@ class ResultWriter {
     for (const Sink& sink : step.sinks) {
       const Statistic& statistic = step.statistics[sink.statistic];
       const OutputBuffer& output = program_.outputs[sink.output];
+      const Reduction& reduction = ReductionOf(sink.output);
       StateTile tile;
       for (int64_t first = 0; first < output.elements; first += StateTile::kStates) {
         StateArray pooled(statistic, std::min(StateTile::kStates, output.elements - first),
                           tile.bytes);
         for (const Source& source : sources) {
-          pooled.MergeFrom(StatesOf(source, sink.output, statistic.family), first,
-                           source.first_sample);
+          TDREDUCE_RETURN_IF_ERROR(pooled.MergeFrom(StatesOf(source, sink.output, statistic.family),
+                                                    first, source.first_sample));
+        }
+        if (NeedsFill(reduction, output.dtype) && pooled.HasEmptyCell()) {
+          return Located(sink.output, sources, MissingFillError(output.dtype));
+        }
+        if (accumulator_.weighted() && RescalesWeights(reduction.op) && pooled.HasLightCell()) {
+          return Located(sink.output, sources, WeightRangeError());
         }
         pooled.Finalize(sink.finish, output.dtype,
                         output_block_ + output.offset + first * SizeOf(output.dtype));
@@ -133,7 +166,13 @@ class ResultWriter {
   }
 
   absl::Status WriteQuantiles() {
-    Program program;
+    Plan plan;
+    Program& program = plan.program;
+    const auto add_output = [&](DType dtype, int64_t elements) {
+      program.outputs.push_back({program.output_block_bytes, dtype, elements});
+      program.output_block_bytes += RoundUp(program.outputs.back().bytes(), kOutputAlignment);
+      return static_cast<int32_t>(program.outputs.size() - 1);
+    };
     for (const SelectStep& planned : program_.select_steps) {
       SelectStep step = planned;
       step.samples = 0;
@@ -141,14 +180,28 @@ class ResultWriter {
       for (const Source& whole : planned.sources) {
         TDREDUCE_RETURN_IF_ERROR(AddHeldPieces(whole, planned.output, step, program));
       }
-      step.output = static_cast<int32_t>(program.outputs.size());
-      OutputBuffer& output = program.outputs.emplace_back(program_.outputs[planned.output]);
-      output.offset = program.output_block_bytes;
-      program.output_block_bytes += RoundUp(output.bytes(), kOutputAlignment);
+      const OutputBuffer& output = program_.outputs[planned.output];
+      step.output = add_output(output.dtype, output.elements);
       program.select_steps.push_back(std::move(step));
     }
+    for (size_t i = 0; i < program_.select_steps.size(); ++i) {
+      const SelectStep& planned = program_.select_steps[i];
+      const SelectStep& step = program.select_steps[i];
+      const DType dtype = program.outputs[i].dtype;
+      if (!NeedsFill(ReductionOf(planned.output), dtype)) continue;
+      TDREDUCE_RETURN_IF_ERROR(accumulator_.host().Reserve(
+          std::ssize(step.sources) * kBytesPerHeldPiece, Lifetime::kPiece));
+      program.reduce_steps.push_back(
+          {step.cells,
+           step.samples,
+           step.sources,
+           {{.term = Term::kIsNonzero}},
+           {{0, add_output(DType::kBool, step.cells), {Finish::kCount}}}});
+      plan.suspicions.push_back(Located(planned.output, planned.sources, MissingFillError(dtype)));
+    }
     TDREDUCE_ASSIGN_OR_RETURN(const std::byte* const block, accumulator_.host().Run(program));
-    for (size_t i = 0; i < program.outputs.size(); ++i) {
+    TDREDUCE_RETURN_IF_ERROR(plan.Verify(block));
+    for (size_t i = 0; i < program_.select_steps.size(); ++i) {
       const OutputBuffer& output = program_.outputs[program_.select_steps[i].output];
       std::memcpy(output_block_ + output.offset, block + program.outputs[i].offset, output.bytes());
     }
@@ -189,7 +242,9 @@ absl::Status ExportLeaf(const Accumulator& accumulator, const Leaf& leaf, Partia
 
 absl::StatusOr<Plan> PlanResults(const Accumulator& accumulator) {
   TDREDUCE_ASSIGN_OR_RETURN(const JoinedInput::Outline outline, accumulator.input().Build());
-  return PlanWhole(accumulator, outline, accumulator.reductions());
+  TDREDUCE_ASSIGN_OR_RETURN(Plan plan, PlanWhole(accumulator, outline, accumulator.reductions()));
+  DropChecks(plan);
+  return plan;
 }
 
 absl::Status WriteResults(const Accumulator& accumulator, const Plan& plan,
@@ -211,6 +266,10 @@ absl::StatusOr<Partial> ExportPartial(const Accumulator& accumulator) {
                   .input = std::move(outline.value),
                   .weighted = accumulator.weighted(),
                   .segments = accumulator.segments()};
+  // The mask and the weights are spent, and with them their layouts.
+  for (Reduction& reduction : partial.reductions) {
+    reduction.mask_layout = reduction.weights_layout = std::nullopt;
+  }
   for (const int32_t node : outline.leaves) {
     TDREDUCE_RETURN_IF_ERROR(ExportLeaf(accumulator, accumulator.leaf(node), partial));
   }

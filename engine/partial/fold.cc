@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 
@@ -25,53 +26,60 @@ constexpr int64_t kBytesPerDim = 96;
 
 }  // namespace
 
-absl::Status Fold::SetWeighting(InputTree& tree, const Weighting& weighting) {
+absl::Status Fold::SetWeighting(InputTree& tree, const Weighting& weighting,
+                                LayoutHistory* history) {
   tree_ = &tree;
-  TDREDUCE_ASSIGN_OR_RETURN(mask_, Operand::Make(Operand::kMask, weighting.mask, tree, program_));
-  TDREDUCE_ASSIGN_OR_RETURN(weights_,
-                            Operand::Make(Operand::kWeights, weighting.weights, tree, program_));
+  const std::optional<PartialSegments>& segments = accumulator_.segments();
+  const OperandUse use{accumulator_.reductions(), segments ? &segments->axis : nullptr, history};
+  TDREDUCE_ASSIGN_OR_RETURN(mask_,
+                            Operand::Make(OperandRole::kMask, weighting.mask, tree, program_, use));
+  TDREDUCE_ASSIGN_OR_RETURN(
+      weights_, Operand::Make(OperandRole::kWeights, weighting.weights, tree, program_, use));
   return absl::OkStatus();
 }
 
-void Fold::SetIndex(const Tensor& index, bool sorted) {
-  const int64_t rows = index.elements();
-  routing_ = {.index = AddInput(index, program_),
-              .axes = {{rows, 1, 1, 0}},
-              .routed_rows = rows,
-              .segments = accumulator_.segments()->num_segments,
-              .sorted = sorted};
+void Fold::SetIndex(SegmentIndex index) {
+  routing_ = index.AddTo(program_);
+  index_ = std::move(index);
 }
 
 absl::Status Fold::Locate(const Accumulator::Piece& piece, const absl::Status& status) const {
   return status.ok() || piece.node == 0 ? status : Within(tree_->Describe(piece.node), status);
 }
 
-absl::StatusOr<Source> Fold::FiltersOf(const Accumulator::Piece& piece) const {
+absl::StatusOr<Source> Fold::FiltersOf(const Accumulator::Piece& piece) {
   const bool weighted = std::ranges::any_of(piece.leaf->states, &Accumulator::State::weighted);
   absl::StatusOr<Broadcast> mask = mask_.Over(*tree_, piece.node);
   absl::StatusOr<Broadcast> weights = weighted ? weights_.Over(*tree_, piece.node) : Broadcast{};
   TDREDUCE_RETURN_IF_ERROR(Locate(piece, mask.ok() ? weights.status() : mask.status()));
+  for (const Accumulator::Use& use : piece.leaf->uses) {
+    if (!weighted || !NeedsWholeWeights(accumulator_.reductions()[use.reduction])) continue;
+    TDREDUCE_RETURN_IF_ERROR(Locate(piece, weights_.CheckWhole(*tree_, piece.node)));
+  }
   return Source{.mask = *std::move(mask), .weights = *std::move(weights)};
 }
 
-absl::StatusOr<Rows> Fold::RowsOf(const Accumulator::Piece& piece) const {
+absl::StatusOr<Rows> Fold::RowsOf(const Accumulator::Piece& piece) {
   Rows rows{.elements = *(*tree_)[piece.node].tensor, .offset = piece.offset};
   if (!mask_.present() && !weights_.present()) return rows;
   TDREDUCE_ASSIGN_OR_RETURN(const Source filters, FiltersOf(piece));
-  if (filters.mask.present()) rows.mask = mask_.Aligned(*tree_, piece.node);
-  if (filters.weights.present()) rows.weights = weights_.Aligned(*tree_, piece.node);
+  if (filters.mask.present()) rows.mask = *mask_.Aligned(*tree_, piece.node);
+  if (filters.weights.present()) rows.weights = *weights_.Aligned(*tree_, piece.node);
   return rows;
 }
 
 absl::Status Fold::Add(const Accumulator::Piece& piece) {
   const Tensor& tensor = *(*tree_)[piece.node].tensor;
-  if (routing_) {
-    const DimSet axis = piece.leaf->uses.front().dims;
-    TDREDUCE_RETURN_IF_ERROR(
-        Locate(piece, CheckSegmentRows(axis, tensor.shape, routing_->routed_rows)));
+  const DimSet axis = piece.leaf->uses.front().dims;
+  if (index_) {
+    TDREDUCE_RETURN_IF_ERROR(Locate(piece, CheckSegmentRows(axis, tensor.shape, index_->rows())));
   }
   TDREDUCE_ASSIGN_OR_RETURN(Source source, FiltersOf(piece));
-  return Add(*piece.leaf, tensor, piece.offset, std::move(source), weights_.exponent());
+  if (index_ && mask_.present()) {
+    TDREDUCE_RETURN_IF_ERROR(Locate(
+        piece, index_->CheckMask(*mask_.Aligned(*tree_, piece.node), std::countr_zero(axis))));
+  }
+  return Add(*piece.leaf, tensor, piece.offset, std::move(source), weights_.range());
 }
 
 absl::Status Fold::Add(Accumulator::Leaf& leaf, const Rows& rows) {
@@ -79,15 +87,16 @@ absl::Status Fold::Add(Accumulator::Leaf& leaf, const Rows& rows) {
   const Weighting weighting{rows.mask, rows.weights};
   InputTree tree(input);
   TDREDUCE_ASSIGN_OR_RETURN(const Operand mask,
-                            Operand::Make(Operand::kMask, weighting.mask, tree, program_));
-  TDREDUCE_ASSIGN_OR_RETURN(const Operand weights,
-                            Operand::Make(Operand::kWeights, weighting.weights, tree, program_));
+                            Operand::Make(OperandRole::kMask, weighting.mask, tree, program_));
+  TDREDUCE_ASSIGN_OR_RETURN(
+      const Operand weights,
+      Operand::Make(OperandRole::kWeights, weighting.weights, tree, program_));
   return Add(leaf, rows.elements, rows.offset,
-             {.mask = *mask.Over(tree, 0), .weights = *weights.Over(tree, 0)}, weights.exponent());
+             {.mask = *mask.Over(tree, 0), .weights = *weights.Over(tree, 0)}, weights.range());
 }
 
 absl::Status Fold::Add(Accumulator::Leaf& leaf, const Tensor& tensor, int64_t offset, Source source,
-                       int weight_exponent) {
+                       const WeightRange& range) {
   if (tensor.elements() == 0 || leaf.states.empty() || (routing_ && routing_->segments == 0)) {
     return absl::OkStatus();
   }
@@ -98,14 +107,17 @@ absl::Status Fold::Add(Accumulator::Leaf& leaf, const Tensor& tensor, int64_t of
   source.input = AddInput(tensor, program_);
 
   // States over the same dims and with the same weights share a step, and so a pass over memory.
-  absl::InlinedVector<std::pair<DimSet, bool>, 2> steps;
+  absl::InlinedVector<std::tuple<DimSet, bool, int>, 2> steps;
   for (Accumulator::State& state : leaf.states) {
-    const auto key = std::pair(state.dims, state.weighted);
+    if (state.rescaled) TDREDUCE_RETURN_IF_ERROR(range.CheckRescaling());
+    const int exponent = state.rescaled ? range.exponent() : 0;
+    const auto key = std::tuple(state.dims, state.weighted, exponent);
     const int64_t step = std::ranges::find(steps, key) - steps.begin();
     if (step == std::ssize(steps)) {
       steps.push_back(key);
       Source own = source;
       if (!state.weighted) own.weights = {};
+      own.weights.scale = Scaled(1.0, -exponent);
       own.layout = MakeLayout(tensor.shape, state.dims);
       if (routing_) {
         program_.segment_steps.push_back(SegmentStepOf(tensor.shape, state.dims, std::move(own)));
@@ -115,8 +127,8 @@ absl::Status Fold::Add(Accumulator::Leaf& leaf, const Tensor& tensor, int64_t of
     }
     deliveries_.push_back({&state.array,
                            static_cast<int32_t>(program_.outputs.size()),
-                           {accumulator_.PositionsOf(leaf, state, tensor.shape, offset),
-                            state.weighted ? weight_exponent : 0, 1, state.array.cells()}});
+                           {accumulator_.PositionsOf(leaf, state, tensor.shape, offset), exponent,
+                            1, state.array.cells()}});
     const int64_t from_end = step - std::ssize(steps);
     if (routing_) {
       AddSinks(state.array, program_.segment_steps.end()[from_end]);
@@ -156,7 +168,7 @@ absl::Status Fold::Run() {
   if (!host.with_elements()) return absl::OkStatus();
   for (const Delivery& delivery : deliveries_) {
     const int64_t words = StateBytes(delivery.array->statistic().family) / kWordBytes;
-    delivery.array->Merge(delivery.placement, [&](int64_t first, int64_t count, std::byte* states) {
+    const auto read = [&](int64_t first, int64_t count, std::byte* states) {
       for (int64_t word = 0; word < words; ++word) {
         const std::byte* const from =
             block + program_.outputs[delivery.first_output + word].offset + first * kWordBytes;
@@ -164,7 +176,8 @@ absl::Status Fold::Run() {
           std::memcpy(states + (i * words + word) * kWordBytes, from + i * kWordBytes, kWordBytes);
         }
       }
-    });
+    };
+    TDREDUCE_RETURN_IF_ERROR(delivery.array->Merge(delivery.placement, read));
   }
   return absl::OkStatus();
 }
@@ -173,10 +186,12 @@ absl::StatusOr<Accumulator> Accumulate(const Value& input, std::vector<Reduction
                                        const Weighting& weighting, const Segments* segments,
                                        AccumulatorHost& host) {
   Accumulator::Options options{std::move(reductions)};
-  SegmentSurvey survey;
+  std::optional<SegmentIndex> index;
   if (segments != nullptr) {
-    TDREDUCE_ASSIGN_OR_RETURN(survey, SurveySegments(*segments));
-    options.segments = {segments->axis, survey.count};
+    const Reserve reserve = [&](int64_t bytes) { return host.Reserve(bytes, Lifetime::kPiece); };
+    TDREDUCE_ASSIGN_OR_RETURN(index,
+                              SegmentIndex::Make(*segments, weighting.mask.has_value(), reserve));
+    options.segments = {segments->axis, index->count()};
   }
   TDREDUCE_ASSIGN_OR_RETURN(Accumulator accumulator, Accumulator::Make(std::move(options), host));
   TDREDUCE_RETURN_IF_ERROR(ValidateValue(input));
@@ -185,7 +200,7 @@ absl::StatusOr<Accumulator> Accumulate(const Value& input, std::vector<Reduction
                             accumulator.Join(tree, weighting.weights.has_value()));
   Fold fold(accumulator);
   TDREDUCE_RETURN_IF_ERROR(fold.SetWeighting(tree, weighting));
-  if (segments != nullptr) fold.SetIndex(segments->index, survey.sorted);
+  if (index) fold.SetIndex(*std::move(index));
   for (const Accumulator::Piece& piece : pieces) TDREDUCE_RETURN_IF_ERROR(fold.Add(piece));
   TDREDUCE_RETURN_IF_ERROR(fold.Run());
   return accumulator;

@@ -9,6 +9,7 @@
 #include "engine/partial/row_batch.h"
 #include "engine/plan/operand.h"
 #include "engine/plan/program.h"
+#include "engine/plan/segment_index.h"
 
 namespace tdreduce {
 
@@ -19,9 +20,10 @@ class Fold {
   explicit Fold(Accumulator& accumulator) : accumulator_(accumulator) {}
 
   // The tree and the weighting must outlive the fold.
-  absl::Status SetWeighting(InputTree& tree, const Weighting& weighting);
-  // Needed if the accumulator has segments. The index has been checked.
-  void SetIndex(const Tensor& index, bool sorted);
+  absl::Status SetWeighting(InputTree& tree, const Weighting& weighting,
+                            LayoutHistory* history = nullptr);
+  // Needed if the accumulator has segments.
+  void SetIndex(SegmentIndex index);
 
   // A leaf of the tree, under the weighting.
   absl::Status Add(const Accumulator::Piece& piece);
@@ -29,7 +31,7 @@ class Fold {
   absl::Status Add(Accumulator::Leaf& leaf, const Rows& rows);
 
   // A leaf of the tree with its part of the weighting.
-  absl::StatusOr<Rows> RowsOf(const Accumulator::Piece& piece) const;
+  absl::StatusOr<Rows> RowsOf(const Accumulator::Piece& piece);
 
   absl::Status Run();
 
@@ -42,8 +44,8 @@ class Fold {
   };
 
   absl::Status Add(Accumulator::Leaf& leaf, const Tensor& tensor, int64_t offset, Source source,
-                   int weight_exponent);
-  absl::StatusOr<Source> FiltersOf(const Accumulator::Piece& piece) const;
+                   const WeightRange& range);
+  absl::StatusOr<Source> FiltersOf(const Accumulator::Piece& piece);
   absl::Status Locate(const Accumulator::Piece& piece, const absl::Status& status) const;
   template <class Step>
   void AddSinks(const StateArray& array, Step& step);
@@ -54,6 +56,7 @@ class Fold {
   InputTree* tree_ = nullptr;
   Operand mask_;
   Operand weights_;
+  std::optional<SegmentIndex> index_;
   std::optional<Routing> routing_;  // Joins the program with the first step that needs it.
   std::vector<Delivery> deliveries_;
 };

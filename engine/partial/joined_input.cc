@@ -52,6 +52,22 @@ absl::Status CheckSameKind(const JoinedInput::Node& known, const InputTree::Node
   return absl::OkStatus();
 }
 
+absl::Status CheckSizes(const JoinedInput::Node& known, const Shape& shape) {
+  const JoinedInput::Seam& seam = known.seam;
+  bool fits = shape.size() == known.shape.size();
+  for (int64_t dim = 0; fits && dim < std::ssize(shape); ++dim) {
+    fits = dim == seam.dim || shape[dim] == known.shape[dim] || HasDim(seam.loose, dim);
+  }
+  if (fits) return absl::OkStatus();
+  return Invalid(known.dtype ? "the shape " : "the batch size ", FormatShape(shape),
+                 " does not continue ", FormatShape(known.shape),
+                 seam.dim >= 0 ? absl::StrCat(" along dim ", seam.dim) : "",
+                 shape.size() == known.shape.size()
+                     ? "; another size may differ only on a dim that every op reduces, and with no "
+                       "argmin or argmax"
+                     : "");
+}
+
 }  // namespace
 
 std::optional<int32_t> JoinedInput::Find(const KeyPath& path) const {
@@ -95,19 +111,28 @@ absl::StatusOr<std::vector<int32_t>> JoinedInput::Match(const InputTree& piece,
   return ours;
 }
 
+absl::Status JoinedInput::CheckContinues(const InputTree& piece) const {
+  std::vector<int32_t> ours(piece.size());
+  for (int32_t node = 0; node < piece.size();) {
+    const int32_t parent = node == 0 ? -1 : ours[piece[node].parent];
+    const auto known = children_.find(std::pair(parent, piece[node].key));
+    if (known == children_.end()) {
+      node = piece[node].end;
+      continue;
+    }
+    absl::Status status = CheckSameKind(nodes_[known->second], piece[node]);
+    status.Update(CheckSizes(nodes_[known->second], SizesOf(piece[node])));
+    if (!status.ok()) return Within(piece.Describe(node), status);
+    ours[node++] = known->second;
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<int64_t> JoinedInput::Extend(int32_t node, const Shape& shape) {
   Node& known = nodes_[node];
   if (known.pieces++ == 0) return 0;
+  TDREDUCE_RETURN_IF_ERROR(CheckSizes(known, shape));
   const Seam& seam = known.seam;
-  bool fits = shape.size() == known.shape.size();
-  for (int64_t dim = 0; fits && dim < std::ssize(shape); ++dim) {
-    fits = dim == seam.dim || shape[dim] == known.shape[dim] || HasDim(seam.loose, dim);
-  }
-  if (!fits) {
-    return Invalid(known.dtype ? "the shape " : "the batch size ", FormatShape(shape),
-                   " does not continue ", FormatShape(known.shape),
-                   seam.dim >= 0 ? absl::StrCat(" along dim ", seam.dim) : "");
-  }
   int64_t offset = 0;
   for (int64_t dim = 0; dim < std::ssize(shape); ++dim) {
     if (dim == seam.dim) offset = known.shape[dim];

@@ -28,7 +28,7 @@ struct JoinedPartial {
 
 // Clients may spell the same dims in several ways, so it is their meaning that is compared.
 bool SameDims(const Axes& a, const Axes& b, const Reduction& reduction, InputTree& tree) {
-  const InputTree::Selection selection = SelectIn(tree, reduction);
+  const InputTree::Selection selection = tree.SelectPresent(reduction.select, reduction.exclude);
   const auto ours = ResolvedAxes::Make(a, tree, selection, reduction.across_leaves);
   const auto theirs = ResolvedAxes::Make(b, tree, selection, reduction.across_leaves);
   if (!ours.ok() || !theirs.ok()) return ours.status() == theirs.status();
@@ -120,9 +120,9 @@ absl::Status MergeState(const Partial& partial, const PartialState& theirs, cons
       ImportedStates::Make(theirs.tensors, description, host.with_elements()));
   if (!merges || !host.with_elements()) return absl::OkStatus();
   placement.weight_exponent = states.weight_exponent();
-  ours.array.Merge(placement, [&](int64_t first, int64_t count, std::byte* tile) {
-    states.Read(first, count, tile);
-  });
+  TDREDUCE_RETURN_IF_ERROR(ours.array.Merge(
+      placement,
+      [&](int64_t first, int64_t count, std::byte* tile) { states.Read(first, count, tile); }));
   return host.cancellation().Check();
 }
 

@@ -2,26 +2,38 @@
 
 #include <algorithm>
 #include <cstring>
+#include <limits>
 #include <memory>
 #include <span>
 #include <type_traits>
 
+#include "engine/plan/weights.h"
 #include "engine/stats/families.h"
+#include "engine/support/status.h"
 #include "engine/tensor/element.h"
 
 namespace tdreduce {
 namespace {
 
+// Only a sum, whose weights are not rescaled, can count more. It needs to know no more than that it
+// has seen something.
+constexpr double kLargestCount = 0x1p89;
+
+// A count that underflows stays positive, so that its cell is not taken for an empty one.
+double LighterCount(double count, int shift) {
+  return std::max(Scaled(count, -shift), std::numeric_limits<double>::denorm_min());
+}
+
 // The state that weights divided by 2^shift would have given.
 Sum::State Lightened(const Sum::State& state, int shift) {
-  const double count = Scaled(state.count, -shift);
-  if (count == 0) return {};
-  return {Scaled(state.total, -(shift % 2)), count, state.exponent - (shift - shift % 2)};
+  if (state.count == 0) return {};
+  return {Scaled(state.total, -(shift % 2)), LighterCount(state.count, shift),
+          state.exponent - (shift - shift % 2)};
 }
 
 Moments::State Lightened(const Moments::State& state, int shift) {
-  const double count = Scaled(state.count, -shift);
-  if (count == 0) return {};
+  if (state.count == 0) return {};
+  const double count = LighterCount(state.count, shift);
   // Squares that would underflow keep their size, and the mean and the exponent make up for it.
   const bool tiny = state.squares.high > 0 && Scaled(state.squares.high, -shift) < kTinySquares;
   const int half = tiny ? shift / 2 : 0;
@@ -31,6 +43,21 @@ Moments::State Lightened(const Moments::State& state, int shift) {
 
 template <class F>
 constexpr bool kTakesWeights = std::is_same_v<F, Sum> || std::is_same_v<F, Moments>;
+
+// Lightens the states for weights that are now divided by 2^exponent. A variance weighs the
+// distance between two means by their counts, so as in WeightRange it needs all the digits of
+// those.
+template <class State>
+absl::Status Lighten(std::span<State> states, int shift, int exponent) {
+  for (State& state : states) {
+    state = Lightened(state, shift);
+    const bool underflows = state.count > 0 && state.count < std::numeric_limits<double>::min();
+    if (std::is_same_v<State, Moments::State> && underflows && exponent > 0) {
+      return WeightRangeError();
+    }
+  }
+  return absl::OkStatus();
+}
 
 template <class F>
 bool AllEmpty(int64_t cells, StateReader read) {
@@ -54,25 +81,25 @@ StateArray::StateArray(const Statistic& statistic, int64_t cells, std::byte* mem
   });
 }
 
-void StateArray::Merge(const Placement& placement, StateReader read) {
-  if (placement.blocks == 0) return;
-  VisitFamily(statistic_.family, [&]<class F>(F) { MergeAs<F>(placement, read); });
+absl::Status StateArray::Merge(const Placement& placement, StateReader read) {
+  if (placement.blocks == 0) return absl::OkStatus();
+  return VisitFamily(statistic_.family, [&]<class F>(F) { return MergeAs<F>(placement, read); });
 }
 
 template <class F>
-void StateArray::MergeAs(const Placement& placement, StateReader read) {
+absl::Status StateArray::MergeAs(const Placement& placement, StateReader read) {
   using State = typename F::State;
   const std::span<State> ours(reinterpret_cast<State*>(data_), cells_);
 
   // The heavier side sets the scale of the weights. One that has seen nothing has no scale.
   if constexpr (kTakesWeights<F>) {
     if (placement.weight_exponent != weight_exponent_) {
-      if (AllEmpty<F>(placement.blocks * placement.cells, read)) return;
+      if (AllEmpty<F>(placement.blocks * placement.cells, read)) return absl::OkStatus();
       if (std::ranges::all_of(ours, F::IsEmpty)) weight_exponent_ = placement.weight_exponent;
     }
     if (const int rise = placement.weight_exponent - weight_exponent_; rise > 0) {
-      for (State& state : ours) state = Lightened(state, rise);
       weight_exponent_ = placement.weight_exponent;
+      TDREDUCE_RETURN_IF_ERROR(Lighten(ours, rise, weight_exponent_));
     }
   }
 
@@ -85,7 +112,7 @@ void StateArray::MergeAs(const Placement& placement, StateReader read) {
       const std::span<State> theirs(reinterpret_cast<State*>(tile.bytes), count);
       if constexpr (kTakesWeights<F>) {
         if (const int fall = weight_exponent_ - placement.weight_exponent; fall > 0) {
-          for (State& state : theirs) state = Lightened(state, fall);
+          TDREDUCE_RETURN_IF_ERROR(Lighten(theirs, fall, weight_exponent_));
         }
       } else if constexpr (requires { State().position; }) {
         for (State& state : theirs) {
@@ -94,15 +121,21 @@ void StateArray::MergeAs(const Placement& placement, StateReader read) {
         }
       }
       State* const into = &ours[block * (cells_ / placement.blocks) + first];
-      for (int64_t i = 0; i < count; ++i) into[i] = F::Merge(into[i], theirs[i], statistic);
+      for (int64_t i = 0; i < count; ++i) {
+        into[i] = F::Merge(into[i], theirs[i], statistic);
+        if constexpr (std::is_same_v<F, Sum>) {
+          if (!(into[i].count <= kLargestCount)) into[i].count = kLargestCount;
+        }
+      }
     }
   }
+  return absl::OkStatus();
 }
 
-void StateArray::MergeFrom(const StateArray& other, int64_t first, int64_t first_position) {
+absl::Status StateArray::MergeFrom(const StateArray& other, int64_t first, int64_t first_position) {
   const int64_t bytes = StateBytes(statistic_.family);
   const Placement placement{{first_position}, other.weight_exponent_, 1, cells_};
-  Merge(placement, [&](int64_t cell, int64_t count, std::byte* states) {
+  return Merge(placement, [&](int64_t cell, int64_t count, std::byte* states) {
     std::memcpy(states, other.data_ + (first + cell) * bytes, count * bytes);
     if (other.statistic_.is_unsigned == statistic_.is_unsigned) return;
     // A narrow unsigned leaf that is pooled with a uint64 one.
@@ -110,6 +143,23 @@ void StateArray::MergeFrom(const StateArray& other, int64_t first, int64_t first
       state.key =
           IntegerExtremum::Orient(IntegerExtremum::Orient(state.key, other.statistic_), statistic_);
     }
+  });
+}
+
+bool StateArray::HasEmptyCell() const {
+  return VisitFamily(statistic_.family, [&]<class F>(F) {
+    const auto* states = reinterpret_cast<const typename F::State*>(data_);
+    return std::any_of(states, states + cells_, F::IsEmpty);
+  });
+}
+
+bool StateArray::HasLightCell() const {
+  return VisitFamily(statistic_.family, [&]<class F>(F) {
+    const auto* states = reinterpret_cast<const typename F::State*>(data_);
+    return std::any_of(states, states + cells_, []([[maybe_unused]] const auto& state) {
+      if constexpr (kTakesWeights<F>) return IsTooLight(state.count);
+      return false;
+    });
   });
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
 #include "engine/stats/moments.h"
 #include "engine/stats/statistic.h"
 #include "tdreduce/dtype.h"
@@ -53,16 +54,21 @@ class StateArray {
   const std::byte* data() const { return data_; }
   int weight_exponent() const { return weight_exponent_; }
 
-  void Merge(const Placement& placement, StateReader read);
+  // These fail where the weights of the two sides have no common scale.
+  absl::Status Merge(const Placement& placement, StateReader read);
   // Merges the cells of `other` from `first` on. It has our family.
-  void MergeFrom(const StateArray& other, int64_t first, int64_t first_position);
+  absl::Status MergeFrom(const StateArray& other, int64_t first, int64_t first_position);
+
+  bool HasEmptyCell() const;
+  // Whether some cell's total weight IsTooLight.
+  bool HasLightCell() const;
 
   // Writes one element for each cell. `finish` is as planned for weights that were not scaled.
   void Finalize(Finish finish, DType dtype, std::byte* output) const;
 
  private:
   template <class F>
-  void MergeAs(const Placement& placement, StateReader read);
+  absl::Status MergeAs(const Placement& placement, StateReader read);
 
   Statistic statistic_;
   int64_t cells_;

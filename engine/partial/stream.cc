@@ -38,6 +38,20 @@ absl::StatusOr<Stream> Stream::Make(std::vector<Reduction> reductions, int64_t b
   return Stream(std::move(accumulator), host.with_elements() ? batch_bytes : 0);
 }
 
+absl::Status Stream::ReserveHistory() {
+  const int64_t more = history_.bytes() - std::exchange(history_bytes_, history_.bytes());
+  return more > 0 ? accumulator_.host().Reserve(more, Lifetime::kCall) : absl::OkStatus();
+}
+
+absl::Status Stream::Outline(const Value& input, const Weighting& weighting) {
+  TDREDUCE_RETURN_IF_ERROR(ValidateValue(input));
+  InputTree tree(input);
+  TDREDUCE_RETURN_IF_ERROR(accumulator_.input().CheckContinues(tree));
+  TDREDUCE_RETURN_IF_ERROR(
+      AlignWeighting(tree, weighting, {accumulator_.reductions(), nullptr, &history_}).status());
+  return ReserveHistory();
+}
+
 absl::Status Stream::Add(const Value& input, const Weighting& weighting) {
   TDREDUCE_RETURN_IF_ERROR(ValidateValue(input));
   InputTree tree(input);
@@ -45,7 +59,8 @@ absl::Status Stream::Add(const Value& input, const Weighting& weighting) {
                             accumulator_.Join(tree, weighting.weights.has_value()));
   batches_.resize(accumulator_.input().size());
   Fold fold(accumulator_);
-  TDREDUCE_RETURN_IF_ERROR(fold.SetWeighting(tree, weighting));
+  TDREDUCE_RETURN_IF_ERROR(fold.SetWeighting(tree, weighting, &history_));
+  TDREDUCE_RETURN_IF_ERROR(ReserveHistory());
   TDREDUCE_RETURN_IF_ERROR(
       accumulator_.host().Reserve(std::ssize(pieces) * int64_t{sizeof(Rows)}, Lifetime::kPiece));
   std::vector<Rows> rows;

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "engine/partial/accumulator.h"
 #include "engine/partial/row_batch.h"
+#include "engine/plan/alignment.h"
 
 namespace tdreduce {
 
@@ -25,6 +26,9 @@ class Stream {
   // Nothing refers to the chunk afterwards, and the host may free what it lent for the piece.
   absl::Status Add(const Value& input, const Weighting& weighting);
 
+  // Checks the shapes of a chunk that is to come in pieces, and takes the layouts from them.
+  absl::Status Outline(const Value& input, const Weighting& weighting);
+
   // Folds what is left. The accumulator belongs to the stream.
   absl::StatusOr<const Accumulator*> Finish();
 
@@ -37,12 +41,15 @@ class Stream {
   Stream(Accumulator accumulator, int64_t batch_bytes)
       : accumulator_(std::move(accumulator)), spare_batch_bytes_(batch_bytes) {}
 
+  absl::Status ReserveHistory();
   absl::Status OpenBatches(Pieces pieces, std::span<const Rows> rows);
   absl::Status Hold(Pieces pieces, std::span<const Rows> rows);
   absl::StatusOr<const void*> Keep(const Tensor& tensor);
 
   Accumulator accumulator_;
   std::vector<std::unique_ptr<RowBatch>> batches_;  // By node; null where there is none.
+  LayoutHistory history_;
+  int64_t history_bytes_ = 0;  // What is reserved for it.
   int64_t spare_batch_bytes_;
   int64_t held_bytes_ = 0;
 };

@@ -96,12 +96,18 @@ absl::Status IndexSurvey::CheckBelow(int64_t bound) const {
     return absl::OkStatus();
   }
   int64_t position = 0;
-  const auto bits = [&] { return LoadElement<uint64_t>(index.dtype, index.data, position); };
-  while (bits() < static_cast<uint64_t>(bound)) ++position;
-  const bool negative = IsSignedInteger(index.dtype) && static_cast<int64_t>(bits()) < 0;
+  while (LoadElement<uint64_t>(index.dtype, index.data, position) < static_cast<uint64_t>(bound)) {
+    ++position;
+  }
+  return IndexOutOfRange(index, position, bound);
+}
+
+absl::Status IndexOutOfRange(const Tensor& index, int64_t position, int64_t bound) {
+  const auto bits = LoadElement<uint64_t>(index.dtype, index.data, position);
+  const bool negative = IsSignedInteger(index.dtype) && static_cast<int64_t>(bits) < 0;
   return Invalid("the index at ", FormatPosition(index.shape, position), " is ",
-                 negative ? absl::StrCat(static_cast<int64_t>(bits()), "; expected 0 or more")
-                          : absl::StrCat(bits(), "; expected less than ", bound));
+                 negative ? absl::StrCat(static_cast<int64_t>(bits), "; expected 0 or more")
+                          : absl::StrCat(bits, "; expected less than ", bound));
 }
 
 }  // namespace tdreduce

@@ -8,6 +8,9 @@
 
 namespace tdreduce {
 
+// The error for the index's `position`-th element, which is not in [0, bound).
+absl::Status IndexOutOfRange(const Tensor& index, int64_t position, int64_t bound);
+
 // What one pass over an index tensor tells. No kernel checks an index again.
 class IndexSurvey {
  public:

@@ -83,6 +83,23 @@ absl::StatusOr<InputTree::Selection> InputTree::Select(const std::vector<KeyPath
   return selected;
 }
 
+std::vector<KeyPath> InputTree::Present(const std::vector<KeyPath>& paths) {
+  std::vector<KeyPath> present;
+  for (const KeyPath& path : paths) {
+    std::optional<int32_t> node = 0;
+    for (auto key = path.begin(); node && key != path.end(); ++key) node = Child(*node, *key);
+    if (node && !path.empty()) present.push_back(path);
+  }
+  return present;
+}
+
+InputTree::Selection InputTree::SelectPresent(const std::vector<KeyPath>& select,
+                                              const std::vector<KeyPath>& exclude) {
+  const std::vector<KeyPath> present = Present(select);
+  if (present.empty() && !select.empty()) return Selection(size());
+  return *Select(present, Present(exclude));
+}
+
 std::string InputTree::Describe(int32_t node) const {
   std::vector<std::string_view> path;
   for (; node > 0; node = nodes_[node].parent) path.push_back(nodes_[node].key);

@@ -38,6 +38,9 @@ class InputTree {
   absl::StatusOr<Selection> Select(const std::vector<KeyPath>& select,
                                    const std::vector<KeyPath>& exclude);
 
+  // The same in a piece of some input, which need not have all the paths.
+  Selection SelectPresent(const std::vector<KeyPath>& select, const std::vector<KeyPath>& exclude);
+
   std::optional<int32_t> Child(int32_t parent, std::string_view key);
   absl::StatusOr<int32_t> Find(const KeyPath& path);
 
@@ -55,6 +58,7 @@ class InputTree {
 
  private:
   void Append(const Value& value, std::string_view key, int32_t parent);
+  std::vector<KeyPath> Present(const std::vector<KeyPath>& paths);
   // The nodes at or below the paths.
   absl::StatusOr<Selection> Subtrees(const std::vector<KeyPath>& paths);
 

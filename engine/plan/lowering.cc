@@ -1,6 +1,7 @@
 #include "engine/plan/lowering.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
@@ -30,8 +31,8 @@ constexpr int64_t kBytesPerQuantile = 24;
 class ResultBudget {
  public:
   explicit ResultBudget(const Weighting& weighting)
-      : bytes_per_dim_(kBytesPerDim *
-                       (1 + (weighting.mask ? 1 : 0) + (weighting.weights ? 1 : 0))) {}
+      : bytes_per_dim_(kBytesPerDim * (1 + (weighting.mask ? 1 : 0) + (weighting.weights ? 1 : 0))),
+        steps_(weighting.mask || weighting.weights ? 2 : 1) {}
 
   absl::Status Charge(const Reduction& reduction, const InputTree& tree,
                       const InputTree::Selection& selection) {
@@ -55,11 +56,11 @@ class ResultBudget {
     const int64_t quantiles = std::ssize(reduction.quantiles);
     const int64_t per_result = kBytesPerResultEntry + quantiles * kBytesPerQuantile;
     entries_ += entries;
-    memory_bytes_ += dims * bytes_per_dim_;
+    memory_bytes_ += steps_ * dims * bytes_per_dim_;
     if (reduction.across_leaves && reduction.group_depth == 0) {  // One result, without keys.
-      memory_bytes_ += per_result + entries * kBytesPerSource;
+      memory_bytes_ += steps_ * (per_result + entries * kBytesPerSource);
     } else {
-      memory_bytes_ += entries * per_result + text_bytes;
+      memory_bytes_ += steps_ * (entries * per_result + text_bytes);
       key_bytes_ += text_bytes + entries * quantiles * int64_t{sizeof(double)};
     }
     return CheckLimits();
@@ -80,6 +81,7 @@ class ResultBudget {
   }
 
   const int64_t bytes_per_dim_;
+  const int64_t steps_;  // For each result. The second looks at what the mask or the weights leave.
   int64_t entries_ = 0;
   int64_t key_bytes_ = 0;
   int64_t memory_bytes_ = 0;
@@ -119,7 +121,13 @@ void Plan::BindResults(const std::byte* output_block) {
 absl::Status Plan::Verify(const std::byte* output_block) const {
   auto output = program.outputs.end() - std::ssize(suspicions);
   for (const absl::Status& suspicion : suspicions) {
-    if (output_block[(output++)->offset] != std::byte{0}) return suspicion;
+    const std::byte* const bytes = output_block + output->offset;
+    const auto* totals = reinterpret_cast<const double*>(bytes);
+    const bool holds = output->dtype == DType::kBool
+                           ? std::memchr(bytes, 0, output->elements) != nullptr
+                           : std::any_of(totals, totals + output->elements, IsTooLight);
+    if (holds) return suspicion;
+    ++output;
   }
   return absl::OkStatus();
 }
@@ -170,18 +178,17 @@ absl::Status CheckReduction(const Reduction& reduction, bool has_weights, bool i
   return CheckKeyOptions(reduction, input_is_dict);
 }
 
-absl::StatusOr<Plan> PlanEach(const Value& input, std::span<const Reduction> reductions,
-                              const Weighting& weighting, const Reserve& reserve,
+absl::StatusOr<Plan> PlanEach(const Value& input, const OperandUse& use, const Weighting& weighting,
+                              const Reserve& reserve,
                               absl::FunctionRef<absl::StatusOr<Value>(const Lowering&)> lower) {
+  const std::span<const Reduction> reductions = use.reductions;
   TDREDUCE_ASSIGN_OR_RETURN(std::vector<std::string> names, NamesOf(reductions));
   TDREDUCE_RETURN_IF_ERROR(ValidateValue(input));
   InputTree tree(input);
-  ProgramBuilder builder(tree);
-  TDREDUCE_RETURN_IF_ERROR(builder.SetWeighting(weighting));
   ResultBudget budget(weighting);
   const auto check_and_charge = [&](const Reduction& reduction) -> absl::Status {
     TDREDUCE_RETURN_IF_ERROR(
-        CheckReduction(reduction, builder.has_weights(), tree.root().dict != nullptr));
+        CheckReduction(reduction, weighting.weights.has_value(), tree.root().dict != nullptr));
     TDREDUCE_ASSIGN_OR_RETURN(const InputTree::Selection selection,
                               tree.Select(reduction.select, reduction.exclude));
     return budget.Charge(reduction, tree, selection);
@@ -195,15 +202,18 @@ absl::StatusOr<Plan> PlanEach(const Value& input, std::span<const Reduction> red
   }
   if (reserve) TDREDUCE_RETURN_IF_ERROR(reserve(budget.memory_bytes()));
 
+  ProgramBuilder builder(tree);
+  TDREDUCE_RETURN_IF_ERROR(builder.SetWeighting(weighting, use));
   for (size_t i = 0; i < reductions.size(); ++i) {
     // Selected anew, since keeping all selections would itself take reductions times entries.
     TDREDUCE_ASSIGN_OR_RETURN(const InputTree::Selection selection,
                               tree.Select(reductions[i].select, reductions[i].exclude));
+    builder.BeginReduction(results[i].name);
     absl::StatusOr<Value> value = lower({reductions[i], tree, selection, builder});
     if (!value.ok()) return Within("reduction " + Quote(results[i].name), value.status());
     results[i].value = *std::move(value);
   }
-  return Plan{std::move(builder).Build(), std::move(results)};
+  return std::move(builder).Build(std::move(results));
 }
 
 }  // namespace tdreduce

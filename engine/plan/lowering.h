@@ -43,8 +43,8 @@ absl::Status CheckReduction(const Reduction& reduction, bool has_weights, bool i
 
 // Validates the input, the weighting, and the names, options and keys of the reductions, reserves
 // the memory for all of them, and calls `lower` for each in turn.
-absl::StatusOr<Plan> PlanEach(const Value& input, std::span<const Reduction> reductions,
-                              const Weighting& weighting, const Reserve& reserve,
+absl::StatusOr<Plan> PlanEach(const Value& input, const OperandUse& use, const Weighting& weighting,
+                              const Reserve& reserve,
                               absl::FunctionRef<absl::StatusOr<Value>(const Lowering&)> lower);
 
 }  // namespace tdreduce

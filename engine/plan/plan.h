@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -17,9 +18,12 @@ struct Plan {
   Program program;
   // Keys, shapes and dtypes. Their leaves, in order, are `program.outputs`.
   std::vector<Result> results;
-  // What may turn out to be wrong with the request. One more output for each, after those of the
-  // results, is a bool that says whether it is.
+  // What may turn out to be wrong with the request. Each has one more output, after those of the
+  // results, that rules it out: bools that are all true, or totals of weights of which none
+  // IsTooLight.
   std::vector<absl::Status> suspicions;
+  // What an input of the program points into, if the planner had to change the caller's index.
+  std::shared_ptr<const void> index_copy;
 
   // The first suspicion that a run has confirmed. The results then mean nothing.
   absl::Status Verify(const std::byte* output_block) const;
@@ -29,10 +33,10 @@ struct Plan {
 };
 
 // Each of these validates a request and lowers it, in time and memory that follow the number of
-// results, not their size. The only elements read are those of indices and weights, to check them,
-// unless their `data` is null. The plan refers to the arguments' elements but not to the arguments.
-// `reserve` is called once, before any result is laid out, with an upper estimate of the memory
-// that the plan and a backend's schedule for it take.
+// results, not their size. The only elements read are those of indices, weights and the masks of
+// segments, to check them, unless their `data` is null. The plan refers to the arguments' elements
+// but not to the arguments. `reserve` is called before any result is laid out, with an upper
+// estimate of the memory that the plan and a backend's schedule for it take.
 //
 // The program's inputs are the leaves of the input, the mask and the weights, then the index, then
 // the leaves of `src` in the order of the input's.

@@ -30,16 +30,22 @@ ProgramBuilder::ProgramBuilder(InputTree& tree) : tree_(tree) {
   }
 }
 
-absl::Status ProgramBuilder::SetWeighting(const Weighting& weighting) {
-  TDREDUCE_ASSIGN_OR_RETURN(mask_, Operand::Make(Operand::kMask, weighting.mask, tree_, program_));
-  TDREDUCE_ASSIGN_OR_RETURN(weights_,
-                            Operand::Make(Operand::kWeights, weighting.weights, tree_, program_));
+absl::Status ProgramBuilder::SetWeighting(const Weighting& weighting, const OperandUse& use) {
+  TDREDUCE_ASSIGN_OR_RETURN(
+      mask_, Operand::Make(OperandRole::kMask, weighting.mask, tree_, program_, use));
+  TDREDUCE_ASSIGN_OR_RETURN(
+      weights_, Operand::Make(OperandRole::kWeights, weighting.weights, tree_, program_, use));
   return absl::OkStatus();
 }
 
 int32_t ProgramBuilder::AddRouting(Routing routing) {
   program_.routings.push_back(std::move(routing));
   return static_cast<int32_t>(program_.routings.size() - 1);
+}
+
+int32_t ProgramBuilder::AddRouting(const SegmentIndex& index) {
+  index_copy_ = index.copy();
+  return AddRouting(index.AddTo(program_));
 }
 
 absl::StatusOr<int32_t> ProgramBuilder::AddOutput(const Tensor& result) {
@@ -54,23 +60,28 @@ absl::StatusOr<int32_t> ProgramBuilder::AddOutput(const Tensor& result) {
   return static_cast<int32_t>(program_.outputs.size() - 1);
 }
 
-absl::StatusOr<Source> ProgramBuilder::SourceOf(Feed feed, bool weighted) const {
+int ProgramBuilder::ExponentFor(const Recipe& recipe) const {
+  return recipe.rescales_weights ? weights_.range().exponent() : 0;
+}
+
+absl::StatusOr<Source> ProgramBuilder::SourceOf(Feed feed, const Recipe& recipe) const {
   const auto [node, dims] = feed;
   Source source{tree_[node].leaf, MakeLayout(tree_[node].tensor->shape, dims)};
   if (mask_.present()) {
     TDREDUCE_ASSIGN_OR_RETURN(source.mask, mask_.Over(tree_, node));
   }
-  if (weighted) {
-    TDREDUCE_ASSIGN_OR_RETURN(source.weights, weights_.Over(tree_, node));
+  if (recipe.weighted) {
+    TDREDUCE_ASSIGN_OR_RETURN(source.weights, weights_.Over(tree_, node, ExponentFor(recipe)));
   }
   return source;
 }
 
 template <class Step>
-absl::Status ProgramBuilder::AddSources(const Feeds& feeds, bool weighted, Step& step) const {
+absl::Status ProgramBuilder::AddSources(const Feeds& feeds, const Recipe& recipe,
+                                        Step& step) const {
   step.sources.reserve(feeds.size());
   for (const Feed& feed : feeds) {
-    absl::StatusOr<Source> source = SourceOf(feed, weighted);
+    absl::StatusOr<Source> source = SourceOf(feed, recipe);
     if (!source.ok()) {
       return feeds.size() == 1 ? source.status()
                                : Within(tree_.Describe(feed.first), source.status());
@@ -83,40 +94,74 @@ absl::Status ProgramBuilder::AddSources(const Feeds& feeds, bool weighted, Step&
   return absl::OkStatus();
 }
 
+absl::Status ProgramBuilder::CheckWeights(const Feeds& feeds, const Recipe& recipe) {
+  if (recipe.needs_whole_weights) {
+    for (const Feed& feed : feeds) TDREDUCE_RETURN_IF_ERROR(weights_.CheckWhole(tree_, feed.first));
+  }
+  return recipe.rescales_weights ? weights_.range().CheckRescaling() : absl::OkStatus();
+}
+
 template <class Step>
 void ProgramBuilder::AddSink(const Recipe& recipe, int32_t output, Step& step) const {
   auto& statistics = step.statistics;
   const auto index = std::ranges::find(statistics, recipe.statistic) - statistics.begin();
   if (index == std::ssize(statistics)) statistics.push_back(recipe.statistic);
   Finish finish = recipe.finish;
-  if (recipe.weighted) {
-    finish.weight_exponent = weights_.exponent();
-    finish.correction = Scaled(finish.correction, -finish.weight_exponent);
-  }
+  finish.correction = Scaled(finish.correction, -ExponentFor(recipe));
   step.sinks.push_back({static_cast<int32_t>(index), output, finish});
+}
+
+absl::Status ProgramBuilder::Located(const Feeds& feeds, const absl::Status& error) const {
+  const bool has_key = feeds.size() == 1 && feeds.front().first != 0;
+  return Within("reduction " + Quote(reduction_name_),
+                has_key ? Within(tree_.Describe(feeds.front().first), error) : error);
+}
+
+// Checks the number of samples in each cell of `step`, or with weights their total.
+template <class Step>
+void ProgramBuilder::AddCount(const Feeds& feeds, const Recipe& recipe, Step step, int64_t cells) {
+  const bool skip_nan = recipe.statistic.skip_nan;
+  if (!counted_.insert({feeds, recipe.weighted, skip_nan}).second) return;
+  step.statistics = {
+      {.term = recipe.weighted ? Term::kValue : Term::kIsNonzero, .skip_nan = skip_nan}};
+  step.sinks = {{.finish = {Finish::kCount}}};
+  checks_.push_back(
+      {std::move(step),
+       {recipe.weighted ? DType::kFloat64 : DType::kBool, {cells}},
+       Located(feeds, recipe.weighted ? WeightRangeError() : MissingFillError(recipe.dtype))});
 }
 
 absl::Status ProgramBuilder::AddReduce(const Feeds& feeds, const Recipe& recipe,
                                        const Tensor& result) {
   TDREDUCE_ASSIGN_OR_RETURN(const int32_t output, AddOutput(result));
-  if (ReduceStep unused; result.elements() == 0) return AddSources(feeds, recipe.weighted, unused);
+  if (ReduceStep unused; result.elements() == 0) return AddSources(feeds, recipe, unused);
   std::vector<ReduceStep>& steps = program_.reduce_steps;
-  const auto [known, is_new] = shared_steps_.try_emplace({feeds, recipe.weighted}, steps.size());
+  const auto [known, is_new] =
+      shared_steps_.try_emplace({feeds, recipe.weighted, ExponentFor(recipe)}, steps.size());
   if (is_new) {
     steps.emplace_back().cells = result.elements();
-    TDREDUCE_RETURN_IF_ERROR(AddSources(feeds, recipe.weighted, steps.back()));
+    TDREDUCE_RETURN_IF_ERROR(AddSources(feeds, recipe, steps.back()));
   }
-  AddSink(recipe, output, steps[known->second]);
-  return recipe.CheckRange(steps[known->second].samples);
+  TDREDUCE_RETURN_IF_ERROR(CheckWeights(feeds, recipe));
+  ReduceStep& step = steps[known->second];
+  AddSink(recipe, output, step);
+  if ((recipe.needs_fill && (mask_.present() || recipe.statistic.skip_nan)) ||
+      (recipe.rescales_weights && weights_.range().is_wide())) {
+    AddCount(feeds, recipe, ReduceStep{step.cells, step.samples, step.sources}, step.cells);
+  }
+  return recipe.CheckRange(step.samples);
 }
 
 absl::Status ProgramBuilder::AddSelect(const Feeds& feeds, const Recipe& recipe, SelectStep step,
                                        const Tensor& result) {
   TDREDUCE_ASSIGN_OR_RETURN(step.output, AddOutput(result));
-  TDREDUCE_RETURN_IF_ERROR(AddSources(feeds, /*weighted=*/false, step));
+  TDREDUCE_RETURN_IF_ERROR(AddSources(feeds, recipe, step));
   if (result.elements() == 0) return absl::OkStatus();
   step.cells = result.elements() / std::ssize(step.q);
   step.skip_nan = recipe.statistic.skip_nan;
+  if (recipe.needs_fill && mask_.present()) {
+    AddCount(feeds, recipe, ReduceStep{step.cells, step.samples, step.sources}, step.cells);
+  }
   program_.select_steps.push_back(std::move(step));
   return absl::OkStatus();
 }
@@ -124,7 +169,7 @@ absl::Status ProgramBuilder::AddSelect(const Feeds& feeds, const Recipe& recipe,
 absl::Status ProgramBuilder::AddNormalize(Feed feed, const Recipe& recipe, bool logarithm,
                                           const Tensor& result) {
   TDREDUCE_ASSIGN_OR_RETURN(const int32_t output, AddOutput(result));
-  TDREDUCE_ASSIGN_OR_RETURN(Source source, SourceOf(feed, /*weighted=*/false));
+  TDREDUCE_ASSIGN_OR_RETURN(Source source, SourceOf(feed, recipe));
   if (result.elements() == 0) return absl::OkStatus();
   program_.normalize_steps.push_back(
       {std::move(source), recipe.statistic.skip_nan, logarithm, output});
@@ -133,9 +178,23 @@ absl::Status ProgramBuilder::AddNormalize(Feed feed, const Recipe& recipe, bool 
 
 absl::Status ProgramBuilder::AddScan(Feed feed, const Recipe& recipe, const Tensor& result) {
   TDREDUCE_ASSIGN_OR_RETURN(const int32_t output, AddOutput(result));
-  TDREDUCE_ASSIGN_OR_RETURN(Source source, SourceOf(feed, /*weighted=*/false));
+  TDREDUCE_ASSIGN_OR_RETURN(Source source, SourceOf(feed, recipe));
   if (result.elements() == 0) return absl::OkStatus();
-  const auto [outer, inner] = OuterAndInner(result.shape, std::countr_zero(feed.second));
+  const int dim = std::countr_zero(feed.second);
+  if (recipe.needs_fill && (mask_.present() || recipe.statistic.skip_nan)) {
+    if (recipe.statistic.positioned) {
+      return Invalid("the position is -1 until an element counts, which the output dtype ",
+                     DTypeName(recipe.dtype), " cannot hold");
+    }
+    // The mask's own running maximum is false until an element counts.
+    TDREDUCE_ASSIGN_OR_RETURN(const Tensor mask, mask_.Aligned(tree_, feed.first));
+    const auto [outer, inner] = OuterAndInner(mask.shape, dim);
+    const Source own{source.mask.input, MakeLayout(mask.shape, feed.second)};
+    checks_.push_back({ScanStep{outer, own.layout.samples, inner, own, {Family::kExtremum}},
+                       {DType::kBool, mask.shape},
+                       Located({feed}, MissingFillError(recipe.dtype))});
+  }
+  const auto [outer, inner] = OuterAndInner(result.shape, dim);
   const int64_t length = source.layout.samples;
   program_.scan_steps.push_back(
       {outer, length, inner, std::move(source), recipe.statistic, recipe.finish, output});
@@ -145,18 +204,41 @@ absl::Status ProgramBuilder::AddScan(Feed feed, const Recipe& recipe, const Tens
 absl::Status ProgramBuilder::AddSegment(Feed feed, const Recipe& recipe, SegmentStep step,
                                         const Tensor& result) {
   TDREDUCE_ASSIGN_OR_RETURN(const int32_t output, AddOutput(result));
-  TDREDUCE_ASSIGN_OR_RETURN(const Source filters, SourceOf(feed, recipe.weighted));
+  TDREDUCE_ASSIGN_OR_RETURN(const Source filters, SourceOf(feed, recipe));
   if (result.elements() == 0) return absl::OkStatus();
+  TDREDUCE_RETURN_IF_ERROR(CheckWeights({feed}, recipe));
+  step.source.mask = filters.mask;
+  step.source.weights = filters.weights;
+  if (recipe.needs_fill && !mask_.present() && !recipe.statistic.skip_nan) {
+    // Only a segment without rows is empty then, so the index alone answers for every leaf.
+    const Routing& routing = program_.routings[step.routing];
+    AddCount({}, recipe, SegmentStep{step.routing, 1, step.rows, 1, {routing.index}},
+             routing.segments);
+  } else if (recipe.needs_fill || (recipe.rescales_weights && weights_.range().is_wide())) {
+    AddCount({feed}, recipe, step, result.elements());
+  }
   std::vector<SegmentStep>& steps = program_.segment_steps;
   const auto [known, is_new] =
-      shared_steps_.try_emplace({Feeds{feed}, recipe.weighted}, steps.size());
-  if (is_new) {
-    step.source.mask = filters.mask;
-    step.source.weights = filters.weights;
-    steps.push_back(std::move(step));
-  }
+      shared_steps_.try_emplace({Feeds{feed}, recipe.weighted, ExponentFor(recipe)}, steps.size());
+  if (is_new) steps.push_back(std::move(step));
   AddSink(recipe, output, steps[known->second]);
   return recipe.CheckRange(steps[known->second].rows);
+}
+
+absl::StatusOr<Plan> ProgramBuilder::Build(std::vector<Result> results) && {
+  std::vector<absl::Status> suspicions;
+  for (Check& check : checks_) {
+    TDREDUCE_ASSIGN_OR_RETURN(const int32_t output, AddOutput(check.output));
+    if (auto* reduce = std::get_if<ReduceStep>(&check.step)) {
+      program_.reduce_steps.emplace_back(std::move(*reduce)).sinks.front().output = output;
+    } else if (auto* segments = std::get_if<SegmentStep>(&check.step)) {
+      program_.segment_steps.emplace_back(std::move(*segments)).sinks.front().output = output;
+    } else {
+      program_.scan_steps.emplace_back(std::get<ScanStep>(std::move(check.step))).output = output;
+    }
+    suspicions.push_back(std::move(check.error));
+  }
+  return Plan{std::move(program_), std::move(results), std::move(suspicions), index_copy_};
 }
 
 }  // namespace tdreduce

@@ -1,22 +1,30 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <string>
 #include <tuple>
 #include <utility>
+#include <variant>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 #include "engine/plan/input_tree.h"
 #include "engine/plan/operand.h"
+#include "engine/plan/plan.h"
 #include "engine/plan/program.h"
 #include "engine/plan/recipe.h"
+#include "engine/plan/segment_index.h"
 
 namespace tdreduce {
 
 // Assembles a Program. Each Add of a step appends one output, described by `result`, and a step to
 // fill it unless it is empty. Statistics of the same leaves over the same dims land in one step,
-// and so read memory once.
+// and so read memory once. Where only a run can tell whether a result has a value, a further step
+// finds out, for Plan::Verify.
 class ProgramBuilder {
  public:
   // A leaf of the tree with the dims that are reduced.
@@ -26,11 +34,16 @@ class ProgramBuilder {
   // The tree's leaves become the first inputs.
   explicit ProgramBuilder(InputTree& tree);
 
-  absl::Status SetWeighting(const Weighting& weighting);
+  absl::Status SetWeighting(const Weighting& weighting, const OperandUse& use);
+  const Operand& mask() const { return mask_; }
   bool has_weights() const { return weights_.present(); }
+
+  // Names the reduction in the errors of a run.
+  void BeginReduction(const std::string& name) { reduction_name_ = name; }
 
   int32_t AddInput(const Tensor& tensor) { return tdreduce::AddInput(tensor, program_); }
   int32_t AddRouting(Routing routing);
+  int32_t AddRouting(const SegmentIndex& index);
 
   absl::Status AddReduce(const Feeds& feeds, const Recipe& recipe, const Tensor& result);
   absl::Status AddSelect(const Feeds& feeds, const Recipe& recipe, SelectStep step,
@@ -40,17 +53,30 @@ class ProgramBuilder {
   // `step` comes without statistics and sinks; `feed` gives its mask and weights.
   absl::Status AddSegment(Feed feed, const Recipe& recipe, SegmentStep step, const Tensor& result);
 
-  Program Build() && { return std::move(program_); }
+  absl::StatusOr<Plan> Build(std::vector<Result> results) &&;
 
  private:
-  using StepKey = std::pair<Feeds, bool>;  // The second says whether weights apply.
+  // The second says whether weights apply, and the third by what power of 2 they are divided.
+  using StepKey = std::tuple<Feeds, bool, int>;
+
+  // A step with one output, which rules out `error`.
+  struct Check {
+    std::variant<ReduceStep, SegmentStep, ScanStep> step;
+    Tensor output;
+    absl::Status error;
+  };
 
   absl::StatusOr<int32_t> AddOutput(const Tensor& result);
-  absl::StatusOr<Source> SourceOf(Feed feed, bool weighted) const;
+  absl::StatusOr<Source> SourceOf(Feed feed, const Recipe& recipe) const;
   template <class Step>
-  absl::Status AddSources(const Feeds& feeds, bool weighted, Step& step) const;
+  absl::Status AddSources(const Feeds& feeds, const Recipe& recipe, Step& step) const;
   template <class Step>
   void AddSink(const Recipe& recipe, int32_t output, Step& step) const;
+  template <class Step>
+  void AddCount(const Feeds& feeds, const Recipe& recipe, Step step, int64_t cells);
+  absl::Status CheckWeights(const Feeds& feeds, const Recipe& recipe);
+  int ExponentFor(const Recipe& recipe) const;
+  absl::Status Located(const Feeds& feeds, const absl::Status& error) const;
 
   InputTree& tree_;
   Program program_;
@@ -58,6 +84,10 @@ class ProgramBuilder {
   Operand weights_;
   int64_t output_elements_ = 0;
   absl::flat_hash_map<StepKey, size_t> shared_steps_;  // A program has one kind that is shared.
+  std::shared_ptr<const void> index_copy_;
+  std::string reduction_name_;
+  std::vector<Check> checks_;
+  absl::flat_hash_set<std::tuple<Feeds, bool, bool>> counted_;  // With weights, and with skip_nan.
 };
 
 // The product of the sizes before a dim, and of those after it.

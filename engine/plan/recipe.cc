@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 
+#include "engine/plan/weights.h"
 #include "engine/support/status.h"
 #include "engine/tensor/element.h"
 #include "engine/tensor/limits.h"
@@ -206,6 +207,14 @@ bool CanHold(DType dtype, double value) {
   return IsFloat(dtype) ? std::isinf(held) == std::isinf(value) : held == value;
 }
 
+bool NeedsFill(const Reduction& reduction, DType result) {
+  if (reduction.fill_value) return false;
+  const Op op = Underlying(reduction.op);
+  if (op == Op::kArgmin || op == Op::kArgmax) return !CanHold(result, -1);
+  return !IsFloat(result) &&
+         (op == Op::kAmin || op == Op::kAmax || op == Op::kQuantile || op == Op::kMedian);
+}
+
 DType Promotion::result() const {
   // Floats go first, so that uint64 and a signed integer do not widen a float32 beside them.
   std::optional<DType> result;
@@ -243,7 +252,8 @@ absl::Status CheckOptions(const Reduction& reduction, bool has_weights) {
     if (given && !applies) return Invalid(name, " does not apply to ", OpName(op));
   }
   if (has_weights && !reduction.ignore_weights && !TakesWeights(op)) {
-    return Invalid("weights apply to sum, mean, var and std, not to ", OpName(op));
+    return Invalid("weights apply to sum, mean, var and std, not to ", OpName(op),
+                   "; to run it without them, set its ignore_weights");
   }
   if (!std::isfinite(reduction.correction.value_or(0))) {
     return Invalid("correction is ", *reduction.correction, "; expected a finite number");
@@ -272,7 +282,10 @@ absl::StatusOr<Recipe> MakeRecipe(const Reduction& reduction, DType input, bool 
   }
   Recipe recipe = RecipeOfOp(reduction, input, output);
   recipe.dtype = output;
+  recipe.needs_fill = NeedsFill(reduction, output);
   recipe.weighted = weighted;
+  recipe.rescales_weights = weighted && RescalesWeights(reduction.op);
+  recipe.needs_whole_weights = weighted && NeedsWholeWeights(reduction);
   recipe.counts =
       recipe.statistic.positioned || (reduction.op >= Op::kCount && IsMergeable(reduction.op));
   recipe.statistic.skip_nan = reduction.skip_nan && IsFloat(input);
@@ -300,6 +313,7 @@ absl::StatusOr<Recipe> MakeScatterRecipe(Op op, DType input, DType src) {
   }
   TDREDUCE_ASSIGN_OR_RETURN(
       Recipe recipe, MakeRecipe({.op = op, .output_dtype = input}, input, /*weighted=*/false));
+  recipe.needs_fill = false;  // A cell that receives nothing keeps its value.
   // Of -0 and +0, the first must win.
   recipe.statistic.positioned = recipe.statistic.family == Family::kExtremum && IsFloat(input);
   return recipe;

@@ -5,6 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/stats/statistic.h"
+#include "engine/support/status.h"
 #include "tdreduce/reduction.h"
 
 namespace tdreduce {
@@ -27,6 +28,14 @@ bool CanHold(DType dtype, double value);
 // Refuses options that do not apply to the op, or have no meaning.
 absl::Status CheckOptions(const Reduction& reduction, bool has_weights);
 
+// Whether a result of this dtype is an error where no element is left: the op's own value there is
+// NaN or -1, which the dtype lacks, and no fill_value takes its place.
+bool NeedsFill(const Reduction& reduction, DType result);
+inline absl::Status MissingFillError(DType result) {
+  return Invalid("no element is left for part of the result, and ", DTypeName(result),
+                 " has no value that says so; set fill_value");
+}
+
 // How one op is computed for one input dtype. Quantiles and softmax use only `skip_nan` of the
 // statistic.
 struct Recipe {
@@ -34,7 +43,10 @@ struct Recipe {
   Finish finish;
   DType dtype = DType::kFloat32;  // Of the result.
   bool needs_samples = false;     // The op has no value for an empty set.
+  bool needs_fill = false;        // As NeedsFill says.
   bool weighted = false;
+  bool rescales_weights = false;  // These two are as weights.h says.
+  bool needs_whole_weights = false;
   bool counts = false;  // The result is a count or a position.
 
   // Refuses a dtype in which a count or position among so many samples could be wrong.

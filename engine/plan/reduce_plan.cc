@@ -141,7 +141,7 @@ class ReduceLowering : Lowering {
     TDREDUCE_ASSIGN_OR_RETURN(const Recipe recipe, RecipeFor(dtype));
     if (recipe.needs_samples && !has_samples) {
       return Invalid(OpName(reduction.op), " has no value over a dim of size 0, as in shape ",
-                     FormatShape(first.shape));
+                     FormatShape(first.shape), "; set fill_value");
     }
     if (!reduction.quantiles.empty()) shape.insert(shape.begin(), std::ssize(reduction.quantiles));
     Tensor result{recipe.dtype, std::move(shape)};
@@ -190,14 +190,15 @@ class ReduceLowering : Lowering {
 
 absl::StatusOr<Plan> PlanReduce(const Value& input, std::span<const Reduction> reductions,
                                 const Weighting& weighting, const Reserve& reserve) {
-  return PlanEach(
-      input, reductions, weighting, reserve, [](const Lowering& lowering) -> absl::StatusOr<Value> {
-        const Reduction& reduction = lowering.reduction;
-        TDREDUCE_ASSIGN_OR_RETURN(const ResolvedAxes axes,
-                                  ResolvedAxes::Make(reduction.axes, lowering.tree,
-                                                     lowering.selection, reduction.across_leaves));
-        return ReduceLowering(lowering, axes).Lower();
-      });
+  return PlanEach(input, {reductions}, weighting, reserve,
+                  [](const Lowering& lowering) -> absl::StatusOr<Value> {
+                    const Reduction& reduction = lowering.reduction;
+                    TDREDUCE_ASSIGN_OR_RETURN(
+                        const ResolvedAxes axes,
+                        ResolvedAxes::Make(reduction.axes, lowering.tree, lowering.selection,
+                                           reduction.across_leaves));
+                    return ReduceLowering(lowering, axes).Lower();
+                  });
 }
 
 }  // namespace tdreduce

@@ -173,7 +173,7 @@ absl::StatusOr<Plan> PlanScatterReduce(const Value& input, const Value& src, con
                             ResolveDims({&scatter.dim, 1}, AtLeastOneDim(dims_of).size()));
   ScatterPlanner planner(src, scatter, survey, std::countr_zero(dim));
   const Reduction reduction{.op = scatter.op};
-  return PlanEach(input, {&reduction, 1}, {}, reserve,
+  return PlanEach(input, {{&reduction, 1}}, {}, reserve,
                   [&](const Lowering& lowering) { return planner.Lower(lowering); });
 }
 

@@ -3,6 +3,7 @@ add_library(tdreduce_testing STATIC arrays.cc formulas.cc reference.cc samples.c
 target_link_libraries(tdreduce_testing PUBLIC tdreduce_engine GTest::gtest)
 
 add_library(tdreduce_conformance OBJECT
+  deferred_checks_test.cc
   expression_test.cc
   formula_test.cc
   gradient_test.cc

@@ -103,11 +103,28 @@ absl::StatusOr<std::vector<Array>> RunProgram(Backend& backend, const Program& p
   return outputs;
 }
 
+absl::StatusOr<std::vector<Array>> RunUnverified(Backend& backend, const Plan& plan) {
+  TDREDUCE_ASSIGN_OR_RETURN(std::vector<Array> leaves, RunProgram(backend, plan.program));
+  leaves.erase(leaves.end() - std::ssize(plan.suspicions), leaves.end());
+  return leaves;
+}
+
+absl::StatusOr<std::vector<Array>> RunPlan(Backend& backend, const Plan& plan) {
+  TDREDUCE_ASSIGN_OR_RETURN(std::vector<Array> leaves, RunProgram(backend, plan.program));
+  std::vector<std::byte> block(plan.program.output_block_bytes);
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    std::ranges::copy(leaves[i].bytes(), block.begin() + plan.program.outputs[i].offset);
+  }
+  TDREDUCE_RETURN_IF_ERROR(plan.Verify(block.data()));
+  leaves.erase(leaves.end() - std::ssize(plan.suspicions), leaves.end());
+  return leaves;
+}
+
 absl::StatusOr<std::vector<Array>> Reduce(Backend& backend, const Value& input,
                                           std::vector<Reduction> reductions) {
   for (size_t i = 0; i < reductions.size(); ++i) reductions[i].name = std::to_string(i);
   TDREDUCE_ASSIGN_OR_RETURN(const Plan plan, PlanReduce(input, reductions));
-  return RunProgram(backend, plan.program);
+  return RunPlan(backend, plan);
 }
 
 }  // namespace tdreduce::testing

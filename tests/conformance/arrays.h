@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/backend.h"
+#include "engine/plan/plan.h"
 #include "tdreduce/reduction.h"
 
 // Test data, and a way to run it through a backend.
@@ -53,6 +54,12 @@ Value DictOf(std::span<const Array> leaves, Shape batch_size = {});
 
 // Runs a program with poisoned workspace and outputs, and returns the outputs, flat.
 absl::StatusOr<std::vector<Array>> RunProgram(Backend& backend, const Program& program);
+
+// The leaves of the plan's results, as the backend writes them whether or not Plan::Verify passes.
+// Where it would refuse an integer that has no element behind it, that is 0.
+absl::StatusOr<std::vector<Array>> RunUnverified(Backend& backend, const Plan& plan);
+// The same, or the error of Plan::Verify.
+absl::StatusOr<std::vector<Array>> RunPlan(Backend& backend, const Plan& plan);
 
 // Plans and runs the reductions. Returns the leaves of all results, in order.
 absl::StatusOr<std::vector<Array>> Reduce(Backend& backend, const Value& input,

@@ -130,12 +130,16 @@ TEST_P(Conformance, GradientsByWeights) {
   for (const Op op : {Op::kSum, Op::kMean, Op::kVar, Op::kStd}) {
     SCOPED_TRACE(OpName(op));
     const std::vector<Array> inputs = {Smooth({9, 2}, 1), Smooth({9, 1}, 2, 1)};
+    Reduction of_segments{.op = op, .fill_value = 0};
+    if (op == Op::kVar || op == Op::kStd) of_segments.correction = 1;
+    Reduction of_rows = of_segments;
+    of_rows.axes = LeafDims{{0}};
     CheckGradient(*backend_, inputs, [&](GraphWriter& w, const Names& x) {
-      return w.Add(nodes::Reduce{x[0], {op, LeafDims{{0}}}, w.Input(Mask({9, 2})), x[1]});
+      return w.Add(nodes::Reduce{x[0], of_rows, w.Input(Mask({9, 2})), x[1]});
     });
     CheckGradient(*backend_, inputs, [&](GraphWriter& w, const Names& x) {
       return w.Add(nodes::SegmentReduce{
-          x[0], {op}, {}, w.Call(kExp, {x[1]}), w.Input(Index({9}, 3)), /*num_segments=*/4});
+          x[0], of_segments, {}, w.Call(kExp, {x[1]}), w.Input(Index({9}, 3)), /*num_segments=*/4});
     });
   }
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <optional>
 #include <string>
 #include <utility>
@@ -46,14 +45,7 @@ class GraphWriter {
     graph.outputs = std::move(outputs);
     graph.backward = std::move(backward);
     TDREDUCE_ASSIGN_OR_RETURN(const Plan plan, PlanEvaluate(graph));
-    TDREDUCE_ASSIGN_OR_RETURN(std::vector<Array> leaves, RunProgram(backend, plan.program));
-    std::vector<std::byte> block(plan.program.output_block_bytes);
-    for (size_t i = 0; i < leaves.size(); ++i) {
-      std::ranges::copy(leaves[i].bytes(), block.begin() + plan.program.outputs[i].offset);
-    }
-    TDREDUCE_RETURN_IF_ERROR(plan.Verify(block.data()));
-    leaves.erase(leaves.end() - std::ssize(plan.suspicions), leaves.end());
-    return leaves;
+    return RunPlan(backend, plan);
   }
 
   Graph graph;

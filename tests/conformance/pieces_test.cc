@@ -134,7 +134,9 @@ Expectation ExpectOfCopies(const Reduction& reduction, const std::vector<Exact>&
   if ((reduction.op == Op::kArgmin || reduction.op == Op::kArgmax) && expected.value >= 0) {
     expected.value = positions[static_cast<size_t>(expected.value)];
   }
-  if (!IsFloat(dtype) && std::isnan(expected.value)) expected.value = 0;
+  const auto is_skipped = [&](Exact x) { return reduction.skip_nan && std::isnan(x); };
+  if (reduction.fill_value && std::ranges::all_of(copies, is_skipped))
+    return {*reduction.fill_value};
   return expected;
 }
 
@@ -197,6 +199,9 @@ Problem RandomProblem(Random& random) {
     }
   }
   std::vector<Reduction> reductions = EveryOp(/*skip_nan=*/Below(2, random) == 0);
+  for (Reduction& r : reductions) {
+    if (filter == 0 && (r.op == Op::kAmin || r.op == Op::kAmax)) r.fill_value = 1;
+  }
   if (filter == 1) std::erase_if(reductions, [](auto& r) { return !TakesWeights(r.op); });
   problem.Ask(std::move(reductions), /*pooled=*/Below(2, random) == 0);
   return problem;

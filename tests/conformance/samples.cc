@@ -51,7 +51,7 @@ void ExpectAnswers(Backend& backend, Question question, Judge judge) {
   if (question.mask) weighting.mask = question.mask->tensor();
   const auto plan = PlanReduce(DictOf(question.leaves), question.reductions, weighting);
   ASSERT_TRUE(plan.ok()) << plan.status();
-  const auto results = RunProgram(backend, plan->program);
+  const auto results = RunUnverified(backend, *plan);
   ASSERT_TRUE(results.ok()) << results.status();
 
   const bool pooled = question.reductions.front().across_leaves;

@@ -32,7 +32,7 @@ absl::StatusOr<std::vector<Array>> SegmentReduce(Backend& backend, std::span<con
   const Segments segments{grouping.index.tensor(), grouping.segments, LeafDims{{grouping.dim}}};
   TDREDUCE_ASSIGN_OR_RETURN(const Plan plan,
                             PlanSegmentReduce(DictOf(leaves), segments, reductions, weighting));
-  return RunProgram(backend, plan.program);
+  return RunUnverified(backend, plan);
 }
 
 // What `factor`, broadcast to `shape`, holds for element i.
@@ -78,9 +78,7 @@ Expectation ExpectOfCell(const Reduction& reduction, const Cell& cell, DType res
   const Op op = reduction.op;
   if (std::ranges::all_of(cell.elements, [&](Exact x) { return reduction.skip_nan && x != x; })) {
     if (reduction.fill_value) return {*reduction.fill_value};
-    for (const Op zero : {Op::kMean, Op::kVar, Op::kStd, Op::kAmin, Op::kAmax}) {
-      if (op == zero) return {0};
-    }
+    if ((op == Op::kAmin || op == Op::kAmax) && !IsFloat(result)) return {0};
   }
   Expectation expected = Expect(reduction, cell.elements, result);
   if ((op == Op::kArgmin || op == Op::kArgmax) && expected.value >= 0) {
@@ -256,13 +254,14 @@ TEST_P(Conformance, SegmentsWithFractionalAndZeroWeights) {
   const Grouping grouping{.index = Array(DType::kInt32, {5}, {0, 1, 0, 2, 2}),
                           .segments = 3,
                           .weights = Array(DType::kFloat64, {5}, {0.25, 0, 0.75, 0, 0.5})};
-  const auto results = SegmentReduce(
-      *backend_, leaves, grouping,
-      {{.op = Op::kSum}, {.op = Op::kMean, .fill_value = -1}, {.op = Op::kVar, .correction = 0}});
+  const auto results = SegmentReduce(*backend_, leaves, grouping,
+                                     {{.op = Op::kSum},
+                                      {.op = Op::kMean, .fill_value = -1},
+                                      {.op = Op::kVar, .correction = 0, .fill_value = -2}});
   ASSERT_TRUE(results.ok()) << results.status();
   EXPECT_EQ((*results)[0].values(), (std::vector<Exact>{2.5, 0, 4}));
   EXPECT_EQ((*results)[1].values(), (std::vector<Exact>{2.5, -1, 8}));
-  EXPECT_EQ((*results)[2].values(), (std::vector<Exact>{0.75, 0, 0}));
+  EXPECT_EQ((*results)[2].values(), (std::vector<Exact>{0.75, -2, 0}));
 }
 
 TEST_P(Conformance, ASegmentOpGivesTheSameBitsAloneAsBesideOthers) {

@@ -199,7 +199,7 @@ void CheckThroughTemporaries(Backend& backend, const Shape& shape,
 
 TEST_P(Conformance, ReduceSelectNormalizeAndScanStepsUseTemporaries) {
   const Array mask = RandomMask({40, 70}, 80, 1);
-  const Array weights(kFloat32, {70}, [](int64_t i) { return 0.25L * (i % 5); });
+  const Array weights(kFloat32, {70}, [](int64_t i) { return i % 5; });
   for (const int64_t dim : {0, 1}) {
     const auto reductions = Over({dim}, {Op::kSum, Op::kStd, Op::kArgmin, Op::kAmax, Op::kMedian,
                                          Op::kLogSumExp, Op::kSoftmax, Op::kCumsum, Op::kCummax});

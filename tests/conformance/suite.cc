@@ -76,7 +76,7 @@ std::vector<Reduction> EveryOp(bool skip_nan) {
 std::vector<Reduction> WeightedOps(bool skip_nan) {
   return {{.op = Op::kSum, .skip_nan = skip_nan},
           {.op = Op::kMean, .skip_nan = skip_nan},
-          {.op = Op::kVar, .skip_nan = skip_nan},
+          {.op = Op::kVar, .skip_nan = skip_nan, .correction = 1},
           {.op = Op::kStd, .skip_nan = skip_nan, .correction = 0}};
 }
 

@@ -13,7 +13,7 @@ namespace {
 std::vector<Array> Weighted(Backend& backend, const Value& input, std::vector<Reduction> reductions,
                             const Weighting& weighting) {
   for (size_t i = 0; i < reductions.size(); ++i) reductions[i].name = std::to_string(i);
-  return RunProgram(backend, PlanReduce(input, reductions, weighting).value().program).value();
+  return RunUnverified(backend, PlanReduce(input, reductions, weighting).value()).value();
 }
 
 // Whole numbers below `bound`, zero included.

@@ -162,8 +162,15 @@ def pair(a, b=None):
         ),
         (
             'key "a": the shape [2, 4] does not continue [2, 3] along dim 0',
-            [SUM, chunk({"a": np.ones((2, 3))}), chunk({"a": np.ones((2, 4))}), END],
+            [
+                header(op("argmax")),
+                chunk({"a": np.ones((2, 3))}),
+                chunk({"a": np.ones((2, 4))}),
+                END,
+            ],
         ),
+        ("a piece came after 0 chunks", [SUM, {"piece": ROWS["chunk"]}, END]),
+        ("the stream is empty", [SUM, {"outline": ROWS["chunk"]}, END]),
         ("the shape [6] does not continue", [SUM, ROWS, chunk(np.ones(6, np.float32)), END]),
         ("is a dict, but was a tensor", [SUM, ROWS, chunk({}), END]),
         ("the batch size [] does not continue [2]", [SUM, pair(2), chunk({}), END]),

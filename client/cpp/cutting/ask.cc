@@ -5,6 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "client/cpp/cutting/folds.h"
 #include "client/cpp/cutting/segments.h"
 #include "client/cpp/cutting/sweeps.h"
@@ -142,6 +145,16 @@ absl::Status RunGroup(const Rpcs& rpcs, const Budget& budget, const JobGroup& gr
                                                                           assembly);
 }
 
+// The server's refusal of a piece, without the keys and numbers that only the pieces have.
+absl::Status WithoutPlaces(const absl::Status& status) {
+  if (!absl::IsInvalidArgument(status)) return status;
+  std::vector<absl::string_view> parts = absl::StrSplit(status.message(), ": ");
+  std::erase_if(parts, [](absl::string_view part) {
+    return absl::StartsWith(part, "chunk ") || absl::StartsWith(part, "key \"");
+  });
+  return Invalid(absl::StrJoin(parts, ": "));
+}
+
 absl::StatusOr<Reply> SendInPieces(const Rpcs& rpcs, const Question& question,
                                    const Progress& progress) {
   TDREDUCE_ASSIGN_OR_RETURN(const Capabilities capabilities, rpcs.GetCapabilities());
@@ -158,7 +171,8 @@ absl::StatusOr<Reply> AskInPieces(const Rpcs& rpcs, const Question& question, co
     if (const auto count = CheckedElements(index->shape()); !count.ok()) {
       return Within("index", count.status());
     }
-    TDREDUCE_ASSIGN_OR_RETURN(segments, CountSegments(*index, question.segments.num_segments));
+    TDREDUCE_ASSIGN_OR_RETURN(
+        segments, CountSegments(*index, question.segments.num_segments, question.mask.has_value()));
   }
   TDREDUCE_ASSIGN_OR_RETURN(Reply reply, LoadAndSend(rpcs.ValidatingOnly(), question, segments));
   if (rpcs.options().validate_only) return reply;
@@ -168,18 +182,26 @@ absl::StatusOr<Reply> AskInPieces(const Rpcs& rpcs, const Question& question, co
   reply.memory = owners;
   if (reply.partial) reply.partial->memory = owners;
   InputTree tree(question.input.layout);
+  const Axes* const axis = index != nullptr ? &question.segments.axis : nullptr;
+  Weighting weighting;
+  if (question.mask) weighting.mask = question.mask->layout;
+  if (question.weights) weighting.weights = question.weights->layout;
+  TDREDUCE_ASSIGN_OR_RETURN(const Alignments alignments,
+                            AlignWeighting(tree, weighting, {question.reductions, axis}));
   TDREDUCE_ASSIGN_OR_RETURN(
       const std::vector<JobGroup> groups,
-      MakeJobs(tree, MakeParts(tree, question.input, question.mask, question.weights),
-               question.reductions, index != nullptr ? &question.segments.axis : nullptr, segments,
-               reply));
+      MakeJobs(tree, MakeParts(tree, question.input, question.mask, question.weights, alignments),
+               question.reductions, axis, segments, reply));
+  if (index != nullptr && question.mask) {
+    TDREDUCE_RETURN_IF_ERROR(CheckKeptRows(*index, segments, groups));
+  }
   Assembly assembly(tree, reply, *owners, progress, BytesToSend(budget, groups));
   for (const JobGroup& group : groups) {
     const absl::Status status = RunGroup(rpcs, budget, group, index, assembly);
     if (absl::IsInvalidArgument(status) && question.weights) {
       TDREDUCE_RETURN_IF_ERROR(CheckWeights(*question.weights));
     }
-    TDREDUCE_RETURN_IF_ERROR(status);
+    TDREDUCE_RETURN_IF_ERROR(WithoutPlaces(status));
   }
   return reply;
 }

@@ -4,7 +4,9 @@
 #include <cstring>
 
 #include "engine/plan/axes.h"
+#include "engine/plan/recipe.h"
 #include "engine/support/status.h"
+#include "engine/tensor/element.h"
 
 namespace tdreduce {
 inline namespace sdk {
@@ -35,6 +37,17 @@ absl::Status PasteEach(const Tensor& piece, const Task& task, const Tensor& whol
 
 absl::Status UnexpectedAnswer() {
   return absl::InternalError("the server's answer for a piece of the input does not fit it");
+}
+
+absl::Status StoreEmpty(const FillValue& fill, double own, DType dtype, void* elements, int64_t i) {
+  if (fill.is_integer() && !IsFloat(dtype)) {
+    StoreElement(dtype, elements, i, static_cast<int64_t>(fill.bits()));
+  } else if (IsFloat(dtype) || (own == -1 && IsSignedInteger(dtype))) {
+    StoreElement(dtype, elements, i, fill.value_or(own));
+  } else {
+    return MissingFillError(dtype);
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Message::Add(size_t j, size_t i, const Part& part, const Box& box,

@@ -79,5 +79,9 @@ class Assembly {
 // For an answer that is not what its request implies.
 absl::Status UnexpectedAnswer();
 
+// Writes element `i` of a result for which no element is left, as the server would have: the
+// fill value, or else the op's `own`, which is NaN or -1, if the dtype has that.
+absl::Status StoreEmpty(const FillValue& fill, double own, DType dtype, void* elements, int64_t i);
+
 }  // namespace sdk
 }  // namespace tdreduce

@@ -36,8 +36,9 @@ const Tensor& OnlyLeaf(const Value& dict) {
 // A box of the input, and room for its results.
 class Piece {
  public:
-  absl::Status Read(const Part& part, const Box& box, bool skip_nan, DType result) {
-    skip_nan_ = skip_nan;
+  absl::Status Read(const Part& part, const Box& box, const Reduction& reduction, DType result) {
+    skip_nan_ = reduction.skip_nan;
+    fill_ = reduction.fill_value;
     TDREDUCE_RETURN_IF_ERROR(message_.Add(0, 0, part, box));
     input_ = OnlyLeaf(message_.input());
     if (const std::optional<Value>& mask = message_.weighting().mask) {
@@ -64,6 +65,10 @@ class Piece {
   void Set(int64_t i, T value) {
     StoreElement(output_.dtype, results_, i, value);
   }
+  void SetEmpty(int64_t i) {
+    if (status_.ok()) status_ = StoreEmpty(fill_, kNaN, output_.dtype, results_, i);
+  }
+  const absl::Status& status() const { return status_; }
 
  private:
   Message message_;
@@ -71,6 +76,8 @@ class Piece {
   const uint8_t* mask_ = nullptr;
   std::vector<int32_t> mask_indices_;
   bool skip_nan_ = false;
+  FillValue fill_;
+  absl::Status status_;
   Tensor output_;
   char* results_ = nullptr;
 };
@@ -140,7 +147,7 @@ struct Extremum {
     if (positioned) {
       piece.Set(i, row);
     } else if (row < 0) {
-      piece.Set(i, kNaN);
+      piece.SetEmpty(i);
     } else {
       piece.Set(i, value);
     }
@@ -190,8 +197,9 @@ class Sweep {
     const Shape tile = ChooseTile(whole.shape, task_.job->reduced, elements_, elements_);
     return ForEachTile(whole, tile, [&](const Box& box) -> absl::Status {
       Piece piece;
-      TDREDUCE_RETURN_IF_ERROR(piece.Read(part_, box, reduction_.skip_nan, result_.dtype));
+      TDREDUCE_RETURN_IF_ERROR(piece.Read(part_, box, reduction_, result_.dtype));
       TDREDUCE_RETURN_IF_ERROR(fill(box, piece));
+      TDREDUCE_RETURN_IF_ERROR(piece.status());
       Paste(piece.results(), box, result_);
       return absl::OkStatus();
     });
@@ -213,6 +221,7 @@ class Sweep {
     using Local = typename Carry::Local;
     Reduction local = reduction_;
     local.op = op;
+    local.fill_value.reset();
     local.output_dtype = std::is_same_v<Local, double> ? DType::kFloat64 : DType::kInt64;
     const int64_t columns = task_.box.elements();
     std::vector<Carry> carries(columns, initial);

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <bit>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "client/cpp/cutting/source.h"
+#include "engine/plan/alignment.h"
 #include "engine/plan/input_tree.h"
 
 namespace tdreduce {
@@ -13,12 +15,14 @@ inline namespace sdk {
 // A tensor that is broadcast to a leaf.
 struct Operand {
   std::shared_ptr<Source> source;  // Null if there is none.
-  size_t first_dim = 0;            // The leaf's dim that its dim 0 lines up with.
+  DimSet dims = 0;                 // Those of the leaf that its own stand for.
 
   // Its elements for a box of the leaf: a tensor of the box's rank, with size 1 where it repeats.
   absl::StatusOr<Tensor> Read(const Box& box, Owners& owners) const;
   // Whether it differs along this dim of the leaf.
   bool Spans(size_t dim) const;
+  // Its own dim for one of `dims`.
+  size_t OwnDim(size_t dim) const { return std::popcount(dims & FirstDims(dim)); }
 };
 
 // A leaf of the input, with its mask and weights.
@@ -33,11 +37,12 @@ struct Part {
   int64_t bytes_per_element() const;
 };
 
-// A part for each leaf of `tree`, which is that of `input`. An operand that does not fit a leaf is
-// left out of it, and then `*all_fit` becomes false; so it does for a key that the input lacks.
-std::vector<Part> MakeParts(InputTree& tree, const LazyValue& input,
+// A part for each leaf of `tree`, which is that of `input`. `alignments` are those of the mask and
+// the weights. One that does not fit a leaf is left out of it, and then `*all_fit` becomes false.
+std::vector<Part> MakeParts(const InputTree& tree, const LazyValue& input,
                             const std::optional<LazyValue>& mask,
-                            const std::optional<LazyValue>& weights, bool* all_fit = nullptr);
+                            const std::optional<LazyValue>& weights, const Alignments& alignments,
+                            bool* all_fit = nullptr);
 
 KeyPath PathOf(const InputTree& tree, int32_t node);
 

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <numeric>
+#include <set>
+#include <utility>
 
 #include "client/cpp/cutting/merge.h"
 #include "engine/support/arithmetic.h"
@@ -14,10 +17,12 @@ namespace tdreduce {
 inline namespace sdk {
 namespace {
 
+// Indices and masks are read so many elements at a time.
+constexpr int64_t kBlock = 1 << 18;
+
 // Calls `visit(row, segment)` for each element of a 1-D index, until it gives false.
 template <class Visitor>
 absl::Status ForEachSegment(Source& index, Visitor visit) {
-  constexpr int64_t kBlock = 1 << 18;
   bool going = true;
   return ForEachTile(Box::Whole(index.shape()), {kBlock}, [&](const Box& box) -> absl::Status {
     if (!going) return absl::OkStatus();
@@ -30,6 +35,35 @@ absl::Status ForEachSegment(Source& index, Visitor visit) {
   });
 }
 
+absl::Status OutOfRange(const Source& index, int64_t row, int64_t segment, int64_t bound) {
+  return Invalid(
+      "the index at [", row, "] is ",
+      segment < 0 && IsSignedInteger(index.dtype())
+          ? absl::StrCat(segment, "; expected 0 or more")
+          : absl::StrCat(static_cast<uint64_t>(segment), "; expected less than ", bound));
+}
+
+// Sets the rows along the leaf's `axis` in which the mask keeps some element.
+absl::Status MarkKeptRows(const Operand& mask, size_t axis, std::vector<bool>& kept) {
+  const Shape& shape = mask.source->shape();
+  const auto mark = [&](const Box& box) -> absl::Status {
+    Owners owners;
+    TDREDUCE_ASSIGN_OR_RETURN(const Tensor block, Gather(*mask.source, box, owners));
+    const std::span bytes(static_cast<const uint8_t*>(block.data), block.elements());
+    if (!mask.Spans(axis)) {
+      if (std::ranges::any_of(bytes, std::identity())) kept.assign(kept.size(), true);
+      return absl::OkStatus();
+    }
+    const size_t dim = mask.OwnDim(axis);
+    const int64_t inner = Product(Shape(box.shape.begin() + dim + 1, box.shape.end()));
+    for (int64_t i = 0; i < std::ssize(bytes); ++i) {
+      if (bytes[i] != 0) kept[box.start[dim] + i / inner % box.shape[dim]] = true;
+    }
+    return absl::OkStatus();
+  };
+  return ForEachTile(Box::Whole(shape), ChooseTile(shape, 0, kBlock, kBlock), mark);
+}
+
 // The rows, sorted by the window of segments that they belong to and otherwise in order.
 struct Windows {
   int64_t size = 0;             // Segments in each.
@@ -40,26 +74,29 @@ struct Windows {
 
 absl::StatusOr<Windows> SortIntoWindows(Source& index, int64_t segments, int64_t size) {
   Windows windows{size, std::vector<int64_t>(CeilDiv(segments, size) + 1)};
-  bool unchanged = true;  // A file could be, since it was checked.
+  // A row that names no segment is one that the mask leaves out.
+  const auto is_named = [&](int64_t segment) { return segment >= 0 && segment < segments; };
   TDREDUCE_RETURN_IF_ERROR(ForEachSegment(index, [&](int64_t /*row*/, int64_t segment) {
-    unchanged = segment >= 0 && segment < segments;
-    if (unchanged) ++windows.starts[segment / size + 1];
-    return unchanged;
+    if (is_named(segment)) ++windows.starts[segment / size + 1];
+    return true;
   }));
+  bool unchanged = true;  // A file could be, since it was counted.
   std::partial_sum(windows.starts.begin(), windows.starts.end(), windows.starts.begin());
   windows.rows.resize(windows.starts.back());
   windows.segments.resize(windows.starts.back());
   std::vector<int64_t> next = windows.starts;
   TDREDUCE_RETURN_IF_ERROR(ForEachSegment(index, [&](int64_t row, int64_t segment) {
+    if (!is_named(segment)) return true;
     const int64_t window = segment / size;
-    unchanged = unchanged && segment >= 0 && segment < segments &&
-                next[window] < windows.starts[window + 1];
+    unchanged = next[window] < windows.starts[window + 1];
     if (!unchanged) return false;
     windows.rows[next[window]] = row;
     windows.segments[next[window]++] = static_cast<int32_t>(segment % size);
     return true;
   }));
-  if (!unchanged) return absl::DataLossError("the index changed while it was being read");
+  if (!unchanged || !std::equal(next.begin(), next.end() - 1, windows.starts.begin() + 1)) {
+    return absl::DataLossError("the index changed while it was being read");
+  }
   return windows;
 }
 
@@ -191,8 +228,7 @@ class SegmentRunner {
     Part part = task.job->parts.front();
     for (Operand* operand : {&part.input, &part.mask, &part.weights}) {
       if (!operand->Spans(axis_)) continue;
-      operand->source =
-          std::make_shared<PickedRows>(operand->source, axis_ - operand->first_dim, rows);
+      operand->source = std::make_shared<PickedRows>(operand->source, operand->OwnDim(axis_), rows);
     }
     std::vector<Reduction> reductions = group_.reductions;
     for (Reduction& reduction : reductions) {
@@ -205,7 +241,7 @@ class SegmentRunner {
     Owners owners;
     for (size_t i = 0; i < reductions.size(); ++i) {
       if (!IsPositioned(reductions[i])) continue;
-      TDREDUCE_RETURN_IF_ERROR(CountAllRows(rows, group_.reductions[i].fill_value.value_or(-1),
+      TDREDUCE_RETURN_IF_ERROR(CountAllRows(rows, group_.reductions[i].fill_value,
                                             task.job->results[i]->dtype, reply.results[i].value,
                                             owners));
     }
@@ -213,8 +249,8 @@ class SegmentRunner {
   }
 
   // Turns positions among `rows` into positions along the whole axis.
-  static absl::Status CountAllRows(std::span<const int64_t> rows, double fill, DType dtype,
-                                   Value& result, Owners& owners) {
+  static absl::Status CountAllRows(std::span<const int64_t> rows, const FillValue& fill,
+                                   DType dtype, Value& result, Owners& owners) {
     const absl::StatusOr<std::span<const int64_t>> positions = Elements<int64_t>(result, {"0.0"});
     if (!positions.ok()) return UnexpectedAnswer();
     Tensor mapped{dtype, {std::ssize(*positions)}};
@@ -222,7 +258,11 @@ class SegmentRunner {
     for (int64_t i = 0; i < std::ssize(*positions); ++i) {
       const int64_t position = (*positions)[i];
       if (position >= std::ssize(rows)) return UnexpectedAnswer();
-      StoreElement(dtype, elements, i, position < 0 ? fill : static_cast<double>(rows[position]));
+      if (position >= 0) {
+        StoreElement(dtype, elements, i, rows[position]);
+      } else {
+        TDREDUCE_RETURN_IF_ERROR(StoreEmpty(fill, -1, dtype, elements, i));
+      }
     }
     result = TensorDict{.entries = {{"0.0", mapped}}};
     return absl::OkStatus();
@@ -280,7 +320,8 @@ class SegmentRunner {
 
 }  // namespace
 
-absl::StatusOr<int64_t> CountSegments(Source& index, std::optional<int64_t> num_segments) {
+absl::StatusOr<int64_t> CountSegments(Source& index, std::optional<int64_t> num_segments,
+                                      bool masked) {
   const bool is_signed = IsSignedInteger(index.dtype());
   if (index.shape().size() != 1 || !(is_signed || IsUnsignedInteger(index.dtype())) ||
       num_segments.value_or(0) < 0) {
@@ -294,14 +335,37 @@ absl::StatusOr<int64_t> CountSegments(Source& index, std::optional<int64_t> num_
       count = std::max(count, segment + 1);
       return true;
     }
-    fault = Invalid("the index at [", row, "] is ",
-                    segment < 0 && is_signed ? absl::StrCat(segment, "; expected 0 or more")
-                                             : absl::StrCat(static_cast<uint64_t>(segment),
-                                                            "; expected less than ", bound));
-    return false;
+    if (!masked) fault = OutOfRange(index, row, segment, bound);
+    return masked;
   }));
   if (!fault.ok()) return fault;
   return count;
+}
+
+absl::Status CheckKeptRows(Source& index, int64_t segments, std::span<const JobGroup> groups) {
+  std::vector<bool> kept;
+  std::set<std::pair<const Source*, int64_t>> marked;  // Leaves mostly share their mask.
+  const auto mark_all = [&]() -> absl::Status {
+    kept.resize(index.shape().front());
+    for (const JobGroup& group : groups) {
+      for (const Job& job : group.jobs) {
+        const Operand& mask = job.parts.front().mask;
+        const size_t axis = std::countr_zero(job.reduced);
+        const int64_t dim = mask.Spans(axis) ? static_cast<int64_t>(mask.OwnDim(axis)) : -1;
+        if (!marked.emplace(mask.source.get(), dim).second) continue;
+        TDREDUCE_RETURN_IF_ERROR(MarkKeptRows(mask, axis, kept));
+      }
+    }
+    return absl::OkStatus();
+  };
+  absl::Status fault;
+  TDREDUCE_RETURN_IF_ERROR(ForEachSegment(index, [&](int64_t row, int64_t segment) {
+    if (segment >= 0 && segment < segments) return true;
+    if (kept.empty()) fault = mark_all();
+    if (fault.ok() && kept[row]) fault = OutOfRange(index, row, segment, segments);
+    return fault.ok();
+  }));
+  return fault;
 }
 
 absl::Status RunSegments(const Rpcs& rpcs, const Budget& budget, const JobGroup& group,

@@ -172,7 +172,7 @@ ERRORS = {
     "sum xy.npz --weights w": (BAD_INPUT, 'xy.npz: no tensor is named "w"'),
     "sum x.npy --mask-file absent.npy": (BAD_INPUT, "absent.npy: No such file"),
     "segment_reduce x.npy --index-file all.npz": (BAD_INPUT, "name one with --index"),
-    "sum x.npy --mask-file valid.npy": (REFUSED, "mask of shape [6] cannot be broadcast"),
+    "sum w.npy --weights-file column.npy": (REFUSED, "weights of shape [6, 1] cannot be broadcast"),
     "sum x.npy --weights-file src.npy": (REFUSED, "not negative"),
     "cumsum x.npy": (REFUSED, "exactly one dim"),
     f"{SEGMENTS} --num-segments 3": (REFUSED, "the index at [0] is 3"),

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <random>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "client/cpp/cutting/ask.h"
 #include "engine/plan/input_tree.h"
@@ -49,6 +50,12 @@ void ExpectSame(const Tensor& actual, const Tensor& expected) {
 }
 
 void ExpectSame(const absl::StatusOr<Reply>& actual, const absl::StatusOr<Reply>& expected) {
+  // Only a run finds an empty result, and pieces may come upon another one first.
+  if (const char* empty = "no element is left";
+      absl::StrContains(expected.status().message(), empty)) {
+    EXPECT_TRUE(absl::StrContains(actual.status().message(), empty)) << actual.status();
+    return;
+  }
   ASSERT_EQ(actual.status(), expected.status());
   if (!expected.ok()) return;
   ASSERT_EQ(actual->results.size(), expected->results.size());
@@ -148,7 +155,8 @@ class Case {
       return Filled(dtype, shape, [&](int64_t) { return OneIn(sparse) ? Pick({1, 2}) : 0; });
     };
     if (const auto* tensor = std::get_if<Tensor>(&input)) {
-      return like({tensor->shape.begin() + Pick({0, 0, 1}), tensor->shape.end()});
+      const auto [front, back] = Pick<std::pair<int, int>>({{0, 0}, {0, 0}, {1, 0}, {0, 1}});
+      return like({tensor->shape.begin() + front, tensor->shape.end() - back});
     }
     if (OneIn(2)) return like(std::get<TensorDict>(input).batch_size);
     Value each = input;
@@ -184,7 +192,8 @@ class Case {
     reduction.ignore_weights = weighting.weights && !TakesWeights(op);
     if (op == Op::kQuantile) reduction.quantiles = {0.25, 1};
     if (OneIn(6)) reduction.output_dtype = DType::kFloat64;
-    if (!KeepsShape(op) && OneIn(4)) reduction.fill_value = 1;
+    const bool picks = op == Op::kAmin || op == Op::kAmax || op == Op::kCummin || op == Op::kCummax;
+    if (picks ? !OneIn(4) : !KeepsShape(op) && OneIn(4)) reduction.fill_value = 1;
     if (is_dict && OneIn(5)) reduction.exclude = {{std::get<TensorDict>(input).entries[1].key}};
     if (kind != kSegments) {
       reduction.axes = Pick<Axes>({LeafDims{{0}}, LeafDims{{-1}}, LeafDims{{0}}, LeafDims{{1}}});

@@ -46,12 +46,17 @@ def random_dims(rng, rank):
 
 
 def random_ops(rng, shape, *, sorting):
-    ops = {op: op for op in rng.choice(FOLDING, 2, replace=False)}
+    ops = {
+        op: tdreduce.Reduction(op, ignore_weights=op in ("prod", "nanprod", "norm", "logsumexp"))
+        for op in rng.choice(FOLDING, 2, replace=False)
+    }
     options = {}
     if sorting and rng.random() < 0.3:
-        ops["q"] = tdreduce.Reduction("nanquantile", q=pick(rng, [0.3, [0.1, 0.5]]))
+        ops["q"] = tdreduce.Reduction(
+            "nanquantile", q=pick(rng, [0.3, [0.1, 0.5]]), ignore_weights=True
+        )
     if rng.random() < 0.5:
-        options["mask"] = random_operand(rng, shape)
+        options |= {"mask": random_operand(rng, shape), "fill_value": 1}
     if rng.random() < 0.3:
         options["weights"] = random_operand(rng, shape)
         ops["mean"] = "mean"
@@ -108,6 +113,7 @@ def test_softmax_and_running_ops(client, cutting_client, assert_same, seed):
     options = {"dim": dims, "skip_nan": pick(rng, [True, False])}
     options |= pick(rng, [{}, {"mask": random_operand(rng, shape)}])
     options |= pick(rng, [{}, {}, {"dtype": "float32"}])
+    options |= {"fill_value": 1} if op in ("cummin", "cummax") else {}
     assert_same(getattr(cutting_client, op)(data, **options), getattr(client, op)(data, **options))
 
 
@@ -132,7 +138,8 @@ def test_segments(client, cutting_client, assert_same, seed):
     index = pick(rng, [index, np.sort(index)])
     ops, options = random_ops(rng, shape, sorting=False)
     options |= {"dim": dim, "num_segments": pick(rng, [None, segments])}
-    options |= pick(rng, [{}, {"fill_value": 1}])
+    has_nan = all("float" in leaf.dtype.name for leaf in data.values())
+    options |= pick(rng, [{} if has_nan else {"fill_value": 0}, {"fill_value": 1}])
     expected = client.segment_reduce(data, index, ops, **options)
     assert_same(cutting_client.segment_reduce(data, index, ops, **options), expected)
 

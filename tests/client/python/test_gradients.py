@@ -82,7 +82,7 @@ def test_a_row_that_logsumexp_masks_has_the_gradient_0(client):
     [
         lambda x: x.std(correction=1),
         lambda x: x.var(),
-        lambda x: (x * 3).std(weights=np.arange(7) / 3),
+        lambda x: (x * 3).std(weights=np.arange(7) / 3, correction=1),
         lambda x: x.segment_reduce([0, 1, 0, 1, 0, 1, 1], "std").sum(),
     ],
 )

@@ -55,12 +55,6 @@ def test_no_weight_at_all(client):
     assert_array_equal(list(result.values()), [0, NAN, NAN, NAN])
 
 
-def test_one_dim_of_weights_lies_along_an_axis_but_is_broadcast_with_a_dim(client):
-    x, weights = np.array([[1.0, 2], [3, 6]]), np.array([1, 3])
-    assert_array_equal(client.mean(x, axis=0, weights=weights), np.average(x, 0, weights))
-    assert_array_equal(client.sum(x, dim=0, weights=weights), (x * weights).sum(0))
-
-
 def test_a_shared_fill_value_passes_counts_and_positions_by(client):
     nothing = {"mask": [False], "fill_value": -7}
     result = client.stats([1], ["mean", "amax", "count", "argmax", "any"], **nothing)
@@ -109,7 +103,8 @@ def test_running_extrema_have_indices_unless_numpy_is_spoken(client):
 def test_empty_segments(client):
     ops = ["sum", "prod", "mean", "var", "amax", "argmax", "count", "logsumexp", "all"]
     result = client.segment_reduce({"a": [2.0, 2.0]}, [1, 1], ops)
-    assert [each["a"][0] for each in result.values()] == [0, 1, 0, 0, 0, -1, 0, -np.inf, True]
+    first = [each["a"][0] for each in result.values()]
+    assert_array_equal(first, [0, 1, NAN, NAN, NAN, -1, 0, -np.inf, True])
     result = client.segment_reduce([2.0], [1], ["mean", "count"], 3, fill_value=NAN)
     assert_array_equal(list(result.values()), [[NAN, 2, NAN], [0, 1, 0]])
     assert client.segment_reduce([], [], num_segments=2) == [0, 0]
@@ -130,7 +125,7 @@ def test_the_dim_of_segments(client, where):
 
 
 def test_segments_with_options_for_each_result(client):
-    ops = {"l1": Reduction("norm", p=1), "mean": "nanmean", "var": "var"}
+    ops = {"l1": Reduction("norm", p=1, ignore_weights=True), "mean": "nanmean", "var": "var"}
     result = client.segment_reduce([1, -3, 5], [0, 0, 1], ops, weights=[3, 1, 1], ddof=0)
     assert result == {"l1": [4, 5], "mean": [0, 5], "var": [3, 0]}
 
@@ -193,7 +188,7 @@ CELLS = {"input": [0], "dim": 0, "index": [0], "src": [1]}
         ("sum", {"weights": NAN}, "is nan"),
         ("amax", {"weights": 1}, "weights applies only to sum, mean, var, std"),
         ("sum", {"fill_value": "0"}, "fill_value must be a number"),
-        ("sum", {"fill_value": 2**53 + 1}, "cannot hold 9007199254740993"),
+        ("sum", {"fill_value": 2**64 + 1}, "cannot hold 18446744073709551617"),
         ("count", {"fill_value": NAN}, "does not fit"),
         ("cumsum", {"dim": 0, "fill_value": 0}, "does not apply to cumsum"),
         ("sum", {"group_depth": 1}, "group_depth needs a dict"),

@@ -97,7 +97,7 @@ def test_a_namedtuple_is_a_container(client):
     for result in (client.sum(step, 0), client.sum({"s": step}, 0)["s"]):
         assert (type(result), result) == (Step, ([4, 6], 30))
     assert client.sum(step, "feature", batch_size=[2]) == ([3, 7], [10, 20])
-    assert client.sum(step, mask=Step([1, 0], [0, 1])) == (4, 20)
+    assert client.sum(step, mask=Step([[1, 0]], [0, 1])) == (4, 20)
     assert client.sum(step, select="reward") == {"reward": 30}
     assert client.sum(step, key_transform=str.upper) == {"OBS": 10, "REWARD": 30}
 

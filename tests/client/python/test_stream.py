@@ -243,8 +243,8 @@ def test_an_error_stops_an_endless_iterable(stream, server):
     [
         ([], {}, "no batches"),
         ([DATA, DATA.astype(np.float32)], {}, "float32"),
-        ([DATA, DATA[:, :2]], {}, r"2, 3\]"),
-        ([DATA, DATA[:, :2]], {"dim": 1}, "batch 1.*sizes after dim 0"),
+        ([DATA, DATA[:, :2]], {"dim": 0}, r"batch 1.*2, 3\]"),
+        ([DATA, DATA[:, :2]], {"dim": 2}, "batch 1.*size after dim 0"),
         ([{"a": DATA}, {"b": DATA}], {"dim": 1}, "batch 1 has other keys"),
         ([{"a": DATA, "b": 1}] * 2, {"axis": ()}, "'b' of shape .. has no dim 0"),
         ([{"a": DATA}, DATA], {}, "tensor"),
@@ -282,7 +282,7 @@ def test_any_number_of_partials(small_client):
 def test_partials_of_segments(client):
     first = client.segment_reduce([1, 2, 6], [1, 0, 1], "mean", return_partial=True)
     second = client.segment_reduce([5, 4], [1, 3], "mean", return_partial=True)
-    assert client.merge([first, second])["mean"].tolist() == [2, 4, 0, 4]
+    np.testing.assert_array_equal(client.merge([first, second])["mean"], [2, 4, np.nan, 4])
 
 
 def test_merged_results_look_like_an_example(client, assert_same):

@@ -121,7 +121,13 @@ CALLS = [
 WEIGHTED_CALLS = [
     ("mean", {"dim": 1, "where": [1, 0, 2], "weights": X}),
     ("amax", {"dim": 0, "mask": X > 4, "fill_value": 0}),
-    ("stats", {"ops": {"m": "mean", "n": "count", "l1": Reduction("norm", p=1)}, "weights": X}),
+    (
+        "stats",
+        {
+            "ops": {"m": "mean", "n": "count", "l1": Reduction("norm", p=1, ignore_weights=True)},
+            "weights": X,
+        },
+    ),
     ("segment_reduce", {"index": [2, 0], "reduce": ["mean", "count"], "fill_value": 1}),
     ("segment_reduce", {"index": [0, 0, 1], "num_segments": 3, "dim": 1, "weights": X}),
 ]

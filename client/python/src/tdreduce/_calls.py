@@ -90,7 +90,8 @@ def pose_segments(
         fields["axis"] = axes("sum", along, tree, pooled=False)
     shared = {option: value for option, value in shared.items() if option not in along}
     axis = message("Axes")(**fields.get("axis", {"leaf_dims": {"values": [0]}}))
-    return fields, axis, pose(reductions, shared | {"dim": ()}, tree, Segments(axis, rows))
+    segments = Segments(axis, rows, by_axis="axis" in along)
+    return fields, axis, pose(reductions, shared | {"dim": ()}, tree, segments)
 
 
 def scatter_call(

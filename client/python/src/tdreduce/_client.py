@@ -46,10 +46,13 @@ class Client(Operations, OrderOperations, IndexOperations, StreamOperations, Exp
     group_depth: Gives one result for each group of leaves whose key paths begin with the same this
         many keys. `group_separator`, such as ".", splits the keys of a flat dict first.
     mask, where: Elements where it is zero or false are left out, even NaN ones. A tensor is
-        broadcast to the batch size if it has no more dims than that, and otherwise to each leaf. A
-        dict gives each key its own.
-    weights: For sum, mean, var and std: how often each element counts, laid out like `mask`. For
-        a tensor and one `axis`, 1-D weights lie along that axis, as in `np.average`.
+        matched with the batch size if it has no more dims than that, and otherwise with each leaf.
+        With fewer dims, `mask` lies along the last, the first or the reduced ones, and is refused
+        if that is ambiguous; `where` lies along the last, as in NumPy. A dict gives each key its
+        own.
+    weights: For sum, mean, var and std: how often each element counts, laid out like `mask`. With
+        `axis` they lie along those dims, as in `np.average`. Unless they are whole numbers, var
+        and std need a `correction`.
     skip_nan: Leaves NaN elements out.
     fill_value: The result where no element is left.
     dtype: The dtype that the result is rounded to, in any library's spelling.

@@ -52,9 +52,9 @@ class IndexOperations(Dispatch):
         `reduce` is one op, or several as for `stats`, which give a dict of results; quantiles,
         softmax and the running ops are not available. Rows lie along `dim`, by default the first
         of each leaf. In the result that dim has the size `num_segments`, by default the largest
-        index plus 1. An empty segment gives `fill_value`; without one, mean, var, std, amin and
-        amax give 0, and the others what they give for no elements. `return_partial` gives a
-        `Partial` for `merge` in place of the results.
+        index plus 1. An empty segment gives `fill_value`; without one, what the op gives where no
+        element is left, such as NaN for a mean. A row that the mask leaves out may have any index,
+        such as -1. `return_partial` gives a `Partial` for `merge` in place of the results.
         """
         reductions = by_name([reduce] if isinstance(reduce, str) else reduce)
         results = yield from segment_call(

@@ -74,7 +74,8 @@ def _merge_segments(
     dim = dims[0]
     rows: list[list[int]] = [[] for _ in range(size[dim])]
     for row, segment in enumerate(index.framework.to_numpy(index.tensor).tolist()):
-        rows[segment].append(row)
+        if 0 <= segment < len(rows):  # Otherwise the mask leaves the row out.
+            rows[segment].append(row)
     merged = np.empty(size, object)
     for segment, members in enumerate(rows):
         np.moveaxis(merged, dim, 0)[segment, ...] = _merge(cells.take(members, dim), dims)

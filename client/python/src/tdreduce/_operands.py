@@ -7,6 +7,7 @@ from typing import Any
 
 from ._containers import FIELDS, Batch
 from ._errors import InvalidArgumentError
+from ._frameworks import DASK, NUMPY, TensorSpec
 from ._options import integers
 from ._tree import Leaf, Node, Tree, Withheld, find_container, leaves, read_tree
 
@@ -58,8 +59,9 @@ def read_weighting(options: Mapping[str, Any], tree: Tree) -> dict[str, Tree]:
         if name == "mask":
             for leaf in leaves(operand):
                 leaf.dtype = "bool"
-        if name == "mask" or not _lay_along_axis(operand, options.get("axis"), tree):
-            _unexpand_within(operand, tree, ())
+        elif "axis" in options and isinstance(operand, Leaf) and isinstance(tree, Leaf):
+            operand = operands[name] = _in_order(operand, integers("axis", options["axis"]), tree)
+        _unexpand_within(operand, tree, ())
     return operands
 
 
@@ -67,13 +69,14 @@ def unexpanded(leaf: Leaf, targets: Iterable[tuple[int, ...]] = ()) -> Leaf:
     """`leaf` with size 1 on the dims that `expand` or `broadcast_to` made; itself if it has none.
 
     A dim that does not match all the `targets` to which the leaf is to be broadcast stays, so that
-    the server sees the mistake.
+    the server sees the mistake. So do all where a target has more dims, since the server then goes
+    by the sizes to find where the leaf lies.
     """
     rank = len(leaf.shape)
     strides = leaf.framework.strides(leaf.tensor)
     dims = {dim for dim, stride in enumerate(strides) if stride == 0 and leaf.shape[dim] > 1}
     for target in targets if dims else ():
-        dims = {dim for dim in dims if target[dim - rank :][:1] == (leaf.shape[dim],)}
+        dims = {dim for dim in dims if len(target) == rank and target[dim] == leaf.shape[dim]}
     if not dims:
         return leaf
     tensor = leaf.tensor[tuple(slice(1 if dim in dims else None) for dim in range(rank))]
@@ -95,19 +98,20 @@ def _unexpand_within(operand: Tree, like: Tree, batch_size: tuple[int, ...]) -> 
                 _unexpand_within(entry, twin, batch_size)
 
 
-def dims_after_axis(weights: Tree, axis: Any, data: Tree) -> int | None:
-    """For np.average's rule, if it fits: 1-D weights lie along the one axis of a tensor."""
-    if axis is None or not isinstance(weights, Leaf) or not isinstance(data, Leaf):
-        return None
-    axes = integers("axis", axis)
-    if len(weights.shape) != 1 or len(axes) != 1 or not data.shape:
-        return None
-    return (-1 - axes[0]) % len(data.shape)
-
-
-def _lay_along_axis(weights: Tree, axis: Any, data: Tree) -> bool:
-    dims_after = dims_after_axis(weights, axis, data)
-    if dims_after is None or not isinstance(weights, Leaf):
-        return False
-    weights.shape += (1,) * dims_after
-    return True
+def _in_order(weights: Leaf, axis: tuple[int, ...], data: Leaf) -> Leaf:
+    """np.average takes the dims of weights in the order of `axis`, and the server in the data's."""
+    rank = len(data.shape)
+    dims = [dim % rank for dim in axis if -rank <= dim < rank]
+    follows_axis = len(set(dims)) == len(axis) and weights.shape == tuple(
+        data.shape[d] for d in dims
+    )
+    if not follows_axis or dims == sorted(dims) or weights.shape == data.shape:
+        return weights
+    shape = tuple(size if dim in dims else 1 for dim, size in enumerate(data.shape))
+    if isinstance(weights.tensor, TensorSpec):
+        return dataclasses.replace(weights, shape=shape)
+    order = [dims.index(dim) for dim in sorted(dims)]
+    if weights.framework is DASK:
+        return dataclasses.replace(weights, tensor=weights.tensor.transpose(order), shape=shape)
+    array = weights.framework.to_numpy(weights.tensor).transpose(order)
+    return Leaf(NUMPY, array.reshape(shape), weights.dtype, shape)

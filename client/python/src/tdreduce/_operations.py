@@ -46,10 +46,12 @@ class Operations(Dispatch):
         """Runs several ops on one upload, and returns their results by name.
 
         `ops` lists methods, such as ["mean", "nanvar"], or maps names of your choice to methods or
-        to `Reduction`s. `correction`, `p`, `q`, `interpolation` and `weights` go to the ops that
-        have them, and the others run without. So does `fill_value`, which passes counts, positions
-        and bools by unless nothing else is asked for. Here "min", "max", "cummin" and "cummax" give
-        values only. `return_partial` gives a `Partial` for `merge` in place of the results.
+        to `Reduction`s. `correction`, `p`, `q` and `interpolation` go to the ops that have them,
+        and the others run without. So does `fill_value`, which passes counts, positions and bools
+        by unless nothing else is asked for. Those and the extrema also run without `weights`; any
+        other op that has none needs `Reduction(op, ignore_weights=True)`. Here "min", "max",
+        "cummin" and "cummax" give values only. `return_partial` gives a `Partial` for `merge` in
+        place of the results.
         """
         return reduce_call(
             self._connection, data, by_name(ops), dim, keepdim, options, return_partial

@@ -17,7 +17,7 @@ Keys = Key | Iterable[Key]
 Interpolation = Literal["linear", "lower", "higher", "nearest", "midpoint"]
 Order = float | Literal["fro"] | None
 
-_FLAGS = ("keepdims", "reduce", "skip_nan", "validate_only", "progress")
+_FLAGS = ("keepdims", "reduce", "skip_nan", "ignore_weights", "validate_only", "progress")
 
 
 class InputOptions(TypedDict, total=False):
@@ -106,6 +106,10 @@ class SameShapeOptions(_CutOptions, _Mask, _Common):
     """The options of softmax and the running ops."""
 
 
+class RunningExtremumOptions(SameShapeOptions, _Fill):
+    """The options of cummin and cummax."""
+
+
 class Options(_CutOptions, _Mask, _Reducing):
     """The options of every op that reduces."""
 
@@ -130,8 +134,10 @@ class SegmentOptions(SameShapeOptions, _Weights, _Fill, _Correction, _Order):
     """The options of `segment_reduce`."""
 
 
-class AnyOpOptions(_Reducing, _Correction, _Order, _Quantiles):
+class AnyOpOptions(_Reducing, _Correction, _Order, _Quantiles, total=False):
     """The options of a `Reduction`."""
+
+    ignore_weights: bool
 
 
 class StatsOptions(VarianceOptions, _Order, _Quantiles):

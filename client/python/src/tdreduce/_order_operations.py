@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._dispatch import Dispatch
 from ._exchange import Exchange, operation
-from ._options import Dim, QuantileOptions, SameShapeOptions
+from ._options import Dim, QuantileOptions, RunningExtremumOptions, SameShapeOptions
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -90,7 +90,7 @@ class OrderOperations(Dispatch):
         dim: Dim = None,
         *,
         return_indices: bool | None = None,
-        **options: Unpack[SameShapeOptions],
+        **options: Unpack[RunningExtremumOptions],
     ) -> Exchange[Any]:
         """The running minimum, as `Extrema(values, indices)`. As in torch, the last tie wins.
 
@@ -105,7 +105,7 @@ class OrderOperations(Dispatch):
         dim: Dim = None,
         *,
         return_indices: bool | None = None,
-        **options: Unpack[SameShapeOptions],
+        **options: Unpack[RunningExtremumOptions],
     ) -> Exchange[Any]:
         """The running maximum, as `Extrema(values, indices)`. As in torch, the last tie wins.
 

@@ -12,7 +12,7 @@ from ._frameworks import DASK, framework_of
 from ._labels import Merge
 from ._norm import Ord, order, refuse_matrix_norm
 from ._options import AnyOpOptions, Dim, as_python, check_options, integer, integers, real
-from ._schema import DTYPE, INTERPOLATION, OP, SCOPE, Message, message
+from ._schema import DTYPE, INTERPOLATION, OP, OPERAND_LAYOUT, SCOPE, Message, message
 from ._tree import Leaf, Node, Tree, leaves
 
 if TYPE_CHECKING:
@@ -30,6 +30,10 @@ SAME_SHAPE = (
 )
 # Their results are not values of the data's kind, so a fill value meant for those passes them by.
 _COUNTING = ("count", "count_nonzero", "count_nonfinite", "argmin", "argmax", "all", "any")
+_RUNNING_EXTREMA = ("cummin", "cummax")
+# How often an element counts is nothing to these, or is not what they count. Any other op's result
+# could pass for a weighted one, so it runs without the call's weights only if it is told to.
+_UNWEIGHTED = (*_COUNTING, "amin", "amax", *_RUNNING_EXTREMA, "cumargmin", "cumargmax")
 
 # Options that only some ops have.
 _OP_OPTIONS = {
@@ -47,7 +51,6 @@ _NUMPY_SPELLINGS = {
     "where": "mask",
 }
 _DIM_OPTIONS = ("dim", "axis", "leaf_dim")
-_REAL_OPTIONS = ("correction", "fill_value")
 
 
 class Reduction:
@@ -55,6 +58,7 @@ class Reduction:
 
     `op` names a method of the client, such as "nanmean". The other arguments are that method's,
     by keyword, less those that concern the whole call, such as `select`, `mask` and `timeout`.
+    With `ignore_weights=True` it runs without the call's weights.
     """
 
     def __init__(
@@ -72,6 +76,10 @@ class Reduction:
         self._options = normalize({"dim": dim, "keepdim": keepdim, **options})
         if op not in _WIRE_OPS:
             self._options["skip_nan"] = True
+
+    @property
+    def _ignores_weights(self) -> bool:
+        return self._op in _UNWEIGHTED or bool(self._options.get("ignore_weights"))
 
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self._options.items())
@@ -98,6 +106,8 @@ def normalize(options: Mapping[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in options.items() if value is not None}
     if "ord" in given:
         given["ord"] = Ord(given["ord"])
+    if "where" in given:
+        given["mask_layout"] = "last_dims"
     for numpy_name, name in _NUMPY_SPELLINGS.items():
         if numpy_name in given:
             if name in given:
@@ -118,6 +128,8 @@ class Segments(NamedTuple):
 
     axis: Message
     ids: Leaf
+    by_axis: bool
+    """Whether the dim was given in NumPy's spelling."""
 
 
 class Question:
@@ -155,10 +167,16 @@ class Question:
             keepdim=bool(options.get("keepdim")),
             across_leaves=pooled,
             skip_nan=bool(options.get("skip_nan")),
-            **{key: real(key, options[key]) for key in _REAL_OPTIONS if key in options},
+            **_fill_fields(options),
             **_quantile_fields(options),
             **_group_fields(options, pooled),
         )
+        if "correction" in options:
+            self.message.correction = real("correction", options["correction"])
+        if "mask_layout" in options:
+            self.message.mask_layout = OPERAND_LAYOUT.numbers[options["mask_layout"]]
+        if "weights" in options and ("axis" in options or (segments and segments.by_axis)):
+            self.message.weights_layout = OPERAND_LAYOUT.numbers["reduced_dims"]  # As np.average.
         if "dtype" in options:
             self.message.output_dtype = DTYPE.numbers[dtype_name(options["dtype"])]
         if "p" in options:
@@ -205,7 +223,9 @@ def pose(
     for option, takers in _OP_OPTIONS.items():
         if option in shared and ops.isdisjoint(takers):
             raise InvalidArgumentError(f"the option {option} applies only to {', '.join(takers)}")
-    filled = ops.difference(_COUNTING, SAME_SHAPE) or ops
+    if "weights" in shared and all(each._ignores_weights for each in reductions.values()):
+        raise InvalidArgumentError("weights are given, but every op ignores them")
+    filled = ops.difference(_COUNTING, SAME_SHAPE) | ops.intersection(_RUNNING_EXTREMA) or ops
     takers_of = {**_OP_OPTIONS, "fill_value": filled}
 
     questions = []
@@ -218,9 +238,18 @@ def pose(
             if option not in overridden and op in takers_of.get(option, (op,))
         } | reduction._options
         question = Question(name, op, options, tree, segments)
-        question.message.ignore_weights = "weights" in shared and "weights" not in options
+        question.message.ignore_weights = "weights" in shared and reduction._ignores_weights
         questions.append(question)
     return questions
+
+
+def _fill_fields(options: Mapping[str, Any]) -> dict[str, Any]:
+    if "fill_value" not in options:
+        return {}
+    fill = as_python(options["fill_value"])
+    if isinstance(fill, int) and -(2**63) <= fill < 2**64 and float(fill) != fill:
+        return {"int_fill_value" if fill < 0 else "uint_fill_value": fill}
+    return {"fill_value": real("fill_value", options["fill_value"])}
 
 
 def _quantile_fields(options: Mapping[str, Any]) -> dict[str, Any]:

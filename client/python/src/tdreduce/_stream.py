@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import (
     AsyncIterable,
     AsyncIterator,
@@ -27,10 +28,10 @@ from ._operands import read_weighting
 from ._options import integers
 from ._pieces.courier import Courier, Request
 from ._pieces.routes import Answer, send
-from ._pieces.sources import Inputs, Source, assemble, read_sources
-from ._pieces.tasks import dims_of, keeps_shape
+from ._pieces.sources import Inputs, Layouts, Source, UnknownLayoutError, assemble, read_sources
+from ._pieces.tasks import FILL_FIELDS, changed, dims_of, keeps_shape
 from ._reduction import Question, Reduction, pose
-from ._schema import OP
+from ._schema import OP, Message
 from ._tree import Leaf, Node, SpreadSelection, leaves, read_tree
 from ._withheld import pool_unbatched
 
@@ -132,7 +133,7 @@ def stream_call(
     tree = first["input"]
     questions = pose(reductions, shared, tree)
     refuse_for_partial(questions, courier.options, partial)
-    sources = [source for source in read_sources(first) if source.planes and source.shape]
+    sources = [source for source in read_sources({"input": tree}) if source.planes and source.shape]
     asked = [question.message for question in questions]
     pool_unbatched(tree, asked, is_plain_call=False)
     if sources and not any(0 in dims_of(each, source) for each in asked for source in sources):
@@ -144,10 +145,47 @@ def stream_call(
             raise InvalidArgumentError(
                 f"{OP.name(each.op)} cannot run across the batches of a stream; join them first"
             )
-        chunks = _Chunks(courier, reader, first)
-        reply = yield from courier.stream(asked, chunks, partial=partial, obstacle=chunks.obstacle)
-        answer = Answer(reply)
+        answer = yield from _fold(courier, reader, first, asked, partial=partial)
     return (yield from read_answer(courier, questions, answer, streamed=True))
+
+
+def _fold(
+    courier: Courier, reader: _Batches, first: Inputs, asked: Sequence[Message], *, partial: bool
+) -> Exchange[Answer]:
+    """Where dim 0 is reduced, the batches are the chunks of one stream."""
+    # Unlike the stream, the first batch may lack elements, which a fill value makes up for.
+    filled = [changed(each, *FILL_FIELDS, fill_value=0) for each in asked]
+    try:
+        layouts = yield from _learn_layouts(courier, {"reductions": filled}, first, {})
+    except InvalidArgumentError as error:
+        raise type(error)(f"batch 0: {error}") from None
+    chunks = _Chunks(courier, reader, first, layouts)
+    try:
+        reply = yield from courier.stream(asked, chunks, partial=partial, obstacle=chunks.obstacle)
+    except InvalidArgumentError as error:
+        if re.match(r"chunk \d+: ", str(error)):
+            raise type(error)(str(error).replace("chunk", "batch", 1)) from None
+        raise
+    return Answer(reply)
+
+
+def _learn_layouts(
+    courier: Courier, fields: Mapping[str, Any], batch: Inputs, known: Layouts
+) -> Exchange[Layouts]:
+    """Asks the server about the batch, if the layouts of those before it leave anything open."""
+    if len(batch) == 1:
+        return known
+    with suppress(UnknownLayoutError):
+        read_sources(batch, known)
+        return known
+    request, _ = yield from courier.lay_out(Request("Reduce", fields, batch))
+    learnt = dict(known)
+    for place, layouts in (request.layouts or {}).items():
+        earlier = [
+            dims for dims in known.get(place, ()) if layouts and len(dims) == len(layouts[0])
+        ]
+        learnt[place] = [dims for dims in layouts if dims in earlier] or earlier or layouts
+    return learnt
 
 
 class _Chunks:
@@ -157,8 +195,9 @@ class _Chunks:
     rest of them, so there it takes the very messages that were sent.
     """
 
-    def __init__(self, courier: Courier, reader: _Batches, first: Inputs) -> None:
+    def __init__(self, courier: Courier, reader: _Batches, first: Inputs, layouts: Layouts) -> None:
         self._courier = courier
+        self._layouts = layouts
         self._reader = reader
         self._tree = first["input"]
         self._fresh = self._make(first)
@@ -185,8 +224,11 @@ class _Chunks:
         batch = batch or (yield from reader.next())
         while batch is not None:
             _note_keys(self._tree, batch["input"])
+            if any(len(each) > 1 for each in self._layouts.values()):
+                with suppress(InvalidArgumentError):  # The server refuses what it must.
+                    read_sources(batch, self._layouts)
             try:
-                yield from self._courier.chunks(batch)
+                yield from self._courier.chunks(batch, self._layouts)
             except InvalidArgumentError as error:
                 raise type(error)(f"batch {reader.count - 1}: {error}") from None
             batch = yield from reader.next()
@@ -213,11 +255,19 @@ def _concatenate(
     fields = {"reductions": [question.message for question in questions]}
     whole = read_sources({"input": first["input"]})
     parts: list[list[Any]] = []
+    layouts: Layouts = {}
     batch: Inputs | None = first
     while batch is not None:
         if batch is not first:
-            whole = _extended(whole, read_sources({"input": batch["input"]}), reader.count - 1)
-        reply, arrays = yield from send(courier, Request("Reduce", fields, batch))
+            more = read_sources({"input": batch["input"]})
+            whole = _extended(whole, more, fields["reductions"], reader.count - 1)
+        try:
+            layouts = yield from _learn_layouts(courier, fields, batch, layouts)
+            if layouts:
+                batch = assemble(read_sources(batch, layouts), batch)
+            reply, arrays = yield from send(courier, Request("Reduce", fields, batch))
+        except InvalidArgumentError as error:
+            raise type(error)(f"batch {reader.count - 1}: {error}") from None
         if not courier.options.get("validate_only"):
             parts.append(list(arrays or map(elements, result_tensors(reply))))
         batch = yield from reader.next()
@@ -235,11 +285,18 @@ def _concatenate(
     return Answer(plan, itertools.starmap(np.concatenate, zip(columns, dims, strict=False)))
 
 
-def _extended(whole: Sequence[Source], more: Sequence[Source], number: int) -> list[Source]:
-    """The shapes of `whole` with the rows of `more`."""
+def _extended(
+    whole: Sequence[Source], more: Sequence[Source], reductions: Sequence[Message], number: int
+) -> list[Source]:
+    """The shapes of `whole` with the rows of `more`, and the larger size where they may differ."""
 
     def form(source: Source) -> object:
-        return source.shape[1:], [plane.dtype for plane in source.planes.values()]
+        loose = [_loose_dims(each, source) for each in reductions] if source.planes else []
+        sizes = [
+            None if all(dim in dims for dims in loose) else size
+            for dim, size in enumerate(source.shape)
+        ]
+        return sizes[1:], [plane.dtype for plane in source.planes.values()]
 
     if [source.path for source in whole] != [source.path for source in more]:
         raise InvalidArgumentError(
@@ -252,12 +309,21 @@ def _extended(whole: Sequence[Source], more: Sequence[Source], number: int) -> l
             raise InvalidArgumentError(f"{old.describe()} has no dim 0 to be joined along")
         if form(old) != form(new) or len(old.shape) != len(new.shape):
             raise InvalidArgumentError(
-                f"batch {number}: {new.describe()} differs from the first batch in its dtype or in "
-                "its sizes after dim 0"
+                f"batch {number}: {new.describe()} differs from the first batch in its dtype, or "
+                "in a size after dim 0 that the results depend on"
             )
-        longer.append(_with_rows(old, old.shape[0] + new.shape[0]) if old.shape else old)
+        longer.append(_joined(old, new) if old.shape else old)
     return longer
 
 
-def _with_rows(source: Source, rows: int) -> Source:
-    return source.relabel(lambda shape: (rows, *shape[1:]))
+def _loose_dims(reduction: Message, source: Source) -> tuple[int, ...]:
+    """Those on which padding with elements that are left out would change no result."""
+    dims = dims_of(reduction, source)
+    is_position = OP.name(reduction.op) in ("argmin", "argmax")
+    counts_rows = is_position and (len(dims) > 1 or reduction.across_leaves)
+    return () if keeps_shape(reduction) or counts_rows else dims
+
+
+def _joined(old: Source, new: Source) -> Source:
+    shape = (old.shape[0] + new.shape[0], *map(max, old.shape[1:], new.shape[1:]))
+    return old.relabel(lambda _: shape)

@@ -15,7 +15,15 @@ from .._options import CallOptions
 from .._reports import Limits, Metrics, add_metrics, read_capabilities, read_metrics
 from .._schema import DEVICE, Message, message
 from .progress import ProgressBar
-from .sources import Inputs, assemble, bundles, read_sources
+from .sources import (
+    Inputs,
+    Layouts,
+    UnknownLayoutError,
+    assemble,
+    bundles,
+    read_layouts,
+    read_sources,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -36,6 +44,8 @@ class Request:
     inputs: Inputs
     uncut: str = "the input cannot be cut any finer"
     """Why it is not smaller, for the error if it is too large."""
+    layouts: Layouts | None = None
+    """Set before it is cut."""
 
     def but(self, inputs: Inputs | None = None, **fields: Any) -> Request:
         inputs = self.inputs if inputs is None else inputs
@@ -96,14 +106,24 @@ class Courier:
             yield self._metrics
 
     def draft(self, request: Request) -> Draft:
+        return self._draft(request, validate_only=self._wire_options.validate_only)
+
+    def _draft(self, request: Request, *, validate_only: bool) -> Draft:
         fields = message(f"{request.method}Request")(options=self._wire_options, **request.fields)
-        return Draft(fields, request.inputs, with_elements=not self._wire_options.validate_only)
+        fields.options.validate_only = validate_only
+        is_weighted = "mask" in request.inputs or "weights" in request.inputs
+        fields.options.return_layouts = validate_only and is_weighted
+        return Draft(fields, request.inputs, with_elements=not validate_only)
+
+    def lay_out(self, request: Request) -> Exchange[tuple[Request, Message]]:
+        """The request with its layouts, ready to be cut, and its plan."""
+        plan = yield from self.plan(request)
+        layouts = read_layouts(plan, request.inputs["input"])
+        return dataclasses.replace(request, layouts=layouts), plan
 
     def plan(self, request: Request) -> Exchange[Message]:
         """Has the server check the whole request from shapes, and lay out its reply."""
-        fields = message(f"{request.method}Request")(options=self._wire_options, **request.fields)
-        fields.options.validate_only = True
-        encoded = Draft(fields, request.inputs, with_elements=False).encode()
+        encoded = self._draft(request, validate_only=True).encode()
         reply = yield Call(request.method, encoded, self._timeout)
         return message(f"{request.method}Response").FromString(reply)
 
@@ -155,25 +175,34 @@ class Courier:
         reply = yield Upload("ReduceStream", messages, self._timeout, obstacle)
         return self._read("ReduceStream", reply)
 
-    def chunks(self, inputs: Inputs) -> Iterator[bytes]:
-        """The messages for the next rows of a stream: one if they are few, else leaf after leaf."""
+    def chunks(self, inputs: Inputs, layouts: Layouts | None) -> Iterator[bytes]:
+        """The messages for the next rows of a stream: one if they are few, else an outline and then
+        leaf after leaf."""
         draft = self._draft_chunk(inputs)
-        if draft.size <= min(2 * self.piece, self.room):
+        sources = None
+        if draft.size > min(2 * self.piece, self.room):
+            try:
+                sources = read_sources(inputs, layouts)
+            except UnknownLayoutError:
+                if draft.size > self.limits.max_message_bytes:
+                    raise
+        if sources is None:
             yield self._encode_chunk(draft, inputs)
             return
-        rows = (part for each in read_sources(inputs) for part in each.rows(self.piece))
+        yield self._draft_chunk(inputs, "outline").encode()
+        rows = (part for each in sources for part in each.rows(self.piece))
         for bundle in bundles(rows, self.piece):
-            yield self.chunk(assemble(bundle, inputs))
+            yield self.chunk(assemble(bundle, inputs), "piece")
 
-    def chunk(self, inputs: Inputs) -> bytes:
-        return self._encode_chunk(self._draft_chunk(inputs), inputs)
+    def chunk(self, inputs: Inputs, kind: str = "chunk") -> bytes:
+        return self._encode_chunk(self._draft_chunk(inputs, kind), inputs)
 
-    def _draft_chunk(self, inputs: Inputs) -> Draft:
+    def _draft_chunk(self, inputs: Inputs, kind: str = "chunk") -> Draft:
         return Draft(
             message("StreamChunk")(),
             inputs,
-            with_elements=not self._wire_options.validate_only,
-            within=("ReduceStreamRequest", "chunk"),
+            with_elements=not self._wire_options.validate_only and kind != "outline",
+            within=("ReduceStreamRequest", kind),
         )
 
     def _encode_chunk(self, draft: Draft, inputs: Inputs) -> bytes:

@@ -61,7 +61,7 @@ def fold(courier: Courier, request: Request) -> Exchange[Message]:
     merger = Merger(courier)
     index = request.inputs.get("index")
     assert index is None or isinstance(index, Leaf)
-    for bundle in bundles(read_sources(request.inputs), courier.piece):
+    for bundle in bundles(read_sources(request.inputs, request.layouts), courier.piece):
         yield from merger.add((yield from _fold(courier, piece, bundle, index)))
     return (yield from merger.finish(partial=bool(request.fields.get("return_partial"))))
 

@@ -32,7 +32,7 @@ from .boxes import Shape, box_shape, count, others
 from .courier import Courier, Request
 from .folding import Merger
 from .sources import Source, array_of, assemble, leaf_of, read_sources
-from .tasks import SENT_STATE_BYTES, Task, read_tasks
+from .tasks import SENT_STATE_BYTES, Task, read_tasks, unplaced_errors
 
 _FAN_IN = 8
 # The most for one partial. A worker holds many.
@@ -53,9 +53,9 @@ def build_graph(courier: Courier, request: Request) -> Exchange[tuple[Message, I
         raise InvalidArgumentError("num_segments is needed when the index is a Dask array")
     request = routes.with_segment_count(request)
     yield from courier.learn_limits()
-    plan = yield from courier.plan(request)
+    request, plan = yield from courier.lay_out(request)
 
-    sources = [source for source in read_sources(request.inputs) if source.planes]
+    sources = [source for source in read_sources(request.inputs, request.layouts) if source.planes]
     axis = request.fields["axis"] if index else None
     arrays: dict[int, Any] = {}
     for task in read_tasks(sources, request.fields["reductions"], plan, axis):
@@ -105,7 +105,7 @@ class _Job:
     def _run(self, exchange: Any) -> bytes | list[NDArray[Any]]:
         """The partial's bytes, or else the results."""
         client = _client(self.client, os.getpid())
-        with Courier(client._connection, self.options) as courier:
+        with Courier(client._connection, self.options) as courier, unplaced_errors():
             answer: routes.Answer = client._run(exchange(courier), current_caller())
         reply, arrays = answer
         if reply.HasField("partial"):

@@ -19,9 +19,9 @@ from .._tree import Leaf, leaves
 from .boxes import count, others
 from .courier import Courier, Request
 from .folding import fold, state_bytes
-from .runs import Runs, check_index
+from .runs import Runs
 from .scatter import run_scatter
-from .segments import run_segments
+from .segments import checked_rows, run_segments
 from .sources import Source, array_of, leaf_bytes, read_sources, refuse_bad_weights
 from .tasks import (
     HELD_STATE_BYTES,
@@ -31,6 +31,7 @@ from .tasks import (
     keeps_shape,
     read_tasks,
     sorts,
+    unplaced_errors,
 )
 from .tiles import run_tasks, sorted_bytes, stream_cells
 
@@ -98,7 +99,7 @@ def _reply_bound(request: Request, inputs: Sequence[Leaf], draft: Draft) -> int:
 def _send_large(
     courier: Courier, request: Request, draft: Draft, leaf_count: int
 ) -> Exchange[Answer]:
-    plan = yield from courier.plan(request)
+    request, plan = yield from courier.lay_out(request)
     sizes = (draft.size, plan.metrics.output_bytes + draft.size - plan.metrics.input_bytes)
     if max(sizes) <= _one_message(courier, leaf_count):
         return Answer((yield from courier.call(request, draft)))
@@ -112,7 +113,7 @@ def _send_large(
         yield from run_scatter(courier, request, arrays)
         return Answer(plan, iter(arrays))
 
-    sources = [source for source in read_sources(request.inputs) if source.planes]
+    sources = [source for source in read_sources(request.inputs, request.layouts) if source.planes]
     try:
         if request.method == "Reduce":
             return (yield from _reduce(courier, request, sources, plan))
@@ -132,7 +133,7 @@ def _reduce(
     if _suits_a_stream(courier, reductions, sources, plan, partial):
         reply = yield from courier.stream(
             reductions,
-            lambda: courier.chunks(request.inputs),
+            lambda: courier.chunks(request.inputs, request.layouts),
             partial=partial,
         )
         return Answer(reply)
@@ -142,7 +143,8 @@ def _reduce(
     tasks = read_tasks(sources, reductions, plan)
     sent = (source.planes["input"] for task in tasks for source in task.sources)
     courier.bar.show_bytes(sum(map(leaf_bytes, sent)))
-    yield from run_tasks(courier, tasks, arrays)
+    with unplaced_errors():
+        yield from run_tasks(courier, tasks, arrays)
     return Answer(plan, iter(arrays))
 
 
@@ -184,8 +186,7 @@ def _segment(
 ) -> Exchange[Answer]:
     index, segments = request.inputs["index"], request.fields["num_segments"]
     assert isinstance(index, Leaf)
-    rows = array_of(index)
-    check_index(rows, segments)
+    rows = checked_rows(array_of(index), segments, sources, request.fields["axis"])
     partial = request.fields.get("return_partial")
     if partial:
         _refuse_large_partial(courier, request, sources)

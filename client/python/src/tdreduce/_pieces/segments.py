@@ -13,11 +13,27 @@ from .._schema import OP, Message
 from .boxes import Box, along, box_shape, boxes, count, others
 from .courier import Courier, Request
 from .folding import Merger
-from .runs import Runs
+from .runs import Runs, check_index
 from .sources import Source, array_of, leaf_of
-from .tasks import SENT_STATE_BYTES, Task, changed
+from .tasks import FILL_FIELDS, SENT_STATE_BYTES, Task, changed, put_empty, reduced_dims
 
 _INDEX_BYTES = 4
+
+
+def checked_rows(
+    index: NDArray[Any], segments: int, sources: Sequence[Source], axis: Message
+) -> NDArray[Any]:
+    """The index, with 0 for the rows that name no segment and that the mask leaves out."""
+    masked = [source for source in sources if "mask" in source.planes]
+    if not masked or not (stray := (index < 0) | (index >= segments)).any():
+        check_index(index, segments)
+        return index
+    for source in masked:
+        mask = array_of(source.planes["mask"]).astype(bool, copy=False)
+        stray &= ~mask.any(tuple(others(source.shape, reduced_dims(axis, source))))
+    index = np.where(stray, index.dtype.type(0), index)
+    check_index(index, max(segments, 1))
+    return index
 
 
 def run_segments(
@@ -58,7 +74,7 @@ class _Slab:
         self._arrays = arrays
         # Positions come back plain, since they have yet to become the caller's row numbers.
         self._reductions = [
-            changed(out.reduction, "fill_value", "output_dtype")
+            changed(out.reduction, *FILL_FIELDS, "output_dtype")
             if _gives_positions(out.reduction)
             else out.reduction
             for out in task.outputs
@@ -92,11 +108,8 @@ class _Slab:
             values = elements(result.value.tensor)
             place = self._arrays[output.number][along(self._dim, segments, self._box)]
             if _gives_positions(output.reduction):
-                has_fill = output.reduction.HasField("fill_value")
-                place[...] = np.array(output.reduction.fill_value if has_fill else -1).astype(
-                    place.dtype
-                )
                 found = values >= 0
+                put_empty(output.reduction, -1, place, ~found)
                 place[found] = self._runs.numbers(values[found], rows)
             else:
                 place[...] = values

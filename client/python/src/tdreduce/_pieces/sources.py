@@ -14,17 +14,37 @@ from .._containers import MAPPING, Batch
 from .._dtypes import WIRE_DTYPES
 from .._errors import InvalidArgumentError
 from .._frameworks import NUMPY, TensorSpec
+from .._schema import Message
 from .._tree import Leaf, Node, Tree, Withheld, key_text, spell
 from .boxes import ALL, Box, Shape, boxes, sizes
 
 # The tensors of a request, by field.
 Inputs = Mapping[str, Tree]
 Path = tuple[Hashable, ...]
+# By leaf and field, the dims on which the server has found that a mask or weights of lower rank
+# may lie. Reading sources strikes out those that do not fit, for the sake of a stream's next batch.
+Layouts = Mapping[tuple[Path, str], list[tuple[int, ...]]]
 
 _OPERANDS = ("mask", "weights")
 # No less than the tags, lengths and dtype around an entry, and than a size in a shape.
 _ENTRY_BYTES = 32
 _SIZE_BYTES = 6
+
+
+class UnknownLayoutError(InvalidArgumentError):
+    """The server has yet to say where a mask or weights of lower rank lie."""
+
+
+def read_layouts(plan: Message, tree: Tree) -> Layouts:
+    """`plan` is the reply to a `validate_only` call with this input."""
+    if not getattr(plan, "layouts", None):
+        return {}
+    paths = [source.path for source in read_sources({"input": tree}) if source.planes]
+    return {
+        (paths[layout.leaf], field): [tuple(dims.values) for dims in getattr(layout, field)]
+        for layout in plan.layouts
+        for field in _OPERANDS
+    }
 
 
 def leaf_bytes(leaf: Leaf) -> int:
@@ -107,16 +127,17 @@ def _cut(plane: Leaf, box: Box) -> Leaf:
     return Leaf(plane.framework, tensor, plane.dtype, sizes(plane.shape, box))
 
 
-def read_sources(inputs: Inputs) -> list[Source]:
+def read_sources(inputs: Inputs, layouts: Layouts | None = None) -> list[Source]:
     """In the order of the input. It refuses the mismatches that cutting would hide."""
     root = inputs["input"]
     operands = {field: (inputs[field], 0) for field in _OPERANDS if field in inputs}
-    return list(_sources(root, operands, (), ()))
+    return list(_sources(root, operands, layouts or {}, (), ()))
 
 
 def _sources(
     tree: Tree,
     operands: Mapping[str, tuple[Tree | None, int]],
+    layouts: Layouts,
     path: Path,
     holders: tuple[Batch, ...],
 ) -> Iterator[Source]:
@@ -128,7 +149,10 @@ def _sources(
             f"{where}{list(shape)} does not begin with the batch size {list(holders[-1].size)}"
         )
     if isinstance(tree, Leaf):
-        planes = {field: _aligned(field, *given, shape, where) for field, given in operands.items()}
+        planes = {
+            field: _aligned(field, *given, layouts.get((path, field), []), shape, where)
+            for field, given in operands.items()
+        }
         yield Source(path, shape, {"input": tree, **planes}, holders)
         return
 
@@ -148,22 +172,43 @@ def _sources(
                 below[field] = (None if isinstance(own, Withheld) else own, len(holder.size))
             else:
                 below[field] = (operand, rank if path else len(shape))
-        yield from _sources(entry, below, (*path, key), holders)
+        yield from _sources(entry, below, layouts, (*path, key), holders)
 
 
-def _aligned(field: str, operand: Tree | None, batch_rank: int, shape: Shape, where: str) -> Leaf:
+def _aligned(
+    field: str,
+    operand: Tree | None,
+    batch_rank: int,
+    layouts: list[tuple[int, ...]],
+    shape: Shape,
+    where: str,
+) -> Leaf:
     if not isinstance(operand, Leaf):
         raise InvalidArgumentError(f"{where}the {field} dict has no tensor for it")
-    rank = batch_rank if len(operand.shape) <= batch_rank else len(shape)
-    aligned = (1,) * (rank - len(operand.shape)) + operand.shape + (1,) * (len(shape) - rank)
-    if len(aligned) != len(shape) or any(
-        own not in (1, size) for own, size in zip(aligned, shape, strict=True)
-    ):
+    own = operand.shape
+    rank = batch_rank if len(own) <= batch_rank else len(shape)
+    is_lower = 0 < len(own) < rank
+    known = [dims for dims in layouts if len(dims) == len(own)]
+    known = known if is_lower else [tuple(range(len(own)))]
+    fitting = {
+        dims: tuple(own[dims.index(dim)] if dim in dims else 1 for dim in range(len(shape)))
+        for dims in known
+        if all(dim < rank and size in (1, shape[dim]) for size, dim in zip(own, dims, strict=True))
+    }
+    described = f"{where}{field} of shape {list(own)}"
+    if known and not fitting:
+        earlier = " along the dims that it had earlier in the stream" if is_lower else ""
         raise InvalidArgumentError(
-            f"{where}{field} of shape {list(operand.shape)} cannot be broadcast to "
-            f"{list(shape[:rank])}"
+            f"{described} cannot be broadcast to {list(shape[:rank])}{earlier}"
         )
-    return dataclasses.replace(operand, shape=aligned)
+    if is_lower and fitting:
+        layouts[:] = fitting
+    if len(shapes := set(fitting.values())) != 1:
+        raise UnknownLayoutError(
+            f"{described} cannot be cut into messages, since the first batch does not show where "
+            f"it lies; give it dims of size 1 to match {list(shape[:rank])}"
+        )
+    return dataclasses.replace(operand, shape=shapes.pop())
 
 
 def bundles(sources: Iterable[Source], most_bytes: int) -> Iterator[list[Source]]:

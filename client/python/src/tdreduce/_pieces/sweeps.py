@@ -15,7 +15,7 @@ from .._schema import DTYPE, OP, Message
 from .boxes import box_shape, boxes, others
 from .courier import Courier, Request
 from .sources import Source, array_of, leaf_of
-from .tasks import Task, changed, over
+from .tasks import FILL_FIELDS, Task, changed, over, put_empty
 
 # Of the widest request or reply, which is that of a running extremum with its positions.
 _BYTES_PER_ELEMENT = 24
@@ -89,11 +89,13 @@ def _total(courier: Courier, reduction: Message, pieces: _Pieces) -> Exchange[No
 
 def _extreme(courier: Courier, reduction: Message, pieces: _Pieces) -> Exchange[None]:
     op = OP.name(reduction.op)
+    plain = changed(reduction, *FILL_FIELDS, "output_dtype")
     asked = [
-        changed(reduction, "output_dtype", op=OP.numbers[f"cum{kind}{op[-3:]}"])
-        for kind in ("", "arg")
+        changed(plain, op=OP.numbers[f"cum{op[-3:]}"], fill_value=0),
+        changed(plain, op=OP.numbers[f"cumarg{op[-3:]}"]),
     ]
-    asked += [] if "arg" in op or not reduction.output_dtype else [reduction]
+    if reduction.output_dtype and "arg" not in op:
+        asked.append(changed(asked[0], output_dtype=reduction.output_dtype))
     carried, position, start = None, -1, 0
     for values, counts, results in pieces():
         best, places, *rounded = yield from _ask(courier, asked, values, counts, carried)
@@ -101,6 +103,8 @@ def _extreme(courier: Courier, reduction: Message, pieces: _Pieces) -> Exchange[
         position, start = places[-1], start + values.size
         carried = best[-1] if position >= 0 else None
         _put(results, places if "arg" in op else rounded[0] if rounded else best)
+        if "arg" not in op:
+            put_empty(reduction, np.nan, results, (places[1:] < 0).reshape(results.shape))
 
 
 def _normalize(courier: Courier, reduction: Message, pieces: _Pieces) -> Exchange[None]:

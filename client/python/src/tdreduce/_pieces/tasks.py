@@ -1,9 +1,16 @@
 """Takes a request apart into tasks that have no keys, batch sizes or dim names."""
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from .._decode import tensors
+from .._errors import InvalidArgumentError
 from .._reduction import SAME_SHAPE
 from .._schema import DTYPE, OP, SCOPE, Message, message
 from .._tree import key_text
@@ -15,6 +22,8 @@ from .sources import Source
 SENT_STATE_BYTES = 48
 LEAST_STATE_BYTES = 9
 HELD_STATE_BYTES = 100
+
+FILL_FIELDS = ("fill_value", "int_fill_value", "uint_fill_value")
 
 
 def keeps_shape(reduction: Message) -> bool:
@@ -32,6 +41,30 @@ def changed(reduction: Message, *cleared: str, **fields: object) -> Message:
         copy.ClearField(field)
     copy.MergeFrom(message("Reduction")(**fields))
     return copy
+
+
+def put_empty(reduction: Message, own: float, results: NDArray[Any], empty: NDArray[Any]) -> None:
+    """Writes what the server would where no element is left: the fill value, or else the op's
+    `own`, which is NaN or -1, if the dtype has that."""
+    if not empty.any():
+        return
+    fills = [getattr(reduction, field) for field in FILL_FIELDS if reduction.HasField(field)]
+    kind = results.dtype.kind
+    if not fills and (kind in "bu" or (kind == "i" and np.isnan(own))):
+        raise InvalidArgumentError(
+            f"no element is left for part of the result, and {results.dtype} has no value that "
+            "says so; set fill_value"
+        )
+    results[empty] = np.array(fills[0] if fills else own).astype(results.dtype)
+
+
+@contextlib.contextmanager
+def unplaced_errors() -> Iterator[None]:
+    """Takes out of the server's refusals the keys and numbers that only a task's pieces have."""
+    try:
+        yield
+    except InvalidArgumentError as error:
+        raise type(error)(re.sub(r'(chunk \d+|key "\d+"): ', "", str(error))) from None
 
 
 def over(reduction: Message, dims: Sequence[int], *, pooled: bool) -> Message:

@@ -10,7 +10,7 @@ from .._calls import pose_segments, scatter_fields
 from .._dispatch import Extrema, extrema_reductions
 from .._errors import InvalidArgumentError
 from .._frameworks import TensorSpec
-from .._operands import dims_after_axis, read_index, segment_count, unexpanded
+from .._operands import read_index, segment_count, unexpanded
 from .._operations import Operations
 from .._options import (
     CallOptions,
@@ -19,6 +19,7 @@ from .._options import (
     Options,
     Order,
     QuantileOptions,
+    RunningExtremumOptions,
     SameShapeOptions,
     SegmentOptions,
     StatsOptions,
@@ -148,7 +149,7 @@ def _running_extremum(
     dim: Dim = None,
     *,
     return_indices: bool | None = None,
-    **options: Unpack[SameShapeOptions],
+    **options: Unpack[RunningExtremumOptions],
 ) -> Any:
     return _extrema(op, self, dim, False, return_indices, dict(options))
 
@@ -323,10 +324,7 @@ class _Operand:
             mask = self._symbol._new(graph.lift(options["mask"]))
             self._fields["mask"] = (mask if mask._is_bool else mask != 0)._named.name
         if "weights" in options:
-            weights = self._symbol._new(graph.lift(options["weights"]))
-            if dims_after := dims_after_axis(weights._form, options.get("axis"), whole):
-                weights = weights.reshape(*weights.shape, *[1] * dims_after)
-            self._fields["weights"] = weights._named.name
+            self._fields["weights"] = graph.lift(options["weights"]).name
 
     def ask(
         self, question: Question, form: Callable[[Tree, Message], Tree], kind: str, **fields: Any

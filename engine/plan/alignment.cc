@@ -1,0 +1,292 @@
+#include "engine/plan/alignment.h"
+
+#include <algorithm>
+#include <bit>
+#include <functional>
+#include <optional>
+#include <variant>
+
+#include "absl/strings/str_join.h"
+#include "engine/plan/axes.h"
+#include "engine/support/status.h"
+#include "engine/tensor/text.h"
+#include "engine/tensor/validate.h"
+
+namespace tdreduce {
+namespace {
+
+// A node of a history, in a map and a vector that may be half empty.
+constexpr int64_t kBytesPerHistoryNode = 2 * (48 + sizeof(std::array<OperandDims, 2>));
+
+DimSet LastDims(size_t count, size_t rank) { return FirstDims(rank) & ~FirstDims(rank - count); }
+
+// `own` spread over `rank` dims, with size 1 on those that are not in `dims`.
+Shape SpreadOver(const Shape& own, DimSet dims, size_t rank) {
+  Shape spread(rank, 1);
+  for (size_t dim = 0, next = 0; dim < rank; ++dim) {
+    if (HasDim(dims, dim)) spread[dim] = own[next++];
+  }
+  return spread;
+}
+
+// The dims along which the operand is not repeated. Layouts with the same ones mean the same.
+DimSet VaryingDims(const Shape& own, DimSet dims) {
+  const Shape spread = SpreadOver(own, dims, std::bit_width(dims));
+  DimSet varying = 0;
+  for (size_t dim = 0; dim < spread.size(); ++dim) {
+    if (spread[dim] != 1) varying |= DimSet{1} << dim;
+  }
+  return varying;
+}
+
+bool Fits(const Shape& own, DimSet dims, const Shape& leaf) {
+  return std::popcount(dims) == std::ssize(own) && dims <= FirstDims(leaf.size()) &&
+         std::ranges::equal(SpreadOver(own, dims, leaf.size()), leaf,
+                            [](int64_t ours, int64_t size) { return ours == 1 || ours == size; });
+}
+
+bool AllMeanTheSame(const Shape& own, const OperandDims& layouts) {
+  return std::ranges::all_of(layouts, [&](DimSet dims) {
+    return VaryingDims(own, dims) == VaryingDims(own, layouts.front());
+  });
+}
+
+void AddOnce(DimSet dims, OperandDims& list) {
+  if (std::ranges::count(list, dims) == 0) list.push_back(dims);
+}
+
+void KeepIf(OperandDims& list, auto wanted) {
+  list.erase(std::stable_partition(list.begin(), list.end(), wanted), list.end());
+}
+
+std::string FormatDims(DimSet dims) {
+  std::vector<int> list;
+  for (; dims != 0; dims &= dims - 1) list.push_back(std::countr_zero(dims));
+  return absl::StrCat(list.size() == 1 ? "dim " : "dims ", absl::StrJoin(list, ", "));
+}
+
+// Whether the axes list their dims from first to last, among so many.
+bool Ascend(const Axes& axes, size_t rank) {
+  const auto* dims = std::get_if<Dims>(&axes);
+  const auto* leaf_dims = std::get_if<LeafDims>(&axes);
+  if (dims == nullptr && leaf_dims == nullptr) return true;
+  return std::ranges::is_sorted(
+      dims != nullptr ? dims->values : leaf_dims->values, {},
+      [&](int64_t dim) { return dim < 0 ? dim + static_cast<int64_t>(rank) : dim; });
+}
+
+// What the reductions of one leaf say about an operand of `own_rank` dims among `rank`.
+struct Clues {
+  OperandDims reduced;  // Distinct, and within those `rank` dims. Empty if the leaf is not used.
+  OperandDims named;    // By a `mask_layout` or a `weights_layout`.
+
+  void Add(DimSet dims, std::optional<OperandLayout> layout, size_t own_rank, size_t rank) {
+    dims &= FirstDims(rank);
+    AddOnce(dims, reduced);
+    if (layout == OperandLayout::kLastDims) AddOnce(LastDims(own_rank, rank), named);
+    if (layout == OperandLayout::kFirstDims) AddOnce(FirstDims(own_rank), named);
+    if (layout == OperandLayout::kReducedDims &&
+        std::popcount(dims) == static_cast<int>(own_rank)) {
+      AddOnce(dims, named);
+    }
+  }
+
+  OperandDims Candidates(size_t own_rank, size_t rank) const {
+    if (!named.empty()) return named;
+    OperandDims candidates = {FirstDims(own_rank), LastDims(own_rank, rank)};
+    for (const DimSet dims : reduced) AddOnce(dims, candidates);
+    return candidates;
+  }
+
+  // Of layouts that fit and differ, drops those that the caller cannot have meant. With `averages`,
+  // the operand is weights that change nothing if all samples of a result have the same.
+  void Narrow(const Shape& own, size_t rank, bool averages, OperandDims& layouts) const {
+    if (!named.empty()) return;
+    OperandDims left = layouts;
+    const DimSet last = LastDims(1, rank);
+    if (own.size() == 1 && reduced == OperandDims{last} && std::ranges::count(layouts, last) > 0) {
+      left = {last};
+    } else if (averages) {
+      KeepIf(left, [&](DimSet dims) {
+        const DimSet varying = VaryingDims(own, dims);
+        return std::ranges::any_of(reduced, [&](DimSet each) { return (each & varying) != 0; });
+      });
+    }
+    if (!left.empty()) layouts = left;
+  }
+};
+
+}  // namespace
+
+std::vector<OperandDims*> LayoutHistory::Of(const InputTree& chunk, OperandRole role) {
+  std::vector<int32_t> ours(chunk.size());
+  for (int32_t node = 0; node < chunk.size(); ++node) {
+    const auto [known, is_new] = children_.try_emplace(
+        {node == 0 ? -1 : ours[chunk[node].parent], std::string(chunk[node].key)},
+        static_cast<int32_t>(children_.size()));
+    if (is_new) bytes_ += kBytesPerHistoryNode + std::ssize(chunk[node].key);
+    ours[node] = known->second;
+  }
+  layouts_.resize(children_.size());
+  std::vector<OperandDims*> lists;
+  lists.reserve(ours.size());
+  for (const int32_t node : ours) lists.push_back(&layouts_[node].at(static_cast<size_t>(role)));
+  return lists;
+}
+
+absl::StatusOr<Alignment> Alignment::Make(OperandRole role, const Value& operand, InputTree& tree,
+                                          const OperandUse& use) {
+  Alignment alignment;
+  alignment.role_ = role;
+  alignment.covers_.resize(tree.size());
+  TDREDUCE_RETURN_IF_ERROR(alignment.Assign(operand, 0, tree));
+  if (std::ranges::any_of(alignment.covers_, &Cover::has_lower_rank)) {
+    alignment.ChooseLayouts(tree, use);
+  }
+  return alignment;
+}
+
+absl::Status Alignment::Assign(const Value& operand, int32_t node, InputTree& tree) {
+  if (const auto* dict = std::get_if<TensorDict>(&operand)) {
+    if (tree[node].dict == nullptr) {
+      return Invalid("got a dict for ", tree.Describe(node), ", which is a tensor");
+    }
+    for (const Entry& entry : dict->entries) {
+      const std::optional<int32_t> child = tree.Child(node, entry.key);
+      if (!child) return Invalid(tree.Describe(node), " has no key ", Quote(entry.key));
+      TDREDUCE_RETURN_IF_ERROR(Assign(entry.value, *child, tree));
+    }
+    return absl::OkStatus();
+  }
+  const auto& tensor = std::get<Tensor>(operand);
+  const TensorDict* holder =
+      tree[tree[node].dict != nullptr || node == 0 ? node : tree[node].parent].dict;
+  const bool follows_batch = holder != nullptr && tensor.shape.size() <= holder->batch_size.size();
+  for (int32_t leaf = node; leaf < tree[node].end; ++leaf) {
+    if (tree[leaf].tensor == nullptr) continue;
+    const Shape& matched = follows_batch ? holder->batch_size : tree[leaf].tensor->shape;
+    covers_[leaf] = {&tensor, tensors_, static_cast<uint8_t>(matched.size()), follows_batch};
+  }
+  ++tensors_;
+  return absl::OkStatus();
+}
+
+void Alignment::ChooseLayouts(InputTree& tree, const OperandUse& use) {
+  const bool is_mask = role_ == OperandRole::kMask;
+  std::vector<Clues> clues(tree.size());
+  bool averages = !is_mask;
+  for (const Reduction& reduction : use.reductions) {
+    if (!is_mask && reduction.ignore_weights) continue;
+    // Leaves that are pooled may be weighed against each other by tensors of their own.
+    averages = averages && reduction.op != Op::kSum && !(reduction.across_leaves && tensors_ > 1);
+    const InputTree::Selection selection = tree.SelectPresent(reduction.select, reduction.exclude);
+    const Axes& axes = use.segment_axis != nullptr ? *use.segment_axis : reduction.axes;
+    const absl::StatusOr<ResolvedAxes> resolved =
+        ResolvedAxes::Make(axes, tree, selection, reduction.across_leaves);
+    const std::optional<OperandLayout> layout =
+        is_mask ? reduction.mask_layout : reduction.weights_layout;
+    for (int32_t node = 0; node < tree.size(); ++node) {
+      Cover& cover = covers_[node];
+      if (!selection[node] || !cover.has_lower_rank()) continue;
+      const size_t own_rank = cover.tensor->shape.size();
+      const DimSet dims = resolved.ok() ? resolved->reduced(node) : 0;
+      clues[node].Add(dims, layout, own_rank, cover.rank);
+      const bool of_batch = std::holds_alternative<Dims>(axes) && tree.root().dict != nullptr;
+      const Shape& counted = of_batch ? tree.root().dict->batch_size : tree[node].tensor->shape;
+      cover.out_of_order |= layout == OperandLayout::kReducedDims && own_rank > 1 &&
+                            !clues[node].named.empty() && !Ascend(axes, counted.size());
+    }
+  }
+
+  std::vector<OperandDims*> history;
+  if (use.history != nullptr) history = use.history->Of(tree, role_);
+  for (int32_t node = 0; node < tree.size(); ++node) {
+    Cover& cover = covers_[node];
+    if (clues[node].reduced.empty() || cover.out_of_order) continue;
+    const Shape& own = cover.tensor->shape;
+    const auto has_our_rank = [&](DimSet dims) { return std::popcount(dims) == std::ssize(own); };
+    OperandDims& layouts = cover.layouts;
+    if (!history.empty()) layouts = *history[node];
+    KeepIf(layouts, has_our_rank);
+    cover.follows_history = !layouts.empty();
+    if (layouts.empty()) layouts = clues[node].Candidates(own.size(), cover.rank);
+
+    const size_t candidates = layouts.size();
+    KeepIf(layouts, [&](DimSet dims) { return Fits(own, dims, tree[node].tensor->shape); });
+    if (!clues[node].named.empty() && layouts.size() < candidates) layouts.clear();
+    if (!AllMeanTheSame(own, layouts)) clues[node].Narrow(own, cover.rank, averages, layouts);
+    if (history.empty()) continue;
+    KeepIf(*history[node], std::not_fn(has_our_rank));
+    history[node]->insert(history[node]->end(), layouts.begin(), layouts.end());
+  }
+}
+
+absl::Status Alignment::Misfit(const Cover& cover, const Shape& leaf) const {
+  const Shape& own = cover.tensor->shape;
+  const std::string operand = absl::StrCat(NameOf(role_), " of shape ", FormatShape(own));
+  const std::string target = absl::StrCat(cover.follows_batch ? "the batch size " : "the shape ",
+                                          FormatShape(std::span(leaf.data(), cover.rank)));
+  if (cover.out_of_order) {
+    return Invalid(operand, " is to lie along the reduced dims, so list those in ascending order");
+  }
+  if (cover.layouts.empty()) {
+    return Invalid(
+        operand, " cannot be broadcast to ", target,
+        cover.follows_history ? " along the dims that it had earlier in the stream" : "");
+  }
+  std::vector<std::string> ways;
+  for (const DimSet dims : cover.layouts) {
+    const std::string shape = FormatShape(SpreadOver(own, dims, cover.rank));
+    if (std::ranges::any_of(ways, [&](const std::string& way) { return way.starts_with(shape); })) {
+      continue;
+    }
+    ways.push_back(absl::StrCat(shape, " for ", FormatDims(dims)));
+  }
+  return Invalid(operand, " is ambiguous: it fits ", target,
+                 " in more than one way; give it the shape ", absl::StrJoin(ways, ", or "));
+}
+
+absl::StatusOr<Alignment::Placement> Alignment::On(const InputTree& tree, int32_t node) const {
+  const Cover& cover = covers_[node];
+  if (cover.tensor == nullptr) return Invalid("the ", NameOf(role_), " dict has no entry for it");
+  const Shape& own = cover.tensor->shape;
+  const Shape& leaf = tree[node].tensor->shape;
+  const DimSet dims = cover.layouts.empty() ? FirstDims(own.size()) : cover.layouts.front();
+  const bool is_placed = cover.has_lower_rank()
+                             ? !cover.layouts.empty() && AllMeanTheSame(own, cover.layouts)
+                             : Fits(own, dims, leaf);
+  if (!is_placed) return Misfit(cover, leaf);
+  return Placement{cover.number,
+                   dims,
+                   {cover.tensor->dtype, SpreadOver(own, dims, leaf.size()), cover.tensor->data}};
+}
+
+bool Alignment::DiffersFromBroadcasting(int32_t node) const {
+  const Cover& cover = covers_[node];
+  if (cover.layouts.empty()) return false;
+  const Shape& own = cover.tensor->shape;
+  return !AllMeanTheSame(own, {cover.layouts.front(), LastDims(own.size(), cover.rank)});
+}
+
+absl::StatusOr<Alignments> AlignWeighting(InputTree& tree, const Weighting& weighting,
+                                          const OperandUse& use) {
+  Alignments alignments;
+  for (const OperandRole role : {OperandRole::kMask, OperandRole::kWeights}) {
+    const std::optional<Value>& operand =
+        role == OperandRole::kMask ? weighting.mask : weighting.weights;
+    if (!operand) continue;
+    const absl::Status valid = ValidateValue(*operand);
+    absl::StatusOr<Alignment> alignment =
+        valid.ok() ? Alignment::Make(role, *operand, tree, use) : valid;
+    if (!alignment.ok()) return Within(NameOf(role), alignment.status());
+    for (int32_t node = 0; node < tree.size(); ++node) {
+      if (alignment->layouts(node).size() < 2) continue;
+      const absl::Status status = alignment->On(tree, node).status();
+      if (!status.ok()) return node == 0 ? status : Within(tree.Describe(node), status);
+    }
+    alignments.at(static_cast<size_t>(role)) = *std::move(alignment);
+  }
+  return alignments;
+}
+
+}  // namespace tdreduce

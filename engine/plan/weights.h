@@ -1,0 +1,47 @@
+#pragma once
+
+#include "absl/status/status.h"
+#include "engine/stats/compensated.h"
+#include "tdreduce/reduction.h"
+
+// What the values of weights must be like for each op.
+namespace tdreduce {
+
+// Whether only the ratios of the weights matter to the op's state, so that they may be rescaled.
+// A sum takes them as they are: each product is a term of the result, and in range if that is.
+constexpr bool RescalesWeights(Op op) { return op != Op::kSum; }
+
+// The default correction of 1 is right only for weights that count repeats.
+inline bool NeedsWholeWeights(const Reduction& reduction) {
+  return (reduction.op == Op::kVar || reduction.op == Op::kStd) && !reduction.ignore_weights &&
+         !reduction.correction;
+}
+// True if the elements are not known.
+bool AreWhole(const Tensor& weights);
+absl::Status FractionalWeightsError();
+
+// Below this total, about 1e-100, the products of a cell's rescaled weights may have underflowed.
+inline constexpr double kLeastTotalWeight = 0x1p-332;
+constexpr bool IsTooLight(double total) { return total > 0 && total < kLeastTotalWeight; }
+absl::Status WeightRangeError();
+
+// The largest and the smallest positive weight of a request.
+class WeightRange {
+ public:
+  // Refuses a weight that is negative or not finite.
+  absl::Status Add(const Tensor& weights);
+
+  // Weights far from 1 are divided by 2 to this power, which brings the largest near 1. Otherwise
+  // their total, or their products with the elements, could leave float64's range.
+  int exponent() const;
+  // An error if that division takes digits from the smallest.
+  absl::Status CheckRescaling() const;
+  // Whether some cell's total can be too light.
+  bool is_wide() const { return Scaled(smallest_, -exponent()) < kLeastTotalWeight; }
+
+ private:
+  double largest_ = 0;
+  double smallest_ = kInfinity;  // Of float64 weights. No others lie far enough apart to matter.
+};
+
+}  // namespace tdreduce
