@@ -157,6 +157,13 @@ def test_a_tensor_that_cannot_be_read_is_refused(client, make, complaint):
         client.sum({"a": make()})
 
 
+def test_an_option_that_cannot_be_read_is_refused(client):
+    for value in (torch.empty((), device="meta"), 1 * astropy.units.m):
+        for option in ("dim", "fill_value"):
+            with pytest.raises(tdreduce.InvalidArgumentError, match="an option cannot be"):
+                client.sum([1.0], **{option: value})
+
+
 def test_a_tensor_within_a_transform_is_refused(client):
     with pytest.raises(tdreduce.UnsupportedTypeError):
         torch.vmap(client.sum)(torch.ones(2, 2))

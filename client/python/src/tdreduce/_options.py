@@ -161,7 +161,12 @@ def check_flags(**flags: object) -> None:
 
 def as_python(value: Any) -> Any:
     """A tensor as Python's lists and numbers; anything else as it is."""
-    return value.tolist() if hasattr(value, "tolist") else value
+    try:
+        return value.tolist() if hasattr(value, "tolist") else value
+    except (RuntimeError, TypeError, ValueError) as error:  # It has a unit, or no elements.
+        raise InvalidArgumentError(
+            f"an option cannot be a {type(value).__name__}: {error}"
+        ) from error
 
 
 def real(option: str, value: Any) -> float:
