@@ -315,9 +315,12 @@ def test_pickled_results_name_no_private_module(client):
     assert pickle.loads(stored) == results
 
 
-def test_a_partial_that_is_cut_short_never_gives_a_result(client):
+def test_a_partial_that_is_cut_short_never_gives_a_wrong_result(client):
     whole = bytes(client.stats([1, 2, 6], ["mean", "var"], return_partial=True))
-    for size in range(len(whole)):
+    # Less exactly its last field, the checksum, it is a whole partial of the kind that has none.
+    unchecked = len(whole) - 5
+    assert client.merge(tdreduce.Partial(whole[:unchecked])) == {"mean": 3, "var": 7}
+    for size in set(range(len(whole))) - {unchecked}:
         with pytest.raises(tdreduce.InvalidArgumentError):
             client.merge(tdreduce.Partial(whole[:size]))
 
