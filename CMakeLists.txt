@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(tdreduce VERSION 0.1.0 LANGUAGES C CXX
+project(tdreduce VERSION 0.2.0 LANGUAGES C CXX
   DESCRIPTION "A gRPC service that reduces tensors and TensorDicts")
 
 option(TDREDUCE_CUDA "Build the CUDA engine if nvcc is found" ON)

@@ -6,7 +6,7 @@ install(TARGETS tdreduce tdreduce-server)
 install(DIRECTORY client/cpp/include/ engine/include/ TYPE INCLUDE)
 install(DIRECTORY proto/tdreduce TYPE INCLUDE FILES_MATCHING PATTERN "*.proto")
 install(DIRECTORY docs/ TYPE DOC)
-install(FILES LICENSE README.md TYPE DOC)
+install(FILES CHANGELOG.md LICENSE README.md TYPE DOC)
 
 # The SDK is static, so the libraries inside it are installed too. Only tdreduce::client is public.
 set_target_properties(tdreduce_client PROPERTIES EXPORT_NAME client)
