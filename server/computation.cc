@@ -53,9 +53,11 @@ class LargestLeaf {
   std::vector<std::string_view> here_;
 };
 
-int64_t OutputBytes(const Program& program) {
+int64_t OutputBytes(const Plan& plan) {
   int64_t bytes = 0;
-  for (const OutputBuffer& output : program.outputs) bytes += output.bytes();
+  for (const Result& result : plan.results) {
+    ForEachLeaf(result.value, [&](const Tensor& leaf) { bytes += leaf.bytes(); });
+  }
   return bytes;
 }
 
@@ -196,9 +198,9 @@ absl::Status Computation::Execute(Plan& plan, v1::Metrics& metrics) {
     record.report = job.report();
     record.ops = std::move(ops_);
     record.input_bytes = program.input_bytes;
-    record.output_bytes = OutputBytes(program);
+    record.output_bytes = OutputBytes(plan);
   }
-  WriteMetrics(program.input_bytes, OutputBytes(program), job.report(), record, metrics);
+  WriteMetrics(program.input_bytes, OutputBytes(plan), job.report(), record, metrics);
   return absl::OkStatus();
 }
 

@@ -56,7 +56,7 @@ class GraphPlanner {
     }
     for (const Tracer::Suspicion& suspicion : tracer_.suspicions()) {
       wanted_.push_back({suspicion.nowhere.id(), DType::kBool});
-      plan_.suspicions.push_back(suspicion.error);
+      plan_.suspicions.push_back({suspicion.error});
     }
     TDREDUCE_ASSIGN_OR_RETURN(plan_.program, Schedule(tracer_.flow(), wanted_, tracer_.meter()));
     plan_.program.input_bytes = input_bytes_;

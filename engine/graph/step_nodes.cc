@@ -16,6 +16,14 @@ namespace {
 
 Expr AreTooLight(Expr totals) { return And(Less(0, totals), Less(totals, kLeastTotalWeight)); }
 
+// As in Plan::Verify.
+Expr Confirms(Expr output, Suspicion::Sign sign) {
+  if (sign == Suspicion::kFalse) return Not(output);
+  if (sign == Suspicion::kLightTotal) return AreTooLight(output);
+  return And(LessEqual(0x1p53, Abs(output)),
+             And(LessEqual(-0x1p63, output), LessEqual(output, 0x1p64)));
+}
+
 // Adding 2^52 rounds to a whole number.
 Expr AreFractions(Expr weights) {
   return And(Less(weights, 0x1p52), Not(Equal((weights + 0x1p52) - 0x1p52, weights)));
@@ -162,8 +170,8 @@ absl::StatusOr<Symbol> Import::Run(Plan plan, const Reduction& reduction) {
   add_all(program.normalize_steps);
   add_all(program.scan_steps);
   for (; !plan.suspicions.empty(); plan.suspicions.pop_back()) {
-    const Expr check = result.leaves.back().value;
-    tracer_.Suspect(check.real() ? AreTooLight(check) : Not(check), plan.suspicions.back());
+    const auto& [error, sign] = plan.suspicions.back();
+    tracer_.Suspect(Confirms(result.leaves.back().value, sign), error);
     result.leaves.pop_back();
   }
   return result;

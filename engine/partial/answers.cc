@@ -66,6 +66,13 @@ Source SourceOf(const Rows& rows, Program& program) {
           .mask = *Operand::Make(OperandRole::kMask, mask, tree, program)->Over(tree, 0)};
 }
 
+// For at most a tile of states.
+bool HasRoundedExtremum(const StateArray& states) {
+  double extrema[StateTile::kStates];
+  states.Finalize({}, DType::kFloat64, reinterpret_cast<std::byte*>(extrema));
+  return std::any_of(extrema, extrema + states.cells(), MayBeRoundedInteger);
+}
+
 // Does the work of a plan's steps from the accumulator's states and held pieces.
 class ResultWriter {
  public:
@@ -125,6 +132,9 @@ class ResultWriter {
       const Statistic& statistic = step.statistics[sink.statistic];
       const OutputBuffer& output = program_.outputs[sink.output];
       const Reduction& reduction = ReductionOf(sink.output);
+      const bool ranks_rounded = std::ranges::any_of(sources, [&](const Source& source) {
+        return RanksRounded(statistic, program_.inputs[source.input].dtype);
+      });
       StateTile tile;
       for (int64_t first = 0; first < output.elements; first += StateTile::kStates) {
         StateArray pooled(statistic, std::min(StateTile::kStates, output.elements - first),
@@ -138,6 +148,9 @@ class ResultWriter {
         }
         if (accumulator_.weighted() && RescalesWeights(reduction.op) && pooled.HasLightCell()) {
           return Located(sink.output, sources, WeightRangeError());
+        }
+        if (ranks_rounded && HasRoundedExtremum(pooled)) {
+          return Located(sink.output, sources, RoundedPositionError());
         }
         pooled.Finalize(sink.finish, output.dtype,
                         output_block_ + output.offset + first * SizeOf(output.dtype));
@@ -197,7 +210,8 @@ class ResultWriter {
            step.sources,
            {{.term = Term::kIsNonzero}},
            {{0, add_output(DType::kBool, step.cells), {Finish::kCount}}}});
-      plan.suspicions.push_back(Located(planned.output, planned.sources, MissingFillError(dtype)));
+      plan.suspicions.push_back(
+          {Located(planned.output, planned.sources, MissingFillError(dtype))});
     }
     TDREDUCE_ASSIGN_OR_RETURN(const std::byte* const block, accumulator_.host().Run(program));
     TDREDUCE_RETURN_IF_ERROR(plan.Verify(block));

@@ -120,13 +120,15 @@ void Plan::BindResults(const std::byte* output_block) {
 
 absl::Status Plan::Verify(const std::byte* output_block) const {
   auto output = program.outputs.end() - std::ssize(suspicions);
-  for (const absl::Status& suspicion : suspicions) {
+  for (const auto& [error, sign] : suspicions) {
     const std::byte* const bytes = output_block + output->offset;
-    const auto* totals = reinterpret_cast<const double*>(bytes);
-    const bool holds = output->dtype == DType::kBool
-                           ? std::memchr(bytes, 0, output->elements) != nullptr
-                           : std::any_of(totals, totals + output->elements, IsTooLight);
-    if (holds) return suspicion;
+    const auto* values = reinterpret_cast<const double*>(bytes);
+    const bool holds =
+        sign == Suspicion::kFalse
+            ? std::memchr(bytes, 0, output->elements) != nullptr
+            : std::any_of(values, values + output->elements,
+                          sign == Suspicion::kLightTotal ? IsTooLight : MayBeRoundedInteger);
+    if (holds) return error;
     ++output;
   }
   return absl::OkStatus();

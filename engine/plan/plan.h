@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <vector>
@@ -13,15 +14,26 @@
 
 namespace tdreduce {
 
+// Something that may turn out to be wrong with a request.
+struct Suspicion {
+  // What confirms it, in any element of its output.
+  enum Sign : uint8_t {
+    kFalse,           // A bool that is false.
+    kLightTotal,      // A float64 that IsTooLight.
+    kRoundedInteger,  // A float64 that MayBeRoundedInteger.
+  };
+
+  absl::Status error;
+  Sign sign = kFalse;
+};
+
 // A request, lowered.
 struct Plan {
   Program program;
   // Keys, shapes and dtypes. Their leaves, in order, are `program.outputs`.
   std::vector<Result> results;
-  // What may turn out to be wrong with the request. Each has one more output, after those of the
-  // results, that rules it out: bools that are all true, or totals of weights of which none
-  // IsTooLight.
-  std::vector<absl::Status> suspicions;
+  // Each has one more output, after those of the results.
+  std::vector<Suspicion> suspicions;
   // What an input of the program points into, if the planner had to change the caller's index.
   std::shared_ptr<const void> index_copy;
 

@@ -128,7 +128,8 @@ void ProgramBuilder::AddCount(const Feeds& feeds, const Recipe& recipe, Step ste
   checks_.push_back(
       {std::move(step),
        {recipe.weighted ? DType::kFloat64 : DType::kBool, {cells}},
-       Located(feeds, recipe.weighted ? WeightRangeError() : MissingFillError(recipe.dtype))});
+       {Located(feeds, recipe.weighted ? WeightRangeError() : MissingFillError(recipe.dtype)),
+        recipe.weighted ? Suspicion::kLightTotal : Suspicion::kFalse}});
 }
 
 absl::Status ProgramBuilder::AddReduce(const Feeds& feeds, const Recipe& recipe,
@@ -148,6 +149,15 @@ absl::Status ProgramBuilder::AddReduce(const Feeds& feeds, const Recipe& recipe,
   if ((recipe.needs_fill && (mask_.present() || recipe.statistic.skip_nan)) ||
       (recipe.rescales_weights && weights_.range().is_wide())) {
     AddCount(feeds, recipe, ReduceStep{step.cells, step.samples, step.sources}, step.cells);
+  }
+  const auto is_rounded = [&](const Source& source) {
+    return RanksRounded(recipe.statistic, program_.inputs[source.input].dtype);
+  };
+  if (std::ranges::any_of(step.sources, is_rounded)) {
+    checks_.push_back(
+        {ReduceStep{step.cells, step.samples, step.sources, {recipe.statistic}, {Sink()}},
+         {DType::kFloat64, {step.cells}},
+         {Located(feeds, RoundedPositionError()), Suspicion::kRoundedInteger}});
   }
   return recipe.CheckRange(step.samples);
 }
@@ -192,7 +202,7 @@ absl::Status ProgramBuilder::AddScan(Feed feed, const Recipe& recipe, const Tens
     const Source own{source.mask.input, MakeLayout(mask.shape, feed.second)};
     checks_.push_back({ScanStep{outer, own.layout.samples, inner, own, {Family::kExtremum}},
                        {DType::kBool, mask.shape},
-                       Located({feed}, MissingFillError(recipe.dtype))});
+                       {Located({feed}, MissingFillError(recipe.dtype))}});
   }
   const auto [outer, inner] = OuterAndInner(result.shape, dim);
   const int64_t length = source.layout.samples;
@@ -226,7 +236,7 @@ absl::Status ProgramBuilder::AddSegment(Feed feed, const Recipe& recipe, Segment
 }
 
 absl::StatusOr<Plan> ProgramBuilder::Build(std::vector<Result> results) && {
-  std::vector<absl::Status> suspicions;
+  std::vector<Suspicion> suspicions;
   for (Check& check : checks_) {
     TDREDUCE_ASSIGN_OR_RETURN(const int32_t output, AddOutput(check.output));
     if (auto* reduce = std::get_if<ReduceStep>(&check.step)) {
@@ -236,7 +246,7 @@ absl::StatusOr<Plan> ProgramBuilder::Build(std::vector<Result> results) && {
     } else {
       program_.scan_steps.emplace_back(std::get<ScanStep>(std::move(check.step))).output = output;
     }
-    suspicions.push_back(std::move(check.error));
+    suspicions.push_back(std::move(check.suspicion));
   }
   return Plan{std::move(program_), std::move(results), std::move(suspicions), index_copy_};
 }

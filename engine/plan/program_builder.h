@@ -59,11 +59,11 @@ class ProgramBuilder {
   // The second says whether weights apply, and the third by what power of 2 they are divided.
   using StepKey = std::tuple<Feeds, bool, int>;
 
-  // A step with one output, which rules out `error`.
+  // A step with one output, which confirms the suspicion or rules it out.
   struct Check {
     std::variant<ReduceStep, SegmentStep, ScanStep> step;
     Tensor output;
-    absl::Status error;
+    Suspicion suspicion;
   };
 
   absl::StatusOr<int32_t> AddOutput(const Tensor& result);

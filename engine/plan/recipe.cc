@@ -215,6 +215,11 @@ bool NeedsFill(const Reduction& reduction, DType result) {
          (op == Op::kAmin || op == Op::kAmax || op == Op::kQuantile || op == Op::kMedian);
 }
 
+absl::Status RoundedPositionError() {
+  return Invalid("the leaves have no integer dtype in common, and as float64 their integers past ",
+                 "2^53 cannot be told apart; give them one dtype, or reduce each by itself");
+}
+
 DType Promotion::result() const {
   // Floats go first, so that uint64 and a signed integer do not widen a float32 beside them.
   std::optional<DType> result;

@@ -36,6 +36,17 @@ inline absl::Status MissingFillError(DType result) {
                  " has no value that says so; set fill_value");
 }
 
+// Leaves with no integer dtype in common are compared as float64. That can tie or swap 64-bit
+// integers, and so give the position of the wrong one, but only if the extremum is this large.
+constexpr bool MayBeRoundedInteger(double extremum) {
+  return (extremum >= 0x1p53 && extremum <= 0x1p64) || (extremum <= -0x1p53 && extremum >= -0x1p63);
+}
+constexpr bool RanksRounded(const Statistic& statistic, DType leaf) {
+  return statistic.family == Family::kExtremum && statistic.positioned && !IsFloat(leaf) &&
+         SizeOf(leaf) == 8;
+}
+absl::Status RoundedPositionError();
+
 // How one op is computed for one input dtype. Quantiles and softmax use only `skip_nan` of the
 // statistic.
 struct Recipe {

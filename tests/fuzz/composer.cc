@@ -123,7 +123,13 @@ Reduction Composer::AnyReduction() {
   if (offer(op == Op::kQuantile || op == Op::kMedian, 2)) {
     reduction.interpolation = UpTo(Interpolation::kMidpoint);
   }
-  if (offer(reduces, 8)) reduction.fill_value = Real();
+  if (offer(reduces || op == Op::kCummin || op == Op::kCummax, 8)) {
+    reduction.fill_value = OneIn(4) ? FillValue(Integer()) : FillValue(Real());
+  }
+  if (OneIn(16)) {
+    (OneIn(2) ? reduction.mask_layout : reduction.weights_layout) =
+        UpTo(OperandLayout::kReducedDims);
+  }
   if (offer(reduction.across_leaves, 2)) reduction.group_depth = Rarely() ? Integer() : Below(3);
   if (offer(reduction.group_depth > 0, 2)) reduction.group_separator = Pick({".", "a", "é"});
   if (OneIn(8)) reduction.output_dtype = UpTo(kAllDTypes.back());

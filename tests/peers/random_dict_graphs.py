@@ -8,7 +8,7 @@ from torch.utils import _pytree as pytree
 import tdreduce
 import torch_reference as reference
 from random_graphs import Graph, Unfit, Value, draw_reduction
-from random_inputs import random_broadcastable, random_dims
+from random_inputs import of_rank, random_broadcastable, random_dims
 
 
 class DictGraph(Graph):
@@ -116,7 +116,7 @@ def _weighting(g, op, batch):
     if op not in ("sum", "mean", "var", "std") or g.chance(0.4):
         return mask, None
     if g.chance(0.5):
-        return mask, g.positive(g.fresh(random_broadcastable(g.rng, batch)))
+        return mask, g.positive(g.fresh(of_rank(random_broadcastable(g.rng, batch), len(batch))))
     return mask, g.by_leaf(lambda w: w.exp(), torch.exp, g.fresh_dict(batch))
 
 
@@ -133,7 +133,7 @@ def over_batch(g):
     positive = [dim % len(batch) for dim in dims]
     options["fill_value"] = 0.25
     return g.by_leaf(
-        lambda x, m, w: getattr(x, op)(dim=dims, keepdim=keepdim, mask=m, weights=w, **options),
+        lambda x, m, w: getattr(x, op)(dim=dims, keepdim=keepdim, where=m, weights=w, **options),
         lambda *leaf: reference.reduce(op, [_source(*leaf, batch, positive)], keepdim, **options),
         *(g.untied_dict(x), *_weighting(g, op, batch)),
         note=f"{op} {dims} {keepdim} {options}",
@@ -161,7 +161,7 @@ def pooled(g):
 
     return g.step(
         lambda x, m, w: getattr(x, op)(
-            dim=dim, reduce=True, exclude=exclude, mask=m, weights=w, **options
+            dim=dim, reduce=True, exclude=exclude, where=m, weights=w, **options
         ),
         *(g.untied_dict(x), *_weighting(g, op, batch)),
         theirs=theirs,
@@ -197,7 +197,7 @@ def segmented(g):
     dim = int(g.rng.integers(len(batch)))
     options["fill_value"] = 0.25
     return g.by_leaf(
-        lambda i, x, m, w: x.segment_reduce(i, op, count, dim=dim, mask=m, weights=w, **options),
+        lambda i, x, m, w: x.segment_reduce(i, op, count, dim=dim, where=m, weights=w, **options),
         lambda i, *leaf: reference.segments(
             op, *_source(*leaf, batch, ())[:3], i, count, dim, **options
         ),

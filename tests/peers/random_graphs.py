@@ -10,7 +10,7 @@ from torch.utils import _pytree as pytree
 
 import tdreduce
 import torch_reference as reference
-from random_inputs import random_broadcastable, random_dims
+from random_inputs import of_rank, random_broadcastable, random_dims
 
 MOST_ELEMENTS = 20_000
 # Larger values would make the next function ill-conditioned.
@@ -275,7 +275,9 @@ def _weighted_operands(g, op, x, options):
     if g.chance(0.4):
         mask = g.mask(random_broadcastable(g.rng, x.shape))
     if op in ("sum", "mean", "var", "std") and g.chance(0.5):
-        weights = g.positive(g.of_shape(random_broadcastable(g.rng, x.shape)))
+        weights = g.positive(
+            g.of_shape(of_rank(random_broadcastable(g.rng, x.shape), len(x.shape)))
+        )
     if g.chance(0.25):
         options["skip_nan"] = True
         x = g.step(lambda x, m: x.where(m, math.nan), x, g.mask(x.shape), exact=True)
@@ -310,7 +312,7 @@ def weighted_reduction(g):
     keepdim = g.chance(0.5)
     options["fill_value"] = 0.25
     return g.step(
-        lambda x, m, w: getattr(x, op)(dim=dims, keepdim=keepdim, mask=m, weights=w, **options),
+        lambda x, m, w: getattr(x, op)(dim=dims, keepdim=keepdim, where=m, weights=w, **options),
         *_weighted_operands(g, op, x, options),
         theirs=lambda x, m, w: reference.reduce(op, [(x, m, w, dims)], keepdim, **options),
         note=f"{op} {dims} {keepdim} {options}",
@@ -332,7 +334,9 @@ def normalizing(g):
     mask = g.mask(random_broadcastable(g.rng, x.shape))
     return g.step(
         lambda x, m: (
-            x.softmax(dims, mask=m) if op == "softmax" else x.log_softmax(dims, mask=m).where(m, 0)
+            x.softmax(dims, where=m)
+            if op == "softmax"
+            else x.log_softmax(dims, where=m).where(m, 0)
         ),
         *(x, mask),
         theirs=theirs,
@@ -387,7 +391,7 @@ def segmenting(g):
     dim, count = int(g.rng.integers(-len(x.shape), len(x.shape))), int(g.rng.integers(1, 4))
     options["fill_value"] = 0.25
     return g.step(
-        lambda i, x, m, w: x.segment_reduce(i, op, count, dim=dim, mask=m, weights=w, **options),
+        lambda i, x, m, w: x.segment_reduce(i, op, count, dim=dim, where=m, weights=w, **options),
         g.index([x.shape[dim]], count),
         *_weighted_operands(g, op, x, options),
         theirs=lambda i, x, m, w: reference.segments(op, x, m, w, i, count, dim, **options),
@@ -423,7 +427,7 @@ def by_rows(g):
         [
             (lambda y, x: y.gather(0, index) * x, lambda y, x: y[index] * x),
             (
-                lambda y, x: x.segment_reduce(index, op, count) / rows,
+                lambda y, x: x.segment_reduce(index, op, count, fill_value=0) / rows,
                 lambda y, x: reference.scatter(y * 0, 0, repeated, x, op, False) / rows,
             ),
             (

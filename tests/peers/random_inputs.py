@@ -56,6 +56,11 @@ def random_options(rng, op):
     return {}
 
 
+def of_rank(shape, rank):
+    """Weights of full rank lie in only one way."""
+    return [1] * (rank - len(shape)) + list(shape)
+
+
 def random_broadcastable(rng, shape):
     """A shape that NumPy's rules broadcast to `shape`."""
     return [

@@ -45,7 +45,7 @@ def test_a_mask_is_as_if_the_elements_were_not_there(client, op):
             [dim % td.ndim for dim in random_dims(rng, td.ndim)],
             random_options(rng, op),
         )
-        result = getattr(client, op)(td, dim=dims, mask=mask, fill_value=1, **options)
+        result = getattr(client, op)(td, dim=dims, where=mask, fill_value=1, **options)
         for key, leaf in td.items(True, True):
             for ours, x, kept in cells(
                 to_numpy(result[key]), to_numpy(leaf), masks[key], dims=dims
@@ -69,7 +69,8 @@ def test_whole_weights_are_as_if_the_elements_were_repeated(client, op):
             [dim % td.ndim for dim in random_dims(rng, td.ndim)],
             random_options(rng, op),
         )
-        result = getattr(client, op)(td, dims, weights=given, mask=mask, fill_value=7, **options)
+        given = given.expand(td.shape) if torch.is_tensor(given) else given
+        result = getattr(client, op)(td, dims, weights=given, where=mask, fill_value=7, **options)
         for key, leaf in td.items(True, True):
             values = to_numpy(leaf if leaf.is_floating_point() else leaf.double())
             counts = np.asarray(weights[key] * masks[key])

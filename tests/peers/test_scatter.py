@@ -209,7 +209,7 @@ def test_random_segments_against_numpy(client, op):
         kept = rng.random(len(index)) < 0.7 if seed % 3 == 0 else np.ones(len(index), bool)
         mask = kept.reshape(-1, *[1] * (td.ndim - dim - 1)) if seed % 3 == 0 else None
         result = client.segment_reduce(
-            td, index, op, 4, dim=dim, mask=mask, fill_value=1, **options
+            td, index, op, 4, dim=dim, where=mask, fill_value=1, **options
         )
         assert result.batch_size == (*td.shape[:dim], 4, *td.shape[dim + 1 :])
         assert result.names == td.names
@@ -235,7 +235,7 @@ def test_one_huge_segment_among_small_ones_against_torch(client, features, is_so
     column = (-1, *[1] * len(features))
     zeros, spread = src.new_zeros(3000, *features), index.view(column).expand_as(src)
     ops = ["sum", "mean", "amax", "amin"]
-    for op, ours in client.segment_reduce(src, index, ops, num_segments=3000).items():
+    for op, ours in client.segment_reduce(src, index, ops, 3000, fill_value=0).items():
         assert_close(ours, zeros.scatter_reduce(0, spread, src, op, include_self=False))
 
     weights = torch.rand(40_000, dtype=torch.float64).view(column)

@@ -136,13 +136,19 @@ TEST(ReductionsTest, EveryFieldSurvivesARoundTrip) {
                    across_leaves: true select { keys: ["a", "b"] } exclude { keys: "c" }
                    key_prefix: "<" key_suffix: ">" skip_nan: true output_dtype: DTYPE_FLOAT16
                    correction: 0 p: 3 q: 0 quantiles: [1, 0.25] interpolation: INTERPOLATION_NEAREST
-                   group_depth: 2 group_separator: "." fill_value: -1 ignore_weights: true }
-      reductions { op: OP_SUM axes { dims { values: 0 } } keepdim: true }
-      reductions { op: OP_ANY axes { names { values: "t" } } skip_nan: true }
+                   group_depth: 2 group_separator: "." fill_value: -1 ignore_weights: true
+                   mask_layout: OPERAND_LAYOUT_FIRST_DIMS
+                   weights_layout: OPERAND_LAYOUT_REDUCED_DIMS }
+      reductions { op: OP_SUM axes { dims { values: 0 } } keepdim: true
+                   int_fill_value: -9007199254740993 }
+      reductions { op: OP_ANY axes { names { values: "t" } } skip_nan: true
+                   uint_fill_value: 18446744073709551615 }
       reductions { op: OP_COUNT axes { scope: SCOPE_FEATURE } })");
   std::vector<const google::protobuf::FieldDescriptor*> fields;
   v1::Reduction::GetReflection()->ListFields(request.reductions(0), &fields);
-  ASSERT_EQ(fields.size(), v1::Reduction::descriptor()->field_count()) << "add the new field above";
+  // The two integer fill values stand in the place of the double.
+  ASSERT_EQ(fields.size() + 2, v1::Reduction::descriptor()->field_count())
+      << "add the new field above";
 
   const std::vector<Reduction> reductions = ReadReductions(request.reductions()).value();
   EXPECT_THAT(std::get<LeafDims>(reductions[0].axes).values, ElementsAre(-1, 2));
@@ -153,6 +159,27 @@ TEST(ReductionsTest, EveryFieldSurvivesARoundTrip) {
   for (const Reduction& reduction : reductions)
     WriteReduction(reduction, *written.add_reductions());
   EXPECT_EQ(written.SerializeAsString(), request.SerializeAsString());
+}
+
+TEST(ReductionsTest, AFillValueIsAnOptionalDoubleThatKeepsIntegers) {
+  Reduction reduction{.fill_value = INT64_MAX};
+  const Reduction copy = reduction;
+  EXPECT_TRUE(copy.fill_value.is_rounded());
+  EXPECT_EQ(copy.fill_value.bits(), INT64_MAX);
+  EXPECT_FALSE(copy.fill_value == FillValue(0x1p63));
+
+  std::optional<double>& plain = reduction.fill_value;
+  plain = -2;
+  EXPECT_TRUE(reduction.fill_value == -2.0 && reduction.fill_value == plain);
+  EXPECT_EQ(static_cast<int64_t>(reduction.fill_value.bits()), -2);
+  reduction.fill_value = std::optional(0.5);
+  EXPECT_FALSE(reduction.fill_value.is_integer());
+  reduction.fill_value = {};
+  EXPECT_TRUE(reduction.fill_value == std::nullopt);
+
+  const v1::ReduceRequest both =
+      FromText("reductions { op: OP_SUM fill_value: 1 int_fill_value: 1 }");
+  EXPECT_THAT(ReadReductions(both.reductions()).status(), IsInvalid("as a double and as"));
 }
 
 TEST(ReductionsTest, UnsetAxesMeanAllAndTheOpIsRequired) {

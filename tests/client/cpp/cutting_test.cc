@@ -50,10 +50,11 @@ void ExpectSame(const Tensor& actual, const Tensor& expected) {
 }
 
 void ExpectSame(const absl::StatusOr<Reply>& actual, const absl::StatusOr<Reply>& expected) {
-  // Only a run finds an empty result, and pieces may come upon another one first.
-  if (const char* empty = "no element is left";
-      absl::StrContains(expected.status().message(), empty)) {
-    EXPECT_TRUE(absl::StrContains(actual.status().message(), empty)) << actual.status();
+  // These depend on what a leaf's mask leaves, and pieces may come upon another instance first.
+  for (const char* fault : {"no element is left", "the index at"}) {
+    const absl::string_view message = expected.status().message();
+    if (!absl::StartsWith(message, "reduction") || !absl::StrContains(message, fault)) continue;
+    EXPECT_TRUE(absl::StrContains(actual.status().message(), fault)) << actual.status();
     return;
   }
   ASSERT_EQ(actual.status(), expected.status());
@@ -240,7 +241,7 @@ void CompareRandomCases(Case::Kind kind, int cases, bool through_partial) {
                     [&](int64_t sent, int64_t total) {
                       progress = {sent, total};
                     });
-    EXPECT_EQ(progress.first, progress.second);
+    EXPECT_TRUE(!actual.ok() || progress.first == progress.second);
     if (through_partial && actual.ok()) {
       const PartialResult stored = ParsePartial(SerializePartial(*actual->partial).value()).value();
       actual = client.MergePartials({&stored, 1});
@@ -352,6 +353,31 @@ TEST_F(SmallMessages, AStreamTakesChunksOfAnySizeAndForgetsThem) {
   EXPECT_EQ(First<int64_t>(reply, 1, {"in", "x"}), kCount - 1);
   EXPECT_EQ(First<double>(reply, 2, {"in", "x"}), kCount - 1);
   EXPECT_TRUE(absl::IsFailedPrecondition(stream.Write(batch(0, 1))));
+}
+
+TEST_F(SmallMessages, AStreamKeepsItsFirstLayoutAndNamesTheCallersChunk) {
+  constexpr int64_t kSide = 500;  // A square is cut.
+  const auto matrix = [&](int64_t rows, int64_t columns) {
+    return Tensor{DType::kFloat64, {rows, columns}, ramp_.data()};
+  };
+  std::vector<uint8_t> second(kSide);
+  second[1] = 1;
+  const auto mask = [&](int64_t rows) {
+    return Weighting{.mask = Tensor{DType::kBool, {rows}, second.data()}};
+  };
+  for (const int64_t first_rows : {int64_t{2}, kSide - 1}) {
+    Stream stream = client_.ReduceStream({{.op = Op::kSum, .axes = Dims{{0}}}}).value();
+    ASSERT_TRUE(stream.Write(matrix(first_rows, kSide), mask(first_rows)).ok());
+    ASSERT_TRUE(stream.Write(matrix(kSide, kSide), mask(kSide)).ok());
+    ASSERT_TRUE(stream.Write(matrix(3, kSide), mask(3)).ok());
+    EXPECT_EQ(First<double>(stream.Finish(), 0), 3 * kSide);
+  }
+
+  Stream ragged = client_.ReduceStream({{.op = Op::kSum, .axes = Dims{{0}}}}).value();
+  ASSERT_TRUE(ragged.Write(matrix(kSide, kSide)).ok());
+  ragged.Write(matrix(kSide, kSide + 1)).IgnoreError();
+  EXPECT_THAT(std::string(ragged.Finish().status().message()),
+              HasSubstr("chunk 1: the input: the shape [500, 501]"));
 }
 
 TEST_F(SmallMessages, AStreamThatWentWrongGivesNoResult) {

@@ -255,3 +255,24 @@ def test_weights_that_fade_to_nothing_are_taken(reduce):
 def test_computed_weights_out_of_range_are_refused(client, scale):
     with pytest.raises(InvalidArgumentError, match="too far apart"):
         client.evaluate(lambda x, w: x.mean(weights=w * scale), [1e-100, 3e-100], [1.0, 1.0])
+
+
+@pytest.mark.parametrize("other", [np.int64([5]), np.float32([5])])
+def test_a_position_among_rounded_integers_is_refused(client, other):
+    def paths(data):
+        yield lambda: client.argmax(data, reduce=True)
+        yield lambda: client.stream([data], ["argmax"], reduce=True)["argmax"]
+        yield lambda: client.evaluate(lambda each: each.argmax(reduce=True), data)
+
+    huge = {"a": np.uint64([2**63 + 1, 2**63 + 2]), "b": other}
+    for run in paths(huge):
+        with pytest.raises(InvalidArgumentError, match="cannot be told apart"):
+            run()
+    assert client.argmin(huge, reduce=True) == 2
+    assert [run() for run in paths({"a": np.uint64([2**53 - 2, 2**53 - 1]), "b": other})] == [1] * 3
+
+
+def test_the_scan_pieces_of_the_first_python_client_are_answered(client):
+    ops = {"0": "cummax", "1": "cumargmax"}
+    got = client.stats(np.array([0, 3, 2]), ops, 0, mask=[False, True, True])
+    assert (got["0"][1:].tolist(), got["1"].tolist()) == ([3, 3], [-1, 1, 1])
