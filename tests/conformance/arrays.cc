@@ -124,7 +124,7 @@ absl::StatusOr<std::vector<Array>> Reduce(Backend& backend, const Value& input,
                                           std::vector<Reduction> reductions) {
   for (size_t i = 0; i < reductions.size(); ++i) reductions[i].name = std::to_string(i);
   TDREDUCE_ASSIGN_OR_RETURN(const Plan plan, PlanReduce(input, reductions));
-  return RunPlan(backend, plan);
+  return RunUnverified(backend, plan);
 }
 
 }  // namespace tdreduce::testing

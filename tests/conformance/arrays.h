@@ -61,7 +61,7 @@ absl::StatusOr<std::vector<Array>> RunUnverified(Backend& backend, const Plan& p
 // The same, or the error of Plan::Verify.
 absl::StatusOr<std::vector<Array>> RunPlan(Backend& backend, const Plan& plan);
 
-// Plans and runs the reductions. Returns the leaves of all results, in order.
+// Plans and runs the reductions, unverified. Returns the leaves of all results, in order.
 absl::StatusOr<std::vector<Array>> Reduce(Backend& backend, const Value& input,
                                           std::vector<Reduction> reductions);
 

@@ -92,6 +92,18 @@ TEST_P(Conformance, SegmentsWithoutRowsAndRowsWithoutSegments) {
       HasSubstr("fill_value"));
 }
 
+TEST_P(Conformance, APositionAmongRoundedIntegersIsAnError) {
+  const auto argmax = [&](Exact large) {
+    const std::vector leaves = {Array(DType::kInt64, {2}, {large, large + 1}),
+                                Array(DType::kFloat32, {2}, {5, 6})};
+    const Reduction reduction{.op = Op::kArgmax, .across_leaves = true};
+    return OutcomeOf(*backend_, PlanReduce(DictOf(leaves), {&reduction, 1}));
+  };
+  EXPECT_EQ(argmax(0x1p53L - 2).values, std::vector<Exact>{1});
+  EXPECT_EQ(argmax(-0x1p60L).values, std::vector<Exact>{3});
+  EXPECT_THAT(argmax(0x1p53L).error, HasSubstr("told apart"));
+}
+
 TEST_P(Conformance, WeightsFarApartGiveTheSumAndNoWrongMean) {
   const Array values(DType::kFloat64, {1, 2}, {0x1p1000L, 0x1p-1000L});
   const Array inverse(DType::kFloat64, {1, 2}, {0x1p-1000L, 0x1p1000L});

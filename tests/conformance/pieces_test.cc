@@ -117,6 +117,11 @@ struct Problem {
       reductions[i].axes = LeafDims{dims};
       reductions[i].across_leaves = pooled;
     }
+    // Random 64-bit integers are too large to have positions among leaves that compare as floats.
+    std::erase_if(reductions, [&](const Reduction& reduction) {
+      const Plan plan = PlanReduce(data.input(), {&reduction, 1}).value();
+      return std::ranges::count(plan.suspicions, Suspicion::kRoundedInteger, &Suspicion::sign) > 0;
+    });
   }
 };
 
