@@ -48,7 +48,7 @@ def test_no_pickle_or_repr_holds_a_secret(start_server, keys, monkeypatch, tmp_p
     tls = tdreduce.Tls(
         ca=tmp_path / "ca.pem", cert=tmp_path / "both.pem", key=tmp_path / "both.pem"
     )
-    if source == "variable":
+    if source != "token_file":
         monkeypatch.setenv("TDREDUCE_TOKEN", TOKEN)
     given = {"token": {"token": TOKEN}, "token_file": {"token_file": keys / "token"}}
 
@@ -81,6 +81,13 @@ def test_another_process_reads_its_own_variable(guarded, sum_elsewhere, monkeypa
     assert sum_elsewhere(stored) == "loaded\n3\n"
     monkeypatch.delenv("TDREDUCE_TOKEN")
     assert "$TDREDUCE_TOKEN is not set in this process" in sum_elsewhere(stored, fails=True)
+
+
+def test_a_token_with_no_other_source_travels_but_is_not_shown(guarded, sum_elsewhere):
+    with tdreduce.Client(guarded, token=TOKEN) as client:
+        assert sum_elsewhere(pickle.dumps(client)) == "loaded\n3\n"
+        graph = client.sum(da.arange(10, chunks=5)).dask
+        assert TOKEN not in repr([client, vars(client._connection), dict(graph)])
 
 
 def test_another_process_reads_the_token_file(guarded, sum_elsewhere, tmp_path, monkeypatch):

@@ -47,7 +47,7 @@ _ERRORS: dict[grpc.StatusCode, type[_errors.Error]] = {
 
 
 class Connection:
-    """The checked arguments of a client, in a form that pickles without its secrets."""
+    """The checked arguments of a client, in a form that can be pickled."""
 
     limits: Limits | None = None
     """The server's, once a large call has needed them."""

@@ -1,4 +1,4 @@
-"""A client's token and TLS files: where they come from, and how pickles stay free of them."""
+"""A client's token and TLS files: where they come from, and what a pickle has of them."""
 
 import dataclasses
 import functools
@@ -12,10 +12,6 @@ import grpc
 from ._errors import AuthenticationError, InvalidArgumentError
 
 _TOKEN_VARIABLE = "TDREDUCE_TOKEN"
-
-# The tokens that were given as strings, by the id of their pickled Credentials. Copies in this
-# process and its forks find them here.
-_given_tokens: dict[str, str] = {}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -43,13 +39,17 @@ class Secrets(NamedTuple):
 
 
 class Credentials:
-    """Pickles as the names of its secrets, which a copy reads when it first needs them."""
+    """Pickles as the names of its secrets, which a copy reads when it first needs them.
+
+    A token given as a string has no name, so it travels as it is.
+    """
 
     def __init__(
         self, tls: Tls | bool | None, token: str | None, token_file: str | os.PathLike[str] | None
     ) -> None:
         if token is not None and token_file is not None:
             raise InvalidArgumentError("give only one of token and token_file")
+        # Workers share a client among equal pickles, which must not outlast a change of secrets.
         self._id = uuid.uuid4().hex
         self._token = token
         self._token_file = _absolute("token_file", token_file)
@@ -59,13 +59,11 @@ class Credentials:
         authorities = _read("Tls.ca", self.tls.ca) if self.tls else None
         self._authorities = None if b"PRIVATE KEY" in (authorities or b"") else authorities
         self.secrets = self._read_secrets()
+        if token == os.environ.get(_TOKEN_VARIABLE):
+            self._token = None
 
     def __getstate__(self) -> dict[str, Any]:
-        if self._token is not None:
-            _given_tokens[self._id] = self._token
-        state = vars(self) | {"_token": None}
-        state.pop("secrets", None)
-        return state
+        return {name: value for name, value in vars(self).items() if name != "secrets"}
 
     @functools.cached_property
     def secrets(self) -> Secrets:
@@ -80,8 +78,8 @@ class Credentials:
         return Secrets(metadata, grpc.ssl_channel_credentials(authorities, key, chain))
 
     def _read_token(self) -> str:
-        if (token := _given_tokens.get(self._id, self._token)) is not None:
-            return _plain_token("token", token)
+        if self._token is not None:
+            return _plain_token("token", self._token)
         if (saved := _read("token_file", self._token_file)) is not None:
             return _plain_token(
                 f"the token in {self._token_file!r}", saved.decode(errors="replace")

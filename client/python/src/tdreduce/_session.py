@@ -52,7 +52,7 @@ class Session:
         self.__setstate__(Connection(address, timeout, retries, credentials, allow_insecure_token))
 
     def __getstate__(self) -> Connection:
-        """A pickled client is its settings, less the token and the TLS key. It connects anew."""
+        """A pickled client is its settings, with secrets named by file or variable."""
         return self._connection
 
     def __setstate__(self, connection: Connection) -> None:

@@ -68,7 +68,7 @@ def build_graph(courier: Courier, request: Request) -> Exchange[tuple[Message, I
 class _Job:
     """What a worker needs to know. Messages travel as bytes, since their classes do not pickle."""
 
-    client: bytes
+    client: bytes = dataclasses.field(repr=False)  # It may hold a token.
     options: CallOptions
     method: str
     reductions: tuple[bytes, ...]
