@@ -115,7 +115,7 @@ CLI::Option* AddNumber(CLI::App& app, const std::string& name, const char* type,
   using Number = decltype(NumberIn(target));
   const auto parse = [&target, name = name.substr(0, name.find(','))](const std::string& text) {
     if (const std::optional<Number> number = ParseNumber<Number>(text)) {
-      target = *number;
+      target = *number;  // NOLINT(bugprone-optional-value-conversion): it may be a plain number.
     } else if (!text.empty()) {  // An empty value has a message of its own.
       throw CLI::ValidationError(absl::StrCat(name, " is ", Quote(text), "; expected a ",
                                               std::is_integral_v<Number> ? "whole " : "",

@@ -56,7 +56,7 @@ void AddOnce(DimSet dims, OperandDims& list) {
 }
 
 void KeepIf(OperandDims& list, auto wanted) {
-  list.erase(std::stable_partition(list.begin(), list.end(), wanted), list.end());
+  list.erase(std::remove_if(list.begin(), list.end(), std::not_fn(wanted)), list.end());
 }
 
 std::string FormatDims(DimSet dims) {

@@ -67,7 +67,7 @@ class ValueReader {
       cells = std::move(items);
     }
     if (!IsWanted()) return std::nullopt;
-    TDREDUCE_ASSIGN_OR_RETURN(const Tensor tensor, ReadTensor(cells, shape));
+    TDREDUCE_ASSIGN_OR_RETURN(Tensor tensor, ReadTensor(cells, shape));
     return tensor;
   }
 
@@ -110,11 +110,11 @@ class ValueReader {
                                 column.error.ok()
                                     ? Read(std::move(column.cells), shape)
                                     : Refuse(column.cells, column.culprit, column.error));
-      if (value) dict.entries.push_back({path_.back(), *std::move(value)});
-      path_.pop_back();
-      if (value && ++entries_ > kMaxEntries) {
-        return TooLarge("there are over ", kMaxEntries, " keys");
+      if (value) {
+        dict.entries.push_back({path_.back(), *std::move(value)});
+        if (++entries_ > kMaxEntries) return TooLarge("there are over ", kMaxEntries, " keys");
       }
+      path_.pop_back();
     }
     if (dict.entries.empty() && (!columns.empty() || !IsWanted())) return std::nullopt;
     return dict;
