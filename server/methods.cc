@@ -11,7 +11,6 @@
 #include "engine/partial/merge.h"
 #include "engine/plan/alignment.h"
 #include "engine/plan/plan.h"
-#include "engine/plan/recipe.h"
 #include "engine/tensor/limits.h"
 #include "engine/tensor/text.h"
 #include "proto/codec/enums.h"
@@ -68,31 +67,12 @@ absl::Status ReportLayouts(const v1::CallOptions& options, const Value& input,
   return absl::OkStatus();
 }
 
-// The Python client of 0.1.0 scans a long row in pieces, the first behind an element that it masks
-// and whose result it drops. It names the running extremum "0", its positions "1", and the extremum
-// in another dtype "2". Without a fill value, every such scan of integers would be refused.
-void FillScanPieces(const Value& input, std::vector<Reduction>& reductions) {
-  const auto* row = std::get_if<Tensor>(&input);
-  if (row == nullptr || row->shape.size() != 1 || reductions.size() < 2 ||
-      reductions[0].name != "0" || reductions[1].name != "1" ||
-      (reductions[1].op != Op::kCumargmin && reductions[1].op != Op::kCumargmax)) {
-    return;
-  }
-  for (Reduction& reduction : reductions) {
-    const bool is_extremum = reduction.op == Op::kCummin || reduction.op == Op::kCummax;
-    if (is_extremum && NeedsFill(reduction, reduction.output_dtype.value_or(row->dtype))) {
-      reduction.fill_value = 0;
-    }
-  }
-}
-
 absl::Status Reduce(Call& call, const Envelope<v1::ReduceRequest>& request,
                     Envelope<v1::ReduceResponse>& response) {
   Computation computation(call, request);
   TDREDUCE_ASSIGN_OR_RETURN(const Value input, computation.Read(request.message.input()));
-  TDREDUCE_ASSIGN_OR_RETURN(std::vector<Reduction> reductions,
+  TDREDUCE_ASSIGN_OR_RETURN(const std::vector<Reduction> reductions,
                             codec::ReadReductions(request.message.reductions()));
-  FillScanPieces(input, reductions);
   TDREDUCE_ASSIGN_OR_RETURN(const Weighting weighting, computation.ReadWeighting(request.message));
   TDREDUCE_ASSIGN_OR_RETURN(const Reserve reserve, computation.StartPlanning(reductions));
   if (request.message.return_partial()) {

@@ -270,9 +270,3 @@ def test_a_position_among_rounded_integers_is_refused(client, other):
             run()
     assert client.argmin(huge, reduce=True) == 2
     assert [run() for run in paths({"a": np.uint64([2**53 - 2, 2**53 - 1]), "b": other})] == [1] * 3
-
-
-def test_the_scan_pieces_of_the_first_python_client_are_answered(client):
-    ops = {"0": "cummax", "1": "cumargmax"}
-    got = client.stats(np.array([0, 3, 2]), ops, 0, mask=[False, True, True])
-    assert (got["0"][1:].tolist(), got["1"].tolist()) == ([3, 3], [-1, 1, 1])
