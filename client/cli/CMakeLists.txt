@@ -37,6 +37,7 @@ add_executable(tdreduce
   questions.cc
   reduce.cc
   report.cc
+  row_labels.cc
   shards.cc
   spelling.cc
   table.cc

@@ -281,6 +281,16 @@ absl::Status CheckNoneIsEmpty(const CLI::App& app) {
   return absl::OkStatus();
 }
 
+Combining CombiningOf(const std::vector<Reduction>& reductions) {
+  for (const Reduction& reduction : reductions) {
+    const auto* scope = std::get_if<Scope>(&reduction.axes);
+    if (scope == nullptr || !reduction.across_leaves) continue;
+    if (*scope == Scope::kNone) return Combining::kElementwise;
+    return reduction.group_depth > 0 ? Combining::kGroups : Combining::kAll;
+  }
+  return Combining::kNothing;
+}
+
 absl::StatusOr<Orient> ChooseOrient(const std::optional<std::string>& name,
                                     const Arguments& arguments) {
   if (name == "columns") return Orient::kColumns;
@@ -319,6 +329,7 @@ absl::Status Complete(const RawArguments& raw, Arguments& arguments) {
     return Invalid("scatter_reduce needs --src or --src-file");
   }
   TDREDUCE_RETURN_IF_ERROR(ParseQuestions(raw.questions, arguments));
+  arguments.input.combining = CombiningOf(arguments.reductions);
   TDREDUCE_ASSIGN_OR_RETURN(arguments.input.orient, ChooseOrient(raw.orient, arguments));
   return absl::OkStatus();
 }

@@ -22,6 +22,9 @@ enum class Command : uint8_t {
 // How several files make one input.
 enum class Joining : uint8_t { kAuto, kConcat, kStack };
 
+// How the command combines tensors, of the ways that also suit a dict of single numbers.
+enum class Combining : uint8_t { kNothing, kAll, kGroups, kElementwise };
+
 // Where a mask, weights, an index or a src is: under a key of the input, in a file of its own, or
 // under a key of that file.
 struct OperandArguments {
@@ -35,6 +38,7 @@ struct InputArguments {
   std::vector<std::string> files;  // None, or "-", for standard input.
   Joining joining = Joining::kAuto;
   Orient orient = Orient::kDetect;
+  Combining combining = Combining::kNothing;
   std::optional<int> batch_dims;
   std::vector<std::string> select;
   std::vector<std::string> exclude;

@@ -5,13 +5,15 @@
 
 #include <algorithm>
 #include <iostream>
-#include <tuple>
+#include <map>
+#include <set>
 
 #include "absl/strings/str_replace.h"
 #include "client/cli/conversion.h"
 #include "client/cli/files.h"
 #include "client/cli/formats/formats.h"
 #include "client/cli/formats/json.h"
+#include "client/cli/row_labels.h"
 #include "client/cli/shards.h"
 #include "client/cli/table.h"
 #include "engine/plan/input_tree.h"
@@ -22,6 +24,12 @@
 
 namespace tdreduce::cli {
 namespace {
+
+// For a name on the command line that no key has.
+template <class... Parts>
+absl::Status NoSuchKey(const Parts&... parts) {
+  return absl::NotFoundError(Invalid(parts...).message());
+}
 
 // The values of --select or --exclude. A pattern, whose only wildcards are * and ?, matches a
 // dotted name or the part of it before any dot. So "encoder" means the same in a flat checkpoint as
@@ -41,7 +49,7 @@ class Patterns {
 
   absl::Status CheckAllUsed(const char* option) const {
     for (size_t i = 0; i < patterns_.size(); ++i) {
-      if (!used_[i]) return Invalid("no key matches ", option, " ", Quote(patterns_[i]));
+      if (!used_[i]) return NoSuchKey("no key matches ", option, " ", Quote(patterns_[i]));
     }
     return absl::OkStatus();
   }
@@ -139,14 +147,14 @@ class Located final : public Source {
   const std::string place_;
 };
 
-absl::StatusOr<Shard> OpenShard(const InputFile& file, const KeyFilter& wanted, Orient orient,
-                                Role role) {
+absl::StatusOr<Shard> OpenShard(const InputFile& file, const KeyFilter& wanted,
+                                const TableOptions& tables, Role role) {
   TDREDUCE_ASSIGN_OR_RETURN(const std::string start, file.bytes->Text(0, kTellingBytes));
   if (IsPartialName(file.name)) return Invalid("is a partial result, which only merge takes");
   const Format format = DetectFormat(start, file.name);
   Shard shard{.name = file.name, .is_json = format == Format::kJson};
   LazyValue& value = shard.value;
-  TDREDUCE_ASSIGN_OR_RETURN(value, Open(format, file.bytes, wanted, orient));
+  TDREDUCE_ASSIGN_OR_RETURN(value, Open(format, file.bytes, wanted, tables, &shard.labels));
   ConvertOperand(shard, role);
   const InputTree tree(value.layout);
   for (int32_t node = 0; node < tree.size(); ++node) {
@@ -159,10 +167,11 @@ absl::StatusOr<Shard> OpenShard(const InputFile& file, const KeyFilter& wanted, 
 }
 
 absl::StatusOr<std::vector<Shard>> OpenShards(const std::vector<InputFile>& files,
-                                              const KeyFilter& wanted, Orient orient, Role role) {
+                                              const KeyFilter& wanted, const TableOptions& tables,
+                                              Role role) {
   std::vector<Shard> shards;
   for (const InputFile& file : files) {
-    absl::StatusOr<Shard> shard = OpenShard(file, wanted, orient, role);
+    absl::StatusOr<Shard> shard = OpenShard(file, wanted, tables, role);
     if (!shard.ok()) return Within(file.name, shard.status());
     shards.push_back(*std::move(shard));
   }
@@ -204,20 +213,27 @@ class Selection {
   Patterns exclude_;
 };
 
-// Fills in the value from the files that `input` has.
-absl::Status OpenMain(const InputArguments& arguments, Input& input) {
+// The input as it is with one way to read JSON's objects.
+struct Reading {
+  Input input;
+  std::string summary = {};  // Of how the shards were joined.
+  bool has_labels = false;
+};
+
+absl::StatusOr<Labelled> OpenMain(const InputArguments& arguments, Orient orient,
+                                  Reading& reading) {
+  const std::vector<InputFile>& files = reading.input.files;
   Selection selection(arguments);
   const auto wanted = [&](const KeyPath& path) { return selection.Wants(path); };
   TDREDUCE_ASSIGN_OR_RETURN(const std::vector<Shard> shards,
-                            OpenShards(input.files, wanted, arguments.orient, Role::kNumbers));
+                            OpenShards(files, wanted, {orient}, Role::kNumbers));
   if (const absl::Status status = selection.CheckAllUsed(); !status.ok()) {
-    return Within(NameOf(input.files), status);
+    return Within(NameOf(files), status);
   }
-  TDREDUCE_ASSIGN_OR_RETURN(JoinedShards joined, JoinShards(shards, arguments.joining));
-  if (!joined.summary.empty()) std::cerr << Printable(joined.summary) << '\n';
-  input.value = std::move(joined.value);
-  input.is_json = std::ranges::all_of(shards, &Shard::is_json);
-  if (!arguments.batch_dims) return absl::OkStatus();
+  TDREDUCE_ASSIGN_OR_RETURN(Labelled joined,
+                            JoinLabelled(shards, arguments.joining, reading.summary));
+  reading.input.is_json = std::ranges::all_of(shards, &Shard::is_json);
+  if (!arguments.batch_dims) return joined;
   // Tensors whose lengths differ within a file could still add up to the same.
   for (Shard shard : shards) {
     const bool has_no_rows = std::ranges::all_of(
@@ -226,35 +242,140 @@ absl::Status OpenMain(const InputArguments& arguments, Input& input) {
     const absl::Status status = SetBatchDims(shard.value.layout, *arguments.batch_dims);
     if (!status.ok()) return Within(shard.name, status);
   }
-  const absl::Status status = SetBatchDims(input.value.layout, *arguments.batch_dims);
-  return status.ok() ? status : Within(NameOf(input.files), status);
+  const absl::Status status = SetBatchDims(joined.value.layout, *arguments.batch_dims);
+  if (!status.ok()) return Within(NameOf(files), status);
+  return joined;
+}
+
+bool IsDetected(Orient orient) {
+  return orient == Orient::kDetect || orient == Orient::kDetectOrKeys;
+}
+
+// Whether a path leads to a tensor or a dict of the value.
+KeyFilter IsKeyOf(const Value& value) {
+  std::set<KeyPath> paths;
+  for (KeyPath& path : LeafPaths(value)) {
+    for (; !path.empty(); path.pop_back()) paths.insert(path);
+  }
+  return [paths = std::move(paths)](const KeyPath& path) { return paths.contains(path); };
 }
 
 // `files` are the operand's own, or else the input's.
-absl::StatusOr<LazyValue> OpenOperand(const InputArguments& arguments, const char* option,
-                                      const OperandArguments& at,
-                                      const std::vector<InputFile>& files) {
-  // A whole file follows the input's keys, so it is selected alike.
+absl::StatusOr<Labelled> OpenOperand(const InputArguments& arguments, Orient orient,
+                                     const char* option, const OperandArguments& at,
+                                     const std::vector<InputFile>& files, const Value& input) {
+  // A whole file follows the input's keys, so it is selected and read alike.
   Selection selection(arguments);
   const auto wanted = [&](const KeyPath& path) {
     return at.key ? DottedName(path) == *at.key : selection.Wants(path);
   };
+  const TableOptions tables{orient, !at.key && IsDetected(orient) ? IsKeyOf(input) : nullptr};
   const Role role = &at == &arguments.mask    ? Role::kMask
                     : &at == &arguments.index ? Role::kIndex
                                               : Role::kNumbers;
   TDREDUCE_ASSIGN_OR_RETURN(const std::vector<Shard> shards,
-                            OpenShards(files, wanted, arguments.orient, role));
-  TDREDUCE_ASSIGN_OR_RETURN(const JoinedShards joined,
-                            JoinShards(shards, at.file ? Joining::kAuto : arguments.joining));
-  const LazyValue& value = joined.value;
-  if (!at.key) return value;
-  const std::vector<NamedLeaf> leaves = Flatten(value.layout);
+                            OpenShards(files, wanted, tables, role));
+  std::string summary;
+  TDREDUCE_ASSIGN_OR_RETURN(
+      Labelled joined, JoinLabelled(shards, at.file ? Joining::kAuto : arguments.joining, summary));
+  if (!at.key) return joined;
+  const std::vector<NamedLeaf> leaves = Flatten(joined.value.layout);
   if (leaves.size() > 1) return Invalid(NameOf(files), ": two tensors are named ", Quote(*at.key));
   if (leaves.empty() || leaves.front().name != *at.key) {
-    return Invalid(NameOf(files), ": no tensor is named ", Quote(*at.key), "; ", option,
-                   " takes a key, and ", option, "-file a file");
+    return NoSuchKey(NameOf(files), ": no tensor is named ", Quote(*at.key), "; ", option,
+                     " takes a key, and ", option, "-file a file");
   }
-  return LazyValue{*leaves.front().tensor, value.sources};
+  Labelled operand{.value = {*leaves.front().tensor, joined.value.sources}, .dim = joined.dim};
+  if (!joined.labels.empty()) operand.labels[{}] = joined.labels.begin()->second;
+  return operand;
+}
+
+struct OperandSlot {
+  const char* option;
+  OperandArguments InputArguments::*at;
+  std::optional<LazyValue> Input::*value;
+};
+
+constexpr OperandSlot kOperandSlots[] = {{"--mask", &InputArguments::mask, &Input::mask},
+                                         {"--weights", &InputArguments::weights, &Input::weights},
+                                         {"--src", &InputArguments::src, &Input::src},
+                                         {"--index", &InputArguments::index, &Input::index}};
+
+using OperandFiles = std::map<std::string, InputFile>;  // By their paths.
+
+absl::StatusOr<Reading> ReadAs(Orient orient, const InputArguments& arguments,
+                               const std::vector<InputFile>& shards,
+                               const OperandFiles& operand_files) {
+  Reading reading{.input = {.files = shards}};
+  Input& input = reading.input;
+  // The rows of `model` set the order of the operands'.
+  TDREDUCE_ASSIGN_OR_RETURN(Labelled model, OpenMain(arguments, orient, reading));
+  input.value = model.value;
+  reading.has_labels = !model.labels.empty();
+  for (const OperandSlot& slot : kOperandSlots) {
+    const OperandArguments& at = arguments.*slot.at;
+    if (!at.given()) continue;
+    const std::vector<InputFile> files =
+        at.file ? std::vector{input.files.emplace_back(operand_files.at(*at.file))} : shards;
+    TDREDUCE_ASSIGN_OR_RETURN(Labelled operand, OpenOperand(arguments, orient, slot.option, at,
+                                                            files, input.value.layout));
+    // A scatter's index has a row for each of the src, not of the input.
+    const bool is_src = slot.value == &Input::src;
+    if (const absl::Status status = is_src ? absl::OkStatus() : AlignOperand(model, operand);
+        !status.ok()) {
+      return Within(NameOf(files), Within(slot.option, status));
+    }
+    input.*slot.value = operand.value;
+    if (is_src || model.labels.empty()) model = std::move(operand);
+  }
+  if (input.index && !std::holds_alternative<Tensor>(input.index->layout)) {
+    return Invalid(arguments.index.file.value_or(""), ": has keys; name one with --index");
+  }
+  return reading;
+}
+
+// Whether each single number of the files gets a single number from the operand.
+bool SuitsScalars(const LazyValue& value, Joining joining,
+                  const std::optional<LazyValue>& operand) {
+  if (!operand) return true;
+  std::set<KeyPath> scalars;
+  auto source = operand->sources.begin();
+  for (KeyPath& path : LeafPaths(operand->layout)) {
+    if ((*source++)->shape().empty()) scalars.insert(std::move(path));
+  }
+  source = value.sources.begin();
+  for (KeyPath& path : LeafPaths(value.layout)) {
+    if (std::ssize((*source++)->shape()) > (joining == Joining::kStack ? 1 : 0)) continue;
+    while (!path.empty() && !scalars.contains(path)) path.pop_back();
+    if (!scalars.contains(path)) return false;
+  }
+  return true;
+}
+
+// What looks like rows is read as keys if the command has a use for them: it names one, or it
+// combines tensors.
+absl::StatusOr<Reading> ChooseReading(const InputArguments& arguments,
+                                      const std::vector<InputFile>& shards,
+                                      const OperandFiles& operand_files) {
+  absl::StatusOr<Reading> rows = ReadAs(arguments.orient, arguments, shards, operand_files);
+  const bool combines = arguments.combining != Combining::kNothing;
+  const bool may_mean_keys =
+      rows.ok() ? combines && rows->has_labels : combines || absl::IsNotFound(rows.status());
+  if (!IsDetected(arguments.orient) || !may_mean_keys) return rows;
+  absl::StatusOr<Reading> keys = ReadAs(Orient::kKeys, arguments, shards, operand_files);
+  const bool keys_serve = keys.ok() &&
+                          SuitsScalars(keys->input.value, arguments.joining, keys->input.mask) &&
+                          SuitsScalars(keys->input.value, arguments.joining, keys->input.weights);
+  // The groups must not change with the size of the file.
+  const bool in_doubt = keys_serve ? arguments.combining == Combining::kElementwise
+                                   : arguments.combining == Combining::kGroups &&
+                                         keys.status().code() == TooLarge("").code();
+  if (rows.ok() && in_doubt) {
+    return Invalid(NameOf(shards), ": may be a table; to combine its columns say --orient columns ",
+                   "if they are the outer keys or --orient index if they are the inner ones, and ",
+                   "to combine its single numbers say --orient keys");
+  }
+  return keys_serve ? keys : rows;
 }
 
 }  // namespace
@@ -278,27 +399,17 @@ absl::StatusOr<std::vector<InputFile>> OpenFiles(const std::vector<std::string>&
 
 absl::StatusOr<Input> OpenInput(const InputArguments& arguments) {
   TDREDUCE_ASSIGN_OR_RETURN(const std::vector<InputFile> shards, OpenFiles(arguments.files));
-  Input input{.files = shards};
-  TDREDUCE_RETURN_IF_ERROR(OpenMain(arguments, input));
-  for (const auto& [option, at, operand] :
-       {std::tuple("--mask", &arguments.mask, &input.mask),
-        std::tuple("--weights", &arguments.weights, &input.weights),
-        std::tuple("--src", &arguments.src, &input.src),
-        std::tuple("--index", &arguments.index, &input.index)}) {
-    if (!at->given()) continue;
-    std::vector<InputFile> own;
-    if (at->file) {
-      const absl::StatusOr<std::shared_ptr<Bytes>> bytes = OpenFile(*at->file);
-      if (!bytes.ok()) return Within(*at->file, bytes.status());
-      own = {input.files.emplace_back(InputFile{*at->file, *bytes})};
-    }
-    TDREDUCE_ASSIGN_OR_RETURN(*operand,
-                              OpenOperand(arguments, option, *at, at->file ? own : shards));
+  OperandFiles operand_files;
+  for (const OperandSlot& slot : kOperandSlots) {
+    const std::optional<std::string>& path = (arguments.*slot.at).file;
+    if (!path || operand_files.contains(*path)) continue;
+    const absl::StatusOr<std::shared_ptr<Bytes>> bytes = OpenFile(*path);
+    if (!bytes.ok()) return Within(*path, bytes.status());
+    operand_files[*path] = {*path, *bytes};
   }
-  if (input.index && !std::holds_alternative<Tensor>(input.index->layout)) {
-    return Invalid(arguments.index.file.value_or(""), ": has keys; name one with --index");
-  }
-  return input;
+  TDREDUCE_ASSIGN_OR_RETURN(Reading reading, ChooseReading(arguments, shards, operand_files));
+  if (!reading.summary.empty()) std::cerr << Printable(reading.summary) << '\n';
+  return std::move(reading.input);
 }
 
 }  // namespace tdreduce::cli

@@ -32,8 +32,8 @@ absl::StatusOr<std::vector<InputFile>> OpenFiles(const std::vector<std::string>&
 
 // Finds the selected tensors, so that the others are neither decoded nor uploaded, joins the shards
 // and sets the batch size. A key that serves as an operand is not part of the value, unless
-// --select has its very name. A mask of integers becomes bool. Errors name the file. Says on
-// standard error how it joined the shards.
+// --select has its very name. A mask of integers becomes bool. Operands' labelled rows are aligned
+// with the input's. Errors name the file. Says on standard error how it joined the shards.
 absl::StatusOr<Input> OpenInput(const InputArguments& arguments);
 
 }  // namespace tdreduce::cli

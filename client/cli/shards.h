@@ -12,6 +12,7 @@ struct Shard {
   std::string name;  // Of its file.
   LazyValue value;
   bool is_json = false;  // Then its dtypes only tell what the numbers happened to be.
+  RowLabels labels = {};
 };
 
 struct JoinedShards {

@@ -15,7 +15,8 @@ namespace tdreduce::cli {
 namespace {
 
 absl::StatusOr<LazyValue> OpenValue(Format format, const std::shared_ptr<Bytes>& file,
-                                    const KeyFilter& wanted, Orient orient) {
+                                    const KeyFilter& wanted, const TableOptions& tables,
+                                    RowLabels& labels) {
   if (format == Format::kNpz) return OpenNpz(file, wanted);
   if (format == Format::kSafetensors) return OpenSafetensors(file, wanted);
   if (format == Format::kNpy) {
@@ -24,7 +25,7 @@ absl::StatusOr<LazyValue> OpenValue(Format format, const std::shared_ptr<Bytes>&
   }
   const auto owners = std::make_shared<Owners>();
   TDREDUCE_ASSIGN_OR_RETURN(const std::string text, file->Text());
-  TDREDUCE_ASSIGN_OR_RETURN(const Value value, ReadJson(text, orient, wanted, *owners));
+  TDREDUCE_ASSIGN_OR_RETURN(const Value value, ReadJson(text, tables, wanted, *owners, labels));
   return Lazy(value, owners);
 }
 
@@ -83,7 +84,8 @@ Format DetectFormat(std::string_view bytes, const std::string& file_name) {
 }
 
 absl::StatusOr<LazyValue> Open(Format format, const std::shared_ptr<Bytes>& file,
-                               const KeyFilter& wanted, Orient orient) {
+                               const KeyFilter& wanted, const TableOptions& tables,
+                               RowLabels* labels) {
   if (file->size() == 0) return Invalid("is empty");
   TDREDUCE_ASSIGN_OR_RETURN(const std::string start, file->Text(0, kTellingBytes));
   TDREDUCE_ASSIGN_OR_RETURN(const std::string last_byte, file->Text(file->size() - 1));
@@ -93,7 +95,9 @@ absl::StatusOr<LazyValue> Open(Format format, const std::shared_ptr<Bytes>& file
   if (LooksLikePickle(start, last_byte)) {
     return Invalid("is a Python pickle, which is never loaded; save .safetensors or .npz");
   }
-  TDREDUCE_ASSIGN_OR_RETURN(LazyValue value, OpenValue(format, file, wanted, orient));
+  RowLabels unused;
+  TDREDUCE_ASSIGN_OR_RETURN(LazyValue value, OpenValue(format, file, wanted, tables,
+                                                       labels != nullptr ? *labels : unused));
   TDREDUCE_RETURN_IF_ERROR(ValidateValue(value.layout));
   TDREDUCE_RETURN_IF_ERROR(CheckKeysAreUtf8(value.layout));
   return value;

@@ -27,7 +27,8 @@ Format DetectFormat(std::string_view bytes, const std::string& file_name);
 // Returns a value that passes ValidateValue and has UTF-8 keys. Of a binary format only the headers
 // are read here. Memory use follows the number of bytes, not the sizes that they claim.
 absl::StatusOr<LazyValue> Open(Format format, const std::shared_ptr<Bytes>& file,
-                               const KeyFilter& wanted, Orient orient = Orient::kDetect);
+                               const KeyFilter& wanted, const TableOptions& tables = {},
+                               RowLabels* labels = nullptr);
 
 // Formats other than JSON join nested keys with dots. Those that need a key for a plain tensor use
 // `tensor_name`. `out` must be seekable.

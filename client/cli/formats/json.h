@@ -1,8 +1,11 @@
 #pragma once
 
+#include <map>
+#include <memory>
 #include <ostream>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "client/cli/formats/contents.h"
 
@@ -18,10 +21,19 @@ enum class Orient : uint8_t {
   kDetectOrKeys,  // As kDetect, but what is in doubt is a dict.
 };
 
+struct TableOptions {
+  Orient orient = Orient::kDetect;
+  KeyFilter is_key = nullptr;  // If set, detection takes no object with such a member for rows.
+};
+
+// The labels along dim 0 of each tensor that has them. Columns with equal labels may share them.
+using Labels = std::vector<std::string>;
+using RowLabels = std::map<KeyPath, std::shared_ptr<const Labels>>;
+
 // Like objects in a list are stacked, and null is NaN. A tensor is bool, int64, uint64 or float64:
 // the first that holds all its elements. An integer that float64 would round is refused.
-absl::StatusOr<Value> ReadJson(std::string_view bytes, Orient orient, const KeyFilter& wanted,
-                               Owners& owners);
+absl::StatusOr<Value> ReadJson(std::string_view bytes, const TableOptions& tables,
+                               const KeyFilter& wanted, Owners& owners, RowLabels& labels);
 
 // Writes NaN and Infinity as Python does, and floats so that they read back exactly.
 absl::Status WriteJson(const Value& value, std::ostream& out);

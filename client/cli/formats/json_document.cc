@@ -101,8 +101,7 @@ class JsonDocument::Builder : public rapidjson::BaseReaderHandler<rapidjson::UTF
   KeyPath OpenPath() const {
     KeyPath path;
     const auto add_key = [&](Node node) {
-      if (node > 0 && document_.kind(node - 1) == Kind::kKey)
-        path.emplace_back(document_.key(node));
+      if (document_.IsMember(node)) path.emplace_back(document_.key(node));
     };
     std::ranges::for_each(open_, add_key);
     add_key(std::ssize(document_.tokens_));

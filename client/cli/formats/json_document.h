@@ -39,6 +39,8 @@ class JsonDocument {
   // Of a bool, an integer in two's complement, or a float64.
   uint64_t bits(Node node) const { return tokens_[node].payload; }
   const std::string& text(Node node) const { return texts_[bits(node)]; }
+  // Whether it has a key. A member keeps its key when its object is made a list.
+  bool IsMember(Node node) const { return node != kRoot && kind(node - 1) == Kind::kKey; }
   // Of a member of an object.
   std::string_view key(Node node) const { return text(node - 1); }
 

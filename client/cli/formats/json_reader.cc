@@ -17,14 +17,16 @@ namespace {
 // dim and a level of objects adds a key, so like objects in a list are stacked.
 class ValueReader {
  public:
-  ValueReader(JsonDocument& document, Orient orient, const KeyFilter& wanted, Owners& owners)
+  ValueReader(JsonDocument& document, const TableOptions& tables, const KeyFilter& wanted,
+              Owners& owners, RowLabels& labels)
       : document_(document),
-        table_errors_(MakeRowsLists(document, orient)),
+        table_errors_(MakeRowsLists(document, tables)),
         wanted_(wanted),
-        owners_(owners) {}
+        owners_(owners),
+        labels_(labels) {}
 
   absl::StatusOr<Value> ReadRoot() {
-    TDREDUCE_ASSIGN_OR_RETURN(std::optional<Value> root, Read({JsonDocument::kRoot}, {}));
+    TDREDUCE_ASSIGN_OR_RETURN(std::optional<Value> root, Read({JsonDocument::kRoot}, {}, nullptr));
     return root ? *std::move(root) : Value(std::in_place_type<TensorDict>);
   }
 
@@ -34,8 +36,11 @@ class ValueReader {
   using Cells = std::vector<Node>;                      // One for each position of a shape.
   using Wanted = absl::StatusOr<std::optional<Value>>;  // Nothing if it is left out.
 
-  Wanted Read(Cells cells, Shape shape) {
-    if (const auto error = table_errors_.find(cells.front()); error != table_errors_.end()) {
+  using SharedLabels = std::shared_ptr<const Labels>;  // Of dim 0. Null if it has none.
+
+  Wanted Read(Cells cells, Shape shape, SharedLabels labels) {
+    if (const auto error = table_errors_.find(cells.front());
+        error != table_errors_.end() && !OnlyCellsAreWanted(cells.front())) {
       return Refuse(cells, error->first, error->second);
     }
     while (!cells.empty()) {
@@ -47,7 +52,7 @@ class ValueReader {
                               std::string(FormOf(cells[i])), ", where item ", Position(shape, 0),
                               " is ", std::string(form)));
       }
-      if (document_.kind(cells.front()) == Kind::kObject) return ReadDict(cells, shape);
+      if (document_.kind(cells.front()) == Kind::kObject) return ReadDict(cells, shape, labels);
       if (document_.IsScalar(cells.front())) break;
       if (std::ssize(shape) == kMaxRank) {
         return Refuse(cells, cells.front(), TooLarge("has over ", kMaxRank, " dims"));
@@ -63,15 +68,37 @@ class ValueReader {
                       Invalid("the list is ragged: item ", Position(shape, i), " has length ", own,
                               ", where others have ", length));
       }
+      if (shape.empty()) labels = LabelsOf(items);
       shape.push_back(length);
       cells = std::move(items);
     }
     if (!IsWanted()) return std::nullopt;
     TDREDUCE_ASSIGN_OR_RETURN(Tensor tensor, ReadTensor(cells, shape));
+    if (labels) labels_[path_] = labels;
     return tensor;
   }
 
-  Wanted ReadDict(const Cells& objects, const Shape& shape) {
+  SharedLabels LabelsOf(const Cells& rows) {
+    if (rows.empty() || !document_.IsMember(rows.front())) return nullptr;
+    Labels labels;
+    for (const Node row : rows) labels.emplace_back(document_.key(row));
+    if (!latest_labels_ || *latest_labels_ != labels) {
+      latest_labels_ = std::make_shared<const Labels>(std::move(labels));
+    }
+    return latest_labels_;
+  }
+
+  // To select a cell by both its keys is to say that the object is no table.
+  bool OnlyCellsAreWanted(Node node) {
+    return document_.kind(node) == Kind::kObject && (path_.empty() || !wanted_(path_)) &&
+           std::ranges::none_of(document_.Children(node), [&](Node member) {
+             KeyPath path = path_;
+             path.emplace_back(document_.key(member));
+             return wanted_(path);
+           });
+  }
+
+  Wanted ReadDict(const Cells& objects, const Shape& shape, const SharedLabels& labels) {
     struct Column {
       Cells cells;
       absl::Status error;
@@ -108,7 +135,7 @@ class ValueReader {
       path_.emplace_back(document_.key(column.cells.front()));
       TDREDUCE_ASSIGN_OR_RETURN(std::optional<Value> value,
                                 column.error.ok()
-                                    ? Read(std::move(column.cells), shape)
+                                    ? Read(std::move(column.cells), shape, labels)
                                     : Refuse(column.cells, column.culprit, column.error));
       if (value) {
         dict.entries.push_back({path_.back(), *std::move(value)});
@@ -216,16 +243,18 @@ class ValueReader {
   const std::map<Node, absl::Status> table_errors_;
   const KeyFilter& wanted_;
   Owners& owners_;
+  RowLabels& labels_;
+  SharedLabels latest_labels_;
   KeyPath path_;
   int64_t entries_ = 0;
 };
 
 }  // namespace
 
-absl::StatusOr<Value> ReadJson(std::string_view bytes, Orient orient, const KeyFilter& wanted,
-                               Owners& owners) {
+absl::StatusOr<Value> ReadJson(std::string_view bytes, const TableOptions& tables,
+                               const KeyFilter& wanted, Owners& owners, RowLabels& labels) {
   TDREDUCE_ASSIGN_OR_RETURN(JsonDocument document, JsonDocument::Parse(bytes));
-  return ValueReader(document, orient, wanted, owners).ReadRoot();
+  return ValueReader(document, tables, wanted, owners, labels).ReadRoot();
 }
 
 }  // namespace tdreduce::cli

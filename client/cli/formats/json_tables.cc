@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 
 #include "absl/strings/ascii.h"
 #include "engine/support/status.h"
@@ -21,10 +22,11 @@ class TableFinder {
  public:
   using Node = JsonDocument::Node;
 
-  TableFinder(JsonDocument& document, Orient orient) : document_(document), orient_(orient) {}
+  TableFinder(JsonDocument& document, const TableOptions& options)
+      : document_(document), orient_(options.orient), is_key_(options.is_key) {}
 
   std::map<Node, absl::Status> Find() && {
-    if (orient_ != Orient::kKeys && IsObject(JsonDocument::kRoot)) Visit(JsonDocument::kRoot);
+    if (orient_ != Orient::kKeys && IsObject(JsonDocument::kRoot)) Visit(JsonDocument::kRoot, {});
     return std::move(errors_);
   }
 
@@ -84,30 +86,74 @@ class TableFinder {
     });
   }
 
-  // Numbered keys over lists alone are left as keys: so are the layers of a model named.
-  void Visit(Node object) {
+  // Going by the first item of each list.
+  Shape ShapeOf(Node node) const {
+    Shape shape;
+    while (document_.kind(node) == JsonDocument::Kind::kList) {
+      const std::vector<Node> items = document_.Children(node);
+      shape.push_back(std::ssize(items));
+      if (items.empty()) break;
+      node = items.front();
+    }
+    return shape;
+  }
+
+  // Whether it has several members, and they are lists of one shape or missing ones.
+  bool HoldsLikeLists(Node object) const {
+    const std::vector<Node> members = document_.Children(object);
+    std::set<Shape> shapes;
+    for (const Node member : members) {
+      if (IsObject(member)) return false;
+      if (!document_.IsScalar(member)) shapes.insert(ShapeOf(member));
+    }
+    return members.size() > 1 && shapes.size() == 1;
+  }
+
+  KeyPath PathOf(Node member, KeyPath parent) const {
+    parent.emplace_back(document_.key(member));
+    return parent;
+  }
+
+  bool HasKnownKey(Node object, const KeyPath& path) const {
+    return is_key_ && IsObject(object) &&
+           std::ranges::any_of(document_.Children(object),
+                               [&](Node member) { return is_key_(PathOf(member, path)); });
+  }
+
+  // Numbered keys over lists alone may be the layers of a model, so they are never taken for rows.
+  // They are in doubt where the whole file is as pandas writes columns of lists.
+  void Visit(Node object, const KeyPath& path) {
     const bool is_root = object == JsonDocument::kRoot;
-    const bool labelled = HasRowLabels(object);
+    const bool labelled = HasRowLabels(object) && !HasKnownKey(object, path);
     if ((is_root && orient_ == Orient::kIndex) || (labelled && HoldsOnlyScalars(object))) {
       return MakeRows(object);
     }
     const std::vector<Node> members = document_.Children(object);
     bool has_columns = is_root && orient_ == Orient::kColumns;
-    if (!has_columns && AreAlike(members)) {
+    const auto has_known_key = [&](Node member) {
+      return HasKnownKey(member, PathOf(member, path));
+    };
+    if (!has_columns && AreAlike(members) && std::ranges::none_of(members, has_known_key)) {
       const auto is_flat = [&](Node member) { return HoldsOnlyScalars(member); };
       const bool inner_labelled = HasRowLabels(members.front());
-      has_columns = inner_labelled && !labelled && std::ranges::any_of(members, is_flat);
-      if (!has_columns && std::ranges::all_of(members, is_flat)) {
-        if (!inner_labelled && ByNumber(object)) return MakeRows(object);
-        const bool may_be_table = labelled || (is_root && KeysOf(members.front()).size() > 1);
-        if (may_be_table && orient_ != Orient::kDetectOrKeys) errors_[object] = Ambiguous(members);
+      const bool any_flat = std::ranges::any_of(members, is_flat);
+      const bool all_flat = std::ranges::all_of(members, is_flat);
+      if (labelled && !inner_labelled && all_flat && ByNumber(object)) return MakeRows(object);
+      has_columns = inner_labelled && !labelled && any_flat;
+      const auto is_list_column = [&](Node member) { return HoldsLikeLists(member); };
+      const bool may_be_table =
+          any_flat ? (labelled && (all_flat || inner_labelled)) ||
+                         (is_root && KeysOf(members.front()).size() > 1)
+                   : is_root && inner_labelled && std::ranges::any_of(members, is_list_column);
+      if (!has_columns && may_be_table) {
+        if (orient_ != Orient::kDetectOrKeys) errors_[object] = Ambiguous(members);
         return;
       }
     }
     std::vector<Node> columns;
     for (const Node member : members) {
       if (!IsObject(member)) continue;
-      has_columns ? MakeRows(member) : Visit(member);
+      has_columns ? MakeRows(member) : Visit(member, PathOf(member, path));
       if (!IsObject(member)) columns.push_back(member);
     }
     AlignRows(columns);
@@ -118,7 +164,7 @@ class TableFinder {
     const std::string inner = Quote(KeysOf(members.front()).front());
     return Invalid("may be a table; say --orient columns if ", outer,
                    " is a column, as pandas writes by default, --orient index if ", inner,
-                   " is one, or --orient keys if each number is a tensor");
+                   " is one, or --orient keys if each number or list is a tensor");
   }
 
   // Labels are dropped, so the rows of a mask or weights must lie as those of the other columns.
@@ -148,13 +194,15 @@ class TableFinder {
 
   JsonDocument& document_;
   const Orient orient_;
+  const KeyFilter& is_key_;
   std::map<Node, absl::Status> errors_;
 };
 
 }  // namespace
 
-std::map<JsonDocument::Node, absl::Status> MakeRowsLists(JsonDocument& document, Orient orient) {
-  return TableFinder(document, orient).Find();
+std::map<JsonDocument::Node, absl::Status> MakeRowsLists(JsonDocument& document,
+                                                         const TableOptions& options) {
+  return TableFinder(document, options).Find();
 }
 
 }  // namespace tdreduce::cli

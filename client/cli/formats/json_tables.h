@@ -10,6 +10,7 @@ namespace tdreduce::cli {
 
 // pandas writes a column, or a table by its rows, as an object whose keys are the rows' labels.
 // Makes each such object a list. Gives an error for each object that has several readings.
-std::map<JsonDocument::Node, absl::Status> MakeRowsLists(JsonDocument& document, Orient orient);
+std::map<JsonDocument::Node, absl::Status> MakeRowsLists(JsonDocument& document,
+                                                         const TableOptions& options);
 
 }  // namespace tdreduce::cli
