@@ -22,7 +22,7 @@ inline bool Everything(const KeyPath& /*path*/) { return true; }
 inline absl::StatusOr<Contents> Read(Format format, std::string_view bytes, const KeyFilter& wanted,
                                      Detail detail = Detail::kElements,
                                      Orient orient = Orient::kDetect) {
-  TDREDUCE_ASSIGN_OR_RETURN(const LazyValue lazy, Open(format, BytesAt(bytes), wanted, orient));
+  TDREDUCE_ASSIGN_OR_RETURN(const LazyValue lazy, Open(format, BytesAt(bytes), wanted, {orient}));
   Contents contents{lazy.layout, {lazy.sources.begin(), lazy.sources.end()}};
   if (detail == Detail::kElements) {
     TDREDUCE_ASSIGN_OR_RETURN(contents.value, Load(lazy, contents.owners));
