@@ -6,13 +6,14 @@ import asyncio
 import contextlib
 import threading
 import time
+from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 import grpc
 
 from ._connection import Attempts
 from ._errors import InvalidArgumentError
-from ._exchange import Call, Exchange, R, Upload
+from ._exchange import Call, Exchange, R, Upload, current_caller
 from ._expression_operations import ExpressionOperations
 from ._index_operations import IndexOperations
 from ._operations import Operations
@@ -109,6 +110,9 @@ class Client(Operations, OrderOperations, IndexOperations, StreamOperations, Exp
         room = threading.Semaphore(_MESSAGES_IN_HAND)
         with self._open_upload(upload, attempts, room.release) as (pending, put):
             for message in upload.messages():
+                if isinstance(message, Generator):
+                    self._run(message, current_caller())
+                    continue
                 put(message)
                 room.acquire()
                 if pending.done():
@@ -176,6 +180,9 @@ class AsyncClient(
 
         with self._open_upload(upload, attempts, make_room) as (pending, put):
             for message in upload.messages():
+                if isinstance(message, Generator):
+                    await self._run(message, current_caller())
+                    continue
                 if not isinstance(message, bytes):
                     await message
                     continue

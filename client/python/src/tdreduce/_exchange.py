@@ -47,8 +47,8 @@ class Upload(NamedTuple):
     """A call of many messages."""
 
     method: str
-    messages: Callable[[], Iterator[bytes | Awaitable[None]]]
-    """Gives them from the first, for each attempt. An awaitable stands for a wait between two."""
+    messages: Callable[[], Iterator[UploadItem]]
+    """Gives them from the first, for each attempt."""
     timeout: float | None
     obstacle: Callable[[], str | None] = lambda: None
     """Why the messages cannot be given again, once that is so."""
@@ -57,6 +57,8 @@ class Upload(NamedTuple):
 # Only an AsyncClient is given awaitables.
 Step = Call | Ahead | Upload | Awaitable[None]
 Exchange = Generator[Step | Metrics, bytes, R]
+# A message, or what has to end before the next one can be made: a wait, or other calls.
+UploadItem = bytes | Awaitable[None] | Exchange[None]
 
 
 def current_caller() -> object:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._connection import Connection
 from .._encode import Draft
 from .._errors import InvalidArgumentError, LimitExceededError
-from .._exchange import Ahead, Call, Exchange, Upload
+from .._exchange import Ahead, Call, Exchange, Upload, UploadItem
 from .._options import CallOptions
 from .._reports import Limits, Metrics, add_metrics, read_capabilities, read_metrics
 from .._schema import DEVICE, Message, message
@@ -60,7 +60,9 @@ def call_options(options: CallOptions) -> Message:
     if not isinstance(device, str) or device not in devices:
         raise InvalidArgumentError(f"device must be 'auto', 'cpu' or 'cuda', not {device!r}")
     return message("CallOptions")(
-        device=devices[device], validate_only=bool(options.get("validate_only"))
+        device=devices[device],
+        validate_only=bool(options.get("validate_only")),
+        encoding="ENCODING_BYTES",  # Else a partial that holds lists is answered in lists.
     )
 
 
@@ -153,7 +155,7 @@ class Courier:
     def stream(
         self,
         reductions: Sequence[Message],
-        chunks: Callable[[], Iterator[bytes | Awaitable[None]]],
+        chunks: Callable[[], Iterator[UploadItem]],
         *,
         partial: bool = False,
         obstacle: Callable[[], str | None] = lambda: None,
@@ -166,7 +168,7 @@ class Courier:
         }
         sent_before = self.bar.sent_bytes
 
-        def messages() -> Iterator[bytes | Awaitable[None]]:
+        def messages() -> Iterator[UploadItem]:
             self.bar.move_to(sent_before)
             yield message("ReduceStreamRequest")(header=header).SerializeToString()
             yield from chunks()
