@@ -1,6 +1,7 @@
 #include "server/reduce_stream.h"
 
 #include <algorithm>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -49,6 +50,15 @@ absl::Status AddOutline(const Request& request, Call& call, Stream& stream) {
   return stream.Outline(input, weighting);
 }
 
+// A position within a piece would mislead the caller, who knows only the chunk that was cut.
+absl::Status WithoutPosition(const absl::Status& status) {
+  const std::string message(status.message());
+  const size_t start = message.rfind("the weight at [");
+  const size_t end = message.find("] is ", start);
+  if (!absl::IsInvalidArgument(status) || end == std::string::npos) return status;
+  return Invalid(message.substr(0, start), "a weight", message.substr(end + 1));
+}
+
 // Reads the rest of the stream, up to where the client closes its side.
 absl::Status AddChunks(Call& call, Inbox& inbox, Computation& computation,
                        Accumulation& accumulation, Stream& stream) {
@@ -75,7 +85,9 @@ absl::Status AddChunks(Call& call, Inbox& inbox, Computation& computation,
         message.has_outline() ? AddOutline(request, call, stream)
                               : AddChunk(message.has_piece() ? message.piece() : message.chunk(),
                                          computation, accumulation, stream);
-    if (!status.ok()) return Within(absl::StrCat("chunk ", chunks - 1), status);
+    if (status.ok()) continue;
+    return Within(absl::StrCat("chunk ", chunks - 1),
+                  message.has_piece() ? WithoutPosition(status) : status);
   }
   Request extra;
   TDREDUCE_ASSIGN_OR_RETURN(const bool came, inbox.Receive(call, extra.message, extra.payloads));

@@ -4,6 +4,7 @@
 #include <bit>
 #include <functional>
 #include <optional>
+#include <utility>
 #include <variant>
 
 #include "absl/strings/str_join.h"
@@ -59,20 +60,84 @@ void KeepIf(OperandDims& list, auto wanted) {
   list.erase(std::remove_if(list.begin(), list.end(), std::not_fn(wanted)), list.end());
 }
 
-std::string FormatDims(DimSet dims) {
-  std::vector<int> list;
+// Layouts that mean the same now may differ on a stream's next chunk. An operand that is repeated
+// in one and has the leaf's own size 1 in another was made for the latter, as a mask of one row is.
+void KeepClosest(const Shape& own, const Shape& leaf, OperandDims& layouts) {
+  const auto exact = [&](DimSet dims) {
+    DimSet own_dims = 0;
+    for (size_t at = 0; dims != 0; dims &= dims - 1, ++at) {
+      if (own[at] == leaf[std::countr_zero(dims)]) own_dims |= DimSet{1} << at;
+    }
+    return own_dims;
+  };
+  const OperandDims all = layouts;
+  KeepIf(layouts, [&](DimSet dims) {
+    return std::ranges::none_of(all, [&](DimSet other) {
+      return exact(other) != exact(dims) && (exact(dims) & ~exact(other)) == 0;
+    });
+  });
+}
+
+std::vector<int64_t> ListOf(DimSet dims) {
+  std::vector<int64_t> list;
   for (; dims != 0; dims &= dims - 1) list.push_back(std::countr_zero(dims));
+  return list;
+}
+
+std::string FormatDims(const std::vector<int64_t>& list) {
   return absl::StrCat(list.size() == 1 ? "dim " : "dims ", absl::StrJoin(list, ", "));
 }
 
-// Whether the axes list their dims from first to last, among so many.
-bool Ascend(const Axes& axes, size_t rank) {
+// The `reduced` dims of a leaf, in the order in which the axes list them.
+std::vector<int64_t> AsListed(const Axes& axes, DimSet reduced, const InputTree& tree,
+                              int32_t node) {
   const auto* dims = std::get_if<Dims>(&axes);
   const auto* leaf_dims = std::get_if<LeafDims>(&axes);
-  if (dims == nullptr && leaf_dims == nullptr) return true;
-  return std::ranges::is_sorted(
-      dims != nullptr ? dims->values : leaf_dims->values, {},
-      [&](int64_t dim) { return dim < 0 ? dim + static_cast<int64_t>(rank) : dim; });
+  reduced &= FirstDims(tree[node].tensor->shape.size());
+  if (reduced == 0 || (dims == nullptr && leaf_dims == nullptr)) return ListOf(reduced);
+  const TensorDict* root = dims != nullptr ? tree.root().dict : nullptr;
+  const int64_t rank = std::ssize(root != nullptr ? root->batch_size : tree[node].tensor->shape);
+  std::vector<int64_t> list;
+  for (const int64_t dim : dims != nullptr ? dims->values : leaf_dims->values) {
+    list.push_back(dim < 0 ? dim + rank : dim);
+  }
+  return list;
+}
+
+// An operand that is matched with `rank` batch dims may have a layout that NumPy would read against
+// the dims of a longer leaf, of which the `reduced` are listed. That is refused if it fits there
+// and would lie elsewhere. A call that lists only batch dims broadcasts to the batch size.
+absl::Status CheckBatchReading(const Shape& own, size_t rank, OperandLayout layout,
+                               const std::vector<int64_t>& reduced, const Shape& leaf) {
+  if (own.size() >= leaf.size() || reduced.empty()) return absl::OkStatus();
+  const bool broadcasts = layout == OperandLayout::kLastDims;
+  const bool within_batch = std::cmp_less(std::ranges::max(reduced), rank);
+  if (within_batch && (broadcasts || own.size() < rank)) return absl::OkStatus();
+  const std::vector<int64_t> dims =
+      broadcasts ? ListOf(LastDims(own.size(), leaf.size())) : reduced;
+  if (dims.size() != own.size()) return absl::OkStatus();
+  Shape spread(leaf.size(), 1);
+  bool differs = false;
+  for (size_t at = 0; at < own.size(); ++at) {
+    if (own[at] != leaf[dims[at]] && !(broadcasts && own[at] == 1)) return absl::OkStatus();
+    spread[dims[at]] = own[at];
+    differs |= own[at] != 1 && (own.size() < rank || std::cmp_not_equal(dims[at], at));
+  }
+  if (!differs) return absl::OkStatus();
+  const std::string batch = FormatShape(std::span(leaf.data(), rank));
+  const std::string place = absl::StrCat(broadcasts ? "last " : "reduced ", FormatDims(dims));
+  const std::string remedy = absl::StrCat(
+      std::ranges::is_sorted(dims) ? "" : "transpose it to the leaf's order of dims and ",
+      "give it the shape ", FormatShape(spread));
+  if (!Fits(own, FirstDims(own.size()), leaf) && !Fits(own, LastDims(own.size(), rank), leaf)) {
+    return Invalid("the shape ", FormatShape(own), " cannot be broadcast to the batch size ", batch,
+                   "; for the ", place, ", ", remedy);
+  }
+  return Invalid(
+      "the shape ", FormatShape(own), " is ambiguous: it fits the batch size ", batch,
+      " and, as in NumPy, the ", place, "; for the first, name no layout (in Python, ",
+      broadcasts ? "write mask= in the place of where=" : "write dim= in the place of axis=",
+      "); for the second, ", remedy);
 }
 
 // What the reductions of one leaf say about an operand of `own_rank` dims among `rank`.
@@ -140,6 +205,26 @@ absl::StatusOr<Alignment> Alignment::Make(OperandRole role, const Value& operand
   alignment.role_ = role;
   alignment.covers_.resize(tree.size());
   TDREDUCE_RETURN_IF_ERROR(alignment.Assign(operand, 0, tree));
+  const bool is_mask = role == OperandRole::kMask;
+  const bool follows_batch = std::ranges::any_of(alignment.covers_, &Cover::follows_batch);
+  for (const Reduction& reduction : use.reductions) {
+    const auto layout = is_mask ? reduction.mask_layout : reduction.weights_layout;
+    if (!follows_batch || !layout || layout == OperandLayout::kFirstDims) continue;
+    if (!is_mask && reduction.ignore_weights) continue;
+    const Axes& axes = use.segment_axis != nullptr ? *use.segment_axis : reduction.axes;
+    if (layout == OperandLayout::kLastDims && !std::holds_alternative<LeafDims>(axes)) continue;
+    const InputTree::Selection selection = tree.SelectPresent(reduction.select, reduction.exclude);
+    const absl::StatusOr<ResolvedAxes> resolved =
+        ResolvedAxes::Make(axes, tree, selection, reduction.across_leaves);
+    for (int32_t node = 0; resolved.ok() && node < tree.size(); ++node) {
+      const Cover& cover = alignment.covers_[node];
+      if (!selection[node] || !cover.follows_batch || cover.tensor->shape.empty()) continue;
+      const absl::Status status = CheckBatchReading(
+          cover.tensor->shape, cover.rank, *layout,
+          AsListed(axes, resolved->reduced(node), tree, node), tree[node].tensor->shape);
+      if (!status.ok()) return Within(tree.Describe(node), status);
+    }
+  }
   if (std::ranges::any_of(alignment.covers_, &Cover::has_lower_rank)) {
     alignment.ChooseLayouts(tree, use);
   }
@@ -191,10 +276,9 @@ void Alignment::ChooseLayouts(InputTree& tree, const OperandUse& use) {
       const size_t own_rank = cover.tensor->shape.size();
       const DimSet dims = resolved.ok() ? resolved->reduced(node) : 0;
       clues[node].Add(dims, layout, own_rank, cover.rank);
-      const bool of_batch = std::holds_alternative<Dims>(axes) && tree.root().dict != nullptr;
-      const Shape& counted = of_batch ? tree.root().dict->batch_size : tree[node].tensor->shape;
       cover.out_of_order |= layout == OperandLayout::kReducedDims && own_rank > 1 &&
-                            !clues[node].named.empty() && !Ascend(axes, counted.size());
+                            !clues[node].named.empty() &&
+                            !std::ranges::is_sorted(AsListed(axes, dims, tree, node));
     }
   }
 
@@ -215,6 +299,9 @@ void Alignment::ChooseLayouts(InputTree& tree, const OperandUse& use) {
     KeepIf(layouts, [&](DimSet dims) { return Fits(own, dims, tree[node].tensor->shape); });
     if (!clues[node].named.empty() && layouts.size() < candidates) layouts.clear();
     if (!AllMeanTheSame(own, layouts)) clues[node].Narrow(own, cover.rank, averages, layouts);
+    if (clues[node].named.empty() && AllMeanTheSame(own, layouts)) {
+      KeepClosest(own, tree[node].tensor->shape, layouts);
+    }
     if (history.empty()) continue;
     KeepIf(*history[node], std::not_fn(has_our_rank));
     history[node]->insert(history[node]->end(), layouts.begin(), layouts.end());
@@ -240,7 +327,7 @@ absl::Status Alignment::Misfit(const Cover& cover, const Shape& leaf) const {
     if (std::ranges::any_of(ways, [&](const std::string& way) { return way.starts_with(shape); })) {
       continue;
     }
-    ways.push_back(absl::StrCat(shape, " for ", FormatDims(dims)));
+    ways.push_back(absl::StrCat(shape, " for ", FormatDims(ListOf(dims))));
   }
   return Invalid(operand, " is ambiguous: it fits ", target,
                  " in more than one way; give it the shape ", absl::StrJoin(ways, ", or "));

@@ -380,6 +380,19 @@ TEST_F(SmallMessages, AStreamKeepsItsFirstLayoutAndNamesTheCallersChunk) {
               HasSubstr("chunk 1: the input: the shape [500, 501]"));
 }
 
+TEST_F(SmallMessages, AStreamNamesNoPositionWithinAPiece) {
+  constexpr int64_t kRows = 500;
+  std::vector<double> weights(kRows, 1);
+  weights[450] = -1;
+  Stream stream = client_.ReduceStream({{.op = Op::kMean, .axes = Dims{{0}}}}).value();
+  stream
+      .Write(Tensor{DType::kFloat64, {kRows, kRows + 1}, ramp_.data()},
+             {.weights = Tensor{DType::kFloat64, {kRows}, weights.data()}})
+      .IgnoreError();
+  EXPECT_THAT(std::string(stream.Finish().status().message()),
+              HasSubstr("chunk 0: weights: a weight is -1"));
+}
+
 TEST_F(SmallMessages, AStreamThatWentWrongGivesNoResult) {
   Stream refused = client_.ReduceStream({{}}).value();
   ASSERT_TRUE(refused.Write(Rows(0, 3)).ok());

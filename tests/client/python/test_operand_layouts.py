@@ -56,6 +56,69 @@ def test_axis_takes_no_other_layout(client):
     assert client.segment_reduce(X, [0, 0], axis=0, weights=[1, 3]).tolist() == [[10, 20]]
 
 
+@pytest.mark.parametrize(
+    ("shape", "batch_size", "axis", "remedy"),
+    [
+        ((2, 2, 2), [2, 2], (1, 0), r"transpose.*\[2, 2, 1\]"),
+        ((2, 2, 2), [2, 2], (1, 2), r"\[1, 2, 2\]"),
+        ((2, 2), [2], (1,), r"\[1, 2\]"),
+        ((2, 2), [2], (-1,), r"\[1, 2\]"),
+        ((3, 2, 2), [3, 2], (2,), r"\[1, 1, 2\]"),
+        ((40, 40), [40], (1,), r"\[1, 40\]"),
+    ],
+)
+def test_axis_against_the_batch_size_is_refused(
+    client, cutting_client, shape, batch_size, axis, remedy
+):
+    x = np.arange(np.prod(shape), dtype=float).reshape(shape)
+    sizes = [shape[dim] for dim in axis]
+    weights = np.arange(1, 1 + np.prod(sizes)).reshape(sizes)
+    expanded = np.broadcast_to(np.arange(1, 1 + sizes[-1]), sizes)
+    options = {"batch_size": batch_size, "reduce": True}
+    refused = f"ambiguous.*dim= in the place of axis=.*{remedy}"
+    for each in (client, cutting_client):
+        for given in (weights, expanded, {"a": weights}):
+            with pytest.raises(InvalidArgumentError, match=refused):
+                each.mean({"a": x}, axis=axis, weights=given, **options)
+        with pytest.raises(InvalidArgumentError, match=refused):
+            each.stream([{"a": x}], ["mean"], axis=axis, weights=weights, **options)
+    with pytest.raises(InvalidArgumentError, match=refused):
+        client.evaluate(
+            lambda d: d.mean(axis=axis, weights=weights, reduce=True),
+            {"a": x},
+            batch_size=batch_size,
+        )
+
+    # Both remedies give what they promise.
+    dims = [dim % x.ndim for dim in axis]
+    as_numpy = spread(weights.transpose(np.argsort(dims)), dims, x.ndim)
+    got = client.mean({"a": x}, axis=axis, weights=as_numpy, **options)
+    assert_allclose(got, np.average(x, axis, weights))
+    on_batch = spread(weights, range(len(batch_size))[-weights.ndim :], x.ndim)
+    got = client.mean({"a": x}, dim=axis, weights=weights, **options)
+    assert_allclose(got, np.average(x, axis, np.broadcast_to(on_batch, shape)))
+
+
+def test_axis_with_the_batch_size_where_there_is_one_reading(client):
+    x, weights = np.arange(12.0).reshape(2, 3, 2), np.arange(1, 7).reshape(2, 3)
+    for axis in ((0, 1), (1, 0)):
+        got = client.mean({"a": x}, batch_size=[2, 3], axis=axis, weights=weights)
+        assert_allclose(got["a"], np.average(x, (0, 1), weights))
+    square = client.mean({"a": X}, batch_size=[2, 2], axis=(1, 0), weights=X)
+    assert_allclose(square["a"], np.average(X, (1, 0), X))
+    with pytest.raises(InvalidArgumentError, match=r"cannot be broadcast.*\[1, 3, 1\]"):
+        client.mean({"a": x}, batch_size=[2], axis=1, weights=[1, 2, 3], reduce=True)
+
+
+def test_where_against_the_batch_size_is_refused_over_a_dim_of_the_leaves(client):
+    data, keep, options = {"a": X}, [True, False], {"batch_size": [2], "reduce": True}
+    with pytest.raises(InvalidArgumentError, match=r"mask= in the place of where=.*\[1, 2\]"):
+        client.sum(data, axis=1, where=keep, **options)
+    assert client.sum(data, axis=1, mask=keep, **options).tolist() == [3, 0]
+    assert client.sum(data, axis=1, where=[keep], **options).tolist() == [1, 3]
+    assert client.sum(data, axis=0, where=keep, **options).tolist() == [1, 2]
+
+
 def test_where_broadcasts(client, cutting_client):
     x, where = np.arange(1600.0).reshape(40, 40), np.arange(40) % 3 == 0
     expected = np.sum(x, 0, where=where)

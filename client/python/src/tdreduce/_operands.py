@@ -9,7 +9,10 @@ from ._containers import FIELDS, Batch
 from ._errors import InvalidArgumentError
 from ._frameworks import DASK, NUMPY, TensorSpec
 from ._options import integers
+from ._pieces.sources import Source, refuse_bad_weights
 from ._tree import Leaf, Node, Tree, Withheld, find_container, leaves, read_tree
+
+_WEIGHTS_CHECKED_AT_ONCE = 1 << 18
 
 
 def read_operand(name: str, value: Any, like: Tree | Withheld | None) -> Tree:
@@ -61,7 +64,7 @@ def read_weighting(options: Mapping[str, Any], tree: Tree) -> dict[str, Tree]:
                 leaf.dtype = "bool"
         elif "axis" in options and isinstance(operand, Leaf) and isinstance(tree, Leaf):
             operand = operands[name] = _in_order(operand, integers("axis", options["axis"]), tree)
-        _unexpand_within(operand, tree, ())
+        _unexpand_within(operand, tree, (), is_weights=name == "weights")
     return operands
 
 
@@ -83,19 +86,25 @@ def unexpanded(leaf: Leaf, targets: Iterable[tuple[int, ...]] = ()) -> Leaf:
     return dataclasses.replace(leaf, tensor=tensor, shape=tuple(tensor.shape))
 
 
-def _unexpand_within(operand: Tree, like: Tree, batch_size: tuple[int, ...]) -> None:
+def _unexpand_within(
+    operand: Tree, like: Tree, batch_size: tuple[int, ...], *, is_weights: bool
+) -> None:
     if isinstance(like, Node):
         batch_size = like.batch.size
     if isinstance(operand, Leaf):
         follows_batch = len(operand.shape) <= len(batch_size)
-        targets = [batch_size] if follows_batch else (leaf.shape for leaf in leaves(like))
+        shapes = [leaf.shape for leaf in leaves(like)]
+        targets = [batch_size] if follows_batch else shapes
+        if follows_batch and is_weights:
+            # Where a leaf has one of their sizes twice, `axis` may ask for another layout.
+            targets += (each for each in shapes if any(each.count(n) > 1 for n in operand.shape))
         short = unexpanded(operand, targets)
         operand.tensor, operand.shape = short.tensor, short.shape
     elif isinstance(like, Node):
         for key, entry in operand.entries.items():
             twin = like.entries.get(key)
             if isinstance(entry, Leaf | Node) and isinstance(twin, Leaf | Node):
-                _unexpand_within(entry, twin, batch_size)
+                _unexpand_within(entry, twin, batch_size, is_weights=is_weights)
 
 
 def _in_order(weights: Leaf, axis: tuple[int, ...], data: Leaf) -> Leaf:
@@ -113,5 +122,7 @@ def _in_order(weights: Leaf, axis: tuple[int, ...], data: Leaf) -> Leaf:
     order = [dims.index(dim) for dim in sorted(dims)]
     if weights.framework is DASK:
         return dataclasses.replace(weights, tensor=weights.tensor.transpose(order), shape=shape)
+    # The server would name a bad weight by its place after transposing.
+    refuse_bad_weights([Source((), data.shape, {"weights": weights})], _WEIGHTS_CHECKED_AT_ONCE)
     array = weights.framework.to_numpy(weights.tensor).transpose(order)
     return Leaf(NUMPY, array.reshape(shape), weights.dtype, shape)

@@ -22,13 +22,21 @@ from ._calls import read_answer, refuse_for_partial
 from ._containers import Batch, container_of
 from ._decode import elements, result_tensors, tensors
 from ._errors import InvalidArgumentError, UnsupportedTypeError
-from ._exchange import Exchange
+from ._exchange import Exchange, UploadItem
 from ._frameworks import framework_of
 from ._operands import read_weighting
 from ._options import integers
 from ._pieces.courier import Courier, Request
+from ._pieces.layout_history import LayoutHistory
 from ._pieces.routes import Answer, send
-from ._pieces.sources import Inputs, Layouts, Source, UnknownLayoutError, assemble, read_sources
+from ._pieces.sources import (
+    Inputs,
+    Source,
+    UnknownLayoutError,
+    assemble,
+    read_sources,
+    refuse_bad_weights,
+)
 from ._pieces.tasks import FILL_FIELDS, changed, dims_of, keeps_shape
 from ._reduction import Question, Reduction, pose
 from ._schema import OP, Message
@@ -153,10 +161,11 @@ def _fold(
     courier: Courier, reader: _Batches, first: Inputs, asked: Sequence[Message], *, partial: bool
 ) -> Exchange[Answer]:
     """Where dim 0 is reduced, the batches are the chunks of one stream."""
-    # Unlike the stream, the first batch may lack elements, which a fill value makes up for.
+    # Unlike the stream, a batch may lack elements, which a fill value makes up for.
     filled = [changed(each, *FILL_FIELDS, fill_value=0) for each in asked]
+    layouts = LayoutHistory(courier, filled)
     try:
-        layouts = yield from _learn_layouts(courier, {"reductions": filled}, first, {})
+        yield from layouts.learn(first)
     except InvalidArgumentError as error:
         raise type(error)(f"batch 0: {error}") from None
     chunks = _Chunks(courier, reader, first, layouts)
@@ -169,25 +178,6 @@ def _fold(
     return Answer(reply)
 
 
-def _learn_layouts(
-    courier: Courier, fields: Mapping[str, Any], batch: Inputs, known: Layouts
-) -> Exchange[Layouts]:
-    """Asks the server about the batch, if the layouts of those before it leave anything open."""
-    if len(batch) == 1:
-        return known
-    with suppress(UnknownLayoutError):
-        read_sources(batch, known)
-        return known
-    request, _ = yield from courier.lay_out(Request("Reduce", fields, batch))
-    learnt = dict(known)
-    for place, layouts in (request.layouts or {}).items():
-        earlier = [
-            dims for dims in known.get(place, ()) if layouts and len(dims) == len(layouts[0])
-        ]
-        learnt[place] = [dims for dims in layouts if dims in earlier] or earlier or layouts
-    return learnt
-
-
 class _Chunks:
     """The chunks of a stream, from the first, as often as that can be done.
 
@@ -195,9 +185,12 @@ class _Chunks:
     rest of them, so there it takes the very messages that were sent.
     """
 
-    def __init__(self, courier: Courier, reader: _Batches, first: Inputs, layouts: Layouts) -> None:
+    def __init__(
+        self, courier: Courier, reader: _Batches, first: Inputs, layouts: LayoutHistory
+    ) -> None:
         self._courier = courier
         self._layouts = layouts
+        self._refusal: InvalidArgumentError | None = None
         self._reader = reader
         self._tree = first["input"]
         self._fresh = self._make(first)
@@ -207,7 +200,7 @@ class _Chunks:
     def obstacle(self) -> str | None:
         return _CONSUMED if self._sent is None and not self._reader.can_start_over else None
 
-    def __call__(self) -> Iterator[bytes | Awaitable[None]]:
+    def __call__(self) -> Iterator[UploadItem]:
         if self._sent is None:
             self._reader.start_over()
             self._fresh = self._make(None)
@@ -219,19 +212,27 @@ class _Chunks:
                 self._sent = self._sent if self._sent_bytes <= _REPLAY_BYTES else None
             yield chunk
 
-    def _make(self, batch: Inputs | None) -> Iterator[bytes | Awaitable[None]]:
+    def _make(self, batch: Inputs | None) -> Iterator[UploadItem]:
         reader = self._reader
         batch = batch or (yield from reader.next())
         while batch is not None:
             _note_keys(self._tree, batch["input"])
-            if any(len(each) > 1 for each in self._layouts.values()):
-                with suppress(InvalidArgumentError):  # The server refuses what it must.
-                    read_sources(batch, self._layouts)
+            if len(batch) > 1:
+                yield self._learn(batch)
             try:
-                yield from self._courier.chunks(batch, self._layouts)
+                yield from self._courier.chunks(batch, self._layouts.known)
             except InvalidArgumentError as error:
-                raise type(error)(f"batch {reader.count - 1}: {error}") from None
+                cause = (isinstance(error, UnknownLayoutError) and self._refusal) or error
+                raise InvalidArgumentError(f"batch {reader.count - 1}: {cause}") from None
             batch = yield from reader.next()
+
+    def _learn(self, batch: Inputs) -> Exchange[None]:
+        """What is refused here is left for the stream to judge, unless the batch must be cut."""
+        self._refusal = None
+        try:
+            yield from self._layouts.learn(batch)
+        except InvalidArgumentError as error:
+            self._refusal = error
 
 
 def _note_keys(known: Any, batch: Any) -> None:
@@ -255,17 +256,15 @@ def _concatenate(
     fields = {"reductions": [question.message for question in questions]}
     whole = read_sources({"input": first["input"]})
     parts: list[list[Any]] = []
-    layouts: Layouts = {}
+    layouts = LayoutHistory(courier, fields["reductions"])
     batch: Inputs | None = first
     while batch is not None:
         if batch is not first:
             more = read_sources({"input": batch["input"]})
             whole = _extended(whole, more, fields["reductions"], reader.count - 1)
         try:
-            layouts = yield from _learn_layouts(courier, fields, batch, layouts)
-            if layouts:
-                batch = assemble(read_sources(batch, layouts), batch)
-            reply, arrays = yield from send(courier, Request("Reduce", fields, batch))
+            yield from layouts.learn(batch)
+            reply, arrays = yield from _send_batch(courier, fields, batch, layouts)
         except InvalidArgumentError as error:
             raise type(error)(f"batch {reader.count - 1}: {error}") from None
         if not courier.options.get("validate_only"):
@@ -283,6 +282,20 @@ def _concatenate(
     ]
     columns = zip(*parts, strict=True)
     return Answer(plan, itertools.starmap(np.concatenate, zip(columns, dims, strict=False)))
+
+
+def _send_batch(
+    courier: Courier, fields: Mapping[str, Any], batch: Inputs, layouts: LayoutHistory
+) -> Exchange[Answer]:
+    """The call has no history, so the mask and the weights get the rank of each leaf."""
+    sources = read_sources(batch, layouts.known) if layouts.known else []
+    inputs = assemble(sources, batch) if sources else batch
+    try:
+        return (yield from send(courier, Request("Reduce", fields, inputs)))
+    except InvalidArgumentError as error:
+        if "the weight at" in str(error):
+            refuse_bad_weights(sources, courier.piece)
+        raise
 
 
 def _extended(

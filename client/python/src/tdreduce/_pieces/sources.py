@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -24,6 +26,9 @@ Path = tuple[Hashable, ...]
 # By leaf and field, the dims on which the server has found that a mask or weights of lower rank
 # may lie. Reading sources strikes out those that do not fit, for the sake of a stream's next batch.
 Layouts = Mapping[tuple[Path, str], list[tuple[int, ...]]]
+# Gives an operand its leaf's rank. It takes the leaf's path, the field, the operand, the number of
+# the leaf's dims that the operand is matched with, and the leaf's shape.
+_Align = Callable[[Path, str, Leaf, int, Shape], Leaf]
 
 _OPERANDS = ("mask", "weights")
 # No less than the tags, lengths and dtype around an entry, and than a size in a shape.
@@ -129,15 +134,36 @@ def _cut(plane: Leaf, box: Box) -> Leaf:
 
 def read_sources(inputs: Inputs, layouts: Layouts | None = None) -> list[Source]:
     """In the order of the input. It refuses the mismatches that cutting would hide."""
-    root = inputs["input"]
+    return _read_sources(inputs, functools.partial(_aligned, layouts or {}))
+
+
+def open_layouts(inputs: Inputs, layouts: Layouts) -> set[tuple[Path, str, Shape, Shape]]:
+    """The operands of lower rank that have no layout yet, or several: the path of the leaf, the
+    field, and the shapes of both."""
+    found = set()
+
+    def note(path: Path, field: str, operand: Leaf, rank: int, shape: Shape) -> Leaf:
+        own = operand.shape
+        with contextlib.suppress(UnknownLayoutError):
+            _aligned(layouts, path, field, operand, rank, shape)
+        known = sum(len(dims) == len(own) for dims in layouts.get((path, field), ()))
+        if 0 < len(own) < rank and known != 1:
+            found.add((path, field, own, shape))
+        return operand
+
+    _read_sources(inputs, note)
+    return found
+
+
+def _read_sources(inputs: Inputs, align: _Align) -> list[Source]:
     operands = {field: (inputs[field], 0) for field in _OPERANDS if field in inputs}
-    return list(_sources(root, operands, layouts or {}, (), ()))
+    return list(_sources(inputs["input"], operands, align, (), ()))
 
 
 def _sources(
     tree: Tree,
     operands: Mapping[str, tuple[Tree | None, int]],
-    layouts: Layouts,
+    align: _Align,
     path: Path,
     holders: tuple[Batch, ...],
 ) -> Iterator[Source]:
@@ -149,11 +175,13 @@ def _sources(
             f"{where}{list(shape)} does not begin with the batch size {list(holders[-1].size)}"
         )
     if isinstance(tree, Leaf):
-        planes = {
-            field: _aligned(field, *given, layouts.get((path, field), []), shape, where)
-            for field, given in operands.items()
-        }
-        yield Source(path, shape, {"input": tree, **planes}, holders)
+        planes = {"input": tree}
+        for field, (operand, batch_rank) in operands.items():
+            if not isinstance(operand, Leaf):
+                raise InvalidArgumentError(f"{where}the {field} dict has no tensor for it")
+            rank = batch_rank if len(operand.shape) <= batch_rank else len(shape)
+            planes[field] = align(path, field, operand, rank, shape)
+        yield Source(path, shape, planes, holders)
         return
 
     holders = (*holders, tree.batch)
@@ -172,22 +200,15 @@ def _sources(
                 below[field] = (None if isinstance(own, Withheld) else own, len(holder.size))
             else:
                 below[field] = (operand, rank if path else len(shape))
-        yield from _sources(entry, below, layouts, (*path, key), holders)
+        yield from _sources(entry, below, align, (*path, key), holders)
 
 
 def _aligned(
-    field: str,
-    operand: Tree | None,
-    batch_rank: int,
-    layouts: list[tuple[int, ...]],
-    shape: Shape,
-    where: str,
+    all_layouts: Layouts, path: Path, field: str, operand: Leaf, rank: int, shape: Shape
 ) -> Leaf:
-    if not isinstance(operand, Leaf):
-        raise InvalidArgumentError(f"{where}the {field} dict has no tensor for it")
     own = operand.shape
-    rank = batch_rank if len(own) <= batch_rank else len(shape)
     is_lower = 0 < len(own) < rank
+    layouts = all_layouts.get((path, field), [])
     known = [dims for dims in layouts if len(dims) == len(own)]
     known = known if is_lower else [tuple(range(len(own)))]
     fitting = {
@@ -195,6 +216,7 @@ def _aligned(
         for dims in known
         if all(dim < rank and size in (1, shape[dim]) for size, dim in zip(own, dims, strict=True))
     }
+    where = f"key {spell(path)}: " if path else ""
     described = f"{where}{field} of shape {list(own)}"
     if known and not fitting:
         earlier = " along the dims that it had earlier in the stream" if is_lower else ""
@@ -202,10 +224,10 @@ def _aligned(
             f"{described} cannot be broadcast to {list(shape[:rank])}{earlier}"
         )
     if is_lower and fitting:
-        layouts[:] = fitting
+        layouts[:] = [dims for dims in layouts if dims in fitting or dims not in known]
     if len(shapes := set(fitting.values())) != 1:
         raise UnknownLayoutError(
-            f"{described} cannot be cut into messages, since the first batch does not show where "
+            f"{described} cannot be cut into messages, since the batches so far do not show where "
             f"it lies; give it dims of size 1 to match {list(shape[:rank])}"
         )
     return dataclasses.replace(operand, shape=shapes.pop())

@@ -60,11 +60,14 @@ def put_empty(reduction: Message, own: float, results: NDArray[Any], empty: NDAr
 
 @contextlib.contextmanager
 def unplaced_errors() -> Iterator[None]:
-    """Takes out of the server's refusals the keys and numbers that only a task's pieces have."""
+    """Takes out of refusals the keys, numbers and positions that only a task's pieces have."""
     try:
         yield
     except InvalidArgumentError as error:
-        raise type(error)(re.sub(r'(chunk \d+|key "\d+"): ', "", str(error))) from None
+        text = re.sub(r'(chunk \d+|key "\d+"): ', "", str(error))
+        text = re.sub(r"^weights for .*?: ", "weights: ", text)
+        text = re.sub(r"the weight at \[[\d, ]*\]", "a weight", text)
+        raise type(error)(re.sub(r"the index at \[[\d, ]*\]", "an index", text)) from None
 
 
 def over(reduction: Message, dims: Sequence[int], *, pooled: bool) -> Message:
