@@ -1,6 +1,7 @@
 #include "engine/partial/state_array.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <limits>
 #include <memory>
@@ -44,17 +45,23 @@ Moments::State Lightened(const Moments::State& state, int shift) {
 template <class F>
 constexpr bool kTakesWeights = std::is_same_v<F, Sum> || std::is_same_v<F, Moments>;
 
-// Lightens the states for weights that are now divided by 2^exponent. A variance weighs the
-// distance between two means by their counts, so as in WeightRange it needs all the digits of
-// those.
+bool LosesDigits(const Sum::State&, int /*exponent*/) { return false; }
+
+// A variance weighs the distance between two means by their counts, so as in WeightRange it needs
+// all the digits of those. Merging also scales the squares by the mean, which they must survive.
+bool LosesDigits(const Moments::State& state, int exponent) {
+  constexpr double kLeast = std::numeric_limits<double>::min();
+  const double spread = std::sqrt(state.squares.high);
+  return (exponent > 0 && state.count > 0 && state.count < kLeast) ||
+         (spread > 0 && spread < std::sqrt(kLeast) * std::fabs(state.mean.high));
+}
+
+// Lightens the states for weights that are now divided by 2^exponent.
 template <class State>
 absl::Status Lighten(std::span<State> states, int shift, int exponent) {
   for (State& state : states) {
     state = Lightened(state, shift);
-    const bool underflows = state.count > 0 && state.count < std::numeric_limits<double>::min();
-    if (std::is_same_v<State, Moments::State> && underflows && exponent > 0) {
-      return WeightRangeError();
-    }
+    if (LosesDigits(state, exponent)) return WeightRangeError();
   }
   return absl::OkStatus();
 }

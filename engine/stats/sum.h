@@ -34,11 +34,20 @@ struct Sum {
     }
   }
 
-  // Given the total of a plain loop over float64 elements: 0 if it stands, otherwise the e for
-  // which the loop must run again on x * 2^-e.
-  TDREDUCE_HOST_DEVICE static int RescaleExponent(double total, Term term) {
-    if (!IsFinite(total)) return kRescaleExponent;
-    return term == Term::kSquare && total < kTinySquares ? -kRescaleExponent : 0;
+  // With weights, one more pass may be needed to rescale further, or to undo a rescaling.
+  TDREDUCE_HOST_DEVICE static constexpr int MaxPasses(bool weighted) { return weighted ? 3 : 2; }
+
+  // Given the total of a loop over float64 elements x * 2^-exponent: the exponent with which it
+  // must run again, or the same one if the total stands.
+  TDREDUCE_HOST_DEVICE static int Rescale(double total, Term term, bool weighted, int exponent) {
+    if (IsFinite(total)) {
+      const bool multiplies = term == Term::kSquare || (weighted && term == Term::kValue);
+      const bool tiny = exponent == 0 && multiplies && std::fabs(total) < kTinySquares;
+      return tiny ? -kRescaleExponent : exponent;
+    }
+    if (exponent < 0) return 0;  // The total was tiny because large terms cancelled.
+    // An element times its weight can reach 2^2048, which the least double brings into range.
+    return exponent == 0 ? kRescaleExponent : 1074;
   }
 
   // The state of a loop over x * 2^-exponent.
@@ -49,11 +58,12 @@ struct Sum {
 
   TDREDUCE_HOST_DEVICE static State Of(double x, double weight, int64_t /*position*/,
                                        const Statistic& statistic) {
-    const double term = weight * TermOf(x, statistic.term);
-    const int exponent = x == 0 ? 0 : RescaleExponent(term, statistic.term);
+    const Term kind = statistic.term;
+    const double term = weight * TermOf(x, kind);
+    int exponent = x == 0 ? 0 : Rescale(term, kind, weight != 1, 0);
     if (exponent == 0) return {{term}, weight};
-    return FromLoop({weight * TermOf(Scaled(x, -exponent), statistic.term)}, weight, exponent,
-                    statistic.term);
+    if (weight > 1) exponent = Rescale(weight * Scaled(x, -exponent), kind, true, exponent);
+    return FromLoop({weight * TermOf(Scaled(x, -exponent), kind)}, weight, exponent, kind);
   }
 
   TDREDUCE_HOST_DEVICE static State Merge(const State& a, const State& b, const Statistic&) {

@@ -147,6 +147,29 @@ TEST_P(Conformance, WeightsMayHaveAnyScale) {
   }
 }
 
+TEST_P(Conformance, ProductsWithWeightsNeitherOverflowNorUnderflow) {
+  const auto check = [&](Op op, const std::vector<Exact>& values, const std::vector<Exact>& weights,
+                         Exact expected) {
+    for (const int64_t width : {1, 19}) {
+      const Shape shape = {std::ssize(values), width};
+      const Array x(DType::kFloat64, shape, [&](int64_t i) { return values[i / width]; });
+      const Array w(DType::kFloat64, {shape[0], 1}, weights);
+      const auto results =
+          Weighted(*backend_, x.tensor(), {{.op = op, .axes = Dims{{0}}}}, {.weights = w.tensor()});
+      for (const Exact result : results[0].values()) {
+        EXPECT_TRUE(Matches(result, {expected}, DType::kFloat64)) << width;
+      }
+    }
+  };
+  check(Op::kSum, {0x1p1000L, -0x1p1000L}, {0x1p700L, 0x1p700L}, 0);
+  check(Op::kSum, {0x1p830L, -0x1p830L, 1}, {0x1p830L, 0x1p830L, 0x1p830L}, 0x1p830L);
+  check(Op::kSum, {INFINITY, 1}, {0x1p-900L, 0x1p900L}, INFINITY);
+  check(Op::kSum, {0x1p900L, -0x1p900L}, {3, 3}, 0);
+  check(Op::kMean, {0x1p-1015L, 0x1.80000000001p-1014L}, {0x1p-29L, 0x1p-29L},
+        0x1.000000000008p-1014L);
+  check(Op::kMean, {0x1p-1000L, 0x3p-1000L, 0}, {0x1p-29L, 0x1p-29L, 0}, 0x1p-999L);
+}
+
 TEST_P(Conformance, ABatchShapedMaskAndWeightsServeEveryLeaf) {
   const std::vector leaves = {Array(DType::kFloat32, {3, 3}, {1, 2, 3, NAN, NAN, NAN, 5, 6, 7}),
                               Array(DType::kInt32, {3}, {10, 99, 20})};

@@ -8,6 +8,7 @@
 
 #include <hwy/highway.h>
 
+#include <cmath>
 #include <type_traits>
 
 #include "engine/stats/compensated.h"
@@ -80,10 +81,7 @@ HWY_INLINE void Accumulate(Vector<double>& high, Vector<double>& low, Vector<dou
 
 // A lane keeps its rescaling as the factor 2^-exponent.
 HWY_INLINE double ScaleFor(int exponent) { return Scaled(1.0, -exponent); }
-HWY_INLINE int ExponentFor(double scale) {
-  if (scale == 1) return 0;
-  return scale < 1 ? kRescaleExponent : -kRescaleExponent;
-}
+HWY_INLINE int ExponentFor(double scale) { return scale == 1 ? 0 : -std::ilogb(scale); }
 
 // One vector of elements on its way into an accumulator. Fields that are not read cost nothing.
 template <class Lane, bool kFiltered>

@@ -21,7 +21,7 @@ struct RealSum : AccumulatorBase<Sum, T, double, kWeighted> {
   static constexpr bool kWide = std::is_same_v<T, double>;
   enum : uint8_t { kHigh, kLow, kScale };
   static constexpr int kSlots = kWide ? 3 : 1;
-  static constexpr int kMaxPasses = kWide ? 2 : 1;
+  static constexpr int kMaxPasses = kWide ? Sum::MaxPasses(kWeighted) : 1;
   static constexpr bool kStopsAtNaN = kWide;
 
   RealSum(const Statistic& statistic, int pass) : rescaled(pass > 0), term(statistic.term) {}
@@ -58,10 +58,12 @@ struct RealSum : AccumulatorBase<Sum, T, double, kWeighted> {
     }
   }
 
-  bool Refine(double* lane, double /*count*/) const {
-    const int exponent = Sum::RescaleExponent(lane[kHigh] + lane[kLow], term);
-    lane[kScale] = ScaleFor(exponent);
-    return exponent != 0;
+  bool Refine(double* lane, double count) const {
+    if (count == 0) return false;
+    const int exponent = ExponentFor(lane[kScale]);
+    const int better = Sum::Rescale(lane[kHigh] + lane[kLow], term, kWeighted, exponent);
+    lane[kScale] = ScaleFor(better);
+    return better != exponent;
   }
 
   Sum::State Finish(const double* lane, double count, Origin) const {

@@ -112,6 +112,7 @@ struct DeviceSamples {
     return dtype == DType::kFloat64 ||
            (elements.weights.present() && elements.weights.dtype == DType::kFloat64);
   }
+  __device__ bool HasWeights() const { return elements.weights.present(); }
   __device__ int64_t Position(int sample) const { return locator.Position(sample); }
 
   template <class Input, int = 0, class Visitor>

@@ -46,7 +46,7 @@ __device__ __forceinline__ Sum::State Fold(Sum, const Samples& samples,
   const bool has_float64 = samples.HasFloat64();
   Compensated total;
   double count = 0;
-  if (term == Term::kValue && IsWideInteger(samples.dtype)) {
+  if (term == Term::kValue && IsWideInteger(samples.dtype) && !has_float64) {
     ForEachWideInteger(samples, [&](double x, double residual, double weight) {
       total = total + Compensated{weight * x, weight * residual};
       count += weight;
@@ -60,15 +60,17 @@ __device__ __forceinline__ Sum::State Fold(Sum, const Samples& samples,
     });
     return {total, count};
   }
-  for (int exponent = 0;;) {
+  const bool weighted = samples.HasWeights();
+  for (int exponent = 0, pass = 1;; ++pass) {
     const double scale = Scaled(1.0, -exponent);
     samples.template ForEach<double, 4>([&](double x, double weight, int) {
       const Compensated sum = TwoSum(total.high, weight * Sum::TermOf(x * scale, term));
       total = {sum.high, total.low + sum.low};
       count += weight;
     });
-    const int better = has_float64 && exponent == 0 ? Sum::RescaleExponent(total.high, term) : 0;
-    if (better == 0) return Sum::FromLoop(total, count, exponent, term);
+    const bool may_rescale = has_float64 && pass < Sum::MaxPasses(weighted);
+    const int better = may_rescale ? Sum::Rescale(total.high, term, weighted, exponent) : exponent;
+    if (better == exponent) return Sum::FromLoop(total, count, exponent, term);
     exponent = better;
     total = {};
     count = 0;

@@ -23,6 +23,7 @@ struct TileSamples {
 
   // Whether elements or weights span float64's range, so that a loop may have to be rescaled.
   __device__ bool HasFloat64() const { return dtype == DType::kFloat64; }
+  __device__ static bool HasWeights() { return false; }
   __device__ int64_t Position(int sample) const { return first_position + sample; }
 
   // Calls `visit(x, weight, sample)` in order for each sample that counts. The dtype is looked at
