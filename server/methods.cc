@@ -174,8 +174,11 @@ absl::Status MergePartials(Call& call, const Envelope<v1::MergePartialsRequest>&
     accumulation.CountInput(partials.emplace_back(*std::move(partial)));
   }
   call.record.decode_seconds += call.stopwatch.Lap();
-  TDREDUCE_ASSIGN_OR_RETURN(const Accumulator accumulator,
-                            tdreduce::MergePartials(partials, message.dim(), accumulation));
+  TDREDUCE_ASSIGN_OR_RETURN(std::vector<Reduction> reductions,
+                            codec::ReadReductions(message.reductions()));
+  TDREDUCE_ASSIGN_OR_RETURN(
+      const Accumulator accumulator,
+      tdreduce::MergePartials(partials, message.dim(), accumulation, std::move(reductions)));
   return accumulation.Answer(accumulator, message.return_partial(), response);
 }
 

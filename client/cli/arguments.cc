@@ -81,11 +81,12 @@ constexpr Group kResults("For all but describe and info", kReduce, kSegmentReduc
 constexpr Group kStatistics("For ops, segment_reduce and describe", kReduce, kSegmentReduce,
                             kDescribe);
 constexpr Group kReductions("For ops and segment_reduce", kReduce, kSegmentReduce);
+constexpr Group kFilled("For ops, segment_reduce and merge", kReduce, kSegmentReduce, kMerge);
 constexpr Group kOps("For ops", kReduce);
 constexpr Group kIndexed("For segment_reduce and scatter_reduce", kSegmentReduce, kScatterReduce);
 constexpr Group kSegments("For segment_reduce", kSegmentReduce);
 constexpr Group kScatter("For scatter_reduce", kScatterReduce);
-constexpr std::array kGroups = {kFile, kResults, kStatistics, kReductions,
+constexpr std::array kGroups = {kFile, kResults, kStatistics, kReductions, kFilled,
                                 kOps,  kIndexed, kSegments,   kScatter};
 
 // What has to be checked or combined before it can go into Arguments.
@@ -181,7 +182,8 @@ void DeclareReductionOptions(CLI::App& app, Questions& questions, InputArguments
   app.add_option("--ignore-weights", questions.ignore_weights, "Run these ops without the weights")
       ->type_name("OPS");
   app.add_option("--fill-value", questions.fill_value, "The result where no element is left")
-      ->type_name("V");
+      ->type_name("V")
+      ->group(kFilled.title);
   AddNumber(app, "--p", "P", shared.p, "The order of norm, such as 1 or inf (default 2)");
   app.add_option("--dtype", questions.dtype, "The dtype of the results, such as float64");
   app.add_option("--key-prefix", shared.key_prefix, "Put before every key of the results");

@@ -67,6 +67,7 @@ struct Arguments {
   Segments segments;                  // This and the next lack their index, which is in a file.
   Scatter scatter;
   int64_t merge_dim = 0;
+  FillValue merge_fill_value;
   CallOptions call;
   bool json = false;
   std::string output_file;

@@ -4,12 +4,13 @@
 #include "client/cli/input.h"
 #include "client/cli/output.h"
 #include "client/cli/precision.h"
+#include "client/cli/questions.h"
 #include "engine/support/status.h"
 
 namespace tdreduce::cli {
 namespace {
 
-absl::StatusOr<PartialResult> ReadPartial(Bytes& file) {
+absl::StatusOr<PartialResult> ReadPartial(Bytes& file, const FillValue& fill_value) {
   TDREDUCE_ASSIGN_OR_RETURN(const std::string start, file.Text(0, kTellingBytes));
   if (start.empty()) return Invalid("is empty");
   if (start.starts_with('{') || start.starts_with('[') ||
@@ -17,7 +18,9 @@ absl::StatusOr<PartialResult> ReadPartial(Bytes& file) {
     return Invalid("holds tensors; merge takes what --output NAME.partial wrote");
   }
   TDREDUCE_ASSIGN_OR_RETURN(const std::string bytes, file.Text());
-  return ParsePartial(bytes);
+  TDREDUCE_ASSIGN_OR_RETURN(PartialResult partial, ParsePartial(bytes));
+  TDREDUCE_RETURN_IF_ERROR(AddFillValue(fill_value, partial.contents.reductions));
+  return partial;
 }
 
 // The server knows a partial only by its number.
@@ -38,7 +41,7 @@ Outcome RunMerge(const Arguments& arguments, const Client& client) {
   if (!files.ok()) return Failure(ExitCode::kBadInput, files.status());
   std::vector<PartialResult> partials;
   for (const auto& [name, bytes] : *files) {
-    absl::StatusOr<PartialResult> partial = ReadPartial(*bytes);
+    absl::StatusOr<PartialResult> partial = ReadPartial(*bytes, arguments.merge_fill_value);
     if (!partial.ok()) return Failure(ExitCode::kBadInput, Within(name, partial.status()));
     if (GivesText(arguments)) WidenResults(partial->contents);
     partials.push_back(*std::move(partial));

@@ -288,6 +288,20 @@ absl::Status CheckOpNames(const std::string& names, const std::vector<std::strin
   return absl::OkStatus();
 }
 
+absl::Status AddFillValue(const FillValue& fill_value, std::vector<Reduction>& reductions) {
+  std::vector<Reduction> filled = reductions;
+  for (Reduction& reduction : filled) reduction.fill_value = fill_value;
+  AssignFillValue(filled);
+  for (size_t i = 0; i < filled.size(); ++i) {
+    if (!filled[i].fill_value) continue;
+    if (reductions[i].fill_value && reductions[i].fill_value != fill_value) {
+      return Invalid("was made with another fill value than --fill-value");
+    }
+    reductions[i].fill_value = fill_value;
+  }
+  return absl::OkStatus();
+}
+
 absl::Status ParseQuestions(const Questions& questions, Arguments& arguments) {
   switch (arguments.command) {
     case Command::kReduce:
@@ -295,8 +309,11 @@ absl::Status ParseQuestions(const Questions& questions, Arguments& arguments) {
       return ParseReductions(questions, arguments);
     case Command::kScatterReduce:
       return ParseScatter(questions, arguments.scatter);
-    case Command::kMerge:
+    case Command::kMerge: {
+      TDREDUCE_ASSIGN_OR_RETURN(const Reduction shared, ParseShared(questions));
+      arguments.merge_fill_value = shared.fill_value;
       return ParseOneDim(questions, "merge", arguments.merge_dim);
+    }
     case Command::kDescribe:
       arguments.reductions = DescribeReductions(questions.shared);
       return absl::OkStatus();

@@ -30,6 +30,9 @@ bool GivesValues(Op op);
 // Checks names joined by commas. For an unknown one it suggests the nearest op or of `commands`.
 absl::Status CheckOpNames(const std::string& names, const std::vector<std::string>& commands);
 
+// Gives a partial's reductions the fill value, if there is one, as --fill-value would have.
+absl::Status AddFillValue(const FillValue& fill_value, std::vector<Reduction>& reductions);
+
 // Fills in the reductions, segments or scatter that `arguments.command` takes.
 absl::Status ParseQuestions(const Questions& questions, Arguments& arguments);
 

@@ -57,7 +57,7 @@ absl::Status CheckSameReduction(const Reduction& a, const Reduction& b, InputTre
       {"skip_nan", a.skip_nan == b.skip_nan},
       {"correction", a.correction.value_or(1) == b.correction.value_or(1)},
       {"p", a.p.value_or(2) == b.p.value_or(2)},
-      {"fill_value", SameFill(a.fill_value, b.fill_value)},
+      {"fill_value", !b.fill_value || SameFill(a.fill_value, b.fill_value)},
       {"ignore_weights", a.ignore_weights == b.ignore_weights},
       {"group_depth", a.group_depth == b.group_depth},
       {"group_separator", a.group_separator == b.group_separator},
@@ -168,9 +168,17 @@ absl::Status WithinPartial(size_t index, const absl::Status& status) {
 }  // namespace
 
 absl::StatusOr<Accumulator> MergePartials(std::span<const Partial> partials, int64_t dim,
-                                          AccumulatorHost& host) {
+                                          AccumulatorHost& host,
+                                          std::vector<Reduction> reductions) {
   if (partials.empty()) return Invalid("the request has no partials; expected at least one");
-  Accumulator::Options options{partials.front().reductions, partials.front().segments, dim};
+  if (reductions.empty()) reductions = partials.front().reductions;
+  // States do not depend on the fill value, so one that any partial has serves all.
+  for (const Partial& partial : partials) {
+    for (size_t i = 0; i < std::min(reductions.size(), partial.reductions.size()); ++i) {
+      if (!reductions[i].fill_value) reductions[i].fill_value = partial.reductions[i].fill_value;
+    }
+  }
+  Accumulator::Options options{std::move(reductions), partials.front().segments, dim};
   if (dim < 0) return Invalid("dim is ", dim, "; expected 0 or more");
   if (dim != 0 && options.segments) {
     return Invalid("dim is ", dim, ", but partials of segments are joined along their axis");

@@ -190,7 +190,8 @@ class Walker {
       return TooLarge(field.name(), "[", index, "] is over the limit of ", rules_.max_nodes, " ",
                       field.name());
     }
-    if (type == reduction_type_ && field.is_repeated() && ++reductions_ > rules_.max_reductions) {
+    if (type == reduction_type_ && field.is_repeated() &&
+        (frames_.empty() ? index + 1 : ++reductions_) > rules_.max_reductions) {
       return TooLarge("over the limit of ", rules_.max_reductions, " reductions");
     }
     if (frames_.size() == kMaxNesting) {

@@ -109,3 +109,9 @@ def test_a_fill_value_reaches_a_running_extremum_beside_other_ops(cli):
     text = b'{"x": [5, 1, 2], "m": [0, 1, 1]}'
     got = cli.json("cummax,cumsum,max --mask m --fill-value -7", stdin=text)
     assert got == {"cummax": {"x": [-7, 1, 2]}, "cumsum": {"x": [0, 1, 3]}, "max": {"x": 2}}
+
+
+def test_merge_takes_a_fill_value_for_partials_without_one(cli):
+    np.savez(cli.folder / "rows.npz", x=np.int64([1, 2]), index=np.int64([0, 2]))
+    cli.text("segment_reduce rows.npz --reduce amax --index index -o bare.partial")
+    assert cli.json("merge bare.partial --fill-value=-7") == {"x": [1, -7, 2]}

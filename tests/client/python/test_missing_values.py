@@ -119,6 +119,23 @@ def test_an_empty_segment_of_integers_needs_a_fill_value(client, cutting_client,
     assert_array_equal(client.segment_reduce(x, index, "amax", **options), x)
 
 
+def test_partials_may_be_given_their_fill_value_later(client):
+    def partial(rows, index, **options):
+        return client.segment_reduce(
+            rows, index, ["amax", "argmax"], return_partial=True, **options
+        )
+
+    bare, filled = partial([1, 2], [0, 2]), partial([5], [0], fill_value=-7)
+    with pytest.raises(InvalidArgumentError, match="fill_value"):
+        client.merge(bare)
+    got = client.merge(bare, fill_value=2**62 + 1)
+    assert (got["amax"].tolist(), got["argmax"].tolist()) == ([1, 2**62 + 1, 2], [0, -1, 1])
+    for partials in ([bare, filled], [filled, bare], [bare] * 70 + [filled]):
+        assert client.merge(partials)["amax"].tolist() == [5, -7, 2]
+    with pytest.raises(InvalidArgumentError, match="differs .* in fill_value"):
+        client.merge([filled, bare], fill_value=0)
+
+
 def test_a_running_extremum_of_integers_needs_a_fill_value(client, cutting_client):
     x, mask = np.arange(2000) * 7 % 1999, np.arange(2000) >= 700
     fill = -(2**53) - 1
@@ -270,3 +287,23 @@ def test_a_position_among_rounded_integers_is_refused(client, other):
             run()
     assert client.argmin(huge, reduce=True) == 2
     assert [run() for run in paths({"a": np.uint64([2**53 - 2, 2**53 - 1]), "b": other})] == [1] * 3
+
+
+def test_light_segments_of_tiny_values_keep_their_mean(client):
+    weights = [2.0**-100, 2.0**-100, 1]
+    got = client.segment_reduce([2.0**-1000, 3 * 2.0**-1000, 5], [0, 0, 1], "mean", weights=weights)
+    assert got == [2.0**-999, 5]
+
+
+def test_huge_weighted_terms_cancel_in_segments(client):
+    got = client.segment_reduce([1e300, 4, -1e300], [0, 1, 0], "sum", weights=[1e200, 2, 1e200])
+    assert got == [0, 8]
+
+
+def test_a_variance_that_merging_would_lose_is_refused(client):
+    partials = [
+        client.stats([x], ["var"], weights=[weight], correction=0, return_partial=True)
+        for x, weight in [(1e283, 1e-34), (3e283, 1e-305), (1e283, 1e215)]
+    ]
+    with pytest.raises(InvalidArgumentError, match="too far apart"):
+        client.merge(partials)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+import copy
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._decode import Decoder
@@ -225,8 +226,7 @@ def pose(
             raise InvalidArgumentError(f"the option {option} applies only to {', '.join(takers)}")
     if "weights" in shared and all(each._ignores_weights for each in reductions.values()):
         raise InvalidArgumentError("weights are given, but every op ignores them")
-    filled = ops.difference(_COUNTING, SAME_SHAPE) | ops.intersection(_RUNNING_EXTREMA) or ops
-    takers_of = {**_OP_OPTIONS, "fill_value": filled}
+    takers_of = {**_OP_OPTIONS, "fill_value": _filled_ops(ops)}
 
     questions = []
     for name, reduction in reductions.items():
@@ -241,6 +241,22 @@ def pose(
         question.message.ignore_weights = "weights" in shared and reduction._ignores_weights
         questions.append(question)
     return questions
+
+
+def _filled_ops(ops: set[str]) -> set[str]:
+    """Those that a call's `fill_value` is meant for."""
+    return ops.difference(_COUNTING, SAME_SHAPE) | ops.intersection(_RUNNING_EXTREMA) or ops
+
+
+def with_fill_value(reductions: Sequence[Message], fill_value: Any) -> list[Message]:
+    """Copies of a partial's reductions, as if its call had been given `fill_value`."""
+    filled = _filled_ops({OP.name(each.op) for each in reductions})
+    fields = _fill_fields({"fill_value": fill_value})
+    copies = [copy.deepcopy(each) for each in reductions]
+    for each in copies:
+        if OP.name(each.op) in filled:
+            each.MergeFrom(message("Reduction")(**fields))
+    return copies
 
 
 def _fill_fields(options: Mapping[str, Any]) -> dict[str, Any]:

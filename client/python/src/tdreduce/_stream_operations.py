@@ -15,7 +15,7 @@ from ._options import Dim, StatsOptions, check_flags, check_options, integer
 from ._partial import Partial
 from ._pieces.courier import Courier
 from ._pieces.folding import Merger
-from ._reduction import Ops, by_name, normalize
+from ._reduction import Ops, by_name, normalize, with_fill_value
 from ._stream import stream_call
 from ._tree import Leaf, read_tree
 
@@ -59,6 +59,7 @@ class StreamOperations(Dispatch):
         dim: int = 0,
         *,
         return_partial: bool = False,
+        fill_value: float | None = None,
         like: Any = None,
         key_transform: Callable[[Any], Any] | None = None,
         timeout: float | None = None,
@@ -67,6 +68,7 @@ class StreamOperations(Dispatch):
 
         `return_partial` gives one Partial for them all. Results are NumPy arrays in dicts,
         or of the libraries and kinds of dict in `like`, which may be any one of the inputs.
+        `fill_value` serves partials that were made without one.
         """
         check_flags(return_partial=return_partial)
         if key_transform is not None and not callable(key_transform):
@@ -78,14 +80,16 @@ class StreamOperations(Dispatch):
             merger = Merger(courier, integer("dim", dim))
             yield from courier.learn_limits()
             is_several = isinstance(partials, Iterable) and not isinstance(partials, str | bytes)
-            each = None
+            last = None
             for each in partials if isinstance(partials, Iterable) and is_several else [partials]:
                 if not isinstance(each, Partial):
                     raise UnsupportedTypeError(f"merge takes Partials, not a {type(each).__name__}")
-                yield from merger.add(each._message())
-            if each is None:
+                last = each._message()
+                yield from merger.add(last)
+            if last is None:
                 raise InvalidArgumentError("there are no partials to merge")
-            reply = yield from merger.finish(partial=bool(return_partial))
+            filled = () if fill_value is None else with_fill_value(last.reductions, fill_value)
+            reply = yield from merger.finish(partial=bool(return_partial), reductions=filled)
             yield from courier.report()
         if return_partial:
             return Partial(reply.partial.SerializeToString())

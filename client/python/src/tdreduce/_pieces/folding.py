@@ -33,9 +33,10 @@ class Merger:
         self._pending.append(partial)
         self._bytes += size
 
-    def finish(self, *, partial: bool) -> Exchange[Message]:
-        """A reply with the results, or with the partial."""
+    def finish(self, *, partial: bool, reductions: Sequence[Message] = ()) -> Exchange[Message]:
+        """A reply with the results, or with the partial. `reductions` may add fill values."""
         fields = {"partials": self._pending, "dim": self._dim, "return_partial": partial}
+        fields["reductions"] = reductions
         uncut = "two partials must fit one message, so make them for fewer cells or ops"
         return self._courier.call(Request("MergePartials", fields, {}, uncut))
 
