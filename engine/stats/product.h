@@ -7,6 +7,7 @@
 #include "engine/stats/compensated.h"
 #include "engine/stats/statistic.h"
 #include "engine/support/host_device.h"
+#include "engine/tensor/element.h"
 
 namespace tdreduce {
 
@@ -58,16 +59,15 @@ struct Product {
   TDREDUCE_HOST_DEVICE static double Finalize(const State& state, const Statistic&, const Finish&) {
     // A partial saved without an exponent may have overflowed. A zero among finite factors gives 0.
     if (state.product != state.product && state.seen == (kSomething | kZero)) return 0;
-    if (!HasScale(state.product)) return state.product;
-    if (state.exponent < -kExponentSpan) return state.product * 0;
-    if (state.exponent > kExponentSpan) return state.product * kInfinity;
-    return Scaled(state.product, static_cast<int>(state.exponent));
+    if (state.exponent == 0 || !HasScale(state.product)) return state.product;
+    // Long running products mostly lie far outside the range, where ldexp is slowest.
+    const auto own = static_cast<int64_t>(BitCastTo<uint64_t>(state.product) >> 52 & 0x7FFU) - 1023;
+    if (state.exponent < -1080 - own) return state.product * 0;
+    if (state.exponent > 1080 - own) return state.product * kInfinity;
+    return std::ldexp(state.product, static_cast<int>(state.exponent));
   }
 
  private:
-  // More than lies between the least and the largest double.
-  static constexpr int64_t kExponentSpan = 2100;
-
   TDREDUCE_HOST_DEVICE static bool HasScale(double x) { return x != 0 && IsFinite(x); }
 };
 
