@@ -4,6 +4,7 @@
 #include <grpcpp/security/credentials.h>
 
 #include <algorithm>
+#include <chrono>
 #include <utility>
 
 #include "absl/random/random.h"
@@ -23,6 +24,8 @@ namespace tdreduce {
 inline namespace sdk {
 namespace {
 
+// How long gRPC may hold a written message before the call is checked for having ended.
+constexpr std::chrono::milliseconds kReleasePatience{10};
 constexpr absl::Duration kFirstBackoff = absl::Milliseconds(100);
 constexpr absl::Duration kMaxBackoff = absl::Seconds(5);
 constexpr absl::Duration kMaxPushback = absl::Seconds(30);
@@ -227,9 +230,9 @@ absl::Status Transport::Upload::Write(codec::Encoded message, std::shared_ptr<co
 }
 
 absl::Status Transport::Upload::Flush() {
-  absl::Status status = AwaitOrEnd();
+  AwaitOrEnd().IgnoreError();
   AwaitRelease();
-  return status;
+  return outcome_.value_or(absl::OkStatus());
 }
 
 absl::StatusOr<codec::ReceivedBytes> Transport::Upload::Finish() {
@@ -243,17 +246,34 @@ absl::StatusOr<codec::ReceivedBytes> Transport::Upload::Finish() {
   return codec::ReceivedBytes(response_);
 }
 
-bool Transport::Upload::Await() {
+void Transport::Upload::Poll(absl::Time until) {
   void* tag = nullptr;
-  bool ok = true;
-  if (std::exchange(pending_, false)) queue_.Next(&tag, &ok);
-  return ok;
+  bool ok = false;
+  if (queue_.AsyncNext(&tag, &ok, absl::ToChronoTime(until)) != grpc::CompletionQueue::GOT_EVENT) {
+    return;
+  }
+  if (tag == &response_) {
+    reading_ = Reading::kDone;
+  } else {
+    pending_ = false;
+    failed_ = !ok;
+  }
+}
+
+bool Transport::Upload::Await() {
+  while (pending_) Poll(absl::InfiniteFuture());
+  return !failed_;
+}
+
+void Transport::Upload::StartReading() {
+  if (reading_ != Reading::kNotStarted) return;
+  reading_ = Reading::kStarted;
+  call_->Read(&response_, &response_);
 }
 
 void Transport::Upload::End() {
-  call_->Read(&response_, this);
-  pending_ = true;
-  Await();
+  StartReading();
+  while (reading_ != Reading::kDone) Poll(absl::InfiniteFuture());
   grpc::Status status;
   call_->Finish(&status, this);
   pending_ = true;
@@ -263,7 +283,7 @@ void Transport::Upload::End() {
 
 absl::Status Transport::Upload::AwaitOrEnd() {
   if (outcome_) return *outcome_;
-  if (Await()) return absl::OkStatus();
+  if (Await() && reading_ != Reading::kDone) return absl::OkStatus();
   End();
   if (outcome_->ok()) {
     outcome_ = absl::InternalError(transport_.address_ + " answered before the stream had ended");
@@ -274,7 +294,13 @@ absl::Status Transport::Upload::AwaitOrEnd() {
 void Transport::Upload::AwaitRelease() {
   const std::future<void> released = in_use_->get_future();
   in_use_ = std::make_shared<std::promise<void>>();
-  // A call that has failed may hold its last message for as long as it exists.
+  // A call that has ended may hold its last message for as long as it exists. If the server ended
+  // it midway through that message, the write still succeeds, and only a read shows the end.
+  while (!outcome_ && released.wait_for(kReleasePatience) != std::future_status::ready) {
+    StartReading();
+    Poll(absl::Now() + absl::Milliseconds(1));
+    AwaitOrEnd().IgnoreError();
+  }
   if (outcome_) {
     call_.reset();
     context_.reset();

@@ -65,8 +65,14 @@ class Transport::Upload {
   absl::StatusOr<codec::ReceivedBytes> Finish();
 
  private:
-  // Waits for the operation in progress, if any. False if it failed.
+  enum class Reading : uint8_t { kNotStarted, kStarted, kDone };
+
+  // Takes note of the next operation to complete, if one does in time.
+  void Poll(absl::Time until);
+  // Waits for the operation in progress, if any, but not for the read. False if it failed.
   bool Await();
+  // The read is done when the server has answered or ended the call.
+  void StartReading();
   // Takes the response and the status of a call to which nothing more will be written.
   void End();
   absl::Status AwaitOrEnd();
@@ -78,6 +84,8 @@ class Transport::Upload {
   std::optional<grpc::ClientContext> context_{std::in_place};
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;
   bool pending_ = false;
+  bool failed_ = false;
+  Reading reading_ = Reading::kNotStarted;
   grpc::ByteBuffer response_;
   std::optional<absl::Status> outcome_;
   // Shared by all slices. The promise is broken, and its future ready, when the last is gone.

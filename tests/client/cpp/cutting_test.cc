@@ -384,13 +384,16 @@ TEST_F(SmallMessages, AStreamNamesNoPositionWithinAPiece) {
   constexpr int64_t kRows = 500;
   std::vector<double> weights(kRows, 1);
   weights[450] = -1;
-  Stream stream = client_.ReduceStream({{.op = Op::kMean, .axes = Dims{{0}}}}).value();
-  stream
-      .Write(Tensor{DType::kFloat64, {kRows, kRows + 1}, ramp_.data()},
-             {.weights = Tensor{DType::kFloat64, {kRows}, weights.data()}})
-      .IgnoreError();
-  EXPECT_THAT(std::string(stream.Finish().status().message()),
-              HasSubstr("chunk 0: weights: a weight is -1"));
+  // The refusal races with the last piece, and must end Write wherever it falls.
+  for (int attempt = 0; attempt < 50; ++attempt) {
+    Stream stream = client_.ReduceStream({{.op = Op::kMean, .axes = Dims{{0}}}}).value();
+    stream
+        .Write(Tensor{DType::kFloat64, {kRows, kRows + 1}, ramp_.data()},
+               {.weights = Tensor{DType::kFloat64, {kRows}, weights.data()}})
+        .IgnoreError();
+    EXPECT_THAT(std::string(stream.Finish().status().message()),
+                HasSubstr("chunk 0: weights: a weight is -1"));
+  }
 }
 
 TEST_F(SmallMessages, AStreamThatWentWrongGivesNoResult) {
