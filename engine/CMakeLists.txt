@@ -1,7 +1,8 @@
 # Dtypes, tensors and reductions: the vocabulary that the clients share with the engine. The
 # SDK needs the rules for keys, axes and masks too, to cut an input.
 add_library(tdreduce_tensor STATIC
-  plan/alignment.cc plan/axes.cc plan/input_tree.cc tensor/names.cc tensor/text.cc
+  plan/alignment.cc plan/axes.cc plan/input_tree.cc tensor/box.cc tensor/layout.cc
+  tensor/names.cc tensor/text.cc
   tensor/validate.cc)
 target_include_directories(tdreduce_tensor PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
@@ -23,7 +24,6 @@ add_library(tdreduce_engine STATIC
   partial/state_format.cc
   partial/stream.cc
   plan/index_survey.cc
-  plan/layout.cc
   plan/lowering.cc
   plan/operand.cc
   plan/program_builder.cc

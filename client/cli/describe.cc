@@ -95,7 +95,7 @@ Outcome RunDescribe(const Arguments& arguments, const Client& client) {
   const Value whole = input->value.layout;
   DropEmptyTensors(input->value.layout);
   std::erase_if(input->value.sources,
-                [](const auto& source) { return Product(source->shape()) == 0; });
+                [](const auto& source) { return ElementsOf(source->shape()) == 0; });
   const absl::StatusOr<Reply> reply = Upload(arguments, *input, client);
   if (!reply.ok()) return CallFailure(reply.status());
   const auto summaries = Summarize(whole, arguments.reductions, *reply);

@@ -45,7 +45,7 @@ class ChunkCutter {
     TDREDUCE_RETURN_IF_ERROR(WriteRows(0, 0, 0));
     for (const Part& part : parts_) {
       if (part.shape.empty() || part.shape[0] == 0) continue;
-      const int64_t row_bytes = Product(part.shape) / part.shape[0] * part.bytes_per_element();
+      const int64_t row_bytes = ElementsOf(part.shape) / part.shape[0] * part.bytes_per_element();
       const int64_t rows = row_bytes > 0 ? std::max<int64_t>(bytes / row_bytes, 1) : part.shape[0];
       for (int64_t first = 0; first < part.shape[0]; first += rows) {
         TDREDUCE_RETURN_IF_ERROR(

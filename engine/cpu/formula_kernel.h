@@ -4,8 +4,8 @@
 #include <cstdint>
 
 #include "engine/cpu/tile.h"
-#include "engine/plan/layout.h"
 #include "engine/stats/instruction.h"
+#include "engine/tensor/layout.h"
 
 // The SIMD kernels of the interpreter. They read and write whole blocks of kMaxLanes words, however
 // few of the last block count.

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <span>
 
-#include "engine/plan/layout.h"
 #include "engine/plan/program.h"
+#include "engine/tensor/layout.h"
 
 namespace tdreduce::cpu {
 

@@ -7,7 +7,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "engine/cuda/kernels/launch.h"
-#include "engine/plan/layout.h"
+#include "engine/tensor/layout.h"
 
 // Builds what kernels read. `Uploader::Put(container)` returns a copy's address on the device.
 namespace tdreduce::gpu {

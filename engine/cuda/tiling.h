@@ -4,7 +4,7 @@
 
 #include "engine/cuda/kernels/seating.h"
 #include "engine/cuda/kernels/tasks.h"
-#include "engine/plan/layout.h"
+#include "engine/tensor/layout.h"
 
 // Launch decisions. They depend on shapes, element sizes and formulas alone.
 namespace tdreduce::gpu {

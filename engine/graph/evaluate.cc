@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
-#include "engine/graph/schedule.h"
-#include "engine/graph/tracer.h"
+#include "engine/graph/schedule/schedule.h"
+#include "engine/graph/trace/tracer.h"
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
 #include "engine/tensor/validate.h"

@@ -11,8 +11,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "engine/plan/input_tree.h"
-#include "engine/plan/layout.h"
 #include "engine/support/reserve.h"
+#include "engine/tensor/layout.h"
 #include "tdreduce/tensor.h"
 
 namespace tdreduce {

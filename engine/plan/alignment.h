@@ -12,7 +12,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 #include "engine/plan/input_tree.h"
-#include "engine/plan/layout.h"
+#include "engine/tensor/layout.h"
 #include "tdreduce/reduction.h"
 
 // The rule for where a mask or weights lie on each leaf. The server and the SDK both link it.

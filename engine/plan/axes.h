@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/plan/input_tree.h"
-#include "engine/plan/layout.h"
+#include "engine/tensor/layout.h"
 #include "tdreduce/reduction.h"
 
 namespace tdreduce {

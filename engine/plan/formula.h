@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "engine/plan/layout.h"
 #include "engine/stats/instruction.h"
+#include "engine/tensor/layout.h"
 
 namespace tdreduce {
 

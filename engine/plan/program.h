@@ -6,8 +6,8 @@
 
 #include "absl/container/inlined_vector.h"
 #include "engine/plan/formula.h"
-#include "engine/plan/layout.h"
 #include "engine/stats/statistic.h"
+#include "engine/tensor/layout.h"
 #include "tdreduce/dtype.h"
 #include "tdreduce/reduction.h"
 

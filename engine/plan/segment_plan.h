@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
-#include "engine/plan/layout.h"
+#include "engine/tensor/layout.h"
 #include "tdreduce/tensor.h"
 
 // The checks of PlanSegmentReduce, which partial results of segments need as well.

@@ -2,7 +2,7 @@
 #include <map>
 #include <random>
 
-#include "engine/graph/temporaries.h"
+#include "engine/graph/schedule/temporaries.h"
 #include "gmock/gmock.h"
 #include "tests/conformance/graphs.h"
 #include "tests/engine/plan_text.h"

@@ -103,7 +103,7 @@ class ColumnMajor final : public Source {
       if (runs.count() > 1 && runs.length() * SizeOf(dtype()) < kReadCostBytes / 4) {
         crumbs_ += runs.count();
       }
-      if (crumbs_ * kReadCostBytes <= Product(shape()) * SizeOf(dtype()) + (16 << 20)) {
+      if (crumbs_ * kReadCostBytes <= ElementsOf(shape()) * SizeOf(dtype()) + (16 << 20)) {
         return ReadDirectly(box, out);
       }
       TDREDUCE_RETURN_IF_ERROR(MakeCopy());
@@ -131,8 +131,8 @@ class ColumnMajor final : public Source {
                            tile.begin(), std::ranges::max);
     const int64_t size = SizeOf(dtype());
     TDREDUCE_ASSIGN_OR_RETURN(const std::shared_ptr<TemporaryCopy> file,
-                              TemporaryCopy::Make(Product(shape()) * size));
-    std::string rows(Product(tile) * size, '\0');
+                              TemporaryCopy::Make(ElementsOf(shape()) * size));
+    std::string rows(ElementsOf(tile) * size, '\0');
     TDREDUCE_RETURN_IF_ERROR(ForEachTile(Box::Whole(shape()), tile, [&](const Box& box) {
       absl::Status status = ReadDirectly(box, rows.data());
       const BoxRuns runs(shape(), box);

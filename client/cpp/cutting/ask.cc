@@ -131,7 +131,7 @@ int64_t BytesToSend(const Budget& budget, const std::vector<JobGroup>& groups) {
     for (const Job& job : group.jobs) {
       const int64_t passes = KeepsShape(group.reductions.front().op) ? SweepPasses(budget, job) : 1;
       for (const Part& part : job.parts) {
-        bytes += passes * Product(part.shape) * SizeOf(part.input.source->dtype());
+        bytes += passes * ElementsOf(part.shape) * SizeOf(part.input.source->dtype());
       }
     }
   }

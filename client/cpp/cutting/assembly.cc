@@ -19,7 +19,7 @@ std::string KeyOf(size_t job, size_t part) { return absl::StrCat(job, ".", part)
 
 // `whole` holds one or more tensors of the job's `result_shape`, as for a list of quantiles.
 absl::Status PasteEach(const Tensor& piece, const Task& task, const Tensor& whole) {
-  const int64_t cells = Product(task.job->result_shape);
+  const int64_t cells = ElementsOf(task.job->result_shape);
   const int64_t copies = cells > 0 ? whole.elements() / cells : 0;
   if (piece.dtype != whole.dtype || piece.elements() != copies * task.box.elements()) {
     return UnexpectedAnswer();

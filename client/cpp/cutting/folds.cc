@@ -39,12 +39,12 @@ absl::StatusOr<int64_t> MostCells(const Budget& budget, const std::vector<Reduct
       {kMaxCells, budget.large / reply_bytes, budget.memory / 4 / (states * kHeldStateBytes)});
   const auto ordered =
       std::ranges::find_if(reductions, [](const Reduction& r) { return !IsMergeable(r.op); });
-  if (ordered == reductions.end() || Product(job.result_shape) == 0) return cells;
+  if (ordered == reductions.end() || ElementsOf(job.result_shape) == 0) return cells;
 
   int64_t samples = 0;
   int64_t held = 0;
   for (const Part& part : job.parts) {
-    const int64_t own = Product(DropDims(part.shape, ~job.reduced));
+    const int64_t own = ElementsOf(DropDims(part.shape, ~job.reduced));
     samples += own;
     held += own * part.bytes_per_element();
   }

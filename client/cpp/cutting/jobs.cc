@@ -135,7 +135,7 @@ absl::StatusOr<std::vector<JobGroup>> MakeJobs(InputTree& tree, const std::vecto
       members.push_back(i);
       if (pool.result == nullptr) continue;
       const int64_t copies = std::max<int64_t>(std::ssize(reduction.quantiles), 1);
-      if (pool.result->elements() != copies * Product(job.result_shape)) {
+      if (pool.result->elements() != copies * ElementsOf(job.result_shape)) {
         return absl::InternalError("a result from the server has an unexpected shape");
       }
       job.results.push_back(pool.result);

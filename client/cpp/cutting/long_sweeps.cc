@@ -17,7 +17,7 @@ namespace {
 // For each element of `shape`, its index in a tensor of shape `from` that is broadcast to it.
 std::vector<int32_t> BroadcastIndices(const Shape& from, const Shape& shape) {
   std::vector<int32_t> indices = {0};
-  indices.reserve(Product(shape));
+  indices.reserve(ElementsOf(shape));
   int64_t stride = 1;
   for (size_t dim = shape.size(); dim-- > 0; stride *= from[dim]) {
     const size_t inner = indices.size();

@@ -55,7 +55,7 @@ absl::Status MarkKeptRows(const Operand& mask, size_t axis, std::vector<bool>& k
       return absl::OkStatus();
     }
     const size_t dim = mask.OwnDim(axis);
-    const int64_t inner = Product(Shape(box.shape.begin() + dim + 1, box.shape.end()));
+    const int64_t inner = ElementsOf(Shape(box.shape.begin() + dim + 1, box.shape.end()));
     for (int64_t i = 0; i < std::ssize(bytes); ++i) {
       if (bytes[i] != 0) kept[box.start[dim] + i / inner % box.shape[dim]] = true;
     }
@@ -274,7 +274,8 @@ class SegmentRunner {
     int64_t row_bytes = SizeOf(index.dtype());
     int64_t partial_bytes = 0;
     for (size_t j = 0; j < tasks.size(); ++j) {
-      row_bytes += Product(WithSize(tasks[j].box.shape, axis_, 1)) * parts[j].bytes_per_element();
+      row_bytes +=
+          ElementsOf(WithSize(tasks[j].box.shape, axis_, 1)) * parts[j].bytes_per_element();
       partial_bytes += PartialBytes(tasks[j]);
     }
     // Rows should outweigh the partial that comes back for them.

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/cpp/cutting/box.h"
+#include "engine/tensor/box.h"
 
 namespace tdreduce {
 inline namespace sdk {

@@ -26,8 +26,8 @@ int64_t BytesPerElement(const Job& job) {
 // How many whole cells to put in a call, or 0 if a cell has to be cut.
 int64_t CellsPerCall(const Budget& budget, const Job& job) {
   const Shape& shape = job.result_shape;
-  if (Product(shape) == 0) return INT64_MAX;
-  const int64_t cell_bytes = Product(DropDims(shape, ~job.reduced)) * BytesPerElement(job);
+  if (ElementsOf(shape) == 0) return INT64_MAX;
+  const int64_t cell_bytes = ElementsOf(DropDims(shape, ~job.reduced)) * BytesPerElement(job);
   int64_t columns = 1;
   for (size_t dim = std::bit_width(job.reduced); dim < shape.size(); ++dim) columns *= shape[dim];
   const int64_t most = budget.most / cell_bytes;

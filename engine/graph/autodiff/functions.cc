@@ -1,0 +1,116 @@
+#include "engine/graph/autodiff/functions.h"
+
+namespace tdreduce::graph {
+namespace {
+
+Expr Sigmoid(Expr x) { return Apply(Opcode::kSigmoid, x); }
+Expr IsTrue(Expr x) { return x.dtype() == DType::kBool ? x : Not(Equal(x, 0)); }
+
+// Ties share evenly, and NaN passes the gradient to both.
+Expr ToWinner(Expr loses, Expr ties, Expr g) { return Select(loses, 0, Select(ties, g * 0.5, g)); }
+
+Expr DifferentiatePow(Expr x, Expr y, size_t k, Expr r, Expr g) {
+  if (k == 0) return Select(Equal(y, 0), 0, Chain(g, y * Pow(x, y - 1)));
+  return Select(And(Equal(x, 0), LessEqual(0, y)), 0, Chain(g, r * Apply(Opcode::kLog, x)));
+}
+
+Expr DifferentiateClamp(Expr x, Expr low, Expr high, size_t k, Expr g) {
+  if (k == 0) return Select(And(LessEqual(low, x), LessEqual(x, high)), g, 0);
+  if (k == 1) return Select(And(Less(x, low), LessEqual(low, high)), g, 0);
+  return Select(Or(Less(high, x), Less(high, low)), g, 0);
+}
+
+}  // namespace
+
+Signature SignatureOf(Function function) {
+  using enum Function;
+  const size_t operands = function <= kDetach ? 1 : function <= kNansTo ? 2 : 3;
+  if ((function >= kSqrt && function <= kSigmoid) || function == kDiv || function == kPow) {
+    return {operands, Signature::kFloat};
+  }
+  if ((function >= kIsNan && function <= kLogicalNot) ||
+      (function >= kEq && function <= kLogicalOr)) {
+    return {operands, Signature::kPredicate};
+  }
+  return {operands, function >= kMinimum ? Signature::kChoice : Signature::kArithmetic};
+}
+
+Expr Evaluate(Function function, std::span<const Expr> operands) {
+  using enum Function;
+  const Expr x = operands.front();
+  const Expr y = operands[operands.size() > 1 ? 1 : 0];
+  const Expr z = operands.back();
+  // clang-format off
+  switch (function) {
+    case kNeg: return -x;
+    case kAbs: return Abs(x);
+    case kSquare: return x * x;
+    case kRelu: return Maximum(x, 0);
+    case kSqrt: return Apply(Opcode::kSqrt, x);
+    case kExp: return Apply(Opcode::kExp, x);
+    case kLog: return Apply(Opcode::kLog, x);
+    case kSin: return Apply(Opcode::kSin, x);
+    case kCos: return Apply(Opcode::kCos, x);
+    case kTanh: return Apply(Opcode::kTanh, x);
+    case kSigmoid: return Sigmoid(x);
+    case kIsNan: return IsNan(x);
+    case kIsFinite: return IsFinite(x);
+    case kLogicalNot: return Not(x);
+    case kAdd: return x + y;
+    case kSub: return x - y;
+    case kMul: return x * y;
+    case kDiv: return x / y;
+    case kPow: return Pow(x, y);
+    case kMinimum: return Minimum(x, y);
+    case kMaximum: return Maximum(x, y);
+    case kEq: return Equal(x, y);
+    case kNe: return Not(Equal(x, y));
+    case kLt: return Less(x, y);
+    case kLe: return LessEqual(x, y);
+    case kGt: return Less(y, x);
+    case kGe: return LessEqual(y, x);
+    case kLogicalAnd: return And(IsTrue(x), IsTrue(y));
+    case kLogicalOr: return Or(IsTrue(x), IsTrue(y));
+    case kNansTo: return Select(IsNan(x), y, x);
+    case kClamp: return Minimum(Maximum(x, y), z);
+    case kWhere: return Select(x, y, z);
+    default: return x;
+  }
+  // clang-format on
+}
+
+Expr Differentiate(Function function, std::span<const Expr> operands, size_t k, Expr r, Expr g) {
+  using enum Function;
+  const Expr x = operands.front();
+  const Expr y = operands[operands.size() > 1 ? 1 : 0];
+  const Expr own = operands[k];
+  const Expr other = k == 0 ? y : x;
+  // clang-format off
+  switch (function) {
+    case kNeg: return -g;
+    case kAbs: return Chain(g, Sign(x));
+    case kSquare: return Chain(g, x + x);
+    case kRelu: return Select(LessEqual(x, 0), 0, g);
+    case kSqrt: return Chain(g, 0.5 / r);
+    case kExp: return Chain(g, r);
+    case kLog: return Chain(g, 1 / x);
+    case kSin: return Chain(g, Apply(Opcode::kCos, x));
+    case kCos: return Chain(g, -Apply(Opcode::kSin, x));
+    // 1 - r^2 and r (1 - r) would cancel to 0 where the function saturates.
+    case kTanh: return Chain(g, 4 * Sigmoid(x + x) * Sigmoid(-(x + x)));
+    case kSigmoid: return Chain(g, r * Sigmoid(-x));
+    case kSub: return k == 0 ? g : -g;
+    case kMul: return Chain(g, other);
+    case kDiv: return Chain(g, k == 0 ? 1 / y : -(r / y));
+    case kPow: return DifferentiatePow(x, y, k, r, g);
+    case kMinimum: return ToWinner(Less(other, own), Equal(x, y), g);
+    case kMaximum: return ToWinner(Less(own, other), Equal(x, y), g);
+    case kNansTo: return k == 0 ? Select(IsNan(x), 0, g) : Select(IsNan(x), g, 0);
+    case kClamp: return DifferentiateClamp(x, y, operands[2], k, g);
+    case kWhere: return k == 1 ? Select(x, g, 0) : Select(x, 0, g);
+    default: return g;
+  }
+  // clang-format on
+}
+
+}  // namespace tdreduce::graph

@@ -1,0 +1,187 @@
+#include "engine/graph/autodiff/step_gradients.h"
+
+#include <cmath>
+#include <functional>
+#include <limits>
+
+#include "engine/graph/autodiff/grouping.h"
+#include "engine/graph/dataflow/folds.h"
+
+namespace tdreduce::graph {
+namespace {
+
+using Member = Grouping::Member;
+
+// The gradient rules. `y` is the step's result, and `g` the gradient by it.
+class Rules {
+ public:
+  Rules(const TracedStep& step, Expr gradient, Tape& tape)
+      : grouping_(step), y(step.result), g(gradient), tape_(tape) {}
+
+  void Sum() {
+    ByInputs([&](const Member& m) { return Chain(m.of_cell(g), m.weight / m.weight_scale); });
+    ByWeights([&](const Member& m) { return Chain(m.of_cell(g), m.x); });
+  }
+
+  void Mean() {
+    const Expr count = grouping_.Count();
+    const Expr share = Over(count);
+    ByInputs([&](const Member& m) { return Chain(m.of_cell(share), m.weight); });
+    if (!grouping_.weighted()) return;
+    const auto deviation = DeviationFrom(y, count);
+    ByWeights(
+        [&](const Member& m) { return Chain(m.of_cell(share), deviation(m) * m.weight_scale); });
+  }
+
+  void Variance(bool root) {
+    const Expr count = grouping_.Count();
+    const auto deviation = DeviationFrom(grouping_.Mean(), count);
+    Expr share =
+        Select(Less(0, count), Chain(g, 1 / Maximum(count - grouping_.correction(), 0)), 0);
+    if (root) share = Select(Equal(y, 0), 0, share);
+    // For std, deviations are divided first, so that no square leaves the range.
+    const auto relative = [&](const Member& m) {
+      return root ? deviation(m) / m.of_cell(y) : 2 * deviation(m);
+    };
+    ByInputs([&](const Member& m) { return Chain(m.of_cell(share), m.weight * relative(m)); });
+    ByWeights([&](const Member& m) {
+      const Expr excess = root ? 0.5 * (relative(m) * deviation(m) - m.of_cell(y))
+                               : deviation(m) * deviation(m) - m.of_cell(y);
+      return Chain(m.of_cell(share), excess * m.weight_scale);
+    });
+  }
+
+  // The product of the others, without dividing by 0.
+  void Prod() {
+    const Expr zeros = grouping_.Sum([](const Member& m) { return ToReal(Equal(m.x, 0)); });
+    const auto factor = [](const Member& m) { return Select(Equal(m.x, 0), 1, m.x); };
+    const Expr rest = grouping_.Product(factor);
+    // The product of all may leave the range where that of the others does not. Then logarithms
+    // give it, to 12 digits.
+    const auto logarithm = [&](const Member& m) { return Apply(Opcode::kLog, Abs(factor(m))); };
+    const Expr logarithms = grouping_.Sum(logarithm);
+    const Expr sign = grouping_.Product([&](const Member& m) { return Sign(factor(m)); });
+    const Expr in_range =
+        And(IsFinite(rest), LessEqual(std::numeric_limits<double>::min(), Abs(rest)));
+    const Expr divides = Or(in_range, Not(IsFinite(logarithms)));
+    const auto others = [&](const Member& m) {
+      const Expr magnitude = Apply(Opcode::kExp, m.of_cell(logarithms) - logarithm(m));
+      return Select(m.of_cell(divides), m.of_cell(rest) / m.x,
+                    m.of_cell(sign) * Sign(m.x) * magnitude);
+    };
+    const Expr at_zero = Select(Equal(zeros, 1), Chain(g, rest), 0);
+    const Expr elsewhere = Select(Equal(zeros, 0), g, 0);
+    ByInputs([&](const Member& m) {
+      return Select(Equal(m.x, 0), m.of_cell(at_zero), Chain(m.of_cell(elsewhere), others(m)));
+    });
+  }
+
+  // Ties share evenly. A result of NaN gives NaN.
+  void Extremum(bool of_magnitudes) {
+    const auto wins = [&](const Member& m) {
+      return ToReal(Equal(of_magnitudes ? Abs(m.x) : m.x, m.of_cell(y)));
+    };
+    const Expr share = Chain(g, 1 / grouping_.Sum(wins));
+    ByInputs([&](const Member& m) {
+      const Expr part = of_magnitudes ? wins(m) * Sign(m.x) : wins(m);
+      return Select(IsNan(m.of_cell(y)), Chain(m.of_cell(g), m.of_cell(y)),
+                    Chain(part, m.of_cell(share)));
+    });
+  }
+
+  void Norm(double p) {
+    if (p == 0) return;
+    if (std::isinf(p)) return Extremum(/*of_magnitudes=*/true);
+    const Expr share = Select(Equal(y, 0), 0, g);
+    ByInputs([&](const Member& m) {
+      if (p == 1) return Chain(m.of_cell(g), Sign(m.x));
+      if (p == 2) return Chain(m.of_cell(share), m.x / m.of_cell(y));
+      return Chain(m.of_cell(share), Chain(Sign(m.x), Pow(Abs(m.x) / m.of_cell(y), p - 1)));
+    });
+  }
+
+  // exp(x - y) would do, but for the rounding of a large y. Infinities share evenly, and a cell of
+  // nothing but -inf has no gradient.
+  void LogSumExp() {
+    const auto term = [&](const Member& m) {
+      return Select(Equal(m.x, m.of_cell(y)), 1, Apply(Opcode::kExp, m.x - m.of_cell(y)));
+    };
+    const Expr share = Select(Equal(y, -std::numeric_limits<double>::infinity()), 0,
+                              Chain(g, 1 / grouping_.Sum(term)));
+    ByInputs([&](const Member& m) { return Chain(m.of_cell(share), term(m)); });
+  }
+
+  // Here and in LogSoftmax, `y` and `g` have the source's size.
+  void Softmax() {
+    const Expr expected = grouping_.Sum([&](const Member&) { return Chain(g, y); });
+    ByInputs([&](const Member& m) { return Chain(g - m.of_cell(expected), y); });
+  }
+
+  void LogSoftmax() {
+    const Expr total = grouping_.Sum([&](const Member&) { return g; });
+    ByInputs([&](const Member& m) { return g - Chain(m.of_cell(total), Apply(Opcode::kExp, y)); });
+  }
+
+ private:
+  // A cell that is empty has no gradient.
+  Expr Over(Expr count) const { return Select(Less(0, count), g / count, 0); }
+
+  // A float64 mean near 1e15 is itself rounded by as much as the deviations from it.
+  std::function<Expr(const Member&)> DeviationFrom(Expr mean, Expr count) const {
+    const auto rough = [mean](const Member& m) { return m.x - m.of_cell(mean); };
+    if (!grouping_.precise()) return rough;
+    const Expr excess = grouping_.Sum([&](const Member& m) { return m.weight * rough(m); }) / count;
+    const Expr residual = Select(IsFinite(excess), excess, 0);
+    return [rough, residual](const Member& m) { return rough(m) - m.of_cell(residual); };
+  }
+
+  void ByInputs(Grouping::PerElement rule) {
+    for (const Member& m : grouping_.members()) {
+      if (!m.variable.active()) continue;
+      const Expr gradient = Select(m.kept, rule(m), 0);
+      const std::optional<Expr>& untouched = grouping_.untouched();
+      const bool is_self = untouched && &m == &grouping_.members().back();
+      tape_.Add(m.variable, is_self ? Select(*untouched, g, gradient) : gradient);
+    }
+  }
+
+  // A weight of 0 has a gradient from above, unless it hides an element that is not finite.
+  void ByWeights(Grouping::PerElement rule) {
+    for (const Member& m : grouping_.members()) {
+      if (!m.weights || !m.weights->active()) continue;
+      const Expr counts = Or(m.kept, And(m.present, IsFinite(m.x)));
+      tape_.Add(*m.weights, SumOfRepeats(Select(counts, rule(m), 0), m.weight_walk));
+    }
+  }
+
+  const Grouping grouping_;
+  const Expr y;  // NOLINT(readability-identifier-naming): as on paper.
+  const Expr g;  // NOLINT(readability-identifier-naming)
+  Tape& tape_;
+};
+
+}  // namespace
+
+bool HasGradient(Op op) { return IsMergeable(op) || op == Op::kSoftmax || op == Op::kLogSoftmax; }
+
+void DifferentiateStep(const TracedStep& step, Expr g, Tape& tape) {
+  Rules rules(step, g, tape);
+  // clang-format off
+  switch (step.op) {
+    case Op::kSum: return rules.Sum();
+    case Op::kMean: return rules.Mean();
+    case Op::kVar: return rules.Variance(/*root=*/false);
+    case Op::kStd: return rules.Variance(/*root=*/true);
+    case Op::kProd: return rules.Prod();
+    case Op::kAmin:
+    case Op::kAmax: return rules.Extremum(/*of_magnitudes=*/false);
+    case Op::kNorm: return rules.Norm(step.p);
+    case Op::kLogSumExp: return rules.LogSumExp();
+    case Op::kSoftmax: return rules.Softmax();
+    case Op::kLogSoftmax: return rules.LogSoftmax();
+    default: return;  // Counts and positions do not change with small changes of the input.
+  }
+  // clang-format on
+}
+
+}  // namespace tdreduce::graph

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "engine/graph/dataflow/expr.h"
+
+// The steps that gradients are made of, and the transposes that carry their results back.
+namespace tdreduce::graph {
+
+inline constexpr Statistic kPreciseSum = {.family = Family::kSum, .precise = true};
+
+// Adds a reduce or segment step that has no statistic yet, with one float64 result.
+Expr Fold(Dataflow& flow, Step step, const Statistic& statistic, const Finish& finish = {});
+
+// One bool: whether any element is not 0.
+Expr AnyOf(Expr x);
+
+// The transpose of Spread(..., walk), for a walk that only repeats elements.
+Expr SumOfRepeats(Expr x, const Runs& walk);
+
+// Gives each element of a source the value of its cell.
+Expr ToSamples(Expr cells, const Layout& layout);
+
+// Whether the routing sends each element of the step's source anywhere.
+Expr IsRouted(Dataflow& flow, const SegmentStep& step);
+// Gives each element of the step's source the value of its cell, or any value if it has none. Some
+// row must be routed.
+Expr ToRows(Expr cells, const SegmentStep& step);
+
+}  // namespace tdreduce::graph

@@ -1,0 +1,62 @@
+#include "engine/graph/trace/index.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "engine/support/status.h"
+
+namespace tdreduce::graph {
+namespace {
+
+Expr InRange(Expr index, int64_t bound) {
+  return And(LessEqual(0, index), Less(index, index.Integer(bound)));
+}
+
+absl::Status OutOfRange(int64_t bound) {
+  return Invalid("an index is negative, or not less than ", bound);
+}
+
+}  // namespace
+
+absl::StatusOr<const Symbol*> UseIndex(const std::string& name, Tracer& tracer) {
+  TDREDUCE_ASSIGN_OR_RETURN(const Symbol* index, tracer.Use(name, "the index"));
+  if (index->tensor() == nullptr) return Invalid("the index is a dict; expected a tensor");
+  return index;
+}
+
+absl::StatusOr<Variable> Bounded(const Symbol& index, int64_t bound, Tracer& tracer) {
+  const Expr value = index.leaves.front().value;
+  if (index.tensor()->data != nullptr || value.elements() == 0) return Variable{value};
+  if (bound == 0) return OutOfRange(bound);
+  const Expr valid = InRange(value, bound);
+  tracer.Suspect(Not(valid), OutOfRange(bound));
+  return Variable{Select(valid, value, 0)};
+}
+
+Variable BoundedUnderMask(const Symbol& index, std::span<const Variable> inputs, Plan& plan,
+                          Tracer& tracer) {
+  const Expr value = index.leaves.front().value;
+  const bool is_sound = index.tensor()->data != nullptr && plan.index_copy == nullptr;
+  if (is_sound || value.elements() == 0) return Variable{value};
+  Routing& routing = plan.program.routings.front();
+  routing.sorted = false;
+  const Expr valid = InRange(value, routing.segments);
+  for (const SegmentStep& step : plan.program.segment_steps) {
+    const Expr kept = Spread(inputs[step.source.mask.input].value, step.source.mask.runs);
+    const Expr stray = Spread(Not(valid), {{step.outer, 0}, {step.rows, 1}, {step.inner, 0}});
+    tracer.Suspect(And(kept, stray), OutOfRange(routing.segments));
+  }
+  return Variable{Select(valid, value, 0)};
+}
+
+int64_t ScatterBound(const Value& input, const Scatter& scatter) {
+  const auto rank = std::max<int64_t>(std::ssize(scatter.index.shape), 1);
+  const int64_t dim = scatter.dim < 0 ? scatter.dim + rank : scatter.dim;
+  int64_t bound = std::numeric_limits<int64_t>::max();
+  ForEachLeaf(input, [&](const Tensor& leaf) {
+    bound = std::min(bound, dim >= 0 && dim < std::ssize(leaf.shape) ? leaf.shape[dim] : 1);
+  });
+  return bound;
+}
+
+}  // namespace tdreduce::graph
