@@ -36,61 +36,64 @@ std::vector<DeviceInfo> Engine::Describe() const {
   return devices;
 }
 
-absl::StatusOr<Job> Engine::Prepare(const Program& program, Device requested, int64_t call_bytes) {
+absl::StatusOr<PreparedProgram> Engine::Prepare(const Program& program, Device requested,
+                                                int64_t call_bytes) {
   const Device policy = requested == Device::kAuto ? options_.device : requested;
   if (policy == Device::kCuda && gpu_ == nullptr) {
     return absl::FailedPreconditionError("the call asks for CUDA, but this server uses no GPU");
   }
-  Job job;
-  job.program_ = &program;
-  job.may_fall_back_ = policy == Device::kAuto;
+  PreparedProgram prepared;
+  prepared.program_ = &program;
+  prepared.may_fall_back_ = policy == Device::kAuto;
   const bool worth_the_copy =
       gpu_ != nullptr && std::max(program.input_bytes, call_bytes) >= options_.cuda_min_bytes;
   if (policy == Device::kCpu || (policy == Device::kAuto && !worth_the_copy)) {
-    TDREDUCE_RETURN_IF_ERROR(PrepareOn(Device::kCpu, job));
+    TDREDUCE_RETURN_IF_ERROR(PrepareOn(Device::kCpu, prepared));
   } else if (const absl::Status health = GpuHealth(); !health.ok()) {
     const absl::Status unavailable =
         absl::UnavailableError(absl::StrCat("the GPU is out of use: ", health.message()));
-    TDREDUCE_RETURN_IF_ERROR(FallBack(FallbackReason::kDeviceUnhealthy, unavailable, job));
-  } else if (const absl::Status status = PrepareOn(Device::kCuda, job); !status.ok()) {
-    TDREDUCE_RETURN_IF_ERROR(FallBack(ReasonFor(status), status, job));
+    TDREDUCE_RETURN_IF_ERROR(FallBack(FallbackReason::kDeviceUnhealthy, unavailable, prepared));
+  } else if (const absl::Status status = PrepareOn(Device::kCuda, prepared); !status.ok()) {
+    TDREDUCE_RETURN_IF_ERROR(FallBack(ReasonFor(status), status, prepared));
   }
-  return job;
+  return prepared;
 }
 
-absl::Status Engine::Run(Job& job, std::byte* output_block, const Cancellation& cancellation,
-                         const Reserve& reserve) {
-  absl::Status status = RunPrepared(job, output_block, cancellation);
-  if (status.ok() || job.report_.device == Device::kCpu) return status;
-  const int64_t reported_bytes = job.report_.workspace.host_bytes;
-  TDREDUCE_RETURN_IF_ERROR(FallBack(ReasonFor(status), status, job));
-  const int64_t more_bytes = job.report_.workspace.host_bytes - reported_bytes;
+absl::Status Engine::Run(PreparedProgram& prepared, std::byte* output_block,
+                         const Cancellation& cancellation, const Reserve& reserve) {
+  absl::Status status = RunPrepared(prepared, output_block, cancellation);
+  if (status.ok() || prepared.report_.device == Device::kCpu) return status;
+  const int64_t reported_bytes = prepared.report_.workspace.host_bytes;
+  TDREDUCE_RETURN_IF_ERROR(FallBack(ReasonFor(status), status, prepared));
+  const int64_t more_bytes = prepared.report_.workspace.host_bytes - reported_bytes;
   if (reserve && more_bytes > 0) TDREDUCE_RETURN_IF_ERROR(reserve(more_bytes));
-  return RunPrepared(job, output_block, cancellation);
+  return RunPrepared(prepared, output_block, cancellation);
 }
 
-absl::Status Engine::PrepareOn(Device device, Job& job) {
+absl::Status Engine::PrepareOn(Device device, PreparedProgram& prepared) {
   Backend& backend = device == Device::kCuda ? *gpu_ : *cpu_;
-  TDREDUCE_ASSIGN_OR_RETURN(job.executable_, backend.Prepare(*job.program_));
-  job.report_.device = device;
-  job.report_.workspace = job.executable_->workspace();
+  TDREDUCE_ASSIGN_OR_RETURN(prepared.executable_, backend.Prepare(*prepared.program_));
+  prepared.report_.device = device;
+  prepared.report_.workspace = prepared.executable_->workspace();
   return absl::OkStatus();
 }
 
-absl::Status Engine::FallBack(FallbackReason reason, const absl::Status& cause, Job& job) {
-  if (!job.may_fall_back_ || reason == FallbackReason::kNone) return cause;
-  job.report_.fallback_reason = reason;
-  job.report_.fallback_detail = std::string(cause.message());
-  return PrepareOn(Device::kCpu, job);
+absl::Status Engine::FallBack(FallbackReason reason, const absl::Status& cause,
+                              PreparedProgram& prepared) {
+  if (!prepared.may_fall_back_ || reason == FallbackReason::kNone) return cause;
+  prepared.report_.fallback_reason = reason;
+  prepared.report_.fallback_detail = std::string(cause.message());
+  return PrepareOn(Device::kCpu, prepared);
 }
 
-absl::Status Engine::RunPrepared(Job& job, std::byte* output_block,
+absl::Status Engine::RunPrepared(PreparedProgram& prepared, std::byte* output_block,
                                  const Cancellation& cancellation) {
   TDREDUCE_RETURN_IF_ERROR(cancellation.Check());
   TDREDUCE_ASSIGN_OR_RETURN(const HostPool::Buffer workspace,
-                            pool_.Allocate(job.report_.workspace.host_bytes));
-  TDREDUCE_ASSIGN_OR_RETURN(job.report_.timings,
-                            job.executable_->Run(workspace.data(), output_block, cancellation));
+                            pool_.Allocate(prepared.report_.workspace.host_bytes));
+  TDREDUCE_ASSIGN_OR_RETURN(
+      prepared.report_.timings,
+      prepared.executable_->Run(workspace.data(), output_block, cancellation));
   return absl::OkStatus();
 }
 

@@ -24,7 +24,7 @@ struct EngineOptions {
   int64_t max_idle_pool_bytes = int64_t{512} << 20;
 };
 
-// Where a job runs or ran, and what it cost.
+// Where a program runs or ran, and what it cost.
 struct Report {
   Device device = Device::kCpu;
   FallbackReason fallback_reason = FallbackReason::kNone;
@@ -34,7 +34,7 @@ struct Report {
 };
 
 // A program, ready to run on the device chosen for it.
-class Job {
+class PreparedProgram {
  public:
   const Report& report() const { return report_; }
 
@@ -61,20 +61,23 @@ class Engine {
   HostPool& pool() { return pool_; }
 
   // FAILED_PRECONDITION if CUDA is demanded and there is no GPU, UNAVAILABLE if it is unhealthy.
-  // The program must outlive the job. If it is one piece of a call, `call_bytes` is all that the
+  // The program must outlive the result. If it is one piece of a call, `call_bytes` is all that the
   // call has brought so far, and decides in place of the program's own size.
-  absl::StatusOr<Job> Prepare(const Program& program, Device requested, int64_t call_bytes = 0);
+  absl::StatusOr<PreparedProgram> Prepare(const Program& program, Device requested,
+                                          int64_t call_bytes = 0);
 
   // Fills `output_block`, which has the program's `output_block_bytes`, and updates the report.
   // If it falls back, `reserve` is asked for the host workspace beyond what the report gave.
-  absl::Status Run(Job& job, std::byte* output_block, const Cancellation& cancellation,
-                   const Reserve& reserve = {});
+  absl::Status Run(PreparedProgram& prepared, std::byte* output_block,
+                   const Cancellation& cancellation, const Reserve& reserve = {});
 
  private:
   absl::Status GpuHealth() const;
-  absl::Status PrepareOn(Device device, Job& job);
-  absl::Status FallBack(FallbackReason reason, const absl::Status& cause, Job& job);
-  absl::Status RunPrepared(Job& job, std::byte* output_block, const Cancellation& cancellation);
+  absl::Status PrepareOn(Device device, PreparedProgram& prepared);
+  absl::Status FallBack(FallbackReason reason, const absl::Status& cause,
+                        PreparedProgram& prepared);
+  absl::Status RunPrepared(PreparedProgram& prepared, std::byte* output_block,
+                           const Cancellation& cancellation);
 
   const EngineOptions options_;
   const std::unique_ptr<Backend> cpu_;

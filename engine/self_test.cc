@@ -45,12 +45,12 @@ Graph Expression(const Value& input) {
           .outputs = {"sum of an expression", "quotient"}};
 }
 
-absl::Status Compare(Backend& suspect, Backend& trusted, const absl::StatusOr<Plan>& planned) {
+absl::Status Compare(Backend& tested, Backend& trusted, const absl::StatusOr<Plan>& planned) {
   TDREDUCE_RETURN_IF_ERROR(planned.status());
   const Plan& plan = *planned;
   HostPool pool(0);
   TDREDUCE_ASSIGN_OR_RETURN(const auto expected, Execute(trusted, plan.program, pool));
-  TDREDUCE_ASSIGN_OR_RETURN(const auto actual, Execute(suspect, plan.program, pool));
+  TDREDUCE_ASSIGN_OR_RETURN(const auto actual, Execute(tested, plan.program, pool));
 
   for (size_t result = 0; result < plan.results.size(); ++result) {
     const OutputBuffer& output = plan.program.outputs[result];
@@ -67,7 +67,7 @@ absl::Status Compare(Backend& suspect, Backend& trusted, const absl::StatusOr<Pl
 
 }  // namespace
 
-absl::Status SelfTest(Backend& suspect, Backend& trusted) {
+absl::Status SelfTest(Backend& tested, Backend& trusted) {
   constexpr int64_t kRows = 37;
   constexpr int64_t kColumns = 131;
   std::vector<float> values(kRows * kColumns);
@@ -81,10 +81,10 @@ absl::Status SelfTest(Backend& suspect, Backend& trusted) {
   const Reduction segment_mean{.op = Op::kMean, .name = "mean of segments"};
   const Reduction masked_mean{.op = Op::kMean, .name = "mean under a mask"};
 
-  TDREDUCE_RETURN_IF_ERROR(Compare(suspect, trusted, PlanReduce(input, Questions())));
-  TDREDUCE_RETURN_IF_ERROR(Compare(suspect, trusted, PlanReduce(input, {&masked_mean, 1}, masked)));
-  TDREDUCE_RETURN_IF_ERROR(Compare(suspect, trusted, PlanEvaluate(Expression(input))));
-  return Compare(suspect, trusted, PlanSegmentReduce(input, segments, {&segment_mean, 1}));
+  TDREDUCE_RETURN_IF_ERROR(Compare(tested, trusted, PlanReduce(input, Questions())));
+  TDREDUCE_RETURN_IF_ERROR(Compare(tested, trusted, PlanReduce(input, {&masked_mean, 1}, masked)));
+  TDREDUCE_RETURN_IF_ERROR(Compare(tested, trusted, PlanEvaluate(Expression(input))));
+  return Compare(tested, trusted, PlanSegmentReduce(input, segments, {&segment_mean, 1}));
 }
 
 }  // namespace tdreduce

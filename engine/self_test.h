@@ -6,7 +6,7 @@
 namespace tdreduce {
 
 // Runs a few reductions of each kind of step and access pattern on both backends. Fails with the
-// first result that differs by more than rounding, or with the error that `suspect` gave.
-absl::Status SelfTest(Backend& suspect, Backend& trusted);
+// first result that differs by more than rounding, or with the error that `tested` gave.
+absl::Status SelfTest(Backend& tested, Backend& trusted);
 
 }  // namespace tdreduce

@@ -59,7 +59,8 @@ absl::StatusOr<std::byte*> Accumulation::Allocate(int64_t bytes, Lifetime lifeti
 
 absl::StatusOr<const std::byte*> Accumulation::Run(const Program& program) {
   const auto device = static_cast<Device>(computation_.options().device());
-  TDREDUCE_ASSIGN_OR_RETURN(Job job, call_.engine.Prepare(program, device, input_bytes_));
+  TDREDUCE_ASSIGN_OR_RETURN(PreparedProgram prepared,
+                            call_.engine.Prepare(program, device, input_bytes_));
   call_.record.decode_seconds += call_.stopwatch.Lap();
   std::byte* outputs = nullptr;
   if (with_elements()) {
@@ -67,13 +68,14 @@ absl::StatusOr<const std::byte*> Accumulation::Run(const Program& program) {
     const auto reserve_workspace = [&](int64_t bytes) {
       return Reserve(CallMemory::BlockCost(bytes), Lifetime::kPiece);
     };
-    TDREDUCE_RETURN_IF_ERROR(reserve_workspace(job.report().workspace.host_bytes));
+    TDREDUCE_RETURN_IF_ERROR(reserve_workspace(prepared.report().workspace.host_bytes));
     TDREDUCE_ASSIGN_OR_RETURN(outputs, Allocate(program.output_block_bytes, Lifetime::kPiece));
     call_.record.queue_seconds += call_.stopwatch.Lap();
-    TDREDUCE_RETURN_IF_ERROR(call_.engine.Run(job, outputs, call_.cancellation, reserve_workspace));
+    TDREDUCE_RETURN_IF_ERROR(
+        call_.engine.Run(prepared, outputs, call_.cancellation, reserve_workspace));
     call_.stopwatch.Lap();  // The report has these times.
   }
-  Add(job.report(), report_);
+  Add(prepared.report(), report_);
   return outputs;
 }
 

@@ -13,7 +13,7 @@ double ElementsTouched(const Stage& stage) {
   // A softmax or a scan reads as many as it writes.
   for (const OutputBuffer& output : stage.outputs) elements += times(output.elements);
   for (const ReduceStep& step : stage.reduce_steps) {
-    for (const Source& source : step.sources) {
+    for (const StepSource& source : step.sources) {
       elements += times(step.cells, source.layout.samples, step.statistics.size(),
                         instructions(stage.inputs[source.input].formula));
     }

@@ -175,32 +175,32 @@ absl::Status Computation::Execute(Plan& plan, v1::Metrics& metrics) {
 
   TDREDUCE_ASSIGN_OR_RETURN(const int64_t reply_bytes, ReplyMemory(plan));
   TDREDUCE_RETURN_IF_ERROR(memory.Reserve(reply_bytes, Until::kSent, cancellation));
-  TDREDUCE_ASSIGN_OR_RETURN(Job job,
+  TDREDUCE_ASSIGN_OR_RETURN(PreparedProgram prepared,
                             call_.engine.Prepare(program, static_cast<Device>(options_.device())));
   record.decode_seconds += call_.stopwatch.Lap();
 
   if (!options_.validate_only()) {
-    const int64_t workspace_bytes = CallMemory::BlockCost(job.report().workspace.host_bytes);
+    const int64_t workspace_bytes = CallMemory::BlockCost(prepared.report().workspace.host_bytes);
     TDREDUCE_RETURN_IF_ERROR(CheckFits(plan, workspace_bytes));
     if (call_.brief && !IsBrief(program)) return NotBrief();
     const Reserve reserve_workspace = [&](int64_t bytes) {
       return memory.Reserve(CallMemory::BlockCost(bytes), Until::kHandled, cancellation);
     };
-    TDREDUCE_RETURN_IF_ERROR(reserve_workspace(job.report().workspace.host_bytes));
+    TDREDUCE_RETURN_IF_ERROR(reserve_workspace(prepared.report().workspace.host_bytes));
     TDREDUCE_ASSIGN_OR_RETURN(
         std::byte* const outputs,
         memory.Allocate(program.output_block_bytes, Until::kSent, cancellation));
     record.queue_seconds += call_.stopwatch.Lap();
-    TDREDUCE_RETURN_IF_ERROR(call_.engine.Run(job, outputs, cancellation, reserve_workspace));
+    TDREDUCE_RETURN_IF_ERROR(call_.engine.Run(prepared, outputs, cancellation, reserve_workspace));
     call_.stopwatch.Lap();  // The report has these times.
     TDREDUCE_RETURN_IF_ERROR(plan.Verify(outputs));
     plan.BindResults(outputs);
-    record.report = job.report();
+    record.report = prepared.report();
     record.ops = std::move(ops_);
     record.input_bytes = program.input_bytes;
     record.output_bytes = OutputBytes(plan);
   }
-  WriteMetrics(program.input_bytes, OutputBytes(plan), job.report(), record, metrics);
+  WriteMetrics(program.input_bytes, OutputBytes(plan), prepared.report(), record, metrics);
   return absl::OkStatus();
 }
 

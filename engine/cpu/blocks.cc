@@ -55,8 +55,9 @@ Window BlockReader::WindowOf(const Runs& outer, Range rows, const Runs& inner, R
   return window;
 }
 
-void BlockReader::ForEachBlock(const Stage& stage, const Source& source, Range cells, Range samples,
-                               const BlockFormat& format, const Cancellation& cancellation,
+void BlockReader::ForEachBlock(const Stage& stage, const StepSource& source, Range cells,
+                               Range samples, const BlockFormat& format,
+                               const Cancellation& cancellation,
                                absl::FunctionRef<void(const Block&)> use) {
   const InputBuffer& input = stage.inputs[source.input];
   const Filter filter(stage, source);

@@ -35,7 +35,7 @@ class BlockReader {
   // Calls `use` for blocks that cover the ranges, until `cancellation` fires. A cell's samples come
   // in order, and all in one block if they form one run and fit: in `max_width` with a row per
   // cell, or else in kTileElements / max_width.
-  void ForEachBlock(const Stage& stage, const Source& source, Range cells, Range samples,
+  void ForEachBlock(const Stage& stage, const StepSource& source, Range cells, Range samples,
                     const BlockFormat& format, const Cancellation& cancellation,
                     absl::FunctionRef<void(const Block&)> use);
 

@@ -11,7 +11,7 @@ namespace tdreduce::cpu {
 class Filter {
  public:
   Filter() = default;
-  Filter(const Stage& stage, const Source& source) : stage_(&stage), source_(&source) {}
+  Filter(const Stage& stage, const StepSource& source) : stage_(&stage), source_(&source) {}
 
   bool present() const { return source_->mask.present() || has_weights(); }
   bool has_weights() const { return source_->weights.present(); }
@@ -35,7 +35,7 @@ class Filter {
   void ForEachFactor(Use use) const;
 
   const Stage* stage_ = nullptr;
-  const Source* source_ = nullptr;
+  const StepSource* source_ = nullptr;
 };
 
 }  // namespace tdreduce::cpu

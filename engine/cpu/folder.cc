@@ -58,7 +58,7 @@ int64_t CellsPerTask(const Layout& layout, int64_t elements) {
   return width < kMaxColumns ? kMaxColumns - kMaxColumns % width : kMaxColumns;
 }
 
-void Folder::Open(const Stage& stage, const Source& source, std::span<const Target> targets) {
+void Folder::Open(const Stage& stage, const StepSource& source, std::span<const Target> targets) {
   input_ = &stage.inputs[source.input];
   interpreter_ = input_->formula >= 0 ? &ThreadScratch<Interpreter>() : nullptr;
   stream_ = interpreter_ == nullptr ? input_ : nullptr;
@@ -97,7 +97,7 @@ void Folder::ChooseSummary() {
   for (Track* track : parts) track->summarized = true;
 }
 
-void Folder::Fold(const Stage& stage, const Source& source, Range cells, Range samples,
+void Folder::Fold(const Stage& stage, const StepSource& source, Range cells, Range samples,
                   std::span<const Target> targets, const Cancellation& cancellation) {
   Open(stage, source, targets);
   cancellation_ = &cancellation;

@@ -62,12 +62,12 @@ class Folder {
 
   // Merges the samples (counted within the source) of at most kMaxColumns cells into the targets.
   // A formula may be a thousand times slower than memory, so it is given up on cancellation.
-  void Fold(const Stage& stage, const Source& source, Range cells, Range samples,
+  void Fold(const Stage& stage, const StepSource& source, Range cells, Range samples,
             std::span<const Target> targets, const Cancellation& cancellation);
 
   // For callers that pick the samples themselves: Open once, then FoldSequence any number of times.
   // It merges the samples into the targets' `rows.width` states from `first_state` on.
-  void Open(const Stage& stage, const Source& source, std::span<const Target> targets);
+  void Open(const Stage& stage, const StepSource& source, std::span<const Target> targets);
   void FoldSequence(const RowSequence& rows, Range samples, int64_t first_state);
 
  private:
@@ -108,7 +108,7 @@ class Folder {
 
   const InputBuffer* input_ = nullptr;
   const InputBuffer* stream_ = nullptr;  // What the kernels prefetch, if anything.
-  const Source* source_ = nullptr;
+  const StepSource* source_ = nullptr;
   Interpreter* interpreter_ = nullptr;  // If the input is a formula.
   const Cancellation* cancellation_ = nullptr;
   Filter filter_;

@@ -41,16 +41,17 @@ inline void FillOffsets(const Runs& runs, Range range, int64_t* offsets) {
 }
 
 // The layout that a step's tasks are cut to suit. There must be a source.
-inline const Layout& LargestLayout(std::span<const Source> sources) {
-  return std::ranges::max_element(sources, {}, [](const Source& s) { return s.layout.samples; })
+inline const Layout& LargestLayout(std::span<const StepSource> sources) {
+  return std::ranges::max_element(sources, {}, [](const StepSource& s) { return s.layout.samples; })
       ->layout;
 }
 
 // Calls `visit(source, own)` for each source with some of a step's `samples`, counted within it.
 template <class Visitor>
-void ForEachSource(std::span<const Source> sources, Range samples, Visitor visit) {
-  auto source = std::ranges::partition_point(
-      sources, [&](const Source& s) { return s.first_sample + s.layout.samples <= samples.begin; });
+void ForEachSource(std::span<const StepSource> sources, Range samples, Visitor visit) {
+  auto source = std::ranges::partition_point(sources, [&](const StepSource& s) {
+    return s.first_sample + s.layout.samples <= samples.begin;
+  });
   for (; source != sources.end() && source->first_sample < samples.end; ++source) {
     visit(*source, Range{std::max<int64_t>(samples.begin - source->first_sample, 0),
                          std::min(samples.end - source->first_sample, source->layout.samples)});

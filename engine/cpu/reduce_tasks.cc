@@ -115,7 +115,7 @@ void ReduceTasks::FoldTask(const Schedule& schedule, int64_t task, const Context
       ClearStates(statistic, states, cells.size());
       targets.push_back({&statistic, states});
     }
-    ForEachSource(step.sources, samples, [&](const Source& source, Range own) {
+    ForEachSource(step.sources, samples, [&](const StepSource& source, Range own) {
       scratch.folder.Fold(stage_, source, cells, own, targets, context.cancellation);
     });
     for (size_t i = 0; i < targets.size() && schedule.splits == 1 && !at_once; ++i) {
@@ -142,7 +142,7 @@ void ReduceTasks::MergeTask(const Schedule& schedule, int64_t task, const Contex
 void ReduceTasks::FillOutlets(const ReduceStep& step, size_t statistic, int64_t first_cell,
                               std::byte* output_block, std::vector<Outlet>& outlets) const {
   outlets.clear();
-  for (const Sink& sink : step.sinks) {
+  for (const StepSink& sink : step.sinks) {
     if (static_cast<size_t>(sink.statistic) != statistic) continue;
     const OutputBuffer& output = stage_.outputs[sink.output];
     outlets.push_back({&sink.finish, output.dtype,

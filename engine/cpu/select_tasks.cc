@@ -208,7 +208,7 @@ class Group {
     const TileType type = step_.order == DType::kFloat32   ? TileType::kFloat
                           : step_.order == DType::kFloat64 ? TileType::kDouble
                                                            : TileType::kInt64;
-    ForEachSource(step_.sources, samples, [&](const Source& source, Range own) {
+    ForEachSource(step_.sources, samples, [&](const StepSource& source, Range own) {
       const int64_t shift = source.first_sample - samples.begin;
       const bool by_cell = source.layout.reduces_innermost();
       ThreadScratch<BlockReader>().ForEachBlock(

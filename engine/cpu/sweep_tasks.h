@@ -33,7 +33,7 @@ class SweepTasks {
     const NormalizeStep* normalize = nullptr;  // One of these two is set.
     const ScanStep* scan = nullptr;
     Plain plain = Plain::kNo;
-    Source source;
+    StepSource source;
     Statistic statistic;
     int32_t output = 0;
     int64_t cells_per_group = 1;

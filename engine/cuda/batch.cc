@@ -33,7 +33,7 @@ int64_t FormulaBytes(const Formula& formula) {
 // The tables for packing any one piece of the step, with its mask and its weights.
 int64_t PackingBytes(const Stage& stage, const ReduceStep& step) {
   int64_t formula_bytes = 0;
-  for (const Source& source : step.sources) {
+  for (const StepSource& source : step.sources) {
     const int32_t formula = stage.inputs[source.input].formula;
     if (formula < 0) continue;
     formula_bytes = std::max(formula_bytes, FormulaBytes(stage.formulas[formula]));
@@ -75,7 +75,7 @@ Footprint FootprintOf(const Stage& stage, const ReduceStep& step, const RoundSiz
     return footprint;
   }
   footprint.upload += size.input_bytes;
-  for (const Sink& sink : step.sinks) {
+  for (const StepSink& sink : step.sinks) {
     footprint.download += Padded(size.cells * SizeOf(stage.outputs[sink.output].dtype));
   }
   return footprint;
@@ -213,7 +213,7 @@ void Batch::AddFolds(const ReduceStep& step, const Piece& piece, StateArrays& ne
 void Batch::AddOutputs(const ReduceStep& step, const Round& round, int32_t statistic,
                        MergeTask& task) {
   absl::InlinedVector<Output, 2> outputs;
-  for (const Sink& sink : step.sinks) {
+  for (const StepSink& sink : step.sinks) {
     if (sink.statistic != statistic) continue;
     outputs.push_back(
         {sink.finish, stage_.outputs[sink.output].dtype, PlaceOutput(sink.output, round)});

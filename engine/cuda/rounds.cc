@@ -34,7 +34,7 @@ int64_t CellsWithin(const Layout& layout, int64_t elements) {
 
 // The source's layout, with its runs split wherever a run of its mask or weights ends. A box in
 // these runs is a box in all three tensors.
-Layout SplitLayout(const Source& source) {
+Layout SplitLayout(const StepSource& source) {
   Layout layout = source.layout;
   const auto split = [](Runs& runs, int64_t stride) {
     const auto run = std::ranges::find_if(
@@ -142,7 +142,7 @@ void RoundCutter::Next(Round& round) {
 
   const RoundSize bound = Bound();
   while (source_ < step_.sources.size() && round.size.pieces < bound.pieces) {
-    const Source& source = step_.sources[source_];
+    const StepSource& source = step_.sources[source_];
     Piece piece = NextPiece();
     RoundSize grown = round.size;
     grown.pieces += 1;
@@ -167,7 +167,7 @@ void RoundCutter::Next(Round& round) {
 }
 
 // How many fit in a round, even if each has a mask and a weight of its own.
-int64_t RoundCutter::RoundElements(const Source& source) const {
+int64_t RoundCutter::RoundElements(const StepSource& source) const {
   int64_t bytes = 0;
   for (const int32_t input : {source.input, source.mask.input, source.weights.input}) {
     if (input >= 0) bytes += SizeOf(stage_.inputs[input].dtype);
@@ -183,12 +183,12 @@ int64_t RoundCutter::PaddedBytes(const Region& region) const {
 // Few enough cells that pieces are long stretches of memory, and a box in every source.
 int64_t RoundCutter::BandCells() const {
   int64_t cells = std::min(step_.cells - cell_, granularity_.band_cells);
-  for (const Source& source : step_.sources) {
+  for (const StepSource& source : step_.sources) {
     cells = std::min(cells, CellsWithin(source.layout, RoundElements(source)));
   }
   for (int64_t before = 0; cells != before;) {
     before = cells;
-    for (const Source& source : step_.sources) {
+    for (const StepSource& source : step_.sources) {
       cells = BoxExtent(SplitLayout(source).kept, cell_, cells);
     }
   }
@@ -197,7 +197,7 @@ int64_t RoundCutter::BandCells() const {
 
 // A piece always fits in an empty round.
 Piece RoundCutter::NextPiece() const {
-  const Source& source = step_.sources[source_];
+  const StepSource& source = step_.sources[source_];
   const Layout whole = SplitLayout(source);
   const int64_t samples = BoxExtent(whole.reduced, sample_, RoundElements(source) / band_cells_);
   const Box box = BoxOf(whole, OffsetOf(whole.kept, cell_) + OffsetOf(whole.reduced, sample_),

@@ -73,7 +73,7 @@ class RoundCutter {
   RoundSize Bound() const;
 
  private:
-  int64_t RoundElements(const Source& source) const;
+  int64_t RoundElements(const StepSource& source) const;
   int64_t PaddedBytes(const Region& region) const;
   int64_t BandCells() const;
   Piece NextPiece() const;

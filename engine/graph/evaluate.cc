@@ -54,9 +54,9 @@ class GraphPlanner {
       const absl::Status status = AddGradients(*graph_.backward);
       if (!status.ok()) return Within("backward", status);
     }
-    for (const Tracer::Suspicion& suspicion : tracer_.suspicions()) {
-      wanted_.push_back({suspicion.nowhere.id(), DType::kBool});
-      plan_.suspicions.push_back({suspicion.error});
+    for (const Tracer::DeferredCheck& check : tracer_.deferred_checks()) {
+      wanted_.push_back({check.nowhere.id(), DType::kBool});
+      plan_.deferred_checks.push_back({check.error});
     }
     TDREDUCE_ASSIGN_OR_RETURN(plan_.program, Schedule(tracer_.flow(), wanted_, tracer_.meter()));
     plan_.program.input_bytes = input_bytes_;

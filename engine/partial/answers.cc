@@ -24,7 +24,7 @@ using Use = Accumulator::Use;
 constexpr int64_t kMostTensors = 7;
 constexpr int64_t kBytesPerExport = 2 * sizeof(PartialState) + 8 * sizeof(NamedTensor);
 // Its sources and inputs, in vectors that may be half empty.
-constexpr int64_t kBytesPerHeldPiece = 2 * (2 * sizeof(Source) + 2 * sizeof(InputBuffer));
+constexpr int64_t kBytesPerHeldPiece = 2 * (2 * sizeof(StepSource) + 2 * sizeof(InputBuffer));
 
 absl::StatusOr<Plan> PlanWhole(const Accumulator& accumulator, const JoinedInput::Outline& outline,
                                std::span<const Reduction> reductions) {
@@ -46,24 +46,24 @@ absl::StatusOr<Plan> PlanWhole(const Accumulator& accumulator, const JoinedInput
 
 // The states themselves show which cells are empty, so the steps that would find out can go.
 void DropChecks(Plan& plan) {
-  if (plan.suspicions.empty()) return;
+  if (plan.deferred_checks.empty()) return;
   Program& program = plan.program;
-  const int64_t first = std::ssize(program.outputs) - std::ssize(plan.suspicions);
+  const int64_t first = std::ssize(program.outputs) - std::ssize(plan.deferred_checks);
   const auto is_check = [&](const auto& step) { return step.sinks.front().output >= first; };
   std::erase_if(program.reduce_steps, is_check);
   std::erase_if(program.segment_steps, is_check);
   program.output_block_bytes = program.outputs[first].offset;
   program.outputs.resize(first);
-  plan.suspicions.clear();
+  plan.deferred_checks.clear();
 }
 
 // Adds the inputs. The source has no layout yet.
-Source SourceOf(const Rows& rows, Program& program) {
+StepSource SourceOf(const Rows& rows, Program& program) {
   const Value input = rows.elements;
   const std::optional<Value> mask = rows.mask;
   InputTree tree(input);
   return {.input = AddInput(rows.elements, program),
-          .mask = *Operand::Make(OperandRole::kMask, mask, tree, program)->Over(tree, 0)};
+          .mask = *AlignedOperand::Make(OperandRole::kMask, mask, tree, program)->Over(tree, 0)};
 }
 
 // For at most a tile of states.
@@ -98,7 +98,7 @@ class ResultWriter {
   }
 
  private:
-  const Leaf& LeafOf(const Source& source) const {
+  const Leaf& LeafOf(const StepSource& source) const {
     return accumulator_.leaf(leaves_[source.input]);
   }
 
@@ -106,20 +106,21 @@ class ResultWriter {
     return accumulator_.reductions()[reduction_of_[output]];
   }
 
-  absl::Status Located(int32_t output, std::span<const Source> sources, absl::Status error) const {
+  absl::Status Located(int32_t output, std::span<const StepSource> sources,
+                       absl::Status error) const {
     if (sources.size() == 1 && LeafOf(sources.front()).node != 0) {
       error = Within(FormatPath(accumulator_.input().PathOf(LeafOf(sources.front()).node)), error);
     }
     return Within("reduction " + Quote(ReductionOf(output).name), error);
   }
 
-  std::span<const Use> UsesOf(const Source& source, int32_t output) const {
+  std::span<const Use> UsesOf(const StepSource& source, int32_t output) const {
     return std::ranges::equal_range(LeafOf(source).uses, reduction_of_[output], {},
                                     &Use::reduction);
   }
 
   // Of a pooled integer leaf's two states, this picks the one that the promoted dtype needs.
-  const StateArray& StatesOf(const Source& source, int32_t output, Family family) const {
+  const StateArray& StatesOf(const StepSource& source, int32_t output, Family family) const {
     const std::span<const Use> uses = UsesOf(source, output);
     const StateArray& first = LeafOf(source).states[uses.front().state].array;
     return first.statistic().family == family ? first
@@ -127,19 +128,19 @@ class ResultWriter {
   }
 
   template <class Step>
-  absl::Status WriteSinks(const Step& step, std::span<const Source> sources) const {
-    for (const Sink& sink : step.sinks) {
+  absl::Status WriteSinks(const Step& step, std::span<const StepSource> sources) const {
+    for (const StepSink& sink : step.sinks) {
       const Statistic& statistic = step.statistics[sink.statistic];
       const OutputBuffer& output = program_.outputs[sink.output];
       const Reduction& reduction = ReductionOf(sink.output);
-      const bool ranks_rounded = std::ranges::any_of(sources, [&](const Source& source) {
+      const bool ranks_rounded = std::ranges::any_of(sources, [&](const StepSource& source) {
         return RanksRounded(statistic, program_.inputs[source.input].dtype);
       });
       StateTile tile;
       for (int64_t first = 0; first < output.elements; first += StateTile::kStates) {
         StateArray pooled(statistic, std::min(StateTile::kStates, output.elements - first),
                           tile.bytes);
-        for (const Source& source : sources) {
+        for (const StepSource& source : sources) {
           TDREDUCE_RETURN_IF_ERROR(pooled.MergeFrom(StatesOf(source, sink.output, statistic.family),
                                                     first, source.first_sample));
         }
@@ -160,7 +161,7 @@ class ResultWriter {
   }
 
   // A quantile does not care for order, so each held piece is a source, and none is copied.
-  absl::Status AddHeldPieces(const Source& whole, int32_t output, SelectStep& step,
+  absl::Status AddHeldPieces(const StepSource& whole, int32_t output, SelectStep& step,
                              Program& program) {
     const std::vector<Rows>& held = LeafOf(whole).held;
     TDREDUCE_RETURN_IF_ERROR(
@@ -169,7 +170,7 @@ class ResultWriter {
     const auto [known, is_new] = held_sources_.try_emplace(whole.input);
     for (size_t i = 0; i < held.size(); ++i) {
       if (is_new) known->second.push_back(SourceOf(held[i], program));
-      Source source = known->second[i];
+      StepSource source = known->second[i];
       source.layout = MakeLayout(held[i].elements.shape, UsesOf(whole, output).front().dims);
       source.first_sample = step.samples;
       step.samples += source.layout.samples;
@@ -190,7 +191,7 @@ class ResultWriter {
       SelectStep step = planned;
       step.samples = 0;
       step.sources.clear();
-      for (const Source& whole : planned.sources) {
+      for (const StepSource& whole : planned.sources) {
         TDREDUCE_RETURN_IF_ERROR(AddHeldPieces(whole, planned.output, step, program));
       }
       const OutputBuffer& output = program_.outputs[planned.output];
@@ -210,7 +211,7 @@ class ResultWriter {
            step.sources,
            {{.term = Term::kIsNonzero}},
            {{0, add_output(DType::kBool, step.cells), {Finish::kCount}}}});
-      plan.suspicions.push_back(
+      plan.deferred_checks.push_back(
           {Located(planned.output, planned.sources, MissingFillError(dtype))});
     }
     TDREDUCE_ASSIGN_OR_RETURN(const std::byte* const block, accumulator_.host().Run(program));
@@ -226,8 +227,8 @@ class ResultWriter {
   const Program& program_;
   const std::vector<int32_t> leaves_;  // By input, their nodes.
   std::byte* const output_block_;
-  std::vector<int32_t> reduction_of_;                               // By output.
-  absl::flat_hash_map<int32_t, std::vector<Source>> held_sources_;  // By input.
+  std::vector<int32_t> reduction_of_;                                   // By output.
+  absl::flat_hash_map<int32_t, std::vector<StepSource>> held_sources_;  // By input.
 };
 
 absl::Status ExportLeaf(const Accumulator& accumulator, const Leaf& leaf, Partial& partial) {

@@ -20,7 +20,8 @@ namespace {
 // A step with the sinks and outputs of the largest state, in vectors that may be half empty, and a
 // backend's task.
 constexpr int64_t kBytesPerState =
-    2 * (sizeof(SegmentStep) + kStateWords<Moments> * (sizeof(Sink) + sizeof(OutputBuffer))) + 256;
+    2 * (sizeof(SegmentStep) + kStateWords<Moments> * (sizeof(StepSink) + sizeof(OutputBuffer))) +
+    256;
 // In the layout of a source, its mask and its weights.
 constexpr int64_t kBytesPerDim = 96;
 
@@ -31,10 +32,10 @@ absl::Status Fold::SetWeighting(InputTree& tree, const Weighting& weighting,
   tree_ = &tree;
   const std::optional<PartialSegments>& segments = accumulator_.segments();
   const OperandUse use{accumulator_.reductions(), segments ? &segments->axis : nullptr, history};
-  TDREDUCE_ASSIGN_OR_RETURN(mask_,
-                            Operand::Make(OperandRole::kMask, weighting.mask, tree, program_, use));
   TDREDUCE_ASSIGN_OR_RETURN(
-      weights_, Operand::Make(OperandRole::kWeights, weighting.weights, tree, program_, use));
+      mask_, AlignedOperand::Make(OperandRole::kMask, weighting.mask, tree, program_, use));
+  TDREDUCE_ASSIGN_OR_RETURN(weights_, AlignedOperand::Make(OperandRole::kWeights, weighting.weights,
+                                                           tree, program_, use));
   return absl::OkStatus();
 }
 
@@ -47,7 +48,7 @@ absl::Status Fold::Locate(const Accumulator::Piece& piece, const absl::Status& s
   return status.ok() || piece.node == 0 ? status : Within(tree_->Describe(piece.node), status);
 }
 
-absl::StatusOr<Source> Fold::FiltersOf(const Accumulator::Piece& piece) {
+absl::StatusOr<StepSource> Fold::FiltersOf(const Accumulator::Piece& piece) {
   const bool weighted = std::ranges::any_of(piece.leaf->states, &Accumulator::State::weighted);
   absl::StatusOr<Broadcast> mask = mask_.Over(*tree_, piece.node);
   absl::StatusOr<Broadcast> weights = weighted ? weights_.Over(*tree_, piece.node) : Broadcast{};
@@ -56,13 +57,13 @@ absl::StatusOr<Source> Fold::FiltersOf(const Accumulator::Piece& piece) {
     if (!weighted || !NeedsWholeWeights(accumulator_.reductions()[use.reduction])) continue;
     TDREDUCE_RETURN_IF_ERROR(Locate(piece, weights_.CheckWhole(*tree_, piece.node)));
   }
-  return Source{.mask = *std::move(mask), .weights = *std::move(weights)};
+  return StepSource{.mask = *std::move(mask), .weights = *std::move(weights)};
 }
 
 absl::StatusOr<Rows> Fold::RowsOf(const Accumulator::Piece& piece) {
   Rows rows{.elements = *(*tree_)[piece.node].tensor, .offset = piece.offset};
   if (!mask_.present() && !weights_.present()) return rows;
-  TDREDUCE_ASSIGN_OR_RETURN(const Source filters, FiltersOf(piece));
+  TDREDUCE_ASSIGN_OR_RETURN(const StepSource filters, FiltersOf(piece));
   if (filters.mask.present()) rows.mask = *mask_.Aligned(*tree_, piece.node);
   if (filters.weights.present()) rows.weights = *weights_.Aligned(*tree_, piece.node);
   return rows;
@@ -74,7 +75,7 @@ absl::Status Fold::Add(const Accumulator::Piece& piece) {
   if (index_) {
     TDREDUCE_RETURN_IF_ERROR(Locate(piece, CheckSegmentRows(axis, tensor.shape, index_->rows())));
   }
-  TDREDUCE_ASSIGN_OR_RETURN(Source source, FiltersOf(piece));
+  TDREDUCE_ASSIGN_OR_RETURN(StepSource source, FiltersOf(piece));
   if (index_ && mask_.present()) {
     TDREDUCE_RETURN_IF_ERROR(Locate(
         piece, index_->CheckMask(*mask_.Aligned(*tree_, piece.node), std::countr_zero(axis))));
@@ -86,17 +87,18 @@ absl::Status Fold::Add(Accumulator::Leaf& leaf, const Rows& rows) {
   const Value input = rows.elements;
   const Weighting weighting{rows.mask, rows.weights};
   InputTree tree(input);
-  TDREDUCE_ASSIGN_OR_RETURN(const Operand mask,
-                            Operand::Make(OperandRole::kMask, weighting.mask, tree, program_));
   TDREDUCE_ASSIGN_OR_RETURN(
-      const Operand weights,
-      Operand::Make(OperandRole::kWeights, weighting.weights, tree, program_));
+      const AlignedOperand mask,
+      AlignedOperand::Make(OperandRole::kMask, weighting.mask, tree, program_));
+  TDREDUCE_ASSIGN_OR_RETURN(
+      const AlignedOperand weights,
+      AlignedOperand::Make(OperandRole::kWeights, weighting.weights, tree, program_));
   return Add(leaf, rows.elements, rows.offset,
              {.mask = *mask.Over(tree, 0), .weights = *weights.Over(tree, 0)}, weights.range());
 }
 
-absl::Status Fold::Add(Accumulator::Leaf& leaf, const Tensor& tensor, int64_t offset, Source source,
-                       const WeightRange& range) {
+absl::Status Fold::Add(Accumulator::Leaf& leaf, const Tensor& tensor, int64_t offset,
+                       StepSource source, const WeightRange& range) {
   if (tensor.elements() == 0 || leaf.states.empty() || (routing_ && routing_->segments == 0)) {
     return absl::OkStatus();
   }
@@ -115,7 +117,7 @@ absl::Status Fold::Add(Accumulator::Leaf& leaf, const Tensor& tensor, int64_t of
     const int64_t step = std::ranges::find(steps, key) - steps.begin();
     if (step == std::ssize(steps)) {
       steps.push_back(key);
-      Source own = source;
+      StepSource own = source;
       if (!state.weighted) own.weights = {};
       own.weights.scale = Scaled(1.0, -exponent);
       own.layout = MakeLayout(tensor.shape, state.dims);
@@ -139,7 +141,7 @@ absl::Status Fold::Add(Accumulator::Leaf& leaf, const Tensor& tensor, int64_t of
   return absl::OkStatus();
 }
 
-SegmentStep Fold::SegmentStepOf(const Shape& shape, DimSet dims, Source source) const {
+SegmentStep Fold::SegmentStepOf(const Shape& shape, DimSet dims, StepSource source) const {
   const auto [outer, inner] = OuterAndInner(shape, std::countr_zero(dims));
   return {0, outer, routing_->routed_rows, inner, std::move(source)};
 }

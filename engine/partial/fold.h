@@ -43,19 +43,19 @@ class Fold {
     StateArray::Placement placement;
   };
 
-  absl::Status Add(Accumulator::Leaf& leaf, const Tensor& tensor, int64_t offset, Source source,
+  absl::Status Add(Accumulator::Leaf& leaf, const Tensor& tensor, int64_t offset, StepSource source,
                    const WeightRange& range);
-  absl::StatusOr<Source> FiltersOf(const Accumulator::Piece& piece);
+  absl::StatusOr<StepSource> FiltersOf(const Accumulator::Piece& piece);
   absl::Status Locate(const Accumulator::Piece& piece, const absl::Status& status) const;
   template <class Step>
   void AddSinks(const StateArray& array, Step& step);
-  SegmentStep SegmentStepOf(const Shape& shape, DimSet dims, Source source) const;
+  SegmentStep SegmentStepOf(const Shape& shape, DimSet dims, StepSource source) const;
 
   Accumulator& accumulator_;
   Program program_;
   InputTree* tree_ = nullptr;
-  Operand mask_;
-  Operand weights_;
+  AlignedOperand mask_;
+  AlignedOperand weights_;
   std::optional<SegmentIndex> index_;
   std::optional<Routing> routing_;  // Joins the program with the first step that needs it.
   std::vector<Delivery> deliveries_;

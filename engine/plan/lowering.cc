@@ -21,7 +21,7 @@ constexpr size_t kBytesPerStep =
 constexpr int64_t kBytesPerResultEntry =
     sizeof(Entry) + 2 * (sizeof(OutputBuffer) + kBytesPerStep) + 128;
 // With `across_leaves` a leaf only adds a source to the one step.
-constexpr int64_t kBytesPerSource = 2 * sizeof(Source) + 64;
+constexpr int64_t kBytesPerSource = 2 * sizeof(StepSource) + 64;
 // In the result's shape and in the source's layout; as much again for a mask, and for weights.
 constexpr int64_t kBytesPerDim = 32;
 // In each step's list, and in a backend's sorted copy of it.
@@ -119,15 +119,15 @@ void Plan::BindResults(const std::byte* output_block) {
 }
 
 absl::Status Plan::Verify(const std::byte* output_block) const {
-  auto output = program.outputs.end() - std::ssize(suspicions);
-  for (const auto& [error, sign] : suspicions) {
+  auto output = program.outputs.end() - std::ssize(deferred_checks);
+  for (const auto& [error, sign] : deferred_checks) {
     const std::byte* const bytes = output_block + output->offset;
     const auto* values = reinterpret_cast<const double*>(bytes);
     const bool holds =
-        sign == Suspicion::kFalse
+        sign == DeferredCheck::kFalse
             ? std::memchr(bytes, 0, output->elements) != nullptr
             : std::any_of(values, values + output->elements,
-                          sign == Suspicion::kLightTotal ? IsTooLight : MayBeRoundedInteger);
+                          sign == DeferredCheck::kLightTotal ? IsTooLight : MayBeRoundedInteger);
     if (holds) return error;
     ++output;
   }

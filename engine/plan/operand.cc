@@ -40,9 +40,11 @@ int32_t AddInput(const Tensor& tensor, Program& program) {
   return static_cast<int32_t>(program.inputs.size() - 1);
 }
 
-absl::StatusOr<Operand> Operand::Make(OperandRole role, const std::optional<Value>& value,
-                                      InputTree& tree, Program& program, const OperandUse& use) {
-  Operand operand;
+absl::StatusOr<AlignedOperand> AlignedOperand::Make(OperandRole role,
+                                                    const std::optional<Value>& value,
+                                                    InputTree& tree, Program& program,
+                                                    const OperandUse& use) {
+  AlignedOperand operand;
   if (!value) return operand;
   operand.first_input_ = static_cast<int32_t>(program.inputs.size());
   const auto read = [&]() -> absl::Status {
@@ -64,7 +66,8 @@ absl::StatusOr<Operand> Operand::Make(OperandRole role, const std::optional<Valu
   return operand;
 }
 
-absl::StatusOr<Broadcast> Operand::Over(const InputTree& tree, int32_t leaf, int exponent) const {
+absl::StatusOr<Broadcast> AlignedOperand::Over(const InputTree& tree, int32_t leaf,
+                                               int exponent) const {
   if (!alignment_) return Broadcast{};
   TDREDUCE_ASSIGN_OR_RETURN(const Alignment::Placement placement, alignment_->On(tree, leaf));
   return Broadcast{first_input_ + placement.number,
@@ -72,12 +75,12 @@ absl::StatusOr<Broadcast> Operand::Over(const InputTree& tree, int32_t leaf, int
                    Scaled(1.0, -exponent)};
 }
 
-absl::StatusOr<Tensor> Operand::Aligned(const InputTree& tree, int32_t leaf) const {
+absl::StatusOr<Tensor> AlignedOperand::Aligned(const InputTree& tree, int32_t leaf) const {
   TDREDUCE_ASSIGN_OR_RETURN(Alignment::Placement placement, alignment_->On(tree, leaf));
   return std::move(placement.tensor);
 }
 
-absl::Status Operand::CheckWhole(const InputTree& tree, int32_t leaf) {
+absl::Status AlignedOperand::CheckWhole(const InputTree& tree, int32_t leaf) {
   TDREDUCE_ASSIGN_OR_RETURN(const Alignment::Placement placement, alignment_->On(tree, leaf));
   if (known_whole_[placement.number]) return absl::OkStatus();
   known_whole_[placement.number] = true;

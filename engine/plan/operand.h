@@ -16,13 +16,13 @@ namespace tdreduce {
 int32_t AddInput(const Tensor& tensor, Program& program);
 
 // A mask or weights, as inputs of a program.
-class Operand {
+class AlignedOperand {
  public:
   // Checks the value, and adds its tensors to the program's inputs. Tensors of the leaves' own rank
   // need no `use`.
-  static absl::StatusOr<Operand> Make(OperandRole role, const std::optional<Value>& value,
-                                      InputTree& tree, Program& program,
-                                      const OperandUse& use = {});
+  static absl::StatusOr<AlignedOperand> Make(OperandRole role, const std::optional<Value>& value,
+                                             InputTree& tree, Program& program,
+                                             const OperandUse& use = {});
 
   bool present() const { return alignment_.has_value(); }
   const WeightRange& range() const { return range_; }

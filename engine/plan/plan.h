@@ -15,7 +15,7 @@
 namespace tdreduce {
 
 // Something that may turn out to be wrong with a request.
-struct Suspicion {
+struct DeferredCheck {
   // What confirms it, in any element of its output.
   enum Sign : uint8_t {
     kFalse,           // A bool that is false.
@@ -33,11 +33,11 @@ struct Plan {
   // Keys, shapes and dtypes. Their leaves, in order, are `program.outputs`.
   std::vector<Result> results;
   // Each has one more output, after those of the results.
-  std::vector<Suspicion> suspicions;
+  std::vector<DeferredCheck> deferred_checks;
   // What an input of the program points into, if the planner had to change the caller's index.
   std::shared_ptr<const void> index_copy;
 
-  // The first suspicion that a run has confirmed. The results then mean nothing.
+  // The error of the first check that a run has failed. The results then mean nothing.
   absl::Status Verify(const std::byte* output_block) const;
 
   // Points the leaves of `results` into the block that the program writes.

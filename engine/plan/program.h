@@ -23,7 +23,7 @@ struct InputBuffer {
   // If not -1, a temporary: an earlier stage's output with this offset, dtype and size.
   int64_t temporary = -1;
   // If not -1, an index into Stage::formulas. The elements are then of a 64-bit dtype, and need
-  // never be stored. Only the Source::input of a reduce step can be one.
+  // never be stored. Only the StepSource::input of a reduce step can be one.
   int32_t formula = -1;
 
   int64_t bytes() const { return elements * SizeOf(dtype); }
@@ -53,7 +53,7 @@ struct Broadcast {
 
 // One tensor that feeds a step. An element is left out if its mask or its weight is 0, or if it is
 // NaN and the step skips NaN. It still has a position.
-struct Source {
+struct StepSource {
   int32_t input = 0;  // Index into Stage::inputs.
   Layout layout;
   // The samples of a step are those of its sources, one after another; this is where ours begin.
@@ -63,7 +63,7 @@ struct Source {
 };
 
 // One result of a step.
-struct Sink {
+struct StepSink {
   int32_t statistic = 0;  // Index into ReduceStep::statistics.
   int32_t output = 0;     // Index into Stage::outputs; it has one element per cell.
   Finish finish;
@@ -74,9 +74,9 @@ struct Sink {
 struct ReduceStep {
   int64_t cells = 1;    // At least 1, and the same in every source.
   int64_t samples = 0;  // Over all sources. If 0 there are none, and the states stay empty.
-  absl::InlinedVector<Source, 1> sources;  // Each has at least one sample. Dtypes may differ.
+  absl::InlinedVector<StepSource, 1> sources;  // Each has at least one sample. Dtypes may differ.
   absl::InlinedVector<Statistic, 2> statistics;
-  absl::InlinedVector<Sink, 2> sinks;
+  absl::InlinedVector<StepSink, 2> sinks;
 };
 
 // Sends rows of a source to segments. Walking `axes` in row-major order, each position reads the
@@ -107,20 +107,20 @@ struct SegmentStep {
   int64_t outer = 1;    // At least 1, as is `inner`.
   int64_t rows = 0;
   int64_t inner = 1;
-  Source source;  // Its layout is not used.
+  StepSource source;  // Its layout is not used.
   // If not -1, an input with the shape and dtype of the step's one output. Segments without rows
   // copy their cells from it; with `include_self`, the others take it as a sample before all rows.
   int32_t self = -1;
   bool include_self = false;
   absl::InlinedVector<Statistic, 2> statistics;
-  absl::InlinedVector<Sink, 2> sinks;
+  absl::InlinedVector<StepSink, 2> sinks;
 };
 
 // Writes output[k * cells + c], the quantile q[k] of cell c's samples, as stats/quantile.h defines.
 struct SelectStep {
   int64_t cells = 1;  // These three are as in ReduceStep.
   int64_t samples = 0;
-  absl::InlinedVector<Source, 1> sources;
+  absl::InlinedVector<StepSource, 1> sources;
   // What every source's elements compare exactly as: kInt64, kUInt64, kFloat32 or kFloat64.
   DType order = DType::kFloat64;
   bool skip_nan = false;
@@ -136,7 +136,7 @@ struct SelectStep {
 // Writes the softmax of each element within its cell, as stats/softmax.h defines, at that element's
 // own offset. The source has at least one element.
 struct NormalizeStep {
-  Source source;
+  StepSource source;
   bool skip_nan = false;
   bool logarithm = false;
   int32_t output = 0;
@@ -149,7 +149,7 @@ struct ScanStep {
   int64_t outer = 1;
   int64_t length = 1;
   int64_t inner = 1;
-  Source source;  // Its layout is not used.
+  StepSource source;  // Its layout is not used.
   Statistic statistic;
   Finish finish;
   int32_t output = 0;

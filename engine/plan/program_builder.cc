@@ -32,9 +32,9 @@ ProgramBuilder::ProgramBuilder(InputTree& tree) : tree_(tree) {
 
 absl::Status ProgramBuilder::SetWeighting(const Weighting& weighting, const OperandUse& use) {
   TDREDUCE_ASSIGN_OR_RETURN(
-      mask_, Operand::Make(OperandRole::kMask, weighting.mask, tree_, program_, use));
-  TDREDUCE_ASSIGN_OR_RETURN(
-      weights_, Operand::Make(OperandRole::kWeights, weighting.weights, tree_, program_, use));
+      mask_, AlignedOperand::Make(OperandRole::kMask, weighting.mask, tree_, program_, use));
+  TDREDUCE_ASSIGN_OR_RETURN(weights_, AlignedOperand::Make(OperandRole::kWeights, weighting.weights,
+                                                           tree_, program_, use));
   return absl::OkStatus();
 }
 
@@ -64,9 +64,9 @@ int ProgramBuilder::ExponentFor(const Recipe& recipe) const {
   return recipe.rescales_weights ? weights_.range().exponent() : 0;
 }
 
-absl::StatusOr<Source> ProgramBuilder::SourceOf(Feed feed, const Recipe& recipe) const {
+absl::StatusOr<StepSource> ProgramBuilder::SourceOf(Feed feed, const Recipe& recipe) const {
   const auto [node, dims] = feed;
-  Source source{tree_[node].leaf, MakeLayout(tree_[node].tensor->shape, dims)};
+  StepSource source{tree_[node].leaf, MakeLayout(tree_[node].tensor->shape, dims)};
   if (mask_.present()) {
     TDREDUCE_ASSIGN_OR_RETURN(source.mask, mask_.Over(tree_, node));
   }
@@ -81,7 +81,7 @@ absl::Status ProgramBuilder::AddSources(const Feeds& feeds, const Recipe& recipe
                                         Step& step) const {
   step.sources.reserve(feeds.size());
   for (const Feed& feed : feeds) {
-    absl::StatusOr<Source> source = SourceOf(feed, recipe);
+    absl::StatusOr<StepSource> source = SourceOf(feed, recipe);
     if (!source.ok()) {
       return feeds.size() == 1 ? source.status()
                                : Within(tree_.Describe(feed.first), source.status());
@@ -129,7 +129,7 @@ void ProgramBuilder::AddCount(const Feeds& feeds, const Recipe& recipe, Step ste
       {std::move(step),
        {recipe.weighted ? DType::kFloat64 : DType::kBool, {cells}},
        {Located(feeds, recipe.weighted ? WeightRangeError() : MissingFillError(recipe.dtype)),
-        recipe.weighted ? Suspicion::kLightTotal : Suspicion::kFalse}});
+        recipe.weighted ? DeferredCheck::kLightTotal : DeferredCheck::kFalse}});
 }
 
 absl::Status ProgramBuilder::AddReduce(const Feeds& feeds, const Recipe& recipe,
@@ -150,14 +150,14 @@ absl::Status ProgramBuilder::AddReduce(const Feeds& feeds, const Recipe& recipe,
       (recipe.rescales_weights && weights_.range().is_wide())) {
     AddCount(feeds, recipe, ReduceStep{step.cells, step.samples, step.sources}, step.cells);
   }
-  const auto is_rounded = [&](const Source& source) {
+  const auto is_rounded = [&](const StepSource& source) {
     return RanksRounded(recipe.statistic, program_.inputs[source.input].dtype);
   };
   if (std::ranges::any_of(step.sources, is_rounded)) {
     checks_.push_back(
-        {ReduceStep{step.cells, step.samples, step.sources, {recipe.statistic}, {Sink()}},
+        {ReduceStep{step.cells, step.samples, step.sources, {recipe.statistic}, {StepSink()}},
          {DType::kFloat64, {step.cells}},
-         {Located(feeds, RoundedPositionError()), Suspicion::kRoundedInteger}});
+         {Located(feeds, RoundedPositionError()), DeferredCheck::kRoundedInteger}});
   }
   return recipe.CheckRange(step.samples);
 }
@@ -179,7 +179,7 @@ absl::Status ProgramBuilder::AddSelect(const Feeds& feeds, const Recipe& recipe,
 absl::Status ProgramBuilder::AddNormalize(Feed feed, const Recipe& recipe, bool logarithm,
                                           const Tensor& result) {
   TDREDUCE_ASSIGN_OR_RETURN(const int32_t output, AddOutput(result));
-  TDREDUCE_ASSIGN_OR_RETURN(Source source, SourceOf(feed, recipe));
+  TDREDUCE_ASSIGN_OR_RETURN(StepSource source, SourceOf(feed, recipe));
   if (result.elements() == 0) return absl::OkStatus();
   program_.normalize_steps.push_back(
       {std::move(source), recipe.statistic.skip_nan, logarithm, output});
@@ -188,7 +188,7 @@ absl::Status ProgramBuilder::AddNormalize(Feed feed, const Recipe& recipe, bool 
 
 absl::Status ProgramBuilder::AddScan(Feed feed, const Recipe& recipe, const Tensor& result) {
   TDREDUCE_ASSIGN_OR_RETURN(const int32_t output, AddOutput(result));
-  TDREDUCE_ASSIGN_OR_RETURN(Source source, SourceOf(feed, recipe));
+  TDREDUCE_ASSIGN_OR_RETURN(StepSource source, SourceOf(feed, recipe));
   if (result.elements() == 0) return absl::OkStatus();
   const int dim = std::countr_zero(feed.second);
   if (recipe.needs_fill && (mask_.present() || recipe.statistic.skip_nan)) {
@@ -199,7 +199,7 @@ absl::Status ProgramBuilder::AddScan(Feed feed, const Recipe& recipe, const Tens
     // The mask's own running maximum is false until an element counts.
     TDREDUCE_ASSIGN_OR_RETURN(const Tensor mask, mask_.Aligned(tree_, feed.first));
     const auto [outer, inner] = OuterAndInner(mask.shape, dim);
-    const Source own{source.mask.input, MakeLayout(mask.shape, feed.second)};
+    const StepSource own{source.mask.input, MakeLayout(mask.shape, feed.second)};
     checks_.push_back({ScanStep{outer, own.layout.samples, inner, own, {Family::kExtremum}},
                        {DType::kBool, mask.shape},
                        {Located({feed}, MissingFillError(recipe.dtype))}});
@@ -214,7 +214,7 @@ absl::Status ProgramBuilder::AddScan(Feed feed, const Recipe& recipe, const Tens
 absl::Status ProgramBuilder::AddSegment(Feed feed, const Recipe& recipe, SegmentStep step,
                                         const Tensor& result) {
   TDREDUCE_ASSIGN_OR_RETURN(const int32_t output, AddOutput(result));
-  TDREDUCE_ASSIGN_OR_RETURN(const Source filters, SourceOf(feed, recipe));
+  TDREDUCE_ASSIGN_OR_RETURN(const StepSource filters, SourceOf(feed, recipe));
   if (result.elements() == 0) return absl::OkStatus();
   TDREDUCE_RETURN_IF_ERROR(CheckWeights({feed}, recipe));
   step.source.mask = filters.mask;
@@ -236,7 +236,7 @@ absl::Status ProgramBuilder::AddSegment(Feed feed, const Recipe& recipe, Segment
 }
 
 absl::StatusOr<Plan> ProgramBuilder::Build(std::vector<Result> results) && {
-  std::vector<Suspicion> suspicions;
+  std::vector<DeferredCheck> deferred_checks;
   for (Check& check : checks_) {
     TDREDUCE_ASSIGN_OR_RETURN(const int32_t output, AddOutput(check.output));
     if (auto* reduce = std::get_if<ReduceStep>(&check.step)) {
@@ -246,9 +246,9 @@ absl::StatusOr<Plan> ProgramBuilder::Build(std::vector<Result> results) && {
     } else {
       program_.scan_steps.emplace_back(std::get<ScanStep>(std::move(check.step))).output = output;
     }
-    suspicions.push_back(std::move(check.suspicion));
+    deferred_checks.push_back(std::move(check.deferred));
   }
-  return Plan{std::move(program_), std::move(results), std::move(suspicions), index_copy_};
+  return Plan{std::move(program_), std::move(results), std::move(deferred_checks), index_copy_};
 }
 
 }  // namespace tdreduce

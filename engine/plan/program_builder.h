@@ -35,7 +35,7 @@ class ProgramBuilder {
   explicit ProgramBuilder(InputTree& tree);
 
   absl::Status SetWeighting(const Weighting& weighting, const OperandUse& use);
-  const Operand& mask() const { return mask_; }
+  const AlignedOperand& mask() const { return mask_; }
   bool has_weights() const { return weights_.present(); }
 
   // Names the reduction in the errors of a run.
@@ -59,15 +59,15 @@ class ProgramBuilder {
   // The second says whether weights apply, and the third by what power of 2 they are divided.
   using StepKey = std::tuple<Feeds, bool, int>;
 
-  // A step with one output, which confirms the suspicion or rules it out.
+  // A step with one output, which the check looks at.
   struct Check {
     std::variant<ReduceStep, SegmentStep, ScanStep> step;
     Tensor output;
-    Suspicion suspicion;
+    DeferredCheck deferred;
   };
 
   absl::StatusOr<int32_t> AddOutput(const Tensor& result);
-  absl::StatusOr<Source> SourceOf(Feed feed, const Recipe& recipe) const;
+  absl::StatusOr<StepSource> SourceOf(Feed feed, const Recipe& recipe) const;
   template <class Step>
   absl::Status AddSources(const Feeds& feeds, const Recipe& recipe, Step& step) const;
   template <class Step>
@@ -80,8 +80,8 @@ class ProgramBuilder {
 
   InputTree& tree_;
   Program program_;
-  Operand mask_;
-  Operand weights_;
+  AlignedOperand mask_;
+  AlignedOperand weights_;
   int64_t output_elements_ = 0;
   absl::flat_hash_map<StepKey, size_t> shared_steps_;  // A program has one kind that is shared.
   std::shared_ptr<const void> index_copy_;

@@ -51,7 +51,7 @@ class SegmentPlanner {
     TDREDUCE_RETURN_IF_ERROR(CheckSegmentAxis(dims, leaf.shape));
     TDREDUCE_RETURN_IF_ERROR(CheckSegmentRows(dims, leaf.shape, rows));
     const int dim = std::countr_zero(dims);
-    if (const Operand& mask = lowering.builder.mask(); mask.present()) {
+    if (const AlignedOperand& mask = lowering.builder.mask(); mask.present()) {
       TDREDUCE_ASSIGN_OR_RETURN(const Tensor aligned, mask.Aligned(lowering.tree, node));
       TDREDUCE_RETURN_IF_ERROR(index_.CheckMask(aligned, dim));
     }

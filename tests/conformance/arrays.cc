@@ -105,7 +105,7 @@ absl::StatusOr<std::vector<Array>> RunProgram(Backend& backend, const Program& p
 
 absl::StatusOr<std::vector<Array>> RunUnverified(Backend& backend, const Plan& plan) {
   TDREDUCE_ASSIGN_OR_RETURN(std::vector<Array> leaves, RunProgram(backend, plan.program));
-  leaves.erase(leaves.end() - std::ssize(plan.suspicions), leaves.end());
+  leaves.erase(leaves.end() - std::ssize(plan.deferred_checks), leaves.end());
   return leaves;
 }
 
@@ -116,7 +116,7 @@ absl::StatusOr<std::vector<Array>> RunPlan(Backend& backend, const Plan& plan) {
     std::ranges::copy(leaves[i].bytes(), block.begin() + plan.program.outputs[i].offset);
   }
   TDREDUCE_RETURN_IF_ERROR(plan.Verify(block.data()));
-  leaves.erase(leaves.end() - std::ssize(plan.suspicions), leaves.end());
+  leaves.erase(leaves.end() - std::ssize(plan.deferred_checks), leaves.end());
   return leaves;
 }
 

@@ -120,7 +120,8 @@ struct Problem {
     // Random 64-bit integers are too large to have positions among leaves that compare as floats.
     std::erase_if(reductions, [&](const Reduction& reduction) {
       const Plan plan = PlanReduce(data.input(), {&reduction, 1}).value();
-      return std::ranges::count(plan.suspicions, Suspicion::kRoundedInteger, &Suspicion::sign) > 0;
+      return std::ranges::count(plan.deferred_checks, DeferredCheck::kRoundedInteger,
+                                &DeferredCheck::sign) > 0;
     });
   }
 };

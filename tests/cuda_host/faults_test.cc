@@ -46,7 +46,7 @@ class FaultsTest : public CudaHostTest {
 
   // If the request succeeds, its answer must be right.
   absl::StatusOr<Report> Ask(Engine& engine, Device device = Device::kAuto) {
-    TDREDUCE_ASSIGN_OR_RETURN(Job job, engine.Prepare(program_, device));
+    TDREDUCE_ASSIGN_OR_RETURN(PreparedProgram job, engine.Prepare(program_, device));
     TDREDUCE_ASSIGN_OR_RETURN(const auto block,
                               engine.pool().Allocate(program_.output_block_bytes));
     std::fill_n(block.data(), program_.output_block_bytes, std::byte{0});

@@ -45,7 +45,7 @@ void Check(const absl::StatusOr<Plan>& plan, bool run) {
       TDREDUCE_REQUIRE(output.offset + leaf.bytes() <= program.output_block_bytes);
     });
   }
-  TDREDUCE_REQUIRE(leaves + plan->suspicions.size() == program.outputs.size());
+  TDREDUCE_REQUIRE(leaves + plan->deferred_checks.size() == program.outputs.size());
   if (!run) return RequireOk(parallel->Prepare(program).status());
 
   // Results depend neither on what memory held before nor on the number of threads.

@@ -79,7 +79,7 @@ void SegmentJob::Finish(const Targets& targets, Range cells, std::byte* output_b
     });
   }
   for (size_t i = 0; i < targets.size(); ++i) {
-    for (const Sink& sink : step_->sinks) {
+    for (const StepSink& sink : step_->sinks) {
       if (sink.statistic != statistics_[i]) continue;
       const OutputBuffer& output = stage_->outputs[sink.output];
       FinalizeStates(*targets[i].statistic, sink.finish, targets[i].states, cells.size(),

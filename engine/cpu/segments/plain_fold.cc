@@ -51,12 +51,12 @@ Wide IdentityOf(PlainOp op) {
   }
 }
 
-bool IsSinkOf(const SegmentJob& job, const Sink& sink, const Statistic& statistic) {
+bool IsSinkOf(const SegmentJob& job, const StepSink& sink, const Statistic& statistic) {
   return &job.step().statistics[sink.statistic] == &statistic;
 }
 
 // Whether the sink's value is other than the running one, where a segment has no rows.
-bool ReplacesEmpty(const SegmentStep& step, const Sink& sink, PlainOp op) {
+bool ReplacesEmpty(const SegmentStep& step, const StepSink& sink, PlainOp op) {
   if (step.self >= 0) return !step.include_self || sink.finish.kind == Finish::kCount;
   return sink.finish.fills || op == PlainOp::kMax || op == PlainOp::kMin;
 }
@@ -64,8 +64,8 @@ bool ReplacesEmpty(const SegmentStep& step, const Sink& sink, PlainOp op) {
 }  // namespace
 
 bool PlainFold::Serves(const SegmentJob& job, const Statistic& statistic) {
-  const Source& source = job.step().source;
-  const auto needs_state = [&](const Sink& sink) {
+  const StepSource& source = job.step().source;
+  const auto needs_state = [&](const StepSink& sink) {
     const Finish::Kind kind = sink.finish.kind;
     return IsSinkOf(job, sink, statistic) && kind != Finish::kValue && kind != Finish::kMean &&
            kind != Finish::kCount;
@@ -81,7 +81,7 @@ PlainFold::PlainFold(const SegmentJob& job)
       op_(OpOf(job.statistic(0), job.input().dtype).value_or(PlainOp::kSum)),
       element_type_(ElementTypeOf(job, op_)),
       value_type_(element_type_ == TileType::kInt64 ? TileType::kInt64 : TileType::kDouble),
-      counted_(std::ranges::any_of(job.step().sinks, [&](const Sink& sink) {
+      counted_(std::ranges::any_of(job.step().sinks, [&](const StepSink& sink) {
         return IsSinkOf(job, sink, job.statistic(0)) &&
                (sink.finish.kind != Finish::kValue || ReplacesEmpty(job.step(), sink, op_));
       })) {}
@@ -162,7 +162,7 @@ bool PlainFold::Finish(PlainCells cells, int64_t segments, int64_t first_cell,
   if (may_overflow() && HasNaN(std::span(reinterpret_cast<const double*>(cells.values), count))) {
     return false;
   }
-  for (const Sink& sink : job_.step().sinks) {
+  for (const StepSink& sink : job_.step().sinks) {
     if (!IsSinkOf(job_, sink, job_.statistic(0))) continue;
     if (value_type_ == TileType::kInt64) {
       Write<int64_t>(sink, cells, segments, first_cell, output_block);
@@ -174,7 +174,7 @@ bool PlainFold::Finish(PlainCells cells, int64_t segments, int64_t first_cell,
 }
 
 template <class Wide>
-void PlainFold::Write(const Sink& sink, PlainCells cells, int64_t segments, int64_t first_cell,
+void PlainFold::Write(const StepSink& sink, PlainCells cells, int64_t segments, int64_t first_cell,
                       std::byte* output_block) const {
   const SegmentStep& step = job_.step();
   const int64_t width = cells.width;

@@ -65,7 +65,7 @@ class PlainFold {
   int64_t Planes() const { return op_ == PlainOp::kCompensatedSum ? 2 : 1; }
   void LoadSelf(int64_t first_cell, int64_t count, void* values) const;
   template <class Wide>
-  void Write(const Sink& sink, PlainCells cells, int64_t segments, int64_t first_cell,
+  void Write(const StepSink& sink, PlainCells cells, int64_t segments, int64_t first_cell,
              std::byte* output_block) const;
 
   const SegmentJob& job_;

@@ -118,10 +118,10 @@ int64_t CutBefore(const ReduceStep& step, int64_t task) {
 
 bool HasFewSamples(const Stage& stage, const ReduceStep& step) {
   if (step.sources.size() != 1 || step.samples > kMaxSamples) return false;
-  const Source& source = step.sources.front();
+  const StepSource& source = step.sources.front();
   const Layout& layout = source.layout;
   const InputBuffer& input = stage.inputs[source.input];
-  const auto is_plain = [&](const Sink& sink) {
+  const auto is_plain = [&](const StepSink& sink) {
     const Statistic& statistic = step.statistics[sink.statistic];
     const Finish& finish = sink.finish;
     return (statistic.family == Family::kSum || statistic.family == Family::kExtremum) &&
@@ -142,14 +142,14 @@ int64_t FewSamplesTasks(const ReduceStep& step) { return CeilDiv(step.cells, Cel
 void ReduceFewSamples(const Stage& stage, const ReduceStep& step, int64_t task,
                       std::byte* output_block) {
   const Range cells{CutBefore(step, task), CutBefore(step, task + 1)};
-  const Source& source = step.sources.front();
+  const StepSource& source = step.sources.front();
   const Layout& layout = source.layout;
   const auto* elements = reinterpret_cast<const float*>(stage.inputs[source.input].data);
   std::array<int64_t, kMaxSamples> offsets;
   FillOffsets(layout.reduced, {0, step.samples}, offsets.data());
   for (Range run{0, cells.begin}; run.end < cells.end;) {
     run = PieceAt(layout.kept, run.end, cells);
-    for (const Sink& sink : step.sinks) {
+    for (const StepSink& sink : step.sinks) {
       auto* output = reinterpret_cast<float*>(output_block + stage.outputs[sink.output].offset);
       HWY_DYNAMIC_DISPATCH(ReduceRun)
       (step.statistics[sink.statistic], sink.finish.kind,

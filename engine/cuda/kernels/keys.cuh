@@ -49,7 +49,7 @@ __device__ __forceinline__ bool ForEachKey(const SelectTask& task, int64_t cell,
       const int middle = (low + high) / 2;
       (task.sources[middle].first_sample <= first + begin ? low : high) = middle;
     }
-    const SelectTask::Source& source = task.sources[low];
+    const SelectTask::StepSource& source = task.sources[low];
     const int64_t left = high < task.source_count ? task.sources[high].first_sample - first : end;
     const int stop = left < end ? static_cast<int>(left) : end;
     const RunLocator locator = {source.reduced, OffsetOf(source.kept, cell),

@@ -32,7 +32,7 @@ struct Search {
 };
 
 struct SelectTask {
-  struct Source {
+  struct StepSource {
     Elements elements;
     Indexer kept;
     Indexer reduced;
@@ -50,7 +50,7 @@ struct SelectTask {
   double empty_value = 0;
   int64_t empty_integer = 0;
   Cut cut;
-  const Source* sources = nullptr;
+  const StepSource* sources = nullptr;
   const Quantile* quantiles = nullptr;  // In order of q.
   int32_t source_count = 0;
   int32_t quantile_count = 0;

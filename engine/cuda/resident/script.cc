@@ -108,7 +108,7 @@ Factor Script::FactorOf(const Broadcast& broadcast) {
           PutRuns(*this, broadcast.runs), broadcast.scale};
 }
 
-Elements Script::ElementsOf(const Source& source) {
+Elements Script::ElementsOf(const StepSource& source) {
   return {Input(source.input), stage_->inputs[source.input].dtype, FactorOf(source.mask),
           FactorOf(source.weights)};
 }

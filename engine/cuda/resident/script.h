@@ -69,7 +69,7 @@ class Script {
   // The host memory must stay as it is until the run ends.
   const std::byte* Borrow(const void* host, int64_t bytes);
   const std::byte* Input(int32_t input);
-  Elements ElementsOf(const Source& source);
+  Elements ElementsOf(const StepSource& source);
   Output OutputOf(int32_t output, const Finish& finish = {});
 
   template <class Container>

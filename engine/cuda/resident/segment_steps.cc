@@ -93,7 +93,7 @@ const SegmentTask::Target* PutTargets(Script& script, const SegmentStep& step, i
   absl::InlinedVector<SegmentTask::Target, 2> targets;
   for (const Statistic& statistic : step.statistics) {
     absl::InlinedVector<Output, 2> outputs;
-    for (const Sink& sink : step.sinks) {
+    for (const StepSink& sink : step.sinks) {
       if (sink.statistic != std::ssize(targets)) continue;
       outputs.push_back(script.OutputOf(sink.output, sink.finish));
     }

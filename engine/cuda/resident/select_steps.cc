@@ -16,8 +16,8 @@ constexpr int64_t kSortedSamples = 64;
 constexpr int64_t kSelectedQuantiles = 4;
 
 SelectTask TaskOf(Script& script, const SelectStep& step) {
-  absl::InlinedVector<SelectTask::Source, 1> sources;
-  for (const Source& source : step.sources) {
+  absl::InlinedVector<SelectTask::StepSource, 1> sources;
+  for (const StepSource& source : step.sources) {
     sources.push_back({script.ElementsOf(source), PutRuns(script, source.layout.kept),
                        PutRuns(script, source.layout.reduced), source.first_sample});
   }

@@ -13,7 +13,7 @@ class Sweeps {
       : script_(script), granularity_(granularity) {}
 
   // Completes `task`, which already says what to compute and where to write it.
-  void Add(SweepTask task, const Source& source, const Layout& layout) {
+  void Add(SweepTask task, const StepSource& source, const Layout& layout) {
     const Seating seating =
         ChooseSeating(NeighbouringCells(layout), layout.samples / kSweepLaneSamples);
     task.cut = ChooseCut(layout.cells, layout.samples, seating, granularity_.piece_blocks);

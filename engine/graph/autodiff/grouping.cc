@@ -27,13 +27,13 @@ Grouping::Grouping(const TracedStep& traced)
   const auto& reduce = std::get<ReduceStep>(step_);
   read_options(reduce);
   for (size_t i = 0; i < reduce.sources.size(); ++i) {
-    const Source& source = reduce.sources[i];
+    const StepSource& source = reduce.sources[i];
     AddSource(source, traced.sources[i], traced.sources[i].input.value.Truth(true),
               [&source](Expr cells) { return ToSamples(cells, source.layout); });
   }
 }
 
-void Grouping::AddSource(const Source& source, const SourceVariables& variables, Expr routed,
+void Grouping::AddSource(const StepSource& source, const SourceVariables& variables, Expr routed,
                          std::function<Expr(Expr)> of_cell) {
   const Expr x = ToReal(variables.input.value);
   has_float64_ |= x.dtype() == DType::kFloat64;
@@ -86,7 +86,7 @@ Expr Grouping::Refold(Finish::Kind finish) const {
 }
 
 Expr Grouping::Count() const {
-  const auto filtered = [](const Source& s) { return s.mask.present() || s.weights.present(); };
+  const auto filtered = [](const StepSource& s) { return s.mask.present() || s.weights.present(); };
   const auto* reduce = std::get_if<ReduceStep>(&step_);
   if (reduce == nullptr || skip_nan_ || std::ranges::any_of(reduce->sources, filtered)) {
     return Refold(Finish::kCount);
@@ -108,7 +108,7 @@ Expr Grouping::FoldTerms(const Statistic& statistic, double identity, PerElement
     const Member& own = *member++;
     return Select(own.kept, term(own), identity);
   };
-  const auto replace = [&](Source& source) {
+  const auto replace = [&](StepSource& source) {
     source = {next_term().id(), source.layout, source.first_sample};
   };
   Step step = step_;

@@ -47,7 +47,7 @@ class Grouping {
   Expr Product(PerElement factor) const;
 
  private:
-  void AddSource(const Source& source, const SourceVariables& variables, Expr routed,
+  void AddSource(const StepSource& source, const SourceVariables& variables, Expr routed,
                  std::function<Expr(Expr)> of_cell);
   void AddSegments(const SegmentStep& step, const TracedStep& traced);
   Expr Refold(Finish::Kind finish) const;

@@ -91,7 +91,7 @@ void Dataflow::ForEachRead(ArrayId id, absl::FunctionRef<void(ArrayId, bool)> vi
 int64_t Dataflow::bytes() const {
   constexpr size_t kBytesBesideArray = 96;  // Its walk, its slot in the set, and passes' notes.
   return static_cast<int64_t>(arrays_.size() * (sizeof(Array) + kBytesBesideArray) +
-                              steps_.size() * sizeof(Step) + sources_ * sizeof(Source) +
+                              steps_.size() * sizeof(Step) + sources_ * sizeof(StepSource) +
                               routings_.size() * sizeof(Routing));
 }
 

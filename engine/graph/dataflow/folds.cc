@@ -7,7 +7,7 @@ namespace tdreduce::graph {
 namespace {
 
 ReduceStep StepOver(Expr x, Layout layout) {
-  return {layout.cells, layout.samples, {Source{x.id(), std::move(layout)}}};
+  return {layout.cells, layout.samples, {StepSource{x.id(), std::move(layout)}}};
 }
 
 // A walk over a segment step's source, seen as [outer, a dim for each axis, rest, inner]. Where src

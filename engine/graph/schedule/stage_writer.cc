@@ -12,7 +12,7 @@ constexpr int64_t kSlack = 3;
 // Equal for steps that read the same elements in the same way.
 std::vector<int64_t> KeyOf(const ReduceStep& step) {
   std::vector<int64_t> key = {step.cells};
-  for (const Source& source : step.sources) {
+  for (const StepSource& source : step.sources) {
     key.insert(key.end(), {source.input, source.mask.input, source.weights.input,
                            BitCastTo<int64_t>(source.weights.scale)});
     for (const Runs* runs :
@@ -98,7 +98,7 @@ void StageWriter::Add(ReduceStep step) {
     return;
   }
   ReduceStep& shared = stage_.reduce_steps[known->second];
-  Sink sink = step.sinks.front();
+  StepSink sink = step.sinks.front();
   auto& statistics = shared.statistics;
   sink.statistic = static_cast<int32_t>(std::ranges::find(statistics, step.statistics.front()) -
                                         statistics.begin());

@@ -29,7 +29,7 @@ absl::StatusOr<Variable> Bounded(const Symbol& index, int64_t bound, Tracer& tra
   if (index.tensor()->data != nullptr || value.elements() == 0) return Variable{value};
   if (bound == 0) return OutOfRange(bound);
   const Expr valid = InRange(value, bound);
-  tracer.Suspect(Not(valid), OutOfRange(bound));
+  tracer.FailWhere(Not(valid), OutOfRange(bound));
   return Variable{Select(valid, value, 0)};
 }
 
@@ -44,7 +44,7 @@ Variable BoundedUnderMask(const Symbol& index, std::span<const Variable> inputs,
   for (const SegmentStep& step : plan.program.segment_steps) {
     const Expr kept = Spread(inputs[step.source.mask.input].value, step.source.mask.runs);
     const Expr stray = Spread(Not(valid), {{step.outer, 0}, {step.rows, 1}, {step.inner, 0}});
-    tracer.Suspect(And(kept, stray), OutOfRange(routing.segments));
+    tracer.FailWhere(And(kept, stray), OutOfRange(routing.segments));
   }
   return Variable{Select(valid, value, 0)};
 }

@@ -17,9 +17,9 @@ namespace {
 Expr AreTooLight(Expr totals) { return And(Less(0, totals), Less(totals, kLeastTotalWeight)); }
 
 // As in Plan::Verify.
-Expr Confirms(Expr output, Suspicion::Sign sign) {
-  if (sign == Suspicion::kFalse) return Not(output);
-  if (sign == Suspicion::kLightTotal) return AreTooLight(output);
+Expr Confirms(Expr output, DeferredCheck::Sign sign) {
+  if (sign == DeferredCheck::kFalse) return Not(output);
+  if (sign == DeferredCheck::kLightTotal) return AreTooLight(output);
   return And(LessEqual(0x1p53, Abs(output)),
              And(LessEqual(-0x1p63, output), LessEqual(output, 0x1p64)));
 }
@@ -49,7 +49,7 @@ class Import {
  private:
   template <class S>
   void AddStep(S step, const Reduction& reduction, const Program& program, Symbol& result);
-  void SuspectTotals(Step step, const Statistic& statistic);
+  void CheckTotals(Step step, const Statistic& statistic);
 
   Tracer& tracer_;
   std::vector<Variable> inputs_;
@@ -72,7 +72,7 @@ absl::StatusOr<Weighting> Import::AddWeighting(const std::string& mask,
     Expr& weight = inputs_[input++].value;
     if (leaf.data != nullptr) return;  // The planner checks the caller's own.
     const Expr valid = And(LessEqual(0, weight), IsFinite(weight));
-    tracer_.Suspect(Not(valid), Invalid("a weight is negative, infinite or NaN"));
+    tracer_.FailWhere(Not(valid), Invalid("a weight is negative, infinite or NaN"));
     weight = As(Select(valid, weight, 0), weight.dtype());
     if (weight.real()) computed_weights_.insert(static_cast<int32_t>(input - 1));
   });
@@ -80,12 +80,12 @@ absl::StatusOr<Weighting> Import::AddWeighting(const std::string& mask,
 }
 
 // Computed weights cannot be rescaled, so their totals must be near enough to 1 as they are.
-void Import::SuspectTotals(Step step, const Statistic& statistic) {
+void Import::CheckTotals(Step step, const Statistic& statistic) {
   const Expr total =
       Fold(tracer_.flow(), std::move(step),
            {.skip_nan = statistic.skip_nan, .precise = statistic.precise}, {Finish::kCount});
-  tracer_.Suspect(Or(AreTooLight(total), Not(Less(total, 1 / kLeastTotalWeight))),
-                  WeightRangeError());
+  tracer_.FailWhere(Or(AreTooLight(total), Not(Less(total, 1 / kLeastTotalWeight))),
+                    WeightRangeError());
 }
 
 template <class S>
@@ -98,14 +98,14 @@ void Import::AddStep(S step, const Reduction& reduction, const Program& program,
   TracedStep traced{variable.value, reduction.op, reduction.p.value_or(2)};
   bool active = false;
   bool has_computed_weights = false;
-  for (const Source& source : SourcesOf(step)) {
+  for (const StepSource& source : SourcesOf(step)) {
     SourceVariables& variables =
         traced.sources.emplace_back(SourceVariables{inputs_[source.input]});
     if (source.weights.present()) variables.weights = inputs_[source.weights.input];
     if (computed_weights_.contains(source.weights.input)) {
       has_computed_weights = true;
       if (NeedsWholeWeights(reduction)) {
-        tracer_.Suspect(AreFractions(variables.weights->value), FractionalWeightsError());
+        tracer_.FailWhere(AreFractions(variables.weights->value), FractionalWeightsError());
       }
     }
     active =
@@ -132,7 +132,7 @@ void Import::AddStep(S step, const Reduction& reduction, const Program& program,
       statistic.precise |= statistic.family == Family::kLogSumExp;
     }
     if (has_computed_weights && RescalesWeights(reduction.op)) {
-      SuspectTotals(step, step.statistics.front());
+      CheckTotals(step, step.statistics.front());
     }
   }
 
@@ -169,9 +169,9 @@ absl::StatusOr<Symbol> Import::Run(Plan plan, const Reduction& reduction) {
   add_all(program.select_steps);
   add_all(program.normalize_steps);
   add_all(program.scan_steps);
-  for (; !plan.suspicions.empty(); plan.suspicions.pop_back()) {
-    const auto& [error, sign] = plan.suspicions.back();
-    tracer_.Suspect(Confirms(result.leaves.back().value, sign), error);
+  for (; !plan.deferred_checks.empty(); plan.deferred_checks.pop_back()) {
+    const auto& [error, sign] = plan.deferred_checks.back();
+    tracer_.FailWhere(Confirms(result.leaves.back().value, sign), error);
     result.leaves.pop_back();
   }
   return result;

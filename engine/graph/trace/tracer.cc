@@ -72,8 +72,8 @@ void Tracer::Enter(const std::string& name) { node_ = "node " + Quote(name); }
 
 absl::Status Tracer::AtNode(const absl::Status& error) const { return Within(node_, error); }
 
-void Tracer::Suspect(Expr wrong, const absl::Status& error) {
-  if (wrong.elements() > 0) suspicions_.push_back({Not(AnyOf(wrong)), AtNode(error)});
+void Tracer::FailWhere(Expr wrong, const absl::Status& error) {
+  if (wrong.elements() > 0) deferred_checks_.push_back({Not(AnyOf(wrong)), AtNode(error)});
 }
 
 }  // namespace tdreduce::graph

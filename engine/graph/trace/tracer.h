@@ -16,7 +16,7 @@ namespace tdreduce::graph {
 class Tracer {
  public:
   // Something that only a run can rule out: `nowhere` is one bool, false if `error` applies.
-  struct Suspicion {
+  struct DeferredCheck {
     Expr nowhere;
     absl::Status error;
   };
@@ -27,7 +27,7 @@ class Tracer {
   Tape& tape() { return tape_; }
   Meter& meter() { return meter_; }
   const Reserve& reserve() const { return reserve_; }
-  const std::vector<Suspicion>& suspicions() const { return suspicions_; }
+  const std::vector<DeferredCheck>& deferred_checks() const { return deferred_checks_; }
 
   absl::Status Define(const std::string& name, Symbol&& symbol);
   // Charges for a copy of the symbol. `role` names the field in errors.
@@ -41,7 +41,7 @@ class Tracer {
   // The error as the caller will see it.
   absl::Status AtNode(const absl::Status& error) const;
   // Fails the call after its run if any element of `wrong` is true.
-  void Suspect(Expr wrong, const absl::Status& error);
+  void FailWhere(Expr wrong, const absl::Status& error);
 
  private:
   struct Definition {
@@ -59,7 +59,7 @@ class Tracer {
   Meter meter_;
   Tape tape_;
   absl::node_hash_map<std::string, Definition> names_;
-  std::vector<Suspicion> suspicions_;
+  std::vector<DeferredCheck> deferred_checks_;
   std::string node_;
   int64_t entries_used_ = 0;
 };
