@@ -118,17 +118,19 @@ void Plan::BindResults(const std::byte* output_block) {
   }
 }
 
+absl::Status DeferredCheck::Verify(const std::byte* elements, int64_t count) const {
+  const auto* values = reinterpret_cast<const double*>(elements);
+  const bool fails = sign == kFalse
+                         ? std::memchr(elements, 0, count) != nullptr
+                         : std::any_of(values, values + count,
+                                       sign == kLightTotal ? IsTooLight : MayBeRoundedInteger);
+  return fails ? error : absl::OkStatus();
+}
+
 absl::Status Plan::Verify(const std::byte* output_block) const {
   auto output = program.outputs.end() - std::ssize(deferred_checks);
-  for (const auto& [error, sign] : deferred_checks) {
-    const std::byte* const bytes = output_block + output->offset;
-    const auto* values = reinterpret_cast<const double*>(bytes);
-    const bool holds =
-        sign == DeferredCheck::kFalse
-            ? std::memchr(bytes, 0, output->elements) != nullptr
-            : std::any_of(values, values + output->elements,
-                          sign == DeferredCheck::kLightTotal ? IsTooLight : MayBeRoundedInteger);
-    if (holds) return error;
+  for (const DeferredCheck& check : deferred_checks) {
+    TDREDUCE_RETURN_IF_ERROR(check.Verify(output_block + output->offset, output->elements));
     ++output;
   }
   return absl::OkStatus();

@@ -14,7 +14,7 @@
 
 namespace tdreduce {
 
-// Something that may turn out to be wrong with a request.
+// A fault of a request that only a run can show, in one more output of the program.
 struct DeferredCheck {
   // What confirms it, in any element of its output.
   enum Sign : uint8_t {
@@ -25,6 +25,9 @@ struct DeferredCheck {
 
   absl::Status error;
   Sign sign = kFalse;
+
+  // `error` if one of these elements of the output confirms it.
+  absl::Status Verify(const std::byte* elements, int64_t count) const;
 };
 
 // A request, lowered.

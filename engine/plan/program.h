@@ -25,6 +25,9 @@ struct InputBuffer {
   // If not -1, an index into Stage::formulas. The elements are then of a 64-bit dtype, and need
   // never be stored. Only the StepSource::input of a reduce step can be one.
   int32_t formula = -1;
+  // If set, a caller's tensor that is not in memory. No backend sees one: engine/core cuts such a
+  // program into others.
+  LazyElements* lazy = nullptr;
 
   int64_t bytes() const { return elements * SizeOf(dtype); }
 };
@@ -98,6 +101,9 @@ struct Routing {
   int64_t segments_per_index = 1;
   // Position r sends row r to segment index[r], and the index never decreases.
   bool sorted = false;
+  // If not -1, the index as the caller gave it, which has values out of range. For engine/core,
+  // which must find out whether the masks leave those rows out.
+  int32_t unrepaired_index = -1;
 };
 
 // Reduces a source seen as [outer, rows, inner] into outputs seen as [outer, segments, inner]. The
@@ -153,6 +159,15 @@ struct ScanStep {
   Statistic statistic;
   Finish finish;
   int32_t output = 0;
+
+  // The rest is for a source that is part of longer rows. It begins at position `first` of those.
+  int64_t first = 0;
+  int64_t whole_length = 0;  // 0 stands for `length`.
+  // If not -1, an int64 input that holds the bytes of [outer, inner] states: those of the elements
+  // before `first`. It is what the step for those elements wrote with `writes_carry`.
+  int32_t carry = -1;
+  // The output is not the results but the carry for the next part, and `finish` is not used.
+  bool writes_carry = false;
 };
 
 // Writes each element of a formula, as by Narrow. The output has at least one element.

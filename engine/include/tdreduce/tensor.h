@@ -16,12 +16,16 @@ using Shape = absl::InlinedVector<int64_t, 4>;
 // The keys that lead from the root of a dict to a leaf or a nested dict.
 using KeyPath = std::vector<std::string>;
 
+struct LazyElements;
+
 // A view of row-major elements that someone else owns, aligned to the element size. `data` is null
 // where only the shape and dtype are known.
 struct Tensor {
   DType dtype = DType::kFloat32;
   Shape shape;
   const void* data = nullptr;
+  LazyElements* lazy =
+      nullptr;  // The engine's own: set while it reads the elements piece by piece.
 
   int64_t elements() const {
     int64_t product = 1;

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "engine/engine.h"
+#include "engine/partial/host.h"
+#include "engine/support/cancellation.h"
+#include "tdreduce/reduction.h"
+
+// What the core needs from whoever calls it.
+namespace tdreduce::core {
+
+// What a call will take, from its shapes alone.
+struct Estimate {
+  std::span<const Result> results;  // Without elements. Empty for a partial result.
+  int64_t memory_bytes = 0;         // All that it has yet to reserve and allocate.
+  double work = 0;                  // As WorkOf counts it.
+};
+
+// Keeps a call's budget. Any method may block, and its error ends the call.
+class Host {
+ public:
+  virtual ~Host() = default;
+
+  // For memory that the core takes from the heap or from the engine's pool.
+  virtual absl::Status Reserve(int64_t bytes, Lifetime lifetime) = 0;
+  // A block aligned to 64 bytes.
+  virtual absl::StatusOr<std::byte*> Allocate(int64_t bytes, Lifetime lifetime) = 0;
+  // Comes after planning and before any element is read, but for an index that decides a shape.
+  // With `validate_only` the memory and the work are 0.
+  virtual absl::Status Admit(const Estimate& estimate) = 0;
+  // Comes before each program that a backend runs. A large call runs many short ones.
+  virtual absl::Status BeforeRun(double work) = 0;
+};
+
+// How work is cut. The bits of a result depend on these, so only tests change them.
+struct Tiling {
+  int64_t tile_elements = 1 << 19;
+  // A tile that cannot be contiguous has runs of at least this many elements, where shapes allow.
+  int64_t min_run = 64;
+};
+
+// One call's surroundings, and its account of the programs that it has run.
+struct Context {
+  Engine& engine;
+  Host& host;
+  const Cancellation& cancellation;
+  int64_t max_memory_bytes = 0;  // For the whole call.
+  Device device = Device::kAuto;
+  bool validate_only = false;
+  Tiling tiling;
+
+  int64_t input_bytes = 0;  // Of the call's tensors, each counted once.
+  Report report;            // The device is the GPU if any program ran there.
+};
+
+}  // namespace tdreduce::core

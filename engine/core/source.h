@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "absl/status/status.h"
+#include "engine/tensor/box.h"
+#include "tdreduce/reduction.h"
+
+// Where the elements of a call come from, and where those of its results go.
+namespace tdreduce::core {
+
+// A box, with elements, of the tensor that has this number among the inputs or the results.
+struct TensorBox {
+  int64_t tensor = 0;
+  Box box;
+};
+
+// Gives any box of any input, as often as it is asked. Its errors end the call.
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  // Says that these will be read, in this order, after all that were announced before.
+  virtual absl::Status Announce(std::span<const TensorBox> boxes) = 0;
+  // Writes the elements of the next announced box in row-major order. It may block.
+  virtual absl::Status Read(const TensorBox& box, std::byte* elements) = 0;
+};
+
+// Takes each element of the results once, in no set order. They count only if the call succeeds.
+// Both methods may block, and their errors end the call.
+class Sink {
+ public:
+  virtual ~Sink() = default;
+
+  // Comes before any Write. The leaves, in order, are the tensors; they have no elements.
+  virtual absl::Status Begin(std::span<const Result> results) = 0;
+  // `elements` is in row-major order, and is gone after the return.
+  virtual absl::Status Write(const TensorBox& box, const std::byte* elements) = 0;
+};
+
+}  // namespace tdreduce::core
