@@ -1,5 +1,6 @@
 # Admission uses no gRPC, so that it can be built and tested under ThreadSanitizer.
 add_library(tdreduce_admission STATIC
+  admission/fast_lane.cc
   admission/gate.cc
   admission/memory_budget.cc
   admission/memory_plan.cc
@@ -24,30 +25,25 @@ add_custom_command(
   DEPENDS ${health}.proto
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 
+add_subdirectory(handlers)
+
 # Serves whatever Engine it is given; main.cc chooses the backends.
 add_library(tdreduce_server STATIC
-  accumulation.cc
-  brief.cc
-  call.cc
-  call_frame.cc
-  computation.cc
-  gated_call.cc
-  listen.cc
-  log.cc
-  methods.cc
-  metrics.cc
-  metrics_endpoint.cc
-  reduce_stream.cc
-  security.cc
-  server.cc
-  service.cc
-  stream_call.cc
+  grpc/admitted_call.cc
+  grpc/listen.cc
+  grpc/rpc_lifecycle.cc
+  grpc/security.cc
+  grpc/server.cc
+  grpc/service.cc
+  grpc/stream_call.cc
+  telemetry/log.cc
+  telemetry/metrics.cc
+  telemetry/metrics_endpoint.cc
   ${health}.pb.cc)
 target_include_directories(tdreduce_server SYSTEM
   PUBLIC ${CMAKE_CURRENT_BINARY_DIR} PRIVATE ${RAPIDJSON_INCLUDE_DIR})
-target_compile_definitions(tdreduce_server PUBLIC TDREDUCE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tdreduce_server
-  PUBLIC tdreduce_admission tdreduce_codec tdreduce_engine gRPC::grpc++
+  PUBLIC tdreduce_handlers gRPC::grpc++
   PRIVATE tdreduce_cpu gRPC::grpc++_reflection OpenSSL::SSL PkgConfig::libevent
           prometheus-cpp::core spdlog::spdlog)
 tdreduce_compile_in_batches(tdreduce_admission tdreduce_server)

@@ -24,8 +24,8 @@
 #include "engine/engine.h"
 #include "engine/support/status.h"
 #include "proto/address.h"
-#include "server/log.h"
-#include "server/server.h"
+#include "server/grpc/server.h"
+#include "server/telemetry/log.h"
 
 ABSL_FLAG(std::string, listen, "127.0.0.1:50051",
           "HOST:PORT or unix:PATH for gRPC. Port 0 picks a free one.");

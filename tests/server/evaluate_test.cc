@@ -2,7 +2,7 @@
 #include "absl/strings/ascii.h"
 #include "engine/tensor/limits.h"
 #include "proto/codec/graph.h"
-#include "server/computation.h"
+#include "server/handlers/computation.h"
 #include "tests/server/harness.h"
 
 namespace tdreduce::server {

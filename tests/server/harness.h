@@ -15,7 +15,7 @@
 #include "engine/cpu/cpu_backend.h"
 #include "engine/engine.h"
 #include "engine/support/status.h"
-#include "server/server.h"
+#include "server/grpc/server.h"
 #include "tests/server/messages.h"
 
 namespace tdreduce::server {

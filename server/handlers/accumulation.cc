@@ -1,4 +1,4 @@
-#include "server/accumulation.h"
+#include "server/handlers/accumulation.h"
 
 #include <algorithm>
 #include <utility>
@@ -6,8 +6,8 @@
 #include "engine/partial/answers.h"
 #include "engine/support/status.h"
 #include "proto/codec/partials.h"
+#include "server/admission/fast_lane.h"
 #include "server/admission/overload.h"
-#include "server/brief.h"
 
 namespace tdreduce::server {
 namespace {

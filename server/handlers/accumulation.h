@@ -7,7 +7,7 @@
 #include "absl/status/statusor.h"
 #include "engine/partial/accumulator.h"
 #include "engine/partial/host.h"
-#include "server/computation.h"
+#include "server/handlers/computation.h"
 #include "tdreduce/partial.h"
 #include "tdreduce/v1/service.pb.h"
 

@@ -1,4 +1,4 @@
-#include "server/log.h"
+#include "server/telemetry/log.h"
 
 #include <rapidjson/stringbuffer.h>
 #include <rapidjson/writer.h>

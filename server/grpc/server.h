@@ -5,7 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/engine.h"
-#include "server/options.h"
+#include "server/grpc/options.h"
 
 namespace tdreduce::server {
 

@@ -1,4 +1,4 @@
-#include "server/listen.h"
+#include "server/grpc/listen.h"
 
 #include <sys/socket.h>
 #include <sys/un.h>

@@ -9,7 +9,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "server/metrics_endpoint.h"
+#include "server/telemetry/metrics_endpoint.h"
 
 // Opens the addresses that the flags name. Errors name the flag.
 namespace tdreduce::server {

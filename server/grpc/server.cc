@@ -1,4 +1,4 @@
-#include "server/server.h"
+#include "server/grpc/server.h"
 
 #include <grpc/grpc.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
@@ -18,12 +18,12 @@
 
 #include "engine/support/status.h"
 #include "grpc/health/v1/health.pb.h"
-#include "server/listen.h"
-#include "server/log.h"
-#include "server/methods.h"
-#include "server/reduce_stream.h"
-#include "server/runtime.h"
-#include "server/service.h"
+#include "server/grpc/listen.h"
+#include "server/grpc/runtime.h"
+#include "server/grpc/service.h"
+#include "server/handlers/methods.h"
+#include "server/handlers/reduce_stream.h"
+#include "server/telemetry/log.h"
 
 namespace tdreduce::server {
 namespace {

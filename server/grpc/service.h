@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
-#include "server/call.h"
-#include "server/runtime.h"
+#include "server/grpc/runtime.h"
+#include "server/handlers/call.h"
 
 namespace tdreduce::server {
 

@@ -1,4 +1,4 @@
-#include "server/computation.h"
+#include "server/handlers/computation.h"
 
 #include <algorithm>
 #include <string>
@@ -8,8 +8,8 @@
 #include "engine/tensor/text.h"
 #include "proto/codec/enums.h"
 #include "proto/codec/partials.h"
+#include "server/admission/fast_lane.h"
 #include "server/admission/overload.h"
-#include "server/brief.h"
 
 namespace tdreduce::server {
 namespace {

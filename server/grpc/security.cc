@@ -1,4 +1,4 @@
-#include "server/security.h"
+#include "server/grpc/security.h"
 
 #include <grpcpp/security/tls_certificate_provider.h>
 #include <grpcpp/security/tls_credentials_options.h>

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "server/call.h"
+#include "server/handlers/call.h"
 
 namespace tdreduce::server {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "server/gated_call.h"
-#include "server/runtime.h"
+#include "server/grpc/admitted_call.h"
+#include "server/grpc/runtime.h"
 
 namespace tdreduce::server {
 

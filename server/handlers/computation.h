@@ -8,7 +8,7 @@
 #include "engine/plan/plan.h"
 #include "proto/codec/envelope.h"
 #include "proto/codec/values.h"
-#include "server/call.h"
+#include "server/handlers/call.h"
 #include "tdreduce/partial.h"
 #include "tdreduce/v1/service.pb.h"
 

@@ -1,4 +1,4 @@
-#include "server/metrics_endpoint.h"
+#include "server/telemetry/metrics_endpoint.h"
 
 #include <event2/buffer.h>
 #include <event2/event.h>
@@ -16,7 +16,7 @@
 #include <utility>
 
 #include "engine/support/status.h"
-#include "server/log.h"
+#include "server/telemetry/log.h"
 
 namespace tdreduce::server {
 namespace {

@@ -1,5 +1,5 @@
 // The only file that uses grpc::internal.
-#include "server/service.h"
+#include "server/grpc/service.h"
 
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/support/server_callback.h>
@@ -18,10 +18,10 @@
 #include "absl/strings/str_cat.h"
 #include "proto/codec/byte_buffer.h"
 #include "server/admission/overload.h"
-#include "server/gated_call.h"
-#include "server/methods.h"
-#include "server/reduce_stream.h"
-#include "server/stream_call.h"
+#include "server/grpc/admitted_call.h"
+#include "server/grpc/stream_call.h"
+#include "server/handlers/methods.h"
+#include "server/handlers/reduce_stream.h"
 
 namespace tdreduce::server {
 namespace {

@@ -17,7 +17,7 @@
 #include "proto/codec/envelope.h"
 #include "proto/codec/slice_reader.h"
 #include "server/admission/memory_budget.h"
-#include "server/call_record.h"
+#include "server/telemetry/call_record.h"
 
 // What a handler sees of a call. Nothing here knows of gRPC.
 namespace tdreduce::server {

@@ -1,4 +1,4 @@
-#include "server/call_frame.h"
+#include "server/grpc/rpc_lifecycle.h"
 
 #include <algorithm>
 #include <chrono>
@@ -9,7 +9,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "server/admission/overload.h"
-#include "server/log.h"
+#include "server/telemetry/log.h"
 
 namespace tdreduce::server {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "server/call_record.h"
+#include "server/telemetry/call_record.h"
 
 namespace tdreduce::server {
 

@@ -1,4 +1,4 @@
-#include "server/gated_call.h"
+#include "server/grpc/admitted_call.h"
 
 #include <utility>
 

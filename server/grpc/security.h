@@ -9,7 +9,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "server/options.h"
+#include "server/grpc/options.h"
 
 namespace tdreduce::server {
 

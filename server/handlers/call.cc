@@ -1,4 +1,4 @@
-#include "server/call.h"
+#include "server/handlers/call.h"
 
 #include <algorithm>
 #include <iterator>

@@ -1,4 +1,4 @@
-#include "server/stream_call.h"
+#include "server/grpc/stream_call.h"
 
 #include <algorithm>
 #include <chrono>
@@ -10,7 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "proto/codec/byte_buffer.h"
-#include "server/reduce_stream.h"
+#include "server/handlers/reduce_stream.h"
 
 namespace tdreduce::server {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "absl/status/statusor.h"
-#include "server/call.h"
+#include "server/handlers/call.h"
 
 namespace tdreduce::server {
 

@@ -6,8 +6,8 @@
 
 #include "absl/status/status.h"
 #include "engine/support/cancellation.h"
-#include "server/call_record.h"
-#include "server/runtime.h"
+#include "server/grpc/runtime.h"
+#include "server/telemetry/call_record.h"
 
 namespace tdreduce::server {
 

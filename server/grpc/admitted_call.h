@@ -10,8 +10,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "server/call_frame.h"
-#include "server/runtime.h"
+#include "server/grpc/rpc_lifecycle.h"
+#include "server/grpc/runtime.h"
 
 namespace tdreduce::server {
 

@@ -1,4 +1,4 @@
-#include "server/methods.h"
+#include "server/handlers/methods.h"
 
 #include <bit>
 #include <optional>
@@ -16,8 +16,8 @@
 #include "proto/codec/enums.h"
 #include "proto/codec/graph.h"
 #include "proto/codec/reductions.h"
-#include "server/accumulation.h"
-#include "server/computation.h"
+#include "server/handlers/accumulation.h"
+#include "server/handlers/computation.h"
 #include "tdreduce/v1/service.pb.h"
 
 namespace tdreduce::server {

@@ -1,4 +1,4 @@
-#include "server/reduce_stream.h"
+#include "server/handlers/reduce_stream.h"
 
 #include <algorithm>
 #include <string>
@@ -9,9 +9,9 @@
 #include "engine/partial/stream.h"
 #include "engine/support/status.h"
 #include "proto/codec/reductions.h"
-#include "server/accumulation.h"
 #include "server/admission/overload.h"
-#include "server/computation.h"
+#include "server/handlers/accumulation.h"
+#include "server/handlers/computation.h"
 #include "tdreduce/v1/service.pb.h"
 
 namespace tdreduce::server {

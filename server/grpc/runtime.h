@@ -6,9 +6,9 @@
 #include "server/admission/gate.h"
 #include "server/admission/memory_budget.h"
 #include "server/admission/worker_pool.h"
-#include "server/call.h"
-#include "server/metrics.h"
-#include "server/security.h"
+#include "server/grpc/security.h"
+#include "server/handlers/call.h"
+#include "server/telemetry/metrics.h"
 
 namespace tdreduce::server {
 

@@ -1,4 +1,4 @@
-#include "server/brief.h"
+#include "server/admission/fast_lane.h"
 
 namespace tdreduce::server {
 namespace {
