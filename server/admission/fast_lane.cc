@@ -30,10 +30,10 @@ double ElementsTouched(const Stage& stage) {
 
 }  // namespace
 
-bool IsBrief(const Program& program) {
+bool FitsFastLane(const Program& program) {
   double elements = ElementsTouched(program);
   for (const Stage& stage : program.earlier) elements += ElementsTouched(stage);
-  return elements <= kBriefElements;
+  return elements <= kFastLaneElements;
 }
 
 }  // namespace tdreduce::server

@@ -46,7 +46,8 @@ bool MemoryBudget::MustYield(const Account& account) const {
   return held_by_waiters == used_bytes_ && youngest_holder == &account;
 }
 
-MemoryBudget::Account::Account(MemoryBudget& budget, bool brief) : budget_(budget), brief_(brief) {
+MemoryBudget::Account::Account(MemoryBudget& budget, bool fast_lane)
+    : budget_(budget), fast_lane_(fast_lane) {
   const std::lock_guard lock(budget_.mutex_);
   order_ = budget_.next_order_++;
 }
@@ -59,7 +60,7 @@ absl::Status MemoryBudget::Account::Grow(int64_t bytes, const Cancellation& canc
   std::unique_lock lock(budget_.mutex_);
   wanted_ = bytes;
   if (!budget_.MayGrow(*this)) {
-    if (brief_) return NotBrief();
+    if (fast_lane_) return NeedsSlowLane();
     budget_.waiting_.emplace(order_, this);
     budget_.changed_.notify_all();
     const auto give_up = std::chrono::steady_clock::now() + budget_.max_wait_;

@@ -20,8 +20,8 @@ class MemoryBudget {
   // What one call holds. For one thread at a time.
   class Account {
    public:
-    // That of a brief call never waits: Grow fails with NotBrief() instead.
-    explicit Account(MemoryBudget& budget, bool brief = false);
+    // That of a fast-lane call never waits: Grow fails with NeedsSlowLane() instead.
+    explicit Account(MemoryBudget& budget, bool fast_lane = false);
     Account(const Account&) = delete;
     Account& operator=(const Account&) = delete;
     ~Account() { Shrink(bytes_); }
@@ -35,7 +35,7 @@ class MemoryBudget {
     friend class MemoryBudget;
 
     MemoryBudget& budget_;
-    const bool brief_;
+    const bool fast_lane_;
     uint64_t order_ = 0;
     int64_t bytes_ = 0;
     int64_t wanted_ = 0;  // While it waits.

@@ -30,9 +30,10 @@ inline std::optional<std::string> OverloadCause(const absl::Status& status) {
   return mark ? std::optional(std::string(*mark)) : std::nullopt;
 }
 
-// Ends the attempt at a call on a thread that is kept for brief ones, because the call would wait
-// or compute for long. It is then handled anew on another thread, so no client sees this status.
-inline absl::Status NotBrief() { return absl::AbortedError("the call is not brief"); }
-inline bool IsNotBrief(const absl::Status& status) { return absl::IsAborted(status); }
+// Ends the attempt at a call on a thread that is kept for fast-lane ones, because the call would
+// wait or compute for long. It is then handled anew on another thread, so no client sees this
+// status.
+inline absl::Status NeedsSlowLane() { return absl::AbortedError("the call needs the slow lane"); }
+inline bool IsNeedsSlowLane(const absl::Status& status) { return absl::IsAborted(status); }
 
 }  // namespace tdreduce::server

@@ -4,13 +4,13 @@
 
 namespace tdreduce::server {
 
-GatedCall::GatedCall(const Runtime& runtime, Gate& gate, const std::string& method,
-                     grpc::CallbackServerContext& context)
-    : gate_(gate), context_(context), frame_(runtime, method, context), runtime_(runtime) {}
+AdmittedCall::AdmittedCall(const Runtime& runtime, Gate& gate, const std::string& method,
+                           grpc::CallbackServerContext& context)
+    : gate_(gate), context_(context), lifecycle_(runtime, method, context), runtime_(runtime) {}
 
-RawReactor* GatedCall::Start() {
+RawReactor* AdmittedCall::Start() {
   self_ = shared_from_this();
-  if (const absl::Status status = frame_.Authenticate(); status.ok()) {
+  if (const absl::Status status = lifecycle_.Authenticate(); status.ok()) {
     gate_.Enter(shared_from_this());
   } else {
     OnRefused(status);
@@ -18,23 +18,23 @@ RawReactor* GatedCall::Start() {
   return this;
 }
 
-void GatedCall::OnRefused(const absl::Status& status) {
+void AdmittedCall::OnRefused(const absl::Status& status) {
   const std::lock_guard lock(mutex_);
   if (stage_ == Stage::kWaiting || stage_ == Stage::kReading) Fail(status);
 }
 
-void GatedCall::OnStuck() {
+void AdmittedCall::OnStuck() {
   const std::lock_guard lock(mutex_);
   if (stage_ == Stage::kFinished) context_.TryCancel();
 }
 
-void GatedCall::OnCancel() {
+void AdmittedCall::OnCancel() {
   cancellation_.Cancel();
   const std::lock_guard lock(mutex_);
   if (stage_ == Stage::kWaiting) Fail(cancellation_.Check());
 }
 
-void GatedCall::Reply(absl::StatusOr<grpc::ByteBuffer> reply) {
+void AdmittedCall::Reply(absl::StatusOr<grpc::ByteBuffer> reply) {
   record_.encode_seconds = stopwatch_.Lap();
   gate_.StartReply(*this);
 
@@ -43,17 +43,17 @@ void GatedCall::Reply(absl::StatusOr<grpc::ByteBuffer> reply) {
   reply_.Swap(&*reply);
   record_.messages_sent = 1;
   stage_ = Stage::kFinished;
-  StartWriteAndFinish(&reply_, grpc::WriteOptions(), frame_.Conclude(absl::OkStatus()));
+  StartWriteAndFinish(&reply_, grpc::WriteOptions(), lifecycle_.Conclude(absl::OkStatus()));
 }
 
-void GatedCall::Fail(const absl::Status& status) {
+void AdmittedCall::Fail(const absl::Status& status) {
   status_ = status;
   stage_ = Stage::kFinished;
-  Finish(frame_.Conclude(status));
+  Finish(lifecycle_.Conclude(status));
 }
 
-void GatedCall::OnDone() {
-  const std::shared_ptr<GatedCall> self = std::move(self_);
+void AdmittedCall::OnDone() {
+  const std::shared_ptr<AdmittedCall> self = std::move(self_);
   {
     const std::lock_guard lock(mutex_);
     stage_ = Stage::kDone;
@@ -62,7 +62,7 @@ void GatedCall::OnDone() {
     cancellation_.Cancel();
     status_ = cancellation_.Check();
   }
-  frame_.Ended(status_, record_);
+  lifecycle_.Ended(status_, record_);
   request_.Clear();
   reply_.Clear();
   gate_.Leave(*this);

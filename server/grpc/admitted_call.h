@@ -21,9 +21,9 @@ using RawReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 //
 // gRPC, the gate and a worker each call in from their own threads and each share ownership. The
 // gate is never called with `mutex_` held.
-class GatedCall : public RawReactor,
-                  public Gate::Visitor,
-                  public std::enable_shared_from_this<GatedCall> {
+class AdmittedCall : public RawReactor,
+                     public Gate::Visitor,
+                     public std::enable_shared_from_this<AdmittedCall> {
  public:
   // The call then keeps itself alive until it is done.
   RawReactor* Start();
@@ -32,8 +32,8 @@ class GatedCall : public RawReactor,
   enum class Stage : uint8_t { kWaiting, kReading, kWorking, kFinished, kDone };
 
   // The arguments must outlive the call.
-  GatedCall(const Runtime& runtime, Gate& gate, const std::string& method,
-            grpc::CallbackServerContext& context);
+  AdmittedCall(const Runtime& runtime, Gate& gate, const std::string& method,
+               grpc::CallbackServerContext& context);
 
   // A read in progress fails by itself, and a worker stops at its next look at the cancellation.
   void OnCancel() override;
@@ -54,14 +54,14 @@ class GatedCall : public RawReactor,
 
   Gate& gate_;
   grpc::CallbackServerContext& context_;  // Gone after OnDone.
-  CallFrame frame_;
-  std::shared_ptr<GatedCall> self_;  // gRPC's share.
+  RpcLifecycle lifecycle_;
+  std::shared_ptr<AdmittedCall> self_;  // gRPC's share.
   absl::Status status_;
   grpc::ByteBuffer reply_;
 
  protected:
   const Runtime& runtime_;
-  Cancellation cancellation_{frame_.Deadline()};
+  Cancellation cancellation_{lifecycle_.Deadline()};
 
   std::mutex mutex_;
   Stage stage_ = Stage::kWaiting;

@@ -53,23 +53,23 @@ bool IsServerFault(const absl::Status& status) {
 
 }  // namespace
 
-CallFrame::CallFrame(const Runtime& runtime, const std::string& method,
-                     grpc::CallbackServerContext& context)
+RpcLifecycle::RpcLifecycle(const Runtime& runtime, const std::string& method,
+                           grpc::CallbackServerContext& context)
     : runtime_(runtime), method_(method), context_(context), request_id_(RequestId(context)) {
   runtime_.metrics.CallStarted(method_);
 }
 
-absl::Status CallFrame::Authenticate() const {
+absl::Status RpcLifecycle::Authenticate() const {
   return runtime_.token.Check(Header(context_, "authorization"));
 }
 
-Cancellation::Clock::time_point CallFrame::Deadline() const {
+Cancellation::Clock::time_point RpcLifecycle::Deadline() const {
   const auto left = context_.deadline() - std::chrono::system_clock::now();
   return left > std::chrono::years(1) ? Cancellation::Clock::time_point::max()
                                       : Cancellation::Clock::now() + left;
 }
 
-grpc::Status CallFrame::Conclude(const absl::Status& status) {
+grpc::Status RpcLifecycle::Conclude(const absl::Status& status) {
   context_.AddTrailingMetadata(kRequestIdKey, request_id_);
   if (OverloadCause(status)) {
     // Clients wait exactly as told, so the spread that keeps them from returning together is ours.
@@ -78,7 +78,7 @@ grpc::Status CallFrame::Conclude(const absl::Status& status) {
   return {static_cast<grpc::StatusCode>(status.code()), Shortened(std::string(status.message()))};
 }
 
-void CallFrame::Ended(const absl::Status& status, const CallRecord& record) {
+void RpcLifecycle::Ended(const absl::Status& status, const CallRecord& record) {
   const double seconds = stopwatch_.Lap();
   runtime_.metrics.CallEnded(method_, status, seconds, record);
 

@@ -13,11 +13,11 @@ namespace tdreduce::server {
 
 // The beginning and end that all calls share, whatever their kind: the token, the request id, the
 // status and its trailers, the metrics and the log.
-class CallFrame {
+class RpcLifecycle {
  public:
   // The arguments must outlive the call to Ended.
-  CallFrame(const Runtime& runtime, const std::string& method,
-            grpc::CallbackServerContext& context);
+  RpcLifecycle(const Runtime& runtime, const std::string& method,
+               grpc::CallbackServerContext& context);
 
   absl::Status Authenticate() const;
   Cancellation::Clock::time_point Deadline() const;

@@ -19,7 +19,7 @@ struct Runtime {
   TokenCheck& token;
   Gate& gate;
   MemoryBudget& budget;
-  // Small requests start on threads of their own, and stay there only if they prove brief.
+  // Small requests start on threads of their own, and stay there only if they prove short.
   WorkerPool& small_calls;
   WorkerPool& large_calls;
   cpu::Workers& copiers;

@@ -30,15 +30,15 @@ using grpc::ByteBuffer;
 
 // What gRPC keeps for a call besides its message. Charging it bounds the queue for the workers.
 constexpr int64_t kCallOverheadBytes = 32 << 10;
-// Up to this size a request is first tried as a brief call. Decoding it twice costs little.
+// Up to this size a request is first tried as a fast-lane call. Decoding it twice costs little.
 constexpr int64_t kSmallRequestBytes = 256 << 10;
 
 // One unary call. It is served as a stream of one message each way, which looks the same on the
 // wire, because a unary handler would start only once its payload had been buffered.
-class UnaryCall final : public GatedCall {
+class UnaryCall final : public AdmittedCall {
  public:
   UnaryCall(const Runtime& runtime, const UnaryMethod& method, grpc::CallbackServerContext& context)
-      : GatedCall(runtime, runtime.gate, method.name, context), method_(method) {}
+      : AdmittedCall(runtime, runtime.gate, method.name, context), method_(method) {}
 
  private:
   void OnAdmitted() override {
@@ -60,39 +60,41 @@ class UnaryCall final : public GatedCall {
     record_.upload_seconds = stopwatch_.Lap();
     const auto bytes = static_cast<int64_t>(request_.Length());
     runtime_.gate.Hold(*this, bytes + kCallOverheadBytes);
-    Submit(/*brief=*/bytes <= kSmallRequestBytes);
+    Submit(/*fast_lane=*/bytes <= kSmallRequestBytes);
   }
 
-  void Submit(bool brief) {
-    WorkerPool& workers = brief ? runtime_.small_calls : runtime_.large_calls;
-    workers.Submit([this, self = shared_from_this(), brief] { Work(brief); });
+  void Submit(bool fast_lane) {
+    WorkerPool& workers = fast_lane ? runtime_.small_calls : runtime_.large_calls;
+    workers.Submit([this, self = shared_from_this(), fast_lane] { Work(fast_lane); });
   }
 
-  void Work(bool brief) {
+  void Work(bool fast_lane) {
     record_.queue_seconds += stopwatch_.Lap();
-    absl::StatusOr<ByteBuffer> reply = Guarded([&] { return Handle(brief); });
-    if (brief && IsNotBrief(reply.status())) {
+    absl::StatusOr<ByteBuffer> reply = Guarded([&] { return Handle(fast_lane); });
+    if (fast_lane && IsNeedsSlowLane(reply.status())) {
       record_.decode_seconds += stopwatch_.Lap();
-      return Submit(/*brief=*/false);
+      return Submit(/*fast_lane=*/false);
     }
     request_.Clear();
     Reply(std::move(reply));
   }
 
-  // A brief attempt keeps the request and its place at the gate, in case it must be handled again.
-  absl::StatusOr<ByteBuffer> Handle(bool brief) {
+  // A fast-lane attempt keeps the request and its place at the gate, in case it must be handled
+  // again.
+  absl::StatusOr<ByteBuffer> Handle(bool fast_lane) {
     ByteBuffer shared(request_);
     codec::ReceivedBytes received(shared);
     TDREDUCE_RETURN_IF_ERROR(cancellation_.Check());
     const auto release = [&] {
-      if (brief) return;
+      if (fast_lane) return;
       received = {};
       request_.Clear();
       runtime_.gate.Hold(*this, 0);
     };
     const auto memory =
-        std::make_shared<CallMemory>(runtime_.budget, runtime_.engine.pool(), brief);
-    Call call{runtime_.engine, runtime_.limits, cancellation_, *memory, record_, stopwatch_, brief};
+        std::make_shared<CallMemory>(runtime_.budget, runtime_.engine.pool(), fast_lane);
+    Call call{runtime_.engine, runtime_.limits, cancellation_, *memory,
+              record_,         stopwatch_,      fast_lane};
     TDREDUCE_ASSIGN_OR_RETURN(codec::Encoded encoded,
                               method_.handle(call, {received.slices(), runtime_.copiers, release}));
     memory->Handled();

@@ -26,13 +26,13 @@ constexpr int64_t kUsualChunkBytes = 4 << 20;
 //
 // It takes no room from unary uploads. The one message that gRPC receives while the thread works on
 // the one before is charged to the call's own memory, at the size of the largest so far.
-class StreamCall final : public GatedCall, public Inbox {
+class StreamCall final : public AdmittedCall, public MessageReader {
  public:
   StreamCall(const Runtime& runtime, grpc::CallbackServerContext& context)
-      : GatedCall(runtime, runtime.stream_gate, kMethod, context) {}
+      : AdmittedCall(runtime, runtime.stream_gate, kMethod, context) {}
 
  private:
-  enum class Mail : uint8_t { kNone, kAskedFor, kArrived, kClosed };
+  enum class ReadState : uint8_t { kNone, kAskedFor, kArrived, kClosed };
 
   void OnAdmitted() override {
     {
@@ -45,15 +45,15 @@ class StreamCall final : public GatedCall, public Inbox {
   }
 
   void OnCancel() override {
-    GatedCall::OnCancel();
+    AdmittedCall::OnCancel();
     const std::lock_guard lock(mutex_);
-    mail_changed_.notify_one();
+    read_state_changed_.notify_one();
   }
 
   void OnReadDone(bool ok) override {
     const std::lock_guard lock(mutex_);
-    mail_ = ok ? Mail::kArrived : Mail::kClosed;
-    mail_changed_.notify_one();
+    read_state_ = ok ? ReadState::kArrived : ReadState::kClosed;
+    read_state_changed_.notify_one();
   }
 
   void Work() {
@@ -63,7 +63,7 @@ class StreamCall final : public GatedCall, public Inbox {
 
   absl::StatusOr<ByteBuffer> Handle() {
     const auto memory =
-        std::make_shared<CallMemory>(runtime_.budget, runtime_.engine.pool(), /*brief=*/false);
+        std::make_shared<CallMemory>(runtime_.budget, runtime_.engine.pool(), /*fast_lane=*/false);
     Call call{runtime_.engine, runtime_.limits, cancellation_, *memory, record_, stopwatch_};
     TDREDUCE_RETURN_IF_ERROR(
         ExpectUpTo(std::min(kUsualChunkBytes, runtime_.limits.max_memory_bytes / 16), call));
@@ -75,24 +75,24 @@ class StreamCall final : public GatedCall, public Inbox {
   absl::StatusOr<bool> Receive(Call& call, google::protobuf::Message& message,
                                codec::Payloads& payloads) override {
     call.memory.Handled();
-    AskForMail();
-    ByteBuffer mail;
-    TDREDUCE_ASSIGN_OR_RETURN(const bool came, AwaitMail(mail));
+    ReadAhead();
+    ByteBuffer buffer;
+    TDREDUCE_ASSIGN_OR_RETURN(const bool came, AwaitMessage(buffer));
     record_.upload_seconds += stopwatch_.Lap();
     if (!came) return false;
     ++record_.messages_received;
 
-    const auto bytes = static_cast<int64_t>(mail.Length());
-    codec::ReceivedBytes received(mail);
+    const auto bytes = static_cast<int64_t>(buffer.Length());
+    codec::ReceivedBytes received(buffer);
     TDREDUCE_RETURN_IF_ERROR(ExpectUpTo(bytes, call));
     // Unless two such messages are too much memory, the next arrives even while this is decoded.
     if (bytes <= runtime_.limits.max_memory_bytes / 8) {
       TDREDUCE_RETURN_IF_ERROR(call.memory.Reserve(bytes, Until::kHandled, cancellation_));
-      AskForMail();
+      ReadAhead();
     }
     const auto release = [&] {
       received = {};
-      AskForMail();
+      ReadAhead();
     };
     TDREDUCE_RETURN_IF_ERROR(
         DecodeRequest(call, {received.slices(), runtime_.copiers, release}, message, payloads));
@@ -108,17 +108,17 @@ class StreamCall final : public GatedCall, public Inbox {
     return status;
   }
 
-  void AskForMail() {
+  void ReadAhead() {
     const std::lock_guard lock(mutex_);
-    if (mail_ != Mail::kNone) return;
-    mail_ = Mail::kAskedFor;
+    if (read_state_ != ReadState::kNone) return;
+    read_state_ = ReadState::kAskedFor;
     StartRead(&request_);
   }
 
-  absl::StatusOr<bool> AwaitMail(ByteBuffer& mail) {
+  absl::StatusOr<bool> AwaitMessage(ByteBuffer& buffer) {
     std::unique_lock lock(mutex_);
-    const bool in_time = mail_changed_.wait_for(lock, runtime_.transfer_timeout, [this] {
-      return mail_ != Mail::kAskedFor || !cancellation_.Check().ok();
+    const bool in_time = read_state_changed_.wait_for(lock, runtime_.transfer_timeout, [this] {
+      return read_state_ != ReadState::kAskedFor || !cancellation_.Check().ok();
     });
     TDREDUCE_RETURN_IF_ERROR(cancellation_.Check());
     if (!in_time) {
@@ -126,18 +126,19 @@ class StreamCall final : public GatedCall, public Inbox {
           "the stream stalled: its next message did not arrive within the server's limit of ",
           std::chrono::duration<double>(runtime_.transfer_timeout).count(), " s"));
     }
-    saw_close_ = mail_ == Mail::kClosed;
+    saw_close_ = read_state_ == ReadState::kClosed;
     if (saw_close_) return false;
-    mail.Swap(&request_);
-    mail_ = Mail::kNone;
+    buffer.Swap(&request_);
+    read_state_ = ReadState::kNone;
     return true;
   }
 
   // A read cannot tell a client that has vanished from one that closed its side.
   bool EndedEarly(const absl::Status& /*status*/) const override { return !saw_close_; }
 
-  std::condition_variable mail_changed_;
-  Mail mail_ = Mail::kNone;  // Under `mutex_`. The others belong to the working thread.
+  std::condition_variable read_state_changed_;
+  ReadState read_state_ =
+      ReadState::kNone;  // Under `mutex_`. The others belong to the working thread.
   int64_t expected_bytes_ = 0;
   bool saw_close_ = false;
 };

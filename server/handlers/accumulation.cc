@@ -42,18 +42,18 @@ void Add(const Report& run, Report& total) {
 }  // namespace
 
 // Apart from runs, an accumulator's work follows its memory.
-absl::Status Accumulation::CheckBrief(int64_t bytes) const {
-  const bool brief = call_.memory.held_bytes() + bytes <= kBriefPlanBytes;
-  return brief || !call_.brief ? absl::OkStatus() : NotBrief();
+absl::Status Accumulation::CheckFastLane(int64_t bytes) const {
+  const bool fast_lane = call_.memory.held_bytes() + bytes <= kFastLanePlanBytes;
+  return fast_lane || !call_.fast_lane ? absl::OkStatus() : NeedsSlowLane();
 }
 
 absl::Status Accumulation::Reserve(int64_t bytes, Lifetime lifetime) {
-  TDREDUCE_RETURN_IF_ERROR(CheckBrief(bytes));
+  TDREDUCE_RETURN_IF_ERROR(CheckFastLane(bytes));
   return call_.memory.Reserve(bytes, UntilOf(lifetime), call_.cancellation);
 }
 
 absl::StatusOr<std::byte*> Accumulation::Allocate(int64_t bytes, Lifetime lifetime) {
-  TDREDUCE_RETURN_IF_ERROR(CheckBrief(bytes));
+  TDREDUCE_RETURN_IF_ERROR(CheckFastLane(bytes));
   return call_.memory.Allocate(bytes, UntilOf(lifetime), call_.cancellation);
 }
 
@@ -64,7 +64,7 @@ absl::StatusOr<const std::byte*> Accumulation::Run(const Program& program) {
   call_.record.decode_seconds += call_.stopwatch.Lap();
   std::byte* outputs = nullptr;
   if (with_elements()) {
-    if (call_.brief && !IsBrief(program)) return NotBrief();
+    if (call_.fast_lane && !FitsFastLane(program)) return NeedsSlowLane();
     const auto reserve_workspace = [&](int64_t bytes) {
       return Reserve(CallMemory::BlockCost(bytes), Lifetime::kPiece);
     };

@@ -29,8 +29,8 @@ enum class Until : uint8_t { kHandled, kSent };
 // MemoryBudget::Account::Grow does.
 class CallMemory {
  public:
-  CallMemory(MemoryBudget& budget, HostPool& pool, bool brief)
-      : account_(budget, brief), pool_(pool) {}
+  CallMemory(MemoryBudget& budget, HostPool& pool, bool fast_lane)
+      : account_(budget, fast_lane), pool_(pool) {}
 
   // What a block of this size from the pool is charged.
   static int64_t BlockCost(int64_t bytes);
@@ -70,8 +70,9 @@ struct Call {
   CallMemory& memory;
   CallRecord& record;
   Stopwatch& stopwatch;  // Laps end the phases of `record`.
-  // The handler must fail with NotBrief() rather than take long, and will then be called again.
-  bool brief = false;
+  // The handler must fail with NeedsSlowLane() rather than take long, and will then be called
+  // again.
+  bool fast_lane = false;
 };
 
 // A message as it arrived. `release` frees its bytes and their place at the gate.
@@ -86,9 +87,9 @@ absl::Status DecodeRequest(Call& call, const RawMessage& raw, google::protobuf::
                            codec::Payloads& payloads);
 
 // The messages of a streaming call.
-class Inbox {
+class MessageReader {
  public:
-  virtual ~Inbox() = default;
+  virtual ~MessageReader() = default;
 
   // Frees what the call holds until kHandled, waits for the next message and decodes it. Returns
   // false once the client has closed its side.

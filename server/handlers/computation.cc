@@ -102,7 +102,7 @@ absl::StatusOr<Partial> Computation::ReadPartial(const v1::Partial& proto) {
 }
 
 absl::StatusOr<Reserve> Computation::StartPlanning(std::span<const Reduction> reductions) {
-  if (call_.brief && std::ssize(reductions) > kBriefReductions) return NotBrief();
+  if (call_.fast_lane && std::ssize(reductions) > kFastLaneReductions) return NeedsSlowLane();
   for (const Reduction& reduction : reductions) ops_.push_back(reduction.op);
   return Reserve([this](int64_t bytes) { return ReservePlan(bytes); });
 }
@@ -115,7 +115,7 @@ absl::Status Computation::ReservePlan(int64_t bytes) {
     return TooLarge("planning ", ops_.size(), " reductions over this many entries needs ",
                     plan_bytes_, " bytes of memory; the limit is ", call_.limits.max_memory_bytes);
   }
-  if (call_.brief && plan_bytes_ > kBriefPlanBytes) return NotBrief();
+  if (call_.fast_lane && plan_bytes_ > kFastLanePlanBytes) return NeedsSlowLane();
   return call_.memory.Reserve(bytes, Until::kHandled, call_.cancellation);
 }
 
@@ -182,7 +182,7 @@ absl::Status Computation::Execute(Plan& plan, v1::Metrics& metrics) {
   if (!options_.validate_only()) {
     const int64_t workspace_bytes = CallMemory::BlockCost(prepared.report().workspace.host_bytes);
     TDREDUCE_RETURN_IF_ERROR(CheckFits(plan, workspace_bytes));
-    if (call_.brief && !IsBrief(program)) return NotBrief();
+    if (call_.fast_lane && !FitsFastLane(program)) return NeedsSlowLane();
     const Reserve reserve_workspace = [&](int64_t bytes) {
       return memory.Reserve(CallMemory::BlockCost(bytes), Until::kHandled, cancellation);
     };

@@ -22,9 +22,9 @@ using Request = codec::Envelope<v1::ReduceStreamRequest>;
 // For the rows of leaves that are folded several chunks at a time.
 constexpr int64_t kMaxBatchBytes = 64 << 20;
 
-absl::Status ReadHeader(Call& call, Inbox& inbox, Request& request) {
+absl::Status ReadHeader(Call& call, MessageReader& messages, Request& request) {
   TDREDUCE_ASSIGN_OR_RETURN(const bool came,
-                            inbox.Receive(call, request.message, request.payloads));
+                            messages.Receive(call, request.message, request.payloads));
   if (!came) return Invalid("the stream is empty; expected a header, chunks and an end");
   if (request.message.has_header()) return absl::OkStatus();
   return Invalid(request.message.has_chunk() ? "a chunk" : "a message", " came before the header");
@@ -60,13 +60,13 @@ absl::Status WithoutPosition(const absl::Status& status) {
 }
 
 // Reads the rest of the stream, up to where the client closes its side.
-absl::Status AddChunks(Call& call, Inbox& inbox, Computation& computation,
+absl::Status AddChunks(Call& call, MessageReader& messages, Computation& computation,
                        Accumulation& accumulation, Stream& stream) {
   const cpu::SpareThread receiver;  // Of the next chunk. On two cores this gains an eighth.
   for (int64_t chunks = 0;;) {      // An outline with all its pieces counts as one.
     Request request;
     TDREDUCE_ASSIGN_OR_RETURN(const bool came,
-                              inbox.Receive(call, request.message, request.payloads));
+                              messages.Receive(call, request.message, request.payloads));
     if (!came) {
       return Invalid("the stream was cut short: it closed after ", chunks,
                      " chunks, without an end");
@@ -90,7 +90,7 @@ absl::Status AddChunks(Call& call, Inbox& inbox, Computation& computation,
                   message.has_piece() ? WithoutPosition(status) : status);
   }
   Request extra;
-  TDREDUCE_ASSIGN_OR_RETURN(const bool came, inbox.Receive(call, extra.message, extra.payloads));
+  TDREDUCE_ASSIGN_OR_RETURN(const bool came, messages.Receive(call, extra.message, extra.payloads));
   return came ? Invalid("a message came after the end") : absl::OkStatus();
 }
 
@@ -106,9 +106,9 @@ absl::Status Explained(const absl::Status& status, const Stream& stream) {
 
 }  // namespace
 
-absl::StatusOr<codec::Encoded> ReduceStream(Call& call, Inbox& inbox) {
+absl::StatusOr<codec::Encoded> ReduceStream(Call& call, MessageReader& messages) {
   Request first;
-  TDREDUCE_RETURN_IF_ERROR(ReadHeader(call, inbox, first));
+  TDREDUCE_RETURN_IF_ERROR(ReadHeader(call, messages, first));
   // The header outlasts the memory that was reserved for decoding it.
   call.memory.KeepUntilSent();
   const v1::StreamHeader& header = first.message.header();
@@ -123,7 +123,7 @@ absl::StatusOr<codec::Encoded> ReduceStream(Call& call, Inbox& inbox) {
                             Stream::Make(std::move(reductions), batch_bytes, accumulation));
   codec::Envelope<v1::ReduceStreamResponse> response;
   const auto answer = [&]() -> absl::Status {
-    TDREDUCE_RETURN_IF_ERROR(AddChunks(call, inbox, computation, accumulation, stream));
+    TDREDUCE_RETURN_IF_ERROR(AddChunks(call, messages, computation, accumulation, stream));
     TDREDUCE_ASSIGN_OR_RETURN(const Accumulator* const accumulator, stream.Finish());
     accumulation.CountComputing();
     call.memory.Handled();

@@ -8,6 +8,6 @@ namespace tdreduce::server {
 inline constexpr const char* kReduceStream = "ReduceStream";
 
 // Reads a whole stream and answers it. The reply may refer to memory held until kSent.
-absl::StatusOr<codec::Encoded> ReduceStream(Call& call, Inbox& inbox);
+absl::StatusOr<codec::Encoded> ReduceStream(Call& call, MessageReader& messages);
 
 }  // namespace tdreduce::server

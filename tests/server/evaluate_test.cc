@@ -69,7 +69,7 @@ TEST_F(EvaluateTest, NodesDoNotCountAgainstTheLimitOnReductions) {
 
 TEST_F(EvaluateTest, PlanningStopsOnceTheCallerHasLeft) {
   MemoryBudget budget(64 * kMiB);
-  CallMemory memory(budget, engine->pool(), /*brief=*/false);
+  CallMemory memory(budget, engine->pool(), /*fast_lane=*/false);
   const CallLimits limits{kMiB, budget.max_call_bytes()};
   Cancellation cancellation;
   CallRecord record;

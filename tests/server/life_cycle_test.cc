@@ -237,7 +237,7 @@ TEST_F(LifeCycleTest, SmallCallsAndHealthPassWhileLargeOnesHoldEveryWorker) {
   for (auto& call : calls) EXPECT_EQ(call.get(), absl::OkStatus());
 }
 
-TEST_F(LifeCycleTest, SmallRequestsForMuchWorkLeaveTheThreadsOfBriefCalls) {
+TEST_F(LifeCycleTest, SmallRequestsForMuchWorkLeaveTheThreadsOfTheFastLane) {
   Start();
   HoldRuns();
   // Norms of different orders share no work.
@@ -264,7 +264,7 @@ TEST_F(LifeCycleTest, SmallRequestsForMuchWorkLeaveTheThreadsOfBriefCalls) {
   }
 }
 
-TEST_F(LifeCycleTest, SmallRequestsThatWaitForMemoryLeaveTheThreadsOfBriefCalls) {
+TEST_F(LifeCycleTest, SmallRequestsThatWaitForMemoryLeaveTheThreadsOfTheFastLane) {
   metrics_listen = "127.0.0.1:0";
   Start();
   HoldRuns();
