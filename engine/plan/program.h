@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
@@ -13,6 +14,9 @@
 
 // What the planner hands to a backend: steps over numbered buffers, with no keys, dims or ops left.
 namespace tdreduce {
+namespace graph {
+struct Expression;
+}  // namespace graph
 
 // A tensor that a stage reads, aligned to its element size. It is one of three kinds.
 struct InputBuffer {
@@ -198,6 +202,8 @@ struct Program : Stage {
   int64_t temporary_block_bytes = 0;
   int64_t input_bytes = 0;         // Of the caller's tensors.
   int64_t output_block_bytes = 0;  // The size of the block, padding included.
+  // What an expression's stages were scheduled from. engine/core cuts that, and not the stages.
+  std::shared_ptr<const graph::Expression> expression;
 };
 
 }  // namespace tdreduce

@@ -17,6 +17,8 @@ constexpr bool HasDim(DimSet dims, size_t dim) { return (dims >> dim & 1) != 0; 
 struct Run {
   int64_t size = 1;
   int64_t stride = 1;
+
+  friend bool operator==(const Run&, const Run&) = default;
 };
 
 // Outermost first. No run has size 1, so the list is empty when it spans a single index.
