@@ -2,35 +2,16 @@
 
 #include <cstdint>
 #include <optional>
-#include <variant>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "engine/core/context.h"
+#include "engine/core/request.h"
 #include "engine/core/source.h"
-#include "tdreduce/graph.h"
 #include "tdreduce/partial.h"
 #include "tdreduce/reduction.h"
 
 namespace tdreduce::core {
-
-// These two mirror the requests of proto/tdreduce/v1/service.proto. Their tensors are numbered in
-// the order of the members, depth first. A Graph's are those of its inputs.
-struct ReduceRequest {
-  Value input;
-  Weighting weighting;
-  std::optional<Segments> segments;
-  std::vector<Reduction> reductions;
-  bool return_partial = false;
-};
-
-struct ScatterRequest {
-  Value input;
-  Scatter scatter;
-  Value src;
-};
-
-using Request = std::variant<ReduceRequest, ScatterRequest, Graph>;
 
 struct Outcome {
   // A graph's gradients follow its outputs. With a sink, or `validate_only`, there are no elements.
