@@ -13,11 +13,12 @@ class SchemaHook(BuildHookInterface):  # type: ignore[type-arg]
         package = Path(self.root)
         if (package / "PKG-INFO").exists():
             return  # An unpacked sdist has no proto/, but holds the descriptor set.
+        schema = package / "src/tdreduce/_transport/remote/schema.binpb"
         subprocess.run(
             [
                 *(sys.executable, "-m", "grpc_tools.protoc"),
                 f"--proto_path={package.parents[1] / 'proto'}",
-                f"--descriptor_set_out={package / 'src/tdreduce/_schema.binpb'}",
+                f"--descriptor_set_out={schema}",
                 "--include_imports",
                 "tdreduce/v1/service.proto",
             ],

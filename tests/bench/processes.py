@@ -6,7 +6,7 @@ from pathlib import Path
 
 import measure
 
-from tdreduce._schema import method_path
+from tdreduce._transport.remote.schema import method_path
 
 _WIRE_ENDS = "tests/bench/tdreduce_wire_ends"
 

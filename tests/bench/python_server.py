@@ -11,7 +11,7 @@ import grpc
 import torch
 from tensordict import TensorDict
 
-from tdreduce._schema import DTYPE, OP, message
+from tdreduce._transport.remote.schema import DTYPE, OP, message
 
 
 def _read(value):

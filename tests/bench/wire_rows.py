@@ -16,7 +16,7 @@ from processes import Load, Server
 from tensordict import TensorDict
 
 import tdreduce
-from tdreduce._schema import DTYPE, OP, message, method_path
+from tdreduce._transport.remote.schema import DTYPE, OP, message, method_path
 
 HEADLINE = "Python client.var(td, dim=0), 256 MiB"
 _CHUNK_ROWS = 512  # 2 MiB, as the SDKs send.

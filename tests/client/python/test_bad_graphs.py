@@ -6,7 +6,7 @@ import pytest
 from google.protobuf import json_format
 
 import tdreduce
-from tdreduce._schema import message, method_path
+from tdreduce._transport.remote.schema import message, method_path
 
 
 def tensor(name, *values):

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tdreduce
 from tdreduce import InvalidArgumentError, Reduction
-from tdreduce._schema import message, method_path
+from tdreduce._transport.remote.schema import message, method_path
 
 X = np.array([[1.0, 2.0], [3.0, 6.0]])
 

@@ -4,7 +4,7 @@ import grpc
 import numpy as np
 
 import tdreduce
-from tdreduce._schema import message, method_path
+from tdreduce._transport.remote.schema import message, method_path
 
 
 def test_a_partial_that_holds_lists_is_merged(server, client):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import tdreduce
-from tdreduce._schema import message
+from tdreduce._transport.remote.schema import message
 
 OPS = ["mean", "var", "amin", "argmax", "count"]
 DATA = np.random.default_rng(0).standard_normal((100, 4, 3))

@@ -4,7 +4,7 @@ import grpc
 import pytest
 from google.protobuf import json_format
 
-from tdreduce._schema import message, method_path
+from tdreduce._transport.remote.schema import message, method_path
 
 DATA = {"a": 1, "n": {"b": 2, "c": 4}, "n.b": 8}
 

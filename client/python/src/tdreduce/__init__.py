@@ -7,9 +7,9 @@
 
 from importlib import metadata as _metadata
 
-from ._client import AsyncClient, Client
-from ._credentials import Tls
-from ._dispatch import Extrema
+from ._api.client import AsyncClient, Client
+from ._api.dispatch import Extrema
+from ._api.partial import Partial
 from ._errors import (
     AuthenticationError,
     DeadlineExceededError,
@@ -21,10 +21,9 @@ from ._errors import (
     UnavailableError,
     UnsupportedTypeError,
 )
-from ._frameworks import TensorSpec
-from ._partial import Partial
-from ._reduction import Reduction
-from ._reports import Capabilities, DeviceInfo, Limits, Metrics
+from ._inputs.frameworks import TensorSpec
+from ._requests.reductions import Reduction
+from ._requests.reports import Capabilities, DeviceInfo, Limits, Metrics
 from ._tracing.constructors import (
     as_symbol,
     full,
@@ -40,6 +39,7 @@ from ._tracing.constructors import (
     zeros_like,
 )
 from ._tracing.symbol import Symbol
+from ._transport.credentials import Tls
 
 __version__ = _metadata.version("tdreduce")
 

@@ -7,13 +7,13 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .._connection import Connection
-from .._encode import Draft
 from .._errors import InvalidArgumentError, LimitExceededError
-from .._exchange import Ahead, Call, Exchange, Upload, UploadItem
-from .._options import CallOptions
-from .._reports import Limits, Metrics, add_metrics, read_capabilities, read_metrics
-from .._schema import DEVICE, Message, message
+from .._inputs.options import CallOptions
+from .._requests.reports import Limits, Metrics, add_metrics, read_capabilities, read_metrics
+from .._transport.exchange import Ahead, Call, Exchange, Upload, UploadItem
+from .._transport.remote.connection import Connection
+from .._transport.remote.encode import Draft
+from .._transport.remote.schema import DEVICE, Message, message
 from .progress import ProgressBar
 from .sources import (
     Inputs,

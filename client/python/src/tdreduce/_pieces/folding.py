@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from .._exchange import Exchange
-from .._schema import Message
-from .._tree import Leaf
+from .._inputs.tree import Leaf
+from .._transport.exchange import Exchange
+from .._transport.remote.schema import Message
 from .boxes import count, others
 from .courier import Courier, Request
 from .sources import Source, assemble, bundles, read_sources

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from .._exchange import Exchange
-from .._schema import Message
-from .._tree import key_text
+from .._inputs.tree import key_text
+from .._transport.exchange import Exchange
+from .._transport.remote.schema import Message
 from .boxes import Shape
 from .courier import Courier, Request
 from .sources import Inputs, Path, open_layouts

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._tree import leaves
+from .._inputs.tree import leaves
 from .sources import Inputs, leaf_bytes
 
 

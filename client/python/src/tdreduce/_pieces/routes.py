@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._decode import result_tensors
-from .._encode import Draft
 from .._errors import InvalidArgumentError, LimitExceededError
-from .._exchange import Exchange
-from .._frameworks import DASK
-from .._operands import segment_count
-from .._schema import DTYPE, Message
-from .._tree import Leaf, leaves
+from .._inputs.frameworks import DASK
+from .._inputs.operands import segment_count
+from .._inputs.tree import Leaf, leaves
+from .._requests.results import result_tensors
+from .._transport.exchange import Exchange
+from .._transport.remote.encode import Draft
+from .._transport.remote.schema import DTYPE, Message
 from .boxes import count, others
 from .courier import Courier, Request
 from .folding import fold, state_bytes
@@ -57,7 +57,7 @@ def send(courier: Courier, request: Request) -> Exchange[Answer]:
     inputs = list(leaves(request.inputs["input"]))
     is_lazy = "dask.array" in sys.modules and any(leaf.framework is DASK for leaf in inputs)
     if is_lazy:
-        from .lazy import build_graph  # Here, since it imports Dask.
+        from .._dask import build_graph  # Here, since it imports Dask.
 
         return Answer(*(yield from build_graph(courier, request)))
 

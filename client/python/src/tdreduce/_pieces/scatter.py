@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._decode import elements
-from .._exchange import Exchange
-from .._operands import unexpanded
-from .._schema import Message
-from .._tree import Leaf, Node, Tree, key_text
+from .._inputs.operands import unexpanded
+from .._inputs.tree import Leaf, Node, Tree, key_text
+from .._requests.results import elements
+from .._transport.exchange import Exchange
+from .._transport.remote.schema import Message
 from .boxes import ALL, along, box_shape, boxes, count, others
 from .courier import Courier, Request
 from .runs import Runs, check_index

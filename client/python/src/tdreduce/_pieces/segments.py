@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._decode import elements
-from .._exchange import Exchange
-from .._schema import OP, Message
+from .._requests.results import elements
+from .._transport.exchange import Exchange
+from .._transport.remote.schema import OP, Message
 from .boxes import Box, along, box_shape, boxes, count, others
 from .courier import Courier, Request
 from .folding import Merger

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._containers import MAPPING, Batch
-from .._dtypes import WIRE_DTYPES
 from .._errors import InvalidArgumentError
-from .._frameworks import NUMPY, TensorSpec
-from .._schema import Message
-from .._tree import Leaf, Node, Tree, Withheld, key_text, spell
+from .._inputs.containers import MAPPING, Batch
+from .._inputs.dtypes import WIRE_DTYPES
+from .._inputs.frameworks import NUMPY, TensorSpec
+from .._inputs.tree import Leaf, Node, Tree, Withheld, key_text, spell
+from .._transport.remote.schema import Message
 from .boxes import ALL, Box, Shape, boxes, sizes
 
 # The tensors of a request, by field.

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._decode import elements
-from .._exchange import Exchange
-from .._schema import DTYPE, OP, Message
+from .._requests.results import elements
+from .._transport.exchange import Exchange
+from .._transport.remote.schema import DTYPE, OP, Message
 from .boxes import box_shape, boxes, others
 from .courier import Courier, Request
 from .sources import Source, array_of, leaf_of

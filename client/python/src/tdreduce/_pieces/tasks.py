@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._decode import tensors
 from .._errors import InvalidArgumentError
-from .._reduction import SAME_SHAPE
-from .._schema import DTYPE, OP, SCOPE, Message, message
-from .._tree import key_text
+from .._inputs.tree import key_text
+from .._requests.reductions import SAME_SHAPE
+from .._requests.results import tensors
+from .._transport.remote.schema import DTYPE, OP, SCOPE, Message, message
 from .boxes import Shape
 from .sources import Source
 

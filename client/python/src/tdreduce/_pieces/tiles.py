@@ -10,11 +10,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from .._decode import elements, tensors
-from .._dtypes import WIRE_DTYPES
 from .._errors import LimitExceededError
-from .._exchange import Exchange
-from .._schema import Message
+from .._inputs.dtypes import WIRE_DTYPES
+from .._requests.results import elements, tensors
+from .._transport.exchange import Exchange
+from .._transport.remote.schema import Message
 from .boxes import ALL, Box, Shape, box_shape, boxes, count, others, sizes
 from .courier import Courier, Request
 from .sources import Source, assemble, bundles

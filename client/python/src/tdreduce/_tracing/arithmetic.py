@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from .._dtypes import dtype_name
 from .._errors import InvalidArgumentError, UnsupportedTypeError
-from .._schema import DTYPE
-from . import forms
+from .._inputs.dtypes import dtype_name
+from .._transport.remote.schema import DTYPE
+from . import shape_inference
 from .graph import Traced
 
 if TYPE_CHECKING:
@@ -195,7 +195,9 @@ class Casts(Traced):
         """Converts to a dtype in any library's spelling."""
         name, value = dtype_name(dtype), self._graph.lift(self)
         cast = {"input": value.name, "dtype": DTYPE.numbers[name]}
-        return self._new(self._graph.add("to", lambda: forms.retyped(value.form, name), cast=cast))
+        return self._new(
+            self._graph.add("to", lambda: shape_inference.retyped(value.form, name), cast=cast)
+        )
 
     def half(self) -> Self:
         return self.to("float16")

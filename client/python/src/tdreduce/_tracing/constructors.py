@@ -7,9 +7,9 @@ elements depend only on `seed` and their position; without a seed each call draw
 import random
 from typing import Any
 
-from .._dtypes import dtype_name
 from .._errors import InvalidArgumentError
-from .._options import Ints, as_python, real
+from .._inputs.dtypes import dtype_name
+from .._inputs.options import Ints, as_python, real
 from .graph import Graph
 from .symbol import Symbol, sizes
 

@@ -4,16 +4,16 @@ import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
-from .._containers import Batch, Container, container_of
-from .._decode import Decoder
-from .._encode import Draft
 from .._errors import InvalidArgumentError, UnsupportedTypeError
-from .._exchange import Call, Exchange
-from .._options import EvaluateOptions, InputOptions, Ints, check_options, integers
+from .._inputs.containers import Batch, Container, container_of
+from .._inputs.options import EvaluateOptions, InputOptions, Ints, check_options, integers
+from .._inputs.tree import Node, Tree, Withheld, key_text, read_tree
 from .._pieces.courier import call_options
-from .._reports import read_metrics
-from .._schema import Message, message
-from .._tree import Node, Tree, Withheld, key_text, read_tree
+from .._requests.reports import read_metrics
+from .._requests.results import Decoder
+from .._transport.exchange import Call, Exchange
+from .._transport.remote.encode import Draft
+from .._transport.remote.schema import Message, message
 from .graph import Graph
 from .symbol import Symbol
 

@@ -9,13 +9,13 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._containers import MAPPING, Batch, container_of
 from .._errors import InvalidArgumentError
-from .._options import integer
-from .._schema import DTYPE, Enum, Message, message
-from .._tree import Leaf, Node, Tree, Withheld, key_text, leaves, read_tree
-from .._withheld import refuse_unbatched
-from . import forms
+from .._inputs.containers import MAPPING, Batch, container_of
+from .._inputs.options import integer
+from .._inputs.tree import Leaf, Node, Tree, Withheld, key_text, leaves, read_tree
+from .._requests.withheld import refuse_unbatched
+from .._transport.remote.schema import DTYPE, Enum, Message, message
+from . import shape_inference
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -69,7 +69,7 @@ class Graph:
         # By the id of an object, which is held so that no other takes the id.
         self._constants: dict[int, tuple[Any, Named]] = {}
         # A tensor that is made from nothing is of the arguments' kind.
-        self._kind = forms.computed((), ())
+        self._kind = shape_inference.computed((), ())
 
     @staticmethod
     def current(caller: str) -> Graph:
@@ -92,7 +92,7 @@ class Graph:
         if isinstance(tree, Leaf):
             self._arguments[id(value)] = named
         earlier = [] if self._kind.tensor is None else [self._kind]
-        self._kind = forms.computed([*earlier, *leaves(tree)], ())
+        self._kind = shape_inference.computed([*earlier, *leaves(tree)], ())
         return named
 
     def own(self, symbol: Traced) -> Named:
@@ -148,21 +148,21 @@ class Graph:
         dtype = "bool" if function in _PREDICATES else ""
         return self.add(
             function,
-            lambda: forms.elementwise(values or [self._kind], dtype),
+            lambda: shape_inference.elementwise(values or [self._kind], dtype),
             elementwise={"function": FUNCTION.numbers[function], "operands": fields},
         )
 
     def create(
-        self, fill: str, model: forms.Shape | Named, dtype: str | None, **fields: Any
+        self, fill: str, model: shape_inference.Shape | Named, dtype: str | None, **fields: Any
     ) -> Named:
         """A constructor of the given shape, or like the given value."""
 
         def form() -> Tree:
             if isinstance(model, Named):
-                return forms.retyped(model.form, dtype)
+                return shape_inference.retyped(model.form, dtype)
             if min(model, default=0) < 0:
                 raise InvalidArgumentError(f"the shape {list(model)} has a negative size")
-            return forms.computed([self._kind], model, dtype or "")
+            return shape_inference.computed([self._kind], model, dtype or "")
 
         fields |= {"like": model.name} if isinstance(model, Named) else {"shape": model}
         fields |= {"fill": _FILL.numbers[fill], "dtype": DTYPE.numbers[dtype] if dtype else 0}

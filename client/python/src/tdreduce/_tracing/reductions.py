@@ -6,13 +6,14 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
-from .._calls import pose_segments, scatter_fields
-from .._dispatch import Extrema, extrema_reductions
+from .._api.calls import pose_segments, scatter_fields
+from .._api.dispatch import Extrema, extrema_reductions
+from .._api.operations import Operations
+from .._api.order_operations import OrderOperations
 from .._errors import InvalidArgumentError
-from .._frameworks import TensorSpec
-from .._operands import read_index, segment_count, unexpanded
-from .._operations import Operations
-from .._options import (
+from .._inputs.frameworks import TensorSpec
+from .._inputs.operands import read_index, segment_count, unexpanded
+from .._inputs.options import (
     CallOptions,
     Dim,
     NormOptions,
@@ -27,13 +28,12 @@ from .._options import (
     WeightedOptions,
     check_options,
 )
-from .._order_operations import OrderOperations
-from .._reduction import Ops, Question, Reduction, by_name, dim_options, normalize, pose
-from .._schema import OP, Message
-from .._tree import Leaf, Node, Tree, key_text, selected
-from . import forms
+from .._inputs.tree import Leaf, Node, Tree, key_text, selected
+from .._requests.reductions import Ops, Question, Reduction, by_name, dim_options, normalize, pose
+from .._transport.remote.schema import OP, Message
+from . import shape_inference
 from .graph import Traced
-from .reduced_forms import reduced, segmented
+from .reduced_shapes import reduced, segmented
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -255,7 +255,7 @@ class Reductions(Traced):
             index, fields["index_shape"] = sent.tensor, whole.shape
         target, index, src = map(self._graph.lift, (self, index, src))
         fields |= {"input": target.name, "index": index.name, "src": src.name}
-        form = forms.retyped(target.form, None)
+        form = shape_inference.retyped(target.form, None)
         return self._new(self._graph.add("scatter_reduce", lambda: form, scatter_reduce=fields))
 
 
@@ -298,7 +298,7 @@ def _or_last_dim(dim: Dim, options: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _segment_count(index: Leaf) -> int:
-    if isinstance(index, forms.Computed) or isinstance(index.tensor, TensorSpec):
+    if isinstance(index, shape_inference.Computed) or isinstance(index.tensor, TensorSpec):
         raise InvalidArgumentError("num_segments is needed unless the index is given as data")
     return segment_count(index)
 

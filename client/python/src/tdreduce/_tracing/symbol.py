@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._errors import InvalidArgumentError, UnsupportedTypeError
-from .._options import Ints, integer, integers
-from .._tree import Node, Withheld, key_text
-from . import forms
+from .._inputs.options import Ints, integer, integers
+from .._inputs.tree import Node, Withheld, key_text
+from . import shape_inference
 from .arithmetic import Arithmetic, Casts
 from .graph import FUNCTION, Named
 from .reductions import Reductions
@@ -63,7 +63,7 @@ class Symbol(Arithmetic, Reductions, Casts):
         """`shape`, or its size on one dim."""
         if dim is None:
             return self.shape
-        return self.shape[forms.wrap_dim(integer("dim", dim), self.ndim)]
+        return self.shape[shape_inference.wrap_dim(integer("dim", dim), self.ndim)]
 
     def numel(self) -> int:
         return math.prod(self.shape)
@@ -74,7 +74,7 @@ class Symbol(Arithmetic, Reductions, Casts):
         new = sizes(shape)
         fields = {"input": name, "shape": new}
         return self._new(
-            self._graph.add("reshape", lambda: forms.reshaped(form, new), reshape=fields)
+            self._graph.add("reshape", lambda: shape_inference.reshaped(form, new), reshape=fields)
         )
 
     view = reshape
@@ -85,21 +85,23 @@ class Symbol(Arithmetic, Reductions, Casts):
         place = integer("dim", dim)
         fields = {"input": name, "dim": place}
         return self._new(
-            self._graph.add("unsqueeze", lambda: forms.unsqueezed(form, place), unsqueeze=fields)
+            self._graph.add(
+                "unsqueeze", lambda: shape_inference.unsqueezed(form, place), unsqueeze=fields
+            )
         )
 
     def squeeze(self, dim: Ints | None = None) -> Symbol:
         """A tensor without its dims of size 1, or without those among `dim`."""
         shape = self._tensor_shape("squeeze")
         dims = range(len(shape)) if dim is None else integers("dim", dim)
-        gone = {forms.wrap_dim(each, max(len(shape), 1)) for each in dims}
+        gone = {shape_inference.wrap_dim(each, max(len(shape), 1)) for each in dims}
         return self.reshape([size for at, size in enumerate(shape) if size != 1 or at not in gone])
 
     def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Symbol:
         """A tensor with the dims from `start_dim` to `end_dim` made one."""
         shape = self._tensor_shape("flatten")
-        first = forms.wrap_dim(integer("start_dim", start_dim), max(len(shape), 1))
-        end = forms.wrap_dim(integer("end_dim", end_dim), max(len(shape), 1)) + 1
+        first = shape_inference.wrap_dim(integer("start_dim", start_dim), max(len(shape), 1))
+        end = shape_inference.wrap_dim(integer("end_dim", end_dim), max(len(shape), 1)) + 1
         if end <= first:
             raise InvalidArgumentError(f"start_dim {start_dim} comes after end_dim {end_dim}")
         return self.reshape(*shape[:first], math.prod(shape[first:end]), *shape[end:])
@@ -110,11 +112,11 @@ class Symbol(Arithmetic, Reductions, Casts):
         wanted = sizes(shape)
         padded = (-1,) * (len(wanted) - self.ndim) + own.shape
         new = tuple(old if size == -1 else size for size, old in zip(wanted, padded, strict=False))
-        if forms.broadcast([own.shape, new]) != new:
+        if shape_inference.broadcast([own.shape, new]) != new:
             raise InvalidArgumentError(f"the shape {list(own.shape)} cannot grow to {list(wanted)}")
         everywhere = self._new(self._graph.create("ones", new, "bool"))
         name = self.where(everywhere, self)._named.name
-        return self._new(Named(name, forms.computed([own], new, own.dtype)))
+        return self._new(Named(name, shape_inference.computed([own], new, own.dtype)))
 
     def gather(self, dim: int, index: Any) -> Symbol:
         """`torch.gather`. An index with fewer dims is repeated along the rest: 1-D picks rows."""
@@ -122,7 +124,9 @@ class Symbol(Arithmetic, Reductions, Casts):
         index_name, positions = self._graph.lift_tensor("index", index)
         fields = {"input": name, "dim": integer("dim", dim), "index": index_name}
         return self._new(
-            self._graph.add("gather", lambda: forms.gathered(form, positions.shape), gather=fields)
+            self._graph.add(
+                "gather", lambda: shape_inference.gathered(form, positions.shape), gather=fields
+            )
         )
 
     def matmul(self, other: Any) -> Symbol:

@@ -1,0 +1,69 @@
+"""A reduction that is stopped before its last step."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from .._errors import InvalidArgumentError, UnsupportedTypeError
+from .._transport.remote.schema import Message, message
+from .files import write_atomically
+
+
+class Partial:
+    """What `return_partial=True` gives in place of results, and what `Client.merge` takes.
+
+    It never changes, and refers to no server. `bytes(partial)` is a `tdreduce.v1.Partial` message,
+    which `Partial(data)` reads again. It can be pickled, too.
+    """
+
+    __slots__ = ("_data",)
+
+    def __init__(self, data: bytes | bytearray | memoryview) -> None:
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise UnsupportedTypeError(
+                f"a Partial is made from bytes, not a {type(data).__name__}; "
+                "Partial.load reads a file"
+            )
+        self._data = bytes(data)
+        self._message()
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Partial:
+        """Reads a file that `save` or any other client has written."""
+        try:
+            return cls(Path(path).read_bytes())
+        except InvalidArgumentError as error:
+            raise InvalidArgumentError(f"{os.fspath(path)!r}: {error}") from None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes its bytes to a file, which is the old one or the new, whole, whatever happens."""
+        write_atomically(path, self._data)
+
+    def __bytes__(self) -> bytes:
+        return self._data
+
+    def __reduce__(self) -> tuple[type[Partial], tuple[bytes]]:
+        return type(self), (self._data,)
+
+    def __eq__(self, other: object) -> bool:
+        return self._data == other._data if isinstance(other, Partial) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._data)
+
+    def __repr__(self) -> str:
+        names = [reduction.name for reduction in self._message().reductions]
+        return f"<Partial of {names}, {len(self._data)} bytes>"
+
+    def _message(self) -> Message:
+        """Whether its version is known, and its states are sound, is for a server to say."""
+        try:
+            partial = message("Partial").FromString(self._data)
+        except DecodeError:
+            partial = None
+        if partial is None or not partial.version:
+            raise InvalidArgumentError("the bytes are not a partial result, or are cut short")
+        return partial

@@ -1,0 +1,1 @@
+"""Reads the caller's objects, of any library, as trees of tensors."""

@@ -1,0 +1,90 @@
+"""The entries of a dict, each loaded only when it is asked for, and those of stacked dicts."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from .._errors import Error, InvalidArgumentError
+from .classes import derives_from
+
+
+class LazyEntries(Mapping[Hashable, Any]):
+    """An entry that cannot be loaded does no harm until it is read."""
+
+    def __init__(self, keys: Iterable[Hashable], load: Callable[[Any], Any]) -> None:
+        self._keys = dict.fromkeys(keys)
+        self._load = load
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys
+
+    def __getitem__(self, key: Hashable) -> Any:
+        if key not in self._keys:
+            raise KeyError(key)
+        try:
+            return self._load(key)
+        except Error:
+            raise
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise InvalidArgumentError(f"it cannot be loaded; exclude it ({cause})") from error
+
+
+def stacked_entries(members: Sequence[Mapping[Hashable, Any]]) -> LazyEntries:
+    """For every key of any member, the list of the members' values."""
+
+    def load(key: Hashable) -> list[Any]:
+        _refuse_partial_key(key, members)
+        return [member[key] for member in members]
+
+    return LazyEntries((key for member in members for key in member), load)
+
+
+def tensordict_entries(source: Any) -> LazyEntries:
+    """A lazy stack's own keys are only those that all its members have. These are all of them."""
+    members = [tensordict_entries(member) for member in _members(source)]
+    own = dict.fromkeys(source.keys())
+
+    def load(key: Hashable) -> Any:
+        _refuse_partial_key(key, members)
+        if key not in own:
+            for member in members:
+                member[key]  # A stack within the stack lacks it, and says where.
+        value = source.get(key)
+        if members and derives_from(type(value), "torch", "Tensor") and value.is_floating_point():
+            for member in members:
+                _refuse_rounding(member[key], value.dtype)
+        return value
+
+    return LazyEntries([*own, *(key for member in members for key in member)], load)
+
+
+def _members(source: Any) -> Sequence[Any]:
+    """Of a lazy stack, also behind a view of it. Empty for any other TensorDict."""
+    if derives_from(type(source), "tensordict", "LazyStackedTensorDict"):
+        return list(source.tensordicts)
+    viewed = getattr(source, "_source", None)
+    return _members(viewed) if derives_from(type(viewed), "tensordict", "TensorDictBase") else ()
+
+
+def _refuse_partial_key(key: Hashable, members: Sequence[Mapping[Hashable, Any]]) -> None:
+    for number, member in enumerate(members):
+        if key not in member:
+            raise InvalidArgumentError(
+                f"member {number} of the {len(members)} stacked dicts lacks it; "
+                "exclude it, or give it to all"
+            )
+
+
+def _refuse_rounding(tensor: Any, dtype: Any) -> None:
+    """`torch.stack` converts integers to the floats of the other members."""
+    if not tensor.is_floating_point() and not tensor.to(dtype).to(tensor.dtype).equal(tensor):
+        raise InvalidArgumentError(
+            f"the stack mixes {tensor.dtype} with {dtype}, which cannot hold its integers; "
+            "give the members one dtype"
+        )

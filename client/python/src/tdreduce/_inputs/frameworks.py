@@ -1,0 +1,232 @@
+"""Tensors of each library, to and from NumPy.
+
+A library is looked up in `sys.modules` and never imported: whoever holds one of its tensors has
+imported it already.
+"""
+
+import dataclasses
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._errors import InvalidArgumentError, UnsupportedTypeError
+from .classes import derives_from, once_per_class
+from .dtypes import dtype_name
+from .options import integers
+
+# Where the subclasses of NumPy, astropy, unyt and others keep what their elements alone do not say.
+_QUALIFIERS = {"mask": "mask", "_mask": "mask", "unit": "unit", "_unit": "unit", "units": "unit"}
+
+
+@dataclasses.dataclass(frozen=True)
+class TensorSpec:
+    """A tensor without elements: what a `validate_only` call returns, and may be given.
+
+    `dtype` may be given in any library's spelling, and is kept as a name such as "float32".
+    """
+
+    shape: tuple[int, ...]
+    dtype: Any
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", integers("shape", self.shape))
+        object.__setattr__(self, "dtype", dtype_name(self.dtype))
+
+
+class Framework:
+    """How one library's tensors are read and made."""
+
+    def holds_data(self, value: Any) -> bool:
+        """False for a value of the right type that is not meant for reducing, such as text."""
+        return True
+
+    def adopt(self, value: Any) -> Any:
+        """The value as a dense tensor that has `dtype` and `shape`."""
+        return value
+
+    def stack(self, tensors: list[Any]) -> Any:
+        """Joins adopted tensors of one shape and dtype along a new first dim."""
+        raise UnsupportedTypeError(f"a list of {type(tensors[0]).__name__}s is not supported")
+
+    def strides(self, tensor: Any) -> tuple[int, ...]:
+        """In any unit. Empty if the library has no views."""
+        return ()
+
+    def to_numpy(self, tensor: Any) -> NDArray[Any]:
+        """The elements of an adopted tensor, in any layout, and without a copy if possible."""
+        try:
+            return np.asarray(tensor)
+        except (RuntimeError, TypeError) as error:
+            raise _unreadable(tensor, error) from error
+
+    def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
+        """Takes over `array` as a result for the adopted tensor `like`."""
+        raise NotImplementedError
+
+
+def _unreadable(tensor: Any, error: Exception) -> UnsupportedTypeError:
+    cause = str(error).partition("\n")[0]
+    return UnsupportedTypeError(f"cannot read the elements of a {type(tensor).__name__}: {cause}")
+
+
+def _refuse_qualified(value: Any) -> None:
+    """Read as a plain tensor, it would lose its mask or its unit without a word."""
+    for attribute, what in _QUALIFIERS.items():
+        if getattr(value, attribute, None) is not None:
+            advice = ", and mask= true where they count" if what == "mask" else " in one unit"
+            raise UnsupportedTypeError(
+                f"a {type(value).__name__} has a {what}, which would be lost; "
+                f"pass its plain elements{advice}"
+            )
+
+
+class _NumPy(Framework):
+    def holds_data(self, value: Any) -> bool:
+        return value.dtype.kind not in "SUT"
+
+    def adopt(self, value: Any) -> Any:
+        cls = type(value)
+        if cls is np.ndarray or not issubclass(cls, np.ndarray):
+            return value
+        _refuse_qualified(value)
+        for protocol in ("__array_ufunc__", "__array_function__"):
+            if getattr(cls, protocol) is not getattr(np.ndarray, protocol):
+                raise UnsupportedTypeError(
+                    f"a {cls.__name__} has arithmetic of its own; np.asarray gives its elements"
+                )
+        return np.asarray(value)
+
+    def strides(self, tensor: Any) -> tuple[int, ...]:
+        return tuple(tensor.strides)
+
+    def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
+        return array if array.ndim else array[()]
+
+
+class _Torch(Framework):
+    """torch has no bfloat16 bridge to NumPy, so that dtype crosses as int16."""
+
+    def adopt(self, value: Any) -> Any:
+        torch = sys.modules["torch"]
+        if isinstance(value, torch.nn.parameter.UninitializedTensorMixin):
+            raise InvalidArgumentError(
+                "a lazy module's tensor has no shape yet; run the module once"
+            )
+        if value.is_nested or value.layout is not torch.strided:
+            kind = "nested" if value.is_nested else value.layout
+            raise UnsupportedTypeError(f"a {kind} tensor is not supported; make it dense")
+        if type(value) is not torch.Tensor:
+            if isinstance(value, torch.masked.MaskedTensor):
+                raise UnsupportedTypeError(
+                    "a MaskedTensor is not supported; pass its get_data(), and mask= its get_mask()"
+                )
+            _refuse_qualified(value)
+        return value
+
+    def stack(self, tensors: list[Any]) -> Any:
+        return sys.modules["torch"].stack([tensor.detach() for tensor in tensors])
+
+    def strides(self, tensor: Any) -> tuple[int, ...]:
+        return tuple(tensor.stride())
+
+    def to_numpy(self, tensor: Any) -> NDArray[Any]:
+        torch = sys.modules["torch"]
+        if tensor.is_meta:
+            raise InvalidArgumentError("a meta tensor has no elements; it needs validate_only=True")
+        is_bfloat16 = tensor.dtype is torch.bfloat16
+        try:
+            plain = tensor.detach().resolve_neg().view(torch.int16) if is_bfloat16 else tensor
+            array: NDArray[Any] = plain.numpy(force=True)
+        except (RuntimeError, TypeError) as error:  # A DTensor, for one, or a tensor within vmap.
+            raise _unreadable(tensor, error) from error
+        return array.view("bfloat16") if is_bfloat16 else array
+
+    def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
+        torch = sys.modules["torch"]
+        if dtype_name(array.dtype) == "bfloat16":
+            return self.from_numpy(array.view(np.int16), like).view(torch.bfloat16)
+        return torch.from_numpy(array).to(like.device)
+
+
+class _TensorFlow(Framework):
+    def holds_data(self, value: Any) -> bool:
+        return bool(value.dtype.name != "string")
+
+    def adopt(self, value: Any) -> Any:
+        if not hasattr(value, "numpy"):
+            raise UnsupportedTypeError(f"a {type(value).__name__} has no elements; run eagerly")
+        return value
+
+    def stack(self, tensors: list[Any]) -> Any:
+        return sys.modules["tensorflow"].stack(tensors)
+
+    def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
+        return sys.modules["tensorflow"].convert_to_tensor(array)
+
+
+class _Jax(Framework):
+    def stack(self, tensors: list[Any]) -> Any:
+        return sys.modules["jax"].numpy.stack(tensors)
+
+    def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
+        result = sys.modules["jax"].numpy.asarray(array)
+        if array.dtype.kind in "iu" and not np.array_equal(array, result):
+            raise InvalidArgumentError("the result needs 64-bit integers; set jax_enable_x64")
+        if array.dtype == np.float64 and not np.array_equal(np.isinf(array), np.isinf(result)):
+            raise InvalidArgumentError("the result is past float32's range; set jax_enable_x64")
+        return result
+
+
+class _Dask(Framework):
+    def adopt(self, value: Any) -> Any:
+        if hasattr(type(value), "expr"):
+            raise UnsupportedTypeError(
+                "Dask's experimental array.query-planning is not supported; turn it off, or call "
+                "the array's compute() first"
+            )
+        NUMPY.adopt(value._meta)  # An empty array of its blocks' class.
+        if not all(isinstance(size, int) for size in value.shape):
+            raise InvalidArgumentError(
+                "the Dask array has chunks of unknown size; call its compute_chunk_sizes()"
+            )
+        return value
+
+    def stack(self, tensors: list[Any]) -> Any:
+        return sys.modules["dask.array"].stack(tensors)
+
+    def to_numpy(self, tensor: Any) -> NDArray[Any]:
+        raise UnsupportedTypeError("a Dask array cannot be used here; call its compute() first")
+
+    def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
+        return NUMPY.from_numpy(array, None)
+
+
+class _Specs(Framework):
+    def to_numpy(self, tensor: Any) -> NDArray[Any]:
+        raise InvalidArgumentError("a TensorSpec has no elements; it needs validate_only=True")
+
+
+NUMPY = _NumPy()
+DASK = _Dask()
+_OPTIONAL = (
+    ("torch", "Tensor", _Torch()),
+    ("tensorflow", "Tensor", _TensorFlow()),
+    ("tensorflow", "Variable", _TensorFlow()),
+    ("jax", "Array", _Jax()),
+    ("dask.array", "Array", DASK),
+)
+
+
+@once_per_class
+def framework_of(cls: type) -> Framework | None:
+    """None if `cls` is not a tensor type that can be reduced."""
+    if issubclass(cls, (np.ndarray, np.generic)):
+        return NUMPY
+    if cls is TensorSpec:
+        return _Specs()
+    for module, name, framework in _OPTIONAL:
+        if derives_from(cls, module, name):
+            return framework
+    return None

@@ -1,0 +1,250 @@
+"""Python's own numbers and collections: which are read as tensors, and which must not slip by."""
+
+import array
+import collections
+import contextlib
+import dataclasses
+import enum
+import io
+import itertools
+import numbers
+import types
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._errors import InvalidArgumentError, LimitExceededError, UnsupportedTypeError
+from .classes import once_per_class, wraps_non_tensor
+from .containers import container_of, stack_dicts
+from .frameworks import NUMPY, Framework, framework_of
+
+_NUMBERS = (bool, int, float, complex)
+# They hold nothing but numbers, so their items need no look.
+_FLAT = (range, array.array)
+# NumPy's limit. It stops a list that holds itself.
+_MAX_RANK = 64
+# It is made an array whole, which at this length takes 2 GiB.
+_MAX_RANGE = 2**28
+# float64 holds every integer up to here.
+_MAX_EXACT = 2**53
+_TEXT = (str, bytes, bytearray, collections.UserString)
+_ARRAY_PROTOCOLS = (
+    *("__array__", "__array_interface__", "__array_struct__", "__cuda_array_interface__"),
+    *("__dlpack__", "__arrow_c_array__", "__arrow_c_stream__"),
+)
+
+
+class _Lists(Framework):
+    def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
+        return array.tolist()
+
+
+LISTS = _Lists()
+
+
+@once_per_class
+def is_list(cls: type) -> bool:
+    """Whether `cls` is a sequence of unnamed items, such as a tuple or a deque, and not text."""
+    if issubclass(cls, (*_TEXT, memoryview)) or container_of(cls):
+        return False
+    return issubclass(cls, (Sequence, *_FLAT))
+
+
+def is_number_or_list(cls: type) -> bool:
+    return issubclass(cls, _NUMBERS) or is_list(cls)
+
+
+def read_list(value: Any) -> tuple[Framework, Any]:
+    """A number or a nested list as an adopted tensor. A list of tensors gives their library's."""
+    name = type(value).__name__
+    libraries: set[Framework] = set()
+    classes = _item_types(value)
+    for cls in classes:
+        if issubclass(cls, (*_NUMBERS, *_FLAT, np.generic)):
+            libraries.add(LISTS)
+        elif library := framework_of(cls):
+            libraries.add(library)
+        else:
+            raise UnsupportedTypeError(
+                f"the {name} must hold only numbers or tensors, not a {cls.__name__}"
+            )
+    stacked = libraries - {LISTS, NUMPY}
+    if stacked and len(libraries) > 1:
+        raise UnsupportedTypeError(f"the {name} mixes one library's tensors with other numbers")
+    if any(cls is not np.ndarray and issubclass(cls, np.ndarray) for cls in classes):
+        for item in _innermost(value):
+            NUMPY.adopt(item)
+    try:
+        for library in stacked:
+            return library, _stack(library, value)
+        tensor = np.asarray(value)
+    except InvalidArgumentError:
+        raise
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InvalidArgumentError(f"the {name} is not a rectangular array: {error}") from None
+    if tensor.dtype.kind in "OSU":
+        raise UnsupportedTypeError(f"the {name} must hold only floats, bools and 64-bit integers")
+    if tensor.dtype == np.float64 and not classes <= {float, bool}:
+        tensor = _with_exact_integers(value, tensor)
+    return NUMPY if NUMPY in libraries else LISTS, tensor
+
+
+def _with_exact_integers(value: Any, tensor: NDArray[Any]) -> NDArray[Any]:
+    """NumPy makes float64 of 64-bit integers beside floats, and of signed beside unsigned ones."""
+    name = type(value).__name__
+    if not tensor.size:
+        return tensor
+    if all(np.asarray(item).dtype.kind in "biu" for item in _innermost(value)):
+        exact = [int(number) for number in np.array(value, object).flat]
+        low, high = min(exact), max(exact)
+        if low < 0 and high >= 2**63:
+            raise UnsupportedTypeError(
+                f"the {name} holds {low} and {high}, which no 64-bit integer dtype does; "
+                "make them floats if they may be rounded"
+            )
+        return np.array(exact, np.int64 if high < 2**63 else np.uint64).reshape(tensor.shape)
+    if not -_MAX_EXACT < tensor.min() <= tensor.max() < _MAX_EXACT:
+        for item in _innermost(value):
+            if not isinstance(item, float) and (part := np.asarray(item)).dtype.kind in "iu":
+                for number in part.ravel().tolist():
+                    if float(number) != number:
+                        raise UnsupportedTypeError(
+                            f"the {name} mixes floats with {number}, which float64 cannot hold; "
+                            "make it a float if it may be rounded"
+                        )
+    return tensor
+
+
+def _innermost(value: Any) -> Iterator[Any]:
+    """The numbers and tensors in a nested list of bounded depth."""
+    if is_list(type(value)):
+        for item in value:
+            yield from _innermost(item)
+    else:
+        yield value
+
+
+def stacked_dicts(value: Any, depth: int = 0) -> Any:
+    """A nested list of nothing but dicts, as one dict. None for any other value."""
+    if depth == _MAX_RANK or not is_list(type(value)):
+        return None
+    members = []
+    for item in value:
+        member = item if container_of(type(item)) else stacked_dicts(item, depth + 1)
+        if member is None:
+            return None
+        members.append(member)
+    return stack_dicts(members) if members else None
+
+
+class Content(enum.Enum):
+    """What there is to reduce in a value."""
+
+    NOTHING = enum.auto()
+    SETTINGS = enum.auto()
+    """Only Python's numbers within dicts or dataclasses, as in an optimizer's param_groups."""
+    DATA = enum.auto()
+
+
+def content_of(value: Any) -> Content:
+    found = Content.NOTHING
+    pending, seen = [(iter([value]), False)], {}
+    while pending:
+        items, are_settings = pending[-1]
+        for item in items:
+            cls = type(item)
+            if framework := framework_of(cls):
+                if framework.holds_data(item):
+                    return Content.DATA
+            elif issubclass(cls, (numbers.Number, range)):
+                if not are_settings:
+                    return Content.DATA
+                found = Content.SETTINGS
+            elif item is None or issubclass(cls, _TEXT) or id(item) in seen:
+                continue
+            elif _is_unreadable_data(cls):
+                return Content.DATA
+            elif (inner := _items_of(item)) is not None:
+                seen[id(item)] = item
+                named = not issubclass(cls, (Sequence, Set, ValuesView, *_FLAT))
+                pending.append((iter(inner), are_settings or named))
+                break
+            elif _is_array_like(item):
+                return Content.DATA
+        else:
+            pending.pop()
+    return found
+
+
+@once_per_class
+def _is_unreadable_data(cls: type) -> bool:
+    """Another library's array, or an iterator, which a look would use up."""
+    if wraps_non_tensor(cls) or issubclass(cls, io.IOBase):
+        return False
+    return any(hasattr(cls, name) for name in ("shape", *_ARRAY_PROTOCOLS, "__next__"))
+
+
+def _is_array_like(value: Any) -> bool:
+    """Whether an object of no known kind has items, or offers its memory."""
+    cls = type(value)
+    if wraps_non_tensor(cls) or isinstance(value, type | enum.Enum | types.ModuleType | io.IOBase):
+        return False
+    own = getattr(value, "__dict__", {})
+    if not own.keys().isdisjoint(_ARRAY_PROTOCOLS):
+        return True
+    is_sized = hasattr(cls, "__len__") or "shape" in own
+    if is_sized and (hasattr(cls, "__getitem__") or hasattr(cls, "__iter__")):
+        return True
+    with contextlib.suppress(TypeError, ValueError), memoryview(value):
+        return True
+    return False
+
+
+def _items_of(value: Any) -> Iterable[Any] | None:
+    if wraps_non_tensor(type(value)):
+        return None
+    if isinstance(value, Mapping):
+        return _values(value)
+    if isinstance(value, Sequence | Set | ValuesView | array.array):
+        return value
+    if isinstance(value, types.SimpleNamespace):
+        return vars(value).values()
+    if dataclasses.is_dataclass(type(value)):
+        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    return None
+
+
+def _values(source: Mapping[Any, Any]) -> Iterator[Any]:
+    """An entry that cannot be loaded counts as data, so that reading it gives the error."""
+    try:
+        yield from source.values()
+    except Exception:
+        yield np.empty(0)
+
+
+def _item_types(value: Any) -> set[type]:
+    """The classes of the innermost items, found a level at a time for speed."""
+    found: set[type] = set()
+    level = [value]
+    for _ in range(_MAX_RANK + 1):
+        classes = set(map(type, level))
+        if range in classes and any(item[_MAX_RANGE:] for item in level if type(item) is range):
+            raise LimitExceededError(f"a range of over {_MAX_RANGE} numbers is too long")
+        nested = {cls for cls in classes if is_list(cls) and not issubclass(cls, _FLAT)}
+        found |= classes - nested
+        if not nested:
+            return found
+        rows = {id(item): item for item in level if type(item) in nested}
+        level = list(itertools.chain.from_iterable(rows.values()))
+    raise InvalidArgumentError(f"lists nest more than {_MAX_RANK} deep")
+
+
+def _stack(library: Framework, value: Any) -> Any:
+    if not is_list(type(value)):
+        return library.adopt(value)
+    rows = [_stack(library, item) for item in value]
+    if len(kinds := {f"{row.dtype} {list(row.shape)}" for row in rows}) > 1:
+        raise ValueError(f"its tensors differ: {', '.join(sorted(kinds)[:2])}")
+    return library.stack(rows)

@@ -1,0 +1,98 @@
+"""A NonTensorStack has a label for each cell of the batch. This finds those of a result."""
+
+import contextlib
+import dataclasses
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._inputs.containers import Batch
+from .._inputs.tree import Leaf, Node, leaves
+from .._transport.remote.schema import SCOPE, Message
+
+
+@dataclasses.dataclass(frozen=True)
+class Merge:
+    """Which cells of the input's batch make one cell of the result's."""
+
+    axes: Message
+    root: Batch
+    keepdim: bool
+    adds_first_dim: bool = False
+    index: Leaf | None = None
+    """The segment of each row along the one dim of `axes`."""
+
+    def labels(self, stack: Any, holder: Node, result: Batch) -> Any:
+        cells = _cells(stack.tolist(), tuple(stack.batch_size))
+        size = result.size[self.adds_first_dim :]
+        reduced = self._dims(holder)
+        # The result's batch may also end early, as it does where leaves disagree on a leaf_dim.
+        places = [dim for dim in range(cells.ndim) if self.keepdim or dim not in reduced]
+        dims = [
+            dim for dim in range(cells.ndim) if dim in reduced or dim not in places[: len(size)]
+        ]
+        if self.index is not None and dims and dims[0] < len(size):
+            merged = _merge_segments(cells, dims, self.index, size)
+        else:
+            merged = _merge(cells, dims).reshape(size)
+        return _stack(np.broadcast_to(merged, result.size))
+
+    def _dims(self, holder: Node) -> list[int]:
+        """The batch dims of `holder` that all its leaves lose."""
+        rank = len(holder.batch.size)
+        axes, root_rank = self.axes, len(self.root.size)
+        if axes.HasField("scope"):
+            return list(range({"all": rank, "batch": root_rank}.get(SCOPE.name(axes.scope), 0)))
+        dims = [dim % root_rank for dim in axes.dims.values]
+        dims += map(self.root.names.index, axes.names.values)
+        for dim in axes.leaf_dims.values:
+            meant = {len(leaf.shape) + dim for leaf in leaves(holder)} if dim < 0 else {dim}
+            dims += meant if len(meant) == 1 else ()
+        return [dim for dim in dims if dim < rank]
+
+
+def _cells(labels: Any, size: tuple[int, ...]) -> NDArray[Any]:
+    flat = [labels]
+    for _ in size:
+        flat = [label for row in flat for label in row]
+    return np.fromiter(flat, object, len(flat)).reshape(size)
+
+
+def _merge(cells: NDArray[Any], dims: list[int]) -> NDArray[Any]:
+    groups = np.moveaxis(cells, dims, range(-len(dims), 0))
+    merged = np.empty(groups.shape[: cells.ndim - len(dims)], object)
+    for cell in np.ndindex(merged.shape):
+        merged[cell] = _common(groups[(*cell, ...)])
+    return merged
+
+
+def _merge_segments(
+    cells: NDArray[Any], dims: list[int], index: Leaf, size: tuple[int, ...]
+) -> NDArray[Any]:
+    dim = dims[0]
+    rows: list[list[int]] = [[] for _ in range(size[dim])]
+    for row, segment in enumerate(index.framework.to_numpy(index.tensor).tolist()):
+        if 0 <= segment < len(rows):  # Otherwise the mask leaves the row out.
+            rows[segment].append(row)
+    merged = np.empty(size, object)
+    for segment, members in enumerate(rows):
+        np.moveaxis(merged, dim, 0)[segment, ...] = _merge(cells.take(members, dim), dims)
+    return merged
+
+
+def _common(group: NDArray[Any]) -> Any:
+    """The label that all cells have, or else the list of them."""
+    labels = list(group.flat)
+    with contextlib.suppress(ValueError, RuntimeError):  # Labels such as arrays do not compare.
+        if labels and labels.count(labels[0]) == len(labels):
+            return labels[0]
+    return group.tolist()
+
+
+def _stack(cells: NDArray[Any]) -> Any:
+    tensordict = sys.modules["tensordict"]
+    if not cells.ndim or not cells.size:
+        return tensordict.NonTensorData(cells.item() if cells.size else [], batch_size=cells.shape)
+    return tensordict.NonTensorStack(*(_stack(cells[row, ...]) for row in range(len(cells))))

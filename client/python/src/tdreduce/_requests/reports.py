@@ -1,0 +1,112 @@
+"""What a server tells about a call and about itself."""
+
+import dataclasses
+from typing import Any, TypeVar
+
+from .._transport.remote.schema import DEVICE, DTYPE, FALLBACK_REASON, OP, Message
+
+_Report = TypeVar("_Report", "Metrics", "DeviceInfo", "Limits", "Capabilities")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Metrics:
+    """What a call cost on the server."""
+
+    device: str
+    """The device that gave the results, or with `validate_only` would: "cpu" or "cuda"."""
+    fallback_reason: str | None
+    """Why work meant for the GPU ran on the CPU, such as "out_of_memory"."""
+    fallback_detail: str
+    input_bytes: int
+    output_bytes: int
+    workspace_bytes: int
+    """Scratch memory on the host and the device together."""
+    queue_seconds: float
+    decode_seconds: float
+    transfer_seconds: float
+    """Copies to and from the GPU, which may overlap the compute time."""
+    compute_seconds: float
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DeviceInfo:
+    """A device that the server has found."""
+
+    device: str
+    name: str
+    """The GPU's model, or the instruction set in use on the CPU."""
+    healthy: bool
+    problem: str
+    """Why it takes no work, if it does not."""
+    threads: int
+    memory_bytes: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Limits:
+    """The most that one call may hold."""
+
+    max_message_bytes: int
+    max_memory_bytes: int
+    max_entries: int
+    max_result_entries: int
+    max_depth: int
+    max_rank: int
+    max_key_bytes: int
+    max_reductions: int
+    max_quantiles: int
+    max_nodes: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """What a server runs on and accepts."""
+
+    version: str
+    devices: tuple[DeviceInfo, ...]
+    ops: tuple[str, ...]
+    dtypes: tuple[str, ...]
+    limits: Limits
+
+
+def read_metrics(metrics: Message) -> Metrics:
+    reason = metrics.fallback_reason
+    return _copy(
+        Metrics,
+        metrics,
+        device=DEVICE.name(metrics.device),
+        fallback_reason=FALLBACK_REASON.name(reason) if reason else None,
+    )
+
+
+def add_metrics(first: Metrics, second: Metrics) -> Metrics:
+    """The cost of two calls, one after the other, that served one method."""
+    sums = {
+        field.name: getattr(first, field.name) + getattr(second, field.name)
+        for field in dataclasses.fields(Metrics)
+        if field.name.endswith(("put_bytes", "_seconds"))
+    }
+    return dataclasses.replace(
+        first if first.fallback_reason else second,
+        device=second.device if first.device == "cpu" else first.device,
+        workspace_bytes=max(first.workspace_bytes, second.workspace_bytes),
+        **sums,
+    )
+
+
+def read_capabilities(reply: Message) -> Capabilities:
+    return _copy(
+        Capabilities,
+        reply,
+        devices=tuple(
+            _copy(DeviceInfo, info, device=DEVICE.name(info.device)) for info in reply.devices
+        ),
+        ops=tuple(map(OP.name, reply.ops)),
+        dtypes=tuple(map(DTYPE.name, reply.dtypes)),
+        limits=_copy(Limits, reply.limits),
+    )
+
+
+def _copy(report: type[_Report], source: Message, **converted: Any) -> _Report:
+    fields = {field.name: getattr(source, field.name) for field in dataclasses.fields(report)}
+    return report(**fields | converted)

@@ -1,0 +1,1 @@
+"""Takes a plain request to an engine, and brings back its reply."""

@@ -1,0 +1,1 @@
+"""The transport to a server. Nothing outside this package imports grpcio or protobuf."""
