@@ -58,6 +58,29 @@ void Decoder::CopyPayloads(std::byte* block, int64_t begin, int64_t end) const {
 
 absl::Status Decoder::ParseRest(const std::byte* block, google::protobuf::Message& message,
                                 Payloads& payloads) const {
+  return ParseWithTickets(message, [&](const Patch& patch) {
+    const auto* const begin = reinterpret_cast<const char*>(block);
+    block += RoundUp(patch.size, kPayloadAlignment);
+    return payloads.Add(std::string_view(begin, patch.size));
+  });
+}
+
+absl::StatusOr<std::vector<std::string_view>> Decoder::ParseInPlace(
+    google::protobuf::Message& message) const {
+  std::vector<std::string_view> parts;
+  SliceReader reader(slices_);
+  TDREDUCE_RETURN_IF_ERROR(ParseWithTickets(message, [&](const Patch& patch) {
+    reader.Skip(patch.body - static_cast<int>(reader.ByteCount()));
+    for (int64_t left = patch.size; left > 0;)
+      left -= std::ssize(parts.emplace_back(reader.Take(left)));
+    return std::string(Payloads::kTicketBytes, '\0');
+  }));
+  return parts;
+}
+
+absl::Status Decoder::ParseWithTickets(
+    google::protobuf::Message& message,
+    absl::FunctionRef<std::string(const Patch&)> ticket_for) const {
   SliceReader reader(slices_);
   google::protobuf::io::CodedInputStream input(&reader);
   const auto remainder = std::make_unique_for_overwrite<uint8_t[]>(outline_.new_size);
@@ -74,9 +97,7 @@ absl::Status Decoder::ParseRest(const std::byte* block, google::protobuf::Messag
     out = google::protobuf::io::CodedOutputStream::WriteVarint32ToArray(patch.new_size, out);
     if (!patch.is_payload || patch.size == 0) continue;
     ok &= input.Skip(patch.size);
-    const std::string_view payload(reinterpret_cast<const char*>(block), patch.size);
-    out = std::ranges::copy(payloads.Add(payload), out).out;
-    block += RoundUp(patch.size, kPayloadAlignment);
+    out = std::ranges::copy(ticket_for(patch), out).out;
   }
   copy_up_to(TotalBytes(slices_));
   if (!ok || !message.ParseFromArray(remainder.get(), static_cast<int>(outline_.new_size))) {

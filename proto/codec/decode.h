@@ -4,6 +4,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "engine/support/status.h"
@@ -39,8 +42,16 @@ class Decoder {
   absl::Status ParseRest(const std::byte* block, google::protobuf::Message& message,
                          Payloads& payloads) const;
 
+  // In place of Parse: the payloads stay in the slices, and the message's `data` fields mean
+  // nothing. Returns the parts of the slices that hold the payloads, in order.
+  absl::StatusOr<std::vector<std::string_view>> ParseInPlace(
+      google::protobuf::Message& message) const;
+
  private:
   Decoder() = default;
+
+  absl::Status ParseWithTickets(google::protobuf::Message& message,
+                                absl::FunctionRef<std::string(const Patch&)> ticket_for) const;
 
   Slices slices_;
   Outline outline_;

@@ -13,7 +13,7 @@
 #include "absl/status/statusor.h"
 #include "proto/codec/protobuf_versions.h"
 
-// Generated messages own their bytes, and so copy them. Here each `Tensor.data` holds only a ticket
+// Generated messages own their bytes, and so copy them. Here each `data` field holds only a ticket
 // for a payload that lies elsewhere. Decode and Encode swap payloads and tickets on the way in and
 // out, so tickets never reach the wire.
 namespace tdreduce::codec {

@@ -47,6 +47,25 @@ class SliceReader final : public google::protobuf::io::ZeroCopyInputStream {
 
   int64_t ByteCount() const override { return position_; }
 
+  // Up to `most` of the next bytes, as far as they lie in one slice. Empty only at the end.
+  std::string_view Take(int64_t most) {
+    Refill();
+    const std::string_view bytes = unread_.substr(0, most);
+    Advance(static_cast<int>(bytes.size()));
+    return bytes;
+  }
+
+  // Copies the next `count` bytes, and returns whether there were that many.
+  bool Copy(int64_t count, void* to) {
+    for (auto* out = static_cast<char*>(to); count > 0;) {
+      const std::string_view bytes = Take(count);
+      if (bytes.empty()) return false;
+      out = std::ranges::copy(bytes, out).out;
+      count -= std::ssize(bytes);
+    }
+    return true;
+  }
+
  private:
   bool Refill() {
     for (; unread_.empty() && !rest_.empty(); rest_ = rest_.subspan(1)) unread_ = rest_.front();

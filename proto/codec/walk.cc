@@ -13,8 +13,8 @@
 #include "engine/tensor/text.h"
 #include "proto/codec/protobuf_versions.h"
 #include "tdreduce/v1/graph.pb.h"
-#include "tdreduce/v1/partial.pb.h"
 #include "tdreduce/v1/reduction.pb.h"
+#include "tdreduce/v1/service.pb.h"
 
 namespace tdreduce::codec {
 namespace {
@@ -112,7 +112,7 @@ class Walker {
     if (span.body > end || size > static_cast<uint64_t>(end - span.body)) return Malformed();
     span.size = static_cast<int32_t>(size);
 
-    if (&field == payload_field_) return Payload(span);
+    if (&field == tensor_data_field_ || &field == boxes_data_field_) return Payload(span);
     if (field.type() == FieldDescriptor::TYPE_MESSAGE) return Nested(field, index, span);
     if (given == expected) return Text(field, span.size);
     return Packed(field, expected, span);
@@ -180,8 +180,7 @@ class Walker {
 
   absl::Status Nested(const FieldDescriptor& field, int index, const Patch& span) {
     const Descriptor* type = field.message_type();
-    if (frames_.empty()) entries_ = 0;
-    if (type == partial_type_) reductions_ = 0;
+    if (type == value_type_ && field.containing_type() != entry_type_) entries_ = 0;
     if (type == reduction_type_) quantiles_ = 0;
     if (type == entry_type_ && ++entries_ > rules_.max_entries) {
       return TooLarge("over the limit of ", rules_.max_entries, " entries");
@@ -190,8 +189,7 @@ class Walker {
       return TooLarge(field.name(), "[", index, "] is over the limit of ", rules_.max_nodes, " ",
                       field.name());
     }
-    if (type == reduction_type_ && field.is_repeated() &&
-        (frames_.empty() ? index + 1 : ++reductions_) > rules_.max_reductions) {
+    if (type == reduction_type_ && index >= rules_.max_reductions) {
       return TooLarge("over the limit of ", rules_.max_reductions, " reductions");
     }
     if (frames_.size() == kMaxNesting) {
@@ -233,24 +231,26 @@ class Walker {
       } else if (!in_value) {
         absl::StrAppend(&fields, fields.empty() ? "" : ".", frame.field->name());
         if (frame.field->is_repeated()) absl::StrAppend(&fields, "[", frame.index, "]");
-        in_value = frame.field->message_type() == v1::Value::descriptor();
+        in_value = frame.field->message_type() == value_type_;
       }
     }
     if (fields.empty()) fields = root.name();
     return keys.empty() ? fields : absl::StrCat(fields, ", ", FormatPath(keys));
   }
 
+  const Descriptor* const value_type_ = v1::Value::descriptor();
   const Descriptor* const entry_type_ = v1::Entry::descriptor();
   const Descriptor* const node_type_ = v1::Node::descriptor();
   const Descriptor* const input_type_ = v1::NamedInput::descriptor();
-  const Descriptor* const partial_type_ = v1::Partial::descriptor();
   const Descriptor* const reduction_type_ = v1::Reduction::descriptor();
   const FieldDescriptor* const key_field_ =
       entry_type_->FindFieldByNumber(v1::Entry::kKeyFieldNumber);
   const FieldDescriptor* const quantiles_field_ =
       reduction_type_->FindFieldByNumber(v1::Reduction::kQuantilesFieldNumber);
-  const FieldDescriptor* const payload_field_ =
+  const FieldDescriptor* const tensor_data_field_ =
       v1::Tensor::descriptor()->FindFieldByNumber(v1::Tensor::kDataFieldNumber);
+  const FieldDescriptor* const boxes_data_field_ =
+      v1::Boxes::descriptor()->FindFieldByNumber(v1::Boxes::kDataFieldNumber);
 
   SliceReader reader_;
   google::protobuf::io::CodedInputStream input_;
@@ -261,7 +261,6 @@ class Walker {
   std::string text_;
   int64_t growth_ = 0;  // What the patches so far add to the size of the message.
   int64_t entries_ = 0;
-  int64_t reductions_ = 0;
   int64_t quantiles_ = 0;
 };
 

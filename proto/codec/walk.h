@@ -21,7 +21,7 @@ inline constexpr int64_t kMaxWireBytes = std::numeric_limits<int32_t>::max();
 struct WireRules {
   static constexpr int64_t kAny = std::numeric_limits<int64_t>::max();
 
-  int64_t max_entries = kAny;  // For each field of the outermost message.
+  int64_t max_entries = kAny;  // For each outermost Value.
   int64_t max_reductions = kAny;
   int64_t max_nodes = kAny;       // And as many inputs.
   int64_t max_quantiles = kAny;   // For each reduction.
@@ -30,8 +30,8 @@ struct WireRules {
   bool allow_unknown = false;
 };
 
-// A length-delimited field that changes when payloads and tickets are swapped: a `Tensor.data` or a
-// message around one.
+// A length-delimited field that changes when payloads and tickets are swapped: a payload, which is
+// a `Tensor.data` or a `Boxes.data`, or a message around one.
 struct Patch {
   int32_t prefix = 0;  // Where its length prefix begins.
   int32_t body = 0;    // Where its contents begin.
@@ -48,7 +48,7 @@ struct Outline {
   int64_t parsed_bytes = 0;
 };
 
-// Given where a `Tensor.data` lies, returns the size of what will replace it.
+// Given where a payload lies, returns the size of what will replace it.
 using PayloadResizer = absl::FunctionRef<int64_t(int32_t body, int32_t size)>;
 
 // Checks that the bytes are a message of this type within the rules, without reading its payloads.

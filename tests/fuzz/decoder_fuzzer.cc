@@ -233,11 +233,13 @@ void TryInput(std::string_view bytes) {
   const std::string canonical = expected->SerializeAsString();
   TDREDUCE_REQUIRE(EncodeWhole(*decoded.message, decoded.payloads) == canonical);
   CheckConversions(decoded);
-  ForEach<v1::Tensor>(*decoded.message, [&](v1::Tensor& tensor) {
-    const std::string_view payload = decoded.payloads.Find(tensor.data());
+  const auto restore_payload = [&](auto& holder) {
+    const std::string_view payload = decoded.payloads.Find(holder.data());
     TDREDUCE_REQUIRE(reinterpret_cast<uintptr_t>(payload.data()) % Blocks::kAlignment == 0);
-    tensor.set_data(std::string(payload));
-  });
+    holder.set_data(std::string(payload));
+  };
+  ForEach<v1::Tensor>(*decoded.message, restore_payload);
+  ForEach<v1::Boxes>(*decoded.message, restore_payload);
   TDREDUCE_REQUIRE(decoded.message->SerializeAsString() == canonical);
 }
 
