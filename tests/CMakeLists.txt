@@ -27,6 +27,7 @@ add_subdirectory(tsan)
 
 if(TDREDUCE_SERVICE)
   add_subdirectory(client)
+  add_subdirectory(formats)
   add_subdirectory(fuzz)
 endif()
 add_subdirectory(server)

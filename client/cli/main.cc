@@ -6,10 +6,10 @@
 #include <iostream>
 #include <new>
 
-#include "client/cli/commands.h"
-#include "client/cli/connection.h"
-#include "client/cli/output.h"
-#include "client/cli/table.h"
+#include "client/cli/commands/commands.h"
+#include "client/cli/commands/connection.h"
+#include "client/cli/output/output.h"
+#include "client/cli/output/table.h"
 
 namespace tdreduce::cli {
 namespace {

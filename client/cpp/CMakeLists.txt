@@ -1,5 +1,5 @@
 # Tensors that are read piece by piece. The CLI's file formats need them without gRPC.
-add_library(tdreduce_sources STATIC cutting/source.cc)
+add_library(tdreduce_sources STATIC ${PROJECT_SOURCE_DIR}/engine/formats/tensor_reader.cc)
 target_link_libraries(tdreduce_sources PUBLIC tdreduce_tensor)
 
 # The SDK. Its public headers need only Abseil, and it links no part of the engine that computes.

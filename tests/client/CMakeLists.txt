@@ -4,5 +4,3 @@ tdreduce_test(sdk_test
   LIBRARIES tdreduce_client tdreduce_proto gRPC::grpc++)
 target_compile_definitions(sdk_test PRIVATE SERVER_PATH="$<TARGET_FILE:tdreduce-server>")
 add_dependencies(sdk_test tdreduce-server)
-
-tdreduce_test(formats_test SOURCES cli/formats_test.cc LIBRARIES tdreduce_formats)

@@ -4,9 +4,9 @@
 
 #include <sstream>
 
-#include "client/cli/formats/formats.h"
+#include "engine/formats/formats.h"
 #include "engine/tensor/text.h"
-#include "tests/client/cli/read_bytes.h"
+#include "tests/formats/read_bytes.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace tdreduce::fuzz {

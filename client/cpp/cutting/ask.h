@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "client/cpp/cutting/assembly.h"
-#include "client/cpp/cutting/source.h"
 #include "client/cpp/rpcs.h"
+#include "engine/formats/tensor_reader.h"
 
 // Reduce and SegmentReduce for inputs and results of any size.
 //

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "client/cpp/cutting/source.h"
+#include "engine/formats/tensor_reader.h"
 #include "engine/plan/alignment.h"
 #include "engine/plan/input_tree.h"
 

@@ -1,0 +1,55 @@
+#include "absl/strings/strip.h"
+#include "client/cli/commands/commands.h"
+#include "client/cli/commands/precision.h"
+#include "client/cli/input/input.h"
+#include "client/cli/options/operations.h"
+#include "client/cli/output/output.h"
+#include "engine/formats/formats.h"
+#include "engine/support/status.h"
+
+namespace tdreduce::cli {
+namespace {
+
+absl::StatusOr<PartialResult> ReadPartial(Bytes& file, const FillValue& fill_value) {
+  TDREDUCE_ASSIGN_OR_RETURN(const std::string start, file.Text(0, kTellingBytes));
+  if (start.empty()) return Invalid("is empty");
+  if (start.starts_with('{') || start.starts_with('[') ||
+      DetectFormat(start, "") != Format::kJson) {
+    return Invalid("holds tensors; merge takes what --output NAME.partial wrote");
+  }
+  TDREDUCE_ASSIGN_OR_RETURN(const std::string bytes, file.Text());
+  TDREDUCE_ASSIGN_OR_RETURN(PartialResult partial, ParsePartial(bytes));
+  TDREDUCE_RETURN_IF_ERROR(AddFillValue(fill_value, partial.contents.reductions));
+  return partial;
+}
+
+// The server knows a partial only by its number.
+absl::Status WithFileName(const absl::Status& error, const std::vector<InputFile>& files) {
+  for (size_t i = 0; i < files.size(); ++i) {
+    absl::string_view cause = error.message();
+    if (absl::ConsumePrefix(&cause, absl::StrCat("partials[", i, "]"))) {
+      return {error.code(), absl::StrCat(files[i].name, cause)};
+    }
+  }
+  return error;
+}
+
+}  // namespace
+
+Outcome RunMerge(const Arguments& arguments, const Client& client) {
+  const absl::StatusOr<std::vector<InputFile>> files = OpenFiles(arguments.input.files);
+  if (!files.ok()) return Failure(ExitCode::kBadInput, files.status());
+  std::vector<PartialResult> partials;
+  for (const auto& [name, bytes] : *files) {
+    absl::StatusOr<PartialResult> partial = ReadPartial(*bytes, arguments.merge_fill_value);
+    if (!partial.ok()) return Failure(ExitCode::kBadInput, Within(name, partial.status()));
+    if (GivesText(arguments)) WidenResults(partial->contents);
+    partials.push_back(*std::move(partial));
+  }
+  const absl::StatusOr<Reply> reply =
+      client.MergePartials(partials, arguments.merge_dim, arguments.call);
+  return reply.ok() ? Conclude(reply, arguments)
+                    : CallFailure(WithFileName(reply.status(), *files));
+}
+
+}  // namespace tdreduce::cli

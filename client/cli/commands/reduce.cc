@@ -1,0 +1,50 @@
+#include <set>
+
+#include "client/cli/commands/commands.h"
+#include "client/cli/commands/precision.h"
+#include "client/cli/commands/upload.h"
+#include "client/cli/input/conversion.h"
+#include "client/cli/input/input.h"
+#include "client/cli/output/output.h"
+#include "engine/support/status.h"
+
+namespace tdreduce::cli {
+namespace {
+
+// A scatter's result has the input's dtype, and JSON's is int64 only because its numbers happen to
+// be whole. That must neither keep fractions out nor round a mean.
+absl::Status AllowFractions(Input& input, Op op) {
+  std::set<std::string> float_sources;
+  for (const auto& [name, tensor] : Flatten(input.src->layout)) {
+    if (tensor->dtype == DType::kFloat64) float_sources.insert(name);
+  }
+  const bool for_all = op == Op::kMean || (std::holds_alternative<Tensor>(input.src->layout) &&
+                                           !float_sources.empty());
+  auto source = input.value.sources.begin();
+  for (const auto& [name, tensor] : Flatten(input.value.layout)) {
+    if (tensor->dtype != DType::kBool && (for_all || float_sources.contains(name))) {
+      const absl::StatusOr<std::shared_ptr<Source>> floats =
+          ConvertExactly(*source, DType::kFloat64);
+      if (!floats.ok()) return Within(input.files.front().name, floats.status());
+      *source = *floats;
+    }
+    ++source;
+  }
+  UpdateDTypes(input.value);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Outcome RunReduce(Arguments arguments, const Client& client) {
+  absl::StatusOr<Input> input = OpenInput(arguments.input);
+  if (!input.ok()) return Failure(ExitCode::kBadInput, input.status());
+  if (input->src && input->is_json) {
+    const absl::Status status = AllowFractions(*input, arguments.scatter.op);
+    if (!status.ok()) return Failure(ExitCode::kBadInput, status);
+  }
+  if (GivesText(arguments)) WidenResults(*input, arguments.reductions);
+  return Conclude(Upload(arguments, *input, client), arguments);
+}
+
+}  // namespace tdreduce::cli

@@ -1,0 +1,395 @@
+#include "client/cli/options/arguments.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "client/cli/options/numbers.h"
+#include "client/cli/options/operations.h"
+#include "engine/formats/formats.h"
+#include "engine/support/status.h"
+#include "engine/tensor/limits.h"
+#include "engine/tensor/text.h"
+
+namespace tdreduce::cli {
+namespace {
+
+constexpr char kDescription[] =
+    R"(Reduces the tensors of .safetensors, .npy, .npz or JSON files on a tdreduce server.
+
+  tdreduce OP[,OP...] [FILE...]       reduce each tensor, with one upload for all the ops
+  tdreduce segment_reduce [FILE...]   reduce the rows of each tensor into the groups of --index
+  tdreduce scatter_reduce [FILE]      fold --src into each tensor at --index, as torch does
+  tdreduce merge [FILE...]            join partial results, saved with --output NAME.partial
+  tdreduce describe [FILE...]         count, mean, std, min, max, non-finite count of each tensor
+  tdreduce info                       the server's devices and limits
+
+Files with the same keys are joined along dim 0 (--concat), or along a new first dim with --stack.
+Files with no key in common are one dict.
+
+Ops: sum, mean, var, std, prod, amin (min), amax (max), argmin, argmax, norm, logsumexp,
+     all, any, count, count_nonzero, count_nonfinite, quantile, median, softmax, log_softmax,
+     cumsum, cumprod, cummin, cummax, cumargmin, cumargmax
+Without NaN: nansum, nanmean, nanvar, nanstd, nanprod, nanmin, nanmax, nanargmin, nanargmax,
+     nanquantile, nanmedian
+)";
+
+constexpr char kFooter[] = R"(Examples:
+  tdreduce describe model-*.safetensors
+  tdreduce var,mean batch.npz --dim 0 --output stats.safetensors
+  tdreduce norm model.safetensors --select '*.weight' --across-leaves
+  tdreduce mean rollout.json --batch-dims 2 --dim feature --skip-nan
+  tdreduce mean --stack a.safetensors b.safetensors --dim 0 --output average.safetensors
+  tdreduce norm gradients.safetensors --group-depth 2
+  tdreduce mean,std rollout.npz --batch-dims 2 --dim batch --mask valid
+  tdreduce mean samples.npy --weights-file weights.npy
+  tdreduce quantile latency.npy --q 0.5,0.99 --interpolation higher
+  tdreduce softmax logits.npy --dim -1 --output probabilities.npy
+  tdreduce cummax,cumargmax prices.npy --dim 0
+  tdreduce segment_reduce table.npz --index group --reduce mean,count --num-segments 10
+  tdreduce scatter_reduce input.npy --index-file index.npy --src-file src.npy --reduce amax
+  tdreduce mean,var monday.npy --dim 0 --output monday.partial
+  tdreduce merge monday.partial tuesday.partial
+  echo '[[1, 2], [3, 4]]' | tdreduce sum --dim -1 --json
+
+Environment:
+  TDREDUCE_SERVER and TDREDUCE_TOKEN stand in for --server and the contents of --token-file.
+
+Exit codes:
+  0 done, 1 internal error, 2 bad arguments, 3 bad input file, 4 refused by the server,
+  5 server unreachable or overloaded, 6 timed out, 7 token refused, 8 output not written)";
+
+using enum Command;
+
+// Options are grouped by the commands that take them.
+struct Group {
+  template <class... Commands>
+  constexpr explicit Group(const char* title, Commands... members)
+      : title(title), commands(((1U << static_cast<unsigned>(members)) | ...)) {}
+
+  bool Has(Command command) const { return (commands >> static_cast<unsigned>(command) & 1) != 0; }
+
+  const char* title;
+  unsigned commands;
+};
+
+constexpr Group kFile("For all but merge and info", kReduce, kSegmentReduce, kScatterReduce,
+                      kDescribe);
+constexpr Group kResults("For all but describe and info", kReduce, kSegmentReduce, kScatterReduce,
+                         kMerge);
+constexpr Group kStatistics("For ops, segment_reduce and describe", kReduce, kSegmentReduce,
+                            kDescribe);
+constexpr Group kReductions("For ops and segment_reduce", kReduce, kSegmentReduce);
+constexpr Group kFilled("For ops, segment_reduce and merge", kReduce, kSegmentReduce, kMerge);
+constexpr Group kOps("For ops", kReduce);
+constexpr Group kIndexed("For segment_reduce and scatter_reduce", kSegmentReduce, kScatterReduce);
+constexpr Group kSegments("For segment_reduce", kSegmentReduce);
+constexpr Group kScatter("For scatter_reduce", kScatterReduce);
+constexpr std::array kGroups = {kFile, kResults, kStatistics, kReductions, kFilled,
+                                kOps,  kIndexed, kSegments,   kScatter};
+
+// What has to be checked or combined before it can go into Arguments.
+struct RawArguments {
+  std::string command;
+  std::string device = "auto";
+  std::optional<std::string> orient;
+  std::optional<double> timeout_seconds;
+  Questions questions;
+};
+
+// An option that may be repeated, with one word each time.
+CLI::Option* AddList(CLI::App& app, const char* name, const char* type,
+                     std::vector<std::string>& words, const char* help) {
+  return app.add_option(name, words, help)->type_name(type)->allow_extra_args(false);
+}
+
+template <class Number>
+Number NumberIn(const Number&);
+template <class Number>
+Number NumberIn(const std::optional<Number>&);
+
+// CLI11's own conversion takes 010 for 8. `target` is a number or an optional one.
+template <class Target>
+CLI::Option* AddNumber(CLI::App& app, const std::string& name, const char* type, Target& target,
+                       const char* help) {
+  using Number = decltype(NumberIn(target));
+  const auto parse = [&target, name = name.substr(0, name.find(','))](const std::string& text) {
+    if (const std::optional<Number> number = ParseNumber<Number>(text)) {
+      target = *number;  // NOLINT(bugprone-optional-value-conversion): it may be a plain number.
+    } else if (!text.empty()) {  // An empty value has a message of its own.
+      throw CLI::ValidationError(absl::StrCat(name, " is ", Quote(text), "; expected a ",
+                                              std::is_integral_v<Number> ? "whole " : "",
+                                              "decimal number that is not too large"));
+    }
+  };
+  return app.add_option_function<std::string>(name, parse, help)->type_name(type);
+}
+
+void AddOperand(CLI::App& app, const std::string& name, OperandArguments& operand,
+                const char* help) {
+  app.add_option(name, operand.key, help)->type_name("KEY");
+  app.add_option(name + "-file", operand.file, "The same from this file: all of it, or that KEY")
+      ->type_name("FILE");
+}
+
+void DeclareFileOptions(CLI::App& app, RawArguments& raw, Arguments& arguments) {
+  app.option_defaults()->group(kFile.title);
+  AddList(app, "--select", "KEY", arguments.input.select,
+          "Only this key, such as obs.pixels, obs or '*.bias'; may be repeated");
+  AddList(app, "--exclude", "KEY", arguments.input.exclude, "Not this key; may be repeated");
+  app.add_option("--orient", raw.orient,
+                 "For JSON objects of objects: columns or index, as in pandas, or keys");
+  app.add_option("--device", raw.device, "auto (default), cpu or cuda");
+
+  app.option_defaults()->group(kResults.title);
+  AddList(app, "-d,--dim,--axis", "DIMS", raw.questions.dims,
+          "Such as 0 or 0,-1; or all (default), batch, feature, none. With an index, or for "
+          "merge: one (default 0)");
+  CLI::Option* validate = app.add_flag("--validate-only", arguments.call.validate_only,
+                                       "Compute nothing; show result shapes and the workspace");
+  app.add_option("-o,--output", arguments.output_file,
+                 "Write the results to a .safetensors, .npz, .npy or .json file, or a partial "
+                 "result to a .partial file")
+      ->type_name("FILE")
+      ->excludes(validate)
+      ->excludes("--json");
+}
+
+void DeclareReductionOptions(CLI::App& app, Questions& questions, InputArguments& input) {
+  Reduction& shared = questions.shared;
+  app.option_defaults()->group(kStatistics.title);
+  app.add_flag_callback(
+      "--stack", [&] { input.joining = Joining::kStack; },
+      "Join the files along a new first dim, as to average checkpoints");
+  app.add_flag_callback(
+         "--concat", [&] { input.joining = Joining::kConcat; },
+         "Join the files along the first dim of each tensor")
+      ->excludes("--stack");
+  app.add_flag("--skip-nan", shared.skip_nan, "Leave out NaN, and JSON's null");
+  AddNumber(app, "--correction,--ddof", "C", shared.correction,
+            "var and std divide by N minus this (default 1)");
+
+  app.option_defaults()->group(kReductions.title);
+  AddNumber(app, "--batch-dims", "N", input.batch_dims,
+            "The first N dims of every tensor are the batch, which --dim then refers to");
+  AddList(app, "--leaf-dim", "DIMS", questions.leaf_dims,
+          "Each tensor's own dims, even with --batch-dims")
+      ->excludes("--dim");
+  AddOperand(app, "--mask", input.mask, "Leave out the elements where this tensor is false or 0");
+  AddOperand(app, "--weights", input.weights,
+             "How often each element counts in sum, mean, var, std");
+  app.add_option("--ignore-weights", questions.ignore_weights, "Run these ops without the weights")
+      ->type_name("OPS");
+  app.add_option("--fill-value", questions.fill_value, "The result where no element is left")
+      ->type_name("V")
+      ->group(kFilled.title);
+  AddNumber(app, "--p", "P", shared.p, "The order of norm, such as 1 or inf (default 2)");
+  app.add_option("--dtype", questions.dtype, "The dtype of the results, such as float64");
+  app.add_option("--key-prefix", shared.key_prefix, "Put before every key of the results");
+  app.add_option("--key-suffix", shared.key_suffix, "Put after every key of the results");
+
+  app.option_defaults()->group(kOps.title);
+  app.add_flag("--keepdim,--keepdims", shared.keepdim, "Keep reduced dims, with size 1");
+  app.add_flag("--across-leaves", shared.across_leaves, "Reduce all tensors together into one");
+  CLI::Option* depth = AddNumber(app, "--group-depth", "N", questions.group_depth,
+                                 "Reduce together the tensors whose first N keys agree");
+  app.add_option("--group-separator", questions.group_separator,
+                 "Where --group-depth splits flat keys (default .)")
+      ->needs(depth);
+  AddList(app, "--q", "LIST", questions.quantiles, "For quantile, such as 0.9 or 0.25,0.5,0.75");
+  app.add_option("--interpolation", questions.interpolation,
+                 "For quantile and median: linear (default), lower, higher, nearest or midpoint");
+}
+
+void DeclareIndexOptions(CLI::App& app, Questions& questions, Arguments& arguments) {
+  app.option_defaults()->group(kIndexed.title);
+  AddOperand(app, "--index", arguments.input.index, "The integer tensor that names destinations");
+  app.add_option("--reduce", questions.ops,
+                 "Default sum. Segments: any from sum to count_nonfinite. Scatter: one of sum, "
+                 "prod, mean, amin, amax")
+      ->type_name("OPS");
+
+  app.option_defaults()->group(kSegments.title);
+  AddNumber(app, "--num-segments", "N", arguments.segments.num_segments,
+            "Default: the largest index plus 1");
+
+  app.option_defaults()->group(kScatter.title);
+  AddOperand(app, "--src", arguments.input.src, "The values to fold into the input");
+  app.add_flag("--exclude-self", arguments.scatter.exclude_self,
+               "A cell that receives something leaves its own value out");
+  app.add_option("--index-shape", questions.index_shape,
+                 "Repeat the index's dims of size 1 to fill this shape")
+      ->type_name("SIZES");
+}
+
+void DeclareServerOptions(CLI::App& app, RawArguments& raw, ConnectionArguments& connection) {
+  app.option_defaults()->group("Connection");
+  app.add_option("-s,--server", connection.server, "Default 127.0.0.1:50051")
+      ->type_name("HOST:PORT");
+  AddNumber(app, "--timeout", "SECONDS", raw.timeout_seconds,
+            "For the call with its retries (default none)");
+  AddNumber(app, "--retries", "N", connection.options.retries,
+            "If the server is unreachable or overloaded (default 4)");
+  app.add_flag("--tls", connection.tls, "Use TLS; implied by the three options below");
+  app.add_option("--tls-ca", connection.tls_ca_file, "Trust this authority, not the system's")
+      ->type_name("FILE");
+  app.add_option("--tls-cert", connection.tls_cert_file, "The client's certificate")
+      ->type_name("FILE");
+  app.add_option("--tls-key", connection.tls_key_file, "The certificate's key")->type_name("FILE");
+  app.add_option("--token-file", connection.token_file, "Holds the bearer token")
+      ->type_name("FILE");
+  app.add_flag("--allow-insecure-token", connection.options.allow_insecure_token,
+               "Send the token to another machine without TLS");
+  // Declared only to be refused, since an unknown option would be repeated in the message.
+  app.add_option("--token")->group("");
+}
+
+absl::StatusOr<Command> CommandNamed(const std::string& name) {
+  std::vector<std::string> names;
+  for (const auto& [known, command] :
+       {std::pair("segment_reduce", kSegmentReduce), std::pair("scatter_reduce", kScatterReduce),
+        std::pair("merge", kMerge), std::pair("describe", kDescribe), std::pair("info", kInfo)}) {
+    if (name == known) return command;
+    names.emplace_back(known);
+  }
+  TDREDUCE_RETURN_IF_ERROR(CheckOpNames(name, names));
+  return kReduce;
+}
+
+absl::Status CheckOptionsApply(const CLI::App& app, Command command, const std::string& name) {
+  if (command == kInfo && app.count("FILE") > 0) return Invalid("info takes no FILE");
+  if (command == kScatterReduce && app.count("FILE") > 1) return Invalid(name, " takes one FILE");
+  for (const CLI::Option* option : app.get_options()) {
+    const auto* group = std::ranges::find(kGroups, option->get_group(), &Group::title);
+    if (option->count() > 0 && group != kGroups.end() && !group->Has(command)) {
+      return Invalid(name, " takes no ", option->get_name());
+    }
+  }
+  return absl::OkStatus();
+}
+
+// An empty word is what an unset variable of the shell leaves. It must not pass for a default,
+// which for --tls-ca is no TLS.
+absl::Status CheckNoneIsEmpty(const CLI::App& app) {
+  for (const CLI::Option* option : app.get_options()) {
+    const std::string name = option->get_name();
+    const bool is_part_of_a_key = option->get_type_name() == "KEY" || name.starts_with("--key-") ||
+                                  name == "--group-separator";
+    if (!is_part_of_a_key && std::ranges::count(option->results(), "") > 0) {
+      return Invalid(name, " is empty");
+    }
+  }
+  return absl::OkStatus();
+}
+
+Combining CombiningOf(const std::vector<Reduction>& reductions) {
+  for (const Reduction& reduction : reductions) {
+    const auto* scope = std::get_if<Scope>(&reduction.axes);
+    if (scope == nullptr || !reduction.across_leaves) continue;
+    if (*scope == Scope::kNone) return Combining::kElementwise;
+    return reduction.group_depth > 0 ? Combining::kGroups : Combining::kAll;
+  }
+  return Combining::kNothing;
+}
+
+absl::StatusOr<Orient> ChooseOrient(const std::optional<std::string>& name,
+                                    const Arguments& arguments) {
+  if (name == "columns") return Orient::kColumns;
+  if (name == "index") return Orient::kIndex;
+  if (name == "keys") return Orient::kKeys;
+  if (name) return Invalid("unknown --orient ", Quote(*name), "; expected columns, index or keys");
+  // Only these commands do more with a dict of single numbers than to repeat it.
+  const auto suits_scalars = [](const Reduction& reduction) {
+    const auto* scope = std::get_if<Scope>(&reduction.axes);
+    return scope != nullptr && (*scope == Scope::kNone || reduction.across_leaves);
+  };
+  return arguments.input.joining == Joining::kStack ||
+                 std::ranges::any_of(arguments.reductions, suits_scalars)
+             ? Orient::kDetectOrKeys
+             : Orient::kDetect;
+}
+
+absl::Status Complete(const RawArguments& raw, Arguments& arguments) {
+  if (const std::optional<double> seconds = raw.timeout_seconds) {
+    if (!(*seconds > 0)) return Invalid("--timeout is ", *seconds, "; expected more than 0");
+    arguments.connection.options.timeout = absl::Seconds(*seconds);
+  }
+  if (raw.device == "cpu" || raw.device == "cuda") {
+    arguments.call.device = raw.device == "cpu" ? Device::kCpu : Device::kCuda;
+  } else if (raw.device != "auto") {
+    return Invalid("unknown --device ", Quote(raw.device), "; expected auto, cpu or cuda");
+  }
+  const std::optional<int> batch_dims = arguments.input.batch_dims;
+  if (batch_dims && (*batch_dims < 0 || *batch_dims > kMaxRank)) {
+    return Invalid("--batch-dims is ", *batch_dims, "; expected 0 to ", kMaxRank);
+  }
+  if (kIndexed.Has(arguments.command) && !arguments.input.index.given()) {
+    return Invalid(raw.command, " needs --index or --index-file");
+  }
+  if (arguments.command == kScatterReduce && !arguments.input.src.given()) {
+    return Invalid("scatter_reduce needs --src or --src-file");
+  }
+  TDREDUCE_RETURN_IF_ERROR(ParseQuestions(raw.questions, arguments));
+  arguments.input.combining = CombiningOf(arguments.reductions);
+  TDREDUCE_ASSIGN_OR_RETURN(arguments.input.orient, ChooseOrient(raw.orient, arguments));
+  return absl::OkStatus();
+}
+
+void ReadEnvironment(const char* name, std::string& value) {
+  const char* text = std::getenv(name);
+  if (text != nullptr && *text != '\0') value = text;
+}
+
+}  // namespace
+
+absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
+  Arguments arguments;
+  ReadEnvironment("TDREDUCE_SERVER", arguments.connection.server);
+  ReadEnvironment("TDREDUCE_TOKEN", arguments.connection.options.token);
+
+  RawArguments raw;
+  CLI::App app(kDescription, "tdreduce");
+  app.footer(kFooter);
+#if CLI11_VERSION_MAJOR * 100 + CLI11_VERSION_MINOR >= 206
+  app.get_formatter()->enable_footer_formatting(false);  // It would break the examples' lines.
+#endif
+  app.set_version_flag("--version", "tdreduce " TDREDUCE_VERSION);
+  app.add_option("COMMAND", raw.command, "Ops joined by commas, or another command above")
+      ->required();
+  app.add_option("FILE", arguments.input.files, "One or more; standard input if left out or -");
+  app.add_flag("--json", arguments.json, "Print JSON in full, not a table");
+  DeclareFileOptions(app, raw, arguments);
+  DeclareReductionOptions(app, raw.questions, arguments.input);
+  DeclareIndexOptions(app, raw.questions, arguments);
+  DeclareServerOptions(app, raw, arguments.connection);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::CallForHelp&) {
+    return Arguments{.text = app.help()};
+  } catch (const CLI::CallForVersion& version) {
+    return Arguments{.text = absl::StrCat(version.what(), "\n")};
+  } catch (const CLI::ParseError& error) {
+    return Invalid(error.what());
+  }
+
+  TDREDUCE_RETURN_IF_ERROR(CheckNoneIsEmpty(app));
+  if (app.count("--token") > 0) {
+    return Invalid("other users can read a command line; use --token-file or $TDREDUCE_TOKEN");
+  }
+  TDREDUCE_ASSIGN_OR_RETURN(arguments.command, CommandNamed(raw.command));
+  if (arguments.command == kReduce) raw.questions.ops = raw.command;
+  TDREDUCE_RETURN_IF_ERROR(CheckOptionsApply(app, arguments.command, raw.command));
+  arguments.call.return_partial = IsPartialName(arguments.output_file);
+  if (arguments.call.return_partial && arguments.command == kScatterReduce) {
+    return Invalid("scatter_reduce has no partial results");
+  }
+  if (!arguments.output_file.empty() && !arguments.call.return_partial &&
+      !FormatOfName(arguments.output_file)) {
+    return Invalid("--output must end in .safetensors, .npz, .npy, .json or .partial");
+  }
+  TDREDUCE_RETURN_IF_ERROR(Complete(raw, arguments));
+  return arguments;
+}
+
+}  // namespace tdreduce::cli

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/formats/json.h"
+#include "tdreduce/client.h"
+
+namespace tdreduce::cli {
+
+enum class Command : uint8_t {
+  kPrintText,
+  kReduce,
+  kSegmentReduce,
+  kScatterReduce,
+  kMerge,
+  kDescribe,
+  kInfo
+};
+
+// How several files make one input.
+enum class Joining : uint8_t { kAuto, kConcat, kStack };
+
+// How the command combines tensors, of the ways that also suit a dict of single numbers.
+enum class Combining : uint8_t { kNothing, kAll, kGroups, kElementwise };
+
+// Where a mask, weights, an index or a src is: under a key of the input, in a file of its own, or
+// under a key of that file.
+struct OperandArguments {
+  std::optional<std::string> key;
+  std::optional<std::string> file;
+
+  bool given() const { return key || file; }
+};
+
+struct InputArguments {
+  std::vector<std::string> files;  // None, or "-", for standard input.
+  Joining joining = Joining::kAuto;
+  Orient orient = Orient::kDetect;
+  Combining combining = Combining::kNothing;
+  std::optional<int> batch_dims;
+  std::vector<std::string> select;
+  std::vector<std::string> exclude;
+  OperandArguments mask;
+  OperandArguments weights;
+  OperandArguments index;
+  OperandArguments src;
+};
+
+struct ConnectionArguments {
+  std::string server = "127.0.0.1:50051";
+  ClientOptions options;  // But for what the files below hold.
+  bool tls = false;
+  std::string tls_ca_file;
+  std::string tls_cert_file;
+  std::string tls_key_file;
+  std::string token_file;
+};
+
+struct Arguments {
+  Command command = Command::kPrintText;
+  std::string text;  // The help or the version.
+  InputArguments input;
+  ConnectionArguments connection;
+  std::vector<Reduction> reductions;  // Of kReduce, kSegmentReduce and kDescribe.
+  Segments segments;                  // This and the next lack their index, which is in a file.
+  Scatter scatter;
+  int64_t merge_dim = 0;
+  FillValue merge_fill_value;
+  CallOptions call;
+  bool json = false;
+  std::string output_file;
+};
+
+inline bool IsPartialName(const std::string& file) { return file.ends_with(".partial"); }
+
+// Also reads the environment, but no files.
+absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv);
+
+}  // namespace tdreduce::cli

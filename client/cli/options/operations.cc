@@ -1,0 +1,325 @@
+#include "client/cli/options/operations.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "client/cli/options/numbers.h"
+#include "client/cli/options/spelling.h"
+#include "engine/support/status.h"
+#include "engine/tensor/text.h"
+
+namespace tdreduce::cli {
+namespace {
+
+absl::StatusOr<std::vector<int64_t>> ParseDims(const std::string& list) {
+  std::vector<int64_t> dims;
+  for (const absl::string_view word : absl::StrSplit(list, ',')) {
+    const std::optional<int64_t> dim = ParseNumber<int64_t>(word);
+    if (!dim) {
+      return Invalid(Quote(list), " is not a list of dims such as 0,2; --dim also takes one of ",
+                     "all, batch, feature and none");
+    }
+    dims.push_back(*dim);
+  }
+  return dims;
+}
+
+absl::StatusOr<Axes> ParseAxes(const Questions& questions, bool has_batch, bool across_leaves) {
+  const bool of_leaves = !questions.leaf_dims.empty();
+  const std::string list = absl::StrJoin(of_leaves ? questions.leaf_dims : questions.dims, ",");
+  if (!of_leaves) {
+    if (questions.dims.empty() || list == "all") return Scope::kAll;
+    if (list == "none") return Scope::kNone;
+    if (list == "batch" || list == "feature") {
+      if (!has_batch) return Invalid("--dim ", list, " needs --batch-dims");
+      return list == "batch" ? Scope::kBatch : Scope::kFeature;
+    }
+  }
+  TDREDUCE_ASSIGN_OR_RETURN(std::vector<int64_t> dims, ParseDims(list));
+  // With reduce=True tensordict takes any dim of the leaves, not only batch dims.
+  if (has_batch && !of_leaves && !across_leaves) return Dims{std::move(dims)};
+  return LeafDims{std::move(dims)};
+}
+
+absl::StatusOr<DType> ParseOutputDType(const std::string& name) {
+  if (const std::optional<DType> dtype = ParseDType(name)) return *dtype;
+  const auto append = [](std::string* out, DType dtype) { out->append(DTypeName(dtype)); };
+  return Invalid("unknown --dtype ", Quote(name), "; expected one of ",
+                 absl::StrJoin(kAllDTypes, ", ", append));
+}
+
+absl::StatusOr<Interpolation> ParseInterpolation(const std::string& name) {
+  // In the enum's order, which starts at 1.
+  constexpr std::array kNames = {"linear", "lower", "higher", "nearest", "midpoint"};
+  for (size_t i = 0; i < kNames.size(); ++i) {
+    if (name == kNames.at(i)) return static_cast<Interpolation>(i + 1);
+  }
+  return Invalid("unknown --interpolation ", Quote(name), "; expected one of ",
+                 absl::StrJoin(kNames, ", "));
+}
+
+// Several add a leading dim to the results, and one does not.
+absl::Status ParseQuantiles(const std::vector<std::string>& lists, Reduction& reduction) {
+  std::vector<double> quantiles;
+  const std::string list = absl::StrJoin(lists, ",");
+  for (const absl::string_view word : absl::StrSplit(list, ',')) {
+    const double q = quantiles.emplace_back(ParseNumber<double>(word).value_or(-1));
+    if (!(q >= 0 && q <= 1)) {
+      return Invalid("--q has ", Quote(std::string(word)), "; expected numbers from 0 to 1");
+    }
+  }
+  if (quantiles.size() == 1) {
+    reduction.q = quantiles.front();
+  } else {
+    reduction.quantiles = std::move(quantiles);
+  }
+  return absl::OkStatus();
+}
+
+// A long double holds every 64-bit integer, however it is spelled.
+absl::Status ParseFillValue(const std::string& text, Reduction& reduction) {
+  const std::optional<double> value = ParseNumber<double>(text);
+  if (!value) return Invalid("--fill-value is ", Quote(text), "; expected a decimal number");
+  reduction.fill_value = *value;
+  const long double exact = ParseNumber<long double>(text).value_or(*value);
+  if (exact == *value || exact != std::trunc(exact)) return absl::OkStatus();
+  if (exact >= 0 && exact < 0x1p64L) {
+    reduction.fill_value = static_cast<uint64_t>(exact);
+  } else if (exact < 0 && exact >= -0x1p63L) {
+    reduction.fill_value = static_cast<int64_t>(exact);
+  } else if (text.find_first_of(".eE") == std::string::npos) {
+    return Invalid("--fill-value is ", Quote(text), ", an integer that no dtype holds exactly");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Reduction> ParseShared(const Questions& questions) {
+  Reduction shared = questions.shared;
+  if (questions.dtype) {
+    TDREDUCE_ASSIGN_OR_RETURN(shared.output_dtype, ParseOutputDType(*questions.dtype));
+  }
+  if (questions.fill_value) TDREDUCE_RETURN_IF_ERROR(ParseFillValue(*questions.fill_value, shared));
+  if (questions.interpolation) {
+    TDREDUCE_ASSIGN_OR_RETURN(shared.interpolation, ParseInterpolation(*questions.interpolation));
+  }
+  if (!questions.quantiles.empty()) {
+    TDREDUCE_RETURN_IF_ERROR(ParseQuantiles(questions.quantiles, shared));
+  }
+  if (const std::optional<int64_t> depth = questions.group_depth) {
+    if (*depth < 1) return Invalid("--group-depth is ", *depth, "; expected 1 or more");
+    shared.across_leaves = true;
+    shared.group_depth = *depth;
+    shared.group_separator = questions.group_separator;
+  }
+  return shared;
+}
+
+// The ops that NumPy or torch also spell with "nan" in front.
+constexpr std::array kNanOps = {"sum", "prod",   "mean",   "var",      "std",   "min",
+                                "max", "argmin", "argmax", "quantile", "median"};
+
+// Such as "mean" for "nanmean".
+std::string WithoutNan(const std::string& name) {
+  for (const char* op : kNanOps) {
+    if (name == absl::StrCat("nan", op)) return op;
+  }
+  return name;
+}
+
+// `others` are further names that may have been meant.
+absl::StatusOr<Op> ParseOpName(const std::string& name, std::vector<std::string> others = {}) {
+  if (const std::optional<Op> op = ParseOp(name == "min" || name == "max" ? "a" + name : name)) {
+    return *op;
+  }
+  for (const Op op : kAllOps) others.emplace_back(OpName(op));
+  others.insert(others.end(), {"min", "max"});
+  for (const char* op : kNanOps) others.push_back(absl::StrCat("nan", op));
+  std::erase(others, name);
+  return Invalid("unknown op or command ", Quote(name), Suggestion(name, others));
+}
+
+// Counts, positions and bools are not values of the data's kind, so a fill value that is meant for
+// those passes them by.
+void AssignFillValue(std::vector<Reduction>& reductions) {
+  const auto gives_values = [](const Reduction& reduction) {
+    const Op op = reduction.op;
+    return GivesValues(op) && (!KeepsShape(op) || op == Op::kCummin || op == Op::kCummax);
+  };
+  if (std::ranges::none_of(reductions, gives_values)) return;
+  for (Reduction& reduction : reductions) {
+    if (!gives_values(reduction)) reduction.fill_value.reset();
+  }
+}
+
+// One reduction for each name, with those of the shared options that its op takes.
+absl::StatusOr<std::vector<Reduction>> ParseOps(const std::string& names, const Reduction& shared) {
+  const auto has_q = [](const Reduction& r) { return r.q || !r.quantiles.empty(); };
+  std::vector<Reduction> reductions;
+  for (const absl::string_view word : absl::StrSplit(names, ',')) {
+    const std::string name(word);
+    TDREDUCE_ASSIGN_OR_RETURN(const Op op, ParseOpName(WithoutNan(name)));
+    if (std::ranges::count(reductions, name, &Reduction::name) > 0) {
+      return Invalid(name, " is given twice");
+    }
+    if (op == Op::kQuantile && !has_q(shared)) return Invalid(name, " needs --q");
+    Reduction& reduction = reductions.emplace_back(shared);
+    reduction.op = op;
+    reduction.name = name;
+    if (WithoutNan(name) != name) reduction.skip_nan = true;
+    if (op != Op::kVar && op != Op::kStd) reduction.correction.reset();
+    if (op != Op::kNorm) reduction.p.reset();
+    if (op != Op::kQuantile && op != Op::kMedian) reduction.interpolation.reset();
+    if (op != Op::kQuantile) {
+      reduction.q.reset();
+      reduction.quantiles.clear();
+    }
+  }
+  const auto unused = [&](auto Reduction::*option) {
+    return shared.*option &&
+           std::ranges::none_of(reductions, [&](const Reduction& r) { return !!(r.*option); });
+  };
+  if (unused(&Reduction::correction)) return Invalid("--correction applies only to var and std");
+  if (unused(&Reduction::p)) return Invalid("--p applies only to norm");
+  if (unused(&Reduction::interpolation)) {
+    return Invalid("--interpolation applies only to quantile and median");
+  }
+  if (has_q(shared) && std::ranges::none_of(reductions, has_q)) {
+    return Invalid("--q applies only to quantile");
+  }
+  AssignFillValue(reductions);
+  return reductions;
+}
+
+// An op never drops the weights unasked: its result would pass for a weighted one.
+absl::Status AssignWeights(const std::optional<std::string>& ignoring, bool has_weights,
+                           std::vector<Reduction>& reductions) {
+  if (ignoring) {
+    if (!has_weights) return Invalid("--ignore-weights needs --weights or --weights-file");
+    for (const absl::string_view word : absl::StrSplit(*ignoring, ',')) {
+      const std::string name(word);
+      const auto reduction = std::ranges::find(reductions, name, &Reduction::name);
+      if (reduction == reductions.end()) {
+        return Invalid("--ignore-weights names ", Quote(name), ", which is not among the ops");
+      }
+      reduction->ignore_weights = true;
+    }
+  }
+  for (const Reduction& reduction : reductions) {
+    if (has_weights && !reduction.ignore_weights && !TakesWeights(reduction.op)) {
+      return Invalid("weights apply to sum, mean, var and std; to run ", reduction.name,
+                     " without them, add --ignore-weights ", reduction.name);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ParseReductions(const Questions& questions, Arguments& arguments) {
+  TDREDUCE_ASSIGN_OR_RETURN(Reduction shared, ParseShared(questions));
+  const std::optional<int> batch_dims = arguments.input.batch_dims;
+  const bool has_dims = !questions.dims.empty() || !questions.leaf_dims.empty();
+  if (has_dims) {
+    Axes& axes = arguments.command == Command::kReduce ? shared.axes : arguments.segments.axis;
+    TDREDUCE_ASSIGN_OR_RETURN(axes,
+                              ParseAxes(questions, batch_dims.has_value(), shared.across_leaves));
+  }
+  TDREDUCE_ASSIGN_OR_RETURN(arguments.reductions, ParseOps(questions.ops, shared));
+  // tensordict's logsumexp, alone among its ops, defaults to the batch dims.
+  if (arguments.command == Command::kReduce && !has_dims && batch_dims > 0 &&
+      !shared.across_leaves) {
+    for (Reduction& reduction : arguments.reductions) {
+      if (reduction.op == Op::kLogSumExp) reduction.axes = Scope::kBatch;
+    }
+  }
+  return AssignWeights(questions.ignore_weights, arguments.input.weights.given(),
+                       arguments.reductions);
+}
+
+absl::Status ParseOneDim(const Questions& questions, const char* command, int64_t& dim) {
+  const std::string list = absl::StrJoin(questions.dims, ",");
+  const std::optional<int64_t> one = questions.dims.empty() ? dim : ParseNumber<int64_t>(list);
+  if (!one) return Invalid("--dim is ", Quote(list), "; ", command, " takes one dim, such as 0");
+  dim = *one;
+  return absl::OkStatus();
+}
+
+absl::Status ParseScatter(const Questions& questions, Scatter& scatter) {
+  if (questions.ops.find(',') != std::string::npos) return Invalid("scatter_reduce takes one op");
+  TDREDUCE_ASSIGN_OR_RETURN(scatter.op,
+                            ParseOpName(questions.ops == "multiply" ? "prod" : questions.ops));
+  TDREDUCE_RETURN_IF_ERROR(ParseOneDim(questions, "scatter_reduce", scatter.dim));
+  if (!questions.index_shape) return absl::OkStatus();
+  const absl::StatusOr<std::vector<int64_t>> sizes = ParseDims(*questions.index_shape);
+  if (!sizes.ok()) {
+    return Invalid("--index-shape is ", Quote(*questions.index_shape), "; expected such as 100,64");
+  }
+  scatter.index_shape.assign(sizes->begin(), sizes->end());
+  return absl::OkStatus();
+}
+
+std::vector<Reduction> DescribeReductions(const Reduction& shared) {
+  // In float64, since half precision would leave three digits.
+  return {{.op = Op::kCount, .skip_nan = shared.skip_nan},
+          {.op = Op::kMean, .skip_nan = shared.skip_nan, .output_dtype = DType::kFloat64},
+          {.op = Op::kStd,
+           .skip_nan = shared.skip_nan,
+           .correction = shared.correction,
+           .output_dtype = DType::kFloat64},
+          {.op = Op::kAmin, .skip_nan = shared.skip_nan, .name = "min"},
+          {.op = Op::kAmax, .skip_nan = shared.skip_nan, .name = "max"},
+          {.op = Op::kCountNonfinite}};
+}
+
+}  // namespace
+
+bool GivesValues(Op op) {
+  constexpr std::array kOthers = {Op::kCount,     Op::kCountNonzero, Op::kCountNonfinite,
+                                  Op::kArgmin,    Op::kArgmax,       Op::kCumargmin,
+                                  Op::kCumargmax, Op::kAll,          Op::kAny};
+  return std::ranges::count(kOthers, op) == 0;
+}
+
+absl::Status CheckOpNames(const std::string& names, const std::vector<std::string>& commands) {
+  for (const absl::string_view word : absl::StrSplit(names, ',')) {
+    TDREDUCE_RETURN_IF_ERROR(ParseOpName(WithoutNan(std::string(word)), commands).status());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status AddFillValue(const FillValue& fill_value, std::vector<Reduction>& reductions) {
+  std::vector<Reduction> filled = reductions;
+  for (Reduction& reduction : filled) reduction.fill_value = fill_value;
+  AssignFillValue(filled);
+  for (size_t i = 0; i < filled.size(); ++i) {
+    if (!filled[i].fill_value) continue;
+    if (reductions[i].fill_value && reductions[i].fill_value != fill_value) {
+      return Invalid("was made with another fill value than --fill-value");
+    }
+    reductions[i].fill_value = fill_value;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ParseQuestions(const Questions& questions, Arguments& arguments) {
+  switch (arguments.command) {
+    case Command::kReduce:
+    case Command::kSegmentReduce:
+      return ParseReductions(questions, arguments);
+    case Command::kScatterReduce:
+      return ParseScatter(questions, arguments.scatter);
+    case Command::kMerge: {
+      TDREDUCE_ASSIGN_OR_RETURN(const Reduction shared, ParseShared(questions));
+      arguments.merge_fill_value = shared.fill_value;
+      return ParseOneDim(questions, "merge", arguments.merge_dim);
+    }
+    case Command::kDescribe:
+      arguments.reductions = DescribeReductions(questions.shared);
+      return absl::OkStatus();
+    default:
+      return absl::OkStatus();
+  }
+}
+
+}  // namespace tdreduce::cli

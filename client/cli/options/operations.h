@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/cli/options/arguments.h"
+
+namespace tdreduce::cli {
+
+// The options that say what to compute, as they were typed.
+struct Questions {
+  std::string ops = "sum";  // Joined by commas.
+  std::vector<std::string> dims;
+  std::vector<std::string> leaf_dims;
+  std::vector<std::string> quantiles;
+  std::optional<std::string> interpolation;
+  std::optional<std::string> dtype;
+  std::optional<std::string> ignore_weights;
+  std::optional<std::string> index_shape;
+  std::optional<std::string> fill_value;
+  std::optional<int64_t> group_depth;
+  std::string group_separator = ".";
+  Reduction shared;  // What all ops share and needs no parsing.
+};
+
+// Whether the op gives values of the data's kind, unlike counts, positions and bools.
+bool GivesValues(Op op);
+
+// Checks names joined by commas. For an unknown one it suggests the nearest op or of `commands`.
+absl::Status CheckOpNames(const std::string& names, const std::vector<std::string>& commands);
+
+// Gives a partial's reductions the fill value, if there is one, as --fill-value would have.
+absl::Status AddFillValue(const FillValue& fill_value, std::vector<Reduction>& reductions);
+
+// Fills in the reductions, segments or scatter that `arguments.command` takes.
+absl::Status ParseQuestions(const Questions& questions, Arguments& arguments);
+
+}  // namespace tdreduce::cli

@@ -1,0 +1,104 @@
+#include "client/cli/output/output.h"
+
+#include <iostream>
+
+#include "absl/strings/str_join.h"
+#include "client/cli/input/files.h"
+#include "client/cli/output/report.h"
+#include "client/cli/output/table.h"
+#include "engine/formats/formats.h"
+#include "engine/formats/json.h"
+#include "engine/support/status.h"
+#include "engine/tensor/text.h"
+
+namespace tdreduce::cli {
+namespace {
+
+// The value of a single op, or else a dict with a key for each op.
+Value Combine(const std::vector<Result>& results) {
+  if (results.size() == 1) return results.front().value;
+  TensorDict dict;
+  for (const Result& result : results) dict.entries.push_back({result.name, result.value});
+  return dict;
+}
+
+void PrintResults(const std::vector<Result>& results, bool with_values) {
+  std::vector<Row> rows = {{"op", "key", "shape", "dtype", with_values ? "values" : ""}};
+  for (const Result& result : results) {
+    for (const auto& [name, tensor] : Flatten(result.value)) {
+      rows.push_back({result.name, name, FormatShape(tensor->shape), DTypeName(tensor->dtype),
+                      with_values ? BriefValues(*tensor) : ""});
+    }
+  }
+  if (std::holds_alternative<Tensor>(results.front().value)) {
+    for (Row& row : rows) row.erase(row.begin() + 1);  // There are no keys.
+  }
+  PrintTable(rows, rows.front().size(), std::cout);
+}
+
+std::string LayoutJson(const Value& value) {
+  if (const auto* tensor = std::get_if<Tensor>(&value)) {
+    return absl::StrCat(R"({"shape": )", FormatShape(tensor->shape), R"(, "dtype": ")",
+                        DTypeName(tensor->dtype), "\"}");
+  }
+  const auto member = [](std::string* out, const Entry& entry) {
+    absl::StrAppend(out, JsonString(entry.key), ": ", LayoutJson(entry.value));
+  };
+  return "{" + absl::StrJoin(std::get<TensorDict>(value).entries, ", ", member) + "}";
+}
+
+void PrintPlan(const Reply& reply, bool json) {
+  if (json) {
+    std::cout << R"({"results": )" << LayoutJson(Combine(reply.results))
+              << R"(, "workspace_bytes": )" << reply.metrics.workspace_bytes << "}\n";
+    return;
+  }
+  PrintResults(reply.results, false);
+  std::cout << "workspace: " << ByteSize(reply.metrics.workspace_bytes) << '\n';
+}
+
+absl::Status Save(const Reply& reply, const std::string& path) {
+  const absl::Status status = WriteAtomically(path, [&](std::ostream& out) -> absl::Status {
+    if (!reply.partial) {
+      return Write(*FormatOfName(path), Combine(reply.results), reply.results.front().name, out);
+    }
+    TDREDUCE_ASSIGN_OR_RETURN(const std::string bytes, SerializePartial(*reply.partial));
+    out << bytes;
+    return absl::OkStatus();
+  });
+  if (!status.ok()) return Within("cannot write " + path, status);
+  std::cout << "wrote " << Printable(path) << '\n';
+  return absl::OkStatus();
+}
+
+absl::Status Deliver(const Reply& reply, const Arguments& arguments) {
+  if (!arguments.output_file.empty()) return Save(reply, arguments.output_file);
+  if (arguments.call.validate_only) {
+    PrintPlan(reply, arguments.json);
+  } else if (arguments.json) {
+    return WriteJson(Combine(reply.results), std::cout);
+  } else {
+    PrintResults(reply.results, true);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Outcome CheckOutput(const Arguments& arguments) {
+  const std::string& path = arguments.output_file;
+  const absl::Status status = path.empty() ? absl::OkStatus() : CheckWritable(path);
+  if (status.ok()) return {};
+  return Failure(ExitCode::kCannotWrite, Within("cannot write " + path, status));
+}
+
+Outcome Conclude(const absl::StatusOr<Reply>& reply, const Arguments& arguments) {
+  if (!reply.ok()) return CallFailure(reply.status());
+  if (const absl::Status status = Deliver(*reply, arguments); !status.ok()) {
+    return Failure(ExitCode::kCannotWrite, status);
+  }
+  ReportDevice(reply->metrics, arguments.json);
+  return {};
+}
+
+}  // namespace tdreduce::cli

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "client/cli/options/arguments.h"
+#include "client/cli/outcome.h"
+#include "tdreduce/client.h"
+
+// Where results go: into a table, JSON or the file of --output.
+namespace tdreduce::cli {
+
+// For the start, so that a mistyped --output does not cost an upload.
+Outcome CheckOutput(const Arguments& arguments);
+
+// Prints or saves the reply, or passes on its error.
+Outcome Conclude(const absl::StatusOr<Reply>& reply, const Arguments& arguments);
+
+}  // namespace tdreduce::cli

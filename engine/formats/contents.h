@@ -1,0 +1,41 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "engine/formats/tensor_reader.h"
+#include "tdreduce/tensor.h"
+
+// What the readers and writers of all formats share.
+namespace tdreduce::cli {
+
+// Tells a reader which leaves to load. The others may hold what it would refuse, such as text.
+using KeyFilter = std::function<bool(const KeyPath&)>;
+
+// Appends an entry to a dict.
+void AddLeaf(std::string key, std::shared_ptr<Source> source, LazyValue& dict);
+
+// The keys joined by dots, as checkpoints name their tensors.
+std::string DottedName(std::span<const std::string> path);
+
+struct NamedLeaf {
+  std::string name;
+  const Tensor* tensor;
+};
+
+// The leaves in order, under their dotted names.
+std::vector<NamedLeaf> Flatten(const Value& value);
+
+// For formats without nesting, where the keys "a.b" and (a, b) would overwrite each other.
+absl::Status CheckDistinctNames(std::span<const NamedLeaf> leaves);
+
+inline std::string_view BytesOf(const Tensor& tensor) {
+  return {static_cast<const char*>(tensor.data), static_cast<size_t>(tensor.bytes())};
+}
+
+}  // namespace tdreduce::cli

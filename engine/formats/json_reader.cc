@@ -1,0 +1,260 @@
+#include <algorithm>
+#include <optional>
+
+#include "absl/container/flat_hash_map.h"
+#include "engine/formats/json.h"
+#include "engine/formats/json_document.h"
+#include "engine/formats/json_tables.h"
+#include "engine/support/status.h"
+#include "engine/tensor/element.h"
+#include "engine/tensor/limits.h"
+#include "engine/tensor/text.h"
+
+namespace tdreduce::cli {
+namespace {
+
+// Reads all the values that have one key path together, level by level. A level of lists adds a
+// dim and a level of objects adds a key, so like objects in a list are stacked.
+class ValueReader {
+ public:
+  ValueReader(JsonDocument& document, const TableOptions& tables, const KeyFilter& wanted,
+              Owners& owners, RowLabels& labels)
+      : document_(document),
+        table_errors_(MakeRowsLists(document, tables)),
+        wanted_(wanted),
+        owners_(owners),
+        labels_(labels) {}
+
+  absl::StatusOr<Value> ReadRoot() {
+    TDREDUCE_ASSIGN_OR_RETURN(std::optional<Value> root, Read({JsonDocument::kRoot}, {}, nullptr));
+    return root ? *std::move(root) : Value(std::in_place_type<TensorDict>);
+  }
+
+ private:
+  using Node = JsonDocument::Node;
+  using Kind = JsonDocument::Kind;
+  using Cells = std::vector<Node>;                      // One for each position of a shape.
+  using Wanted = absl::StatusOr<std::optional<Value>>;  // Nothing if it is left out.
+
+  using SharedLabels = std::shared_ptr<const Labels>;  // Of dim 0. Null if it has none.
+
+  Wanted Read(Cells cells, Shape shape, SharedLabels labels) {
+    if (const auto error = table_errors_.find(cells.front());
+        error != table_errors_.end() && !OnlyCellsAreWanted(cells.front())) {
+      return Refuse(cells, error->first, error->second);
+    }
+    while (!cells.empty()) {
+      const std::string_view form = FormOf(cells.front());
+      for (int64_t i = 1; i < std::ssize(cells); ++i) {
+        if (FormOf(cells[i]) == form) continue;
+        return Refuse(cells, cells[i],
+                      Invalid("the list is ragged: item ", Position(shape, i), " is ",
+                              std::string(FormOf(cells[i])), ", where item ", Position(shape, 0),
+                              " is ", std::string(form)));
+      }
+      if (document_.kind(cells.front()) == Kind::kObject) return ReadDict(cells, shape, labels);
+      if (document_.IsScalar(cells.front())) break;
+      if (std::ssize(shape) == kMaxRank) {
+        return Refuse(cells, cells.front(), TooLarge("has over ", kMaxRank, " dims"));
+      }
+      Cells items;
+      int64_t length = 0;
+      for (int64_t i = 0; i < std::ssize(cells); ++i) {
+        document_.AppendChildren(cells[i], items);
+        const int64_t own = std::ssize(items) - i * length;
+        if (i == 0) length = own;
+        if (own == length) continue;
+        return Refuse(cells, cells[i],
+                      Invalid("the list is ragged: item ", Position(shape, i), " has length ", own,
+                              ", where others have ", length));
+      }
+      if (shape.empty()) labels = LabelsOf(items);
+      shape.push_back(length);
+      cells = std::move(items);
+    }
+    if (!IsWanted()) return std::nullopt;
+    TDREDUCE_ASSIGN_OR_RETURN(Tensor tensor, ReadTensor(cells, shape));
+    if (labels) labels_[path_] = labels;
+    return tensor;
+  }
+
+  SharedLabels LabelsOf(const Cells& rows) {
+    if (rows.empty() || !document_.IsMember(rows.front())) return nullptr;
+    Labels labels;
+    for (const Node row : rows) labels.emplace_back(document_.key(row));
+    if (!latest_labels_ || *latest_labels_ != labels) {
+      latest_labels_ = std::make_shared<const Labels>(std::move(labels));
+    }
+    return latest_labels_;
+  }
+
+  // To select a cell by both its keys is to say that the object is no table.
+  bool OnlyCellsAreWanted(Node node) {
+    return document_.kind(node) == Kind::kObject && (path_.empty() || !wanted_(path_)) &&
+           std::ranges::none_of(document_.Children(node), [&](Node member) {
+             KeyPath path = path_;
+             path.emplace_back(document_.key(member));
+             return wanted_(path);
+           });
+  }
+
+  Wanted ReadDict(const Cells& objects, const Shape& shape, const SharedLabels& labels) {
+    struct Column {
+      Cells cells;
+      absl::Status error;
+      Node culprit = 0;
+      int64_t last = -1;  // The latest object that has the key.
+    };
+    const auto fail = [](Column& column, Node culprit, const absl::Status& error) {
+      if (column.error.ok()) column.culprit = culprit;
+      column.error.Update(error);
+    };
+    const auto check_reaches = [&](Column& column, int64_t end) {
+      if (const int64_t gap = column.last + 1; gap < end && column.error.ok()) {
+        fail(column, objects[gap],
+             Invalid("item ", Position(shape, gap),
+                     " lacks this key, which others have; write null there, or --exclude the key"));
+      }
+    };
+    std::vector<Column> columns;
+    absl::flat_hash_map<std::string_view, size_t> column_of;
+    for (int64_t i = 0; i < std::ssize(objects); ++i) {
+      for (const Node member : document_.Children(objects[i])) {
+        const auto [known, is_new] = column_of.try_emplace(document_.key(member), columns.size());
+        Column& column = is_new ? columns.emplace_back() : columns[known->second];
+        if (column.last == i) fail(column, member, Invalid("duplicate key"));
+        check_reaches(column, i);
+        column.cells.push_back(member);
+        column.last = i;
+      }
+    }
+
+    TensorDict dict;
+    for (Column& column : columns) {
+      check_reaches(column, std::ssize(objects));
+      path_.emplace_back(document_.key(column.cells.front()));
+      TDREDUCE_ASSIGN_OR_RETURN(std::optional<Value> value,
+                                column.error.ok()
+                                    ? Read(std::move(column.cells), shape, labels)
+                                    : Refuse(column.cells, column.culprit, column.error));
+      if (value) {
+        dict.entries.push_back({path_.back(), *std::move(value)});
+        if (++entries_ > kMaxEntries) return TooLarge("there are over ", kMaxEntries, " keys");
+      }
+      path_.pop_back();
+    }
+    if (dict.entries.empty() && (!columns.empty() || !IsWanted())) return std::nullopt;
+    return dict;
+  }
+
+  absl::StatusOr<Tensor> ReadTensor(const Cells& cells, const Shape& shape) {
+    Tensor tensor{CommonDType(cells), shape};
+    TDREDUCE_ASSIGN_OR_RETURN(char* const data, Allocate(tensor, owners_));
+    for (int64_t i = 0; i < std::ssize(cells); ++i) {
+      const Node cell = cells[i];
+      if (document_.kind(cell) == Kind::kText) {
+        return At(cell, Invalid("holds the text ", Quote(document_.text(cell)),
+                                "; write numbers without quotes and a missing one as null",
+                                path_.empty() ? "" : ", or --exclude the key"));
+      }
+      if (tensor.dtype == DType::kFloat64) {
+        TDREDUCE_ASSIGN_OR_RETURN(const double value, AsDouble(cell));
+        StoreElement(tensor.dtype, data, i, value);
+      } else {
+        StoreElement(tensor.dtype, data, i, static_cast<int64_t>(document_.bits(cell)));
+      }
+    }
+    return tensor;
+  }
+
+  DType CommonDType(const Cells& cells) const {
+    unsigned kinds = 0;
+    for (const Node cell : cells) kinds |= 1U << static_cast<unsigned>(document_.kind(cell));
+    const auto has = [&](Kind kind) { return (kinds >> static_cast<unsigned>(kind) & 1) != 0; };
+    if (cells.empty() || has(Kind::kFloat) || has(Kind::kInexact)) return DType::kFloat64;
+    if (has(Kind::kOverInt64)) return has(Kind::kNegative) ? DType::kFloat64 : DType::kUInt64;
+    return has(Kind::kNatural) || has(Kind::kNegative) ? DType::kInt64 : DType::kBool;
+  }
+
+  absl::StatusOr<double> AsDouble(Node number) const {
+    const Kind kind = document_.kind(number);
+    const uint64_t bits = document_.bits(number);
+    if (kind == Kind::kFloat) return BitCastTo<double>(bits);
+    const bool negative = kind == Kind::kNegative;
+    const uint64_t magnitude = negative ? -bits : bits;
+    const auto value = static_cast<double>(magnitude);
+    if (kind != Kind::kInexact && value < 0x1p64 && static_cast<uint64_t>(value) == magnitude) {
+      return negative ? -value : value;
+    }
+    const std::string digits = kind == Kind::kInexact
+                                   ? document_.text(number)
+                                   : absl::StrCat(negative ? "-" : "", magnitude);
+    return At(number,
+              Invalid("the integer ", digits, " would be rounded: no integer dtype holds ",
+                      "all the elements, as with a null or a float, so they would be ", "float64"));
+  }
+
+  // What cannot be read is an error only if something in it is wanted.
+  Wanted Refuse(const Cells& cells, Node culprit, const absl::Status& error) {
+    if (HoldWanted(cells)) return At(culprit, error);
+    return std::nullopt;
+  }
+
+  bool HoldWanted(const Cells& cells) {
+    bool has_leaf = cells.empty();
+    for (const Node cell : cells) {
+      const Cells children = document_.IsScalar(cell) ? Cells() : document_.Children(cell);
+      has_leaf |= children.empty();
+      if (document_.kind(cell) != Kind::kObject) {
+        if (!children.empty() && HoldWanted(children)) return true;
+        continue;
+      }
+      for (const Node member : children) {
+        path_.emplace_back(document_.key(member));
+        const bool wanted = HoldWanted({member});
+        path_.pop_back();
+        if (wanted) return true;
+      }
+    }
+    return has_leaf && IsWanted();
+  }
+
+  bool IsWanted() const { return path_.empty() || wanted_(path_); }
+
+  absl::Status At(Node node, const absl::Status& error) const {
+    return Within(document_.Place(node), path_.empty() ? error : Within(FormatPath(path_), error));
+  }
+
+  std::string_view FormOf(Node node) const {
+    if (document_.IsScalar(node)) return "a number";
+    return document_.kind(node) == Kind::kList ? "a list" : "an object";
+  }
+
+  // Such as "[2][0]".
+  static std::string Position(const Shape& shape, int64_t flat) {
+    std::string text;
+    for (size_t dim = shape.size(); dim-- > 0; flat /= shape[dim]) {
+      text.insert(0, absl::StrCat("[", flat % shape[dim], "]"));
+    }
+    return text;
+  }
+
+  const JsonDocument& document_;
+  const std::map<Node, absl::Status> table_errors_;
+  const KeyFilter& wanted_;
+  Owners& owners_;
+  RowLabels& labels_;
+  SharedLabels latest_labels_;
+  KeyPath path_;
+  int64_t entries_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<Value> ReadJson(std::string_view bytes, const TableOptions& tables,
+                               const KeyFilter& wanted, Owners& owners, RowLabels& labels) {
+  TDREDUCE_ASSIGN_OR_RETURN(JsonDocument document, JsonDocument::Parse(bytes));
+  return ValueReader(document, tables, wanted, owners, labels).ReadRoot();
+}
+
+}  // namespace tdreduce::cli

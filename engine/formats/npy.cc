@@ -1,0 +1,212 @@
+#include "engine/formats/npy.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+#include <optional>
+
+#include "absl/strings/str_join.h"
+#include "engine/formats/contents.h"
+#include "engine/support/arithmetic.h"
+#include "engine/support/status.h"
+#include "engine/tensor/limits.h"
+#include "engine/tensor/text.h"
+#include "engine/tensor/validate.h"
+
+namespace tdreduce::cli {
+namespace {
+
+// Such as "f4": NumPy's type string without its byte order.
+std::string NpyCode(DType dtype) {
+  if (dtype == DType::kBool) return "b1";
+  return absl::StrCat(IsFloat(dtype) ? "f" : IsSignedInteger(dtype) ? "i" : "u", SizeOf(dtype));
+}
+
+absl::StatusOr<DType> ParseNpyCode(std::string_view code) {
+  for (const DType dtype : kAllDTypes) {
+    if (dtype != DType::kBFloat16 && code == NpyCode(dtype)) return dtype;
+  }
+  switch (code.empty() ? '?' : code.front()) {
+    case 'O':
+      return Invalid("holds pickled Python objects, which are never loaded; save numbers");
+    case 'c':
+      return Invalid("has a complex dtype; save its real and imaginary parts, or its magnitude");
+    case 'S':
+    case 'U':
+      return Invalid("holds text, not numbers");
+    case 'M':
+    case 'm':
+      return Invalid("holds dates or durations; convert them to int64");
+    case 'V':
+      return Invalid("holds raw bytes of no known dtype; for bfloat16, use .safetensors");
+    default:
+      return Invalid("has the unsupported dtype ", Quote(code));
+  }
+}
+
+struct Header {
+  std::optional<DType> dtype;
+  bool big_endian = false;
+  std::optional<bool> fortran_order;
+  std::optional<Shape> shape;
+};
+
+// Parses a Python literal such as {'descr': '<f4', 'fortran_order': False, 'shape': (3, 4), }.
+class HeaderParser {
+ public:
+  explicit HeaderParser(std::string_view text) : rest_(text) {}
+
+  absl::StatusOr<Header> Parse() {
+    Header header;
+    if (!Take("{")) return Malformed();
+    while (!Take("}")) {
+      TDREDUCE_ASSIGN_OR_RETURN(const std::string_view key, TakeString());
+      if (!Take(":")) return Malformed();
+      if (key == "descr") {
+        TDREDUCE_RETURN_IF_ERROR(TakeDescr(header));
+      } else if (key == "shape") {
+        TDREDUCE_ASSIGN_OR_RETURN(header.shape, TakeShape());
+      } else if (key == "fortran_order") {
+        header.fortran_order = Take("True");
+        if (!*header.fortran_order && !Take("False")) return Malformed();
+      } else {
+        return Invalid("the header has the unknown field ", Quote(key));
+      }
+      Take(",");
+    }
+    if (!header.dtype || !header.fortran_order || !header.shape) {
+      return Invalid("the header lacks one of descr, fortran_order and shape");
+    }
+    return header;
+  }
+
+ private:
+  absl::Status Malformed() const { return Invalid("the header is malformed at ", Quote(rest_)); }
+
+  void SkipSpace() {
+    rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\r\n"), rest_.size()));
+  }
+
+  bool Take(std::string_view token) {
+    SkipSpace();
+    if (!rest_.starts_with(token)) return false;
+    rest_.remove_prefix(token.size());
+    return true;
+  }
+
+  absl::StatusOr<std::string_view> TakeString() {
+    const size_t end = Take("'")    ? rest_.find('\'')
+                       : Take("\"") ? rest_.find('"')
+                                    : std::string_view::npos;
+    if (end == std::string_view::npos) return Malformed();
+    const std::string_view text = rest_.substr(0, end);
+    rest_.remove_prefix(end + 1);
+    return text;
+  }
+
+  absl::Status TakeDescr(Header& header) {
+    if (Take("[")) return Invalid("has a structured dtype; save its fields with numpy.savez");
+    TDREDUCE_ASSIGN_OR_RETURN(std::string_view descr, TakeString());
+    header.big_endian = descr.starts_with('>');
+    if (descr.find_first_of("<>|=") == 0) descr.remove_prefix(1);
+    TDREDUCE_ASSIGN_OR_RETURN(header.dtype, ParseNpyCode(descr));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Shape> TakeShape() {
+    Shape shape;
+    if (!Take("(")) return Malformed();
+    while (!Take(")")) {
+      if (std::ssize(shape) == kMaxRank) return TooLarge("has over ", kMaxRank, " dims");
+      const auto [end, error] =
+          std::from_chars(rest_.data(), rest_.data() + rest_.size(), shape.emplace_back());
+      if (error != std::errc()) return Malformed();
+      rest_.remove_prefix(end - rest_.data());
+      Take("L");  // Python 2's long integers.
+      Take(",");
+    }
+    return shape;
+  }
+
+  std::string_view rest_;
+};
+
+// An array as a file: its header, and then its elements, widened as they are read if they must be.
+class NpyBytes final : public Bytes {
+ public:
+  NpyBytes(std::string header, const Tensor& tensor, bool widens)
+      : Bytes(std::ssize(header) + tensor.bytes() * (widens ? 2 : 1)),
+        header_(std::move(header)),
+        elements_(BytesOf(tensor)),
+        widens_(widens) {}
+
+  absl::Status Read(int64_t offset, int64_t count, char* out) override {
+    const int64_t done = offset < std::ssize(header_) ? header_.copy(out, count, offset) : 0;
+    const int64_t first = offset - std::ssize(header_);
+    if (!widens_) {
+      if (done < count) elements_.copy(out + done, count - done, first + done);
+      return absl::OkStatus();
+    }
+    // A bfloat16 is the upper half of a float32.
+    for (int64_t at = first + done; at < first + count; ++at) {
+      out[at - first] = at % 4 < 2 ? '\0' : elements_[at / 4 * 2 + at % 2];
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  const std::string header_;
+  const std::string_view elements_;
+  const bool widens_;
+};
+
+}  // namespace
+
+absl::StatusOr<StoredArray> ReadNpyHeader(Bytes& file) {
+  // NumPy itself reads no header of over 10,000 bytes.
+  constexpr int64_t kMaxHeaderBytes = 16 << 10;
+  constexpr size_t kLengthOffset = kNpyMagic.size() + 2;
+  TDREDUCE_ASSIGN_OR_RETURN(const std::string start, file.Text(0, kMaxHeaderBytes));
+  if (!kNpyMagic.starts_with(start.substr(0, kNpyMagic.size()))) {
+    return Invalid("is not a .npy array");
+  }
+  absl::Status truncated = Invalid("is truncated within its header");
+  if (start.size() < kLengthOffset + sizeof(uint32_t)) return truncated;
+  const int version = static_cast<uint8_t>(start[kNpyMagic.size()]);
+  if (version < 1 || version > 3) return Invalid("has the unknown .npy version ", version);
+  const size_t length_bytes = version == 1 ? 2 : 4;
+  uint32_t length = 0;
+  std::memcpy(&length, &start[kLengthOffset], length_bytes);
+  const auto offset = static_cast<int64_t>(kLengthOffset + length_bytes + length);
+  if (offset > file.size()) return truncated;
+  if (offset > kMaxHeaderBytes) return TooLarge("has a header of over ", kMaxHeaderBytes, " bytes");
+  TDREDUCE_ASSIGN_OR_RETURN(const Header header,
+                            HeaderParser({&start[offset - length], length}).Parse());
+
+  TDREDUCE_RETURN_IF_ERROR(CheckedElements(*header.shape).status());
+  const Tensor tensor{*header.dtype, *header.shape};
+  if (const int64_t rest = file.size() - offset; rest != tensor.bytes()) {
+    return Invalid(rest < tensor.bytes() ? "is truncated: " : "has extra bytes: ",
+                   DTypeName(tensor.dtype), " of shape ", FormatShape(tensor.shape), " takes ",
+                   tensor.bytes(), " bytes, and there are ", rest);
+  }
+  return StoredArray{tensor.dtype, tensor.shape, offset, header.big_endian, *header.fortran_order};
+}
+
+std::shared_ptr<Bytes> AsNpy(const Tensor& tensor) {
+  constexpr int64_t kPrefixBytes = 10;
+  constexpr int64_t kAlignment = 64;
+  const DType dtype = tensor.dtype == DType::kBFloat16 ? DType::kFloat32 : tensor.dtype;
+  std::string header =
+      absl::StrCat("{'descr': '", SizeOf(dtype) == 1 ? "|" : "<", NpyCode(dtype),
+                   "', 'fortran_order': False, 'shape': (", absl::StrJoin(tensor.shape, ", "),
+                   tensor.shape.size() == 1 ? ",), }" : "), }");
+  header.resize(RoundUp(kPrefixBytes + std::ssize(header) + 1, kAlignment) - kPrefixBytes, ' ');
+  header.back() = '\n';
+  const std::string version_and_length = {'\1', '\0', static_cast<char>(header.size() & 0xFF),
+                                          static_cast<char>(header.size() >> 8)};
+  return std::make_shared<NpyBytes>(std::string(kNpyMagic) + version_and_length + header, tensor,
+                                    dtype != tensor.dtype);
+}
+
+}  // namespace tdreduce::cli

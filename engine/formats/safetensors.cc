@@ -1,0 +1,229 @@
+#include "engine/formats/safetensors.h"
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "engine/formats/json.h"
+#include "engine/formats/stored_array.h"
+#include "engine/support/arithmetic.h"
+#include "engine/support/status.h"
+#include "engine/tensor/limits.h"
+#include "engine/tensor/text.h"
+#include "engine/tensor/validate.h"
+#include "rapidjson/error/en.h"
+#include "rapidjson/reader.h"
+
+namespace tdreduce::cli {
+namespace {
+
+constexpr size_t kLengthBytes = sizeof(uint64_t);
+constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+constexpr std::string_view kMetadataKey = "__metadata__";
+
+std::string SafetensorsCode(DType dtype) {
+  if (dtype == DType::kBool) return "BOOL";
+  if (dtype == DType::kBFloat16) return "BF16";
+  return absl::StrCat(IsFloat(dtype) ? "F" : IsSignedInteger(dtype) ? "I" : "U", 8 * SizeOf(dtype));
+}
+
+absl::StatusOr<DType> ParseSafetensorsCode(std::string_view code) {
+  for (const DType dtype : kAllDTypes) {
+    if (code == SafetensorsCode(dtype)) return dtype;
+  }
+  return Invalid("has the unsupported ", code.starts_with('C') ? "complex " : "", "dtype ",
+                 Quote(code));
+}
+
+// What the header says of one tensor. A list that is missing or malformed is nullopt.
+struct Record {
+  KeyPath path;
+  std::string dtype;
+  std::optional<Shape> shape;
+  std::optional<Shape> offsets;
+
+  // Where the elements lie in the data, once CheckOffsets has passed.
+  int64_t begin() const { return offsets->front(); }
+  int64_t bytes() const { return offsets->back() - begin(); }
+};
+
+// Collects records from RapidJSON's events, and passes over the metadata and unknown fields.
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): how RapidJSON's handlers override.
+class HeaderHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, HeaderHandler> {
+ public:
+  explicit HeaderHandler(std::vector<Record>& records) : records_(records) {}
+
+  // Stops the parser once there are too many records.
+  bool Key(const char* text, size_t size, bool /*copy*/) {
+    if (depth_ == kFieldDepth && in_record_) field_.assign(text, size);
+    if (depth_ != kFieldDepth - 1) return true;
+    field_.clear();
+    in_record_ = std::string_view(text, size) != kMetadataKey;
+    if (in_record_) records_.push_back({.path = {std::string(text, size)}});
+    return std::ssize(records_) <= kMaxEntries;
+  }
+
+  bool String(const char* text, size_t size, bool /*copy*/) {
+    if (depth_ == kFieldDepth && field_ == "dtype") records_.back().dtype.assign(text, size);
+    return Default();
+  }
+
+  bool Uint(unsigned size) { return Uint64(size); }
+  bool Uint64(uint64_t size) {
+    if (list_ == nullptr || std::ssize(**list_) == kMaxRank || size > INT64_MAX) return Default();
+    (*list_)->push_back(size);
+    return true;
+  }
+
+  bool StartArray() {
+    Descend(1);
+    if (depth_ == kFieldDepth + 1 && (field_ == "shape" || field_ == "data_offsets")) {
+      list_ = field_ == "shape" ? &records_.back().shape : &records_.back().offsets;
+      list_->emplace();
+    }
+    return true;
+  }
+
+  bool EndArray(size_t /*items*/) {
+    list_ = nullptr;
+    return Descend(-1);
+  }
+
+  bool StartObject() { return Descend(1); }
+  bool EndObject(size_t /*members*/) { return Descend(-1); }
+
+  // Anything but a size spoils the list that it stands in.
+  bool Default() {
+    if (list_ != nullptr) std::exchange(list_, nullptr)->reset();
+    return true;
+  }
+
+ private:
+  static constexpr int64_t kFieldDepth = 2;
+
+  bool Descend(int levels) {
+    depth_ += levels;
+    return Default();
+  }
+
+  std::vector<Record>& records_;
+  int64_t depth_ = 0;
+  bool in_record_ = false;
+  std::string field_;
+  std::optional<Shape>* list_ = nullptr;
+};
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
+
+absl::StatusOr<std::vector<Record>> ParseHeader(std::string_view header) {
+  if (!header.starts_with('{')) return Invalid("the header is malformed: not a JSON object");
+  std::vector<Record> records;
+  HeaderHandler handler(records);
+  rapidjson::MemoryStream stream(header.data(), header.size());
+  constexpr unsigned kFlags =
+      rapidjson::kParseIterativeFlag | rapidjson::kParseValidateEncodingFlag;
+  const rapidjson::ParseResult parsed = rapidjson::Reader().Parse<kFlags>(stream, handler);
+  if (std::ssize(records) > kMaxEntries) return TooLarge("has over ", kMaxEntries, " tensors");
+  if (!parsed.IsError()) return records;
+  return Invalid("the header is malformed at byte ", parsed.Offset(), ": ",
+                 rapidjson::GetParseError_En(parsed.Code()));
+}
+
+absl::Status CheckOffsets(const Record& record, int64_t data_bytes) {
+  const Shape offsets = record.offsets.value_or(Shape());
+  if (offsets.size() != 2 || offsets[0] > offsets[1]) return Invalid("data_offsets is not a range");
+  if (offsets[1] <= data_bytes) return absl::OkStatus();
+  return Invalid("is truncated: it ends at byte ", offsets[1], " of the data, and there are ",
+                 data_bytes);
+}
+
+absl::StatusOr<StoredArray> ArrayOf(const Record& record, int64_t data_offset) {
+  TDREDUCE_ASSIGN_OR_RETURN(const DType dtype, ParseSafetensorsCode(record.dtype));
+  if (!record.shape) return Invalid("shape is not a list of at most ", kMaxRank, " sizes");
+  TDREDUCE_RETURN_IF_ERROR(CheckedElements(*record.shape).status());
+  const Tensor tensor{dtype, *record.shape};
+  if (tensor.bytes() != record.bytes()) {
+    return Invalid(DTypeName(dtype), " of shape ", FormatShape(tensor.shape), " takes ",
+                   tensor.bytes(), " bytes, but its data_offsets span ", record.bytes());
+  }
+  return StoredArray{dtype, tensor.shape, data_offset + record.begin()};
+}
+
+// The format forbids overlaps, which would let a small file stand for any amount of data, and gaps.
+absl::Status CheckCoverage(std::vector<Record> records, int64_t data_bytes) {
+  std::ranges::sort(records, {},
+                    [](const Record& record) { return std::pair(record.begin(), record.bytes()); });
+  int64_t covered = 0;
+  for (const Record& record : records) {
+    if (record.begin() != covered) {
+      return Invalid(FormatPath(record.path), ": does not begin where the tensor before it ends");
+    }
+    covered += record.bytes();
+  }
+  if (covered != data_bytes) return Invalid("has ", data_bytes - covered, " extra bytes");
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+bool LooksLikeSafetensors(std::string_view bytes) {
+  return bytes.size() > kLengthBytes && bytes.substr(4, 5) == std::string_view("\0\0\0\0{", 5);
+}
+
+absl::StatusOr<LazyValue> OpenSafetensors(const std::shared_ptr<Bytes>& file,
+                                          const KeyFilter& wanted) {
+  uint64_t length = 0;
+  if (file->size() < int64_t{kLengthBytes}) return Invalid("is truncated within its header");
+  TDREDUCE_RETURN_IF_ERROR(file->Read(0, kLengthBytes, reinterpret_cast<char*>(&length)));
+  if (length > kMaxHeaderBytes) {
+    return Invalid("is not a safetensors file: it claims a header of ", length, " bytes");
+  }
+  const auto data_offset = static_cast<int64_t>(kLengthBytes + length);
+  const int64_t data_bytes = file->size() - data_offset;
+  if (data_bytes < 0) return Invalid("is truncated within its header");
+  TDREDUCE_ASSIGN_OR_RETURN(const std::string header, file->Text(kLengthBytes, length));
+  TDREDUCE_ASSIGN_OR_RETURN(const std::vector<Record> records, ParseHeader(header));
+  for (const Record& record : records) {
+    const absl::Status status = CheckOffsets(record, data_bytes);
+    if (!status.ok()) return Within(FormatPath(record.path), status);
+  }
+  TDREDUCE_RETURN_IF_ERROR(CheckCoverage(records, data_bytes));
+
+  LazyValue dict{Value(std::in_place_type<TensorDict>)};
+  for (const Record& record : records) {
+    if (!wanted(record.path)) continue;
+    const absl::StatusOr<StoredArray> array = ArrayOf(record, data_offset);
+    if (!array.ok()) return Within(FormatPath(record.path), array.status());
+    AddLeaf(record.path.front(), OpenArray(file, *array), dict);
+  }
+  return dict;
+}
+
+absl::Status WriteSafetensors(std::span<const NamedLeaf> leaves, std::ostream& out) {
+  TDREDUCE_RETURN_IF_ERROR(CheckDistinctNames(leaves));
+  // With the widest dtypes first, every tensor is aligned without the padding that is forbidden.
+  std::vector<size_t> order(leaves.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](size_t i) { return -SizeOf(leaves[i].tensor->dtype); });
+
+  std::vector<std::string> records(leaves.size());
+  int64_t offset = 0;
+  for (const size_t i : order) {
+    const auto& [name, tensor] = leaves[i];
+    if (name == kMetadataKey) return Invalid("safetensors reserves the key ", Quote(name));
+    records[i] = absl::StrCat(JsonString(name), R"(:{"dtype":")", SafetensorsCode(tensor->dtype),
+                              R"(","shape":[)", absl::StrJoin(tensor->shape, ","),
+                              R"(],"data_offsets":[)", offset, ",", offset + tensor->bytes(), "]}");
+    offset += tensor->bytes();
+  }
+  std::string header = absl::StrCat("{", absl::StrJoin(records, ","), "}");
+  header.resize(RoundUp(std::ssize(header), kLengthBytes), ' ');
+  const uint64_t length = header.size();
+  if (length > kMaxHeaderBytes) return TooLarge("too many keys for a safetensors header");
+  out.write(reinterpret_cast<const char*>(&length), kLengthBytes) << header;
+  for (const size_t i : order) out << BytesOf(*leaves[i].tensor);
+  return absl::OkStatus();
+}
+
+}  // namespace tdreduce::cli

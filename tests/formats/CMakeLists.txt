@@ -1,0 +1,1 @@
+tdreduce_test(formats_test SOURCES formats_test.cc LIBRARIES tdreduce_formats)

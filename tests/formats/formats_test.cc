@@ -1,0 +1,73 @@
+// Damaged files. That sound ones read correctly is checked against NumPy, in test_formats.py.
+#include "engine/formats/formats.h"
+
+#include <gtest/gtest.h>
+
+#include <random>
+#include <sstream>
+
+#include "tests/formats/read_bytes.h"
+
+namespace tdreduce::cli {
+namespace {
+
+std::string SampleFile(Format format) {
+  static const double kFloats[] = {1.5, -2e-300, 3, 4, 5, 6};
+  static const int16_t kIntegers[] = {7, -8, 9};
+  const Tensor floats{DType::kFloat64, {2, 3}, kFloats};
+  const TensorDict inner{.entries = {{"i", Tensor{DType::kInt16, {3}, kIntegers}}}};
+  const Value dict = TensorDict{.entries = {{"f", floats}, {"inner", inner}}};
+  std::ostringstream out;
+  EXPECT_TRUE(Write(format, format == Format::kNpy ? floats : dict, "", out).ok());
+  std::string bytes = out.str();
+  if (format == Format::kJson) bytes.pop_back();  // The newline is optional.
+  return bytes;
+}
+
+// Reads from a block of exactly the right size and copies every element, so that a sanitizer sees
+// any overrun. Returns the size of the tensors.
+absl::StatusOr<size_t> ReadAll(Format format, const std::string& bytes) {
+  const std::vector<char> block(bytes.begin(), bytes.end());
+  const absl::StatusOr<Contents> contents = Read(format, {block.data(), block.size()}, Everything);
+  if (!contents.ok()) return contents.status();
+  std::string elements;
+  ForEachLeaf(contents->value, [&](const Tensor& tensor) { elements += BytesOf(tensor); });
+  return elements.size();
+}
+
+using DamagedFile = ::testing::TestWithParam<Format>;
+
+TEST_P(DamagedFile, EveryTruncationIsRefused) {
+  const std::string bytes = SampleFile(GetParam());
+  ASSERT_TRUE(ReadAll(GetParam(), bytes).ok());
+  ASSERT_EQ(DetectFormat(bytes, ""), GetParam());
+  for (size_t size = 0; size < bytes.size(); ++size) {
+    EXPECT_TRUE(absl::IsInvalidArgument(ReadAll(GetParam(), bytes.substr(0, size)).status()))
+        << size;
+  }
+}
+
+TEST_P(DamagedFile, MutationsGiveAnErrorOrTensorsThatFitTheFile) {
+  const std::string sound = SampleFile(GetParam());
+  const std::string syntax = "0123456789[]{}(),:'\"-e.>";
+  std::mt19937 random(1);
+  int refused = 0;
+  for (int trial = 0; trial < 20'000; ++trial) {
+    std::string bytes = sound;
+    for (int edits = 1 + trial % 3; edits > 0; --edits) {
+      const char byte = random() % 2 == 0 ? syntax[random() % syntax.size()] : random();
+      bytes.replace(random() % bytes.size(), random() % 8 == 0 ? 0 : 1, 1, byte);
+    }
+    const absl::StatusOr<size_t> size = ReadAll(GetParam(), bytes);
+    refused += size.ok() ? 0 : 1;
+    ASSERT_LE(size.value_or(0), 4 * bytes.size()) << trial;
+  }
+  EXPECT_GT(refused, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Formats, DamagedFile,
+                         ::testing::Values(Format::kJson, Format::kNpy, Format::kNpz,
+                                           Format::kSafetensors));
+
+}  // namespace
+}  // namespace tdreduce::cli
