@@ -22,7 +22,7 @@ add_library(tdreduce_engine STATIC
   partial/row_batch.cc
   partial/state_array.cc
   partial/state_format.cc
-  partial/stream.cc
+  partial/stream_accumulator.cc
   plan/index_survey.cc
   plan/lowering.cc
   plan/operand.cc

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "engine/cpu/spare_thread.h"
-#include "engine/partial/stream.h"
+#include "engine/partial/stream_accumulator.h"
 #include "engine/support/status.h"
 #include "proto/codec/reductions.h"
 #include "server/admission/overload.h"
@@ -31,7 +31,7 @@ absl::Status ReadHeader(Call& call, MessageReader& messages, Request& request) {
 }
 
 absl::Status AddChunk(const v1::StreamChunk& chunk, Computation& computation,
-                      Accumulation& accumulation, Stream& stream) {
+                      Accumulation& accumulation, StreamAccumulator& stream) {
   TDREDUCE_ASSIGN_OR_RETURN(const Value input, computation.Read(chunk.input()));
   TDREDUCE_ASSIGN_OR_RETURN(const Weighting weighting, computation.ReadWeighting(chunk));
   TDREDUCE_RETURN_IF_ERROR(stream.Add(input, weighting));
@@ -40,7 +40,7 @@ absl::Status AddChunk(const v1::StreamChunk& chunk, Computation& computation,
   return absl::OkStatus();
 }
 
-absl::Status AddOutline(const Request& request, Call& call, Stream& stream) {
+absl::Status AddOutline(const Request& request, Call& call, StreamAccumulator& stream) {
   const v1::StreamChunk& outline = request.message.outline();
   v1::CallOptions without_elements;
   without_elements.set_validate_only(true);
@@ -61,7 +61,7 @@ absl::Status WithoutPosition(const absl::Status& status) {
 
 // Reads the rest of the stream, up to where the client closes its side.
 absl::Status AddChunks(Call& call, MessageReader& messages, Computation& computation,
-                       Accumulation& accumulation, Stream& stream) {
+                       Accumulation& accumulation, StreamAccumulator& stream) {
   const cpu::SpareThread receiver;  // Of the next chunk. On two cores this gains an eighth.
   for (int64_t chunks = 0;;) {      // An outline with all its pieces counts as one.
     Request request;
@@ -95,7 +95,7 @@ absl::Status AddChunks(Call& call, MessageReader& messages, Computation& computa
 }
 
 // Whichever allocation was the one to fail, what is held for quantiles is the likely cause.
-absl::Status Explained(const absl::Status& status, const Stream& stream) {
+absl::Status Explained(const absl::Status& status, const StreamAccumulator& stream) {
   if (!absl::IsResourceExhausted(status) || OverloadCause(status) || stream.held_bytes() == 0) {
     return status;
   }
@@ -119,8 +119,9 @@ absl::StatusOr<codec::Encoded> ReduceStream(Call& call, MessageReader& messages)
   Computation computation(call, header.options(), first.payloads);
   Accumulation accumulation(call, computation);
   const int64_t batch_bytes = std::min(kMaxBatchBytes, call.limits.max_memory_bytes / 8);
-  TDREDUCE_ASSIGN_OR_RETURN(Stream stream,
-                            Stream::Make(std::move(reductions), batch_bytes, accumulation));
+  TDREDUCE_ASSIGN_OR_RETURN(
+      StreamAccumulator stream,
+      StreamAccumulator::Make(std::move(reductions), batch_bytes, accumulation));
   codec::Envelope<v1::ReduceStreamResponse> response;
   const auto answer = [&]() -> absl::Status {
     TDREDUCE_RETURN_IF_ERROR(AddChunks(call, messages, computation, accumulation, stream));

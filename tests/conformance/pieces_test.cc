@@ -8,7 +8,7 @@
 #include "engine/partial/answers.h"
 #include "engine/partial/fold.h"
 #include "engine/partial/merge.h"
-#include "engine/partial/stream.h"
+#include "engine/partial/stream_accumulator.h"
 #include "engine/plan/program_builder.h"
 #include "engine/support/status.h"
 #include "tests/conformance/reference.h"
@@ -216,7 +216,8 @@ Problem RandomProblem(Random& random) {
 // After a first chunk that gives the order of the keys, each leaf goes at its own pace.
 std::vector<Array> Streamed(Host& host, const Problem& problem, int64_t most_rows, Random& random) {
   const Data& data = problem.data;
-  Stream stream = Stream::Make(problem.reductions, Below(2, random) << 20, host).value();
+  StreamAccumulator stream =
+      StreamAccumulator::Make(problem.reductions, Below(2, random) << 20, host).value();
   const Data head = data.Cut(0, 0, 0);
   EXPECT_EQ(stream.Add(head.input(), head.weighting()), absl::OkStatus());
   const int64_t rows = data.leaves[0].shape()[0];
@@ -435,7 +436,8 @@ TEST_P(Conformance, WideRowsAreFoldedSeveralChunksAtATime) {
   Problem problem{{{RandomArray(DType::kFloat32, {50, 300}, 1)}}, {0}};
   problem.Ask({{Op::kVar}, {Op::kArgmax}}, /*pooled=*/false);
   Host host(*backend_);
-  Stream stream = Stream::Make(problem.reductions, /*batch_bytes=*/8 * 300 * 4, host).value();
+  StreamAccumulator stream =
+      StreamAccumulator::Make(problem.reductions, /*batch_bytes=*/8 * 300 * 4, host).value();
   for (int64_t row = 0; row < 50; ++row) {
     const Data chunk = problem.data.Cut(0, row, row + 1);
     // The one chunk with a mask is folded by itself, between those before and after it.

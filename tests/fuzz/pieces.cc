@@ -4,7 +4,7 @@
 #include "engine/partial/answers.h"
 #include "engine/partial/fold.h"
 #include "engine/partial/merge.h"
-#include "engine/partial/stream.h"
+#include "engine/partial/stream_accumulator.h"
 #include "engine/support/status.h"
 #include "tests/fuzz/fuzzer.h"
 
@@ -167,7 +167,8 @@ absl::Status ReduceStream(Composer& composer) {
   const std::vector<Piece> chunks = ComposePieces(/*dim=*/0, /*segments=*/false, composer);
   const int64_t batch_bytes = composer.Pick({1 << 20, 0, 1000});
   Host host(composer.has_elements());
-  TDREDUCE_ASSIGN_OR_RETURN(Stream stream, Stream::Make(composer.Reductions(), batch_bytes, host));
+  TDREDUCE_ASSIGN_OR_RETURN(StreamAccumulator stream,
+                            StreamAccumulator::Make(composer.Reductions(), batch_bytes, host));
   for (const Piece& chunk : chunks) {
     TDREDUCE_RETURN_IF_ERROR(stream.Add(chunk.input, chunk.weighting));
     host.EndPiece();

@@ -1,4 +1,4 @@
-#include "engine/partial/stream.h"
+#include "engine/partial/stream_accumulator.h"
 
 #include <algorithm>
 #include <cstring>
@@ -30,20 +30,21 @@ int64_t WorthwhilePieces(const Accumulator::Leaf& leaf, const Tensor& piece) {
 
 }  // namespace
 
-absl::StatusOr<Stream> Stream::Make(std::vector<Reduction> reductions, int64_t batch_bytes,
-                                    AccumulatorHost& host) {
+absl::StatusOr<StreamAccumulator> StreamAccumulator::Make(std::vector<Reduction> reductions,
+                                                          int64_t batch_bytes,
+                                                          AccumulatorHost& host) {
   TDREDUCE_ASSIGN_OR_RETURN(
       Accumulator accumulator,
       Accumulator::Make({.reductions = std::move(reductions), .streams = true}, host));
-  return Stream(std::move(accumulator), host.with_elements() ? batch_bytes : 0);
+  return StreamAccumulator(std::move(accumulator), host.with_elements() ? batch_bytes : 0);
 }
 
-absl::Status Stream::ReserveHistory() {
+absl::Status StreamAccumulator::ReserveHistory() {
   const int64_t more = history_.bytes() - std::exchange(history_bytes_, history_.bytes());
   return more > 0 ? accumulator_.host().Reserve(more, Lifetime::kCall) : absl::OkStatus();
 }
 
-absl::Status Stream::Outline(const Value& input, const Weighting& weighting) {
+absl::Status StreamAccumulator::Outline(const Value& input, const Weighting& weighting) {
   TDREDUCE_RETURN_IF_ERROR(ValidateValue(input));
   InputTree tree(input);
   TDREDUCE_RETURN_IF_ERROR(accumulator_.input().CheckContinues(tree));
@@ -52,7 +53,7 @@ absl::Status Stream::Outline(const Value& input, const Weighting& weighting) {
   return ReserveHistory();
 }
 
-absl::Status Stream::Add(const Value& input, const Weighting& weighting) {
+absl::Status StreamAccumulator::Add(const Value& input, const Weighting& weighting) {
   TDREDUCE_RETURN_IF_ERROR(ValidateValue(input));
   InputTree tree(input);
   TDREDUCE_ASSIGN_OR_RETURN(const std::vector<Accumulator::Piece> pieces,
@@ -90,7 +91,7 @@ absl::Status Stream::Add(const Value& input, const Weighting& weighting) {
 }
 
 // Only a leaf that has come before gets a batch: in a checkpoint, most come once.
-absl::Status Stream::OpenBatches(Pieces pieces, std::span<const Rows> rows) {
+absl::Status StreamAccumulator::OpenBatches(Pieces pieces, std::span<const Rows> rows) {
   if (spare_batch_bytes_ == 0) return absl::OkStatus();
   const auto wanted = [&](size_t i) -> int64_t {
     const bool opens = rows[i].offset > 0 && batches_[pieces[i].leaf->node] == nullptr;
@@ -111,14 +112,14 @@ absl::Status Stream::OpenBatches(Pieces pieces, std::span<const Rows> rows) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<const void*> Stream::Keep(const Tensor& tensor) {
+absl::StatusOr<const void*> StreamAccumulator::Keep(const Tensor& tensor) {
   held_bytes_ += tensor.bytes();
   TDREDUCE_ASSIGN_OR_RETURN(std::byte* const copy,
                             accumulator_.host().Allocate(tensor.bytes(), Lifetime::kCall));
   return std::memcpy(copy, tensor.data, tensor.bytes());
 }
 
-absl::Status Stream::Hold(Pieces pieces, std::span<const Rows> rows) {
+absl::Status StreamAccumulator::Hold(Pieces pieces, std::span<const Rows> rows) {
   if (!accumulator_.host().with_elements()) return absl::OkStatus();
   absl::flat_hash_map<std::pair<const void*, int64_t>, const void*> masks;  // Leaves may share one.
   for (size_t i = 0; i < pieces.size(); ++i) {
@@ -138,7 +139,7 @@ absl::Status Stream::Hold(Pieces pieces, std::span<const Rows> rows) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<const Accumulator*> Stream::Finish() {
+absl::StatusOr<const Accumulator*> StreamAccumulator::Finish() {
   if (batches_.empty()) return Invalid("the stream is empty; expected at least one chunk");
   Fold fold(accumulator_);
   for (int32_t node = 0; node < std::ssize(batches_); ++node) {

@@ -17,11 +17,11 @@ namespace tdreduce {
 //
 // Each fold of a leaf costs a step to plan and a merge for every cell. Where a chunk has too little
 // of a leaf to be worth that, its rows are batched with those of the next chunks first.
-class Stream {
+class StreamAccumulator {
  public:
   // All batches together take at most `batch_bytes`. The host must outlive the stream.
-  static absl::StatusOr<Stream> Make(std::vector<Reduction> reductions, int64_t batch_bytes,
-                                     AccumulatorHost& host);
+  static absl::StatusOr<StreamAccumulator> Make(std::vector<Reduction> reductions,
+                                                int64_t batch_bytes, AccumulatorHost& host);
 
   // Nothing refers to the chunk afterwards, and the host may free what it lent for the piece.
   absl::Status Add(const Value& input, const Weighting& weighting);
@@ -38,7 +38,7 @@ class Stream {
  private:
   using Pieces = std::span<const Accumulator::Piece>;
 
-  Stream(Accumulator accumulator, int64_t batch_bytes)
+  StreamAccumulator(Accumulator accumulator, int64_t batch_bytes)
       : accumulator_(std::move(accumulator)), spare_batch_bytes_(batch_bytes) {}
 
   absl::Status ReserveHistory();
