@@ -127,7 +127,7 @@ absl::Status StateArray::MergeAs(const Placement& placement, StateReader read) {
           state.position = statistic.positioned ? placement.positions(state.position) : 0;
         }
       }
-      State* const into = &ours[block * (cells_ / placement.blocks) + first];
+      State* const into = &ours[block * (cells_ / placement.blocks) + placement.first + first];
       for (int64_t i = 0; i < count; ++i) {
         into[i] = F::Merge(into[i], theirs[i], statistic);
         if constexpr (std::is_same_v<F, Sum>) {

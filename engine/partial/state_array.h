@@ -41,9 +41,10 @@ class StateArray {
   struct Placement {
     PositionMap positions;
     int weight_exponent = 0;  // The piece's weights came divided by 2 to this power.
-    // Our cells are this many equal blocks, and the piece has the first `cells` of each.
+    // Our cells are this many equal blocks, and the piece has `cells` of each, from `first` on.
     int64_t blocks = 1;
     int64_t cells = 0;
+    int64_t first = 0;
   };
 
   // Makes the states empty. If `memory` is null, the array only describes them.

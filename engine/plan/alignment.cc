@@ -343,9 +343,9 @@ absl::StatusOr<Alignment::Placement> Alignment::On(const InputTree& tree, int32_
                              ? !cover.layouts.empty() && AllMeanTheSame(own, cover.layouts)
                              : Fits(own, dims, leaf);
   if (!is_placed) return Misfit(cover, leaf);
-  return Placement{cover.number,
-                   dims,
-                   {cover.tensor->dtype, SpreadOver(own, dims, leaf.size()), cover.tensor->data}};
+  Placement placement{cover.number, dims, *cover.tensor};
+  placement.tensor.shape = SpreadOver(own, dims, leaf.size());
+  return placement;
 }
 
 bool Alignment::DiffersFromBroadcasting(int32_t node) const {
