@@ -2,44 +2,44 @@ find_package(hwy CONFIG REQUIRED GLOBAL)
 find_package(TBB CONFIG REQUIRED GLOBAL)
 
 add_library(tdreduce_cpu STATIC
-  available_cpus.cc
-  blocks.cc
   cpu_backend.cc
-  filter.cc
-  folder.cc
-  interpreter.cc
-  map_tasks.cc
-  reduce_tasks.cc
-  scan_kernel.cc
-  segment_tasks.cc
-  select_tasks.cc
-  selector.cc
-  state_arrays.cc
-  sweep_tasks.cc
-  tile_loader.cc
-  workers.cc
-  segments/dealer.cc
-  segments/dealt_schedule.cc
-  segments/grouped_schedule.cc
-  segments/job.cc
-  segments/plain_fold.cc
-  segments/slab_schedule.cc
-  simd/convert.cc
-  simd/extremum_kernels.cc
-  simd/few_samples.cc
-  simd/float_softmax_kernels.cc
-  simd/formula_kernels.cc
-  simd/moments_kernels.cc
-  simd/narrow_kernels.cc
-  simd/pivoted_sum_kernels.cc
-  simd/plain_kernels.cc
-  simd/plain_scan_kernels.cc
-  simd/product_kernels.cc
-  simd/running_sum_kernel.cc
-  simd/select_kernels.cc
-  simd/softmax_kernels.cc
-  simd/sum_kernels.cc
-  simd/summary_kernel.cc)
+  kernels/extremum_kernels.cc
+  kernels/moments_kernels.cc
+  kernels/pivoted_sum_kernels.cc
+  kernels/product_kernels.cc
+  kernels/softmax_kernel.cc
+  kernels/state_arrays.cc
+  kernels/sum_kernels.cc
+  load/blocks.cc
+  load/filter.cc
+  load/tile_loader.cc
+  map/formula_kernel.cc
+  map/interpreter.cc
+  map/map_tasks.cc
+  reduce/reduce_tasks.cc
+  reduce/tile_reducer.cc
+  runtime/available_cpus.cc
+  runtime/workers.cc
+  scan/scan_kernel.cc
+  scan/sweep_tasks.cc
+  segment/grouped_schedule.cc
+  segment/pass.cc
+  segment/row_scatterer.cc
+  segment/scatter_schedule.cc
+  segment/segment_tasks.cc
+  segment/slab_schedule.cc
+  select/select_kernel.cc
+  select/select_tasks.cc
+  select/selector.cc
+  shortcuts/few_samples.cc
+  shortcuts/float_softmax.cc
+  shortcuts/narrow_integers.cc
+  shortcuts/running_sum.cc
+  shortcuts/stateless_fold.cc
+  shortcuts/stateless_loops.cc
+  shortcuts/stateless_scan.cc
+  shortcuts/summary.cc
+  simd/convert.cc)
 target_link_libraries(tdreduce_cpu PUBLIC tdreduce_engine hwy::hwy PRIVATE TBB::tbb)
 
 # Accumulators hold vectors in structs, which rules out the scalable instruction sets. Processors
@@ -56,6 +56,7 @@ target_compile_options(tdreduce_cpu PRIVATE -fno-trapping-math)
 
 # These rely on the compiler to vectorise and unswitch plain loops.
 if(NOT TDREDUCE_SANITIZE)
-  set_source_files_properties(filter.cc interpreter.cc segments/plain_fold.cc simd/convert.cc
-    simd/narrow_kernels.cc simd/plain_kernels.cc state_arrays.cc PROPERTIES COMPILE_OPTIONS -O3)
+  set_source_files_properties(kernels/state_arrays.cc load/filter.cc map/interpreter.cc
+    shortcuts/narrow_integers.cc shortcuts/stateless_fold.cc shortcuts/stateless_loops.cc
+    simd/convert.cc PROPERTIES COMPILE_OPTIONS -O3)
 endif()

@@ -5,14 +5,14 @@
 #include <list>
 #include <optional>
 
-#include "engine/cpu/available_cpus.h"
-#include "engine/cpu/convert.h"
-#include "engine/cpu/map_tasks.h"
-#include "engine/cpu/reduce_tasks.h"
-#include "engine/cpu/segment_tasks.h"
-#include "engine/cpu/select_tasks.h"
-#include "engine/cpu/sweep_tasks.h"
-#include "engine/cpu/workers.h"
+#include "engine/cpu/map/map_tasks.h"
+#include "engine/cpu/reduce/reduce_tasks.h"
+#include "engine/cpu/runtime/available_cpus.h"
+#include "engine/cpu/runtime/workers.h"
+#include "engine/cpu/scan/sweep_tasks.h"
+#include "engine/cpu/segment/segment_tasks.h"
+#include "engine/cpu/select/select_tasks.h"
+#include "engine/cpu/simd/convert.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
 

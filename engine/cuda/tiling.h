@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "engine/cuda/kernels/seating.h"
 #include "engine/cuda/kernels/tasks.h"
+#include "engine/cuda/kernels/thread_map.h"
 #include "engine/tensor/layout.h"
 
 // Launch decisions. They depend on shapes, element sizes and formulas alone.

@@ -10,7 +10,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "engine/cpu/workers.h"
+#include "engine/cpu/runtime/workers.h"
 #include "engine/engine.h"
 #include "engine/support/status.h"
 #include "proto/codec/encode.h"

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/cpu/spare_thread.h"
+#include "engine/cpu/runtime/spare_thread.h"
 #include "engine/partial/stream_accumulator.h"
 #include "engine/support/status.h"
 #include "proto/codec/reductions.h"

@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "engine/cpu/cpu_backend.h"
-#include "engine/cpu/workers.h"
+#include "engine/cpu/runtime/workers.h"
 #include "engine/engine.h"
 #include "engine/graph/evaluate.h"
 #include "engine/plan/plan.h"

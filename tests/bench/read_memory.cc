@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-#include "engine/cpu/prefetcher.h"
+#include "engine/cpu/runtime/prefetcher.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tests/bench/read_memory.cc"

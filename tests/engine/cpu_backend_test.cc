@@ -6,9 +6,9 @@
 #include <thread>
 #include <vector>
 
-#include "engine/cpu/available_cpus.h"
-#include "engine/cpu/convert.h"
-#include "engine/cpu/spare_thread.h"
+#include "engine/cpu/runtime/available_cpus.h"
+#include "engine/cpu/runtime/spare_thread.h"
+#include "engine/cpu/simd/convert.h"
 #include "engine/plan/plan.h"
 #include "engine/tensor/element.h"
 #include "gtest/gtest.h"

@@ -4,7 +4,7 @@ target_link_libraries(tdreduce_tsan_workers PRIVATE tdreduce_tensor)
 
 if(TDREDUCE_SANITIZE MATCHES thread)
   get_target_property(sources tdreduce_cpu SOURCES)
-  list(TRANSFORM sources REPLACE "^workers.cc$" $<TARGET_OBJECTS:tdreduce_tsan_workers>)
+  list(TRANSFORM sources REPLACE "^runtime/workers.cc$" $<TARGET_OBJECTS:tdreduce_tsan_workers>)
   set_target_properties(tdreduce_cpu PROPERTIES SOURCES "${sources}")
 
   # Of the CUDA engine, the host's side is checked. Kernels run on fibers, one launch at a time.

@@ -1,7 +1,7 @@
 // cpu::Workers for ThreadSanitizer, which cannot see how an uninstrumented oneTBB orders its tasks
 // and would report all of them. Here neighbouring tasks always run on different threads, however
 // small the work and however busy the machine, so a race between tasks shows in every run.
-#include "engine/cpu/workers.h"
+#include "engine/cpu/runtime/workers.h"
 
 #include <algorithm>
 #include <thread>

@@ -1,4 +1,4 @@
-#include "engine/cpu/convert.h"
+#include "engine/cpu/simd/convert.h"
 
 #include "engine/tensor/element.h"
 

@@ -7,8 +7,8 @@
 #include <type_traits>
 
 #include "engine/cuda/kernels/elements.cuh"
-#include "engine/cuda/kernels/seating.cuh"
 #include "engine/cuda/kernels/sweep.h"
+#include "engine/cuda/kernels/thread_map.cuh"
 
 namespace tdreduce::gpu {
 namespace {

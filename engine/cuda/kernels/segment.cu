@@ -6,7 +6,7 @@
 
 #include "engine/cuda/kernels/elements.cuh"
 #include "engine/cuda/kernels/fold.cuh"
-#include "engine/cuda/kernels/seating.cuh"
+#include "engine/cuda/kernels/thread_map.cuh"
 
 namespace tdreduce::gpu {
 namespace {

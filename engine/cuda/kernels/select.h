@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "engine/cuda/kernels/launch.h"
-#include "engine/cuda/kernels/seating.h"
+#include "engine/cuda/kernels/thread_map.h"
 #include "tdreduce/reduction.h"
 
 // Quantiles. Elements become 64-bit keys that compare as they do, and the keys of the wanted ranks

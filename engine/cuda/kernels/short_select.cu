@@ -3,8 +3,8 @@
 #include <cstdint>
 
 #include "engine/cuda/kernels/keys.cuh"
-#include "engine/cuda/kernels/seating.cuh"
 #include "engine/cuda/kernels/select.h"
+#include "engine/cuda/kernels/thread_map.cuh"
 
 namespace tdreduce::gpu {
 namespace {

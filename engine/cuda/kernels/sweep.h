@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "engine/cuda/kernels/launch.h"
-#include "engine/cuda/kernels/seating.h"
+#include "engine/cuda/kernels/thread_map.h"
 
 // Softmax and scans, which sweep along a cell and write one result per element.
 namespace tdreduce::gpu {

@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "engine/cuda/granularity.h"
 #include "engine/cuda/residence.h"
-#include "engine/cuda/resident/script.h"
+#include "engine/cuda/resident/command_list.h"
 #include "engine/cuda/slot.h"
 #include "engine/plan/program.h"
 #include "engine/support/cancellation.h"

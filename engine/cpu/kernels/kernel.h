@@ -1,0 +1,131 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "engine/cpu/simd/tile.h"
+#include "engine/stats/statistic.h"
+#include "tdreduce/dtype.h"
+
+// The SIMD kernels, hidden behind plain functions.
+namespace tdreduce::cpu {
+
+// The most rows in one segment of columns. It bounds the rounding error of a lane.
+inline constexpr int64_t kSegmentRows = 1024;
+
+// Shorter rows are gathered into columns.
+inline constexpr int64_t kMinRowLength = 32;
+// The most rows in a tile for Kernel::rows.
+inline constexpr int64_t kMaxTileRows = kTileElements / kMinRowLength;
+
+// One lane of running values per column, carried from tile to tile down a segment of rows.
+struct ColumnLanes {
+  static constexpr int kMaxSlots = 8;
+  // The odd padding keeps the slots of one column in different cache sets.
+  static constexpr int64_t kSlotBytes = (kMaxColumns + kMaxLanes) * 8;
+
+  alignas(64) std::byte slots[kMaxSlots][kSlotBytes];
+  int pass = 0;
+  int64_t rows = 0;  // Added so far in this pass.
+};
+
+// A result that a kernel writes itself.
+struct Outlet {
+  const Finish* finish = nullptr;
+  DType dtype = DType::kFloat32;
+  std::byte* output = nullptr;  // The element of cell 0.
+};
+
+// Where the rows of a tile, or the lanes of a segment, belong.
+struct Destination {
+  void* states = nullptr;  // From cell 0 on.
+  // If there are any, these are all the samples of their cells, and go straight to results. With
+  // few samples to a cell, keeping a state for each would take ten times as long as the sums.
+  std::span<const Outlet> outlets;
+  int64_t first_cell = 0;
+  int64_t first_sample = 0;
+
+  // For lanes. Each cell has `fold` of them, and row r of its lane k is sample
+  // first_sample + r * fold + k. Narrow columns [R, C] are viewed as [R / fold, fold, C], so a
+  // cell's lanes lie C apart; in [R, C, fold] they are `adjacent`.
+  int64_t cells = 0;
+  int64_t fold = 1;
+  bool adjacent = false;
+
+  // With a lane for each row of a tile.
+  Destination ForRows(int64_t rows) const {
+    return {states, outlets, first_cell, first_sample, rows};
+  }
+
+  int64_t LaneOf(int64_t cell, int64_t k) const {
+    return adjacent ? cell * fold + k : k * cells + cell;
+  }
+};
+
+struct Kernel {
+  // Each row of the tile belongs to one cell.
+  void (*rows)(const Tile& tile, const Statistic& statistic, const Destination& destination);
+
+  // Adds the tile's rows to the lanes. A segment starts with `pass` and `rows` at 0.
+  void (*add_columns)(const Tile& tile, const Statistic& statistic, ColumnLanes& lanes);
+
+  // Hands the lanes over and returns true; or returns false, having readied them for another pass
+  // over the same tiles.
+  bool (*end_columns)(const Statistic& statistic, ColumnLanes& lanes,
+                      const Destination& destination);
+};
+
+// What a kernel must be able to read.
+struct TileFormat {
+  TileType type = TileType::kFloat;
+  bool weighted = false;
+  // Only NaN is left out, and the kernel sees to that: the tile needs no plane of weights.
+  bool skips_nan_itself = false;
+};
+
+// For the best instruction set of this processor. Each lives beside its inner loop.
+Kernel SumKernel(const Statistic& statistic, TileFormat format);
+Kernel ProductKernel(const Statistic& statistic, TileFormat format);
+Kernel ExtremumKernel(const Statistic& statistic, TileFormat format);
+Kernel MomentsKernel(const Statistic& statistic, TileFormat format);
+Kernel PivotedSumKernel(const Statistic& statistic, TileFormat format);
+
+// A kernel for tiles of TileType::kStored without weights, or null.
+const Kernel* NarrowKernel(const Statistic& statistic, DType dtype);
+
+// The first pass of the usual summary in one loop, which widens each element once: a sum, moments,
+// a minimum and a maximum of floats without weights. It leaves the bits that their own kernels
+// would, in lanes for their `end_columns`. With `add_rows`, each row of the tile gets a lane.
+struct SummaryKernel {
+  enum Part : uint8_t { kSum, kMoments, kMinimum, kMaximum, kParts };
+  using Lanes = std::array<ColumnLanes*, kParts>;
+
+  static std::optional<Part> PartFor(const Statistic& statistic, TileFormat format);
+
+  void (*add_rows)(const Tile& tile, Lanes lanes);
+  void (*add_columns)(const Tile& tile, Lanes lanes);
+};
+SummaryKernel BestSummaryKernel();
+
+inline Kernel KernelFor(const Statistic& statistic, TileFormat format) {
+  switch (statistic.family) {
+    case Family::kSum:
+    case Family::kIntegerSum:
+      return SumKernel(statistic, format);
+    case Family::kProduct:
+    case Family::kIntegerProduct:
+      return ProductKernel(statistic, format);
+    case Family::kExtremum:
+    case Family::kIntegerExtremum:
+      return ExtremumKernel(statistic, format);
+    case Family::kMoments:
+      return MomentsKernel(statistic, format);
+    default:
+      return PivotedSumKernel(statistic, format);
+  }
+}
+
+}  // namespace tdreduce::cpu

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "engine/cpu/reduce/tile_reducer.h"
+#include "engine/cpu/segment/pass.h"
+#include "engine/cpu/segment/row_scatterer.h"
+#include "engine/plan/row_groups.h"
+#include "engine/stats/moments.h"
+#include "engine/support/cancellation.h"
+
+namespace tdreduce::cpu {
+
+// One thread's memory.
+struct SegmentScratch {
+  Folder folder;
+  Dealer dealer;
+  alignas(64) std::byte states[Folder::kMaxTargets * kMaxColumns * sizeof(Moments::State)];
+};
+
+struct SegmentContext {
+  std::byte* workspace;  // The schedule's own part of it.
+  std::byte* output_block;
+  const RowGroups& groups;  // Of the job's routing, if the schedule asks for them.
+  SegmentScratch& scratch;
+  const Cancellation& cancellation;
+  // Set if a PlainFold may have overflowed, so that the job must be done again with states.
+  std::atomic<bool>& spoiled;
+};
+
+// One way to cut a job into tasks. Those of the first phase leave partial states in the workspace,
+// and those of the second write the outputs. The order in which a cell's samples are merged follows
+// from the shapes and the index, never from the threads.
+class SegmentSchedule {
+ public:
+  // Enough to hide a task's set-up, and few enough to spread a 1 MiB input over several threads.
+  static constexpr int64_t kTaskElements = 1 << 16;
+
+  struct Needs {
+    int64_t partial_tasks = 0;
+    int64_t final_tasks = 0;
+    int64_t workspace_bytes = 0;
+    bool row_groups = false;
+  };
+
+  virtual ~SegmentSchedule() = default;
+
+  virtual Needs needs() const = 0;
+  virtual void RunPartial(int64_t /*task*/, const SegmentContext&) const {}
+  virtual void RunFinal(int64_t task, const SegmentContext& context) const = 0;
+};
+
+// What a job's statistics can be computed with, beside the Dealer.
+enum class Loops : uint8_t {
+  kNone,
+  kKernels,
+  kPlain,  // The kernels, and a PlainFold of its one statistic.
+};
+
+// For any job. Sorts the rows by segment and folds one segment after another.
+std::unique_ptr<SegmentSchedule> GroupedSchedule(const SegmentJob& job, Loops loops);
+
+// For narrow rows, which cost more to sort than to fold, and for short segments that lie in order.
+// Deals the rows to their cells as they come.
+bool SuitsDealing(const SegmentJob& job, Loops loops);
+std::unique_ptr<SegmentSchedule> DealtSchedule(const SegmentJob& job, Loops loops, int threads);
+
+// For a source whose [rows, inner] slabs are so small that a tile holds several. Deals whole slabs.
+bool SuitsSlabs(const SegmentJob& job);
+std::unique_ptr<SegmentSchedule> SlabSchedule(const SegmentJob& job);
+
+}  // namespace tdreduce::cpu

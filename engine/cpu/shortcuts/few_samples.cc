@@ -1,0 +1,163 @@
+#include "engine/cpu/shortcuts/few_samples.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <span>
+
+#include "engine/cpu/runtime/prefetcher.h"
+#include "engine/cpu/runtime/ranges.h"
+#include "engine/cpu/simd/tile.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "engine/cpu/shortcuts/few_samples.cc"
+#include <hwy/foreach_target.h>
+
+#include "engine/cpu/kernels/extreme-inl.h"
+#include "engine/cpu/simd/store-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tdreduce::cpu::HWY_NAMESPACE {
+namespace {
+
+// Calls `use` on a vector for each sample of some cells. Those of one cell lie at the `offsets`,
+// or side by side if kAdjacent gives their number.
+template <int kAdjacent, class D, class Use>
+HWY_INLINE void ForEachSample(D tag, const float* cell, std::span<const int64_t> offsets, Use use) {
+  hn::Vec<D> x[4];
+  if constexpr (kAdjacent == 0) {
+    for (const int64_t offset : offsets) use(hn::LoadU(tag, cell + offset));
+  } else if constexpr (kAdjacent == 2) {
+    hn::LoadInterleaved2(tag, cell, x[0], x[1]);
+  } else if constexpr (kAdjacent == 3) {
+    hn::LoadInterleaved3(tag, cell, x[0], x[1], x[2]);
+  } else {
+    hn::LoadInterleaved4(tag, cell, x[0], x[1], x[2], x[3]);
+  }
+  TDREDUCE_UNROLL for (int k = 0; k < kAdjacent; ++k) use(x[k]);
+}
+
+// There are at least kMaxLanes cells. The last vector overlaps the one before it.
+template <int kAdjacent>
+HWY_FLATTEN void Reduce(const Statistic& statistic, Finish::Kind kind, const float* first,
+                        std::span<const int64_t> offsets, std::span<float> results) {
+  const int64_t cells = std::ssize(results);
+  const auto sweep = [&](auto tag, auto result_of) HWY_ATTR {
+    constexpr int64_t kN = hn::MaxLanes(decltype(tag)());
+    // Only for adjacent samples: the processor follows a few rows of columns well by itself.
+    Prefetcher input(std::as_bytes(std::span(first, kAdjacent * cells)), CeilDiv(cells, kN),
+                     /*lead=*/8 << 10);
+    for (int64_t next = 0; next < cells; next += kN) {
+      input.Step<kAdjacent * kN * sizeof(float)>();
+      const int64_t i = std::min(next, cells - kN);
+      StoreAs(result_of(tag, first + i * std::max(kAdjacent, 1)), results.data() + i);
+    }
+  };
+
+  if (statistic.family == Family::kExtremum) {
+    const RealExtreme<float, false> extreme(statistic, 0);
+    return sweep(Tag<float>(), [&](auto tag, const float* cell) HWY_ATTR {
+      Vector<float> slots[2];
+      extreme.Reset(slots);
+      ForEachSample<kAdjacent>(
+          tag, cell, offsets, [&](auto x) HWY_ATTR { extreme.Add(slots, Batch<float, false>{x}); });
+      return extreme.ValueOf(slots);
+    });
+  }
+  const size_t count = kind == Finish::kMean ? offsets.size() : 1;
+  const auto divisor = Splat<double>(static_cast<double>(count));
+  const auto reciprocal = Splat<double>(1) / divisor;
+  const bool reciprocal_is_exact = std::has_single_bit(count);
+  sweep(hn::Rebind<float, Tag<double>>(), [&](auto tag, const float* cell) HWY_ATTR {
+    auto total = Splat<double>(0);
+    ForEachSample<kAdjacent>(tag, cell, offsets, [&](auto x) HWY_ATTR {
+      total = total + hn::PromoteTo(Tag<double>(), x);
+    });
+    return reciprocal_is_exact ? total * reciprocal : total / divisor;
+  });
+}
+
+void ReduceRun(const Statistic& statistic, Finish::Kind kind, const float* first,
+               std::span<const int64_t> offsets, bool adjacent, std::span<float> results) {
+  const auto reduce = !adjacent             ? Reduce<0>
+                      : offsets.size() == 2 ? Reduce<2>
+                      : offsets.size() == 3 ? Reduce<3>
+                                            : Reduce<4>;
+  reduce(statistic, kind, first, offsets, results);
+}
+
+}  // namespace
+}  // namespace tdreduce::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tdreduce::cpu {
+namespace {
+
+constexpr int64_t kMaxSamples = 16;
+constexpr int64_t kMaxAdjacentSamples = 4;
+// Shorter runs of cells cost more to find than to reduce.
+constexpr int64_t kMinRun = 4 * kMaxLanes;
+
+// Its input stays in cache from sink to sink.
+constexpr int64_t kTaskElements = 1 << 15;
+
+HWY_EXPORT(ReduceRun);
+
+int64_t CellsPerTask(const ReduceStep& step) { return kTaskElements / step.samples; }
+
+// The first cell of a task. It is moved so as to leave a whole vector on each side in its run.
+int64_t CutBefore(const ReduceStep& step, int64_t task) {
+  const int64_t run = Innermost(step.sources.front().layout.kept).size;
+  const int64_t cut = std::min(task * CellsPerTask(step), step.cells);
+  const int64_t within = cut % run;
+  return cut - within + (within < kMaxLanes ? 0 : std::min(within, run - kMaxLanes));
+}
+
+}  // namespace
+
+bool HasFewSamples(const Stage& stage, const ReduceStep& step) {
+  if (step.sources.size() != 1 || step.samples > kMaxSamples) return false;
+  const StepSource& source = step.sources.front();
+  const Layout& layout = source.layout;
+  const InputBuffer& input = stage.inputs[source.input];
+  const auto is_plain = [&](const StepSink& sink) {
+    const Statistic& statistic = step.statistics[sink.statistic];
+    const Finish& finish = sink.finish;
+    return (statistic.family == Family::kSum || statistic.family == Family::kExtremum) &&
+           statistic.term == Term::kValue && !statistic.skip_nan && !statistic.precise &&
+           !statistic.positioned &&
+           (finish.kind == Finish::kValue || finish.kind == Finish::kMean) &&
+           stage.outputs[sink.output].dtype == DType::kFloat32;
+  };
+  return input.dtype == DType::kFloat32 && !source.mask.present() && !source.weights.present() &&
+         Innermost(layout.kept).size >= kMinRun &&
+         (!layout.reduces_innermost() ||
+          (layout.reduced.size() == 1 && layout.samples <= kMaxAdjacentSamples)) &&
+         std::ranges::all_of(step.sinks, is_plain);
+}
+
+int64_t FewSamplesTasks(const ReduceStep& step) { return CeilDiv(step.cells, CellsPerTask(step)); }
+
+void ReduceFewSamples(const Stage& stage, const ReduceStep& step, int64_t task,
+                      std::byte* output_block) {
+  const Range cells{CutBefore(step, task), CutBefore(step, task + 1)};
+  const StepSource& source = step.sources.front();
+  const Layout& layout = source.layout;
+  const auto* elements = reinterpret_cast<const float*>(stage.inputs[source.input].data);
+  std::array<int64_t, kMaxSamples> offsets;
+  FillOffsets(layout.reduced, {0, step.samples}, offsets.data());
+  for (Range run{0, cells.begin}; run.end < cells.end;) {
+    run = PieceAt(layout.kept, run.end, cells);
+    for (const StepSink& sink : step.sinks) {
+      auto* output = reinterpret_cast<float*>(output_block + stage.outputs[sink.output].offset);
+      HWY_DYNAMIC_DISPATCH(ReduceRun)
+      (step.statistics[sink.statistic], sink.finish.kind,
+       elements + OffsetOf(layout.kept, run.begin), std::span(offsets).first(step.samples),
+       layout.reduces_innermost(), std::span(output + run.begin, run.size()));
+    }
+  }
+}
+
+}  // namespace tdreduce::cpu
+#endif

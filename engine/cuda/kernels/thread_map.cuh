@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+#include "engine/cuda/kernels/block.cuh"
+#include "engine/cuda/kernels/thread_map.h"
+
+namespace tdreduce::gpu {
+
+__device__ inline Seat SeatOf(const Seating& seating) {
+  const int row = ThreadIndex() / seating.width;
+  return {row / seating.lanes * seating.width + ThreadIndex() % seating.width, row % seating.lanes,
+          seating.width};
+}
+
+// A thread's cell, and the samples of it that its block takes.
+struct Stretch {
+  Seat seat;
+  int64_t cell = 0;
+  bool seated = false;  // Whether there is such a cell. If not, the thread only attends barriers.
+  int part = 0;
+  int64_t first = 0;
+  int count = 0;
+};
+
+__device__ inline Stretch StretchOf(const Cut& cut, int first_block) {
+  const int block = BlockIndex() - first_block;
+  const auto cell_tiles = static_cast<int>(cut.cell_tiles);
+  const Seat seat = SeatOf(cut.seating);
+  const int64_t cell = int64_t{block % cell_tiles} * cut.seating.tile_cells() + seat.cell;
+  const int part = block / cell_tiles;
+  const int64_t first = int64_t{part} * cut.part_samples;
+  const int64_t left = cut.samples - first;
+  return {seat, cell,  cell < cut.cells,
+          part, first, left < cut.part_samples ? static_cast<int>(left) : cut.part_samples};
+}
+
+// Gives every lane of a cell the merge of all their states. The whole block must call this, and
+// may use shared memory again at once.
+template <class F>
+__device__ __forceinline__ typename F::State JoinLanes(const typename F::State& own,
+                                                       const Seat& seat, int lanes,
+                                                       const Statistic& statistic) {
+  if (lanes == 1) return own;
+  auto* states = reinterpret_cast<typename F::State*>(shared_memory);
+  states[ThreadIndex()] = own;
+  MergeLanes<F>(states, seat, lanes, statistic);
+  __syncthreads();
+  const typename F::State all = states[ThreadIndex() - seat.lane * seat.lane_step];
+  __syncthreads();
+  return all;
+}
+
+// One lane's share of the merge of `count` states that lie `stride` apart in device memory.
+template <class F>
+__device__ __forceinline__ typename F::State MergeEvery(const typename F::State* states,
+                                                        int64_t count, int64_t stride,
+                                                        const Seat& seat, int lanes,
+                                                        const Statistic& statistic) {
+  typename F::State state;
+#pragma unroll 1
+  for (int64_t i = seat.lane; i < count; i += lanes) {
+    state = F::Merge(state, states[i * stride], statistic);
+  }
+  return state;
+}
+
+}  // namespace tdreduce::gpu

@@ -1,0 +1,130 @@
+#include "engine/cuda/resident/command_list.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "engine/cuda/rounds.h"
+#include "engine/support/arithmetic.h"
+
+namespace tdreduce::gpu {
+namespace {
+
+// Sizes stop growing here, far beyond any memory, so that no sum of them overflows.
+constexpr int64_t kAbsurdBytes = int64_t{1} << 60;
+
+}  // namespace
+
+void Script::Begin(const Stage& stage) {
+  stage_ = &stage;
+  upload_offset_ = kept_bytes_;
+  used_ = {.upload = kept_bytes_};
+  host_bytes_ = 0;
+  inputs_.assign(stage.inputs.size(), std::nullopt);
+  copies_.release();
+  fetched_.clear();
+  fetches_.clear();
+  uploads_.clear();
+  launches_.clear();
+  if (IsExpression(program_)) SettleTensors();
+}
+
+// Gives all the stage's tensors their places, before any table takes one.
+void Script::SettleTensors() {
+  std::byte* const temporaries = Scratch(program_.temporary_block_bytes);
+  const auto temporary = [&](int64_t offset) {
+    return is_draft() ? nullptr : temporaries + offset;
+  };
+  residence_ = {};
+  for (const InputBuffer& input : stage_->inputs) {
+    const std::byte*& address = residence_.inputs.emplace_back();
+    if (input.formula < 0) address = input.temporary < 0 ? Keep(input) : temporary(input.temporary);
+  }
+  kept_bytes_ = used_.upload;
+  for (const OutputBuffer& output : stage_->outputs) {
+    residence_.outputs.push_back(stage_ == &program_ ? ReserveDownload(output)
+                                                     : temporary(output.offset));
+  }
+  for (const Routing& routing : stage_->routings) {
+    const InputBuffer& index = stage_->inputs[routing.index];
+    if (index.temporary < 0 || fetched_.contains(routing.index)) continue;
+    std::byte* const host = HostScratch(index.bytes());
+    fetched_[routing.index] = host;
+    if (index.bytes() > 0) fetches_.push_back({temporary(index.temporary), {host, index.bytes()}});
+  }
+}
+
+const std::byte* Script::Keep(const InputBuffer& input) {
+  if (input.data == nullptr) {
+    // Tensors without an address cannot be told apart, but together they have a known size.
+    const int64_t bytes = std::min(input.bytes(), program_.input_bytes - nameless_bytes_);
+    nameless_bytes_ += bytes;
+    return Borrow(nullptr, bytes);
+  }
+  const auto [entry, is_new] = kept_.try_emplace(std::pair(input.data, input.bytes()));
+  if (is_new) entry->second = Borrow(input.data, input.bytes());
+  return entry->second;
+}
+
+InputBuffer Script::OnHost(int32_t index) const {
+  InputBuffer input = stage_->inputs[index];
+  if (input.temporary >= 0) input.data = fetched_.at(index);
+  return input;
+}
+
+std::byte* Script::Carve(std::byte* base, int64_t offset, int64_t& used, int64_t bytes) const {
+  std::byte* address = is_draft() || bytes == 0 ? nullptr : base + offset + used;
+  used = std::min(used + RoundUp(std::min(bytes, kAbsurdBytes), kDeviceAlignment), kAbsurdBytes);
+  return address;
+}
+
+std::byte* Script::HostScratch(int64_t bytes) {
+  return Carve(memory_.host_workspace, 0, host_bytes_, bytes);
+}
+
+std::byte* Script::Scratch(int64_t bytes) {
+  return Carve(memory_.device, memory_.layout.upload, used_.states, bytes);
+}
+
+const std::byte* Script::Borrow(const void* host, int64_t bytes) {
+  if (!is_draft() && bytes > 0) uploads_.push_back({static_cast<const std::byte*>(host), bytes});
+  return Carve(memory_.device, 0, used_.upload, bytes);
+}
+
+const std::byte* Script::Copy(const void* host, int64_t bytes) {
+  if (is_draft() || bytes == 0) return Borrow(nullptr, bytes);
+  return Borrow(std::memcpy(copies_.allocate(bytes), host, bytes), bytes);
+}
+
+const std::byte* Script::Input(int32_t input) {
+  if (IsExpression(program_)) return residence_.inputs[input];
+  std::optional<const std::byte*>& address = inputs_[input];
+  if (!address) address = Borrow(stage_->inputs[input].data, stage_->inputs[input].bytes());
+  return *address;
+}
+
+Factor Script::FactorOf(const Broadcast& broadcast) {
+  if (!broadcast.present()) return {};
+  return {Input(broadcast.input), stage_->inputs[broadcast.input].dtype,
+          PutRuns(*this, broadcast.runs), broadcast.scale};
+}
+
+Elements Script::ElementsOf(const StepSource& source) {
+  return {Input(source.input), stage_->inputs[source.input].dtype, FactorOf(source.mask),
+          FactorOf(source.weights)};
+}
+
+std::byte* Script::ReserveDownload(const OutputBuffer& output) {
+  if (!is_draft() && output.elements > 0) {
+    downloads_.push_back({memory_.output_block + output.offset, output.bytes()});
+  }
+  const int64_t offset = memory_.layout.upload + memory_.layout.states;
+  return Carve(memory_.device, offset, used_.download, output.bytes());
+}
+
+Output Script::OutputOf(int32_t output, const Finish& finish) {
+  const OutputBuffer& buffer = stage_->outputs[output];
+  return {finish, buffer.dtype,
+          IsExpression(program_) ? residence_.outputs[output] : ReserveDownload(buffer)};
+}
+
+}  // namespace tdreduce::gpu
