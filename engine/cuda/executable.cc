@@ -41,11 +41,11 @@ class CudaExecutable final : public Executable {
     TDREDUCE_RETURN_IF_ERROR(context_.health());
     TDREDUCE_RETURN_IF_ERROR(cancellation.Check());
     const auto start = std::chrono::steady_clock::now();
-    TDREDUCE_ASSIGN_OR_RETURN(SlotPool::Loan loan, pool_.Acquire(needs_, cancellation));
-    pipeline_.Begin(std::span(loan.slots).first(pipeline_.slots()));
-    if (resident_.needs_slot()) resident_.Begin(*loan.slots.back(), host_workspace, output_block);
+    TDREDUCE_ASSIGN_OR_RETURN(SlotPool::Lease lease, pool_.Acquire(needs_, cancellation));
+    pipeline_.Begin(std::span(lease.slots).first(pipeline_.slots()));
+    if (resident_.needs_slot()) resident_.Begin(*lease.slots.back(), host_workspace, output_block);
     const absl::Status status = RunStages(output_block, cancellation);
-    pool_.Release(std::move(loan), status);
+    pool_.Release(std::move(lease), status);
     TDREDUCE_RETURN_IF_ERROR(status);
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     return Timings{.transfer_seconds = std::max(elapsed.count() - compute_seconds_, 0.0),

@@ -35,11 +35,11 @@ void Pipeline::MakeRoomFor(const Stage& stage, bool resident) {
 }
 
 void Pipeline::Begin(std::span<const std::unique_ptr<Slot>> slots) {
-  current_ = &stations_[0];
-  previous_ = &stations_[1];
+  current_ = &batch_slots_[0];
+  previous_ = &batch_slots_[1];
   for (size_t i = 0; i < slots.size(); ++i) {
-    stations_[i].slot = slots[i].get();
-    stations_[i].batch.reset();
+    batch_slots_[i].slot = slots[i].get();
+    batch_slots_[i].batch.reset();
   }
 }
 
@@ -72,11 +72,11 @@ absl::Status Pipeline::StartBatch() {
   return current_->batch->Start(previous_->batch ? previous_->slot : nullptr);
 }
 
-absl::Status Pipeline::FinishBatch(Station& station) {
-  if (!station.batch) return absl::OkStatus();
-  TDREDUCE_ASSIGN_OR_RETURN(const double seconds, station.batch->Finish());
+absl::Status Pipeline::FinishBatch(BatchSlot& batch_slot) {
+  if (!batch_slot.batch) return absl::OkStatus();
+  TDREDUCE_ASSIGN_OR_RETURN(const double seconds, batch_slot.batch->Finish());
   kernel_seconds_ += seconds;
-  station.batch.reset();
+  batch_slot.batch.reset();
   return absl::OkStatus();
 }
 

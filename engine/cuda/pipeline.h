@@ -32,22 +32,22 @@ class Pipeline {
 
  private:
   // A slot, and the batch that is being filled or is in flight in it.
-  struct Station {
+  struct BatchSlot {
     Slot* slot = nullptr;
     std::optional<Batch> batch;
   };
 
   void MakeRoomFor(const Stage& stage, bool resident);
   absl::Status StartBatch();
-  absl::Status FinishBatch(Station& station);
+  absl::Status FinishBatch(BatchSlot& batch_slot);
 
   const Granularity& granularity_;
   Footprint slot_size_;
   int slots_ = 0;
 
-  Station stations_[2];
-  Station* current_ = nullptr;
-  Station* previous_ = nullptr;
+  BatchSlot batch_slots_[2];
+  BatchSlot* current_ = nullptr;
+  BatchSlot* previous_ = nullptr;
   double kernel_seconds_ = 0;
 };
 

@@ -180,7 +180,7 @@ int64_t RoundCutter::PaddedBytes(const Region& region) const {
   return RoundUp(region.elements * SizeOf(stage_.inputs[region.input].dtype), kDeviceAlignment);
 }
 
-// Few enough cells that pieces are long stretches of memory, and a box in every source.
+// Few enough cells that pieces are long spans of memory, and a box in every source.
 int64_t RoundCutter::BandCells() const {
   int64_t cells = std::min(step_.cells - cell_, granularity_.band_cells);
   for (const StepSource& source : step_.sources) {

@@ -9,7 +9,7 @@ absl::StatusOr<std::unique_ptr<Slot>> Slot::Create(Context& context, const Footp
   const auto on_device = [&](std::byte*& data, int64_t bytes) {
     return context.Check(cudaMalloc(&data, bytes), "allocate device memory");
   };
-  const auto mirrored = [&](Mirror& mirror, int64_t bytes) {
+  const auto mirrored = [&](StagedBuffer& mirror, int64_t bytes) {
     TDREDUCE_RETURN_IF_ERROR(on_device(mirror.device, bytes));
     return context.Check(cudaMallocHost(&mirror.host, bytes), "allocate pinned memory");
   };

@@ -34,8 +34,8 @@ inline Footprint Larger(const Footprint& a, const Footprint& b) {
           std::max(a.download, b.download)};
 }
 
-// Device memory with a twin of the same size in pinned host memory.
-struct Mirror {
+// Device memory with staging of the same size in pinned host memory.
+struct StagedBuffer {
   std::byte* device = nullptr;
   std::byte* host = nullptr;
 };
@@ -61,9 +61,9 @@ struct Slot {
   cudaStream_t stream = nullptr;
   cudaEvent_t kernels_begin = nullptr;
   cudaEvent_t kernels_end = nullptr;
-  Mirror upload;
+  StagedBuffer upload;
   std::byte* states = nullptr;
-  Mirror download;
+  StagedBuffer download;
 };
 
 }  // namespace tdreduce::gpu

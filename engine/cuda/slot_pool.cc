@@ -29,56 +29,56 @@ Footprint SlotPool::CapacityFor(const Footprint& needed) {
   return {SizeClass(needed.upload), SizeClass(needed.states), SizeClass(needed.download)};
 }
 
-absl::StatusOr<SlotPool::Loan> SlotPool::Acquire(std::span<const Footprint> needs,
-                                                 const Cancellation& cancellation) {
-  TDREDUCE_ASSIGN_OR_RETURN(Loan loan, TakeIdle(needs, cancellation));
+absl::StatusOr<SlotPool::Lease> SlotPool::Acquire(std::span<const Footprint> needs,
+                                                  const Cancellation& cancellation) {
+  TDREDUCE_ASSIGN_OR_RETURN(Lease lease, TakeIdle(needs, cancellation));
   // Those that were idle may be larger than the run needs.
-  const bool reuses = std::ranges::any_of(loan.slots, [](auto& slot) { return slot != nullptr; });
-  absl::Status status = CreateMissing(needs, loan.slots);
+  const bool reuses = std::ranges::any_of(lease.slots, [](auto& slot) { return slot != nullptr; });
+  absl::Status status = CreateMissing(needs, lease.slots);
   if (absl::IsResourceExhausted(status) && (FreeIdle() || reuses)) {
-    loan.slots = Slots(needs.size());
-    status = CreateMissing(needs, loan.slots);
+    lease.slots = Slots(needs.size());
+    status = CreateMissing(needs, lease.slots);
   }
-  if (status.ok()) return loan;
-  loan.slots.clear();
-  Release(std::move(loan), status);
+  if (status.ok()) return lease;
+  lease.slots.clear();
+  Release(std::move(lease), status);
   return status;
 }
 
-void SlotPool::Release(Loan loan, const absl::Status& outcome) {
+void SlotPool::Release(Lease lease, const absl::Status& outcome) {
   bool reusable = outcome.ok() || absl::IsCancelled(outcome) || absl::IsDeadlineExceeded(outcome);
   if (!outcome.ok()) {
     // Copies and kernels may still be using the caller's memory, or another slot's.
-    for (const auto& slot : loan.slots) reusable &= slot->Wait().ok();
+    for (const auto& slot : lease.slots) reusable &= slot->Wait().ok();
   }
   // A slot that is too large would only evict all the others.
-  std::erase_if(loan.slots, [&](const auto& slot) {
+  std::erase_if(lease.slots, [&](const auto& slot) {
     return !reusable || slot->capacity.total() > kMaxIdleDeviceBytes ||
            slot->capacity.staging() > max_staging_bytes_;
   });
   const std::lock_guard lock(mutex_);
-  for (auto& slot : loan.slots) idle_.push_back(std::move(slot));
-  lent_staging_bytes_ -= loan.staging_bytes;
+  for (auto& slot : lease.slots) idle_.push_back(std::move(slot));
+  leased_staging_bytes_ -= lease.staging_bytes;
   FreeSurplus();
   released_.notify_all();
 }
 
 // Waits for the run's turn. Its slots are null where none of the idle ones fits.
-absl::StatusOr<SlotPool::Loan> SlotPool::TakeIdle(std::span<const Footprint> needs,
-                                                  const Cancellation& cancellation) {
+absl::StatusOr<SlotPool::Lease> SlotPool::TakeIdle(std::span<const Footprint> needs,
+                                                   const Cancellation& cancellation) {
   std::unique_lock lock(mutex_);
-  while (lent_staging_bytes_ > max_staging_bytes_ / 2) {
+  while (leased_staging_bytes_ > max_staging_bytes_ / 2) {
     TDREDUCE_RETURN_IF_ERROR(cancellation.Check());
     released_.wait_for(lock, kPollInterval);
   }
-  Loan loan;
+  Lease lease;
   for (const Footprint& needed : needs) {
-    const auto& slot = loan.slots.emplace_back(TakeSmallestFit(needed));
-    loan.staging_bytes += (slot != nullptr ? slot->capacity : CapacityFor(needed)).staging();
+    const auto& slot = lease.slots.emplace_back(TakeSmallestFit(needed));
+    lease.staging_bytes += (slot != nullptr ? slot->capacity : CapacityFor(needed)).staging();
   }
-  lent_staging_bytes_ += loan.staging_bytes;
+  leased_staging_bytes_ += lease.staging_bytes;
   FreeSurplus();
-  return loan;
+  return lease;
 }
 
 absl::Status SlotPool::CreateMissing(std::span<const Footprint> needs, Slots& slots) {
@@ -113,7 +113,7 @@ void SlotPool::FreeSurplus() {
     Footprint all;
     for (const auto& slot : idle_) all = all + slot->capacity;
     return idle_.size() <= kMaxIdleSlots && all.total() <= kMaxIdleDeviceBytes &&
-           all.staging() + lent_staging_bytes_ <= max_staging_bytes_;
+           all.staging() + leased_staging_bytes_ <= max_staging_bytes_;
   };
   while (!idle_.empty() && !within_limits()) idle_.pop_front();
 }

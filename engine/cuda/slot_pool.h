@@ -26,7 +26,7 @@ class SlotPool {
   using Slots = std::vector<std::unique_ptr<Slot>>;
 
   // All the slots of a run. They are taken at once, so that no run waits while it holds one.
-  struct Loan {
+  struct Lease {
     Slots slots;
     int64_t staging_bytes = 0;
   };
@@ -39,12 +39,13 @@ class SlotPool {
 
   // One slot for each need, in order. When memory is short it frees the idle slots and tries once
   // more.
-  absl::StatusOr<Loan> Acquire(std::span<const Footprint> needs, const Cancellation& cancellation);
+  absl::StatusOr<Lease> Acquire(std::span<const Footprint> needs, const Cancellation& cancellation);
   // Waits for whatever a failed run left in flight. After a CUDA error the slots are freed.
-  void Release(Loan loan, const absl::Status& outcome);
+  void Release(Lease lease, const absl::Status& outcome);
 
  private:
-  absl::StatusOr<Loan> TakeIdle(std::span<const Footprint> needs, const Cancellation& cancellation);
+  absl::StatusOr<Lease> TakeIdle(std::span<const Footprint> needs,
+                                 const Cancellation& cancellation);
   absl::Status CreateMissing(std::span<const Footprint> needs, Slots& slots);
   // Returns whether there were any.
   bool FreeIdle();
@@ -57,7 +58,7 @@ class SlotPool {
   std::mutex mutex_;
   std::condition_variable released_;
   std::deque<std::unique_ptr<Slot>> idle_;  // Oldest first.
-  int64_t lent_staging_bytes_ = 0;
+  int64_t leased_staging_bytes_ = 0;
 };
 
 }  // namespace tdreduce::gpu

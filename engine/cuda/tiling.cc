@@ -103,21 +103,22 @@ int64_t NeighbouringCells(const Layout& layout) {
   return layout.reduces_innermost() ? 1 : InnermostSize(layout.kept);
 }
 
-Seating ChooseSeating(int64_t neighbouring_cells, int64_t wanted_lanes) {
+ThreadMap ChooseThreadMap(int64_t neighbouring_cells, int64_t wanted_lanes) {
   const int64_t width = LanesFor(neighbouring_cells);
-  Seating seating;
-  seating.lanes = std::min(LanesFor(wanted_lanes), kBlockThreads / std::min(width, kWarpThreads));
-  seating.width = std::min<int64_t>(width, seating.tile_cells());
-  return seating;
+  ThreadMap thread_map;
+  thread_map.lanes =
+      std::min(LanesFor(wanted_lanes), kBlockThreads / std::min(width, kWarpThreads));
+  thread_map.width = std::min<int64_t>(width, thread_map.tile_cells());
+  return thread_map;
 }
 
-Cut ChooseCut(int64_t cells, int64_t samples, const Seating& seating, int64_t max_blocks) {
-  Cut cut = {cells, samples, seating, CeilDiv(cells, seating.tile_cells())};
+Cut ChooseCut(int64_t cells, int64_t samples, const ThreadMap& thread_map, int64_t max_blocks) {
+  Cut cut = {cells, samples, thread_map, CeilDiv(cells, thread_map.tile_cells())};
   const int64_t max_parts = std::max<int64_t>(max_blocks / cut.cell_tiles, 1);
   // Every block may merge the states of all parts, which must not take longer than its own part.
   const auto root = static_cast<int64_t>(std::sqrt(static_cast<double>(samples)));
   cut.part_samples = std::min(
-      std::max({CeilDiv(samples, max_parts), seating.lanes * kMinPartSamplesPerLane, root}),
+      std::max({CeilDiv(samples, max_parts), thread_map.lanes * kMinPartSamplesPerLane, root}),
       kMaxPartSamples);
   cut.parts = std::max<int64_t>(CeilDiv(samples, cut.part_samples), 1);
   return cut;

@@ -20,10 +20,10 @@ int32_t ChooseMergeLanes(int64_t parts);
 int64_t NeighbouringCells(const Layout& layout);
 
 // Gives a cell about `wanted_lanes` threads, as far as that leaves a warp on neighbouring cells.
-Seating ChooseSeating(int64_t neighbouring_cells, int64_t wanted_lanes);
+ThreadMap ChooseThreadMap(int64_t neighbouring_cells, int64_t wanted_lanes);
 
 // Samples are split into parts only as far as that keeps a task within `max_blocks` blocks.
-Cut ChooseCut(int64_t cells, int64_t samples, const Seating& seating, int64_t max_blocks);
+Cut ChooseCut(int64_t cells, int64_t samples, const ThreadMap& thread_map, int64_t max_blocks);
 
 // The shared memory that a block of the map kernel needs, and MapTask::shallow_threads.
 struct RegisterFile {

@@ -8,13 +8,13 @@
 #include "engine/cuda/slot.h"
 
 // Moves many ranges of host memory to or from a buffer, on a slot's stream. Long pinned ranges
-// travel directly. The rest go through the buffer's pinned twin, where neighbours share one copy.
-// The caller sees to it that everything fits.
+// travel directly. The rest go through the buffer's pinned staging, where neighbours share one
+// copy. The caller sees to it that everything fits.
 namespace tdreduce::gpu {
 
 class Upload {
  public:
-  Upload(Slot& slot, const Mirror& buffer, int64_t direct_copy_bytes)
+  Upload(Slot& slot, const StagedBuffer& buffer, int64_t direct_copy_bytes)
       : slot_(slot), buffer_(buffer), direct_copy_bytes_(direct_copy_bytes) {}
 
   // Starts a new array, and returns its aligned address on the device.
@@ -43,23 +43,23 @@ class Upload {
   void Stage(const void* data, int64_t bytes);
 
   Slot& slot_;
-  const Mirror buffer_;
+  const StagedBuffer buffer_;
   const int64_t direct_copy_bytes_;
   int64_t size_ = 0;
   std::vector<Copy> copies_;
-  bool staging_ = false;  // Whether the last copy is from the twin.
+  bool staging_ = false;  // Whether the last copy is from the staging.
 };
 
 class Download {
  public:
-  Download(Slot& slot, const Mirror& buffer, int64_t direct_copy_bytes)
+  Download(Slot& slot, const StagedBuffer& buffer, int64_t direct_copy_bytes)
       : slot_(slot), buffer_(buffer), direct_copy_bytes_(direct_copy_bytes) {}
 
   // Returns device memory whose contents will end up at `destination`.
   std::byte* Reserve(std::byte* destination, int64_t bytes);
 
   absl::Status Enqueue();
-  // Once the stream is idle, delivers what went through the twin.
+  // Once the stream is idle, delivers what went through the staging.
   void Deliver() const;
 
  private:
@@ -70,11 +70,11 @@ class Download {
   };
 
   Slot& slot_;
-  const Mirror buffer_;
+  const StagedBuffer buffer_;
   const int64_t direct_copy_bytes_;
   int64_t size_ = 0;
   std::vector<Copy> copies_;
-  bool staging_ = false;  // Whether the last copy is to the twin.
+  bool staging_ = false;  // Whether the last copy is to the staging.
   std::vector<Copy> deliveries_;
 };
 

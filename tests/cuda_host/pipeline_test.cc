@@ -158,11 +158,11 @@ TEST_F(PipelineTest, ARunWaitsForStagingUntilItIsFreeOrItsDeadlinePasses) {
   gpu::SlotPool pool(context, kMebibyte);
   const gpu::Footprint beyond_the_bound[] = {{.upload = 2 * kMebibyte}};
   const gpu::Footprint small[] = {{.upload = 1}};
-  gpu::SlotPool::Loan loan = pool.Acquire(beyond_the_bound, Cancellation()).value();
+  gpu::SlotPool::Lease lease = pool.Acquire(beyond_the_bound, Cancellation()).value();
   const std::jthread patient([&] { EXPECT_TRUE(pool.Acquire(small, Cancellation()).ok()); });
   const Cancellation soon(Cancellation::Clock::now() + std::chrono::milliseconds(20));
   EXPECT_TRUE(absl::IsDeadlineExceeded(pool.Acquire(small, soon).status()));
-  pool.Release(std::move(loan), absl::OkStatus());
+  pool.Release(std::move(lease), absl::OkStatus());
 }
 
 // A float64 product rounds at every merge, so any change of order shows in it.

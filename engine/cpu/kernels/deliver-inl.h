@@ -20,8 +20,8 @@ namespace tdreduce::cpu::HWY_NAMESPACE {
 
 // With a known kind and whole blocks of lanes, the compiler vectorises the family's Finalize.
 template <class F, Finish::Kind kKind, class StateOf>
-HWY_INLINE bool FinalizeIfPlain(Statistic statistic, const Finish& finish, int64_t cells,
-                                StateOf state_of, typename F::Result* HWY_RESTRICT values) {
+HWY_INLINE bool FinalizeIfKind(Statistic statistic, const Finish& finish, int64_t cells,
+                               StateOf state_of, typename F::Result* HWY_RESTRICT values) {
   if (finish.kind != kKind || finish.fills || finish.weight_exponent != 0) return false;
   int64_t first = 0;
   for (; first + kMaxLanes <= cells; first += kMaxLanes) {
@@ -40,7 +40,7 @@ template <class F, bool kHot, class StateOf>
 HWY_INLINE void Deliver(const Statistic& statistic, const Destination& destination,
                         StateOf state_of) {
   const int64_t cells = destination.cells;
-  if (destination.outlets.empty()) {
+  if (destination.direct_outputs.empty()) {
     auto* states = static_cast<typename F::State*>(destination.states) + destination.first_cell;
     for (int64_t k = 0; k < destination.fold; ++k) {
       const Origin origin{destination.first_sample + k, destination.fold};
@@ -55,27 +55,27 @@ HWY_INLINE void Deliver(const Statistic& statistic, const Destination& destinati
   constexpr bool kIntegers = std::is_integral_v<typename F::Result>;
   constexpr bool kCheap = sizeof(typename F::State) <= 16 || std::is_same_v<F, Sum>;
   typename F::Result values[kMaxColumns];
-  for (const Outlet& outlet : destination.outlets) {
-    const Finish& finish = *outlet.finish;
+  for (const DirectOutput& direct : destination.direct_outputs) {
+    const Finish& finish = *direct.finish;
     bool done = false;
     if constexpr (kHot && std::is_same_v<F, Extremum>) {
       if (statistic.term == Term::kValue) {
         done = statistic.smallest
-                   ? FinalizeIfPlain<F, Finish::kValue>({.smallest = true}, finish, cells, state_of,
-                                                        values)
-                   : FinalizeIfPlain<F, Finish::kValue>({}, finish, cells, state_of, values);
+                   ? FinalizeIfKind<F, Finish::kValue>({.smallest = true}, finish, cells, state_of,
+                                                       values)
+                   : FinalizeIfKind<F, Finish::kValue>({}, finish, cells, state_of, values);
       }
     } else if constexpr (kHot && kCheap) {
-      done = FinalizeIfPlain<F, Finish::kValue>(statistic, finish, cells, state_of, values);
+      done = FinalizeIfKind<F, Finish::kValue>(statistic, finish, cells, state_of, values);
     }
     if constexpr (kHot && std::is_same_v<F, Sum>) {
-      done = done || FinalizeIfPlain<F, Finish::kMean>(statistic, finish, cells, state_of, values);
+      done = done || FinalizeIfKind<F, Finish::kMean>(statistic, finish, cells, state_of, values);
     }
     for (int64_t cell = 0; cell < cells && !done; ++cell) {
       values[cell] = FinalizeOrFill<F>(state_of(cell, Origin()), statistic, finish);
     }
-    NarrowerFor(kIntegers ? TileType::kInt64 : TileType::kDouble, outlet.dtype)(
-        values, cells, outlet.output + destination.first_cell * SizeOf(outlet.dtype));
+    NarrowerFor(kIntegers ? TileType::kInt64 : TileType::kDouble, direct.dtype)(
+        values, cells, direct.output + destination.first_cell * SizeOf(direct.dtype));
   }
 }
 

@@ -33,7 +33,7 @@ struct ColumnLanes {
 };
 
 // A result that a kernel writes itself.
-struct Outlet {
+struct DirectOutput {
   const Finish* finish = nullptr;
   DType dtype = DType::kFloat32;
   std::byte* output = nullptr;  // The element of cell 0.
@@ -44,7 +44,7 @@ struct Destination {
   void* states = nullptr;  // From cell 0 on.
   // If there are any, these are all the samples of their cells, and go straight to results. With
   // few samples to a cell, keeping a state for each would take ten times as long as the sums.
-  std::span<const Outlet> outlets;
+  std::span<const DirectOutput> direct_outputs;
   int64_t first_cell = 0;
   int64_t first_sample = 0;
 
@@ -57,7 +57,7 @@ struct Destination {
 
   // With a lane for each row of a tile.
   Destination ForRows(int64_t rows) const {
-    return {states, outlets, first_cell, first_sample, rows};
+    return {states, direct_outputs, first_cell, first_sample, rows};
   }
 
   int64_t LaneOf(int64_t cell, int64_t k) const {

@@ -56,9 +56,9 @@ HWY_INLINE V Apply(V a, V b, V c) {
 // Reads an operand block by block. One that is repeated stays where it is.
 class Cursor {
  public:
-  HWY_INLINE explicit Cursor(Operand operand)
+  HWY_INLINE explicit Cursor(RegisterValue operand)
       : words_(static_cast<const uint64_t*>(operand.data)),
-        step_(operand.form == Operand::kRepeated ? 0 : kMaxLanes) {}
+        step_(operand.form == RegisterValue::kRepeated ? 0 : kMaxLanes) {}
 
   HWY_INLINE V Load(int64_t i) const {
     return hn::BitCast(kTag, hn::LoadU(Tag<uint64_t>(), words_ + i));
@@ -73,7 +73,7 @@ class Cursor {
 
 class FloatCursor {
  public:
-  HWY_INLINE explicit FloatCursor(Operand operand)
+  HWY_INLINE explicit FloatCursor(RegisterValue operand)
       : floats_(static_cast<const float*>(operand.data)) {}
 
   HWY_INLINE V Load(int64_t i) const { return LoadAs<double>(floats_ + i); }
@@ -102,20 +102,20 @@ HWY_INLINE void Sweep(A a, B b, Cursor c, int64_t count, Ahead ahead,
 }
 
 template <Opcode kOpcode>
-HWY_FLATTEN void ByVector(const Instruction& instruction, const Operand* registers, int64_t count,
-                          Ahead ahead, uint64_t* results) {
-  const Operand& a = registers[instruction.a];
-  const Operand& b = OperandsOf(kOpcode) > 1 ? registers[instruction.b] : a;
+HWY_FLATTEN void ByVector(const Instruction& instruction, const RegisterValue* registers,
+                          int64_t count, Ahead ahead, uint64_t* results) {
+  const RegisterValue& a = registers[instruction.a];
+  const RegisterValue& b = OperandsOf(kOpcode) > 1 ? registers[instruction.b] : a;
   const Cursor c(OperandsOf(kOpcode) > 2 ? registers[instruction.c]
-                                         : Operand{kUnused, Operand::kRepeated});
+                                         : RegisterValue{kUnused, RegisterValue::kRepeated});
   if constexpr (TakesFloats(kOpcode)) {
-    if (a.form == Operand::kFloats && b.form == Operand::kFloats) {
+    if (a.form == RegisterValue::kFloats && b.form == RegisterValue::kFloats) {
       return Sweep<kOpcode>(FloatCursor(a), FloatCursor(b), c, count, ahead, results);
     }
-    if (a.form == Operand::kFloats) {
+    if (a.form == RegisterValue::kFloats) {
       return Sweep<kOpcode>(FloatCursor(a), Cursor(b), c, count, ahead, results);
     }
-    if (b.form == Operand::kFloats) {
+    if (b.form == RegisterValue::kFloats) {
       return Sweep<kOpcode>(Cursor(a), FloatCursor(b), c, count, ahead, results);
     }
   }
@@ -124,8 +124,8 @@ HWY_FLATTEN void ByVector(const Instruction& instruction, const Operand* registe
 
 // For what most instruction sets cannot do with vectors.
 template <Opcode kOpcode>
-HWY_FLATTEN void ByLane(const Instruction& instruction, const Operand* registers, int64_t count,
-                        Ahead /*ahead*/, uint64_t* HWY_RESTRICT results) {
+HWY_FLATTEN void ByLane(const Instruction& instruction, const RegisterValue* registers,
+                        int64_t count, Ahead /*ahead*/, uint64_t* HWY_RESTRICT results) {
   const Instruction known{
       .opcode = kOpcode, .dtype = instruction.dtype, .immediate = instruction.immediate};
   Cursor a(registers[instruction.a]);

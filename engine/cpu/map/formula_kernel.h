@@ -12,7 +12,7 @@
 namespace tdreduce::cpu {
 
 // A register's value for each element of a strip. Two words, so that it is returned in registers.
-struct Operand {
+struct RegisterValue {
   enum Form : uint8_t {
     kWords,     // A double or an int64 for each element.
     kRepeated,  // One block of words that are all the same.
@@ -29,7 +29,7 @@ struct Ahead {
   int64_t step = 0;
 };
 
-using InstructionKernel = void (*)(const Instruction& instruction, const Operand* registers,
+using InstructionKernel = void (*)(const Instruction& instruction, const RegisterValue* registers,
                                    int64_t count, Ahead ahead, uint64_t* results);
 
 // Whether the opcode's kernel widens kFloats as it goes. Cheap formulas are bound by their stores,

@@ -18,9 +18,9 @@ constexpr int64_t kMinRow = 64;
 
 bool IsDense(const Runs& walk) { return walk.size() == 1 && walk.front().stride == 1; }
 
-Operand Repeated(uint64_t word, uint64_t* space) {
+RegisterValue Repeated(uint64_t word, uint64_t* space) {
   std::fill_n(space, kMaxLanes, word);
-  return {space, Operand::kRepeated};
+  return {space, RegisterValue::kRepeated};
 }
 
 template <class T>
@@ -32,11 +32,11 @@ void Pick(const std::byte* from, const int64_t* offsets, int64_t count, void* to
 
 }  // namespace
 
-void Interpreter::Open(const Stage& stage, const Formula& formula, const InputBuffer** stream) {
+void Interpreter::Open(const Stage& stage, const Formula& formula, const InputBuffer** prefetched) {
   strip_ =
       std::clamp(kRegisterWords / formula.registers / kMaxLanes * kMaxLanes, kMinStrip, kMaxStrip);
   step_count_ = 0;
-  absl::InlinedVector<const InputBuffer*, 4> streams;
+  absl::InlinedVector<const InputBuffer*, 4> sequential;
   widen_floats_ = WidenerFor(DType::kFloat32, TileType::kDouble);
   for (const Instruction& instruction : formula.code) {
     Step& step = steps_[step_count_++] = {&instruction, InstructionKernelFor(instruction.opcode)};
@@ -50,38 +50,40 @@ void Interpreter::Open(const Stage& stage, const Formula& formula, const InputBu
             : WidenerFor(dtype == DType::kUInt64 ? dtype : DType::kInt64, TileType::kDouble);
     if (instruction.input >= 0) step.input = &stage.inputs[instruction.input];
     if (instruction.walk >= 0) step.walk = &formula.walks[instruction.walk];
-    if (instruction.opcode == Opcode::kLoad && IsDense(*step.walk)) streams.push_back(step.input);
+    if (instruction.opcode == Opcode::kLoad && IsDense(*step.walk))
+      sequential.push_back(step.input);
   }
-  if (stream != nullptr && !streams.empty()) {
-    *stream = streams.back();
-    streams.pop_back();
+  if (prefetched != nullptr && !sequential.empty()) {
+    *prefetched = sequential.back();
+    sequential.pop_back();
   }
-  if (!streams.empty()) SharePrefetching(streams);
+  if (!sequential.empty()) SharePrefetching(sequential);
 }
 
 // Spread out like this, a squared error runs at 0.75 of read speed; with none, at 0.6.
-void Interpreter::SharePrefetching(std::span<const InputBuffer* const> streams) {
+void Interpreter::SharePrefetching(std::span<const InputBuffer* const> sequential) {
   absl::InlinedVector<Step*, 16> sharers;
   for (Step& step : std::span(steps_).first(step_count_)) {
     if (step.kernel != nullptr) sharers.push_back(&step);
   }
-  const int64_t count = std::ssize(streams);
+  const int64_t count = std::ssize(sequential);
   for (int64_t i = 0; i < std::ssize(sharers); ++i) {
     Step& step = *sharers[i];
-    step.stream = streams[i % count];
+    step.prefetched = sequential[i % count];
     step.part = i / count;
     const int64_t parts = CeilDiv(std::ssize(sharers) - i % count, count);
-    step.step_bytes = CeilDiv(kMaxLanes * SizeOf(step.stream->dtype), parts);
+    step.step_bytes = CeilDiv(kMaxLanes * SizeOf(step.prefetched->dtype), parts);
   }
 }
 
 Ahead Interpreter::AheadOf(const Step& step, const Strip& strip) {
   const int64_t first = strip.range.begin + strip.ahead;
-  if (step.stream == nullptr || strip.ahead == 0 || first + kTileElements > step.stream->elements) {
+  if (step.prefetched == nullptr || strip.ahead == 0 ||
+      first + kTileElements > step.prefetched->elements) {
     return {reinterpret_cast<const std::byte*>(&step)};  // Any address that is in cache.
   }
   const int64_t part_bytes = step.step_bytes * (strip.range.size() / kMaxLanes);
-  return {step.stream->data + first * SizeOf(step.stream->dtype) + step.part * part_bytes,
+  return {step.prefetched->data + first * SizeOf(step.prefetched->dtype) + step.part * part_bytes,
           step.step_bytes};
 }
 
@@ -119,10 +121,10 @@ void Interpreter::EvaluateAll(Strip all, uint64_t* results) {
       const int to = step.instruction->to;
       registers_[to] = Execute(step, strip, SpaceOf(to));
     }
-    const Operand last = Execute(steps().back(), strip, results);
-    if (last.form == Operand::kRepeated) {
+    const RegisterValue last = Execute(steps().back(), strip, results);
+    if (last.form == RegisterValue::kRepeated) {
       std::fill_n(results + 1, strip.range.size() - 1, *results);
-    } else if (last.form == Operand::kFloats) {
+    } else if (last.form == RegisterValue::kFloats) {
       widen_floats_(last.data, strip.range.size(), results);
     } else if (last.data != results) {
       std::memcpy(results, last.data, strip.range.size() * sizeof(uint64_t));
@@ -131,7 +133,7 @@ void Interpreter::EvaluateAll(Strip all, uint64_t* results) {
   }
 }
 
-Operand Interpreter::Execute(const Step& step, const Strip& strip, uint64_t* space) {
+RegisterValue Interpreter::Execute(const Step& step, const Strip& strip, uint64_t* space) {
   const Instruction& instruction = *step.instruction;
   const Opcode opcode = instruction.opcode;
   if (opcode == Opcode::kConstant) return Repeated(instruction.immediate, space);
@@ -143,9 +145,9 @@ Operand Interpreter::Execute(const Step& step, const Strip& strip, uint64_t* spa
   bool varies = false;
   const uint8_t operands[] = {instruction.a, instruction.b, instruction.c};
   for (const uint8_t number : std::span(operands, OperandsOf(opcode))) {
-    Operand& operand = registers_[number];
-    varies |= operand.form != Operand::kRepeated;
-    if (operand.form != Operand::kFloats || TakesFloats(opcode)) continue;
+    RegisterValue& operand = registers_[number];
+    varies |= operand.form != RegisterValue::kRepeated;
+    if (operand.form != RegisterValue::kFloats || TakesFloats(opcode)) continue;
     widen_floats_(operand.data, strip.range.size(), SpaceOf(number));
     operand = {SpaceOf(number)};
   }
@@ -161,10 +163,10 @@ Operand Interpreter::Execute(const Step& step, const Strip& strip, uint64_t* spa
     step.narrow(a, count, narrow_);
     step.widen(narrow_, count, space);
   }
-  return {space, varies ? Operand::kWords : Operand::kRepeated};
+  return {space, varies ? RegisterValue::kWords : RegisterValue::kRepeated};
 }
 
-Operand Interpreter::Load(const Step& step, const Strip& strip, uint64_t* space) {
+RegisterValue Interpreter::Load(const Step& step, const Strip& strip, uint64_t* space) {
   const Runs& walk = *step.walk;
   const int64_t size = SizeOf(step.input->dtype);
   const auto word_at = [&](int64_t offset) {
@@ -178,7 +180,7 @@ Operand Interpreter::Load(const Step& step, const Strip& strip, uint64_t* space)
     Gather(step, OffsetsAlong(walk, strip, reinterpret_cast<int64_t*>(space)), range.size(), space);
     return {space};
   }
-  const Operand loaded{space};
+  const RegisterValue loaded{space};
   for (Range piece{0, range.begin}; piece.end < range.end; space += piece.size()) {
     piece = PieceAt(walk, piece.end, range);
     const int64_t offset = OffsetOf(walk, piece.begin);
@@ -191,7 +193,7 @@ Operand Interpreter::Load(const Step& step, const Strip& strip, uint64_t* space)
     } else if (in_place && size == 8) {
       return {step.input->data + offset * size};
     } else if (in_place && step.input->dtype == DType::kFloat32) {
-      return {step.input->data + offset * size, Operand::kFloats};
+      return {step.input->data + offset * size, RegisterValue::kFloats};
     } else {
       step.widen(step.input->data + offset * size, piece.size(), space);
     }

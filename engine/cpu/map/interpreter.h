@@ -22,9 +22,9 @@ class Interpreter {
   // Chooses the kernels, and shares out among them the prefetching of the inputs that are read from
   // end to end. The arguments must outlive the calls of Evaluate.
   //
-  // With `stream`, one such input is left there for the caller to prefetch, so that memory stays
-  // busy while it uses the results.
-  void Open(const Stage& stage, const Formula& formula, const InputBuffer** stream = nullptr);
+  // With `prefetched`, one such input is left there for the caller to prefetch, so that memory
+  // stays busy while it uses the results.
+  void Open(const Stage& stage, const Formula& formula, const InputBuffer** prefetched = nullptr);
 
   // Writes the elements of a window that is not listed, densely, as doubles or int64s. Up to
   // kMaxLanes more are overwritten.
@@ -42,8 +42,9 @@ class Interpreter {
     Converter widen = nullptr;   // And back.
     const InputBuffer* input = nullptr;
     const Runs* walk = nullptr;
-    // The kernel prefetches `step_bytes` for each block, of this part of a later strip of `stream`.
-    const InputBuffer* stream = nullptr;
+    // The kernel prefetches `step_bytes` for each block, of this part of a later strip of
+    // `prefetched`.
+    const InputBuffer* prefetched = nullptr;
     int64_t part = 0;
     int64_t step_bytes = 0;
   };
@@ -55,11 +56,11 @@ class Interpreter {
     int64_t ahead = 0;  // If not 0, how many elements further on a later strip most likely is.
   };
 
-  void SharePrefetching(std::span<const InputBuffer* const> streams);
+  void SharePrefetching(std::span<const InputBuffer* const> sequential);
   void EvaluateAll(Strip all, uint64_t* results);
   // These return the value, which they put in `space` unless it is in memory already.
-  Operand Execute(const Step& step, const Strip& strip, uint64_t* space);
-  Operand Load(const Step& step, const Strip& strip, uint64_t* space);
+  RegisterValue Execute(const Step& step, const Strip& strip, uint64_t* space);
+  RegisterValue Load(const Step& step, const Strip& strip, uint64_t* space);
   void Gather(const Step& step, const int64_t* offsets, int64_t count, uint64_t* space);
   const int64_t* OffsetsAlong(const Runs& walk, const Strip& strip, int64_t* space);
 
@@ -72,7 +73,7 @@ class Interpreter {
   size_t step_count_ = 0;
   Converter widen_floats_ = nullptr;
   int64_t strip_ = 0;  // The most elements in one.
-  std::array<Operand, kMaxInstructions> registers_;
+  std::array<RegisterValue, kMaxInstructions> registers_;
   alignas(64) uint64_t register_space_[kMaxInstructions * kMinStrip];
   alignas(64) std::byte narrow_[kMaxStrip * 8];  // Elements in their own dtype.
   alignas(64) int64_t positions_[kTileElements + kMaxLanes];

@@ -19,9 +19,9 @@ constexpr int64_t kCellsPerMerge = 128;
 constexpr int64_t kCellCost = 16;
 
 struct Scratch {
-  Folder folder;
-  std::vector<Outlet> outlets[Folder::kMaxTargets];
-  alignas(64) std::byte states[Folder::kMaxTargets][kMaxColumns * sizeof(Moments::State)];
+  TileReducer reducer;
+  std::vector<DirectOutput> direct_outputs[TileReducer::kMaxTargets];
+  alignas(64) std::byte states[TileReducer::kMaxTargets][kMaxColumns * sizeof(Moments::State)];
 };
 
 }  // namespace
@@ -96,14 +96,16 @@ void ReduceTasks::FoldTask(const Schedule& schedule, int64_t task, const Context
 
   Scratch& scratch = ThreadScratch<Scratch>();
   int64_t states_offset = schedule.states_offset;
-  for (size_t first = 0; first < step.statistics.size(); first += Folder::kMaxTargets) {
+  for (size_t first = 0; first < step.statistics.size(); first += TileReducer::kMaxTargets) {
     if (!context.cancellation.Check().ok()) return;
-    absl::InlinedVector<Target, Folder::kMaxTargets> targets;
-    for (size_t i = first; i < std::min(step.statistics.size(), first + Folder::kMaxTargets); ++i) {
+    absl::InlinedVector<Target, TileReducer::kMaxTargets> targets;
+    for (size_t i = first; i < std::min(step.statistics.size(), first + TileReducer::kMaxTargets);
+         ++i) {
       const Statistic& statistic = step.statistics[i];
       if (at_once) {
-        FillOutlets(step, i, cells.begin, context.output_block, scratch.outlets[i - first]);
-        targets.push_back({&statistic, nullptr, scratch.outlets[i - first]});
+        FillDirectOutputs(step, i, cells.begin, context.output_block,
+                          scratch.direct_outputs[i - first]);
+        targets.push_back({&statistic, nullptr, scratch.direct_outputs[i - first]});
         continue;
       }
       std::byte* states = scratch.states[i - first];
@@ -116,7 +118,7 @@ void ReduceTasks::FoldTask(const Schedule& schedule, int64_t task, const Context
       targets.push_back({&statistic, states});
     }
     ForEachSource(step.sources, samples, [&](const StepSource& source, Range own) {
-      scratch.folder.Fold(stage_, source, cells, own, targets, context.cancellation);
+      scratch.reducer.Fold(stage_, source, cells, own, targets, context.cancellation);
     });
     for (size_t i = 0; i < targets.size() && schedule.splits == 1 && !at_once; ++i) {
       Finalize(step, first + i, targets[i].states, cells, context.output_block);
@@ -139,24 +141,25 @@ void ReduceTasks::MergeTask(const Schedule& schedule, int64_t task, const Contex
   }
 }
 
-void ReduceTasks::FillOutlets(const ReduceStep& step, size_t statistic, int64_t first_cell,
-                              std::byte* output_block, std::vector<Outlet>& outlets) const {
-  outlets.clear();
+void ReduceTasks::FillDirectOutputs(const ReduceStep& step, size_t statistic, int64_t first_cell,
+                                    std::byte* output_block,
+                                    std::vector<DirectOutput>& direct_outputs) const {
+  direct_outputs.clear();
   for (const StepSink& sink : step.sinks) {
     if (static_cast<size_t>(sink.statistic) != statistic) continue;
     const OutputBuffer& output = stage_.outputs[sink.output];
-    outlets.push_back({&sink.finish, output.dtype,
-                       output_block + output.offset + first_cell * SizeOf(output.dtype)});
+    direct_outputs.push_back({&sink.finish, output.dtype,
+                              output_block + output.offset + first_cell * SizeOf(output.dtype)});
   }
 }
 
 void ReduceTasks::Finalize(const ReduceStep& step, size_t statistic, const std::byte* states,
                            Range cells, std::byte* output_block) const {
-  std::vector<Outlet>& outlets = ThreadScratch<Scratch>().outlets[0];
-  FillOutlets(step, statistic, cells.begin, output_block, outlets);
-  for (const Outlet& outlet : outlets) {
-    FinalizeStates(step.statistics[statistic], *outlet.finish, states, cells.size(), outlet.dtype,
-                   outlet.output);
+  std::vector<DirectOutput>& direct_outputs = ThreadScratch<Scratch>().direct_outputs[0];
+  FillDirectOutputs(step, statistic, cells.begin, output_block, direct_outputs);
+  for (const DirectOutput& direct : direct_outputs) {
+    FinalizeStates(step.statistics[statistic], *direct.finish, states, cells.size(), direct.dtype,
+                   direct.output);
   }
 }
 

@@ -40,8 +40,8 @@ class ReduceTasks {
   static Schedule ScheduleOf(const ReduceStep& step);
   void FoldTask(const Schedule& schedule, int64_t task, const Context& context) const;
   void MergeTask(const Schedule& schedule, int64_t task, const Context& context) const;
-  void FillOutlets(const ReduceStep& step, size_t statistic, int64_t first_cell,
-                   std::byte* output_block, std::vector<Outlet>& outlets) const;
+  void FillDirectOutputs(const ReduceStep& step, size_t statistic, int64_t first_cell,
+                         std::byte* output_block, std::vector<DirectOutput>& direct_outputs) const;
   void Finalize(const ReduceStep& step, size_t statistic, const std::byte* states, Range cells,
                 std::byte* output_block) const;
 

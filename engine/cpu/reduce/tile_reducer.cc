@@ -58,11 +58,13 @@ int64_t CellsPerTask(const Layout& layout, int64_t elements) {
   return width < kMaxColumns ? kMaxColumns - kMaxColumns % width : kMaxColumns;
 }
 
-void Folder::Open(const Stage& stage, const StepSource& source, std::span<const Target> targets) {
+void TileReducer::Open(const Stage& stage, const StepSource& source,
+                       std::span<const Target> targets) {
   input_ = &stage.inputs[source.input];
   interpreter_ = input_->formula >= 0 ? &ThreadScratch<Interpreter>() : nullptr;
-  stream_ = interpreter_ == nullptr ? input_ : nullptr;
-  if (interpreter_ != nullptr) interpreter_->Open(stage, stage.formulas[input_->formula], &stream_);
+  prefetched_ = interpreter_ == nullptr ? input_ : nullptr;
+  if (interpreter_ != nullptr)
+    interpreter_->Open(stage, stage.formulas[input_->formula], &prefetched_);
   filter_ = Filter(stage, source);
   source_ = &source;
   first_cell_ = 0;
@@ -81,7 +83,7 @@ void Folder::Open(const Stage& stage, const StepSource& source, std::span<const 
   ChooseSummary();
 }
 
-void Folder::ChooseSummary() {
+void TileReducer::ChooseSummary() {
   summary_ = {};
   if (tracks_.size() < kMinSummaryParts) return;
   summary_lanes_.fill(&unwanted_lanes_);
@@ -97,8 +99,8 @@ void Folder::ChooseSummary() {
   for (Track* track : parts) track->summarized = true;
 }
 
-void Folder::Fold(const Stage& stage, const StepSource& source, Range cells, Range samples,
-                  std::span<const Target> targets, const Cancellation& cancellation) {
+void TileReducer::Fold(const Stage& stage, const StepSource& source, Range cells, Range samples,
+                       std::span<const Target> targets, const Cancellation& cancellation) {
   Open(stage, source, targets);
   cancellation_ = &cancellation;
   first_cell_ = cells.begin;
@@ -115,11 +117,11 @@ void Folder::Fold(const Stage& stage, const StepSource& source, Range cells, Ran
 }
 
 template <class Use>
-void Folder::ForEachTile(const Window& window, decltype(SummaryKernel::add_rows) summarize,
-                         Use use) {
+void TileReducer::ForEachTile(const Window& window, decltype(SummaryKernel::add_rows) summarize,
+                              Use use) {
   loader_.Open(*input_, filter_, window, interpreter_);
   std::span<const std::byte> ahead;
-  if (stream_ != nullptr) ahead = window.Ahead(*stream_);
+  if (prefetched_ != nullptr) ahead = window.Ahead(*prefetched_);
   // Each track's kernel prefetches its share.
   const size_t share = ahead.size() / tracks_.size();
   const auto load = [&](const Track& track, size_t shares) {
@@ -138,7 +140,7 @@ void Folder::ForEachTile(const Window& window, decltype(SummaryKernel::add_rows)
   }
 }
 
-void Folder::FoldRowsOf(const Window& window, int64_t cell, int64_t sample) {
+void TileReducer::FoldRowsOf(const Window& window, int64_t cell, int64_t sample) {
   const auto fold = [&](size_t i, const Tile& tile) {
     const Track& track = tracks_[i];
     track.kernel.rows(tile, *track.target.statistic, DestinationOf(track, cell, sample));
@@ -155,7 +157,7 @@ void Folder::FoldRowsOf(const Window& window, int64_t cell, int64_t sample) {
   }
 }
 
-void Folder::FoldRows(Range cells, Range samples) {
+void TileReducer::FoldRows(Range cells, Range samples) {
   const Layout& layout = source_->layout;
   for (Range run{0, samples.begin}; run.end < samples.end;) {
     run = PieceAt(layout.reduced, run.end, samples);
@@ -177,8 +179,8 @@ void Folder::FoldRows(Range cells, Range samples) {
 }
 
 template <class WindowAt>
-bool Folder::FoldSegment(Range cells, Range samples, int64_t fold, WindowAt window_at,
-                         bool adjacent) {
+bool TileReducer::FoldSegment(Range cells, Range samples, int64_t fold, WindowAt window_at,
+                              bool adjacent) {
   for (size_t i = 0; i < tracks_.size(); ++i) {
     tracks_[i].active = true;
     lanes_[i].pass = 0;
@@ -210,7 +212,7 @@ bool Folder::FoldSegment(Range cells, Range samples, int64_t fold, WindowAt wind
 
 // A tile that is read where it lies needs no plane to fit in. More rows then spread the cost of
 // loading and storing the lanes.
-int64_t Folder::RowsPerTile(int64_t width) const {
+int64_t TileReducer::RowsPerTile(int64_t width) const {
   const auto in_place = [&](const Track& track) {
     return track.format.weighted == track.format.skips_nan_itself &&
            IsStoredAs(input_->dtype, track.format.type) &&
@@ -224,7 +226,7 @@ int64_t Folder::RowsPerTile(int64_t width) const {
   return std::max<int64_t>(kTileElements / width, tall ? rows : 1);
 }
 
-void Folder::FoldColumns(Range cells, Range samples) {
+void TileReducer::FoldColumns(Range cells, Range samples) {
   const Layout& layout = source_->layout;
   const int64_t row_stride = Innermost(layout.reduced).stride;
   for (Range strip{0, cells.begin}; strip.end < cells.end;) {
@@ -249,7 +251,7 @@ void Folder::FoldColumns(Range cells, Range samples) {
   }
 }
 
-void Folder::FoldPanels(Range cells, Range samples) {
+void TileReducer::FoldPanels(Range cells, Range samples) {
   const Layout& layout = source_->layout;
   const int64_t fold = layout.reduced.back().size;
   const Runs outer(layout.reduced.begin(), layout.reduced.end() - 1);
@@ -275,7 +277,7 @@ void Folder::FoldPanels(Range cells, Range samples) {
 }
 
 // As far as it can, a tile holds all samples of its cells, so that no cache line is fetched twice.
-void Folder::FoldGathered(Range cells, Range samples) {
+void TileReducer::FoldGathered(Range cells, Range samples) {
   if (samples.size() == 0) return;
   const int64_t fitting = kTileElements / samples.size() / kMaxLanes * kMaxLanes;
   const int64_t width = std::max(fitting, 2 * kMaxLanes);
@@ -284,7 +286,7 @@ void Folder::FoldGathered(Range cells, Range samples) {
   }
 }
 
-bool Folder::FoldGatheredStrip(Range cells, Range samples) {
+bool TileReducer::FoldGatheredStrip(Range cells, Range samples) {
   const Layout& layout = source_->layout;
   FillOffsets(layout.kept, cells, cell_offsets_.data());
   for (Range segment{0, samples.begin}; segment.end < samples.end;) {
@@ -305,7 +307,7 @@ bool Folder::FoldGatheredStrip(Range cells, Range samples) {
   return true;
 }
 
-void Folder::FoldSequence(const RowSequence& rows, Range samples, int64_t first_state) {
+void TileReducer::FoldSequence(const RowSequence& rows, Range samples, int64_t first_state) {
   if (rows.width == 1 && rows.folds()) {
     for (Track& track : tracks_) track.active = true;
     for (int64_t first = samples.begin; first < samples.end; first += kTileElements) {

@@ -17,7 +17,8 @@ namespace tdreduce::cpu {
 struct Target {
   const Statistic* statistic = nullptr;
   std::byte* states = nullptr;
-  std::span<const Outlet> outlets;  // In place of the states, where FoldsAtOnce allows.
+  std::span<const DirectOutput>
+      direct_outputs;  // In place of the states, where FoldsAtOnce allows.
 };
 
 enum class Pattern : uint8_t {
@@ -56,7 +57,7 @@ struct RowSequence {
 
 // Cuts a source into tiles and runs the kernels of several statistics on each while it is in
 // cache. The cuts depend on the layout and the ranges alone. One thread's scratch: it is large.
-class Folder {
+class TileReducer {
  public:
   static constexpr size_t kMaxTargets = 8;
 
@@ -102,12 +103,12 @@ class Folder {
   bool GivesUp() const { return interpreter_ != nullptr && !cancellation_->Check().ok(); }
 
   Destination DestinationOf(const Track& track, int64_t cell, int64_t sample) const {
-    return {track.target.states, track.target.outlets, cell - first_cell_,
+    return {track.target.states, track.target.direct_outputs, cell - first_cell_,
             source_->first_sample + sample};
   }
 
   const InputBuffer* input_ = nullptr;
-  const InputBuffer* stream_ = nullptr;  // What the kernels prefetch, if anything.
+  const InputBuffer* prefetched_ = nullptr;  // What the kernels prefetch, if anything.
   const StepSource* source_ = nullptr;
   Interpreter* interpreter_ = nullptr;  // If the input is a formula.
   const Cancellation* cancellation_ = nullptr;

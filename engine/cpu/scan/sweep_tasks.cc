@@ -76,7 +76,7 @@ class SweepTasks::Task {
   void Fold() {
     std::byte* states = StatesOf(split_);
     ClearStates(schedule_.statistic, states, cells_.size());
-    // The folder would find the first tie, and a scan needs the last.
+    // The reducer would find the first tie, and a scan needs the last.
     if (schedule_.statistic.positioned) return Scan(states, /*writes=*/false);
     if (FoldsFloatRows()) {
       return ForEachBlock(
@@ -90,8 +90,8 @@ class SweepTasks::Task {
     // A log_softmax near 0 lives on terms that a rough total would lose.
     statistic.precise |= schedule_.normalize != nullptr && schedule_.normalize->logarithm;
     const Target target{&statistic, states};
-    ThreadScratch<Folder>().Fold(context_.stage, schedule_.source, cells_, samples_, {&target, 1},
-                                 context_.cancellation);
+    ThreadScratch<TileReducer>().Fold(context_.stage, schedule_.source, cells_, samples_,
+                                      {&target, 1}, context_.cancellation);
   }
 
   // Gives each split of a scan the state of those before it, and the first split of a softmax the
@@ -110,7 +110,7 @@ class SweepTasks::Task {
 
   void Sweep() {
     if (schedule_.normalize != nullptr) return Normalize();
-    if (schedule_.plain != Plain::kNo) return SumPlainly();
+    if (schedule_.stateless != Stateless::kNo) return ScanStateless();
     if (schedule_.splits == 1) ClearStates(schedule_.statistic, StatesOf(0), cells_.size());
     Scan(StatesOf(split_), /*writes=*/true);
   }
@@ -153,18 +153,18 @@ class SweepTasks::Task {
     reader_.Write(window, scratch_.results, window.width, wide, output_.dtype, output_data());
   }
 
-  void SumPlainly() {
+  void ScanStateless() {
     const TileType wide = ScanTypeOf(schedule_.statistic);
-    const bool slabs = schedule_.plain == Plain::kSlabs;
+    const bool slabs = schedule_.stateless == Stateless::kSlabs;
     std::byte* totals = scratch_.states[0];
     static_assert(sizeof(Scratch::states[0]) >= kTileElements * sizeof(double));
     if (!slabs) std::memset(totals, 0, cells_.size() * sizeof(double));
     const BlockFormat format{wide == TileType::kInt64 ? wide : TileType::kFloat, false, slabs};
     ForEachBlock(format, [&](const Block& block) {
       WriteThrough(block.window, wide, [&](const TileResults& results) {
-        if (slabs) return SumSlabsPlainly(block.tile, results, schedule_.scan->inner);
-        SumColumnsPlainly(block.tile, results,
-                          totals + (block.cells.begin - cells_.begin) * sizeof(double));
+        if (slabs) return ScanSlabs(block.tile, results, schedule_.scan->inner);
+        ScanColumns(block.tile, results,
+                    totals + (block.cells.begin - cells_.begin) * sizeof(double));
       });
     });
   }
@@ -277,22 +277,24 @@ SweepTasks::SweepTasks(const Stage& stage) : stage_(stage) {
   for (const ScanStep& step : stage.scan_steps) {
     Schedule schedule{
         .scan = &step, .source = step.source, .statistic = step.statistic, .output = step.output};
-    schedule.plain = PlainWayOf(step);
+    schedule.stateless = StatelessWayOf(step);
     schedule.source.layout =
-        schedule.plain == Plain::kSlabs
+        schedule.stateless == Stateless::kSlabs
             ? MakeLayout(std::array{step.outer, step.length * step.inner}, 0b10)
             : MakeLayout(std::array{step.outer, step.length, step.inner}, 0b010);
     Add(std::move(schedule));
   }
 }
 
-SweepTasks::Plain SweepTasks::PlainWayOf(const ScanStep& step) const {
+SweepTasks::Stateless SweepTasks::StatelessWayOf(const ScanStep& step) const {
   const bool narrow_floats = step.statistic.family == Family::kSum &&
                              IsNarrow(step.statistic, stage_.inputs[step.source.input]);
-  if (!narrow_floats && step.statistic.family != Family::kIntegerSum) return Plain::kNo;
-  if (step.statistic.skip_nan || step.source.mask.present() || step.finish.fills) return Plain::kNo;
-  if (step.length * step.inner <= kTileElements) return Plain::kSlabs;
-  return step.length <= kSegmentRows && step.inner >= kMaxLanes ? Plain::kColumns : Plain::kNo;
+  if (!narrow_floats && step.statistic.family != Family::kIntegerSum) return Stateless::kNo;
+  if (step.statistic.skip_nan || step.source.mask.present() || step.finish.fills)
+    return Stateless::kNo;
+  if (step.length * step.inner <= kTileElements) return Stateless::kSlabs;
+  return step.length <= kSegmentRows && step.inner >= kMaxLanes ? Stateless::kColumns
+                                                                : Stateless::kNo;
 }
 
 void SweepTasks::Add(Schedule schedule) {
@@ -300,7 +302,7 @@ void SweepTasks::Add(Schedule schedule) {
   const int64_t elements = layout.cells * layout.samples;
   schedule.cells_per_group = std::min(layout.cells, CellsPerTask(layout, kTaskElements));
   // A task without states may take more cells, which spreads its set-up where they are short.
-  if (schedule.plain != Plain::kNo ||
+  if (schedule.stateless != Stateless::kNo ||
       (schedule.normalize != nullptr && WidthForWholeCells(layout) > 0)) {
     schedule.cells_per_group = std::max(
         schedule.cells_per_group, std::min({layout.cells, kTileElements,
@@ -309,7 +311,7 @@ void SweepTasks::Add(Schedule schedule) {
   const int64_t groups = CeilDiv(layout.cells, schedule.cells_per_group);
   int64_t splits = std::min({schedule.cells_per_group * layout.samples / kTaskElements,
                              layout.samples / kMinSplitSamples, kEnoughTasks / groups});
-  if (splits == 0 || schedule.plain != Plain::kNo) splits = 1;
+  if (splits == 0 || schedule.stateless != Stateless::kNo) splits = 1;
   schedule.samples_per_split = RoundUp(CeilDiv(layout.samples, splits), 128);
   schedule.splits = CeilDiv(layout.samples, schedule.samples_per_split);
   if (schedule.splits > 1) {

@@ -27,12 +27,12 @@ class SweepTasks {
 
  private:
   // Running sums without states, of a source seen in one of two ways.
-  enum class Plain : uint8_t { kNo, kSlabs, kColumns };
+  enum class Stateless : uint8_t { kNo, kSlabs, kColumns };
 
   struct Schedule {
     const NormalizeStep* normalize = nullptr;  // One of these two is set.
     const ScanStep* scan = nullptr;
-    Plain plain = Plain::kNo;
+    Stateless stateless = Stateless::kNo;
     StepSource source;
     Statistic statistic;
     int32_t output = 0;
@@ -45,7 +45,7 @@ class SweepTasks {
 
   class Task;
 
-  Plain PlainWayOf(const ScanStep& step) const;
+  Stateless StatelessWayOf(const ScanStep& step) const;
   void Add(Schedule schedule);
 
   const Stage& stage_;

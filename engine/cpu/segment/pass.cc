@@ -46,13 +46,13 @@ void Prepend(DType dtype, const std::byte* elements, int64_t count, const Statis
 
 }  // namespace
 
-int64_t SegmentJob::StatesBytes(int64_t count) const {
+int64_t SegmentPass::StatesBytes(int64_t count) const {
   int64_t bytes = 0;
   for (const int32_t i : statistics_) bytes += count * StateBytes(step_->statistics[i].family);
   return bytes;
 }
 
-Targets SegmentJob::StatesIn(std::byte* memory, int64_t count, int64_t first) const {
+Targets SegmentPass::StatesIn(std::byte* memory, int64_t count, int64_t first) const {
   Targets targets;
   for (const int32_t i : statistics_) {
     const int64_t bytes = StateBytes(step_->statistics[i].family);
@@ -62,7 +62,7 @@ Targets SegmentJob::StatesIn(std::byte* memory, int64_t count, int64_t first) co
   return targets;
 }
 
-void SegmentJob::Finish(const Targets& targets, Range cells, std::byte* output_block) const {
+void SegmentPass::Finish(const Targets& targets, Range cells, std::byte* output_block) const {
   // A step with a `self` has one statistic and leaves no element out, so the cells that received
   // nothing are those with an empty state.
   int64_t untouched[kMaxColumns];
@@ -96,7 +96,7 @@ void SegmentJob::Finish(const Targets& targets, Range cells, std::byte* output_b
   });
 }
 
-void SegmentJob::KeepSelf(Range cells, std::byte* output_block) const {
+void SegmentPass::KeepSelf(Range cells, std::byte* output_block) const {
   const OutputBuffer& output = stage_->outputs[step_->sinks.front().output];
   const int64_t size = SizeOf(output.dtype);
   std::memcpy(output_block + output.offset + cells.begin * size,

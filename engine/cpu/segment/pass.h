@@ -9,14 +9,14 @@
 
 namespace tdreduce::cpu {
 
-using Targets = absl::InlinedVector<Target, Folder::kMaxTargets>;
+using Targets = absl::InlinedVector<Target, TileReducer::kMaxTargets>;
 
 // Some statistics of a segment step, which are computed in one pass over its source.
-class SegmentJob {
+class SegmentPass {
  public:
-  SegmentJob(const Stage& stage, const SegmentStep& step) : stage_(&stage), step_(&step) {}
+  SegmentPass(const Stage& stage, const SegmentStep& step) : stage_(&stage), step_(&step) {}
 
-  // Takes on `step.statistics[statistic]`; at most Folder::kMaxTargets times.
+  // Takes on `step.statistics[statistic]`; at most TileReducer::kMaxTargets times.
   void Add(int32_t statistic) { statistics_.push_back(statistic); }
   size_t size() const { return statistics_.size(); }
 
@@ -45,7 +45,7 @@ class SegmentJob {
   absl::InlinedVector<int32_t, 4> statistics_;
 };
 
-// ClearStates and MergeStates for all statistics of a job.
+// ClearStates and MergeStates for all statistics of a pass.
 void Clear(const Targets& targets, int64_t count);
 void Merge(const Targets& targets, const Targets& later, int64_t count);
 

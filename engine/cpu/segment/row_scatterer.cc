@@ -37,23 +37,24 @@ void ForEachElement(const Tile tile, const int64_t* slots, State* states, Add ad
 }
 
 template <class F, class T>
-[[gnu::flatten]] void DealTile(const Tile& tile, const Dealer& dealer, const Target& target) {
+[[gnu::flatten]] void ScatterTile(const Tile& tile, const RowScatterer& scatterer,
+                                  const Target& target) {
   using State = typename F::State;
   const Statistic statistic = *target.statistic;
   auto* states = reinterpret_cast<State*>(target.states);
   if constexpr (std::is_same_v<F, Sum> && std::is_same_v<T, float>) {
     // As in the kernels, floats have bits and range to spare in a plain double.
     if (statistic.term == Term::kValue) {
-      return ForEachElement<T>(tile, dealer.slots.data(), states,
+      return ForEachElement<T>(tile, scatterer.slots.data(), states,
                                [](State& state, double x, double weight, int64_t, int64_t) {
                                  state.total.high += weight * x;
                                  state.count += weight;
                                });
     }
   }
-  ForEachElement<T>(tile, dealer.slots.data(), states,
+  ForEachElement<T>(tile, scatterer.slots.data(), states,
                     [&](State& state, T x, double weight, int64_t row, int64_t column) {
-                      State element = F::Of(x, weight, dealer.positions[row], statistic);
+                      State element = F::Of(x, weight, scatterer.positions[row], statistic);
                       if constexpr (std::is_same_v<F, Moments>) {
                         if (tile.residuals != nullptr) {
                           element.mean.low = tile.residuals[row * tile.width + column];
@@ -65,18 +66,18 @@ template <class F, class T>
 
 }  // namespace
 
-void Dealer::Deal(const SegmentJob& job, const Window& window, const Targets& targets) {
-  const InputBuffer& input = job.input();
-  const Filter filter(job.stage(), job.step().source);
+void RowScatterer::Scatter(const SegmentPass& pass, const Window& window, const Targets& targets) {
+  const InputBuffer& input = pass.input();
+  const Filter filter(pass.stage(), pass.step().source);
   loader.Open(input, filter, window);
   for (const Target& target : targets) {
     const TileFormat format = FormatFor(*target.statistic, input.dtype, filter);
     const Tile tile = loader.Load(*target.statistic, format);
     VisitFamily(target.statistic->family, [&]<class F>(F) {
       if constexpr (std::is_same_v<typename F::Input, double>) {
-        if (format.type == TileType::kFloat) return DealTile<F, float>(tile, *this, target);
+        if (format.type == TileType::kFloat) return ScatterTile<F, float>(tile, *this, target);
       }
-      DealTile<F, typename F::Input>(tile, *this, target);
+      ScatterTile<F, typename F::Input>(tile, *this, target);
     });
   }
 }

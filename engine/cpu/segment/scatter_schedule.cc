@@ -17,10 +17,10 @@ namespace {
 
 // With wider rows, sorting and the SIMD kernels win.
 constexpr int64_t kMaxWidth = 2;
-constexpr int64_t kMaxPlainWidth = 8;
+constexpr int64_t kMaxStatelessWidth = 8;
 // So they do with more rows per segment of a sorted index.
 constexpr int64_t kMaxSortedRows = 16;
-constexpr int64_t kMaxPlainSortedRows = 64;
+constexpr int64_t kMaxStatelessSortedRows = 64;
 // Fewer rows are sorted in cache, once for all leaves, and need no states in the workspace.
 constexpr int64_t kMinRows = 8192;
 constexpr int64_t kMaxCopies = 64;
@@ -33,9 +33,9 @@ class FamilyStates {
  public:
   static constexpr int64_t kScratchCells = kMaxColumns;
 
-  explicit FamilyStates(const SegmentJob& job) : job_(job), width_(job.step().inner) {}
+  explicit FamilyStates(const SegmentPass& pass) : pass_(pass), width_(pass.step().inner) {}
 
-  int64_t Bytes(int64_t size) const { return job_.StatesBytes(size * width_); }
+  int64_t Bytes(int64_t size) const { return pass_.StatesBytes(size * width_); }
   void Place(std::byte* memory, int64_t size) {
     memory_ = memory;
     size_ = size;
@@ -44,33 +44,35 @@ class FamilyStates {
   void Start(int64_t slot, Range segments, bool /*first_copy*/) const {
     Clear(At(slot), segments.size() * width_);
   }
-  // The slots are the dealer's.
-  void Add(const Window& window, const int64_t* /*slots*/, int64_t shift, Dealer& dealer) const {
-    for (int64_t i = 0; shift != 0 && i < window.rows; ++i) dealer.slots[i] += shift;
-    dealer.Deal(job_, window, At(0));
+  // The slots are the scatterer's.
+  void Add(const Window& window, const int64_t* /*slots*/, int64_t shift,
+           RowScatterer& scatterer) const {
+    for (int64_t i = 0; shift != 0 && i < window.rows; ++i) scatterer.slots[i] += shift;
+    scatterer.Scatter(pass_, window, At(0));
   }
   void Merge(int64_t slot, int64_t later, int64_t count) const {
     cpu::Merge(At(slot), At(later), count * width_);
   }
   void Finish(int64_t slot, Range segments, const SegmentContext& context) const {
-    job_.Finish(At(slot), {segments.begin * width_, segments.end * width_}, context.output_block);
+    pass_.Finish(At(slot), {segments.begin * width_, segments.end * width_}, context.output_block);
   }
 
  private:
-  Targets At(int64_t slot) const { return job_.StatesIn(memory_, size_ * width_, slot * width_); }
+  Targets At(int64_t slot) const { return pass_.StatesIn(memory_, size_ * width_, slot * width_); }
 
-  const SegmentJob& job_;
+  const SegmentPass& pass_;
   const int64_t width_;
   std::byte* memory_ = nullptr;
   int64_t size_ = 0;
 };
 
-class PlainValues {
+class StatelessValues {
  public:
   static constexpr int64_t kScratchCells = 16 * kMaxColumns;
-  static_assert(kScratchCells * PlainFold::kMaxCellBytes <= sizeof(SegmentScratch::states));
+  static_assert(kScratchCells * StatelessFold::kMaxCellBytes <= sizeof(SegmentScratch::states));
 
-  explicit PlainValues(const SegmentJob& job) : fold_(job), cells_{.width = job.step().inner} {}
+  explicit StatelessValues(const SegmentPass& pass)
+      : fold_(pass), cells_{.width = pass.step().inner} {}
 
   int64_t Bytes(int64_t size) const { return fold_.Bytes(size, cells_.width); }
   void Place(std::byte* memory, int64_t size) {
@@ -81,8 +83,9 @@ class PlainValues {
     fold_.Start(cells_.From(slot), segments.size(),
                 first_copy ? segments.begin * cells_.width : -1);
   }
-  void Add(const Window& window, const int64_t* slots, int64_t shift, Dealer& dealer) const {
-    fold_.Add(cells_, window, slots, shift, dealer.loader);
+  void Add(const Window& window, const int64_t* slots, int64_t shift,
+           RowScatterer& scatterer) const {
+    fold_.Add(cells_, window, slots, shift, scatterer.loader);
   }
   void Merge(int64_t slot, int64_t later, int64_t count) const {
     fold_.Merge(cells_.From(slot), cells_.From(later), count);
@@ -90,19 +93,19 @@ class PlainValues {
   void Finish(int64_t slot, Range segments, const SegmentContext& context) const {
     if (!fold_.Finish(cells_.From(slot), segments.size(), segments.begin * cells_.width,
                       context.output_block)) {
-      context.spoiled = true;
+      context.overflowed = true;
     }
   }
 
  private:
-  const PlainFold fold_;
-  PlainCells cells_;
+  const StatelessFold fold_;
+  StatelessCells cells_;
 };
 
-// The job's routing with its slabs as one more axis, in as few axes as will do.
-Routing RoutingOfAllSlabs(const SegmentJob& job) {
-  const SegmentStep& step = job.step();
-  Routing routing = job.routing();
+// The pass's routing with its slabs as one more axis, in as few axes as will do.
+Routing RoutingOfAllSlabs(const SegmentPass& pass) {
+  const SegmentStep& step = pass.step();
+  Routing routing = pass.routing();
   if (step.outer > 1) {
     routing.axes.insert(routing.axes.begin(), {step.outer, 0, step.rows, routing.segments});
     routing.routed_rows *= step.outer;
@@ -148,13 +151,13 @@ Range EqualPart(Range whole, int64_t part, int64_t parts) {
 // between copies of its cells in the workspace. If that leaves threads idle, each takes a share of
 // a copy's segments: this changes no cell's order, so it may follow the threads.
 template <class Accumulators>
-class Dealt : public SegmentSchedule {
+class Scattered : public SegmentSchedule {
  public:
-  Dealt(SegmentJob job, int threads)
-      : job_(std::move(job)),
-        routing_(RoutingOfAllSlabs(job_)),
+  Scattered(SegmentPass pass, int threads)
+      : pass_(std::move(pass)),
+        routing_(RoutingOfAllSlabs(pass_)),
         blocks_(routing_),
-        width_(job_.step().inner) {
+        width_(pass_.step().inner) {
     const int64_t average = routing_.routed_rows / routing_.segments;
     const int64_t block_tasks = CeilDiv(blocks_.positions * width_, kTaskElements);
     if (!routing_.sorted) {
@@ -179,7 +182,7 @@ class Dealt : public SegmentSchedule {
       return {.final_tasks = CeilDiv(routing_.segments, segments_per_task_)};
     return {.partial_tasks = blocks_.count * copies_ * shares_,
             .final_tasks = CeilDiv(routing_.segments, segments_per_finish()),
-            .workspace_bytes = Accumulators(job_).Bytes(copies_ * routing_.segments)};
+            .workspace_bytes = Accumulators(pass_).Bytes(copies_ * routing_.segments)};
   }
 
   void RunPartial(int64_t task, const SegmentContext& context) const override {
@@ -187,14 +190,14 @@ class Dealt : public SegmentSchedule {
     const int64_t copy = task / shares_ % copies_;
     const Range share = EqualPart(block, task % shares_, shares_);
     const int64_t shift = copy * routing_.segments;
-    Accumulators accumulators(job_);
+    Accumulators accumulators(pass_);
     accumulators.Place(context.workspace, copies_ * routing_.segments);
     accumulators.Start(share.begin + shift, share, copy == 0);
-    Deal(accumulators, EqualPart(PositionsOf(block), copy, copies_), share, shift, context);
+    ScatterRows(accumulators, EqualPart(PositionsOf(block), copy, copies_), share, shift, context);
   }
 
   void RunFinal(int64_t task, const SegmentContext& context) const override {
-    Accumulators accumulators(job_);
+    Accumulators accumulators(pass_);
     if (segments_per_task_ == 0) {
       const Range segments = PartOf(routing_.segments, segments_per_finish(), task);
       accumulators.Place(context.workspace, copies_ * routing_.segments);
@@ -207,7 +210,7 @@ class Dealt : public SegmentSchedule {
     const Range segments = PartOf(routing_.segments, segments_per_task_, task);
     accumulators.Place(context.scratch.states, segments.size());
     accumulators.Start(0, segments, /*first_copy=*/true);
-    Deal(accumulators, PositionsOf(segments), segments, -segments.begin, context);
+    ScatterRows(accumulators, PositionsOf(segments), segments, -segments.begin, context);
     for (Range part{0, segments.begin}; part.end < segments.end;) {
       part = {part.end, std::min(segments.end, part.end + segments_per_finish())};
       accumulators.Finish(part.begin - segments.begin, part, context);
@@ -219,7 +222,7 @@ class Dealt : public SegmentSchedule {
 
   // Those that lead to the segments, which are whole blocks unless the index is sorted.
   Range PositionsOf(Range segments) const {
-    const InputBuffer& index = job_.index();
+    const InputBuffer& index = pass_.index();
     const auto first_of = [&](int64_t segment) {
       if (!routing_.sorted) {
         return std::min(CeilDiv(segment, blocks_.segments) * blocks_.positions,
@@ -238,59 +241,60 @@ class Dealt : public SegmentSchedule {
   }
 
   // Folds the rows that the positions send to the share, each into the slot `segment + shift`.
-  void Deal(const Accumulators& accumulators, Range positions, Range share, int64_t shift,
-            const SegmentContext& context) const {
-    constexpr bool kPlain = std::is_same_v<Accumulators, PlainValues>;
-    const InputBuffer& index = job_.index();
-    const bool in_order = job_.routing().routed_rows == job_.step().rows;
+  void ScatterRows(const Accumulators& accumulators, Range positions, Range share, int64_t shift,
+                   const SegmentContext& context) const {
+    constexpr bool kStateless = std::is_same_v<Accumulators, StatelessValues>;
+    const InputBuffer& index = pass_.index();
+    const bool in_order = pass_.routing().routed_rows == pass_.step().rows;
     const Routing::Axis& axis = routing_.axes.front();
-    const bool index_is_slots = kPlain && in_order && SizeOf(index.dtype) == 8 &&
+    const bool index_is_slots = kStateless && in_order && SizeOf(index.dtype) == 8 &&
                                 routing_.axes.size() == 1 && axis.index_stride == 1 &&
                                 routing_.segments_per_index == 1;
-    Dealer& dealer = context.scratch.dealer;
-    const int64_t batch = RowsPerDeal(width_);
+    RowScatterer& scatterer = context.scratch.scatterer;
+    const int64_t batch = RowsPerScatter(width_);
     for (int64_t first = positions.begin; first < positions.end; first += batch) {
       if (!context.cancellation.Check().ok()) return;
       Window window{first * width_, std::min(batch, positions.end - first), width_, width_};
-      const int64_t* slots = dealer.slots.data();
+      const int64_t* slots = scatterer.slots.data();
       if (index_is_slots) {
         slots = reinterpret_cast<const int64_t*>(index.data) + first;
       } else {
         RouteRows(routing_, index, first, window.rows,
-                  kPlain && in_order ? nullptr : dealer.positions.data(), dealer.slots.data());
+                  kStateless && in_order ? nullptr : scatterer.positions.data(),
+                  scatterer.slots.data());
       }
       if (shares_ > 1) {
-        window.rows = in_order ? KeepShare(share, slots, window.rows, dealer,
+        window.rows = in_order ? KeepShare(share, slots, window.rows, scatterer,
                                            [first](int64_t i) { return first + i; })
-                               : KeepShare(share, slots, window.rows, dealer,
-                                           [&](int64_t i) { return dealer.positions[i]; });
-        slots = dealer.slots.data();
+                               : KeepShare(share, slots, window.rows, scatterer,
+                                           [&](int64_t i) { return scatterer.positions[i]; });
+        slots = scatterer.slots.data();
       }
       if (window.rows == 0) continue;
       if (shares_ > 1 || !in_order) {
         window.offset = 0;
-        window.list = {std::span(dealer.positions).first(window.rows), width_};
+        window.list = {std::span(scatterer.positions).first(window.rows), width_};
       }
-      accumulators.Add(window, slots, shift, dealer);
+      accumulators.Add(window, slots, shift, scatterer);
     }
   }
 
-  // Gives the dealer the rows that are bound for the share, and returns how many there are.
+  // Gives the scatterer the rows that are bound for the share, and returns how many there are.
   template <class RowAt>
-  static int64_t KeepShare(Range share, const int64_t* segments, int64_t count, Dealer& dealer,
-                           RowAt row_at) {
+  static int64_t KeepShare(Range share, const int64_t* segments, int64_t count,
+                           RowScatterer& scatterer, RowAt row_at) {
     int64_t kept = 0;
     for (int64_t i = 0; i < count; ++i) {
       const int64_t segment = segments[i];
-      dealer.slots[kept] = segment;
-      dealer.positions[kept] = row_at(i);
+      scatterer.slots[kept] = segment;
+      scatterer.positions[kept] = row_at(i);
       // One unsigned comparison, since a branch would be a coin toss.
       kept += static_cast<uint64_t>(segment - share.begin) < static_cast<uint64_t>(share.size());
     }
     return kept;
   }
 
-  const SegmentJob job_;
+  const SegmentPass pass_;
   const Routing routing_;
   const Blocks blocks_;
   const int64_t width_;
@@ -301,26 +305,30 @@ class Dealt : public SegmentSchedule {
 
 }  // namespace
 
-bool SuitsDealing(const SegmentJob& job, Loops loops) {
-  const SegmentStep& step = job.step();
-  const Routing& routing = job.routing();
-  const bool plain = loops == Loops::kPlain;
-  if (routing.routed_rows == 0 || step.inner > (plain ? kMaxColumns : kMaxWidth)) return false;
+bool SuitsScattering(const SegmentPass& pass, Loops loops) {
+  const SegmentStep& step = pass.step();
+  const Routing& routing = pass.routing();
+  const bool stateless = loops == Loops::kStateless;
+  if (routing.routed_rows == 0 || step.inner > (stateless ? kMaxColumns : kMaxWidth)) return false;
   // Rows are numbered through the slabs here, which is good only for breaking ties.
-  if (!plain && step.outer > 1 && step.self < 0) return false;
+  if (!stateless && step.outer > 1 && step.self < 0) return false;
   const int64_t average = routing.routed_rows / routing.segments;
-  if (routing.sorted && average >= (plain ? kMaxPlainSortedRows : kMaxSortedRows)) return false;
+  if (routing.sorted && average >= (stateless ? kMaxStatelessSortedRows : kMaxSortedRows))
+    return false;
   if (routing.sorted && step.outer == 1) return true;
-  const Blocks blocks(RoutingOfAllSlabs(job));
-  const int64_t scratch_cells = plain ? PlainValues::kScratchCells : FamilyStates::kScratchCells;
+  const Blocks blocks(RoutingOfAllSlabs(pass));
+  const int64_t scratch_cells =
+      stateless ? StatelessValues::kScratchCells : FamilyStates::kScratchCells;
   if (blocks.count > 1 && blocks.segments * step.inner <= scratch_cells) return true;
-  if (plain) return step.inner <= kMaxPlainWidth;
+  if (stateless) return step.inner <= kMaxStatelessWidth;
   return routing.routed_rows >= std::max(kMinRows, routing.segments * step.inner);
 }
 
-std::unique_ptr<SegmentSchedule> DealtSchedule(const SegmentJob& job, Loops loops, int threads) {
-  if (loops == Loops::kPlain) return std::make_unique<Dealt<PlainValues>>(job, threads);
-  return std::make_unique<Dealt<FamilyStates>>(job, threads);
+std::unique_ptr<SegmentSchedule> ScatterSchedule(const SegmentPass& pass, Loops loops,
+                                                 int threads) {
+  if (loops == Loops::kStateless)
+    return std::make_unique<Scattered<StatelessValues>>(pass, threads);
+  return std::make_unique<Scattered<FamilyStates>>(pass, threads);
 }
 
 }  // namespace tdreduce::cpu

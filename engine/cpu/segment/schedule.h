@@ -16,22 +16,22 @@ namespace tdreduce::cpu {
 
 // One thread's memory.
 struct SegmentScratch {
-  Folder folder;
-  Dealer dealer;
-  alignas(64) std::byte states[Folder::kMaxTargets * kMaxColumns * sizeof(Moments::State)];
+  TileReducer reducer;
+  RowScatterer scatterer;
+  alignas(64) std::byte states[TileReducer::kMaxTargets * kMaxColumns * sizeof(Moments::State)];
 };
 
 struct SegmentContext {
   std::byte* workspace;  // The schedule's own part of it.
   std::byte* output_block;
-  const RowGroups& groups;  // Of the job's routing, if the schedule asks for them.
+  const RowGroups& groups;  // Of the pass's routing, if the schedule asks for them.
   SegmentScratch& scratch;
   const Cancellation& cancellation;
-  // Set if a PlainFold may have overflowed, so that the job must be done again with states.
-  std::atomic<bool>& spoiled;
+  // Set if a StatelessFold may have overflowed, so that the pass must be done again with states.
+  std::atomic<bool>& overflowed;
 };
 
-// One way to cut a job into tasks. Those of the first phase leave partial states in the workspace,
+// One way to cut a pass into tasks. Those of the first phase leave partial states in the workspace,
 // and those of the second write the outputs. The order in which a cell's samples are merged follows
 // from the shapes and the index, never from the threads.
 class SegmentSchedule {
@@ -53,23 +53,24 @@ class SegmentSchedule {
   virtual void RunFinal(int64_t task, const SegmentContext& context) const = 0;
 };
 
-// What a job's statistics can be computed with, beside the Dealer.
+// What a pass's statistics can be computed with, beside the RowScatterer.
 enum class Loops : uint8_t {
   kNone,
   kKernels,
-  kPlain,  // The kernels, and a PlainFold of its one statistic.
+  kStateless,  // The kernels, and a StatelessFold of its one statistic.
 };
 
-// For any job. Sorts the rows by segment and folds one segment after another.
-std::unique_ptr<SegmentSchedule> GroupedSchedule(const SegmentJob& job, Loops loops);
+// For any pass. Sorts the rows by segment and folds one segment after another.
+std::unique_ptr<SegmentSchedule> GroupedSchedule(const SegmentPass& pass, Loops loops);
 
 // For narrow rows, which cost more to sort than to fold, and for short segments that lie in order.
-// Deals the rows to their cells as they come.
-bool SuitsDealing(const SegmentJob& job, Loops loops);
-std::unique_ptr<SegmentSchedule> DealtSchedule(const SegmentJob& job, Loops loops, int threads);
+// Scatters the rows to their cells as they come.
+bool SuitsScattering(const SegmentPass& pass, Loops loops);
+std::unique_ptr<SegmentSchedule> ScatterSchedule(const SegmentPass& pass, Loops loops, int threads);
 
-// For a source whose [rows, inner] slabs are so small that a tile holds several. Deals whole slabs.
-bool SuitsSlabs(const SegmentJob& job);
-std::unique_ptr<SegmentSchedule> SlabSchedule(const SegmentJob& job);
+// For a source whose [rows, inner] slabs are so small that a tile holds several. Scatters whole
+// slabs.
+bool SuitsSlabs(const SegmentPass& pass);
+std::unique_ptr<SegmentSchedule> SlabSchedule(const SegmentPass& pass);
 
 }  // namespace tdreduce::cpu

@@ -16,41 +16,41 @@ namespace {
 
 // Sums over absurd shapes stop here, where no memory can follow.
 constexpr int64_t kCeiling = int64_t{1} << 62;
-// An element that is picked or dealt costs several that are streamed.
+// An element that is picked or scattered costs several that are streamed.
 constexpr int64_t kElementCost = 4;
 
 struct Method {
-  enum Kind : uint8_t { kGrouped, kDealt, kSlabs };
+  enum Kind : uint8_t { kGrouped, kScattered, kSlabs };
   Kind kind = kGrouped;
   Loops loops = Loops::kKernels;
 
   friend bool operator==(const Method&, const Method&) = default;
 };
 
-Method MethodWithStates(const SegmentJob& job, const Statistic& statistic) {
+Method MethodWithStates(const SegmentPass& pass, const Statistic& statistic) {
   // One by one, these cost a library call per element, and round again with each new pivot.
   if (statistic.family == Family::kLogSumExp || statistic.family == Family::kPowerSum) return {};
-  if (SuitsSlabs(job)) return {Method::kSlabs};
+  if (SuitsSlabs(pass)) return {Method::kSlabs};
   const Loops loops = statistic.family == Family::kIntegerMean ? Loops::kNone : Loops::kKernels;
-  return {SuitsDealing(job, loops) ? Method::kDealt : Method::kGrouped, loops};
+  return {SuitsScattering(pass, loops) ? Method::kScattered : Method::kGrouped, loops};
 }
 
 // It follows from the statistic and the shapes, so the other statistics cannot change its bits.
-Method MethodFor(const SegmentJob& job, const Statistic& statistic) {
-  if (!PlainFold::Serves(job, statistic)) return MethodWithStates(job, statistic);
-  if (SuitsDealing(job, Loops::kPlain)) return {Method::kDealt, Loops::kPlain};
-  return SuitsSlabs(job) ? Method{Method::kSlabs} : Method{Method::kGrouped, Loops::kPlain};
+Method MethodFor(const SegmentPass& pass, const Statistic& statistic) {
+  if (!StatelessFold::Serves(pass, statistic)) return MethodWithStates(pass, statistic);
+  if (SuitsScattering(pass, Loops::kStateless)) return {Method::kScattered, Loops::kStateless};
+  return SuitsSlabs(pass) ? Method{Method::kSlabs} : Method{Method::kGrouped, Loops::kStateless};
 }
 
-std::unique_ptr<SegmentSchedule> ScheduleOf(const SegmentJob& job, Method method, int threads) {
-  if (method.kind == Method::kSlabs) return SlabSchedule(job);
-  if (method.kind == Method::kGrouped) return GroupedSchedule(job, method.loops);
-  return DealtSchedule(job, method.loops, threads);
+std::unique_ptr<SegmentSchedule> ScheduleOf(const SegmentPass& pass, Method method, int threads) {
+  if (method.kind == Method::kSlabs) return SlabSchedule(pass);
+  if (method.kind == Method::kGrouped) return GroupedSchedule(pass, method.loops);
+  return ScatterSchedule(pass, method.loops, threads);
 }
 
 }  // namespace
 
-// Jobs that run together and share a workspace.
+// Passes that run together and share a workspace.
 class SegmentTasks::Round {
  public:
   Round(const Stage& stage, int threads)
@@ -58,25 +58,25 @@ class SegmentTasks::Round {
 
   int64_t workspace_bytes() const { return workspace_bytes_; }
 
-  void Add(const SegmentJob& job, int64_t number, std::unique_ptr<SegmentSchedule> schedule) {
+  void Add(const SegmentPass& pass, int64_t number, std::unique_ptr<SegmentSchedule> schedule) {
     const SegmentSchedule::Needs needs = schedule->needs();
-    const Entry entry{schedule.get(), number, job.step().routing, Reserve(needs.workspace_bytes)};
+    const Entry entry{schedule.get(), number, pass.step().routing, Reserve(needs.workspace_bytes)};
     schedules_.push_back(std::move(schedule));
     if (needs.row_groups && group_offsets_[entry.routing] < 0) {
       group_offsets_[entry.routing] =
-          Reserve(RowGroupsBytes(job.routing(), SortingParts(job.routing())));
+          Reserve(RowGroupsBytes(pass.routing(), SortingParts(pass.routing())));
       grouping_work_ =
-          std::min(grouping_work_ + job.routing().routed_rows * kElementCost, kCeiling);
+          std::min(grouping_work_ + pass.routing().routed_rows * kElementCost, kCeiling);
     }
-    const int64_t work = (job.elements() + job.cells()) * kElementCost;
+    const int64_t work = (pass.elements() + pass.cells()) * kElementCost;
     partial_tasks_.Add(entry, needs.partial_tasks, work);
     final_tasks_.Add(entry, needs.final_tasks, work);
   }
 
-  // `spoiled` has a flag for each job's number.
+  // `overflowed` has a flag for each pass's number.
   void Run(Workers& workers, std::byte* workspace, std::byte* output_block,
-           const Cancellation& cancellation, std::span<std::atomic<bool>> spoiled,
-           bool only_spoiled) const {
+           const Cancellation& cancellation, std::span<std::atomic<bool>> overflowed,
+           bool only_overflowed) const {
     std::vector<RowGroups> groups(stage_.routings.size());
     workers.Run(std::ssize(groups), grouping_work_, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
@@ -95,10 +95,10 @@ class SegmentTasks::Round {
     const auto run = [&](const TaskTable<Entry>& tasks, auto phase) {
       tasks.Run(workers, [&](const Entry& entry, int64_t task) {
         // A cancellation is for good, so no task sees what an earlier phase left unfinished.
-        if (spoiled[entry.job] != only_spoiled || !cancellation.Check().ok()) return;
+        if (overflowed[entry.pass] != only_overflowed || !cancellation.Check().ok()) return;
         const SegmentContext context{
             workspace + entry.workspace_offset, output_block, groups[entry.routing],
-            ThreadScratch<SegmentScratch>(),    cancellation, spoiled[entry.job]};
+            ThreadScratch<SegmentScratch>(),    cancellation, overflowed[entry.pass]};
         (entry.schedule->*phase)(task, context);
       });
     };
@@ -109,7 +109,7 @@ class SegmentTasks::Round {
  private:
   struct Entry {
     const SegmentSchedule* schedule = nullptr;
-    int64_t job = 0;
+    int64_t pass = 0;
     int32_t routing = 0;
     int64_t workspace_offset = 0;
   };
@@ -142,22 +142,23 @@ SegmentTasks::SegmentTasks(const Stage& stage, int threads) {
   first_ = std::make_unique<Round>(stage, threads);
   again_ = std::make_unique<Round>(stage, threads);
   for (const SegmentStep& step : stage.segment_steps) {
-    absl::InlinedVector<std::pair<Method, SegmentJob>, 2> jobs;
-    const SegmentJob blank(stage, step);
+    absl::InlinedVector<std::pair<Method, SegmentPass>, 2> passes;
+    const SegmentPass blank(stage, step);
     for (int32_t i = 0; i < std::ssize(step.statistics); ++i) {
       const Method method = MethodFor(blank, step.statistics[i]);
-      const auto open = std::ranges::find_if(jobs, [&](const auto& job) {
-        return job.first == method && method.loops != Loops::kPlain &&
-               job.second.size() < Folder::kMaxTargets;
+      const auto open = std::ranges::find_if(passes, [&](const auto& pass) {
+        return pass.first == method && method.loops != Loops::kStateless &&
+               pass.second.size() < TileReducer::kMaxTargets;
       });
-      (open != jobs.end() ? *open : jobs.emplace_back(method, blank)).second.Add(i);
+      (open != passes.end() ? *open : passes.emplace_back(method, blank)).second.Add(i);
     }
-    for (const auto& [method, job] : jobs) {
-      first_->Add(job, jobs_, ScheduleOf(job, method, threads));
-      if (method.loops == Loops::kPlain && PlainFold(job).may_overflow()) {
-        again_->Add(job, jobs_, ScheduleOf(job, MethodWithStates(job, job.statistic(0)), threads));
+    for (const auto& [method, pass] : passes) {
+      first_->Add(pass, passes_, ScheduleOf(pass, method, threads));
+      if (method.loops == Loops::kStateless && StatelessFold(pass).may_overflow()) {
+        again_->Add(pass, passes_,
+                    ScheduleOf(pass, MethodWithStates(pass, pass.statistic(0)), threads));
       }
-      ++jobs_;
+      ++passes_;
     }
   }
 }
@@ -165,18 +166,19 @@ SegmentTasks::SegmentTasks(const Stage& stage, int threads) {
 SegmentTasks::~SegmentTasks() = default;
 
 int64_t SegmentTasks::workspace_bytes() const {
-  return jobs_ == 0 ? 0 : std::max(first_->workspace_bytes(), again_->workspace_bytes());
+  return passes_ == 0 ? 0 : std::max(first_->workspace_bytes(), again_->workspace_bytes());
 }
 
 void SegmentTasks::Run(Workers& workers, std::byte* workspace, std::byte* output_block,
                        const Cancellation& cancellation) const {
-  if (jobs_ == 0) return;
-  std::vector<std::atomic<bool>> spoiled(jobs_);
-  first_->Run(workers, workspace, output_block, cancellation, spoiled, /*only_spoiled=*/false);
-  if (std::ranges::none_of(spoiled, [](const std::atomic<bool>& flag) { return flag.load(); })) {
+  if (passes_ == 0) return;
+  std::vector<std::atomic<bool>> overflowed(passes_);
+  first_->Run(workers, workspace, output_block, cancellation, overflowed,
+              /*only_overflowed=*/false);
+  if (std::ranges::none_of(overflowed, [](const std::atomic<bool>& flag) { return flag.load(); })) {
     return;
   }
-  again_->Run(workers, workspace, output_block, cancellation, spoiled, /*only_spoiled=*/true);
+  again_->Run(workers, workspace, output_block, cancellation, overflowed, /*only_overflowed=*/true);
 }
 
 }  // namespace tdreduce::cpu

@@ -27,10 +27,10 @@ class SegmentTasks {
  private:
   class Round;
 
-  // A job whose running values may have overflowed is done again, with states.
+  // A pass whose running values may have overflowed is done again, with states.
   std::unique_ptr<Round> first_;
   std::unique_ptr<Round> again_;
-  int64_t jobs_ = 0;
+  int64_t passes_ = 0;
 };
 
 }  // namespace tdreduce::cpu

@@ -7,7 +7,7 @@
 
 // A shortcut for float32 sums, means and extrema of a few samples each, such as pooling or the
 // channels of pixels. One loop takes a cell from its samples to its result, in registers. It adds
-// in the Folder's order, so the bits are the same.
+// in the TileReducer's order, so the bits are the same.
 namespace tdreduce::cpu {
 
 bool HasFewSamples(const Stage& stage, const ReduceStep& step);

@@ -12,7 +12,7 @@
 namespace tdreduce::cpu {
 
 // Rows of cells, one for each segment.
-struct PlainCells {
+struct StatelessCells {
   static constexpr int64_t kValueBytes = 8;
 
   std::byte* values = nullptr;  // Doubles or int64s.
@@ -20,7 +20,7 @@ struct PlainCells {
   uint32_t* counts = nullptr;   // The rows that each segment has received, if they are counted.
   int64_t width = 0;
 
-  PlainCells From(int64_t segment) const {
+  StatelessCells From(int64_t segment) const {
     return {values + segment * width * kValueBytes,
             errors != nullptr ? errors + segment * width : nullptr,
             counts != nullptr ? counts + segment : nullptr, width};
@@ -30,18 +30,18 @@ struct PlainCells {
 // Sums, means, products and extrema are all that scatter has, and most of what segments are used
 // for. With no element left out they need no states: only a running value for each cell, and at
 // times a count for each segment.
-class PlainFold {
+class StatelessFold {
  public:
-  static bool Serves(const SegmentJob& job, const Statistic& statistic);
+  static bool Serves(const SegmentPass& pass, const Statistic& statistic);
 
-  // For a job of one such statistic, which must outlive this.
-  explicit PlainFold(const SegmentJob& job);
+  // For a pass of one such statistic, which must outlive this.
+  explicit StatelessFold(const SegmentPass& pass);
 
   // The most memory that a cell takes.
-  static constexpr int64_t kMaxCellBytes = 2 * PlainCells::kValueBytes + sizeof(uint32_t);
+  static constexpr int64_t kMaxCellBytes = 2 * StatelessCells::kValueBytes + sizeof(uint32_t);
 
   int64_t Bytes(int64_t segments, int64_t width) const;
-  PlainCells CellsIn(std::byte* memory, int64_t segments, int64_t width) const;
+  StatelessCells CellsIn(std::byte* memory, int64_t segments, int64_t width) const;
 
   // Whether running values can leave the range where states would not: in float64 sums and float
   // products.
@@ -49,27 +49,27 @@ class PlainFold {
 
   // Readies `segments` rows of cells. Given the number of their first cell in the output, not -1,
   // they begin with the step's `self` if that is included.
-  void Start(PlainCells cells, int64_t segments, int64_t first_cell) const;
+  void Start(StatelessCells cells, int64_t segments, int64_t first_cell) const;
 
   // Folds row r of the window into the cells of slots[r] + shift.
-  void Add(PlainCells cells, const Window& window, const int64_t* slots, int64_t shift,
+  void Add(StatelessCells cells, const Window& window, const int64_t* slots, int64_t shift,
            TileLoader& loader) const;
 
-  void Merge(PlainCells cells, PlainCells later, int64_t segments) const;
+  void Merge(StatelessCells cells, StatelessCells later, int64_t segments) const;
 
   // Writes the outputs of at most kMaxColumns cells. Returns false if one may have overflowed.
-  bool Finish(PlainCells cells, int64_t segments, int64_t first_cell,
+  bool Finish(StatelessCells cells, int64_t segments, int64_t first_cell,
               std::byte* output_block) const;
 
  private:
-  int64_t Planes() const { return op_ == PlainOp::kCompensatedSum ? 2 : 1; }
+  int64_t Planes() const { return op_ == StatelessOp::kCompensatedSum ? 2 : 1; }
   void LoadSelf(int64_t first_cell, int64_t count, void* values) const;
   template <class Wide>
-  void Write(const StepSink& sink, PlainCells cells, int64_t segments, int64_t first_cell,
+  void Write(const StepSink& sink, StatelessCells cells, int64_t segments, int64_t first_cell,
              std::byte* output_block) const;
 
-  const SegmentJob& job_;
-  const PlainOp op_;
+  const SegmentPass& pass_;
+  const StatelessOp op_;
   const TileType element_type_;
   const TileType value_type_;
   bool counted_ = false;

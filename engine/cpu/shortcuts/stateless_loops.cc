@@ -18,13 +18,13 @@ namespace {
 
 // Of equal extrema the first stays, and so does the first NaN. A product that overflows or
 // underflows becomes NaN, which has the step run again with states.
-template <PlainOp kOp, class V>
+template <StatelessOp kOp, class V>
 HWY_INLINE V Join(V value, V x) {
-  if constexpr (kOp == PlainOp::kSum) {
+  if constexpr (kOp == StatelessOp::kSum) {
     return value + x;
-  } else if constexpr (kOp == PlainOp::kProduct && std::is_integral_v<hn::TFromV<V>>) {
+  } else if constexpr (kOp == StatelessOp::kProduct && std::is_integral_v<hn::TFromV<V>>) {
     return value * x;
-  } else if constexpr (kOp == PlainOp::kProduct) {
+  } else if constexpr (kOp == StatelessOp::kProduct) {
     const hn::DFromV<V> tag;
     const V size = hn::Abs(value * x);
     const auto has_zero = hn::Or(value == hn::Zero(tag), x == hn::Zero(tag));
@@ -32,21 +32,21 @@ HWY_INLINE V Join(V value, V x) {
         hn::Or(hn::AndNot(has_zero, size < hn::Set(tag, DBL_MIN)), size > hn::Set(tag, DBL_MAX));
     return hn::IfThenElse(lost, hn::Set(tag, kNaN), value * x);
   } else if constexpr (std::is_integral_v<hn::TFromV<V>>) {
-    return hn::IfThenElse(kOp == PlainOp::kMax ? x > value : x < value, x, value);
+    return hn::IfThenElse(kOp == StatelessOp::kMax ? x > value : x < value, x, value);
   } else {
-    const auto loses = kOp == PlainOp::kMax ? x <= value : x >= value;
+    const auto loses = kOp == StatelessOp::kMax ? x <= value : x >= value;
     return hn::IfThenElse(hn::Or(loses, hn::IsNaN(value)), value, x);
   }
 }
 
 // Folds kCount elements, or a whole vector if that holds fewer. Even a single one is taken as a
 // vector, since the compiler would branch on a comparison that is a coin toss.
-template <PlainOp kOp, size_t kCount, class T, class Wide>
+template <StatelessOp kOp, size_t kCount, class T, class Wide>
 HWY_INLINE void FoldSome(const T* elements, Wide* values, double* errors, int64_t cell) {
   const hn::CappedTag<Wide, kCount> tag;
   const auto value = hn::LoadU(tag, values + cell);
   const auto x = hn::LoadU(hn::Rebind<T, decltype(tag)>(), elements);
-  if constexpr (kOp == PlainOp::kCompensatedSum) {
+  if constexpr (kOp == StatelessOp::kCompensatedSum) {
     const auto sum = value + x;  // As in Accumulate.
     const auto x_rounded = sum - value;
     const auto error = (value - (sum - x_rounded)) + (x - x_rounded);
@@ -59,8 +59,8 @@ HWY_INLINE void FoldSome(const T* elements, Wide* values, double* errors, int64_
   }
 }
 
-template <PlainOp kOp, class T>
-void FoldRows(const PlainRows& given, void* memory, double* errors) {
+template <StatelessOp kOp, class T>
+void FoldRows(const StatelessRows& given, void* memory, double* errors) {
   using Wide = std::conditional_t<std::is_integral_v<T>, T, double>;
   constexpr int64_t kN = kLanes<Wide>;
   constexpr int64_t kSlotsAhead = 16;
@@ -100,16 +100,17 @@ void FoldRows(const PlainRows& given, void* memory, double* errors) {
 }
 
 template <class T>
-PlainLoop LoopOf(PlainOp op) {
-  if (op == PlainOp::kMax) return &FoldRows<PlainOp::kMax, T>;
-  if (op == PlainOp::kMin) return &FoldRows<PlainOp::kMin, T>;
+StatelessLoop LoopOf(StatelessOp op) {
+  if (op == StatelessOp::kMax) return &FoldRows<StatelessOp::kMax, T>;
+  if (op == StatelessOp::kMin) return &FoldRows<StatelessOp::kMin, T>;
   // Unsigned integers may wrap.
   using Term = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
-  return op == PlainOp::kSum ? &FoldRows<PlainOp::kSum, Term> : &FoldRows<PlainOp::kProduct, Term>;
+  return op == StatelessOp::kSum ? &FoldRows<StatelessOp::kSum, Term>
+                                 : &FoldRows<StatelessOp::kProduct, Term>;
 }
 
-PlainLoop ChooseLoop(PlainOp op, TileType type) {
-  if (op == PlainOp::kCompensatedSum) return &FoldRows<PlainOp::kCompensatedSum, double>;
+StatelessLoop ChooseLoop(StatelessOp op, TileType type) {
+  if (op == StatelessOp::kCompensatedSum) return &FoldRows<StatelessOp::kCompensatedSum, double>;
   if (type == TileType::kInt64) return LoopOf<int64_t>(op);
   return type == TileType::kFloat ? LoopOf<float>(op) : LoopOf<double>(op);
 }
@@ -145,7 +146,7 @@ HWY_AFTER_NAMESPACE();
 namespace tdreduce::cpu {
 
 HWY_EXPORT(ChooseLoop);
-PlainLoop PlainLoopFor(PlainOp op, TileType type) {
+StatelessLoop StatelessLoopFor(StatelessOp op, TileType type) {
   return HWY_DYNAMIC_DISPATCH(ChooseLoop)(op, type);
 }
 

@@ -5,14 +5,14 @@
 
 #include "engine/cpu/simd/tile.h"
 
-// The vectorised loops of plain_fold.h.
+// The vectorised loops of stateless_fold.h.
 namespace tdreduce::cpu {
 
-enum class PlainOp : uint8_t { kSum, kCompensatedSum, kProduct, kMax, kMin };
+enum class StatelessOp : uint8_t { kSum, kCompensatedSum, kProduct, kMax, kMin };
 
 // Row i begins at elements[numbers[i] * stride], or without numbers at elements[i * stride]. It
 // goes to the `width` values from (slots[i] + shift) * width on.
-struct PlainRows {
+struct StatelessRows {
   const void* elements = nullptr;
   int64_t stride = 0;
   int64_t width = 0;
@@ -23,8 +23,8 @@ struct PlainRows {
 
 // Folds rows into values, in order. These are int64s for that type of element, and else doubles.
 // A compensated sum, which takes only doubles, adds its rounding errors to `errors`.
-using PlainLoop = void (*)(const PlainRows& rows, void* values, double* errors);
-PlainLoop PlainLoopFor(PlainOp op, TileType type);
+using StatelessLoop = void (*)(const StatelessRows& rows, void* values, double* errors);
+StatelessLoop StatelessLoopFor(StatelessOp op, TileType type);
 
 bool HasNaN(std::span<const double> values);
 

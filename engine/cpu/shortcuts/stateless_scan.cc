@@ -142,12 +142,12 @@ HWY_AFTER_NAMESPACE();
 namespace tdreduce::cpu {
 
 HWY_EXPORT(SumSlabs);
-void SumSlabsPlainly(const Tile& tile, const TileResults& target, int64_t inner) {
+void ScanSlabs(const Tile& tile, const TileResults& target, int64_t inner) {
   HWY_DYNAMIC_DISPATCH(SumSlabs)(tile, target, inner);
 }
 
 HWY_EXPORT(SumColumns);
-void SumColumnsPlainly(const Tile& tile, const TileResults& target, void* totals) {
+void ScanColumns(const Tile& tile, const TileResults& target, void* totals) {
   HWY_DYNAMIC_DISPATCH(SumColumns)(tile, target, totals);
 }
 

@@ -11,9 +11,9 @@
 namespace tdreduce::cpu {
 
 // Each row of the tile, which has no gaps, is a whole [length, inner] slab to be summed down.
-void SumSlabsPlainly(const Tile& tile, const TileResults& results, int64_t inner);
+void ScanSlabs(const Tile& tile, const TileResults& results, int64_t inner);
 
 // Sums down the tile's columns, from 8-byte `totals` that it updates.
-void SumColumnsPlainly(const Tile& tile, const TileResults& results, void* totals);
+void ScanColumns(const Tile& tile, const TileResults& results, void* totals);
 
 }  // namespace tdreduce::cpu

@@ -52,7 +52,7 @@ __device__ __forceinline__ void VisitReduceFamily(Family family, Visitor&& visit
 }
 
 // A thread's place in its block.
-struct Seat {
+struct ThreadCoord {
   int cell = 0;       // Within the tile.
   int lane = 0;       // Among the threads of that cell. Spare threads, past the last, are ignored.
   int lane_step = 1;  // Threads from one lane of a cell to the next.
@@ -61,13 +61,13 @@ struct Seat {
 // Leaves the merge of a cell's lanes in its lane 0, by a tree that depends on `lanes` alone.
 // `states` has an entry per thread, in shared memory. The whole block must call this.
 template <class F>
-__device__ void MergeLanes(typename F::State* states, const Seat& seat, int lanes,
+__device__ void MergeLanes(typename F::State* states, const ThreadCoord& coord, int lanes,
                            const Statistic& statistic) {
   typename F::State* own = states + ThreadIndex();
   for (int left = lanes; left > 1;) {
     const int half = (left + 1) / 2;
     __syncthreads();
-    if (seat.lane + half < left) *own = F::Merge(*own, own[half * seat.lane_step], statistic);
+    if (coord.lane + half < left) *own = F::Merge(*own, own[half * coord.lane_step], statistic);
     left = half;
   }
 }

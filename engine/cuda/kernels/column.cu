@@ -10,7 +10,9 @@ namespace {
 struct Columns {
   static constexpr bool kStages = true;
 
-  __device__ static Seat SeatThread(const Tiling& tiling) { return SeatInColumns(tiling); }
+  __device__ static ThreadCoord CoordOfThread(const Tiling& tiling) {
+    return CoordInColumns(tiling);
+  }
   __device__ __forceinline__ static void Stage(const FoldTask& task, const Span& cells,
                                                const Span& samples) {
     StageTile(task, samples, cells);

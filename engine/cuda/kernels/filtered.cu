@@ -10,16 +10,16 @@ namespace {
 struct Filtered {
   static constexpr bool kStages = false;
 
-  __device__ static Seat SeatThread(const Tiling& tiling) {
-    return tiling.by_rows ? SeatInRows(tiling) : SeatInColumns(tiling);
+  __device__ static ThreadCoord CoordOfThread(const Tiling& tiling) {
+    return tiling.by_rows ? CoordInRows(tiling) : CoordInColumns(tiling);
   }
   __device__ __forceinline__ static DeviceSamples<RunLocator> SamplesOf(const FoldTask& task,
                                                                         const Share& share,
                                                                         bool skip_nan) {
     const RunLocator locator = {task.reduced,
-                                OffsetOf(task.kept, share.first_cell + share.seat.cell),
+                                OffsetOf(task.kept, share.first_cell + share.coord.cell),
                                 share.first, task.first_sample + share.first};
-    return {task.elements, locator, share.seat.lane, share.count, task.tiling.lanes, skip_nan};
+    return {task.elements, locator, share.coord.lane, share.count, task.tiling.lanes, skip_nan};
   }
 };
 

@@ -49,8 +49,8 @@ __global__ void __launch_bounds__(kBlockThreads, kFewerBlocksPerProcessor)
     CountKernel(TaskTable<SelectTask> table, int pass) {
   const SelectTask& task = TaskOfBlock(table);
   if (pass >= PassesOf(task)) return;
-  const Stretch stretch = StretchOf(task.cut, task.first_block);
-  const Searches cell(task, stretch.cell);
+  const ThreadWork work = WorkOf(task.cut, task.first_block);
+  const Searches cell(task, work.cell);
   const int shift = ShiftOf(pass);
   auto* const bins = reinterpret_cast<unsigned*>(shared_memory);
   const int shared_bins = Smaller(cell.count, kSharedHistograms) * kLongBins;
@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(kBlockThreads, kFewerBlocksPerProcessor)
   for (int bin = ThreadIndex(); bin < shared_bins; bin += kBlockThreads) bins[bin] = 0;
   __syncthreads();
   const bool has_nan = ForEachKey(
-      task, stretch.cell, stretch.first, ThreadIndex(), stretch.count, kBlockThreads,
+      task, work.cell, work.first, ThreadIndex(), work.count, kBlockThreads,
       [&](uint64_t key, int) {
         const int histogram = cell.HistogramOf(PrefixOf(key, shift + kLongDigitBits));
         if (histogram < 0) return;
@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(kBlockThreads, kFewerBlocksPerProcessor)
           atomicAdd(cell.histograms + bin, Count{1});
         }
       });
-  if (has_nan) atomicAdd(task.nans + stretch.cell, Count{1});
+  if (has_nan) atomicAdd(task.nans + work.cell, Count{1});
   __syncthreads();
   for (int bin = ThreadIndex(); bin < shared_bins; bin += kBlockThreads) {
     if (bins[bin] != 0) atomicAdd(cell.histograms + bin, Count{bins[bin]});

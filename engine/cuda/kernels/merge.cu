@@ -15,24 +15,24 @@ __device__ __forceinline__ void MergeParts(const MergeTask& task) {
   using State = typename F::State;
   const Statistic statistic = task.statistic;
   const int tile_cells = kBlockThreads / task.lanes;
-  const Seat seat = {ThreadIndex() % tile_cells, ThreadIndex() / tile_cells, tile_cells};
-  const int cell = (BlockIndex() - task.first_block) * tile_cells + seat.cell;
-  const bool seated = cell < task.cells;
+  const ThreadCoord coord = {ThreadIndex() % tile_cells, ThreadIndex() / tile_cells, tile_cells};
+  const int cell = (BlockIndex() - task.first_block) * tile_cells + coord.cell;
+  const bool active = cell < task.cells;
 
   State state;
-  if (seated) {
-    if (seat.lane == 0 && task.carry_in != nullptr) {
+  if (active) {
+    if (coord.lane == 0 && task.carry_in != nullptr) {
       state = reinterpret_cast<const State*>(task.carry_in)[cell];
     }
     const auto* parts = reinterpret_cast<const State*>(task.states);
-    for (int64_t part = seat.lane; part < task.parts; part += task.lanes) {
+    for (int64_t part = coord.lane; part < task.parts; part += task.lanes) {
       state = F::Merge(state, parts[part * task.cells + cell], statistic);
     }
   }
   auto* states = reinterpret_cast<State*>(shared_memory);
   states[ThreadIndex()] = state;
-  MergeLanes<F>(states, seat, task.lanes, statistic);
-  if (!seated || seat.lane != 0) return;
+  MergeLanes<F>(states, coord, task.lanes, statistic);
+  if (!active || coord.lane != 0) return;
 
   state = states[ThreadIndex()];
   if (task.carry_out != nullptr) reinterpret_cast<State*>(task.carry_out)[cell] = state;

@@ -1,4 +1,4 @@
-// For layouts whose innermost run is reduced. A line of the tile is a stretch of one cell's
+// For layouts whose innermost run is reduced. A line of the tile is a span of one cell's
 // samples, and neighbouring threads share it: one thread, a few, a warp or the block, by the row's
 // length.
 #include "engine/cuda/kernels/launch.h"
@@ -10,7 +10,7 @@ namespace {
 struct Rows {
   static constexpr bool kStages = true;
 
-  __device__ static Seat SeatThread(const Tiling& tiling) { return SeatInRows(tiling); }
+  __device__ static ThreadCoord CoordOfThread(const Tiling& tiling) { return CoordInRows(tiling); }
   __device__ __forceinline__ static void Stage(const FoldTask& task, const Span& cells,
                                                const Span& samples) {
     StageTile(task, cells, samples);

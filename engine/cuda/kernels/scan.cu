@@ -21,22 +21,23 @@ constexpr bool kScans = !std::is_same_v<F, IntegerMean> && !std::is_same_v<F, Mo
 // `carry` (Hillis and Steele). The whole block must call this.
 template <class F>
 __device__ __forceinline__ typename F::State ScanLanes(typename F::State own,
-                                                       typename F::State& carry, const Seat& seat,
-                                                       int lanes, const Statistic& statistic) {
+                                                       typename F::State& carry,
+                                                       const ThreadCoord& coord, int lanes,
+                                                       const Statistic& statistic) {
   using State = typename F::State;
   State* const slot = reinterpret_cast<State*>(shared_memory) + ThreadIndex();
-  if (seat.lane == 0) own = F::Merge(carry, own, statistic);
+  if (coord.lane == 0) own = F::Merge(carry, own, statistic);
   *slot = own;
   __syncthreads();
 #pragma unroll 1
   for (int distance = 1; distance < lanes; distance *= 2) {
-    if (seat.lane >= distance) own = F::Merge(slot[-distance * seat.lane_step], own, statistic);
+    if (coord.lane >= distance) own = F::Merge(slot[-distance * coord.lane_step], own, statistic);
     __syncthreads();
     *slot = own;
     __syncthreads();
   }
-  const State before = seat.lane == 0 ? carry : slot[-seat.lane_step];
-  carry = slot[(lanes - 1 - seat.lane) * seat.lane_step];
+  const State before = coord.lane == 0 ? carry : slot[-coord.lane_step];
+  carry = slot[(lanes - 1 - coord.lane) * coord.lane_step];
   __syncthreads();
   return before;
 }
@@ -47,18 +48,18 @@ __device__ __forceinline__ void ScanPart(const SweepTask& task) {
   using Input = typename F::Input;
   const Cut& cut = task.cut;
   const Statistic statistic = task.statistic;
-  const Stretch stretch = StretchOf(cut, task.first_block);
-  const Seat& seat = stretch.seat;
-  const int lanes = cut.seating.lanes;
-  const int count = stretch.seated ? stretch.count : 0;
-  const RunLocator locator = {task.reduced, OffsetOf(task.kept, stretch.cell), stretch.first};
+  const ThreadWork work = WorkOf(cut, task.first_block);
+  const ThreadCoord& coord = work.coord;
+  const int lanes = cut.thread_map.lanes;
+  const int count = work.active ? work.count : 0;
+  const RunLocator locator = {task.reduced, OffsetOf(task.kept, work.cell), work.first};
   auto* const totals = reinterpret_cast<State*>(task.totals);
   const auto sweep = [&](State state, int begin, int end, int stride, bool writes) {
     ForEachElement<Input>(
         task.elements, locator, begin, end, stride, statistic.skip_nan,
         [&](Input x, double weight, int sample, int64_t offset) {
           if (weight != 0) {
-            const State one = ScanStateOf<F>(x, stretch.first + sample, cut.samples, statistic);
+            const State one = ScanStateOf<F>(x, work.first + sample, cut.samples, statistic);
             state = F::Merge(state, one, statistic);
           }
           if (!writes) return;
@@ -71,25 +72,25 @@ __device__ __forceinline__ void ScanPart(const SweepTask& task) {
   State carry;
   if (cut.parts > 1) {
     if (task.totals_only) {
-      carry = sweep({}, seat.lane, count, lanes, false);
-    } else if (stretch.seated) {
-      carry = MergeEvery<F>(totals + stretch.cell, stretch.part, cut.cells, seat, lanes, statistic);
+      carry = sweep({}, coord.lane, count, lanes, false);
+    } else if (work.active) {
+      carry = MergeEvery<F>(totals + work.cell, work.part, cut.cells, coord, lanes, statistic);
     }
-    carry = JoinLanes<F>(carry, seat, lanes, statistic);
+    carry = JoinLanes<F>(carry, coord, lanes, statistic);
   }
   if (task.totals_only) {
-    if (stretch.seated && seat.lane == 0) totals[stretch.part * cut.cells + stretch.cell] = carry;
+    if (work.active && coord.lane == 0) totals[work.part * cut.cells + work.cell] = carry;
     return;
   }
 
   // A lane that is alone takes its part in one go.
-  const int lane_samples = lanes == 1 ? stretch.count : kSweepLaneSamples;
-  for (int tile = 0; tile < stretch.count; tile += lanes * lane_samples) {
-    const int begin = tile + seat.lane * lane_samples;
+  const int lane_samples = lanes == 1 ? work.count : kSweepLaneSamples;
+  for (int tile = 0; tile < work.count; tile += lanes * lane_samples) {
+    const int begin = tile + coord.lane * lane_samples;
     const int end = Smaller(begin + lane_samples, count);
     const State before =
         lanes == 1 ? carry
-                   : ScanLanes<F>(sweep({}, begin, end, 1, false), carry, seat, lanes, statistic);
+                   : ScanLanes<F>(sweep({}, begin, end, 1, false), carry, coord, lanes, statistic);
     sweep(before, begin, end, 1, true);
   }
 }

@@ -29,8 +29,8 @@ struct RowLocator {
 
 // The cell of the task that a thread works on.
 struct Place {
-  Seat seat;
-  bool seated = false;
+  ThreadCoord coord;
+  bool active = false;
   int64_t slab = 0;
   int64_t group = 0;
   int64_t column = 0;
@@ -38,18 +38,18 @@ struct Place {
 };
 
 __device__ Place PlaceOf(const SegmentTask& task) {
-  const Seat seat = SeatOf(task.seating);
+  const ThreadCoord coord = CoordOf(task.thread_map);
   const int64_t cell =
-      int64_t{BlockIndex() - task.first_block} * task.seating.tile_cells() + seat.cell;
+      int64_t{BlockIndex() - task.first_block} * task.thread_map.tile_cells() + coord.cell;
   const int64_t line = cell / task.inner;
   const int64_t slab = line / task.groups;
   const int64_t group = line - slab * task.groups;
-  Place place = {seat, slab < task.outer, slab, group, cell - line * task.inner};
+  Place place = {coord, slab < task.outer, slab, group, cell - line * task.inner};
   if (task.phase != SegmentTask::kShortSegments) {
     place.range = task.ranges[group];
   } else {
     place.range = {group, task.starts[group], task.starts[group + 1]};
-    place.seated &= place.range.end - place.range.begin <= kChunkRows;
+    place.active &= place.range.end - place.range.begin <= kChunkRows;
   }
   return place;
 }
@@ -87,7 +87,7 @@ __device__ __forceinline__ void ReduceGroup(const SegmentTask& task,
                                             const SegmentTask::Target& target, const Place& place) {
   using State = typename F::State;
   const Statistic statistic = target.statistic;
-  const int lanes = task.seating.lanes;
+  const int lanes = task.thread_map.lanes;
   const int64_t count = place.range.end - place.range.begin;
   const auto chunk_state = [&](int64_t chunk) {
     return reinterpret_cast<State*>(target.states) +
@@ -95,19 +95,19 @@ __device__ __forceinline__ void ReduceGroup(const SegmentTask& task,
   };
 
   State state;
-  if (place.seated && task.phase == SegmentTask::kLongSegments) {
-    state = MergeEvery<F>(chunk_state(place.range.begin), count, task.inner, place.seat, lanes,
+  if (place.active && task.phase == SegmentTask::kLongSegments) {
+    state = MergeEvery<F>(chunk_state(place.range.begin), count, task.inner, place.coord, lanes,
                           statistic);
-  } else if (place.seated) {
+  } else if (place.active) {
     const RowLocator locator = {task, place.slab * task.rows * task.inner + place.column,
                                 place.range.begin};
-    const DeviceSamples<RowLocator> samples = {task.elements,   locator,
-                                               place.seat.lane, static_cast<int>(count),
-                                               lanes,           statistic.skip_nan};
+    const DeviceSamples<RowLocator> samples = {
+        task.elements,           locator, place.coord.lane,
+        static_cast<int>(count), lanes,   statistic.skip_nan};
     state = Fold(F{}, samples, statistic);
   }
-  state = JoinLanes<F>(state, place.seat, lanes, statistic);
-  if (!place.seated || place.seat.lane != 0) return;
+  state = JoinLanes<F>(state, place.coord, lanes, statistic);
+  if (!place.active || place.coord.lane != 0) return;
   if (task.phase == SegmentTask::kChunks) {
     *chunk_state(place.group) = state;
   } else {

@@ -35,7 +35,7 @@ struct SegmentTask {
   int32_t first_block = 0;
   Phase phase = kShortSegments;
   bool include_self = false;
-  Seating seating;
+  ThreadMap thread_map;
   int64_t groups = 0;
   const SegmentRange* ranges = nullptr;  // One per group, except for kShortSegments.
 

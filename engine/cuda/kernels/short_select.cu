@@ -16,17 +16,17 @@ constexpr uint64_t kLastKey = ~uint64_t{0};
 struct Cell {
   uint64_t* keys = nullptr;
   int size = 0;
-  Seat seat;
+  ThreadCoord coord;
   int lanes = 1;
 
-  __device__ uint64_t& operator[](int i) const { return keys[i * seat.lane_step]; }
+  __device__ uint64_t& operator[](int i) const { return keys[i * coord.lane_step]; }
 };
 
 // Batcher's bitonic network. The whole block must call this.
 __device__ void Sort(const Cell& cell) {
   for (int span = 2; span <= cell.size; span *= 2) {
     for (int distance = span / 2; distance > 0; distance /= 2) {
-      for (int pair = cell.seat.lane; pair < cell.size / 2; pair += cell.lanes) {
+      for (int pair = cell.coord.lane; pair < cell.size / 2; pair += cell.lanes) {
         const int i = 2 * pair - (pair & (distance - 1));
         const uint64_t a = cell[i];
         const uint64_t b = cell[i + distance];
@@ -51,9 +51,9 @@ __device__ KeyPair Select(const Cell& cell, unsigned* bins, int key_bits, const 
   auto lower_rank = static_cast<int>(ranks.lower);
   auto upper_rank = static_cast<int>(ranks.upper);
   for (int shift = 64 - kShortDigitBits; shift >= 64 - key_bits; shift -= kShortDigitBits) {
-    for (int bin = cell.seat.lane; bin < 2 * kShortBins; bin += cell.lanes) bins[bin] = 0;
+    for (int bin = cell.coord.lane; bin < 2 * kShortBins; bin += cell.lanes) bins[bin] = 0;
     __syncthreads();
-    for (int i = cell.seat.lane; i < cell.size; i += cell.lanes) {
+    for (int i = cell.coord.lane; i < cell.size; i += cell.lanes) {
       const uint64_t key = cell[i];
       const uint64_t prefix = PrefixOf(key, shift + kShortDigitBits);
       if (prefix != found.lower && prefix != found.upper) continue;
@@ -71,24 +71,24 @@ __device__ KeyPair Select(const Cell& cell, unsigned* bins, int key_bits, const 
 __global__ void __launch_bounds__(kBlockThreads, kFewerBlocksPerProcessor)
     ShortSelectKernel(TaskTable<SelectTask> table) {
   const SelectTask& task = TaskOfBlock(table);
-  const Stretch stretch = StretchOf(task.cut, task.first_block);
-  const Seat& seat = stretch.seat;
-  const int lanes = task.cut.seating.lanes;
-  const int tile_cells = task.cut.seating.tile_cells();
+  const ThreadWork work = WorkOf(task.cut, task.first_block);
+  const ThreadCoord& coord = work.coord;
+  const int lanes = task.cut.thread_map.lanes;
+  const int tile_cells = task.cut.thread_map.tile_cells();
   auto* const keys = reinterpret_cast<uint64_t*>(shared_memory);
   auto* const tallies = reinterpret_cast<unsigned*>(keys + tile_cells * task.padded_samples);
-  const int column = seat.cell % seat.lane_step;
-  const Cell cell = {keys + (seat.cell - column) * task.padded_samples + column,
-                     task.padded_samples, seat, lanes};
-  unsigned& count = tallies[seat.cell];
-  unsigned& nans = tallies[tile_cells + seat.cell];
+  const int column = coord.cell % coord.lane_step;
+  const Cell cell = {keys + (coord.cell - column) * task.padded_samples + column,
+                     task.padded_samples, coord, lanes};
+  unsigned& count = tallies[coord.cell];
+  unsigned& nans = tallies[tile_cells + coord.cell];
 
-  if (seat.lane == 0) count = nans = 0;
-  for (int i = seat.lane; i < cell.size; i += lanes) cell[i] = kLastKey;
+  if (coord.lane == 0) count = nans = 0;
+  for (int i = coord.lane; i < cell.size; i += lanes) cell[i] = kLastKey;
   __syncthreads();
-  if (stretch.seated) {
+  if (work.active) {
     unsigned own_count = 0;
-    const bool has_nan = ForEachKey(task, stretch.cell, 0, seat.lane, stretch.count, lanes,
+    const bool has_nan = ForEachKey(task, work.cell, 0, coord.lane, work.count, lanes,
                                     [&](uint64_t key, int sample) {
                                       cell[sample] = key;
                                       ++own_count;
@@ -101,15 +101,15 @@ __global__ void __launch_bounds__(kBlockThreads, kFewerBlocksPerProcessor)
   // Once sorted, the lanes share out the quantiles. Otherwise they work together on each.
   const bool sorts = task.sorts;
   if (sorts) Sort(cell);
-  for (int quantile = sorts ? seat.lane : 0; quantile < task.quantile_count;
+  for (int quantile = sorts ? coord.lane : 0; quantile < task.quantile_count;
        quantile += sorts ? lanes : 1) {
     const Ranks ranks = RanksWanted(task, quantile, count);
     const KeyPair found =
         sorts ? KeyPair{cell[static_cast<int>(ranks.lower)], cell[static_cast<int>(ranks.upper)]}
-              : Select(cell, tallies + 2 * (tile_cells + seat.cell * kShortBins), task.key_bits(),
+              : Select(cell, tallies + 2 * (tile_cells + coord.cell * kShortBins), task.key_bits(),
                        ranks);
-    if (stretch.seated && (sorts || seat.lane == 0)) {
-      WriteQuantile(task, stretch.cell, quantile, count, nans > 0, found.lower, found.upper);
+    if (work.active && (sorts || coord.lane == 0)) {
+      WriteQuantile(task, work.cell, quantile, count, nans > 0, found.lower, found.upper);
     }
   }
 }

@@ -17,25 +17,25 @@ __global__ void __launch_bounds__(kBlockThreads, kFewerBlocksPerProcessor)
   const SweepTask& task = TaskOfBlock(table);
   const Cut& cut = task.cut;
   const Statistic statistic = task.statistic;
-  const Stretch stretch = StretchOf(cut, task.first_block);
-  const Seat& seat = stretch.seat;
-  const int lanes = cut.seating.lanes;
-  const RunLocator locator = {task.reduced, OffsetOf(task.kept, stretch.cell), stretch.first};
+  const ThreadWork work = WorkOf(cut, task.first_block);
+  const ThreadCoord& coord = work.coord;
+  const int lanes = cut.thread_map.lanes;
+  const RunLocator locator = {task.reduced, OffsetOf(task.kept, work.cell), work.first};
   auto* const totals = reinterpret_cast<LogSumExp::State*>(task.totals);
 
   LogSumExp::State state;
-  if (stretch.seated && (task.totals_only || cut.parts == 1)) {
-    const DeviceSamples<RunLocator> samples = {task.elements, locator, seat.lane,
-                                               stretch.count, lanes,   statistic.skip_nan};
+  if (work.active && (task.totals_only || cut.parts == 1)) {
+    const DeviceSamples<RunLocator> samples = {task.elements, locator, coord.lane,
+                                               work.count,    lanes,   statistic.skip_nan};
     state = Fold(LogSumExp{}, samples, statistic);
-  } else if (stretch.seated) {
+  } else if (work.active) {
     state =
-        MergeEvery<LogSumExp>(totals + stretch.cell, cut.parts, cut.cells, seat, lanes, statistic);
+        MergeEvery<LogSumExp>(totals + work.cell, cut.parts, cut.cells, coord, lanes, statistic);
   }
-  state = JoinLanes<LogSumExp>(state, seat, lanes, statistic);
-  if (!stretch.seated) return;
+  state = JoinLanes<LogSumExp>(state, coord, lanes, statistic);
+  if (!work.active) return;
   if (task.totals_only) {
-    if (seat.lane == 0) totals[stretch.part * cut.cells + stretch.cell] = state;
+    if (coord.lane == 0) totals[work.part * cut.cells + work.cell] = state;
     return;
   }
 
@@ -44,8 +44,8 @@ __global__ void __launch_bounds__(kBlockThreads, kFewerBlocksPerProcessor)
   // The pivot is taken away first: x - logsumexp would cancel for large logits.
   const double log_total = softmax.log_total();
   const Output output = task.output;
-  ForEachElement<double>(task.elements, locator, seat.lane, stretch.count, lanes,
-                         statistic.skip_nan, [&](double x, double weight, int, int64_t offset) {
+  ForEachElement<double>(task.elements, locator, coord.lane, work.count, lanes, statistic.skip_nan,
+                         [&](double x, double weight, int, int64_t offset) {
                            double result = Softmax::LeftOut(logarithm);
                            if (weight != 0) {
                              result = logarithm ? (x - softmax.pivot()) - log_total : softmax.Of(x);

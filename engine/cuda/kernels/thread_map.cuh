@@ -9,46 +9,46 @@
 
 namespace tdreduce::gpu {
 
-__device__ inline Seat SeatOf(const Seating& seating) {
-  const int row = ThreadIndex() / seating.width;
-  return {row / seating.lanes * seating.width + ThreadIndex() % seating.width, row % seating.lanes,
-          seating.width};
+__device__ inline ThreadCoord CoordOf(const ThreadMap& thread_map) {
+  const int row = ThreadIndex() / thread_map.width;
+  return {row / thread_map.lanes * thread_map.width + ThreadIndex() % thread_map.width,
+          row % thread_map.lanes, thread_map.width};
 }
 
 // A thread's cell, and the samples of it that its block takes.
-struct Stretch {
-  Seat seat;
+struct ThreadWork {
+  ThreadCoord coord;
   int64_t cell = 0;
-  bool seated = false;  // Whether there is such a cell. If not, the thread only attends barriers.
+  bool active = false;  // Whether there is such a cell. If not, the thread only attends barriers.
   int part = 0;
   int64_t first = 0;
   int count = 0;
 };
 
-__device__ inline Stretch StretchOf(const Cut& cut, int first_block) {
+__device__ inline ThreadWork WorkOf(const Cut& cut, int first_block) {
   const int block = BlockIndex() - first_block;
   const auto cell_tiles = static_cast<int>(cut.cell_tiles);
-  const Seat seat = SeatOf(cut.seating);
-  const int64_t cell = int64_t{block % cell_tiles} * cut.seating.tile_cells() + seat.cell;
+  const ThreadCoord coord = CoordOf(cut.thread_map);
+  const int64_t cell = int64_t{block % cell_tiles} * cut.thread_map.tile_cells() + coord.cell;
   const int part = block / cell_tiles;
   const int64_t first = int64_t{part} * cut.part_samples;
   const int64_t left = cut.samples - first;
-  return {seat, cell,  cell < cut.cells,
-          part, first, left < cut.part_samples ? static_cast<int>(left) : cut.part_samples};
+  return {coord, cell,  cell < cut.cells,
+          part,  first, left < cut.part_samples ? static_cast<int>(left) : cut.part_samples};
 }
 
 // Gives every lane of a cell the merge of all their states. The whole block must call this, and
 // may use shared memory again at once.
 template <class F>
 __device__ __forceinline__ typename F::State JoinLanes(const typename F::State& own,
-                                                       const Seat& seat, int lanes,
+                                                       const ThreadCoord& coord, int lanes,
                                                        const Statistic& statistic) {
   if (lanes == 1) return own;
   auto* states = reinterpret_cast<typename F::State*>(shared_memory);
   states[ThreadIndex()] = own;
-  MergeLanes<F>(states, seat, lanes, statistic);
+  MergeLanes<F>(states, coord, lanes, statistic);
   __syncthreads();
-  const typename F::State all = states[ThreadIndex() - seat.lane * seat.lane_step];
+  const typename F::State all = states[ThreadIndex() - coord.lane * coord.lane_step];
   __syncthreads();
   return all;
 }
@@ -57,11 +57,11 @@ __device__ __forceinline__ typename F::State JoinLanes(const typename F::State& 
 template <class F>
 __device__ __forceinline__ typename F::State MergeEvery(const typename F::State* states,
                                                         int64_t count, int64_t stride,
-                                                        const Seat& seat, int lanes,
+                                                        const ThreadCoord& coord, int lanes,
                                                         const Statistic& statistic) {
   typename F::State state;
 #pragma unroll 1
-  for (int64_t i = seat.lane; i < count; i += lanes) {
+  for (int64_t i = coord.lane; i < count; i += lanes) {
     state = F::Merge(state, states[i * stride], statistic);
   }
   return state;

@@ -9,7 +9,7 @@ namespace tdreduce::gpu {
 
 // Threads take `width` neighbouring cells, then the next lane of those cells, and so on. Both are
 // powers of two.
-struct Seating {
+struct ThreadMap {
   int32_t lanes = 1;  // Threads per cell.
   int32_t width = 1;
 
@@ -20,7 +20,7 @@ struct Seating {
 struct Cut {
   int64_t cells = 1;
   int64_t samples = 0;
-  Seating seating;
+  ThreadMap thread_map;
   int64_t cell_tiles = 1;
   int32_t parts = 1;
   int32_t part_samples = 1;

@@ -12,17 +12,17 @@
 
 namespace tdreduce::gpu {
 
-__device__ inline Seat SeatInRows(const Tiling& tiling) {
+__device__ inline ThreadCoord CoordInRows(const Tiling& tiling) {
   return {ThreadIndex() / tiling.lanes, ThreadIndex() % tiling.lanes, 1};
 }
 
-__device__ inline Seat SeatInColumns(const Tiling& tiling) {
+__device__ inline ThreadCoord CoordInColumns(const Tiling& tiling) {
   return {ThreadIndex() % tiling.tile_cells, ThreadIndex() / tiling.tile_cells, tiling.tile_cells};
 }
 
 // One thread's place in the tile of `count` samples from `first` on.
 struct Share {
-  Seat seat;
+  ThreadCoord coord;
   int first_cell = 0;
   int first = 0;
   int count = 0;
@@ -32,10 +32,10 @@ struct Share {
 __device__ __forceinline__ TileSamples StagedSamples(const FoldTask& task, const Share& share,
                                                      int cell_bytes, int sample_bytes,
                                                      bool skip_nan) {
-  return {shared_memory + share.seat.cell * cell_bytes,
+  return {shared_memory + share.coord.cell * cell_bytes,
           task.elements.dtype,
           sample_bytes,
-          share.seat.lane,
+          share.coord.lane,
           share.count,
           task.tiling.lanes,
           task.first_sample + share.first,
@@ -57,7 +57,7 @@ __device__ __forceinline__ void ForEachTarget(const FoldTask& task, Visitor&& vi
 
 // One block's share of a task. Each tile is read from memory once and folded by every statistic,
 // whose running states stay in shared memory: no statistic's arithmetic knows of another.
-// `Pattern` seats the threads and says how a tile lies in memory.
+// `Pattern` maps the threads and says how a tile lies in memory.
 template <class Pattern>
 __device__ __forceinline__ void FoldTiles(const FoldTask& task) {
   const Tiling& tiling = task.tiling;
@@ -67,8 +67,8 @@ __device__ __forceinline__ void FoldTiles(const FoldTask& task) {
   const int cells = Smaller(tiling.tile_cells, task.cells - first_cell);
   const int begin = part * tiling.part_samples;
   const int end = begin + Smaller(tiling.part_samples, task.samples - begin);
-  const Seat seat = Pattern::SeatThread(tiling);
-  const bool seated = seat.cell < cells;
+  const ThreadCoord coord = Pattern::CoordOfThread(tiling);
+  const bool active = coord.cell < cells;
 
   ForEachTarget(task, [](auto, const auto&, auto* states) { states[ThreadIndex()] = {}; });
 
@@ -79,20 +79,20 @@ __device__ __forceinline__ void FoldTiles(const FoldTask& task) {
       Pattern::Stage(task, {task.kept, first_cell, cells}, {task.reduced, first, count});
       __syncthreads();
     }
-    if (!seated) continue;
+    if (!active) continue;
     ForEachTarget(task, [&]<class F>(F family, const auto& target, auto* states) {
       const Statistic statistic = target.statistic;
       const auto samples =
-          Pattern::SamplesOf(task, {seat, first_cell, first, count}, statistic.skip_nan);
+          Pattern::SamplesOf(task, {coord, first_cell, first, count}, statistic.skip_nan);
       const typename F::State tile = Fold(family, samples, statistic);
       states[ThreadIndex()] = F::Merge(states[ThreadIndex()], tile, statistic);
     });
   }
 
   ForEachTarget(task, [&]<class F>(F, const auto& target, auto* states) {
-    MergeLanes<F>(states, seat, tiling.lanes, target.statistic);
-    if (seated && seat.lane == 0) {
-      const int64_t index = int64_t{part} * task.cells + first_cell + seat.cell;
+    MergeLanes<F>(states, coord, tiling.lanes, target.statistic);
+    if (active && coord.lane == 0) {
+      const int64_t index = int64_t{part} * task.cells + first_cell + coord.cell;
       reinterpret_cast<typename F::State*>(target.states)[index] = states[ThreadIndex()];
     }
   });

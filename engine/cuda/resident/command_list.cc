@@ -14,7 +14,7 @@ constexpr int64_t kAbsurdBytes = int64_t{1} << 60;
 
 }  // namespace
 
-void Script::Begin(const Stage& stage) {
+void CommandList::Begin(const Stage& stage) {
   stage_ = &stage;
   upload_offset_ = kept_bytes_;
   used_ = {.upload = kept_bytes_};
@@ -29,10 +29,10 @@ void Script::Begin(const Stage& stage) {
 }
 
 // Gives all the stage's tensors their places, before any table takes one.
-void Script::SettleTensors() {
+void CommandList::SettleTensors() {
   std::byte* const temporaries = Scratch(program_.temporary_block_bytes);
   const auto temporary = [&](int64_t offset) {
-    return is_draft() ? nullptr : temporaries + offset;
+    return is_dry_run() ? nullptr : temporaries + offset;
   };
   residence_ = {};
   for (const InputBuffer& input : stage_->inputs) {
@@ -53,7 +53,7 @@ void Script::SettleTensors() {
   }
 }
 
-const std::byte* Script::Keep(const InputBuffer& input) {
+const std::byte* CommandList::Keep(const InputBuffer& input) {
   if (input.data == nullptr) {
     // Tensors without an address cannot be told apart, but together they have a known size.
     const int64_t bytes = std::min(input.bytes(), program_.input_bytes - nameless_bytes_);
@@ -65,63 +65,63 @@ const std::byte* Script::Keep(const InputBuffer& input) {
   return entry->second;
 }
 
-InputBuffer Script::OnHost(int32_t index) const {
+InputBuffer CommandList::OnHost(int32_t index) const {
   InputBuffer input = stage_->inputs[index];
   if (input.temporary >= 0) input.data = fetched_.at(index);
   return input;
 }
 
-std::byte* Script::Carve(std::byte* base, int64_t offset, int64_t& used, int64_t bytes) const {
-  std::byte* address = is_draft() || bytes == 0 ? nullptr : base + offset + used;
+std::byte* CommandList::Carve(std::byte* base, int64_t offset, int64_t& used, int64_t bytes) const {
+  std::byte* address = is_dry_run() || bytes == 0 ? nullptr : base + offset + used;
   used = std::min(used + RoundUp(std::min(bytes, kAbsurdBytes), kDeviceAlignment), kAbsurdBytes);
   return address;
 }
 
-std::byte* Script::HostScratch(int64_t bytes) {
+std::byte* CommandList::HostScratch(int64_t bytes) {
   return Carve(memory_.host_workspace, 0, host_bytes_, bytes);
 }
 
-std::byte* Script::Scratch(int64_t bytes) {
+std::byte* CommandList::Scratch(int64_t bytes) {
   return Carve(memory_.device, memory_.layout.upload, used_.states, bytes);
 }
 
-const std::byte* Script::Borrow(const void* host, int64_t bytes) {
-  if (!is_draft() && bytes > 0) uploads_.push_back({static_cast<const std::byte*>(host), bytes});
+const std::byte* CommandList::Borrow(const void* host, int64_t bytes) {
+  if (!is_dry_run() && bytes > 0) uploads_.push_back({static_cast<const std::byte*>(host), bytes});
   return Carve(memory_.device, 0, used_.upload, bytes);
 }
 
-const std::byte* Script::Copy(const void* host, int64_t bytes) {
-  if (is_draft() || bytes == 0) return Borrow(nullptr, bytes);
+const std::byte* CommandList::Copy(const void* host, int64_t bytes) {
+  if (is_dry_run() || bytes == 0) return Borrow(nullptr, bytes);
   return Borrow(std::memcpy(copies_.allocate(bytes), host, bytes), bytes);
 }
 
-const std::byte* Script::Input(int32_t input) {
+const std::byte* CommandList::Input(int32_t input) {
   if (IsExpression(program_)) return residence_.inputs[input];
   std::optional<const std::byte*>& address = inputs_[input];
   if (!address) address = Borrow(stage_->inputs[input].data, stage_->inputs[input].bytes());
   return *address;
 }
 
-Factor Script::FactorOf(const Broadcast& broadcast) {
+Factor CommandList::FactorOf(const Broadcast& broadcast) {
   if (!broadcast.present()) return {};
   return {Input(broadcast.input), stage_->inputs[broadcast.input].dtype,
           PutRuns(*this, broadcast.runs), broadcast.scale};
 }
 
-Elements Script::ElementsOf(const StepSource& source) {
+Elements CommandList::ElementsOf(const StepSource& source) {
   return {Input(source.input), stage_->inputs[source.input].dtype, FactorOf(source.mask),
           FactorOf(source.weights)};
 }
 
-std::byte* Script::ReserveDownload(const OutputBuffer& output) {
-  if (!is_draft() && output.elements > 0) {
+std::byte* CommandList::ReserveDownload(const OutputBuffer& output) {
+  if (!is_dry_run() && output.elements > 0) {
     downloads_.push_back({memory_.output_block + output.offset, output.bytes()});
   }
   const int64_t offset = memory_.layout.upload + memory_.layout.states;
   return Carve(memory_.device, offset, used_.download, output.bytes());
 }
 
-Output Script::OutputOf(int32_t output, const Finish& finish) {
+Output CommandList::OutputOf(int32_t output, const Finish& finish) {
   const OutputBuffer& buffer = stage_->outputs[output];
   return {finish, buffer.dtype,
           IsExpression(program_) ? residence_.outputs[output] : ReserveDownload(buffer)};

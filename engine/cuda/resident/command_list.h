@@ -19,12 +19,12 @@
 namespace tdreduce::gpu {
 
 // What is to be uploaded, launched and downloaded for steps that keep all their data on the device.
-// Writing one calls no CUDA function. It is written twice: first as a draft, which has no memory
-// and only measures, and then for a run, which may ask for no more than the draft did.
+// Writing one calls no CUDA function. It is written twice: first as a dry run, which has no memory
+// and only measures, and then for a run, which may ask for no more than the dry run did.
 //
 // It holds one stage at a time. The caller's tensors and the temporaries of an expression keep
 // their places from stage to stage; tables and scratch memory lie behind them and are reused.
-class Script {
+class CommandList {
  public:
   // Device memory is the upload, the states and the download of `layout`, one after another.
   struct Memory {
@@ -50,7 +50,7 @@ class Script {
     int64_t blocks = 0;
   };
 
-  Script(const Program& program, const Memory& memory) : program_(program), memory_(memory) {}
+  CommandList(const Program& program, const Memory& memory) : program_(program), memory_(memory) {}
 
   // Moves on to the program's next stage. The device must have finished with the last one.
   void Begin(const Stage& stage);
@@ -60,8 +60,8 @@ class Script {
   const Residence* residence() const { return IsExpression(program_) ? &residence_ : nullptr; }
   // A routing's index, with its elements in host memory.
   InputBuffer OnHost(int32_t index) const;
-  // A draft's addresses are all null, and whoever writes it must read no elements.
-  bool is_draft() const { return memory_.device == nullptr; }
+  // A dry run's addresses are all null, and whoever writes it must read no elements.
+  bool is_dry_run() const { return memory_.device == nullptr; }
 
   // All of these but the first return addresses on the device.
   std::byte* HostScratch(int64_t bytes);
@@ -115,7 +115,7 @@ class Script {
   // What outlasts a stage: the caller's tensors by address and size, and the bytes that they take.
   absl::flat_hash_map<std::pair<const std::byte*, int64_t>, const std::byte*> kept_;
   int64_t kept_bytes_ = 0;
-  int64_t nameless_bytes_ = 0;  // Of those in a draft that have no address.
+  int64_t nameless_bytes_ = 0;  // Of those in a dry run that have no address.
 
   const Stage* stage_ = nullptr;
   Residence residence_;

@@ -3,17 +3,17 @@
 
 namespace tdreduce::gpu {
 
-void AddMapSteps(Script& script) {
-  const Stage& stage = script.stage();
+void AddMapSteps(CommandList& commands) {
+  const Stage& stage = commands.stage();
   TaskList<MapTask> tasks;
   for (const MapStep& step : stage.map_steps) {
-    const Output output = script.OutputOf(step.output);
+    const Output output = commands.OutputOf(step.output);
     AddMapTask({.dtype = output.dtype,
                 .count = stage.outputs[step.output].elements,
                 .output = output.data},
-               stage.formulas[step.formula], *script.residence(), script, tasks);
+               stage.formulas[step.formula], *commands.residence(), commands, tasks);
   }
-  script.AddLaunch("launch the map kernel", tasks, LaunchMap);
+  commands.AddLaunch("launch the map kernel", tasks, LaunchMap);
 }
 
 }  // namespace tdreduce::gpu

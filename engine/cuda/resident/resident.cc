@@ -12,11 +12,11 @@
 namespace tdreduce::gpu {
 namespace {
 
-// Hands out a script's ranges a window at a time, since a window is all that staging holds.
+// Hands out a command list's ranges a window at a time, since a window is all that staging holds.
 template <class Byte>
 class Windows {
  public:
-  Windows(std::span<const Script::Range<Byte>> ranges, int64_t window_bytes)
+  Windows(std::span<const CommandList::Range<Byte>> ranges, int64_t window_bytes)
       : next_(ranges.begin()), end_(ranges.end()), window_bytes_(window_bytes) {}
 
   bool done() const { return next_ == end_; }
@@ -36,7 +36,7 @@ class Windows {
   }
 
  private:
-  typename std::span<const Script::Range<Byte>>::iterator next_, end_;
+  typename std::span<const CommandList::Range<Byte>>::iterator next_, end_;
   const int64_t window_bytes_;
   int64_t taken_ = 0;
 };
@@ -47,50 +47,52 @@ Resident::Resident(const Program& program, const Granularity& granularity)
     : program_(program),
       granularity_(granularity),
       window_bytes_(RoundUp(granularity.round_bytes, kDeviceAlignment)) {
-  Script draft(program, {});
-  for (const Stage& stage : program.earlier) Measure(draft, stage);
-  Measure(draft, program);
+  CommandList dry_run(program, {});
+  for (const Stage& stage : program.earlier) Measure(dry_run, stage);
+  Measure(dry_run, program);
 }
 
-void Resident::Measure(Script& draft, const Stage& stage) {
-  draft.Begin(stage);
-  AddSteps(draft, Cancellation()).IgnoreError();  // Only cancellation can fail it.
-  layout_ = Larger(layout_, draft.footprint());
-  host_bytes_ = std::max(host_bytes_, draft.host_bytes());
-  for (const Script::Fetch& fetch : draft.fetches()) {
+void Resident::Measure(CommandList& dry_run, const Stage& stage) {
+  dry_run.Begin(stage);
+  AddSteps(dry_run, Cancellation()).IgnoreError();  // Only cancellation can fail it.
+  layout_ = Larger(layout_, dry_run.footprint());
+  host_bytes_ = std::max(host_bytes_, dry_run.host_bytes());
+  for (const CommandList::Fetch& fetch : dry_run.fetches()) {
     longest_fetch_ = std::max(longest_fetch_, fetch.to.bytes);
   }
 }
 
-// All the script's memory lies in the slot's states. Its other buffers only lend their staging.
+// All the command list's memory lies in the slot's states. Its other buffers only lend their
+// staging.
 Footprint Resident::slot_size() const {
   return {std::min(layout_.upload, window_bytes_), layout_.total(),
           std::min(std::max(layout_.download, longest_fetch_), window_bytes_)};
 }
 
-absl::Status Resident::AddSteps(Script& script, const Cancellation& cancellation) const {
-  AddMapSteps(script);
-  AddSelectSteps(script, granularity_);
-  AddNormalizeSteps(script, granularity_);
-  AddScanSteps(script, granularity_);
-  return AddSegmentSteps(script, cancellation);
+absl::Status Resident::AddSteps(CommandList& commands, const Cancellation& cancellation) const {
+  AddMapSteps(commands);
+  AddSelectSteps(commands, granularity_);
+  AddNormalizeSteps(commands, granularity_);
+  AddScanSteps(commands, granularity_);
+  return AddSegmentSteps(commands, cancellation);
 }
 
 void Resident::Begin(Slot& slot, std::byte* host_workspace, std::byte* output_block) {
   slot_ = &slot;
-  script_.emplace(program_, Script::Memory{slot.states, layout_, host_workspace, output_block});
+  commands_.emplace(program_,
+                    CommandList::Memory{slot.states, layout_, host_workspace, output_block});
 }
 
 absl::StatusOr<double> Resident::Run(const Stage& stage, const Cancellation& cancellation) {
-  if (!script_) return 0;
-  script_->Begin(stage);
-  for (const Script::Fetch& fetch : script_->fetches()) {
+  if (!commands_) return 0;
+  commands_->Begin(stage);
+  for (const CommandList::Fetch& fetch : commands_->fetches()) {
     TDREDUCE_RETURN_IF_ERROR(DownloadAll(fetch.from, {&fetch.to, 1}, cancellation));
   }
   const auto start = std::chrono::steady_clock::now();
-  TDREDUCE_RETURN_IF_ERROR(AddSteps(*script_, cancellation));
+  TDREDUCE_RETURN_IF_ERROR(AddSteps(*commands_, cancellation));
   const std::chrono::duration<double> writing = std::chrono::steady_clock::now() - start;
-  if (script_->uploads().empty()) return writing.count();  // Every launch has a table to upload.
+  if (commands_->uploads().empty()) return writing.count();  // Every launch has a table to upload.
   TDREDUCE_RETURN_IF_ERROR(UploadAll(cancellation));
   TDREDUCE_RETURN_IF_ERROR(LaunchAll(cancellation));
   TDREDUCE_RETURN_IF_ERROR(slot_->Wait());
@@ -99,14 +101,14 @@ absl::StatusOr<double> Resident::Run(const Stage& stage, const Cancellation& can
 }
 
 absl::Status Resident::DownloadOutputs(const Cancellation& cancellation) {
-  if (!script_) return absl::OkStatus();
-  return DownloadAll(slot_->states + layout_.upload + layout_.states, script_->downloads(),
+  if (!commands_) return absl::OkStatus();
+  return DownloadAll(slot_->states + layout_.upload + layout_.states, commands_->downloads(),
                      cancellation);
 }
 
 absl::Status Resident::UploadAll(const Cancellation& cancellation) {
-  Windows<const std::byte> windows(script_->uploads(), window_bytes_);
-  std::byte* const device = slot_->states + script_->upload_offset();
+  Windows<const std::byte> windows(commands_->uploads(), window_bytes_);
+  std::byte* const device = slot_->states + commands_->upload_offset();
   for (int64_t offset = 0; !windows.done(); offset += window_bytes_) {
     if (offset > 0) TDREDUCE_RETURN_IF_ERROR(slot_->Wait());  // Staging is about to be reused.
     TDREDUCE_RETURN_IF_ERROR(cancellation.Check());
@@ -122,7 +124,7 @@ absl::Status Resident::UploadAll(const Cancellation& cancellation) {
 
 absl::Status Resident::LaunchAll(const Cancellation& cancellation) {
   TDREDUCE_RETURN_IF_ERROR(slot_->Record(slot_->kernels_begin));
-  for (const Script::Launch& launch : script_->launches()) {
+  for (const CommandList::Launch& launch : commands_->launches()) {
     if (launch.blocks > INT32_MAX) return TooLarge("the work is too much for one CUDA launch");
     // Kernels over much data are enqueued one at a time, so that cancellation can stop them.
     if (layout_.total() > window_bytes_) TDREDUCE_RETURN_IF_ERROR(slot_->Wait());
@@ -133,7 +135,7 @@ absl::Status Resident::LaunchAll(const Cancellation& cancellation) {
 }
 
 absl::Status Resident::DownloadAll(std::byte* device,
-                                   std::span<const Script::Range<std::byte>> ranges,
+                                   std::span<const CommandList::Range<std::byte>> ranges,
                                    const Cancellation& cancellation) {
   Windows<std::byte> windows(ranges, window_bytes_);
   for (int64_t offset = 0; !windows.done(); offset += window_bytes_) {

@@ -33,15 +33,15 @@ class Resident {
   // grouping rows and in kernels.
   absl::StatusOr<double> Run(const Stage& stage, const Cancellation& cancellation);
   // Of the stage that ran last. Null unless the program is an expression.
-  const Residence* residence() const { return script_ ? script_->residence() : nullptr; }
+  const Residence* residence() const { return commands_ ? commands_->residence() : nullptr; }
   absl::Status DownloadOutputs(const Cancellation& cancellation);
 
  private:
-  void Measure(Script& draft, const Stage& stage);
-  absl::Status AddSteps(Script& script, const Cancellation& cancellation) const;
+  void Measure(CommandList& dry_run, const Stage& stage);
+  absl::Status AddSteps(CommandList& commands, const Cancellation& cancellation) const;
   absl::Status UploadAll(const Cancellation& cancellation);
   absl::Status LaunchAll(const Cancellation& cancellation);
-  absl::Status DownloadAll(std::byte* device, std::span<const Script::Range<std::byte>> ranges,
+  absl::Status DownloadAll(std::byte* device, std::span<const CommandList::Range<std::byte>> ranges,
                            const Cancellation& cancellation);
 
   const Program& program_;
@@ -52,7 +52,7 @@ class Resident {
   int64_t longest_fetch_ = 0;
 
   Slot* slot_ = nullptr;
-  std::optional<Script> script_;
+  std::optional<CommandList> commands_;
 };
 
 }  // namespace tdreduce::gpu

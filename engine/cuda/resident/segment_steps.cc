@@ -59,28 +59,28 @@ void CutLongSegments(const Routing& routing, const RowGroups& groups, SegmentRan
       long_count, std::max(chunk_count / std::max<int64_t>(long_count, 1), most_chunks / 8)};
 }
 
-absl::StatusOr<Grouping> Group(Script& script, const Routing& routing,
+absl::StatusOr<Grouping> Group(CommandList& commands, const Routing& routing,
                                const Cancellation& cancellation) {
-  // The most that any index can give, which is what a draft reserves.
+  // The most that any index can give, which is what a dry run reserves.
   Grouping grouping;
   grouping.short_segments.count = routing.segments;
   grouping.long_segments.count = std::min(routing.segments, routing.routed_rows / (kChunkRows + 1));
   grouping.chunks.count = routing.routed_rows / kChunkRows + grouping.long_segments.count;
   const auto host_ranges = [&](const Groups& groups) {
-    return reinterpret_cast<SegmentRange*>(script.HostScratch(groups.count * kRangeBytes));
+    return reinterpret_cast<SegmentRange*>(commands.HostScratch(groups.count * kRangeBytes));
   };
-  std::byte* memory = script.HostScratch(RowGroupsBytes(routing));
+  std::byte* memory = commands.HostScratch(RowGroupsBytes(routing));
   SegmentRange* chunks = host_ranges(grouping.chunks);
   SegmentRange* long_segments = host_ranges(grouping.long_segments);
 
   RowGroups groups;
-  if (!script.is_draft()) {
-    groups = GroupRows(routing, script.OnHost(routing.index), memory, cancellation);
+  if (!commands.is_dry_run()) {
+    groups = GroupRows(routing, commands.OnHost(routing.index), memory, cancellation);
     TDREDUCE_RETURN_IF_ERROR(cancellation.Check());
     CutLongSegments(routing, groups, chunks, long_segments, grouping);
   }
   const auto borrow = [&]<class T>(const T* host, int64_t count) {
-    return reinterpret_cast<const T*>(script.Borrow(host, count * int64_t{sizeof(T)}));
+    return reinterpret_cast<const T*>(commands.Borrow(host, count * int64_t{sizeof(T)}));
   };
   grouping.starts = borrow(groups.starts, routing.segments + 1);
   if (!routing.sorted) grouping.rows = borrow(groups.rows, routing.routed_rows);
@@ -89,29 +89,30 @@ absl::StatusOr<Grouping> Group(Script& script, const Routing& routing,
   return grouping;
 }
 
-const SegmentTask::Target* PutTargets(Script& script, const SegmentStep& step, int64_t chunks) {
+const SegmentTask::Target* PutTargets(CommandList& commands, const SegmentStep& step,
+                                      int64_t chunks) {
   absl::InlinedVector<SegmentTask::Target, 2> targets;
   for (const Statistic& statistic : step.statistics) {
     absl::InlinedVector<Output, 2> outputs;
     for (const StepSink& sink : step.sinks) {
       if (sink.statistic != std::ssize(targets)) continue;
-      outputs.push_back(script.OutputOf(sink.output, sink.finish));
+      outputs.push_back(commands.OutputOf(sink.output, sink.finish));
     }
     const int64_t states = step.outer * chunks * step.inner;
-    targets.push_back({statistic, script.Scratch(states * StateBytes(statistic.family)),
-                       script.Put(outputs), static_cast<int32_t>(outputs.size())});
+    targets.push_back({statistic, commands.Scratch(states * StateBytes(statistic.family)),
+                       commands.Put(outputs), static_cast<int32_t>(outputs.size())});
   }
-  return script.Put(targets);
+  return commands.Put(targets);
 }
 
 }  // namespace
 
-absl::Status AddSegmentSteps(Script& script, const Cancellation& cancellation) {
-  const Stage& stage = script.stage();
+absl::Status AddSegmentSteps(CommandList& commands, const Cancellation& cancellation) {
+  const Stage& stage = commands.stage();
   if (stage.segment_steps.empty()) return absl::OkStatus();
   std::vector<Grouping> groupings;
   for (const Routing& routing : stage.routings) {
-    TDREDUCE_ASSIGN_OR_RETURN(const Grouping grouping, Group(script, routing, cancellation));
+    TDREDUCE_ASSIGN_OR_RETURN(const Grouping grouping, Group(commands, routing, cancellation));
     groupings.push_back(grouping);
   }
 
@@ -127,9 +128,9 @@ absl::Status AddSegmentSteps(Script& script, const Cancellation& cancellation) {
                         .chunks = grouping.chunks.count,
                         .starts = grouping.starts,
                         .grouped_rows = grouping.rows,
-                        .elements = script.ElementsOf(step.source),
-                        .self = step.self >= 0 ? script.Input(step.self) : nullptr,
-                        .targets = PutTargets(script, step, grouping.chunks.count),
+                        .elements = commands.ElementsOf(step.source),
+                        .self = step.self >= 0 ? commands.Input(step.self) : nullptr,
+                        .targets = PutTargets(commands, step, grouping.chunks.count),
                         .target_count = static_cast<int32_t>(step.statistics.size())};
     int64_t state_bytes = 0;
     for (const Statistic& statistic : step.statistics) {
@@ -140,16 +141,16 @@ absl::Status AddSegmentSteps(Script& script, const Cancellation& cancellation) {
       task.phase = phase;
       task.groups = groups.count;
       task.ranges = groups.ranges;
-      task.seating = ChooseSeating(step.inner, groups.typical_size / kLaneRows);
+      task.thread_map = ChooseThreadMap(step.inner, groups.typical_size / kLaneRows);
       const int64_t cells = step.outer * groups.count * step.inner;
-      tasks.Add(task, CeilDiv(cells, task.seating.tile_cells()), kBlockThreads * state_bytes);
+      tasks.Add(task, CeilDiv(cells, task.thread_map.tile_cells()), kBlockThreads * state_bytes);
     };
     add(folds, SegmentTask::kChunks, grouping.chunks);
     add(folds, SegmentTask::kShortSegments, grouping.short_segments);
     add(merges, SegmentTask::kLongSegments, grouping.long_segments);
   }
-  script.AddLaunch("launch the segment kernel", folds, LaunchSegments);
-  script.AddLaunch("launch the segment kernel", merges, LaunchSegments);
+  commands.AddLaunch("launch the segment kernel", folds, LaunchSegments);
+  commands.AddLaunch("launch the segment kernel", merges, LaunchSegments);
   return absl::OkStatus();
 }
 

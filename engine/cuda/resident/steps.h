@@ -5,14 +5,14 @@
 #include "engine/cuda/resident/command_list.h"
 #include "engine/support/cancellation.h"
 
-// Each adds all the stage's steps of one kind to the script. They share their launches.
+// Each adds all the stage's steps of one kind to the command list. They share their launches.
 namespace tdreduce::gpu {
 
-// Groups the rows of every routing on the host, unless the script is a draft.
-absl::Status AddSegmentSteps(Script& script, const Cancellation& cancellation);
-void AddMapSteps(Script& script);
-void AddNormalizeSteps(Script& script, const Granularity& granularity);
-void AddScanSteps(Script& script, const Granularity& granularity);
-void AddSelectSteps(Script& script, const Granularity& granularity);
+// Groups the rows of every routing on the host, unless the list is a dry run.
+absl::Status AddSegmentSteps(CommandList& commands, const Cancellation& cancellation);
+void AddMapSteps(CommandList& commands);
+void AddNormalizeSteps(CommandList& commands, const Granularity& granularity);
+void AddScanSteps(CommandList& commands, const Granularity& granularity);
+void AddSelectSteps(CommandList& commands, const Granularity& granularity);
 
 }  // namespace tdreduce::gpu

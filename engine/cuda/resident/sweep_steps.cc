@@ -9,20 +9,20 @@ namespace {
 // The two launches of one kernel.
 class Sweeps {
  public:
-  Sweeps(Script& script, const Granularity& granularity)
-      : script_(script), granularity_(granularity) {}
+  Sweeps(CommandList& commands, const Granularity& granularity)
+      : commands_(commands), granularity_(granularity) {}
 
   // Completes `task`, which already says what to compute and where to write it.
   void Add(SweepTask task, const StepSource& source, const Layout& layout) {
-    const Seating seating =
-        ChooseSeating(NeighbouringCells(layout), layout.samples / kSweepLaneSamples);
-    task.cut = ChooseCut(layout.cells, layout.samples, seating, granularity_.piece_blocks);
-    task.elements = script_.ElementsOf(source);
-    task.kept = PutRuns(script_, layout.kept);
-    task.reduced = PutRuns(script_, layout.reduced);
+    const ThreadMap thread_map =
+        ChooseThreadMap(NeighbouringCells(layout), layout.samples / kSweepLaneSamples);
+    task.cut = ChooseCut(layout.cells, layout.samples, thread_map, granularity_.piece_blocks);
+    task.elements = commands_.ElementsOf(source);
+    task.kept = PutRuns(commands_, layout.kept);
+    task.reduced = PutRuns(commands_, layout.reduced);
     const int64_t state_bytes = StateBytes(task.statistic.family);
     if (task.cut.parts > 1) {
-      task.totals = script_.Scratch(task.cut.parts * task.cut.cells * state_bytes);
+      task.totals = commands_.Scratch(task.cut.parts * task.cut.cells * state_bytes);
       task.totals_only = true;
       totals_.Add(task, task.cut.blocks(), kBlockThreads * state_bytes);
       task.totals_only = false;
@@ -31,12 +31,12 @@ class Sweeps {
   }
 
   void AddLaunches(const char* action, decltype(LaunchScan)* launch) {
-    script_.AddLaunch(action, totals_, launch);
-    script_.AddLaunch(action, results_, launch);
+    commands_.AddLaunch(action, totals_, launch);
+    commands_.AddLaunch(action, results_, launch);
   }
 
  private:
-  Script& script_;
+  CommandList& commands_;
   const Granularity& granularity_;
   TaskList<SweepTask> totals_;
   TaskList<SweepTask> results_;
@@ -44,22 +44,22 @@ class Sweeps {
 
 }  // namespace
 
-void AddNormalizeSteps(Script& script, const Granularity& granularity) {
-  Sweeps sweeps(script, granularity);
-  for (const NormalizeStep& step : script.stage().normalize_steps) {
+void AddNormalizeSteps(CommandList& commands, const Granularity& granularity) {
+  Sweeps sweeps(commands, granularity);
+  for (const NormalizeStep& step : commands.stage().normalize_steps) {
     sweeps.Add({.logarithm = step.logarithm,
                 .statistic = {.family = Family::kLogSumExp, .skip_nan = step.skip_nan},
-                .output = script.OutputOf(step.output)},
+                .output = commands.OutputOf(step.output)},
                step.source, step.source.layout);
   }
   sweeps.AddLaunches("launch the softmax kernel", LaunchSoftmax);
 }
 
-void AddScanSteps(Script& script, const Granularity& granularity) {
-  Sweeps sweeps(script, granularity);
-  for (const ScanStep& step : script.stage().scan_steps) {
+void AddScanSteps(CommandList& commands, const Granularity& granularity) {
+  Sweeps sweeps(commands, granularity);
+  for (const ScanStep& step : commands.stage().scan_steps) {
     const int64_t shape[] = {step.outer, step.length, step.inner};
-    sweeps.Add({.statistic = step.statistic, .output = script.OutputOf(step.output, step.finish)},
+    sweeps.Add({.statistic = step.statistic, .output = commands.OutputOf(step.output, step.finish)},
                step.source, MakeLayout(shape, /*reduced=*/0b010));
   }
   sweeps.AddLaunches("launch the scan kernel", LaunchScan);
