@@ -1,9 +1,7 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <span>
 
 #include "engine/cpu/simd/tile.h"
@@ -78,37 +76,12 @@ struct Kernel {
                       const Destination& destination);
 };
 
-// What a kernel must be able to read.
-struct TileFormat {
-  TileType type = TileType::kFloat;
-  bool weighted = false;
-  // Only NaN is left out, and the kernel sees to that: the tile needs no plane of weights.
-  bool skips_nan_itself = false;
-};
-
 // For the best instruction set of this processor. Each lives beside its inner loop.
 Kernel SumKernel(const Statistic& statistic, TileFormat format);
 Kernel ProductKernel(const Statistic& statistic, TileFormat format);
 Kernel ExtremumKernel(const Statistic& statistic, TileFormat format);
 Kernel MomentsKernel(const Statistic& statistic, TileFormat format);
 Kernel PivotedSumKernel(const Statistic& statistic, TileFormat format);
-
-// A kernel for tiles of TileType::kStored without weights, or null.
-const Kernel* NarrowKernel(const Statistic& statistic, DType dtype);
-
-// The first pass of the usual summary in one loop, which widens each element once: a sum, moments,
-// a minimum and a maximum of floats without weights. It leaves the bits that their own kernels
-// would, in lanes for their `end_columns`. With `add_rows`, each row of the tile gets a lane.
-struct SummaryKernel {
-  enum Part : uint8_t { kSum, kMoments, kMinimum, kMaximum, kParts };
-  using Lanes = std::array<ColumnLanes*, kParts>;
-
-  static std::optional<Part> PartFor(const Statistic& statistic, TileFormat format);
-
-  void (*add_rows)(const Tile& tile, Lanes lanes);
-  void (*add_columns)(const Tile& tile, Lanes lanes);
-};
-SummaryKernel BestSummaryKernel();
 
 inline Kernel KernelFor(const Statistic& statistic, TileFormat format) {
   switch (statistic.family) {

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <utility>
 
-#include "engine/cpu/kernels/kernel.h"
 #include "engine/cpu/load/filter.h"
 #include "engine/cpu/map/interpreter.h"
 #include "engine/cpu/simd/tile.h"

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "engine/cpu/runtime/workers.h"
+#include "engine/cpu/shortcuts/narrow_integers.h"
 #include "engine/support/arithmetic.h"
 
 namespace tdreduce::cpu {

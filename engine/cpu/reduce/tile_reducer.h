@@ -8,6 +8,7 @@
 #include "engine/cpu/kernels/kernel.h"
 #include "engine/cpu/load/tile_loader.h"
 #include "engine/cpu/runtime/ranges.h"
+#include "engine/cpu/shortcuts/summary.h"
 #include "engine/plan/program.h"
 #include "engine/support/cancellation.h"
 

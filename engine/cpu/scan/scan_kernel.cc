@@ -5,6 +5,7 @@
 #include <cmath>
 #include <type_traits>
 
+#include "engine/cpu/shortcuts/running_sum.h"
 #include "engine/cpu/simd/lookahead.h"
 #include "engine/stats/families.h"
 #include "engine/stats/scan.h"

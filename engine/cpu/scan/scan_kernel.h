@@ -5,7 +5,6 @@
 
 #include "engine/cpu/load/blocks.h"
 #include "engine/plan/program.h"
-#include "engine/stats/sum.h"
 
 namespace tdreduce::cpu {
 
@@ -17,10 +16,5 @@ TileType ScanTypeOf(const Statistic& statistic);
 // `narrow` says that neither the elements nor the results have more bits than a float.
 void ScanBlock(const ScanStep& step, bool narrow, const Block& block,
                std::span<const std::byte> destination, std::byte* states, void* results);
-
-// ScanBlock's fast way with float sums. It returns false, with the states as they were, if a sum is
-// rescaled or stops being finite.
-bool ScanSums(bool narrow, const Block& block, std::span<const std::byte> destination,
-              Sum::State* states, double* results);
 
 }  // namespace tdreduce::cpu

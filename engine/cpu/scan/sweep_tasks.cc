@@ -9,6 +9,7 @@
 #include "engine/cpu/load/blocks.h"
 #include "engine/cpu/reduce/tile_reducer.h"
 #include "engine/cpu/scan/scan_kernel.h"
+#include "engine/cpu/shortcuts/float_softmax.h"
 #include "engine/cpu/shortcuts/stateless_scan.h"
 #include "engine/stats/families.h"
 #include "engine/stats/softmax.h"

@@ -187,7 +187,7 @@ class Grouped : public SegmentSchedule {
   void FoldStateless(const RowSequence& rows, std::span<const int64_t> starts, int64_t first_cell,
                      const SegmentContext& context) const {
     const int64_t segments = std::ssize(starts) - 1;
-    const StatelessFold fold(pass_);
+    const StatelessFold fold(pass_.stage(), pass_.step(), pass_.statistic(0));
     const StatelessCells cells = fold.CellsIn(context.scratch.states, segments, rows.width);
     fold.Start(cells, segments, first_cell);
     RowScatterer& scatterer = context.scratch.scatterer;

@@ -72,7 +72,7 @@ class StatelessValues {
   static_assert(kScratchCells * StatelessFold::kMaxCellBytes <= sizeof(SegmentScratch::states));
 
   explicit StatelessValues(const SegmentPass& pass)
-      : fold_(pass), cells_{.width = pass.step().inner} {}
+      : fold_(pass.stage(), pass.step(), pass.statistic(0)), cells_{.width = pass.step().inner} {}
 
   int64_t Bytes(int64_t size) const { return fold_.Bytes(size, cells_.width); }
   void Place(std::byte* memory, int64_t size) {

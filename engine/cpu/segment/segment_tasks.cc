@@ -37,7 +37,8 @@ Method MethodWithStates(const SegmentPass& pass, const Statistic& statistic) {
 
 // It follows from the statistic and the shapes, so the other statistics cannot change its bits.
 Method MethodFor(const SegmentPass& pass, const Statistic& statistic) {
-  if (!StatelessFold::Serves(pass, statistic)) return MethodWithStates(pass, statistic);
+  if (!StatelessFold::Serves(pass.stage(), pass.step(), statistic))
+    return MethodWithStates(pass, statistic);
   if (SuitsScattering(pass, Loops::kStateless)) return {Method::kScattered, Loops::kStateless};
   return SuitsSlabs(pass) ? Method{Method::kSlabs} : Method{Method::kGrouped, Loops::kStateless};
 }
@@ -154,7 +155,8 @@ SegmentTasks::SegmentTasks(const Stage& stage, int threads) {
     }
     for (const auto& [method, pass] : passes) {
       first_->Add(pass, passes_, ScheduleOf(pass, method, threads));
-      if (method.loops == Loops::kStateless && StatelessFold(pass).may_overflow()) {
+      if (method.loops == Loops::kStateless &&
+          StatelessFold(stage, step, pass.statistic(0)).may_overflow()) {
         again_->Add(pass, passes_,
                     ScheduleOf(pass, MethodWithStates(pass, pass.statistic(0)), threads));
       }

@@ -1,10 +1,11 @@
+#include "engine/cpu/shortcuts/float_softmax.h"
+
 #include <algorithm>
 #include <limits>
 #include <numbers>
 #include <type_traits>
 #include <utility>
 
-#include "engine/cpu/kernels/softmax_kernel.h"
 #include "engine/cpu/simd/lookahead.h"
 #include "engine/tensor/element.h"
 

@@ -1,9 +1,9 @@
 // Extrema of integers up to 32 bits, and counts of bytes, in their own width: widening them takes
 // three times as long as these loops. The compiler vectorises them for each instruction set.
+#include "engine/cpu/shortcuts/narrow_integers.h"
+
 #include <algorithm>
 #include <limits>
-
-#include "engine/cpu/kernels/kernel.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/cpu/shortcuts/narrow_integers.cc"

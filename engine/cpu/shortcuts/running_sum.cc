@@ -1,4 +1,5 @@
-#include "engine/cpu/scan/scan_kernel.h"
+#include "engine/cpu/shortcuts/running_sum.h"
+
 #include "engine/cpu/simd/lookahead.h"
 #include "engine/support/arithmetic.h"
 

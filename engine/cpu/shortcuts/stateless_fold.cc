@@ -27,13 +27,12 @@ std::optional<StatelessOp> OpOf(const Statistic& statistic, DType dtype) {
   return std::nullopt;
 }
 
-TileType ElementTypeOf(const SegmentPass& pass, StatelessOp op) {
-  const Family family = pass.statistic(0).family;
+TileType ElementTypeOf(Family family, DType dtype, StatelessOp op) {
   if (family != Family::kSum && family != Family::kProduct && family != Family::kExtremum) {
     return TileType::kInt64;
   }
-  return FitsFloat32(pass.input().dtype) && op != StatelessOp::kCompensatedSum ? TileType::kFloat
-                                                                               : TileType::kDouble;
+  return FitsFloat32(dtype) && op != StatelessOp::kCompensatedSum ? TileType::kFloat
+                                                                  : TileType::kDouble;
 }
 
 // Folds `count` values, one into each of the cells'.
@@ -53,8 +52,8 @@ Wide IdentityOf(StatelessOp op) {
   }
 }
 
-bool IsSinkOf(const SegmentPass& pass, const StepSink& sink, const Statistic& statistic) {
-  return &pass.step().statistics[sink.statistic] == &statistic;
+bool IsSinkOf(const SegmentStep& step, const StepSink& sink, const Statistic& statistic) {
+  return &step.statistics[sink.statistic] == &statistic;
 }
 
 // Whether the sink's value is other than the running one, where a segment has no rows.
@@ -65,27 +64,31 @@ bool ReplacesEmpty(const SegmentStep& step, const StepSink& sink, StatelessOp op
 
 }  // namespace
 
-bool StatelessFold::Serves(const SegmentPass& pass, const Statistic& statistic) {
-  const StepSource& source = pass.step().source;
+bool StatelessFold::Serves(const Stage& stage, const SegmentStep& step,
+                           const Statistic& statistic) {
+  const StepSource& source = step.source;
   const auto needs_state = [&](const StepSink& sink) {
     const Finish::Kind kind = sink.finish.kind;
-    return IsSinkOf(pass, sink, statistic) && kind != Finish::kValue && kind != Finish::kMean &&
+    return IsSinkOf(step, sink, statistic) && kind != Finish::kValue && kind != Finish::kMean &&
            kind != Finish::kCount;
   };
-  return OpOf(statistic, pass.input().dtype) && statistic.term == Term::kValue &&
+  return OpOf(statistic, stage.inputs[step.source.input].dtype) && statistic.term == Term::kValue &&
          !statistic.skip_nan && !source.mask.present() && !source.weights.present() &&
-         pass.routing().routed_rows <= UINT32_MAX &&
-         std::ranges::none_of(pass.step().sinks, needs_state);
+         stage.routings[step.routing].routed_rows <= UINT32_MAX &&
+         std::ranges::none_of(step.sinks, needs_state);
 }
 
-StatelessFold::StatelessFold(const SegmentPass& pass)
-    : pass_(pass),
-      op_(OpOf(pass.statistic(0), pass.input().dtype).value_or(StatelessOp::kSum)),
-      element_type_(ElementTypeOf(pass, op_)),
+StatelessFold::StatelessFold(const Stage& stage, const SegmentStep& step,
+                             const Statistic& statistic)
+    : stage_(stage),
+      step_(step),
+      statistic_(statistic),
+      op_(OpOf(statistic, stage.inputs[step.source.input].dtype).value_or(StatelessOp::kSum)),
+      element_type_(ElementTypeOf(statistic.family, stage.inputs[step.source.input].dtype, op_)),
       value_type_(element_type_ == TileType::kInt64 ? TileType::kInt64 : TileType::kDouble),
-      counted_(std::ranges::any_of(pass.step().sinks, [&](const StepSink& sink) {
-        return IsSinkOf(pass, sink, pass.statistic(0)) &&
-               (sink.finish.kind != Finish::kValue || ReplacesEmpty(pass.step(), sink, op_));
+      counted_(std::ranges::any_of(step.sinks, [&](const StepSink& sink) {
+        return IsSinkOf(step, sink, statistic) &&
+               (sink.finish.kind != Finish::kValue || ReplacesEmpty(step, sink, op_));
       })) {}
 
 int64_t StatelessFold::Bytes(int64_t segments, int64_t width) const {
@@ -100,11 +103,11 @@ StatelessCells StatelessFold::CellsIn(std::byte* memory, int64_t segments, int64
 }
 
 bool StatelessFold::may_overflow() const {
-  return op_ == StatelessOp::kCompensatedSum || pass_.statistic(0).family == Family::kProduct;
+  return op_ == StatelessOp::kCompensatedSum || statistic_.family == Family::kProduct;
 }
 
 void StatelessFold::LoadSelf(int64_t first_cell, int64_t count, void* values) const {
-  const InputBuffer& self = pass_.stage().inputs[pass_.step().self];
+  const InputBuffer& self = stage_.inputs[step_.self];
   WidenerFor(self.dtype, value_type_)(self.data + first_cell * SizeOf(self.dtype), count, values);
 }
 
@@ -112,7 +115,7 @@ void StatelessFold::Start(StatelessCells cells, int64_t segments, int64_t first_
   const int64_t count = segments * cells.width;
   if (counted_) std::fill_n(cells.counts, segments, 0);
   if (cells.errors != nullptr) std::fill_n(cells.errors, count, 0);
-  if (first_cell >= 0 && pass_.step().include_self) {
+  if (first_cell >= 0 && step_.include_self) {
     LoadSelf(first_cell, count, cells.values);
   } else if (value_type_ == TileType::kInt64) {
     std::fill_n(reinterpret_cast<int64_t*>(cells.values), count, IdentityOf<int64_t>(op_));
@@ -123,7 +126,7 @@ void StatelessFold::Start(StatelessCells cells, int64_t segments, int64_t first_
 
 void StatelessFold::Add(StatelessCells cells, const Window& window, const int64_t* slots,
                         int64_t shift, TileLoader& loader) const {
-  const InputBuffer& input = pass_.input();
+  const InputBuffer& input = stage_.inputs[step_.source.input];
   StatelessRows rows{input.data + window.offset * SizeOf(input.dtype),
                      window.stride,
                      window.width,
@@ -135,7 +138,7 @@ void StatelessFold::Add(StatelessCells cells, const Window& window, const int64_
                                                             : DType::kInt64;
   if (input.dtype != stored) {
     loader.Open(input, Filter(), window);
-    const Tile tile = loader.Load(pass_.statistic(0), {element_type_});
+    const Tile tile = loader.Load(statistic_, {element_type_});
     rows.elements = tile.values;
     rows.stride = tile.stride;
     rows.numbers = {};
@@ -166,8 +169,8 @@ bool StatelessFold::Finish(StatelessCells cells, int64_t segments, int64_t first
   if (may_overflow() && HasNaN(std::span(reinterpret_cast<const double*>(cells.values), count))) {
     return false;
   }
-  for (const StepSink& sink : pass_.step().sinks) {
-    if (!IsSinkOf(pass_, sink, pass_.statistic(0))) continue;
+  for (const StepSink& sink : step_.sinks) {
+    if (!IsSinkOf(step_, sink, statistic_)) continue;
     if (value_type_ == TileType::kInt64) {
       Write<int64_t>(sink, cells, segments, first_cell, output_block);
     } else {
@@ -180,14 +183,13 @@ bool StatelessFold::Finish(StatelessCells cells, int64_t segments, int64_t first
 template <class Wide>
 void StatelessFold::Write(const StepSink& sink, StatelessCells cells, int64_t segments,
                           int64_t first_cell, std::byte* output_block) const {
-  const SegmentStep& step = pass_.step();
   const int64_t width = cells.width;
   const int64_t count = segments * width;
   const Wide* values = reinterpret_cast<const Wide*>(cells.values);
 
   alignas(64) Wide results[kMaxColumns];
   if constexpr (std::is_same_v<Wide, double>) {
-    const double selves = step.include_self ? 1 : 0;
+    const double selves = step_.include_self ? 1 : 0;
     if (sink.finish.kind == Finish::kMean) {
       DivideSegments(values, std::span(cells.counts, segments), selves, width, results);
       values = results;
@@ -199,15 +201,14 @@ void StatelessFold::Write(const StepSink& sink, StatelessCells cells, int64_t se
   }
 
   alignas(64) Wide replaced[kMaxColumns];
-  if (ReplacesEmpty(step, sink, op_) &&
+  if (ReplacesEmpty(step_, sink, op_) &&
       std::find(cells.counts, cells.counts + segments, 0) != cells.counts + segments) {
-    if (step.self >= 0) {
+    if (step_.self >= 0) {
       LoadSelf(first_cell, count, replaced);
     } else {
-      std::fill_n(
-          replaced, count, VisitFamily(pass_.statistic(0).family, [&]<class F>(F) {
-            return static_cast<Wide>(FinalizeOrFill<F>({}, pass_.statistic(0), sink.finish));
-          }));
+      std::fill_n(replaced, count, VisitFamily(statistic_.family, [&]<class F>(F) {
+                    return static_cast<Wide>(FinalizeOrFill<F>({}, statistic_, sink.finish));
+                  }));
     }
     // Chosen by address, since a branch would be a coin toss.
     const Wide* const choices[] = {replaced, values};
@@ -218,7 +219,7 @@ void StatelessFold::Write(const StepSink& sink, StatelessCells cells, int64_t se
     values = replaced;
   }
 
-  const OutputBuffer& output = pass_.stage().outputs[sink.output];
+  const OutputBuffer& output = stage_.outputs[sink.output];
   NarrowerFor(value_type_, output.dtype)(
       values, count, output_block + output.offset + first_cell * SizeOf(output.dtype));
 }

@@ -6,7 +6,6 @@
 
 #include "engine/cpu/load/tile_loader.h"
 #include "engine/cpu/runtime/ranges.h"
-#include "engine/cpu/segment/pass.h"
 #include "engine/cpu/shortcuts/stateless_loops.h"
 
 namespace tdreduce::cpu {
@@ -32,10 +31,10 @@ struct StatelessCells {
 // times a count for each segment.
 class StatelessFold {
  public:
-  static bool Serves(const SegmentPass& pass, const Statistic& statistic);
+  static bool Serves(const Stage& stage, const SegmentStep& step, const Statistic& statistic);
 
-  // For a pass of one such statistic, which must outlive this.
-  explicit StatelessFold(const SegmentPass& pass);
+  // For such a statistic, one of the step's. The arguments must outlive this.
+  StatelessFold(const Stage& stage, const SegmentStep& step, const Statistic& statistic);
 
   // The most memory that a cell takes.
   static constexpr int64_t kMaxCellBytes = 2 * StatelessCells::kValueBytes + sizeof(uint32_t);
@@ -68,7 +67,9 @@ class StatelessFold {
   void Write(const StepSink& sink, StatelessCells cells, int64_t segments, int64_t first_cell,
              std::byte* output_block) const;
 
-  const SegmentPass& pass_;
+  const Stage& stage_;
+  const SegmentStep& step_;
+  const Statistic& statistic_;
   const StatelessOp op_;
   const TileType element_type_;
   const TileType value_type_;

@@ -1,6 +1,7 @@
+#include "engine/cpu/shortcuts/summary.h"
+
 #include <optional>
 
-#include "engine/cpu/kernels/kernel.h"
 #include "engine/cpu/runtime/prefetcher.h"
 
 #undef HWY_TARGET_INCLUDE

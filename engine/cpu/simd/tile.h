@@ -27,6 +27,14 @@ constexpr bool IsStoredAs(DType dtype, TileType type) {
   return dtype == (type == TileType::kFloat ? DType::kFloat32 : DType::kFloat64);
 }
 
+// What a kernel must be able to read.
+struct TileFormat {
+  TileType type = TileType::kFloat;
+  bool weighted = false;
+  // Only NaN is left out, and the kernel sees to that: the tile needs no plane of weights.
+  bool skips_nan_itself = false;
+};
+
 // A 2-D piece of an input, ready for a kernel: either the caller's memory or a converted copy.
 struct Tile {
   const void* values = nullptr;

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "engine/cpu/load/blocks.h"
+#include "engine/stats/sum.h"
+
+namespace tdreduce::cpu {
+
+// ScanBlock's fast way with float sums. It returns false, with the states as they were, if a sum is
+// rescaled or stops being finite.
+bool ScanSums(bool narrow, const Block& block, std::span<const std::byte> destination,
+              Sum::State* states, double* results);
+
+}  // namespace tdreduce::cpu
