@@ -21,7 +21,9 @@ add_library(tdreduce_cpu STATIC
   runtime/available_cpus.cc
   runtime/workers.cc
   scan/scan_kernel.cc
-  scan/sweep_tasks.cc
+  scan/scan_tasks.cc
+  scan/softmax_tasks.cc
+  scan/sweep.cc
   segment/grouped_schedule.cc
   segment/pass.cc
   segment/row_scatterer.cc

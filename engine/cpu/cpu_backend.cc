@@ -9,7 +9,8 @@
 #include "engine/cpu/reduce/reduce_tasks.h"
 #include "engine/cpu/runtime/available_cpus.h"
 #include "engine/cpu/runtime/workers.h"
-#include "engine/cpu/scan/sweep_tasks.h"
+#include "engine/cpu/scan/scan_tasks.h"
+#include "engine/cpu/scan/softmax_tasks.h"
 #include "engine/cpu/segment/segment_tasks.h"
 #include "engine/cpu/select/select_tasks.h"
 #include "engine/cpu/simd/convert.h"
@@ -29,13 +30,15 @@ class StageRunner {
         reduce_(stage_),
         segments_(stage_, workers.threads()),
         select_(stage_),
-        sweep_(stage_),
+        softmax_(stage_),
+        scan_(stage_),
         map_(stage_),
         workers_(workers) {}
 
   int64_t workspace_bytes() const {
     return std::max({reduce_.workspace_bytes(), segments_.workspace_bytes(),
-                     select_.workspace_bytes(), sweep_.workspace_bytes()});
+                     select_.workspace_bytes(), softmax_.workspace_bytes(),
+                     scan_.workspace_bytes()});
   }
 
   absl::Status Run(const std::byte* temporaries, std::byte* workspace, std::byte* output_block,
@@ -48,7 +51,8 @@ class StageRunner {
     reduce_.Run(workers_, workspace, output_block, cancellation);
     segments_.Run(workers_, workspace, output_block, cancellation);
     select_.Run(workers_, workspace, output_block, cancellation);
-    sweep_.Run(workers_, workspace, output_block, cancellation);
+    softmax_.Run(workers_, workspace, output_block, cancellation);
+    scan_.Run(workers_, workspace, output_block, cancellation);
     map_.Run(workers_, output_block, cancellation);
     return cancellation.Check();
   }
@@ -62,7 +66,8 @@ class StageRunner {
   const cpu::ReduceTasks reduce_;
   const cpu::SegmentTasks segments_;
   const cpu::SelectTasks select_;
-  const cpu::SweepTasks sweep_;
+  const cpu::SoftmaxTasks softmax_;
+  const cpu::ScanTasks scan_;
   const cpu::MapTasks map_;
   cpu::Workers& workers_;
 };

@@ -1,6 +1,9 @@
 // Running sums, products and extrema, against plain loops in long double.
 #include <cmath>
+#include <optional>
 
+#include "engine/stats/families.h"
+#include "engine/support/arithmetic.h"
 #include "tests/conformance/reference.h"
 #include "tests/conformance/samples.h"
 #include "tests/conformance/suite.h"
@@ -225,6 +228,110 @@ TEST_P(Conformance, ScansOfLongLines) {
                          {0},
                          {{Op::kCumsum}},
                          RandomMask({4001, 1}, 50, 3)});
+}
+
+// Where element i of [outer, end - begin, inner] lies in [outer, length, inner].
+int64_t OffsetInWhole(const Shape& whole, int64_t begin, int64_t end, int64_t i) {
+  const int64_t slab = (end - begin) * whole[2];
+  return (i / slab * whole[1] + begin) * whole[2] + i % slab;
+}
+
+// Scans [outer, length, inner] along dim 1, in parts that end at `ends` and hand on a carry.
+Array ScanInParts(Backend& backend, const Array& array, Reduction reduction,
+                  const std::vector<int64_t>& ends, const std::optional<Array>& mask = {}) {
+  const Shape& shape = array.shape();
+  reduction.axes = Dims{{1}};
+  std::vector<Exact> values(array.size());
+  DType dtype = array.dtype();
+  std::optional<Array> carry;
+  int64_t begin = 0;
+  for (const int64_t end : ends) {
+    const auto slice = [&](const Array& whole) {
+      return Array(whole.dtype(), {shape[0], end - begin, shape[2]},
+                   [&](int64_t i) { return whole[OffsetInWhole(shape, begin, end, i)]; });
+    };
+    const Array part = slice(array);
+    const std::optional<Array> part_mask = mask ? std::optional(slice(*mask)) : std::nullopt;
+    Weighting weighting;
+    if (part_mask) weighting.mask = part_mask->tensor();
+    Program program = PlanReduce(part.tensor(), {&reduction, 1}, weighting).value().program;
+
+    ScanStep step = program.scan_steps.front();
+    step.first = begin;
+    step.whole_length = shape[1];
+    if (carry) {
+      step.carry = static_cast<int32_t>(program.inputs.size());
+      const auto* bytes = static_cast<const std::byte*>(carry->tensor().data);
+      program.inputs.push_back({bytes, DType::kInt64, carry->size()});
+      program.input_bytes += program.inputs.back().bytes();
+    }
+    program.scan_steps.front() = step;
+    const int32_t results = std::exchange(step.output, program.outputs.size());
+    step.writes_carry = true;
+    program.scan_steps.push_back(step);
+    const OutputBuffer states{RoundUp(program.output_block_bytes, kOutputAlignment), DType::kInt64,
+                              shape[0] * shape[2] * StateBytes(step.statistic.family) / 8};
+    program.outputs.push_back(states);
+    program.output_block_bytes = states.offset + states.bytes();
+
+    const std::vector<Array> outputs = RunProgram(backend, program).value();
+    for (int64_t i = 0; i < part.size(); ++i) {
+      values[OffsetInWhole(shape, begin, end, i)] = outputs[results][i];
+    }
+    dtype = outputs[results].dtype();
+    carry = outputs.back();
+    begin = end;
+  }
+  return {dtype, shape, values};
+}
+
+void CheckInParts(Backend& backend, const Array& array, const std::vector<Reduction>& reductions,
+                  const std::vector<int64_t>& ends, const std::optional<Array>& mask = {}) {
+  const Shape& shape = array.shape();
+  std::vector<std::vector<Sample>> cells(shape[0] * shape[2]);
+  for (int64_t i = 0; i < array.size(); ++i) {
+    cells[i / (shape[1] * shape[2]) * shape[2] + i % shape[2]].push_back(
+        {array[i], mask && (*mask)[i] == 0, i});
+  }
+  for (const Reduction& reduction : reductions) {
+    EXPECT_TRUE(JudgeScan(ScanInParts(backend, array, reduction, ends, mask), reduction, cells))
+        << OpName(reduction.op) << " of " << array.Describe();
+  }
+}
+
+TEST_P(Conformance, ScansInPartsAreThoseOfTheWhole) {
+  for (const Shape& shape : {Shape{2, 90, 1}, Shape{2, 90, 3}, Shape{1, 90, 17}}) {
+    const std::vector<int64_t> ends = {1, 2, 47, 89, 90};
+    for (const DType dtype : {DType::kInt8, DType::kUInt64, DType::kFloat32, DType::kFloat64}) {
+      Array array = RandomArray(dtype, shape, 1);
+      CheckInParts(*backend_, array, EveryScan(), ends);
+      if (IsFloat(dtype)) array = Sprinkled(array, {kExactNaN, kExactInf}, 40, 2);
+      CheckInParts(*backend_, array, EveryScan(/*skip_nan=*/shape[2] == 3), ends,
+                   RandomMask(shape, 50, 3));
+    }
+  }
+}
+
+TEST_P(Conformance, ScansInPartsOfManyTasks) {
+  // The second part is itself split, and the int8 extrema tie in every split.
+  CheckInParts(*backend_, RandomArray(DType::kInt8, {1, 132'000, 1}, 1),
+               {{Op::kCumargmax}, {Op::kCumsum}}, {100, 131'900, 132'000});
+  CheckInParts(*backend_, RandomArray(DType::kFloat32, {1, 5, 1100}, 2),
+               {{Op::kCumsum}, {Op::kCumargmin}}, {2, 4, 5});
+}
+
+TEST_P(Conformance, ACarryKeepsWhatAResultLoses) {
+  const auto last = [&](Op op, const std::vector<Exact>& values) {
+    const Array array(DType::kFloat64, {1, 4, 1}, values);
+    return static_cast<double>(ScanInParts(*backend_, array, {op}, {2, 3, 4})[3]);
+  };
+  EXPECT_EQ(last(Op::kCumsum, {1e308, 1e308, 0, -1e308}), 1e308);
+  EXPECT_EQ(last(Op::kCumsum, {1e30, 1, 0, -1e30}), 1);
+  EXPECT_EQ(last(Op::kCumprod, {1e200, 1e200, 1, 0}), 0);
+  EXPECT_EQ(last(Op::kCumprod, {0x1p-700, 0x1p-700, 1, 0x1p900}), 0x1p-500);
+  // The last tie wins even where only its sign tells.
+  EXPECT_TRUE(std::signbit(last(Op::kCummax, {0.0, -0.0, -1, -1})));
+  EXPECT_FALSE(std::signbit(last(Op::kCummax, {-0.0, 0.0, -1, -1})));
 }
 
 }  // namespace

@@ -39,9 +39,9 @@ template <class F>
   // Copies, so that stores cannot alias them.
   const Statistic statistic = step.statistic;
   const Finish finish = step.finish;
-  const int64_t length = step.length;
+  const int64_t length = step.whole_length > 0 ? step.whole_length : step.length;
   const Tile tile = block.tile;
-  const int64_t first = block.samples.begin;
+  const int64_t first = step.first + block.samples.begin;
   auto* states = reinterpret_cast<State*>(state_bytes);
   for (int64_t row = 0; row < tile.rows; ++row) {
     const T* values = static_cast<const T*>(tile.values) + row * tile.stride;

@@ -1,6 +1,6 @@
-// Running sums, products and extrema. A block starts from the merge of the earlier parts' totals.
-// Tile by tile, each lane folds a few consecutive samples, the lanes' states are scanned, and each
-// lane goes over its samples again to write them.
+// Running sums, products and extrema. A block starts from the merge of the step's carry and the
+// earlier parts' totals. Tile by tile, each lane folds a few consecutive samples, the lanes' states
+// are scanned, and each lane goes over its samples again to write them.
 #include "engine/stats/scan.h"
 
 #include <cstdint>
@@ -53,33 +53,44 @@ __device__ __forceinline__ void ScanPart(const SweepTask& task) {
   const int lanes = cut.thread_map.lanes;
   const int count = work.active ? work.count : 0;
   const RunLocator locator = {task.reduced, OffsetOf(task.kept, work.cell), work.first};
+  const int64_t first = task.first + work.first;
+  const int64_t length = task.whole_length;
   auto* const totals = reinterpret_cast<State*>(task.totals);
   const auto sweep = [&](State state, int begin, int end, int stride, bool writes) {
     ForEachElement<Input>(
         task.elements, locator, begin, end, stride, statistic.skip_nan,
         [&](Input x, double weight, int sample, int64_t offset) {
           if (weight != 0) {
-            const State one = ScanStateOf<F>(x, work.first + sample, cut.samples, statistic);
+            const State one = ScanStateOf<F>(x, first + sample, length, statistic);
             state = F::Merge(state, one, statistic);
           }
           if (!writes) return;
           StoreElement(task.output.dtype, task.output.data, offset,
-                       ScanResult<F>(state, cut.samples, statistic, task.output.finish));
+                       ScanResult<F>(state, length, statistic, task.output.finish));
         });
     return state;
   };
 
   State carry;
-  if (cut.parts > 1) {
-    if (task.totals_only) {
+  if (cut.parts > 1 || task.writes_carry) {
+    if (task.totals_only || cut.parts == 1) {
       carry = sweep({}, coord.lane, count, lanes, false);
     } else if (work.active) {
-      carry = MergeEvery<F>(totals + work.cell, work.part, cut.cells, coord, lanes, statistic);
+      const int parts = task.writes_carry ? cut.parts : work.part;
+      carry = MergeEvery<F>(totals + work.cell, parts, cut.cells, coord, lanes, statistic);
     }
     carry = JoinLanes<F>(carry, coord, lanes, statistic);
   }
+  const bool leads = work.active && coord.lane == 0;
   if (task.totals_only) {
-    if (work.active && coord.lane == 0) totals[work.part * cut.cells + work.cell] = carry;
+    if (leads) totals[work.part * cut.cells + work.cell] = carry;
+    return;
+  }
+  if (task.carry != nullptr && work.active) {
+    carry = F::Merge(reinterpret_cast<const State*>(task.carry)[work.cell], carry, statistic);
+  }
+  if (task.writes_carry) {
+    if (leads) reinterpret_cast<State*>(task.output.data)[work.cell] = carry;
     return;
   }
 

@@ -24,6 +24,13 @@ struct SweepTask {
   Statistic statistic;
   std::byte* totals = nullptr;  // [part][cell]
   Output output;
+
+  // Scans only, as in ScanStep. With `writes_carry`, the last launch has one block for each tile of
+  // cells, which merges the totals of all parts.
+  int64_t first = 0;
+  int64_t whole_length = 0;  // Never 0.
+  const std::byte* carry = nullptr;
+  bool writes_carry = false;
 };
 
 cudaError_t LaunchSoftmax(const TaskTable<SweepTask>& table, cudaStream_t stream);

@@ -27,7 +27,8 @@ class Sweeps {
       totals_.Add(task, task.cut.blocks(), kBlockThreads * state_bytes);
       task.totals_only = false;
     }
-    results_.Add(task, task.cut.blocks(), kBlockThreads * state_bytes);
+    results_.Add(task, task.writes_carry ? task.cut.cell_tiles : task.cut.blocks(),
+                 kBlockThreads * state_bytes);
   }
 
   void AddLaunches(const char* action, decltype(LaunchScan)* launch) {
@@ -59,7 +60,12 @@ void AddScanSteps(CommandList& commands, const Granularity& granularity) {
   Sweeps sweeps(commands, granularity);
   for (const ScanStep& step : commands.stage().scan_steps) {
     const int64_t shape[] = {step.outer, step.length, step.inner};
-    sweeps.Add({.statistic = step.statistic, .output = commands.OutputOf(step.output, step.finish)},
+    sweeps.Add({.statistic = step.statistic,
+                .output = commands.OutputOf(step.output, step.finish),
+                .first = step.first,
+                .whole_length = step.whole_length > 0 ? step.whole_length : step.length,
+                .carry = step.carry >= 0 ? commands.Input(step.carry) : nullptr,
+                .writes_carry = step.writes_carry},
                step.source, MakeLayout(shape, /*reduced=*/0b010));
   }
   sweeps.AddLaunches("launch the scan kernel", LaunchScan);

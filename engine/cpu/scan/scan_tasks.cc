@@ -1,0 +1,147 @@
+#include "engine/cpu/scan/scan_tasks.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "engine/cpu/kernels/kernel.h"
+#include "engine/cpu/kernels/state_arrays.h"
+#include "engine/cpu/scan/scan_kernel.h"
+#include "engine/cpu/shortcuts/stateless_scan.h"
+#include "engine/tensor/element.h"
+
+namespace tdreduce::cpu {
+namespace {
+
+bool IsNarrow(const Statistic& statistic, const InputBuffer& input) {
+  return !statistic.precise && FitsFloat32(input.dtype);
+}
+
+bool HasCarry(const ScanStep& step) { return step.carry >= 0 || step.writes_carry; }
+
+}  // namespace
+
+class ScanTasks::Task : SweepTask {
+ public:
+  Task(const SweepContext& context, const Schedule& schedule, int64_t task)
+      : SweepTask(context, schedule, task), step_(*schedule.step), stateless_(schedule.stateless) {}
+
+  // Leaves the state of the split's samples at StatesOf(split_).
+  void Fold() {
+    std::byte* states = StatesOf(split_);
+    // A reduction is faster, but finds the first tie, and a scan needs the last.
+    if (!statistic_.positioned) {
+      Reduce(statistic_, states);
+      if (!HasCarry(step_) || !HasZeroExtremum(states)) return;
+    }
+    ClearStates(statistic_, states, cells_.size());
+    Scan(states, /*writes=*/false);
+  }
+
+  // Gives each split the state of all that comes before it.
+  void Combine() {
+    std::byte* own = scratch_.states[2];
+    std::byte* total = scratch_.states[1];
+    LoadCarry(total);
+    for (int64_t split = 0; split < splits_; ++split) {
+      std::memcpy(own, StatesOf(split), group_state_bytes());
+      std::memcpy(StatesOf(split), total, group_state_bytes());
+      MergeStates(statistic_, total, own, cells_.size());
+    }
+    if (step_.writes_carry) {
+      std::memcpy(output_data() + cells_.begin * state_bytes_, total, group_state_bytes());
+    }
+  }
+
+  void Sweep() {
+    if (step_.writes_carry) {  // The step is not split, and this is its only phase.
+      Fold();
+      return Combine();
+    }
+    if (stateless_ != Stateless::kNo) return ScanStateless();
+    if (splits_ == 1) LoadCarry(StatesOf(0));
+    Scan(StatesOf(split_), /*writes=*/true);
+  }
+
+ private:
+  void LoadCarry(std::byte* states) const {
+    if (step_.carry < 0) return ClearStates(statistic_, states, cells_.size());
+    const std::byte* carry = context_.stage.inputs[step_.carry].data;
+    std::memcpy(states, carry + cells_.begin * state_bytes_, group_state_bytes());
+  }
+
+  // Only 0 and -0 tie with different bits.
+  bool HasZeroExtremum(const std::byte* states) const {
+    if (statistic_.family != Family::kExtremum) return false;
+    return std::ranges::any_of(
+        std::span(reinterpret_cast<const Extremum::State*>(states), cells_.size()),
+        [](const Extremum::State& state) { return state.key == 0 && !Extremum::IsEmpty(state); });
+  }
+
+  void ScanStateless() {
+    const TileType wide = ScanTypeOf(statistic_);
+    const bool integers = wide == TileType::kInt64;
+    const bool can_write = output_.dtype == (integers ? DType::kInt64 : DType::kFloat32);
+    const bool slabs = stateless_ == Stateless::kSlabs;
+    std::byte* totals = scratch_.states[0];
+    static_assert(sizeof(Scratch::states[0]) >= kTileElements * sizeof(double));
+    if (!slabs) std::memset(totals, 0, cells_.size() * sizeof(double));
+    ForEachBlock({integers ? wide : TileType::kFloat, false, slabs}, [&](const Block& block) {
+      WriteThrough(block.window, can_write, wide, [&](const TileResults& results) {
+        if (slabs) return ScanSlabs(block.tile, results, step_.inner);
+        ScanColumns(block.tile, results,
+                    totals + (block.cells.begin - cells_.begin) * sizeof(double));
+      });
+    });
+  }
+
+  void Scan(std::byte* states, bool writes) {
+    const TileType type = ScanTypeOf(statistic_);
+    const bool narrow = IsNarrow(statistic_, input());
+    const BlockFormat format{type, statistic_.skip_nan, source_.layout.reduces_innermost()};
+    ForEachBlock(format, [&](const Block& block) {
+      ScanBlock(step_, narrow, block,
+                writes ? DestinationOf(block.window) : std::span<const std::byte>(),
+                states + (block.cells.begin - cells_.begin) * state_bytes_, scratch_.results);
+      if (writes) WriteScratch(block.window, block.tile.width, type);
+    });
+  }
+
+  const ScanStep& step_;
+  const Stateless stateless_;
+};
+
+ScanTasks::ScanTasks(const Stage& stage) : stage_(stage) {
+  for (const ScanStep& step : stage.scan_steps) {
+    Schedule schedule{{step.source, step.statistic, step.output}, &step, StatelessWayOf(step)};
+    schedule.source.layout =
+        schedule.stateless == Stateless::kSlabs
+            ? MakeLayout(std::array{step.outer, step.length * step.inner}, 0b10)
+            : MakeLayout(std::array{step.outer, step.length, step.inner}, 0b010);
+    const bool keeps_states = schedule.stateless == Stateless::kNo;
+    schedule.GroupCells(keeps_states);
+    if (keeps_states) schedule.SplitSamples();
+    tables_.Add(std::move(schedule));
+  }
+}
+
+ScanTasks::Stateless ScanTasks::StatelessWayOf(const ScanStep& step) const {
+  if (HasCarry(step)) return Stateless::kNo;
+  const bool narrow_floats = step.statistic.family == Family::kSum &&
+                             IsNarrow(step.statistic, stage_.inputs[step.source.input]);
+  if (!narrow_floats && step.statistic.family != Family::kIntegerSum) return Stateless::kNo;
+  if (step.statistic.skip_nan || step.source.mask.present() || step.finish.fills) {
+    return Stateless::kNo;
+  }
+  if (step.length * step.inner <= kTileElements) return Stateless::kSlabs;
+  return step.length <= kSegmentRows && step.inner >= kMaxLanes ? Stateless::kColumns
+                                                                : Stateless::kNo;
+}
+
+void ScanTasks::Run(Workers& workers, std::byte* workspace, std::byte* output_block,
+                    const Cancellation& cancellation) const {
+  tables_.Run<Task>(workers, {stage_, workspace, output_block, cancellation});
+}
+
+}  // namespace tdreduce::cpu
