@@ -14,7 +14,9 @@ add_executable(tdreduce
   input/files.cc
   input/input.cc
   input/row_labels.cc
+  input/selection.cc
   input/shards.cc
+  output/atomic_file.cc
   output/output.cc
   output/progress_bar.cc
   output/report.cc

@@ -5,6 +5,7 @@ pkg_check_modules(libzip REQUIRED IMPORTED_TARGET GLOBAL libzip)
 
 # Files of tensors, read box by box and written whole.
 add_library(tdreduce_formats STATIC
+  box_reads.cc
   bytes.cc
   contents.cc
   formats.cc

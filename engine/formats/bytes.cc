@@ -11,7 +11,7 @@
 
 #include "engine/support/status.h"
 
-namespace tdreduce::cli {
+namespace tdreduce::formats {
 namespace {
 
 class MemoryBytes final : public Bytes {
@@ -108,4 +108,4 @@ absl::StatusOr<std::shared_ptr<TemporaryCopy>> TemporaryCopy::Make(int64_t size)
   return std::make_shared<TemporaryCopy>(file, std::exchange(taken, taken + size), size);
 }
 
-}  // namespace tdreduce::cli
+}  // namespace tdreduce::formats

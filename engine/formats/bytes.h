@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 
 // The errors here give the cause; callers add the file's name.
-namespace tdreduce::cli {
+namespace tdreduce::formats {
 
 // Bytes that can be read in any order, though perhaps fastest from front to back.
 class Bytes {
@@ -80,4 +80,4 @@ class TemporaryCopy final : public Bytes {
 // For what errno says.
 absl::Status SystemError();
 
-}  // namespace tdreduce::cli
+}  // namespace tdreduce::formats

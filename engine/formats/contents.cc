@@ -7,38 +7,46 @@
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
 
-namespace tdreduce::cli {
+namespace tdreduce::formats {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "Elements are written as they lie.");
 
-void AppendLeaves(const Value& value, KeyPath& path, std::vector<NamedLeaf>& leaves) {
-  if (const auto* tensor = std::get_if<Tensor>(&value)) {
-    leaves.push_back({DottedName(path), tensor});
-    return;
-  }
+// Calls `visit(path, tensor)` for each leaf.
+template <class Visitor>
+void ForEachPath(const Value& value, KeyPath& path, const Visitor& visit) {
+  if (const auto* tensor = std::get_if<Tensor>(&value)) return visit(path, *tensor);
   for (const Entry& entry : std::get<TensorDict>(value).entries) {
     path.push_back(entry.key);
-    AppendLeaves(entry.value, path, leaves);
+    ForEachPath(entry.value, path, visit);
     path.pop_back();
   }
 }
 
 }  // namespace
 
-void AddLeaf(std::string key, std::shared_ptr<Source> source, LazyValue& dict) {
+void AddLeaf(std::string key, std::shared_ptr<TensorReader> reader, LazyValue& dict) {
   std::get<TensorDict>(dict.layout)
-      .entries.push_back({std::move(key), Tensor{source->dtype(), source->shape()}});
-  dict.sources.push_back(std::move(source));
+      .entries.push_back({std::move(key), Tensor{reader->dtype(), reader->shape()}});
+  dict.readers.push_back(std::move(reader));
 }
 
 std::string DottedName(std::span<const std::string> path) { return absl::StrJoin(path, "."); }
 
 std::vector<NamedLeaf> Flatten(const Value& value) {
-  KeyPath path;
+  KeyPath root;
   std::vector<NamedLeaf> leaves;
-  AppendLeaves(value, path, leaves);
+  ForEachPath(value, root, [&](const KeyPath& path, const Tensor& tensor) {
+    leaves.push_back({DottedName(path), &tensor});
+  });
   return leaves;
+}
+
+std::vector<KeyPath> LeafPaths(const Value& value) {
+  KeyPath root;
+  std::vector<KeyPath> paths;
+  ForEachPath(value, root, [&](const KeyPath& path, const Tensor&) { paths.push_back(path); });
+  return paths;
 }
 
 absl::Status CheckDistinctNames(std::span<const NamedLeaf> leaves) {
@@ -51,4 +59,4 @@ absl::Status CheckDistinctNames(std::span<const NamedLeaf> leaves) {
   return absl::OkStatus();
 }
 
-}  // namespace tdreduce::cli
+}  // namespace tdreduce::formats

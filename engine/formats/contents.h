@@ -12,13 +12,13 @@
 #include "tdreduce/tensor.h"
 
 // What the readers and writers of all formats share.
-namespace tdreduce::cli {
+namespace tdreduce::formats {
 
 // Tells a reader which leaves to load. The others may hold what it would refuse, such as text.
 using KeyFilter = std::function<bool(const KeyPath&)>;
 
 // Appends an entry to a dict.
-void AddLeaf(std::string key, std::shared_ptr<Source> source, LazyValue& dict);
+void AddLeaf(std::string key, std::shared_ptr<TensorReader> reader, LazyValue& dict);
 
 // The keys joined by dots, as checkpoints name their tensors.
 std::string DottedName(std::span<const std::string> path);
@@ -31,6 +31,9 @@ struct NamedLeaf {
 // The leaves in order, under their dotted names.
 std::vector<NamedLeaf> Flatten(const Value& value);
 
+// The path of each leaf, in order.
+std::vector<KeyPath> LeafPaths(const Value& value);
+
 // For formats without nesting, where the keys "a.b" and (a, b) would overwrite each other.
 absl::Status CheckDistinctNames(std::span<const NamedLeaf> leaves);
 
@@ -38,4 +41,4 @@ inline std::string_view BytesOf(const Tensor& tensor) {
   return {static_cast<const char*>(tensor.data), static_cast<size_t>(tensor.bytes())};
 }
 
-}  // namespace tdreduce::cli
+}  // namespace tdreduce::formats

@@ -1,6 +1,9 @@
 #include "engine/formats/formats.h"
 
+#include <array>
+
 #include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
 #include "engine/formats/json.h"
 #include "engine/formats/npy.h"
 #include "engine/formats/npz.h"
@@ -11,33 +14,38 @@
 #include "rapidjson/encodings.h"
 #include "rapidjson/memorystream.h"
 
-namespace tdreduce::cli {
+namespace tdreduce::formats {
 namespace {
 
-absl::StatusOr<LazyValue> OpenValue(Format format, const std::shared_ptr<Bytes>& file,
-                                    const KeyFilter& wanted, const TableOptions& tables,
-                                    RowLabels& labels) {
-  if (format == Format::kNpz) return OpenNpz(file, wanted);
-  if (format == Format::kSafetensors) return OpenSafetensors(file, wanted);
-  if (format == Format::kNpy) {
-    TDREDUCE_ASSIGN_OR_RETURN(const StoredArray array, ReadNpyHeader(*file));
-    return LazyValue{Tensor{array.dtype, array.shape}, {OpenArray(file, array)}};
-  }
+absl::StatusOr<LazyValue> OpenJson(const std::shared_ptr<Bytes>& file, const OpenOptions& options) {
   const auto owners = std::make_shared<Owners>();
   TDREDUCE_ASSIGN_OR_RETURN(const std::string text, file->Text());
-  TDREDUCE_ASSIGN_OR_RETURN(const Value value, ReadJson(text, tables, wanted, *owners, labels));
+  TDREDUCE_ASSIGN_OR_RETURN(
+      const Value value, ReadJson(text, options.tables, options.wanted, *owners, options.labels));
   return Lazy(value, owners);
 }
 
-absl::Status WriteNpy(const Tensor& tensor, std::ostream& out) {
-  constexpr int64_t kBlockBytes = 1 << 20;
-  const std::shared_ptr<Bytes> file = AsNpy(tensor);
-  for (int64_t offset = 0; offset < file->size(); offset += kBlockBytes) {
-    TDREDUCE_ASSIGN_OR_RETURN(const std::string block, file->Text(offset, kBlockBytes));
-    out << block;
-  }
-  return absl::OkStatus();
+// Format::write for a format without nesting.
+template <absl::Status (*kWrite)(std::span<const NamedLeaf>, std::ostream&)>
+absl::Status WriteFlat(const Value& value, const std::string& tensor_name, std::ostream& out) {
+  std::vector<NamedLeaf> leaves = Flatten(value);
+  if (std::holds_alternative<Tensor>(value)) leaves.front().name = tensor_name;
+  return kWrite(leaves, out);
 }
+
+// Signatures are tried in this order.
+constexpr std::array kFormats = {
+    Format{".safetensors", /*is_text=*/false, LooksLikeSafetensors,
+           [](auto& file, auto& options) { return OpenSafetensors(file, options.wanted); },
+           WriteFlat<WriteSafetensors>},
+    Format{".npz", /*is_text=*/false, LooksLikeNpz,
+           [](auto& file, auto& options) { return OpenNpz(file, options.wanted); },
+           WriteFlat<WriteNpz>},
+    Format{".npy", /*is_text=*/false, LooksLikeNpy,
+           [](auto& file, auto& /*options*/) { return OpenNpy(file); }, WriteFlat<WriteNpy>},
+    Format{".json", /*is_text=*/true, [](std::string_view /*start*/) { return false; }, OpenJson,
+           [](auto& value, auto& /*tensor_name*/, auto& out) { return WriteJson(value, out); }},
+};
 
 // From protocol 2 on a pickle begins with its version. Earlier ones begin with a container or a
 // class, and end in a full stop, as no JSON does.
@@ -68,24 +76,30 @@ absl::Status CheckKeysAreUtf8(const Value& value) {
 
 }  // namespace
 
-std::optional<Format> FormatOfName(const std::string& file_name) {
-  if (absl::EndsWithIgnoreCase(file_name, ".json")) return Format::kJson;
-  if (absl::EndsWithIgnoreCase(file_name, ".npy")) return Format::kNpy;
-  if (absl::EndsWithIgnoreCase(file_name, ".npz")) return Format::kNpz;
-  if (absl::EndsWithIgnoreCase(file_name, ".safetensors")) return Format::kSafetensors;
-  return std::nullopt;
+std::span<const Format> AllFormats() { return kFormats; }
+
+std::string AllExtensions() {
+  const auto append = [](std::string* out, const Format& format) { *out += format.extension; };
+  return absl::StrJoin(kFormats, ", ", append);
 }
 
-Format DetectFormat(std::string_view bytes, const std::string& file_name) {
-  if (LooksLikeSafetensors(bytes)) return Format::kSafetensors;
-  if (bytes.starts_with(kNpyMagic)) return Format::kNpy;
-  if (bytes.starts_with("PK\3\4") || bytes.starts_with("PK\5\6")) return Format::kNpz;
-  return FormatOfName(file_name).value_or(Format::kJson);
+const Format* FormatOfName(const std::string& file_name) {
+  for (const Format& format : kFormats) {
+    if (absl::EndsWithIgnoreCase(file_name, format.extension)) return &format;
+  }
+  return nullptr;
 }
 
-absl::StatusOr<LazyValue> Open(Format format, const std::shared_ptr<Bytes>& file,
-                               const KeyFilter& wanted, const TableOptions& tables,
-                               RowLabels* labels) {
+const Format& DetectFormat(std::string_view bytes, const std::string& file_name) {
+  for (const Format& format : kFormats) {
+    if (format.has_signature(bytes)) return format;
+  }
+  const Format* const named = FormatOfName(file_name);
+  return named != nullptr ? *named : *FormatOfName(".json");
+}
+
+absl::StatusOr<LazyValue> Open(const Format& format, const std::shared_ptr<Bytes>& file,
+                               const OpenOptions& options) {
   if (file->size() == 0) return Invalid("is empty");
   TDREDUCE_ASSIGN_OR_RETURN(const std::string start, file->Text(0, kTellingBytes));
   TDREDUCE_ASSIGN_OR_RETURN(const std::string last_byte, file->Text(file->size() - 1));
@@ -95,25 +109,10 @@ absl::StatusOr<LazyValue> Open(Format format, const std::shared_ptr<Bytes>& file
   if (LooksLikePickle(start, last_byte)) {
     return Invalid("is a Python pickle, which is never loaded; save .safetensors or .npz");
   }
-  RowLabels unused;
-  TDREDUCE_ASSIGN_OR_RETURN(LazyValue value, OpenValue(format, file, wanted, tables,
-                                                       labels != nullptr ? *labels : unused));
+  TDREDUCE_ASSIGN_OR_RETURN(LazyValue value, format.open(file, options));
   TDREDUCE_RETURN_IF_ERROR(ValidateValue(value.layout));
   TDREDUCE_RETURN_IF_ERROR(CheckKeysAreUtf8(value.layout));
   return value;
 }
 
-absl::Status Write(Format format, const Value& value, const std::string& tensor_name,
-                   std::ostream& out) {
-  if (format == Format::kJson) return WriteJson(value, out);
-  std::vector<NamedLeaf> leaves = Flatten(value);
-  if (std::holds_alternative<Tensor>(value)) leaves.front().name = tensor_name;
-  if (format == Format::kNpz) return WriteNpz(leaves, out);
-  if (format == Format::kSafetensors) return WriteSafetensors(leaves, out);
-  if (leaves.size() != 1) {
-    return Invalid(".npy holds one tensor, and there are ", leaves.size(), "; use .npz");
-  }
-  return WriteNpy(*leaves.front().tensor, out);
-}
-
-}  // namespace tdreduce::cli
+}  // namespace tdreduce::formats

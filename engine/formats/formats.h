@@ -1,8 +1,8 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <ostream>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -11,28 +11,46 @@
 #include "engine/formats/json.h"
 
 // Chooses among the file formats. Nothing here opens an input, so any bytes can be tried on it.
-namespace tdreduce::cli {
+namespace tdreduce::formats {
 
-enum class Format : uint8_t { kJson, kNpy, kNpz, kSafetensors };
+// What a reader is asked for.
+struct OpenOptions {
+  KeyFilter wanted;
+  TableOptions tables;
+  RowLabels& labels;  // For a format that labels rows to fill in.
+};
 
-// By extension, in any case.
-std::optional<Format> FormatOfName(const std::string& file_name);
+// One row of the table of formats. Callers use Open below, which checks what `open` gives.
+struct Format {
+  const char* extension;
+  // Text has one kind of number, so dtypes are inferred when it is read and lost when it is
+  // written.
+  bool is_text;
+  // Given a file's first kTellingBytes.
+  bool (*has_signature)(std::string_view start);
+  absl::StatusOr<LazyValue> (*open)(const std::shared_ptr<Bytes>& file, const OpenOptions& options);
+  // A format without nesting joins nested keys with dots, and one that needs a key for a plain
+  // tensor uses `tensor_name`. `out` must be seekable.
+  absl::Status (*write)(const Value& value, const std::string& tensor_name, std::ostream& out);
+};
+
+std::span<const Format> AllFormats();
+
+// Such as ".safetensors, .npz, .npy, .json".
+std::string AllExtensions();
+
+// By extension, in any case. Null if it is no format's.
+const Format* FormatOfName(const std::string& file_name);
 
 inline constexpr int64_t kTellingBytes = 64;
 
 // By the first kTellingBytes; failing that by the name, so that a damaged file is reported as what
 // it was meant to be; failing that, JSON.
-Format DetectFormat(std::string_view bytes, const std::string& file_name);
+const Format& DetectFormat(std::string_view bytes, const std::string& file_name);
 
 // Returns a value that passes ValidateValue and has UTF-8 keys. Of a binary format only the headers
 // are read here. Memory use follows the number of bytes, not the sizes that they claim.
-absl::StatusOr<LazyValue> Open(Format format, const std::shared_ptr<Bytes>& file,
-                               const KeyFilter& wanted, const TableOptions& tables = {},
-                               RowLabels* labels = nullptr);
+absl::StatusOr<LazyValue> Open(const Format& format, const std::shared_ptr<Bytes>& file,
+                               const OpenOptions& options);
 
-// Formats other than JSON join nested keys with dots. Those that need a key for a plain tensor use
-// `tensor_name`. `out` must be seekable.
-absl::Status Write(Format format, const Value& value, const std::string& tensor_name,
-                   std::ostream& out);
-
-}  // namespace tdreduce::cli
+}  // namespace tdreduce::formats

@@ -10,7 +10,7 @@
 #include "engine/formats/contents.h"
 
 // JSON in which objects are dicts, and nested lists or single numbers are tensors.
-namespace tdreduce::cli {
+namespace tdreduce::formats {
 
 // How objects of objects are read. The second and third are pandas' names.
 enum class Orient : uint8_t {
@@ -44,4 +44,4 @@ std::string JsonString(std::string_view text);
 // One element as WriteJson spells it.
 std::string JsonElement(const Tensor& tensor, int64_t index);
 
-}  // namespace tdreduce::cli
+}  // namespace tdreduce::formats

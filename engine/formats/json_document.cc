@@ -16,7 +16,7 @@
 #include "rapidjson/reader.h"
 #include "rapidjson/stringbuffer.h"
 
-namespace tdreduce::cli {
+namespace tdreduce::formats {
 namespace {
 
 template <class Integer>
@@ -204,4 +204,4 @@ std::string JsonDocument::Place(Node node) const {
   return PlaceAfter(std::string_view(source_).substr(0, tokens_[node].offset));
 }
 
-}  // namespace tdreduce::cli
+}  // namespace tdreduce::formats

@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace tdreduce::cli {
+namespace tdreduce::formats {
 
 // Parsed JSON, before anything in it is taken for a tensor. Unlike RapidJSON's own document, it
 // rounds numbers correctly, knows which integers it cannot hold, and knows where each value stood.
@@ -69,4 +69,4 @@ class JsonDocument {
   std::map<Node, std::vector<Node>> reordered_;
 };
 
-}  // namespace tdreduce::cli
+}  // namespace tdreduce::formats

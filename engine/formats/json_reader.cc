@@ -10,7 +10,7 @@
 #include "engine/tensor/limits.h"
 #include "engine/tensor/text.h"
 
-namespace tdreduce::cli {
+namespace tdreduce::formats {
 namespace {
 
 // Reads all the values that have one key path together, level by level. A level of lists adds a
@@ -257,4 +257,4 @@ absl::StatusOr<Value> ReadJson(std::string_view bytes, const TableOptions& table
   return ValueReader(document, tables, wanted, owners, labels).ReadRoot();
 }
 
-}  // namespace tdreduce::cli
+}  // namespace tdreduce::formats

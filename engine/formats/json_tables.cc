@@ -8,7 +8,7 @@
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
 
-namespace tdreduce::cli {
+namespace tdreduce::formats {
 namespace {
 
 // A number or an ISO date, which is how pandas spells an index that is not text.
@@ -205,4 +205,4 @@ std::map<JsonDocument::Node, absl::Status> MakeRowsLists(JsonDocument& document,
   return TableFinder(document, options).Find();
 }
 
-}  // namespace tdreduce::cli
+}  // namespace tdreduce::formats

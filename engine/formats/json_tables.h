@@ -6,11 +6,11 @@
 #include "engine/formats/json.h"
 #include "engine/formats/json_document.h"
 
-namespace tdreduce::cli {
+namespace tdreduce::formats {
 
 // pandas writes a column, or a table by its rows, as an object whose keys are the rows' labels.
 // Makes each such object a list. Gives an error for each object that has several readings.
 std::map<JsonDocument::Node, absl::Status> MakeRowsLists(JsonDocument& document,
                                                          const TableOptions& options);
 
-}  // namespace tdreduce::cli
+}  // namespace tdreduce::formats

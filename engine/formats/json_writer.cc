@@ -10,7 +10,7 @@
 #include "rapidjson/stringbuffer.h"
 #include "rapidjson/writer.h"
 
-namespace tdreduce::cli {
+namespace tdreduce::formats {
 namespace {
 
 // A shape such as [1000000000000, 0] takes no memory, but its brackets would fill a disk.
@@ -95,4 +95,4 @@ std::string JsonElement(const Tensor& tensor, int64_t index) {
   });
 }
 
-}  // namespace tdreduce::cli
+}  // namespace tdreduce::formats

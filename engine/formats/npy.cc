@@ -6,15 +6,16 @@
 #include <optional>
 
 #include "absl/strings/str_join.h"
-#include "engine/formats/contents.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
 #include "engine/tensor/limits.h"
 #include "engine/tensor/text.h"
 #include "engine/tensor/validate.h"
 
-namespace tdreduce::cli {
+namespace tdreduce::formats {
 namespace {
+
+constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
 // Such as "f4": NumPy's type string without its byte order.
 std::string NpyCode(DType dtype) {
@@ -162,6 +163,8 @@ class NpyBytes final : public Bytes {
 
 }  // namespace
 
+bool LooksLikeNpy(std::string_view bytes) { return bytes.starts_with(kNpyMagic); }
+
 absl::StatusOr<StoredArray> ReadNpyHeader(Bytes& file) {
   // NumPy itself reads no header of over 10,000 bytes.
   constexpr int64_t kMaxHeaderBytes = 16 << 10;
@@ -193,6 +196,11 @@ absl::StatusOr<StoredArray> ReadNpyHeader(Bytes& file) {
   return StoredArray{tensor.dtype, tensor.shape, offset, header.big_endian, *header.fortran_order};
 }
 
+absl::StatusOr<LazyValue> OpenNpy(const std::shared_ptr<Bytes>& file) {
+  TDREDUCE_ASSIGN_OR_RETURN(const StoredArray array, ReadNpyHeader(*file));
+  return LazyValue{Tensor{array.dtype, array.shape}, {OpenArray(file, array)}};
+}
+
 std::shared_ptr<Bytes> AsNpy(const Tensor& tensor) {
   constexpr int64_t kPrefixBytes = 10;
   constexpr int64_t kAlignment = 64;
@@ -209,4 +217,17 @@ std::shared_ptr<Bytes> AsNpy(const Tensor& tensor) {
                                     dtype != tensor.dtype);
 }
 
-}  // namespace tdreduce::cli
+absl::Status WriteNpy(std::span<const NamedLeaf> leaves, std::ostream& out) {
+  constexpr int64_t kWriteBytes = 1 << 20;
+  if (leaves.size() != 1) {
+    return Invalid(".npy holds one tensor, and there are ", leaves.size(), "; use .npz");
+  }
+  const std::shared_ptr<Bytes> file = AsNpy(*leaves.front().tensor);
+  for (int64_t offset = 0; offset < file->size(); offset += kWriteBytes) {
+    TDREDUCE_ASSIGN_OR_RETURN(const std::string block, file->Text(offset, kWriteBytes));
+    out << block;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tdreduce::formats

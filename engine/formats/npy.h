@@ -1,20 +1,27 @@
 #pragma once
 
 #include <memory>
+#include <ostream>
 #include <string_view>
 
+#include "engine/formats/contents.h"
 #include "engine/formats/stored_array.h"
 
 // NumPy's file of one array.
-namespace tdreduce::cli {
+namespace tdreduce::formats {
 
-inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
+bool LooksLikeNpy(std::string_view bytes);
 
 // Reads versions 1 to 3, and checks the file's size.
 absl::StatusOr<StoredArray> ReadNpyHeader(Bytes& file);
+
+absl::StatusOr<LazyValue> OpenNpy(const std::shared_ptr<Bytes>& file);
 
 // The file for `tensor`, whose elements it does not copy. NumPy has no bfloat16, so that is widened
 // to float32, which is exact.
 std::shared_ptr<Bytes> AsNpy(const Tensor& tensor);
 
-}  // namespace tdreduce::cli
+// Fails unless there is exactly one leaf.
+absl::Status WriteNpy(std::span<const NamedLeaf> leaves, std::ostream& out);
+
+}  // namespace tdreduce::formats

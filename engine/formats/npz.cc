@@ -9,7 +9,7 @@
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
 
-namespace tdreduce::cli {
+namespace tdreduce::formats {
 namespace {
 
 constexpr std::string_view kExtension = ".npy";
@@ -24,7 +24,7 @@ struct Release {
 };
 using Archive = std::unique_ptr<zip_t, Release>;
 
-absl::StatusOr<Archive> Open(zip_source_t* created, int flags) {
+absl::StatusOr<Archive> OpenArchive(zip_source_t* created, int flags) {
   const std::unique_ptr<zip_source_t, Release> source(created);
   zip_error_t error;
   zip_error_init(&error);
@@ -46,12 +46,18 @@ class Member final : public Bytes {
         stored_(stat.comp_method == ZIP_CM_STORE) {}
 
   absl::Status Read(int64_t offset, int64_t count, char* out) override {
-    // Deflated bytes can only be read from their start, which is worth doing twice more.
-    if (copy_ == nullptr && offset < position_ && !stored_ && size_ > kBlockBytes &&
-        ++restarts_ > 2) {
-      TDREDUCE_RETURN_IF_ERROR(MakeCopy());
+    // Deflated bytes can only be unpacked from their start. So once they are read out of order,
+    // they are unpacked one last time, into a temporary file and as far as they are needed.
+    constexpr int64_t kQuickToUnpackBytes = 64 << 10;
+    const bool in_order = position_ == 0 || offset == position_;
+    if (copy_ == nullptr && !in_order && !stored_ && size_ > kQuickToUnpackBytes) {
+      TDREDUCE_RETURN_IF_ERROR(GoTo(0));
+      TDREDUCE_ASSIGN_OR_RETURN(copy_, TemporaryCopy::Make(size_));
     }
-    if (copy_ != nullptr) return copy_->Read(offset, count, out);
+    if (copy_ != nullptr) {
+      TDREDUCE_RETURN_IF_ERROR(CopyUpTo(offset + count));
+      return copy_->Read(offset, count, out);
+    }
     TDREDUCE_RETURN_IF_ERROR(GoTo(offset));
     return Next(count, out);
   }
@@ -88,16 +94,12 @@ class Member final : public Bytes {
     return absl::OkStatus();
   }
 
-  absl::Status MakeCopy() {
-    TDREDUCE_ASSIGN_OR_RETURN(const std::shared_ptr<TemporaryCopy> copy,
-                              TemporaryCopy::Make(size_));
-    TDREDUCE_RETURN_IF_ERROR(GoTo(0));
-    for (std::string block; position_ < size_;) {
+  absl::Status CopyUpTo(int64_t end) {
+    for (std::string block; position_ < end;) {
       block.resize(std::min(size_ - position_, kBlockBytes));
       TDREDUCE_RETURN_IF_ERROR(Next(std::ssize(block), block.data()));
-      TDREDUCE_RETURN_IF_ERROR(copy->Write(position_ - std::ssize(block), block));
+      TDREDUCE_RETURN_IF_ERROR(copy_->Write(position_ - std::ssize(block), block));
     }
-    copy_ = copy;
     return absl::OkStatus();
   }
 
@@ -112,12 +114,11 @@ class Member final : public Bytes {
   std::unique_ptr<zip_file_t, Release> file_;  // Null before the start and at the end.
   int64_t position_ = 0;
   bool verified_ = false;
-  int restarts_ = 0;
-  std::shared_ptr<Bytes> copy_;
+  std::shared_ptr<TemporaryCopy> copy_;  // Of the bytes before `position_`.
 };
 
-absl::StatusOr<std::shared_ptr<Source>> OpenMember(const std::shared_ptr<zip_t>& archive,
-                                                   const zip_stat_t& stat) {
+absl::StatusOr<std::shared_ptr<TensorReader>> OpenMember(const std::shared_ptr<zip_t>& archive,
+                                                         const zip_stat_t& stat) {
   if (stat.comp_method != ZIP_CM_STORE && stat.comp_method != ZIP_CM_DEFLATE) {
     return Invalid("uses compression method ", stat.comp_method, "; expected stored or deflated");
   }
@@ -141,9 +142,13 @@ absl::Status AddMember(zip_t* archive, const std::string& name, const Tensor& te
 
 }  // namespace
 
+bool LooksLikeNpz(std::string_view bytes) {
+  return bytes.starts_with("PK\3\4") || bytes.starts_with("PK\5\6");
+}
+
 absl::StatusOr<LazyValue> OpenNpz(const std::shared_ptr<Bytes>& file, const KeyFilter& wanted) {
   TDREDUCE_ASSIGN_OR_RETURN(const std::shared_ptr<zip_t> archive,
-                            Open(NewZipSource(file), ZIP_RDONLY));
+                            OpenArchive(NewZipSource(file), ZIP_RDONLY));
   LazyValue dict{Value(std::in_place_type<TensorDict>)};
   // Members that overlap could unpack a small file to any size.
   uint64_t unclaimed = file->size();
@@ -163,9 +168,9 @@ absl::StatusOr<LazyValue> OpenNpz(const std::shared_ptr<Bytes>& file, const KeyF
     if (name.ends_with(kExtension)) name.remove_suffix(kExtension.size());
     const KeyPath path = {std::string(name)};
     if (!wanted(path)) continue;
-    const absl::StatusOr<std::shared_ptr<Source>> source = OpenMember(archive, stat);
-    if (!source.ok()) return Within(FormatPath(path), source.status());
-    AddLeaf(path.front(), *source, dict);
+    const absl::StatusOr<std::shared_ptr<TensorReader>> reader = OpenMember(archive, stat);
+    if (!reader.ok()) return Within(FormatPath(path), reader.status());
+    AddLeaf(path.front(), *reader, dict);
   }
   return dict;
 }
@@ -176,7 +181,8 @@ absl::Status WriteNpz(std::span<const NamedLeaf> leaves, std::ostream& out) {
     out << "PK\5\6" << std::string(18, '\0');
     return absl::OkStatus();
   }
-  TDREDUCE_ASSIGN_OR_RETURN(Archive archive, Open(NewZipSource(BytesAt({}), &out), ZIP_TRUNCATE));
+  TDREDUCE_ASSIGN_OR_RETURN(Archive archive,
+                            OpenArchive(NewZipSource(BytesAt({}), &out), ZIP_TRUNCATE));
   for (const auto& [name, tensor] : leaves) {
     if (name.find('\0') != std::string::npos) {
       return Invalid(".npz cannot hold the key ", Quote(name));
@@ -191,4 +197,4 @@ absl::Status WriteNpz(std::span<const NamedLeaf> leaves, std::ostream& out) {
   return absl::OkStatus();
 }
 
-}  // namespace tdreduce::cli
+}  // namespace tdreduce::formats

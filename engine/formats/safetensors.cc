@@ -16,7 +16,7 @@
 #include "rapidjson/error/en.h"
 #include "rapidjson/reader.h"
 
-namespace tdreduce::cli {
+namespace tdreduce::formats {
 namespace {
 
 constexpr size_t kLengthBytes = sizeof(uint64_t);
@@ -226,4 +226,4 @@ absl::Status WriteSafetensors(std::span<const NamedLeaf> leaves, std::ostream& o
   return absl::OkStatus();
 }
 
-}  // namespace tdreduce::cli
+}  // namespace tdreduce::formats

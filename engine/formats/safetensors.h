@@ -8,7 +8,7 @@
 #include "engine/formats/contents.h"
 
 // Hugging Face's checkpoint format: a length, a JSON header, then the elements of every tensor.
-namespace tdreduce::cli {
+namespace tdreduce::formats {
 
 // Whether `bytes` begin with a plausible header length and a JSON object.
 bool LooksLikeSafetensors(std::string_view bytes);
@@ -19,4 +19,4 @@ absl::StatusOr<LazyValue> OpenSafetensors(const std::shared_ptr<Bytes>& file,
 
 absl::Status WriteSafetensors(std::span<const NamedLeaf> leaves, std::ostream& out);
 
-}  // namespace tdreduce::cli
+}  // namespace tdreduce::formats

@@ -3,31 +3,31 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <string>
 
+#include "engine/formats/box_reads.h"
 #include "engine/support/status.h"
 #include "engine/tensor/element.h"
 
-namespace tdreduce::cli {
+namespace tdreduce::formats {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-// A read costs about as much as copying this many bytes.
-constexpr int64_t kReadCostBytes = 4 << 10;
-
 Shape Reversed(const Shape& shape) { return {shape.rbegin(), shape.rend()}; }
 
-class RowMajor final : public Source {
+// Boxes that cut across the file's order, such as single columns, each cost up to a pass over all
+// of it. Once they have cost as much as one more pass, the array is copied into tiles of their
+// shape.
+class RowMajor final : public TensorReader {
  public:
   RowMajor(std::shared_ptr<Bytes> bytes, const StoredArray& array)
-      : Source(array.dtype, array.shape),
+      : TensorReader(array.dtype, array.shape),
         bytes_(std::move(bytes)),
         offset_(array.offset),
         big_endian_(array.big_endian) {}
 
   absl::Status Read(const Box& box, char* out) override {
-    TDREDUCE_RETURN_IF_ERROR(ReadRuns(BoxRuns(shape(), box), out));
+    TDREDUCE_RETURN_IF_ERROR(ReadAsStored(box, out));
     if (!big_endian_) return absl::OkStatus();
     VisitDType(dtype(), [&]<class T>(T) {
       const char* const end = out + box.elements() * sizeof(T);
@@ -37,34 +37,31 @@ class RowMajor final : public Source {
   }
 
  private:
-  // Never goes back in the file. Runs that lie close together are read at once, with their gaps.
-  absl::Status ReadRuns(const BoxRuns& runs, char* out) {
-    constexpr int64_t kWindowBytes = 256 << 10;
+  absl::Status ReadAsStored(const Box& box, char* out) {
+    // Less overhead, for a box and in all, is not worth the space of a copy.
+    constexpr int64_t kToleratedFactor = 8;
+    constexpr int64_t kToleratedBytes = 16 << 20;
+    const ArrayInBytes array{*bytes_, offset_, dtype(), shape()};
     const int64_t size = SizeOf(dtype());
-    const int64_t length = runs.length() * size;
-    const bool close = (runs.stride() - runs.length()) * size <= kReadCostBytes;
-    const int64_t reach = close ? kWindowBytes / size : 0;
-    std::string window;
-    for (int64_t run = 0, end = 0; run < runs.count(); run = end) {
-      const int64_t first = runs.Offset(run);
-      for (++end; end < runs.count() && runs.Offset(end) - first < reach;) ++end;
-      if (end == run + 1) {
-        TDREDUCE_RETURN_IF_ERROR(bytes_->Read(offset_ + first * size, length, out + run * length));
-        continue;
-      }
-      window.resize((runs.Offset(end - 1) - first) * size + length);
-      TDREDUCE_RETURN_IF_ERROR(
-          bytes_->Read(offset_ + first * size, std::ssize(window), window.data()));
-      for (int64_t i = run; i < end; ++i) {
-        std::memcpy(out + i * length, &window[(runs.Offset(i) - first) * size], length);
-      }
+    if (overhead_ > ElementsOf(shape()) * size + kToleratedBytes) {
+      overhead_ = 0;
+      TDREDUCE_RETURN_IF_ERROR(copy_.Fill(array, costly_shape_));
     }
+    TDREDUCE_ASSIGN_OR_RETURN(const int64_t overhead,
+                              copy_.is_filled() ? copy_.Read(box, out) : ReadBox(array, box, out));
+    if (overhead <= kToleratedFactor * box.elements() * size) return absl::OkStatus();
+    // The smaller ones are those at the edges.
+    if (overhead_ == 0 || box.elements() > ElementsOf(costly_shape_)) costly_shape_ = box.shape;
+    overhead_ += overhead;
     return absl::OkStatus();
   }
 
   const std::shared_ptr<Bytes> bytes_;
   const int64_t offset_;
   const bool big_endian_;
+  TiledCopy copy_;
+  int64_t overhead_ = 0;  // Of the costly boxes since the last copy.
+  Shape costly_shape_;    // Of the largest of them.
 };
 
 // Copies elements from column-major to row-major order. There must be at least one.
@@ -89,30 +86,13 @@ void Transpose(const Shape& shape, const char* from, char* to) {
   }
 }
 
-// Rows of a wide array lie in crumbs all over its file, so that each piece would cost a pass over
-// all of it. Such an array is transposed once, into a temporary file.
-class ColumnMajor final : public Source {
+class ColumnMajor final : public TensorReader {
  public:
-  explicit ColumnMajor(std::shared_ptr<Source> transposed)
-      : Source(transposed->dtype(), Reversed(transposed->shape())),
+  explicit ColumnMajor(std::shared_ptr<TensorReader> transposed)
+      : TensorReader(transposed->dtype(), Reversed(transposed->shape())),
         transposed_(std::move(transposed)) {}
 
   absl::Status Read(const Box& box, char* out) override {
-    if (copy_ == nullptr) {
-      const BoxRuns runs(transposed_->shape(), {Reversed(box.start), Reversed(box.shape)});
-      if (runs.count() > 1 && runs.length() * SizeOf(dtype()) < kReadCostBytes / 4) {
-        crumbs_ += runs.count();
-      }
-      if (crumbs_ * kReadCostBytes <= ElementsOf(shape()) * SizeOf(dtype()) + (16 << 20)) {
-        return ReadDirectly(box, out);
-      }
-      TDREDUCE_RETURN_IF_ERROR(MakeCopy());
-    }
-    return copy_->Read(box, out);
-  }
-
- private:
-  absl::Status ReadDirectly(const Box& box, char* out) {
     Owners owners;
     TDREDUCE_ASSIGN_OR_RETURN(
         const Tensor columns,
@@ -123,41 +103,17 @@ class ColumnMajor final : public Source {
     return absl::OkStatus();
   }
 
-  absl::Status MakeCopy() {
-    // Long enough runs at both ends of the shape.
-    constexpr int64_t kSide = 1024;
-    Shape tile = ChooseTile(shape(), 0, kSide, kSide);
-    std::ranges::transform(tile, Reversed(ChooseTile(transposed_->shape(), 0, kSide, kSide)),
-                           tile.begin(), std::ranges::max);
-    const int64_t size = SizeOf(dtype());
-    TDREDUCE_ASSIGN_OR_RETURN(const std::shared_ptr<TemporaryCopy> file,
-                              TemporaryCopy::Make(ElementsOf(shape()) * size));
-    std::string rows(ElementsOf(tile) * size, '\0');
-    TDREDUCE_RETURN_IF_ERROR(ForEachTile(Box::Whole(shape()), tile, [&](const Box& box) {
-      absl::Status status = ReadDirectly(box, rows.data());
-      const BoxRuns runs(shape(), box);
-      const size_t length = runs.length() * size;
-      for (int64_t run = 0; status.ok() && run < runs.count(); ++run) {
-        status = file->Write(runs.Offset(run) * size, {&rows[run * length], length});
-      }
-      return status;
-    }));
-    copy_ = OpenArray(file, {dtype(), shape()});
-    return absl::OkStatus();
-  }
-
-  const std::shared_ptr<Source> transposed_;
-  int64_t crumbs_ = 0;  // Short runs so far. The copy is made once they cost as much as it does.
-  std::shared_ptr<Source> copy_;
+ private:
+  const std::shared_ptr<TensorReader> transposed_;
 };
 
 }  // namespace
 
-std::shared_ptr<Source> OpenArray(std::shared_ptr<Bytes> bytes, const StoredArray& array) {
+std::shared_ptr<TensorReader> OpenArray(std::shared_ptr<Bytes> bytes, const StoredArray& array) {
   if (!array.column_major) return std::make_shared<RowMajor>(std::move(bytes), array);
   StoredArray transposed = array;
   transposed.shape = Reversed(array.shape);
   return std::make_shared<ColumnMajor>(std::make_shared<RowMajor>(std::move(bytes), transposed));
 }
 
-}  // namespace tdreduce::cli
+}  // namespace tdreduce::formats

@@ -5,7 +5,7 @@
 #include "engine/formats/bytes.h"
 #include "engine/formats/tensor_reader.h"
 
-namespace tdreduce::cli {
+namespace tdreduce::formats {
 
 // How the elements of a tensor lie in a file.
 struct StoredArray {
@@ -17,6 +17,6 @@ struct StoredArray {
 };
 
 // The array must lie within `bytes`.
-std::shared_ptr<Source> OpenArray(std::shared_ptr<Bytes> bytes, const StoredArray& array);
+std::shared_ptr<TensorReader> OpenArray(std::shared_ptr<Bytes> bytes, const StoredArray& array);
 
-}  // namespace tdreduce::cli
+}  // namespace tdreduce::formats

@@ -6,14 +6,13 @@
 
 #include "engine/support/status.h"
 
-namespace tdreduce {
-inline namespace sdk {
+namespace tdreduce::formats {
 namespace {
 
-class MemorySource final : public Source {
+class MemoryReader final : public TensorReader {
  public:
-  MemorySource(const Tensor& tensor, std::shared_ptr<const void> owner)
-      : Source(tensor.dtype, tensor.shape),
+  MemoryReader(const Tensor& tensor, std::shared_ptr<const void> owner)
+      : TensorReader(tensor.dtype, tensor.shape),
         data_(static_cast<const char*>(tensor.data)),
         owner_(std::move(owner)) {}
 
@@ -41,8 +40,8 @@ class MemorySource final : public Source {
 
 }  // namespace
 
-std::shared_ptr<Source> SourceOf(const Tensor& tensor, std::shared_ptr<const void> owner) {
-  return std::make_shared<MemorySource>(tensor, std::move(owner));
+std::shared_ptr<TensorReader> ReaderOf(const Tensor& tensor, std::shared_ptr<const void> owner) {
+  return std::make_shared<MemoryReader>(tensor, std::move(owner));
 }
 
 absl::StatusOr<char*> Allocate(Tensor& tensor, Owners& owners) {
@@ -53,19 +52,22 @@ absl::StatusOr<char*> Allocate(Tensor& tensor, Owners& owners) {
   return static_cast<char*>(block);
 }
 
-absl::StatusOr<Tensor> Gather(Source& source, const Box& box, Owners& owners) {
-  Tensor tensor{source.dtype(), box.shape};
+absl::StatusOr<Tensor> Gather(TensorReader& reader, const Box& box, Owners& owners) {
+  Tensor tensor{reader.dtype(), box.shape};
   const bool empty = box.elements() == 0;
-  if (!empty) tensor.data = source.Find(box);
+  if (!empty) tensor.data = reader.Find(box);
   if (tensor.data != nullptr) return tensor;
   TDREDUCE_ASSIGN_OR_RETURN(char* const elements, Allocate(tensor, owners));
-  if (!empty) TDREDUCE_RETURN_IF_ERROR(source.Read(box, elements));
+  if (!empty) TDREDUCE_RETURN_IF_ERROR(reader.Read(box, elements));
   return tensor;
 }
 
 LazyValue Lazy(const Value& value, const std::shared_ptr<const void>& owner) {
   LazyValue lazy{value};
-  ForEachLeaf(value, [&](const Tensor& leaf) { lazy.sources.push_back(SourceOf(leaf, owner)); });
+  ForEachLeaf(lazy.layout, [&](Tensor& leaf) {
+    lazy.readers.push_back(ReaderOf(leaf, owner));
+    leaf.data = nullptr;
+  });
   return lazy;
 }
 
@@ -75,10 +77,9 @@ absl::StatusOr<Value> Load(const LazyValue& value, Owners& owners) {
   ForEachLeaf(loaded, [&](Tensor& leaf) { leaves.push_back(&leaf); });
   for (size_t i = 0; i < leaves.size(); ++i) {
     TDREDUCE_ASSIGN_OR_RETURN(*leaves[i],
-                              Gather(*value.sources[i], Box::Whole(leaves[i]->shape), owners));
+                              Gather(*value.readers[i], Box::Whole(leaves[i]->shape), owners));
   }
   return loaded;
 }
 
-}  // namespace sdk
-}  // namespace tdreduce
+}  // namespace tdreduce::formats

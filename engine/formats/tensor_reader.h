@@ -6,22 +6,21 @@
 #include "absl/status/statusor.h"
 #include "engine/tensor/box.h"
 
-namespace tdreduce {
-inline namespace sdk {
+namespace tdreduce::formats {
 
 // The elements of a tensor, which need not be in memory. One thread at a time may use it.
-class Source {
+class TensorReader {
  public:
-  Source(DType dtype, Shape shape) : dtype_(dtype), shape_(std::move(shape)) {}
-  Source(const Source&) = delete;
-  virtual ~Source() = default;
+  TensorReader(DType dtype, Shape shape) : dtype_(dtype), shape_(std::move(shape)) {}
+  TensorReader(const TensorReader&) = delete;
+  virtual ~TensorReader() = default;
 
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
 
   // Writes the elements of a box that has some to `out`, in row-major order.
   virtual absl::Status Read(const Box& box, char* out) = 0;
-  // Where those elements already lie so for as long as the source exists, or else null.
+  // Where those elements already lie so for as long as the reader exists, or else null.
   virtual const void* Find(const Box& /*box*/) { return nullptr; }
 
  private:
@@ -29,8 +28,9 @@ class Source {
   const Shape shape_;
 };
 
-// `owner` is kept with the source.
-std::shared_ptr<Source> SourceOf(const Tensor& tensor, std::shared_ptr<const void> owner = nullptr);
+// `owner` is kept with the reader.
+std::shared_ptr<TensorReader> ReaderOf(const Tensor& tensor,
+                                       std::shared_ptr<const void> owner = nullptr);
 
 // What keeps the elements of some tensors alive.
 using Owners = std::vector<std::shared_ptr<const void>>;
@@ -39,12 +39,12 @@ using Owners = std::vector<std::shared_ptr<const void>>;
 absl::StatusOr<char*> Allocate(Tensor& tensor, Owners& owners);
 
 // The box as a tensor. It is copied only if it has to be.
-absl::StatusOr<Tensor> Gather(Source& source, const Box& box, Owners& owners);
+absl::StatusOr<Tensor> Gather(TensorReader& reader, const Box& box, Owners& owners);
 
 // A Value whose elements are read when they are needed.
 struct LazyValue {
-  Value layout;                                  // Its tensors' `data` is not used.
-  std::vector<std::shared_ptr<Source>> sources;  // One for each leaf, in order.
+  Value layout;                                        // Its tensors have no `data`.
+  std::vector<std::shared_ptr<TensorReader>> readers;  // One for each leaf, in order.
 };
 
 // The elements stay where they are.
@@ -53,5 +53,4 @@ LazyValue Lazy(const Value& value, const std::shared_ptr<const void>& owner = nu
 // Reads all of `value`, which the result may point into.
 absl::StatusOr<Value> Load(const LazyValue& value, Owners& owners);
 
-}  // namespace sdk
-}  // namespace tdreduce
+}  // namespace tdreduce::formats

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 
-namespace tdreduce::cli {
+namespace tdreduce::formats {
 namespace {
 
 struct ZipSource {
@@ -85,4 +85,4 @@ zip_source_t* NewZipSource(std::shared_ptr<Bytes> bytes, std::ostream* out) {
   return source;
 }
 
-}  // namespace tdreduce::cli
+}  // namespace tdreduce::formats

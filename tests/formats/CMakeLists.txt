@@ -1,1 +1,3 @@
-tdreduce_test(formats_test SOURCES formats_test.cc LIBRARIES tdreduce_formats)
+tdreduce_test(formats_test
+  SOURCES box_reads_test.cc formats_test.cc
+  LIBRARIES tdreduce_formats PkgConfig::libzip)

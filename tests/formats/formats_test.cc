@@ -8,25 +8,25 @@
 
 #include "tests/formats/read_bytes.h"
 
-namespace tdreduce::cli {
+namespace tdreduce::formats {
 namespace {
 
-std::string SampleFile(Format format) {
+std::string SampleFile(const Format& format) {
   static const double kFloats[] = {1.5, -2e-300, 3, 4, 5, 6};
   static const int16_t kIntegers[] = {7, -8, 9};
   const Tensor floats{DType::kFloat64, {2, 3}, kFloats};
   const TensorDict inner{.entries = {{"i", Tensor{DType::kInt16, {3}, kIntegers}}}};
   const Value dict = TensorDict{.entries = {{"f", floats}, {"inner", inner}}};
   std::ostringstream out;
-  EXPECT_TRUE(Write(format, format == Format::kNpy ? floats : dict, "", out).ok());
+  EXPECT_TRUE(format.write(&format == FormatOfName(".npy") ? floats : dict, "", out).ok());
   std::string bytes = out.str();
-  if (format == Format::kJson) bytes.pop_back();  // The newline is optional.
+  if (format.is_text) bytes.pop_back();  // The newline is optional.
   return bytes;
 }
 
 // Reads from a block of exactly the right size and copies every element, so that a sanitizer sees
 // any overrun. Returns the size of the tensors.
-absl::StatusOr<size_t> ReadAll(Format format, const std::string& bytes) {
+absl::StatusOr<size_t> ReadAll(const Format& format, const std::string& bytes) {
   const std::vector<char> block(bytes.begin(), bytes.end());
   const absl::StatusOr<Contents> contents = Read(format, {block.data(), block.size()}, Everything);
   if (!contents.ok()) return contents.status();
@@ -35,20 +35,22 @@ absl::StatusOr<size_t> ReadAll(Format format, const std::string& bytes) {
   return elements.size();
 }
 
-using DamagedFile = ::testing::TestWithParam<Format>;
+class DamagedFile : public ::testing::TestWithParam<size_t> {
+ protected:
+  const Format& format_ = AllFormats()[GetParam()];
+};
 
 TEST_P(DamagedFile, EveryTruncationIsRefused) {
-  const std::string bytes = SampleFile(GetParam());
-  ASSERT_TRUE(ReadAll(GetParam(), bytes).ok());
-  ASSERT_EQ(DetectFormat(bytes, ""), GetParam());
+  const std::string bytes = SampleFile(format_);
+  ASSERT_TRUE(ReadAll(format_, bytes).ok());
+  ASSERT_EQ(&DetectFormat(bytes, ""), &format_);
   for (size_t size = 0; size < bytes.size(); ++size) {
-    EXPECT_TRUE(absl::IsInvalidArgument(ReadAll(GetParam(), bytes.substr(0, size)).status()))
-        << size;
+    EXPECT_TRUE(absl::IsInvalidArgument(ReadAll(format_, bytes.substr(0, size)).status())) << size;
   }
 }
 
 TEST_P(DamagedFile, MutationsGiveAnErrorOrTensorsThatFitTheFile) {
-  const std::string sound = SampleFile(GetParam());
+  const std::string sound = SampleFile(format_);
   const std::string syntax = "0123456789[]{}(),:'\"-e.>";
   std::mt19937 random(1);
   int refused = 0;
@@ -58,16 +60,14 @@ TEST_P(DamagedFile, MutationsGiveAnErrorOrTensorsThatFitTheFile) {
       const char byte = random() % 2 == 0 ? syntax[random() % syntax.size()] : random();
       bytes.replace(random() % bytes.size(), random() % 8 == 0 ? 0 : 1, 1, byte);
     }
-    const absl::StatusOr<size_t> size = ReadAll(GetParam(), bytes);
+    const absl::StatusOr<size_t> size = ReadAll(format_, bytes);
     refused += size.ok() ? 0 : 1;
     ASSERT_LE(size.value_or(0), 4 * bytes.size()) << trial;
   }
   EXPECT_GT(refused, 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(Formats, DamagedFile,
-                         ::testing::Values(Format::kJson, Format::kNpy, Format::kNpz,
-                                           Format::kSafetensors));
+INSTANTIATE_TEST_SUITE_P(Formats, DamagedFile, ::testing::Range(size_t{0}, AllFormats().size()));
 
 }  // namespace
-}  // namespace tdreduce::cli
+}  // namespace tdreduce::formats

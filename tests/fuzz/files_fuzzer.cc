@@ -1,4 +1,4 @@
-// The CLI's readers of .json, .npy, .npz and .safetensors. An input is one byte of options, and
+// The readers of .json, .npy, .npz and .safetensors. An input is one byte of options, and
 // then the file.
 #include <zip.h>
 
@@ -12,9 +12,9 @@
 namespace tdreduce::fuzz {
 namespace {
 
-using cli::Contents;
-using cli::Everything;
-using cli::Format;
+using formats::Contents;
+using formats::Everything;
+using formats::Format;
 
 constexpr char kFormatBits = 3;
 constexpr char kDetectFormat = 4;
@@ -26,9 +26,9 @@ constexpr int64_t kMaxExpansion = 1032;
 
 bool OddKeys(const KeyPath& path) { return path.empty() || path.back().size() % 2 == 1; }
 
-std::string FileOf(Format format, const Value& value) {
+std::string FileOf(const Format& format, const Value& value) {
   std::ostringstream out;
-  RequireOk(cli::Write(format, value, "x", out));
+  RequireOk(format.write(value, "x", out));
   return out.str();
 }
 
@@ -53,7 +53,7 @@ std::string Deflated(const std::string& npz) {
 
 std::vector<std::string> Layouts(const Value& value) {
   std::vector<std::string> layouts;
-  for (const auto& [name, tensor] : cli::Flatten(value)) {
+  for (const auto& [name, tensor] : formats::Flatten(value)) {
     layouts.push_back(name + DTypeName(tensor->dtype) + FormatShape(tensor->shape));
   }
   return layouts;
@@ -64,23 +64,23 @@ std::vector<std::string> Elements(const Value& value) {
   std::vector<std::string> elements;
   ForEachLeaf(value, [&](const Tensor& tensor) {
     TDREDUCE_REQUIRE(reinterpret_cast<uintptr_t>(tensor.data) % SizeOf(tensor.dtype) == 0);
-    elements.emplace_back(cli::BytesOf(tensor));
+    elements.emplace_back(formats::BytesOf(tensor));
   });
   return elements;
 }
 
 // What was read can be written in its format, unless that is refused, and reads back the same.
-void CheckRoundTrip(Format format, const Value& value) {
+void CheckRoundTrip(const Format& format, const Value& value) {
   std::ostringstream out;
-  if (const absl::Status status = cli::Write(format, value, "x", out); !status.ok()) {
+  if (const absl::Status status = format.write(value, "x", out); !status.ok()) {
     return RequireClearRefusal(status);
   }
   // With keys left out, what remains of a dict may look like a table.
-  const absl::StatusOr<Contents> again =
-      cli::Read(format, out.view(), Everything, cli::Detail::kElements, cli::Orient::kKeys);
+  const absl::StatusOr<Contents> again = formats::Read(
+      format, out.view(), Everything, formats::Detail::kElements, formats::Orient::kKeys);
   RequireOk(again.status());
   // JSON has one spelling for all NaNs, and safetensors orders tensors by their alignment.
-  if (format == Format::kJson) {
+  if (format.is_text) {
     TDREDUCE_REQUIRE(FileOf(format, again->value) == out.view());
   } else {
     TDREDUCE_REQUIRE(std::ranges::is_permutation(Layouts(again->value), Layouts(value)));
@@ -91,9 +91,13 @@ void CheckRoundTrip(Format format, const Value& value) {
 }  // namespace
 
 std::vector<std::string> Seeds() {
+  const Format& json = *formats::FormatOfName(".json");
+  const Format& npy = *formats::FormatOfName(".npy");
+  const Format& npz = *formats::FormatOfName(".npz");
+  const Format& safetensors = *formats::FormatOfName(".safetensors");
   std::vector<std::string> seeds;
-  const auto add = [&](Format format, const std::string& file) {
-    seeds.push_back(static_cast<char>(format) + file);
+  const auto add = [&](const Format& format, const std::string& file) {
+    seeds.push_back(static_cast<char>(&format - formats::AllFormats().data()) + file);
   };
   alignas(8) static constexpr char kBytes[] = "Any forty-eight bytes will do for six elements..";
   for (const DType dtype : kAllDTypes) {
@@ -101,31 +105,30 @@ std::vector<std::string> Seeds() {
     const TensorDict inner{.entries = {{"scalar", Tensor{DType::kInt16, {}, kBytes}},
                                        {"none", Tensor{dtype, {4, 0}, kBytes}}}};
     const Value dict = TensorDict{.entries = {{"a", tensor}, {"é", inner}}};
-    add(Format::kNpy, FileOf(Format::kNpy, tensor));
-    add(Format::kNpz, Deflated(FileOf(Format::kNpz, dict)));
-    for (const Format format : {Format::kJson, Format::kNpz, Format::kSafetensors}) {
-      add(format, FileOf(format, dict));
+    add(npy, FileOf(npy, tensor));
+    add(npz, Deflated(FileOf(npz, dict)));
+    for (const Format* format : {&json, &npz, &safetensors}) {
+      add(*format, FileOf(*format, dict));
     }
   }
   for (const char version : {'\1', '\2', '\3'}) {
-    add(Format::kNpy,
+    add(npy,
         NpyWithHeader(version, R"({"descr": ">i2", 'fortran_order': True, 'shape': (2L, 3)})", 12));
   }
   const std::string header =
       R"({"__metadata__":{"format":"pt"},"w":{"dtype":"F16","shape":[1],"data_offsets":[0,2]}})";
-  add(Format::kSafetensors,
-      static_cast<char>(header.size()) + std::string(7, '\0') + header + "ab");
-  add(Format::kJson, R"({"a": [NaN, -Infinity, null, 1e-400,], /* c */ "\ud83d\ude00": "text"})");
-  add(Format::kJson, R"({"t": {"a": {"0": 1, "1": 2}, "bb": {"0": [3], "1": [4]}}})");
-  add(Format::kJson, R"({"0": {"a": 1, "bb": 2}, "1": {"bb": 3, "a": 4.5}})");
-  add(Format::kJson, R"([[{"a": {"b": [1]}, "cc": "x"}], [{"a": {"b": [null]}}]])");
-  add(Format::kJson, "\xEF\xBB\xBF[[true, 18446744073709551615], [false, 9007199254740993]] // c");
-  add(Format::kJson, std::string("\xFF\xFE[\0"
-                                 "1\0]\0",
-                                 8));
-  add(Format::kJson, std::string("\0\0\xFE\xFF\0\0\0"
-                                 "1",
-                                 8));
+  add(safetensors, static_cast<char>(header.size()) + std::string(7, '\0') + header + "ab");
+  add(json, R"({"a": [NaN, -Infinity, null, 1e-400,], /* c */ "\ud83d\ude00": "text"})");
+  add(json, R"({"t": {"a": {"0": 1, "1": 2}, "bb": {"0": [3], "1": [4]}}})");
+  add(json, R"({"0": {"a": 1, "bb": 2}, "1": {"bb": 3, "a": 4.5}})");
+  add(json, R"([[{"a": {"b": [1]}, "cc": "x"}], [{"a": {"b": [null]}}]])");
+  add(json, "\xEF\xBB\xBF[[true, 18446744073709551615], [false, 9007199254740993]] // c");
+  add(json, std::string("\xFF\xFE[\0"
+                        "1\0]\0",
+                        8));
+  add(json, std::string("\0\0\xFE\xFF\0\0\0"
+                        "1",
+                        8));
   return seeds;
 }
 
@@ -136,13 +139,15 @@ void TryInput(std::string_view bytes) {
   const size_t padding = (options & kMisalign) != 0 ? 1 : 0;
   const std::vector<char> block(bytes.begin() + 1 - padding, bytes.end());
   const std::string_view file(block.data() + padding, block.size() - padding);
-  const Format format = (options & kDetectFormat) != 0 ? cli::DetectFormat(file, "")
-                                                       : static_cast<Format>(options & kFormatBits);
-  const cli::KeyFilter wanted = (options & kSkipSomeKeys) != 0 ? OddKeys : Everything;
+  const Format& format = (options & kDetectFormat) != 0
+                             ? formats::DetectFormat(file, "")
+                             : formats::AllFormats()[options & kFormatBits];
+  const formats::KeyFilter wanted = (options & kSkipSomeKeys) != 0 ? OddKeys : Everything;
 
-  const absl::StatusOr<Contents> layout = cli::Read(format, file, wanted, cli::Detail::kLayout);
+  const absl::StatusOr<Contents> layout =
+      formats::Read(format, file, wanted, formats::Detail::kLayout);
   if (!layout.ok()) RequireClearRefusal(layout.status());
-  const absl::StatusOr<Contents> contents = cli::Read(format, file, wanted);
+  const absl::StatusOr<Contents> contents = formats::Read(format, file, wanted);
   if (!contents.ok()) return RequireClearRefusal(contents.status());
 
   RequireOk(layout.status());

@@ -14,7 +14,7 @@ namespace {
 
 // The statistics of one leaf of the input.
 struct Summary {
-  NamedLeaf leaf;
+  formats::NamedLeaf leaf;
   std::vector<const Tensor*> statistics;  // One scalar for each result, or null if there is none.
 };
 
@@ -36,10 +36,10 @@ absl::StatusOr<std::vector<Summary>> Summarize(const Value& input,
   static constexpr int64_t kZero = 0;
   static const Tensor kNoElements{DType::kInt64, {}, &kZero};
   std::vector<Summary> summaries;
-  for (NamedLeaf& leaf : Flatten(input)) summaries.push_back({std::move(leaf)});
+  for (formats::NamedLeaf& leaf : formats::Flatten(input)) summaries.push_back({std::move(leaf)});
   for (size_t i = 0; i < reductions.size(); ++i) {
     const bool counts = reductions[i].op == Op::kCount || reductions[i].op == Op::kCountNonfinite;
-    const std::vector<NamedLeaf> scalars = Flatten(reply.results[i].value);
+    const std::vector<formats::NamedLeaf> scalars = formats::Flatten(reply.results[i].value);
     auto next = scalars.begin();
     for (auto& [leaf, statistics] : summaries) {
       if (leaf.tensor->elements() == 0) {
@@ -75,12 +75,13 @@ void PrintAsJson(const std::vector<Summary>& summaries, const std::vector<Result
   const char* separator = "\n";
   std::cout << '[';
   for (const auto& [leaf, statistics] : summaries) {
-    std::cout << std::exchange(separator, ",\n") << R"(  {"key": )" << JsonString(leaf.name)
-              << R"(, "shape": )" << FormatShape(leaf.tensor->shape) << R"(, "dtype": )"
-              << JsonString(DTypeName(leaf.tensor->dtype));
+    std::cout << std::exchange(separator, ",\n") << R"(  {"key": )"
+              << formats::JsonString(leaf.name) << R"(, "shape": )"
+              << FormatShape(leaf.tensor->shape) << R"(, "dtype": )"
+              << formats::JsonString(DTypeName(leaf.tensor->dtype));
     for (size_t i = 0; i < results.size(); ++i) {
-      std::cout << ", " << JsonString(results[i].name) << ": "
-                << (statistics[i] != nullptr ? JsonElement(*statistics[i], 0) : "null");
+      std::cout << ", " << formats::JsonString(results[i].name) << ": "
+                << (statistics[i] != nullptr ? formats::JsonElement(*statistics[i], 0) : "null");
     }
     std::cout << '}';
   }
@@ -94,8 +95,8 @@ Outcome RunDescribe(const Arguments& arguments, const Client& client) {
   if (!input.ok()) return Failure(ExitCode::kBadInput, input.status());
   const Value whole = input->value.layout;
   DropEmptyTensors(input->value.layout);
-  std::erase_if(input->value.sources,
-                [](const auto& source) { return ElementsOf(source->shape()) == 0; });
+  std::erase_if(input->value.readers,
+                [](const auto& reader) { return ElementsOf(reader->shape()) == 0; });
   const absl::StatusOr<Reply> reply = Upload(arguments, *input, client);
   if (!reply.ok()) return CallFailure(reply.status());
   const auto summaries = Summarize(whole, arguments.reductions, *reply);

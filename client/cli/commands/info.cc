@@ -51,24 +51,24 @@ void PrintInfoAsTable(const std::string& server, const Capabilities& capabilitie
 }
 
 std::string DeviceJson(const DeviceInfo& device) {
-  return absl::StrCat(R"({"device": )", JsonString(DeviceName(device.device)), R"(, "name": )",
-                      JsonString(device.name), R"(, "healthy": )",
+  return absl::StrCat(R"({"device": )", formats::JsonString(DeviceName(device.device)),
+                      R"(, "name": )", formats::JsonString(device.name), R"(, "healthy": )",
                       device.healthy ? "true" : "false", R"(, "problem": )",
-                      JsonString(device.problem), R"(, "threads": )", device.threads,
+                      formats::JsonString(device.problem), R"(, "threads": )", device.threads,
                       R"(, "memory_bytes": )", device.memory_bytes, "}");
 }
 
 void PrintInfoAsJson(const std::string& server, const Capabilities& capabilities) {
   const auto limit = [](const NamedLimit& named) {
-    return absl::StrCat(JsonString(named.first), ": ", named.second);
+    return absl::StrCat(formats::JsonString(named.first), ": ", named.second);
   };
-  const auto op = [](Op value) { return JsonString(OpName(value)); };
-  const auto dtype = [](DType value) { return JsonString(DTypeName(value)); };
-  std::cout << "{\n  \"server\": " << JsonString(server)
-            << ",\n  \"version\": " << JsonString(capabilities.version) << ",\n  \"devices\": ["
-            << Join(capabilities.devices, DeviceJson) << "],\n  \"limits\": {"
-            << Join(NamedLimits(capabilities.limits), limit) << "},\n  \"ops\": ["
-            << Join(capabilities.ops, op) << "],\n  \"dtypes\": ["
+  const auto op = [](Op value) { return formats::JsonString(OpName(value)); };
+  const auto dtype = [](DType value) { return formats::JsonString(DTypeName(value)); };
+  std::cout << "{\n  \"server\": " << formats::JsonString(server)
+            << ",\n  \"version\": " << formats::JsonString(capabilities.version)
+            << ",\n  \"devices\": [" << Join(capabilities.devices, DeviceJson)
+            << "],\n  \"limits\": {" << Join(NamedLimits(capabilities.limits), limit)
+            << "},\n  \"ops\": [" << Join(capabilities.ops, op) << "],\n  \"dtypes\": ["
             << Join(capabilities.dtypes, dtype) << "]\n}\n";
 }
 

@@ -10,11 +10,11 @@
 namespace tdreduce::cli {
 namespace {
 
-absl::StatusOr<PartialResult> ReadPartial(Bytes& file, const FillValue& fill_value) {
-  TDREDUCE_ASSIGN_OR_RETURN(const std::string start, file.Text(0, kTellingBytes));
+absl::StatusOr<PartialResult> ReadPartial(formats::Bytes& file, const FillValue& fill_value) {
+  TDREDUCE_ASSIGN_OR_RETURN(const std::string start, file.Text(0, formats::kTellingBytes));
   if (start.empty()) return Invalid("is empty");
   if (start.starts_with('{') || start.starts_with('[') ||
-      DetectFormat(start, "") != Format::kJson) {
+      !formats::DetectFormat(start, "").is_text) {
     return Invalid("holds tensors; merge takes what --output NAME.partial wrote");
   }
   TDREDUCE_ASSIGN_OR_RETURN(const std::string bytes, file.Text());

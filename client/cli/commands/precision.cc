@@ -5,40 +5,15 @@
 #include "client/cli/input/conversion.h"
 #include "client/cli/options/operations.h"
 #include "engine/formats/formats.h"
-#include "engine/support/status.h"
-#include "engine/tensor/element.h"
 
 namespace tdreduce::cli {
 namespace {
 
 bool IsHalf(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
 
-class Widened final : public Source {
- public:
-  explicit Widened(std::shared_ptr<Source> halves)
-      : Source(DType::kFloat32, halves->shape()), halves_(std::move(halves)) {}
-
-  absl::Status Read(const Box& box, char* out) override {
-    Owners owners;
-    TDREDUCE_ASSIGN_OR_RETURN(const Tensor halves, Gather(*halves_, box, owners));
-    (halves.dtype == DType::kFloat16 ? Copy<Float16> : Copy<BFloat16>)(halves, out);
-    return absl::OkStatus();
-  }
-
- private:
-  template <class Half>
-  static void Copy(const Tensor& halves, char* out) {
-    const auto* const from = static_cast<const Half*>(halves.data);
-    std::transform(from, from + halves.elements(), reinterpret_cast<float*>(out),
-                   [](Half half) { return Widen(half); });
-  }
-
-  const std::shared_ptr<Source> halves_;
-};
-
-void WidenTensors(LazyValue& value) {
-  for (std::shared_ptr<Source>& source : value.sources) {
-    if (IsHalf(source->dtype())) source = std::make_shared<Widened>(source);
+void WidenTensors(formats::LazyValue& value) {
+  for (std::shared_ptr<formats::TensorReader>& reader : value.readers) {
+    if (IsHalf(reader->dtype())) reader = HalvesAsFloats(reader);
   }
   UpdateDTypes(value);
 }
@@ -46,7 +21,8 @@ void WidenTensors(LazyValue& value) {
 }  // namespace
 
 bool GivesText(const Arguments& arguments) {
-  return arguments.output_file.empty() || FormatOfName(arguments.output_file) == Format::kJson;
+  const formats::Format* const format = formats::FormatOfName(arguments.output_file);
+  return arguments.output_file.empty() || (format != nullptr && format->is_text);
 }
 
 void WidenResults(Input& input, std::vector<Reduction>& reductions) {
@@ -59,11 +35,11 @@ void WidenResults(Input& input, std::vector<Reduction>& reductions) {
   };
   if (std::ranges::none_of(reductions, has_input_dtype)) return;
   // Asking for float32 leaves the upload as it is, but would round the results of other dtypes.
-  const auto fits = [](const std::shared_ptr<Source>& source) {
-    return IsHalf(source->dtype()) || source->dtype() == DType::kFloat32;
+  const auto fits = [](const std::shared_ptr<formats::TensorReader>& reader) {
+    return IsHalf(reader->dtype()) || reader->dtype() == DType::kFloat32;
   };
-  if (!std::ranges::all_of(input.value.sources, fits)) return WidenTensors(input.value);
-  if (std::ranges::none_of(input.value.sources, IsHalf, &Source::dtype)) return;
+  if (!std::ranges::all_of(input.value.readers, fits)) return WidenTensors(input.value);
+  if (std::ranges::none_of(input.value.readers, IsHalf, &formats::TensorReader::dtype)) return;
   for (Reduction& reduction : reductions) {
     if (has_input_dtype(reduction)) reduction.output_dtype = DType::kFloat32;
   }

@@ -15,20 +15,20 @@ namespace {
 // be whole. That must neither keep fractions out nor round a mean.
 absl::Status AllowFractions(Input& input, Op op) {
   std::set<std::string> float_sources;
-  for (const auto& [name, tensor] : Flatten(input.src->layout)) {
+  for (const auto& [name, tensor] : formats::Flatten(input.src->layout)) {
     if (tensor->dtype == DType::kFloat64) float_sources.insert(name);
   }
   const bool for_all = op == Op::kMean || (std::holds_alternative<Tensor>(input.src->layout) &&
                                            !float_sources.empty());
-  auto source = input.value.sources.begin();
-  for (const auto& [name, tensor] : Flatten(input.value.layout)) {
+  auto reader = input.value.readers.begin();
+  for (const auto& [name, tensor] : formats::Flatten(input.value.layout)) {
     if (tensor->dtype != DType::kBool && (for_all || float_sources.contains(name))) {
-      const absl::StatusOr<std::shared_ptr<Source>> floats =
-          ConvertExactly(*source, DType::kFloat64);
+      const absl::StatusOr<std::shared_ptr<formats::TensorReader>> floats =
+          ConvertExactly(*reader, DType::kFloat64);
       if (!floats.ok()) return Within(input.files.front().name, floats.status());
-      *source = *floats;
+      *reader = *floats;
     }
-    ++source;
+    ++reader;
   }
   UpdateDTypes(input.value);
   return absl::OkStatus();

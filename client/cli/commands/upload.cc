@@ -39,13 +39,13 @@ absl::Status CheckScatterFits(const Rpcs& rpcs, const Input& input) {
 
 absl::StatusOr<Reply> ScatterReduce(const Rpcs& rpcs, Scatter scatter, const Input& input) {
   TDREDUCE_RETURN_IF_ERROR(CheckScatterFits(rpcs, input));
-  Owners owners;
-  const auto load = [&](const LazyValue& value) {
-    return rpcs.options().validate_only ? value.layout : Load(value, owners);
+  formats::Owners owners;
+  const auto load = [&](const formats::LazyValue& value) {
+    return rpcs.options().validate_only ? value.layout : formats::Load(value, owners);
   };
   TDREDUCE_ASSIGN_OR_RETURN(const Value value, load(input.value));
   TDREDUCE_ASSIGN_OR_RETURN(const Value src, load(*input.src));
-  TDREDUCE_ASSIGN_OR_RETURN(const Value index, Load(*input.index, owners));
+  TDREDUCE_ASSIGN_OR_RETURN(const Value index, formats::Load(*input.index, owners));
   scatter.index = std::get<Tensor>(index);
   return rpcs.ScatterReduce(value, ForEachKey(src, value), scatter);
 }
@@ -55,7 +55,7 @@ absl::StatusOr<Reply> Reduce(const Rpcs& rpcs, const Arguments& arguments, const
                           .mask = input.mask,
                           .weights = input.weights,
                           .reductions = arguments.reductions,
-                          .index = input.index ? input.index->sources.front() : nullptr,
+                          .index = input.index ? input.index->readers.front() : nullptr,
                           .segments = arguments.segments};
   ProgressBar bar;
   return Ask(rpcs, question, [&](int64_t sent, int64_t total) { bar.Show(sent, total); });

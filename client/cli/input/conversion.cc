@@ -1,24 +1,73 @@
 #include "client/cli/input/conversion.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "engine/formats/json.h"
 #include "engine/support/status.h"
 #include "engine/tensor/element.h"
+#include "engine/tensor/text.h"
 
 namespace tdreduce::cli {
+namespace {
 
 static_assert(std::numeric_limits<long double>::digits >= 64, "It must hold every dtype's values.");
 
-absl::StatusOr<std::shared_ptr<Source>> ConvertExactly(const std::shared_ptr<Source>& source,
-                                                       DType dtype) {
-  if (source->dtype() == dtype) return source;
-  Owners read;
-  TDREDUCE_ASSIGN_OR_RETURN(const Tensor from, Gather(*source, Box::Whole(source->shape()), read));
-  const auto owners = std::make_shared<Owners>();
+// Converts each box of another reader as it is read.
+class Converted final : public formats::TensorReader {
+ public:
+  // `from` holds the elements of `box`, in a tensor whose whole shape is `shape`.
+  using Convert = absl::Status (*)(const Tensor& from, const Box& box, const Shape& shape,
+                                   char* out);
+
+  Converted(std::shared_ptr<formats::TensorReader> reader, DType dtype, Convert convert)
+      : TensorReader(dtype, reader->shape()), reader_(std::move(reader)), convert_(convert) {}
+
+  absl::Status Read(const Box& box, char* out) override {
+    formats::Owners owners;
+    TDREDUCE_ASSIGN_OR_RETURN(const Tensor from, formats::Gather(*reader_, box, owners));
+    return convert_(from, box, shape(), out);
+  }
+
+ private:
+  const std::shared_ptr<formats::TensorReader> reader_;
+  const Convert convert_;
+};
+
+absl::Status CopyAsMask(const Tensor& from, const Box& box, const Shape& shape, char* out) {
+  for (int64_t i = 0, count = from.elements(); i < count; ++i) {
+    const auto value = LoadElement<int64_t>(from.dtype, from.data, i);
+    out[i] = static_cast<char>(value);
+    if (value == 0 || value == 1) continue;
+    const BoxRuns runs(shape, box);
+    return Invalid("the mask at ",
+                   FormatPosition(shape, runs.Offset(i / runs.length()) + i % runs.length()),
+                   " is ", formats::JsonElement(from, i), "; expected 0 or 1");
+  }
+  return absl::OkStatus();
+}
+
+template <class Half>
+absl::Status CopyAsFloats(const Tensor& from, const Box& /*box*/, const Shape& /*shape*/,
+                          char* out) {
+  const auto* const halves = static_cast<const Half*>(from.data);
+  std::transform(halves, halves + from.elements(), reinterpret_cast<float*>(out),
+                 [](Half half) { return Widen(half); });
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<formats::TensorReader>> ConvertExactly(
+    const std::shared_ptr<formats::TensorReader>& reader, DType dtype) {
+  if (reader->dtype() == dtype) return reader;
+  formats::Owners read;
+  TDREDUCE_ASSIGN_OR_RETURN(const Tensor from,
+                            formats::Gather(*reader, Box::Whole(reader->shape()), read));
+  const auto owners = std::make_shared<formats::Owners>();
   Tensor to{dtype, from.shape};
-  TDREDUCE_ASSIGN_OR_RETURN(char* const data, Allocate(to, *owners));
+  TDREDUCE_ASSIGN_OR_RETURN(char* const data, formats::Allocate(to, *owners));
   for (int64_t i = 0, count = from.elements(); i < count; ++i) {
     const auto value = LoadElement<long double>(from.dtype, from.data, i);
     if (IsFloat(dtype)) {
@@ -31,15 +80,27 @@ absl::StatusOr<std::shared_ptr<Source>> ConvertExactly(const std::shared_ptr<Sou
                    value < 0 && value >= -0x1p63L ? static_cast<int64_t>(value) : 0);
     }
     if (LoadElement<long double>(dtype, data, i) != value) {
-      return Invalid(DTypeName(dtype), " cannot hold ", JsonElement(from, i), " exactly");
+      return Invalid(DTypeName(dtype), " cannot hold ", formats::JsonElement(from, i), " exactly");
     }
   }
-  return SourceOf(to, owners);
+  return formats::ReaderOf(to, owners);
 }
 
-void UpdateDTypes(LazyValue& value) {
-  auto source = value.sources.begin();
-  ForEachLeaf(value.layout, [&](Tensor& leaf) { leaf.dtype = (*source++)->dtype(); });
+std::shared_ptr<formats::TensorReader> IntegersAsMask(
+    std::shared_ptr<formats::TensorReader> integers) {
+  return std::make_shared<Converted>(std::move(integers), DType::kBool, CopyAsMask);
+}
+
+std::shared_ptr<formats::TensorReader> HalvesAsFloats(
+    std::shared_ptr<formats::TensorReader> halves) {
+  const auto copy =
+      halves->dtype() == DType::kFloat16 ? CopyAsFloats<Float16> : CopyAsFloats<BFloat16>;
+  return std::make_shared<Converted>(std::move(halves), DType::kFloat32, copy);
+}
+
+void UpdateDTypes(formats::LazyValue& value) {
+  auto reader = value.readers.begin();
+  ForEachLeaf(value.layout, [&](Tensor& leaf) { leaf.dtype = (*reader++)->dtype(); });
 }
 
 }  // namespace tdreduce::cli

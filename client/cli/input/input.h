@@ -13,16 +13,16 @@ namespace tdreduce::cli {
 
 struct InputFile {
   std::string name;
-  std::shared_ptr<Bytes> bytes;
+  std::shared_ptr<formats::Bytes> bytes;
 };
 
-// A source that cannot be read gives DATA_LOSS, and names its file.
+// A reader that cannot be read gives DATA_LOSS, and names its file.
 struct Input {
-  LazyValue value;
-  std::optional<LazyValue> mask;
-  std::optional<LazyValue> weights;
-  std::optional<LazyValue> index;  // Always a tensor.
-  std::optional<LazyValue> src;
+  formats::LazyValue value;
+  std::optional<formats::LazyValue> mask;
+  std::optional<formats::LazyValue> weights;
+  std::optional<formats::LazyValue> index;  // Always a tensor.
+  std::optional<formats::LazyValue> src;
   std::vector<InputFile> files;
   bool is_json = false;  // Whether all of `value` is from JSON.
 };

@@ -17,7 +17,7 @@ constexpr char kLabelAdvice[] =
 // The tensors of a value, by their paths.
 std::map<KeyPath, size_t> LeafNumbers(const Value& value) {
   std::map<KeyPath, size_t> numbers;
-  for (KeyPath& path : LeafPaths(value)) numbers.emplace(std::move(path), numbers.size());
+  for (KeyPath& path : formats::LeafPaths(value)) numbers.emplace(std::move(path), numbers.size());
   return numbers;
 }
 
@@ -26,27 +26,27 @@ bool OneBeginsOther(const KeyPath& a, const KeyPath& b) {
   return in_a == a.end() || in_b == b.end();
 }
 
-bool CountsFromZero(const Labels& labels) {
+bool CountsFromZero(const formats::Labels& labels) {
   for (size_t row = 0; row < labels.size(); ++row) {
     if (labels[row] != std::to_string(row)) return false;
   }
   return true;
 }
 
-bool AreShuffledPositions(Labels labels) {
+bool AreShuffledPositions(formats::Labels labels) {
   if (CountsFromZero(labels)) return false;
   std::ranges::sort(labels, {},
                     [](std::string_view label) { return std::pair(label.size(), label); });
   return CountsFromZero(labels);
 }
 
-bool HaveRepeats(const Labels& labels) {
+bool HaveRepeats(const formats::Labels& labels) {
   return std::set<std::string_view>(labels.begin(), labels.end()).size() < labels.size();
 }
 
-// Replaces `source`, whose rows along `dim` have the labels `own`, by one with those of `wanted`.
-absl::Status ReorderRows(const Labels& own, const Labels& wanted, int dim,
-                         std::shared_ptr<Source>& source) {
+// Replaces `reader`, whose rows along `dim` have the labels `own`, by one with those of `wanted`.
+absl::Status ReorderRows(const formats::Labels& own, const formats::Labels& wanted, int dim,
+                         std::shared_ptr<formats::TensorReader>& reader) {
   if (own == wanted) return absl::OkStatus();
   if (HaveRepeats(own) || HaveRepeats(wanted)) {
     return Invalid("cannot be aligned, since the joined files repeat row labels", kLabelAdvice);
@@ -62,14 +62,14 @@ absl::Status ReorderRows(const Labels& own, const Labels& wanted, int dim,
   if (!row_of.empty()) {
     return Invalid("has the extra row ", Quote(row_of.begin()->first), kLabelAdvice);
   }
-  const Shape shape = source->shape();
-  Owners gathered;
+  const Shape shape = reader->shape();
+  formats::Owners gathered;
   TDREDUCE_ASSIGN_OR_RETURN(const Tensor from,
-                            Gather(*source, Box{Shape(shape.size(), 0), shape}, gathered));
+                            formats::Gather(*reader, Box::Whole(shape), gathered));
   if (from.elements() == 0) return absl::OkStatus();
-  const auto owners = std::make_shared<Owners>();
+  const auto owners = std::make_shared<formats::Owners>();
   Tensor to{from.dtype, shape};
-  TDREDUCE_ASSIGN_OR_RETURN(char* const out, Allocate(to, *owners));
+  TDREDUCE_ASSIGN_OR_RETURN(char* const out, formats::Allocate(to, *owners));
   const int64_t count = std::ssize(rows);
   const int64_t total = dim == 0 ? count : shape[0] * count;
   const int64_t row_bytes = from.bytes() / total;
@@ -78,7 +78,7 @@ absl::Status ReorderRows(const Labels& own, const Labels& wanted, int dim,
     std::memcpy(out + i * row_bytes, static_cast<const char*>(from.data) + row * row_bytes,
                 row_bytes);
   }
-  source = Lazy(to, owners).sources.front();
+  reader = formats::ReaderOf(to, owners);
   return absl::OkStatus();
 }
 
@@ -87,14 +87,14 @@ absl::Status WithinKey(const KeyPath& path, const absl::Status& error) {
 }
 
 // Gives the labels that the shards then share.
-absl::StatusOr<RowLabels> AlignShards(std::vector<Shard>& shards) {
-  RowLabels first;
+absl::StatusOr<formats::RowLabels> AlignShards(std::vector<Shard>& shards) {
+  formats::RowLabels first;
   for (Shard& shard : shards) {
     const std::map<KeyPath, size_t> leaf_at = LeafNumbers(shard.value.layout);
     for (const auto& [path, own] : shard.labels) {
-      const Labels& wanted = *first.emplace(path, own).first->second;
+      const formats::Labels& wanted = *first.emplace(path, own).first->second;
       const absl::Status status =
-          ReorderRows(*own, wanted, 0, shard.value.sources[leaf_at.at(path)]);
+          ReorderRows(*own, wanted, 0, shard.value.readers[leaf_at.at(path)]);
       if (!status.ok()) return Within(shard.name, WithinKey(path, status));
     }
   }
@@ -102,42 +102,27 @@ absl::StatusOr<RowLabels> AlignShards(std::vector<Shard>& shards) {
 }
 
 // A tensor keeps its labels if all its rows have one.
-RowLabels ConcatenateLabels(const std::vector<Shard>& shards, const LazyValue& joined) {
+formats::RowLabels ConcatenateLabels(const std::vector<Shard>& shards,
+                                     const formats::LazyValue& joined) {
   if (shards.size() == 1) return shards.front().labels;
-  RowLabels result;
-  std::shared_ptr<const Labels> latest;
+  formats::RowLabels result;
+  std::shared_ptr<const formats::Labels> latest;
   for (const auto& [path, leaf] : LeafNumbers(joined.layout)) {
-    Labels labels;
+    formats::Labels labels;
     for (const Shard& shard : shards) {
       const auto own = shard.labels.find(path);
       if (own == shard.labels.end()) continue;
       labels.insert(labels.end(), own->second->begin(), own->second->end());
     }
-    if (labels.empty() || std::ssize(labels) != joined.sources[leaf]->shape().front()) continue;
-    if (!latest || *latest != labels) latest = std::make_shared<const Labels>(std::move(labels));
+    if (labels.empty() || std::ssize(labels) != joined.readers[leaf]->shape().front()) continue;
+    if (!latest || *latest != labels)
+      latest = std::make_shared<const formats::Labels>(std::move(labels));
     result[path] = latest;
   }
   return result;
 }
 
-void AppendLeafPaths(const Value& value, KeyPath& path, std::vector<KeyPath>& paths) {
-  const auto* dict = std::get_if<TensorDict>(&value);
-  if (dict == nullptr) return paths.push_back(path);
-  for (const Entry& entry : dict->entries) {
-    path.push_back(entry.key);
-    AppendLeafPaths(entry.value, path, paths);
-    path.pop_back();
-  }
-}
-
 }  // namespace
-
-std::vector<KeyPath> LeafPaths(const Value& value) {
-  KeyPath path;
-  std::vector<KeyPath> paths;
-  AppendLeafPaths(value, path, paths);
-  return paths;
-}
 
 absl::StatusOr<Labelled> JoinLabelled(std::vector<Shard> shards, Joining joining,
                                       std::string& summary) {
@@ -157,11 +142,11 @@ absl::Status AlignOperand(const Labelled& model, Labelled& operand) {
   const std::map<KeyPath, size_t> model_leaf_at = LeafNumbers(model.value.layout);
   const std::map<KeyPath, size_t> leaf_at = LeafNumbers(operand.value.layout);
   for (auto& [path, own] : operand.labels) {
-    std::shared_ptr<const Labels> wanted;
+    std::shared_ptr<const formats::Labels> wanted;
     for (const auto& [model_path, labels] : model.labels) {
       if (!OneBeginsOther(path, model_path)) continue;
       // With another length, it may lie along another dim.
-      const size_t rank = model.value.sources[model_leaf_at.at(model_path)]->shape().size();
+      const size_t rank = model.value.readers[model_leaf_at.at(model_path)]->shape().size();
       if (labels->size() != own->size() && rank > 1) continue;
       if (wanted && wanted != labels && *wanted != *labels) {
         return WithinKey(path, Invalid("applies to tensors whose row labels differ, in value or ",
@@ -180,7 +165,7 @@ absl::Status AlignOperand(const Labelled& model, Labelled& operand) {
       continue;
     }
     const absl::Status status =
-        ReorderRows(*own, *wanted, operand.dim, operand.value.sources[leaf_at.at(path)]);
+        ReorderRows(*own, *wanted, operand.dim, operand.value.readers[leaf_at.at(path)]);
     if (!status.ok()) return WithinKey(path, status);
     own = wanted;
   }

@@ -10,8 +10,8 @@ namespace tdreduce::cli {
 
 // A value, with the labels that its files gave its rows.
 struct Labelled {
-  LazyValue value;
-  RowLabels labels;
+  formats::LazyValue value;
+  formats::RowLabels labels;
   int dim = 0;  // Of the rows. It is 1 in stacked files.
 };
 
@@ -22,8 +22,5 @@ absl::StatusOr<Labelled> JoinLabelled(std::vector<Shard> shards, Joining joining
 // Puts the rows of `operand` in the order of the tensors of `model` that it applies to. Refuses
 // other labels, and labels that could be positions as well as the file's order could.
 absl::Status AlignOperand(const Labelled& model, Labelled& operand);
-
-// The path of each tensor, in order.
-std::vector<KeyPath> LeafPaths(const Value& value);
 
 }  // namespace tdreduce::cli

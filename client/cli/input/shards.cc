@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
 #include <map>
 #include <span>
 
 #include "client/cli/input/conversion.h"
-#include "engine/plan/input_tree.h"
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
 #include "engine/tensor/validate.h"
@@ -14,11 +14,11 @@
 namespace tdreduce::cli {
 namespace {
 
-// Sources that follow each other along dim 0.
-class Joined final : public Source {
+// Tensors that follow each other along dim 0.
+class Joined final : public formats::TensorReader {
  public:
-  Joined(const Shape& shape, std::vector<std::shared_ptr<Source>> pieces)
-      : Source(pieces.front()->dtype(), shape), pieces_(std::move(pieces)) {
+  Joined(const Shape& shape, std::vector<std::shared_ptr<formats::TensorReader>> pieces)
+      : TensorReader(pieces.front()->dtype(), shape), pieces_(std::move(pieces)) {
     for (const auto& piece : pieces_) starts_.push_back(starts_.back() + piece->shape()[0]);
   }
 
@@ -36,15 +36,15 @@ class Joined final : public Source {
   }
 
  private:
-  const std::vector<std::shared_ptr<Source>> pieces_;
+  const std::vector<std::shared_ptr<formats::TensorReader>> pieces_;
   std::vector<int64_t> starts_ = {0};
 };
 
-// A source as the only row of a tensor with one more dim.
-class OneRow final : public Source {
+// A reader as the only row of a tensor with one more dim.
+class OneRow final : public formats::TensorReader {
  public:
-  explicit OneRow(std::shared_ptr<Source> row)
-      : Source(row->dtype(), WithLeadingOne(row->shape())), row_(std::move(row)) {}
+  explicit OneRow(std::shared_ptr<formats::TensorReader> row)
+      : TensorReader(row->dtype(), WithLeadingOne(row->shape())), row_(std::move(row)) {}
 
   absl::Status Read(const Box& box, char* out) override {
     return row_->Read(
@@ -57,39 +57,48 @@ class OneRow final : public Source {
     return shape;
   }
 
-  const std::shared_ptr<Source> row_;
+  const std::shared_ptr<formats::TensorReader> row_;
 };
 
 class Joiner {
  public:
   Joiner(const std::vector<Shard>& shards, Joining joining) : shards_(shards), joining_(joining) {
-    for (const Shard& shard : shards) trees_.emplace_back(shard.value.layout);
+    for (const Shard& shard : shards) {
+      auto reader = shard.value.readers.begin();
+      ForEachLeaf(shard.value.layout, [&](const Tensor& leaf) { reader_of_[&leaf] = *reader++; });
+    }
   }
 
   absl::StatusOr<JoinedShards> Join() && {
     Places roots;
-    for (size_t shard = 0; shard < shards_.size(); ++shard) roots.push_back({shard, 0});
+    for (size_t shard = 0; shard < shards_.size(); ++shard) {
+      roots.push_back({shard, &shards_[shard].value.layout, &paths_.front()});
+    }
     TDREDUCE_ASSIGN_OR_RETURN(Value layout, JoinValues(roots, {}));
     if (!shared_.empty() && !lone_.empty()) return Lacking(lone_, {}, Describe(shared_.front()));
     TDREDUCE_RETURN_IF_ERROR(CheckNotVersions());
     TDREDUCE_RETURN_IF_ERROR(ValidateValue(layout));
-    return JoinedShards{{std::move(layout), std::move(sources_)}, Summary()};
+    return JoinedShards{{std::move(layout), std::move(readers_)}, Summary()};
   }
 
  private:
   struct Place {
     size_t shard;
-    int32_t node;
+    const Value* value;
+    const KeyPath* path;
+
+    const Tensor* tensor() const { return std::get_if<Tensor>(value); }
+    const TensorDict* dict() const { return std::get_if<TensorDict>(value); }
   };
   using Places = std::vector<Place>;  // Of one key path, in the order of the shards.
 
-  const InputTree::Node& At(Place place) const { return trees_[place.shard][place.node]; }
   const std::string& FileOf(Place place) const { return shards_[place.shard].name; }
-  std::string Describe(Place place) const { return trees_[place.shard].Describe(place.node); }
+  static std::string Describe(Place place) { return FormatPath(*place.path); }
 
   template <class... Parts>
   absl::Status Fault(Place place, const Parts&... parts) const {
-    return Invalid(FileOf(place), ": ", place.node > 0 ? Describe(place) + ": " : "", parts...);
+    return Invalid(FileOf(place), ": ", place.path->empty() ? "" : Describe(place) + ": ",
+                   parts...);
   }
 
   // Names the first shard that is in neither list.
@@ -112,13 +121,13 @@ class Joiner {
   // one model, whose mean along an existing dim is nonsense.
   absl::Status CheckNotVersions() const {
     if (joining_ != Joining::kAuto || !same_shapes_) return absl::OkStatus();
-    const auto first_dim = [&](Place place) { return At(place).tensor->shape.front(); };
+    const auto first_dim = [](Place place) { return place.tensor()->shape.front(); };
     for (const Place place : shared_) {
       const Place first = shared_.front();
       if (first_dim(place) == first_dim(first)) continue;
       return Invalid(Names(), " have the same keys and shapes, but their tensors share no first ",
-                     "dim: ", Describe(first), " is ", FormatShape(At(first).tensor->shape),
-                     " and ", Describe(place), " is ", FormatShape(At(place).tensor->shape),
+                     "dim: ", Describe(first), " is ", FormatShape(first.tensor()->shape), " and ",
+                     Describe(place), " is ", FormatShape(place.tensor()->shape),
                      "; say --stack to join them along a new first dim, as to average checkpoints ",
                      "with --dim 0, or --concat to join each tensor along its own first dim");
     }
@@ -142,9 +151,8 @@ class Joiner {
   // JSON without rows cannot tell their shape or keys: it is [], or {} for a column of pandas.
   bool IsBlank(Place place) const {
     if (!shards_[place.shard].is_json || joining_ == Joining::kStack) return false;
-    const InputTree::Node& node = At(place);
-    if (node.tensor != nullptr) return node.tensor->shape == Shape{0};
-    return place.node > 0 && node.dict->entries.empty();
+    if (place.tensor() != nullptr) return place.tensor()->shape == Shape{0};
+    return !place.path->empty() && place.dict()->entries.empty();
   }
 
   // `blanks` are the shards that have no rows at this key path or above it.
@@ -153,50 +161,51 @@ class Joiner {
         !std::ranges::all_of(places, is_blank)) {
       // An empty dict beside dicts is just that.
       const bool has_dict = std::ranges::any_of(
-          places, [&](Place place) { return At(place).dict != nullptr && !IsBlank(place); });
+          places, [&](Place place) { return place.dict() != nullptr && !IsBlank(place); });
       std::erase_if(places, [&](Place place) {
-        if (!is_blank(place) || (has_dict && At(place).dict != nullptr)) return false;
+        if (!is_blank(place) || (has_dict && place.dict() != nullptr)) return false;
         blanks.push_back(place);
         return true;
       });
     }
-    const auto kind = [&](Place place) {
-      return At(place).dict != nullptr ? "keys" : "one tensor";
-    };
-    const bool is_dict = At(places.front()).dict != nullptr;
+    const auto kind = [](Place place) { return place.dict() != nullptr ? "keys" : "one tensor"; };
+    const bool is_dict = places.front().dict() != nullptr;
     for (const Place place : places) {
-      if ((At(place).dict != nullptr) == is_dict) continue;
+      if ((place.dict() != nullptr) == is_dict) continue;
       return Fault(place, "holds ", kind(place), ", but ", kind(places.front()), " in ",
                    FileOf(places.front()));
     }
     if (!is_dict) return JoinTensors(places, blanks);
     std::vector<Places> entries;
     std::map<std::string_view, size_t> entry_at;
-    for (const auto [shard, node] : places) {
-      const InputTree& tree = trees_[shard];
-      for (int32_t child = node + 1; child < tree[node].end; child = tree[child].end) {
-        const auto [known, is_new] = entry_at.try_emplace(tree[child].key, entries.size());
-        if (is_new) entries.emplace_back();
-        entries[known->second].push_back({shard, child});
+    for (const Place place : places) {
+      for (const auto& [key, value] : place.dict()->entries) {
+        const auto [known, is_new] = entry_at.try_emplace(key, entries.size());
+        if (is_new) {
+          paths_.emplace_back(*place.path).push_back(key);
+          entries.emplace_back();
+        }
+        Places& entry = entries[known->second];
+        entry.push_back({place.shard, &value, is_new ? &paths_.back() : entry.front().path});
       }
     }
     TensorDict dict;
     for (const Places& entry : entries) {
       TDREDUCE_ASSIGN_OR_RETURN(Value value, JoinValues(entry, blanks));
-      dict.entries.push_back({std::string(At(entry.front()).key), std::move(value)});
+      dict.entries.push_back({entry.front().path->back(), std::move(value)});
     }
     return dict;
   }
 
-  const std::shared_ptr<Source>& SourceAt(Place place) const {
-    return shards_[place.shard].value.sources[At(place).leaf];
+  const std::shared_ptr<formats::TensorReader>& ReaderAt(Place place) const {
+    return reader_of_.at(place.tensor());
   }
 
   // The piece whose dtype all get: the first of a binary format, or else the widest with elements.
   Place DTypeModel(const Places& places) const {
     return std::ranges::max(places, {}, [&](Place place) {
       if (!shards_[place.shard].is_json) return 5;
-      const Tensor& tensor = *At(place).tensor;
+      const Tensor& tensor = *place.tensor();
       if (tensor.elements() == 0) return 0;
       constexpr std::array kOrder = {DType::kBool, DType::kInt64, DType::kUInt64, DType::kFloat64};
       return 1 + static_cast<int>(std::ranges::find(kOrder, tensor.dtype) - kOrder.begin());
@@ -204,8 +213,8 @@ class Joiner {
   }
 
   absl::Status CheckShape(Place place, Place first) const {
-    const Shape& own = At(place).tensor->shape;
-    const Shape& expected = At(first).tensor->shape;
+    const Shape& own = place.tensor()->shape;
+    const Shape& expected = first.tensor()->shape;
     if (joining_ == Joining::kStack) {
       if (own == expected) return absl::OkStatus();
       return Fault(place, "shape ", FormatShape(own), " cannot be stacked on ",
@@ -222,13 +231,14 @@ class Joiner {
                  FormatShape(expected), " in ", FileOf(first));
   }
 
-  absl::StatusOr<std::shared_ptr<Source>> PieceAt(Place place, Place model) const {
-    const DType own = At(place).tensor->dtype;
-    const DType dtype = At(model).tensor->dtype;
+  absl::StatusOr<std::shared_ptr<formats::TensorReader>> PieceAt(Place place, Place model) const {
+    const DType own = place.tensor()->dtype;
+    const DType dtype = model.tensor()->dtype;
     if (own != dtype && !shards_[place.shard].is_json) {
       return Fault(place, "is ", DTypeName(own), ", but ", DTypeName(dtype), " in ", FileOf(model));
     }
-    absl::StatusOr<std::shared_ptr<Source>> piece = ConvertExactly(SourceAt(place), dtype);
+    absl::StatusOr<std::shared_ptr<formats::TensorReader>> piece =
+        ConvertExactly(ReaderAt(place), dtype);
     if (!piece.ok()) {
       return Fault(place, piece.status().message(), ", and that is the dtype in ", FileOf(model));
     }
@@ -241,14 +251,14 @@ class Joiner {
     const size_t files = places.size() + blanks.size();
     if (files == 1 && joining_ == Joining::kAuto) {
       if (lone_.empty()) lone_ = places;
-      sources_.push_back(SourceAt(first));
-      return *At(first).tensor;
+      readers_.push_back(ReaderAt(first));
+      return *first.tensor();
     }
     if (files < shards_.size()) return Lacking(places, blanks, "it");
     shared_.push_back(first);
     same_shapes_ &= blanks.empty();
     const Place model = DTypeModel(places);
-    std::vector<std::shared_ptr<Source>> pieces;
+    std::vector<std::shared_ptr<formats::TensorReader>> pieces;
     int64_t rows = 0;
     for (const Place place : places) {
       TDREDUCE_RETURN_IF_ERROR(CheckShape(place, first));
@@ -260,14 +270,15 @@ class Joiner {
     }
     Tensor joined{pieces.front()->dtype(), pieces.front()->shape()};
     joined.shape[0] = rows;
-    sources_.push_back(std::make_shared<Joined>(joined.shape, std::move(pieces)));
+    readers_.push_back(std::make_shared<Joined>(joined.shape, std::move(pieces)));
     return joined;
   }
 
   const std::vector<Shard>& shards_;
   const Joining joining_;
-  std::vector<InputTree> trees_;
-  std::vector<std::shared_ptr<Source>> sources_;
+  std::map<const Tensor*, std::shared_ptr<formats::TensorReader>> reader_of_;
+  std::deque<KeyPath> paths_ = {KeyPath()};  // What places point at. The first is the root's.
+  std::vector<std::shared_ptr<formats::TensorReader>> readers_;
   Places shared_;  // The first piece of each tensor that is joined.
   Places lone_;    // The first tensor that is in one shard only.
   bool same_shapes_ = true;

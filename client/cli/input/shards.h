@@ -10,13 +10,13 @@ namespace tdreduce::cli {
 
 struct Shard {
   std::string name;  // Of its file.
-  LazyValue value;
+  formats::LazyValue value;
   bool is_json = false;  // Then its dtypes only tell what the numbers happened to be.
-  RowLabels labels = {};
+  formats::RowLabels labels = {};
 };
 
 struct JoinedShards {
-  LazyValue value;
+  formats::LazyValue value;
   std::string summary;  // What was done, such as "stacked 2 files ...". Empty if nothing was.
 };
 

@@ -95,7 +95,7 @@ struct RawArguments {
   std::string device = "auto";
   std::optional<std::string> orient;
   std::optional<double> timeout_seconds;
-  Questions questions;
+  OperationOptions operations;
 };
 
 // An option that may be repeated, with one word each time.
@@ -143,21 +143,21 @@ void DeclareFileOptions(CLI::App& app, RawArguments& raw, Arguments& arguments) 
   app.add_option("--device", raw.device, "auto (default), cpu or cuda");
 
   app.option_defaults()->group(kResults.title);
-  AddList(app, "-d,--dim,--axis", "DIMS", raw.questions.dims,
+  AddList(app, "-d,--dim,--axis", "DIMS", raw.operations.dims,
           "Such as 0 or 0,-1; or all (default), batch, feature, none. With an index, or for "
           "merge: one (default 0)");
   CLI::Option* validate = app.add_flag("--validate-only", arguments.call.validate_only,
                                        "Compute nothing; show result shapes and the workspace");
   app.add_option("-o,--output", arguments.output_file,
-                 "Write the results to a .safetensors, .npz, .npy or .json file, or a partial "
-                 "result to a .partial file")
+                 "Write the results to a file (" + formats::AllExtensions() +
+                     "), or a partial result to a .partial file")
       ->type_name("FILE")
       ->excludes(validate)
       ->excludes("--json");
 }
 
-void DeclareReductionOptions(CLI::App& app, Questions& questions, InputArguments& input) {
-  Reduction& shared = questions.shared;
+void DeclareReductionOptions(CLI::App& app, OperationOptions& typed, InputArguments& input) {
+  Reduction& shared = typed.shared;
   app.option_defaults()->group(kStatistics.title);
   app.add_flag_callback(
       "--stack", [&] { input.joining = Joining::kStack; },
@@ -173,39 +173,39 @@ void DeclareReductionOptions(CLI::App& app, Questions& questions, InputArguments
   app.option_defaults()->group(kReductions.title);
   AddNumber(app, "--batch-dims", "N", input.batch_dims,
             "The first N dims of every tensor are the batch, which --dim then refers to");
-  AddList(app, "--leaf-dim", "DIMS", questions.leaf_dims,
+  AddList(app, "--leaf-dim", "DIMS", typed.leaf_dims,
           "Each tensor's own dims, even with --batch-dims")
       ->excludes("--dim");
   AddOperand(app, "--mask", input.mask, "Leave out the elements where this tensor is false or 0");
   AddOperand(app, "--weights", input.weights,
              "How often each element counts in sum, mean, var, std");
-  app.add_option("--ignore-weights", questions.ignore_weights, "Run these ops without the weights")
+  app.add_option("--ignore-weights", typed.ignore_weights, "Run these ops without the weights")
       ->type_name("OPS");
-  app.add_option("--fill-value", questions.fill_value, "The result where no element is left")
+  app.add_option("--fill-value", typed.fill_value, "The result where no element is left")
       ->type_name("V")
       ->group(kFilled.title);
   AddNumber(app, "--p", "P", shared.p, "The order of norm, such as 1 or inf (default 2)");
-  app.add_option("--dtype", questions.dtype, "The dtype of the results, such as float64");
+  app.add_option("--dtype", typed.dtype, "The dtype of the results, such as float64");
   app.add_option("--key-prefix", shared.key_prefix, "Put before every key of the results");
   app.add_option("--key-suffix", shared.key_suffix, "Put after every key of the results");
 
   app.option_defaults()->group(kOps.title);
   app.add_flag("--keepdim,--keepdims", shared.keepdim, "Keep reduced dims, with size 1");
   app.add_flag("--across-leaves", shared.across_leaves, "Reduce all tensors together into one");
-  CLI::Option* depth = AddNumber(app, "--group-depth", "N", questions.group_depth,
+  CLI::Option* depth = AddNumber(app, "--group-depth", "N", typed.group_depth,
                                  "Reduce together the tensors whose first N keys agree");
-  app.add_option("--group-separator", questions.group_separator,
+  app.add_option("--group-separator", typed.group_separator,
                  "Where --group-depth splits flat keys (default .)")
       ->needs(depth);
-  AddList(app, "--q", "LIST", questions.quantiles, "For quantile, such as 0.9 or 0.25,0.5,0.75");
-  app.add_option("--interpolation", questions.interpolation,
+  AddList(app, "--q", "LIST", typed.quantiles, "For quantile, such as 0.9 or 0.25,0.5,0.75");
+  app.add_option("--interpolation", typed.interpolation,
                  "For quantile and median: linear (default), lower, higher, nearest or midpoint");
 }
 
-void DeclareIndexOptions(CLI::App& app, Questions& questions, Arguments& arguments) {
+void DeclareIndexOptions(CLI::App& app, OperationOptions& typed, Arguments& arguments) {
   app.option_defaults()->group(kIndexed.title);
   AddOperand(app, "--index", arguments.input.index, "The integer tensor that names destinations");
-  app.add_option("--reduce", questions.ops,
+  app.add_option("--reduce", typed.ops,
                  "Default sum. Segments: any from sum to count_nonfinite. Scatter: one of sum, "
                  "prod, mean, amin, amax")
       ->type_name("OPS");
@@ -218,7 +218,7 @@ void DeclareIndexOptions(CLI::App& app, Questions& questions, Arguments& argumen
   AddOperand(app, "--src", arguments.input.src, "The values to fold into the input");
   app.add_flag("--exclude-self", arguments.scatter.exclude_self,
                "A cell that receives something leaves its own value out");
-  app.add_option("--index-shape", questions.index_shape,
+  app.add_option("--index-shape", typed.index_shape,
                  "Repeat the index's dims of size 1 to fill this shape")
       ->type_name("SIZES");
 }
@@ -293,11 +293,11 @@ Combining CombiningOf(const std::vector<Reduction>& reductions) {
   return Combining::kNothing;
 }
 
-absl::StatusOr<Orient> ChooseOrient(const std::optional<std::string>& name,
-                                    const Arguments& arguments) {
-  if (name == "columns") return Orient::kColumns;
-  if (name == "index") return Orient::kIndex;
-  if (name == "keys") return Orient::kKeys;
+absl::StatusOr<formats::Orient> ChooseOrient(const std::optional<std::string>& name,
+                                             const Arguments& arguments) {
+  if (name == "columns") return formats::Orient::kColumns;
+  if (name == "index") return formats::Orient::kIndex;
+  if (name == "keys") return formats::Orient::kKeys;
   if (name) return Invalid("unknown --orient ", Quote(*name), "; expected columns, index or keys");
   // Only these commands do more with a dict of single numbers than to repeat it.
   const auto suits_scalars = [](const Reduction& reduction) {
@@ -306,8 +306,8 @@ absl::StatusOr<Orient> ChooseOrient(const std::optional<std::string>& name,
   };
   return arguments.input.joining == Joining::kStack ||
                  std::ranges::any_of(arguments.reductions, suits_scalars)
-             ? Orient::kDetectOrKeys
-             : Orient::kDetect;
+             ? formats::Orient::kDetectOrKeys
+             : formats::Orient::kDetect;
 }
 
 absl::Status Complete(const RawArguments& raw, Arguments& arguments) {
@@ -330,7 +330,7 @@ absl::Status Complete(const RawArguments& raw, Arguments& arguments) {
   if (arguments.command == kScatterReduce && !arguments.input.src.given()) {
     return Invalid("scatter_reduce needs --src or --src-file");
   }
-  TDREDUCE_RETURN_IF_ERROR(ParseQuestions(raw.questions, arguments));
+  TDREDUCE_RETURN_IF_ERROR(ParseOperations(raw.operations, arguments));
   arguments.input.combining = CombiningOf(arguments.reductions);
   TDREDUCE_ASSIGN_OR_RETURN(arguments.input.orient, ChooseOrient(raw.orient, arguments));
   return absl::OkStatus();
@@ -360,8 +360,8 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
   app.add_option("FILE", arguments.input.files, "One or more; standard input if left out or -");
   app.add_flag("--json", arguments.json, "Print JSON in full, not a table");
   DeclareFileOptions(app, raw, arguments);
-  DeclareReductionOptions(app, raw.questions, arguments.input);
-  DeclareIndexOptions(app, raw.questions, arguments);
+  DeclareReductionOptions(app, raw.operations, arguments.input);
+  DeclareIndexOptions(app, raw.operations, arguments);
   DeclareServerOptions(app, raw, arguments.connection);
   try {
     app.parse(argc, argv);
@@ -378,15 +378,15 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
     return Invalid("other users can read a command line; use --token-file or $TDREDUCE_TOKEN");
   }
   TDREDUCE_ASSIGN_OR_RETURN(arguments.command, CommandNamed(raw.command));
-  if (arguments.command == kReduce) raw.questions.ops = raw.command;
+  if (arguments.command == kReduce) raw.operations.ops = raw.command;
   TDREDUCE_RETURN_IF_ERROR(CheckOptionsApply(app, arguments.command, raw.command));
   arguments.call.return_partial = IsPartialName(arguments.output_file);
   if (arguments.call.return_partial && arguments.command == kScatterReduce) {
     return Invalid("scatter_reduce has no partial results");
   }
   if (!arguments.output_file.empty() && !arguments.call.return_partial &&
-      !FormatOfName(arguments.output_file)) {
-    return Invalid("--output must end in .safetensors, .npz, .npy, .json or .partial");
+      formats::FormatOfName(arguments.output_file) == nullptr) {
+    return Invalid("--output must end in ", formats::AllExtensions(), " or .partial");
   }
   TDREDUCE_RETURN_IF_ERROR(Complete(raw, arguments));
   return arguments;

@@ -37,7 +37,7 @@ struct OperandArguments {
 struct InputArguments {
   std::vector<std::string> files;  // None, or "-", for standard input.
   Joining joining = Joining::kAuto;
-  Orient orient = Orient::kDetect;
+  formats::Orient orient = formats::Orient::kDetect;
   Combining combining = Combining::kNothing;
   std::optional<int> batch_dims;
   std::vector<std::string> select;

@@ -27,11 +27,11 @@ absl::StatusOr<std::vector<int64_t>> ParseDims(const std::string& list) {
   return dims;
 }
 
-absl::StatusOr<Axes> ParseAxes(const Questions& questions, bool has_batch, bool across_leaves) {
-  const bool of_leaves = !questions.leaf_dims.empty();
-  const std::string list = absl::StrJoin(of_leaves ? questions.leaf_dims : questions.dims, ",");
+absl::StatusOr<Axes> ParseAxes(const OperationOptions& typed, bool has_batch, bool across_leaves) {
+  const bool of_leaves = !typed.leaf_dims.empty();
+  const std::string list = absl::StrJoin(of_leaves ? typed.leaf_dims : typed.dims, ",");
   if (!of_leaves) {
-    if (questions.dims.empty() || list == "all") return Scope::kAll;
+    if (typed.dims.empty() || list == "all") return Scope::kAll;
     if (list == "none") return Scope::kNone;
     if (list == "batch" || list == "feature") {
       if (!has_batch) return Invalid("--dim ", list, " needs --batch-dims");
@@ -96,23 +96,23 @@ absl::Status ParseFillValue(const std::string& text, Reduction& reduction) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Reduction> ParseShared(const Questions& questions) {
-  Reduction shared = questions.shared;
-  if (questions.dtype) {
-    TDREDUCE_ASSIGN_OR_RETURN(shared.output_dtype, ParseOutputDType(*questions.dtype));
+absl::StatusOr<Reduction> ParseShared(const OperationOptions& typed) {
+  Reduction shared = typed.shared;
+  if (typed.dtype) {
+    TDREDUCE_ASSIGN_OR_RETURN(shared.output_dtype, ParseOutputDType(*typed.dtype));
   }
-  if (questions.fill_value) TDREDUCE_RETURN_IF_ERROR(ParseFillValue(*questions.fill_value, shared));
-  if (questions.interpolation) {
-    TDREDUCE_ASSIGN_OR_RETURN(shared.interpolation, ParseInterpolation(*questions.interpolation));
+  if (typed.fill_value) TDREDUCE_RETURN_IF_ERROR(ParseFillValue(*typed.fill_value, shared));
+  if (typed.interpolation) {
+    TDREDUCE_ASSIGN_OR_RETURN(shared.interpolation, ParseInterpolation(*typed.interpolation));
   }
-  if (!questions.quantiles.empty()) {
-    TDREDUCE_RETURN_IF_ERROR(ParseQuantiles(questions.quantiles, shared));
+  if (!typed.quantiles.empty()) {
+    TDREDUCE_RETURN_IF_ERROR(ParseQuantiles(typed.quantiles, shared));
   }
-  if (const std::optional<int64_t> depth = questions.group_depth) {
+  if (const std::optional<int64_t> depth = typed.group_depth) {
     if (*depth < 1) return Invalid("--group-depth is ", *depth, "; expected 1 or more");
     shared.across_leaves = true;
     shared.group_depth = *depth;
-    shared.group_separator = questions.group_separator;
+    shared.group_separator = typed.group_separator;
   }
   return shared;
 }
@@ -216,16 +216,15 @@ absl::Status AssignWeights(const std::optional<std::string>& ignoring, bool has_
   return absl::OkStatus();
 }
 
-absl::Status ParseReductions(const Questions& questions, Arguments& arguments) {
-  TDREDUCE_ASSIGN_OR_RETURN(Reduction shared, ParseShared(questions));
+absl::Status ParseReductions(const OperationOptions& typed, Arguments& arguments) {
+  TDREDUCE_ASSIGN_OR_RETURN(Reduction shared, ParseShared(typed));
   const std::optional<int> batch_dims = arguments.input.batch_dims;
-  const bool has_dims = !questions.dims.empty() || !questions.leaf_dims.empty();
+  const bool has_dims = !typed.dims.empty() || !typed.leaf_dims.empty();
   if (has_dims) {
     Axes& axes = arguments.command == Command::kReduce ? shared.axes : arguments.segments.axis;
-    TDREDUCE_ASSIGN_OR_RETURN(axes,
-                              ParseAxes(questions, batch_dims.has_value(), shared.across_leaves));
+    TDREDUCE_ASSIGN_OR_RETURN(axes, ParseAxes(typed, batch_dims.has_value(), shared.across_leaves));
   }
-  TDREDUCE_ASSIGN_OR_RETURN(arguments.reductions, ParseOps(questions.ops, shared));
+  TDREDUCE_ASSIGN_OR_RETURN(arguments.reductions, ParseOps(typed.ops, shared));
   // tensordict's logsumexp, alone among its ops, defaults to the batch dims.
   if (arguments.command == Command::kReduce && !has_dims && batch_dims > 0 &&
       !shared.across_leaves) {
@@ -233,27 +232,25 @@ absl::Status ParseReductions(const Questions& questions, Arguments& arguments) {
       if (reduction.op == Op::kLogSumExp) reduction.axes = Scope::kBatch;
     }
   }
-  return AssignWeights(questions.ignore_weights, arguments.input.weights.given(),
-                       arguments.reductions);
+  return AssignWeights(typed.ignore_weights, arguments.input.weights.given(), arguments.reductions);
 }
 
-absl::Status ParseOneDim(const Questions& questions, const char* command, int64_t& dim) {
-  const std::string list = absl::StrJoin(questions.dims, ",");
-  const std::optional<int64_t> one = questions.dims.empty() ? dim : ParseNumber<int64_t>(list);
+absl::Status ParseOneDim(const OperationOptions& typed, const char* command, int64_t& dim) {
+  const std::string list = absl::StrJoin(typed.dims, ",");
+  const std::optional<int64_t> one = typed.dims.empty() ? dim : ParseNumber<int64_t>(list);
   if (!one) return Invalid("--dim is ", Quote(list), "; ", command, " takes one dim, such as 0");
   dim = *one;
   return absl::OkStatus();
 }
 
-absl::Status ParseScatter(const Questions& questions, Scatter& scatter) {
-  if (questions.ops.find(',') != std::string::npos) return Invalid("scatter_reduce takes one op");
-  TDREDUCE_ASSIGN_OR_RETURN(scatter.op,
-                            ParseOpName(questions.ops == "multiply" ? "prod" : questions.ops));
-  TDREDUCE_RETURN_IF_ERROR(ParseOneDim(questions, "scatter_reduce", scatter.dim));
-  if (!questions.index_shape) return absl::OkStatus();
-  const absl::StatusOr<std::vector<int64_t>> sizes = ParseDims(*questions.index_shape);
+absl::Status ParseScatter(const OperationOptions& typed, Scatter& scatter) {
+  if (typed.ops.find(',') != std::string::npos) return Invalid("scatter_reduce takes one op");
+  TDREDUCE_ASSIGN_OR_RETURN(scatter.op, ParseOpName(typed.ops == "multiply" ? "prod" : typed.ops));
+  TDREDUCE_RETURN_IF_ERROR(ParseOneDim(typed, "scatter_reduce", scatter.dim));
+  if (!typed.index_shape) return absl::OkStatus();
+  const absl::StatusOr<std::vector<int64_t>> sizes = ParseDims(*typed.index_shape);
   if (!sizes.ok()) {
-    return Invalid("--index-shape is ", Quote(*questions.index_shape), "; expected such as 100,64");
+    return Invalid("--index-shape is ", Quote(*typed.index_shape), "; expected such as 100,64");
   }
   scatter.index_shape.assign(sizes->begin(), sizes->end());
   return absl::OkStatus();
@@ -302,20 +299,20 @@ absl::Status AddFillValue(const FillValue& fill_value, std::vector<Reduction>& r
   return absl::OkStatus();
 }
 
-absl::Status ParseQuestions(const Questions& questions, Arguments& arguments) {
+absl::Status ParseOperations(const OperationOptions& typed, Arguments& arguments) {
   switch (arguments.command) {
     case Command::kReduce:
     case Command::kSegmentReduce:
-      return ParseReductions(questions, arguments);
+      return ParseReductions(typed, arguments);
     case Command::kScatterReduce:
-      return ParseScatter(questions, arguments.scatter);
+      return ParseScatter(typed, arguments.scatter);
     case Command::kMerge: {
-      TDREDUCE_ASSIGN_OR_RETURN(const Reduction shared, ParseShared(questions));
+      TDREDUCE_ASSIGN_OR_RETURN(const Reduction shared, ParseShared(typed));
       arguments.merge_fill_value = shared.fill_value;
-      return ParseOneDim(questions, "merge", arguments.merge_dim);
+      return ParseOneDim(typed, "merge", arguments.merge_dim);
     }
     case Command::kDescribe:
-      arguments.reductions = DescribeReductions(questions.shared);
+      arguments.reductions = DescribeReductions(typed.shared);
       return absl::OkStatus();
     default:
       return absl::OkStatus();

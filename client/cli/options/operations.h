@@ -9,7 +9,7 @@
 namespace tdreduce::cli {
 
 // The options that say what to compute, as they were typed.
-struct Questions {
+struct OperationOptions {
   std::string ops = "sum";  // Joined by commas.
   std::vector<std::string> dims;
   std::vector<std::string> leaf_dims;
@@ -34,6 +34,6 @@ absl::Status CheckOpNames(const std::string& names, const std::vector<std::strin
 absl::Status AddFillValue(const FillValue& fill_value, std::vector<Reduction>& reductions);
 
 // Fills in the reductions, segments or scatter that `arguments.command` takes.
-absl::Status ParseQuestions(const Questions& questions, Arguments& arguments);
+absl::Status ParseOperations(const OperationOptions& typed, Arguments& arguments);
 
 }  // namespace tdreduce::cli

@@ -3,7 +3,7 @@
 #include <iostream>
 
 #include "absl/strings/str_join.h"
-#include "client/cli/input/files.h"
+#include "client/cli/output/atomic_file.h"
 #include "client/cli/output/report.h"
 #include "client/cli/output/table.h"
 #include "engine/formats/formats.h"
@@ -25,7 +25,7 @@ Value Combine(const std::vector<Result>& results) {
 void PrintResults(const std::vector<Result>& results, bool with_values) {
   std::vector<Row> rows = {{"op", "key", "shape", "dtype", with_values ? "values" : ""}};
   for (const Result& result : results) {
-    for (const auto& [name, tensor] : Flatten(result.value)) {
+    for (const auto& [name, tensor] : formats::Flatten(result.value)) {
       rows.push_back({result.name, name, FormatShape(tensor->shape), DTypeName(tensor->dtype),
                       with_values ? BriefValues(*tensor) : ""});
     }
@@ -42,7 +42,7 @@ std::string LayoutJson(const Value& value) {
                         DTypeName(tensor->dtype), "\"}");
   }
   const auto member = [](std::string* out, const Entry& entry) {
-    absl::StrAppend(out, JsonString(entry.key), ": ", LayoutJson(entry.value));
+    absl::StrAppend(out, formats::JsonString(entry.key), ": ", LayoutJson(entry.value));
   };
   return "{" + absl::StrJoin(std::get<TensorDict>(value).entries, ", ", member) + "}";
 }
@@ -60,7 +60,8 @@ void PrintPlan(const Reply& reply, bool json) {
 absl::Status Save(const Reply& reply, const std::string& path) {
   const absl::Status status = WriteAtomically(path, [&](std::ostream& out) -> absl::Status {
     if (!reply.partial) {
-      return Write(*FormatOfName(path), Combine(reply.results), reply.results.front().name, out);
+      return formats::FormatOfName(path)->write(Combine(reply.results), reply.results.front().name,
+                                                out);
     }
     TDREDUCE_ASSIGN_OR_RETURN(const std::string bytes, SerializePartial(*reply.partial));
     out << bytes;
@@ -76,7 +77,7 @@ absl::Status Deliver(const Reply& reply, const Arguments& arguments) {
   if (arguments.call.validate_only) {
     PrintPlan(reply, arguments.json);
   } else if (arguments.json) {
-    return WriteJson(Combine(reply.results), std::cout);
+    return formats::WriteJson(Combine(reply.results), std::cout);
   } else {
     PrintResults(reply.results, true);
   }

@@ -46,11 +46,11 @@ const char* Explanation(FallbackReason reason) {
 std::string BriefElement(const Tensor& tensor, int64_t index) {
   const auto value = LoadElement<double>(tensor.dtype, tensor.data, index);
   return IsFloat(tensor.dtype) && std::isfinite(value) ? absl::StrFormat("%.6g", value)
-                                                       : JsonElement(tensor, index);
+                                                       : formats::JsonElement(tensor, index);
 }
 
 std::string BriefValues(const Tensor& tensor) {
-  if (tensor.shape.empty()) return JsonElement(tensor, 0);
+  if (tensor.shape.empty()) return formats::JsonElement(tensor, 0);
   std::string text;
   int64_t index = 0;
   AppendLists(tensor, 0, index, text);

@@ -59,7 +59,7 @@ absl::StatusOr<Reply> LoadAndSend(const Rpcs& rpcs, const Question& question,
   if (question.weights) {
     TDREDUCE_ASSIGN_OR_RETURN(weighting.weights, load(*question.weights));
   }
-  Source* const index = question.index.get();
+  TensorReader* const index = question.index.get();
   if (index == nullptr) return rpcs.Reduce(input, question.reductions, weighting);
   Segments segments = question.segments;
   if (num_segments) {
@@ -77,7 +77,7 @@ absl::Status CheckWeights(const LazyValue& weights) {
   const InputTree tree(weights.layout);
   for (int32_t node = 0; node < tree.size(); ++node) {
     if (tree[node].tensor == nullptr) continue;
-    Source& source = *weights.sources[tree[node].leaf];
+    TensorReader& source = *weights.readers[tree[node].leaf];
     const Shape& shape = source.shape();
     const auto check = [&](const Box& box) -> absl::Status {
       Owners owners;
@@ -138,8 +138,8 @@ int64_t BytesToSend(const Budget& budget, const std::vector<JobGroup>& groups) {
   return bytes;
 }
 
-absl::Status RunGroup(const Rpcs& rpcs, const Budget& budget, const JobGroup& group, Source* index,
-                      Assembly& assembly) {
+absl::Status RunGroup(const Rpcs& rpcs, const Budget& budget, const JobGroup& group,
+                      TensorReader* index, Assembly& assembly) {
   if (index != nullptr) return RunSegments(rpcs, budget, group, *index, assembly);
   return (KeepsShape(group.reductions.front().op) ? RunSweeps : RunFolds)(rpcs, budget, group,
                                                                           assembly);
@@ -165,7 +165,7 @@ absl::StatusOr<Reply> SendInPieces(const Rpcs& rpcs, const Question& question,
 
 absl::StatusOr<Reply> AskInPieces(const Rpcs& rpcs, const Question& question, const Budget& budget,
                                   const Progress& progress) {
-  Source* const index = question.index.get();
+  TensorReader* const index = question.index.get();
   int64_t segments = 0;
   if (index != nullptr) {
     if (const auto count = CheckedElements(index->shape()); !count.ok()) {
@@ -236,7 +236,7 @@ absl::StatusOr<Reply> Ask(const Rpcs& rpcs, const Value& input, const Segments* 
   if (weighting.mask) question.mask = Lazy(*weighting.mask);
   if (weighting.weights) question.weights = Lazy(*weighting.weights);
   if (segments != nullptr) {
-    question.index = SourceOf(*index);
+    question.index = ReaderOf(*index);
     question.segments = *segments;
   }
   return SendInPieces(rpcs, question, /*progress=*/nullptr);

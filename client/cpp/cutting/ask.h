@@ -15,6 +15,7 @@
 // is then taken apart into jobs, whose answers fill in that layout piece by piece.
 namespace tdreduce {
 inline namespace sdk {
+using namespace formats;
 
 // A request whose tensors are read only as they are sent.
 struct Question {
@@ -22,8 +23,8 @@ struct Question {
   std::optional<LazyValue> mask;
   std::optional<LazyValue> weights;
   std::vector<Reduction> reductions;
-  std::shared_ptr<Source> index;  // Null for Reduce.
-  Segments segments;              // But for the index.
+  std::shared_ptr<TensorReader> index;  // Null for Reduce.
+  Segments segments;                    // But for the index.
 };
 
 // `progress` is called only if the request is cut. An error of a source is passed on as it is.

@@ -42,7 +42,7 @@ std::vector<Part> MakeParts(const InputTree& tree, const LazyValue& input,
   const auto place = [&](const std::optional<LazyValue>& operand, OperandRole role, int32_t node) {
     if (!operand) return Operand();
     const auto placement = alignments.at(static_cast<size_t>(role))->On(tree, node);
-    if (placement.ok()) return Operand{operand->sources[placement->number], placement->dims};
+    if (placement.ok()) return Operand{operand->readers[placement->number], placement->dims};
     if (all_fit != nullptr) *all_fit = false;
     return Operand();
   };
@@ -51,7 +51,7 @@ std::vector<Part> MakeParts(const InputTree& tree, const LazyValue& input,
     if (const Tensor* leaf = tree[node].tensor) {
       parts.push_back({node,
                        leaf->shape,
-                       {input.sources[tree[node].leaf], FirstDims(leaf->shape.size())},
+                       {input.readers[tree[node].leaf], FirstDims(leaf->shape.size())},
                        place(mask, OperandRole::kMask, node),
                        place(weights, OperandRole::kWeights, node)});
     }

@@ -11,11 +11,12 @@
 
 namespace tdreduce {
 inline namespace sdk {
+using namespace formats;
 
 // A tensor that is broadcast to a leaf.
 struct Operand {
-  std::shared_ptr<Source> source;  // Null if there is none.
-  DimSet dims = 0;                 // Those of the leaf that its own stand for.
+  std::shared_ptr<TensorReader> source;  // Null if there is none.
+  DimSet dims = 0;                       // Those of the leaf that its own stand for.
 
   // Its elements for a box of the leaf: a tensor of the box's rank, with size 1 where it repeats.
   absl::StatusOr<Tensor> Read(const Box& box, Owners& owners) const;

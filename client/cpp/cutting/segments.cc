@@ -22,7 +22,7 @@ constexpr int64_t kBlock = 1 << 18;
 
 // Calls `visit(row, segment)` for each element of a 1-D index, until it gives false.
 template <class Visitor>
-absl::Status ForEachSegment(Source& index, Visitor visit) {
+absl::Status ForEachSegment(TensorReader& index, Visitor visit) {
   bool going = true;
   return ForEachTile(Box::Whole(index.shape()), {kBlock}, [&](const Box& box) -> absl::Status {
     if (!going) return absl::OkStatus();
@@ -35,7 +35,7 @@ absl::Status ForEachSegment(Source& index, Visitor visit) {
   });
 }
 
-absl::Status OutOfRange(const Source& index, int64_t row, int64_t segment, int64_t bound) {
+absl::Status OutOfRange(const TensorReader& index, int64_t row, int64_t segment, int64_t bound) {
   return Invalid(
       "the index at [", row, "] is ",
       segment < 0 && IsSignedInteger(index.dtype())
@@ -72,7 +72,7 @@ struct Windows {
   std::vector<int32_t> segments;  // Of those rows, counted from the start of the window.
 };
 
-absl::StatusOr<Windows> SortIntoWindows(Source& index, int64_t segments, int64_t size) {
+absl::StatusOr<Windows> SortIntoWindows(TensorReader& index, int64_t segments, int64_t size) {
   Windows windows{size, std::vector<int64_t>(CeilDiv(segments, size) + 1)};
   // A row that names no segment is one that the mask leaves out.
   const auto is_named = [&](int64_t segment) { return segment >= 0 && segment < segments; };
@@ -106,10 +106,10 @@ Shape WithSize(Shape shape, size_t dim, int64_t size) {
 }
 
 // Some positions of another source along one dim.
-class PickedRows final : public Source {
+class PickedRows final : public TensorReader {
  public:
-  PickedRows(std::shared_ptr<Source> all, size_t dim, std::span<const int64_t> rows)
-      : Source(all->dtype(), WithSize(all->shape(), dim, std::ssize(rows))),
+  PickedRows(std::shared_ptr<TensorReader> all, size_t dim, std::span<const int64_t> rows)
+      : TensorReader(all->dtype(), WithSize(all->shape(), dim, std::ssize(rows))),
         all_(std::move(all)),
         dim_(dim),
         rows_(rows) {}
@@ -148,7 +148,7 @@ class PickedRows final : public Source {
     return box;
   }
 
-  const std::shared_ptr<Source> all_;
+  const std::shared_ptr<TensorReader> all_;
   const size_t dim_;
   const std::span<const int64_t> rows_;
 };
@@ -159,7 +159,7 @@ bool IsPositioned(const Reduction& reduction) {
 
 class SegmentRunner {
  public:
-  SegmentRunner(const Rpcs& rpcs, const Budget& budget, const JobGroup& group, Source& index,
+  SegmentRunner(const Rpcs& rpcs, const Budget& budget, const JobGroup& group, TensorReader& index,
                 Assembly& assembly)
       : rpcs_(rpcs),
         budget_(budget),
@@ -236,7 +236,7 @@ class SegmentRunner {
       reduction.fill_value.reset();
       reduction.output_dtype.reset();
     }
-    const auto index = SourceOf({DType::kInt32, {count}, windows_.segments.data() + first});
+    const auto index = ReaderOf({DType::kInt32, {count}, windows_.segments.data() + first});
     TDREDUCE_ASSIGN_OR_RETURN(Reply reply, Send(reductions, {&task, 1}, {&part, 1}, *index));
     Owners owners;
     for (size_t i = 0; i < reductions.size(); ++i) {
@@ -270,7 +270,7 @@ class SegmentRunner {
 
   // `parts` has one for each task, with as many rows as `index`.
   absl::StatusOr<Reply> Send(const std::vector<Reduction>& reductions, std::span<const Task> tasks,
-                             std::span<const Part> parts, Source& index) {
+                             std::span<const Part> parts, TensorReader& index) {
     int64_t row_bytes = SizeOf(index.dtype());
     int64_t partial_bytes = 0;
     for (size_t j = 0; j < tasks.size(); ++j) {
@@ -311,7 +311,7 @@ class SegmentRunner {
   const Rpcs& rpcs_;
   const Budget& budget_;
   const JobGroup& group_;
-  Source& index_;
+  TensorReader& index_;
   Assembly& assembly_;
   const size_t axis_;
   const int64_t segments_;
@@ -321,7 +321,7 @@ class SegmentRunner {
 
 }  // namespace
 
-absl::StatusOr<int64_t> CountSegments(Source& index, std::optional<int64_t> num_segments,
+absl::StatusOr<int64_t> CountSegments(TensorReader& index, std::optional<int64_t> num_segments,
                                       bool masked) {
   const bool is_signed = IsSignedInteger(index.dtype());
   if (index.shape().size() != 1 || !(is_signed || IsUnsignedInteger(index.dtype())) ||
@@ -343,9 +343,10 @@ absl::StatusOr<int64_t> CountSegments(Source& index, std::optional<int64_t> num_
   return count;
 }
 
-absl::Status CheckKeptRows(Source& index, int64_t segments, std::span<const JobGroup> groups) {
+absl::Status CheckKeptRows(TensorReader& index, int64_t segments,
+                           std::span<const JobGroup> groups) {
   std::vector<bool> kept;
-  std::set<std::pair<const Source*, int64_t>> marked;  // Leaves mostly share their mask.
+  std::set<std::pair<const TensorReader*, int64_t>> marked;  // Leaves mostly share their mask.
   const auto mark_all = [&]() -> absl::Status {
     kept.resize(index.shape().front());
     for (const JobGroup& group : groups) {
@@ -370,7 +371,7 @@ absl::Status CheckKeptRows(Source& index, int64_t segments, std::span<const JobG
 }
 
 absl::Status RunSegments(const Rpcs& rpcs, const Budget& budget, const JobGroup& group,
-                         Source& index, Assembly& assembly) {
+                         TensorReader& index, Assembly& assembly) {
   return SegmentRunner(rpcs, budget, group, index, assembly).Run();
 }
 

@@ -74,13 +74,11 @@ def test_one_row_longer_than_a_message(result, tmp_path):
         np.testing.assert_allclose(actual, OPS[name](X.reshape(1, -1), 1), rtol=1e-11, strict=True)
 
 
-def test_a_wide_fortran_array_goes_through_a_temporary_file(cli, result, tmp_path):
+def test_a_wide_fortran_array(cli, result, tmp_path):
     x = np.asfortranarray(RANDOM.integers(0, 1 << 30, (9, 5, 20_000), "i4"))
     np.save(tmp_path / "x.npy", x)
     assert cli.json("argmax x.npy") == x.argmax()
     np.testing.assert_array_equal(result("amax x.npy --dim none")["amax"], x)
-    message = cli.error(BAD_INPUT, "sum x.npy", env={"TMPDIR": "absent"})
-    assert "x.npy: needs a temporary copy in absent (set TMPDIR" in message
 
 
 def test_a_checkpoint_gives_what_one_call_gives(cli, server, tmp_path):

@@ -108,7 +108,7 @@ class Case {
     if (weighting.mask) question.mask = Lazy(*weighting.mask);
     if (weighting.weights) question.weights = Lazy(*weighting.weights);
     if (segments) {
-      question.index = SourceOf(segments->index);
+      question.index = ReaderOf(segments->index);
       question.segments = *segments;
     }
     return question;
@@ -439,7 +439,7 @@ TEST_F(SmallMessages, MergesMorePartialsThanAMessageHolds) {
 
 TEST(Cutting, NeighbouringElementsAreNotCopied) {
   const std::array<int16_t, 6> elements = {0, 1, 2, 3, 4, 5};
-  const auto source = SourceOf(View(elements, {3, 2}).value());
+  const auto source = ReaderOf(View(elements, {3, 2}).value());
   Owners owners;
   EXPECT_EQ(Gather(*source, {{1, 0}, {2, 2}}, owners)->data, &elements[2]);
   const Value column = Gather(*source, {{1, 1}, {2, 1}}, owners).value();
