@@ -39,6 +39,7 @@ add_library(tdreduce_engine STATIC
 target_link_libraries(tdreduce_engine PUBLIC tdreduce_tensor absl::flat_hash_map)
 tdreduce_compile_in_batches(tdreduce_tensor tdreduce_engine)
 
+add_subdirectory(core)
 add_subdirectory(cpu)
 add_subdirectory(cuda)
 add_subdirectory(graph)

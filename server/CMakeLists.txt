@@ -5,7 +5,7 @@ add_library(tdreduce_admission STATIC
   admission/memory_budget.cc
   admission/memory_plan.cc
   admission/worker_pool.cc)
-target_link_libraries(tdreduce_admission PUBLIC tdreduce_engine absl::cord Threads::Threads)
+target_link_libraries(tdreduce_admission PUBLIC tdreduce_core absl::cord Threads::Threads)
 
 if(NOT TDREDUCE_SERVICE)
   return()

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "absl/status/statusor.h"
+#include "engine/core/tiling/tiling.h"
 #include "engine/engine.h"
 #include "engine/partial/host.h"
 #include "engine/support/cancellation.h"
@@ -34,13 +35,6 @@ class Host {
   virtual absl::Status Admit(const Estimate& estimate) = 0;
   // Comes before each program that a backend runs. A large call runs many short ones.
   virtual absl::Status BeforeRun(double work) = 0;
-};
-
-// How work is cut. The bits of a result depend on these, so only tests change them.
-struct Tiling {
-  int64_t tile_elements = 1 << 19;
-  // A tile that cannot be contiguous has runs of at least this many elements, where shapes allow.
-  int64_t min_run = 64;
 };
 
 // One call's surroundings, and its account of the programs that it has run.

@@ -1,13 +1,16 @@
 #include "engine/graph/evaluate.h"
 
 #include <algorithm>
+#include <memory>
 #include <string_view>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
 #include "engine/graph/schedule/schedule.h"
 #include "engine/graph/trace/tracer.h"
+#include "engine/plan/operand.h"
 #include "engine/support/status.h"
+#include "engine/tensor/limits.h"
 #include "engine/tensor/text.h"
 #include "engine/tensor/validate.h"
 
@@ -36,8 +39,8 @@ void KeepFloatLeaves(Value& value) {
 
 class GraphPlanner {
  public:
-  GraphPlanner(const Graph& graph, int64_t max_node_bytes, const Reserve& reserve)
-      : graph_(graph), max_node_bytes_(max_node_bytes), tracer_(reserve) {}
+  GraphPlanner(const Graph& graph, const Reserve& reserve)
+      : graph_(graph), tracer_(expression_->flow, reserve) {}
 
   absl::StatusOr<Plan> Run() && {
     TDREDUCE_RETURN_IF_ERROR(DefineInputs());
@@ -55,11 +58,13 @@ class GraphPlanner {
       if (!status.ok()) return Within("backward", status);
     }
     for (const Tracer::DeferredCheck& check : tracer_.deferred_checks()) {
-      wanted_.push_back({check.nowhere.id(), DType::kBool});
+      expression_->outputs.push_back({check.nowhere.id(), DType::kBool});
       plan_.deferred_checks.push_back({check.error});
     }
-    TDREDUCE_ASSIGN_OR_RETURN(plan_.program, Schedule(tracer_.flow(), wanted_, tracer_.meter()));
+    TDREDUCE_ASSIGN_OR_RETURN(plan_.program,
+                              Schedule(tracer_.flow(), expression_->outputs, tracer_.meter()));
     plan_.program.input_bytes = input_bytes_;
+    plan_.program.expression = expression_;
     return std::move(plan_);
   }
 
@@ -87,7 +92,7 @@ class GraphPlanner {
     }
     Dataflow& flow = tracer_.flow();
     ForEachLeaf(input.value, [&](const Tensor& leaf) {
-      const Expr value(flow, flow.AddGiven(leaf.data, leaf.dtype, leaf.elements()));
+      const Expr value(flow, flow.AddGiven(BufferOf(leaf)));
       symbol.leaves.push_back(differentiated && value.real() ? tracer_.tape().Record(value)
                                                              : Variable{value});
       input_bytes_ = std::min(input_bytes_ + leaf.bytes(), INT64_MAX / 2);
@@ -103,11 +108,11 @@ class GraphPlanner {
     int64_t bytes = 0;
     ForEachLeaf(symbol.value,
                 [&](const Tensor& leaf) { bytes = std::min(bytes + leaf.bytes(), INT64_MAX / 2); });
-    if (bytes > max_node_bytes_) {
+    if (bytes > kMaxElements) {
       const Tensor* tensor = symbol.tensor();
       return TooLarge("its value",
                       tensor != nullptr ? " of shape " + FormatShape(tensor->shape) : "", " has ",
-                      bytes, " bytes; the limit is ", max_node_bytes_);
+                      bytes, " bytes; the limit is ", kMaxElements);
     }
     return tracer_.Define(node.name, std::move(symbol));
   }
@@ -116,7 +121,8 @@ class GraphPlanner {
     auto variable = symbol.leaves.begin();
     ForEachLeaf(plan_.results.emplace_back(Result{name, symbol.value}).value, [&](Tensor& leaf) {
       leaf.data = nullptr;
-      wanted_.push_back({(variable++)->value.id(), leaf.dtype});
+      leaf.lazy = nullptr;
+      expression_->outputs.push_back({(variable++)->value.id(), leaf.dtype});
     });
   }
 
@@ -170,10 +176,9 @@ class GraphPlanner {
   }
 
   const Graph& graph_;
-  const int64_t max_node_bytes_;
+  const std::shared_ptr<Expression> expression_ = std::make_shared<Expression>();
   Tracer tracer_;
   Plan plan_;
-  std::vector<Wanted> wanted_;
   int64_t input_bytes_ = 0;
 };
 
@@ -182,8 +187,7 @@ class GraphPlanner {
 
 namespace tdreduce {
 
-absl::StatusOr<Plan> PlanEvaluate(const Graph& graph, int64_t max_node_bytes,
-                                  const Reserve& reserve) {
+absl::StatusOr<Plan> PlanEvaluate(const Graph& graph, const Reserve& reserve) {
   if (std::ssize(graph.nodes) > kMaxNodes) {
     return TooLarge("node ", Quote(graph.nodes[kMaxNodes].name), " is over the limit of ",
                     kMaxNodes, " nodes");
@@ -194,7 +198,7 @@ absl::StatusOr<Plan> PlanEvaluate(const Graph& graph, int64_t max_node_bytes,
   if (graph.outputs.empty() && !graph.backward) {
     return Invalid("the request has no outputs and no backward; expected at least one");
   }
-  return graph::GraphPlanner(graph, max_node_bytes, reserve).Run();
+  return graph::GraphPlanner(graph, reserve).Run();
 }
 
 }  // namespace tdreduce

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "engine/plan/lazy_elements.h"
 #include "engine/support/status.h"
 #include "engine/tensor/element.h"
 #include "engine/tensor/limits.h"
@@ -62,6 +63,42 @@ uint64_t Largest(std::span<const T> values) {
 
 }  // namespace
 
+IndexBounds IndexBounds::Of(const Tensor& index) {
+  IndexBounds bounds;
+  VisitDType(index.dtype, [&]<class T>(T) {
+    if constexpr (std::is_integral_v<T>) {
+      const std::span values(static_cast<const T*>(index.data), index.elements());
+      bounds.sorted = IsSorted(values);
+      // Of sorted values, the first is negative if any is, and otherwise the last is the largest.
+      const T ends[] = {values.front(), values.back()};
+      bounds.largest = Largest(bounds.sorted ? std::span<const T>(ends) : values);
+    }
+  });
+  return bounds;
+}
+
+void IndexSummary::Add(const Tensor& part, int64_t first) {
+  const auto at = [&](int64_t i) { return LoadElement<uint64_t>(part.dtype, part.data, i); };
+  const int64_t count = part.elements();
+  const IndexBounds own = IndexBounds::Of(part);
+  bounds.sorted = bounds.sorted && own.sorted && last <= at(0);
+  last = at(count - 1);
+  if (own.largest > bounds.largest) {
+    int64_t position = count - 1;
+    while (at(position) != own.largest) --position;
+    bounds.largest = own.largest;
+    largest_position = first + position;
+  }
+  const auto count_in = [&](uint64_t value) {
+    if (value < kMaxElements) segments = std::max(segments, static_cast<int64_t>(value) + 1);
+  };
+  count_in(own.largest);
+  for (int64_t i = 0; i < count && own.largest >= kMaxElements; ++i) count_in(at(i));
+  while (bounds.sorted && std::ssize(fences) * kFenceSpacing < first + count) {
+    fences.push_back(static_cast<int64_t>(at(std::ssize(fences) * kFenceSpacing - first)));
+  }
+}
+
 absl::StatusOr<IndexSurvey> IndexSurvey::Make(const Tensor& index) {
   const absl::StatusOr<int64_t> count = CheckedElements(index.shape);
   if (!count.ok()) return Within("index", count.status());
@@ -71,39 +108,34 @@ absl::StatusOr<IndexSurvey> IndexSurvey::Make(const Tensor& index) {
   if (!IsSignedInteger(index.dtype) && !IsUnsignedInteger(index.dtype)) {
     return Invalid("the index has the dtype ", DTypeName(index.dtype), "; expected an integer one");
   }
-  if (index.data == nullptr) return survey;
-  VisitDType(index.dtype, [&]<class T>(T) {
-    if constexpr (std::is_integral_v<T>) {
-      const std::span values(static_cast<const T*>(index.data), *count);
-      survey.sorted_ = IsSorted(values);
-      // Of sorted values, the first is negative if any is, and otherwise the last is the largest.
-      const T ends[] = {values.front(), values.back()};
-      survey.largest_ = Largest(survey.sorted_ ? std::span<const T>(ends) : values);
-    }
-  });
+  if (index.data != nullptr) {
+    survey.bounds_ = IndexBounds::Of(index);
+  } else if (index.lazy != nullptr) {
+    index.lazy->is_index = true;
+    if (index.lazy->index) survey.bounds_ = index.lazy->index->bounds;
+  }
   return survey;
 }
 
 std::optional<int64_t> IndexSurvey::tightest_bound() const {
   if (index_->elements() == 0) return 0;
-  if (index_->data == nullptr) return std::nullopt;
-  return static_cast<int64_t>(std::min<uint64_t>(largest_, kMaxElements - 1)) + 1;
+  if (!bounds_) return std::nullopt;
+  return static_cast<int64_t>(std::min<uint64_t>(bounds_->largest, kMaxElements - 1)) + 1;
 }
 
 absl::Status IndexSurvey::CheckBelow(int64_t bound) const {
   const Tensor& index = *index_;
-  if (index.data == nullptr || index.elements() == 0 || largest_ < static_cast<uint64_t>(bound)) {
-    return absl::OkStatus();
+  if (!bounds_ || bounds_->largest < static_cast<uint64_t>(bound)) return absl::OkStatus();
+  if (index.data == nullptr) {
+    return IndexOutOfRange(index, index.lazy->index->largest_position, bounds_->largest, bound);
   }
-  int64_t position = 0;
-  while (LoadElement<uint64_t>(index.dtype, index.data, position) < static_cast<uint64_t>(bound)) {
-    ++position;
+  for (int64_t position = 0;; ++position) {
+    const auto bits = LoadElement<uint64_t>(index.dtype, index.data, position);
+    if (bits >= static_cast<uint64_t>(bound)) return IndexOutOfRange(index, position, bits, bound);
   }
-  return IndexOutOfRange(index, position, bound);
 }
 
-absl::Status IndexOutOfRange(const Tensor& index, int64_t position, int64_t bound) {
-  const auto bits = LoadElement<uint64_t>(index.dtype, index.data, position);
+absl::Status IndexOutOfRange(const Tensor& index, int64_t position, uint64_t bits, int64_t bound) {
   const bool negative = IsSignedInteger(index.dtype) && static_cast<int64_t>(bits) < 0;
   return Invalid("the index at ", FormatPosition(index.shape, position), " is ",
                  negative ? absl::StrCat(static_cast<int64_t>(bits), "; expected 0 or more")

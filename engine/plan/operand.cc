@@ -34,8 +34,7 @@ absl::Status CheckMaskDType(const Tensor& mask) {
 }  // namespace
 
 int32_t AddInput(const Tensor& tensor, Program& program) {
-  program.inputs.push_back(
-      {static_cast<const std::byte*>(tensor.data), tensor.dtype, tensor.elements()});
+  program.inputs.push_back(BufferOf(tensor));
   program.input_bytes += tensor.bytes();
   return static_cast<int32_t>(program.inputs.size() - 1);
 }

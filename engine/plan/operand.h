@@ -12,6 +12,14 @@
 
 namespace tdreduce {
 
+inline InputBuffer BufferOf(const Tensor& tensor) {
+  return {.data = static_cast<const std::byte*>(tensor.data),
+          .dtype = tensor.dtype,
+          .elements = tensor.elements(),
+          .lazy = tensor.lazy,
+          .shape = tensor.shape};
+}
+
 // Appends a tensor to the program's inputs, and returns its number.
 int32_t AddInput(const Tensor& tensor, Program& program);
 

@@ -32,6 +32,7 @@ struct InputBuffer {
   // If set, a caller's tensor that is not in memory. No backend sees one: engine/core cuts such a
   // program into others.
   LazyElements* lazy = nullptr;
+  Shape shape;  // Of a caller's tensor, so that engine/core can cut it along its dims.
 
   int64_t bytes() const { return elements * SizeOf(dtype); }
 };

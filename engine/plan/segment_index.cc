@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "engine/plan/index_survey.h"
+#include "engine/plan/lazy_elements.h"
 #include "engine/plan/operand.h"
 #include "engine/plan/program_builder.h"
 #include "engine/support/status.h"
@@ -25,16 +26,22 @@ absl::StatusOr<SegmentIndex> SegmentIndex::Make(const Segments& segments, bool m
   TDREDUCE_ASSIGN_OR_RETURN(const IndexSurvey survey, IndexSurvey::Make(segments.index));
   const std::optional<int64_t> count =
       segments.num_segments ? segments.num_segments : survey.tightest_bound();
+  LazyElements* const lazy = segments.index.lazy;
+  if (!count && lazy != nullptr) lazy->decides_shape = true;
   if (!count) return Invalid("num_segments is needed when the index comes without elements");
   if (*count < 0) return Invalid("num_segments is ", *count, "; expected 0 or more");
   SegmentIndex index;
   index.given_ = &segments.index;
   index.count_ = *count;
   index.sorted_ = survey.sorted();
-  const absl::Status in_range = survey.CheckBelow(*count);
-  if (in_range.ok()) return index;
-  TDREDUCE_RETURN_IF_ERROR(masked ? index.Repair(segments.num_segments.has_value(), reserve)
-                                  : in_range);
+  index.range_error_ = survey.CheckBelow(*count);
+  if (index.range_error_.ok()) return index;
+  if (!masked) return index.range_error_;
+  if (lazy == nullptr) {
+    TDREDUCE_RETURN_IF_ERROR(index.Repair(segments.num_segments.has_value(), reserve));
+  } else {
+    index.count_ = segments.num_segments.value_or(lazy->index->segments);
+  }
   return index;
 }
 
@@ -63,20 +70,21 @@ absl::Status SegmentIndex::Repair(bool count_is_given, const Reserve& reserve) {
 }
 
 absl::Status SegmentIndex::CheckMask(const Tensor& mask, size_t dim) {
-  if (copy_ == nullptr || mask.data == nullptr) return absl::OkStatus();
+  if (range_error_.ok() || !IsGiven(mask)) return absl::OkStatus();
+  // Without segments there is no step that could find out.
+  if (copy_ == nullptr || mask.data == nullptr) return count_ > 0 ? absl::OkStatus() : range_error_;
   const auto [outer, inner] = OuterAndInner(mask.shape, dim);
   const int64_t length = mask.shape[dim];
   const auto view = std::tuple(mask.data, outer, length, inner);
   if (std::exchange(checked_mask_, view) == view) return absl::OkStatus();
   for (int64_t row = 0; row < rows(); ++row) {
-    if (LoadElement<uint64_t>(given_->dtype, given_->data, row) < static_cast<uint64_t>(count_)) {
-      continue;
-    }
+    const auto bits = LoadElement<uint64_t>(given_->dtype, given_->data, row);
+    if (bits < static_cast<uint64_t>(count_)) continue;
     for (int64_t block = 0; block < outer; ++block) {
       const uint8_t* first =
           static_cast<const uint8_t*>(mask.data) + (block * length + row % length) * inner;
       if (std::any_of(first, first + inner, [](uint8_t byte) { return byte != 0; })) {
-        return IndexOutOfRange(*given_, row, count_);
+        return IndexOutOfRange(*given_, row, bits, count_);
       }
     }
     if (length == 1) break;
@@ -87,11 +95,16 @@ absl::Status SegmentIndex::CheckMask(const Tensor& mask, size_t dim) {
 Routing SegmentIndex::AddTo(Program& program) const {
   Tensor index = *given_;
   if (copy_ != nullptr) index.data = copy_->data();
-  return {.index = AddInput(index, program),
-          .axes = {{rows(), 1, 1, 0}},
-          .routed_rows = rows(),
-          .segments = count_,
-          .sorted = sorted_};
+  Routing routing{.index = AddInput(index, program),
+                  .axes = {{rows(), 1, 1, 0}},
+                  .routed_rows = rows(),
+                  .segments = count_,
+                  .sorted = sorted_};
+  if (!range_error_.ok()) {
+    if (copy_ != nullptr) program.inputs.push_back(BufferOf(*given_));
+    routing.unrepaired_index = static_cast<int32_t>(program.inputs.size() - 1);
+  }
+  return routing;
 }
 
 }  // namespace tdreduce

@@ -14,7 +14,8 @@
 namespace tdreduce {
 
 // The index of a SegmentReduce, checked. A row that the mask leaves out may name no segment, but no
-// kernel checks an index, so they then read a copy in which it names one.
+// kernel checks an index, so they then read a copy in which it names one. Where the index or the
+// mask is not in memory, engine/core sees to that: see Routing::unrepaired_index.
 class SegmentIndex {
  public:
   // Reads the index, unless its `data` is null. `segments` must outlive the result.
@@ -38,7 +39,8 @@ class SegmentIndex {
 
   const Tensor* given_ = nullptr;
   int64_t count_ = 0;
-  bool sorted_ = false;  // What kernels read never decreases.
+  absl::Status range_error_;  // What the index would give without a mask.
+  bool sorted_ = false;       // What kernels read never decreases.
   std::shared_ptr<std::vector<std::byte>> copy_;
   std::tuple<const void*, int64_t, int64_t, int64_t> checked_mask_;  // Leaves mostly share one.
 };

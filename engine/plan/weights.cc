@@ -6,6 +6,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "engine/plan/lazy_elements.h"
 #include "engine/support/status.h"
 #include "engine/tensor/element.h"
 #include "engine/tensor/text.h"
@@ -44,6 +45,7 @@ std::pair<double, double> LargestAndSmallest(const T* weights, int64_t count) {
 }  // namespace
 
 bool AreWhole(const Tensor& weights) {
+  if (weights.lazy != nullptr && weights.lazy->weights) return weights.lazy->weights->whole;
   if (weights.data == nullptr || !IsFloat(weights.dtype)) return true;
   return VisitDType(weights.dtype, [&]<class T>(T) {
     const auto* values = static_cast<const T*>(weights.data);
@@ -65,9 +67,19 @@ absl::Status WeightRangeError() {
 }
 
 absl::Status WeightRange::Add(const Tensor& weights) {
-  if (weights.data == nullptr) return absl::OkStatus();
-  const auto [largest, smallest] = VisitDType(weights.dtype, [&]<class T>(T) {
-    return LargestAndSmallest(static_cast<const T*>(weights.data), weights.elements());
+  if (weights.data != nullptr) return Add(weights, weights.shape, 0);
+  if (weights.lazy == nullptr) return absl::OkStatus();
+  weights.lazy->is_weights = true;
+  const std::optional<WeightSummary>& summary = weights.lazy->weights;
+  if (!summary) return absl::OkStatus();
+  largest_ = std::max(largest_, summary->range.largest_);
+  smallest_ = std::min(smallest_, summary->range.smallest_);
+  return summary->error;
+}
+
+absl::Status WeightRange::Add(const Tensor& part, const Shape& shape, int64_t first) {
+  const auto [largest, smallest] = VisitDType(part.dtype, [&]<class T>(T) {
+    return LargestAndSmallest(static_cast<const T*>(part.data), part.elements());
   });
   if (IsFinite(largest)) {
     largest_ = std::max(largest_, largest);
@@ -76,9 +88,9 @@ absl::Status WeightRange::Add(const Tensor& weights) {
   }
   const auto valid = [](double weight) { return weight >= 0 && weight < kInfinity; };
   int64_t bad = 0;
-  while (valid(LoadElement<double>(weights.dtype, weights.data, bad))) ++bad;
-  return Invalid("the weight at ", FormatPosition(weights.shape, bad), " is ",
-                 LoadElement<double>(weights.dtype, weights.data, bad),
+  while (valid(LoadElement<double>(part.dtype, part.data, bad))) ++bad;
+  return Invalid("the weight at ", FormatPosition(shape, first + bad), " is ",
+                 LoadElement<double>(part.dtype, part.data, bad),
                  "; expected a finite number that is not negative");
 }
 

@@ -30,6 +30,8 @@ class WeightRange {
  public:
   // Refuses a weight that is negative or not finite.
   absl::Status Add(const Tensor& weights);
+  // The same for a part of a tensor of that shape, which begins at its element `first`.
+  absl::Status Add(const Tensor& part, const Shape& shape, int64_t first);
 
   // Weights far from 1 are divided by 2 to this power, which brings the largest near 1. Otherwise
   // their total, or their products with the elements, could leave float64's range.
@@ -42,6 +44,18 @@ class WeightRange {
  private:
   double largest_ = 0;
   double smallest_ = kInfinity;  // Of float64 weights. No others lie far enough apart to matter.
+};
+
+// What planners ask of one tensor of weights, gathered part by part.
+struct WeightSummary {
+  WeightRange range;
+  bool whole = true;
+  absl::Status error;  // That of the first weight that is refused.
+
+  void Add(const Tensor& part, const Shape& shape, int64_t first) {
+    if (error.ok()) error = range.Add(part, shape, first);
+    whole = whole && AreWhole(part);
+  }
 };
 
 }  // namespace tdreduce

@@ -153,7 +153,7 @@ absl::Status Evaluate(Call& call, const Envelope<v1::EvaluateRequest>& request,
   TDREDUCE_ASSIGN_OR_RETURN(graph.nodes, codec::ReadNodes(message.nodes()));
   if (message.has_backward()) graph.backward = codec::ReadBackward(message.backward());
   TDREDUCE_ASSIGN_OR_RETURN(const Reserve reserve, computation.StartPlanning(ReductionsIn(graph)));
-  TDREDUCE_ASSIGN_OR_RETURN(Plan plan, PlanEvaluate(graph, call.limits.max_memory_bytes, reserve));
+  TDREDUCE_ASSIGN_OR_RETURN(Plan plan, PlanEvaluate(graph, reserve));
   return computation.Run(plan, response, [&](size_t result) {
     return result < graph.outputs.size() ? response.message.add_results()
                                          : response.message.add_gradients();

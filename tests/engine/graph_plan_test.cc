@@ -15,9 +15,9 @@ using Name = GraphWriter::Name;
 
 constexpr int64_t kMillion = 1 << 20;
 
-absl::StatusOr<Plan> PlanLast(GraphWriter& w, int64_t max_node_bytes = kMaxElements) {
+absl::StatusOr<Plan> PlanLast(GraphWriter& w) {
   w.graph.outputs = {w.graph.nodes.back().name};
-  return PlanEvaluate(w.graph, max_node_bytes);
+  return PlanEvaluate(w.graph);
 }
 
 // One node over the inputs "in0", "in1" and so on.
@@ -25,7 +25,7 @@ std::string Traced(const std::vector<Value>& inputs, const decltype(Node::kind)&
   GraphWriter w;
   for (const Value& input : inputs) w.Input(input);
   w.Add(kind);
-  return Text(PlanLast(w, kMillion));
+  return Text(PlanLast(w));
 }
 
 std::string Added(const Value& a, const Value& b) {
@@ -78,9 +78,9 @@ TEST(GraphPlan, ErrorsNameTheNode) {
               IsInvalid(R"(node "n0": key "a": the shapes [2, 3] and [2] do not broadcast)"));
   EXPECT_THAT(Added(Dict({}, {{"a", x}}), Dict({}, {{"a", x}, {"b", x}})),
               IsInvalid(R"(key "b" is in the second operand but not in the first)"));
-  EXPECT_THAT(Added(F32({1024, 1}), F32({1024})),
-              IsTooLarge(R"(node "n0": its value of shape [1024, 1024] has 4194304 bytes)"));
-  EXPECT_THAT(Traced({}, nodes::Constructor{Fill::kOnes, {1LL << 40}}), IsTooLarge(R"(node "n0")"));
+  EXPECT_THAT(Added(F32({1 << 26, 1}), F32({1 << 26})),
+              IsTooLarge(R"(node "n0": its value of shape [67108864, 67108864] has)"));
+  EXPECT_THAT(Traced({}, nodes::Constructor{Fill::kOnes, {1LL << 51}}), IsTooLarge(R"(node "n0")"));
   EXPECT_THAT(Traced({}, nodes::Constructor{Fill::kRand, {2}, {}, DType::kInt8}),
               IsInvalid("int8"));
   EXPECT_THAT(Traced({}, nodes::Constructor{Fill::kFull, {2}, {}, DType::kInt8, 300}),
@@ -152,7 +152,7 @@ TEST(GraphPlan, RefusesPlansThatGrowPastTheLimits) {
   const Reserve budget = [&](int64_t bytes) {
     return (reserved += bytes) > kMillion ? TooLarge("over budget") : absl::OkStatus();
   };
-  EXPECT_THAT(Text(PlanEvaluate(doubling.graph, kMaxElements, budget)), IsTooLarge("over budget"));
+  EXPECT_THAT(Text(PlanEvaluate(doubling.graph, budget)), IsTooLarge("over budget"));
 }
 
 TEST(GraphPlan, FusesChainsIntoTheirReduction) {

@@ -13,13 +13,13 @@ endfunction()
 
 tdreduce_fuzzer(decoder tdreduce_codec)
 tdreduce_fuzzer(files tdreduce_formats PkgConfig::libzip)
-tdreduce_fuzzer(planner tdreduce_cpu)
+tdreduce_fuzzer(planner tdreduce_core tdreduce_cpu)
 target_sources(planner_fuzzer PRIVATE composer.cc graph_composer.cc pieces.cc)
 
 # The build for ASan serves both tests and fuzzers. Tracing comparisons would slow the tests'
 # arithmetic severalfold, so the CPU backend only counts its branches.
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND TDREDUCE_SANITIZE MATCHES address)
-  foreach(target tdreduce_codec tdreduce_engine tdreduce_formats tdreduce_proto tdreduce_tensor)
+  foreach(target tdreduce_codec tdreduce_core tdreduce_engine tdreduce_formats tdreduce_proto tdreduce_tensor)
     target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
   endforeach()
   target_compile_options(tdreduce_cpu PRIVATE -fsanitize-coverage=inline-8bit-counters,pc-table)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <random>
 
+#include "engine/core/work.h"
 #include "engine/cpu/cpu_backend.h"
 #include "engine/graph/evaluate.h"
 #include "engine/plan/plan.h"
@@ -16,6 +17,7 @@ namespace tdreduce::fuzz {
 namespace {
 
 constexpr int64_t kMaxRunBytes = 2 << 20;
+constexpr double kMaxRunWork = 8 << 20;
 
 // Returns the block of outputs, or null if the run would be large. All memory starts as `garbage`.
 const std::byte* Run(Backend& backend, const Program& program, uint8_t garbage, Blocks& blocks) {
@@ -117,8 +119,8 @@ void TryScatterReduce(Composer& composer) {
 
 void TryEvaluate(Composer& composer) {
   const Graph graph = ComposeGraph(composer);
-  Check(PlanEvaluate(graph), /*run=*/false);
-  Check(PlanEvaluate(graph, kMaxRunBytes), composer.has_elements());
+  const absl::StatusOr<Plan> plan = PlanEvaluate(graph);
+  Check(plan, composer.has_elements() && plan.ok() && core::WorkOf(plan->program) <= kMaxRunWork);
 }
 
 constexpr std::array kCalls = {TryReduce,   TrySegmentReduce, TryScatterReduce,

@@ -81,10 +81,9 @@ TEST_F(EvaluateTest, PlanningStopsOnceTheCallerHasLeft) {
   const Graph graph{.inputs = {{"x", Tensor{DType::kFloat32, {2}}}},
                     .nodes = {{"y", nodes::Reduce{"x", {Op::kSum}}}},
                     .outputs = {"y"}};
-  EXPECT_TRUE(PlanEvaluate(graph, kMaxElements, reserve).ok());
+  EXPECT_TRUE(PlanEvaluate(graph, reserve).ok());
   cancellation.Cancel();
-  EXPECT_EQ(PlanEvaluate(graph, kMaxElements, reserve).status().code(),
-            absl::StatusCode::kCancelled);
+  EXPECT_EQ(PlanEvaluate(graph, reserve).status().code(), absl::StatusCode::kCancelled);
 }
 
 TEST(GraphCodec, FunctionsHaveTheNumbersOfTheirNames) {

@@ -21,9 +21,7 @@ size_t Dataflow::Identity::operator()(ArrayId id) const {
 }
 
 bool Dataflow::Identity::operator()(ArrayId a, ArrayId b) const {
-  const auto same = [](Run x, Run y) { return x.size == y.size && x.stride == y.stride; };
-  return FieldsOf((*flow)[a]) == FieldsOf((*flow)[b]) &&
-         std::ranges::equal((*flow)[a].walk, (*flow)[b].walk, same);
+  return FieldsOf((*flow)[a]) == FieldsOf((*flow)[b]) && (*flow)[a].walk == (*flow)[b].walk;
 }
 
 ArrayId Dataflow::Append(Array array) {
@@ -31,8 +29,8 @@ ArrayId Dataflow::Append(Array array) {
   return size() - 1;
 }
 
-ArrayId Dataflow::AddGiven(const void* data, DType dtype, int64_t elements) {
-  return Append({Array::kGiven, dtype, elements, static_cast<const std::byte*>(data)});
+ArrayId Dataflow::AddGiven(const InputBuffer& input) {
+  return Append({Array::kGiven, input.dtype, input.elements, input.data, input.lazy, input.shape});
 }
 
 void Dataflow::FoldConstants(Array& array) const {
@@ -53,7 +51,7 @@ void Dataflow::FoldConstants(Array& array) const {
 }
 
 ArrayId Dataflow::AddInstruction(Array array) {
-  if (array.elements == 0) return AddGiven(nullptr, array.dtype, 0);
+  if (array.elements == 0) return AddEmpty(array.dtype);
   FoldConstants(array);
   const auto [known, is_new] = instructions_.insert(Append(std::move(array)));
   if (!is_new) arrays_.pop_back();

@@ -33,6 +33,8 @@ struct Array {
 
   // kGiven: a caller's tensor, or any array without elements.
   const std::byte* data = nullptr;
+  LazyElements* lazy = nullptr;
+  Shape shape;
 
   // kInstruction. Operands have as many elements as the array itself.
   Opcode opcode = Opcode::kConstant;
@@ -40,6 +42,8 @@ struct Array {
   uint64_t immediate = 0;
   std::array<ArrayId, 3> operands = {kNoArray, kNoArray, kNoArray};
   ArrayId read = kNoArray;  // What kLoad and kGather read from memory.
+  // For kPosition and kLoad. A kGather has one if TakeAlong made it, to tell what it can reach: the
+  // last run is the dim that operand 1 indexes, and the others lead to the start of that dim.
   Runs walk;
 
   // kStep.
@@ -54,7 +58,10 @@ class Dataflow {
   Dataflow(const Dataflow&) = delete;
   Dataflow& operator=(const Dataflow&) = delete;
 
-  ArrayId AddGiven(const void* data, DType dtype, int64_t elements);
+  ArrayId AddGiven(const InputBuffer& input);
+  ArrayId AddEmpty(DType dtype) { return AddGiven({.dtype = dtype}); }
+  // Gives a kGiven array its address.
+  void Bind(ArrayId id, const std::byte* data) { arrays_[id].data = data; }
   // Equal instructions are one array, and those of constants are computed here.
   ArrayId AddInstruction(Array array);
   ArrayId AddStep(Step step, DType dtype, int64_t elements);
@@ -90,6 +97,17 @@ class Dataflow {
   absl::flat_hash_set<ArrayId, Identity, Identity> instructions_;
 };
 
+// An array to write to the output block, rounded to a dtype.
+struct Wanted {
+  ArrayId id = kNoArray;
+  DType dtype = DType::kFloat32;
+};
+
+struct Expression {
+  Dataflow flow;
+  std::vector<Wanted> outputs;
+};
+
 // The sources of any kind of step, const or not.
 template <class S>
 auto SourcesOf(S& step) {
@@ -110,6 +128,9 @@ void ForEachInput(S& step, Visitor visit) {
   }
   if constexpr (requires { step.self; }) {
     if (step.self >= 0) visit(step.self, false);
+  }
+  if constexpr (requires { step.carry; }) {
+    if (step.carry >= 0) visit(step.carry, false);
   }
 }
 

@@ -118,6 +118,19 @@ Expr Take(Expr x, Expr offsets) {
                                              .read = x.id()})};
 }
 
+Expr TakeAlong(Expr x, const Runs& walk, Run dim, Expr index) {
+  const Expr offsets = Position(x.flow(), walk) + index * index.Integer(dim.stride);
+  Runs reach = Compact(walk);
+  reach.push_back(dim);
+  return {x.flow(), x.flow().AddInstruction({.dtype = x.dtype(),
+                                             .elements = offsets.elements(),
+                                             .opcode = Opcode::kGather,
+                                             .option = x.dtype(),
+                                             .operands = {offsets.id(), index.id(), kNoArray},
+                                             .read = x.id(),
+                                             .walk = std::move(reach)})};
+}
+
 Expr UniformAt(Expr counters, uint64_t key, DType dtype) {
   return Make(Opcode::kUniform, dtype, {counters}, dtype, key);
 }

@@ -56,6 +56,8 @@ Expr Position(Dataflow& flow, const Runs& walk);
 Expr Spread(Expr x, const Runs& walk);
 // x[offsets[e]].
 Expr Take(Expr x, Expr offsets);
+// x[OffsetOf(walk, e) + index[e] * dim.stride], for an index in [0, dim.size).
+Expr TakeAlong(Expr x, const Runs& walk, Run dim, Expr index);
 Expr UniformAt(Expr counters, uint64_t key, DType dtype);
 
 Expr ToReal(Expr x);

@@ -57,7 +57,7 @@ Expr SumOfRepeats(Expr x, const Runs& walk) {
   return repeated == 0 ? x : Fold(x.flow(), StepOver(x, MakeLayout(shape, repeated)), kPreciseSum);
 }
 
-Expr ToSamples(Expr cells, const Layout& layout) {
+Runs CellWalk(const Layout& layout) {
   // Each run of the source by its stride there, with its stride among the cells.
   absl::InlinedVector<std::pair<int64_t, Run>, 4> runs;
   int64_t stride = layout.cells;
@@ -67,7 +67,21 @@ Expr ToSamples(Expr cells, const Layout& layout) {
   std::ranges::sort(runs, std::greater(), [](const auto& run) { return run.first; });
   Runs walk;
   for (const auto& [source_stride, run] : runs) walk.push_back(run);
-  return Spread(cells, walk);
+  return walk;
+}
+
+int64_t IndexBound(const Routing& routing) {
+  int64_t segments = routing.segments;
+  for (const Routing::Axis& axis : routing.axes) {
+    if (axis.segment_stride == 0) break;
+    segments = axis.segment_stride;
+  }
+  return segments / routing.segments_per_index;
+}
+
+Expr UnmaskedStrays(Expr stray, Expr mask, const SegmentStep& step) {
+  return And(Spread(mask, step.source.mask.runs),
+             Spread(stray, {{step.outer, 0}, {step.rows, 1}, {step.inner, 0}}));
 }
 
 Expr IsRouted(Dataflow& flow, const SegmentStep& step) {
@@ -89,20 +103,20 @@ Expr IsRouted(Dataflow& flow, const SegmentStep& step) {
 Expr ToRows(Expr cells, const SegmentStep& step) {
   Dataflow& flow = cells.flow();
   const Routing& routing = flow.routing(step.routing);
-  const Expr routed = IsRouted(flow, step);
   const Expr stored_index(flow, routing.index);
   const Runs index_walk = WalkOverRows(
       step, routing, 0, [](const Routing::Axis& axis) { return axis.index_stride; }, 0, 0);
-  const Expr index = routing.routed_rows == step.rows
-                         ? Spread(stored_index, index_walk)
-                         : Take(stored_index, Select(routed, Position(flow, index_walk), 0));
   const auto cell_stride = [&](const Routing::Axis& axis) {
     return axis.segment_stride * step.inner;
   };
-  const Expr offset = Position(flow, WalkOverRows(step, routing, routing.segments * step.inner,
-                                                  cell_stride, 0, 1)) +
-                      index * index.Integer(routing.segments_per_index * step.inner);
-  return Take(cells, Select(routed, offset, 0));
+  const Runs walk = WalkOverRows(step, routing, routing.segments * step.inner, cell_stride, 0, 1);
+  const Run dim{IndexBound(routing), routing.segments_per_index * step.inner};
+  if (routing.routed_rows == step.rows) {
+    return TakeAlong(cells, walk, dim, Spread(stored_index, index_walk));
+  }
+  const Expr routed = IsRouted(flow, step);
+  const Expr index = Take(stored_index, Select(routed, Position(flow, index_walk), 0));
+  return Take(cells, Select(routed, Position(flow, walk) + index * index.Integer(dim.stride), 0));
 }
 
 }  // namespace tdreduce::graph

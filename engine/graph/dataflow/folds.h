@@ -16,8 +16,19 @@ Expr AnyOf(Expr x);
 // The transpose of Spread(..., walk), for a walk that only repeats elements.
 Expr SumOfRepeats(Expr x, const Runs& walk);
 
+// The walk over a source that gives the number of each element's cell.
+Runs CellWalk(const Layout& layout);
 // Gives each element of a source the value of its cell.
-Expr ToSamples(Expr cells, const Layout& layout);
+inline Expr ToSamples(Expr cells, const Layout& layout) { return Spread(cells, CellWalk(layout)); }
+
+// The size of the dim whose positions the routing's index names.
+int64_t IndexBound(const Routing& routing);
+// Whether each element of an index is in [0, bound).
+inline Expr InRange(Expr index, int64_t bound) {
+  return And(LessEqual(0, index), Less(index, index.Integer(bound)));
+}
+// The elements of a masked source that count although their row, being `stray`, has no segment.
+Expr UnmaskedStrays(Expr stray, Expr mask, const SegmentStep& step);
 
 // Whether the routing sends each element of the step's source anywhere.
 Expr IsRouted(Dataflow& flow, const SegmentStep& step);

@@ -63,16 +63,20 @@ class Scheduler {
   void AssignStages() {
     int32_t earliest = 0;
     int64_t in_flight = 0;
+    std::vector<bool> is_final(flow_.size());  // Its space is needed until the end in any order.
+    for (const Wanted& output : outputs_) is_final[output.id] = NeedsNoTemporary(output);
     for (ArrayId id = 0; id < flow_.size(); ++id) {
       if (!fusion_.needed(id)) continue;
       flow_.ForEachRead(
           id, [&](ArrayId read, bool) { ready_[id] = std::max(ready_[id], ready_[read]); });
       if (!IsWritten(id)) continue;
-      if (in_flight > 0 && in_flight + BytesOf(id) > kBytesInFlight && !IsSmall(id)) {
-        earliest = static_cast<int32_t>(written_.size());
-        in_flight = 0;
+      if (!is_final[id]) {
+        if (in_flight > 0 && in_flight + BytesOf(id) > kBytesInFlight && !IsSmall(id)) {
+          earliest = static_cast<int32_t>(written_.size());
+          in_flight = 0;
+        }
+        in_flight = std::min(in_flight + BytesOf(id), kMaxBlockBytes);
       }
-      in_flight = std::min(in_flight + BytesOf(id), kMaxBlockBytes);
       const int32_t stage = std::max(ready_[id], earliest);
       written_.resize(std::max<size_t>(written_.size(), stage + 1));
       written_[stage].push_back(id);

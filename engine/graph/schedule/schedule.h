@@ -8,12 +8,6 @@
 
 namespace tdreduce::graph {
 
-// An array to write to the output block, rounded to a dtype.
-struct Wanted {
-  ArrayId id = kNoArray;
-  DType dtype = DType::kFloat32;
-};
-
 // Orders the work for these outputs into stages, and gives each temporary its place.
 absl::StatusOr<Program> Schedule(const Dataflow& flow, std::span<const Wanted> outputs,
                                  Meter& meter);

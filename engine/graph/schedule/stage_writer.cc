@@ -10,9 +10,9 @@ namespace {
 constexpr int64_t kSlack = 3;
 
 // Equal for steps that read the same elements in the same way.
-std::vector<int64_t> KeyOf(const ReduceStep& step) {
-  std::vector<int64_t> key = {step.cells};
-  for (const StepSource& source : step.sources) {
+template <class Step>
+std::vector<int64_t> KeyOf(const Step& step, std::vector<int64_t> key) {
+  for (const StepSource& source : SourcesOf(step)) {
     key.insert(key.end(), {source.input, source.mask.input, source.weights.input,
                            BitCastTo<int64_t>(source.weights.scale)});
     for (const Runs* runs :
@@ -22,6 +22,18 @@ std::vector<int64_t> KeyOf(const ReduceStep& step) {
     }
   }
   return key;
+}
+
+// Statistics of the same elements share a step, and so one pass over memory.
+template <class Step>
+void Share(Step step, size_t place, std::vector<Step>& steps) {
+  if (place == steps.size()) return steps.push_back(std::move(step));
+  StepSink sink = step.sinks.front();
+  auto& statistics = steps[place].statistics;
+  sink.statistic = static_cast<int32_t>(std::ranges::find(statistics, step.statistics.front()) -
+                                        statistics.begin());
+  if (sink.statistic == std::ssize(statistics)) statistics.push_back(step.statistics.front());
+  steps[place].sinks.push_back(sink);
 }
 
 }  // namespace
@@ -67,6 +79,7 @@ int32_t StageWriter::InputOf(ArrayId id) {
   if (const auto known = inputs_.find(id); known != inputs_.end()) return known->second;
   const Array& array = flow_[id];
   InputBuffer input{array.data, array.dtype, array.elements};
+  input.lazy = array.lazy;
   if (!fusion_.stored(id)) {
     input.formula = AddFormula(id, /*define=*/false);
     if (SizeOf(input.dtype) < 8) {
@@ -90,25 +103,22 @@ int32_t StageWriter::RoutingOf(int32_t routing) {
   return known->second;
 }
 
-// Statistics of the same elements share a step, and so one pass over memory.
 void StageWriter::Add(ReduceStep step) {
-  const auto [known, is_new] = reduce_steps_.try_emplace(KeyOf(step), stage_.reduce_steps.size());
-  if (is_new) {
-    stage_.reduce_steps.push_back(std::move(step));
-    return;
-  }
-  ReduceStep& shared = stage_.reduce_steps[known->second];
-  StepSink sink = step.sinks.front();
-  auto& statistics = shared.statistics;
-  sink.statistic = static_cast<int32_t>(std::ranges::find(statistics, step.statistics.front()) -
-                                        statistics.begin());
-  if (sink.statistic == std::ssize(statistics)) statistics.push_back(step.statistics.front());
-  shared.sinks.push_back(sink);
+  std::vector<ReduceStep>& steps = stage_.reduce_steps;
+  const size_t place =
+      reduce_steps_.try_emplace(KeyOf(step, {step.cells}), steps.size()).first->second;
+  Share(std::move(step), place, steps);
 }
 
 void StageWriter::Add(SegmentStep step) {
+  std::vector<SegmentStep>& steps = stage_.segment_steps;
   step.routing = RoutingOf(step.routing);
-  stage_.segment_steps.push_back(std::move(step));
+  size_t place = steps.size();
+  if (step.self < 0) {  // A scatter has one output.
+    place = segment_steps_.try_emplace(KeyOf(step, {step.routing, step.outer, step.inner}), place)
+                .first->second;
+  }
+  Share(std::move(step), place, steps);
 }
 
 }  // namespace tdreduce::graph

@@ -42,7 +42,9 @@ class StageWriter {
   Stage& stage_;
   absl::flat_hash_map<ArrayId, int32_t> inputs_;
   absl::flat_hash_map<int32_t, int32_t> routings_;
-  absl::flat_hash_map<std::vector<int64_t>, size_t> reduce_steps_;  // By their sources.
+  // Places in the stage's lists, by what the steps read.
+  absl::flat_hash_map<std::vector<int64_t>, size_t> reduce_steps_;
+  absl::flat_hash_map<std::vector<int64_t>, size_t> segment_steps_;
   std::vector<ArrayId> temporaries_;
   int64_t bytes_ = 0;  // Since the last output.
 };

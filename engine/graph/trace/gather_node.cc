@@ -124,7 +124,7 @@ absl::StatusOr<Symbol> Trace(const nodes::Gather& node, Tracer& tracer) {
     const int64_t length = *next_length++;
     const SegmentStep* scattering = whole.value.elements() > 0 ? &*planned++ : nullptr;
     if (leaf.elements() == 0 || scattering == nullptr) {
-      variable = {{flow, flow.AddGiven(nullptr, leaf.dtype, 0)}};
+      variable = {{flow, flow.AddEmpty(leaf.dtype)}};
       return absl::OkStatus();
     }
     const SegmentStep step{routings[scattering->routing], scattering->outer, scattering->rows,

@@ -2,15 +2,14 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
+#include "engine/graph/dataflow/folds.h"
+#include "engine/plan/lazy_elements.h"
 #include "engine/support/status.h"
 
 namespace tdreduce::graph {
 namespace {
-
-Expr InRange(Expr index, int64_t bound) {
-  return And(LessEqual(0, index), Less(index, index.Integer(bound)));
-}
 
 absl::Status OutOfRange(int64_t bound) {
   return Invalid("an index is negative, or not less than ", bound);
@@ -26,7 +25,7 @@ absl::StatusOr<const Symbol*> UseIndex(const std::string& name, Tracer& tracer) 
 
 absl::StatusOr<Variable> Bounded(const Symbol& index, int64_t bound, Tracer& tracer) {
   const Expr value = index.leaves.front().value;
-  if (index.tensor()->data != nullptr || value.elements() == 0) return Variable{value};
+  if (IsGiven(*index.tensor()) || value.elements() == 0) return Variable{value};
   if (bound == 0) return OutOfRange(bound);
   const Expr valid = InRange(value, bound);
   tracer.FailWhere(Not(valid), OutOfRange(bound));
@@ -36,15 +35,14 @@ absl::StatusOr<Variable> Bounded(const Symbol& index, int64_t bound, Tracer& tra
 Variable BoundedUnderMask(const Symbol& index, std::span<const Variable> inputs, Plan& plan,
                           Tracer& tracer) {
   const Expr value = index.leaves.front().value;
-  const bool is_sound = index.tensor()->data != nullptr && plan.index_copy == nullptr;
-  if (is_sound || value.elements() == 0) return Variable{value};
   Routing& routing = plan.program.routings.front();
+  const bool has_strays = std::exchange(routing.unrepaired_index, -1) >= 0;
+  if ((IsGiven(*index.tensor()) && !has_strays) || value.elements() == 0) return Variable{value};
   routing.sorted = false;
   const Expr valid = InRange(value, routing.segments);
   for (const SegmentStep& step : plan.program.segment_steps) {
-    const Expr kept = Spread(inputs[step.source.mask.input].value, step.source.mask.runs);
-    const Expr stray = Spread(Not(valid), {{step.outer, 0}, {step.rows, 1}, {step.inner, 0}});
-    tracer.FailWhere(And(kept, stray), OutOfRange(routing.segments));
+    tracer.FailWhere(UnmaskedStrays(Not(valid), inputs[step.source.mask.input].value, step),
+                     OutOfRange(routing.segments));
   }
   return Variable{Select(valid, value, 0)};
 }

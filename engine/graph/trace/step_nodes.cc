@@ -7,6 +7,7 @@
 #include "engine/graph/dataflow/folds.h"
 #include "engine/graph/trace/index.h"
 #include "engine/graph/trace/tracer.h"
+#include "engine/plan/lazy_elements.h"
 #include "engine/plan/plan.h"
 #include "engine/plan/weights.h"
 #include "engine/support/status.h"
@@ -70,7 +71,7 @@ absl::StatusOr<Weighting> Import::AddWeighting(const std::string& mask,
   weighting.weights = symbol->value;
   ForEachLeaf(symbol->value, [&](const Tensor& leaf) {
     Expr& weight = inputs_[input++].value;
-    if (leaf.data != nullptr) return;  // The planner checks the caller's own.
+    if (IsGiven(leaf)) return;  // The planner checks the caller's own.
     const Expr valid = And(LessEqual(0, weight), IsFinite(weight));
     tracer_.FailWhere(Not(valid), Invalid("a weight is negative, infinite or NaN"));
     weight = As(Select(valid, weight, 0), weight.dtype());
@@ -159,7 +160,7 @@ absl::StatusOr<Symbol> Import::Run(Plan plan, const Reduction& reduction) {
   // An output that no step writes is empty.
   Symbol result{std::move(plan.results.front().value)};
   for (const OutputBuffer& output : program.outputs) {
-    result.leaves.push_back({{flow, flow.AddGiven(nullptr, output.dtype, 0)}});
+    result.leaves.push_back({{flow, flow.AddEmpty(output.dtype)}});
   }
   const auto add_all = [&](auto& steps) {
     for (auto& step : steps) AddStep(std::move(step), reduction, program, result);
@@ -203,7 +204,7 @@ absl::StatusOr<Symbol> Trace(const nodes::SegmentReduce& node, Tracer& tracer) {
                             import.AddWeighting(node.mask, node.weights));
   TDREDUCE_ASSIGN_OR_RETURN(const Symbol* index, UseIndex(node.index, tracer));
   const Segments segments{*index->tensor(), node.num_segments, node.axis};
-  if (!node.num_segments && segments.index.data == nullptr && segments.index.elements() > 0) {
+  if (!node.num_segments && !IsGiven(segments.index) && segments.index.elements() > 0) {
     return Invalid("num_segments is needed unless the index is an input, with its elements");
   }
   TDREDUCE_ASSIGN_OR_RETURN(

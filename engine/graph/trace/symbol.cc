@@ -55,7 +55,10 @@ absl::StatusOr<Symbol> ChangeLeaves(const Symbol& symbol,
     Variable& variable = result.leaves[++leaf];
     const std::pair before(variable.value.id(), tensor.dtype);
     status = change(tensor, variable);
-    if (std::pair(variable.value.id(), tensor.dtype) != before) tensor.data = nullptr;
+    if (std::pair(variable.value.id(), tensor.dtype) != before) {
+      tensor.data = nullptr;
+      tensor.lazy = nullptr;
+    }
   });
   if (status.ok()) {
     FitBatchSizes(result.value);

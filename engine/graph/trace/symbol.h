@@ -11,7 +11,7 @@ namespace tdreduce::graph {
 
 // What a name stands for.
 struct Symbol {
-  // Keys, shapes and dtypes as the caller sees them. A leaf has `data` only if it is the caller's.
+  // Keys, shapes and dtypes as the caller sees them. Only the caller's own leaves are IsGiven.
   Value value;
   // One for each leaf, in order. An integer has its leaf's dtype. A float may have any float dtype,
   // and so more precision than its leaf.

@@ -21,7 +21,8 @@ class Tracer {
     absl::Status error;
   };
 
-  explicit Tracer(const Reserve& reserve) : reserve_(reserve), meter_(flow_, reserve) {}
+  Tracer(Dataflow& flow, const Reserve& reserve)
+      : reserve_(reserve), flow_(flow), meter_(flow_, reserve) {}
 
   Dataflow& flow() { return flow_; }
   Tape& tape() { return tape_; }
@@ -55,7 +56,7 @@ class Tracer {
   absl::Status ChargeCopy(const InputTree& tree, int32_t top);
 
   const Reserve& reserve_;
-  Dataflow flow_;
+  Dataflow& flow_;
   Meter meter_;
   Tape tape_;
   absl::node_hash_map<std::string, Definition> names_;

@@ -1,0 +1,25 @@
+# Whole calls of any size: reading, cutting, running and merging.
+add_library(tdreduce_core STATIC
+  batch_runner.cc
+  call.cc
+  execution.cc
+  inputs.cc
+  partial.cc
+  tiling/analysis.cc
+  tiling/batch.cc
+  tiling/carries.cc
+  tiling/grid.cc
+  tiling/map_pass.cc
+  tiling/probe.cc
+  tiling/reduce_pass.cc
+  tiling/segment_pass.cc
+  tiling/segment_view.cc
+  tiling/select_pass.cc
+  tiling/slicer.cc
+  tiling/states.cc
+  tiling/tile_schedule.cc
+  tiling/window.cc
+  tiling/workload.cc
+  work.cc)
+target_link_libraries(tdreduce_core PUBLIC tdreduce_engine)
+tdreduce_compile_in_batches(tdreduce_core)

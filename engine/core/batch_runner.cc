@@ -1,0 +1,130 @@
+#include "engine/core/batch_runner.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "engine/core/work.h"
+#include "engine/support/arithmetic.h"
+#include "engine/support/status.h"
+
+namespace tdreduce::core {
+namespace {
+
+bool IsRead(const Batch::Load& load) {
+  return load.buffer->lazy != nullptr && !load.buffer->stored;
+}
+
+int64_t RoomFor(const Batch::Load& load) {
+  return RoundUp(IsRead(load) ? load.bytes() : load.CopiedBytes(), kOutputAlignment);
+}
+
+}  // namespace
+
+void AddToReport(const Report& run, Report& total) {
+  if (run.device == Device::kCuda) total.device = Device::kCuda;
+  if (total.fallback_reason == FallbackReason::kNone) {
+    total.fallback_reason = run.fallback_reason;
+    total.fallback_detail = run.fallback_detail;
+  }
+  total.workspace = {std::max(total.workspace.host_bytes, run.workspace.host_bytes),
+                     std::max(total.workspace.device_bytes, run.workspace.device_bytes)};
+  total.timings.transfer_seconds += run.timings.transfer_seconds;
+  total.timings.compute_seconds += run.timings.compute_seconds;
+}
+
+absl::Status RunProgram(const Program& program, PreparedProgram& prepared, std::byte* block,
+                        Context& context) {
+  TDREDUCE_RETURN_IF_ERROR(context.host.BeforeRun(WorkOf(program)));
+  const Reserve for_fallback = [&](int64_t bytes) {
+    return context.host.Reserve(PoolCost(bytes), Lifetime::kPiece);
+  };
+  TDREDUCE_RETURN_IF_ERROR(context.engine.Run(prepared, block, context.cancellation, for_fallback));
+  AddToReport(prepared.report(), context.report);
+  return absl::OkStatus();
+}
+
+absl::Status BatchRunner::Run() {
+  TDREDUCE_ASSIGN_OR_RETURN(std::unique_ptr<Batch> batch, schedule_.NextBatch());
+  TDREDUCE_RETURN_IF_ERROR(FillStored(batch.get()));
+  while (batch != nullptr) {
+    // The source sends the next batch's elements while this one's are computed.
+    TDREDUCE_ASSIGN_OR_RETURN(std::unique_ptr<Batch> next, schedule_.NextBatch());
+    TDREDUCE_RETURN_IF_ERROR(Announce(next.get()));
+    TDREDUCE_RETURN_IF_ERROR(RunBatch(*batch));
+    batch = std::move(next);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status BatchRunner::FillStored(const Batch* first) {
+  std::vector<Buffer*> buffers;
+  std::vector<Inputs::Part> parts;
+  int64_t bytes = 0;
+  for (Buffer& buffer : schedule_.buffers()) {
+    if (!buffer.stored || buffer.data != nullptr) continue;
+    buffers.push_back(&buffer);
+    bytes += RoundUp(buffer.bytes(), kOutputAlignment);
+    if (buffer.lazy != nullptr) parts.push_back(WholeOf(buffer.lazy));
+  }
+  TDREDUCE_ASSIGN_OR_RETURN(stored_, context_.engine.pool().Allocate(bytes));
+  TDREDUCE_RETURN_IF_ERROR(inputs_.Announce(parts));
+  TDREDUCE_RETURN_IF_ERROR(Announce(first));
+  for (std::byte* next = stored_.data(); Buffer * buffer : buffers) {
+    if (buffer->lazy != nullptr)
+      TDREDUCE_RETURN_IF_ERROR(inputs_.Read(WholeOf(buffer->lazy), next));
+    buffer->data = std::exchange(next, next + RoundUp(buffer->bytes(), kOutputAlignment));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status BatchRunner::Announce(const Batch* batch) {
+  if (batch == nullptr) return absl::OkStatus();
+  std::vector<Inputs::Part> parts;
+  for (const Batch::Load& load : batch->loads()) {
+    if (IsRead(load)) parts.push_back({load.buffer->lazy, load.window});
+  }
+  return inputs_.Announce(parts);
+}
+
+// The probes may have missed the largest tile, and a GPU's workspace is not the CPU's.
+absl::StatusOr<HostPool::Buffer> BatchRunner::Allocate(int64_t bytes, int64_t beside) {
+  if (const int64_t more = bytes + beside - allowed_bytes_; more > 0) {
+    TDREDUCE_RETURN_IF_ERROR(context_.host.Reserve(PoolCost(more), Lifetime::kPiece));
+    allowed_bytes_ += more;
+  }
+  return context_.engine.pool().Allocate(bytes);
+}
+
+absl::Status BatchRunner::RunBatch(Batch& batch) {
+  TDREDUCE_RETURN_IF_ERROR(context_.cancellation.Check());
+  int64_t load_bytes = 0;
+  for (const Batch::Load& load : batch.loads()) load_bytes += RoomFor(load);
+  TDREDUCE_ASSIGN_OR_RETURN(const HostPool::Buffer loaded, Allocate(load_bytes, 0));
+  for (std::byte* next = loaded.data(); const Batch::Load& load : batch.loads()) {
+    const Buffer& buffer = *load.buffer;
+    const std::byte* elements = next;
+    if (IsRead(load)) {
+      TDREDUCE_RETURN_IF_ERROR(inputs_.Read({buffer.lazy, load.window}, next));
+    } else if (load.window.contiguous()) {
+      elements = buffer.data + load.window.offset() * SizeOf(buffer.dtype);
+    } else {
+      load.window.Gather(buffer.data, SizeOf(buffer.dtype), next);
+    }
+    batch.flow().Bind(load.array, elements);
+    next += RoomFor(load);
+  }
+
+  TDREDUCE_ASSIGN_OR_RETURN(const Program program, batch.MakeProgram());
+  TDREDUCE_ASSIGN_OR_RETURN(
+      PreparedProgram prepared,
+      context_.engine.Prepare(program, context_.device, context_.input_bytes));
+  TDREDUCE_ASSIGN_OR_RETURN(
+      const HostPool::Buffer outputs,
+      Allocate(program.output_block_bytes, load_bytes + prepared.report().workspace.host_bytes));
+  TDREDUCE_RETURN_IF_ERROR(RunProgram(program, prepared, outputs.data(), context_));
+  return batch.Finish({program, outputs.data()});
+}
+
+}  // namespace tdreduce::core

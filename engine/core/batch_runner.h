@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "engine/core/context.h"
+#include "engine/core/inputs.h"
+#include "engine/core/tiling/tile_schedule.h"
+#include "engine/support/host_pool.h"
+
+namespace tdreduce::core {
+
+// What a block of this size takes of the engine's pool, which rounds up by an eighth at most.
+constexpr int64_t PoolCost(int64_t bytes) { return bytes + bytes / 8 + 128; }
+
+// Runs a prepared program on its device, and adds to the context's report.
+absl::Status RunProgram(const Program& program, PreparedProgram& prepared, std::byte* block,
+                        Context& context);
+void AddToReport(const Report& run, Report& total);
+
+// Runs the batches of a schedule one after another. PoolCost of the schedule's memory is reserved.
+class BatchRunner {
+ public:
+  BatchRunner(TileSchedule& schedule, Inputs& inputs, Context& context)
+      : schedule_(schedule),
+        inputs_(inputs),
+        context_(context),
+        allowed_bytes_(schedule.batch_bytes()) {}
+
+  absl::Status Run();
+
+ private:
+  absl::Status FillStored(const Batch* first);
+  absl::Status Announce(const Batch* batch);
+  absl::Status RunBatch(Batch& batch);
+  absl::StatusOr<HostPool::Buffer> Allocate(int64_t bytes, int64_t beside);
+
+  TileSchedule& schedule_;
+  Inputs& inputs_;
+  Context& context_;
+  int64_t allowed_bytes_;  // For one batch.
+  HostPool::Buffer stored_;
+};
+
+}  // namespace tdreduce::core

@@ -1,0 +1,156 @@
+#include "engine/core/call.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "engine/core/batch_runner.h"
+#include "engine/core/execution.h"
+#include "engine/core/inputs.h"
+#include "engine/core/partial.h"
+#include "engine/graph/evaluate.h"
+#include "engine/plan/plan.h"
+#include "engine/support/status.h"
+
+namespace tdreduce::core {
+namespace {
+
+absl::StatusOr<Plan> PlanOf(const ReduceRequest& request, const Reserve& reserve) {
+  return request.segments
+             ? PlanSegmentReduce(request.input, *request.segments, request.reductions,
+                                 request.weighting, reserve)
+             : PlanReduce(request.input, request.reductions, request.weighting, reserve);
+}
+
+absl::StatusOr<Plan> PlanOf(const ScatterRequest& request, const Reserve& reserve) {
+  return PlanScatterReduce(request.input, request.src, request.scatter, reserve);
+}
+
+absl::StatusOr<Plan> PlanOf(const Graph& graph, const Reserve& reserve) {
+  return PlanEvaluate(graph, reserve);
+}
+
+// One request, from its shapes to its results.
+class Call {
+ public:
+  Call(const Request& request, Inputs& inputs, Sink* sink, Context& context)
+      : request_(request), inputs_(inputs), sink_(sink), context_(context) {}
+
+  // It is planned from shapes and admitted. If that shows weights or indices that are not in
+  // memory, they are surveyed, and it is planned again with what they hold.
+  absl::StatusOr<Outcome> Run(bool has_source) {
+    absl::Status planned = Prepare(has_source);
+    while (!planned.ok() && inputs_.survey_decides_shape()) {
+      TDREDUCE_RETURN_IF_ERROR(inputs_.Survey());
+      planned = Prepare(has_source);
+    }
+    TDREDUCE_RETURN_IF_ERROR(planned);
+    TDREDUCE_RETURN_IF_ERROR(context_.host.Admit(Estimated()));
+    if (context_.validate_only) return Validate();
+    if (inputs_.needs_survey()) {
+      TDREDUCE_RETURN_IF_ERROR(inputs_.Survey());
+      TDREDUCE_RETURN_IF_ERROR(Prepare(has_source));
+    }
+    TDREDUCE_RETURN_IF_ERROR(sink_ != nullptr ? RunIntoSink() : RunIntoMemory());
+    return Conclude();
+  }
+
+ private:
+  absl::Status Prepare(bool has_source) {
+    execution_.reset();
+    plan_.reset();
+    // A new plan takes the place of the last.
+    int64_t bytes = 0;
+    const Reserve reserve = [&](int64_t more) -> absl::Status {
+      TDREDUCE_RETURN_IF_ERROR(context_.cancellation.Check());
+      bytes += more;
+      if (bytes > context_.max_memory_bytes) {
+        return TooLarge("planning this many reductions and entries needs ", bytes,
+                        " bytes of memory; the limit is ", context_.max_memory_bytes);
+      }
+      if (bytes <= plan_bytes_) return absl::OkStatus();
+      return context_.host.Reserve(bytes - std::exchange(plan_bytes_, bytes), Lifetime::kPiece);
+    };
+    TDREDUCE_ASSIGN_OR_RETURN(
+        plan_, std::visit([&](const auto& kind) { return PlanOf(kind, reserve); }, request_));
+    // Without a source it could not run as it is, and whoever asks may mean to cut it.
+    if (context_.validate_only && !has_source) return absl::OkStatus();
+    const auto outputs =
+        sink_ != nullptr ? Execution::Outputs::kWriter : Execution::Outputs::kBlock;
+    TDREDUCE_ASSIGN_OR_RETURN(execution_,
+                              Execution::Prepare(plan_->program, outputs, context_, reserve));
+    return absl::OkStatus();
+  }
+
+  Estimate Estimated() const {
+    if (context_.validate_only) return {plan_->results};
+    const int64_t block_bytes = sink_ == nullptr ? plan_->program.output_block_bytes : 0;
+    return {plan_->results,
+            execution_->memory_bytes() + PoolCost(inputs_.survey_bytes() + block_bytes),
+            execution_->work()};
+  }
+
+  absl::StatusOr<Outcome> Validate() {
+    if (execution_) {
+      TDREDUCE_RETURN_IF_ERROR(execution_->ReportOnly());
+    } else {
+      TDREDUCE_ASSIGN_OR_RETURN(const PreparedProgram whole,
+                                context_.engine.Prepare(plan_->program, context_.device));
+      context_.report = whole.report();
+    }
+    if (sink_ != nullptr) TDREDUCE_RETURN_IF_ERROR(sink_->Begin(plan_->results));
+    return Conclude();
+  }
+
+  absl::Status RunIntoMemory() {
+    TDREDUCE_ASSIGN_OR_RETURN(
+        std::byte* const block,
+        context_.host.Allocate(plan_->program.output_block_bytes, Lifetime::kCall));
+    TDREDUCE_RETURN_IF_ERROR(execution_->Run(inputs_, block));
+    plan_->BindResults(block);
+    return plan_->Verify(block);
+  }
+
+  absl::Status RunIntoSink() {
+    TDREDUCE_RETURN_IF_ERROR(sink_->Begin(plan_->results));
+    std::vector<const Tensor*> leaves;
+    for (const Result& result : plan_->results) {
+      ForEachLeaf(result.value, [&](const Tensor& leaf) { leaves.push_back(&leaf); });
+    }
+    return execution_->Run(inputs_, [&](int32_t output, const Window& window,
+                                        const std::byte* elements) {
+      if (output >= std::ssize(leaves)) {
+        return plan_->deferred_checks[output - leaves.size()].Verify(elements, window.elements());
+      }
+      return WriteWindow(*sink_, output, *leaves[output], window, elements);
+    });
+  }
+
+  Outcome Conclude() {
+    Outcome outcome{std::move(plan_->results)};
+    for (const Result& result : outcome.results) {
+      ForEachLeaf(result.value, [&](const Tensor& leaf) { outcome.output_bytes += leaf.bytes(); });
+    }
+    return outcome;
+  }
+
+  const Request& request_;
+  Inputs& inputs_;
+  Sink* const sink_;
+  Context& context_;
+  int64_t plan_bytes_ = 0;
+  std::optional<Plan> plan_;
+  std::optional<Execution> execution_;
+};
+
+}  // namespace
+
+absl::StatusOr<Outcome> Compute(Request request, Source* source, Sink* sink, Context& context) {
+  Inputs inputs(source, context);
+  ForEachTensor(request, [&](Tensor& tensor) { inputs.Add(tensor); });
+  const auto* reduce = std::get_if<ReduceRequest>(&request);
+  if (reduce != nullptr && reduce->return_partial) return ComputePartial(*reduce, inputs, context);
+  return Call(request, inputs, sink, context).Run(source != nullptr);
+}
+
+}  // namespace tdreduce::core

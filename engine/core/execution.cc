@@ -1,0 +1,188 @@
+#include "engine/core/execution.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "engine/core/batch_runner.h"
+#include "engine/core/work.h"
+#include "engine/support/arithmetic.h"
+#include "engine/support/status.h"
+
+namespace tdreduce::core {
+namespace {
+
+// In tiles: the most work that runs in one go, and the most that is read or written in one go.
+constexpr double kMaxWholeWork = 64;
+constexpr int64_t kMaxWholeBytes = 8;
+
+template <class Visitor>
+void ForEachStage(auto& program, Visitor visit) {
+  for (auto& stage : program.earlier) visit(stage);
+  visit(program);
+}
+
+// Whether tiles would cut a step whose bits depend on how it is cut.
+bool HasLargeStep(const Stage& stage, int64_t tile) {
+  const auto any = [](const auto& steps, auto is_large) {
+    return std::ranges::any_of(steps, is_large);
+  };
+  const auto has_large_output = [&](const auto& step) {
+    return stage.outputs[step.output].elements > tile;
+  };
+  return any(stage.normalize_steps, has_large_output) || any(stage.scan_steps, has_large_output) ||
+         any(stage.reduce_steps,
+             [&](const ReduceStep& step) { return step.samples > tile / step.cells; }) ||
+         any(stage.segment_steps, [&](const SegmentStep& step) {
+           return std::max(step.rows, stage.routings[step.routing].segments) >
+                  tile / (step.outer * step.inner);
+         });
+}
+
+// The inputs that are not in memory, each once, with their places in a block for all of them.
+struct LazyInputs {
+  explicit LazyInputs(const Program& program) {
+    ForEachStage(program, [&](const Stage& stage) {
+      for (const InputBuffer& input : stage.inputs) {
+        if (input.lazy == nullptr || !offsets.try_emplace(input.lazy, bytes).second) continue;
+        parts.push_back(WholeOf(input.lazy));
+        bytes = std::min(bytes + RoundUp(input.bytes(), kOutputAlignment), int64_t{1} << 62);
+      }
+    });
+  }
+
+  std::vector<Inputs::Part> parts;
+  absl::flat_hash_map<const LazyElements*, int64_t> offsets;
+  int64_t bytes = 0;
+};
+
+bool MayRunWhole(const Program& program, double work, int64_t moved_bytes, const Tiling& tiling) {
+  const int64_t tile = tiling.tile_elements;
+  bool may =
+      work <= kMaxWholeWork * static_cast<double>(tile) && moved_bytes <= kMaxWholeBytes * tile;
+  ForEachStage(program, [&](const Stage& stage) { may = may && !HasLargeStep(stage, tile); });
+  return may;
+}
+
+bool HasUncheckedIndex(const Program& program) {
+  return std::ranges::any_of(program.routings,
+                             [](const Routing& routing) { return routing.unrepaired_index >= 0; });
+}
+
+}  // namespace
+
+absl::StatusOr<Execution> Execution::Prepare(const Program& program, Outputs outputs,
+                                             Context& context, const Reserve& reserve) {
+  Execution execution(program, context);
+  execution.work_ = WorkOf(program);
+  const int64_t lazy_bytes = LazyInputs(program).bytes;
+  const int64_t moved_bytes =
+      lazy_bytes + (outputs == Outputs::kWriter ? program.output_block_bytes : 0);
+  if (MayRunWhole(program, execution.work_, moved_bytes, context.tiling) &&
+      (lazy_bytes == 0 || !HasUncheckedIndex(program))) {
+    TDREDUCE_ASSIGN_OR_RETURN(execution.whole_,
+                              context.engine.Prepare(program, context.device, context.input_bytes));
+    execution.whole_bytes_ = moved_bytes + execution.whole_->report().workspace.host_bytes;
+    if (execution.whole_bytes_ <= context.max_memory_bytes / 2) return execution;
+    execution.whole_.reset();
+  }
+
+  const ScratchOf scratch_of = [&](const Program& tile) -> absl::StatusOr<int64_t> {
+    TDREDUCE_ASSIGN_OR_RETURN(const PreparedProgram prepared,
+                              context.engine.Prepare(tile, context.device, context.input_bytes));
+    return std::max<int64_t>(prepared.report().workspace.host_bytes - tile.temporary_block_bytes,
+                             0);
+  };
+  // A device that cannot be had is an error before any element is read.
+  TDREDUCE_RETURN_IF_ERROR(scratch_of(Program()).status());
+  TDREDUCE_ASSIGN_OR_RETURN(
+      execution.tiles_,
+      TileSchedule::Make(program, {context.tiling, context.max_memory_bytes, scratch_of, reserve}));
+  execution.work_ = execution.tiles_->work();
+  return execution;
+}
+
+int64_t Execution::memory_bytes() const {
+  return PoolCost(whole_ ? whole_bytes_ : tiles_->memory_bytes());
+}
+
+absl::Status Execution::ReportOnly() {
+  if (whole_) {
+    AddToReport(whole_->report(), context_->report);
+    return absl::OkStatus();
+  }
+  const Program nothing;
+  TDREDUCE_ASSIGN_OR_RETURN(
+      const PreparedProgram prepared,
+      context_->engine.Prepare(nothing, context_->device, context_->input_bytes));
+  Report report = prepared.report();
+  report.workspace.host_bytes = tiles_->memory_bytes();
+  AddToReport(report, context_->report);
+  return absl::OkStatus();
+}
+
+absl::Status Execution::Run(Inputs& inputs, std::byte* block) {
+  TDREDUCE_RETURN_IF_ERROR(context_->host.Reserve(memory_bytes(), Lifetime::kPiece));
+  if (whole_) return RunWhole(inputs, block);
+  return RunTiles(inputs, [&](int32_t number, const Window& window, const std::byte* elements) {
+    const OutputBuffer& output = program_->outputs[number];
+    window.Scatter(elements, SizeOf(output.dtype), block + output.offset);
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Execution::Run(Inputs& inputs, const OutputWriter& writer) {
+  TDREDUCE_RETURN_IF_ERROR(context_->host.Reserve(memory_bytes(), Lifetime::kPiece));
+  if (!whole_) return RunTiles(inputs, writer);
+  TDREDUCE_ASSIGN_OR_RETURN(const HostPool::Buffer block,
+                            context_->engine.pool().Allocate(program_->output_block_bytes));
+  TDREDUCE_RETURN_IF_ERROR(RunWhole(inputs, block.data()));
+  for (int32_t number = 0; number < std::ssize(program_->outputs); ++number) {
+    const OutputBuffer& output = program_->outputs[number];
+    if (output.elements == 0) continue;
+    TDREDUCE_RETURN_IF_ERROR(
+        writer(number, Window::Whole(output.elements), block.data() + output.offset));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Execution::RunWhole(Inputs& inputs, std::byte* block) {
+  const LazyInputs lazy(*program_);
+  if (lazy.parts.empty()) return RunProgram(*program_, *whole_, block, *context_);
+
+  TDREDUCE_ASSIGN_OR_RETURN(const HostPool::Buffer loaded,
+                            context_->engine.pool().Allocate(lazy.bytes));
+  TDREDUCE_RETURN_IF_ERROR(inputs.Announce(lazy.parts));
+  for (const Inputs::Part& part : lazy.parts) {
+    TDREDUCE_RETURN_IF_ERROR(inputs.Read(part, loaded.data() + lazy.offsets.at(part.tensor)));
+  }
+  Program bound = *program_;
+  ForEachStage(bound, [&](Stage& stage) {
+    for (InputBuffer& input : stage.inputs) {
+      if (input.lazy != nullptr)
+        input.data = loaded.data() + lazy.offsets.at(std::exchange(input.lazy, nullptr));
+    }
+  });
+  TDREDUCE_ASSIGN_OR_RETURN(
+      PreparedProgram prepared,
+      context_->engine.Prepare(bound, context_->device, context_->input_bytes));
+  return RunProgram(bound, prepared, block, *context_);
+}
+
+absl::Status Execution::RunTiles(Inputs& inputs, const OutputWriter& writer) {
+  tiles_->SetWriter(writer);
+  return BatchRunner(*tiles_, inputs, *context_).Run();
+}
+
+absl::Status WriteWindow(Sink& sink, int64_t number, const Tensor& result, const Window& window,
+                         const std::byte* elements) {
+  for (Box& box : window.Boxes(result.shape)) {
+    const int64_t bytes = box.elements() * SizeOf(result.dtype);
+    TDREDUCE_RETURN_IF_ERROR(sink.Write({number, std::move(box)}, elements));
+    elements += bytes;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tdreduce::core

@@ -1,0 +1,46 @@
+#include "engine/core/tiling/batch.h"
+
+#include "engine/graph/schedule/schedule.h"
+#include "engine/support/status.h"
+
+namespace tdreduce::core {
+
+graph::ArrayId Batch::AddLoad(const Buffer& buffer, const Window& window) {
+  const auto [known, is_new] = loaded_.try_emplace({&buffer, window}, flow_.size());
+  if (!is_new) return known->second;
+  const graph::ArrayId array =
+      flow_.AddGiven({.dtype = buffer.dtype, .elements = window.elements()});
+  if (window.elements() > 0) loads_.push_back({&buffer, window, array});
+  return array;
+}
+
+int32_t Batch::AddRouting(Routing routing) {
+  std::vector<int64_t> key = {routing.index, routing.sorted ? 1 : 0, routing.segments,
+                              routing.segments_per_index};
+  for (const Routing::Axis& axis : routing.axes) {
+    key.insert(key.end(), {axis.size, axis.index_stride, axis.row_stride, axis.segment_stride});
+  }
+  const auto [known, is_new] = routings_.try_emplace(std::move(key));
+  if (is_new) known->second = flow_.AddRouting(std::move(routing));
+  return known->second;
+}
+
+int32_t Batch::Want(graph::ArrayId array, DType dtype) {
+  wanted_.push_back({array, dtype});
+  return static_cast<int32_t>(wanted_.size() - 1);
+}
+
+absl::StatusOr<Program> Batch::MakeProgram() const {
+  const Reserve reserved_with_the_batch;
+  graph::Meter meter(flow_, reserved_with_the_batch);
+  TDREDUCE_ASSIGN_OR_RETURN(Program program, graph::Schedule(flow_, wanted_, meter));
+  for (const Load& load : loads_) program.input_bytes += load.bytes();
+  return program;
+}
+
+absl::Status Batch::Finish(const Outputs& outputs) const {
+  for (const Delivery& delivery : deliveries_) TDREDUCE_RETURN_IF_ERROR(delivery(outputs));
+  return absl::OkStatus();
+}
+
+}  // namespace tdreduce::core

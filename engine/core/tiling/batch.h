@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "engine/core/tiling/analysis.h"
+#include "engine/core/tiling/window.h"
+#include "engine/graph/dataflow/dataflow.h"
+
+namespace tdreduce::core {
+
+// Some tiles that run as one program: what they load, compute and deliver.
+class Batch {
+ public:
+  struct Load {
+    const Buffer* buffer = nullptr;
+    Window window;
+    graph::ArrayId array = graph::kNoArray;  // Stands for it in the batch's dataflow.
+
+    int64_t bytes() const { return window.elements() * SizeOf(buffer->dtype); }
+    // If the buffer is in memory.
+    int64_t CopiedBytes() const { return window.contiguous() ? 0 : bytes(); }
+  };
+
+  // The elements of the arrays that were wanted, by the numbers that Want gave.
+  class Outputs {
+   public:
+    Outputs(const Program& program, const std::byte* block) : program_(program), block_(block) {}
+    const std::byte* operator[](int32_t output) const {
+      return block_ + program_.outputs[output].offset;
+    }
+
+   private:
+    const Program& program_;
+    const std::byte* block_;
+  };
+  using Delivery = std::function<absl::Status(const Outputs&)>;
+
+  // A probe is only measured, and never run.
+  explicit Batch(bool is_probe = false) : is_probe_(is_probe) {}
+
+  bool is_probe() const { return is_probe_; }
+  graph::Dataflow& flow() { return flow_; }
+  const graph::Dataflow& flow() const { return flow_; }
+  const std::vector<Load>& loads() const { return loads_; }
+  const std::vector<graph::Wanted>& wanted() const { return wanted_; }
+
+  // Tiles that need the same window of a buffer, or the same routing, share it.
+  graph::ArrayId AddLoad(const Buffer& buffer, const Window& window);
+  int32_t AddRouting(Routing routing);
+  // Returns consecutive numbers.
+  int32_t Want(graph::ArrayId array, DType dtype);
+  // Deliveries follow the run, in this order.
+  void Deliver(Delivery delivery) { deliveries_.push_back(std::move(delivery)); }
+
+  // Says that the next tile of some pass needs what this batch delivers.
+  void Close() { closed_ = true; }
+  bool closed() const { return closed_; }
+
+  // Its inputs are the loads, wherever Dataflow::Bind has put them.
+  absl::StatusOr<Program> MakeProgram() const;
+  absl::Status Finish(const Outputs& outputs) const;
+
+ private:
+  const bool is_probe_;
+  bool closed_ = false;
+  graph::Dataflow flow_;
+  std::vector<Load> loads_;
+  absl::flat_hash_map<std::pair<const Buffer*, Window>, graph::ArrayId> loaded_;
+  absl::flat_hash_map<std::vector<int64_t>, int32_t> routings_;
+  std::vector<graph::Wanted> wanted_;
+  std::vector<Delivery> deliveries_;
+};
+
+}  // namespace tdreduce::core

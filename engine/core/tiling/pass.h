@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/status.h"
+#include "engine/core/tiling/analysis.h"
+#include "engine/core/tiling/batch.h"
+#include "engine/core/tiling/carries.h"
+
+namespace tdreduce::core {
+
+// Where the results of a pass go.
+struct Destination {
+  DType dtype = DType::kFloat32;
+  Finish finish;  // For a reduce or segment step.
+  std::function<absl::Status(const Window& window, const std::byte* elements)> write;
+};
+using Destinations = absl::InlinedVector<Destination, 1>;
+
+// Computes one array tile by tile. How it is cut follows from the array and what it is made from,
+// and from nothing else in the call, so neither do its bits.
+class Pass {
+ public:
+  virtual ~Pass() = default;
+
+  // The elements that a tile should have.
+  virtual int64_t best_tile_elements() const = 0;
+  // Lays out tiles of at most so many elements, as far as the array can be cut. It comes first.
+  virtual void Cut(int64_t tile_elements) = 0;
+
+  virtual int64_t tiles() const = 0;
+  // Enough tiles to show the most memory that any takes.
+  virtual std::vector<int64_t> TilesToProbe() const;
+  // Tiles are added in order, and a batch is delivered before the one after it runs.
+  virtual absl::Status AddTile(int64_t tile, Batch& batch) = 0;
+
+  // What it holds from tile to tile. It is known once they have been probed.
+  int64_t held_bytes() const { return state_bytes() + carries_.bytes(); }
+
+ protected:
+  Pass(const Analysis& analysis, Destinations destinations)
+      : analysis_(analysis), destinations_(std::move(destinations)) {}
+
+  virtual int64_t state_bytes() const { return 0; }
+
+  const Analysis& analysis_;
+  const Destinations destinations_;
+  Carries carries_;
+};
+
+inline std::vector<int64_t> Pass::TilesToProbe() const {
+  // The second is the first that has a carry, or may straddle a reshape.
+  return tiles() > 1 ? std::vector<int64_t>{0, 1} : std::vector<int64_t>{0};
+}
+
+// For any array. With `computes` one that is stored is computed; otherwise it is copied.
+std::unique_ptr<Pass> MakeMapPass(const Analysis& analysis, graph::ArrayId id, bool computes,
+                                  Destinations destinations);
+// Each of these computes the result of that kind of step.
+std::unique_ptr<Pass> MakeReducePass(const Analysis& analysis, graph::ArrayId id,
+                                     Destinations destinations);
+std::unique_ptr<Pass> MakeSelectPass(const Analysis& analysis, graph::ArrayId id,
+                                     Destinations destinations);
+std::unique_ptr<Pass> MakeSegmentPass(const Analysis& analysis, graph::ArrayId id,
+                                      Destinations destinations);
+
+// Has a window of the batch's `array` written to each destination.
+void DeliverArray(graph::ArrayId array, std::span<const Destination> destinations,
+                  const Window& window, Batch& batch);
+
+}  // namespace tdreduce::core

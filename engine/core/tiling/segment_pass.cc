@@ -1,0 +1,274 @@
+// Segments and scatter. The dims that keep their place are cut into bands. A band that is too long
+// for a tile is cut by rows, and merged as states. If even those are too many, the segments are cut
+// into ranges, and the rows are read again for each.
+#include <algorithm>
+#include <utility>
+
+#include "engine/core/tiling/pass.h"
+#include "engine/core/tiling/segment_view.h"
+#include "engine/core/tiling/slicer.h"
+#include "engine/core/tiling/states.h"
+#include "engine/graph/dataflow/expr.h"
+#include "engine/plan/lazy_elements.h"
+#include "engine/support/arithmetic.h"
+#include "engine/support/status.h"
+#include "engine/tensor/element.h"
+
+namespace tdreduce::core {
+namespace {
+
+using graph::ArrayId;
+using graph::Expr;
+
+// Merging a state costs about as much as folding ten elements. So a tile should have many elements
+// for each of its cells, and has at least a few.
+constexpr int64_t kBestElementsPerCell = 16;
+constexpr int64_t kLeastElementsPerCell = 4;
+
+class SegmentPass final : public Pass {
+ public:
+  SegmentPass(const Analysis& analysis, ArrayId id, Destinations destinations)
+      : Pass(analysis, std::move(destinations)),
+        results_(analysis.flow()[id].elements),
+        step_(std::get<SegmentStep>(analysis.flow().step(id))),
+        routing_(analysis.flow().routing(step_.routing)),
+        view_(step_, routing_),
+        rows_(view_.dims[view_.routed].size),
+        segments_(view_.dims[view_.routed].extent),
+        states_(step_.statistics.front()) {}
+
+  int64_t best_tile_elements() const override {
+    const int64_t usual = analysis_.tiling().tile_elements;
+    const int64_t cells =
+        segments_ * std::min(results_ / segments_, usual / analysis_.tiling().min_run);
+    return std::min(whole_elements(), std::clamp(kBestElementsPerCell * cells, usual,
+                                                 analysis_.roomy_tile_elements()));
+  }
+
+  void Cut(int64_t tile_elements) override {
+    const bool has_strays = routing_.unrepaired_index >= 0;
+    is_whole_ = whole_elements() <= tile_elements && routing_.index != routing_.unrepaired_index;
+    if (is_whole_) return;
+    const int64_t min_run = analysis_.tiling().min_run;
+    const int64_t beside = view_.dims[view_.routed].result_stride;
+    const int64_t complete = tile_elements / std::max(rows_, segments_);
+    // Rows are not cut if that leaves a band a cache line wide, or about.
+    merges_ = has_strays || rows_ == 0 || complete < std::min(beside, CeilDiv(min_run, 4));
+    const int64_t cells = std::max<int64_t>(tile_elements / kLeastElementsPerCell, 1);
+    range_ = merges_ ? std::min(segments_, cells) : segments_;
+    CutBands(merges_ ? std::min({cells / range_, beside, tile_elements / min_run}) : complete);
+    tile_rows_ = merges_ ? std::max<int64_t>(tile_elements / band_elements_, 1) : rows_;
+    tiles_per_range_ = merges_ ? CeilDiv(rows_, tile_rows_) + 1 : 1;
+
+    unreached_.clear();
+    for (const Window& window : view_.Unreached()) {
+      InferredShape shape(window.elements());
+      AdoptRuns(InferredShape(results_), window.runs(), shape);
+      unreached_.emplace_back(window, Grid(shape, tile_elements, 1));
+    }
+  }
+
+  int64_t tiles() const override {
+    if (is_whole_) return 1;
+    int64_t count = routed_tiles();
+    for (const auto& [window, grid] : unreached_) count += grid.tiles();
+    return count;
+  }
+
+  std::vector<int64_t> TilesToProbe() const override {
+    std::vector<int64_t> tiles = Pass::TilesToProbe();
+    if (is_whole_) return tiles;
+    tiles.push_back(tiles_per_range_ - 1);
+    if (routed_tiles() > tiles_per_range_) tiles.push_back(tiles_per_range_);
+    if (!unreached_.empty()) tiles.push_back(routed_tiles());
+    return tiles;
+  }
+
+  absl::Status AddTile(int64_t tile, Batch& batch) override {
+    Slicer slicer(analysis_, carries_, batch);
+    if (is_whole_) {
+      TDREDUCE_ASSIGN_OR_RETURN(SegmentStep step, slicer.WholeStep(step_));
+      DeliverResults(std::move(step), destinations_, Window::Whole(results_), batch);
+      return absl::OkStatus();
+    }
+    if (tile >= routed_tiles()) return CopyUnreached(tile - routed_tiles(), slicer, batch);
+
+    const int64_t first_row = tile % tiles_per_range_ * tile_rows_;
+    const int64_t first_segment = tile / tiles_per_range_ % ranges() * range_;
+    const Window segments =
+        Window::Range(first_segment, std::min(range_, segments_ - first_segment));
+    SegmentView::Part part = Band(tile / tiles_per_range_ / ranges());
+    part[view_.routed] = segments;
+    const Window cells = view_.WindowOf(part, &SegmentView::Dim::result_stride);
+    if (merges_ && first_row == 0) {
+      batch.Deliver([this, count = cells.elements()](const Batch::Outputs&) {
+        states_.Reset(count);
+        return absl::OkStatus();
+      });
+    }
+    if (first_row >= rows_) return FinishStates(cells, slicer, batch);
+    part[view_.routed] = Window::Range(first_row, std::min(tile_rows_, rows_ - first_row));
+    if (merges_) return MergeRows(part, segments, slicer, batch);
+
+    TDREDUCE_ASSIGN_OR_RETURN(SegmentStep step, StepFor(part, segments, slicer, batch));
+    if (step_.self >= 0) {
+      TDREDUCE_ASSIGN_OR_RETURN(step.self, slicer.Slice(step_.self, cells));
+      step.include_self = step_.include_self;
+    }
+    DeliverResults(std::move(step), destinations_, cells, batch);
+    return absl::OkStatus();
+  }
+
+ private:
+  int64_t whole_elements() const {
+    return std::max(step_.outer * step_.rows * step_.inner, results_);
+  }
+  int64_t ranges() const { return CeilDiv(segments_, range_); }
+  int64_t routed_tiles() const { return bands_ * ranges() * tiles_per_range_; }
+  // Whether a tile has rows for other segments than its own. They go to one more at either end.
+  bool has_margins() const { return range_ < segments_ || routing_.unrepaired_index >= 0; }
+
+  int64_t state_bytes() const override {
+    return merges_ && !is_whole_ ? states_.BytesFor(band_elements_ * range_) : 0;
+  }
+
+  void CutBands(int64_t elements) {
+    const InferredShape source =
+        analysis_.ShapeOf(step_.source, step_.outer * step_.rows * step_.inner);
+    grids_.assign(view_.dims.size(), Grid());
+    bands_ = band_elements_ = 1;
+    for (size_t d = view_.dims.size(); d-- > 0;) {
+      const SegmentView::Dim& dim = view_.dims[d];
+      if (d == view_.routed || dim.size == 1) continue;
+      InferredShape shape(dim.size);
+      if (rows_ > 0) shape.Adopt(source, {dim.size, dim.source_stride}, 1);
+      grids_[d] = Grid(shape, elements / band_elements_, elements / band_elements_);
+      bands_ *= grids_[d].tiles();
+      band_elements_ *= grids_[d].tile_elements();
+    }
+  }
+
+  SegmentView::Part Band(int64_t number) const {
+    SegmentView::Part part(grids_.size());
+    for (size_t d = grids_.size(); d-- > 0; number /= grids_[d].tiles()) {
+      part[d] = grids_[d].Tile(number % grids_[d].tiles());
+    }
+    return part;
+  }
+
+  absl::StatusOr<SegmentStep> StepFor(const SegmentView::Part& part, const Window& segments,
+                                      Slicer& slicer, Batch& batch) const {
+    SegmentStep step{.statistics = step_.statistics};
+    Routing routing = view_.Route(part, segments.elements() + (has_margins() ? 2 : 0), step);
+    TDREDUCE_ASSIGN_OR_RETURN(
+        step.source,
+        slicer.SliceElements(step_.source, view_.WindowOf(part, &SegmentView::Dim::source_stride)));
+    const bool has_strays = routing_.unrepaired_index >= 0;
+    TDREDUCE_ASSIGN_OR_RETURN(routing.index,
+                              slicer.Slice(has_strays ? routing_.unrepaired_index : routing_.index,
+                                           view_.WindowOf(part, &SegmentView::Dim::index_stride)));
+    if (has_margins()) {
+      const Expr index(batch.flow(), routing.index);
+      const Expr own = index - index.Integer(segments.offset() - 1);
+      routing.index = Minimum(Maximum(own, 0), own.Integer(segments.elements() + 1)).id();
+    }
+    routing.sorted = routing_.sorted && !has_strays;
+    step.routing = batch.AddRouting(std::move(routing));
+    return step;
+  }
+
+  // Whether a sorted index shows, without being read, that none of the rows is in the segments.
+  bool Misses(const Window& rows, const Window& segments) const {
+    if (!routing_.sorted || routing_.unrepaired_index >= 0) return false;
+    const graph::Array& index = analysis_.flow()[routing_.index];
+    const int64_t end = rows.offset() + rows.elements();
+    int64_t least = 0;
+    int64_t most = segments_;
+    if (index.data != nullptr) {
+      least = LoadElement<int64_t>(index.dtype, index.data, rows.offset());
+      most = LoadElement<int64_t>(index.dtype, index.data, end - 1);
+    } else if (index.lazy != nullptr && index.lazy->index) {
+      const std::vector<int64_t>& fences = index.lazy->index->fences;
+      const int64_t after = CeilDiv(end - 1, IndexSummary::kFenceSpacing);
+      least = fences[rows.offset() / IndexSummary::kFenceSpacing];
+      if (after < std::ssize(fences)) most = fences[after];
+    }
+    return most < segments.offset() || least >= segments.offset() + segments.elements();
+  }
+
+  absl::Status MergeRows(const SegmentView::Part& part, const Window& segments, Slicer& slicer,
+                         Batch& batch) {
+    const Window& rows = part[view_.routed];
+    if (!batch.is_probe() && Misses(rows, segments)) return absl::OkStatus();
+    TDREDUCE_ASSIGN_OR_RETURN(SegmentStep step, StepFor(part, segments, slicer, batch));
+    const Routing& routing = batch.flow().routing(step.routing);
+    const int64_t cells = step.outer * routing.segments * step.inner;
+    const int64_t after = routing.segments_per_index * step.inner;
+    const int64_t line = (segments.elements() + (has_margins() ? 2 : 0)) * after;
+    const Window own(has_margins() ? after : 0,
+                     {{cells / line, line}, {segments.elements() * after, 1}});
+    // These are the rows' own numbers for segments. For a scatter only their order matters.
+    const Window positions =
+        Window::Range(rows.offset() * (step.rows / rows.elements()), step.rows);
+    const int32_t words = states_.WantStates(std::move(step), cells, batch);
+    batch.Deliver([this, words, own, positions](const Batch::Outputs& outputs) {
+      states_.Merge(outputs, words, own, positions);
+      return absl::OkStatus();
+    });
+    return absl::OkStatus();
+  }
+
+  absl::Status FinishStates(const Window& cells, Slicer& slicer, Batch& batch) {
+    int32_t output = -1;
+    DType dtype = DType::kFloat32;
+    if (step_.self >= 0) {
+      TDREDUCE_ASSIGN_OR_RETURN(const ArrayId self, slicer.Slice(step_.self, cells));
+      dtype = batch.flow()[self].dtype;
+      output = batch.Want(self, dtype);
+    }
+    batch.Deliver([this, cells, output, dtype](const Batch::Outputs& outputs) {
+      return states_.Finish(destinations_, cells,
+                            {output >= 0 ? outputs[output] : nullptr, dtype, step_.include_self});
+    });
+    return absl::OkStatus();
+  }
+
+  absl::Status CopyUnreached(int64_t tile, Slicer& slicer, Batch& batch) const {
+    const auto* region = unreached_.begin();
+    for (; tile >= region->second.tiles(); ++region) tile -= region->second.tiles();
+    const auto& [window, grid] = *region;
+    // The grid follows the window's runs, so no tile straddles them.
+    const Window cells = Window::Range(window.offset(), 1)
+                             .Around(grid.Tile(tile).Through(window.runs()).value_or(Window()));
+    TDREDUCE_ASSIGN_OR_RETURN(const ArrayId self, slicer.Slice(step_.self, cells));
+    DeliverArray(self, destinations_, cells, batch);
+    return absl::OkStatus();
+  }
+
+  const int64_t results_;
+  const SegmentStep& step_;
+  const Routing& routing_;
+  const SegmentView view_;
+  const int64_t rows_;
+  const int64_t segments_;
+  TileStates states_;
+
+  bool is_whole_ = false;  // One tile, as it was planned. The rest is then not used.
+  bool merges_ = false;
+  std::vector<Grid> grids_;  // By dim.
+  int64_t bands_ = 1;
+  int64_t band_elements_ = 1;
+  int64_t range_ = 1;  // Segments in a tile.
+  int64_t tile_rows_ = 1;
+  int64_t tiles_per_range_ = 1;  // With states, the last has no rows and writes the results.
+  absl::InlinedVector<std::pair<Window, Grid>, 1> unreached_;
+};
+
+}  // namespace
+
+std::unique_ptr<Pass> MakeSegmentPass(const Analysis& analysis, ArrayId id,
+                                      Destinations destinations) {
+  return std::make_unique<SegmentPass>(analysis, id, std::move(destinations));
+}
+
+}  // namespace tdreduce::core

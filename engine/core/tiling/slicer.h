@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "engine/core/tiling/analysis.h"
+#include "engine/core/tiling/batch.h"
+#include "engine/core/tiling/carries.h"
+#include "engine/graph/dataflow/expr.h"
+
+namespace tdreduce::core {
+
+// Adds to a batch the work for one tile. A window of any array is the same operation on windows of
+// what the array is made from, down to those that are loaded. What a method returns is in terms of
+// the batch's dataflow.
+class Slicer {
+ public:
+  Slicer(const Analysis& analysis, Carries& carries, Batch& batch)
+      : analysis_(analysis), flow_(analysis.flow()), carries_(carries), batch_(batch) {}
+
+  absl::StatusOr<graph::ArrayId> Slice(graph::ArrayId id, const Window& window);
+  // The same, but an array that is stored is computed.
+  absl::StatusOr<graph::ArrayId> Compute(graph::ArrayId id, const Window& window);
+
+  // Some elements of a step's source, with their mask and weights but no layout.
+  absl::StatusOr<StepSource> SliceElements(const StepSource& source, const Window& elements);
+  // Some samples of some cells.
+  absl::StatusOr<StepSource> SliceCells(const StepSource& source, const Window& cells,
+                                        const Window& samples);
+  absl::StatusOr<SegmentStep> WholeStep(const SegmentStep& step);
+
+ private:
+  using Key = std::pair<graph::ArrayId, Window>;
+
+  // Chains can be too long to recurse along. So the private methods note what they lack in
+  // `pending_` and add nothing, and are called again once that is there.
+  template <class Attempt>
+  auto Complete(Attempt attempt) -> absl::StatusOr<decltype(attempt())>;
+  absl::Status ComputePending();
+  bool Waits() const { return pending_.size() > known_pending_; }
+  graph::ArrayId Get(graph::ArrayId id, const Window& window);
+  graph::ArrayId GetWhole(graph::ArrayId id) { return Get(id, Window::Whole(flow_[id].elements)); }
+
+  graph::ArrayId Define(graph::ArrayId id, const Window& window);
+  graph::ArrayId DefineInstruction(const graph::Array& array, const Window& window);
+  graph::ArrayId DefineGather(const graph::Array& array, const Window& window);
+  // These give kNoArray where the window does not suit the step.
+  template <class Step>
+  graph::ArrayId DefineStep(graph::ArrayId id, Step step, const Window& window);
+  graph::ArrayId DefineStep(graph::ArrayId id, NormalizeStep step, const Window& window);
+  graph::ArrayId DefineStep(graph::ArrayId id, ScanStep step, const Window& window);
+  graph::ArrayId DefineStep(graph::ArrayId id, SegmentStep step, const Window& window);
+
+  Broadcast BroadcastOf(const Broadcast& operand, const Window& window);
+  StepSource ElementsOf(const StepSource& source, const Window& elements);
+  std::optional<StepSource> CellsOf(const StepSource& source, const Window& cells,
+                                    const Window& samples);
+  SegmentStep WholeOf(SegmentStep step);
+  graph::Expr OffsetsOf(const Window& window, const Runs& walk);
+  graph::Expr Local(graph::ArrayId id) { return {batch_.flow(), id}; }
+
+  const Analysis& analysis_;
+  const graph::Dataflow& flow_;
+  Carries& carries_;
+  Batch& batch_;
+  absl::flat_hash_map<Key, graph::ArrayId> sliced_;
+  std::vector<Key> pending_;
+  size_t known_pending_ = 0;  // Before the attempt in progress.
+};
+
+}  // namespace tdreduce::core

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "engine/core/tiling/batch.h"
+#include "engine/core/tiling/pass.h"
+#include "engine/core/tiling/window.h"
+
+namespace tdreduce::core {
+
+// Adds a reduce or segment step that has one statistic to a batch, with its results as they are
+// wanted, and has them delivered as the window `cells`.
+void DeliverResults(const graph::Step& step, const Destinations& destinations, const Window& cells,
+                    Batch& batch);
+
+// The states of some cells of such a step, merged from tile after tile.
+class TileStates {
+ public:
+  explicit TileStates(const Statistic& statistic) : statistic_(statistic) {}
+
+  // With the room that Finish needs.
+  int64_t BytesFor(int64_t cells) const;
+
+  // Adds the step for a tile to the batch, and returns the first of the outputs with its states.
+  int32_t WantStates(const graph::Step& step, int64_t cells, Batch& batch) const;
+
+  // Starts on this many cells, which have seen nothing.
+  void Reset(int64_t cells);
+  // Merges the tile's states at `from` into all of ours. `positions` gives, for the position of a
+  // sample in the tile, that in the whole.
+  void Merge(const Batch::Outputs& outputs, int32_t first_output, const Window& from,
+             const Window& positions);
+
+  // The elements that a scatter's cells start with, as in SegmentStep.
+  struct Self {
+    const std::byte* elements = nullptr;  // Null if there are none.
+    DType dtype = DType::kFloat32;
+    bool included = false;
+  };
+  // Writes the results as the window `cells`, and frees the states.
+  absl::Status Finish(const Destinations& destinations, const Window& cells, const Self& self);
+
+ private:
+  Statistic statistic_;
+  int64_t cells_ = 0;
+  std::vector<std::byte> states_;
+};
+
+}  // namespace tdreduce::core

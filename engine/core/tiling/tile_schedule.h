@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/core/tiling/analysis.h"
+#include "engine/core/tiling/probe.h"
+#include "engine/core/tiling/workload.h"
+#include "engine/support/reserve.h"
+
+namespace tdreduce::core {
+
+// Takes some elements of one of a program's outputs. They are gone after the return.
+using OutputWriter =
+    std::function<absl::Status(int32_t output, const Window& window, const std::byte* elements)>;
+
+// A program of any size as a sequence of batches, each of which fits in memory.
+class TileSchedule {
+ public:
+  struct Options {
+    Tiling tiling;
+    int64_t max_memory_bytes = 0;
+    ScratchOf scratch_of;
+    Reserve reserve;  // For the schedule's own memory. Its errors end the planning.
+  };
+
+  // Reads no element, and refuses what cannot be cut small enough.
+  static absl::StatusOr<std::unique_ptr<TileSchedule>> Make(const Program& program,
+                                                            const Options& options);
+
+  // Those that are `stored` need memory before the first batch, and the caller's their elements.
+  std::deque<Buffer>& buffers() { return analysis_.buffers(); }
+  int64_t batch_bytes() const { return batch_bytes_; }  // For the largest.
+  // For a batch, the stored buffers and what passes hold between batches.
+  int64_t memory_bytes() const { return batch_bytes_ + held_bytes_ + stored_bytes_; }
+  double work() const { return work_; }
+
+  void SetWriter(OutputWriter writer) { writer_ = std::move(writer); }
+  // Null after the last. It may be called before the batch before it has run.
+  absl::StatusOr<std::unique_ptr<Batch>> NextBatch();
+
+ private:
+  // Passes that begin with the same load. They take turns tile by tile, and so share their loads.
+  struct Group {
+    int32_t level = 0;
+    int64_t tiles = 0;
+    TileCost cost;  // Of one tile of each.
+    int64_t held_bytes = 0;
+    std::vector<std::unique_ptr<Pass>> passes;
+  };
+  class Planner;
+
+  TileSchedule(const Program& program, const Options& options);
+
+  Workload workload_;
+  Analysis analysis_;
+  const int32_t outputs_;
+  const int64_t usual_batch_bytes_;
+  OutputWriter writer_;
+  std::vector<Group> groups_;  // In order of level.
+  int64_t batch_bytes_ = 0;
+  int64_t held_bytes_ = 0;
+  int64_t stored_bytes_ = 0;
+  double work_ = 0;
+  size_t next_group_ = 0;
+  int64_t next_tile_ = 0;
+};
+
+}  // namespace tdreduce::core

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "engine/tensor/layout.h"
+
+namespace tdreduce::core {
+
+// How work is cut. The bits of a result depend on these, so only tests change them.
+struct Tiling {
+  int64_t tile_elements = 1 << 19;
+  // A tile that cannot be contiguous has runs of at least this many elements, where shapes allow.
+  int64_t min_run = 64;
+
+  // The elements of the least tile that holds all of such a dim.
+  double LeastTile(Run dim) const {
+    return static_cast<double>(dim.size) * static_cast<double>(std::min(dim.stride, min_run));
+  }
+  // Whether tiles can hold the dim whole.
+  bool Holds(Run dim) const { return LeastTile(dim) <= static_cast<double>(tile_elements); }
+};
+
+// All samples of a cell as one dim, with the stride of the nearest two.
+inline Run SampleDim(const Layout& layout) {
+  return {layout.samples, layout.reduced.empty() ? 1 : layout.reduced.back().stride};
+}
+
+}  // namespace tdreduce::core

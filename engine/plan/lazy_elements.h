@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "engine/plan/index_survey.h"
+#include "engine/plan/weights.h"
+#include "tdreduce/tensor.h"
+
+namespace tdreduce {
+
+// Stands for the elements of a caller's tensor that is not in memory. Planners cannot read them, so
+// they note here what they need to know. engine/core finds that out, and plans again.
+struct LazyElements {
+  Tensor* tensor = nullptr;  // In the request.
+  int64_t number = 0;        // Among the request's tensors.
+
+  bool is_weights = false;
+  bool is_index = false;
+  bool decides_shape = false;  // Planning has failed for want of `index`.
+
+  std::optional<WeightSummary> weights;
+  std::optional<IndexSummary> index;
+};
+
+// Whether a tensor is the caller's own, with elements that planning checks.
+inline bool IsGiven(const Tensor& tensor) {
+  return tensor.data != nullptr || tensor.lazy != nullptr;
+}
+
+}  // namespace tdreduce
