@@ -1,6 +1,7 @@
 // Expressions with known values and gradients: those of dfdx 0.5's tests, and cases that torch gets
 // wrong.
 #include <cmath>
+#include <functional>
 #include <numbers>
 
 #include "gmock/gmock.h"
@@ -242,6 +243,43 @@ TEST_P(Conformance, ExpressionsRoundOnceAndWrapIntegers) {
            {0x1p63L + 1, 6},
            {-2, 0, 0x1p63L - 1},
            {1, 1, 1}}));
+}
+
+TEST_P(Conformance, SignedAndUnsignedIntegersCompareExactly) {
+  const Values signeds = {-0x1p63L, -1, 0, 0x1p53L, 0x1p53L + 1, 0x1p63L - 1};
+  const Values unsigneds = {0, 0x1p53L, 0x1p53L + 1, 0x1p63L - 1, 0x1p63L, 0x1p64L - 1};
+  GraphWriter w;
+  const Name s = w.Input(Array(DType::kInt64, {6, 1}, signeds));
+  const Name u = w.Input(Vector(DType::kUInt64, unsigneds));
+  std::vector<Name> outputs;
+  std::vector<Values> expected;
+  const auto add = [&](Function function, auto compare) {
+    for (const bool swapped : {false, true}) {
+      outputs.push_back(w.Call(function, {swapped ? u : s, swapped ? s : u}));
+      Values& truths = expected.emplace_back();
+      for (const Exact a : signeds) {
+        for (const Exact b : unsigneds) truths.push_back(swapped ? compare(b, a) : compare(a, b));
+      }
+    }
+  };
+  add(kEq, std::equal_to());
+  add(kNe, std::not_equal_to());
+  add(kLt, std::less());
+  add(kLe, std::less_equal());
+  add(kGt, std::greater());
+  add(kGe, std::greater_equal());
+  EXPECT_TRUE(Are(w.Run(*backend_, outputs), expected));
+}
+
+TEST_P(Conformance, ChoicesOrderTheWholeRangeOfUInt64) {
+  GraphWriter w;
+  const Name u = w.Input(Vector(DType::kUInt64, {0x1p64L - 1, 0x1p53L + 1, 1}));
+  const Name s = w.Input(Vector(DType::kInt64, {-1, 0x1p53L, 1}));
+  const Name low = w.Input(Vector(DType::kUInt8, {2, 2, 2}));
+  EXPECT_TRUE(Are(w.Run(*backend_, {w.Call(kClamp, {u, int64_t{2}, int64_t{10}}),
+                                    w.Call(kClamp, {u, low, int64_t{10}}),
+                                    w.Call(kValueMask, {low, u, s}), w.Call(kMinimum, {u, s})}),
+                  {{10, 10, 2}, {10, 10, 2}, {2, 2, 1}, {-1, 0x1p53L, 1}}));
 }
 
 TEST_P(Conformance, FloatsCastToTheWholeRangeOfUInt64) {

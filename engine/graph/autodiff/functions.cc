@@ -1,5 +1,8 @@
 #include "engine/graph/autodiff/functions.h"
 
+#include <algorithm>
+#include <array>
+
 namespace tdreduce::graph {
 namespace {
 
@@ -24,15 +27,32 @@ Expr DifferentiateClamp(Expr x, Expr low, Expr high, size_t k, Expr g) {
 
 Signature SignatureOf(Function function) {
   using enum Function;
-  const size_t operands = function <= kDetach ? 1 : function <= kNansTo ? 2 : 3;
-  if ((function >= kSqrt && function <= kSigmoid) || function == kDiv || function == kPow) {
-    return {operands, Signature::kFloat};
+  // clang-format off
+  switch (function) {
+    case kNeg: case kAbs: case kSquare: case kRelu: case kDetach:
+      return {1, Signature::kArithmetic};
+    case kSqrt: case kExp: case kLog: case kSin: case kCos: case kTanh: case kSigmoid:
+      return {1, Signature::kFloat};
+    case kIsNan: case kIsFinite: case kLogicalNot:
+      return {1, Signature::kPredicate};
+    case kAdd: case kSub: case kMul:
+      return {2, Signature::kArithmetic};
+    case kDiv: case kPow:
+      return {2, Signature::kFloat};
+    case kEq: case kNe: case kLt: case kLe: case kGt: case kGe: case kLogicalAnd: case kLogicalOr:
+      return {2, Signature::kPredicate};
+    case kMinimum: case kMaximum: case kNansTo:
+      return {2, Signature::kChoice};
+    case kClamp: case kWhere: case kValueMask:
+      return {3, Signature::kChoice};
   }
-  if ((function >= kIsNan && function <= kLogicalNot) ||
-      (function >= kEq && function <= kLogicalOr)) {
-    return {operands, Signature::kPredicate};
-  }
-  return {operands, function >= kMinimum ? Signature::kChoice : Signature::kArithmetic};
+  // clang-format on
+  return {};
+}
+
+bool IsComparison(Function function) {
+  using enum Function;
+  return std::ranges::count(std::array{kEq, kNe, kLt, kLe, kGt, kGe}, function) > 0;
 }
 
 Expr Evaluate(Function function, std::span<const Expr> operands) {
@@ -74,9 +94,10 @@ Expr Evaluate(Function function, std::span<const Expr> operands) {
     case kNansTo: return Select(IsNan(x), y, x);
     case kClamp: return Minimum(Maximum(x, y), z);
     case kWhere: return Select(x, y, z);
-    default: return x;
+    case kDetach: case kValueMask: break;
   }
   // clang-format on
+  return x;
 }
 
 Expr Differentiate(Function function, std::span<const Expr> operands, size_t k, Expr r, Expr g) {
@@ -108,9 +129,13 @@ Expr Differentiate(Function function, std::span<const Expr> operands, size_t k, 
     case kNansTo: return k == 0 ? Select(IsNan(x), 0, g) : Select(IsNan(x), g, 0);
     case kClamp: return DifferentiateClamp(x, y, operands[2], k, g);
     case kWhere: return k == 1 ? Select(x, g, 0) : Select(x, 0, g);
-    default: return g;
+    case kAdd: return g;
+    // The tape records none of these.
+    case kIsNan: case kIsFinite: case kLogicalNot: case kLogicalAnd: case kLogicalOr: case kEq:
+    case kNe: case kLt: case kLe: case kGt: case kGe: case kDetach: case kValueMask: break;
   }
   // clang-format on
+  return g.Real(0);
 }
 
 }  // namespace tdreduce::graph

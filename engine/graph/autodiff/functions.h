@@ -24,6 +24,9 @@ struct Signature {
 
 Signature SignatureOf(Function function);
 
+// Whether it is one of ==, !=, <, <=, > and >=.
+bool IsComparison(Function function);
+
 // Not for kValueMask, which is kEq and kWhere. kClamp needs both bounds.
 Expr Evaluate(Function function, std::span<const Expr> operands);
 

@@ -54,6 +54,20 @@ absl::Status CheckScalars(std::span<const Typed> operands, DType dtype, Signatur
   return absl::OkStatus();
 }
 
+// No dtype holds both a uint64 and a signed integer, and float64 would round them. A negative
+// number is below every uint64, and any other is itself one.
+std::optional<Expr> CompareMixedSigns(Function function, std::span<const Typed> operands) {
+  if (!IsComparison(function)) return std::nullopt;
+  const size_t k = operands[0].dtype == DType::kUInt64 ? 1 : 0;
+  if (!IsSignedInteger(operands[k].dtype) || operands[1 - k].dtype != DType::kUInt64) {
+    return std::nullopt;
+  }
+  const Few<Expr> values = {operands[0].variable.value, operands[1].variable.value};
+  Few<Expr> stand_ins(2, values[k].Integer(0));
+  stand_ins[k] = values[k].Integer(-1);
+  return Select(Less(values[k], 0), Evaluate(function, stand_ins), Evaluate(function, values));
+}
+
 absl::StatusOr<Typed> ApplyTo(Function function, std::span<const Typed> operands, Tape& tape) {
   const Signature::Kind kind = SignatureOf(function).kind;
   const size_t first = function == Function::kWhere ? 1 : 0;
@@ -66,6 +80,8 @@ absl::StatusOr<Typed> ApplyTo(Function function, std::span<const Typed> operands
     return Invalid(FunctionName(function), " does not apply to bool; cast it first");
   }
   TDREDUCE_RETURN_IF_ERROR(CheckScalars(operands, dtype, kind));
+  if (const auto exact = CompareMixedSigns(function, operands))
+    return Typed{{*exact}, DType::kBool};
 
   Few<Expr> values;
   Few<Variable> variables;
@@ -75,6 +91,8 @@ absl::StatusOr<Typed> ApplyTo(Function function, std::span<const Typed> operands
       const bool rounded =
           kind == Signature::kPredicate || (kind == Signature::kChoice && operand.scalar);
       value = rounded ? Convert(value, dtype) : ToReal(value);
+    } else if (dtype == DType::kUInt64 && kind == Signature::kChoice && values.size() >= first) {
+      value = As(value, dtype);  // So that a choice between them is compared as unsigned too.
     }
     values.push_back(value);
     variables.push_back(operand.variable);
