@@ -17,8 +17,7 @@ struct Granularity {
   int64_t piece_blocks = 2048;
   // Smaller ranges of pinned memory are gathered too, because each copy costs some microseconds.
   int64_t direct_copy_bytes = int64_t{128} << 10;
-  // The pinned staging of all slots together. Half of it lets a few large runs share the link,
-  // which one can fill.
+  // The most pinned staging, of all slots together. A large run takes 80 MiB or more.
   int64_t staging_bytes = int64_t{512} << 20;
 };
 

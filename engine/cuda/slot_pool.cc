@@ -5,6 +5,7 @@
 #include <chrono>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
 
@@ -53,8 +54,7 @@ void SlotPool::Release(Lease lease, const absl::Status& outcome) {
   }
   // A slot that is too large would only evict all the others.
   std::erase_if(lease.slots, [&](const auto& slot) {
-    return !reusable || slot->capacity.total() > kMaxIdleDeviceBytes ||
-           slot->capacity.staging() > max_staging_bytes_;
+    return !reusable || slot->capacity.total() > kMaxIdleDeviceBytes;
   });
   const std::lock_guard lock(mutex_);
   for (auto& slot : lease.slots) idle_.push_back(std::move(slot));
@@ -66,15 +66,29 @@ void SlotPool::Release(Lease lease, const absl::Status& outcome) {
 // Waits for the run's turn. Its slots are null where none of the idle ones fits.
 absl::StatusOr<SlotPool::Lease> SlotPool::TakeIdle(std::span<const Footprint> needs,
                                                    const Cancellation& cancellation) {
+  Lease lease;
+  for (const Footprint& needed : needs) lease.staging_bytes += CapacityFor(needed).staging();
+  if (lease.staging_bytes > max_staging_bytes_) {
+    return TooLarge("the run needs ", lease.staging_bytes,
+                    " bytes of pinned staging, and the limit is ", max_staging_bytes_);
+  }
   std::unique_lock lock(mutex_);
-  while (leased_staging_bytes_ > max_staging_bytes_ / 2) {
+  const auto turn = waiting_.insert(waiting_.end(), lease.staging_bytes);
+  const absl::Cleanup leave = [&] {
+    waiting_.erase(turn);
+    released_.notify_all();
+  };
+  const auto spare = [&] {
+    return max_staging_bytes_ - leased_staging_bytes_ - lease.staging_bytes;
+  };
+  while (turn != waiting_.begin() || spare() < 0) {
     TDREDUCE_RETURN_IF_ERROR(cancellation.Check());
     released_.wait_for(lock, kPollInterval);
   }
-  Lease lease;
   for (const Footprint& needed : needs) {
-    const auto& slot = lease.slots.emplace_back(TakeSmallestFit(needed));
-    lease.staging_bytes += (slot != nullptr ? slot->capacity : CapacityFor(needed)).staging();
+    const int64_t counted = CapacityFor(needed).staging();
+    const auto& slot = lease.slots.emplace_back(TakeSmallestFit(needed, counted + spare()));
+    if (slot != nullptr) lease.staging_bytes += slot->capacity.staging() - counted;
   }
   leased_staging_bytes_ += lease.staging_bytes;
   FreeSurplus();
@@ -96,10 +110,12 @@ bool SlotPool::FreeIdle() {
   return any;
 }
 
-std::unique_ptr<Slot> SlotPool::TakeSmallestFit(const Footprint& needed) {
+std::unique_ptr<Slot> SlotPool::TakeSmallestFit(const Footprint& needed,
+                                                int64_t max_staging_bytes) {
   auto best = idle_.end();
   for (auto slot = idle_.begin(); slot != idle_.end(); ++slot) {
-    if (!needed.FitsIn((*slot)->capacity)) continue;
+    if (!needed.FitsIn((*slot)->capacity) || (*slot)->capacity.staging() > max_staging_bytes)
+      continue;
     if (best == idle_.end() || (*slot)->capacity.total() < (*best)->capacity.total()) best = slot;
   }
   if (best == idle_.end()) return nullptr;

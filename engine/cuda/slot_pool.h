@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -18,9 +19,8 @@ namespace tdreduce::gpu {
 // Keeps slots between requests: allocating device or pinned memory takes milliseconds, and freeing
 // it stalls every stream. Thread-safe.
 //
-// No budget of the server's counts pinned staging, so the pool bounds it. A run waits while others
-// hold half of `max_staging_bytes`, and idle slots get what is left. Only a run that alone needs
-// more than the other half exceeds the bound.
+// The pinned staging of all slots, leased or idle, never passes `max_staging_bytes`. Runs wait in
+// turn until theirs fits, and idle slots get what is left.
 class SlotPool {
  public:
   using Slots = std::vector<std::unique_ptr<Slot>>;
@@ -38,7 +38,7 @@ class SlotPool {
   static Footprint CapacityFor(const Footprint& needed);
 
   // One slot for each need, in order. When memory is short it frees the idle slots and tries once
-  // more.
+  // more. RESOURCE_EXHAUSTED if the needs alone pass the bound on staging.
   absl::StatusOr<Lease> Acquire(std::span<const Footprint> needs, const Cancellation& cancellation);
   // Waits for whatever a failed run left in flight. After a CUDA error the slots are freed.
   void Release(Lease lease, const absl::Status& outcome);
@@ -50,7 +50,7 @@ class SlotPool {
   // Returns whether there were any.
   bool FreeIdle();
   // These two need the lock. Freeing under it keeps others from allocating too soon.
-  std::unique_ptr<Slot> TakeSmallestFit(const Footprint& needed);
+  std::unique_ptr<Slot> TakeSmallestFit(const Footprint& needed, int64_t max_staging_bytes);
   void FreeSurplus();
 
   Context& context_;
@@ -59,6 +59,7 @@ class SlotPool {
   std::condition_variable released_;
   std::deque<std::unique_ptr<Slot>> idle_;  // Oldest first.
   int64_t leased_staging_bytes_ = 0;
+  std::list<int64_t> waiting_;  // The staging that each waiting run needs, oldest first.
 };
 
 }  // namespace tdreduce::gpu

@@ -156,13 +156,31 @@ TEST_F(PipelineTest, StagingStaysWithinItsBoundHoweverManyRequestsCome) {
 TEST_F(PipelineTest, ARunWaitsForStagingUntilItIsFreeOrItsDeadlinePasses) {
   gpu::Context context;
   gpu::SlotPool pool(context, kMebibyte);
-  const gpu::Footprint beyond_the_bound[] = {{.upload = 2 * kMebibyte}};
+  const gpu::Footprint whole_bound[] = {{.upload = kMebibyte / 2, .download = kMebibyte / 2}};
   const gpu::Footprint small[] = {{.upload = 1}};
-  gpu::SlotPool::Lease lease = pool.Acquire(beyond_the_bound, Cancellation()).value();
+  gpu::SlotPool::Lease lease = pool.Acquire(whole_bound, Cancellation()).value();
   const std::jthread patient([&] { EXPECT_TRUE(pool.Acquire(small, Cancellation()).ok()); });
   const Cancellation soon(Cancellation::Clock::now() + std::chrono::milliseconds(20));
   EXPECT_TRUE(absl::IsDeadlineExceeded(pool.Acquire(small, soon).status()));
   pool.Release(std::move(lease), absl::OkStatus());
+}
+
+TEST_F(PipelineTest, ARunThatAloneNeedsTooMuchStagingIsRefused) {
+  gpu::Context context;
+  gpu::SlotPool pool(context, kMebibyte);
+  const gpu::Footprint halves[] = {{.upload = kMebibyte / 2}, {.upload = kMebibyte / 2 + 1}};
+  EXPECT_TRUE(absl::IsResourceExhausted(pool.Acquire(halves, Cancellation()).status()));
+  EXPECT_EQ(ReadCounters().allocations, 0);
+}
+
+TEST_F(PipelineTest, AnOversizedIdleSlotDoesNotTakeARunPastTheStagingBound) {
+  gpu::Context context;
+  gpu::SlotPool pool(context, kMebibyte);
+  const gpu::Footprint first[] = {{.upload = kMebibyte * 3 / 4}};
+  pool.Release(pool.Acquire(first, Cancellation()).value(), absl::OkStatus());
+  const gpu::Footprint second[] = {{.upload = 1}, {.download = kMebibyte / 2}};
+  EXPECT_TRUE(pool.Acquire(second, Cancellation()).ok());
+  EXPECT_LE(ReadCounters().peak_staging_bytes, kMebibyte);
 }
 
 // A float64 product rounds at every merge, so any change of order shows in it.
