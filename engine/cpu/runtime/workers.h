@@ -16,7 +16,8 @@ class Workers {
   int threads() const { return threads_; }
 
   // Calls `body(begin, end)` on ranges that together cover [0, tasks), and returns when all are
-  // done. `elements` is the work in all: a little of it runs on the calling thread alone.
+  // done. `elements` is the work in all: a little of it runs on the calling thread alone, and so
+  // does somewhat more if it would have to wait for another caller.
   void Run(int64_t tasks, int64_t elements, absl::FunctionRef<void(int64_t, int64_t)> body);
 
  private:
