@@ -36,11 +36,13 @@ add_library(tdreduce_cpu STATIC
   shortcuts/few_samples.cc
   shortcuts/float_softmax.cc
   shortcuts/narrow_integers.cc
+  shortcuts/running_product.cc
   shortcuts/running_sum.cc
   shortcuts/stateless_fold.cc
   shortcuts/stateless_loops.cc
   shortcuts/stateless_scan.cc
   shortcuts/summary.cc
+  shortcuts/switch.cc
   simd/convert.cc)
 target_link_libraries(tdreduce_cpu PUBLIC tdreduce_engine hwy::hwy PRIVATE TBB::tbb)
 

@@ -2,4 +2,6 @@ tdreduce_test(engine_test
   SOURCES cpu_backend_test.cc cpu_segments_test.cc graph_plan_test.cc plan_errors_test.cc
           reduce_plan_test.cc support_test.cc
   LIBRARIES tdreduce_cpu tdreduce_testing)
-tdreduce_test(cpu_order_test SOURCES cpu_order_test.cc LIBRARIES tdreduce_cpu tdreduce_testing)
+tdreduce_test(cpu_order_test
+  SOURCES cpu_order_test.cc cpu_shortcuts_test.cc cpu_workers_test.cc
+  LIBRARIES tdreduce_cpu tdreduce_testing)

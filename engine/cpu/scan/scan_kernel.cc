@@ -1,10 +1,8 @@
 #include "engine/cpu/scan/scan_kernel.h"
 
-#include <algorithm>
-#include <cfloat>
-#include <cmath>
 #include <type_traits>
 
+#include "engine/cpu/shortcuts/running_product.h"
 #include "engine/cpu/shortcuts/running_sum.h"
 #include "engine/cpu/simd/lookahead.h"
 #include "engine/stats/families.h"
@@ -74,43 +72,6 @@ template <class F>
   }
 }
 
-// While products stay normal numbers, they need no exponents. Returns false, with the states as
-// they were, if one does not.
-bool ScanProducts(const Block& block, Lookahead lookahead, Product::State* states,
-                  double* results) {
-  const Tile tile = block.tile;
-  const int64_t cells = block.cells.size();
-  double products[kMaxColumns];
-  for (int64_t i = 0; i < cells; ++i) {
-    if (states[i].exponent != 0 || !IsNormal(states[i].product)) return false;
-    products[i] = states[i].product;
-  }
-  bool underflowed = false;
-  const auto advance = [&](double& product, double x) {
-    product *= x;
-    underflowed |= std::fabs(product) < DBL_MIN;
-    return product;
-  };
-  for (int64_t row = 0; row < tile.rows; ++row, results += tile.width) {
-    const double* values = static_cast<const double*>(tile.values) + row * tile.stride;
-    double product = block.row_per_cell ? products[row] : 1;
-    for (int64_t first = 0; first < tile.width; first += kElementsPerPrefetch) {
-      lookahead.Step();
-      const int64_t end = std::min(tile.width, first + kElementsPerPrefetch);
-      if (block.row_per_cell) {
-        for (int64_t i = first; i < end; ++i) results[i] = advance(product, values[i]);
-      } else {
-        for (int64_t i = first; i < end; ++i) results[i] = advance(products[i], values[i]);
-      }
-      if (underflowed) return false;
-    }
-    if (block.row_per_cell) products[row] = product;
-  }
-  if (!std::all_of(products, products + cells, IsFinite)) return false;
-  for (int64_t i = 0; i < cells; ++i) states[i] = Product::FromLoop(products[i], 0);
-  return true;
-}
-
 }  // namespace
 
 void ScanBlock(const ScanStep& step, bool narrow, const Block& block,
@@ -120,14 +81,14 @@ void ScanBlock(const ScanStep& step, bool narrow, const Block& block,
                static_cast<double*>(results))) {
     return;
   }
-  const Tile& tile = block.tile;
-  const Lookahead lookahead(tile, destination,
-                            tile.rows * CeilDiv(tile.width, kElementsPerPrefetch));
-  if (step.statistic.family == Family::kProduct && tile.weights == nullptr &&
-      ScanProducts(block, lookahead, reinterpret_cast<Product::State*>(states),
+  if (step.statistic.family == Family::kProduct &&
+      ScanProducts(block, destination, reinterpret_cast<Product::State*>(states),
                    static_cast<double*>(results))) {
     return;
   }
+  const Tile& tile = block.tile;
+  const Lookahead lookahead(tile, destination,
+                            tile.rows * CeilDiv(tile.width, kElementsPerPrefetch));
   VisitFamily(step.statistic.family, [&]<class F>(F) {
     if constexpr (kIsScanned<F>) Scan<F>(step, block, lookahead, states, results);
   });

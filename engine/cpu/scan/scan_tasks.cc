@@ -9,6 +9,7 @@
 #include "engine/cpu/kernels/state_arrays.h"
 #include "engine/cpu/scan/scan_kernel.h"
 #include "engine/cpu/shortcuts/stateless_scan.h"
+#include "engine/cpu/shortcuts/switch.h"
 #include "engine/tensor/element.h"
 
 namespace tdreduce::cpu {
@@ -127,7 +128,7 @@ ScanTasks::ScanTasks(const Stage& stage) : stage_(stage) {
 }
 
 ScanTasks::Stateless ScanTasks::StatelessWayOf(const ScanStep& step) const {
-  if (HasCarry(step)) return Stateless::kNo;
+  if (!ShortcutsEnabled() || HasCarry(step)) return Stateless::kNo;
   const bool narrow_floats = step.statistic.family == Family::kSum &&
                              IsNarrow(step.statistic, stage_.inputs[step.source.input]);
   if (!narrow_floats && step.statistic.family != Family::kIntegerSum) return Stateless::kNo;

@@ -7,6 +7,7 @@
 #include "engine/cpu/kernels/state_arrays.h"
 #include "engine/cpu/reduce/tile_reducer.h"
 #include "engine/cpu/shortcuts/float_softmax.h"
+#include "engine/cpu/shortcuts/switch.h"
 #include "engine/stats/softmax.h"
 
 namespace tdreduce::cpu {
@@ -41,7 +42,7 @@ class SoftmaxTasks::Task : SweepTask {
         logarithm_(schedule.logarithm),
         by_rows_(PatternOf(source_.layout) == Pattern::kRows),
         format_(FormatFor(statistic_, input().dtype, Filter(context.stage, source_))),
-        floats_(format_.type == TileType::kFloat && !format_.weighted) {}
+        floats_(ShortcutsEnabled() && format_.type == TileType::kFloat && !format_.weighted) {}
 
   // Leaves the state of the split's samples at StatesOf(split_).
   void Fold() {

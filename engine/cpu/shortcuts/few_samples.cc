@@ -7,6 +7,7 @@
 
 #include "engine/cpu/runtime/prefetcher.h"
 #include "engine/cpu/runtime/ranges.h"
+#include "engine/cpu/shortcuts/switch.h"
 #include "engine/cpu/simd/tile.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -117,7 +118,7 @@ int64_t CutBefore(const ReduceStep& step, int64_t task) {
 }  // namespace
 
 bool HasFewSamples(const Stage& stage, const ReduceStep& step) {
-  if (step.sources.size() != 1 || step.samples > kMaxSamples) return false;
+  if (!ShortcutsEnabled() || step.sources.size() != 1 || step.samples > kMaxSamples) return false;
   const StepSource& source = step.sources.front();
   const Layout& layout = source.layout;
   const InputBuffer& input = stage.inputs[source.input];

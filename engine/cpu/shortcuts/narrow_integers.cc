@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "engine/cpu/shortcuts/switch.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/cpu/shortcuts/narrow_integers.cc"
 #include <hwy/foreach_target.h>
@@ -192,6 +194,7 @@ namespace tdreduce::cpu {
 
 HWY_EXPORT(ChooseNarrowKernel);
 const Kernel* NarrowKernel(const Statistic& statistic, DType dtype) {
+  if (!ShortcutsEnabled()) return nullptr;
   return HWY_DYNAMIC_DISPATCH(ChooseNarrowKernel)(statistic, dtype);
 }
 

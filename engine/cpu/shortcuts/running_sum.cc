@@ -1,5 +1,6 @@
 #include "engine/cpu/shortcuts/running_sum.h"
 
+#include "engine/cpu/shortcuts/switch.h"
 #include "engine/cpu/simd/lookahead.h"
 #include "engine/support/arithmetic.h"
 
@@ -127,7 +128,8 @@ namespace tdreduce::cpu {
 HWY_EXPORT(ScanSums);
 bool ScanSums(bool narrow, const Block& block, std::span<const std::byte> destination,
               Sum::State* states, double* results) {
-  return HWY_DYNAMIC_DISPATCH(ScanSums)(narrow, block, destination, states, results);
+  return ShortcutsEnabled() &&
+         HWY_DYNAMIC_DISPATCH(ScanSums)(narrow, block, destination, states, results);
 }
 
 }  // namespace tdreduce::cpu

@@ -4,6 +4,7 @@
 #include <optional>
 #include <type_traits>
 
+#include "engine/cpu/shortcuts/switch.h"
 #include "engine/cpu/simd/convert.h"
 #include "engine/stats/families.h"
 #include "engine/tensor/element.h"
@@ -72,9 +73,9 @@ bool StatelessFold::Serves(const Stage& stage, const SegmentStep& step,
     return IsSinkOf(step, sink, statistic) && kind != Finish::kValue && kind != Finish::kMean &&
            kind != Finish::kCount;
   };
-  return OpOf(statistic, stage.inputs[step.source.input].dtype) && statistic.term == Term::kValue &&
-         !statistic.skip_nan && !source.mask.present() && !source.weights.present() &&
-         stage.routings[step.routing].routed_rows <= UINT32_MAX &&
+  return ShortcutsEnabled() && OpOf(statistic, stage.inputs[step.source.input].dtype) &&
+         statistic.term == Term::kValue && !statistic.skip_nan && !source.mask.present() &&
+         !source.weights.present() && stage.routings[step.routing].routed_rows <= UINT32_MAX &&
          std::ranges::none_of(step.sinks, needs_state);
 }
 

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "engine/cpu/runtime/prefetcher.h"
+#include "engine/cpu/shortcuts/switch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/cpu/shortcuts/summary.cc"
@@ -99,7 +100,8 @@ namespace tdreduce::cpu {
 
 std::optional<SummaryKernel::Part> SummaryKernel::PartFor(const Statistic& statistic,
                                                           TileFormat format) {
-  if (format.type != TileType::kFloat || format.weighted) return std::nullopt;
+  if (!ShortcutsEnabled() || format.type != TileType::kFloat || format.weighted)
+    return std::nullopt;
   if (statistic.term != Term::kValue || statistic.positioned) return std::nullopt;
   if (statistic.family == Family::kSum) return kSum;
   if (statistic.family == Family::kMoments) return kMoments;
