@@ -1,11 +1,25 @@
+find_package(Boost CONFIG REQUIRED COMPONENTS context)
+
 # Admission uses no gRPC, so that it can be built and tested under ThreadSanitizer.
 add_library(tdreduce_admission STATIC
-  admission/fast_lane.cc
-  admission/gate.cc
+  admission/budgeted_host.cc
+  admission/fiber.cc
   admission/memory_budget.cc
   admission/memory_plan.cc
-  admission/worker_pool.cc)
-target_link_libraries(tdreduce_admission PUBLIC tdreduce_core absl::cord Threads::Threads)
+  admission/resident_memory.cc
+  admission/scheduler.cc)
+target_link_libraries(tdreduce_admission PUBLIC tdreduce_core absl::cord Threads::Threads
+  PRIVATE Boost::context)
+set_source_files_properties(admission/fiber.cc PROPERTIES
+  SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON)
+if(TDREDUCE_SANITIZE MATCHES "address|thread")
+  set(told TDREDUCE_ASAN)
+  if(TDREDUCE_SANITIZE MATCHES thread)
+    set(told TDREDUCE_TSAN)
+  endif()
+  set_source_files_properties(admission/fiber.cc PROPERTIES
+    COMPILE_OPTIONS -fno-sanitize=all COMPILE_DEFINITIONS ${told})
+endif()
 
 if(NOT TDREDUCE_SERVICE)
   return()
@@ -30,15 +44,19 @@ add_subdirectory(handlers)
 # Serves whatever Engine it is given; main.cc chooses the backends.
 add_library(tdreduce_server STATIC
   grpc/admitted_call.cc
+  grpc/grpc_log.cc
   grpc/listen.cc
+  grpc/message_reader.cc
+  grpc/message_writer.cc
+  grpc/open_calls.cc
   grpc/rpc_lifecycle.cc
   grpc/security.cc
   grpc/server.cc
   grpc/service.cc
-  grpc/stream_call.cc
   telemetry/log.cc
   telemetry/metrics.cc
   telemetry/metrics_endpoint.cc
+  telemetry/traceparent.cc
   ${health}.pb.cc)
 target_include_directories(tdreduce_server SYSTEM
   PUBLIC ${CMAKE_CURRENT_BINARY_DIR} PRIVATE ${RAPIDJSON_INCLUDE_DIR})

@@ -24,6 +24,7 @@
 #include "engine/engine.h"
 #include "engine/support/status.h"
 #include "proto/address.h"
+#include "server/grpc/grpc_log.h"
 #include "server/grpc/server.h"
 #include "server/telemetry/log.h"
 
@@ -48,6 +49,11 @@ ABSL_FLAG(int32_t, max_message_mb, 0,
           "to suit the memory.");
 ABSL_FLAG(int32_t, max_queued_calls, 0,
           "Calls that may wait for memory; more are refused. 0 picks a number to suit the memory.");
+ABSL_FLAG(absl::Duration, queue_timeout, absl::Minutes(5),
+          "The longest that a call may wait for memory.");
+ABSL_FLAG(double, max_work, tdreduce::server::ServerOptions().max_work,
+          "The most elements that one call may touch, each counted for every operation on it. A "
+          "core does about 1e9 a second.");
 ABSL_FLAG(bool, adaptive_window, false,
           "Speeds up uploads from distant clients, but lets each queued call buffer tens of MiB "
           "beyond --max_memory_mb.");
@@ -130,6 +136,9 @@ absl::StatusOr<Settings> ReadFlags() {
                      .tls_key = absl::GetFlag(FLAGS_tls_key),
                      .tls_client_ca = absl::GetFlag(FLAGS_tls_client_ca),
                      .token_file = absl::GetFlag(FLAGS_token_file)};
+  TDREDUCE_ASSIGN_OR_RETURN(server.max_work, InRange(FLAGS_max_work, 1.0, 1e30));
+  TDREDUCE_ASSIGN_OR_RETURN(server.queue_timeout,
+                            Interval(FLAGS_queue_timeout, absl::Milliseconds(100)));
   TDREDUCE_ASSIGN_OR_RETURN(server.transfer_timeout,
                             Interval(FLAGS_transfer_timeout, absl::Milliseconds(100)));
   TDREDUCE_ASSIGN_OR_RETURN(server.max_connection_age, Interval(FLAGS_max_connection_age));
@@ -150,10 +159,14 @@ absl::StatusOr<Settings> ReadFlags() {
   return settings;
 }
 
-// Sets `no_gpu` to the reason if the engine has none.
-absl::StatusOr<std::unique_ptr<Engine>> MakeEngine(const Settings& settings, std::string& no_gpu) {
+// Sets `no_gpu` to the reason if the engine has none. Otherwise its staging joins the memory plan.
+absl::StatusOr<std::unique_ptr<Engine>> MakeEngine(Settings& settings, std::string& no_gpu) {
   absl::StatusOr<std::unique_ptr<Backend>> gpu = absl::FailedPreconditionError("--device=cpu");
-  if (settings.engine.device != Device::kCpu) gpu = MakeCudaBackend();
+  const MemoryPlan with_gpu = settings.server.memory.WithGpu();
+  if (settings.engine.device != Device::kCpu) {
+    gpu = MakeCudaBackend({.staging_bytes = with_gpu.staging_bytes});
+  }
+  if (gpu.ok()) settings.server.memory = with_gpu;
   const absl::Status found = gpu.status();
   no_gpu = std::string(found.message());
   auto engine = std::make_unique<Engine>(settings.engine, MakeCpuBackend(settings.threads),
@@ -205,7 +218,7 @@ sigset_t BlockStopSignals() {
 void TuneMalloc(const MemoryPlan& memory) {
   mallopt(M_ARENA_MAX, 1);
   mallopt(M_MMAP_THRESHOLD, 4 * kMiB);
-  mallopt(M_TRIM_THRESHOLD, static_cast<int>(std::min(memory.upload_bytes / 2, 512 * kMiB)));
+  mallopt(M_TRIM_THRESHOLD, static_cast<int>(std::min(memory.total_bytes / 4, 512 * kMiB)));
 }
 
 absl::Status Serve() {
@@ -214,7 +227,7 @@ absl::Status Serve() {
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   // Never undone: after a large reply, gRPC's own shutdown waits 10 s for an idle poller.
   grpc_init();
-  TDREDUCE_ASSIGN_OR_RETURN(const Settings settings, ReadFlags());
+  TDREDUCE_ASSIGN_OR_RETURN(Settings settings, ReadFlags());
   TuneMalloc(settings.server.memory);
   SetLogLevel(settings.log_level);
   CaptureGrpcLog(Level::kDebug);  // A failure to start is told once, by us.

@@ -39,9 +39,7 @@ HostPool::Buffer::~Buffer() {
   if (pool_ != nullptr) pool_->Recycle(block_);
 }
 
-HostPool::~HostPool() {
-  for (const auto& [capacity, block] : idle_) Free(block);
-}
+HostPool::~HostPool() { Trim(); }
 
 absl::StatusOr<HostPool::Buffer> HostPool::Allocate(int64_t bytes) {
   if (bytes < kMinPooledBytes) {
@@ -68,6 +66,16 @@ absl::StatusOr<HostPool::Buffer> HostPool::Allocate(int64_t bytes) {
 int64_t HostPool::idle_bytes() const {
   const std::lock_guard lock(mutex_);
   return idle_bytes_;
+}
+
+void HostPool::Trim() {
+  std::multimap<int64_t, Block> freed;
+  {
+    const std::lock_guard lock(mutex_);
+    freed.swap(idle_);
+    idle_bytes_ = 0;
+  }
+  for (const auto& [capacity, block] : freed) Free(block);
 }
 
 void HostPool::Recycle(Block block) {

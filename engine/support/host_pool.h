@@ -56,6 +56,8 @@ class HostPool {
   absl::StatusOr<Buffer> Allocate(int64_t bytes);
 
   int64_t idle_bytes() const;
+  // Frees the blocks that are kept for reuse.
+  void Trim();
 
  private:
   void Recycle(Block block);

@@ -1,92 +1,253 @@
 #include "server/admission/memory_budget.h"
 
-#include "engine/support/status.h"
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
 #include "server/admission/overload.h"
 
 namespace tdreduce::server {
-namespace {
 
-constexpr int64_t kSmallCallBytes = 1 << 20;
-// A Cancellation cannot wake a thread, so waiters look at theirs this often.
-constexpr std::chrono::milliseconds kPollInterval(20);
-
-}  // namespace
-
-MemoryBudget::MemoryBudget(int64_t capacity_bytes, std::chrono::milliseconds max_wait)
-    : capacity_bytes_(capacity_bytes),
-      max_call_bytes_(capacity_bytes - capacity_bytes / 16),
-      max_wait_(max_wait) {}
-
-int64_t MemoryBudget::used_bytes() const {
-  const std::lock_guard lock(mutex_);
-  return used_bytes_;
+void MemoryBudget::Usage::Add(const Account& account, int sign) {
+  main += sign * account.held_.main;
+  reserve += sign * account.held_.reserve;
+  slot += sign * account.held_.slot;
+  if (account.stage_ != Stage::kAdmitted) main_unadmitted += sign * account.held_.main;
 }
 
-int64_t MemoryBudget::waiting() const {
-  const std::lock_guard lock(mutex_);
-  return std::ssize(waiting_);
-}
-
-bool MemoryBudget::MayGrow(const Account& account) const {
-  const int64_t total = used_bytes_ + account.wanted_;
-  if (account.bytes_ + account.wanted_ <= kSmallCallBytes) return total <= capacity_bytes_;
-  return total <= max_call_bytes_ &&
-         (waiting_.empty() || account.order_ <= waiting_.begin()->first);
-}
-
-// True for the youngest holder once nobody is left who could release anything.
-bool MemoryBudget::MustYield(const Account& account) const {
-  int64_t held_by_waiters = 0;
-  const Account* youngest_holder = nullptr;
-  for (const auto& [order, waiter] : waiting_) {
-    if (MayGrow(*waiter)) return false;
-    held_by_waiters += waiter->bytes_;
-    if (waiter->bytes_ > 0) youngest_holder = waiter;
-  }
-  return held_by_waiters == used_bytes_ && youngest_holder == &account;
-}
-
-MemoryBudget::Account::Account(MemoryBudget& budget, bool fast_lane)
-    : budget_(budget), fast_lane_(fast_lane) {
-  const std::lock_guard lock(budget_.mutex_);
-  order_ = budget_.next_order_++;
-}
-
-absl::Status MemoryBudget::Account::Grow(int64_t bytes, const Cancellation& cancellation) {
-  if (bytes > budget_.max_call_bytes_ - bytes_) {
-    return TooLarge("the call needs at least ", bytes_ + bytes, " bytes of memory; the limit is ",
-                    budget_.max_call_bytes_);
-  }
-  std::unique_lock lock(budget_.mutex_);
-  wanted_ = bytes;
-  if (!budget_.MayGrow(*this)) {
-    if (fast_lane_) return NeedsSlowLane();
-    budget_.waiting_.emplace(order_, this);
-    budget_.changed_.notify_all();
-    const auto give_up = std::chrono::steady_clock::now() + budget_.max_wait_;
-    absl::Status status;
-    while (status.ok() && !budget_.MayGrow(*this)) {
-      if (budget_.MustYield(*this) || std::chrono::steady_clock::now() >= give_up) {
-        status = Overloaded(kMemoryBusy, "other calls hold the memory that this one needs");
-      } else {
-        budget_.changed_.wait_for(lock, kPollInterval);
-        status = cancellation.Check();
-      }
+// What stands between the first call in line and its share of the main pool.
+class MemoryBudget::Line {
+ public:
+  Line(const MemoryBudget& budget, const Account& first, bool suppose_others_ended)
+      : room_(budget.options_.main_bytes - first.request_.bytes) {
+    for (const Account* other : budget.accounts_) {
+      if (other == &first || (suppose_others_ended && !other->turn_)) continue;
+      int64_t& sum = other->turn_ ? waiting_ : other->arrival_ < first.arrival_ ? earlier_ : later_;
+      sum += other->held_.main;
     }
-    budget_.waiting_.erase(order_);
-    budget_.changed_.notify_all();
-    TDREDUCE_RETURN_IF_ERROR(status);
   }
-  bytes_ += bytes;
-  budget_.used_bytes_ += bytes;
-  return absl::OkStatus();
+
+  bool MayPass(const Account& account) const {
+    // Earlier calls keep the first waiting anyway. Only a stream could be there for good once they
+    // have ended, so it must leave room.
+    if (earlier_ > room_) {
+      return account.request_.use != Use::kStream ||
+             waiting_ + later_ - account.held_.main + account.request_.bytes <= room_;
+    }
+    // The first needs memory that waiting calls hold, which they free only by running.
+    return earlier_ + waiting_ > room_ && account.held_.main > 0;
+  }
+
+ private:
+  int64_t room_;  // For all others, once the first has its share.
+  int64_t earlier_ = 0;
+  int64_t later_ = 0;
+  int64_t waiting_ = 0;
+};
+
+MemoryBudget::Load MemoryBudget::load() const {
+  const std::lock_guard lock(mutex_);
+  return {.waiting_calls = std::ssize(waiting_),
+          .admitted_calls = admitted_calls_,
+          .bytes = used_.total(),
+          .admitted_bytes = admitted_bytes_};
 }
 
-void MemoryBudget::Account::Shrink(int64_t bytes) {
+int64_t MemoryBudget::TakePeak() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(peak_bytes_, used_.total());
+}
+
+// The limit on calls that are not admitted. Whichever of them grew last can always grow again.
+bool MemoryBudget::MayEnterMain(const Account& account, const Usage& used) const {
+  const int64_t half = options_.main_bytes / 2;
+  if (account.is_unsized()) return used.main_unadmitted + options_.max_message_bytes <= half;
+  return account.request_.stage == Stage::kAdmitted ||
+         used.main_unadmitted - account.held_.main < half;
+}
+
+std::optional<MemoryBudget::Pool> MemoryBudget::PoolFor(const Account& account, const Usage& used,
+                                                        bool its_turn) const {
+  const bool may_enter = its_turn && MayEnterMain(account, used);
+  if (account.is_unsized()) {
+    if (used.slot == 0) return Pool::kSlot;
+    const bool fits = used.main + options_.max_message_bytes <= options_.main_bytes;
+    return may_enter && fits ? std::optional(Pool::kMain) : std::nullopt;
+  }
+  const int64_t bytes = account.request_.bytes;
+  const Usage& held = account.held_;
+  if (bytes <= held.main || (may_enter && used.main - held.main + bytes <= options_.main_bytes)) {
+    return Pool::kMain;
+  }
+  if (account.request_.use != Use::kShortCall) return std::nullopt;
+  // Each leaves half its size free, so calls of one size cannot shut out smaller ones.
+  const bool fits = used.reserve - held.reserve + bytes + bytes / 2 <= options_.reserve_bytes;
+  return bytes <= held.reserve || fits ? std::optional(Pool::kReserve) : std::nullopt;
+}
+
+std::optional<MemoryBudget::Grant> MemoryBudget::NextGrant(bool suppose_others_ended) const {
+  Usage used = used_;
+  if (suppose_others_ended) {
+    used = {};
+    for (const auto& [turn, account] : waiting_) used.Add(*account);
+  }
+  std::optional<Line> line;
+  for (const auto& [turn, account] : waiting_) {
+    if (const auto pool = PoolFor(*account, used, !line || line->MayPass(*account))) {
+      return Grant{account, *pool};
+    }
+    if (!line && !account->is_unsized() && MayEnterMain(*account, used)) {
+      line.emplace(*this, *account, suppose_others_ended);
+    }
+  }
+  return std::nullopt;
+}
+
+// The new call that holds most, unless those that have started would be stuck even without any new
+// ones. Then it is the one that has most outgrown the share that it was admitted with.
+MemoryBudget::Account* MemoryBudget::DeadlockVictim() const {
+  Usage started;
+  Account* largest_new = nullptr;
+  Account* most_grown = nullptr;
+  const auto growth = [](const Account* a) { return a->request_.bytes - a->admitted_with_; };
+  for (const auto& [turn, account] : waiting_) {
+    if (account->stage_ != Stage::kNew) {
+      started.Add(*account);
+      if (most_grown == nullptr || growth(account) >= growth(most_grown)) most_grown = account;
+    } else if (largest_new == nullptr || account->held_.total() >= largest_new->held_.total()) {
+      largest_new = account;
+    }
+  }
+  const bool one_could_go = std::ranges::any_of(waiting_, [&](const auto& entry) {
+    return entry.second->stage_ != Stage::kNew && PoolFor(*entry.second, started, true);
+  });
+  return most_grown == nullptr || (one_could_go && largest_new != nullptr) ? largest_new
+                                                                           : most_grown;
+}
+
+void MemoryBudget::Settle() {
+  while (!waiting_.empty()) {
+    if (const auto grant = NextGrant(/*suppose_others_ended=*/false)) {
+      Give(*grant->account, grant->pool);
+    } else if (NextGrant(/*suppose_others_ended=*/true)) {
+      return;
+    } else {
+      Decide(*DeadlockVictim(),
+             Overloaded(kMemoryBusy, "other calls hold the memory that this one needs"));
+    }
+  }
+}
+
+template <class Change>
+void MemoryBudget::Update(Account& account, Change change) {
+  const auto count = [&](int sign) {
+    used_.Add(account, sign);
+    if (account.stage_ != Stage::kAdmitted) return;
+    admitted_calls_ += sign;
+    admitted_bytes_ += sign * account.held_.total();
+  };
+  count(-1);
+  change();
+  count(+1);
+  peak_bytes_ = std::max(peak_bytes_, used_.total());
+}
+
+void MemoryBudget::Give(Account& account, Pool pool) {
+  Update(account, [&] {
+    Usage& held = account.held_;
+    if (!account.is_unsized()) held = {};
+    int64_t& bytes = pool == Pool::kMain   ? held.main
+                     : pool == Pool::kSlot ? held.slot
+                                           : held.reserve;
+    bytes += account.is_unsized() ? options_.max_message_bytes : account.request_.bytes;
+    if (account.request_.stage == Stage::kAdmitted && account.stage_ != Stage::kAdmitted) {
+      account.admitted_with_ = bytes;
+    }
+    account.stage_ = std::max(account.stage_, account.request_.stage);
+  });
+  Decide(account, absl::OkStatus());
+}
+
+void MemoryBudget::Decide(Account& account, absl::Status decision) {
+  if (account.turn_) waiting_.erase(*account.turn_);
+  account.turn_.reset();
+  account.decision_ = std::move(decision);
+  if (!account.is_asking_) account.wake_();
+}
+
+MemoryBudget::Account::Account(MemoryBudget& budget, std::function<void()> wake)
+    : budget_(budget), wake_(std::move(wake)) {
   const std::lock_guard lock(budget_.mutex_);
-  bytes_ -= bytes;
-  budget_.used_bytes_ -= bytes;
-  budget_.changed_.notify_all();
+  place_ = budget_.accounts_.insert(budget_.accounts_.end(), this);
+  arrival_ = budget_.arrivals_++;
+}
+
+MemoryBudget::Account::~Account() {
+  const std::lock_guard lock(budget_.mutex_);
+  if (turn_) budget_.waiting_.erase(*turn_);
+  budget_.accounts_.erase(place_);
+  budget_.Update(*this, [&] {
+    held_ = {};
+    stage_ = Stage::kNew;
+  });
+  budget_.Settle();
+}
+
+std::optional<absl::Status> MemoryBudget::Account::Ask(const Request& request) {
+  const std::lock_guard lock(budget_.mutex_);
+  request_ = request;
+  request_.stage = std::max(request.stage, stage_);
+  is_asking_ = true;
+  // What needs no turn is granted before the call joins the line.
+  if (const auto pool = budget_.PoolFor(*this, budget_.used_, budget_.waiting_.empty())) {
+    budget_.Give(*this, *pool);
+  } else {
+    DropTo(request.kept_bytes);
+    const int rank = request.use == Use::kUnsizedChunk ? 2 : stage_ == Stage::kAdmitted ? 0 : 1;
+    turn_ = Turn{rank, arrival_};
+    budget_.waiting_.emplace(*turn_, this);
+  }
+  budget_.Settle();
+  const int64_t max_waiting = budget_.options_.max_waiting;
+  if (turn_ && stage_ == Stage::kNew && std::ssize(budget_.waiting_) > max_waiting) {
+    budget_.Decide(*this, Overloaded(kQueueFull, absl::StrCat(max_waiting, " calls are waiting")));
+    budget_.Settle();
+  }
+  is_asking_ = false;
+  return turn_ ? std::nullopt : std::optional(decision_);
+}
+
+std::optional<absl::Status> MemoryBudget::Account::decision() const {
+  const std::lock_guard lock(budget_.mutex_);
+  return turn_ ? std::nullopt : std::optional(decision_);
+}
+
+void MemoryBudget::Account::Withdraw() {
+  const std::lock_guard lock(budget_.mutex_);
+  if (!turn_) return;
+  budget_.waiting_.erase(*turn_);
+  turn_.reset();
+  decision_ = absl::CancelledError("the request for memory was withdrawn");
+  budget_.Settle();
+}
+
+void MemoryBudget::Account::ShrinkTo(int64_t bytes) {
+  const std::lock_guard lock(budget_.mutex_);
+  DropTo(bytes);
+  budget_.Settle();
+}
+
+int64_t MemoryBudget::Account::bytes() const {
+  const std::lock_guard lock(budget_.mutex_);
+  return held_.total();
+}
+
+void MemoryBudget::Account::DropTo(int64_t bytes) {
+  budget_.Update(*this, [&] {
+    for (int64_t* part : {&held_.slot, &held_.main, &held_.reserve}) {
+      *part -= std::clamp<int64_t>(held_.total() - bytes, 0, *part);
+    }
+  });
 }
 
 }  // namespace tdreduce::server

@@ -1,65 +1,162 @@
 #pragma once
 
-#include <chrono>
-#include <condition_variable>
+#include <compare>
 #include <cstdint>
+#include <functional>
+#include <list>
 #include <map>
 #include <mutex>
+#include <optional>
 
 #include "absl/status/status.h"
-#include "engine/support/cancellation.h"
 
 namespace tdreduce::server {
 
-// Shares a number of bytes between the calls that are being worked on. A call learns its needs step
-// by step, so it may wait for more while it holds some. The oldest is served first, and if all
-// holders end up waiting for each other, the youngest is refused. A sixteenth of the capacity is
-// kept for small calls, which do not queue behind large ones. Thread-safe.
+// Decides which calls get memory, and when. It never blocks, reads no clock and takes nothing back
+// from a call that is running. Thread-safe.
+//
+// A call asks for its whole share at once, and the share lies in one of three pools:
+//  - The main pool serves calls in order of arrival. While the first in line is waiting for calls
+//    that came before it, later ones that fit go past. Calls that have yet to learn their needs get
+//    about half of it, so that there is room to admit them.
+//  - The reserve serves short calls that the main pool cannot take now.
+//  - The slot holds one message of unknown size, so callers that declare nothing have a turn too.
 class MemoryBudget {
  public:
-  // What one call holds. For one thread at a time.
-  class Account {
-   public:
-    // That of a fast-lane call never waits: Grow fails with NeedsSlowLane() instead.
-    explicit Account(MemoryBudget& budget, bool fast_lane = false);
-    Account(const Account&) = delete;
-    Account& operator=(const Account&) = delete;
-    ~Account() { Shrink(bytes_); }
-
-    // May block. Fails with RESOURCE_EXHAUSTED, marked as overload unless the call could never fit,
-    // or with the cancellation's status.
-    absl::Status Grow(int64_t bytes, const Cancellation& cancellation);
-    void Shrink(int64_t bytes);
-
-   private:
-    friend class MemoryBudget;
-
-    MemoryBudget& budget_;
-    const bool fast_lane_;
-    uint64_t order_ = 0;
-    int64_t bytes_ = 0;
-    int64_t wanted_ = 0;  // While it waits.
+  struct Options {
+    int64_t main_bytes = 0;  // Also the largest share.
+    int64_t reserve_bytes = 0;
+    int64_t max_message_bytes = 0;  // The size of the slot.
+    int64_t max_waiting = 0;
   };
 
-  explicit MemoryBudget(int64_t capacity_bytes,
-                        std::chrono::milliseconds max_wait = std::chrono::seconds(30));
+  enum class Stage : uint8_t {
+    kNew,       // It can be refused and repeated at little cost.
+    kStarted,   // A stream that has been told to send, but whose needs are not yet known.
+    kAdmitted,  // Its share is all that it expects to need.
+  };
 
-  int64_t max_call_bytes() const { return max_call_bytes_; }
-  int64_t used_bytes() const;
-  int64_t waiting() const;
+  enum class Use : uint8_t {
+    kShortCall,
+    kLongCall,
+    kStream,  // It may hold its share for any length of time.
+    // These two ask for `max_message_bytes` beside what the call holds. A stream may never send its
+    // chunk, so it comes last.
+    kUnsizedRequest,
+    kUnsizedChunk,
+  };
+
+  struct Request {
+    Use use = Use::kShortCall;
+    int64_t bytes = 0;          // The whole share, at most `main_bytes`.
+    int64_t kept_bytes = 0;     // If the call must wait, its share first shrinks to this.
+    Stage stage = Stage::kNew;  // That the call has reached once this is granted.
+  };
+
+  // What one call holds. For one thread at a time.
+  class Account;
+
+  struct Load {
+    int64_t waiting_calls = 0;
+    int64_t admitted_calls = 0;
+    int64_t bytes = 0;
+    int64_t admitted_bytes = 0;  // Part of the above.
+  };
+
+  explicit MemoryBudget(const Options& options) : options_(options) {}
+
+  const Options& options() const { return options_; }
+  Load load() const;
+  // The most bytes that were held since this was last called.
+  int64_t TakePeak();
 
  private:
-  bool MayGrow(const Account& account) const;
-  bool MustYield(const Account& account) const;
+  enum class Pool : uint8_t { kMain, kReserve, kSlot };
 
-  const int64_t capacity_bytes_;
-  const int64_t max_call_bytes_;
-  const std::chrono::milliseconds max_wait_;
+  struct Usage {
+    int64_t main = 0;
+    int64_t reserve = 0;
+    int64_t slot = 0;
+    int64_t main_unadmitted = 0;
+
+    int64_t total() const { return main + reserve + slot; }
+    void Add(const Account& account, int sign = 1);
+  };
+
+  struct Turn {
+    int rank = 0;
+    uint64_t arrival = 0;
+    // NOLINTNEXTLINE(modernize-use-nullptr): the check misreads a defaulted comparison.
+    auto operator<=>(const Turn&) const = default;
+  };
+
+  struct Grant {
+    Account* account = nullptr;
+    Pool pool = Pool::kMain;
+  };
+
+  class Line;
+
+  bool MayEnterMain(const Account& account, const Usage& used) const;
+  std::optional<Pool> PoolFor(const Account& account, const Usage& used, bool its_turn) const;
+  std::optional<Grant> NextGrant(bool suppose_others_ended) const;
+  Account* DeadlockVictim() const;
+  void Settle();
+  void Give(Account& account, Pool pool);
+  void Decide(Account& account, absl::Status decision);
+  template <class Change>
+  void Update(Account& account, Change change);
+
+  const Options options_;
   mutable std::mutex mutex_;
-  std::condition_variable changed_;
-  std::map<uint64_t, const Account*> waiting_;  // By order.
-  uint64_t next_order_ = 0;
-  int64_t used_bytes_ = 0;
+  std::list<const Account*> accounts_;  // In order of arrival.
+  std::map<Turn, Account*> waiting_;
+  uint64_t arrivals_ = 0;
+  Usage used_;
+  int64_t admitted_calls_ = 0;
+  int64_t admitted_bytes_ = 0;
+  int64_t peak_bytes_ = 0;
+};
+
+class MemoryBudget::Account {
+ public:
+  // `wake` is called when a request that had to wait is decided. It must not use the budget.
+  Account(MemoryBudget& budget, std::function<void()> wake);
+  Account(const Account&) = delete;
+  Account& operator=(const Account&) = delete;
+  ~Account();
+
+  // Returns nothing if the request must wait. It is refused, as overload, if the queue is full or
+  // if the calls that wait hold what each other needs.
+  std::optional<absl::Status> Ask(const Request& request);
+  std::optional<absl::Status> decision() const;
+  // Stops waiting, if the request is still undecided.
+  void Withdraw();
+
+  // Gives back what it holds beyond `bytes`.
+  void ShrinkTo(int64_t bytes);
+  int64_t bytes() const;
+
+ private:
+  friend class MemoryBudget;
+
+  bool is_unsized() const {
+    return request_.use == Use::kUnsizedRequest || request_.use == Use::kUnsizedChunk;
+  }
+  void DropTo(int64_t bytes);
+
+  MemoryBudget& budget_;
+  const std::function<void()> wake_;
+  // The budget's lock guards the rest.
+  std::list<const Account*>::iterator place_;
+  uint64_t arrival_ = 0;
+  Stage stage_ = Stage::kNew;
+  Usage held_;
+  int64_t admitted_with_ = 0;
+  Request request_;
+  std::optional<Turn> turn_;  // While it waits.
+  bool is_asking_ = false;    // Within Ask, which needs no waking.
+  absl::Status decision_;
 };
 
 }  // namespace tdreduce::server

@@ -15,11 +15,8 @@ namespace {
 constexpr int64_t kMinTotalBytes = 32 * kMiB;
 constexpr int64_t kMaxMessageBytes = 2047 * kMiB;  // Protobuf stops short of 2 GiB.
 constexpr int64_t kDefaultMaxWaiting = 4096;
-constexpr int64_t kMaxUploads = 64;
-// A stream of 4 MiB chunks holds three: one arriving, one as it came and one decoded.
-constexpr int64_t kBytesPerStream = 16 * kMiB;
-constexpr int64_t kMinStreams = 4;
-constexpr int64_t kMaxStreams = 64;
+constexpr int64_t kMaxReserveBytes = 256 * kMiB;
+constexpr int64_t kMaxStagingBytes = 512 * kMiB;
 constexpr int64_t kMaxIdlePoolBytes = 2048 * kMiB;
 constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
 
@@ -42,7 +39,7 @@ absl::StatusOr<MemoryPlan> PlanMemory(int64_t total_bytes, int64_t max_message_b
     return Invalid("--max_memory_mb is ", total_bytes / kMiB, "; expected at least ",
                    kMinTotalBytes / kMiB);
   }
-  // The gate needs room for two uploads, and gets half of the total at most.
+  // The main pool then has room for the largest message and its decoded copy.
   const int64_t largest_message = std::min(total_bytes / 4, kMaxMessageBytes);
   if (max_message_bytes == 0) {
     max_message_bytes =
@@ -60,14 +57,20 @@ absl::StatusOr<MemoryPlan> PlanMemory(int64_t total_bytes, int64_t max_message_b
   }
   MemoryPlan plan{
       .total_bytes = total_bytes,
+      .reserve_bytes = std::min(total_bytes / 16, kMaxReserveBytes),
       .max_message_bytes = max_message_bytes,
       .max_waiting = max_waiting,
-      .upload_bytes = std::min(total_bytes / 2, kMaxUploads * max_message_bytes),
-      .idle_pool_bytes = std::min(total_bytes / 8, kMaxIdlePoolBytes),
+      .idle_pool_bytes = std::min(total_bytes / 16, kMaxIdlePoolBytes),
   };
-  plan.work_bytes = total_bytes - plan.max_waiting * kStreamWindowBytes - plan.upload_bytes -
-                    plan.idle_pool_bytes;
-  plan.max_streams = std::clamp(plan.work_bytes / kBytesPerStream, kMinStreams, kMaxStreams);
+  plan.main_bytes = total_bytes - plan.reserve_bytes - plan.max_message_bytes -
+                    plan.max_waiting * kStreamWindowBytes - plan.idle_pool_bytes;
+  return plan;
+}
+
+MemoryPlan MemoryPlan::WithGpu() const {
+  MemoryPlan plan = *this;
+  plan.staging_bytes = std::min(total_bytes / 8, kMaxStagingBytes);
+  plan.main_bytes -= plan.staging_bytes;
   return plan;
 }
 

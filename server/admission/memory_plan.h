@@ -12,16 +12,22 @@ inline constexpr int64_t kMiB = 1 << 20;
 // What a call can send before it is admitted: the initial window of HTTP/2.
 inline constexpr int64_t kStreamWindowBytes = 64 << 10;
 
-// How the server's memory is divided. Messages and work have separate shares, so a call that waits
-// to be decoded never holds what the calls ahead of it need in order to finish.
+// What a running call takes beside its data: that window, its stack and gRPC's state.
+inline constexpr int64_t kCallOverheadBytes = 128 << 10;
+
+// How the server's memory is divided. The first three pools are the MemoryBudget's.
 struct MemoryPlan {
   int64_t total_bytes = 0;
-  int64_t max_message_bytes = 0;
-  int64_t max_waiting = 0;      // Calls, each with kStreamWindowBytes buffered.
-  int64_t upload_bytes = 0;     // Messages, from admission until they are decoded.
-  int64_t idle_pool_bytes = 0;  // Freed blocks, kept for reuse.
-  int64_t work_bytes = 0;       // Decoded inputs, plans, workspace, outputs and replies.
-  int64_t max_streams = 0;      // That are served at once. Their chunks count as work.
+  int64_t main_bytes = 0;
+  int64_t reserve_bytes = 0;
+  int64_t max_message_bytes = 0;  // As much is set aside for a message of unknown size.
+  int64_t max_waiting = 0;        // Calls, each with kStreamWindowBytes buffered.
+  int64_t idle_pool_bytes = 0;    // Freed blocks, kept for reuse.
+  int64_t staging_bytes = 0;      // Pinned, for copies to and from a GPU.
+
+  int64_t max_call_bytes() const { return main_bytes - kCallOverheadBytes; }
+  // The same plan, with staging taken from the main pool.
+  MemoryPlan WithGpu() const;
 };
 
 // For the last two, 0 picks a value to suit the total.

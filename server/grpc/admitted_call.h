@@ -2,74 +2,74 @@
 
 #include <grpcpp/server_context.h>
 #include <grpcpp/support/byte_buffer.h>
-#include <grpcpp/support/server_callback.h>
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
-#include <string>
+#include <optional>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "server/admission/budgeted_host.h"
+#include "server/grpc/message_reader.h"
+#include "server/grpc/message_writer.h"
 #include "server/grpc/rpc_lifecycle.h"
 #include "server/grpc/runtime.h"
+#include "server/handlers/call.h"
 
 namespace tdreduce::server {
 
-using RawReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
-
-// A call that waits at a gate and ends with one reply. Subclasses read and work in between.
-//
-// gRPC, the gate and a worker each call in from their own threads and each share ownership. The
-// gate is never called with `mutex_` held.
-class AdmittedCall : public RawReactor,
-                     public Gate::Visitor,
-                     public std::enable_shared_from_this<AdmittedCall> {
+// One call of any method. Its handler runs as a task, and no message is read until the budget has
+// room for it. gRPC's reactions only pass messages on and wake the task.
+class AdmittedCall final : public RawReactor, private MessageStream {
  public:
-  // The call then keeps itself alive until it is done.
-  RawReactor* Start();
-
- protected:
-  enum class Stage : uint8_t { kWaiting, kReading, kWorking, kFinished, kDone };
-
-  // The arguments must outlive the call.
-  AdmittedCall(const Runtime& runtime, Gate& gate, const std::string& method,
-               grpc::CallbackServerContext& context);
-
-  // A read in progress fails by itself, and a worker stops at its next look at the cancellation.
-  void OnCancel() override;
-
-  // Ends the work.
-  void Reply(absl::StatusOr<grpc::ByteBuffer> reply);
-  // Requires `mutex_`.
-  void Fail(const absl::Status& status);
-
-  // Whether the call failed with this status while its client may still have been sending. gRPC
-  // calls that a cancellation too, but it is recorded as the failure.
-  virtual bool EndedEarly(const absl::Status& status) const = 0;
+  // The arguments must outlive the call, which frees itself.
+  static RawReactor* Start(const Runtime& runtime, const Method& method,
+                           grpc::CallbackServerContext& context);
 
  private:
-  void OnRefused(const absl::Status& status) final;
-  void OnStuck() final;
-  void OnDone() final;
+  AdmittedCall(const Runtime& runtime, const Method& method, grpc::CallbackServerContext& context);
 
-  Gate& gate_;
+  void OnReadDone(bool ok) override { reader_.OnReadDone(ok); }
+  void OnWriteDone(bool ok) override { writer_.OnWriteDone(ok); }
+  void OnCancel() override;
+  void OnDone() override;
+
+  absl::StatusOr<std::optional<RawMessage>> Receive() override;
+  absl::Status ExpectChunks() override;
+  void ExpectAnswer(int64_t bytes) override;
+  absl::Status Send(codec::Encoded message, std::shared_ptr<const void> owner) override;
+
+  absl::StatusOr<grpc::ByteBuffer> Handle();
+  void End(absl::StatusOr<grpc::ByteBuffer> last_message);
+  absl::Status ExpectUnasked();
+  absl::StatusOr<RawMessage> Accept(MessageReader::Message& message);
+  absl::Status CheckMessageSize(int64_t bytes, const char* subject) const;
+  absl::Status AwaitUnsent(int64_t at_most_bytes);
+  bool AwaitPeer(absl::FunctionRef<bool()> is_done, Task::Clock::duration timeout, double& phase);
+
+  const Runtime& runtime_;
+  const Method& method_;
   grpc::CallbackServerContext& context_;  // Gone after OnDone.
   RpcLifecycle lifecycle_;
-  std::shared_ptr<AdmittedCall> self_;  // gRPC's share.
-  absl::Status status_;
-  grpc::ByteBuffer reply_;
-
- protected:
-  const Runtime& runtime_;
   Cancellation cancellation_{lifecycle_.Deadline()};
+  Task task_{runtime_.scheduler};
+  MessageReader reader_{*this, task_};
+  MessageWriter writer_{*this, task_};
+  std::shared_ptr<AdmittedCall> self_;  // gRPC's share. The task has the other.
 
-  std::mutex mutex_;
-  Stage stage_ = Stage::kWaiting;
-
-  // These pass from thread to thread with the stage.
+  // These are the task's until it finishes the call, and then OnDone's.
+  std::shared_ptr<BudgetedHost> host_;  // Messages that are being sent share it.
   CallRecord record_;
   Stopwatch stopwatch_;
-  grpc::ByteBuffer request_;  // gRPC's during a read.
+  bool is_declared_ = false;
+  bool has_chunks_ = false;
+  bool saw_close_ = false;
+  int64_t unasked_messages_ = 0;
+  int64_t unasked_bytes_ = 0;   // The most that the client declared, or has sent as a chunk.
+  int64_t arriving_bytes_ = 0;  // Held for the unasked message that is expected.
+  int64_t in_hand_bytes_ = 0;   // Held for messages that the handler has.
+  absl::Status status_;
+  grpc::ByteBuffer last_message_;
 };
 
 }  // namespace tdreduce::server

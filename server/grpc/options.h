@@ -27,6 +27,8 @@ struct ServerOptions {
   // Whether health depends on the GPU, as under --device=cuda.
   bool needs_gpu = false;
   bool adaptive_window = false;
+  double max_work = 1e13;
+  std::chrono::milliseconds queue_timeout = std::chrono::minutes(5);
   std::chrono::milliseconds transfer_timeout = std::chrono::seconds(120);
   std::chrono::milliseconds max_connection_age = std::chrono::minutes(5);
 };

@@ -1,6 +1,7 @@
 #include "server/grpc/rpc_lifecycle.h"
 
 #include <algorithm>
+#include <charconv>
 #include <chrono>
 #include <random>
 #include <string_view>
@@ -8,13 +9,16 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "engine/support/status.h"
 #include "server/admission/overload.h"
 #include "server/telemetry/log.h"
+#include "server/telemetry/traceparent.h"
 
 namespace tdreduce::server {
 namespace {
 
 constexpr const char* kRequestIdKey = "x-request-id";
+constexpr const char* kMessageBytesKey = "tdreduce-message-bytes";
 constexpr size_t kMaxRequestIdBytes = 128;
 // Clients cap trailers at 8 KiB, and a byte of text can take three there.
 constexpr size_t kMaxErrorBytes = 2048;
@@ -55,12 +59,29 @@ bool IsServerFault(const absl::Status& status) {
 
 RpcLifecycle::RpcLifecycle(const Runtime& runtime, const std::string& method,
                            grpc::CallbackServerContext& context)
-    : runtime_(runtime), method_(method), context_(context), request_id_(RequestId(context)) {
+    : runtime_(runtime),
+      method_(method),
+      context_(context),
+      request_id_(RequestId(context)),
+      traceparent_(ValidTraceparent(Header(context, "traceparent"))) {
   runtime_.metrics.CallStarted(method_);
 }
 
 absl::Status RpcLifecycle::Authenticate() const {
   return runtime_.token.Check(Header(context_, "authorization"));
+}
+
+absl::StatusOr<std::optional<int64_t>> RpcLifecycle::DeclaredMessageBytes() const {
+  const std::string_view text = Header(context_, kMessageBytesKey);
+  if (text.empty()) return std::nullopt;
+  int64_t bytes = 0;
+  const char* const end = text.data() + text.size();
+  const auto [parsed_to, error] = std::from_chars(text.data(), end, bytes);
+  if (error != std::errc() || parsed_to != end || bytes < 0) {
+    return Invalid("the header ", kMessageBytesKey, " is \"", std::string(text),
+                   "\"; expected a number of bytes");
+  }
+  return bytes;
 }
 
 Cancellation::Clock::time_point RpcLifecycle::Deadline() const {
@@ -97,6 +118,7 @@ void RpcLifecycle::Ended(const absl::Status& status, const CallRecord& record) {
                                   {"peer", peer_},
                                   {"code", CodeName(status.code())},
                                   {"seconds", seconds}};
+  if (!traceparent_.empty()) fields.emplace_back("traceparent", traceparent_);
   // The text of other errors can quote the caller's keys and elements.
   if (IsServerFault(status)) fields.emplace_back("error", std::string(status.message()));
   if (const auto cause = OverloadCause(status)) fields.emplace_back("overload", *cause);

@@ -1,31 +1,31 @@
 #pragma once
 
+#include <grpcpp/support/byte_buffer.h>
+#include <grpcpp/support/server_callback.h>
+
 #include <chrono>
 
 #include "engine/engine.h"
-#include "server/admission/gate.h"
-#include "server/admission/memory_budget.h"
-#include "server/admission/worker_pool.h"
+#include "server/admission/budgeted_host.h"
+#include "server/admission/scheduler.h"
+#include "server/grpc/open_calls.h"
 #include "server/grpc/security.h"
 #include "server/handlers/call.h"
 #include "server/telemetry/metrics.h"
 
 namespace tdreduce::server {
 
+using RawReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
+
 // What all calls share. The Server owns it.
 struct Runtime {
   Engine& engine;
   CallLimits limits;
   TokenCheck& token;
-  Gate& gate;
-  MemoryBudget& budget;
-  // Small requests start on threads of their own, and stay there only if they prove short.
-  WorkerPool& small_calls;
-  WorkerPool& large_calls;
+  Admission admission;
+  Scheduler& scheduler;
   cpu::Workers& copiers;
-  // Streams wait for one of a few places, each of which comes with a thread.
-  Gate& stream_gate;
-  WorkerPool& streams;
+  OpenCalls& open_calls;
   std::chrono::milliseconds transfer_timeout;
   Metrics& metrics;
 };

@@ -7,6 +7,7 @@
 #include <grpcpp/resource_quota.h>
 
 #include <algorithm>
+#include <climits>
 #include <condition_variable>
 #include <future>
 #include <mutex>
@@ -18,11 +19,12 @@
 
 #include "engine/support/status.h"
 #include "grpc/health/v1/health.pb.h"
+#include "server/grpc/grpc_log.h"
+#include "server/grpc/grpc_version.h"
 #include "server/grpc/listen.h"
 #include "server/grpc/runtime.h"
 #include "server/grpc/service.h"
 #include "server/handlers/methods.h"
-#include "server/handlers/reduce_stream.h"
 #include "server/telemetry/log.h"
 
 namespace tdreduce::server {
@@ -36,8 +38,8 @@ constexpr auto kLinger = 250ms;
 // Reflection is synchronous, and takes a thread for each open stream.
 constexpr int kMaxReflectionThreads = 32;
 
-// Settings for every port. `quota_bytes` is a backstop for what the gate cannot see, such as a huge
-// message to the health service: past it gRPC resets calls.
+// Settings for every port. `quota_bytes` is a backstop for what the budget cannot see, such as a
+// huge message to the health service: past it gRPC resets calls.
 void Harden(grpc::ServerBuilder& builder, int64_t max_message_bytes, int64_t quota_bytes) {
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.SetMaxReceiveMessageSize(static_cast<int>(max_message_bytes));
@@ -61,11 +63,15 @@ void ShutDown(grpc::Server& server, std::chrono::milliseconds timeout,
   }
 }
 
-std::vector<std::string> NamesOf(const std::vector<UnaryMethod>& methods) {
-  std::vector<std::string> names;
-  names.reserve(methods.size());
-  for (const UnaryMethod& method : methods) names.push_back(method.name);
-  return names;
+std::vector<Metrics::MethodLabels> LabelsOf(const std::vector<Method>& methods) {
+  std::vector<Metrics::MethodLabels> labels;
+  labels.reserve(methods.size());
+  for (const Method& method : methods) {
+    const char* const stream =
+        method.kind == MethodKind::kBidiStream ? "bidi_stream" : "client_stream";
+    labels.push_back({method.name, method.kind == MethodKind::kUnary ? "unary" : stream});
+  }
+  return labels;
 }
 
 class GrpcServer final : public Server {
@@ -74,15 +80,10 @@ class GrpcServer final : public Server {
       : engine_(engine),
         options_(options),
         token_(options.security.token_file),
-        gate_({.capacity_bytes = options.memory.upload_bytes,
-               .max_message_bytes = options.memory.max_message_bytes,
-               .max_waiting = options.memory.max_waiting,
-               .transfer_timeout = options.transfer_timeout}),
-        stream_gate_({.capacity_bytes = options.memory.max_streams,
-                      .max_message_bytes = 1,
-                      .max_waiting = options.memory.max_waiting,
-                      .transfer_timeout = options.transfer_timeout}),
-        budget_(options.memory.work_bytes) {}
+        budget_({.main_bytes = options.memory.main_bytes,
+                 .reserve_bytes = options.memory.reserve_bytes,
+                 .max_message_bytes = options.memory.max_message_bytes,
+                 .max_waiting = options.memory.max_waiting}) {}
 
   ~GrpcServer() override { Stop(0ms); }
 
@@ -117,22 +118,24 @@ class GrpcServer final : public Server {
 
   void Stop(std::chrono::milliseconds timeout) override {
     Drain();
-    const auto busy = [this] { return gate_.load().calls + stream_gate_.load().calls > 0; };
+    const auto busy = [this] { return !open_calls_.empty(); };
     if (main_ != nullptr) ShutDown(*main_, timeout, busy);
     housekeeper_ = {};
     if (health_ != nullptr) ShutDown(*health_, 0ms, [] { return false; });
     main_.reset();
     health_.reset();
     // gRPC lets go of a reply's slices, and so of its memory, as it tears the connection down.
-    while (budget_.used_bytes() > 0) std::this_thread::sleep_for(1ms);
+    while (budget_.load().bytes > 0) std::this_thread::sleep_for(1ms);
   }
 
  private:
   absl::Status StartService(std::shared_ptr<grpc::ServerCredentials> credentials) {
     const MemoryPlan& memory = options_.memory;
     grpc::ServerBuilder builder;
-    Harden(builder, memory.max_message_bytes, memory.upload_bytes + memory.total_bytes / 4);
-    // With probing, windows grow until each call that waits at the gate has buffered some 32 MiB.
+    // Where gRPC takes in a whole message anyway, the call checks its size, and so can count it.
+    Harden(builder, kGrpcBuffersOversizedMessages ? INT_MAX : memory.max_message_bytes,
+           memory.total_bytes / 4 * 3);
+    // With probing, windows grow until each call that waits its turn has buffered some 32 MiB.
     // A wide fixed window is no alternative: gRPC 1.51 still grants a connection 1 MiB per upload.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, options_.adaptive_window ? 1 : 0);
     // Frames of the default 16 KiB make a 64 MiB upload 3 ms slower. Windows still bound them.
@@ -141,9 +144,9 @@ class GrpcServer final : public Server {
       builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
                                  static_cast<int>(options_.max_connection_age.count()));
     }
-    // By default a client that keeps an idle connection alive is thrown off.
+    // Clients ping to notice a frozen server. By default they would be thrown off for it.
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
-    builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5000);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 500);
     builder.RegisterService(service_.get());
     TDREDUCE_ASSIGN_OR_RETURN(main_, ListenForGrpc(builder, "listen", options_.listen,
                                                    std::move(credentials), ports_.service));
@@ -193,8 +196,9 @@ class GrpcServer final : public Server {
     std::unique_lock lock(mutex);
     auto token_loaded = std::chrono::steady_clock::now();
     while (!sleeper.wait_for(lock, stop, kTick, [&] { return stop.stop_requested(); })) {
-      gate_.Tick();
-      stream_gate_.Tick();
+      scheduler_.Tick();
+      open_calls_.Tick();
+      resident_.Tick();
       WatchGpu();
       const auto now = std::chrono::steady_clock::now();
       if (now - token_loaded < options_.security.reload_interval) continue;
@@ -207,13 +211,14 @@ class GrpcServer final : public Server {
   }
 
   Gauges ReadGauges() const {
-    const Gate::Load load = gate_.load();
+    const MemoryBudget::Load load = budget_.load();
     const std::optional<DeviceInfo> gpu = Gpu();
-    return {.queued_calls = load.waiting + stream_gate_.load().waiting + small_calls_.waiting() +
-                            large_calls_.waiting() + budget_.waiting(),
-            .upload_bytes = load.bytes,
-            .work_bytes = budget_.used_bytes(),
+    return {.queued_calls = load.waiting_calls + scheduler_.waiting(),
+            .admitted_calls = load.admitted_calls,
+            .upload_bytes = load.bytes - load.admitted_bytes,
+            .work_bytes = load.admitted_bytes,
             .idle_pool_bytes = engine_.pool().idle_bytes(),
+            .staging_bytes = options_.memory.staging_bytes,
             .memory_limit_bytes = options_.memory.total_bytes,
             .gpu_present = gpu.has_value(),
             .gpu_healthy = gpu && gpu->health.ok()};
@@ -225,29 +230,28 @@ class GrpcServer final : public Server {
   Engine& engine_;
   const ServerOptions options_;
   TokenCheck token_;
-  Gate gate_;
-  Gate stream_gate_;  // It counts places, not bytes.
   MemoryBudget budget_;
   cpu::Workers copiers_{engine_.Describe().front().threads};
-  WorkerPool large_calls_{Workers()};
-  WorkerPool small_calls_{Workers()};  // Submits to the above, so it must stop first.
-  WorkerPool streams_{static_cast<int>(options_.memory.max_streams)};
-  Metrics metrics_{
-      kServiceName, NamesOf(UnaryMethods()), {kReduceStream}, [this] { return ReadGauges(); }};
+  OpenCalls open_calls_;
+  Metrics metrics_{kServiceName, LabelsOf(Methods()), [this] { return ReadGauges(); }};
+  const QuotaResetWatch resets_{[this] { metrics_.CallReset(Reset::kMemoryQuota); }};
+  Scheduler scheduler_{Workers()};
+  ResidentMemory resident_{options_.memory.total_bytes, budget_, engine_.pool(), scheduler_};
   const Runtime runtime_{.engine = engine_,
                          .limits = {.max_message_bytes = options_.memory.max_message_bytes,
-                                    .max_memory_bytes = budget_.max_call_bytes()},
+                                    .max_memory_bytes = options_.memory.max_call_bytes()},
                          .token = token_,
-                         .gate = gate_,
-                         .budget = budget_,
-                         .small_calls = small_calls_,
-                         .large_calls = large_calls_,
+                         .admission = {.budget = budget_,
+                                       .pool = engine_.pool(),
+                                       .resident = resident_,
+                                       .queue_timeout = options_.queue_timeout,
+                                       .max_work = options_.max_work},
+                         .scheduler = scheduler_,
                          .copiers = copiers_,
-                         .stream_gate = stream_gate_,
-                         .streams = streams_,
+                         .open_calls = open_calls_,
                          .transfer_timeout = options_.transfer_timeout,
                          .metrics = metrics_};
-  const std::unique_ptr<grpc::Service> service_ = MakeService(runtime_, UnaryMethods());
+  const std::unique_ptr<grpc::Service> service_ = MakeService(runtime_, Methods());
   std::unique_ptr<MetricsEndpoint> metrics_endpoint_;
   std::unique_ptr<grpc::Server> main_;
   std::unique_ptr<grpc::Server> health_;

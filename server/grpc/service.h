@@ -11,7 +11,6 @@
 namespace tdreduce::server {
 
 // ReductionService as gRPC sees it. The runtime must outlive the service and its calls.
-std::unique_ptr<grpc::Service> MakeService(const Runtime& runtime,
-                                           std::vector<UnaryMethod> methods);
+std::unique_ptr<grpc::Service> MakeService(const Runtime& runtime, std::vector<Method> methods);
 
 }  // namespace tdreduce::server

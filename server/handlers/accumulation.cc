@@ -3,18 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/core/work.h"
 #include "engine/partial/answers.h"
 #include "engine/support/status.h"
 #include "proto/codec/partials.h"
-#include "server/admission/fast_lane.h"
-#include "server/admission/overload.h"
 
 namespace tdreduce::server {
 namespace {
-
-Until UntilOf(Lifetime lifetime) {
-  return lifetime == Lifetime::kPiece ? Until::kHandled : Until::kSent;
-}
 
 // With `validate_only`, shapes could add up to anything.
 void Count(const Tensor& tensor, int64_t& bytes) {
@@ -41,20 +36,12 @@ void Add(const Report& run, Report& total) {
 
 }  // namespace
 
-// Apart from runs, an accumulator's work follows its memory.
-absl::Status Accumulation::CheckFastLane(int64_t bytes) const {
-  const bool fast_lane = call_.memory.held_bytes() + bytes <= kFastLanePlanBytes;
-  return fast_lane || !call_.fast_lane ? absl::OkStatus() : NeedsSlowLane();
-}
-
 absl::Status Accumulation::Reserve(int64_t bytes, Lifetime lifetime) {
-  TDREDUCE_RETURN_IF_ERROR(CheckFastLane(bytes));
-  return call_.memory.Reserve(bytes, UntilOf(lifetime), call_.cancellation);
+  return call_.host.Reserve(bytes, lifetime);
 }
 
 absl::StatusOr<std::byte*> Accumulation::Allocate(int64_t bytes, Lifetime lifetime) {
-  TDREDUCE_RETURN_IF_ERROR(CheckFastLane(bytes));
-  return call_.memory.Allocate(bytes, UntilOf(lifetime), call_.cancellation);
+  return call_.host.Allocate(bytes, lifetime);
 }
 
 absl::StatusOr<const std::byte*> Accumulation::Run(const Program& program) {
@@ -64,13 +51,13 @@ absl::StatusOr<const std::byte*> Accumulation::Run(const Program& program) {
   call_.record.decode_seconds += call_.stopwatch.Lap();
   std::byte* outputs = nullptr;
   if (with_elements()) {
-    if (call_.fast_lane && !FitsFastLane(program)) return NeedsSlowLane();
+    TDREDUCE_RETURN_IF_ERROR(call_.host.Admit({.work = core::WorkOf(program)}));
     const auto reserve_workspace = [&](int64_t bytes) {
-      return Reserve(CallMemory::BlockCost(bytes), Lifetime::kPiece);
+      return Reserve(CallHost::BlockCost(bytes), Lifetime::kPiece);
     };
     TDREDUCE_RETURN_IF_ERROR(reserve_workspace(prepared.report().workspace.host_bytes));
     TDREDUCE_ASSIGN_OR_RETURN(outputs, Allocate(program.output_block_bytes, Lifetime::kPiece));
-    call_.record.queue_seconds += call_.stopwatch.Lap();
+    TDREDUCE_RETURN_IF_ERROR(call_.host.BeforeRun(core::WorkOf(program)));
     TDREDUCE_RETURN_IF_ERROR(
         call_.engine.Run(prepared, outputs, call_.cancellation, reserve_workspace));
     call_.stopwatch.Lap();  // The report has these times.

@@ -47,7 +47,6 @@ class Accumulation final : public AccumulatorHost {
  private:
   using ResultProtos = google::protobuf::RepeatedPtrField<v1::Result>;
 
-  absl::Status CheckFastLane(int64_t bytes) const;
   absl::Status AnswerWithPartial(const Accumulator& accumulator, v1::Partial& proto,
                                  codec::Payloads& payloads);
   absl::Status AnswerWithResults(const Accumulator& accumulator, ResultProtos& protos,

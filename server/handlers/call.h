@@ -1,14 +1,12 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
-#include <exception>
 #include <functional>
-#include <new>
+#include <memory>
+#include <optional>
 #include <string>
-#include <vector>
+#include <utility>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "engine/cpu/runtime/workers.h"
 #include "engine/engine.h"
@@ -16,47 +14,14 @@
 #include "proto/codec/encode.h"
 #include "proto/codec/envelope.h"
 #include "proto/codec/slice_reader.h"
-#include "server/admission/memory_budget.h"
+#include "server/admission/call_host.h"
 #include "server/telemetry/call_record.h"
 
 // What a handler sees of a call. Nothing here knows of gRPC.
+//
+// A handler runs on a fiber, and may be on another thread after anything that blocks. Across such a
+// call it must hold no lock and nothing that belongs to a thread.
 namespace tdreduce::server {
-
-// How long memory is needed: until the handler returns, or until the reply has been sent.
-enum class Until : uint8_t { kHandled, kSent };
-
-// The memory of one call, charged to the budget before it is taken. Methods may block, and fail as
-// MemoryBudget::Account::Grow does.
-class CallMemory {
- public:
-  CallMemory(MemoryBudget& budget, HostPool& pool, bool fast_lane)
-      : account_(budget, fast_lane), pool_(pool) {}
-
-  // What a block of this size from the pool is charged.
-  static int64_t BlockCost(int64_t bytes);
-
-  // For memory that someone else allocates.
-  absl::Status Reserve(int64_t bytes, Until until, const Cancellation& cancellation);
-  absl::StatusOr<std::byte*> Allocate(int64_t bytes, Until until, const Cancellation& cancellation);
-  int64_t held_bytes() const { return scratch_.bytes + reply_.bytes; }
-  // Frees all that was needed until kHandled. The destructor frees the rest.
-  void Handled();
-  // Makes all that is held so far last until kSent.
-  void KeepUntilSent();
-
- private:
-  struct Holding {
-    int64_t bytes = 0;
-    std::vector<HostPool::Buffer> buffers;
-  };
-
-  Holding& HoldingFor(Until until) { return until == Until::kHandled ? scratch_ : reply_; }
-
-  MemoryBudget::Account account_;
-  HostPool& pool_;
-  Holding scratch_;
-  Holding reply_;
-};
 
 struct CallLimits {
   int64_t max_message_bytes = 0;
@@ -67,61 +32,70 @@ struct Call {
   Engine& engine;
   const CallLimits& limits;
   const Cancellation& cancellation;
-  CallMemory& memory;
+  CallHost& host;
+  cpu::Workers& copiers;  // They share the copying of a large message.
+  // Time spent waiting is already in `record`, and is left out of the laps that end other phases.
   CallRecord& record;
-  Stopwatch& stopwatch;  // Laps end the phases of `record`.
-  // The handler must fail with NeedsSlowLane() rather than take long, and will then be called
-  // again.
-  bool fast_lane = false;
+  Stopwatch& stopwatch;
 };
 
-// A message as it arrived. `release` frees its bytes and their place at the gate.
+// A message as it arrived. Its bytes, and the charge for them, go with `owner`, which the handler
+// must drop before it returns.
 struct RawMessage {
   codec::Slices slices;
-  cpu::Workers& copiers;  // They share the copying of a large one.
-  absl::FunctionRef<void()> release;
+  std::shared_ptr<const void> owner;
 };
 
-// Checks a request against the limits, decodes it into the call's memory and releases it.
-absl::Status DecodeRequest(Call& call, const RawMessage& raw, google::protobuf::Message& message,
+// The messages of a call, both ways. Blocking methods fail if the call is cancelled, or if the peer
+// stalls for longer than the transfer timeout.
+class MessageStream {
+ public:
+  virtual ~MessageStream() = default;
+
+  // Waits for the next message. Returns nothing once the client has closed its side.
+  virtual absl::StatusOr<std::optional<RawMessage>> Receive() = 0;
+
+  // Says that the client will from now on send messages unasked, and may wait for their memory.
+  // Each then arrives while the handler works on the one before.
+  virtual absl::Status ExpectChunks() = 0;
+
+  // Says that one more message is due, of at most this size, and that the handler has reserved its
+  // memory. It is taken in as soon as it comes, even while the handler computes or waits in Send.
+  virtual void ExpectAnswer(int64_t bytes) = 0;
+
+  // Queues a message that is not the last. It first waits until at most kMaxUnsentBytes are queued.
+  // `owner` keeps the payloads alive, and is dropped on any thread. The handler reserves the
+  // memory.
+  virtual absl::Status Send(codec::Encoded message, std::shared_ptr<const void> owner) = 0;
+  static constexpr int64_t kMaxUnsentBytes = (2 << 20) + (64 << 10);
+};
+
+// Checks a request against the limits, and decodes it into memory that is held for the piece.
+absl::Status DecodeRequest(Call& call, RawMessage raw, google::protobuf::Message& message,
                            codec::Payloads& payloads);
 
-// The messages of a streaming call.
-class MessageReader {
- public:
-  virtual ~MessageReader() = default;
+// Receives and decodes. Returns false once the client has closed its side.
+absl::StatusOr<bool> ReceiveRequest(Call& call, MessageStream& messages,
+                                    google::protobuf::Message& message, codec::Payloads& payloads);
 
-  // Frees what the call holds until kHandled, waits for the next message and decodes it. Returns
-  // false once the client has closed its side.
-  virtual absl::StatusOr<bool> Receive(Call& call, google::protobuf::Message& message,
-                                       codec::Payloads& payloads) = 0;
-};
+enum class MethodKind : uint8_t { kUnary, kClientStream, kBidiStream };
 
-// Returns `handle()`, a StatusOr, with any exception turned into its error.
-template <class Handle>
-auto Guarded(Handle handle) -> decltype(handle()) {
-  try {
-    return handle();
-  } catch (const std::bad_alloc&) {
-    return TooLarge("the system refused memory");
-  } catch (const std::exception& error) {
-    return absl::InternalError(error.what());
-  }
-}
-
-struct UnaryMethod {
+struct Method {
   std::string name;  // Within ReductionService.
-  // The reply may refer to memory that the call holds until kSent.
-  std::function<absl::StatusOr<codec::Encoded>(Call&, const RawMessage&)> handle;
+  MethodKind kind = MethodKind::kUnary;
+  // Returns the call's last message, which may refer to memory held for Lifetime::kCall.
+  std::function<absl::StatusOr<codec::Encoded>(Call&, MessageStream&)> handle;
 };
 
 template <class Request, class Response>
-UnaryMethod Unary(std::string name, absl::Status (*handler)(Call&, const codec::Envelope<Request>&,
-                                                            codec::Envelope<Response>&)) {
-  return {std::move(name),
-          [handler](Call& call, const RawMessage& raw) -> absl::StatusOr<codec::Encoded> {
+Method Unary(std::string name, absl::Status (*handler)(Call&, const codec::Envelope<Request>&,
+                                                       codec::Envelope<Response>&)) {
+  return {std::move(name), MethodKind::kUnary,
+          [handler](Call& call, MessageStream& messages) -> absl::StatusOr<codec::Encoded> {
             codec::Envelope<Request> request;
-            TDREDUCE_RETURN_IF_ERROR(DecodeRequest(call, raw, request.message, request.payloads));
+            TDREDUCE_ASSIGN_OR_RETURN(
+                const bool came, ReceiveRequest(call, messages, request.message, request.payloads));
+            if (!came) return Invalid("the call ended without a request message");
             codec::Envelope<Response> response;
             TDREDUCE_RETURN_IF_ERROR(handler(call, request, response));
             return codec::Encode(response);

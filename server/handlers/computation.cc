@@ -4,12 +4,11 @@
 #include <string>
 #include <utility>
 
+#include "engine/core/work.h"
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
 #include "proto/codec/enums.h"
 #include "proto/codec/partials.h"
-#include "server/admission/fast_lane.h"
-#include "server/admission/overload.h"
 
 namespace tdreduce::server {
 namespace {
@@ -79,9 +78,7 @@ void WriteMetrics(int64_t input_bytes, int64_t output_bytes, const Report& repor
 
 template <class Reading>
 auto Computation::WithReader(Reading read) {
-  const auto allocate = [&](int64_t bytes) {
-    return call_.memory.Allocate(bytes, Until::kHandled, call_.cancellation);
-  };
+  const auto allocate = [&](int64_t bytes) { return call_.host.Allocate(bytes, Lifetime::kPiece); };
   codec::ValueReader reader(*payloads_, allocate, /*elements_optional=*/options_.validate_only());
   auto value = read(reader);
   saw_lists_ |= reader.saw_lists();
@@ -102,7 +99,6 @@ absl::StatusOr<Partial> Computation::ReadPartial(const v1::Partial& proto) {
 }
 
 absl::StatusOr<Reserve> Computation::StartPlanning(std::span<const Reduction> reductions) {
-  if (call_.fast_lane && std::ssize(reductions) > kFastLaneReductions) return NeedsSlowLane();
   for (const Reduction& reduction : reductions) ops_.push_back(reduction.op);
   return Reserve([this](int64_t bytes) { return ReservePlan(bytes); });
 }
@@ -115,8 +111,7 @@ absl::Status Computation::ReservePlan(int64_t bytes) {
     return TooLarge("planning ", ops_.size(), " reductions over this many entries needs ",
                     plan_bytes_, " bytes of memory; the limit is ", call_.limits.max_memory_bytes);
   }
-  if (call_.fast_lane && plan_bytes_ > kFastLanePlanBytes) return NeedsSlowLane();
-  return call_.memory.Reserve(bytes, Until::kHandled, call_.cancellation);
+  return call_.host.Reserve(bytes, Lifetime::kPiece);
 }
 
 codec::Form Computation::ReplyForm() const {
@@ -140,9 +135,8 @@ absl::StatusOr<int64_t> Computation::ReplyMemory(const Plan& plan) const {
     return TooLarge(LargestLeaf(plan).Describe(), "the reply would have up to ", total.wire_bytes,
                     " bytes", form, "; the limit is ", call_.limits.max_message_bytes);
   }
-  const int64_t needed =
-      total.memory_bytes +
-      (with_elements ? CallMemory::BlockCost(plan.program.output_block_bytes) : 0);
+  const int64_t needed = total.memory_bytes +
+                         (with_elements ? CallHost::BlockCost(plan.program.output_block_bytes) : 0);
   if (needed > call_.limits.max_memory_bytes) {
     return TooLarge(LargestLeaf(plan).Describe(), "the reply needs ", needed, " bytes of memory",
                     form, "; the limit is ", call_.limits.max_memory_bytes);
@@ -159,8 +153,8 @@ void Computation::WriteResult(const Result& result, v1::Result& proto,
 // Judges the workspace and the outputs together, so that a call never waits for the one only to be
 // refused the other.
 absl::Status Computation::CheckFits(const Plan& plan, int64_t workspace_bytes) const {
-  const int64_t needed = call_.memory.held_bytes() + workspace_bytes +
-                         CallMemory::BlockCost(plan.program.output_block_bytes);
+  const int64_t needed = call_.host.held_bytes() + workspace_bytes +
+                         CallHost::BlockCost(plan.program.output_block_bytes);
   if (needed <= call_.limits.max_memory_bytes) return absl::OkStatus();
   return TooLarge(LargestLeaf(plan).Describe(), "the call needs ", needed, " bytes of memory, ",
                   workspace_bytes, " of them as workspace; the limit is ",
@@ -170,27 +164,29 @@ absl::Status Computation::CheckFits(const Plan& plan, int64_t workspace_bytes) c
 absl::Status Computation::Execute(Plan& plan, v1::Metrics& metrics) {
   const Program& program = plan.program;
   const Cancellation& cancellation = call_.cancellation;
-  CallMemory& memory = call_.memory;
+  CallHost& memory = call_.host;
   CallRecord& record = call_.record;
 
   TDREDUCE_ASSIGN_OR_RETURN(const int64_t reply_bytes, ReplyMemory(plan));
-  TDREDUCE_RETURN_IF_ERROR(memory.Reserve(reply_bytes, Until::kSent, cancellation));
+  TDREDUCE_RETURN_IF_ERROR(memory.Reserve(reply_bytes, Lifetime::kCall));
   TDREDUCE_ASSIGN_OR_RETURN(PreparedProgram prepared,
                             call_.engine.Prepare(program, static_cast<Device>(options_.device())));
   record.decode_seconds += call_.stopwatch.Lap();
 
   if (!options_.validate_only()) {
-    const int64_t workspace_bytes = CallMemory::BlockCost(prepared.report().workspace.host_bytes);
+    const int64_t workspace_bytes = CallHost::BlockCost(prepared.report().workspace.host_bytes);
     TDREDUCE_RETURN_IF_ERROR(CheckFits(plan, workspace_bytes));
-    if (call_.fast_lane && !FitsFastLane(program)) return NeedsSlowLane();
+    const double work = core::WorkOf(program);
+    TDREDUCE_RETURN_IF_ERROR(memory.Admit(
+        {.memory_bytes = prepared.report().workspace.host_bytes + program.output_block_bytes,
+         .work = work}));
     const Reserve reserve_workspace = [&](int64_t bytes) {
-      return memory.Reserve(CallMemory::BlockCost(bytes), Until::kHandled, cancellation);
+      return memory.Reserve(CallHost::BlockCost(bytes), Lifetime::kPiece);
     };
     TDREDUCE_RETURN_IF_ERROR(reserve_workspace(prepared.report().workspace.host_bytes));
-    TDREDUCE_ASSIGN_OR_RETURN(
-        std::byte* const outputs,
-        memory.Allocate(program.output_block_bytes, Until::kSent, cancellation));
-    record.queue_seconds += call_.stopwatch.Lap();
+    TDREDUCE_ASSIGN_OR_RETURN(std::byte* const outputs,
+                              memory.Allocate(program.output_block_bytes, Lifetime::kCall));
+    TDREDUCE_RETURN_IF_ERROR(memory.BeforeRun(work));
     TDREDUCE_RETURN_IF_ERROR(call_.engine.Run(prepared, outputs, cancellation, reserve_workspace));
     call_.stopwatch.Lap();  // The report has these times.
     TDREDUCE_RETURN_IF_ERROR(plan.Verify(outputs));

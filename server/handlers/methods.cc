@@ -18,6 +18,7 @@
 #include "proto/codec/reductions.h"
 #include "server/handlers/accumulation.h"
 #include "server/handlers/computation.h"
+#include "server/handlers/reduce_stream.h"
 #include "tdreduce/v1/service.pb.h"
 
 namespace tdreduce::server {
@@ -213,12 +214,13 @@ absl::Status GetCapabilities(Call& call, const Envelope<v1::GetCapabilitiesReque
 
 }  // namespace
 
-std::vector<UnaryMethod> UnaryMethods() {
+std::vector<Method> Methods() {
   return {Unary("Reduce", Reduce),
           Unary("SegmentReduce", SegmentReduce),
           Unary("ScatterReduce", ScatterReduce),
           Unary("Evaluate", Evaluate),
           Unary("MergePartials", MergePartials),
+          {kReduceStream, MethodKind::kClientStream, ReduceStream},
           Unary("GetCapabilities", GetCapabilities)};
 }
 

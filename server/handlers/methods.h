@@ -8,7 +8,7 @@ namespace tdreduce::server {
 
 inline constexpr const char* kServiceName = "tdreduce.v1.ReductionService";
 
-// The unary RPCs of the service.
-std::vector<UnaryMethod> UnaryMethods();
+// The RPCs of the service.
+std::vector<Method> Methods();
 
 }  // namespace tdreduce::server

@@ -5,7 +5,6 @@
 #include <utility>
 #include <vector>
 
-#include "engine/cpu/runtime/spare_thread.h"
 #include "engine/partial/stream_accumulator.h"
 #include "engine/support/status.h"
 #include "proto/codec/reductions.h"
@@ -22,9 +21,9 @@ using Request = codec::Envelope<v1::ReduceStreamRequest>;
 // For the rows of leaves that are folded several chunks at a time.
 constexpr int64_t kMaxBatchBytes = 64 << 20;
 
-absl::Status ReadHeader(Call& call, MessageReader& messages, Request& request) {
+absl::Status ReadHeader(Call& call, MessageStream& messages, Request& request) {
   TDREDUCE_ASSIGN_OR_RETURN(const bool came,
-                            messages.Receive(call, request.message, request.payloads));
+                            ReceiveRequest(call, messages, request.message, request.payloads));
   if (!came) return Invalid("the stream is empty; expected a header, chunks and an end");
   if (request.message.has_header()) return absl::OkStatus();
   return Invalid(request.message.has_chunk() ? "a chunk" : "a message", " came before the header");
@@ -60,13 +59,14 @@ absl::Status WithoutPosition(const absl::Status& status) {
 }
 
 // Reads the rest of the stream, up to where the client closes its side.
-absl::Status AddChunks(Call& call, MessageReader& messages, Computation& computation,
+absl::Status AddChunks(Call& call, MessageStream& messages, Computation& computation,
                        Accumulation& accumulation, StreamAccumulator& stream) {
-  const cpu::SpareThread receiver;  // Of the next chunk. On two cores this gains an eighth.
-  for (int64_t chunks = 0;;) {      // An outline with all its pieces counts as one.
+  TDREDUCE_RETURN_IF_ERROR(messages.ExpectChunks());
+  for (int64_t chunks = 0;;) {  // An outline with all its pieces counts as one.
+    call.host.EndPiece();
     Request request;
     TDREDUCE_ASSIGN_OR_RETURN(const bool came,
-                              messages.Receive(call, request.message, request.payloads));
+                              ReceiveRequest(call, messages, request.message, request.payloads));
     if (!came) {
       return Invalid("the stream was cut short: it closed after ", chunks,
                      " chunks, without an end");
@@ -90,7 +90,8 @@ absl::Status AddChunks(Call& call, MessageReader& messages, Computation& computa
                   message.has_piece() ? WithoutPosition(status) : status);
   }
   Request extra;
-  TDREDUCE_ASSIGN_OR_RETURN(const bool came, messages.Receive(call, extra.message, extra.payloads));
+  TDREDUCE_ASSIGN_OR_RETURN(const bool came,
+                            ReceiveRequest(call, messages, extra.message, extra.payloads));
   return came ? Invalid("a message came after the end") : absl::OkStatus();
 }
 
@@ -106,11 +107,11 @@ absl::Status Explained(const absl::Status& status, const StreamAccumulator& stre
 
 }  // namespace
 
-absl::StatusOr<codec::Encoded> ReduceStream(Call& call, MessageReader& messages) {
+absl::StatusOr<codec::Encoded> ReduceStream(Call& call, MessageStream& messages) {
   Request first;
   TDREDUCE_RETURN_IF_ERROR(ReadHeader(call, messages, first));
   // The header outlasts the memory that was reserved for decoding it.
-  call.memory.KeepUntilSent();
+  call.host.KeepPiece();
   const v1::StreamHeader& header = first.message.header();
   TDREDUCE_ASSIGN_OR_RETURN(std::vector<Reduction> reductions,
                             codec::ReadReductions(header.reductions()));
@@ -127,7 +128,7 @@ absl::StatusOr<codec::Encoded> ReduceStream(Call& call, MessageReader& messages)
     TDREDUCE_RETURN_IF_ERROR(AddChunks(call, messages, computation, accumulation, stream));
     TDREDUCE_ASSIGN_OR_RETURN(const Accumulator* const accumulator, stream.Finish());
     accumulation.CountComputing();
-    call.memory.Handled();
+    call.host.EndPiece();
     return accumulation.Answer(*accumulator, header.return_partial(), response);
   };
   TDREDUCE_RETURN_IF_ERROR(Explained(answer(), stream));

@@ -7,7 +7,7 @@ namespace tdreduce::server {
 
 inline constexpr const char* kReduceStream = "ReduceStream";
 
-// Reads a whole stream and answers it. The reply may refer to memory held until kSent.
-absl::StatusOr<codec::Encoded> ReduceStream(Call& call, MessageReader& messages);
+// Reads a whole stream and answers it. The reply may refer to memory held for the call.
+absl::StatusOr<codec::Encoded> ReduceStream(Call& call, MessageStream& messages);
 
 }  // namespace tdreduce::server

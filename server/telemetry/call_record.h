@@ -14,7 +14,7 @@ namespace tdreduce::server {
 // What happened in one call: the source of the reply's Metrics, Prometheus's series and the log.
 struct CallRecord {
   int64_t messages_received = 0;
-  int messages_sent = 0;
+  int64_t messages_sent = 0;
   double queue_seconds = 0;
   double upload_seconds = 0;
   double decode_seconds = 0;
@@ -33,6 +33,12 @@ class Stopwatch {
   double Lap() {
     const auto now = std::chrono::steady_clock::now();
     return std::chrono::duration<double>(now - std::exchange(start_, now)).count();
+  }
+
+  // Leaves out of the current lap a wait that has been booked by itself.
+  void Skip(double seconds) {
+    start_ += std::chrono::duration_cast<std::chrono::steady_clock::duration>(
+        std::chrono::duration<double>(seconds));
   }
 
  private:

@@ -31,7 +31,4 @@ bool IsLogged(Level level);
 
 void Log(Level level, std::string_view message, const std::vector<LogField>& fields = {});
 
-// From now on the errors that gRPC would print go to the log at this level.
-void CaptureGrpcLog(Level level);
-
 }  // namespace tdreduce::server

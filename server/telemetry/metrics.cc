@@ -5,14 +5,13 @@
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
-#include <unistd.h>
 
 #include <array>
-#include <fstream>
 #include <map>
 #include <utility>
 
 #include "server/admission/overload.h"
+#include "server/admission/resident_memory.h"
 
 namespace tdreduce::server {
 namespace {
@@ -37,24 +36,16 @@ const Histogram::BucketBoundaries kSecondsBuckets = {0.0001, 0.00025, 0.0005, 0.
                                                      0.01,   0.025,   0.05,   0.1,   0.25,   0.5,
                                                      1,      2.5,     5,      10,    30,     60};
 
-int64_t ResidentBytes() {
-  int64_t virtual_pages = 0;
-  int64_t resident_pages = 0;
-  std::ifstream("/proc/self/statm") >> virtual_pages >> resident_pages;
-  return resident_pages * sysconf(_SC_PAGESIZE);
-}
-
 }  // namespace
 
 const char* CodeName(absl::StatusCode code) { return kCodeNames.at(static_cast<size_t>(code)); }
 
 class Metrics::Series {
  public:
-  Series(const std::string& service, const std::vector<std::string>& unary_methods,
-         const std::vector<std::string>& stream_methods, std::function<Gauges()> read_gauges)
+  Series(const std::string& service, const std::vector<MethodLabels>& methods,
+         std::function<Gauges()> read_gauges)
       : read_gauges_(std::move(read_gauges)) {
-    for (const std::string& method : unary_methods) AddMethod(service, method, "unary");
-    for (const std::string& method : stream_methods) AddMethod(service, method, "client_stream");
+    for (const MethodLabels& method : methods) AddMethod(service, method.name, method.type);
     for (const Op op : kAllOps) {
       for (const Device device : {Device::kCpu, Device::kCuda}) {
         reductions_[{op, device}] =
@@ -69,10 +60,16 @@ class Metrics::Series {
           &MakeCounter("tdreduce_fallbacks_total", "Calls meant for the GPU that ran on the CPU.",
                        {{"reason", name}});
     }
-    for (const char* reason :
-         {kQueueFull, kQueueTimeout, kSlowUpload, kMemoryBusy, kOverLimit, kUnauthenticated}) {
+    for (const char* reason : {kQueueFull, kQueueTimeout, kMemoryBusy, kSlowUpload, kSlowDownload,
+                               kOverLimit, kUnauthenticated}) {
       rejections_[reason] =
           &MakeCounter("tdreduce_rejections_total", "Calls turned away.", {{"reason", reason}});
+    }
+    for (const auto& [reason, name] : {std::pair(Reset::kMemoryQuota, "memory_quota"),
+                                       {Reset::kUnreadReply, "unread_reply"},
+                                       {Reset::kBrokenUpload, "broken_upload"}}) {
+      resets_[reason] = &MakeCounter("tdreduce_resets_total", "Calls cut off without an answer.",
+                                     {{"reason", name}});
     }
     MakeGauge("tdreduce_build_info", "Always 1.", {{"version", TDREDUCE_VERSION}}).Set(1);
   }
@@ -84,11 +81,13 @@ class Metrics::Series {
     const Method& series = methods_.at(method);
     series.handled.at(static_cast<size_t>(status.code()))->Increment();
     series.received->Increment(static_cast<double>(record.messages_received));
-    series.sent->Increment(record.messages_sent);
+    series.sent->Increment(static_cast<double>(record.messages_sent));
     series.seconds->Observe(seconds);
 
-    if (absl::IsResourceExhausted(status)) {
-      rejections_.at(OverloadCause(status).value_or(kOverLimit))->Increment();
+    if (const auto cause = RefusalCause(status)) {
+      rejections_.at(*cause)->Increment();
+    } else if (absl::IsResourceExhausted(status)) {
+      rejections_.at(kOverLimit)->Increment();
     } else if (absl::IsUnauthenticated(status)) {
       rejections_.at(kUnauthenticated)->Increment();
     }
@@ -108,12 +107,16 @@ class Metrics::Series {
     encode_.Observe(record.encode_seconds);
   }
 
+  void CallReset(Reset reason) { resets_.at(reason)->Increment(); }
+
   std::vector<prometheus::MetricFamily> Collect() const {
     const Gauges now = read_gauges_();
     queued_.Set(static_cast<double>(now.queued_calls));
+    admitted_.Set(static_cast<double>(now.admitted_calls));
     upload_bytes_.Set(static_cast<double>(now.upload_bytes));
     work_bytes_.Set(static_cast<double>(now.work_bytes));
     idle_pool_bytes_.Set(static_cast<double>(now.idle_pool_bytes));
+    staging_bytes_.Set(static_cast<double>(now.staging_bytes));
     memory_limit_.Set(static_cast<double>(now.memory_limit_bytes));
     gpu_present_.Set(now.gpu_present ? 1 : 0);
     gpu_healthy_.Set(now.gpu_healthy ? 1 : 0);
@@ -130,7 +133,7 @@ class Metrics::Series {
     std::vector<Counter*> handled;  // By code.
   };
 
-  void AddMethod(const std::string& service, const std::string& name, const char* type) {
+  void AddMethod(const std::string& service, const std::string& name, const std::string& type) {
     Labels labels = {{"grpc_service", service}, {"grpc_method", name}, {"grpc_type", type}};
     Method& method = methods_[name];
     method.started = &MakeCounter("grpc_server_started_total", "Calls started.", labels);
@@ -169,6 +172,7 @@ class Metrics::Series {
   std::map<std::pair<Op, Device>, Counter*> reductions_;
   std::map<FallbackReason, Counter*> fallbacks_;
   std::map<std::string, Counter*> rejections_;
+  std::map<Reset, Counter*> resets_;
   Counter& input_bytes_ = MakeCounter("tdreduce_input_bytes_total", "Bytes of tensors reduced.");
   Counter& output_bytes_ = MakeCounter("tdreduce_output_bytes_total", "Bytes of result tensors.");
   Histogram& queue_ = Phase("queue");
@@ -178,20 +182,20 @@ class Metrics::Series {
   Histogram& compute_ = Phase("compute");
   Histogram& encode_ = Phase("encode");
   Gauge& queued_ = MakeGauge("tdreduce_queued_calls", "Calls waiting for memory or a thread.");
+  Gauge& admitted_ = MakeGauge("tdreduce_admitted_calls", "Calls that have their memory.");
   Gauge& upload_bytes_ = Memory("uploads");
   Gauge& work_bytes_ = Memory("work");
   Gauge& idle_pool_bytes_ = Memory("idle_pool");
+  Gauge& staging_bytes_ = Memory("gpu_staging");
   Gauge& memory_limit_ = MakeGauge("tdreduce_memory_limit_bytes", "The whole memory budget.");
   Gauge& gpu_present_ = MakeGauge("tdreduce_gpu_present", "1 if a GPU was found at start-up.");
   Gauge& gpu_healthy_ = MakeGauge("tdreduce_gpu_healthy", "1 if a GPU is taking work.");
   Gauge& resident_ = MakeGauge("process_resident_memory_bytes", "Resident memory of the process.");
 };
 
-Metrics::Metrics(const std::string& service, const std::vector<std::string>& unary_methods,
-                 const std::vector<std::string>& stream_methods,
+Metrics::Metrics(const std::string& service, const std::vector<MethodLabels>& methods,
                  std::function<Gauges()> read_gauges)
-    : series_(std::make_unique<Series>(service, unary_methods, stream_methods,
-                                       std::move(read_gauges))) {}
+    : series_(std::make_unique<Series>(service, methods, std::move(read_gauges))) {}
 
 Metrics::~Metrics() = default;
 
@@ -205,5 +209,7 @@ void Metrics::CallEnded(const std::string& method, const absl::Status& status, d
                         const CallRecord& record) {
   series_->CallEnded(method, status, seconds, record);
 }
+
+void Metrics::CallReset(Reset reason) { series_->CallReset(reason); }
 
 }  // namespace tdreduce::server

@@ -14,12 +14,21 @@ namespace tdreduce::server {
 // The state of the server at the moment of a scrape.
 struct Gauges {
   int64_t queued_calls = 0;
+  int64_t admitted_calls = 0;
   int64_t upload_bytes = 0;
   int64_t work_bytes = 0;
   int64_t idle_pool_bytes = 0;
+  int64_t staging_bytes = 0;
   int64_t memory_limit_bytes = 0;
   bool gpu_present = false;
   bool gpu_healthy = false;
+};
+
+// Why a call ended without a status of the server's own.
+enum class Reset : uint8_t {
+  kMemoryQuota,   // gRPC's buffers were full.
+  kUnreadReply,   // The peer took neither the reply nor the error.
+  kBrokenUpload,  // gRPC refused a request of undeclared size, or its sender left.
 };
 
 // The status code as gRPC's Go packages spell it, which is what dashboards expect.
@@ -29,8 +38,13 @@ const char* CodeName(absl::StatusCode code);
 // Thread-safe.
 class Metrics {
  public:
-  Metrics(const std::string& service, const std::vector<std::string>& unary_methods,
-          const std::vector<std::string>& stream_methods, std::function<Gauges()> read_gauges);
+  struct MethodLabels {
+    std::string name;
+    std::string type;
+  };
+
+  Metrics(const std::string& service, const std::vector<MethodLabels>& methods,
+          std::function<Gauges()> read_gauges);
   ~Metrics();
 
   // All series, in Prometheus's text format.
@@ -39,6 +53,7 @@ class Metrics {
   void CallStarted(const std::string& method);
   void CallEnded(const std::string& method, const absl::Status& status, double seconds,
                  const CallRecord& record);
+  void CallReset(Reset reason);
 
  private:
   class Series;

@@ -1,6 +1,4 @@
-tdreduce_test(admission_test
-  SOURCES gate_test.cc memory_test.cc
-  LIBRARIES tdreduce_admission)
+add_subdirectory(admission)
 
 if(TDREDUCE_SERVICE)
   find_package(CURL REQUIRED)

@@ -1,8 +1,6 @@
-#include "engine/graph/evaluate.h"
 #include "absl/strings/ascii.h"
 #include "engine/tensor/limits.h"
 #include "proto/codec/graph.h"
-#include "server/handlers/computation.h"
 #include "tests/server/harness.h"
 
 namespace tdreduce::server {
@@ -65,25 +63,6 @@ TEST_F(EvaluateTest, NodesDoNotCountAgainstTheLimitOnReductions) {
   const auto reply = Evaluate(text);
   ASSERT_TRUE(reply.ok()) << reply.status();
   EXPECT_THAT(reply->results(0).value().tensor().float_values(), ElementsAre(4));
-}
-
-TEST_F(EvaluateTest, PlanningStopsOnceTheCallerHasLeft) {
-  MemoryBudget budget(64 * kMiB);
-  CallMemory memory(budget, engine->pool(), /*fast_lane=*/false);
-  const CallLimits limits{kMiB, budget.max_call_bytes()};
-  Cancellation cancellation;
-  CallRecord record;
-  Stopwatch stopwatch;
-  Call call{*engine, limits, cancellation, memory, record, stopwatch};
-  const codec::Envelope<v1::EvaluateRequest> request;
-  Computation computation(call, request);
-  const Reserve reserve = computation.StartPlanning({}).value();
-  const Graph graph{.inputs = {{"x", Tensor{DType::kFloat32, {2}}}},
-                    .nodes = {{"y", nodes::Reduce{"x", {Op::kSum}}}},
-                    .outputs = {"y"}};
-  EXPECT_TRUE(PlanEvaluate(graph, reserve).ok());
-  cancellation.Cancel();
-  EXPECT_EQ(PlanEvaluate(graph, reserve).status().code(), absl::StatusCode::kCancelled);
 }
 
 TEST(GraphCodec, FunctionsHaveTheNumbersOfTheirNames) {

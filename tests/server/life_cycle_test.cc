@@ -217,58 +217,45 @@ TEST_F(LifeCycleTest, ADeadlineStopsTheWork) {
   EXPECT_EQ(held, 0);
 }
 
-TEST_F(LifeCycleTest, SmallCallsAndHealthPassWhileLargeOnesHoldEveryWorker) {
+TEST_F(LifeCycleTest, SmallCallsAndHealthPassWhileLongOnesHoldTheirThreads) {
   metrics_listen = "127.0.0.1:0";
-  Start();
-  HoldRuns();
-  v1::ReduceRequest large = FromText(R"(input { tensor { dtype: DTYPE_UINT8 shape: 1048576 } }
-                                        reductions { op: OP_SUM })");
-  large.mutable_input()->mutable_tensor()->set_data(std::string(1 << 20, '\1'));
-  std::array<std::future<absl::Status>, 5> calls;
-  for (auto& call : calls)
-    call = std::async([&] { return Reduce(large.SerializeAsString()).status(); });
-  ASSERT_TRUE(Eventually([&] { return held == 2; }));
-  ExpectMetric("tdreduce_queued_calls 3");
-  holding = false;
-  ExpectSix(ReduceText(kSumOfThree));
-  EXPECT_EQ(CheckHealth(), Health::SERVING);
-  EXPECT_EQ(held, 2);
-  released = true;
-  for (auto& call : calls) EXPECT_EQ(call.get(), absl::OkStatus());
-}
-
-TEST_F(LifeCycleTest, SmallRequestsForMuchWorkLeaveTheThreadsOfTheFastLane) {
-  Start();
+  Start(Device::kCpu, 1024 * kMiB);
   HoldRuns();
   // Norms of different orders share no work.
-  const auto norms = [](int count, int elements) {
-    std::string text = absl::StrCat("input { tensor { dtype: DTYPE_UINT8 shape: ", elements,
-                                    " data: '", std::string(elements, 'x'), "' } }");
-    for (int i = 0; i < count; ++i)
-      absl::StrAppend(&text, "reductions {op: OP_NORM p: ", i + 3, " name: '", i, "'}");
-    return text;
-  };
-  const std::string large_result = R"(input { tensor { dtype: DTYPE_FLOAT16 shape: [0, 2500000] } }
-                                      reductions { op: OP_SUM axes { dims { values: 0 } } })";
-  for (const std::string& costly : {norms(1000, 1), norms(20, 200'000), large_result}) {
+  std::string norms = absl::StrCat("input { tensor { dtype: DTYPE_UINT8 shape: 200000 data: '",
+                                   std::string(200'000, 'x'), "' } }");
+  for (int i = 0; i < 60; ++i) {
+    absl::StrAppend(&norms, "reductions {op: OP_NORM p: ", i + 3, " name: '", i, "'}");
+  }
+  const std::string large_result = R"(input { tensor { dtype: DTYPE_FLOAT16 shape: [0, 9000000] } }
+                                      reductions { op: OP_SUM axes { dims { values: 0 } } }
+                                      options { encoding: ENCODING_BYTES })";
+  for (const std::string& costly : {norms, large_result}) {
     holding = true;
     released = false;
-    std::array<std::future<absl::Status>, 2> calls;
-    for (auto& call : calls) call = std::async([&] { return ReduceText(costly).status(); });
+    const auto call = [&] {
+      grpc::ClientContext context;
+      context.AddMetadata("tdreduce-message-bytes", "300000");
+      return ReduceText(costly, std::move(context)).status();
+    };
+    std::array<std::future<absl::Status>, 5> calls;
+    for (auto& each : calls) each = std::async(call);
     ASSERT_TRUE(Eventually([&] { return held == 2; }));
+    ExpectMetric("tdreduce_queued_calls 3");
     holding = false;
     ExpectSix(ReduceText(kSumOfThree));
+    EXPECT_EQ(CheckHealth(), Health::SERVING);
     EXPECT_EQ(held, 2);
     released = true;
-    for (auto& call : calls) EXPECT_EQ(call.get(), absl::OkStatus());
+    for (auto& each : calls) EXPECT_EQ(each.get(), absl::OkStatus());
   }
 }
 
-TEST_F(LifeCycleTest, SmallRequestsThatWaitForMemoryLeaveTheThreadsOfTheFastLane) {
+TEST_F(LifeCycleTest, CallsThatWaitForMemoryHoldNoThread) {
   metrics_listen = "127.0.0.1:0";
   Start();
   HoldRuns();
-  cpu.extra_workspace_bytes = 12 * kMiB;  // There is room for one at a time.
+  cpu.extra_workspace_bytes = 24 * kMiB;  // There is room for one at a time.
   std::array<std::future<absl::StatusOr<v1::ReduceResponse>>, 3> calls;
   for (auto& call : calls) call = std::async([&] { return ReduceText(kSumOfThree); });
   ASSERT_TRUE(Eventually([&] { return held == 1; }));

@@ -1,0 +1,194 @@
+// Each rule of the policy, one at a time. simulation_test.cc mixes them.
+#include "server/admission/memory_budget.h"
+
+#include <gtest/gtest.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "server/admission/overload.h"
+
+namespace tdreduce::server {
+namespace {
+
+using Stage = MemoryBudget::Stage;
+using Use = MemoryBudget::Use;
+
+class Caller {
+ public:
+  explicit Caller(MemoryBudget& budget) : account_(budget, [this] { ++wakes; }) {}
+
+  void Ask(Use use, int64_t bytes, Stage stage) {
+    account_.Ask({.use = use, .bytes = bytes, .kept_bytes = account_.bytes(), .stage = stage});
+  }
+  // "runs", "waits", or the cause of its refusal.
+  std::string state() const {
+    const auto decision = account_.decision();
+    return !decision ? "waits" : decision->ok() ? "runs" : OverloadCause(*decision).value();
+  }
+  MemoryBudget::Account& account() { return account_; }
+
+  int wakes = 0;
+
+ private:
+  MemoryBudget::Account account_;
+};
+
+class MemoryBudgetTest : public testing::Test {
+ protected:
+  std::unique_ptr<Caller> Arrive(Use use, int64_t bytes, Stage stage = Stage::kAdmitted) {
+    auto caller = std::make_unique<Caller>(budget);
+    caller->Ask(use, bytes, stage);
+    return caller;
+  }
+  std::unique_ptr<Caller> Long(int64_t bytes) { return Arrive(Use::kLongCall, bytes); }
+  std::unique_ptr<Caller> Short(int64_t bytes) { return Arrive(Use::kShortCall, bytes); }
+  std::unique_ptr<Caller> Stream(int64_t bytes) { return Arrive(Use::kStream, bytes); }
+  std::unique_ptr<Caller> New(int64_t bytes) { return Arrive(Use::kLongCall, bytes, Stage::kNew); }
+  std::unique_ptr<Caller> Unsized(Use use = Use::kUnsizedRequest) {
+    return Arrive(use, 0, Stage::kNew);
+  }
+
+  MemoryBudget budget{
+      {.main_bytes = 1000, .reserve_bytes = 100, .max_message_bytes = 400, .max_waiting = 4}};
+};
+
+TEST_F(MemoryBudgetTest, CallsWaitInOrderAndAreWokenOnce) {
+  auto running = Long(800);
+  auto first = Long(600);
+  const auto second = Long(600);
+  EXPECT_EQ(budget.load().waiting_calls, 2);
+  running.reset();
+  EXPECT_EQ(first->state(), "runs");
+  EXPECT_EQ(first->wakes, 1);
+  EXPECT_EQ(second->state(), "waits");
+  first.reset();
+  EXPECT_EQ(second->state(), "runs");
+  EXPECT_EQ(budget.load().admitted_bytes, 600);
+}
+
+TEST_F(MemoryBudgetTest, CallsThatFitGoPastUntilOnlyTheyAreInTheWay) {
+  auto earlier = Long(500);
+  const auto large = Long(900);
+  auto passer = Long(300);
+  EXPECT_EQ(passer->state(), "runs");
+  earlier.reset();
+  const auto too_late = Long(300);
+  EXPECT_EQ(too_late->state(), "waits");
+  EXPECT_EQ(Short(20)->state(), "runs");
+  passer.reset();
+  EXPECT_EQ(large->state(), "runs");
+}
+
+TEST_F(MemoryBudgetTest, AStreamGoesPastOnlyIfItLeavesRoom) {
+  auto earlier = Long(500);
+  const auto large = Long(900);
+  const auto small_stream = Stream(80);
+  const auto another = Stream(80);
+  EXPECT_EQ(small_stream->state(), "runs");
+  EXPECT_EQ(another->state(), "waits");
+  earlier.reset();
+  EXPECT_EQ(large->state(), "runs");
+}
+
+TEST_F(MemoryBudgetTest, TheReserveIsForShortCallsAndAlwaysHasRoomForSmallerOnes) {
+  const auto full = Long(1000);
+  EXPECT_EQ(Long(10)->state(), "waits");
+  EXPECT_EQ(Stream(10)->state(), "waits");
+  const auto first = Short(50);
+  const auto second = Short(50);
+  EXPECT_EQ(first->state(), "runs");
+  EXPECT_EQ(second->state(), "waits");
+  EXPECT_EQ(Short(30)->state(), "runs");
+}
+
+TEST_F(MemoryBudgetTest, NewCallsLeaveRoomForTheirOwnAdmission) {
+  const auto first = New(300);
+  const auto second = New(300);
+  const auto third = New(300);
+  EXPECT_EQ(third->state(), "waits");
+  first->Ask(Use::kLongCall, 700, Stage::kAdmitted);
+  EXPECT_EQ(first->state(), "runs");
+}
+
+TEST_F(MemoryBudgetTest, UnsizedRequestsHaveOnePlaceForSureAndHalfOfThePoolAtMost) {
+  auto in_slot = Unsized();
+  const auto in_main = Unsized();
+  const auto chunk = Unsized(Use::kUnsizedChunk);
+  const auto request = Unsized();
+  EXPECT_EQ(in_main->state(), "runs");
+  EXPECT_EQ(request->state(), "waits");
+  const auto declared = Long(600);
+  EXPECT_EQ(declared->state(), "runs");
+  in_slot->account().ShrinkTo(10);
+  EXPECT_EQ(request->state(), "waits");
+  in_slot->Ask(Use::kShortCall, 30, Stage::kNew);
+  EXPECT_EQ(request->state(), "runs");
+  EXPECT_EQ(chunk->state(), "waits");
+}
+
+TEST_F(MemoryBudgetTest, AnAdmittedCallGrowsBeforeNewOnesStart) {
+  auto earlier = Long(700);
+  const auto waiting = Long(400);
+  const auto stream = Stream(100);
+  stream->Ask(Use::kStream, 700, Stage::kAdmitted);
+  earlier.reset();
+  EXPECT_EQ(stream->state(), "runs");
+  EXPECT_EQ(waiting->state(), "waits");
+}
+
+TEST_F(MemoryBudgetTest, InADeadlockANewCallIsRefusedBeforeAnAdmittedOne) {
+  const auto stream = Stream(500);
+  auto newcomer = New(400);
+  const auto bystander = New(10);
+  bystander->Ask(Use::kLongCall, 900, Stage::kAdmitted);
+  stream->Ask(Use::kStream, 700, Stage::kAdmitted);
+  newcomer->Ask(Use::kLongCall, 600, Stage::kAdmitted);
+  EXPECT_EQ(newcomer->state(), kMemoryBusy);
+  newcomer.reset();
+  EXPECT_EQ(stream->state(), "runs");
+  EXPECT_EQ(bystander->state(), "waits");
+}
+
+TEST_F(MemoryBudgetTest, OfStreamsThatBlockEachOtherTheOneThatGrewFails) {
+  auto median = Stream(50);
+  const auto mean = Stream(600);
+  const auto idle = Stream(5);
+  const auto newcomer = New(5);
+  median->Ask(Use::kStream, 385, Stage::kAdmitted);
+  newcomer->Ask(Use::kLongCall, 100, Stage::kAdmitted);
+  median->Ask(Use::kStream, 450, Stage::kAdmitted);
+  EXPECT_EQ(median->state(), "waits");
+  mean->Ask(Use::kStream, 650, Stage::kAdmitted);
+  EXPECT_EQ(median->state(), kMemoryBusy);
+  median.reset();
+  EXPECT_EQ(mean->state(), "runs");
+  EXPECT_EQ(newcomer->state(), "runs");
+}
+
+TEST_F(MemoryBudgetTest, AFullQueueRefusesOnlyNewCallsThatWouldWait) {
+  const auto running = Long(900);
+  const auto stream = Arrive(Use::kStream, 10, Stage::kStarted);
+  std::vector<std::unique_ptr<Caller>> queue;
+  queue.reserve(4);
+  for (int i = 0; i < 4; ++i) queue.push_back(Long(500));
+  EXPECT_EQ(Long(500)->state(), kQueueFull);
+  EXPECT_EQ(Short(10)->state(), "runs");
+  stream->Ask(Use::kStream, 200, Stage::kAdmitted);
+  EXPECT_EQ(stream->state(), "waits");
+}
+
+TEST_F(MemoryBudgetTest, AWaitingCallKeepsOnlyWhatItUsesAndMayLeave) {
+  const auto running = Long(600);
+  const auto call = New(300);
+  call->account().Ask({.use = Use::kLongCall, .bytes = 500, .kept_bytes = 20});
+  EXPECT_EQ(budget.load().bytes, 620);
+  call->account().Withdraw();
+  EXPECT_EQ(budget.load().waiting_calls, 0);
+  EXPECT_EQ(budget.TakePeak(), 900);
+  EXPECT_EQ(budget.TakePeak(), 620);
+}
+
+}  // namespace
+}  // namespace tdreduce::server
