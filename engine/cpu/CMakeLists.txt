@@ -4,6 +4,8 @@ find_package(TBB CONFIG REQUIRED GLOBAL)
 add_library(tdreduce_cpu STATIC
   cpu_backend.cc
   kernels/extremum_kernels.cc
+  kernels/generic_kernel.cc
+  kernels/higher_moments_kernels.cc
   kernels/moments_kernels.cc
   kernels/pivoted_sum_kernels.cc
   kernels/product_kernels.cc

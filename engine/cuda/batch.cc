@@ -51,6 +51,25 @@ Formula CopyOf(int32_t index, const InputBuffer& input) {
           .walks = {Runs{Run{input.elements, 1}}}};
 }
 
+static_assert(kTileBytes + kBlockThreads * kMaxStateBytes <= kMaxSharedBytes);
+
+// How many of the step's statistics, from `first` on, one task folds.
+int32_t FusedFrom(const ReduceStep& step, size_t first) {
+  int64_t shared_bytes = kTileBytes;
+  int32_t count = 0;
+  for (; count < kMaxFused && first + count < step.statistics.size(); ++count) {
+    shared_bytes += kBlockThreads * StateBytes(step.statistics[first + count].family);
+    if (shared_bytes > kMaxSharedBytes) break;
+  }
+  return count;
+}
+
+int64_t FoldsPerPiece(const ReduceStep& step) {
+  int64_t folds = 0;
+  for (size_t first = 0; first < step.statistics.size(); first += FusedFrom(step, first)) ++folds;
+  return folds;
+}
+
 }  // namespace
 
 Footprint FootprintOf(const Stage& stage, const ReduceStep& step, const RoundSize& size,
@@ -62,7 +81,7 @@ Footprint FootprintOf(const Stage& stage, const ReduceStep& step, const RoundSiz
       2 * ArrayBytes<Indexer::Run>(kMaxRank / 2) + 2 * ArrayBytes<Indexer::Run>(kMaxRank);
   // Fold tasks are spread over three tables.
   footprint.upload = size.pieces * run_bytes +
-                     ArrayBytes<FoldTask>(size.pieces * CeilDiv(statistics, kMaxFused)) +
+                     ArrayBytes<FoldTask>(size.pieces * FoldsPerPiece(step)) +
                      2 * kDeviceAlignment + ArrayBytes<MergeTask>(statistics) +
                      std::ssize(step.sinks) * ArrayBytes<Output>(1);
   for (const Statistic& statistic : step.statistics) {
@@ -197,8 +216,8 @@ void Batch::AddFolds(const ReduceStep& step, const Piece& piece, StateArrays& ne
   task.tiling = piece.tiling;
   const bool filtered = task.elements.filtered();
   TaskList<FoldTask>& tasks = filtered ? filtered_ : task.tiling.by_rows ? rows_ : columns_;
-  for (size_t first = 0; first < step.statistics.size(); first += kMaxFused) {
-    task.target_count = std::min<size_t>(kMaxFused, step.statistics.size() - first);
+  for (size_t first = 0; first < step.statistics.size(); first += task.target_count) {
+    task.target_count = FusedFrom(step, first);
     int32_t shared_bytes = filtered ? 0 : kTileBytes;
     for (int32_t i = 0; i < task.target_count; ++i) {
       const Statistic& statistic = step.statistics[first + i];

@@ -18,8 +18,6 @@ constexpr int64_t kMinSamplesPerLane = 4;
 // Addresses this far apart fall on the same bank of shared memory.
 constexpr int64_t kBankCycleBytes = 128;
 constexpr int64_t kWarpThreads = 32;
-// What a block can have on any GPU.
-constexpr int64_t kMaxSharedBytes = 48 << 10;
 // What a lane should get before a cell is cut into parts, which costs another pass over it.
 constexpr int64_t kMinPartSamplesPerLane = 64;
 constexpr int64_t kMaxPartSamples = int64_t{1} << 29;  // Kernels count them in an int.

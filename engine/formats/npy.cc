@@ -17,15 +17,34 @@ namespace {
 
 constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
-// Such as "f4": NumPy's type string without its byte order.
-std::string NpyCode(DType dtype) {
-  if (dtype == DType::kBool) return "b1";
-  return absl::StrCat(IsFloat(dtype) ? "f" : IsSignedInteger(dtype) ? "i" : "u", SizeOf(dtype));
+// NumPy's type string without its byte order. bfloat16 has none, and is written as float32.
+constexpr std::string_view NpyCode(DType dtype) {
+  // clang-format off
+  switch (dtype) {
+    case DType::kBool: return "b1";
+    case DType::kInt8: return "i1";
+    case DType::kInt16: return "i2";
+    case DType::kInt32: return "i4";
+    case DType::kInt64: return "i8";
+    case DType::kUInt8: return "u1";
+    case DType::kUInt16: return "u2";
+    case DType::kUInt32: return "u4";
+    case DType::kUInt64: return "u8";
+    case DType::kFloat16: return "f2";
+    case DType::kBFloat16: return "";
+    case DType::kFloat32: return "f4";
+    case DType::kFloat64: return "f8";
+  }
+  // clang-format on
+  return "";
 }
+
+static_assert(std::ranges::count(kAllDTypes, std::string_view(), NpyCode) == 1,
+              "NpyBytes widens only bfloat16");
 
 absl::StatusOr<DType> ParseNpyCode(std::string_view code) {
   for (const DType dtype : kAllDTypes) {
-    if (dtype != DType::kBFloat16 && code == NpyCode(dtype)) return dtype;
+    if (!code.empty() && code == NpyCode(dtype)) return dtype;
   }
   switch (code.empty() ? '?' : code.front()) {
     case 'O':
@@ -204,9 +223,9 @@ absl::StatusOr<LazyValue> OpenNpy(const std::shared_ptr<Bytes>& file) {
 std::shared_ptr<Bytes> AsNpy(const Tensor& tensor) {
   constexpr int64_t kPrefixBytes = 10;
   constexpr int64_t kAlignment = 64;
-  const DType dtype = tensor.dtype == DType::kBFloat16 ? DType::kFloat32 : tensor.dtype;
+  const DType dtype = NpyCode(tensor.dtype).empty() ? DType::kFloat32 : tensor.dtype;
   std::string header =
-      absl::StrCat("{'descr': '", SizeOf(dtype) == 1 ? "|" : "<", NpyCode(dtype),
+      absl::StrCat("{'descr': '", SizeOf(dtype) == 1 ? "|" : "<", std::string(NpyCode(dtype)),
                    "', 'fortran_order': False, 'shape': (", absl::StrJoin(tensor.shape, ", "),
                    tensor.shape.size() == 1 ? ",), }" : "), }");
   header.resize(RoundUp(kPrefixBytes + std::ssize(header) + 1, kAlignment) - kPrefixBytes, ' ');

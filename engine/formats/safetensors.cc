@@ -24,9 +24,24 @@ constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 constexpr std::string_view kMetadataKey = "__metadata__";
 
 std::string SafetensorsCode(DType dtype) {
-  if (dtype == DType::kBool) return "BOOL";
-  if (dtype == DType::kBFloat16) return "BF16";
-  return absl::StrCat(IsFloat(dtype) ? "F" : IsSignedInteger(dtype) ? "I" : "U", 8 * SizeOf(dtype));
+  // clang-format off
+  switch (dtype) {
+    case DType::kBool: return "BOOL";
+    case DType::kInt8: return "I8";
+    case DType::kInt16: return "I16";
+    case DType::kInt32: return "I32";
+    case DType::kInt64: return "I64";
+    case DType::kUInt8: return "U8";
+    case DType::kUInt16: return "U16";
+    case DType::kUInt32: return "U32";
+    case DType::kUInt64: return "U64";
+    case DType::kFloat16: return "F16";
+    case DType::kBFloat16: return "BF16";
+    case DType::kFloat32: return "F32";
+    case DType::kFloat64: return "F64";
+  }
+  // clang-format on
+  return "";
 }
 
 absl::StatusOr<DType> ParseSafetensorsCode(std::string_view code) {

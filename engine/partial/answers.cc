@@ -20,9 +20,9 @@ namespace {
 using Leaf = Accumulator::Leaf;
 using Use = Accumulator::Use;
 
-// A state with the most tensors, apart from its key path and their shapes.
-constexpr int64_t kMostTensors = 7;
-constexpr int64_t kBytesPerExport = 2 * sizeof(PartialState) + 8 * sizeof(NamedTensor);
+// A state and one of its tensors, apart from the key path and the shape.
+constexpr int64_t kBytesPerExport = 2 * sizeof(PartialState);
+constexpr int64_t kBytesPerTensor = 2 * sizeof(NamedTensor);
 // Its sources and inputs, in vectors that may be half empty.
 constexpr int64_t kBytesPerHeldPiece = 2 * (2 * sizeof(StepSource) + 2 * sizeof(InputBuffer));
 
@@ -244,8 +244,9 @@ absl::Status ExportLeaf(const Accumulator& accumulator, const Leaf& leaf, Partia
   for (const Use& use : leaf.uses) {
     const std::string& name = accumulator.reductions()[use.reduction].name;
     const Accumulator::State& state = leaf.states[use.state];
+    const int64_t tensor_bytes = kBytesPerTensor + kWordBytes * std::ssize(state.shape);
     TDREDUCE_RETURN_IF_ERROR(accumulator.host().Reserve(
-        bytes + std::ssize(name) + kMostTensors * kWordBytes * std::ssize(state.shape),
+        bytes + std::ssize(name) + std::ssize(tensors[use.state]) * tensor_bytes,
         Lifetime::kPiece));
     partial.states.push_back(
         {name, path, KindOf(state.array.statistic().family), tensors[use.state]});

@@ -17,11 +17,12 @@
 namespace tdreduce {
 namespace {
 
-// A step with the sinks and outputs of the largest state, in vectors that may be half empty, and a
-// backend's task.
-constexpr int64_t kBytesPerState =
-    2 * (sizeof(SegmentStep) + kStateWords<Moments> * (sizeof(StepSink) + sizeof(OutputBuffer))) +
-    256;
+// A step with a sink and an output for each word of the state, in vectors that may be half empty,
+// and a backend's task.
+int64_t PlanningBytes(const Accumulator::State& state) {
+  const int64_t words = StateBytes(state.array.statistic().family) / kWordBytes;
+  return 2 * (sizeof(SegmentStep) + words * (sizeof(StepSink) + sizeof(OutputBuffer))) + 256;
+}
 // In the layout of a source, its mask and its weights.
 constexpr int64_t kBytesPerDim = 96;
 
@@ -102,9 +103,9 @@ absl::Status Fold::Add(Accumulator::Leaf& leaf, const Tensor& tensor, int64_t of
   if (tensor.elements() == 0 || leaf.states.empty() || (routing_ && routing_->segments == 0)) {
     return absl::OkStatus();
   }
-  TDREDUCE_RETURN_IF_ERROR(accumulator_.host().Reserve(
-      std::ssize(leaf.states) * (kBytesPerState + kBytesPerDim * std::ssize(tensor.shape)),
-      Lifetime::kPiece));
+  int64_t bytes = std::ssize(leaf.states) * kBytesPerDim * std::ssize(tensor.shape);
+  for (const Accumulator::State& state : leaf.states) bytes += PlanningBytes(state);
+  TDREDUCE_RETURN_IF_ERROR(accumulator_.host().Reserve(bytes, Lifetime::kPiece));
   if (routing_ && program_.routings.empty()) program_.routings.push_back(*routing_);
   source.input = AddInput(tensor, program_);
 

@@ -57,6 +57,8 @@ absl::Status CheckSameReduction(const Reduction& a, const Reduction& b, InputTre
       {"skip_nan", a.skip_nan == b.skip_nan},
       {"correction", a.correction.value_or(1) == b.correction.value_or(1)},
       {"p", a.p.value_or(2) == b.p.value_or(2)},
+      {"bias", a.bias.value_or(true) == b.bias.value_or(true)},
+      {"fisher", a.fisher.value_or(true) == b.fisher.value_or(true)},
       {"fill_value", !b.fill_value || SameFill(a.fill_value, b.fill_value)},
       {"ignore_weights", a.ignore_weights == b.ignore_weights},
       {"group_depth", a.group_depth == b.group_depth},

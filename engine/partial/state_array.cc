@@ -1,9 +1,7 @@
 #include "engine/partial/state_array.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
-#include <limits>
 #include <memory>
 #include <span>
 #include <type_traits>
@@ -20,48 +18,12 @@ namespace {
 // has seen something.
 constexpr double kLargestCount = 0x1p89;
 
-// A count that underflows stays positive, so that its cell is not taken for an empty one.
-double LighterCount(double count, int shift) {
-  return std::max(Scaled(count, -shift), std::numeric_limits<double>::denorm_min());
-}
-
-// The state that weights divided by 2^shift would have given.
-Sum::State Lightened(const Sum::State& state, int shift) {
-  if (state.count == 0) return {};
-  return {Scaled(state.total, -(shift % 2)), LighterCount(state.count, shift),
-          state.exponent - (shift - shift % 2)};
-}
-
-Moments::State Lightened(const Moments::State& state, int shift) {
-  if (state.count == 0) return {};
-  const double count = LighterCount(state.count, shift);
-  // Squares that would underflow keep their size, and the mean and the exponent make up for it.
-  const bool tiny = state.squares.high > 0 && Scaled(state.squares.high, -shift) < kTinySquares;
-  const int half = tiny ? shift / 2 : 0;
-  return {count, Scaled(state.mean, half), Scaled(state.squares, 2 * half - shift),
-          state.exponent - half};
-}
-
-template <class F>
-constexpr bool kTakesWeights = std::is_same_v<F, Sum> || std::is_same_v<F, Moments>;
-
-bool LosesDigits(const Sum::State&, int /*exponent*/) { return false; }
-
-// A variance weighs the distance between two means by their counts, so as in WeightRange it needs
-// all the digits of those. Merging also scales the squares by the mean, which they must survive.
-bool LosesDigits(const Moments::State& state, int exponent) {
-  constexpr double kLeast = std::numeric_limits<double>::min();
-  const double spread = std::sqrt(state.squares.high);
-  return (exponent > 0 && state.count > 0 && state.count < kLeast) ||
-         (spread > 0 && spread < std::sqrt(kLeast) * std::fabs(state.mean.high));
-}
-
 // Lightens the states for weights that are now divided by 2^exponent.
-template <class State>
-absl::Status Lighten(std::span<State> states, int shift, int exponent) {
-  for (State& state : states) {
-    state = Lightened(state, shift);
-    if (LosesDigits(state, exponent)) return WeightRangeError();
+template <class F>
+absl::Status Lighten(std::span<typename F::State> states, int shift, int exponent) {
+  for (typename F::State& state : states) {
+    state = F::Lightened(state, shift);
+    if (F::LosesDigits(state, exponent)) return WeightRangeError();
   }
   return absl::OkStatus();
 }
@@ -99,14 +61,14 @@ absl::Status StateArray::MergeAs(const Placement& placement, StateReader read) {
   const std::span<State> ours(reinterpret_cast<State*>(data_), cells_);
 
   // The heavier side sets the scale of the weights. One that has seen nothing has no scale.
-  if constexpr (kTakesWeights<F>) {
+  if constexpr (TakesWeightedSamples<F>) {
     if (placement.weight_exponent != weight_exponent_) {
       if (AllEmpty<F>(placement.blocks * placement.cells, read)) return absl::OkStatus();
       if (std::ranges::all_of(ours, F::IsEmpty)) weight_exponent_ = placement.weight_exponent;
     }
     if (const int rise = placement.weight_exponent - weight_exponent_; rise > 0) {
       weight_exponent_ = placement.weight_exponent;
-      TDREDUCE_RETURN_IF_ERROR(Lighten(ours, rise, weight_exponent_));
+      TDREDUCE_RETURN_IF_ERROR(Lighten<F>(ours, rise, weight_exponent_));
     }
   }
 
@@ -117,11 +79,11 @@ absl::Status StateArray::MergeAs(const Placement& placement, StateReader read) {
       const int64_t count = std::min(StateTile::kStates, placement.cells - first);
       read(block * placement.cells + first, count, tile.bytes);
       const std::span<State> theirs(reinterpret_cast<State*>(tile.bytes), count);
-      if constexpr (kTakesWeights<F>) {
+      if constexpr (TakesWeightedSamples<F>) {
         if (const int fall = weight_exponent_ - placement.weight_exponent; fall > 0) {
-          TDREDUCE_RETURN_IF_ERROR(Lighten(theirs, fall, weight_exponent_));
+          TDREDUCE_RETURN_IF_ERROR(Lighten<F>(theirs, fall, weight_exponent_));
         }
-      } else if constexpr (requires { State().position; }) {
+      } else if constexpr (HoldsPosition<F>) {
         for (State& state : theirs) {
           if (state.position < 0) continue;
           state.position = statistic.positioned ? placement.positions(state.position) : 0;
@@ -164,7 +126,7 @@ bool StateArray::HasLightCell() const {
   return VisitFamily(statistic_.family, [&]<class F>(F) {
     const auto* states = reinterpret_cast<const typename F::State*>(data_);
     return std::any_of(states, states + cells_, []([[maybe_unused]] const auto& state) {
-      if constexpr (kTakesWeights<F>) return IsTooLight(state.count);
+      if constexpr (TakesWeightedSamples<F>) return IsTooLight(state.count);
       return false;
     });
   });

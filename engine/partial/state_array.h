@@ -5,7 +5,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "engine/stats/moments.h"
+#include "engine/stats/families.h"
 #include "engine/stats/statistic.h"
 #include "tdreduce/dtype.h"
 
@@ -16,7 +16,7 @@ inline constexpr int64_t kWordBytes = 8;
 // Room for a few states of any family. States are converted and merged a tile at a time, in cache.
 struct StateTile {
   static constexpr int64_t kStates = 256;
-  alignas(64) std::byte bytes[kStates * sizeof(Moments::State)];
+  alignas(64) std::byte bytes[kStates * kMaxStateBytes];
 };
 
 // Writes the states of `count` cells from `first` on; at most a tile of them.

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <cstring>
+#include <optional>
 #include <string_view>
-#include <type_traits>
 
 #include "engine/stats/families.h"
 #include "engine/support/status.h"
@@ -16,91 +15,33 @@ namespace tdreduce {
 namespace {
 
 constexpr const char* kWeightExponent = "weight_exponent";
-// Beyond what float64 elements and weights can give, and far from overflowing an int.
-constexpr int64_t kMaxExponent = 1 << 14;
 constexpr int64_t kMaxWeightExponent = 1 << 10;
-// The most elements, each with the largest weight that is left unscaled.
-constexpr double kMaxTotalWeight = 0x1p90;
 
-// One tensor of a state, and the word of the struct that it comes from.
-struct Field {
-  enum Form : uint8_t {
-    kPlain,
-    kFlag,      // One bit of the word.
-    kKey,       // The element behind an extremum's key.
-    kPresence,  // Whether a position is not -1.
-  };
-
-  const char* name;
-  size_t offset;
-  DType dtype = DType::kFloat64;
-  Form form = kPlain;
-  uint64_t bit = 0;
-  bool optional = false;  // Its words are 0 if the tensor is absent.
-};
-
-using Fields = absl::InlinedVector<Field, 6>;
-
-Field Flag(const char* name, size_t offset, uint64_t bit) {
-  return {name, offset, DType::kBool, Field::kFlag, bit};
-}
-
-template <class State>
-Fields ExtremumFields(const Statistic& statistic, DType dtype) {
-  const size_t position = offsetof(State, position);
-  return {{"value", offsetof(State, key), dtype, Field::kKey},
-          statistic.positioned ? Field{"position", position, DType::kInt64}
-                               : Field{"seen", position, DType::kBool, Field::kPresence}};
-}
+using Fields = absl::InlinedVector<StateField, kMaxStateBytes / kWordBytes>;
 
 Fields FieldsOf(const Statistic& statistic) {
-  switch (statistic.family) {
-    case Family::kSum:
-      return {{"sum", offsetof(Sum::State, total.high)},
-              {"sum_error", offsetof(Sum::State, total.low)},
-              {"count", offsetof(Sum::State, count)},
-              {"exponent", offsetof(Sum::State, exponent), DType::kInt64}};
-    case Family::kIntegerSum:
-      return {{"sum", offsetof(IntegerSum::State, total), DType::kInt64},
-              Flag("seen", offsetof(IntegerSum::State, seen), 1)};
-    case Family::kProduct:
-      return {{"product", offsetof(Product::State, product)},
-              Flag("seen", offsetof(Product::State, seen), Product::kSomething),
-              Flag("seen_zero", offsetof(Product::State, seen), Product::kZero),
-              Flag("seen_nonfinite", offsetof(Product::State, seen), Product::kNonfinite),
-              {.name = "exponent",
-               .offset = offsetof(Product::State, exponent),
-               .dtype = DType::kInt64,
-               .optional = true}};
-    case Family::kIntegerProduct:
-      return {{"product", offsetof(IntegerProduct::State, product), DType::kInt64},
-              Flag("seen", offsetof(IntegerProduct::State, seen), 1)};
-    case Family::kExtremum:
-      return ExtremumFields<Extremum::State>(statistic, DType::kFloat64);
-    case Family::kIntegerExtremum:
-      return ExtremumFields<IntegerExtremum::State>(
-          statistic, statistic.is_unsigned ? DType::kUInt64 : DType::kInt64);
-    case Family::kMoments:
-      return {{"count", offsetof(Moments::State, count)},
-              {"mean", offsetof(Moments::State, mean.high)},
-              {"mean_error", offsetof(Moments::State, mean.low)},
-              {"squares", offsetof(Moments::State, squares.high)},
-              {"squares_error", offsetof(Moments::State, squares.low)},
-              {"exponent", offsetof(Moments::State, exponent), DType::kInt64}};
-    default:  // Both pivoted sums have one layout.
-      return {{"pivot", offsetof(LogSumExp::State, pivot)},
-              {"sum", offsetof(LogSumExp::State, total.high)},
-              {"sum_error", offsetof(LogSumExp::State, total.low)}};
-  }
+  return VisitFamily(statistic.family, [&]<class F>(F) {
+    const auto fields = F::Fields(statistic);
+    return Fields(fields.begin(), fields.end());
+  });
 }
 
-// The bits in which a field and its word differ. The key of 0 has exactly those that Orient flips.
-uint64_t FlippedBits(const Field& field, const Statistic& statistic) {
-  if (field.form != Field::kKey) return 0;
-  return statistic.family == Family::kExtremum
-             ? std::bit_cast<uint64_t>(Extremum::Orient(0, statistic))
-             : std::bit_cast<uint64_t>(IntegerExtremum::Orient(0, statistic));
+constexpr int FamiliesOfKind(StateKind kind) {
+  int count = 0;
+  for (const Family family : kAllFamilies) {
+    count += VisitFamily(family, [kind]<class F>(F) { return F::kKind == kind; });
+  }
+  return count;
 }
+
+constexpr bool EachKindHasOneFamily() {
+  for (int kind = 1; kind <= UINT8_MAX; ++kind) {
+    const int expected = kind <= static_cast<int>(kLastStateKind) ? 1 : 0;
+    if (FamiliesOfKind(static_cast<StateKind>(kind)) != expected) return false;
+  }
+  return true;
+}
+static_assert(EachKindHasOneFamily());
 
 uint64_t LoadWord(const std::byte* from) {
   uint64_t word = 0;
@@ -110,62 +51,20 @@ uint64_t LoadWord(const std::byte* from) {
 
 void StoreWord(uint64_t word, std::byte* to) { std::memcpy(to, &word, sizeof(word)); }
 
-void WriteColumn(const Field& field, const StateArray& array, std::byte* column) {
+void WriteColumn(const StateField& field, const StateArray& array, std::byte* column) {
   const int64_t stride = StateBytes(array.statistic().family);
-  const uint64_t flipped = FlippedBits(field, array.statistic());
   for (int64_t i = 0; i < array.cells(); ++i) {
     const uint64_t word = LoadWord(array.data() + i * stride + field.offset);
     if (field.dtype == DType::kFloat64) {
-      const double real = Canonical(std::bit_cast<double>(word ^ flipped));
+      const double real = Canonical(std::bit_cast<double>(word ^ field.bits));
       StoreWord(std::bit_cast<uint64_t>(real), column + i * kWordBytes);
     } else if (field.dtype != DType::kBool) {
-      StoreWord(word ^ flipped, column + i * kWordBytes);
+      StoreWord(word ^ field.bits, column + i * kWordBytes);
     } else {
-      const bool set = field.form == Field::kFlag ? (word & field.bit) != 0 : word >> 63 == 0;
+      const bool set = field.form == StateField::kFlag ? (word & field.bits) != 0 : word >> 63 == 0;
       column[i] = static_cast<std::byte>(set);
     }
   }
-}
-
-using Description = ImportedStates::Description;
-
-bool IsPlausibleCount(double count, int64_t exponent, const Description& description) {
-  const double most =
-      description.weighted ? kMaxTotalWeight : static_cast<double>(description.samples);
-  return count >= 0 && count <= most && exponent >= -kMaxExponent && exponent <= kMaxExponent;
-}
-
-bool IsPlausible(const Sum::State& state, const Description& description) {
-  if (!IsPlausibleCount(state.count, state.exponent, description)) return false;
-  const bool tallies = description.statistic.term > Term::kSquare;
-  return !tallies || (state.total.high >= 0 && state.total.high <= state.count &&
-                      state.total.low == 0 && state.exponent == 0);
-}
-
-bool IsPlausible(const Moments::State& state, const Description& description) {
-  if (!IsPlausibleCount(state.count, state.exponent, description)) return false;
-  return !IsFinite(state.squares.high) || (state.squares.high >= 0 && IsFinite(state.mean.value()));
-}
-
-bool IsPlausible(const Product::State& state, const Description& description) {
-  // Each factor brings at most 1074, and a product that is scaled may lie as far the other way.
-  const int64_t most = 1075 * (description.samples + 1);
-  return state.exponent >= -most && state.exponent <= most;
-}
-
-template <class State>
-bool IsPlausible(const State& state, const Description& description) {
-  if constexpr (requires { state.position; }) {
-    if (state.position < 0 || state.position >= description.samples) return state.position == -1;
-    if constexpr (std::is_same_v<State, Extremum::State>) {
-      const DType dtype = description.leaf_dtype;
-      return IsFloat(dtype) ||
-             std::fabs(state.key) <= Scaled(1, 8 * static_cast<int>(SizeOf(dtype)));
-    }
-  } else if constexpr (requires { state.pivot; }) {
-    return !(state.total.high < 0);
-  }
-  return true;
 }
 
 absl::StatusOr<const std::byte*> Find(const std::vector<NamedTensor>& tensors,
@@ -184,32 +83,13 @@ absl::StatusOr<const std::byte*> Find(const std::vector<NamedTensor>& tensors,
 }  // namespace
 
 StateKind KindOf(Family family) {
-  switch (family) {
-    case Family::kSum:
-      return StateKind::kSum;
-    case Family::kIntegerSum:
-      return StateKind::kIntegerSum;
-    case Family::kProduct:
-      return StateKind::kProduct;
-    case Family::kIntegerProduct:
-      return StateKind::kIntegerProduct;
-    case Family::kExtremum:
-      return StateKind::kExtremum;
-    case Family::kIntegerExtremum:
-      return StateKind::kIntegerExtremum;
-    case Family::kMoments:
-      return StateKind::kMoments;
-    case Family::kLogSumExp:
-      return StateKind::kLogSumExp;
-    default:
-      return StateKind::kPowerSum;
-  }
+  return VisitFamily(family, []<class F>(F) { return std::optional<StateKind>(F::kKind).value(); });
 }
 
 absl::StatusOr<std::vector<NamedTensor>> ExportStates(const StateArray& array, const Shape& shape,
                                                       bool weighted, AccumulatorHost& host) {
   std::vector<NamedTensor> tensors;
-  for (const Field& field : FieldsOf(array.statistic())) {
+  for (const StateField& field : FieldsOf(array.statistic())) {
     Tensor& tensor = tensors.emplace_back(NamedTensor{field.name, {field.dtype, shape}}).tensor;
     if (!host.with_elements()) continue;
     TDREDUCE_ASSIGN_OR_RETURN(std::byte* const column,
@@ -233,7 +113,7 @@ absl::StatusOr<ImportedStates> ImportedStates::Make(const std::vector<NamedTenso
   ImportedStates states;
   states.statistic_ = description.statistic;
   size_t expected = description.weighted ? 1 : 0;
-  for (const Field& field : FieldsOf(description.statistic)) {
+  for (const StateField& field : FieldsOf(description.statistic)) {
     const std::byte*& column = states.columns_.emplace_back(nullptr);
     if (field.optional && std::ranges::count(tensors, field.name, &NamedTensor::name) == 0)
       continue;
@@ -260,18 +140,17 @@ void ImportedStates::Read(int64_t first, int64_t count, std::byte* states) const
   const int64_t stride = StateBytes(statistic_.family);
   std::memset(states, 0, count * stride);
   auto column = columns_.begin();
-  for (const Field& field : FieldsOf(statistic_)) {
+  for (const StateField& field : FieldsOf(statistic_)) {
     const std::byte* const words = *column++;
     if (words == nullptr) continue;
     const std::byte* const from = words + first * SizeOf(field.dtype);
-    const uint64_t flipped = FlippedBits(field, statistic_);
     for (int64_t i = 0; i < count; ++i) {
       std::byte* const word = states + i * stride + field.offset;
       if (field.dtype != DType::kBool) {
-        StoreWord(LoadWord(from + i * kWordBytes) ^ flipped, word);
+        StoreWord(LoadWord(from + i * kWordBytes) ^ field.bits, word);
       } else if (from[i] != std::byte{0}) {
-        StoreWord(LoadWord(word) | field.bit, word);
-      } else if (field.form == Field::kPresence) {
+        StoreWord(LoadWord(word) | field.bits, word);
+      } else if (field.form == StateField::kPresence) {
         StoreWord(~uint64_t{0}, word);
       }
     }
@@ -280,6 +159,8 @@ void ImportedStates::Read(int64_t first, int64_t count, std::byte* states) const
 
 absl::Status ImportedStates::CheckValues(const Description& description) const {
   const int64_t cells = Tensor{.shape = description.shape}.elements();
+  const StateOrigin origin{statistic_, description.weighted, description.leaf_dtype,
+                           description.samples};
   StateTile tile;
   for (int64_t first = 0; first < cells; first += StateTile::kStates) {
     const int64_t count = std::min(StateTile::kStates, cells - first);
@@ -287,7 +168,7 @@ absl::Status ImportedStates::CheckValues(const Description& description) const {
     const int64_t sound = VisitFamily(statistic_.family, [&]<class F>(F) {
       const auto* states = reinterpret_cast<const typename F::State*>(tile.bytes);
       int64_t i = 0;
-      while (i < count && IsPlausible(states[i], description)) ++i;
+      while (i < count && F::IsPlausible(states[i], origin)) ++i;
       return i;
     });
     if (sound < count) {

@@ -10,10 +10,10 @@
 #include "engine/partial/state_array.h"
 #include "tdreduce/partial.h"
 
-// Between the families' structs and the named tensors of a Partial. The structs may change; what
-// the tensors mean may not, without a new version.
+// Between the families' structs and the named tensors of a Partial, as their Fields say.
 namespace tdreduce {
 
+// For a family that partials hold.
 StateKind KindOf(Family family);
 
 // The array's states as tensors of this shape. They have no elements if the array has none.

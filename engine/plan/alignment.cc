@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_join.h"
 #include "engine/plan/axes.h"
+#include "engine/plan/weights.h"
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
 #include "engine/tensor/validate.h"
@@ -263,7 +264,8 @@ void Alignment::ChooseLayouts(InputTree& tree, const OperandUse& use) {
   for (const Reduction& reduction : use.reductions) {
     if (!is_mask && reduction.ignore_weights) continue;
     // Leaves that are pooled may be weighed against each other by tensors of their own.
-    averages = averages && reduction.op != Op::kSum && !(reduction.across_leaves && tensors_ > 1);
+    averages =
+        averages && RescalesWeights(reduction.op) && !(reduction.across_leaves && tensors_ > 1);
     const InputTree::Selection selection = tree.SelectPresent(reduction.select, reduction.exclude);
     const Axes& axes = use.segment_axis != nullptr ? *use.segment_axis : reduction.axes;
     const absl::StatusOr<ResolvedAxes> resolved =

@@ -7,7 +7,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "engine/plan/formula.h"
-#include "engine/stats/statistic.h"
+#include "engine/stats/families.h"
 #include "engine/tensor/layout.h"
 #include "tdreduce/dtype.h"
 #include "tdreduce/reduction.h"

@@ -1,7 +1,9 @@
 #include "engine/plan/recipe.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -13,74 +15,46 @@
 namespace tdreduce {
 namespace {
 
-DType PromoteIntegers(DType a, DType b) {
-  if (IsSignedInteger(a) == IsSignedInteger(b)) return SizeOf(a) >= SizeOf(b) ? a : b;
-  if (IsUnsignedInteger(a)) std::swap(a, b);
-  if (SizeOf(a) > SizeOf(b)) return a;
-  if (b == DType::kUInt8) return DType::kInt16;
-  if (b == DType::kUInt16) return DType::kInt32;
-  return b == DType::kUInt32 ? DType::kInt64 : DType::kFloat64;
-}
-
-// For a >= b in the order of DType.
-DType Promote(DType a, DType b) {
-  if (a == b || b == DType::kBool) return a;
-  if (!IsFloat(a) && !IsFloat(b)) return PromoteIntegers(a, b);
-  return a == DType::kFloat64 ? a : DType::kFloat32;
+// The narrowest dtype of the kind with at least so many digits.
+std::optional<DType> NarrowestOf(DTypeInfo::Kind kind, int digits) {
+  std::optional<DType> best;
+  for (const DType dtype : kAllDTypes) {
+    const DTypeInfo row = InfoOf(dtype);
+    if (row.kind != kind || row.digits < digits) continue;
+    if (!best || row.digits < InfoOf(*best).digits) best = dtype;
+  }
+  return best;
 }
 
 // Every whole number up to this has its own value in the dtype.
 int64_t LargestCount(DType dtype) {
-  if (SizeOf(dtype) == 8) return kMaxElements;
-  if (dtype == DType::kBool) return 1;
-  if (dtype == DType::kFloat32) return 1 << 24;
-  if (IsFloat(dtype)) return dtype == DType::kFloat16 ? 1 << 11 : 1 << 8;
-  return (int64_t{1} << (8 * SizeOf(dtype) - (IsSignedInteger(dtype) ? 1 : 0))) - 1;
+  const int digits = InfoOf(dtype).digits;
+  if (digits >= static_cast<int>(std::bit_width(uint64_t{kMaxElements}))) return kMaxElements;
+  return (int64_t{1} << digits) - (IsFloat(dtype) ? 0 : 1);
 }
 
-// The reduction whose running value a scan is; other ops stand for themselves.
-Op Underlying(Op op) {
-  switch (op) {
-    case Op::kCumsum:
-      return Op::kSum;
-    case Op::kCumprod:
-      return Op::kProd;
-    case Op::kCummin:
-      return Op::kAmin;
-    case Op::kCummax:
-      return Op::kAmax;
-    case Op::kCumargmin:
-      return Op::kArgmin;
-    case Op::kCumargmax:
-      return Op::kArgmax;
-    default:
-      return op;
-  }
+bool PicksElement(Interpolation interpolation) {
+  return interpolation != Interpolation::kLinear && interpolation != Interpolation::kMidpoint;
 }
 
 DType DefaultDType(const Reduction& reduction, DType input) {
-  const Interpolation interpolation = reduction.interpolation.value_or(Interpolation::kLinear);
-  if (interpolation != Interpolation::kLinear && interpolation != Interpolation::kMidpoint)
-    return input;
-  switch (Underlying(reduction.op)) {
-    case Op::kSum:
-    case Op::kProd:
+  const DType real = IsFloat(input) ? input : DType::kFloat64;
+  switch (InfoOf(reduction.op).result) {
+    case OpInfo::kFloat:
+      return real;
+    case OpInfo::kTotal:
       return IsFloat(input) || input == DType::kUInt64 ? input : DType::kInt64;
-    case Op::kAmin:
-    case Op::kAmax:
+    case OpInfo::kElement:
       return input;
-    case Op::kAll:
-    case Op::kAny:
-      return DType::kBool;
-    case Op::kArgmin:
-    case Op::kArgmax:
-    case Op::kCount:
-    case Op::kCountNonzero:
-    case Op::kCountNonfinite:
+    case OpInfo::kQuantile:
+      return PicksElement(reduction.interpolation.value_or(Interpolation::kLinear)) ? input : real;
+    case OpInfo::kPosition:
+    case OpInfo::kCount:
       return DType::kInt64;
-    default:
-      return IsFloat(input) ? input : DType::kFloat64;
+    case OpInfo::kBool:
+      return DType::kBool;
   }
+  Unreachable();
 }
 
 Recipe SumOf(Term term, Finish::Kind finish = Finish::kValue) {
@@ -95,31 +69,57 @@ Recipe NormRecipe(double p) {
   return {{.family = Family::kExtremum, .term = Term::kMagnitude, .smallest = p < 0}};
 }
 
-Recipe ExtremumRecipe(Op op, DType input, DType output) {
-  const bool positioned = op == Op::kArgmin || op == Op::kArgmax;
+Recipe ExtremumRecipe(Op op, bool smallest, DType input, DType output) {
+  const bool positioned = InfoOf(op).result == OpInfo::kPosition;
   // A double orders every narrower integer exactly, and rounding for a float result keeps order.
   const bool wide = !IsFloat(input) && SizeOf(input) == 8 && (positioned || !IsFloat(output));
   return {.statistic = {.family = wide ? Family::kIntegerExtremum : Family::kExtremum,
-                        .smallest = op == Op::kAmin || op == Op::kArgmin,
+                        .smallest = smallest,
                         .positioned = positioned,
                         .is_unsigned = wide && input == DType::kUInt64},
           .finish = {positioned ? Finish::kPosition : Finish::kValue},
           .needs_samples = true};
 }
 
+Recipe MomentsRecipe(const Reduction& reduction, Finish::Kind finish) {
+  return {{Family::kMoments}, {.kind = finish, .correction = reduction.correction.value_or(1)}};
+}
+
+Recipe HigherMomentsRecipe(const Reduction& reduction, Finish::Kind finish) {
+  return {{Family::kHigherMoments},
+          {.kind = finish, .correction = reduction.bias.value_or(true) ? 0.0 : 1.0}};
+}
+
+// A scan has the recipe of the reduction whose running value it is.
 Recipe RecipeOfOp(const Reduction& reduction, DType input, DType output) {
-  const Op op = Underlying(reduction.op);
+  const Op op = reduction.op;
   switch (op) {
     case Op::kSum:
+    case Op::kCumsum:
       return IsFloat(output) ? SumOf(Term::kValue) : Recipe{{Family::kIntegerSum}};
     case Op::kMean:
       return SumOf(Term::kValue, Finish::kMean);
     case Op::kVar:
-      return {{Family::kMoments}, {.correction = reduction.correction.value_or(1)}};
+      return MomentsRecipe(reduction, Finish::kValue);
     case Op::kStd:
-      return {{Family::kMoments},
-              {.kind = Finish::kRoot, .correction = reduction.correction.value_or(1)}};
+      return MomentsRecipe(reduction, Finish::kRoot);
+    case Op::kSkew:
+      return HigherMomentsRecipe(reduction, Finish::kSkew);
+    case Op::kKurtosis:
+      return HigherMomentsRecipe(
+          reduction, reduction.fisher.value_or(true) ? Finish::kExcessKurtosis : Finish::kKurtosis);
+    case Op::kAmin:
+    case Op::kArgmin:
+    case Op::kCummin:
+    case Op::kCumargmin:
+      return ExtremumRecipe(op, /*smallest=*/true, input, output);
+    case Op::kAmax:
+    case Op::kArgmax:
+    case Op::kCummax:
+    case Op::kCumargmax:
+      return ExtremumRecipe(op, /*smallest=*/false, input, output);
     case Op::kProd:
+    case Op::kCumprod:
       return {{IsFloat(output) ? Family::kProduct : Family::kIntegerProduct}};
     case Op::kNorm:
       return NormRecipe(reduction.p.value_or(2));
@@ -141,15 +141,8 @@ Recipe RecipeOfOp(const Reduction& reduction, DType input, DType output) {
     case Op::kSoftmax:
     case Op::kLogSoftmax:
       return {};
-    default:
-      return ExtremumRecipe(op, input, output);
   }
-}
-
-// Whether the statistic adds up rounded numbers.
-bool Rounds(const Statistic& statistic) {
-  if (statistic.family == Family::kSum) return statistic.term <= Term::kSquare;
-  return statistic.family >= Family::kMoments;
+  Unreachable();
 }
 
 std::string FormatFill(const FillValue& fill) {
@@ -171,12 +164,8 @@ absl::StatusOr<uint64_t> FillBits(const Reduction& reduction, DType input, const
     return Invalid("fill_value ", FormatFill(fill), " does not fit the result's dtype ",
                    DTypeName(holder));
   }
-  const Family family = recipe.statistic.family;
-  if (family == Family::kIntegerSum || family == Family::kIntegerProduct ||
-      family == Family::kIntegerExtremum) {
-    return fill.bits();
-  }
-  const bool selects = reduction.op == Op::kQuantile || reduction.op == Op::kMedian;
+  if (ReadsIntegers(recipe.statistic.family)) return fill.bits();
+  const bool selects = InfoOf(reduction.op).kind == OpInfo::kSelection;
   if (!IsFloat(holder) && !selects && (fill.is_rounded() || *fill >= 0x1p63)) {
     return Invalid(OpName(reduction.op), " of ", DTypeName(input), " is computed in float64, ",
                    "which cannot carry fill_value ", FormatFill(fill), "; give one within 2^53");
@@ -209,10 +198,9 @@ bool CanHold(DType dtype, double value) {
 
 bool NeedsFill(const Reduction& reduction, DType result) {
   if (reduction.fill_value) return false;
-  const Op op = Underlying(reduction.op);
-  if (op == Op::kArgmin || op == Op::kArgmax) return !CanHold(result, -1);
-  return !IsFloat(result) &&
-         (op == Op::kAmin || op == Op::kAmax || op == Op::kQuantile || op == Op::kMedian);
+  const OpInfo::Result kind = InfoOf(reduction.op).result;
+  if (kind == OpInfo::kPosition) return !CanHold(result, -1);
+  return !IsFloat(result) && (kind == OpInfo::kElement || kind == OpInfo::kQuantile);
 }
 
 absl::Status RoundedPositionError() {
@@ -221,12 +209,26 @@ absl::Status RoundedPositionError() {
 }
 
 DType Promotion::result() const {
-  // Floats go first, so that uint64 and a signed integer do not widen a float32 beside them.
-  std::optional<DType> result;
-  for (auto dtype = kAllDTypes.rbegin(); dtype != kAllDTypes.rend(); ++dtype) {
-    if (seen_[static_cast<size_t>(*dtype)]) result = Promote(result.value_or(*dtype), *dtype);
+  int numeric = 0;
+  DType last = DType::kBool;
+  int float_digits = 0;
+  int integer_digits = 0;
+  bool is_signed = false;
+  for (const DType dtype : kAllDTypes) {
+    if (!seen_[static_cast<size_t>(dtype)] || dtype == DType::kBool) continue;
+    ++numeric;
+    last = dtype;
+    int& digits = IsFloat(dtype) ? float_digits : integer_digits;
+    digits = std::max<int>(digits, InfoOf(dtype).digits);
+    is_signed = is_signed || IsSignedInteger(dtype);
   }
-  return *result;
+  if (numeric <= 1) return last;
+  if (float_digits > 0) {
+    return *NarrowestOf(DTypeInfo::kFloat,
+                        std::max<int>(float_digits, InfoOf(DType::kFloat32).digits));
+  }
+  return NarrowestOf(is_signed ? DTypeInfo::kSigned : DTypeInfo::kUnsigned, integer_digits)
+      .value_or(DType::kFloat64);
 }
 
 absl::Status Recipe::CheckRange(int64_t samples) const {
@@ -238,26 +240,17 @@ absl::Status Recipe::CheckRange(int64_t samples) const {
 
 absl::Status CheckOptions(const Reduction& reduction, bool has_weights) {
   const Op op = reduction.op;
-  const bool selects = op == Op::kQuantile || op == Op::kMedian;
-  const struct {
-    const char* name;
-    bool given;
-    bool applies;
-  } options[] = {
-      {"correction", reduction.correction.has_value(), op == Op::kVar || op == Op::kStd},
-      {"p", reduction.p.has_value(), op == Op::kNorm},
-      {"q", reduction.q || !reduction.quantiles.empty(), op == Op::kQuantile},
-      {"interpolation", reduction.interpolation.has_value(), selects},
-      {"keepdim", reduction.keepdim, !KeepsShape(op)},
-      {"reducing across leaves", reduction.across_leaves, !KeepsShape(op)},
-      {"fill_value", reduction.fill_value.has_value(),
-       !KeepsShape(op) || op == Op::kCummin || op == Op::kCummax},
+  const auto refuse = [op](const char* name) {
+    return Invalid(name, " does not apply to ", OpName(op));
   };
-  for (const auto& [name, given, applies] : options) {
-    if (given && !applies) return Invalid(name, " does not apply to ", OpName(op));
+  for (const OpOption& option : kOpOptions) {
+    if (option.is_set(reduction) && !Takes(op, option.option)) return refuse(option.name);
   }
+  if (reduction.keepdim && KeepsShape(op)) return refuse("keepdim");
+  if (reduction.across_leaves && KeepsShape(op)) return refuse("reducing across leaves");
+  if (reduction.fill_value && !Takes(op, OpInfo::kFillValue)) return refuse("fill_value");
   if (has_weights && !reduction.ignore_weights && !TakesWeights(op)) {
-    return Invalid("weights apply to sum, mean, var and std, not to ", OpName(op),
+    return Invalid("weights apply to ", OpsThatTake(OpInfo::kWeights), ", not to ", OpName(op),
                    "; to run it without them, set its ignore_weights");
   }
   if (!std::isfinite(reduction.correction.value_or(0))) {
@@ -274,7 +267,7 @@ absl::Status CheckOptions(const Reduction& reduction, bool has_weights) {
   if (!reduction.group_separator.empty() && reduction.group_depth == 0) {
     return Invalid("group_separator needs a group_depth");
   }
-  return op == Op::kQuantile ? CheckQuantiles(reduction) : absl::OkStatus();
+  return Takes(op, OpInfo::kQ) ? CheckQuantiles(reduction) : absl::OkStatus();
 }
 
 absl::StatusOr<Recipe> MakeRecipe(const Reduction& reduction, DType input, bool weighted) {
@@ -291,10 +284,11 @@ absl::StatusOr<Recipe> MakeRecipe(const Reduction& reduction, DType input, bool 
   recipe.weighted = weighted;
   recipe.rescales_weights = weighted && RescalesWeights(reduction.op);
   recipe.needs_whole_weights = weighted && NeedsWholeWeights(reduction);
-  recipe.counts =
-      recipe.statistic.positioned || (reduction.op >= Op::kCount && IsMergeable(reduction.op));
+  recipe.counts = recipe.statistic.positioned || InfoOf(reduction.op).result == OpInfo::kCount;
   recipe.statistic.skip_nan = reduction.skip_nan && IsFloat(input);
-  recipe.statistic.precise = output == DType::kFloat64 && Rounds(recipe.statistic);
+  recipe.statistic.precise =
+      output == DType::kFloat64 &&
+      VisitFamily(recipe.statistic.family, [&]<class F>(F) { return F::Rounds(recipe.statistic); });
   if (reduction.fill_value) {
     const DType holder = recipe.statistic.positioned && IsFloat(output) ? natural : output;
     TDREDUCE_ASSIGN_OR_RETURN(recipe.finish.fill, FillBits(reduction, input, recipe, holder));
@@ -305,8 +299,8 @@ absl::StatusOr<Recipe> MakeRecipe(const Reduction& reduction, DType input, bool 
 }
 
 absl::StatusOr<Recipe> MakeScatterRecipe(Op op, DType input, DType src) {
-  if (op != Op::kSum && op != Op::kProd && op != Op::kMean && op != Op::kAmin && op != Op::kAmax) {
-    return Invalid("scatter takes sum, prod, mean, amin or amax, not ", OpName(op));
+  if (!Takes(op, OpInfo::kScatter)) {
+    return Invalid("scatter takes ", OpsThatTake(OpInfo::kScatter, "or"), ", not ", OpName(op));
   }
   if (src != input && (IsFloat(src) || !IsFloat(input))) {
     return Invalid("src is ", DTypeName(src), ", but the input is ", DTypeName(input));

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "absl/status/statusor.h"
-#include "engine/stats/statistic.h"
+#include "engine/stats/families.h"
 #include "engine/support/status.h"
 #include "tdreduce/reduction.h"
 

@@ -78,7 +78,7 @@ class ReduceLowering : Lowering {
     Feeds feeds;
     CollectLeaves(0, feeds);
     if (!feeds.empty()) return Together(feeds);
-    if (reduction.op != Op::kAll && reduction.op != Op::kAny) {
+    if (InfoOf(reduction.op).result != OpInfo::kBool) {
       return Invalid("there is no leaf to reduce across");
     }
     TDREDUCE_ASSIGN_OR_RETURN(const Recipe recipe, RecipeFor(DType::kBool));
@@ -171,7 +171,7 @@ class ReduceLowering : Lowering {
     TDREDUCE_ASSIGN_OR_RETURN(const Recipe recipe, RecipeFor(leaf.dtype));
     Tensor result{recipe.dtype, leaf.shape};
     const Op op = reduction.op;
-    if (op == Op::kSoftmax || op == Op::kLogSoftmax) {
+    if (InfoOf(op).kind == OpInfo::kNormalization) {
       TDREDUCE_RETURN_IF_ERROR(builder.AddNormalize(feed, recipe, op == Op::kLogSoftmax, result));
     } else if (std::has_single_bit(feed.second) || leaf.shape.empty()) {
       TDREDUCE_RETURN_IF_ERROR(builder.AddScan(feed, recipe, result));

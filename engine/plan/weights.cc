@@ -57,12 +57,13 @@ bool AreWhole(const Tensor& weights) {
 }
 
 absl::Status FractionalWeightsError() {
-  return Invalid("the weights are not whole numbers, so var and std need an explicit correction; ",
-                 "give 0 to divide by the sum of the weights, or 1 if they count repeats");
+  return Invalid("the weights are not whole numbers, so ", OpsThatTake(OpInfo::kCorrection),
+                 " need an explicit correction; give 0 to divide by the sum of the weights, or 1 ",
+                 "if they count repeats. For ", OpsThatTake(OpInfo::kBias), ", leave bias true");
 }
 
 absl::Status WeightRangeError() {
-  return Invalid("the weights lie too far apart for mean, var and std in float64; rescale them so ",
+  return Invalid("the weights lie too far apart for an average in float64; rescale them so ",
                  "that those of each result add up to about 1, or set the tiny ones to 0");
 }
 

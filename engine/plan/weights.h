@@ -9,12 +9,14 @@ namespace tdreduce {
 
 // Whether only the ratios of the weights matter to the op's state, so that they may be rescaled.
 // A sum takes them as they are: each product is a term of the result, and in range if that is.
-constexpr bool RescalesWeights(Op op) { return op != Op::kSum; }
+constexpr bool RescalesWeights(Op op) { return InfoOf(op).result != OpInfo::kTotal; }
 
-// The default correction of 1 is right only for weights that count repeats.
+// The default correction of 1, and any correction of bias, is right only for weights that count
+// repeats.
 inline bool NeedsWholeWeights(const Reduction& reduction) {
-  return (reduction.op == Op::kVar || reduction.op == Op::kStd) && !reduction.ignore_weights &&
-         !reduction.correction;
+  const bool counts_samples = (Takes(reduction.op, OpInfo::kCorrection) && !reduction.correction) ||
+                              !reduction.bias.value_or(true);
+  return counts_samples && !reduction.ignore_weights;
 }
 // True if the elements are not known.
 bool AreWhole(const Tensor& weights);

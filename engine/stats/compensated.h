@@ -49,6 +49,19 @@ TDREDUCE_HOST_DEVICE inline Compensated Scaled(Compensated x, int exponent) {
   return {Scaled(x.high, exponent), Scaled(x.low, exponent)};
 }
 
+// What a 64-bit integer loses on its way to a double.
+template <class Integer>
+TDREDUCE_HOST_DEVICE double Residual(Integer x) {
+  const Integer low = x & 2047;
+  return (static_cast<double>(x - low) - static_cast<double>(x)) + static_cast<double>(low);
+}
+
+// A sum of weights divided by 2^shift. If it underflows it stays positive, so that its cell is not
+// taken for an empty one.
+inline double LighterCount(double count, int shift) {
+  return std::fmax(Scaled(count, -shift), std::numeric_limits<double>::denorm_min());
+}
+
 // x / divisor, rounded almost as if from the exact x.
 TDREDUCE_HOST_DEVICE inline double Divide(Compensated x, double divisor) {
   const double quotient = x.high / divisor;

@@ -1,11 +1,15 @@
 #pragma once
 
+#include <array>
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <type_traits>
 
 #include "engine/stats/compensated.h"
+#include "engine/stats/field.h"
 #include "engine/stats/statistic.h"
+#include "engine/tensor/element.h"
 
 namespace tdreduce {
 
@@ -15,6 +19,9 @@ template <class Key>
 struct ExtremumOf {
   using Input = Key;
   using Result = Key;
+  static constexpr StateKind kKind =
+      std::is_integral_v<Key> ? StateKind::kIntegerExtremum : StateKind::kExtremum;
+  static constexpr bool kScans = true;
 
   struct State {
     Key key = 0;
@@ -30,6 +37,8 @@ struct ExtremumOf {
       return statistic.smallest ? -x : x;
     }
   }
+
+  static constexpr bool Rounds(const Statistic&) { return false; }
 
   TDREDUCE_HOST_DEVICE static State Of(Key x, double /*weight*/, int64_t position,
                                        const Statistic& statistic) {
@@ -58,6 +67,28 @@ struct ExtremumOf {
     } else {
       if (statistic.term != Term::kMagnitude) return kNaN;
       return statistic.smallest ? kInfinity : 0;  // The limits of the empty p-norm.
+    }
+  }
+
+  static std::array<StateField, 2> Fields(const Statistic& statistic) {
+    const DType integer = statistic.is_unsigned ? DType::kUInt64 : DType::kInt64;
+    const size_t position = offsetof(State, position);
+    // The key of 0 has exactly the bits that Orient flips.
+    return {StateField{"value", offsetof(State, key),
+                       std::is_integral_v<Key> ? integer : DType::kFloat64, StateField::kPlain,
+                       BitCastTo<uint64_t>(Orient(0, statistic))},
+            statistic.positioned
+                ? StateField{"position", position, DType::kInt64}
+                : StateField{"seen", position, DType::kBool, StateField::kPresence}};
+  }
+
+  static bool IsPlausible(const State& state, const StateOrigin& origin) {
+    if (state.position < 0 || state.position >= origin.samples) return state.position == -1;
+    if constexpr (std::is_integral_v<Key>) {
+      return true;
+    } else {
+      const DType dtype = origin.leaf_dtype;
+      return IsFloat(dtype) || std::fabs(state.key) <= Scaled(1, 8 * InfoOf(dtype).bytes);
     }
   }
 };

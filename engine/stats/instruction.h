@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <type_traits>
 
 #include "engine/support/host_device.h"
 #include "engine/tensor/element.h"
@@ -58,9 +59,23 @@ enum class Opcode : uint8_t {
 };
 
 TDREDUCE_HOST_DEVICE constexpr int OperandsOf(Opcode opcode) {
-  if (opcode < Opcode::kGather) return 0;
-  if (opcode < Opcode::kPow) return 1;
-  return opcode < Opcode::kSelect ? 2 : 3;
+  using enum Opcode;
+  // clang-format off
+  switch (opcode) {
+    case kConstant: case kPosition: case kLoad:
+      return 0;
+    case kGather: case kUniform: case kToReal: case kToInteger: case kRound: case kWrap: case kNeg:
+    case kAbs: case kSqrt: case kExp: case kLog: case kSin: case kCos: case kTanh: case kSigmoid:
+      return 1;
+    case kPow: case kAdd: case kSub: case kMul: case kDiv: case kChain: case kMinimum:
+    case kMaximum: case kEqual: case kLess: case kLessEqual: case kIntegerAdd: case kIntegerSub:
+    case kIntegerMul: case kIntegerEqual: case kIntegerLess:
+      return 2;
+    case kSelect:
+      return 3;
+  }
+  // clang-format on
+  Unreachable();
 }
 
 struct Instruction {
@@ -85,9 +100,7 @@ TDREDUCE_HOST_DEVICE inline uint64_t Scramble(uint64_t x) {
 
 // Has only as many bits as the dtype keeps, so that it never rounds up to 1.
 TDREDUCE_HOST_DEVICE inline double Uniform(uint64_t key, uint64_t counter, DType dtype) {
-  int bits = dtype == DType::kFloat64 ? 53 : 24;
-  if (dtype == DType::kFloat16) bits = 11;
-  if (dtype == DType::kBFloat16) bits = 8;
+  const int bits = InfoOf(dtype).digits;
   const uint64_t random = Scramble(key + (counter + 1) * 0x9E3779B97F4A7C15U);
   return static_cast<double>(static_cast<int64_t>(random >> (64 - bits) << (53 - bits))) * 0x1p-53;
 }
@@ -120,9 +133,13 @@ TDREDUCE_HOST_DEVICE inline uint64_t Compute(const Instruction& instruction, uin
       return real(dtype == DType::kUInt64 ? static_cast<double>(a) : static_cast<double>(i));
     case Opcode::kToInteger: return static_cast<uint64_t>(Truncate(x));
     case Opcode::kRound:
-      if (dtype == DType::kFloat16) return real(Widen(Narrow<Float16>(x)));
-      if (dtype == DType::kBFloat16) return real(Widen(Narrow<BFloat16>(x)));
-      return dtype == DType::kFloat32 ? real(static_cast<float>(x)) : a;
+      return VisitDType(dtype, [&]<class T>(T) {
+        if constexpr (std::is_floating_point_v<decltype(Widen(T{}))>) {
+          return real(Widen(Narrow<T>(x)));
+        } else {
+          return a;
+        }
+      });
     case Opcode::kWrap:
       return VisitDType(dtype, [i]<class T>(T) {
         return static_cast<uint64_t>(static_cast<int64_t>(Widen(Narrow<T>(i))));
@@ -152,9 +169,11 @@ TDREDUCE_HOST_DEVICE inline uint64_t Compute(const Instruction& instruction, uin
     case Opcode::kIntegerMul: return a * b;
     case Opcode::kIntegerEqual: return truth(a == b);
     case Opcode::kIntegerLess: return truth(i < static_cast<int64_t>(b));
-    default: return a != 0 ? b : c;
+    case Opcode::kSelect: return a != 0 ? b : c;
+    case Opcode::kConstant: case Opcode::kPosition: case Opcode::kLoad: case Opcode::kGather: break;
   }
   // clang-format on
+  Unreachable();
 }
 
 }  // namespace tdreduce

@@ -1,9 +1,13 @@
 #pragma once
 
+#include <array>
+#include <cfloat>
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 
 #include "engine/stats/compensated.h"
+#include "engine/stats/field.h"
 #include "engine/stats/statistic.h"
 
 namespace tdreduce {
@@ -12,6 +16,8 @@ namespace tdreduce {
 struct Moments {
   using Input = double;
   using Result = double;
+  static constexpr StateKind kKind = StateKind::kMoments;
+  static constexpr bool kScans = false;
 
   struct State {
     double count = 0;  // The sum of the weights.
@@ -69,16 +75,15 @@ struct Moments {
     return {loop.count, TwoSum(loop.shift, offset), {squares > 0 ? squares : 0}, loop.exponent};
   }
 
-  // What a 64-bit integer loses on its way to a double. Add it to d, or to State::mean.low.
-  template <class Integer>
-  TDREDUCE_HOST_DEVICE static double Residual(Integer x) {
-    const Integer low = x & 2047;
-    return (static_cast<double>(x - low) - static_cast<double>(x)) + static_cast<double>(low);
-  }
+  static constexpr bool Rounds(const Statistic&) { return true; }
 
   TDREDUCE_HOST_DEVICE static State Of(double x, double weight, int64_t /*position*/,
                                        const Statistic&) {
     return {weight, {x}, {IsFinite(x) ? 0 : kNaN}};
+  }
+
+  TDREDUCE_HOST_DEVICE static State OfInteger(double x, double residual, double weight) {
+    return {weight, {x, residual}};
   }
 
   TDREDUCE_HOST_DEVICE static State Merge(const State& a, const State& b, const Statistic&) {
@@ -115,6 +120,38 @@ struct Moments {
     }
     return finish.kind == Finish::kRoot ? Scaled(std::sqrt(variance), exponent)
                                         : Scaled(variance, 2 * exponent);
+  }
+
+  static State Lightened(const State& state, int shift) {
+    if (state.count == 0) return {};
+    // Squares that would underflow keep their size, and the mean and the exponent make up for it.
+    const bool tiny = state.squares.high > 0 && Scaled(state.squares.high, -shift) < kTinySquares;
+    const int half = tiny ? shift / 2 : 0;
+    return {LighterCount(state.count, shift), Scaled(state.mean, half),
+            Scaled(state.squares, 2 * half - shift), state.exponent - half};
+  }
+
+  // A variance weighs the distance between two means by their counts, so it needs all the digits of
+  // those. Merging also scales the squares by the mean, which they must survive.
+  static bool LosesDigits(const State& state, int exponent) {
+    const double spread = std::sqrt(state.squares.high);
+    return (exponent > 0 && state.count > 0 && state.count < DBL_MIN) ||
+           (spread > 0 && spread < std::sqrt(DBL_MIN) * std::fabs(state.mean.high));
+  }
+
+  static constexpr auto Fields(const Statistic&) {
+    return std::to_array<StateField>({{"count", offsetof(State, count)},
+                                      {"mean", offsetof(State, mean.high)},
+                                      {"mean_error", offsetof(State, mean.low)},
+                                      {"squares", offsetof(State, squares.high)},
+                                      {"squares_error", offsetof(State, squares.low)},
+                                      {"exponent", offsetof(State, exponent), DType::kInt64}});
+  }
+
+  static bool IsPlausible(const State& state, const StateOrigin& origin) {
+    if (!origin.Allows(state.count, state.exponent)) return false;
+    return !IsFinite(state.squares.high) ||
+           (state.squares.high >= 0 && IsFinite(state.mean.value()));
   }
 
  private:

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <array>
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 
 #include "engine/stats/compensated.h"
+#include "engine/stats/field.h"
 #include "engine/stats/statistic.h"
 
 namespace tdreduce {
@@ -14,11 +17,14 @@ template <class Curve>
 struct PivotedSum : Curve {
   using Input = double;
   using Result = double;
+  static constexpr bool kScans = false;
 
   struct State {
     double pivot = 0;   // NaN once an element is.
     Compensated total;  // 0 while nothing is seen, otherwise at least 1.
   };
+
+  static constexpr bool Rounds(const Statistic&) { return true; }
 
   TDREDUCE_HOST_DEVICE static State Of(double x, double /*weight*/, int64_t /*position*/,
                                        const Statistic&) {
@@ -44,10 +50,22 @@ struct PivotedSum : Curve {
                                               const Finish&) {
     return Curve::Invert(state.pivot, state.total, statistic);
   }
+
+  static constexpr auto Fields(const Statistic&) {
+    return std::to_array<StateField>({{"pivot", offsetof(State, pivot)},
+                                      {"sum", offsetof(State, total.high)},
+                                      {"sum_error", offsetof(State, total.low)}});
+  }
+
+  static bool IsPlausible(const State& state, const StateOrigin&) {
+    return !(state.total.high < 0);
+  }
 };
 
 // f(x) = exp(x).
 struct ExponentialCurve {
+  static constexpr StateKind kKind = StateKind::kLogSumExp;
+
   TDREDUCE_HOST_DEVICE static double Argument(double x) { return x; }
   TDREDUCE_HOST_DEVICE static bool Leads(double a, double b, const Statistic&) { return a >= b; }
   TDREDUCE_HOST_DEVICE static double Ratio(double x, double pivot, const Statistic&) {
@@ -66,6 +84,8 @@ struct ExponentialCurve {
 
 // f(x) = |x|^p.
 struct PowerCurve {
+  static constexpr StateKind kKind = StateKind::kPowerSum;
+
   TDREDUCE_HOST_DEVICE static double Argument(double x) { return std::fabs(x); }
   TDREDUCE_HOST_DEVICE static bool Leads(double a, double b, const Statistic& statistic) {
     return statistic.p > 0 ? a >= b : a <= b;

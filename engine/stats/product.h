@@ -1,10 +1,13 @@
 #pragma once
 
+#include <array>
 #include <cfloat>
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 
 #include "engine/stats/compensated.h"
+#include "engine/stats/field.h"
 #include "engine/stats/statistic.h"
 #include "engine/support/host_device.h"
 #include "engine/tensor/element.h"
@@ -21,6 +24,8 @@ TDREDUCE_HOST_DEVICE inline bool IsNormal(double x) {
 struct Product {
   using Input = double;
   using Result = double;
+  static constexpr StateKind kKind = StateKind::kProduct;
+  static constexpr bool kScans = true;
 
   enum Seen : uint8_t { kSomething = 1, kZero = 2, kNonfinite = 4 };
 
@@ -35,6 +40,8 @@ struct Product {
     const int seen = kSomething | (product == 0 ? kZero : 0) | (IsFinite(product) ? 0 : kNonfinite);
     return {product, exponent, static_cast<uint64_t>(seen)};
   }
+
+  static constexpr bool Rounds(const Statistic&) { return false; }
 
   TDREDUCE_HOST_DEVICE static State Of(double x, double /*weight*/, int64_t /*position*/,
                                        const Statistic&) {
@@ -67,6 +74,24 @@ struct Product {
     return std::ldexp(state.product, static_cast<int>(state.exponent));
   }
 
+  static constexpr auto Fields(const Statistic&) {
+    return std::to_array<StateField>(
+        {{"product", offsetof(State, product)},
+         StateField::Flag("seen", offsetof(State, seen), kSomething),
+         StateField::Flag("seen_zero", offsetof(State, seen), kZero),
+         StateField::Flag("seen_nonfinite", offsetof(State, seen), kNonfinite),
+         {.name = "exponent",
+          .offset = offsetof(State, exponent),
+          .dtype = DType::kInt64,
+          .optional = true}});
+  }
+
+  static bool IsPlausible(const State& state, const StateOrigin& origin) {
+    // Each factor brings at most 1074, and a product that is scaled may lie as far the other way.
+    const int64_t most = 1075 * (origin.samples + 1);
+    return state.exponent >= -most && state.exponent <= most;
+  }
+
  private:
   TDREDUCE_HOST_DEVICE static bool HasScale(double x) { return x != 0 && IsFinite(x); }
 };
@@ -75,6 +100,8 @@ struct Product {
 struct IntegerProduct {
   using Input = int64_t;
   using Result = int64_t;
+  static constexpr StateKind kKind = StateKind::kIntegerProduct;
+  static constexpr bool kScans = true;
 
   struct State {
     uint64_t product = 1;
@@ -94,6 +121,13 @@ struct IntegerProduct {
                                                const Finish&) {
     return static_cast<int64_t>(state.product);
   }
+
+  static constexpr bool Rounds(const Statistic&) { return false; }
+  static constexpr auto Fields(const Statistic&) {
+    return std::to_array<StateField>({{"product", offsetof(State, product), DType::kInt64},
+                                      StateField::Flag("seen", offsetof(State, seen), 1)});
+  }
+  static bool IsPlausible(const State&, const StateOrigin&) { return true; }
 };
 
 }  // namespace tdreduce

@@ -4,33 +4,18 @@
 
 namespace tdreduce {
 
-// The kinds of mergeable state. Each is a struct in its own header, with
-//   State             trivially copyable; default-constructed, it has seen nothing
-//   Input, Result     double, or int64_t where 64-bit integers must stay exact
-//   Of(x, weight, position, statistic)     the state of one element
-//   Merge(a, b, statistic)                 the state of both sets of elements
-//   IsEmpty(state)                         whether it has seen no element
-//   Finalize(state, statistic, finish)     the value asked for
-// Backends write their own inner loops and must end in the same states.
-enum class Family : uint8_t {
-  kSum,
-  kIntegerSum,
-  kIntegerMean,  // Only in segment steps.
-  kProduct,
-  kIntegerProduct,
-  kExtremum,
-  kIntegerExtremum,
-  kMoments,
-  kLogSumExp,
-  kPowerSum,
-};
+// A kind of mergeable state. families.h lists them.
+enum class Family : uint8_t;
 
 // What is accumulated for an element x. Sums take any term, and extrema the first two.
 enum class Term : uint8_t { kValue, kMagnitude, kSquare, kIsNonzero, kIsNonfinite };
 
+// Whether the term is 0 or 1, so that its sum is a count.
+constexpr bool IsTally(Term term) { return term == Term::kIsNonzero || term == Term::kIsNonfinite; }
+
 // One state to accumulate. Results that need equal statistics share it.
 struct Statistic {
-  Family family = Family::kSum;
+  Family family = {};  // A sum.
   Term term = Term::kValue;
   bool skip_nan = false;
   // The result is float64, so inputs narrower than that need float64's care as well.
@@ -53,14 +38,19 @@ struct Finish {
     kAll,       // Sums of 0 or 1: equal to the count.
     kAny,       // Sums of 0 or 1: above 0.
     kPosition,  // Extrema: where it was first seen, or -1.
-    kWord,      // Any family: the bits of one 8-byte word of the state, as a Result.
+    kSkew,      // These three are of higher moments.
+    kKurtosis,
+    kExcessKurtosis,
+    kWord,  // Any family: the bits of one 8-byte word of the state, as a Result.
   };
   Kind kind = kValue;
   bool fills = false;           // An empty state gives `fill`, not the family's own value.
   uint8_t word = 0;             // Which, for kWord. The output must have the type of a Result.
   int32_t weight_exponent = 0;  // Sums: the weights came divided by 2 to this power.
-  double correction = 0;        // Moments: taken from the count in the divisor.
-  uint64_t fill = 0;            // The bits of a Result.
+  // In the units of the count, and so scaled with the weights. Moments take it from the count in
+  // the divisor. For higher moments it is one sample if their bias is corrected, otherwise 0.
+  double correction = 0;
+  uint64_t fill = 0;  // The bits of a Result.
 };
 
 }  // namespace tdreduce

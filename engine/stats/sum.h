@@ -1,9 +1,13 @@
 #pragma once
 
+#include <array>
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "engine/stats/compensated.h"
+#include "engine/stats/field.h"
 #include "engine/stats/statistic.h"
 
 namespace tdreduce {
@@ -12,6 +16,8 @@ namespace tdreduce {
 struct Sum {
   using Input = double;
   using Result = double;
+  static constexpr StateKind kKind = StateKind::kSum;
+  static constexpr bool kScans = true;
 
   struct State {
     Compensated total;
@@ -29,9 +35,10 @@ struct Sum {
         return x != 0 ? 1 : 0;
       case Term::kIsNonfinite:
         return IsFinite(x) ? 0 : 1;
-      default:
-        return x;
+      case Term::kValue:
+        break;
     }
+    return x;
   }
 
   // With weights, one more pass may be needed to rescale further, or to undo a rescaling.
@@ -55,6 +62,8 @@ struct Sum {
                                              Term term) {
     return {total, count, term == Term::kSquare ? 2 * exponent : exponent};
   }
+
+  static constexpr bool Rounds(const Statistic& statistic) { return !IsTally(statistic.term); }
 
   TDREDUCE_HOST_DEVICE static State Of(double x, double weight, int64_t /*position*/,
                                        const Statistic& statistic) {
@@ -85,20 +94,35 @@ struct Sum {
   TDREDUCE_HOST_DEVICE static double Finalize(const State& state, const Statistic&,
                                               const Finish& finish) {
     const auto exponent = static_cast<int>(state.exponent);
-    switch (finish.kind) {
-      case Finish::kRoot:
-        return Scaled(std::sqrt(state.total.value()), exponent / 2);
-      case Finish::kMean:
-        return Scaled(Divide(state.total, state.count), exponent);
-      case Finish::kCount:
-        return state.count;
-      case Finish::kAll:
-        return state.total.value() == state.count ? 1 : 0;
-      case Finish::kAny:
-        return state.total.value() > 0 ? 1 : 0;
-      default:
-        return Scaled(state.total.value(), exponent + finish.weight_exponent);
-    }
+    const Finish::Kind kind = finish.kind;
+    if (kind == Finish::kRoot) return Scaled(std::sqrt(state.total.value()), exponent / 2);
+    if (kind == Finish::kMean) return Scaled(Divide(state.total, state.count), exponent);
+    if (kind == Finish::kCount) return state.count;
+    if (kind == Finish::kAll) return state.total.value() == state.count ? 1 : 0;
+    if (kind == Finish::kAny) return state.total.value() > 0 ? 1 : 0;
+    return Scaled(state.total.value(), exponent + finish.weight_exponent);
+  }
+
+  static State Lightened(const State& state, int shift) {
+    if (state.count == 0) return {};
+    return {Scaled(state.total, -(shift % 2)), LighterCount(state.count, shift),
+            state.exponent - (shift - shift % 2)};
+  }
+
+  static bool LosesDigits(const State&, int /*exponent*/) { return false; }
+
+  static constexpr auto Fields(const Statistic&) {
+    return std::to_array<StateField>({{"sum", offsetof(State, total.high)},
+                                      {"sum_error", offsetof(State, total.low)},
+                                      {"count", offsetof(State, count)},
+                                      {"exponent", offsetof(State, exponent), DType::kInt64}});
+  }
+
+  static bool IsPlausible(const State& state, const StateOrigin& origin) {
+    if (!origin.Allows(state.count, state.exponent)) return false;
+    return !IsTally(origin.statistic.term) ||
+           (state.total.high >= 0 && state.total.high <= state.count && state.total.low == 0 &&
+            state.exponent == 0);
   }
 
  private:
@@ -113,6 +137,8 @@ struct Sum {
 struct IntegerSum {
   using Input = int64_t;
   using Result = int64_t;
+  static constexpr StateKind kKind = StateKind::kIntegerSum;
+  static constexpr bool kScans = true;
 
   struct State {
     uint64_t total = 0;
@@ -132,12 +158,21 @@ struct IntegerSum {
                                                const Finish&) {
     return static_cast<int64_t>(state.total);
   }
+
+  static constexpr bool Rounds(const Statistic&) { return false; }
+  static constexpr auto Fields(const Statistic&) {
+    return std::to_array<StateField>({{"sum", offsetof(State, total), DType::kInt64},
+                                      StateField::Flag("seen", offsetof(State, seen), 1)});
+  }
+  static bool IsPlausible(const State&, const StateOrigin&) { return true; }
 };
 
 // The mean of integers, rounded down. The sum has 128 bits, so it cannot wrap.
 struct IntegerMean {
   using Input = int64_t;
   using Result = int64_t;
+  static constexpr std::optional<StateKind> kKind = {};  // Only scatter uses it: it has no partial.
+  static constexpr bool kScans = false;
 
   struct State {
     uint64_t low = 0;
@@ -160,6 +195,10 @@ struct IntegerMean {
     const __int128 total = state.high * (__int128{1} << 64) + state.low;
     return static_cast<int64_t>((total < 0 ? total - (state.count - 1) : total) / state.count);
   }
+
+  static constexpr bool Rounds(const Statistic&) { return false; }
+  static constexpr std::array<StateField, 0> Fields(const Statistic&) { return {}; }
+  static bool IsPlausible(const State&, const StateOrigin&) { return false; }
 };
 
 }  // namespace tdreduce

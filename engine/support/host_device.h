@@ -6,3 +6,16 @@
 #else
 #define TDREDUCE_HOST_DEVICE
 #endif
+
+namespace tdreduce {
+
+// Follows a switch that names every value of an enum, where the value has been validated.
+[[noreturn]] TDREDUCE_HOST_DEVICE inline void Unreachable() {
+#ifdef __CUDA_ARCH__
+  __builtin_unreachable();
+#else
+  __builtin_trap();
+#endif
+}
+
+}  // namespace tdreduce

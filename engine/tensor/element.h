@@ -20,7 +20,9 @@ TDREDUCE_HOST_DEVICE To BitCastTo(From from) {
 }
 
 // Whether a float holds every value of the dtype exactly.
-constexpr bool FitsFloat32(DType dtype) { return SizeOf(dtype) <= 2 || dtype == DType::kFloat32; }
+constexpr bool FitsFloat32(DType dtype) {
+  return InfoOf(dtype).digits <= InfoOf(DType::kFloat32).digits;
+}
 
 // Not `bool`, because callers may send any byte.
 struct Bool {
@@ -95,7 +97,7 @@ TDREDUCE_HOST_DEVICE T Narrow(From value) {
 #pragma nv_exec_check_disable
 #endif
 template <class Visitor>
-TDREDUCE_HOST_DEVICE decltype(auto) VisitDType(DType dtype, Visitor&& visit) {
+TDREDUCE_HOST_DEVICE constexpr decltype(auto) VisitDType(DType dtype, Visitor&& visit) {
   // clang-format off
   switch (dtype) {  // NOLINTBEGIN(bugprone-branch-clone): the types differ.
     case DType::kBool: return visit(Bool{});
@@ -110,10 +112,24 @@ TDREDUCE_HOST_DEVICE decltype(auto) VisitDType(DType dtype, Visitor&& visit) {
     case DType::kFloat16: return visit(Float16{});
     case DType::kBFloat16: return visit(BFloat16{});
     case DType::kFloat32: return visit(float{});
-    default: return visit(double{});
+    case DType::kFloat64: return visit(double{});
   }  // NOLINTEND(bugprone-branch-clone)
   // clang-format on
+  Unreachable();
 }
+
+// Each element type must be what its dtype's row says.
+static_assert([] {
+  for (const DType dtype : kAllDTypes) {
+    const bool agrees = VisitDType(dtype, [dtype]<class T>(T) {
+      using Wide = decltype(Widen(T{}));
+      return sizeof(T) == SizeOf(dtype) && std::is_floating_point_v<Wide> == IsFloat(dtype) &&
+             std::is_signed_v<Wide> == (IsFloat(dtype) || IsSignedInteger(dtype));
+    });
+    if (!agrees) return false;
+  }
+  return true;
+}());
 
 // Element `index` of an array of `dtype`, converted to To. For loops that must be fast, visit the
 // dtype once outside the loop instead.

@@ -1,3 +1,8 @@
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "tdreduce/dtype.h"
 #include "tdreduce/graph.h"
 #include "tdreduce/reduction.h"
@@ -5,18 +10,13 @@
 namespace tdreduce {
 namespace {
 
-constexpr std::array<const char*, kAllDTypes.size()> kDTypeNames = {
-    "bool",   "int8",   "int16",   "int32",    "int64",   "uint8",  "uint16",
-    "uint32", "uint64", "float16", "bfloat16", "float32", "float64"};
-
-constexpr std::array<const char*, kAllOps.size()> kOpNames = {
-    "sum",       "mean",     "var",           "std",
-    "prod",      "amin",     "amax",          "argmin",
-    "argmax",    "norm",     "logsumexp",     "all",
-    "any",       "count",    "count_nonzero", "count_nonfinite",
-    "quantile",  "median",   "softmax",       "log_softmax",
-    "cumsum",    "cumprod",  "cummin",        "cummax",
-    "cumargmin", "cumargmax"};
+constexpr bool RowsFollowTheEnum() {
+  for (const OpInfo& row : kOpTable) {
+    if (&InfoOf(row.op) != &row) return false;
+  }
+  return true;
+}
+static_assert(RowsFollowTheEnum());
 
 constexpr std::array<const char*, static_cast<size_t>(Function::kValueMask)> kFunctionNames = {
     "neg",         "abs",        "square",  "relu",    "sqrt",  "exp",       "log",
@@ -27,8 +27,6 @@ constexpr std::array<const char*, static_cast<size_t>(Function::kValueMask)> kFu
 
 }  // namespace
 
-const char* DTypeName(DType dtype) { return kDTypeNames.at(static_cast<size_t>(dtype) - 1); }
-
 std::optional<DType> ParseDType(std::string_view name) {
   for (const DType dtype : kAllDTypes) {
     if (name == DTypeName(dtype)) return dtype;
@@ -36,13 +34,21 @@ std::optional<DType> ParseDType(std::string_view name) {
   return std::nullopt;
 }
 
-const char* OpName(Op op) { return kOpNames.at(static_cast<size_t>(op) - 1); }
-
 std::optional<Op> ParseOp(std::string_view name) {
   for (const Op op : kAllOps) {
     if (name == OpName(op)) return op;
   }
   return std::nullopt;
+}
+
+std::string OpsThatTake(OpInfo::Option option, const char* conjunction) {
+  std::vector<const char*> names;
+  for (const Op op : kAllOps) {
+    if (Takes(op, option)) names.push_back(OpName(op));
+  }
+  if (names.size() < 2) return absl::StrJoin(names, "");
+  return absl::StrCat(absl::StrJoin(names.begin(), names.end() - 1, ", "), " ", conjunction, " ",
+                      names.back());
 }
 
 const char* FunctionName(Function function) {

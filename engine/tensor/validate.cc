@@ -42,6 +42,9 @@ class Validator {
                      " does not begin with the batch size ", FormatShape(outer_batch));
     }
     if (dict != nullptr) return CheckEntries(*dict);
+    if (const DType dtype = std::get<Tensor>(value).dtype; !IsKnown(dtype)) {
+      return Invalid("has the unknown dtype ", static_cast<int>(dtype));
+    }
     elements_ += elements;
     if (elements_ > kMaxElements) {
       return TooLarge("brings the input over the limit of ", kMaxElements, " elements");

@@ -46,48 +46,9 @@ constexpr std::optional<OperandLayout> FromProto(v1::OperandLayout layout) {
   return KnownValue<OperandLayout, v1::OperandLayout_MAX>(layout);
 }
 
+// tests/server/enums_test.cc also compares their names, number by number.
 static_assert(kAllDTypes.size() == v1::Dtype_MAX);
-static_assert(ToProto(DType::kBool) == v1::DTYPE_BOOL);
-static_assert(ToProto(DType::kInt8) == v1::DTYPE_INT8);
-static_assert(ToProto(DType::kInt16) == v1::DTYPE_INT16);
-static_assert(ToProto(DType::kInt32) == v1::DTYPE_INT32);
-static_assert(ToProto(DType::kInt64) == v1::DTYPE_INT64);
-static_assert(ToProto(DType::kUInt8) == v1::DTYPE_UINT8);
-static_assert(ToProto(DType::kUInt16) == v1::DTYPE_UINT16);
-static_assert(ToProto(DType::kUInt32) == v1::DTYPE_UINT32);
-static_assert(ToProto(DType::kUInt64) == v1::DTYPE_UINT64);
-static_assert(ToProto(DType::kFloat16) == v1::DTYPE_FLOAT16);
-static_assert(ToProto(DType::kBFloat16) == v1::DTYPE_BFLOAT16);
-static_assert(ToProto(DType::kFloat32) == v1::DTYPE_FLOAT32);
-static_assert(ToProto(DType::kFloat64) == v1::DTYPE_FLOAT64);
-
 static_assert(kAllOps.size() == v1::Op_MAX);
-static_assert(ToProto(Op::kSum) == v1::OP_SUM);
-static_assert(ToProto(Op::kMean) == v1::OP_MEAN);
-static_assert(ToProto(Op::kVar) == v1::OP_VAR);
-static_assert(ToProto(Op::kStd) == v1::OP_STD);
-static_assert(ToProto(Op::kProd) == v1::OP_PROD);
-static_assert(ToProto(Op::kAmin) == v1::OP_AMIN);
-static_assert(ToProto(Op::kAmax) == v1::OP_AMAX);
-static_assert(ToProto(Op::kArgmin) == v1::OP_ARGMIN);
-static_assert(ToProto(Op::kArgmax) == v1::OP_ARGMAX);
-static_assert(ToProto(Op::kNorm) == v1::OP_NORM);
-static_assert(ToProto(Op::kLogSumExp) == v1::OP_LOGSUMEXP);
-static_assert(ToProto(Op::kAll) == v1::OP_ALL);
-static_assert(ToProto(Op::kAny) == v1::OP_ANY);
-static_assert(ToProto(Op::kCount) == v1::OP_COUNT);
-static_assert(ToProto(Op::kCountNonzero) == v1::OP_COUNT_NONZERO);
-static_assert(ToProto(Op::kCountNonfinite) == v1::OP_COUNT_NONFINITE);
-static_assert(ToProto(Op::kQuantile) == v1::OP_QUANTILE);
-static_assert(ToProto(Op::kMedian) == v1::OP_MEDIAN);
-static_assert(ToProto(Op::kSoftmax) == v1::OP_SOFTMAX);
-static_assert(ToProto(Op::kLogSoftmax) == v1::OP_LOG_SOFTMAX);
-static_assert(ToProto(Op::kCumsum) == v1::OP_CUMSUM);
-static_assert(ToProto(Op::kCumprod) == v1::OP_CUMPROD);
-static_assert(ToProto(Op::kCummin) == v1::OP_CUMMIN);
-static_assert(ToProto(Op::kCummax) == v1::OP_CUMMAX);
-static_assert(ToProto(Op::kCumargmin) == v1::OP_CUMARGMIN);
-static_assert(ToProto(Op::kCumargmax) == v1::OP_CUMARGMAX);
 
 static_assert(static_cast<int>(Interpolation::kMidpoint) == v1::Interpolation_MAX);
 static_assert(ToProto(Interpolation::kLinear) == v1::INTERPOLATION_LINEAR);

@@ -10,8 +10,7 @@
 namespace tdreduce::codec {
 namespace {
 
-static_assert(static_cast<int>(StateKind::kSum) == v1::STATE_KIND_SUM &&
-              static_cast<int>(StateKind::kPowerSum) == v1::StateKind_MAX);
+static_assert(static_cast<int>(kLastStateKind) == v1::StateKind_MAX);
 
 // The tags and lengths around one message or string, and the memory that holds it.
 constexpr int64_t kWireBytesPerPart = 8;

@@ -99,6 +99,8 @@ void WriteReduction(const Reduction& reduction, v1::Reduction& proto) {
   if (reduction.q) proto.set_q(*reduction.q);
   Assign(reduction.quantiles, proto.mutable_quantiles());
   if (reduction.interpolation) proto.set_interpolation(ToProto(*reduction.interpolation));
+  if (reduction.bias) proto.set_bias(*reduction.bias);
+  if (reduction.fisher) proto.set_fisher(*reduction.fisher);
   proto.set_group_depth(reduction.group_depth);
   proto.set_group_separator(reduction.group_separator);
   WriteFill(reduction.fill_value, proto);
@@ -122,6 +124,8 @@ absl::StatusOr<Reduction> ReadReduction(const v1::Reduction& proto) {
       .q = IfSet(proto.has_q(), proto.q()),
       .quantiles = ToVector(proto.quantiles()),
       .interpolation = FromProto(proto.interpolation()),
+      .bias = proto.has_bias() ? std::optional(proto.bias()) : std::nullopt,
+      .fisher = proto.has_fisher() ? std::optional(proto.fisher()) : std::nullopt,
       .fill_value = fill_value,
       .ignore_weights = proto.ignore_weights(),
       .group_depth = proto.group_depth(),

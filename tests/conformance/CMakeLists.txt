@@ -7,6 +7,7 @@ add_library(tdreduce_conformance OBJECT
   expression_test.cc
   formula_test.cc
   gradient_test.cc
+  higher_moments_test.cc
   numerics_test.cc
   pieces_test.cc
   quantile_test.cc

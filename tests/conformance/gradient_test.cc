@@ -4,6 +4,7 @@
 #include <random>
 
 #include "tests/conformance/graphs.h"
+#include "tests/conformance/reference.h"
 #include "tests/conformance/suite.h"
 
 namespace tdreduce::testing {
@@ -62,11 +63,13 @@ Array Index(const Shape& shape, int64_t bound) {
 
 std::vector<Reduction> Differentiable() {
   std::vector<Reduction> reductions;
-  for (const Op op :
-       {Op::kSum, Op::kMean, Op::kVar, Op::kProd, Op::kAmin, Op::kAmax, Op::kLogSumExp}) {
+  for (const Op op : {Op::kSum, Op::kMean, Op::kVar, Op::kSkew, Op::kKurtosis, Op::kProd, Op::kAmin,
+                      Op::kAmax, Op::kLogSumExp}) {
     reductions.push_back({op});
   }
   reductions.push_back({.op = Op::kStd, .correction = 0.5});
+  reductions.push_back({.op = Op::kSkew, .bias = false});
+  reductions.push_back({.op = Op::kKurtosis, .bias = false, .fisher = false});
   for (const double p : {1.0, 2.0, 3.0, 0.5, -1.0, double{INFINITY}, -double{INFINITY}}) {
     reductions.push_back({.op = Op::kNorm, .p = p});
   }
@@ -127,11 +130,12 @@ TEST_P(Conformance, GradientsOfReductions) {
 }
 
 TEST_P(Conformance, GradientsByWeights) {
-  for (const Op op : {Op::kSum, Op::kMean, Op::kVar, Op::kStd}) {
+  for (const Op op : kAllOps) {
+    if (!TakesWeights(op)) continue;
     SCOPED_TRACE(OpName(op));
     const std::vector<Array> inputs = {Smooth({9, 2}, 1), Smooth({9, 1}, 2, 1)};
     Reduction of_segments{.op = op, .fill_value = 0};
-    if (op == Op::kVar || op == Op::kStd) of_segments.correction = 1;
+    if (Takes(op, OpInfo::kCorrection)) of_segments.correction = 1;
     Reduction of_rows = of_segments;
     of_rows.axes = LeafDims{{0}};
     CheckGradient(*backend_, inputs, [&](GraphWriter& w, const Names& x) {
@@ -141,6 +145,27 @@ TEST_P(Conformance, GradientsByWeights) {
       return w.Add(nodes::SegmentReduce{
           x[0], of_segments, {}, w.Call(kExp, {x[1]}), w.Input(Index({9}, 3)), /*num_segments=*/4});
     });
+  }
+}
+
+// The engine takes only whole weights here, so the differences are those of the reference.
+TEST_P(Conformance, GradientsByWeightsWithACorrectionOfBias) {
+  const Array x = Smooth({6}, 1);
+  const Array weights(DType::kFloat64, {6}, {300, 100, 250, 400, 120, 330});
+  for (const Op op : {Op::kSkew, Op::kKurtosis}) {
+    const Reduction reduction{.op = op, .bias = false};
+    GraphWriter w;
+    const Name by = w.Input(weights);
+    const Name y = w.Add(nodes::Reduce{w.Input(x), reduction, {}, by});
+    const Array gradient = w.Run(*backend_, {}, Backward{y, {by}}).value().front();
+    for (int64_t i = 0; i < x.size(); ++i) {
+      const auto moved = [&](Exact step) {
+        std::vector<Exact> changed = weights.values();
+        changed[i] += step;
+        return ExpectHigherMoment(reduction, x.values(), changed, DType::kFloat64).value;
+      };
+      EXPECT_NEAR(gradient[i], (moved(1e-3L) - moved(-1e-3L)) / 2e-3L, 1e-12) << OpName(op);
+    }
   }
 }
 

@@ -331,7 +331,7 @@ TEST_P(Conformance, PooledLeavesArePromotedWhenTheLastHasCome) {
 TEST_P(Conformance, PiecesMayHaveWeightsOfAnyScale) {
   const Array x(DType::kFloat64, {8}, {1, 2, 4, 8, 3, 5, 7, 11});
   const std::vector<Reduction> reductions = {
-      {Op::kSum}, {Op::kMean}, {.op = Op::kStd, .correction = 0}};
+      {Op::kSum}, {Op::kMean}, {.op = Op::kStd, .correction = 0}, {Op::kSkew}, {Op::kKurtosis}};
   for (const std::vector<int>& exponents : {std::vector{-900, -901, -5000, -897},
                                             {900, 903, 899, 0},
                                             {29, 32, 0, 31},
@@ -358,7 +358,11 @@ TEST_P(Conformance, PiecesMayHaveWeightsOfAnyScale) {
       }
       const std::vector<Array> results = host.Results(MergePartials(partials, 0, host).value());
       for (size_t i = 0; i < results.size(); ++i) {
-        EXPECT_TRUE(Matches(results[i][0], {expected[i], 0x1p-51L * expected[i]}, DType::kFloat64))
+        const Expectation expectation =
+            i < std::size(expected)
+                ? Expectation{expected[i], 0x1p-51L * expected[i]}
+                : ExpectHigherMoment(reductions[i], scaled.values(), w.values(), DType::kFloat64);
+        EXPECT_TRUE(Matches(results[i][0], expectation, DType::kFloat64))
             << OpName(reductions[i].op) << " with weights near 2^" << exponents[1];
       }
     }

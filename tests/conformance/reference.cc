@@ -163,6 +163,44 @@ void GroupAlong(const Array& array, const std::vector<int64_t>& dims, Groups& gr
   }
 }
 
+Expectation ExpectHigherMoment(const Reduction& reduction, std::span<const Exact> elements,
+                               std::span<const Exact> weights, DType result) {
+  if (elements.empty()) return {kNotANumber};
+  const Exact n = SumOf(weights, [](Exact w) { return w; });
+  // Long double holds fourth powers of any float64, and distances from an element almost exactly.
+  const Exact origin = elements[std::ranges::max_element(weights) - weights.begin()];
+  Exact mean = 0;
+  for (size_t i = 0; i < elements.size(); ++i) mean += weights[i] * (elements[i] - origin);
+  mean /= n;
+  Exact m2 = 0;
+  Exact m3 = 0;
+  Exact m4 = 0;
+  Exact absolute_m3 = 0;
+  for (size_t i = 0; i < elements.size(); ++i) {
+    const Exact d = elements[i] - origin - mean;
+    const Exact square = weights[i] / n * d * d;
+    m2 += square;
+    m3 += square * d;
+    m4 += square * d * d;
+    absolute_m3 += square * std::fabs(d);
+  }
+  if (!(m2 > 0)) return {kNotANumber};
+  const Exact tolerance = result == DType::kFloat64 ? 0x1p-42L : 0x1p-32L;
+  const bool corrects = !reduction.bias.value_or(true);
+  if (reduction.op == Op::kSkew) {
+    const Exact factor = corrects && n > 2 ? std::sqrt(n * (n - 1)) / (n - 2) : 1;
+    const Exact divisor = m2 * std::sqrt(m2) / factor;
+    return {m3 / divisor, tolerance * absolute_m3 / divisor};
+  }
+  Exact scaled = m4 / (m2 * m2);
+  Exact normal = 3;
+  if (corrects && n > 3) {
+    scaled *= (n * n - 1) / ((n - 2) * (n - 3));
+    normal *= (n - 1) * (n - 1) / ((n - 2) * (n - 3));
+  }
+  return {scaled - normal + (reduction.fisher.value_or(true) ? 0 : 3), tolerance * scaled};
+}
+
 Expectation Expect(const Reduction& reduction, std::span<const Exact> elements, DType result) {
   std::vector<Exact> x(elements.begin(), elements.end());
   if (reduction.skip_nan) std::erase_if(x, [](Exact v) { return std::isnan(v); });
@@ -176,6 +214,9 @@ Expectation Expect(const Reduction& reduction, std::span<const Exact> elements, 
     case Op::kVar:
     case Op::kStd:
       return Variance(x, reduction.correction.value_or(1), op == Op::kStd);
+    case Op::kSkew:
+    case Op::kKurtosis:
+      return ExpectHigherMoment(reduction, x, std::vector<Exact>(x.size(), 1), result);
     case Op::kProd:
       return IsFloat(result) ? RealProduct(x) : Wrapping(x, op, result);
     case Op::kAmin:

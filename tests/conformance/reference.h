@@ -38,6 +38,10 @@ class UnboundedProduct {
 // log(sum(exp(x - top))), where `top` is the largest x. It keeps its digits near 0.
 Expectation LogOfRelativeSum(std::span<const Exact> elements, Exact top);
 
+// Skew or kurtosis, where each element has a weight.
+Expectation ExpectHigherMoment(const Reduction& reduction, std::span<const Exact> elements,
+                               std::span<const Exact> weights, DType result);
+
 Expectation Expect(const Reduction& reduction, std::span<const Exact> elements, DType result);
 
 ::testing::AssertionResult Matches(Exact actual, const Expectation& expected, DType dtype);

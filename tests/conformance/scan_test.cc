@@ -88,7 +88,7 @@ class Running {
 std::vector<Reduction> EveryScan(bool skip_nan = false) {
   std::vector<Reduction> reductions;
   for (const Op op : kAllOps) {
-    if (op >= Op::kCumsum) reductions.push_back({.op = op, .skip_nan = skip_nan});
+    if (InfoOf(op).kind == OpInfo::kScan) reductions.push_back({.op = op, .skip_nan = skip_nan});
   }
   return reductions;
 }

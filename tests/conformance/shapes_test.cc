@@ -9,12 +9,11 @@ namespace {
 
 // One op of each state family, for cases that are about traversal.
 std::vector<Reduction> OnePerFamily(bool skip_nan = false) {
-  return {{.op = Op::kSum, .skip_nan = skip_nan},
-          {.op = Op::kVar, .skip_nan = skip_nan},
-          {.op = Op::kAmin, .skip_nan = skip_nan},
-          {.op = Op::kArgmax, .skip_nan = skip_nan},
-          {.op = Op::kCountNonzero, .skip_nan = skip_nan},
-          {.op = Op::kLogSumExp, .skip_nan = skip_nan}};
+  return {
+      {.op = Op::kSum, .skip_nan = skip_nan},      {.op = Op::kVar, .skip_nan = skip_nan},
+      {.op = Op::kKurtosis, .skip_nan = skip_nan}, {.op = Op::kAmin, .skip_nan = skip_nan},
+      {.op = Op::kArgmax, .skip_nan = skip_nan},   {.op = Op::kCountNonzero, .skip_nan = skip_nan},
+      {.op = Op::kLogSumExp, .skip_nan = skip_nan}};
 }
 
 std::vector<Reduction> Pooled(std::vector<Reduction> reductions) {
@@ -110,7 +109,9 @@ TEST_P(Conformance, DimsOfSizeZero) {
   const std::vector leaves = {RandomArray(DType::kFloat32, {3, 0}, 1),
                               RandomArray(DType::kInt32, {3, 0}, 1)};
   Check(leaves, {0}, ops);
-  std::erase_if(ops, [](const Reduction& r) { return r.op >= Op::kAmin && r.op <= Op::kArgmax; });
+  std::erase_if(ops, [](const Reduction& r) {
+    return InfoOf(r.op).result == OpInfo::kElement || InfoOf(r.op).result == OpInfo::kPosition;
+  });
   Check(leaves, {1}, ops);
   Check(leaves, {0, 1}, Pooled(ops));
 }

@@ -77,7 +77,9 @@ std::vector<Reduction> WeightedOps(bool skip_nan) {
   return {{.op = Op::kSum, .skip_nan = skip_nan},
           {.op = Op::kMean, .skip_nan = skip_nan},
           {.op = Op::kVar, .skip_nan = skip_nan, .correction = 1},
-          {.op = Op::kStd, .skip_nan = skip_nan, .correction = 0}};
+          {.op = Op::kStd, .skip_nan = skip_nan, .correction = 0},
+          {.op = Op::kSkew, .skip_nan = skip_nan},
+          {.op = Op::kKurtosis, .skip_nan = skip_nan}};
 }
 
 std::vector<std::vector<int64_t>> EveryDimSet(size_t rank) {

@@ -5,3 +5,5 @@ tdreduce_test(engine_test
 tdreduce_test(cpu_order_test
   SOURCES cpu_order_test.cc cpu_shortcuts_test.cc cpu_workers_test.cc
   LIBRARIES tdreduce_cpu tdreduce_testing)
+tdreduce_test(tables_test
+  SOURCES generic_kernel_test.cc op_table_test.cc LIBRARIES tdreduce_cpu tdreduce_testing)

@@ -113,7 +113,9 @@ Reduction Composer::AnyReduction() {
   reduction.keepdim = offer(reduces, 4);
   reduction.across_leaves = offer(reduces, 4);
   reduction.ignore_weights = offer(!TakesWeights(op), 2);
-  if (offer(op == Op::kVar || op == Op::kStd, 2)) reduction.correction = Real();
+  if (offer(Takes(op, OpInfo::kCorrection), 2)) reduction.correction = Real();
+  if (offer(Takes(op, OpInfo::kBias), 2)) reduction.bias = OneIn(2);
+  if (offer(Takes(op, OpInfo::kFisher), 2)) reduction.fisher = OneIn(2);
   if (offer(op == Op::kNorm, 2)) reduction.p = Real();
   if (offer(op == Op::kQuantile, 2)) {
     reduction.quantiles.resize(1 + Below(20));

@@ -114,7 +114,7 @@ void Damage(Partial& partial, Composer& composer) {
     }
   }
   PartialState& state = partial.states[composer.Below(256) % partial.states.size()];
-  if (composer.Rarely()) state.kind = composer.UpTo(StateKind::kPowerSum);
+  if (composer.Rarely()) state.kind = composer.UpTo(kLastStateKind);
   if (composer.Rarely()) state.leaf = composer.Path();
   if (composer.Rarely()) state.tensors.resize(composer.Below(8));
   if (state.tensors.empty()) return;

@@ -28,11 +28,6 @@ constexpr char kDescription[] =
 Files with the same keys are joined along dim 0 (--concat), or along a new first dim with --stack.
 Files with no key in common are one dict.
 
-Ops: sum, mean, var, std, prod, amin (min), amax (max), argmin, argmax, norm, logsumexp,
-     all, any, count, count_nonzero, count_nonfinite, quantile, median, softmax, log_softmax,
-     cumsum, cumprod, cummin, cummax, cumargmin, cumargmax
-Without NaN: nansum, nanmean, nanvar, nanstd, nanprod, nanmin, nanmax, nanargmin, nanargmax,
-     nanquantile, nanmedian
 )";
 
 constexpr char kFooter[] = R"(Examples:
@@ -100,7 +95,7 @@ struct RawArguments {
 
 // An option that may be repeated, with one word each time.
 CLI::Option* AddList(CLI::App& app, const char* name, const char* type,
-                     std::vector<std::string>& words, const char* help) {
+                     std::vector<std::string>& words, const std::string& help) {
   return app.add_option(name, words, help)->type_name(type)->allow_extra_args(false);
 }
 
@@ -112,7 +107,7 @@ Number NumberIn(const std::optional<Number>&);
 // CLI11's own conversion takes 010 for 8. `target` is a number or an optional one.
 template <class Target>
 CLI::Option* AddNumber(CLI::App& app, const std::string& name, const char* type, Target& target,
-                       const char* help) {
+                       const std::string& help) {
   using Number = decltype(NumberIn(target));
   const auto parse = [&target, name = name.substr(0, name.find(','))](const std::string& text) {
     if (const std::optional<Number> number = ParseNumber<Number>(text)) {
@@ -127,7 +122,7 @@ CLI::Option* AddNumber(CLI::App& app, const std::string& name, const char* type,
 }
 
 void AddOperand(CLI::App& app, const std::string& name, OperandArguments& operand,
-                const char* help) {
+                const std::string& help) {
   app.add_option(name, operand.key, help)->type_name("KEY");
   app.add_option(name + "-file", operand.file, "The same from this file: all of it, or that KEY")
       ->type_name("FILE");
@@ -168,7 +163,7 @@ void DeclareReductionOptions(CLI::App& app, OperationOptions& typed, InputArgume
       ->excludes("--stack");
   app.add_flag("--skip-nan", shared.skip_nan, "Leave out NaN, and JSON's null");
   AddNumber(app, "--correction,--ddof", "C", shared.correction,
-            "var and std divide by N minus this (default 1)");
+            OpsThatTake(OpInfo::kCorrection) + " divide by N minus this (default 1)");
 
   app.option_defaults()->group(kReductions.title);
   AddNumber(app, "--batch-dims", "N", input.batch_dims,
@@ -178,13 +173,17 @@ void DeclareReductionOptions(CLI::App& app, OperationOptions& typed, InputArgume
       ->excludes("--dim");
   AddOperand(app, "--mask", input.mask, "Leave out the elements where this tensor is false or 0");
   AddOperand(app, "--weights", input.weights,
-             "How often each element counts in sum, mean, var, std");
+             "How often each element counts in " + OpsThatTake(OpInfo::kWeights));
   app.add_option("--ignore-weights", typed.ignore_weights, "Run these ops without the weights")
       ->type_name("OPS");
   app.add_option("--fill-value", typed.fill_value, "The result where no element is left")
       ->type_name("V")
       ->group(kFilled.title);
   AddNumber(app, "--p", "P", shared.p, "The order of norm, such as 1 or inf (default 2)");
+  app.add_flag("--bias,!--no-bias", shared.bias,
+               "Whether " + OpsThatTake(OpInfo::kBias) + " keep a sample's bias (default: yes)");
+  app.add_flag("--fisher,!--no-fisher", shared.fisher,
+               "Whether " + OpsThatTake(OpInfo::kFisher) + " has 3 taken off (default: yes)");
   app.add_option("--dtype", typed.dtype, "The dtype of the results, such as float64");
   app.add_option("--key-prefix", shared.key_prefix, "Put before every key of the results");
   app.add_option("--key-suffix", shared.key_suffix, "Put after every key of the results");
@@ -197,17 +196,19 @@ void DeclareReductionOptions(CLI::App& app, OperationOptions& typed, InputArgume
   app.add_option("--group-separator", typed.group_separator,
                  "Where --group-depth splits flat keys (default .)")
       ->needs(depth);
-  AddList(app, "--q", "LIST", typed.quantiles, "For quantile, such as 0.9 or 0.25,0.5,0.75");
+  AddList(app, "--q", "LIST", typed.quantiles,
+          "For " + OpsThatTake(OpInfo::kQ) + ", such as 0.9 or 0.25,0.5,0.75");
   app.add_option("--interpolation", typed.interpolation,
-                 "For quantile and median: linear (default), lower, higher, nearest or midpoint");
+                 "For " + OpsThatTake(OpInfo::kInterpolation) +
+                     ": linear (default), lower, higher, nearest or midpoint");
 }
 
 void DeclareIndexOptions(CLI::App& app, OperationOptions& typed, Arguments& arguments) {
   app.option_defaults()->group(kIndexed.title);
   AddOperand(app, "--index", arguments.input.index, "The integer tensor that names destinations");
   app.add_option("--reduce", typed.ops,
-                 "Default sum. Segments: any from sum to count_nonfinite. Scatter: one of sum, "
-                 "prod, mean, amin, amax")
+                 "Default sum. Segments: any that has a partial result. Scatter: " +
+                     OpsThatTake(OpInfo::kScatter, "or"))
       ->type_name("OPS");
 
   app.option_defaults()->group(kSegments.title);
@@ -349,7 +350,7 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
   ReadEnvironment("TDREDUCE_TOKEN", arguments.connection.options.token);
 
   RawArguments raw;
-  CLI::App app(kDescription, "tdreduce");
+  CLI::App app(kDescription + OpsHelp(), "tdreduce");
   app.footer(kFooter);
 #if CLI11_VERSION_MAJOR * 100 + CLI11_VERSION_MINOR >= 206
   app.get_formatter()->enable_footer_formatting(false);  // It would break the examples' lines.

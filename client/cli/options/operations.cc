@@ -1,8 +1,9 @@
 #include "client/cli/options/operations.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
+#include <string_view>
+#include <utility>
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -117,28 +118,32 @@ absl::StatusOr<Reduction> ParseShared(const OperationOptions& typed) {
   return shared;
 }
 
-// The ops that NumPy or torch also spell with "nan" in front.
-constexpr std::array kNanOps = {"sum", "prod",   "mean",   "var",      "std",   "min",
-                                "max", "argmin", "argmax", "quantile", "median"};
-
-// Such as "mean" for "nanmean".
-std::string WithoutNan(const std::string& name) {
-  for (const char* op : kNanOps) {
-    if (name == absl::StrCat("nan", op)) return op;
+// Finds an op by any of its names. `others` are further names that may have been meant.
+absl::StatusOr<const OpInfo*> FindOp(const std::string& name,
+                                     std::vector<std::string> others = {}) {
+  for (const OpInfo& row : kOpTable) {
+    for (const std::string_view known : {std::string_view(row.name), row.alias, row.nan_alias}) {
+      if (known.empty()) continue;
+      if (known == name) return &row;
+      others.emplace_back(known);
+    }
   }
-  return name;
-}
-
-// `others` are further names that may have been meant.
-absl::StatusOr<Op> ParseOpName(const std::string& name, std::vector<std::string> others = {}) {
-  if (const std::optional<Op> op = ParseOp(name == "min" || name == "max" ? "a" + name : name)) {
-    return *op;
-  }
-  for (const Op op : kAllOps) others.emplace_back(OpName(op));
-  others.insert(others.end(), {"min", "max"});
-  for (const char* op : kNanOps) others.push_back(absl::StrCat("nan", op));
   std::erase(others, name);
   return Invalid("unknown op or command ", Quote(name), Suggestion(name, others));
+}
+
+// A title and a list, in lines that fit the help.
+std::string Listed(const std::string& title, const std::vector<std::string>& names) {
+  constexpr size_t kWidth = 96;
+  std::string text;
+  std::string line = title;
+  for (const std::string& name : names) {
+    const std::string item = absl::StrCat(" ", name, &name == &names.back() ? "" : ",");
+    if (line.size() + item.size() > kWidth)
+      absl::StrAppend(&text, std::exchange(line, "    "), "\n");
+    line += item;
+  }
+  return absl::StrCat(text, line, "\n");
 }
 
 // Counts, positions and bools are not values of the data's kind, so a fill value that is meant for
@@ -146,7 +151,7 @@ absl::StatusOr<Op> ParseOpName(const std::string& name, std::vector<std::string>
 void AssignFillValue(std::vector<Reduction>& reductions) {
   const auto gives_values = [](const Reduction& reduction) {
     const Op op = reduction.op;
-    return GivesValues(op) && (!KeepsShape(op) || op == Op::kCummin || op == Op::kCummax);
+    return GivesValues(op) && Takes(op, OpInfo::kFillValue);
   };
   if (std::ranges::none_of(reductions, gives_values)) return;
   for (Reduction& reduction : reductions) {
@@ -156,38 +161,28 @@ void AssignFillValue(std::vector<Reduction>& reductions) {
 
 // One reduction for each name, with those of the shared options that its op takes.
 absl::StatusOr<std::vector<Reduction>> ParseOps(const std::string& names, const Reduction& shared) {
-  const auto has_q = [](const Reduction& r) { return r.q || !r.quantiles.empty(); };
   std::vector<Reduction> reductions;
   for (const absl::string_view word : absl::StrSplit(names, ',')) {
     const std::string name(word);
-    TDREDUCE_ASSIGN_OR_RETURN(const Op op, ParseOpName(WithoutNan(name)));
+    TDREDUCE_ASSIGN_OR_RETURN(const OpInfo* const row, FindOp(name));
     if (std::ranges::count(reductions, name, &Reduction::name) > 0) {
       return Invalid(name, " is given twice");
     }
-    if (op == Op::kQuantile && !has_q(shared)) return Invalid(name, " needs --q");
+    if (Takes(row->op, OpInfo::kQ) && !shared.q && shared.quantiles.empty()) {
+      return Invalid(name, " needs --q");
+    }
     Reduction& reduction = reductions.emplace_back(shared);
-    reduction.op = op;
+    reduction.op = row->op;
     reduction.name = name;
-    if (WithoutNan(name) != name) reduction.skip_nan = true;
-    if (op != Op::kVar && op != Op::kStd) reduction.correction.reset();
-    if (op != Op::kNorm) reduction.p.reset();
-    if (op != Op::kQuantile && op != Op::kMedian) reduction.interpolation.reset();
-    if (op != Op::kQuantile) {
-      reduction.q.reset();
-      reduction.quantiles.clear();
+    if (name == row->nan_alias) reduction.skip_nan = true;
+    for (const OpOption& option : kOpOptions) {
+      if (!Takes(row->op, option.option)) option.clear(reduction);
     }
   }
-  const auto unused = [&](auto Reduction::*option) {
-    return shared.*option &&
-           std::ranges::none_of(reductions, [&](const Reduction& r) { return !!(r.*option); });
-  };
-  if (unused(&Reduction::correction)) return Invalid("--correction applies only to var and std");
-  if (unused(&Reduction::p)) return Invalid("--p applies only to norm");
-  if (unused(&Reduction::interpolation)) {
-    return Invalid("--interpolation applies only to quantile and median");
-  }
-  if (has_q(shared) && std::ranges::none_of(reductions, has_q)) {
-    return Invalid("--q applies only to quantile");
+  for (const OpOption& option : kOpOptions) {
+    if (option.is_set(shared) && std::ranges::none_of(reductions, option.is_set)) {
+      return Invalid("--", option.name, " applies only to ", OpsThatTake(option.option));
+    }
   }
   AssignFillValue(reductions);
   return reductions;
@@ -209,8 +204,8 @@ absl::Status AssignWeights(const std::optional<std::string>& ignoring, bool has_
   }
   for (const Reduction& reduction : reductions) {
     if (has_weights && !reduction.ignore_weights && !TakesWeights(reduction.op)) {
-      return Invalid("weights apply to sum, mean, var and std; to run ", reduction.name,
-                     " without them, add --ignore-weights ", reduction.name);
+      return Invalid("weights apply to ", OpsThatTake(OpInfo::kWeights), "; to run ",
+                     reduction.name, " without them, add --ignore-weights ", reduction.name);
     }
   }
   return absl::OkStatus();
@@ -245,7 +240,10 @@ absl::Status ParseOneDim(const OperationOptions& typed, const char* command, int
 
 absl::Status ParseScatter(const OperationOptions& typed, Scatter& scatter) {
   if (typed.ops.find(',') != std::string::npos) return Invalid("scatter_reduce takes one op");
-  TDREDUCE_ASSIGN_OR_RETURN(scatter.op, ParseOpName(typed.ops == "multiply" ? "prod" : typed.ops));
+  TDREDUCE_ASSIGN_OR_RETURN(const OpInfo* const row,
+                            FindOp(typed.ops == "multiply" ? "prod" : typed.ops));
+  if (typed.ops == row->nan_alias) return Invalid("scatter_reduce cannot leave out NaN");
+  scatter.op = row->op;
   TDREDUCE_RETURN_IF_ERROR(ParseOneDim(typed, "scatter_reduce", scatter.dim));
   if (!typed.index_shape) return absl::OkStatus();
   const absl::StatusOr<std::vector<int64_t>> sizes = ParseDims(*typed.index_shape);
@@ -271,16 +269,20 @@ std::vector<Reduction> DescribeReductions(const Reduction& shared) {
 
 }  // namespace
 
-bool GivesValues(Op op) {
-  constexpr std::array kOthers = {Op::kCount,     Op::kCountNonzero, Op::kCountNonfinite,
-                                  Op::kArgmin,    Op::kArgmax,       Op::kCumargmin,
-                                  Op::kCumargmax, Op::kAll,          Op::kAny};
-  return std::ranges::count(kOthers, op) == 0;
+std::string OpsHelp() {
+  std::vector<std::string> names;
+  std::vector<std::string> nan_names;
+  for (const OpInfo& row : kOpTable) {
+    names.emplace_back(row.name);
+    if (!row.alias.empty()) names.back() += " (" + std::string(row.alias) + ")";
+    if (!row.nan_alias.empty()) nan_names.emplace_back(row.nan_alias);
+  }
+  return Listed("Ops:", names) + Listed("Without NaN:", nan_names);
 }
 
 absl::Status CheckOpNames(const std::string& names, const std::vector<std::string>& commands) {
   for (const absl::string_view word : absl::StrSplit(names, ',')) {
-    TDREDUCE_RETURN_IF_ERROR(ParseOpName(WithoutNan(std::string(word)), commands).status());
+    TDREDUCE_RETURN_IF_ERROR(FindOp(std::string(word), commands).status());
   }
   return absl::OkStatus();
 }

@@ -24,8 +24,8 @@ struct OperationOptions {
   Reduction shared;  // What all ops share and needs no parsing.
 };
 
-// Whether the op gives values of the data's kind, unlike counts, positions and bools.
-bool GivesValues(Op op);
+// The lines of the help that list the ops.
+std::string OpsHelp();
 
 // Checks names joined by commas. For an unknown one it suggests the nearest op or of `commands`.
 absl::Status CheckOpNames(const std::string& names, const std::vector<std::string>& commands);

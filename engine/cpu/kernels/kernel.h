@@ -1,14 +1,15 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 
 #include "engine/cpu/simd/tile.h"
-#include "engine/stats/statistic.h"
+#include "engine/stats/families.h"
 #include "tdreduce/dtype.h"
 
-// The SIMD kernels, hidden behind plain functions.
+// The kernels, hidden behind plain functions.
 namespace tdreduce::cpu {
 
 // The most rows in one segment of columns. It bounds the rounding error of a lane.
@@ -21,7 +22,8 @@ inline constexpr int64_t kMaxTileRows = kTileElements / kMinRowLength;
 
 // One lane of running values per column, carried from tile to tile down a segment of rows.
 struct ColumnLanes {
-  static constexpr int kMaxSlots = 8;
+  // The drivers check that an accumulator fits. The generic kernel keeps whole states here.
+  static constexpr int kMaxSlots = std::max<int>(10, kMaxStateBytes / 8);
   // The odd padding keeps the slots of one column in different cache sets.
   static constexpr int64_t kSlotBytes = (kMaxColumns + kMaxLanes) * 8;
 
@@ -81,24 +83,42 @@ Kernel SumKernel(const Statistic& statistic, TileFormat format);
 Kernel ProductKernel(const Statistic& statistic, TileFormat format);
 Kernel ExtremumKernel(const Statistic& statistic, TileFormat format);
 Kernel MomentsKernel(const Statistic& statistic, TileFormat format);
+Kernel HigherMomentsKernel(const Statistic& statistic, TileFormat format);
 Kernel PivotedSumKernel(const Statistic& statistic, TileFormat format);
 
+// For any family, from its Of and Merge.
+Kernel GenericKernel(const Statistic& statistic, TileFormat format);
+
 inline Kernel KernelFor(const Statistic& statistic, TileFormat format) {
-  switch (statistic.family) {
-    case Family::kSum:
-    case Family::kIntegerSum:
-      return SumKernel(statistic, format);
-    case Family::kProduct:
-    case Family::kIntegerProduct:
-      return ProductKernel(statistic, format);
-    case Family::kExtremum:
-    case Family::kIntegerExtremum:
-      return ExtremumKernel(statistic, format);
-    case Family::kMoments:
-      return MomentsKernel(statistic, format);
-    default:
-      return PivotedSumKernel(statistic, format);
+  static constexpr struct {
+    Family family;
+    Kernel (*choose)(const Statistic&, TileFormat);
+  } kSimdKernels[] = {
+      {Family::kSum, &SumKernel},
+      {Family::kIntegerSum, &SumKernel},
+      {Family::kProduct, &ProductKernel},
+      {Family::kIntegerProduct, &ProductKernel},
+      {Family::kExtremum, &ExtremumKernel},
+      {Family::kIntegerExtremum, &ExtremumKernel},
+      {Family::kMoments, &MomentsKernel},
+      {Family::kHigherMoments, &HigherMomentsKernel},
+      {Family::kLogSumExp, &PivotedSumKernel},
+      {Family::kPowerSum, &PivotedSumKernel},
+  };
+  for (const auto& [family, choose] : kSimdKernels) {
+    if (family == statistic.family) return choose(statistic, format);
   }
+  return GenericKernel(statistic, format);
+}
+
+// The state of `x`, which is at `index` in the tile's planes.
+template <class F>
+typename F::State StateOfElement(const Tile& tile, int64_t index, typename F::Input x,
+                                 double weight, int64_t position, const Statistic& statistic) {
+  if constexpr (ReadsResiduals<F>) {
+    if (tile.residuals != nullptr) return F::OfInteger(x, tile.residuals[index], weight);
+  }
+  return F::Of(x, weight, position, statistic);
 }
 
 }  // namespace tdreduce::cpu

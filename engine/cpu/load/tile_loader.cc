@@ -6,7 +6,7 @@
 
 #include "engine/cpu/runtime/row_prefetcher.h"
 #include "engine/cpu/simd/convert.h"
-#include "engine/stats/moments.h"
+#include "engine/stats/families.h"
 #include "engine/tensor/element.h"
 
 namespace tdreduce::cpu {
@@ -68,7 +68,7 @@ void GatherListed(const Window& window, const T* __restrict from, T* __restrict 
 template <class Integer>
 void Residuals(const void* from, int64_t count, void* to) {
   for (int64_t i = 0; i < count; ++i) {
-    static_cast<double*>(to)[i] = Moments::Residual(static_cast<const Integer*>(from)[i]);
+    static_cast<double*>(to)[i] = Residual(static_cast<const Integer*>(from)[i]);
   }
 }
 
@@ -77,10 +77,7 @@ void Residuals(const void* from, int64_t count, void* to) {
 TileFormat FormatFor(const Statistic& statistic, DType dtype, const Filter& filter) {
   const Family family = statistic.family;
   const bool weighted = filter.present() || (statistic.skip_nan && IsFloat(dtype));
-  if (family == Family::kIntegerSum || family == Family::kIntegerMean ||
-      family == Family::kIntegerProduct || family == Family::kIntegerExtremum) {
-    return {TileType::kInt64, weighted};
-  }
+  if (ReadsIntegers(family)) return {TileType::kInt64, weighted};
   const bool fits_float = FitsFloat32(dtype) && filter.fits_float();
   // Sums of small integers are exact without compensation. So are their moments, while the shift is
   // one of the elements, which a filter rules out.
@@ -106,7 +103,8 @@ Tile TileLoader::Load(const Statistic& statistic, TileFormat format) {
   LoadValues(format.type, tile);
   if (format.weighted && !format.skips_nan_itself)
     tile.weights = LoadWeights(format.type, statistic.skip_nan && IsFloat(input_->dtype), tile);
-  if (statistic.family == Family::kMoments && IsStoredAs(input_->dtype, TileType::kInt64)) {
+  if (IsStoredAs(input_->dtype, TileType::kInt64) &&
+      VisitFamily(statistic.family, []<class F>(F) { return ReadsResiduals<F>; })) {
     tile.residuals = LoadResiduals();
   }
   return tile;

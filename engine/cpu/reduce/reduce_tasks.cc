@@ -21,7 +21,7 @@ constexpr int64_t kCellCost = 16;
 struct Scratch {
   TileReducer reducer;
   std::vector<DirectOutput> direct_outputs[TileReducer::kMaxTargets];
-  alignas(64) std::byte states[TileReducer::kMaxTargets][kMaxColumns * sizeof(Moments::State)];
+  alignas(64) std::byte states[TileReducer::kMaxTargets][kMaxColumns * kMaxStateBytes];
 };
 
 }  // namespace

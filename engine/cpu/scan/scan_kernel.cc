@@ -17,11 +17,6 @@ constexpr int64_t kElementsPerPrefetch = 8;  // A cache line of the widest.
 template <class F>
 inline constexpr bool kIsExtremum = std::is_same_v<F, ExtremumOf<typename F::Input>>;
 
-template <class F>
-inline constexpr bool kIsScanned =
-    kIsExtremum<F> || std::is_same_v<F, Sum> || std::is_same_v<F, IntegerSum> ||
-    std::is_same_v<F, Product> || std::is_same_v<F, IntegerProduct>;
-
 // Nearly every element loses to an extremum, which takes one comparison to see.
 template <class F>
 bool Loses(typename F::Input x, const typename F::State& state, const Statistic& statistic) {
@@ -90,14 +85,12 @@ void ScanBlock(const ScanStep& step, bool narrow, const Block& block,
   const Lookahead lookahead(tile, destination,
                             tile.rows * CeilDiv(tile.width, kElementsPerPrefetch));
   VisitFamily(step.statistic.family, [&]<class F>(F) {
-    if constexpr (kIsScanned<F>) Scan<F>(step, block, lookahead, states, results);
+    if constexpr (F::kScans) Scan<F>(step, block, lookahead, states, results);
   });
 }
 
 TileType ScanTypeOf(const Statistic& statistic) {
-  return VisitFamily(statistic.family, []<class F>(F) {
-    return std::is_integral_v<typename F::Input> ? TileType::kInt64 : TileType::kDouble;
-  });
+  return ReadsIntegers(statistic.family) ? TileType::kInt64 : TileType::kDouble;
 }
 
 }  // namespace tdreduce::cpu

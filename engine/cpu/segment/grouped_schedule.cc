@@ -26,7 +26,7 @@ constexpr int64_t kMinCopiedCells = 16;
 // Merges ranges of samples of one strip of columns into slots, which are rows of states.
 class StripReducer {
  public:
-  StripReducer(const SegmentPass& pass, bool has_kernels, Range columns, const Targets& targets,
+  StripReducer(const SegmentPass& pass, Range columns, const Targets& targets,
                const SegmentContext& context)
       : pass_(pass),
         targets_(targets),
@@ -34,13 +34,11 @@ class StripReducer {
         first_column_(columns.begin),
         rows_{.stride = pass.step().inner, .width = columns.size()},
         rows_per_scatter_(RowsPerScatter(columns.size())),
-        min_kernel_rows_(has_kernels
-                             ? std::max(kMinKernelRows, CeilDiv(kMinKernelElements, columns.size()))
-                             : INT64_MAX) {
+        min_kernel_rows_(std::max(kMinKernelRows, CeilDiv(kMinKernelElements, columns.size()))) {
     if (context.groups.rows != nullptr) {
       rows_.numbers = std::span(context.groups.rows, pass.routing().routed_rows);
     }
-    if (has_kernels) scratch_.reducer.Open(pass.stage(), pass.step().source, targets);
+    scratch_.reducer.Open(pass.stage(), pass.step().source, targets);
   }
 
   const RowSequence& rows() const { return rows_; }
@@ -100,8 +98,7 @@ void SamplesToRows(const RowGroups& groups, std::byte* states, int64_t count) {
 // final task takes a range of segments, folds the short ones and merges the parts of the long ones.
 class Grouped : public SegmentSchedule {
  public:
-  Grouped(SegmentPass pass, Loops loops)
-      : pass_(std::move(pass)), has_kernels_(loops != Loops::kNone) {
+  Grouped(SegmentPass pass, Loops loops) : pass_(std::move(pass)) {
     const Routing& routing = pass_.routing();
     stateless_ = loops == Loops::kStateless &&
                  (pass_.step().inner >= kMinStatelessWidth ||
@@ -135,7 +132,7 @@ class Grouped : public SegmentSchedule {
       if (segment.size() <= block_rows_) return;
       const Targets targets = Part(context, outer, block, segment, columns);
       Clear(targets, columns.size());
-      StripReducer reducer(pass_, has_kernels_, columns, targets, context);
+      StripReducer reducer(pass_, columns, targets, context);
       reducer.MoveToSlab(outer);
       reducer.Fold({std::max(segment.begin, samples.begin), std::min(segment.end, samples.end)}, 0);
       reducer.Flush();
@@ -151,7 +148,7 @@ class Grouped : public SegmentSchedule {
     const Range segments{FirstSegmentOf(context.groups, chunk),
                          FirstSegmentOf(context.groups, chunk + 1)};
     const Targets targets = pass_.StatesIn(context.scratch.states, kMaxColumns);
-    StripReducer reducer(pass_, has_kernels_, columns, targets, context);
+    StripReducer reducer(pass_, columns, targets, context);
     const int64_t end_slab = std::min(pass_.step().outer, first_slab + slabs_per_task_);
     for (int64_t outer = first_slab; outer < end_slab; ++outer) {
       reducer.MoveToSlab(outer);
@@ -278,7 +275,6 @@ class Grouped : public SegmentSchedule {
   }
 
   const SegmentPass pass_;
-  const bool has_kernels_;
   bool stateless_;
   int64_t strips_;
   int64_t block_rows_;

@@ -54,12 +54,9 @@ template <class F, class T>
   }
   ForEachElement<T>(tile, scatterer.slots.data(), states,
                     [&](State& state, T x, double weight, int64_t row, int64_t column) {
-                      State element = F::Of(x, weight, scatterer.positions[row], statistic);
-                      if constexpr (std::is_same_v<F, Moments>) {
-                        if (tile.residuals != nullptr) {
-                          element.mean.low = tile.residuals[row * tile.width + column];
-                        }
-                      }
+                      const State element =
+                          StateOfElement<F>(tile, row * tile.width + column, x, weight,
+                                            scatterer.positions[row], statistic);
                       state = F::Merge(state, element, statistic);
                     });
 }

@@ -9,7 +9,7 @@
 #include "engine/cpu/segment/pass.h"
 #include "engine/cpu/segment/row_scatterer.h"
 #include "engine/plan/row_groups.h"
-#include "engine/stats/moments.h"
+#include "engine/stats/families.h"
 #include "engine/support/cancellation.h"
 
 namespace tdreduce::cpu {
@@ -18,7 +18,7 @@ namespace tdreduce::cpu {
 struct SegmentScratch {
   TileReducer reducer;
   RowScatterer scatterer;
-  alignas(64) std::byte states[TileReducer::kMaxTargets * kMaxColumns * sizeof(Moments::State)];
+  alignas(64) std::byte states[TileReducer::kMaxTargets * kMaxColumns * kMaxStateBytes];
 };
 
 struct SegmentContext {
@@ -55,7 +55,6 @@ class SegmentSchedule {
 
 // What a pass's statistics can be computed with, beside the RowScatterer.
 enum class Loops : uint8_t {
-  kNone,
   kKernels,
   kStateless,  // The kernels, and a StatelessFold of its one statistic.
 };

@@ -31,8 +31,7 @@ Method MethodWithStates(const SegmentPass& pass, const Statistic& statistic) {
   // One by one, these cost a library call per element, and round again with each new pivot.
   if (statistic.family == Family::kLogSumExp || statistic.family == Family::kPowerSum) return {};
   if (SuitsSlabs(pass)) return {Method::kSlabs};
-  const Loops loops = statistic.family == Family::kIntegerMean ? Loops::kNone : Loops::kKernels;
-  return {SuitsScattering(pass, loops) ? Method::kScattered : Method::kGrouped, loops};
+  return {SuitsScattering(pass, Loops::kKernels) ? Method::kScattered : Method::kGrouped};
 }
 
 // It follows from the statistic and the shapes, so the other statistics cannot change its bits.

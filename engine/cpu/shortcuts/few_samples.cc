@@ -9,6 +9,7 @@
 #include "engine/cpu/runtime/ranges.h"
 #include "engine/cpu/shortcuts/switch.h"
 #include "engine/cpu/simd/tile.h"
+#include "engine/stats/families.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/cpu/shortcuts/few_samples.cc"

@@ -23,15 +23,23 @@ __device__ __forceinline__ void ForEachWideInteger(const Samples& samples, Visit
     const auto bits = static_cast<uint64_t>(x);
     const bool is_signed = samples.dtype == DType::kInt64;
     visit(is_signed ? static_cast<double>(x) : static_cast<double>(bits),
-          is_signed ? Moments::Residual(x) : Moments::Residual(bits), weight);
+          is_signed ? Residual(x) : Residual(bits), weight);
   });
 }
 
-// Integer sums and all products: merging is the whole loop.
+// For any family: merging is the whole loop. The overloads below are faster for theirs.
 template <class F, class Samples>
 __device__ __forceinline__ typename F::State Fold(F, const Samples& samples,
                                                   const Statistic& statistic) {
   typename F::State state;
+  if constexpr (ReadsResiduals<F>) {
+    if (IsWideInteger(samples.dtype)) {
+      ForEachWideInteger(samples, [&](double x, double residual, double weight) {
+        state = F::Merge(state, F::OfInteger(x, residual, weight), statistic);
+      });
+      return state;
+    }
+  }
   samples.template ForEach<typename F::Input, 4>(
       [&](typename F::Input x, double weight, int sample) {
         state = F::Merge(state, F::Of(x, weight, samples.Position(sample), statistic), statistic);

@@ -13,10 +13,6 @@
 namespace tdreduce::gpu {
 namespace {
 
-template <class F>
-constexpr bool kScans = !std::is_same_v<F, IntegerMean> && !std::is_same_v<F, Moments> &&
-                        !std::is_same_v<F, LogSumExp> && !std::is_same_v<F, PowerSum>;
-
 // Returns the merge of `carry` and the earlier lanes' states, and merges those of all lanes into
 // `carry` (Hillis and Steele). The whole block must call this.
 template <class F>
@@ -110,7 +106,7 @@ __global__ void __launch_bounds__(kBlockThreads, kFewerBlocksPerProcessor)
     ScanKernel(TaskTable<SweepTask> table) {
   const SweepTask& task = TaskOfBlock(table);
   VisitFamily(task.statistic.family, [&]<class F>(F) {
-    if constexpr (kScans<F>) ScanPart<F>(task);
+    if constexpr (F::kScans) ScanPart<F>(task);
   });
 }
 

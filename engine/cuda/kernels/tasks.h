@@ -16,7 +16,9 @@ inline constexpr int kVectorBytes = 16;
 inline constexpr int kLaneBytes = 128;
 // The extra vector per thread is room to keep lines on different shared-memory banks.
 inline constexpr int kTileBytes = kBlockThreads * (kLaneBytes + kVectorBytes);
-// Statistics that share one read of memory. Their states and a tile fit in a block's 48 KiB.
+// What a block can have on any GPU.
+inline constexpr int kMaxSharedBytes = 48 << 10;
+// The most statistics that share one read of memory, if their states fit beside the tile.
 inline constexpr int kMaxFused = 4;
 
 // Runs, as in Layout.

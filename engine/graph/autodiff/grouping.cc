@@ -81,20 +81,21 @@ void Grouping::AddSegments(const SegmentStep& step, const TracedStep& traced) {
 }
 
 // A step over the same sources shares its pass over memory with the one that made the result.
-Expr Grouping::Refold(Finish::Kind finish) const {
-  return Fold(flow_, step_, {.skip_nan = skip_nan_, .precise = precise_}, {finish});
+Expr Grouping::Refold(Family family, Finish::Kind finish) const {
+  return Fold(flow_, step_, {.family = family, .skip_nan = skip_nan_, .precise = precise_},
+              {finish});
 }
 
 Expr Grouping::Count() const {
   const auto filtered = [](const StepSource& s) { return s.mask.present() || s.weights.present(); };
   const auto* reduce = std::get_if<ReduceStep>(&step_);
   if (reduce == nullptr || skip_nan_ || std::ranges::any_of(reduce->sources, filtered)) {
-    return Refold(Finish::kCount);
+    return Refold(Family::kSum, Finish::kCount);
   }
   return RealConstant(flow_, static_cast<double>(reduce->samples), reduce->cells);
 }
 
-Expr Grouping::Mean() const { return Refold(Finish::kMean); }
+Expr Grouping::Mean() const { return Refold(Family::kSum, Finish::kMean); }
 
 Expr Grouping::Sum(PerElement term) const { return FoldTerms(kPreciseSum, 0, term); }
 

@@ -43,6 +43,8 @@ class Grouping {
   // These have one element for each cell, and go over the elements that count.
   Expr Count() const;  // The sum of the weights.
   Expr Mean() const;
+  // Any result of the step's own elements and weights.
+  Expr Refold(Family family, Finish::Kind finish) const;
   Expr Sum(PerElement term) const;
   Expr Product(PerElement factor) const;
 
@@ -50,7 +52,6 @@ class Grouping {
   void AddSource(const StepSource& source, const SourceVariables& variables, Expr routed,
                  std::function<Expr(Expr)> of_cell);
   void AddSegments(const SegmentStep& step, const TracedStep& traced);
-  Expr Refold(Finish::Kind finish) const;
   Expr FoldTerms(const Statistic& statistic, double identity, PerElement term) const;
 
   Dataflow& flow_;

@@ -16,7 +16,7 @@ using Member = Grouping::Member;
 class Rules {
  public:
   Rules(const TracedStep& step, Expr gradient, Tape& tape)
-      : grouping_(step), y(step.result), g(gradient), tape_(tape) {}
+      : grouping_(step), p_(step.p), y(step.result), g(gradient), tape_(tape) {}
 
   void Sum() {
     ByInputs([&](const Member& m) { return Chain(m.of_cell(g), m.weight / m.weight_scale); });
@@ -49,6 +49,36 @@ class Rules {
                                : deviation(m) * deviation(m) - m.of_cell(y);
       return Chain(m.of_cell(share), excess * m.weight_scale);
     });
+  }
+
+  // With r as in HigherMoments::Finalize, y is the biased skew times sqrt(1 - r) / (1 - 2r).
+  void Skew() {
+    const Expr skew = grouping_.Refold(Family::kHigherMoments, Finish::kSkew);
+    const Expr r = BiasCorrection(2);
+    ByScores(
+        /*by_biased=*/Apply(Opcode::kSqrt, 1 - r) / (1 - 2 * r),
+        /*by_log_count=*/-r * y * (2 / (1 - 2 * r) - 0.5 / (1 - r)),
+        [&](const Member& m, Expr z) { return 3 * (z * (z - m.of_cell(skew)) - 1); },
+        [&](const Member& m, Expr z) {
+          return z * (z * z - 3) - m.of_cell(skew) * (1.5 * z * z - 0.5);
+        });
+  }
+
+  void Kurtosis() {
+    const Expr skew = grouping_.Refold(Family::kHigherMoments, Finish::kSkew);
+    const Expr kurtosis = grouping_.Refold(Family::kHigherMoments, Finish::kKurtosis);
+    const Expr r = BiasCorrection(3);
+    const Expr divisor = (1 - 2 * r) * (1 - 3 * r);
+    const Expr excess = (1 - r) * ((1 + r) * kurtosis - 3 * (1 - r)) / divisor;
+    ByScores(
+        /*by_biased=*/(1 - r * r) / divisor,
+        /*by_log_count=*/r * (2 * r * kurtosis - 6 * (1 - r) + excess * (12 * r - 5)) / divisor,
+        [&](const Member& m, Expr z) {
+          return 4 * (z * (z * z - m.of_cell(kurtosis)) - m.of_cell(skew));
+        },
+        [&](const Member& m, Expr z) {
+          return z * (z * z * z - 4 * m.of_cell(skew)) - m.of_cell(kurtosis) * (2 * z * z - 1);
+        });
   }
 
   // The product of the others, without dividing by 0.
@@ -89,7 +119,8 @@ class Rules {
     });
   }
 
-  void Norm(double p) {
+  void Norm() {
+    const double p = p_;
     if (p == 0) return;
     if (std::isinf(p)) return Extremum(/*of_magnitudes=*/true);
     const Expr share = Select(Equal(y, 0), 0, g);
@@ -135,6 +166,32 @@ class Rules {
     return [rough, residual](const Member& m) { return rough(m) - m.of_cell(residual); };
   }
 
+  // 1 / N where the bias is corrected, which takes more than `fewest` samples, and otherwise 0.
+  Expr BiasCorrection(double fewest) const {
+    const Expr count = grouping_.Count();
+    const double unit = grouping_.correction();
+    return Select(Less(fewest * unit, count), unit / count, 0);
+  }
+
+  // For a y that follows from the count and a biased moment of the scores z = (x - mean) / std,
+  // given its derivatives by those. That moment changes by weight * slope(z) / (count * std) with
+  // an element, and by influence(z) / count with its weight. Scores are in range at any scale.
+  using OfScore = absl::FunctionRef<Expr(const Member&, Expr z)>;
+  void ByScores(Expr by_biased, Expr by_log_count, OfScore slope, OfScore influence) {
+    const Expr count = grouping_.Count();
+    const auto deviation = DeviationFrom(grouping_.Mean(), count);
+    const Expr spread = grouping_.Refold(Family::kMoments, Finish::kRoot);
+    const auto score = [&](const Member& m) { return deviation(m) / m.of_cell(spread); };
+    const Expr share = Over(count);
+    ByInputs([&](const Member& m) {
+      return Chain(m.of_cell(share * by_biased), m.weight * slope(m, score(m)) / m.of_cell(spread));
+    });
+    ByWeights([&](const Member& m) {
+      const Expr change = m.of_cell(by_biased) * influence(m, score(m)) + m.of_cell(by_log_count);
+      return Chain(m.of_cell(share), change * m.weight_scale);
+    });
+  }
+
   void ByInputs(Grouping::PerElement rule) {
     for (const Member& m : grouping_.members()) {
       if (!m.variable.active()) continue;
@@ -155,33 +212,52 @@ class Rules {
   }
 
   const Grouping grouping_;
+  const double p_;
   const Expr y;  // NOLINT(readability-identifier-naming): as on paper.
   const Expr g;  // NOLINT(readability-identifier-naming)
   Tape& tape_;
 };
 
+using Rule = void (*)(Rules&);
+
+// Null for an op that has no gradient.
+Rule RuleFor(Op op) {
+  // clang-format off
+  switch (op) {
+    case Op::kSum: return [](Rules& rules) { rules.Sum(); };
+    case Op::kMean: return [](Rules& rules) { rules.Mean(); };
+    case Op::kVar: return [](Rules& rules) { rules.Variance(/*root=*/false); };
+    case Op::kStd: return [](Rules& rules) { rules.Variance(/*root=*/true); };
+    case Op::kSkew: return [](Rules& rules) { rules.Skew(); };
+    case Op::kKurtosis: return [](Rules& rules) { rules.Kurtosis(); };
+    case Op::kProd: return [](Rules& rules) { rules.Prod(); };
+    case Op::kAmin:
+    case Op::kAmax: return [](Rules& rules) { rules.Extremum(/*of_magnitudes=*/false); };
+    case Op::kNorm: return [](Rules& rules) { rules.Norm(); };
+    case Op::kLogSumExp: return [](Rules& rules) { rules.LogSumExp(); };
+    case Op::kSoftmax: return [](Rules& rules) { rules.Softmax(); };
+    case Op::kLogSoftmax: return [](Rules& rules) { rules.LogSoftmax(); };
+
+    // These do not change with small changes of the input.
+    case Op::kArgmin: case Op::kArgmax: case Op::kAll: case Op::kAny:
+    case Op::kCount: case Op::kCountNonzero: case Op::kCountNonfinite:
+      return [](Rules&) {};
+
+    case Op::kQuantile: case Op::kMedian: case Op::kCumsum: case Op::kCumprod:
+    case Op::kCummin: case Op::kCummax: case Op::kCumargmin: case Op::kCumargmax:
+      return nullptr;
+  }
+  // clang-format on
+  Unreachable();
+}
+
 }  // namespace
 
-bool HasGradient(Op op) { return IsMergeable(op) || op == Op::kSoftmax || op == Op::kLogSoftmax; }
+bool HasGradient(Op op) { return RuleFor(op) != nullptr; }
 
 void DifferentiateStep(const TracedStep& step, Expr g, Tape& tape) {
   Rules rules(step, g, tape);
-  // clang-format off
-  switch (step.op) {
-    case Op::kSum: return rules.Sum();
-    case Op::kMean: return rules.Mean();
-    case Op::kVar: return rules.Variance(/*root=*/false);
-    case Op::kStd: return rules.Variance(/*root=*/true);
-    case Op::kProd: return rules.Prod();
-    case Op::kAmin:
-    case Op::kAmax: return rules.Extremum(/*of_magnitudes=*/false);
-    case Op::kNorm: return rules.Norm(step.p);
-    case Op::kLogSumExp: return rules.LogSumExp();
-    case Op::kSoftmax: return rules.Softmax();
-    case Op::kLogSoftmax: return rules.LogSoftmax();
-    default: return;  // Counts and positions do not change with small changes of the input.
-  }
-  // clang-format on
+  RuleFor(step.op)(rules);
 }
 
 }  // namespace tdreduce::graph

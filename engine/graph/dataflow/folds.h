@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/graph/dataflow/expr.h"
+#include "engine/stats/families.h"
 
 // The steps that gradients are made of, and the transposes that carry their results back.
 namespace tdreduce::graph {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -24,42 +25,61 @@ enum class DType : uint8_t {
   kFloat64,
 };
 
-inline constexpr std::array kAllDTypes = {
-    DType::kBool,     DType::kInt8,    DType::kInt16,  DType::kInt32,  DType::kInt64,
-    DType::kUInt8,    DType::kUInt16,  DType::kUInt32, DType::kUInt64, DType::kFloat16,
-    DType::kBFloat16, DType::kFloat32, DType::kFloat64};
+// One dtype's row. Promotion, and every question of what a dtype can hold, follow from it.
+struct DTypeInfo {
+  enum Kind : uint8_t { kUnknown, kBool, kSigned, kUnsigned, kFloat };
 
-constexpr bool IsFloat(DType dtype) { return dtype >= DType::kFloat16; }
-constexpr bool IsSignedInteger(DType dtype) {
-  return dtype >= DType::kInt8 && dtype <= DType::kInt64;
+  const char* name = "unknown";  // NumPy's.
+  Kind kind = kUnknown;
+  uint8_t bytes = 0;
+  uint8_t digits = 0;  // Binary, without the sign, as in std::numeric_limits.
+};
+
+// The table is a switch because GPU code reads it too, and cannot read a host array.
+[[gnu::always_inline]] constexpr DTypeInfo InfoOf(DType dtype) {
+  // clang-format off
+  switch (dtype) {
+    case DType::kBool:     return {"bool",     DTypeInfo::kBool,     1, 1};
+    case DType::kInt8:     return {"int8",     DTypeInfo::kSigned,   1, 7};
+    case DType::kInt16:    return {"int16",    DTypeInfo::kSigned,   2, 15};
+    case DType::kInt32:    return {"int32",    DTypeInfo::kSigned,   4, 31};
+    case DType::kInt64:    return {"int64",    DTypeInfo::kSigned,   8, 63};
+    case DType::kUInt8:    return {"uint8",    DTypeInfo::kUnsigned, 1, 8};
+    case DType::kUInt16:   return {"uint16",   DTypeInfo::kUnsigned, 2, 16};
+    case DType::kUInt32:   return {"uint32",   DTypeInfo::kUnsigned, 4, 32};
+    case DType::kUInt64:   return {"uint64",   DTypeInfo::kUnsigned, 8, 64};
+    case DType::kFloat16:  return {"float16",  DTypeInfo::kFloat,    2, 11};
+    case DType::kBFloat16: return {"bfloat16", DTypeInfo::kFloat,    2, 8};
+    case DType::kFloat32:  return {"float32",  DTypeInfo::kFloat,    4, 24};
+    case DType::kFloat64:  return {"float64",  DTypeInfo::kFloat,    8, 53};
+  }
+  // clang-format on
+  return {};
 }
-constexpr bool IsUnsignedInteger(DType dtype) {
-  return dtype >= DType::kUInt8 && dtype <= DType::kUInt64;
-}
+
+// False for a number that was cast to DType and is none of its values.
+constexpr bool IsKnown(DType dtype) { return InfoOf(dtype).kind != DTypeInfo::kUnknown; }
+
+inline constexpr auto kAllDTypes = [] {
+  constexpr size_t kCount = [] {
+    size_t count = 0;
+    while (IsKnown(static_cast<DType>(count + 1))) ++count;
+    return count;
+  }();
+  std::array<DType, kCount> dtypes{};
+  for (size_t i = 0; i < kCount; ++i) dtypes[i] = static_cast<DType>(i + 1);
+  return dtypes;
+}();
+
+constexpr bool IsFloat(DType dtype) { return InfoOf(dtype).kind == DTypeInfo::kFloat; }
+constexpr bool IsSignedInteger(DType dtype) { return InfoOf(dtype).kind == DTypeInfo::kSigned; }
+constexpr bool IsUnsignedInteger(DType dtype) { return InfoOf(dtype).kind == DTypeInfo::kUnsigned; }
 
 // The size of one element in bytes.
-constexpr int64_t SizeOf(DType dtype) {
-  switch (dtype) {
-    case DType::kBool:
-    case DType::kInt8:
-    case DType::kUInt8:
-      return 1;
-    case DType::kInt16:
-    case DType::kUInt16:
-    case DType::kFloat16:
-    case DType::kBFloat16:
-      return 2;
-    case DType::kInt32:
-    case DType::kUInt32:
-    case DType::kFloat32:
-      return 4;
-    default:
-      return 8;
-  }
-}
+constexpr int64_t SizeOf(DType dtype) { return InfoOf(dtype).bytes; }
 
 // NumPy's name for the dtype, such as "float32".
-const char* DTypeName(DType dtype);
+constexpr const char* DTypeName(DType dtype) { return InfoOf(dtype).name; }
 std::optional<DType> ParseDType(std::string_view name);
 
 }  // namespace tdreduce

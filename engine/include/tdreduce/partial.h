@@ -14,18 +14,6 @@ namespace tdreduce {
 
 inline constexpr int32_t kPartialVersion = 1;
 
-enum class StateKind : uint8_t {
-  kSum = 1,
-  kIntegerSum,
-  kProduct,
-  kIntegerProduct,
-  kExtremum,
-  kIntegerExtremum,
-  kMoments,
-  kLogSumExp,
-  kPowerSum,
-};
-
 struct NamedTensor {
   std::string name;
   Tensor tensor;

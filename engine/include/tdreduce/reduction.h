@@ -10,56 +10,12 @@
 #include <vector>
 
 #include "tdreduce/dtype.h"
+#include "tdreduce/op.h"
 #include "tdreduce/tensor.h"
 
 // These types mirror the messages in proto/tdreduce/v1, which give the meaning of every value and
 // field. Enums have the wire's numbers.
 namespace tdreduce {
-
-enum class Op : uint8_t {
-  kSum = 1,
-  kMean,
-  kVar,
-  kStd,
-  kProd,
-  kAmin,
-  kAmax,
-  kArgmin,
-  kArgmax,
-  kNorm,
-  kLogSumExp,
-  kAll,
-  kAny,
-  kCount,
-  kCountNonzero,
-  kCountNonfinite,
-  kQuantile,
-  kMedian,
-  kSoftmax,
-  kLogSoftmax,
-  kCumsum,
-  kCumprod,
-  kCummin,
-  kCummax,
-  kCumargmin,
-  kCumargmax,
-};
-
-inline constexpr auto kAllOps = [] {
-  std::array<Op, static_cast<size_t>(Op::kCumargmax)> ops{};
-  for (size_t i = 0; i < ops.size(); ++i) ops[i] = static_cast<Op>(i + 1);
-  return ops;
-}();
-
-// Whether results for parts of the data can be merged into the result for all of it.
-constexpr bool IsMergeable(Op op) { return op <= Op::kCountNonfinite; }
-// Whether the result has one element for each of the input's.
-constexpr bool KeepsShape(Op op) { return op >= Op::kSoftmax && op <= Op::kCumargmax; }
-constexpr bool TakesWeights(Op op) { return op <= Op::kStd; }
-
-// The op's name in lower case, such as "count_nonzero".
-const char* OpName(Op op);
-std::optional<Op> ParseOp(std::string_view name);
 
 enum class Scope : uint8_t { kAll = 1, kBatch, kFeature, kNone };
 
@@ -139,6 +95,8 @@ struct Reduction {
   std::optional<double> q;
   std::vector<double> quantiles;
   std::optional<Interpolation> interpolation;
+  std::optional<bool> bias;
+  std::optional<bool> fisher;
   FillValue fill_value;
   bool ignore_weights = false;
   int64_t group_depth = 0;
@@ -151,6 +109,33 @@ struct Reduction {
   std::string name;
   std::optional<OperandLayout> mask_layout;
   std::optional<OperandLayout> weights_layout;
+};
+
+// A field of Reduction that says what an op computes, and that only some ops take.
+struct OpOption {
+  template <auto kField>
+  static constexpr OpOption Of(OpInfo::Option option, const char* name) {
+    return {option, name, [](const Reduction& r) { return (r.*kField).has_value(); },
+            [](Reduction& r) { (r.*kField).reset(); }};
+  }
+
+  OpInfo::Option option;
+  const char* name;
+  bool (*is_set)(const Reduction&);
+  void (*clear)(Reduction&);
+};
+
+inline constexpr std::array kOpOptions = {
+    OpOption::Of<&Reduction::correction>(OpInfo::kCorrection, "correction"),
+    OpOption::Of<&Reduction::p>(OpInfo::kP, "p"),
+    OpOption{OpInfo::kQ, "q", [](const Reduction& r) { return r.q || !r.quantiles.empty(); },
+             [](Reduction& r) {
+               r.q.reset();
+               r.quantiles.clear();
+             }},
+    OpOption::Of<&Reduction::interpolation>(OpInfo::kInterpolation, "interpolation"),
+    OpOption::Of<&Reduction::bias>(OpInfo::kBias, "bias"),
+    OpOption::Of<&Reduction::fisher>(OpInfo::kFisher, "fisher"),
 };
 
 // Which elements of an input count, and how often.

@@ -198,7 +198,7 @@ class Case {
     if (is_dict && OneIn(5)) reduction.exclude = {{std::get<TensorDict>(input).entries[1].key}};
     if (kind != kSegments) {
       reduction.axes = Pick<Axes>({LeafDims{{0}}, LeafDims{{-1}}, LeafDims{{0}}, LeafDims{{1}}});
-      if (op < Op::kCumsum && OneIn(2)) {
+      if (InfoOf(op).kind != OpInfo::kScan && OneIn(2)) {
         reduction.axes = Pick<Axes>({Scope::kAll, Scope::kAll, Scope::kBatch, Scope::kNone,
                                      is_dict ? Scope::kFeature : Scope::kAll, LeafDims{{0, -1}}});
       }

@@ -51,7 +51,7 @@ struct CallOptions {
   bool validate_only = false;
   // Replaces the client's.
   std::optional<absl::Duration> timeout;
-  // Gives `Reply::partial` instead of results. For the ops from sum to count_nonfinite.
+  // Gives `Reply::partial` instead of results. For an op that IsMergeable.
   bool return_partial = false;
 };
 

@@ -138,6 +138,12 @@ class Symbol {
   Symbol Std(DimList dims = {}, bool keepdim = false) const {
     return Over(Op::kStd, dims, keepdim);
   }
+  Symbol Skew(DimList dims = {}, bool keepdim = false) const {
+    return Over(Op::kSkew, dims, keepdim);
+  }
+  Symbol Kurtosis(DimList dims = {}, bool keepdim = false) const {
+    return Over(Op::kKurtosis, dims, keepdim);
+  }
   Symbol Prod(DimList dims = {}, bool keepdim = false) const {
     return Over(Op::kProd, dims, keepdim);
   }
