@@ -31,8 +31,8 @@ print(tdreduce.Client(sys.argv[1]).var(data, dim=0)["x"].tolist(), asyncio.run(m
 def sources(root, tmp_path):
     """What the package is built from, with nothing left over from an earlier build."""
     copy = tmp_path / "sources"
-    leftovers = shutil.ignore_patterns("*.binpb", "__pycache__", "dist")
-    for folder in ("proto", "client/python"):
+    leftovers = shutil.ignore_patterns("*.binpb", "_ops.json", "__pycache__", "dist")
+    for folder in ("proto", "engine/include", "client/python"):
         shutil.copytree(root / folder, copy / folder, symlinks=True, ignore=leftovers)
     return copy
 
