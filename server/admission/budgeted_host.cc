@@ -113,7 +113,7 @@ void BudgetedHost::EndHandler(bool has_sent) {
 }
 
 absl::Status BudgetedHost::CheckFits(int64_t more_bytes) const {
-  const int64_t limit = admission_.budget.options().main_bytes - kCallOverheadBytes;
+  const int64_t limit = admission_.max_call_bytes;
   if (more_bytes <= limit - held_bytes()) return absl::OkStatus();
   return TooLarge("the call needs at least ", static_cast<uint64_t>(more_bytes) + held_bytes(),
                   " bytes of memory; the limit is ", limit);
@@ -128,7 +128,7 @@ absl::Status BudgetedHost::Cover(int64_t more_bytes, int64_t spare_bytes) {
 
 // While a new call waits, its overhead is that of a place in the queue.
 absl::Status BudgetedHost::Resize(int64_t bytes, Stage stage) {
-  bytes = std::min(bytes, admission_.budget.options().main_bytes - kCallOverheadBytes);
+  bytes = std::min(bytes, admission_.max_call_bytes);
   const int64_t overhead = stage_ == Stage::kNew ? 0 : kCallOverheadBytes;
   TDREDUCE_RETURN_IF_ERROR(Await({.use = use_,
                                   .bytes = kCallOverheadBytes + bytes,

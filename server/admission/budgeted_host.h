@@ -21,6 +21,7 @@ struct Admission {
   MemoryBudget& budget;
   HostPool& pool;
   const ResidentMemory& resident;
+  int64_t max_call_bytes = 0;
   std::chrono::milliseconds queue_timeout;
   double max_work = 0;
 };

@@ -24,7 +24,7 @@ namespace tdreduce::server {
 class MemoryBudget {
  public:
   struct Options {
-    int64_t main_bytes = 0;  // Also the largest share.
+    int64_t main_bytes = 0;
     int64_t reserve_bytes = 0;
     int64_t max_message_bytes = 0;  // The size of the slot.
     int64_t max_waiting = 0;

@@ -25,7 +25,8 @@ struct MemoryPlan {
   int64_t idle_pool_bytes = 0;    // Freed blocks, kept for reuse.
   int64_t staging_bytes = 0;      // Pinned, for copies to and from a GPU.
 
-  int64_t max_call_bytes() const { return main_bytes - kCallOverheadBytes; }
+  // The largest call leaves room for what those that wait behind it hold, such as their plans.
+  int64_t max_call_bytes() const { return main_bytes - main_bytes / 32 - kCallOverheadBytes; }
   // The same plan, with staging taken from the main pool.
   MemoryPlan WithGpu() const;
 };

@@ -244,6 +244,7 @@ class GrpcServer final : public Server {
                          .admission = {.budget = budget_,
                                        .pool = engine_.pool(),
                                        .resident = resident_,
+                                       .max_call_bytes = options_.memory.max_call_bytes(),
                                        .queue_timeout = options_.queue_timeout,
                                        .max_work = options_.max_work},
                          .scheduler = scheduler_,

@@ -45,7 +45,7 @@ class BudgetedHostTest : public testing::Test {
         BudgetedHost host(admission, call.task, call.cancellation, [](double) {});
         status = handler(host, call.task);
       }
-      call.promise.set_value(status);
+      call.promise.set_value(std::move(status));  // TSan cannot see Abseil count references.
     }));
     return call;
   }
@@ -71,7 +71,8 @@ class BudgetedHostTest : public testing::Test {
   Scheduler scheduler{2};
   // A sanitizer's own memory is resident too, so this limit is never reached.
   const ResidentMemory resident{int64_t{1} << 60, budget, pool, scheduler};
-  Admission admission{budget, pool, resident, /*queue_timeout=*/1h, /*max_work=*/1e12};
+  Admission admission{budget,           pool, resident, plan.max_call_bytes(), /*queue_timeout=*/1h,
+                      /*max_work=*/1e12};
   std::jthread clock{[this](const std::stop_token& stop) {
     for (; !stop.stop_requested(); std::this_thread::sleep_for(1ms)) scheduler.Tick();
   }};
@@ -89,7 +90,7 @@ TEST_F(BudgetedHostTest, WhatCouldNeverRunIsRefusedAtOnceWithItsLimit) {
             "the call would touch about 3e+12 elements; the limit is 1e+12 (the server's "
             "--max_work)");
   EXPECT_EQ(refusal({.memory_bytes = INT64_MAX}),
-            "the call needs at least 9223372036854775807 bytes of memory; the limit is 18743296");
+            "the call needs at least 9223372036854775807 bytes of memory; the limit is 18153472");
   released = true;
   holder.task.Wake();
   EXPECT_EQ(holder.outcome.get(), absl::OkStatus());

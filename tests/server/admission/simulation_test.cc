@@ -105,7 +105,7 @@ class Simulation {
   double PeerSeconds(double usual) { return random_() % 50 == 0 ? 120 : usual * Between(0.2, 5); }
 
   std::deque<Step> StepsOf(const std::string& kind) {
-    const int64_t all = kPools.main_bytes;
+    const int64_t all = kPools.main_bytes / 32 * 31;
     const Step planning = {{Use::kShortCall, 200}, 0.001};
     if (kind == "tiny") return {planning, {{Use::kShortCall, 200, 0, Stage::kAdmitted}, 0.001}};
     if (kind == "medium") {
