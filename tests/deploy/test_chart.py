@@ -54,6 +54,12 @@ RELEASES = {
             }
         ],
         "priorityClassName": "serving",
+        "serviceAccountName": "reader",
+        "env": [
+            {"name": "GRPC_VERBOSITY", "value": "error"},
+            {"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
+        ],
+        "podSecurityContext": {"fsGroup": 1000660000, "runAsUser": 1000660001},
     },
 }
 *_, FULL = RELEASES
@@ -99,6 +105,7 @@ def kubectl(run, daemon, free_port, keys, tmp_path_factory):
 
     kubectl("label namespace default pod-security.kubernetes.io/enforce=restricted")
     kubectl("create serviceaccount default")
+    kubectl("create serviceaccount reader")
     kubectl("create priorityclass serving")
     runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "nvidia"}
     kubectl("create -f -", input=json.dumps(runtime | {"metadata": {"name": "nvidia"}}))
@@ -186,6 +193,21 @@ def test_the_grace_period_outlasts_the_shutdown(releases, name):
     steps = [flags(releases[name])[flag] for flag in ["shutdown_delay", "shutdown_timeout"]]
     grace = template(releases[name])["spec"]["terminationGracePeriodSeconds"]
     assert grace > sum(int(step.removesuffix("s")) for step in steps)
+
+
+def test_the_account_environment_and_security_context_reach_the_pod(releases):
+    defaults = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+    pod = template(releases[FULL])["spec"]
+    assert pod["serviceAccountName"] == "reader"
+    assert pod["securityContext"] == defaults | RELEASES[FULL]["podSecurityContext"]
+    verbosity, name = container(releases[FULL])["env"]
+    assert verbosity == RELEASES[FULL]["env"][0]
+    assert name["valueFrom"]["fieldRef"]["fieldPath"] == "metadata.name"
+
+    plain = template(releases["cpu"])["spec"]
+    assert plain["securityContext"] == defaults
+    assert "serviceAccountName" not in plain
+    assert "env" not in container(releases["cpu"])
 
 
 def test_profiles(releases):

@@ -91,6 +91,13 @@ prometheusRule:
 # also stop one first, since there may be no GPU to spare.
 strategy: {}
 
+# Empty means the namespace's default. Its token is not mounted, since the server has no use for it.
+serviceAccountName: ""
+# The server's environment, as in a container's `env`.
+env: []
+# Laid over the pod's runAsNonRoot and RuntimeDefault seccomp profile, field by field.
+podSecurityContext: {}
+
 podAnnotations: {}
 podLabels: {}
 nodeSelector: {}

@@ -43,9 +43,11 @@ spec:
       terminationGracePeriodSeconds: {{ add .Values.shutdown.delaySeconds .Values.shutdown.timeoutSeconds 5 }}
       # The user is the image's, or the one that the platform assigns.
       securityContext:
-        runAsNonRoot: true
-        seccompProfile:
-          type: RuntimeDefault
+        {{- $security := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+        {{- range $field, $value := .Values.podSecurityContext }}
+          {{- $_ := set $security $field $value }}
+        {{- end }}
+        {{- toYaml $security | nindent 8 }}
       containers:
         - name: server
           {{- $repository := required "set image.repository to where you pushed the image" .Values.image.repository }}
@@ -53,6 +55,10 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             {{- include "tdreduce.args" . | nindent 12 }}
+          {{- with .Values.env }}
+          env:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: health, containerPort: 50052}
@@ -88,7 +94,7 @@ spec:
             - {name: {{ .name }}, mountPath: /etc/tdreduce/{{ .name }}, readOnly: true}
             {{- end }}
           {{- end }}
-      {{- $optional := pick .Values "imagePullSecrets" "nodeSelector" "affinity" "topologySpreadConstraints" "priorityClassName" "runtimeClassName" }}
+      {{- $optional := pick .Values "imagePullSecrets" "serviceAccountName" "nodeSelector" "affinity" "topologySpreadConstraints" "priorityClassName" "runtimeClassName" }}
       {{- range $field, $value := merge (dict "volumes" $volumes "tolerations" $tolerations) $optional }}
       {{- if $value }}
       {{- dict $field $value | toYaml | nindent 6 }}
