@@ -13,6 +13,7 @@ dependencies:
 
   - cli11=2.7.2
   - libabseil=20260526.0
+  - libboost-devel=1.91.0
   - libevent=2.1
   - libgrpc=1.83.1
   - libhwy=1.4.0
