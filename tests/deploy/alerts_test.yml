@@ -67,7 +67,34 @@ tests:
         eval_time: 2h
         exp_alerts:
           - exp_labels: {severity: warning, job: tdreduce}
-            exp_annotations: {summary: "A tenth of calls wait for over a second. Add replicas, or lower --max_message_mb."}
+            exp_annotations: {summary: A tenth of calls wait for over a second. Add replicas or memory.}
+
+  - name: a reset of a bystander counts, and a sender that leaves does not
+    interval: 1m
+    input_series:
+      - {series: 'tdreduce_resets_total{job="tdreduce", instance="a", reason="broken_upload"}', values: 0+1x120}
+      - {series: 'tdreduce_resets_total{job="tdreduce", instance="a", reason="memory_quota"}', values: 0x110 1x10}
+    alert_rule_test:
+      - {alertname: TdreduceCallsReset, eval_time: 1h, exp_alerts: []}
+      - alertname: TdreduceCallsReset
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tdreduce, instance: a, reason: memory_quota}
+            exp_annotations: {summary: "gRPC's buffers on a overflowed, and it reset calls. Some caller sends larger messages than it declares."}
+
+  - name: stalls count, and overload does not
+    interval: 1m
+    input_series:
+      - {series: 'grpc_server_handled_total{job="tdreduce"}', values: 0+1000x120}
+      - {series: 'tdreduce_rejections_total{job="tdreduce", reason="queue_full"}', values: 0+500x120}
+      - {series: 'tdreduce_rejections_total{job="tdreduce", reason="slow_upload"}', values: 0+9x60 560+20x60}
+    alert_rule_test:
+      - {alertname: TdreducePeersStalling, eval_time: 1h, exp_alerts: []}
+      - alertname: TdreducePeersStalling
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tdreduce}
+            exp_annotations: {summary: 2% of calls stall past --transfer_timeout. The log has their addresses.}
 
   - name: traffic sticks to one of two replicas
     interval: 1m

@@ -28,7 +28,7 @@ groups:
 
       - alert: TdreduceOverloaded
         expr: |
-          sum by (job) (rate(tdreduce_rejections_total{job="tdreduce", reason=~"queue_full|queue_timeout|slow_upload|memory_busy"}[5m]))
+          sum by (job) (rate(tdreduce_rejections_total{job="tdreduce", reason=~"queue_full|queue_timeout|memory_busy"}[5m]))
             / sum by (job) (rate(grpc_server_handled_total{job="tdreduce"}[5m])) > 0.05
         for: 10m
         labels: {severity: warning}
@@ -41,7 +41,22 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: A tenth of calls wait for over a second. Add replicas, or lower --max_message_mb.
+          summary: A tenth of calls wait for over a second. Add replicas or memory.
+
+      - alert: TdreduceCallsReset
+        expr: increase(tdreduce_resets_total{job="tdreduce", reason="memory_quota"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: gRPC's buffers on {{ $labels.instance }} overflowed, and it reset calls. Some caller sends larger messages than it declares.
+
+      - alert: TdreducePeersStalling
+        expr: |
+          sum by (job) (rate(tdreduce_rejections_total{job="tdreduce", reason=~"slow_upload|slow_download"}[5m]))
+            / sum by (job) (rate(grpc_server_handled_total{job="tdreduce"}[5m])) > 0.01
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of calls stall past --transfer_timeout. The log has their addresses."
 
       - alert: TdreduceLoadUnbalanced
         expr: |
