@@ -1,15 +1,26 @@
-"""More work than fits in memory, and clients that stall."""
+"""More work than fits in memory, and clients that stall. Crowds of SDK clients are in soak."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc
 import numpy as np
 import pytest
+from stubs import END, Stub, chunk, header, op, refused, results, serialized
 
 MIB = 1 << 20
 UPLOADS = 'tdreduce_memory_bytes{use="uploads"}'
 WATCHED = ["--metrics_listen=127.0.0.1:0"]
+EXHAUSTED = grpc.StatusCode.RESOURCE_EXHAUSTED
+
+
+def declared(size):
+    return [("tdreduce-message-bytes", str(size))]
+
+
+def rejections(reason):
+    return f'tdreduce_rejections_total{{reason="{reason}"}}'
 
 
 def is_overload(error):
@@ -28,18 +39,20 @@ def large():
 
 @pytest.fixture
 def stall():
-    """`stall(wire)` opens a call that sends nothing until the test ends."""
+    """`stall(wire, **options)` opens a call that sends nothing until the test ends."""
     over = threading.Event()
 
     def nothing():
         over.wait()
         yield from ()
 
-    yield lambda wire: wire.channel.stream_unary(wire.REDUCE).future(nothing(), timeout=60)
+    yield lambda wire, **options: wire.channel.stream_unary(wire.REDUCE).future(
+        nothing(), timeout=60, **options
+    )
     over.set()
 
 
-def test_forty_large_calls_at_once_stay_within_memory(start_server, connect, large):
+def test_forty_large_calls_of_undeclared_size_wait_their_turn(start_server, connect, large):
     server = start_server("--max_memory_mb=512")
     array, total = large
     probe = connect(server.address)
@@ -48,9 +61,18 @@ def test_forty_large_calls_at_once_stay_within_memory(start_server, connect, lar
     while not all(call.done() for call in calls):
         assert probe.health() == probe.SERVING
         assert probe.sum() == 6
-    for call in calls:
-        assert is_overload(call) if call.exception() else probe.sum_in(call.result()) == total
-    assert server.peak_resident_mib() < 768
+    assert [probe.sum_in(call.result()) for call in calls] == [total] * 40
+    assert server.peak_resident_mib() < 512 * 4 / 3
+
+
+def test_streams_of_huge_chunks_of_undeclared_size_wait_their_turn(start_server, connect, large):
+    server = start_server("--max_memory_mb=512")
+    array = large[0][: 48 * MIB]
+    messages = [header(op("sum")), *[serialized(chunk(array))] * 3, END]
+    calls = [Stub(connect(server.address)).start(messages) for _ in range(8)]
+    total = 3 * array.sum(dtype=np.int64)
+    assert [results(call.result())["sum"] for call in calls] == [total] * 8
+    assert server.peak_resident_mib() < 512 * 4 / 3
 
 
 def test_forty_large_calls_all_succeed_through_the_sdk(start_server, large):
@@ -66,22 +88,77 @@ def test_forty_large_calls_all_succeed_through_the_sdk(start_server, large):
 
     with ThreadPoolExecutor(40) as threads:
         assert list(threads.map(call, range(40))) == [total] * 40
-    assert server.peak_resident_mib() < 768
+    assert server.peak_resident_mib() < 512 * 4 / 3
 
 
-def test_stalled_uploads_do_not_shut_others_out(start_server, connect, stall, scrape, wait_until):
+def test_stalled_callers_that_declare_nothing_get_a_bounded_share(
+    start_server, connect, stall, scrape, wait_until
+):
     server = start_server("--max_memory_mb=32", *WATCHED)  # Two uploads of 8 MiB at a time.
     wire = connect(server.address)
-    first = stall(wire)
-    wait_until(lambda: scrape(server)[UPLOADS] == 8 * MIB)
-    second = stall(wire)
-    wait_until(lambda: scrape(server)[UPLOADS] == 16 * MIB)
-    assert wire.sum() == 6
-    assert is_overload(second)
-    assert not first.done()
-    first.cancel()
+    calls = [stall(wire) for _ in range(5)]
+    wait_until(lambda: scrape(server)["tdreduce_queued_calls"] == 3)
+    assert scrape(server)[UPLOADS] == 16 * MIB
+    assert wire.sum(b"\1" * 3 * MIB, metadata=declared(3 * MIB + 100)) == 3 * MIB
+    assert not any(call.done() for call in calls)
+    for call in calls:
+        call.cancel()
     wait_until(lambda: scrape(server)[UPLOADS] == 0)
-    assert scrape(server)['tdreduce_rejections_total{reason="slow_upload"}'] == 1
+
+
+def test_stalled_callers_that_declare_little_hold_little_and_no_thread(
+    start_server, connect, stall, scrape, wait_until
+):
+    server = start_server("--max_memory_mb=128", *WATCHED)
+    wire = connect(server.address)
+    calls = [stall(wire, metadata=declared(1000)) for _ in range(100)]
+    wait_until(lambda: scrape(server)[UPLOADS] > 100 * (128 << 10))
+    assert scrape(server)[UPLOADS] < 100 * (256 << 10)
+    assert len(list(Path(f"/proc/{server.process.pid}/task").iterdir())) < 100
+    assert wire.sum(b"\1" * 16 * MIB) == 16 * MIB
+    assert not any(call.done() for call in calls)
+
+
+def test_the_declared_size_is_checked_before_any_upload(start_server, connect, scrape, wait_until):
+    server = start_server("--max_message_mb=1", *WATCHED)
+    wire = connect(server.address)
+    with refused("declares a message larger than max (1048577 vs. 1048576)", EXHAUSTED):
+        wire.sum(metadata=declared(MIB + 1))
+    for text in ["-1", "1e3", "1 MiB", "9" * 20]:
+        with refused(f'tdreduce-message-bytes is "{text}"; expected a number of bytes'):
+            wire.sum(metadata=declared(text))
+    assert wire.sum(metadata=declared(MIB)) == 6
+    assert wire.sum(b"\1" * 500_000, metadata=declared(0)) == 500_000
+    wait_until(lambda: scrape(server)[rejections("over_limit")] == 1)
+
+
+def test_an_oversized_message_is_refused_and_counted(start_server, connect, scrape, wait_until):
+    server = start_server("--max_message_mb=1", *WATCHED)
+    with refused("larger than max", EXHAUSTED):
+        connect(server.address).sum(bytes(2 * MIB))
+    # A current gRPC refuses it before the server sees it.
+    either = [rejections("over_limit"), 'tdreduce_resets_total{reason="broken_upload"}']
+    wait_until(lambda: sum(scrape(server)[name] for name in either) == 1)
+
+
+def test_too_much_work_is_refused_from_its_shapes(start_server, connect):
+    wire = connect(start_server("--max_work=1e6").address)
+    with refused("elements; the limit is 1e+06 (the server's --max_work)", EXHAUSTED):
+        wire.sum(bytes(2_000_000))
+    assert wire.sum(b"\1" * 100_000) == 100_000
+
+
+def test_a_wait_past_the_queue_timeout_is_overload(
+    start_server, connect, stall, scrape, wait_until
+):
+    server = start_server("--max_memory_mb=32", "--queue_timeout=200ms", *WATCHED)
+    wire = connect(server.address)
+    holder = stall(wire, metadata=declared(8 * MIB))
+    wait_until(lambda: scrape(server)[UPLOADS] > 16 * MIB)
+    assert is_overload(wire.refusal(metadata=declared(4 * MIB)))
+    assert wire.sum(metadata=declared(100)) == 6
+    assert not holder.done()
+    wait_until(lambda: scrape(server)[rejections("queue_timeout")] == 1)
 
 
 def test_a_full_queue_refuses_at_once_with_a_hint(start_server, connect, stall, scrape, wait_until):
@@ -89,9 +166,9 @@ def test_a_full_queue_refuses_at_once_with_a_hint(start_server, connect, stall, 
     wire = connect(server.address)
     calls = [stall(wire) for _ in range(12)]
     wait_until(lambda: any(call.done() for call in calls))
-    refused = next(call for call in calls if call.done())
-    assert is_overload(refused)
-    assert "2 calls are waiting" in refused.details()
+    turned_away = next(call for call in calls if call.done())
+    assert is_overload(turned_away)
+    assert "2 calls are waiting" in turned_away.details()
     for call in calls:
         call.cancel()
     idle = {UPLOADS: 0, "tdreduce_queued_calls": 0}
@@ -99,11 +176,12 @@ def test_a_full_queue_refuses_at_once_with_a_hint(start_server, connect, stall, 
     assert wire.sum() == 6
 
 
-def test_an_upload_that_never_comes_times_out(start_server, connect, stall):
-    server = start_server("--transfer_timeout=200ms")
+def test_an_upload_that_never_comes_times_out(start_server, connect, stall, scrape, wait_until):
+    server = start_server("--transfer_timeout=200ms", *WATCHED)
     call = stall(connect(server.address))
     assert call.code() == grpc.StatusCode.DEADLINE_EXCEEDED
     assert "server's limit of 0.2 s" in call.details()
+    wait_until(lambda: scrape(server)[rejections("slow_upload")] == 1)
 
 
 def test_a_reply_that_is_never_read_is_dropped(start_server, scrape, wait_until):
@@ -118,7 +196,11 @@ def test_a_reply_that_is_never_read_is_dropped(start_server, scrape, wait_until)
     with grpc.insecure_channel(server.address, options) as channel:
         # A streaming stub takes the reply only when asked for it.
         call = channel.unary_stream("/tdreduce.v1.ReductionService/Reduce")(request, timeout=20)
-        dropped = {"tdreduce_output_bytes_total": 32 * MIB, 'tdreduce_memory_bytes{use="work"}': 0}
+        dropped = {
+            "tdreduce_output_bytes_total": 32 * MIB,
+            'tdreduce_memory_bytes{use="work"}': 0,
+            'tdreduce_resets_total{reason="unread_reply"}': 1,
+        }
         wait_until(lambda: dropped.items() <= scrape(server).items())
         with pytest.raises(grpc.RpcError):
             next(call)
