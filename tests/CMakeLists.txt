@@ -22,6 +22,7 @@ if(NOT TDREDUCE_SANITIZE)
   add_subdirectory(bench)
 endif()
 add_subdirectory(cuda_host)
+add_subdirectory(core)
 add_subdirectory(gpu)
 add_subdirectory(tsan)
 
