@@ -92,7 +92,7 @@ TEST(Compute, AnExpressionTakesAnotherPassOrKeepsInputsThatFit) {
 TEST(Compute, StaysWithinTheMemoryThatItWasAdmittedWith) {
   const Array tall = RandomArray(DType::kFloat32, {1 << 17, 8}, 1);
   const Array wide = RandomArray(DType::kFloat32, {8, 1 << 17}, 2);
-  const Array ids = Counting(DType::kInt64, {1 << 17}, 50'000);
+  const Array ids = Counting(DType::kInt64, {1 << 17}, 10'000);
   const Array labels = Counting(DType::kInt64, {1 << 17, 1}, 8);
   std::vector<core::Request> requests;
   for (const Op op : {Op::kVar, Op::kArgmax, Op::kLogSoftmax, Op::kCumsum}) {
@@ -103,9 +103,9 @@ TEST(Compute, StaysWithinTheMemoryThatItWasAdmittedWith) {
   }
   requests.emplace_back(core::ReduceRequest{tall.tensor(), {}, {}, {Along(Op::kMedian, 1)}});
   requests.emplace_back(
-      core::ReduceRequest{tall.tensor(), {}, Segments{ids.tensor(), 50'000}, {{Op::kVar}}});
+      core::ReduceRequest{tall.tensor(), {}, Segments{ids.tensor(), 10'000}, {{Op::kVar}}});
   requests.emplace_back(
-      core::ScatterRequest{tall.tensor(), {0, labels.tensor(), tall.shape()}, tall.tensor()});
+      core::ScatterRequest{tall.tensor(), {1, labels.tensor(), tall.shape()}, tall.tensor()});
   GraphWriter w;
   const auto logits = w.Reduce(Op::kLogSoftmax, w.Input(tall), {1});
   w.graph.backward =

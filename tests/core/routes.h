@@ -115,7 +115,7 @@ struct Route {
   int64_t max_memory_bytes = int64_t{1} << 30;
   CountingHost host;
   CheckingSource source;
-  Cancellation cancellation;
+  Cancellation cancellation = Cancellation();
 };
 
 }  // namespace tdreduce::testing

@@ -64,7 +64,7 @@ class SegmentPass final : public Pass {
     for (const Window& window : view_.Unreached()) {
       InferredShape shape(window.elements());
       AdoptRuns(InferredShape(results_), window.runs(), shape);
-      unreached_.emplace_back(window, Grid(shape, tile_elements, 1));
+      unreached_.emplace_back(window, Grid(shape, cells, 1));
     }
   }
 
@@ -91,7 +91,7 @@ class SegmentPass final : public Pass {
       DeliverResults(std::move(step), destinations_, Window::Whole(results_), batch);
       return absl::OkStatus();
     }
-    if (tile >= routed_tiles()) return CopyUnreached(tile - routed_tiles(), slicer, batch);
+    if (tile >= routed_tiles()) return FinishUnreached(tile - routed_tiles(), slicer, batch);
 
     const int64_t first_row = tile % tiles_per_range_ * tile_rows_;
     const int64_t first_segment = tile / tiles_per_range_ % ranges() * range_;
@@ -100,12 +100,7 @@ class SegmentPass final : public Pass {
     SegmentView::Part part = Band(tile / tiles_per_range_ / ranges());
     part[view_.routed] = segments;
     const Window cells = view_.WindowOf(part, &SegmentView::Dim::result_stride);
-    if (merges_ && first_row == 0) {
-      batch.Deliver([this, count = cells.elements()](const Batch::Outputs&) {
-        states_.Reset(count);
-        return absl::OkStatus();
-      });
-    }
+    if (merges_ && first_row == 0) ResetStates(cells, batch);
     if (first_row >= rows_) return FinishStates(cells, slicer, batch);
     part[view_.routed] = Window::Range(first_row, std::min(tile_rows_, rows_ - first_row));
     if (merges_) return MergeRows(part, segments, slicer, batch);
@@ -129,7 +124,10 @@ class SegmentPass final : public Pass {
   bool has_margins() const { return range_ < segments_ || routing_.unrepaired_index >= 0; }
 
   int64_t state_bytes() const override {
-    return merges_ && !is_whole_ ? states_.BytesFor(band_elements_ * range_) : 0;
+    if (is_whole_) return 0;
+    int64_t cells = merges_ ? band_elements_ * range_ : 0;
+    for (const auto& [window, grid] : unreached_) cells = std::max(cells, grid.tile_elements());
+    return states_.BytesFor(cells);
   }
 
   void CutBands(int64_t elements) {
@@ -218,6 +216,13 @@ class SegmentPass final : public Pass {
     return absl::OkStatus();
   }
 
+  void ResetStates(const Window& cells, Batch& batch) {
+    batch.Deliver([this, count = cells.elements()](const Batch::Outputs&) {
+      states_.Reset(count);
+      return absl::OkStatus();
+    });
+  }
+
   absl::Status FinishStates(const Window& cells, Slicer& slicer, Batch& batch) {
     int32_t output = -1;
     DType dtype = DType::kFloat32;
@@ -233,16 +238,15 @@ class SegmentPass final : public Pass {
     return absl::OkStatus();
   }
 
-  absl::Status CopyUnreached(int64_t tile, Slicer& slicer, Batch& batch) const {
+  absl::Status FinishUnreached(int64_t tile, Slicer& slicer, Batch& batch) {
     const auto* region = unreached_.begin();
     for (; tile >= region->second.tiles(); ++region) tile -= region->second.tiles();
     const auto& [window, grid] = *region;
     // The grid follows the window's runs, so no tile straddles them.
     const Window cells = Window::Range(window.offset(), 1)
                              .Around(grid.Tile(tile).Through(window.runs()).value_or(Window()));
-    TDREDUCE_ASSIGN_OR_RETURN(const ArrayId self, slicer.Slice(step_.self, cells));
-    DeliverArray(self, destinations_, cells, batch);
-    return absl::OkStatus();
+    ResetStates(cells, batch);
+    return FinishStates(cells, slicer, batch);
   }
 
   const int64_t results_;
