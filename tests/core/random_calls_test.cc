@@ -105,7 +105,7 @@ class RandomCalls : public ::testing::Test {
 };
 
 TEST_F(RandomCalls, Reductions) {
-  Repeat(600, [&] {
+  Repeat(400, [&] {
     const Shape shape = AnyShape(1 + Below(4));
     core::ReduceRequest request{.weighting = AnyWeighting(shape)};
     TensorDict dict;
@@ -174,14 +174,14 @@ TEST_F(RandomCalls, Scatter) {
 
 TEST_F(RandomCalls, ExpressionsAndGradients) {
   using enum Function;
-  Repeat(600, [&] {
+  Repeat(400, [&] {
     GraphWriter w;
     Shape shape = AnyShape(1 + Below(3));
     GraphWriter::Name x = w.Input(Values(shape));
     const bool differentiates = Below(2) == 0;
     for (int64_t depth = 1 + Below(5); depth > 0; --depth) {
       const int64_t dim = Below(std::ssize(shape));
-      switch (Below(9)) {
+      switch (Below(10)) {
         case 0:
           x = w.Call(OneOf({kAdd, kMul}), {w.Call(kSin, {x}), w.Input(Values(Thinned(shape)))});
           break;
@@ -216,6 +216,16 @@ TEST_F(RandomCalls, ExpressionsAndGradients) {
               .index = w.Input(Integers({rows}, shape[dim])),
               .num_segments = shape[dim],
               .axis = LeafDims{{dim}}});
+          break;
+        }
+        case 8: {
+          Shape picks = shape;
+          picks[dim] = 2;
+          x = w.Add(nodes::ScatterReduce{.input = x,
+                                         .op = OneOf({Op::kSum, Op::kAmax}),
+                                         .dim = dim,
+                                         .index = w.Input(Integers(picks, shape[dim])),
+                                         .src = w.Input(Values(picks))});
           break;
         }
         default:

@@ -6,7 +6,7 @@
 #include <tuple>
 #include <type_traits>
 
-#include "engine/plan/lazy_elements.h"
+#include "engine/core/tiling/segment_view.h"
 
 namespace tdreduce::core {
 namespace {
@@ -82,7 +82,11 @@ bool Analysis::CanRecompute(ArrayId step) const {
           return kind.sources.empty() ||
                  tiling_.Holds({kind.samples, SampleDim(kind.sources.front().layout).stride});
         }
-        return !std::is_same_v<Step, SegmentStep>;
+        if constexpr (std::is_same_v<Step, SegmentStep>) {
+          const SegmentView view(kind, flow_.routing(kind.routing));
+          return view.rows() > 0 && view.Unreached().empty() && tiling_.Holds(view.LongerDim());
+        }
+        return true;
       },
       flow_.step(step));
 }
@@ -193,6 +197,17 @@ InferredShape Analysis::InferStep(ArrayId id) const {
         } else if constexpr (std::is_same_v<Step, NormalizeStep>) {
           for (const Run& run : step.source.layout.reduced) shape.KeepWhole(run);
           shape.Adopt(ShapeOf(step.source, shape.elements()));
+        } else if constexpr (std::is_same_v<Step, SegmentStep>) {
+          const SegmentView view(step, flow_.routing(step.routing));
+          for (const SegmentView::Dim& dim : view.dims)
+            shape.Require({dim.extent, dim.result_stride});
+          shape.KeepWhole({view.segments(), view.dims[view.routed].result_stride});
+          const InferredShape source = ShapeOf(step.source, step.outer * step.rows * step.inner);
+          for (const SegmentView::Dim& dim : view.dims) {
+            const bool keeps_place = &dim != &view.dims[view.routed] && dim.size == dim.extent;
+            if (keeps_place && dim.source_stride > 0)
+              shape.Adopt(source, {dim.size, dim.source_stride}, dim.result_stride);
+          }
         } else if constexpr (std::is_same_v<Step, ScanStep>) {
           const Run along{step.length, step.inner};
           tiling_.Holds(along) ? shape.KeepWhole(along) : shape.Require(along);

@@ -1,7 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
+#include <memory>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -12,22 +13,26 @@ namespace tdreduce::core {
 // The states that one pass carries along the rows of scans, from each tile to the next.
 class Carries {
  public:
+  void BeginTile() { ++tile_; }
   // Adds the step for part of the rows of `scan`: those of `cells`, from `part.first` on. Returns
-  // kNoArray if that is not where the last part of these rows ended.
+  // kNoArray if that is not where the last part of these rows ended, in an earlier tile.
   graph::ArrayId AddPart(graph::ArrayId scan, int64_t all_cells, const Window& cells, ScanStep part,
                          DType dtype, Batch& batch);
 
-  // For the scans that AddPart has seen.
+  // The most that the scans which AddPart has seen can carry at once.
   int64_t bytes() const;
 
  private:
-  struct Rows {
+  struct Carry {
+    int64_t tile = 0;  // These two are of the part that leaves it.
+    int64_t end = 0;
     Buffer buffer;
-    std::vector<int64_t> words;                  // Allocated when the first part has run.
-    absl::flat_hash_map<int64_t, int64_t> ends;  // By the offset of the cells of unfinished rows.
+    std::vector<int64_t> words;  // Once that part has run.
   };
 
-  std::map<graph::ArrayId, Rows> scans_;
+  int64_t tile_ = 0;
+  absl::flat_hash_map<std::pair<graph::ArrayId, Window>, std::shared_ptr<Carry>> unfinished_;
+  absl::flat_hash_map<graph::ArrayId, int64_t> bytes_;
 };
 
 }  // namespace tdreduce::core

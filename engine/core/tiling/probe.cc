@@ -74,11 +74,11 @@ absl::StatusOr<Probe> CutInto(int64_t tile_elements, Pass& pass, const ScratchOf
                   std::max(probe.cost.work, cost.work)};
     probe.arrays += batch.flow().size();
     for (const Batch::Load& load : batch.loads()) {
-      if (load.window.offset() == 0) probe.starts.emplace_back(load.buffer, tile);
-    }
-    if (tile == 0 && !batch.loads().empty()) {
-      probe.largest_load = std::ranges::max(
-          batch.loads(), {}, [](const Batch::Load& load) { return load.window.elements(); });
+      if (load.buffer->lazy != nullptr && load.window.offset() == 0)
+        probe.starts.emplace_back(load.buffer, tile);
+      const bool is_largest = probe.largest_load.buffer == nullptr ||
+                              load.window.elements() > probe.largest_load.window.elements();
+      if (tile == 0 && is_largest) probe.largest_load = load;
     }
   }
   return probe;

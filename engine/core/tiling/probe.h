@@ -26,7 +26,7 @@ struct TileCost {
 struct Probe {
   TileCost cost;
   Batch::Load largest_load;  // Of the first tile. Its buffer is null if there is none.
-  // Each buffer whose first element a tile loads, with that tile.
+  // Each lazy buffer whose first element a tile loads, with that tile.
   std::vector<std::pair<const Buffer*, int64_t>> starts;
   int64_t arrays = 0;  // In all those batches.
   std::string reason;  // If the tiles cannot be as small as was asked: why, to end an error with.

@@ -12,6 +12,9 @@
 namespace tdreduce::core {
 namespace {
 
+// Each costs more memory to plan than a tiny one has elements.
+constexpr size_t kMaxSourcesPerTile = 1024;
+
 class ReducePass final : public Pass {
  public:
   ReducePass(const Analysis& analysis, graph::ArrayId id, Destinations destinations)
@@ -33,10 +36,12 @@ class ReducePass final : public Pass {
     stretches_.clear();
     tiles_per_band_ = 0;
     for (std::span<const StepSource> rest = step_.sources; !rest.empty() || stretches_.empty();) {
+      const size_t most =
+          step_.samples <= samples ? rest.size() : std::min(rest.size(), kMaxSourcesPerTile);
       size_t count = 0;
-      for (int64_t room = samples;
-           count < rest.size() && (room -= rest[count].layout.samples) >= 0;)
+      for (int64_t room = samples; count < most && (room -= rest[count].layout.samples) >= 0;) {
         ++count;
+      }
       Stretch stretch{rest.first(count), tiles_per_band_};
       if (count == 0 && !rest.empty()) {
         stretch.sources = rest.first(1);

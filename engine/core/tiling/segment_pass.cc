@@ -8,7 +8,6 @@
 #include "engine/core/tiling/segment_view.h"
 #include "engine/core/tiling/slicer.h"
 #include "engine/core/tiling/states.h"
-#include "engine/graph/dataflow/expr.h"
 #include "engine/plan/lazy_elements.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
@@ -18,12 +17,12 @@ namespace tdreduce::core {
 namespace {
 
 using graph::ArrayId;
-using graph::Expr;
 
 // Merging a state costs about as much as folding ten elements. So a tile should have many elements
 // for each of its cells, and has at least a few.
 constexpr int64_t kBestElementsPerCell = 16;
 constexpr int64_t kLeastElementsPerCell = 4;
+constexpr int64_t kMaxTiles = int64_t{1} << 62;
 
 class SegmentPass final : public Pass {
  public:
@@ -33,8 +32,8 @@ class SegmentPass final : public Pass {
         step_(std::get<SegmentStep>(analysis.flow().step(id))),
         routing_(analysis.flow().routing(step_.routing)),
         view_(step_, routing_),
-        rows_(view_.dims[view_.routed].size),
-        segments_(view_.dims[view_.routed].extent),
+        rows_(view_.rows()),
+        segments_(view_.segments()),
         states_(step_.statistics.front()) {}
 
   int64_t best_tile_elements() const override {
@@ -86,11 +85,7 @@ class SegmentPass final : public Pass {
 
   absl::Status AddTile(int64_t tile, Batch& batch) override {
     Slicer slicer(analysis_, carries_, batch);
-    if (is_whole_) {
-      TDREDUCE_ASSIGN_OR_RETURN(SegmentStep step, slicer.WholeStep(step_));
-      DeliverResults(std::move(step), destinations_, Window::Whole(results_), batch);
-      return absl::OkStatus();
-    }
+    if (is_whole_) return AddComplete(Window::Whole(results_), slicer, batch);
     if (tile >= routed_tiles()) return FinishUnreached(tile - routed_tiles(), slicer, batch);
 
     const int64_t first_row = tile % tiles_per_range_ * tile_rows_;
@@ -100,18 +95,11 @@ class SegmentPass final : public Pass {
     SegmentView::Part part = Band(tile / tiles_per_range_ / ranges());
     part[view_.routed] = segments;
     const Window cells = view_.WindowOf(part, &SegmentView::Dim::result_stride);
-    if (merges_ && first_row == 0) ResetStates(cells, batch);
+    if (!merges_) return AddComplete(cells, slicer, batch);
+    if (first_row == 0) ResetStates(cells, batch);
     if (first_row >= rows_) return FinishStates(cells, slicer, batch);
     part[view_.routed] = Window::Range(first_row, std::min(tile_rows_, rows_ - first_row));
-    if (merges_) return MergeRows(part, segments, slicer, batch);
-
-    TDREDUCE_ASSIGN_OR_RETURN(SegmentStep step, StepFor(part, segments, slicer, batch));
-    if (step_.self >= 0) {
-      TDREDUCE_ASSIGN_OR_RETURN(step.self, slicer.Slice(step_.self, cells));
-      step.include_self = step_.include_self;
-    }
-    DeliverResults(std::move(step), destinations_, cells, batch);
-    return absl::OkStatus();
+    return MergeRows(part, segments, slicer, batch);
   }
 
  private:
@@ -119,8 +107,11 @@ class SegmentPass final : public Pass {
     return std::max(step_.outer * step_.rows * step_.inner, results_);
   }
   int64_t ranges() const { return CeilDiv(segments_, range_); }
-  int64_t routed_tiles() const { return bands_ * ranges() * tiles_per_range_; }
-  // Whether a tile has rows for other segments than its own. They go to one more at either end.
+  // Ranges times rows can pass the range of int64, in a call that no one would admit.
+  int64_t routed_tiles() const {
+    return std::min(bands_ * ranges(), kMaxTiles / tiles_per_range_) * tiles_per_range_;
+  }
+  // Whether a tile can have rows for other segments than its own.
   bool has_margins() const { return range_ < segments_ || routing_.unrepaired_index >= 0; }
 
   int64_t state_bytes() const override {
@@ -154,25 +145,11 @@ class SegmentPass final : public Pass {
     return part;
   }
 
-  absl::StatusOr<SegmentStep> StepFor(const SegmentView::Part& part, const Window& segments,
-                                      Slicer& slicer, Batch& batch) const {
-    SegmentStep step{.statistics = step_.statistics};
-    Routing routing = view_.Route(part, segments.elements() + (has_margins() ? 2 : 0), step);
-    TDREDUCE_ASSIGN_OR_RETURN(
-        step.source,
-        slicer.SliceElements(step_.source, view_.WindowOf(part, &SegmentView::Dim::source_stride)));
-    const bool has_strays = routing_.unrepaired_index >= 0;
-    TDREDUCE_ASSIGN_OR_RETURN(routing.index,
-                              slicer.Slice(has_strays ? routing_.unrepaired_index : routing_.index,
-                                           view_.WindowOf(part, &SegmentView::Dim::index_stride)));
-    if (has_margins()) {
-      const Expr index(batch.flow(), routing.index);
-      const Expr own = index - index.Integer(segments.offset() - 1);
-      routing.index = Minimum(Maximum(own, 0), own.Integer(segments.elements() + 1)).id();
-    }
-    routing.sorted = routing_.sorted && !has_strays;
-    step.routing = batch.AddRouting(std::move(routing));
-    return step;
+  // A tile with all rows of its cells.
+  absl::Status AddComplete(const Window& cells, Slicer& slicer, Batch& batch) const {
+    TDREDUCE_ASSIGN_OR_RETURN(SegmentStep step, slicer.SliceSegments(step_, cells));
+    DeliverResults(std::move(step), destinations_, cells, batch);
+    return absl::OkStatus();
   }
 
   // Whether a sorted index shows, without being read, that none of the rows is in the segments.
@@ -198,7 +175,8 @@ class SegmentPass final : public Pass {
                          Batch& batch) {
     const Window& rows = part[view_.routed];
     if (!batch.is_probe() && Misses(rows, segments)) return absl::OkStatus();
-    TDREDUCE_ASSIGN_OR_RETURN(SegmentStep step, StepFor(part, segments, slicer, batch));
+    TDREDUCE_ASSIGN_OR_RETURN(SegmentStep step,
+                              slicer.SliceRows(step_, part, segments, has_margins()));
     const Routing& routing = batch.flow().routing(step.routing);
     const int64_t cells = step.outer * routing.segments * step.inner;
     const int64_t after = routing.segments_per_index * step.inner;

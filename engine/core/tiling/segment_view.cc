@@ -27,6 +27,23 @@ Window SegmentView::WindowOf(const Part& part, int64_t Dim::*stride) const {
   return window;
 }
 
+std::optional<SegmentView::Part> SegmentView::PartFor(const Window& results) const {
+  Part part;
+  for (const Dim& dim : dims) {
+    Runs coordinate;
+    for (const Dim& other : dims) coordinate.push_back({other.extent, &other == &dim ? 1 : 0});
+    const std::optional<Window> along = results.Through(coordinate);
+    if (!along) return std::nullopt;
+    const Window& own = part.emplace_back(along->Distinct().first);
+    const bool fits = &dim == &dims[routed] ? own == Window::Whole(dim.extent)
+                                            : own.At(own.elements() - 1) < dim.size;
+    if (!fits) return std::nullopt;
+  }
+  if (rows() == 0) return std::nullopt;
+  part[routed] = Window::Whole(rows());
+  return part;
+}
+
 std::vector<Window> SegmentView::Unreached() const {
   std::vector<Window> windows;
   Part part;

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <span>
+#include <optional>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
@@ -28,11 +29,18 @@ struct SegmentView {
 
   // The part as a window of the source, the index or the results, by the stride that is given.
   Window WindowOf(const Part& part, int64_t Dim::*stride) const;
+  // The part that has these results and all rows, if they are all segments of some positions.
+  std::optional<Part> PartFor(const Window& results) const;
   // The results that no row can reach.
   std::vector<Window> Unreached() const;
   // Gives the sizes of `step` and the routing, but for its index, for the packed elements of a part
   // whose rows go to so many segments.
   Routing Route(const Part& part, int64_t segments, SegmentStep& step) const;
+
+  int64_t rows() const { return dims[routed].size; }
+  int64_t segments() const { return dims[routed].extent; }
+  // The routed dim of the source or the results, whichever is longer.
+  Run LongerDim() const { return {std::max(rows(), segments()), dims[routed].result_stride}; }
 
   absl::InlinedVector<Dim, 4> dims;  // From `outer` to `inner`.
   size_t routed = 0;                 // Which of them the index runs along.

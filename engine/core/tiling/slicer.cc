@@ -78,8 +78,17 @@ absl::StatusOr<StepSource> Slicer::SliceCells(const StepSource& source, const Wi
   return *std::move(part);
 }
 
-absl::StatusOr<SegmentStep> Slicer::WholeStep(const SegmentStep& step) {
-  return Complete([&] { return WholeOf(step); });
+absl::StatusOr<SegmentStep> Slicer::SliceSegments(const SegmentStep& step, const Window& results) {
+  TDREDUCE_ASSIGN_OR_RETURN(std::optional<SegmentStep> part,
+                            Complete([&] { return SegmentsOf(step, results); }));
+  if (!part) return TooEntangled();
+  return *std::move(part);
+}
+
+absl::StatusOr<SegmentStep> Slicer::SliceRows(const SegmentStep& step,
+                                              const SegmentView::Part& part, const Window& segments,
+                                              bool margins) {
+  return Complete([&] { return RowsOf(step, part, segments, margins); });
 }
 
 ArrayId Slicer::Get(ArrayId id, const Window& window) {
@@ -193,20 +202,51 @@ ArrayId Slicer::DefineStep(ArrayId id, ScanStep step, const Window& window) {
                           flow_[id].dtype, batch_);
 }
 
-ArrayId Slicer::DefineStep(ArrayId id, SegmentStep step, const Window& window) {
-  if (window != Window::Whole(flow_[id].elements)) return kNoArray;
-  step = WholeOf(std::move(step));
-  return Waits() ? kNoArray
-                 : batch_.flow().AddStep(std::move(step), flow_[id].dtype, window.elements());
+ArrayId Slicer::DefineStep(ArrayId id, const SegmentStep& step, const Window& window) {
+  std::optional<SegmentStep> part = SegmentsOf(step, window);
+  if (!part || Waits()) return kNoArray;
+  return batch_.flow().AddStep(*std::move(part), flow_[id].dtype, window.elements());
 }
 
-SegmentStep Slicer::WholeOf(SegmentStep step) {
+std::optional<SegmentStep> Slicer::SegmentsOf(const SegmentStep& step, const Window& results) {
   Routing routing = flow_.routing(step.routing);
-  routing.index = GetWhole(routing.index);
-  routing.unrepaired_index = -1;
-  graph::ForEachInput(step, [&](int32_t& input, bool) { input = GetWhole(input); });
-  if (!Waits()) step.routing = batch_.AddRouting(std::move(routing));
-  return step;
+  if (results == Window::Whole(step.outer * routing.segments * step.inner)) {
+    SegmentStep whole = step;
+    graph::ForEachInput(whole, [&](int32_t& input, bool) { input = GetWhole(input); });
+    routing.index = GetWhole(routing.index);
+    routing.unrepaired_index = -1;
+    if (!Waits()) whole.routing = batch_.AddRouting(std::move(routing));
+    return whole;
+  }
+  const SegmentView view(step, routing);
+  const std::optional<SegmentView::Part> part = view.PartFor(results);
+  if (!part) return std::nullopt;
+  const ArrayId self = step.self >= 0 ? Get(step.self, results) : kNoArray;
+  SegmentStep sliced = RowsOf(step, *part, Window::Whole(view.segments()), /*margins=*/false);
+  sliced.self = self;
+  sliced.include_self = step.include_self;
+  return sliced;
+}
+
+SegmentStep Slicer::RowsOf(const SegmentStep& step, const SegmentView::Part& part,
+                           const Window& segments, bool margins) {
+  const Routing& whole = flow_.routing(step.routing);
+  const bool has_strays = whole.unrepaired_index >= 0;
+  const SegmentView view(step, whole);
+  SegmentStep sliced{.statistics = step.statistics, .sinks = step.sinks};
+  Routing routing = view.Route(part, segments.elements() + (margins ? 2 : 0), sliced);
+  sliced.source = ElementsOf(step.source, view.WindowOf(part, &SegmentView::Dim::source_stride));
+  routing.index = Get(has_strays ? whole.unrepaired_index : whole.index,
+                      view.WindowOf(part, &SegmentView::Dim::index_stride));
+  if (Waits()) return sliced;
+  if (margins) {
+    const Expr index = Local(routing.index);
+    const Expr own = index - index.Integer(segments.offset() - 1);
+    routing.index = Minimum(Maximum(own, 0), own.Integer(segments.elements() + 1)).id();
+  }
+  routing.sorted = whole.sorted && !has_strays;
+  sliced.routing = batch_.AddRouting(std::move(routing));
+  return sliced;
 }
 
 Broadcast Slicer::BroadcastOf(const Broadcast& operand, const Window& window) {

@@ -10,6 +10,7 @@
 #include "engine/core/tiling/analysis.h"
 #include "engine/core/tiling/batch.h"
 #include "engine/core/tiling/carries.h"
+#include "engine/core/tiling/segment_view.h"
 #include "engine/graph/dataflow/expr.h"
 
 namespace tdreduce::core {
@@ -20,7 +21,9 @@ namespace tdreduce::core {
 class Slicer {
  public:
   Slicer(const Analysis& analysis, Carries& carries, Batch& batch)
-      : analysis_(analysis), flow_(analysis.flow()), carries_(carries), batch_(batch) {}
+      : analysis_(analysis), flow_(analysis.flow()), carries_(carries), batch_(batch) {
+    carries.BeginTile();
+  }
 
   absl::StatusOr<graph::ArrayId> Slice(graph::ArrayId id, const Window& window);
   // The same, but an array that is stored is computed.
@@ -31,7 +34,12 @@ class Slicer {
   // Some samples of some cells.
   absl::StatusOr<StepSource> SliceCells(const StepSource& source, const Window& cells,
                                         const Window& samples);
-  absl::StatusOr<SegmentStep> WholeStep(const SegmentStep& step);
+  // The step for some results of a segment step, if a tile can hold all that they are made from.
+  absl::StatusOr<SegmentStep> SliceSegments(const SegmentStep& step, const Window& results);
+  // The step for a part of its source, without `self`. If `margins` is set, the rows may have other
+  // segments than these, and go to one more at either end.
+  absl::StatusOr<SegmentStep> SliceRows(const SegmentStep& step, const SegmentView::Part& part,
+                                        const Window& segments, bool margins);
 
  private:
   using Key = std::pair<graph::ArrayId, Window>;
@@ -53,13 +61,15 @@ class Slicer {
   graph::ArrayId DefineStep(graph::ArrayId id, Step step, const Window& window);
   graph::ArrayId DefineStep(graph::ArrayId id, NormalizeStep step, const Window& window);
   graph::ArrayId DefineStep(graph::ArrayId id, ScanStep step, const Window& window);
-  graph::ArrayId DefineStep(graph::ArrayId id, SegmentStep step, const Window& window);
+  graph::ArrayId DefineStep(graph::ArrayId id, const SegmentStep& step, const Window& window);
 
   Broadcast BroadcastOf(const Broadcast& operand, const Window& window);
   StepSource ElementsOf(const StepSource& source, const Window& elements);
   std::optional<StepSource> CellsOf(const StepSource& source, const Window& cells,
                                     const Window& samples);
-  SegmentStep WholeOf(SegmentStep step);
+  std::optional<SegmentStep> SegmentsOf(const SegmentStep& step, const Window& results);
+  SegmentStep RowsOf(const SegmentStep& step, const SegmentView::Part& part, const Window& segments,
+                     bool margins);
   graph::Expr OffsetsOf(const Window& window, const Runs& walk);
   graph::Expr Local(graph::ArrayId id) { return {batch_.flow(), id}; }
 

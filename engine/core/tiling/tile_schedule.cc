@@ -139,7 +139,6 @@ class TileSchedule::Planner {
     const size_t group =
         Join(std::move(pass), analysis_.level(id) + (copies_stored ? 1 : 0), probe);
     for (const auto& [buffer, tile] : probe.starts) {
-      if (buffer->lazy == nullptr) continue;
       Reading& first = readings_.try_emplace(buffer, Reading{group, tile}).first->second;
       first.again |= first.group != group || first.tile != tile;
     }
