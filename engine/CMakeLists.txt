@@ -20,6 +20,7 @@ add_library(tdreduce_engine STATIC
   partial/joined_input.cc
   partial/merge.cc
   partial/row_batch.cc
+  partial/rows.cc
   partial/state_array.cc
   partial/state_format.cc
   partial/stream_accumulator.cc

@@ -1,10 +1,14 @@
 # Whole calls of any size: reading, cutting, running and merging.
 add_library(tdreduce_core STATIC
+  accumulation.cc
   batch_runner.cc
   call.cc
   execution.cc
   inputs.cc
+  layouts.cc
+  merge.cc
   partial.cc
+  stream.cc
   tiling/analysis.cc
   tiling/batch.cc
   tiling/carries.cc

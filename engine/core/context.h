@@ -28,10 +28,13 @@ class Host {
 
   // For memory that the core takes from the heap or from the engine's pool.
   virtual absl::Status Reserve(int64_t bytes, Lifetime lifetime) = 0;
+  // Gives back part of what was reserved for the call.
+  virtual void Release(int64_t bytes) = 0;
   // A block aligned to 64 bytes.
   virtual absl::StatusOr<std::byte*> Allocate(int64_t bytes, Lifetime lifetime) = 0;
   // Comes after planning and before any element is read, but for an index that decides a shape.
-  // With `validate_only` the memory and the work are 0.
+  // With `validate_only` the memory and the work are 0. A stream or a merge comes here for each
+  // piece, and once more for its results.
   virtual absl::Status Admit(const Estimate& estimate) = 0;
   // Comes before each program that a backend runs. A large call runs many short ones.
   virtual absl::Status BeforeRun(double work) = 0;

@@ -30,6 +30,8 @@ class Inputs {
   // where it is. Its size is added to the context's `input_bytes`.
   void Add(Tensor& tensor);
 
+  bool has_lazy() const { return !lazy_.empty(); }
+
   // Whether a planner has noted a need that Survey has yet to meet, and whether it failed for that.
   bool needs_survey() const;
   bool survey_decides_shape() const;

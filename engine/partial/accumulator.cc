@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <utility>
 
 #include "engine/plan/axes.h"
 #include "engine/plan/lowering.h"
+#include "engine/plan/program_builder.h"
 #include "engine/plan/recipe.h"
 #include "engine/plan/segment_plan.h"
 #include "engine/plan/weights.h"
@@ -67,6 +69,26 @@ absl::Status CheckMergeable(std::span<const Reduction> reductions) {
   return absl::OkStatus();
 }
 
+int64_t Accumulator::State::bytes() const {
+  return array.cells() * StateBytes(array.statistic().family);
+}
+
+absl::InlinedVector<DimSet, 2> Accumulator::Leaf::StateDims() const {
+  absl::InlinedVector<DimSet, 2> all;
+  for (const State& state : states) {
+    if (std::ranges::count(all, state.dims) == 0) all.push_back(state.dims);
+  }
+  return all;
+}
+
+Accumulator::States Accumulator::Leaf::StatesOver(DimSet dims) {
+  States found;
+  for (State& state : states) {
+    if (state.dims == dims) found.push_back(&state);
+  }
+  return found;
+}
+
 absl::StatusOr<Accumulator> Accumulator::Make(Options options, AccumulatorHost& host) {
   TDREDUCE_ASSIGN_OR_RETURN(std::vector<std::string> names, NamesOf(options.reductions));
   if (!options.streams) TDREDUCE_RETURN_IF_ERROR(CheckMergeable(options.reductions));
@@ -91,7 +113,7 @@ absl::StatusOr<std::vector<Accumulator::Piece>> Accumulator::Join(InputTree& pie
 
   for (int32_t node = first_new; node < input_.size(); ++node) leaves_.push_back({node});
   for (int32_t i = 0; i < std::ssize(reductions()) && input_.size() > first_new; ++i) {
-    TDREDUCE_RETURN_IF_ERROR(host_->cancellation().Check());
+    TDREDUCE_RETURN_IF_ERROR(host_->Yield(piece.size()));
     const absl::Status status = AddUses(i, piece, ours, first_new);
     if (!status.ok()) return Within("reduction " + Quote(reductions()[i].name), status);
   }
@@ -106,7 +128,7 @@ absl::StatusOr<std::vector<Accumulator::Piece>> Accumulator::Join(InputTree& pie
         input_.Extend(leaf.node, tensor != nullptr ? tensor->shape : piece[node].dict->batch_size);
     const absl::Status status = offset.ok() ? CheckCut(leaf) : offset.status();
     if (!status.ok()) return Within(piece.Describe(node), status);
-    if (!leaf.uses.empty()) pieces.push_back({&leaf, node, *offset});
+    if (tensor != nullptr) pieces.push_back({&leaf, node, *offset});
   }
   return pieces;
 }
@@ -180,20 +202,50 @@ absl::StatusOr<int32_t> Accumulator::StateFor(const Statistic& statistic, DimSet
 
   Shape shape = ReducedShape(input_[leaf.node].shape, dims, /*keepdim=*/segments().has_value());
   if (segments()) shape[std::countr_zero(dims)] = segments()->num_segments;
+  TDREDUCE_ASSIGN_OR_RETURN(const int64_t cells, CountCells(shape));
+  leaf.states.push_back(
+      {dims, weighted, rescaled, std::move(shape), StateArray(statistic, cells, nullptr)});
+  return index;
+}
+
+absl::StatusOr<int64_t> Accumulator::CountCells(const Shape& shape) {
   const absl::StatusOr<int64_t> cells = CheckedElements(shape);
   cells_ += cells.value_or(0);
-  if (!cells.ok() || cells_ > kMaxElements) {
-    return TooLarge("states of shape ", FormatShape(shape), " are over the limit of ", kMaxElements,
-                    " elements in all");
+  if (cells.ok() && cells_ <= kMaxElements) return *cells;
+  return TooLarge("states of shape ", FormatShape(shape), " are over the limit of ", kMaxElements,
+                  " elements in all");
+}
+
+// Moving the states costs as much as the merge that follows, so a merge of many stays linear.
+absl::Status Accumulator::Update(const Leaf& leaf, State& state) {
+  const JoinedInput::Node& whole = input_[leaf.node];
+  const int64_t span = PositionsOf(leaf, state, whole.shape, 0).whole_span;
+  const int axis = std::countr_zero(state.dims);
+  const bool has_more_segments = segments() && state.shape[axis] != segments()->num_segments;
+  if (state.memory != nullptr && span == state.span && !has_more_segments) return absl::OkStatus();
+
+  const StateArray old = state.array;
+  StateArray::Placement placement{{0, state.span, span}, old.weight_exponent(), 1, old.cells()};
+  int64_t cells = old.cells();
+  if (has_more_segments) {
+    const auto [outer, inner] = OuterAndInner(state.shape, axis);
+    placement.blocks = outer;
+    placement.cells = state.shape[axis] * inner;
+    state.shape[axis] = segments()->num_segments;
+    cells_ -= cells;
+    TDREDUCE_ASSIGN_OR_RETURN(cells, CountCells(state.shape));
   }
-  absl::StatusOr<std::byte*> memory = static_cast<std::byte*>(nullptr);
-  if (host_->with_elements()) {
-    memory = host_->Allocate(*cells * StateBytes(statistic.family), Lifetime::kCall);
-  }
-  if (!memory.ok()) return Within("states of shape " + FormatShape(shape), memory.status());
-  leaf.states.push_back(
-      {dims, weighted, rescaled, std::move(shape), StateArray(statistic, *cells, *memory)});
-  return index;
+  const int64_t bytes = StateBytes(old.statistic().family);
+  absl::StatusOr<SharedBlock> memory = SharedBlock();
+  if (host_->with_elements()) memory = host_->Lend(cells * bytes);
+  if (!memory.ok()) return Within("states of shape " + FormatShape(state.shape), memory.status());
+  const SharedBlock old_memory = std::exchange(state.memory, *std::move(memory));
+  state.array = StateArray(old.statistic(), cells, state.memory.get());
+  state.span = span;
+  if (old_memory == nullptr) return absl::OkStatus();
+  return state.array.Merge(placement, [&](int64_t first, int64_t count, std::byte* states) {
+    std::memcpy(states, old.data() + first * bytes, count * bytes);
+  });
 }
 
 JoinedInput::Seam Accumulator::SeamOf(const Leaf& leaf) const {
@@ -230,8 +282,11 @@ absl::Status Accumulator::CheckCut(const Leaf& leaf) const {
 PositionMap Accumulator::PositionsOf(const Leaf& leaf, const State& state, const Shape& shape,
                                      int64_t offset) const {
   const JoinedInput::Node& whole = input_[leaf.node];
-  if (whole.pieces == 1 || !state.array.statistic().positioned) return {};
   const int64_t dim = whole.seam.dim;
+  // A leaf that does not reduce the seam comes only once.
+  if (!state.array.statistic().positioned || dim >= std::ssize(shape) || !HasDim(state.dims, dim)) {
+    return {};
+  }
   int64_t inner = 1;
   for (size_t later = dim + 1; later < shape.size(); ++later) {
     if (HasDim(state.dims, later)) inner *= shape[later];

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <optional>
@@ -10,7 +11,7 @@
 #include "absl/status/statusor.h"
 #include "engine/partial/host.h"
 #include "engine/partial/joined_input.h"
-#include "engine/partial/row_batch.h"
+#include "engine/partial/rows.h"
 #include "engine/partial/state_array.h"
 #include "engine/plan/input_tree.h"
 #include "tdreduce/partial.h"
@@ -19,8 +20,8 @@ namespace tdreduce {
 
 // The states of some reductions over an input that comes in pieces. They are kept leaf by leaf,
 // even where a reduction pools leaves, so a piece may hold any of them and a position never depends
-// on the length of another leaf. fold.h, merge.h and stream.h fill one; answers.h reads it.
-// After an error it must not be used again.
+// on the length of another leaf. fold.h, merge.h and stream_accumulator.h fill one; answers.h reads
+// it. After an error it must not be used again.
 class Accumulator {
  public:
   struct Options {
@@ -37,8 +38,17 @@ class Accumulator {
     bool weighted = false;
     bool rescaled = false;  // As RescalesWeights says.
     Shape shape;
-    StateArray array;
+    StateArray array;  // Without memory, and so empty, until Update.
+    SharedBlock memory;
+    int64_t span = 0;  // The `whole_span` of the positions in the array.
+    // While the array has no memory, the rows that it stands for, in order.
+    std::vector<Rows> deferred;
+
+    int64_t bytes() const;
+    // What it has yet to take.
+    int64_t missing_bytes() const { return memory == nullptr ? bytes() : 0; }
   };
+  using States = absl::InlinedVector<State*, 4>;
 
   // One reduction's need of one leaf.
   struct Use {
@@ -52,6 +62,10 @@ class Accumulator {
     std::vector<Use> uses;  // In order of reduction. Empty if none selects the leaf.
     std::vector<State> states;
     std::vector<Rows> held;  // All pieces, without weights, if a quantile needs them.
+
+    // Each set of dims that a state reduces, once.
+    absl::InlinedVector<DimSet, 2> StateDims() const;
+    States StatesOver(DimSet dims);
   };
 
   // A leaf of a piece, placed in the whole.
@@ -64,14 +78,26 @@ class Accumulator {
   // Checks what can be checked without an input. The host must outlive the accumulator.
   static absl::StatusOr<Accumulator> Make(Options options, AccumulatorHost& host);
 
-  // Makes a valid piece part of the input, and empty states for its new leaves. Returns the leaves
-  // that some reduction selects; the caller must then merge their states.
+  // Makes a valid piece part of the input, and returns its leaves. The caller must then see to
+  // their states.
   absl::StatusOr<std::vector<Piece>> Join(InputTree& piece, bool weighted);
 
-  // Where the positions of a joined piece of this shape lie in the whole. Unless the seam is the
-  // first reduced dim, that is known only once all pieces are joined.
+  // Comes before a piece is merged into a state. It gives the state its memory, or fits it to the
+  // segments and the sizes that the input has by now.
+  absl::Status Update(const Leaf& leaf, State& state);
+
+  // Where the positions of the piece that was joined last lie in the input so far.
   PositionMap PositionsOf(const Leaf& leaf, const State& state, const Shape& shape,
                           int64_t offset) const;
+
+  // States do not depend on the fill value, so it may come late.
+  void SetFillValue(size_t reduction, const FillValue& fill) {
+    options_.reductions[reduction].fill_value = fill;
+  }
+  // Every state then needs an Update before it is read.
+  void RaiseSegments(int64_t count) {
+    options_.segments->num_segments = std::max(options_.segments->num_segments, count);
+  }
 
   AccumulatorHost& host() const { return *host_; }
   const std::vector<Reduction>& reductions() const { return options_.reductions; }
@@ -91,6 +117,7 @@ class Accumulator {
   absl::Status AddUse(int32_t reduction, DimSet dims, Leaf& leaf);
   absl::StatusOr<int32_t> StateFor(const Statistic& statistic, DimSet dims, bool weighted,
                                    bool rescaled, Leaf& leaf);
+  absl::StatusOr<int64_t> CountCells(const Shape& shape);
   JoinedInput::Seam SeamOf(const Leaf& leaf) const;
   absl::Status CheckCut(const Leaf& leaf) const;
 

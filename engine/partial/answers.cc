@@ -1,17 +1,18 @@
 #include "engine/partial/answers.h"
 
 #include <algorithm>
-#include <cstring>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "engine/partial/fold.h"
 #include "engine/partial/state_format.h"
 #include "engine/plan/operand.h"
 #include "engine/plan/recipe.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
+#include "engine/tensor/box.h"
 #include "engine/tensor/text.h"
 
 namespace tdreduce {
@@ -66,24 +67,28 @@ StepSource SourceOf(const Rows& rows, Program& program) {
           .mask = *AlignedOperand::Make(OperandRole::kMask, mask, tree, program)->Over(tree, 0)};
 }
 
-// For at most a tile of states.
-bool HasRoundedExtremum(const StateArray& states) {
-  double extrema[StateTile::kStates];
-  states.Finalize({}, DType::kFloat64, reinterpret_cast<std::byte*>(extrema));
+// `room` has a double for each state.
+bool HasRoundedExtremum(const StateArray& states, std::byte* room) {
+  states.Finalize({}, DType::kFloat64, room);
+  const auto* const extrema = reinterpret_cast<const double*>(room);
   return std::any_of(extrema, extrema + states.cells(), MayBeRoundedInteger);
 }
 
 // Does the work of a plan's steps from the accumulator's states and held pieces.
 class ResultWriter {
  public:
-  ResultWriter(const Accumulator& accumulator, const Plan& plan, std::vector<int32_t> leaves,
-               std::byte* output_block)
+  ResultWriter(Accumulator& accumulator, const Plan& plan, std::vector<int32_t> leaves,
+               int64_t part_cells, PartWriter write)
       : accumulator_(accumulator),
         program_(plan.program),
         leaves_(std::move(leaves)),
-        output_block_(output_block) {
+        part_cells_(part_cells),
+        write_(write) {
     for (int32_t i = 0; i < std::ssize(plan.results); ++i) {
-      ForEachLeaf(plan.results[i].value, [&](const Tensor&) { reduction_of_.push_back(i); });
+      ForEachLeaf(plan.results[i].value, [&](const Tensor& leaf) {
+        reduction_of_.push_back(i);
+        shape_of_.push_back(&leaf.shape);
+      });
     }
   }
 
@@ -120,44 +125,65 @@ class ResultWriter {
   }
 
   // Of a pooled integer leaf's two states, this picks the one that the promoted dtype needs.
-  const StateArray& StatesOf(const StepSource& source, int32_t output, Family family) const {
+  const Accumulator::State& StateOf(const StepSource& source, int32_t output, Family family) const {
     const std::span<const Use> uses = UsesOf(source, output);
-    const StateArray& first = LeafOf(source).states[uses.front().state].array;
-    return first.statistic().family == family ? first
-                                              : LeafOf(source).states[uses.back().state].array;
+    const Accumulator::State& first = LeafOf(source).states[uses.front().state];
+    return first.array.statistic().family == family ? first
+                                                    : LeafOf(source).states[uses.back().state];
   }
 
   template <class Step>
-  absl::Status WriteSinks(const Step& step, std::span<const StepSource> sources) const {
+  absl::Status WriteSinks(const Step& step, std::span<const StepSource> sources) {
     for (const StepSink& sink : step.sinks) {
-      const Statistic& statistic = step.statistics[sink.statistic];
-      const OutputBuffer& output = program_.outputs[sink.output];
-      const Reduction& reduction = ReductionOf(sink.output);
-      const bool ranks_rounded = std::ranges::any_of(sources, [&](const StepSource& source) {
-        return RanksRounded(statistic, program_.inputs[source.input].dtype);
-      });
-      StateTile tile;
-      for (int64_t first = 0; first < output.elements; first += StateTile::kStates) {
-        StateArray pooled(statistic, std::min(StateTile::kStates, output.elements - first),
-                          tile.bytes);
-        for (const StepSource& source : sources) {
-          TDREDUCE_RETURN_IF_ERROR(pooled.MergeFrom(StatesOf(source, sink.output, statistic.family),
-                                                    first, source.first_sample));
-        }
-        if (NeedsFill(reduction, output.dtype) && pooled.HasEmptyCell()) {
-          return Located(sink.output, sources, MissingFillError(output.dtype));
-        }
-        if (accumulator_.weighted() && RescalesWeights(reduction.op) && pooled.HasLightCell()) {
-          return Located(sink.output, sources, WeightRangeError());
-        }
-        if (ranks_rounded && HasRoundedExtremum(pooled)) {
-          return Located(sink.output, sources, RoundedPositionError());
-        }
-        pooled.Finalize(sink.finish, output.dtype,
-                        output_block_ + output.offset + first * SizeOf(output.dtype));
+      const Shape& shape = *shape_of_[sink.output];
+      int64_t first = 0;
+      TDREDUCE_RETURN_IF_ERROR(ForEachTile(
+          Box::Whole(shape), ChooseTile(shape, /*reduced=*/0, part_cells_, part_cells_),
+          [&](const Box& box) {
+            return WriteCells(sink, step.statistics[sink.statistic], sources,
+                              std::exchange(first, first + box.elements()), box.elements());
+          }));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status WriteCells(const StepSink& sink, const Statistic& statistic,
+                          std::span<const StepSource> sources, int64_t first, int64_t count) {
+    const int64_t state_bytes = count * StateBytes(statistic.family);
+    if (const int64_t needed = state_bytes + count * kWordBytes; needed > scratch_bytes_) {
+      TDREDUCE_ASSIGN_OR_RETURN(scratch_, accumulator_.host().Lend(needed));
+      scratch_bytes_ = needed;
+    }
+    StateArray pooled(statistic, count, scratch_.get());
+    std::byte* const results = scratch_.get() + state_bytes;
+    bool ranks_rounded = false;
+    for (const StepSource& source : sources) {
+      ranks_rounded |= RanksRounded(statistic, program_.inputs[source.input].dtype);
+      const Accumulator::State& state = StateOf(source, sink.output, statistic.family);
+      if (state.memory != nullptr) {
+        TDREDUCE_RETURN_IF_ERROR(pooled.MergeFrom(state.array, first, source.first_sample));
+      } else if (!state.deferred.empty()) {
+        TDREDUCE_ASSIGN_OR_RETURN(
+            const Accumulator::State part,
+            FoldDeferredCells(accumulator_, LeafOf(source), state, first, count));
+        TDREDUCE_RETURN_IF_ERROR(pooled.MergeFrom(part.array, 0, source.first_sample));
       }
     }
-    return accumulator_.host().cancellation().Check();
+
+    const DType dtype = program_.outputs[sink.output].dtype;
+    const Reduction& reduction = ReductionOf(sink.output);
+    if (NeedsFill(reduction, dtype) && pooled.HasEmptyCell()) {
+      return Located(sink.output, sources, MissingFillError(dtype));
+    }
+    if (accumulator_.weighted() && RescalesWeights(reduction.op) && pooled.HasLightCell()) {
+      return Located(sink.output, sources, WeightRangeError());
+    }
+    if (ranks_rounded && HasRoundedExtremum(pooled, results)) {
+      return Located(sink.output, sources, RoundedPositionError());
+    }
+    pooled.Finalize(sink.finish, dtype, results);
+    TDREDUCE_RETURN_IF_ERROR(write_({sink.output, first, {{count, 1}}, results}));
+    return accumulator_.host().Yield(count * std::ssize(sources));
   }
 
   // A quantile does not care for order, so each held piece is a source, and none is copied.
@@ -180,8 +206,8 @@ class ResultWriter {
   }
 
   absl::Status WriteQuantiles() {
-    Plan plan;
-    Program& program = plan.program;
+    Program program;
+    std::vector<DeferredCheck> checks;
     const auto add_output = [&](DType dtype, int64_t elements) {
       program.outputs.push_back({program.output_block_bytes, dtype, elements});
       program.output_block_bytes += RoundUp(program.outputs.back().bytes(), kOutputAlignment);
@@ -211,35 +237,43 @@ class ResultWriter {
            step.sources,
            {{.term = Term::kIsNonzero}},
            {{0, add_output(DType::kBool, step.cells), {Finish::kCount}}}});
-      plan.deferred_checks.push_back(
-          {Located(planned.output, planned.sources, MissingFillError(dtype))});
+      checks.push_back({Located(planned.output, planned.sources, MissingFillError(dtype))});
     }
-    TDREDUCE_ASSIGN_OR_RETURN(const std::byte* const block, accumulator_.host().Run(program));
-    TDREDUCE_RETURN_IF_ERROR(plan.Verify(block));
-    for (size_t i = 0; i < program_.select_steps.size(); ++i) {
-      const OutputBuffer& output = program_.outputs[program_.select_steps[i].output];
-      std::memcpy(output_block_ + output.offset, block + program.outputs[i].offset, output.bytes());
-    }
-    return absl::OkStatus();
+    return accumulator_.host().Run(program, [&](OutputPart part) {
+      const int64_t check = part.output - std::ssize(program_.select_steps);
+      if (check >= 0) return checks[check].Verify(part.elements, part.count());
+      part.output = program_.select_steps[part.output].output;
+      return write_(part);
+    });
   }
 
-  const Accumulator& accumulator_;
+  Accumulator& accumulator_;
   const Program& program_;
   const std::vector<int32_t> leaves_;  // By input, their nodes.
-  std::byte* const output_block_;
-  std::vector<int32_t> reduction_of_;                                   // By output.
+  const int64_t part_cells_;
+  const PartWriter write_;
+  std::vector<int32_t> reduction_of_;  // These two are by output.
+  std::vector<const Shape*> shape_of_;
+  SharedBlock scratch_;
+  int64_t scratch_bytes_ = 0;
   absl::flat_hash_map<int32_t, std::vector<StepSource>> held_sources_;  // By input.
 };
 
-absl::Status ExportLeaf(const Accumulator& accumulator, const Leaf& leaf, Partial& partial) {
+absl::Status ExportLeaf(Accumulator& accumulator, Leaf& leaf, Partial& partial) {
   const KeyPath path = accumulator.input().PathOf(leaf.node);
   int64_t bytes = kBytesPerExport;
   for (const std::string& key : path) bytes += int64_t{sizeof(std::string)} + std::ssize(key);
   std::vector<std::vector<NamedTensor>> tensors;
-  for (const Accumulator::State& state : leaf.states) {
+  for (const DimSet dims : leaf.StateDims()) {
+    TDREDUCE_RETURN_IF_ERROR(FoldDeferred(accumulator, leaf, leaf.StatesOver(dims)));
+  }
+  for (Accumulator::State& state : leaf.states) {
+    TDREDUCE_RETURN_IF_ERROR(accumulator.Update(leaf, state));
     TDREDUCE_ASSIGN_OR_RETURN(
         tensors.emplace_back(),
         ExportStates(state.array, state.shape, state.weighted, accumulator.host()));
+    state.memory.reset();
+    TDREDUCE_RETURN_IF_ERROR(accumulator.host().Yield(state.array.cells()));
   }
   for (const Use& use : leaf.uses) {
     const std::string& name = accumulator.reductions()[use.reduction].name;
@@ -263,13 +297,13 @@ absl::StatusOr<Plan> PlanResults(const Accumulator& accumulator) {
   return plan;
 }
 
-absl::Status WriteResults(const Accumulator& accumulator, const Plan& plan,
-                          std::byte* output_block) {
+absl::Status WriteResults(Accumulator& accumulator, const Plan& plan, int64_t part_cells,
+                          PartWriter write) {
   TDREDUCE_ASSIGN_OR_RETURN(JoinedInput::Outline outline, accumulator.input().Build());
-  return ResultWriter(accumulator, plan, std::move(outline.leaves), output_block).Write();
+  return ResultWriter(accumulator, plan, std::move(outline.leaves), part_cells, write).Write();
 }
 
-absl::StatusOr<Partial> ExportPartial(const Accumulator& accumulator) {
+absl::StatusOr<Partial> ExportPartial(Accumulator& accumulator) {
   TDREDUCE_ASSIGN_OR_RETURN(JoinedInput::Outline outline, accumulator.input().Build());
   // What could never give results is refused today, not when it is merged. Being empty is no fault.
   std::vector<Reduction> filled = accumulator.reductions();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
 
 #include "absl/status/statusor.h"
 #include "engine/partial/accumulator.h"
@@ -14,11 +14,13 @@ namespace tdreduce {
 // the same requests are refused. It is for WriteResults, not for a backend.
 absl::StatusOr<Plan> PlanResults(const Accumulator& accumulator);
 
-// Fills the plan's output block.
-absl::Status WriteResults(const Accumulator& accumulator, const Plan& plan,
-                          std::byte* output_block);
+// Writes the plan's outputs, in parts that are boxes of the results. States are finalized for at
+// most `part_cells` at a time, and those of deferred rows exist only for so long.
+absl::Status WriteResults(Accumulator& accumulator, const Plan& plan, int64_t part_cells,
+                          PartWriter write);
 
-// The accumulator has no quantiles. The partial refers to the host's memory.
-absl::StatusOr<Partial> ExportPartial(const Accumulator& accumulator);
+// The accumulator has no quantiles, and must not be used again: each state is freed once it is
+// exported. The partial refers to the host's memory.
+absl::StatusOr<Partial> ExportPartial(Accumulator& accumulator);
 
 }  // namespace tdreduce

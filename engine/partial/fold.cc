@@ -26,6 +26,19 @@ int64_t PlanningBytes(const Accumulator::State& state) {
 // In the layout of a source, its mask and its weights.
 constexpr int64_t kBytesPerDim = 96;
 
+// All samples of the cells from `first` to `last`.
+Box BoxOfCells(const Shape& shape, DimSet reduced, int64_t first, int64_t last) {
+  Box box = Box::Whole(shape);
+  for (size_t dim = shape.size(); dim-- > 0;) {
+    if (HasDim(reduced, dim)) continue;
+    box.start[dim] = first % shape[dim];
+    box.shape[dim] = last % shape[dim] - box.start[dim] + 1;
+    first /= shape[dim];
+    last /= shape[dim];
+  }
+  return box;
+}
+
 }  // namespace
 
 absl::Status Fold::SetWeighting(InputTree& tree, const Weighting& weighting,
@@ -63,14 +76,15 @@ absl::StatusOr<StepSource> Fold::FiltersOf(const Accumulator::Piece& piece) {
 
 absl::StatusOr<Rows> Fold::RowsOf(const Accumulator::Piece& piece) {
   Rows rows{.elements = *(*tree_)[piece.node].tensor, .offset = piece.offset};
-  if (!mask_.present() && !weights_.present()) return rows;
+  if (piece.leaf->uses.empty() || (!mask_.present() && !weights_.present())) return rows;
   TDREDUCE_ASSIGN_OR_RETURN(const StepSource filters, FiltersOf(piece));
   if (filters.mask.present()) rows.mask = *mask_.Aligned(*tree_, piece.node);
   if (filters.weights.present()) rows.weights = *weights_.Aligned(*tree_, piece.node);
   return rows;
 }
 
-absl::Status Fold::Add(const Accumulator::Piece& piece) {
+absl::Status Fold::Add(const Accumulator::Piece& piece, const Accumulator::States& states) {
+  if (states.empty()) return absl::OkStatus();
   const Tensor& tensor = *(*tree_)[piece.node].tensor;
   const DimSet axis = piece.leaf->uses.front().dims;
   if (index_) {
@@ -81,10 +95,11 @@ absl::Status Fold::Add(const Accumulator::Piece& piece) {
     TDREDUCE_RETURN_IF_ERROR(Locate(
         piece, index_->CheckMask(*mask_.Aligned(*tree_, piece.node), std::countr_zero(axis))));
   }
-  return Add(*piece.leaf, tensor, piece.offset, std::move(source), weights_.range());
+  return Add(*piece.leaf, states, tensor, piece.offset, std::move(source), weights_.range());
 }
 
-absl::Status Fold::Add(Accumulator::Leaf& leaf, const Rows& rows) {
+absl::Status Fold::Add(const Accumulator::Leaf& leaf, const Accumulator::States& states,
+                       const Rows& rows) {
   const Value input = rows.elements;
   const Weighting weighting{rows.mask, rows.weights};
   InputTree tree(input);
@@ -94,24 +109,25 @@ absl::Status Fold::Add(Accumulator::Leaf& leaf, const Rows& rows) {
   TDREDUCE_ASSIGN_OR_RETURN(
       const AlignedOperand weights,
       AlignedOperand::Make(OperandRole::kWeights, weighting.weights, tree, program_));
-  return Add(leaf, rows.elements, rows.offset,
+  return Add(leaf, states, rows.elements, rows.offset,
              {.mask = *mask.Over(tree, 0), .weights = *weights.Over(tree, 0)}, weights.range());
 }
 
-absl::Status Fold::Add(Accumulator::Leaf& leaf, const Tensor& tensor, int64_t offset,
-                       StepSource source, const WeightRange& range) {
-  if (tensor.elements() == 0 || leaf.states.empty() || (routing_ && routing_->segments == 0)) {
-    return absl::OkStatus();
-  }
-  int64_t bytes = std::ssize(leaf.states) * kBytesPerDim * std::ssize(tensor.shape);
-  for (const Accumulator::State& state : leaf.states) bytes += PlanningBytes(state);
-  TDREDUCE_RETURN_IF_ERROR(accumulator_.host().Reserve(bytes, Lifetime::kPiece));
+absl::Status Fold::Add(const Accumulator::Leaf& leaf, const Accumulator::States& states,
+                       const Tensor& tensor, int64_t offset, StepSource source,
+                       const WeightRange& range) {
+  if (tensor.elements() == 0 || (routing_ && routing_->segments == 0)) return absl::OkStatus();
+  int64_t bytes = std::ssize(states) * kBytesPerDim * std::ssize(tensor.shape);
+  for (const Accumulator::State* state : states) bytes += PlanningBytes(*state);
+  TDREDUCE_RETURN_IF_ERROR(accumulator_.host().Reserve(bytes, Lifetime::kCall));
+  reserved_bytes_ += bytes;
   if (routing_ && program_.routings.empty()) program_.routings.push_back(*routing_);
   source.input = AddInput(tensor, program_);
 
   // States over the same dims and with the same weights share a step, and so a pass over memory.
   absl::InlinedVector<std::tuple<DimSet, bool, int>, 2> steps;
-  for (Accumulator::State& state : leaf.states) {
+  for (Accumulator::State* const each : states) {
+    Accumulator::State& state = *each;
     if (state.rescaled) TDREDUCE_RETURN_IF_ERROR(range.CheckRescaling());
     const int exponent = state.rescaled ? range.exponent() : 0;
     const auto key = std::tuple(state.dims, state.weighted, exponent);
@@ -128,10 +144,11 @@ absl::Status Fold::Add(Accumulator::Leaf& leaf, const Tensor& tensor, int64_t of
         program_.reduce_steps.push_back({own.layout.cells, own.layout.samples, {std::move(own)}});
       }
     }
-    deliveries_.push_back({&state.array,
-                           static_cast<int32_t>(program_.outputs.size()),
-                           {accumulator_.PositionsOf(leaf, state, tensor.shape, offset), exponent,
-                            1, state.array.cells()}});
+    deliveries_.push_back(
+        {&leaf,
+         &state,
+         static_cast<int32_t>(program_.outputs.size()),
+         {accumulator_.PositionsOf(leaf, state, tensor.shape, offset), exponent}});
     const int64_t from_end = step - std::ssize(steps);
     if (routing_) {
       AddSinks(state.array, program_.segment_steps.end()[from_end]);
@@ -166,23 +183,85 @@ void Fold::AddSinks(const StateArray& array, Step& step) {
 
 absl::Status Fold::Run() {
   if (deliveries_.empty()) return absl::OkStatus();
-  AccumulatorHost& host = accumulator_.host();
-  TDREDUCE_ASSIGN_OR_RETURN(const std::byte* const block, host.Run(program_));
-  if (!host.with_elements()) return absl::OkStatus();
-  for (const Delivery& delivery : deliveries_) {
-    const int64_t words = StateBytes(delivery.array->statistic().family) / kWordBytes;
+  return accumulator_.host().Run(program_, [&](const OutputPart& part) { return Deliver(part); });
+}
+
+absl::Status Fold::Deliver(const OutputPart& part) {
+  Delivery& delivery =
+      *(std::ranges::upper_bound(deliveries_, part.output, {}, &Delivery::first_output) - 1);
+  Accumulator::State& state = *delivery.state;
+  const int64_t words = StateBytes(state.array.statistic().family) / kWordBytes;
+  const int64_t arrived = part.output - delivery.first_output;
+  const int64_t cells = part.count();
+  const int64_t column_bytes = cells * kWordBytes;
+  if (arrived == 0) {
+    TDREDUCE_ASSIGN_OR_RETURN(delivery.words, accumulator_.host().Lend((words - 1) * column_bytes));
+  }
+  if (arrived < words - 1) {
+    std::memcpy(delivery.words.get() + arrived * column_bytes, part.elements, column_bytes);
+    return absl::OkStatus();
+  }
+
+  const SharedBlock columns = std::move(delivery.words);
+  TDREDUCE_RETURN_IF_ERROR(accumulator_.Update(*delivery.leaf, state));
+  StateArray::Placement placement = delivery.placement;
+  placement.cells = !part.runs.empty() && part.runs.back().stride == 1 ? part.runs.back().size : 1;
+  for (int64_t done = 0; done < cells; done += placement.cells) {
     const auto read = [&](int64_t first, int64_t count, std::byte* states) {
       for (int64_t word = 0; word < words; ++word) {
         const std::byte* const from =
-            block + program_.outputs[delivery.first_output + word].offset + first * kWordBytes;
+            (word < arrived ? columns.get() + word * column_bytes : part.elements) +
+            (done + first) * kWordBytes;
         for (int64_t i = 0; i < count; ++i) {
           std::memcpy(states + (i * words + word) * kWordBytes, from + i * kWordBytes, kWordBytes);
         }
       }
     };
-    TDREDUCE_RETURN_IF_ERROR(delivery.array->Merge(delivery.placement, read));
+    placement.first = part.offset + OffsetOf(part.runs, done);
+    TDREDUCE_RETURN_IF_ERROR(state.array.Merge(placement, read));
   }
   return absl::OkStatus();
+}
+
+void AddLoad(const Tensor& leaf, const Accumulator::States& states, PieceLoad& load) {
+  if (leaf.data == nullptr) load.bytes += static_cast<double>(leaf.bytes());
+  for (const Accumulator::State* state : states) {
+    load.work += static_cast<double>(leaf.elements());
+    load.bytes += static_cast<double>(state->bytes());
+  }
+}
+
+absl::Status FoldDeferred(Accumulator& accumulator, const Accumulator::Leaf& leaf,
+                          const Accumulator::States& states) {
+  std::vector<Rows> deferred;
+  for (Accumulator::State* state : states) deferred = std::exchange(state->deferred, {});
+  // Each has a program of its own, since the steps of one may deliver in any order.
+  for (Rows& waiting : deferred) {
+    const Rows rows = std::move(waiting);
+    Fold fold(accumulator);
+    TDREDUCE_RETURN_IF_ERROR(fold.Add(leaf, states, rows));
+    TDREDUCE_RETURN_IF_ERROR(fold.Run());
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Accumulator::State> FoldDeferredCells(Accumulator& accumulator,
+                                                     const Accumulator::Leaf& leaf,
+                                                     const Accumulator::State& state, int64_t first,
+                                                     int64_t count) {
+  Accumulator::State part{state.dims,
+                          state.weighted,
+                          state.rescaled,
+                          {count},
+                          StateArray(state.array.statistic(), count, nullptr)};
+  for (const Rows& rows : state.deferred) {
+    const Box box = BoxOfCells(rows.elements.shape, state.dims, first, first + count - 1);
+    TDREDUCE_ASSIGN_OR_RETURN(const Rows cropped, CropRows(rows, box, accumulator.host()));
+    Fold fold(accumulator);
+    TDREDUCE_RETURN_IF_ERROR(fold.Add(leaf, {&part}, cropped));
+    TDREDUCE_RETURN_IF_ERROR(fold.Run());
+  }
+  return part;
 }
 
 absl::StatusOr<Accumulator> Accumulate(const Value& input, std::vector<Reduction> reductions,
@@ -204,7 +283,21 @@ absl::StatusOr<Accumulator> Accumulate(const Value& input, std::vector<Reduction
   Fold fold(accumulator);
   TDREDUCE_RETURN_IF_ERROR(fold.SetWeighting(tree, weighting));
   if (index) fold.SetIndex(*std::move(index));
-  for (const Accumulator::Piece& piece : pieces) TDREDUCE_RETURN_IF_ERROR(fold.Add(piece));
+  PieceLoad load;
+  int64_t bytes = 0;
+  int64_t largest_bytes = 0;
+  for (const Accumulator::Piece& piece : pieces) {
+    Accumulator::States states;
+    for (Accumulator::State& state : piece.leaf->states) {
+      states.push_back(&state);
+      bytes += state.bytes();
+      largest_bytes = std::max(largest_bytes, state.bytes());
+    }
+    TDREDUCE_RETURN_IF_ERROR(fold.Add(piece, states));
+    AddLoad(*tree[piece.node].tensor, states, load);
+  }
+  // One state at a time is also held as it is exported.
+  TDREDUCE_RETURN_IF_ERROR(host.Admit(bytes + largest_bytes, load));
   TDREDUCE_RETURN_IF_ERROR(fold.Run());
   return accumulator;
 }

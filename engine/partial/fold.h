@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/partial/accumulator.h"
-#include "engine/partial/row_batch.h"
+#include "engine/partial/rows.h"
 #include "engine/plan/operand.h"
 #include "engine/plan/program.h"
 #include "engine/plan/segment_index.h"
@@ -14,10 +14,13 @@
 namespace tdreduce {
 
 // Has a backend compute the states of some joined pieces, in one program, and merges them into the
-// accumulator.
+// accumulator as they come.
 class Fold {
  public:
   explicit Fold(Accumulator& accumulator) : accumulator_(accumulator) {}
+  Fold(const Fold&) = delete;
+  Fold& operator=(const Fold&) = delete;
+  ~Fold() { accumulator_.host().Release(reserved_bytes_); }
 
   // The tree and the weighting must outlive the fold.
   absl::Status SetWeighting(InputTree& tree, const Weighting& weighting,
@@ -25,41 +28,61 @@ class Fold {
   // Needed if the accumulator has segments.
   void SetIndex(SegmentIndex index);
 
-  // A leaf of the tree, under the weighting.
-  absl::Status Add(const Accumulator::Piece& piece);
+  // A leaf of the tree, under the weighting, for these of its states.
+  absl::Status Add(const Accumulator::Piece& piece, const Accumulator::States& states);
   // Rows that bring their own weighting. Their elements must outlive the fold.
-  absl::Status Add(Accumulator::Leaf& leaf, const Rows& rows);
+  absl::Status Add(const Accumulator::Leaf& leaf, const Accumulator::States& states,
+                   const Rows& rows);
 
   // A leaf of the tree with its part of the weighting.
   absl::StatusOr<Rows> RowsOf(const Accumulator::Piece& piece);
 
+  // The states get their memory only when they are first written.
   absl::Status Run();
 
  private:
   // Where the program leaves the states of one piece: a word of each in each of several outputs.
   struct Delivery {
-    StateArray* array = nullptr;
+    const Accumulator::Leaf* leaf = nullptr;
+    Accumulator::State* state = nullptr;
     int32_t first_output = 0;
     StateArray::Placement placement;
+    SharedBlock words;  // All but the last of the part in hand.
   };
 
-  absl::Status Add(Accumulator::Leaf& leaf, const Tensor& tensor, int64_t offset, StepSource source,
+  absl::Status Add(const Accumulator::Leaf& leaf, const Accumulator::States& states,
+                   const Tensor& tensor, int64_t offset, StepSource source,
                    const WeightRange& range);
   absl::StatusOr<StepSource> FiltersOf(const Accumulator::Piece& piece);
   absl::Status Locate(const Accumulator::Piece& piece, const absl::Status& status) const;
   template <class Step>
   void AddSinks(const StateArray& array, Step& step);
   SegmentStep SegmentStepOf(const Shape& shape, DimSet dims, StepSource source) const;
+  absl::Status Deliver(const OutputPart& part);
 
   Accumulator& accumulator_;
   Program program_;
+  int64_t reserved_bytes_ = 0;
   InputTree* tree_ = nullptr;
   AlignedOperand mask_;
   AlignedOperand weights_;
   std::optional<SegmentIndex> index_;
-  std::optional<Routing> routing_;  // Joins the program with the first step that needs it.
-  std::vector<Delivery> deliveries_;
+  std::optional<Routing> routing_;    // Joins the program with the first step that needs it.
+  std::vector<Delivery> deliveries_;  // In order of output.
 };
+
+// Adds what it takes to fold a leaf into these states.
+void AddLoad(const Tensor& leaf, const Accumulator::States& states, PieceLoad& load);
+
+// Folds the deferred rows of states over the same dims, if they have any, and lets go of the rows.
+absl::Status FoldDeferred(Accumulator& accumulator, const Accumulator::Leaf& leaf,
+                          const Accumulator::States& states);
+
+// What a state with deferred rows would hold in `count` cells from `first` on, which are a box.
+absl::StatusOr<Accumulator::State> FoldDeferredCells(Accumulator& accumulator,
+                                                     const Accumulator::Leaf& leaf,
+                                                     const Accumulator::State& state, int64_t first,
+                                                     int64_t count);
 
 // The states of one whole input, as for Reduce, or with `segments` as for SegmentReduce.
 absl::StatusOr<Accumulator> Accumulate(const Value& input, std::vector<Reduction> reductions,

@@ -111,23 +111,6 @@ absl::StatusOr<std::vector<int32_t>> JoinedInput::Match(const InputTree& piece,
   return ours;
 }
 
-absl::Status JoinedInput::CheckContinues(const InputTree& piece) const {
-  std::vector<int32_t> ours(piece.size());
-  for (int32_t node = 0; node < piece.size();) {
-    const int32_t parent = node == 0 ? -1 : ours[piece[node].parent];
-    const auto known = children_.find(std::pair(parent, piece[node].key));
-    if (known == children_.end()) {
-      node = piece[node].end;
-      continue;
-    }
-    absl::Status status = CheckSameKind(nodes_[known->second], piece[node]);
-    status.Update(CheckSizes(nodes_[known->second], SizesOf(piece[node])));
-    if (!status.ok()) return Within(piece.Describe(node), status);
-    ours[node++] = known->second;
-  }
-  return absl::OkStatus();
-}
-
 absl::StatusOr<int64_t> JoinedInput::Extend(int32_t node, const Shape& shape) {
   Node& known = nodes_[node];
   if (known.pieces++ == 0) return 0;

@@ -56,9 +56,6 @@ class JoinedInput {
 
   void SetSeam(int32_t node, const Seam& seam) { nodes_[node].seam = seam; }
 
-  // Refuses what Match and Extend would, of the nodes that we have already.
-  absl::Status CheckContinues(const InputTree& piece) const;
-
   // Adds a piece to a node, and returns where it begins along the seam.
   absl::StatusOr<int64_t> Extend(int32_t node, const Shape& shape);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <span>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -19,12 +20,6 @@
 
 namespace tdreduce {
 namespace {
-
-// A partial whose input is part of the accumulator's.
-struct JoinedPartial {
-  InputTree tree;
-  std::vector<Accumulator::Piece> pieces;
-};
 
 // Clients may spell the same dims in several ways, so it is their meaning that is compared.
 bool SameDims(const Axes& a, const Axes& b, const Reduction& reduction, InputTree& tree) {
@@ -95,14 +90,6 @@ absl::Status CheckSameQuestions(const Accumulator& accumulator, const Partial& p
   return absl::OkStatus();
 }
 
-absl::StatusOr<JoinedPartial> Join(const Partial& partial, Accumulator& accumulator) {
-  TDREDUCE_RETURN_IF_ERROR(ValidateValue(partial.input));
-  JoinedPartial joined{InputTree(partial.input)};
-  TDREDUCE_RETURN_IF_ERROR(CheckSameQuestions(accumulator, partial, joined.tree));
-  TDREDUCE_ASSIGN_OR_RETURN(joined.pieces, accumulator.Join(joined.tree, partial.weighted));
-  return joined;
-}
-
 // Checks one of a partial's states, and merges it unless a state that it shares already was.
 absl::Status MergeState(const Partial& partial, const PartialState& theirs, const Tensor& leaf,
                         const PositionMap& positions, bool merges, Accumulator::State& ours,
@@ -125,11 +112,11 @@ absl::Status MergeState(const Partial& partial, const PartialState& theirs, cons
   TDREDUCE_RETURN_IF_ERROR(ours.array.Merge(
       placement,
       [&](int64_t first, int64_t count, std::byte* tile) { states.Read(first, count, tile); }));
-  return host.cancellation().Check();
+  return host.Yield(ours.array.cells());
 }
 
-absl::Status MergeStates(const Partial& partial, const JoinedPartial& joined,
-                         Accumulator& accumulator) {
+absl::Status MergeStates(const Partial& partial, const InputTree& tree,
+                         std::span<const Accumulator::Piece> pieces, Accumulator& accumulator) {
   using Key = std::tuple<std::string_view, int32_t, StateKind>;  // The second is our node.
   absl::flat_hash_map<Key, const PartialState*> states;
   for (const PartialState& state : partial.states) {
@@ -137,14 +124,15 @@ absl::Status MergeStates(const Partial& partial, const JoinedPartial& joined,
         &state;
   }
   size_t expected = 0;
-  for (const auto& [leaf, node, offset] : joined.pieces) {
-    const Tensor& tensor = *joined.tree[node].tensor;
+  for (const auto& [leaf, node, offset] : pieces) {
+    const Tensor& tensor = *tree[node].tensor;
     int32_t merged = 0;  // A state's first use comes before that of any later state.
     for (const Accumulator::Use& use : leaf->uses) {
       const std::string& name = accumulator.reductions()[use.reduction].name;
       Accumulator::State& ours = leaf->states[use.state];
       const auto theirs = states.find(Key(name, leaf->node, KindOf(ours.array.statistic().family)));
       const bool merges = use.state == merged;
+      if (merges) TDREDUCE_RETURN_IF_ERROR(accumulator.Update(*leaf, ours));
       const absl::Status status =
           theirs == states.end()
               ? Invalid("its state is missing")
@@ -152,8 +140,7 @@ absl::Status MergeStates(const Partial& partial, const JoinedPartial& joined,
                            accumulator.PositionsOf(*leaf, ours, tensor.shape, offset), merges, ours,
                            accumulator.host());
       if (!status.ok()) {
-        return Within(absl::StrCat("reduction ", Quote(name), " of ", joined.tree.Describe(node)),
-                      status);
+        return Within(absl::StrCat("reduction ", Quote(name), " of ", tree.Describe(node)), status);
       }
       merged += merges ? 1 : 0;
       ++expected;
@@ -163,50 +150,63 @@ absl::Status MergeStates(const Partial& partial, const JoinedPartial& joined,
   return Invalid("it has ", partial.states.size(), " states; expected ", expected);
 }
 
-absl::Status WithinPartial(size_t index, const absl::Status& status) {
-  return Within(absl::StrCat("partials[", index, "]"), status);
-}
-
 }  // namespace
 
-absl::StatusOr<Accumulator> MergePartials(std::span<const Partial> partials, int64_t dim,
-                                          AccumulatorHost& host,
-                                          std::vector<Reduction> reductions) {
-  if (partials.empty()) return Invalid("the request has no partials; expected at least one");
-  if (reductions.empty()) reductions = partials.front().reductions;
-  // States do not depend on the fill value, so one that any partial has serves all.
-  for (const Partial& partial : partials) {
-    for (size_t i = 0; i < std::min(reductions.size(), partial.reductions.size()); ++i) {
-      if (!reductions[i].fill_value) reductions[i].fill_value = partial.reductions[i].fill_value;
+absl::Status WithinPartial(int64_t number, const absl::Status& error) {
+  return Within(absl::StrCat("partials[", number, "]"), error);
+}
+
+absl::Status PartialMerger::Add(const Partial& partial) {
+  TDREDUCE_RETURN_IF_ERROR(host_.Yield(std::ssize(partial.states)));
+  if (dim_ < 0) return Invalid("dim is ", dim_, "; expected 0 or more");
+  if (dim_ != 0 && partial.segments && count_ == 0) {
+    return Invalid("dim is ", dim_, ", but partials of segments are joined along their axis");
+  }
+  const int64_t number = count_++;
+  const absl::Status status = Merge(partial);
+  return status.ok() ? status : WithinPartial(number, status);
+}
+
+absl::Status PartialMerger::Begin(const Partial& first) {
+  if (reductions_.empty()) reductions_ = first.reductions;
+  TDREDUCE_ASSIGN_OR_RETURN(
+      accumulator_, Accumulator::Make({std::move(reductions_), first.segments, dim_}, host_));
+  return absl::OkStatus();
+}
+
+absl::Status PartialMerger::Merge(const Partial& partial) {
+  if (partial.segments && partial.segments->num_segments < 0) {
+    return Invalid("num_segments is ", partial.segments->num_segments);
+  }
+  if (!accumulator_) TDREDUCE_RETURN_IF_ERROR(Begin(partial));
+  Accumulator& accumulator = *accumulator_;
+  const std::vector<Reduction>& reductions = accumulator.reductions();
+  for (size_t i = 0; i < std::min(reductions.size(), partial.reductions.size()); ++i) {
+    if (!reductions[i].fill_value) accumulator.SetFillValue(i, partial.reductions[i].fill_value);
+  }
+  TDREDUCE_RETURN_IF_ERROR(ValidateValue(partial.input));
+  InputTree tree(partial.input);
+  TDREDUCE_RETURN_IF_ERROR(CheckSameQuestions(accumulator, partial, tree));
+  if (partial.segments) accumulator.RaiseSegments(partial.segments->num_segments);
+  TDREDUCE_ASSIGN_OR_RETURN(const std::vector<Accumulator::Piece> pieces,
+                            accumulator.Join(tree, partial.weighted));
+  int64_t bytes = 0;
+  for (const Accumulator::Piece& piece : pieces) {
+    for (const Accumulator::State& state : piece.leaf->states) bytes += state.missing_bytes();
+  }
+  TDREDUCE_RETURN_IF_ERROR(host_.Admit(bytes, {}));
+  return MergeStates(partial, tree, pieces, accumulator);
+}
+
+absl::StatusOr<Accumulator*> PartialMerger::Finish() {
+  if (!accumulator_) return Invalid("the request has no partials; expected at least one");
+  for (int32_t node = 0; node < accumulator_->input().size(); ++node) {
+    Accumulator::Leaf& leaf = accumulator_->leaf(node);
+    for (Accumulator::State& state : leaf.states) {
+      TDREDUCE_RETURN_IF_ERROR(accumulator_->Update(leaf, state));
     }
   }
-  Accumulator::Options options{std::move(reductions), partials.front().segments, dim};
-  if (dim < 0) return Invalid("dim is ", dim, "; expected 0 or more");
-  if (dim != 0 && options.segments) {
-    return Invalid("dim is ", dim, ", but partials of segments are joined along their axis");
-  }
-  for (size_t i = 0; i < partials.size() && options.segments; ++i) {
-    const int64_t count = partials[i].segments ? partials[i].segments->num_segments : 0;
-    if (count < 0) return WithinPartial(i, Invalid("num_segments is ", count));
-    options.segments->num_segments = std::max(options.segments->num_segments, count);
-  }
-  absl::StatusOr<Accumulator> accumulator = Accumulator::Make(std::move(options), host);
-  if (!accumulator.ok()) return WithinPartial(0, accumulator.status());
-
-  // Positions depend on the size of the whole, so all are joined before any is merged.
-  std::vector<JoinedPartial> all;
-  all.reserve(partials.size());
-  for (const Partial& partial : partials) {
-    TDREDUCE_RETURN_IF_ERROR(host.cancellation().Check());
-    absl::StatusOr<JoinedPartial> joined = Join(partial, *accumulator);
-    if (!joined.ok()) return WithinPartial(all.size(), joined.status());
-    all.push_back(*std::move(joined));
-  }
-  for (size_t i = 0; i < partials.size(); ++i) {
-    const absl::Status status = MergeStates(partials[i], all[i], *accumulator);
-    if (!status.ok()) return WithinPartial(i, status);
-  }
-  return accumulator;
+  return &*accumulator_;
 }
 
 }  // namespace tdreduce

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
+#include <utility>
 
 #include "engine/support/status.h"
 
@@ -11,40 +12,34 @@ namespace {
 
 int64_t RowBytes(const Tensor& tensor) { return tensor.bytes() / tensor.shape[0]; }
 
-// Calls `visit` for each tensor of the first Rows, with the same tensor of the others.
-template <class Visitor, class First, class... Others>
-void ForEachTensor(Visitor visit, First& first, Others&... others) {
-  visit(first.elements, others.elements...);
-  if (first.mask) visit(*first.mask, *others.mask...);
-  if (first.weights) visit(*first.weights, *others.weights...);
-}
-
 }  // namespace
 
-int64_t Rows::bytes() const {
-  int64_t row_bytes = 0;
-  ForEachTensor([&](const Tensor& tensor) { row_bytes += RowBytes(tensor); }, *this);
-  return count() * row_bytes;
+RowBatch::RowBatch(const Rows& like, int64_t pieces)
+    : room_{like.elements, like.mask, like.weights}, max_count_(pieces * like.count()) {
+  const auto clear = [](Tensor& tensor) {
+    tensor = {tensor.dtype, tensor.shape};
+    tensor.shape[0] = 0;
+  };
+  VisitTensors(clear, room_);
 }
 
-absl::StatusOr<RowBatch> RowBatch::Make(const Rows& like, int64_t pieces, AccumulatorHost& host) {
-  RowBatch batch;
-  batch.room_ = like;
+absl::Status RowBatch::Grow(int64_t count, AccumulatorHost& host) {
+  const auto old_memory = std::exchange(room_.memory, {});
   absl::Status status;
-  const auto allocate = [&](Tensor& tensor) {
+  const auto grow = [&](Tensor& tensor) {
+    tensor.shape[0] = count;
+    const absl::StatusOr<SharedBlock> block = status.ok() ? host.Lend(tensor.bytes()) : status;
+    status = block.status();
     if (!status.ok()) return;
-    tensor.shape[0] = pieces * like.count();
-    const absl::StatusOr<std::byte*> memory = host.Allocate(tensor.bytes(), Lifetime::kCall);
-    status = memory.status();
-    tensor.data = memory.value_or(nullptr);
+    if (!empty()) std::memcpy(block->get(), tensor.data, count_ * RowBytes(tensor));
+    tensor.data = room_.memory.emplace_back(*block).get();
   };
-  ForEachTensor(allocate, batch.room_);
-  TDREDUCE_RETURN_IF_ERROR(status);
-  return batch;
+  VisitTensors(grow, room_);
+  return status;
 }
 
 bool RowBatch::Suits(const Rows& rows) const {
-  if (rows.count() > room_.count() / 2 || rows.mask.has_value() != room_.mask.has_value() ||
+  if (rows.count() > max_count_ / 2 || rows.mask.has_value() != room_.mask.has_value() ||
       rows.weights.has_value() != room_.weights.has_value()) {
     return false;
   }
@@ -53,11 +48,14 @@ bool RowBatch::Suits(const Rows& rows) const {
     alike &= ours.dtype == theirs.dtype &&
              std::equal(ours.shape.begin() + 1, ours.shape.end(), theirs.shape.begin() + 1);
   };
-  ForEachTensor(compare, room_, rows);
+  VisitTensors(compare, room_, rows);
   return alike;
 }
 
-void RowBatch::Append(const Rows& rows) {
+absl::Status RowBatch::Append(const Rows& rows, AccumulatorHost& host) {
+  if (const int64_t count = count_ + rows.count(); count > room_.count()) {
+    TDREDUCE_RETURN_IF_ERROR(Grow(std::min(2 * count, max_count_), host));
+  }
   if (empty()) room_.offset = rows.offset;
   const auto copy = [&](const Tensor& ours, const Tensor& theirs) {
     auto* to = static_cast<std::byte*>(const_cast<void*>(ours.data)) + count_ * RowBytes(ours);
@@ -66,13 +64,14 @@ void RowBatch::Append(const Rows& rows) {
       std::memcpy(to, theirs.data, bytes);
     }
   };
-  ForEachTensor(copy, room_, rows);
+  VisitTensors(copy, room_, rows);
   count_ += rows.count();
+  return absl::OkStatus();
 }
 
 Rows RowBatch::Take() {
   Rows rows = room_;
-  ForEachTensor([&](Tensor& tensor) { tensor.shape[0] = count_; }, rows);
+  VisitTensors([&](Tensor& tensor) { tensor.shape[0] = count_; }, rows);
   count_ = 0;
   return rows;
 }

@@ -1,31 +1,32 @@
 #include "engine/partial/stream_accumulator.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "engine/partial/fold.h"
-#include "engine/stats/families.h"
 #include "engine/support/status.h"
 #include "engine/tensor/validate.h"
 
 namespace tdreduce {
 namespace {
 
-// A fold is worth its cost with this many bytes of a leaf, and this many more for each of state.
+using Leaf = Accumulator::Leaf;
+
+// A fold is worth its cost with this many bytes of a leaf, and this many more for each cell.
 constexpr int64_t kWorthwhileBytes = 32 << 10;
-constexpr int64_t kWorthwhileBytesPerStateByte = 16;
+constexpr int64_t kWorthwhileBytesPerCell = 768;
+// Rows are deferred up to the size of the smallest state. For fewer cells that would save nothing.
+constexpr int64_t kDeferredBytesPerCell = 16;
+constexpr int64_t kMinDeferredCells = 256;
 
 // How many pieces like this one, which has elements, a batch should take.
-int64_t WorthwhilePieces(const Accumulator::Leaf& leaf, const Tensor& piece) {
-  if (leaf.states.empty()) return 0;
-  int64_t bytes = kWorthwhileBytes;
-  for (const Accumulator::State& state : leaf.states) {
-    bytes += kWorthwhileBytesPerStateByte * state.array.cells() *
-             StateBytes(state.array.statistic().family);
-  }
-  return bytes / piece.bytes();
+int64_t WorthwhilePieces(const Tensor& piece, DimSet dims) {
+  return (kWorthwhileBytes + kWorthwhileBytesPerCell * MakeLayout(piece.shape, dims).cells) /
+         piece.bytes();
+}
+
+bool HasQuantile(const Leaf& leaf) {
+  return std::ranges::any_of(leaf.uses, [](const Accumulator::Use& use) { return use.state < 0; });
 }
 
 }  // namespace
@@ -44,16 +45,8 @@ absl::Status StreamAccumulator::ReserveHistory() {
   return more > 0 ? accumulator_.host().Reserve(more, Lifetime::kCall) : absl::OkStatus();
 }
 
-absl::Status StreamAccumulator::Outline(const Value& input, const Weighting& weighting) {
-  TDREDUCE_RETURN_IF_ERROR(ValidateValue(input));
-  InputTree tree(input);
-  TDREDUCE_RETURN_IF_ERROR(accumulator_.input().CheckContinues(tree));
-  TDREDUCE_RETURN_IF_ERROR(
-      AlignWeighting(tree, weighting, {accumulator_.reductions(), nullptr, &history_}).status());
-  return ReserveHistory();
-}
-
 absl::Status StreamAccumulator::Add(const Value& input, const Weighting& weighting) {
+  AccumulatorHost& host = accumulator_.host();
   TDREDUCE_RETURN_IF_ERROR(ValidateValue(input));
   InputTree tree(input);
   TDREDUCE_ASSIGN_OR_RETURN(const std::vector<Accumulator::Piece> pieces,
@@ -62,89 +55,178 @@ absl::Status StreamAccumulator::Add(const Value& input, const Weighting& weighti
   Fold fold(accumulator_);
   TDREDUCE_RETURN_IF_ERROR(fold.SetWeighting(tree, weighting, &history_));
   TDREDUCE_RETURN_IF_ERROR(ReserveHistory());
-  TDREDUCE_RETURN_IF_ERROR(
-      accumulator_.host().Reserve(std::ssize(pieces) * int64_t{sizeof(Rows)}, Lifetime::kPiece));
-  std::vector<Rows> rows;
-  rows.reserve(pieces.size());
-  for (const Accumulator::Piece& piece : pieces) {
-    TDREDUCE_ASSIGN_OR_RETURN(rows.emplace_back(), fold.RowsOf(piece));
-  }
-  TDREDUCE_RETURN_IF_ERROR(OpenBatches(pieces, rows));
 
-  std::vector<size_t> batched;
-  for (size_t i = 0; i < pieces.size(); ++i) {
-    if (rows[i].elements.elements() == 0) continue;
-    RowBatch* const batch = batches_[pieces[i].leaf->node].get();
-    const bool joins = batch != nullptr && batch->Suits(rows[i]);
-    if (batch != nullptr && !batch->empty() && !(joins && batch->HasRoomFor(rows[i]))) {
-      TDREDUCE_RETURN_IF_ERROR(fold.Add(*pieces[i].leaf, batch->Take()));
+  TDREDUCE_RETURN_IF_ERROR(
+      host.Reserve(std::ssize(pieces) * int64_t{sizeof(Arrival)}, Lifetime::kPiece));
+  std::vector<Arrival> arrivals;
+  arrivals.reserve(pieces.size());
+  for (const Accumulator::Piece& piece : pieces) {
+    TDREDUCE_ASSIGN_OR_RETURN(Rows rows, fold.RowsOf(piece));
+    if (rows.elements.elements() > 0) arrivals.push_back({piece, std::move(rows)});
+  }
+  TDREDUCE_RETURN_IF_ERROR(OpenBatches(arrivals, weighting));
+  for (Arrival& arrival : arrivals) {
+    for (const DimSet dims : arrival.piece.leaf->StateDims()) {
+      arrival.routes.emplace_back(dims, RouteOf(arrival, dims));
     }
-    if (joins) {
-      batched.push_back(i);
-    } else {
-      TDREDUCE_RETURN_IF_ERROR(fold.Add(pieces[i]));
+    if (host.with_elements() && HasQuantile(*arrival.piece.leaf)) {
+      held_bytes_ += arrival.rows.elements.bytes();
     }
   }
-  TDREDUCE_RETURN_IF_ERROR(fold.Run());
-  for (const size_t i : batched) batches_[pieces[i].leaf->node]->Append(rows[i]);
-  return Hold(pieces, rows);
+  TDREDUCE_RETURN_IF_ERROR(Admit(arrivals));
+  TDREDUCE_RETURN_IF_ERROR(FoldWhatWaits(arrivals));
+  TDREDUCE_RETURN_IF_ERROR(CopyWhatIsKept(arrivals));
+
+  for (const auto& [piece, rows, routes] : arrivals) {
+    Leaf& leaf = *piece.leaf;
+    const bool was_read = tree[piece.node].tensor->data == nullptr && !rows.memory.empty();
+    for (const auto& [dims, route] : routes) {
+      const Accumulator::States states = leaf.StatesOver(dims);
+      switch (route) {
+        case Route::kDefer:
+          TDREDUCE_RETURN_IF_ERROR(
+              host.Reserve(std::ssize(states) * 2 * int64_t{sizeof(Rows)}, Lifetime::kCall));
+          for (Accumulator::State* state : states) state->deferred.push_back(rows);
+          break;
+        case Route::kBatch:
+          TDREDUCE_RETURN_IF_ERROR(BatchOf(leaf, dims)->Append(rows, host));
+          break;
+        case Route::kFold:
+          TDREDUCE_RETURN_IF_ERROR(was_read ? fold.Add(leaf, states, rows)
+                                            : fold.Add(piece, states));
+          break;
+      }
+    }
+  }
+  return fold.Run();
 }
 
-// Only a leaf that has come before gets a batch: in a checkpoint, most come once.
-absl::Status StreamAccumulator::OpenBatches(Pieces pieces, std::span<const Rows> rows) {
+// Only a leaf that has come before gets batches: in a checkpoint, most come once. Its share is the
+// most that any op could want, even if none selects it.
+absl::Status StreamAccumulator::OpenBatches(std::span<const Arrival> arrivals,
+                                            const Weighting& weighting) {
   if (spare_batch_bytes_ == 0) return absl::OkStatus();
-  const auto wanted = [&](size_t i) -> int64_t {
-    const bool opens = rows[i].offset > 0 && batches_[pieces[i].leaf->node] == nullptr;
-    const Tensor& elements = rows[i].elements;
-    return opens && elements.elements() > 0 ? WorthwhilePieces(*pieces[i].leaf, elements) : 0;
+  const auto most_wanted = [&](const Arrival& arrival) -> int64_t {
+    const bool opens = arrival.rows.offset > 0 && !batches_[arrival.piece.leaf->node].opened;
+    return opens ? WorthwhilePieces(arrival.rows.elements, FirstDims(1)) : 0;
+  };
+  const auto most_bytes = [&](const Arrival& arrival) {
+    const Tensor& elements = arrival.rows.elements;
+    return elements.bytes() +
+           elements.elements() * ((weighting.mask ? 1 : 0) + (weighting.weights ? kWordBytes : 0));
   };
   int64_t bytes = 0;
-  for (size_t i = 0; i < pieces.size(); ++i) bytes += wanted(i) >= 2 ? rows[i].bytes() : 0;
+  for (const Arrival& arrival : arrivals) {
+    if (most_wanted(arrival) < 2) continue;
+    bytes += most_bytes(arrival);
+    if (bytes > spare_batch_bytes_ / 2) return absl::OkStatus();
+  }
   const int64_t affordable = bytes == 0 ? 0 : spare_batch_bytes_ / bytes;
-  for (size_t i = 0; i < pieces.size() && affordable >= 2; ++i) {
-    const int64_t count = std::min(wanted(i), affordable);
-    if (count < 2) continue;
-    TDREDUCE_RETURN_IF_ERROR(accumulator_.host().Reserve(sizeof(RowBatch), Lifetime::kCall));
-    TDREDUCE_ASSIGN_OR_RETURN(RowBatch batch, RowBatch::Make(rows[i], count, accumulator_.host()));
-    batches_[pieces[i].leaf->node] = std::make_unique<RowBatch>(std::move(batch));
-    spare_batch_bytes_ -= count * rows[i].bytes();
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<const void*> StreamAccumulator::Keep(const Tensor& tensor) {
-  held_bytes_ += tensor.bytes();
-  TDREDUCE_ASSIGN_OR_RETURN(std::byte* const copy,
-                            accumulator_.host().Allocate(tensor.bytes(), Lifetime::kCall));
-  return std::memcpy(copy, tensor.data, tensor.bytes());
-}
-
-absl::Status StreamAccumulator::Hold(Pieces pieces, std::span<const Rows> rows) {
-  if (!accumulator_.host().with_elements()) return absl::OkStatus();
-  absl::flat_hash_map<std::pair<const void*, int64_t>, const void*> masks;  // Leaves may share one.
-  for (size_t i = 0; i < pieces.size(); ++i) {
-    Accumulator::Leaf& leaf = *pieces[i].leaf;
-    const bool needed = std::ranges::any_of(leaf.uses, [](auto& use) { return use.state < 0; });
-    if (!needed || rows[i].elements.elements() == 0) continue;
-    TDREDUCE_RETURN_IF_ERROR(accumulator_.host().Reserve(2 * sizeof(Rows), Lifetime::kCall));
-    Rows& held = leaf.held.emplace_back(Rows{rows[i].elements, rows[i].mask});
-    TDREDUCE_ASSIGN_OR_RETURN(held.elements.data, Keep(held.elements));
-    if (!held.mask) continue;
-    const void*& copy = masks[{held.mask->data, held.mask->bytes()}];
-    if (copy == nullptr) {
-      TDREDUCE_ASSIGN_OR_RETURN(copy, Keep(*held.mask));
+  for (const Arrival& arrival : arrivals) {
+    const int64_t share = std::min(most_wanted(arrival), affordable);
+    if (share < 2) continue;
+    spare_batch_bytes_ -= share * most_bytes(arrival);
+    Batches& batches = batches_[arrival.piece.leaf->node];
+    batches.opened = true;
+    for (const DimSet dims : arrival.piece.leaf->StateDims()) {
+      const int64_t count = std::min(share, WorthwhilePieces(arrival.rows.elements, dims));
+      if (count < 2) continue;
+      TDREDUCE_RETURN_IF_ERROR(accumulator_.host().Reserve(2 * sizeof(RowBatch), Lifetime::kCall));
+      batches.by_dims.emplace_back(dims, RowBatch(arrival.rows, count));
     }
-    held.mask->data = copy;
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<const Accumulator*> StreamAccumulator::Finish() {
+RowBatch* StreamAccumulator::BatchOf(const Leaf& leaf, DimSet dims) {
+  for (auto& [its_dims, batch] : batches_[leaf.node].by_dims) {
+    if (its_dims == dims) return &batch;
+  }
+  return nullptr;
+}
+
+StreamAccumulator::Route StreamAccumulator::RouteOf(const Arrival& arrival, DimSet dims) {
+  if (!accumulator_.host().with_elements()) return Route::kFold;
+  Leaf& leaf = *arrival.piece.leaf;
+  // The joined shape only grows, so once rows are not deferred, no later ones are.
+  const Tensor so_far{arrival.rows.elements.dtype, accumulator_.input()[leaf.node].shape};
+  const int64_t cells = MakeLayout(so_far.shape, dims).cells;
+  if (cells >= kMinDeferredCells && so_far.bytes() <= kDeferredBytesPerCell * cells) {
+    return Route::kDefer;
+  }
+  const RowBatch* const batch = BatchOf(leaf, dims);
+  return batch != nullptr && batch->Suits(arrival.rows) ? Route::kBatch : Route::kFold;
+}
+
+bool StreamAccumulator::Arrival::Takes(Route route) const {
+  return std::ranges::any_of(routes, [&](const auto& each) { return each.second == route; });
+}
+
+// A batch makes its own copy, but only of what is in memory.
+bool StreamAccumulator::Arrival::IsCopied() const {
+  return Takes(Route::kDefer) || (Takes(Route::kBatch) && !rows.in_memory());
+}
+
+// States that take the place of deferred rows are left out, since those are freed leaf by leaf.
+absl::Status StreamAccumulator::Admit(std::span<const Arrival> arrivals) {
+  int64_t bytes = 0;
+  PieceLoad load;
+  for (const Arrival& arrival : arrivals) {
+    Leaf& leaf = *arrival.piece.leaf;
+    if (arrival.IsCopied() || HasQuantile(leaf)) bytes += arrival.rows.elements.bytes();
+    for (const auto& [dims, route] : arrival.routes) {
+      const Accumulator::States states = leaf.StatesOver(dims);
+      AddLoad(arrival.rows.elements, states, load);
+      if (route == Route::kDefer || !states.front()->deferred.empty()) continue;
+      for (const Accumulator::State* state : states) bytes += state->missing_bytes();
+    }
+  }
+  return accumulator_.host().Admit(bytes, load);
+}
+
+// Earlier rows reach the states first.
+absl::Status StreamAccumulator::FoldWhatWaits(std::span<const Arrival> arrivals) {
+  Fold fold(accumulator_);
+  for (const auto& [piece, rows, routes] : arrivals) {
+    for (const auto& [dims, route] : routes) {
+      if (route == Route::kDefer) continue;
+      const Accumulator::States states = piece.leaf->StatesOver(dims);
+      TDREDUCE_RETURN_IF_ERROR(FoldDeferred(accumulator_, *piece.leaf, states));
+      RowBatch* const batch = BatchOf(*piece.leaf, dims);
+      if (batch == nullptr || batch->empty()) continue;
+      if (route == Route::kBatch && batch->HasRoomFor(rows)) continue;
+      TDREDUCE_RETURN_IF_ERROR(fold.Add(*piece.leaf, states, batch->Take()));
+    }
+  }
+  return fold.Run();
+}
+
+absl::Status StreamAccumulator::CopyWhatIsKept(std::span<Arrival> arrivals) {
+  AccumulatorHost& host = accumulator_.host();
+  if (!host.with_elements()) return absl::OkStatus();
+  RowCopier copier(host);
+  for (Arrival& arrival : arrivals) {
+    Rows& rows = arrival.rows;
+    Leaf& leaf = *arrival.piece.leaf;
+    const bool held = HasQuantile(leaf);
+    if (!held && !arrival.IsCopied()) continue;
+    TDREDUCE_RETURN_IF_ERROR(copier.Add(rows, /*with_weights=*/arrival.IsCopied()));
+    if (!held) continue;
+    TDREDUCE_RETURN_IF_ERROR(host.Reserve(2 * sizeof(Rows), Lifetime::kCall));
+    leaf.held.emplace_back(rows).weights.reset();
+  }
+  return copier.Copy();
+}
+
+absl::StatusOr<Accumulator*> StreamAccumulator::Finish() {
   if (batches_.empty()) return Invalid("the stream is empty; expected at least one chunk");
   Fold fold(accumulator_);
   for (int32_t node = 0; node < std::ssize(batches_); ++node) {
-    if (batches_[node] == nullptr || batches_[node]->empty()) continue;
-    TDREDUCE_RETURN_IF_ERROR(fold.Add(accumulator_.leaf(node), batches_[node]->Take()));
+    Leaf& leaf = accumulator_.leaf(node);
+    for (auto& [dims, batch] : batches_[node].by_dims) {
+      if (batch.empty()) continue;
+      TDREDUCE_RETURN_IF_ERROR(fold.Add(leaf, leaf.StatesOver(dims), batch.Take()));
+    }
   }
   TDREDUCE_RETURN_IF_ERROR(fold.Run());
   return &accumulator_;

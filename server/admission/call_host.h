@@ -19,8 +19,6 @@ class CallHost : public core::Host {
 
   // All that is reserved and allocated now, the messages that the transport holds included.
   virtual int64_t held_bytes() const = 0;
-  // Gives back part of what was reserved for Lifetime::kCall.
-  virtual void Release(int64_t bytes) = 0;
   // Frees all that was reserved or allocated for Lifetime::kPiece, as the handler's return does.
   // The rest lasts until the last message has been sent.
   virtual void EndPiece() = 0;

@@ -26,6 +26,7 @@ namespace tdreduce::server {
 struct CallLimits {
   int64_t max_message_bytes = 0;
   int64_t max_memory_bytes = 0;
+  core::Tiling tiling;
 };
 
 struct Call {

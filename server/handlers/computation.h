@@ -1,94 +1,103 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
+#include <limits>
 #include <span>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/plan/plan.h"
+#include "engine/core/call.h"
+#include "engine/core/context.h"
 #include "proto/codec/envelope.h"
 #include "proto/codec/values.h"
 #include "server/handlers/call.h"
-#include "tdreduce/partial.h"
+#include "server/handlers/peer_sink.h"
+#include "server/handlers/peer_source.h"
+#include "server/handlers/request_reader.h"
+#include "server/handlers/results.h"
 #include "tdreduce/v1/service.pb.h"
 
 namespace tdreduce::server {
 
-// Room in a reply for the metrics.
-inline constexpr int64_t kMetricsBytes = 1024;
+// The client of a Compute call, as the core sees it.
+struct Peer {
+  Peer(Call& call, MessageStream& messages) : source(call, messages), sink(call, messages) {}
 
-void WriteMetrics(int64_t input_bytes, int64_t output_bytes, const Report& report,
-                  const CallRecord& record, v1::Metrics& metrics);
+  PeerSource source;
+  PeerSink sink;
+};
 
-// What every computing RPC does around its planner: it reads Values, follows the CallOptions, and
-// answers with Results and Metrics.
-class Computation {
+// What every computing RPC does around the core: it follows the CallOptions, adds the cost of the
+// reply to the core's estimates, and writes the outcome and the metrics.
+class Computation final : private core::Host {
  public:
-  template <class Request>
-  Computation(Call& call, const codec::Envelope<Request>& request)
-      : Computation(call, request.message.options(), request.payloads) {}
-  Computation(Call& call, const v1::CallOptions& options, const codec::Payloads& payloads)
-      : call_(call), options_(options), payloads_(&payloads) {}
+  // `peer` is null if the results go in one reply. The arguments must outlive the computation.
+  Computation(Call& call, const v1::CallOptions& options, Peer* peer = nullptr);
+  Computation(const Computation&) = delete;
+  Computation& operator=(const Computation&) = delete;
 
-  const v1::CallOptions& options() const { return options_; }
+  core::Context& context() { return context_; }
+  PeerSource* source() const { return peer_ != nullptr ? &peer_->source : nullptr; }
+  PeerSink* sink() const { return peer_ != nullptr ? &peer_->sink : nullptr; }
 
-  // Turns to the next message of a stream.
-  void ReadFrom(const codec::Payloads& payloads) { payloads_ = &payloads; }
-
-  // The tensors live until the handler returns. `field` names any but the main input in errors.
-  absl::StatusOr<Value> Read(const v1::Value& proto, std::string_view field = {});
-  absl::StatusOr<Tensor> ReadIndex(const v1::Tensor& proto);
-  absl::StatusOr<Partial> ReadPartial(const v1::Partial& proto);
-
-  template <class Request>
-  absl::StatusOr<Weighting> ReadWeighting(const Request& request) {
-    Weighting weighting;
-    if (request.has_mask()) {
-      TDREDUCE_ASSIGN_OR_RETURN(weighting.mask, Read(request.mask(), "mask"));
-    }
-    if (request.has_weights()) {
-      TDREDUCE_ASSIGN_OR_RETURN(weighting.weights, Read(request.weights(), "weights"));
-    }
-    return weighting;
+  // Reads a request or a chunk, and turns the peer to its tensors.
+  template <class Proto>
+  absl::StatusOr<core::Request> Read(const Proto& proto, const codec::Payloads& payloads) {
+    RequestReader reader(payloads, call_.host, peer_ != nullptr || context_.validate_only);
+    TDREDUCE_ASSIGN_OR_RETURN(core::Request request, reader.Read(proto));
+    saw_lists_ |= reader.saw_lists();
+    if (peer_ != nullptr) peer_->source.Begin(request);
+    return request;
   }
+  absl::StatusOr<Partial> ReadPartial(const v1::Partial& proto, const codec::Payloads& payloads);
 
-  // Returns what the planner takes its memory from. The call counts as these reductions in the
-  // metrics.
-  absl::StatusOr<Reserve> StartPlanning(std::span<const Reduction> reductions);
+  // Runs the request. With `return_layouts` it adds those to `layouts`, if there is such a field.
+  using Layouts = google::protobuf::RepeatedPtrField<v1::LeafLayout>;
+  absl::StatusOr<core::Outcome> Run(core::Request request, Layouts* layouts);
 
+  // For the metrics: the call counts as these reductions, and the time since the last phase as
+  // computing.
+  void CountOps(std::span<const Reduction> reductions);
+  void CountComputing() { computing_seconds_ += call_.stopwatch.Lap(); }
+
+  // Fills the response of a unary call or of ReduceStream, or a Summary.
   template <class Response>
-  absl::Status Run(Plan& plan, codec::Envelope<Response>& response) {
-    return Run(plan, response, [&](size_t) { return response.message.add_results(); });
-  }
-
-  // `place_of(i)` adds the message for result i to the response.
-  template <class Response, class PlaceOf>
-  absl::Status Run(Plan& plan, codec::Envelope<Response>& response, PlaceOf place_of) {
-    TDREDUCE_RETURN_IF_ERROR(Execute(plan, *response.message.mutable_metrics()));
-    for (size_t i = 0; const Result& result : plan.results) {
-      WriteResult(result, *place_of(i++), response.payloads);
+  absl::Status Answer(const core::Outcome& outcome, Response& response, codec::Payloads& payloads) {
+    if constexpr (requires { response.partial(); }) {
+      if (outcome.partial) {
+        TDREDUCE_RETURN_IF_ERROR(
+            WritePartial(*outcome.partial, *response.mutable_partial(), payloads));
+      }
     }
+    if constexpr (requires { response.results(); }) {
+      WriteResults(outcome.results, first_gradient_, ReplyForm(), response, payloads);
+    }
+    Conclude(outcome, *response.mutable_metrics());
     return absl::OkStatus();
   }
 
-  // The steps of answering, for results that are not computed by Run.
-  codec::Form ReplyForm() const;
-  absl::StatusOr<int64_t> ReplyMemory(const Plan& plan) const;
-  void WriteResult(const Result& result, v1::Result& proto, codec::Payloads& payloads) const;
-
  private:
-  template <class Reading>
-  auto WithReader(Reading read);
-  absl::Status CheckFits(const Plan& plan, int64_t workspace_bytes) const;
-  absl::Status ReservePlan(int64_t bytes);
-  absl::Status Execute(Plan& plan, v1::Metrics& metrics);
+  absl::Status Reserve(int64_t bytes, Lifetime lifetime) override;
+  void Release(int64_t bytes) override { call_.host.Release(bytes); }
+  absl::StatusOr<std::byte*> Allocate(int64_t bytes, Lifetime lifetime) override;
+  absl::Status Admit(const core::Estimate& estimate) override;
+  absl::Status BeforeRun(double work) override { return call_.host.BeforeRun(work); }
+
+  codec::Form ReplyForm() const;
+  int64_t max_reply_bytes() const;
+  absl::StatusOr<int64_t> ReplyMemory(std::span<const Result> results) const;
+  absl::Status WritePartial(const Partial& partial, v1::Partial& proto, codec::Payloads& payloads);
+  void Conclude(const core::Outcome& outcome, v1::Metrics& metrics);
 
   Call& call_;
   const v1::CallOptions& options_;
-  const codec::Payloads* payloads_;
+  Peer* const peer_;
+  core::Context context_;
   bool saw_lists_ = false;
-  int64_t plan_bytes_ = 0;
+  size_t first_gradient_ = std::numeric_limits<size_t>::max();
   std::vector<Op> ops_;
+  double computing_seconds_ = 0;
 };
 
 }  // namespace tdreduce::server

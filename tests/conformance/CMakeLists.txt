@@ -19,7 +19,7 @@ add_library(tdreduce_conformance OBJECT
   stages_test.cc
   suite.cc
   weighting_test.cc)
-target_link_libraries(tdreduce_conformance PUBLIC tdreduce_testing)
+target_link_libraries(tdreduce_conformance PUBLIC tdreduce_core tdreduce_testing)
 target_compile_options(tdreduce_conformance PRIVATE -O0)
 tdreduce_compile_in_batches(tdreduce_testing tdreduce_conformance)
 # It uses the names of Opcode unqualified, and its neighbours those of Function.

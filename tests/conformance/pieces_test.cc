@@ -5,9 +5,8 @@
 #include <deque>
 #include <random>
 
-#include "engine/partial/answers.h"
-#include "engine/partial/fold.h"
-#include "engine/partial/merge.h"
+#include "engine/core/accumulation.h"
+#include "engine/core/merge.h"
 #include "engine/partial/stream_accumulator.h"
 #include "engine/plan/program_builder.h"
 #include "engine/support/status.h"
@@ -22,57 +21,82 @@ using Random = std::mt19937_64;
 
 int64_t Below(int64_t bound, Random& random) { return static_cast<int64_t>(random() % bound); }
 
-class Host final : public AccumulatorHost {
+class BorrowedBackend final : public Backend {
  public:
-  explicit Host(Backend& backend) : backend_(backend) {}
+  explicit BorrowedBackend(Backend& backend) : backend_(backend) {}
 
-  bool with_elements() const override { return true; }
-  const Cancellation& cancellation() const override { return cancellation_; }
-  absl::Status Reserve(int64_t, Lifetime) override { return absl::OkStatus(); }
-
-  absl::StatusOr<std::byte*> Allocate(int64_t bytes, Lifetime lifetime) override {
-    auto& blocks = lifetime == Lifetime::kPiece ? piece_blocks_ : call_blocks_;
-    blocks.push_back(pool_.Allocate(bytes).value());
-    return static_cast<std::byte*>(std::memset(blocks.back().data(), 0xA5, bytes));
+  DeviceInfo Describe() const override { return backend_.Describe(); }
+  absl::StatusOr<std::unique_ptr<Executable>> Prepare(const Program& program) override {
+    return backend_.Prepare(program);
   }
-
-  absl::StatusOr<const std::byte*> Run(const Program& program) override {
-    ++runs;
-    TDREDUCE_ASSIGN_OR_RETURN(const auto executable, backend_.Prepare(program));
-    std::byte* const workspace = *Allocate(executable->workspace().host_bytes, Lifetime::kPiece);
-    std::byte* const outputs = *Allocate(program.output_block_bytes, Lifetime::kPiece);
-    TDREDUCE_RETURN_IF_ERROR(executable->Run(workspace, outputs, cancellation_).status());
-    return outputs;
-  }
-
-  void EndPiece() { piece_blocks_.clear(); }
-
-  // The leaves of all results, in order.
-  std::vector<Array> Results(const Accumulator& accumulator) {
-    Plan plan = PlanResults(accumulator).value();
-    std::byte* const block = *Allocate(plan.program.output_block_bytes, Lifetime::kCall);
-    EXPECT_EQ(WriteResults(accumulator, plan, block), absl::OkStatus());
-    plan.BindResults(block);
-    std::vector<Array> leaves;
-    for (const Result& result : plan.results) {
-      ForEachLeaf(result.value, [&](const Tensor& leaf) { leaves.emplace_back(leaf); });
-    }
-    return leaves;
-  }
-
-  Partial PartialOf(const Value& input, const std::vector<Reduction>& reductions,
-                    const Weighting& weighting = {}, const Segments* segments = nullptr) {
-    return ExportPartial(Accumulate(input, reductions, weighting, segments, *this).value()).value();
-  }
-
-  int runs = 0;
 
  private:
   Backend& backend_;
+};
+
+// The leaves of all results, in order.
+std::vector<Array> LeavesOf(const core::Outcome& outcome) {
+  std::vector<Array> leaves;
+  for (const Result& result : outcome.results) {
+    ForEachLeaf(result.value, [&](const Tensor& leaf) { leaves.emplace_back(leaf); });
+  }
+  return leaves;
+}
+
+// The core on one backend.
+class Host final : public core::Host {
+ public:
+  explicit Host(Backend& backend, const core::Tiling& tiling = {})
+      : engine_({.max_idle_pool_bytes = 0}, std::make_unique<BorrowedBackend>(backend), nullptr),
+        context_{engine_, *this, cancellation_, int64_t{1} << 30, Device::kCpu, false, tiling} {}
+
+  absl::Status Reserve(int64_t bytes, Lifetime lifetime) override {
+    if (lifetime == Lifetime::kCall) held_bytes += bytes;
+    peak_bytes = std::max(peak_bytes, held_bytes);
+    return absl::OkStatus();
+  }
+  void Release(int64_t bytes) override { held_bytes -= bytes; }
+  absl::StatusOr<std::byte*> Allocate(int64_t bytes, Lifetime) override {
+    blocks_.push_back(engine_.pool().Allocate(bytes).value());
+    return static_cast<std::byte*>(std::memset(blocks_.back().data(), 0xA5, bytes));
+  }
+  absl::Status Admit(const core::Estimate&) override { return absl::OkStatus(); }
+  absl::Status BeforeRun(double) override {
+    ++runs;
+    return absl::OkStatus();
+  }
+
+  StreamAccumulator Stream(const std::vector<Reduction>& reductions, int64_t batch_bytes) {
+    return StreamAccumulator::Make(reductions, batch_bytes, accumulation_).value();
+  }
+  std::vector<Array> Results(StreamAccumulator& stream) {
+    return LeavesOf(accumulation_.AnswerWithResults(*stream.Finish().value(), nullptr).value());
+  }
+
+  Partial PartialOf(const Value& input, const std::vector<Reduction>& reductions,
+                    const Weighting& weighting = {}, std::optional<Segments> segments = {}) {
+    const core::ReduceRequest request{input, weighting, std::move(segments), reductions, true};
+    return *core::Compute(request, nullptr, nullptr, context_).value().partial;
+  }
+  core::Outcome Merge(std::span<const Partial> partials, int64_t dim, bool return_partial) {
+    core::Merger merger(dim, {}, return_partial, context_);
+    for (const Partial& partial : partials) EXPECT_EQ(merger.Add(partial), absl::OkStatus());
+    return merger.Finish(nullptr).value();
+  }
+  std::vector<Array> Results(std::span<const Partial> partials) {
+    return LeavesOf(Merge(partials, 0, /*return_partial=*/false));
+  }
+
+  int runs = 0;
+  int64_t held_bytes = 0;
+  int64_t peak_bytes = 0;
+
+ private:
+  Engine engine_;
   Cancellation cancellation_;
-  HostPool pool_{0};
-  std::vector<HostPool::Buffer> piece_blocks_;
-  std::vector<HostPool::Buffer> call_blocks_;
+  core::Context context_;
+  core::Accumulation accumulation_{context_, /*with_elements=*/true};
+  std::vector<HostPool::Buffer> blocks_;
 };
 
 Array Slice(const Array& array, int64_t dim, int64_t begin, int64_t end) {
@@ -216,8 +240,7 @@ Problem RandomProblem(Random& random) {
 // After a first chunk that gives the order of the keys, each leaf goes at its own pace.
 std::vector<Array> Streamed(Host& host, const Problem& problem, int64_t most_rows, Random& random) {
   const Data& data = problem.data;
-  StreamAccumulator stream =
-      StreamAccumulator::Make(problem.reductions, Below(2, random) << 20, host).value();
+  StreamAccumulator stream = host.Stream(problem.reductions, Below(2, random) << 20);
   const Data head = data.Cut(0, 0, 0);
   EXPECT_EQ(stream.Add(head.input(), head.weighting()), absl::OkStatus());
   const int64_t rows = data.leaves[0].shape()[0];
@@ -240,9 +263,8 @@ std::vector<Array> Streamed(Host& host, const Problem& problem, int64_t most_row
     if (weighting.mask) weighting.mask = counts;
     if (weighting.weights) weighting.weights = counts;
     EXPECT_EQ(stream.Add(input, weighting), absl::OkStatus());
-    host.EndPiece();
   }
-  return host.Results(*stream.Finish().value());
+  return host.Results(stream);
 }
 
 // Cuts along any reduced dim into a few pieces, empty ones included, and those again.
@@ -259,12 +281,12 @@ Partial PartialByTree(Host& host, const Problem& problem, const Data& data, int 
     partials.push_back(
         PartialByTree(host, problem, data.Cut(dim, cuts[i - 1], cuts[i]), depth - 1, random));
   }
-  return ExportPartial(MergePartials(partials, dim, host).value()).value();
+  return *host.Merge(partials, dim, /*return_partial=*/true).partial;
 }
 
 std::vector<Array> Merged(Host& host, const Problem& problem, int depth, Random& random) {
   const Partial partial = PartialByTree(host, problem, problem.data, depth, random);
-  return host.Results(MergePartials({&partial, 1}, 0, host).value());
+  return host.Results({&partial, 1});
 }
 
 void ExpectRightInPieces(Backend& backend, const Problem& problem, int64_t most_rows,
@@ -323,7 +345,7 @@ TEST_P(Conformance, PooledLeavesArePromotedWhenTheLastHasCome) {
       const Value alone = TensorDict{.entries = {entry}};
       partials.push_back(host.PartialOf(alone, problem.reductions));
     }
-    ExpectRight(problem, host.Results(MergePartials(partials, 0, host).value()));
+    ExpectRight(problem, host.Results(partials));
   }
 }
 
@@ -356,7 +378,7 @@ TEST_P(Conformance, PiecesMayHaveWeightsOfAnyScale) {
         partials.push_back(
             host.PartialOf(rows.tensor(), reductions, {.weights = weights.tensor()}));
       }
-      const std::vector<Array> results = host.Results(MergePartials(partials, 0, host).value());
+      const std::vector<Array> results = host.Results(partials);
       for (size_t i = 0; i < results.size(); ++i) {
         const Expectation expectation =
             i < std::size(expected)
@@ -389,9 +411,9 @@ TEST_P(Conformance, PartialsOfSegmentsMayHaveAnyNumberOfThem) {
       const Array rows = Slice(leaf, axis, begin, end);
       const Array ids = Slice(index, 0, begin, end);
       const Segments segments{ids.tensor(), std::nullopt, Dims{{axis}}};
-      partials.push_back(host.PartialOf(rows.tensor(), reductions, {}, &segments));
+      partials.push_back(host.PartialOf(rows.tensor(), reductions, {}, segments));
     }
-    const std::vector<Array> results = host.Results(MergePartials(partials, 0, host).value());
+    const std::vector<Array> results = host.Results(partials);
 
     Groups lines;
     GroupAlong(leaf, {axis}, lines);
@@ -440,18 +462,55 @@ TEST_P(Conformance, WideRowsAreFoldedSeveralChunksAtATime) {
   Problem problem{{{RandomArray(DType::kFloat32, {50, 300}, 1)}}, {0}};
   problem.Ask({{Op::kVar}, {Op::kArgmax}}, /*pooled=*/false);
   Host host(*backend_);
-  StreamAccumulator stream =
-      StreamAccumulator::Make(problem.reductions, /*batch_bytes=*/8 * 300 * 4, host).value();
+  StreamAccumulator stream = host.Stream(problem.reductions, /*batch_bytes=*/8 * 300 * 4);
   for (int64_t row = 0; row < 50; ++row) {
     const Data chunk = problem.data.Cut(0, row, row + 1);
     // The one chunk with a mask is folded by itself, between those before and after it.
     const Array all(DType::kBool, {}, std::vector<Exact>{1});
     const Weighting weighting = row == 20 ? Weighting{all.tensor()} : Weighting{};
     ASSERT_EQ(stream.Add(chunk.input(), weighting), absl::OkStatus());
-    host.EndPiece();
   }
-  ExpectRight(problem, host.Results(*stream.Finish().value()));
-  EXPECT_EQ(host.runs, 8);
+  ExpectRight(problem, host.Results(stream));
+  // Four rows that were deferred, two batches, the masked row, and four more batches.
+  EXPECT_EQ(host.runs, 11);
+}
+
+// Each row is smaller than a state, and the results are finalized in several parts.
+TEST_P(Conformance, AFewWideRowsStandInForTheirStates) {
+  for (const int64_t rows : {3, 6}) {
+    SCOPED_TRACE(rows);
+    Random random(rows);
+    const Shape shape = {rows, 3, 2, 100};
+    const bool weighted = rows == 6;
+    Problem problem{
+        {{RandomArray(DType::kInt16, shape, 1), RandomArray(DType::kFloat32, shape, 2)}}, {0, 2}};
+    for (const uint64_t seed : {1, 2}) {
+      problem.data.counts.push_back(
+          weighted ? Array(DType::kInt8, shape, [&](int64_t) { return random() % 3; })
+                   : RandomMask(shape, 60, seed));
+    }
+    for (const bool pooled : {false, true}) {
+      problem.Ask({{Op::kMean}, {Op::kVar}, {weighted ? Op::kSum : Op::kArgmax}}, pooled);
+      Host host(*backend_, {.tile_elements = 64 * 32});
+      ExpectRight(problem, Streamed(host, problem, 1, random));
+    }
+  }
+}
+
+TEST_P(Conformance, TwoHugeRowsNeverHaveAllTheirStates) {
+  constexpr int64_t kCells = 20'000;
+  Problem problem{{{RandomArray(DType::kFloat32, {2, kCells}, 1)}}, {0}};
+  problem.Ask({{Op::kMean}}, /*pooled=*/false);
+  Host host(*backend_, {.tile_elements = 1 << 15});
+  {
+    StreamAccumulator stream = host.Stream(problem.reductions, /*batch_bytes=*/0);
+    for (const int64_t row : {0, 1}) {
+      ASSERT_EQ(stream.Add(problem.data.Cut(0, row, row + 1).input(), {}), absl::OkStatus());
+    }
+    ExpectRight(problem, host.Results(stream));
+    EXPECT_LT(host.peak_bytes, 32 * kCells);
+  }
+  EXPECT_LT(host.held_bytes, kCells);
 }
 
 }  // namespace

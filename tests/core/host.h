@@ -23,7 +23,7 @@ class CountingHost final : public core::Host {
     return blocks_.back().data();
   }
 
-  void Release(int64_t bytes) { reserved_bytes -= bytes; }
+  void Release(int64_t bytes) override { reserved_bytes -= bytes; }
 
   absl::Status Admit(const core::Estimate& estimate) override {
     admitted_bytes = reserved_bytes + estimate.memory_bytes;

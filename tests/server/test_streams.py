@@ -169,8 +169,6 @@ def pair(a, b=None):
                 END,
             ],
         ),
-        ("a piece came after 0 chunks", [SUM, {"piece": ROWS["chunk"]}, END]),
-        ("the stream is empty", [SUM, {"outline": ROWS["chunk"]}, END]),
         ("the shape [6] does not continue", [SUM, ROWS, chunk(np.ones(6, np.float32)), END]),
         ("is a dict, but was a tensor", [SUM, ROWS, chunk({}), END]),
         ("the batch size [] does not continue [2]", [SUM, pair(2), chunk({}), END]),

@@ -1,0 +1,82 @@
+#include "server/handlers/request_reader.h"
+
+#include <utility>
+
+#include "engine/support/status.h"
+#include "engine/tensor/text.h"
+#include "proto/codec/enums.h"
+#include "proto/codec/graph.h"
+#include "proto/codec/partials.h"
+#include "proto/codec/reductions.h"
+
+namespace tdreduce::server {
+
+template <class Proto>
+absl::StatusOr<core::ReduceRequest> RequestReader::ReadReduce(const Proto& proto) {
+  core::ReduceRequest request;
+  TDREDUCE_ASSIGN_OR_RETURN(request.input, values_.Read(proto.input()));
+  if constexpr (requires { proto.reductions(); }) {
+    TDREDUCE_ASSIGN_OR_RETURN(request.reductions, codec::ReadReductions(proto.reductions()));
+    request.return_partial = proto.return_partial();
+  }
+  if (proto.has_mask()) {
+    TDREDUCE_ASSIGN_OR_RETURN(request.weighting.mask, values_.Read(proto.mask(), "mask"));
+  }
+  if (proto.has_weights()) {
+    TDREDUCE_ASSIGN_OR_RETURN(request.weighting.weights, values_.Read(proto.weights(), "weights"));
+  }
+  return request;
+}
+
+template <class Proto>
+absl::StatusOr<Tensor> RequestReader::ReadIndex(const Proto& proto) {
+  if (!proto.has_index()) return Invalid("the request has no index");
+  return values_.Read(proto.index(), "index");
+}
+
+absl::StatusOr<core::Request> RequestReader::Read(const v1::ReduceRequest& proto) {
+  return ReadReduce(proto);
+}
+
+absl::StatusOr<core::Request> RequestReader::Read(const v1::StreamChunk& proto) {
+  return ReadReduce(proto);
+}
+
+absl::StatusOr<core::Request> RequestReader::Read(const v1::SegmentReduceRequest& proto) {
+  TDREDUCE_ASSIGN_OR_RETURN(core::ReduceRequest request, ReadReduce(proto));
+  Segments& segments = request.segments.emplace();
+  TDREDUCE_ASSIGN_OR_RETURN(segments.index, ReadIndex(proto));
+  if (proto.has_num_segments()) segments.num_segments = proto.num_segments();
+  segments.axis = codec::ReadAxes(proto.axis(), segments.axis);
+  return request;
+}
+
+absl::StatusOr<core::Request> RequestReader::Read(const v1::ScatterReduceRequest& proto) {
+  core::ScatterRequest request{
+      .scatter = {.dim = proto.dim(),
+                  .index_shape = Shape(proto.index_shape().begin(), proto.index_shape().end()),
+                  .op = codec::FromProto(proto.op()).value_or(Op::kSum),
+                  .exclude_self = proto.exclude_self()}};
+  TDREDUCE_ASSIGN_OR_RETURN(request.input, values_.Read(proto.input()));
+  TDREDUCE_ASSIGN_OR_RETURN(request.src, values_.Read(proto.src(), "src"));
+  TDREDUCE_ASSIGN_OR_RETURN(request.scatter.index, ReadIndex(proto));
+  return request;
+}
+
+absl::StatusOr<core::Request> RequestReader::Read(const v1::EvaluateRequest& proto) {
+  Graph graph{.outputs = {proto.outputs().begin(), proto.outputs().end()}};
+  for (const v1::NamedInput& input : proto.inputs()) {
+    TDREDUCE_ASSIGN_OR_RETURN(Value value,
+                              values_.Read(input.value(), "input " + Quote(input.name())));
+    graph.inputs.push_back({input.name(), std::move(value)});
+  }
+  TDREDUCE_ASSIGN_OR_RETURN(graph.nodes, codec::ReadNodes(proto.nodes()));
+  if (proto.has_backward()) graph.backward = codec::ReadBackward(proto.backward());
+  return graph;
+}
+
+absl::StatusOr<Partial> RequestReader::Read(const v1::Partial& proto) {
+  return codec::ReadCheckedPartial(proto, values_);
+}
+
+}  // namespace tdreduce::server
