@@ -11,15 +11,21 @@ function(tdreduce_fuzzer name)
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 endfunction()
 
+add_library(tdreduce_composing OBJECT EXCLUDE_FROM_ALL composer.cc graph_composer.cc requests.cc)
+target_link_libraries(tdreduce_composing PUBLIC tdreduce_core tdreduce_cpu)
+
+tdreduce_fuzzer(compute tdreduce_composing tdreduce_handlers)
+target_sources(compute_fuzzer PRIVATE peer.cc)
 tdreduce_fuzzer(decoder tdreduce_codec)
 tdreduce_fuzzer(files tdreduce_formats PkgConfig::libzip)
-tdreduce_fuzzer(planner tdreduce_core tdreduce_cpu)
-target_sources(planner_fuzzer PRIVATE composer.cc graph_composer.cc pieces.cc)
+tdreduce_fuzzer(planner tdreduce_composing)
+target_sources(planner_fuzzer PRIVATE pieces.cc)
 
 # The build for ASan serves both tests and fuzzers. Tracing comparisons would slow the tests'
 # arithmetic severalfold, so the CPU backend only counts its branches.
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND TDREDUCE_SANITIZE MATCHES address)
-  foreach(target tdreduce_codec tdreduce_core tdreduce_engine tdreduce_formats tdreduce_proto tdreduce_tensor)
+  foreach(target tdreduce_codec tdreduce_core tdreduce_engine tdreduce_formats tdreduce_handlers
+                 tdreduce_proto tdreduce_tensor)
     target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
   endforeach()
   target_compile_options(tdreduce_cpu PRIVATE -fsanitize-coverage=inline-8bit-counters,pc-table)

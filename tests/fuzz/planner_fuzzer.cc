@@ -1,7 +1,6 @@
 // The planners and the merging of pieces, on requests that a Composer makes of the input. Every
 // plan is prepared for the CPU, however large, and small ones are run.
 #include <algorithm>
-#include <random>
 
 #include "engine/core/work.h"
 #include "engine/cpu/cpu_backend.h"
@@ -12,6 +11,7 @@
 #include "tests/fuzz/fuzzer.h"
 #include "tests/fuzz/graph_composer.h"
 #include "tests/fuzz/pieces.h"
+#include "tests/fuzz/requests.h"
 
 namespace tdreduce::fuzz {
 namespace {
@@ -66,55 +66,19 @@ void Check(const absl::StatusOr<Plan>& plan, bool run) {
 }
 
 void TryReduce(Composer& composer) {
-  const Value input = composer.AnyValue(composer.AnyShape(3));
-  const std::vector<Reduction> reductions = composer.Reductions();
-  const Weighting weighting = composer.WeightingFor(input);
-  Check(PlanReduce(input, reductions, weighting), composer.has_elements());
+  const core::ReduceRequest request = ComposeReduce(composer);
+  Check(PlanReduce(request.input, request.reductions, request.weighting), composer.has_elements());
 }
 
 void TrySegmentReduce(Composer& composer) {
-  const Shape batch_size = {composer.Size(), composer.Size()};
-  const Value input = composer.AnyValue(batch_size);
-  const int64_t count = composer.Size();
-  const int dim = composer.Below(2);
-  Segments segments{composer.Index({batch_size[dim]}, count)};
-  if (!composer.OneIn(2)) segments.num_segments = count;
-  segments.axis = composer.OneIn(8) ? composer.AnyAxes() : LeafDims{{dim}};
-  std::vector<Reduction> reductions = composer.Reductions();
-  for (Reduction& reduction : reductions) {
-    if (!composer.Rarely()) reduction.axes = Reduction().axes;
-  }
-  const Weighting weighting = composer.WeightingFor(input);
-  Check(PlanSegmentReduce(input, segments, reductions, weighting), composer.has_elements());
+  const core::ReduceRequest request = ComposeSegmentReduce(composer);
+  Check(PlanSegmentReduce(request.input, *request.segments, request.reductions, request.weighting),
+        composer.has_elements());
 }
 
 void TryScatterReduce(Composer& composer) {
-  const Shape shape = composer.AnyShape(3);
-  const Value input = composer.OneIn(4) ? composer.AnyValue(shape) : composer.AnyTensor(shape);
-  Scatter scatter{.dim = composer.Dim(), .exclude_self = composer.OneIn(2)};
-  scatter.op = composer.Rarely()
-                   ? composer.UpTo(kAllOps.back())
-                   : composer.Pick({Op::kSum, Op::kProd, Op::kMean, Op::kAmin, Op::kAmax});
-
-  // The source and the index have a length of their own along the dim.
-  const int64_t dim = scatter.dim < 0 ? scatter.dim + std::ssize(shape) : scatter.dim;
-  const bool exists = dim >= 0 && dim < std::ssize(shape);
-  Shape index_shape = shape;
-  if (exists) index_shape[dim] = composer.Size();
-  Value src = composer.Like(input);
-  if (auto* tensor = std::get_if<Tensor>(&src)) {
-    *tensor = composer.OneIn(4) ? composer.AnyTensor(index_shape)
-                                : composer.Counts(index_shape, 5, tensor->dtype);
-  } else {
-    index_shape = shape;
-  }
-  for (int64_t& size : index_shape) size = composer.OneIn(8) ? size / 2 : size;
-  if (composer.OneIn(2)) {
-    scatter.index_shape = composer.Rarely() ? composer.AnyShape(3) : index_shape;
-    for (int64_t& size : index_shape) size = composer.OneIn(2) ? 1 : size;
-  }
-  scatter.index = composer.Index(index_shape, exists ? shape[dim] : 1);
-  Check(PlanScatterReduce(input, src, scatter), composer.has_elements());
+  const core::ScatterRequest request = ComposeScatter(composer);
+  Check(PlanScatterReduce(request.input, request.src, request.scatter), composer.has_elements());
 }
 
 void TryEvaluate(Composer& composer) {
@@ -128,15 +92,7 @@ constexpr std::array kCalls = {TryReduce,   TrySegmentReduce, TryScatterReduce,
 
 }  // namespace
 
-std::vector<std::string> Seeds() {
-  std::mt19937 random(1);
-  std::vector<std::string> seeds(100 * kCalls.size(), std::string(300, '\0'));
-  for (std::string& seed : seeds) {
-    // A zero picks what is plain and valid.
-    for (char& byte : seed) byte = static_cast<char>(random() % 3 == 0 ? 0 : random());
-  }
-  return seeds;
-}
+std::vector<std::string> Seeds() { return ComposerSeeds(100 * kCalls.size()); }
 
 void TryInput(std::string_view bytes) {
   Composer composer(bytes);
