@@ -92,8 +92,8 @@ absl::Status BudgetedHost::HoldMessages(int64_t bytes, int64_t decoded_bytes) {
   return Cover(0, BlockCost(decoded_bytes));
 }
 
-absl::Status BudgetedHost::HoldUnsizedMessage() {
-  const Use use = use_ == Use::kStream ? Use::kUnsizedChunk : Use::kUnsizedRequest;
+absl::Status BudgetedHost::HoldUnsizedMessage(bool of_stream) {
+  const Use use = of_stream ? Use::kUnsizedStream : Use::kUnsizedRequest;
   TDREDUCE_RETURN_IF_ERROR(Await({.use = use, .kept_bytes = account_.bytes()}));
   holds_unsized_ = true;
   return absl::OkStatus();

@@ -48,7 +48,7 @@ class BudgetedHost final : public CallHost {
   absl::Status HoldMessages(int64_t bytes, int64_t decoded_bytes = 0);
   void DropMessage(int64_t bytes) { message_bytes_ -= bytes; }
   // Holds room for a message of any size, until the next HoldMessages.
-  absl::Status HoldUnsizedMessage();
+  absl::Status HoldUnsizedMessage(bool of_stream);
   // Waits until there is room for the call to go on as a stream with chunks of this size.
   absl::Status StartStream(int64_t chunk_bytes);
   // Shrinks the share to what was held for the call, or to nothing if no message may refer to that.

@@ -53,9 +53,9 @@ MemoryBudget::Load MemoryBudget::load() const {
           .admitted_bytes = admitted_bytes_};
 }
 
-int64_t MemoryBudget::TakePeak() {
+int64_t MemoryBudget::TakeAdmittedPeak() {
   const std::lock_guard lock(mutex_);
-  return std::exchange(peak_bytes_, used_.total());
+  return std::exchange(peak_bytes_, admitted_bytes_);
 }
 
 // The limit on calls that are not admitted. Whichever of them grew last can always grow again.
@@ -149,7 +149,7 @@ void MemoryBudget::Update(Account& account, Change change) {
   count(-1);
   change();
   count(+1);
-  peak_bytes_ = std::max(peak_bytes_, used_.total());
+  peak_bytes_ = std::max(peak_bytes_, admitted_bytes_);
 }
 
 void MemoryBudget::Give(Account& account, Pool pool) {
@@ -203,7 +203,7 @@ std::optional<absl::Status> MemoryBudget::Account::Ask(const Request& request) {
     budget_.Give(*this, *pool);
   } else {
     DropTo(request.kept_bytes);
-    const int rank = request.use == Use::kUnsizedChunk ? 2 : stage_ == Stage::kAdmitted ? 0 : 1;
+    const int rank = request.use == Use::kUnsizedStream ? 2 : stage_ == Stage::kAdmitted ? 0 : 1;
     turn_ = Turn{rank, arrival_};
     budget_.waiting_.emplace(*turn_, this);
   }

@@ -40,10 +40,10 @@ class MemoryBudget {
     kShortCall,
     kLongCall,
     kStream,  // It may hold its share for any length of time.
-    // These two ask for `max_message_bytes` beside what the call holds. A stream may never send its
-    // chunk, so it comes last.
+    // These two ask for `max_message_bytes` beside what the call holds. A stream may well be idle,
+    // so it comes last.
     kUnsizedRequest,
-    kUnsizedChunk,
+    kUnsizedStream,
   };
 
   struct Request {
@@ -67,8 +67,8 @@ class MemoryBudget {
 
   const Options& options() const { return options_; }
   Load load() const;
-  // The most bytes that were held since this was last called.
-  int64_t TakePeak();
+  // The most bytes that admitted calls have held since this was last called.
+  int64_t TakeAdmittedPeak();
 
  private:
   enum class Pool : uint8_t { kMain, kReserve, kSlot };
@@ -141,7 +141,7 @@ class MemoryBudget::Account {
   friend class MemoryBudget;
 
   bool is_unsized() const {
-    return request_.use == Use::kUnsizedRequest || request_.use == Use::kUnsizedChunk;
+    return request_.use == Use::kUnsizedRequest || request_.use == Use::kUnsizedStream;
   }
   void DropTo(int64_t bytes);
 

@@ -31,7 +31,8 @@ void ResidentMemory::Tick() {
   const auto now = std::chrono::steady_clock::now();
   if (now - period_start_ < kPeriod) return;
   period_start_ = now;
-  const int64_t needed = budget_.TakePeak();
+  // Messages and the pool's idle blocks take about as much again.
+  const int64_t needed = budget_.TakeAdmittedPeak();
   if (needed > 0 && ResidentBytes() - bytes_at_start_ <= 2 * needed + kWarmUpBytes) return;
   pool_.Trim();
   scheduler_.Trim();

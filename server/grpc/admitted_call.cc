@@ -19,9 +19,9 @@ using grpc::ByteBuffer;
 
 // An error is a few bytes; a peer that has not taken it by then has stopped reading.
 constexpr std::chrono::seconds kErrorTimeout(5);
-// How long a stream that has declared nothing is given room for a first chunk of any size. One that
-// has not sent it by then is idle or slow, and must not keep that room from others.
-constexpr std::chrono::milliseconds kFirstChunkLease(500);
+// How long a stream that has declared nothing is given room for a first message of any size. One
+// that has not sent it by then is idle or slow, and must not keep that room from others.
+constexpr std::chrono::milliseconds kUnsizedLease(500);
 // Checking a message's bytes, in elements of work. Its lists and small fields take most.
 constexpr double kWorkPerMessageByte = 0.5;
 
@@ -160,21 +160,26 @@ absl::StatusOr<std::optional<RawMessage>> AdmittedCall::Receive() {
 // Holds room for the next message, as well as its size can be told, and starts to read it.
 absl::Status AdmittedCall::ExpectUnasked() {
   const bool is_request = unasked_messages_ == 0;
-  const bool is_first_chunk = has_chunks_ && unasked_messages_ == 1;
-  // The request of a client stream is a header without elements.
-  const bool is_unsized =
-      !is_declared_ &&
-      (is_first_chunk || (is_request && method_.kind != MethodKind::kClientStream));
   arriving_bytes_ = is_request || has_chunks_ ? unasked_bytes_ : 0;
-  TDREDUCE_RETURN_IF_ERROR(is_unsized ? host_->HoldUnsizedMessage()
-                                      : host_->HoldMessages(in_hand_bytes_ + arriving_bytes_,
-                                                            is_request ? arriving_bytes_ : 0));
+  // The request of a client stream is a header without elements.
+  const bool may_be_large = is_request ? method_.kind != MethodKind::kClientStream
+                                       : has_chunks_ && unasked_messages_ == 1;
+  if (!is_declared_ && may_be_large) return ExpectUnsized();
+  TDREDUCE_RETURN_IF_ERROR(
+      host_->HoldMessages(in_hand_bytes_ + arriving_bytes_, is_request ? arriving_bytes_ : 0));
   reader_.ExpectUnasked();
-  if (is_unsized && is_first_chunk &&
-      !AwaitPeer([this] { return reader_.is_ready(); }, kFirstChunkLease, record_.upload_seconds)) {
-    return host_->HoldMessages(in_hand_bytes_);
-  }
   return absl::OkStatus();
+}
+
+absl::Status AdmittedCall::ExpectUnsized() {
+  const bool is_stream = method_.kind != MethodKind::kUnary;
+  TDREDUCE_RETURN_IF_ERROR(host_->HoldUnsizedMessage(is_stream));
+  reader_.ExpectUnasked();
+  const auto has_come = [this] { return reader_.is_ready(); };
+  if (!is_stream || AwaitPeer(has_come, kUnsizedLease, record_.upload_seconds)) {
+    return absl::OkStatus();
+  }
+  return host_->HoldMessages(in_hand_bytes_);
 }
 
 // Charges a message at its true size. One that is larger than expected may have to wait for that.

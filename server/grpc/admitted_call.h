@@ -42,6 +42,7 @@ class AdmittedCall final : public RawReactor, private MessageStream {
   absl::StatusOr<grpc::ByteBuffer> Handle();
   void End(absl::StatusOr<grpc::ByteBuffer> last_message);
   absl::Status ExpectUnasked();
+  absl::Status ExpectUnsized();
   absl::StatusOr<RawMessage> Accept(MessageReader::Message& message);
   absl::Status CheckMessageSize(int64_t bytes, const char* subject) const;
   absl::Status AwaitUnsent(int64_t at_most_bytes);

@@ -136,7 +136,7 @@ TEST_F(BudgetedHostTest, ASteadyStreamKeepsItsShareBetweenChunks) {
 TEST_F(BudgetedHostTest, AnUnsizedMessageGivesItsRoomBackHoweverSmallItIs) {
   const auto stream = [&](BudgetedHost& host, Task&) {
     TDREDUCE_RETURN_IF_ERROR(host.StartStream(0));
-    TDREDUCE_RETURN_IF_ERROR(host.HoldUnsizedMessage());
+    TDREDUCE_RETURN_IF_ERROR(host.HoldUnsizedMessage(/*of_stream=*/true));
     EXPECT_GT(budget.load().bytes, plan.max_message_bytes);
     TDREDUCE_RETURN_IF_ERROR(host.HoldMessages(40, 40));
     EXPECT_LT(budget.load().bytes, 2 * kCallOverheadBytes);
@@ -163,7 +163,7 @@ TEST_F(BudgetedHostTest, ThousandsOfCallsAllEndAndNeverShareOrExceedMemory) {
     std::mt19937_64 random(seed);
     const int64_t bytes = (int64_t{1} << random() % 23) + static_cast<int64_t>(random() % 999);
     const bool grows = seed % 16 == 0;
-    if (seed % 5 == 0) TDREDUCE_RETURN_IF_ERROR(host.HoldUnsizedMessage());
+    if (seed % 5 == 0) TDREDUCE_RETURN_IF_ERROR(host.HoldUnsizedMessage(/*of_stream=*/grows));
     TDREDUCE_RETURN_IF_ERROR(host.HoldMessages(bytes / 64, bytes / 64));
     if (grows) TDREDUCE_RETURN_IF_ERROR(host.StartStream(0));
     TDREDUCE_RETURN_IF_ERROR(

@@ -115,7 +115,7 @@ TEST_F(MemoryBudgetTest, NewCallsLeaveRoomForTheirOwnAdmission) {
 TEST_F(MemoryBudgetTest, UnsizedRequestsHaveOnePlaceForSureAndHalfOfThePoolAtMost) {
   auto in_slot = Unsized();
   const auto in_main = Unsized();
-  const auto chunk = Unsized(Use::kUnsizedChunk);
+  const auto chunk = Unsized(Use::kUnsizedStream);
   const auto request = Unsized();
   EXPECT_EQ(in_main->state(), "runs");
   EXPECT_EQ(request->state(), "waits");
@@ -186,8 +186,14 @@ TEST_F(MemoryBudgetTest, AWaitingCallKeepsOnlyWhatItUsesAndMayLeave) {
   EXPECT_EQ(budget.load().bytes, 620);
   call->account().Withdraw();
   EXPECT_EQ(budget.load().waiting_calls, 0);
-  EXPECT_EQ(budget.TakePeak(), 900);
-  EXPECT_EQ(budget.TakePeak(), 620);
+}
+
+TEST_F(MemoryBudgetTest, ThePeakIsThatOfAdmittedCallsSinceTheLastLook) {
+  const auto running = Long(600);
+  const auto upload = Unsized();
+  Long(300);
+  EXPECT_EQ(budget.TakeAdmittedPeak(), 900);
+  EXPECT_EQ(budget.TakeAdmittedPeak(), 600);
 }
 
 }  // namespace

@@ -129,7 +129,7 @@ class Simulation {
     int64_t share = Size(1000, 60'000);
     std::deque<Step> steps = {planning,
                               {{Use::kStream, 1000, 8, Stage::kStarted}, PeerSeconds(0.1)}};
-    if (random_() % 2 == 0) steps.push_back({{Use::kUnsizedChunk, 0, 1000}, 0.5});
+    if (random_() % 2 == 0) steps.push_back({{Use::kUnsizedStream, 0, 1000}, 0.5});
     steps.push_back({{Use::kStream, share, 1000, Stage::kAdmitted}, PeerSeconds(2)});
     for (int chunk = 0; kind == "median" && chunk < 12 && share < all; ++chunk) {
       const int64_t grown = std::min(share + Size(4000, 60'000), all);
@@ -161,7 +161,7 @@ class Simulation {
     const auto [request, seconds] = call.steps.front();
     call.steps.pop_front();
     call.waited += now_ - call.waiting_since;
-    const bool unsized = request.use == Use::kUnsizedRequest || request.use == Use::kUnsizedChunk;
+    const bool unsized = request.use == Use::kUnsizedRequest || request.use == Use::kUnsizedStream;
     call.held = unsized ? request.kept_bytes + kPools.max_message_bytes : request.bytes;
     call.stage = std::max(call.stage, request.stage);
     call.is_running = true;
