@@ -31,10 +31,11 @@ class _Child:
 class Server(_Child):
     """tdreduce ("ours"), the "sink" or the "python" server, on a free loopback port."""
 
-    def __init__(self, name, args):
+    def __init__(self, name, args, our_flags=()):
         flags = ["--listen=127.0.0.1:0", "--metrics_listen=", "--device=cpu", "--log_level=warning"]
+        flags += [f"--threads={args.threads}", *our_flags]
         commands = {
-            "ours": [args.build / "bin/tdreduce-server", *flags, f"--threads={args.threads}"],
+            "ours": [args.build / "bin/tdreduce-server", *flags],
             "sink": [args.build / _WIRE_ENDS, "sink"],
             "python": [
                 sys.executable,

@@ -12,6 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import cliffs
+import crowds
 import docs
 import engine_rows
 import tables
@@ -22,7 +23,9 @@ import wire_rows
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--cliffs", action="store_true", help="sweep for cases that are slow")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--cliffs", action="store_true", help="sweep for cases that are slow")
+    mode.add_argument("--crowds", action="store_true", help="time small calls on a crowded server")
     parser.add_argument("--only", default="", help="a regular expression for the names of cases")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
@@ -85,7 +88,8 @@ def main():
     warnings.simplefilter("ignore")  # The peers warn of NaN, and of a variance of one element.
     torch.set_num_threads(args.threads)
     print(describe_run(args), end="\n\n")
-    record, blocks = cliffs.run(args) if args.cliffs else run_rows(args)
+    run = cliffs.run if args.cliffs else crowds.run if args.crowds else run_rows
+    record, blocks = run(args)
     record = {"machine": describe_run(args), **record}
     (args.json or args.build / "bench.json").write_text(json.dumps(record, indent=1) + "\n")
     if args.write_docs:

@@ -233,23 +233,20 @@ def test_a_client_that_goes_frees_its_memory(start_server, connect, scrape, wait
     assert scrape(server)["tdreduce_input_bytes_total"] == 0
 
 
-def test_idle_streams_delay_only_further_streams(start_server, connect, scrape, wait_until):
-    server = start_server("--max_memory_mb=32", "--max_queued_calls=1", WATCHED)
+def test_idle_streams_delay_nobody(start_server, connect, scrape, wait_until):
+    server = start_server("--max_memory_mb=64", WATCHED)
     wire = connect(server.address)
     stub = Stub(wire)
-    calls = [stub.open(SUM, ROWS) for _ in range(4)]
-    wait_until(lambda: scrape(server)[series("grpc_server_started_total")] == 4)
-    calls.append(stub.open(SUM, ROWS))
-    wait_until(lambda: scrape(server)["tdreduce_queued_calls"] == 1)
-    turned_away = stub.open(SUM)
-    assert turned_away.code() == EXHAUSTED
-    assert "grpc-retry-pushback-ms" in dict(turned_away.trailing_metadata())
+    calls = [stub.open(SUM, ROWS) for _ in range(40)]
+    wait_until(lambda: scrape(server)["tdreduce_admitted_calls"] == 40)
+    assert scrape(server)[WORK] < 16 * MIB
+    calls += [stub.open(SUM) for _ in range(4)]
 
-    assert scrape(server)['tdreduce_memory_bytes{use="uploads"}'] == 0
-    assert wire.sum(b"\1" * 4 * MIB) == 4 * MIB
+    assert wire.sum(b"\1" * 8 * MIB) == 8 * MIB
+    assert results(stub.stream(SUM, ROWS, END))["sum"] == 6
     for call in calls:
         call.send(ROWS, END, None)
-    assert [results(call.result())["sum"] for call in calls] == [12] * 5
+    assert [results(call.result())["sum"] for call in calls] == [12] * 40 + [6] * 4
 
 
 def test_a_stream_needs_the_token_and_is_counted_and_logged(
