@@ -1,12 +1,19 @@
-"""Runs client/examples against the real server. Each takes mean and var of the same dict."""
+"""Runs client/examples. All but the Go one take mean and var of the same dict."""
 
+import itertools
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import grpc
+import numpy as np
 import pytest
+
+from tdreduce._transport.remote import schema
 
 PRINTED = """\
 mean obs [2.0, 20.0]
@@ -25,6 +32,27 @@ def run_example(root, server):
         )
 
     return call
+
+
+@pytest.fixture(scope="module")
+def follow_comment(root, tmp_path_factory):
+    """`follow_comment(example, address)` runs the commands at its top, except for apt-get."""
+    checkout = tmp_path_factory.mktemp("checkout")
+    for folder in ["client", "proto"]:
+        (checkout / folder).symlink_to(root / folder)
+
+    def follow(example, address):
+        text = (root / "client/examples" / example).read_text()
+        commands = re.findall(r"^//(?:\t|   )(.*)", text, re.MULTILINE)
+        return subprocess.check_output(
+            ["bash", "-ec", "\n".join(["function apt-get { :; }", *commands])],
+            cwd=checkout,
+            env=os.environ | {"TDREDUCE_SERVER": address},
+            text=True,
+            timeout=300,
+        )
+
+    return follow
 
 
 def require(program):
@@ -69,3 +97,75 @@ def test_ruby(run_example, root, tmp_path):
         *root.glob("proto/tdreduce/v1/*.proto"),
     )
     assert run_example("ruby", f"-I{tmp_path}", "reduce.rb") == PRINTED
+
+
+def test_java(follow_comment, server):
+    require("grpc_java_plugin")
+    assert follow_comment("Reduce.java", server.address) == PRINTED
+
+
+@pytest.fixture(scope="module")
+def go_array():
+    require("protoc-gen-go-grpc")
+    return np.subtract.outer(np.arange(8192), 2 * np.arange(1536)).astype("<f4")
+
+
+def printed_by_go(text):
+    return [float(word) for word in text.strip("[]\n").split()]
+
+
+def test_go_reduces_more_than_a_message_holds(follow_comment, go_array, small_server, small_client):
+    assert go_array.nbytes > small_client.capabilities().limits.max_message_bytes
+    means = printed_by_go(follow_comment("compute.go", small_server.address))
+    assert means == go_array.mean(axis=0, dtype=np.float64).tolist()
+
+
+def test_go_serves_any_box_and_takes_results_in_any_order(follow_comment, go_array):
+    request, response = schema.message("ComputeRequest"), schema.message("ComputeResponse")
+    random = np.random.default_rng(0)
+    starts = [(0, 0), (8191, 1535), (0, 0), *random.integers(0, go_array.shape, (9, 2)).tolist()]
+    regions = [go_array[row:, column:][:37, :1000] for row, column in starts]
+    wanted = [
+        {"start": start, "shape": region.shape}
+        for start, region in zip(starts, regions, strict=True)
+    ]
+    results = np.arange(1536, dtype="<f4")
+    received = []
+
+    def results_of(*ranges):
+        boxes = [{"start": [begin], "shape": [end - begin]} for begin, end in ranges]
+        data = b"".join(results[begin:end].tobytes() for begin, end in ranges)
+        return response(results={"boxes": boxes, "data": data})
+
+    def compute(requests, _):
+        next(requests)
+        yield response(wanted={"boxes": wanted[:5]})
+        yield response(outline={})
+        yield results_of((1000, 1536), (0, 1))
+        yield response(wanted={"boxes": wanted[5:]})
+        received.extend(itertools.islice(requests, 2))
+        yield response(input_read={})
+        received.extend(requests)
+        yield results_of((1, 1000))
+        yield response(summary={})
+
+    handler = grpc.stream_stream_rpc_method_handler(
+        compute, request.FromString, response.SerializeToString
+    )
+    service = grpc.method_handlers_generic_handler(
+        "tdreduce.v1.ReductionService", {"Compute": handler}
+    )
+    imitation = grpc.server(ThreadPoolExecutor(1), [service])
+    port = imitation.add_insecure_port("127.0.0.1:0")
+    imitation.start()
+    try:
+        printed = follow_comment("compute.go", f"127.0.0.1:{port}")
+    finally:
+        imitation.stop(None)
+    assert printed_by_go(printed) == results.tolist()
+    assert [message.boxes for message in received] == [
+        schema.message("Boxes")(
+            boxes=wanted[part], data=b"".join(region.tobytes() for region in regions[part])
+        )
+        for part in (slice(5), slice(5, None))
+    ]
