@@ -245,6 +245,20 @@ TEST_P(Conformance, ExpressionsRoundOnceAndWrapIntegers) {
            {1, 1, 1}}));
 }
 
+TEST_P(Conformance, AConfidentSoftmaxKeepsItsSmallGradient) {
+  for (const Exact lead : {0.5L, 8.25L, 8.5L, 20.0L, 45.0L, 700.0L}) {
+    const Exact rest = 1 / (1 + std::exp(lead));
+    for (const auto& [op, slope] :
+         {std::pair(Op::kLogSoftmax, rest), std::pair(Op::kSoftmax, rest * (1 - rest))}) {
+      GraphWriter w;
+      const Name x = w.Input(Vector(kF64, {lead, 0}));
+      const Backward by_first{w.Reduce(op, x, {0}), {x}, w.Input(Vector(kF64, {1, 0}))};
+      EXPECT_TRUE(Are(w.Run(*backend_, {}, by_first), {{slope, -slope}}, 2e-12))
+          << OpName(op) << " of " << lead;
+    }
+  }
+}
+
 TEST_P(Conformance, SignedAndUnsignedIntegersCompareExactly) {
   const Values signeds = {-0x1p63L, -1, 0, 0x1p53L, 0x1p53L + 1, 0x1p63L - 1};
   const Values unsigneds = {0, 0x1p53L, 0x1p53L + 1, 0x1p63L - 1, 0x1p63L, 0x1p64L - 1};

@@ -145,12 +145,23 @@ class Rules {
   // Here and in LogSoftmax, `y` and `g` have the source's size.
   void Softmax() {
     const Expr expected = grouping_.Sum([&](const Member&) { return Chain(g, y); });
-    ByInputs([&](const Member& m) { return Chain(g - m.of_cell(expected), y); });
+    const auto rough = [&](const Member& m) { return g - m.of_cell(expected); };
+    // Where one element has all the probability but 1e-20, `expected` is rounded to its own `g`.
+    const Expr excess = grouping_.Sum([&](const Member& m) { return Chain(rough(m), y); });
+    const Expr residual = Select(IsFinite(excess), excess, 0);
+    ByInputs([&](const Member& m) { return Chain(rough(m) - m.of_cell(residual), y); });
   }
 
+  // g - total * exp(y), which would cancel where exp(y) is rounded to 1. There a series gives
+  // exp(y) - 1, and either way keeps 12 digits of it.
   void LogSoftmax() {
     const Expr total = grouping_.Sum([&](const Member&) { return g; });
-    ByInputs([&](const Member& m) { return g - Chain(m.of_cell(total), Apply(Opcode::kExp, y)); });
+    const Expr expm1 = y * (1 + y * (0.5 + y * (1.0 / 6)));
+    ByInputs([&](const Member& m) {
+      const Expr all = m.of_cell(total);
+      return Select(Less(-0x1p-12, y), g - all - Chain(all, expm1),
+                    g - Chain(all, Apply(Opcode::kExp, y)));
+    });
   }
 
  private:
