@@ -17,8 +17,8 @@ add_library(tdreduce_client STATIC
   graph_builder.cc
   rpcs.cc
   stream.cc
-  target.cc
-  transport.cc
+  remote/target.cc
+  remote/transport.cc
   views.cc)
 add_library(tdreduce::client ALIAS tdreduce_client)
 target_compile_features(tdreduce_client PUBLIC cxx_std_20)

@@ -7,8 +7,8 @@
 #include "client/cpp/cutting/ask.h"
 #include "client/cpp/cutting/merge.h"
 #include "client/cpp/rpcs.h"
-#include "client/cpp/target.h"
-#include "client/cpp/transport.h"
+#include "client/cpp/remote/target.h"
+#include "client/cpp/remote/transport.h"
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "client/cpp/reply_memory.h"
-#include "client/cpp/transport.h"
+#include "client/cpp/remote/transport.h"
 #include "engine/support/status.h"
 #include "engine/tensor/validate.h"
 #include "proto/codec/decode.h"

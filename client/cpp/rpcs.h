@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "client/cpp/deadline.h"
+#include "client/cpp/remote/deadline.h"
 #include "tdreduce/client.h"
 
 namespace tdreduce {

@@ -1,5 +1,5 @@
 tdreduce_test(sdk_test
-  SOURCES cpp/client_test.cc cpp/cutting_test.cc cpp/graph_test.cc cpp/privacy_test.cc
+  SOURCES cpp/client_test.cc cpp/large_test.cc cpp/graph_test.cc cpp/privacy_test.cc
           cpp/transport_test.cc
   LIBRARIES tdreduce_client tdreduce_proto gRPC::grpc++)
 target_compile_definitions(sdk_test PRIVATE SERVER_PATH="$<TARGET_FILE:tdreduce-server>")

@@ -9,7 +9,7 @@
 #include <string>
 
 #include "absl/functional/function_ref.h"
-#include "client/cpp/deadline.h"
+#include "client/cpp/remote/deadline.h"
 #include "proto/codec/byte_buffer.h"
 #include "tdreduce/client.h"
 

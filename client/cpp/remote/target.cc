@@ -1,4 +1,4 @@
-#include "client/cpp/target.h"
+#include "client/cpp/remote/target.h"
 
 #include <arpa/inet.h>
 #include <netinet/in.h>

@@ -1,4 +1,4 @@
-#include "client/cpp/transport.h"
+#include "client/cpp/remote/transport.h"
 
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
@@ -17,7 +17,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
-#include "client/cpp/target.h"
+#include "client/cpp/remote/target.h"
 #include "engine/support/status.h"
 
 namespace tdreduce {
