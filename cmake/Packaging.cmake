@@ -10,11 +10,10 @@ install(FILES CHANGELOG.md LICENSE README.md TYPE DOC)
 
 # The SDK is static, so the libraries inside it are installed too. Only tdreduce::client is public.
 set_target_properties(tdreduce_client PROPERTIES EXPORT_NAME client)
-foreach(part codec proto sources tensor)
+foreach(part codec proto tensor)
   set_target_properties(tdreduce_${part} PROPERTIES EXPORT_NAME internal_${part})
 endforeach()
-install(TARGETS tdreduce_client tdreduce_codec tdreduce_proto tdreduce_sources tdreduce_tensor
-  EXPORT tdreduce)
+install(TARGETS tdreduce_client tdreduce_codec tdreduce_proto tdreduce_tensor EXPORT tdreduce)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tdreduce)
 install(EXPORT tdreduce NAMESPACE tdreduce:: FILE tdreduce-targets.cmake DESTINATION ${package_dir})

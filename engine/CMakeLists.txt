@@ -1,7 +1,6 @@
-# Dtypes, tensors and reductions: the vocabulary that the clients share with the engine. The
-# SDK needs the rules for keys, axes and masks too, to cut an input.
+# Dtypes, tensors and reductions: the vocabulary that the clients share with the engine.
 add_library(tdreduce_tensor STATIC
-  plan/alignment.cc plan/axes.cc plan/input_tree.cc tensor/box.cc tensor/layout.cc
+  tensor/box.cc tensor/layout.cc
   tensor/names.cc tensor/text.cc
   tensor/validate.cc)
 target_include_directories(tdreduce_tensor PUBLIC
@@ -24,7 +23,10 @@ add_library(tdreduce_engine STATIC
   partial/state_array.cc
   partial/state_format.cc
   partial/stream_accumulator.cc
+  plan/alignment.cc
+  plan/axes.cc
   plan/index_survey.cc
+  plan/input_tree.cc
   plan/lowering.cc
   plan/operand.cc
   plan/program_builder.cc

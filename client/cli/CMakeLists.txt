@@ -13,6 +13,7 @@ add_executable(tdreduce
   input/conversion.cc
   input/files.cc
   input/input.cc
+  input/input_source.cc
   input/row_labels.cc
   input/selection.cc
   input/shards.cc

@@ -1,78 +1,89 @@
 #include "tdreduce/client.h"
 
-#include <algorithm>
-#include <cstdlib>
+#include <utility>
 
-#include "absl/strings/ascii.h"
-#include "client/cpp/cutting/ask.h"
-#include "client/cpp/cutting/merge.h"
-#include "client/cpp/rpcs.h"
-#include "client/cpp/remote/target.h"
-#include "client/cpp/remote/transport.h"
+#include "client/cpp/executor.h"
+#include "client/cpp/remote/remote_executor.h"
 #include "engine/support/status.h"
-#include "engine/tensor/text.h"
 
 namespace tdreduce {
 inline namespace sdk {
-namespace {
 
-bool MaySendToken(const std::string& address, const ClientOptions& options) {
-  if (options.tls || options.allow_insecure_token || IsLocalTarget(address)) return true;
-  const char* allowed = std::getenv("TDREDUCE_ALLOW_INSECURE_TOKEN");
-  return allowed != nullptr && std::string_view(allowed) == "1";
+struct Stream::State {
+  std::unique_ptr<StreamCall> call;  // Null once the stream has ended, with `end`.
+  absl::Status end;
+};
+
+Stream::Stream(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Stream::Stream(Stream&&) noexcept = default;
+Stream& Stream::operator=(Stream&&) noexcept = default;
+Stream::~Stream() = default;
+
+absl::Status Stream::Write(const Value& chunk, const Weighting& weighting) {
+  if (state_->call == nullptr) return state_->end;
+  state_->end = state_->call->Write(chunk, weighting);
+  if (!state_->end.ok()) state_->call.reset();
+  return state_->end;
 }
 
-}  // namespace
+absl::StatusOr<Reply> Stream::Finish() {
+  if (state_->call == nullptr) return state_->end;
+  absl::StatusOr<Reply> reply = std::exchange(state_->call, nullptr)->Finish();
+  state_->end =
+      reply.ok() ? absl::FailedPreconditionError("the stream is finished") : reply.status();
+  return reply;
+}
 
 absl::StatusOr<Client> Client::Create(const std::string& address, const ClientOptions& options) {
-  if (address.empty()) return Invalid("the server's address is empty; expected HOST:PORT");
-  if (address.starts_with("http://") || address.starts_with("https://")) {
-    return Invalid("the server's address ", Quote(address), " is a URL; expected HOST:PORT");
-  }
-  if (options.retries < 0) return Invalid("retries is ", options.retries, "; expected 0 or more");
-  if (!std::ranges::all_of(options.token, absl::ascii_isprint)) {
-    return Invalid("the token must be one line of printable ASCII");
-  }
-  if (options.tls && options.tls->cert_pem.empty() != options.tls->key_pem.empty()) {
-    return Invalid("a TLS certificate and its key must be given together");
-  }
-  if (!options.token.empty() && !MaySendToken(address, options)) {
-    return Invalid("the token would go to ", Quote(address),
-                   " in clear text; use TLS or, if the network encrypts by itself, set "
-                   "TDREDUCE_ALLOW_INSECURE_TOKEN=1 or the option allow_insecure_token");
-  }
-  return Client(std::make_shared<Transport>(address, options));
+  TDREDUCE_ASSIGN_OR_RETURN(std::shared_ptr<const Executor> executor,
+                            MakeRemoteExecutor(address, options));
+  return Client(std::move(executor));
 }
 
 absl::StatusOr<Reply> Client::Reduce(const Value& input, const std::vector<Reduction>& reductions,
                                      const Weighting& weighting, const CallOptions& options) const {
-  return Ask(Rpcs(*this, options), input, /*segments=*/nullptr, reductions, weighting);
+  return executor_->Run(
+      core::ReduceRequest{input, weighting, std::nullopt, reductions, options.return_partial},
+      /*source=*/nullptr, options);
 }
 
 absl::StatusOr<Reply> Client::SegmentReduce(const Value& input, const Segments& segments,
                                             const std::vector<Reduction>& reductions,
                                             const Weighting& weighting,
                                             const CallOptions& options) const {
-  return Ask(Rpcs(*this, options), input, &segments, reductions, weighting);
+  return executor_->Run(
+      core::ReduceRequest{input, weighting, segments, reductions, options.return_partial},
+      /*source=*/nullptr, options);
 }
 
 absl::StatusOr<Reply> Client::ScatterReduce(const Value& input, const Value& src,
                                             const Scatter& scatter,
                                             const CallOptions& options) const {
-  return Rpcs(*this, options).ScatterReduce(input, src, scatter);
+  if (options.return_partial) return Invalid("ScatterReduce has no partial results");
+  return executor_->Run(core::ScatterRequest{input, scatter, src}, /*source=*/nullptr, options);
+}
+
+absl::StatusOr<Reply> Client::Evaluate(const Graph& graph, const CallOptions& options) const {
+  if (options.return_partial) return Invalid("Evaluate has no partial results");
+  return executor_->Run(graph, /*source=*/nullptr, options);
+}
+
+absl::StatusOr<Stream> Client::ReduceStream(const std::vector<Reduction>& reductions,
+                                            const CallOptions& options) const {
+  auto state = std::make_unique<Stream::State>();
+  TDREDUCE_ASSIGN_OR_RETURN(state->call, executor_->OpenStream(reductions, options));
+  return Stream(std::move(state));
 }
 
 absl::StatusOr<Reply> Client::MergePartials(std::span<const PartialResult> partials, int64_t dim,
                                             const CallOptions& options) const {
-  return Merge(Rpcs(*this, options), partials, dim);
-}
-
-absl::StatusOr<Reply> Client::Evaluate(const Graph& graph, const CallOptions& options) const {
-  return Rpcs(*this, options).Evaluate(graph);
+  if (partials.empty()) return Invalid("there are no partials to merge");
+  const auto load = [&](int64_t number) { return partials[number]; };
+  return executor_->Merge({std::ssize(partials), load, dim}, options);
 }
 
 absl::StatusOr<Capabilities> Client::GetCapabilities() const {
-  return Rpcs(*this, {}).GetCapabilities();
+  return executor_->GetCapabilities();
 }
 
 }  // namespace sdk

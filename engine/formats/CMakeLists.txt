@@ -17,7 +17,8 @@ add_library(tdreduce_formats STATIC
   npz.cc
   safetensors.cc
   stored_array.cc
+  tensor_reader.cc
   zip_source.cc)
 target_include_directories(tdreduce_formats SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIRS})
-target_link_libraries(tdreduce_formats PUBLIC tdreduce_sources PRIVATE PkgConfig::libzip)
+target_link_libraries(tdreduce_formats PUBLIC tdreduce_tensor PRIVATE PkgConfig::libzip)
 tdreduce_compile_in_batches(tdreduce_formats)

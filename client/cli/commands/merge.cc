@@ -4,6 +4,7 @@
 #include "client/cli/input/input.h"
 #include "client/cli/options/operations.h"
 #include "client/cli/output/output.h"
+#include "client/cpp/executor.h"
 #include "engine/formats/formats.h"
 #include "engine/support/status.h"
 
@@ -39,15 +40,16 @@ absl::Status WithFileName(const absl::Status& error, const std::vector<InputFile
 Outcome RunMerge(const Arguments& arguments, const Client& client) {
   const absl::StatusOr<std::vector<InputFile>> files = OpenFiles(arguments.input.files);
   if (!files.ok()) return Failure(ExitCode::kBadInput, files.status());
-  std::vector<PartialResult> partials;
-  for (const auto& [name, bytes] : *files) {
+  const auto load = [&](int64_t number) -> absl::StatusOr<PartialResult> {
+    const auto& [name, bytes] = (*files)[number];
     absl::StatusOr<PartialResult> partial = ReadPartial(*bytes, arguments.merge_fill_value);
-    if (!partial.ok()) return Failure(ExitCode::kBadInput, Within(name, partial.status()));
+    if (!partial.ok()) return Within(name, absl::DataLossError(partial.status().message()));
     if (GivesText(arguments)) WidenResults(partial->contents);
-    partials.push_back(*std::move(partial));
-  }
+    return partial;
+  };
   const absl::StatusOr<Reply> reply =
-      client.MergePartials(partials, arguments.merge_dim, arguments.call);
+      Executor::Of(client).Merge({std::ssize(*files), load, arguments.merge_dim}, arguments.call);
+  if (const absl::Status status = CheckUnchanged(*files); !status.ok()) return CallFailure(status);
   return reply.ok() ? Conclude(reply, arguments)
                     : CallFailure(WithFileName(reply.status(), *files));
 }

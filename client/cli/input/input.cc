@@ -301,6 +301,14 @@ absl::StatusOr<std::vector<InputFile>> OpenFiles(const std::vector<std::string>&
   return files;
 }
 
+absl::Status CheckUnchanged(const std::vector<InputFile>& files) {
+  for (const auto& [name, bytes] : files) {
+    const absl::Status status = bytes->CheckUnchanged();
+    if (!status.ok()) return Within(name, absl::DataLossError(status.message()));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Input> OpenInput(const InputArguments& arguments) {
   TDREDUCE_ASSIGN_OR_RETURN(const std::vector<InputFile> shards, OpenFiles(arguments.files));
   OperandFiles operand_files;

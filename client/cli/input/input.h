@@ -30,6 +30,9 @@ struct Input {
 // The files that the command names, or else standard input. Errors name the file.
 absl::StatusOr<std::vector<InputFile>> OpenFiles(const std::vector<std::string>& paths);
 
+// DATA_LOSS, with its name, if one of the files has changed since it was opened.
+absl::Status CheckUnchanged(const std::vector<InputFile>& files);
+
 // Finds the selected tensors, so that the others are neither decoded nor uploaded, joins the shards
 // and sets the batch size. A key that serves as an operand is not part of the value, unless
 // --select has its very name. A mask of integers becomes bool. Operands' labelled rows are aligned

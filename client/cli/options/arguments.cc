@@ -90,6 +90,7 @@ struct RawArguments {
   std::string device = "auto";
   std::optional<std::string> orient;
   std::optional<double> timeout_seconds;
+  std::optional<double> ping_seconds;
   OperationOptions operations;
 };
 
@@ -232,6 +233,8 @@ void DeclareServerOptions(CLI::App& app, RawArguments& raw, ConnectionArguments&
             "For the call with its retries (default none)");
   AddNumber(app, "--retries", "N", connection.options.retries,
             "If the server is unreachable or overloaded (default 4)");
+  AddNumber(app, "--ping-interval", "SECONDS", raw.ping_seconds,
+            "Between checks that the server is alive during a call (default 10, at least 5)");
   app.add_flag("--tls", connection.tls, "Use TLS; implied by the three options below");
   app.add_option("--tls-ca", connection.tls_ca_file, "Trust this authority, not the system's")
       ->type_name("FILE");
@@ -315,6 +318,10 @@ absl::Status Complete(const RawArguments& raw, Arguments& arguments) {
   if (const std::optional<double> seconds = raw.timeout_seconds) {
     if (!(*seconds > 0)) return Invalid("--timeout is ", *seconds, "; expected more than 0");
     arguments.connection.options.timeout = absl::Seconds(*seconds);
+  }
+  if (const std::optional<double> seconds = raw.ping_seconds) {
+    if (!(*seconds > 0)) return Invalid("--ping-interval is ", *seconds, "; expected at least 5");
+    arguments.connection.options.ping_interval = absl::Seconds(*seconds);
   }
   if (raw.device == "cpu" || raw.device == "cuda") {
     arguments.call.device = raw.device == "cpu" ? Device::kCpu : Device::kCuda;

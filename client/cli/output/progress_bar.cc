@@ -15,6 +15,7 @@ namespace tdreduce::cli {
 namespace {
 
 constexpr absl::Duration kRedrawAfter = absl::Milliseconds(100);
+constexpr int64_t kMinBytes = 1 << 20;  // Less is done before a bar could be read.
 constexpr int kBarLength = 24;
 
 // A line that filled the last column would wrap, and could not be drawn over.
@@ -32,7 +33,7 @@ ProgressBar::~ProgressBar() {
 }
 
 void ProgressBar::Show(int64_t sent_bytes, int64_t total_bytes) {
-  if (!on_terminal_ || total_bytes == 0) return;
+  if (!on_terminal_ || total_bytes < kMinBytes) return;
   const absl::Time now = absl::Now();
   if (length_ == 0) start_ = now;
   if (now - drawn_ < kRedrawAfter && sent_bytes < total_bytes) return;

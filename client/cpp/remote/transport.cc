@@ -4,7 +4,9 @@
 #include <grpcpp/security/credentials.h>
 
 #include <algorithm>
-#include <chrono>
+#include <climits>
+#include <cstdlib>
+#include <future>
 #include <utility>
 
 #include "absl/random/random.h"
@@ -14,43 +16,62 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "client/cpp/remote/target.h"
 #include "engine/support/status.h"
+#include "engine/tensor/text.h"
 
 namespace tdreduce {
 inline namespace sdk {
 namespace {
 
-// How long gRPC may hold a written message before the call is checked for having ended.
-constexpr std::chrono::milliseconds kReleasePatience{10};
+// With the default interval, a call to a frozen server ends within 30 s: 10 until a ping, 10 for
+// its answer, 5 for a new connection, and under 3 in the pauses between retries. The answer needs
+// over 5 s, since that is how often gRPC reads a connection whose caller is busy with something
+// else.
+constexpr absl::Duration kPingTimeout = absl::Seconds(10);
+constexpr absl::Duration kConnectTimeout = absl::Seconds(5);
+// A server closes a connection that pings more often.
+constexpr absl::Duration kMinPingInterval = absl::Seconds(5);
 constexpr absl::Duration kFirstBackoff = absl::Milliseconds(100);
 constexpr absl::Duration kMaxBackoff = absl::Seconds(5);
 constexpr absl::Duration kMaxPushback = absl::Seconds(30);
 // The payload of a status that holds the pause which an overloaded server asked for.
 constexpr char kPushbackDetail[] = "tdreduce/pushback";
 
-std::string PathOf(const char* method) {
-  return absl::StrCat("/tdreduce.v1.ReductionService/", method);
+bool MaySendToken(const std::string& address, const ClientOptions& options) {
+  if (options.tls || options.allow_insecure_token || IsLocalTarget(address)) return true;
+  const char* allowed = std::getenv("TDREDUCE_ALLOW_INSECURE_TOKEN");
+  return allowed != nullptr && std::string_view(allowed) == "1";
+}
+
+// gRPC takes INT_MAX for never.
+int Milliseconds(absl::Duration duration) {
+  return static_cast<int>(std::min<int64_t>(absl::ToInt64Milliseconds(duration), INT_MAX - 1));
 }
 
 std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address,
-                                           const std::optional<TlsOptions>& tls) {
+                                           const ClientOptions& options) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetLoadBalancingPolicyName("round_robin");
   // gRPC's own retries silently skip requests over 256 KiB.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, absl::ToInt64Milliseconds(kFirstBackoff));
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, absl::ToInt64Milliseconds(kMaxBackoff));
-  // Servers allow a ping every five minutes. Turning pings on also sets TCP_USER_TIMEOUT, which
-  // bounds the wait for a write to a peer that has stopped reading.
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 360'000);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, Milliseconds(kFirstBackoff));
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, Milliseconds(kMaxBackoff));
+  // Despite its name, this is how long a connection may take to come up.
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, Milliseconds(kConnectTimeout));
+  // gRPC pings only during calls. Pings also set TCP_USER_TIMEOUT, which bounds the wait for a
+  // write to a peer that has stopped reading, so they are never quite turned off.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, Milliseconds(options.ping_interval));
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, Milliseconds(kPingTimeout));
+  arguments.SetInt("grpc.http2.ping_timeout_ms", Milliseconds(kPingTimeout));  // For newer gRPC.
+  // A call sends no data while it is queued or computed.
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   // gRPC would follow $http_proxy even to loopback.
   if (IsLocalTarget(address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  const std::optional<TlsOptions>& tls = options.tls;
   const auto credentials = tls ? grpc::SslCredentials({tls->ca_pem, tls->key_pem, tls->cert_pem})
                                : grpc::InsecureChannelCredentials();
   return grpc::CreateCustomChannel(address, credentials, arguments);
@@ -89,34 +110,55 @@ std::string ConnectionFailure(const std::string& message) {
                                                       : cause;
 }
 
-// Reads "... larger than max (SIZE vs. LIMIT)".
-bool ReadSizeRefusal(absl::string_view message, int64_t& size, int64_t& limit) {
-  const std::pair<absl::string_view, absl::string_view> parts =
-      absl::StrSplit(message, "larger than max (");
-  const std::pair<absl::string_view, absl::string_view> numbers =
-      absl::StrSplit(absl::StripSuffix(parts.second, ")"), " vs. ");
-  return absl::SimpleAtoi(numbers.first, &size) && absl::SimpleAtoi(numbers.second, &limit);
+// gRPC resets calls when its buffers are full, which may be another caller's doing. The server's
+// own errors may quote any text, but they have a request's number.
+bool IsReset(const grpc::Status& status, const grpc::ClientContext& context) {
+  return absl::StrContains(status.error_message(), "RST_STREAM") &&
+         context.GetServerTrailingMetadata().count("x-request-id") == 0;
 }
 
 }  // namespace
 
+absl::Status CheckConnection(const std::string& address, const ClientOptions& options) {
+  if (address.empty()) return Invalid("the server's address is empty; expected HOST:PORT");
+  if (address.starts_with("http://") || address.starts_with("https://")) {
+    return Invalid("the server's address ", Quote(address), " is a URL; expected HOST:PORT");
+  }
+  if (options.retries < 0) return Invalid("retries is ", options.retries, "; expected 0 or more");
+  if (options.ping_interval < kMinPingInterval) {
+    return Invalid("the ping interval is ", absl::FormatDuration(options.ping_interval),
+                   "; expected at least ", absl::FormatDuration(kMinPingInterval));
+  }
+  if (!std::ranges::all_of(options.token, absl::ascii_isprint)) {
+    return Invalid("the token must be one line of printable ASCII");
+  }
+  if (options.tls && options.tls->cert_pem.empty() != options.tls->key_pem.empty()) {
+    return Invalid("a TLS certificate and its key must be given together");
+  }
+  if (!options.token.empty() && !MaySendToken(address, options)) {
+    return Invalid("the token would go to ", Quote(address),
+                   " in clear text; use TLS or, if the network encrypts by itself, set "
+                   "TDREDUCE_ALLOW_INSECURE_TOKEN=1 or the option allow_insecure_token");
+  }
+  return absl::OkStatus();
+}
+
 Transport::Transport(std::string address, const ClientOptions& options)
-    : address_(std::move(address)),
-      options_(options),
-      channel_(MakeChannel(address_, options.tls)) {}
+    : address_(std::move(address)), options_(options), channel_(MakeChannel(address_, options)) {}
 
 Deadline Transport::DeadlineAfter(std::optional<absl::Duration> timeout) const {
   const absl::Duration length = timeout.value_or(options_.timeout);
   return {length, absl::Now() + length};
 }
 
-absl::StatusOr<codec::ReceivedBytes> Transport::Call(const char* method, codec::Encoded request,
+absl::StatusOr<codec::ReceivedBytes> Transport::Call(const char* method, codec::Slices request,
                                                      const Deadline& deadline) const {
   // A write can outlive a call that failed, and the slices point into the caller's memory. The
   // future is ready once the last slice has dropped the promise.
   auto in_use = std::make_shared<std::promise<void>>();
   const std::future<void> released = in_use->get_future();
-  grpc::ByteBuffer bytes = codec::ToByteBuffer(std::move(request), std::move(in_use));
+  grpc::ByteBuffer bytes =
+      codec::ToByteBuffer({.slices = {request.begin(), request.end()}}, std::move(in_use));
   grpc::ByteBuffer response;
   absl::Status status = Retry(deadline, [&] { return Try(method, bytes, deadline, response); });
   bytes.Clear();
@@ -140,8 +182,14 @@ absl::Status Transport::Retry(const Deadline& deadline,
   }
 }
 
-void Transport::Prepare(const Deadline& deadline, grpc::ClientContext& context) const {
+std::string Transport::PathOf(const char* method) {
+  return absl::StrCat("/tdreduce.v1.ReductionService/", method);
+}
+
+void Transport::Prepare(int64_t message_bytes, const Deadline& deadline,
+                        grpc::ClientContext& context) const {
   context.set_deadline(absl::ToChronoTime(deadline.time));
+  context.AddMetadata("tdreduce-message-bytes", absl::StrCat(message_bytes));
   if (!options_.token.empty()) context.AddMetadata("authorization", "Bearer " + options_.token);
 }
 
@@ -149,9 +197,9 @@ absl::Status Transport::Try(const char* method, const grpc::ByteBuffer& request,
                             const Deadline& deadline, grpc::ByteBuffer& response) const {
   grpc::CompletionQueue queue;
   grpc::ClientContext context;
-  Prepare(deadline, context);
+  Prepare(static_cast<int64_t>(request.Length()), deadline, context);
   const std::string path = PathOf(method);
-  const auto call = grpc::GenericStub(channel_).PrepareUnaryCall(&context, path, request, &queue);
+  const auto call = Stub().PrepareUnaryCall(&context, path, request, &queue);
   grpc::Status status;
   call->StartCall();
   call->Finish(&response, &status, &status);
@@ -181,11 +229,14 @@ absl::Status Transport::Explain(const grpc::Status& status, const grpc::ClientCo
   if (code == absl::StatusCode::kUnavailable) {
     return absl::UnavailableError(address_ + " is unavailable: " + ConnectionFailure(message));
   }
-  // Long before the deadline, it is the server that has tired of waiting for a chunk.
+  // Long before the deadline, it is the server that has tired of waiting for a message.
   if (code == absl::StatusCode::kDeadlineExceeded &&
       absl::Now() + absl::Seconds(1) >= deadline.time) {
     return absl::DeadlineExceededError(
         absl::StrCat(address_, " did not answer within ", absl::FormatDuration(deadline.timeout)));
+  }
+  if (IsReset(status, context)) {
+    return absl::UnavailableError(address_ + " is unavailable: it reset the call");
   }
   if (code != absl::StatusCode::kResourceExhausted) return {code, message};
   if (const std::optional<absl::Duration> pushback = Pushback(context)) {
@@ -195,117 +246,7 @@ absl::Status Transport::Explain(const grpc::Status& status, const grpc::ClientCo
     overload.SetPayload(kPushbackDetail, absl::Cord(pause));
     return overload;
   }
-  // gRPC refuses an oversized request before the server sees it, in words that name no setting.
-  int64_t size = 0;
-  int64_t limit = 0;
-  if (!ReadSizeRefusal(message, size, limit)) return {code, message};
-  return TooLarge("the request has ", size, " bytes, but ", address_, " takes at most ", limit,
-                  "; send less at once, or raise the server's --max_message_mb");
-}
-
-Transport::Upload::Upload(const Transport& transport, const char* method, const Deadline& deadline)
-    : transport_(transport), deadline_(deadline), pending_(true) {
-  transport.Prepare(deadline, *context_);
-  call_ = grpc::GenericStub(transport.channel_).PrepareCall(&*context_, PathOf(method), &queue_);
-  call_->StartCall(this);
-}
-
-Transport::Upload::~Upload() {
-  if (!outcome_) {
-    context_->TryCancel();
-    Await();
-    End();
-  }
-  AwaitRelease();
-}
-
-absl::Status Transport::Upload::Write(codec::Encoded message, std::shared_ptr<const void> owner) {
-  TDREDUCE_RETURN_IF_ERROR(AwaitOrEnd());
-  using Owners = std::pair<std::shared_ptr<const void>, std::shared_ptr<const void>>;
-  call_->Write(
-      codec::ToByteBuffer(std::move(message), std::make_shared<Owners>(in_use_, std::move(owner))),
-      this);
-  pending_ = true;
-  return absl::OkStatus();
-}
-
-absl::Status Transport::Upload::Flush() {
-  AwaitOrEnd().IgnoreError();
-  AwaitRelease();
-  return outcome_.value_or(absl::OkStatus());
-}
-
-absl::StatusOr<codec::ReceivedBytes> Transport::Upload::Finish() {
-  TDREDUCE_RETURN_IF_ERROR(AwaitOrEnd());
-  call_->WritesDone(this);
-  pending_ = true;
-  Await();
-  End();
-  TDREDUCE_RETURN_IF_ERROR(*outcome_);
-  outcome_ = absl::FailedPreconditionError("the stream is finished");
-  return codec::ReceivedBytes(response_);
-}
-
-void Transport::Upload::Poll(absl::Time until) {
-  void* tag = nullptr;
-  bool ok = false;
-  if (queue_.AsyncNext(&tag, &ok, absl::ToChronoTime(until)) != grpc::CompletionQueue::GOT_EVENT) {
-    return;
-  }
-  if (tag == &response_) {
-    reading_ = Reading::kDone;
-  } else {
-    pending_ = false;
-    failed_ = !ok;
-  }
-}
-
-bool Transport::Upload::Await() {
-  while (pending_) Poll(absl::InfiniteFuture());
-  return !failed_;
-}
-
-void Transport::Upload::StartReading() {
-  if (reading_ != Reading::kNotStarted) return;
-  reading_ = Reading::kStarted;
-  call_->Read(&response_, &response_);
-}
-
-void Transport::Upload::End() {
-  StartReading();
-  while (reading_ != Reading::kDone) Poll(absl::InfiniteFuture());
-  grpc::Status status;
-  call_->Finish(&status, this);
-  pending_ = true;
-  Await();
-  outcome_ = transport_.Explain(status, *context_, deadline_);
-}
-
-absl::Status Transport::Upload::AwaitOrEnd() {
-  if (outcome_) return *outcome_;
-  if (Await() && reading_ != Reading::kDone) return absl::OkStatus();
-  End();
-  if (outcome_->ok()) {
-    outcome_ = absl::InternalError(transport_.address_ + " answered before the stream had ended");
-  }
-  return *outcome_;
-}
-
-void Transport::Upload::AwaitRelease() {
-  const std::future<void> released = in_use_->get_future();
-  in_use_ = std::make_shared<std::promise<void>>();
-  // A call that has ended may hold its last message for as long as it exists. If the server ended
-  // it midway through that message, the write still succeeds, and only a read shows the end.
-  while (!outcome_ && released.wait_for(kReleasePatience) != std::future_status::ready) {
-    StartReading();
-    Poll(absl::Now() + absl::Milliseconds(1));
-    AwaitOrEnd().IgnoreError();
-  }
-  if (outcome_) {
-    call_.reset();
-    context_.reset();
-  }
-  released.wait();
+  return {code, message};
 }
 
 }  // namespace sdk

@@ -37,6 +37,16 @@ class Cli:
     def json(self, arguments, **options):
         return json.loads(self.text(f"{arguments} --json", **options))
 
+    def arrays(self, arguments, **inputs):
+        """Saves each of `inputs` as NAME.npy, and gives the results by their names."""
+        self.save(**inputs)
+        self.text(f"{arguments} -o out.npz")
+        return dict(np.load(self.folder / "out.npz"))
+
+    def save(self, **arrays):
+        for name, array in arrays.items():
+            np.save(self.folder / f"{name}.npy", array)
+
     def error(self, code, arguments, **options):
         done = self.run(arguments, **options)
         assert (done.returncode, done.stdout) == (code, b""), done.stderr
@@ -46,6 +56,12 @@ class Cli:
 @pytest.fixture
 def cli(build_dir, server, tmp_path):
     return Cli(build_dir / "bin" / "tdreduce", server.address, tmp_path)
+
+
+@pytest.fixture
+def small_messages(cli, small_server):
+    """Points `cli` at the server whose messages hold 1 MiB."""
+    cli.address = small_server.address
 
 
 def _assert_close(actual, expected):

@@ -1,12 +1,11 @@
 """Addresses, timeouts, retries, TLS, tokens and what the CLI says about fallbacks."""
 
 import contextlib
-import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
-import numpy as np
+import pytest
 
 USAGE, BAD_INPUT, REFUSED, UNAVAILABLE, TIMED_OUT, DENIED = 2, 3, 4, 5, 6, 7
 
@@ -34,11 +33,10 @@ def test_retries_reach_a_server_that_starts_late(cli, start_server):
         assert total.result() == 3
 
 
-def test_a_scatter_that_only_its_framing_puts_over_the_message_limit(cli, small_server, tmp_path):
-    np.savez(tmp_path / "edge.npz", x=np.ones((1 << 20) - 2, "u1"), one=np.zeros(1, "u1"))
-    command = f"scatter_reduce edge.npz --index one --src one --server {small_server.address}"
-    message = cli.error(REFUSED, command)
-    assert re.search(r"the request has 1048\d+ bytes, but \S+ takes at most 1048576", message)
+@pytest.mark.parametrize("seconds", ["4.9", "0", "nan"])
+def test_pings_that_the_server_would_refuse(cli, seconds):
+    assert "expected at least 5" in cli.error(USAGE, f"info --ping-interval {seconds}")
+    assert cli.json("sum --ping-interval inf", stdin=b"[1, 2]") == 3
 
 
 def test_a_token(cli, start_server, tmp_path):

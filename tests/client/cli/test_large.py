@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import os
 import pty
-import re
 import select
 import socket
 import struct
@@ -12,28 +11,18 @@ import subprocess
 import termios
 import threading
 
+import grpc
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
+from stubs import SERVICE, message, op, results, value
+
+pytestmark = pytest.mark.usefixtures("small_messages")
 
 BAD_INPUT, REFUSED, UNAVAILABLE, TIMED_OUT = 3, 4, 5, 6
 RANDOM = np.random.default_rng(0)
-X = RANDOM.normal(1000, 1, (600, 700))  # Over three messages.
-
-
-@pytest.fixture
-def cli(cli, small_server):
-    cli.address = small_server.address
-    return cli
-
-
-@pytest.fixture
-def result(cli, tmp_path):
-    def run(arguments, **options):
-        cli.text(f"{arguments} -o out.npz", **options)
-        return dict(np.load(tmp_path / "out.npz"))
-
-    return run
+X = RANDOM.normal(1000, 1, (600, 1100))  # Two tiles, in six messages.
+WIDE = X.reshape(66, -1)  # Its columns are reduced in bands.
 
 
 def softmax(x, axis):
@@ -58,27 +47,89 @@ SAVERS = {
 }
 
 
+@pytest.mark.parametrize("x", [X, WIDE], ids=["narrow", "wide"])
 @pytest.mark.parametrize("saver", SAVERS)
-def test_every_format_is_read_in_pieces_along_either_dim(result, tmp_path, saver):
+def test_every_format_is_read_in_boxes_along_either_dim(cli, tmp_path, saver, x):
     with (tmp_path / "x").open("wb") as file:
-        SAVERS[saver](file, X)
+        SAVERS[saver](file, x)
     for axis in [0, 1]:
-        got = result(f"{','.join(OPS)} x --dim {axis}")
-        for (name, op), actual in zip(OPS.items(), got.values(), strict=True):
-            np.testing.assert_allclose(actual, op(X, axis), rtol=1e-11, strict=True, err_msg=name)
+        got = cli.arrays(f"{','.join(OPS)} x --dim {axis}")
+        for (name, reduce), actual in zip(OPS.items(), got.values(), strict=True):
+            np.testing.assert_allclose(
+                actual, reduce(x, axis), rtol=1e-11, strict=True, err_msg=name
+            )
 
 
-def test_one_row_longer_than_a_message(result, tmp_path):
+def test_one_row_longer_than_a_message(cli, tmp_path):
     np.save(tmp_path / "x.npy", X.reshape(1, -1))
-    for name, actual in result(f"{','.join(OPS)} x.npy --dim 1").items():
+    for name, actual in cli.arrays(f"{','.join(OPS)} x.npy --dim 1").items():
         np.testing.assert_allclose(actual, OPS[name](X.reshape(1, -1), 1), rtol=1e-11, strict=True)
 
 
-def test_a_wide_fortran_array(cli, result, tmp_path):
+def test_a_wide_fortran_array(cli, tmp_path):
     x = np.asfortranarray(RANDOM.integers(0, 1 << 30, (9, 5, 20_000), "i4"))
     np.save(tmp_path / "x.npy", x)
     assert cli.json("argmax x.npy") == x.argmax()
-    np.testing.assert_array_equal(result("amax x.npy --dim none")["amax"], x)
+    np.testing.assert_array_equal(cli.arrays("amax x.npy --dim none")["amax"], x)
+
+
+def test_only_a_deflated_array_that_is_read_out_of_order_needs_a_temporary_file(cli, tmp_path):
+    np.savez_compressed(tmp_path / "in.npz", x=np.ones((200, 20_000), "i1"))
+    nowhere = {"TMPDIR": "absent"}
+    assert cli.json("sum in.npz", env=nowhere) == {"x": 4_000_000}
+    error = cli.error(BAD_INPUT, "sum in.npz --dim 0", env=nowhere)
+    assert 'in.npz: key "x": needs a temporary copy in absent (set TMPDIR' in error
+
+
+@pytest.mark.parametrize("joining", ["--stack", "--concat"])
+def test_boxes_span_joined_files(cli, tmp_path, joining):
+    parts = np.split(WIDE, 3)
+    np.savez(tmp_path / "0.npz", x=parts[0])
+    np.savez_compressed(tmp_path / "1.npz", x=np.asfortranarray(parts[1]))
+    save_file({"x": parts[2]}, tmp_path / "2.safetensors")
+    whole = np.stack(parts) if joining == "--stack" else WIDE
+    for axis in [0, 1]:
+        command = f"{','.join(OPS)} {joining} 0.npz 1.npz 2.safetensors --dim {axis} -o out.npz"
+        assert cli.run(command).returncode == 0
+        for name, reduce in OPS.items():
+            actual = np.load(tmp_path / "out.npz")[f"{name}.x"]
+            np.testing.assert_allclose(actual, reduce(whole, axis), rtol=1e-11, err_msg=name)
+
+
+@pytest.mark.parametrize("x", [X, WIDE], ids=["narrow", "wide"])
+def test_the_same_bits_alone_beside_other_ops_and_from_a_unary_call(cli, server, x):
+    alone = cli.arrays("var x.npy --dim 0", x=x)["var"]
+    beside = cli.arrays("median,var,cumsum,mean x.npy --dim 0")["var"]
+    request = message("ReduceRequest")(input=value(x), reductions=[op("var", [0])])
+    with grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as channel:
+        reply = channel.unary_unary(SERVICE + "Reduce")(request.SerializeToString(), timeout=60)
+    unary = results(message("ReduceResponse").FromString(reply))["var"]
+    assert alone.tobytes() == beside.tobytes() == unary.tobytes()
+
+
+def test_running_ops_come_back_from_past_the_range(cli):
+    x = np.zeros(1_200_000)
+    x[[0, 1, -1]] = 1e308, 1e308, -1e308
+    assert cli.arrays("cumsum x.npy --dim 0", x=x)["cumsum"][-1] == 1e308
+    x = np.ones(1_200_000)
+    x[[0, 1, -2]] = 1e200, 1e200, 0
+    assert cli.arrays("cumprod x.npy --dim 0", x=x)["cumprod"][-1] == 0
+
+
+def test_a_scatter_of_any_size(cli):
+    index = RANDOM.integers(0, len(X), X.shape)
+    expected = X.copy()
+    np.maximum.at(expected, (index, np.arange(X.shape[1])), X[::-1])
+    command = "scatter_reduce x.npy --index-file i.npy --src-file s.npy --reduce amax"
+    np.testing.assert_array_equal(cli.arrays(command, x=X, i=index, s=X[::-1])["amax"], expected)
+
+
+def test_partials_larger_than_a_message(cli):
+    for day, rows in enumerate(np.split(X.reshape(6, -1), 3)):
+        cli.save(x=rows)
+        cli.text(f"var x.npy --dim 0 -o {day}.partial")
+    merged = cli.arrays("merge 0.partial 1.partial 2.partial")["var"]
+    np.testing.assert_allclose(merged, X.reshape(6, -1).var(0, ddof=1), rtol=1e-11)
 
 
 def test_a_checkpoint_gives_what_one_call_gives(cli, server, tmp_path):
@@ -91,41 +142,37 @@ def test_a_checkpoint_gives_what_one_call_gives(cli, server, tmp_path):
     assert cli.json("median in --across-leaves --dtype float64") == np.median(flat)
 
 
-def test_masks_and_weights_are_cut_with_their_tensors(cli, result, tmp_path):
+def test_masks_and_weights_are_cut_with_their_tensors(cli, tmp_path):
     valid = RANDOM.integers(0, 2, X.shape)
     weights = RANDOM.random(len(X))
     np.savez(tmp_path / "in.npz", x=X, valid=valid, w=weights)
     command = "mean in.npz --batch-dims 1 --dim 0 --mask valid --weights w"
     expected = np.average(X, 0, valid * weights[:, None])
-    np.testing.assert_allclose(result(command)["x"], expected, rtol=1e-13)
+    np.testing.assert_allclose(cli.arrays(command)["x"], expected, rtol=1e-13)
     valid[555, 3] = 2
     np.savez(tmp_path / "in.npz", x=X, valid=valid, w=weights)
     assert 'in.npz: key "valid": the mask at [555, 3] is 2' in cli.error(BAD_INPUT, command)
 
 
 @pytest.mark.parametrize("count", [3, 20_000])
-def test_segments(cli, result, tmp_path, count):
+def test_segments(cli, tmp_path, count):
     x = X.reshape(-1, 4)
     group = RANDOM.permutation(len(x)) % count
     np.savez(tmp_path / "in.npz", x=x, group=group)
-    got = result("segment_reduce in.npz --index group --reduce sum,argmax")
+    got = cli.arrays("segment_reduce in.npz --index group --reduce sum,argmax")
     sums, largest = np.zeros((2, count, 4))
     np.add.at(sums, group, x)
     np.maximum.at(largest, group, x)
     np.testing.assert_allclose(got["sum.x"], sums, rtol=1e-12)
     np.testing.assert_array_equal(np.take_along_axis(x, got["argmax.x"], 0), largest)
-    message = cli.error(REFUSED, f"segment_reduce in.npz --index group --num-segments {count - 1}")
-    assert f"the index at [{group.argmax()}] is {count - 1}; expected less than" in message
+    error = cli.error(REFUSED, f"segment_reduce in.npz --index group --num-segments {count - 1}")
+    assert f"the index at [{group.argmax()}] is {count - 1}; expected less than" in error
 
 
 def test_what_cannot_be_cut_is_refused_with_a_remedy(cli, start_server, tmp_path):
     np.lib.format.open_memmap(tmp_path / "x.npy", "w+", "f4", (1 << 26,))
-    np.save(tmp_path / "index.npy", np.zeros(1, int))
-    tight = start_server("--max_memory_mb=512")
-    message = cli.error(REFUSED, f"median x.npy --server {tight.address}")
-    assert re.search(r"exact median needs all 67108864 elements .* --max_memory_mb", message)
-    message = cli.error(REFUSED, "scatter_reduce x.npy --index-file index.npy --src-file x.npy")
-    assert "take 512 MiB, but the server accepts 1 MiB in one message" in message
+    tight = start_server("--max_memory_mb=256")
+    assert "--max_memory_mb" in cli.error(REFUSED, f"median x.npy --server {tight.address}")
 
 
 @pytest.mark.parametrize("saver", [np.savez, np.savez_compressed])
@@ -136,6 +183,16 @@ def test_a_damaged_member_gives_no_result(cli, tmp_path, saver, command):
     damaged[len(damaged) // 2] ^= 1
     (tmp_path / "in.npz").write_bytes(damaged)
     assert 'in.npz: key "x": is damaged' in cli.error(BAD_INPUT, f"{command} in.npz")
+
+
+def test_a_damaged_member_is_noticed_though_only_its_start_is_needed(cli, tmp_path):
+    np.savez(tmp_path / "src.npz", s=X.ravel())
+    damaged = bytearray((tmp_path / "src.npz").read_bytes())
+    damaged[damaged.index(X[0, 1].tobytes())] ^= 1
+    (tmp_path / "src.npz").write_bytes(damaged)
+    cli.save(x=np.zeros(3), i=np.arange(3))
+    command = "scatter_reduce x.npy --index-file i.npy --src s --src-file src.npz"
+    assert 'src.npz: key "s": is damaged' in cli.error(BAD_INPUT, command)
 
 
 def peak_mib(cli, arguments, stdin=subprocess.DEVNULL):
@@ -176,7 +233,7 @@ def test_the_progress_bar_is_drawn_on_a_terminal_and_wiped(cli, tmp_path):
     np.save(tmp_path / "x.npy", X)
     screen, terminal = pty.openpty()
     fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 60, 0, 0))
-    command = [cli.binary, "count", "x.npy", "--json", "--server", cli.address]
+    command = [cli.binary, "count_nonzero", "x.npy", "--json", "--server", cli.address]
     done = subprocess.run(
         command, stdout=subprocess.PIPE, stderr=terminal, cwd=tmp_path, check=True, timeout=60
     )
@@ -187,9 +244,9 @@ def test_the_progress_bar_is_drawn_on_a_terminal_and_wiped(cli, tmp_path):
             drawn += block
     _, first, *_, last, wipe, rest = drawn.decode().split("\r")
     assert first.startswith("  0% [   ")
-    assert last.startswith("100% [========================] 3.204 MiB of 3.204 MiB")
-    assert (wipe, rest, done.stdout) == (" " * 59, "", b"420000\n")
-    assert cli.run("count x.npy").stderr == b""
+    assert last.startswith("100% [========================] 5.035 MiB of 5.035 MiB")
+    assert (wipe, rest, done.stdout) == (" " * 59, "", b"660000\n")
+    assert cli.run("count_nonzero x.npy").stderr == b""
 
 
 @contextlib.contextmanager
@@ -231,7 +288,7 @@ def relay(server, midway):
 
 @pytest.fixture
 def ramp(tmp_path):
-    """32 MiB, which are cut without a first try at one call."""
+    """32 MiB, which are far more than the server asks for at once."""
     x = np.arange(1 << 22).reshape(-1, 1 << 10)
     np.save(tmp_path / "x.npy", x)
     return x
@@ -250,8 +307,8 @@ def test_a_broken_connection_is_retried_and_no_row_counts_twice(cli, small_serve
 def test_a_server_that_is_killed_midway_leaves_no_output(cli, start_server, tmp_path, axis):
     server = start_server()
     with relay(server, lambda *_: server.kill()) as to:
-        message = cli.error(UNAVAILABLE, f"sum x.npy --dim {axis} -o out.npy --retries 1 {to}")
-    assert "is unavailable" in message
+        error = cli.error(UNAVAILABLE, f"sum x.npy --dim {axis} -o out.npy --retries 1 {to}")
+    assert "is unavailable" in error
     assert [file.name for file in tmp_path.iterdir()] == ["x.npy"]
 
 

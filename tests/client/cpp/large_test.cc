@@ -1,4 +1,4 @@
-// Inputs in pieces against the same inputs in one call, whose results the conformance suite checks.
+// Inputs and results that no message holds.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -6,279 +6,18 @@
 #include <numeric>
 #include <random>
 
-#include "absl/strings/match.h"
-#include "absl/strings/str_join.h"
-#include "client/cpp/cutting/ask.h"
-#include "engine/plan/input_tree.h"
-#include "engine/tensor/element.h"
-#include "engine/tensor/text.h"
-#include "tests/client/cpp/server_process.h"
+#include "client/cpp/remote/transport.h"
+#include "tdreduce/v1/service.pb.h"
+#include "tests/client/cpp/server_fixture.h"
 
 namespace tdreduce {
 namespace {
 
-using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-
-std::string Layout(const Value& value) {
-  if (const auto* tensor = std::get_if<Tensor>(&value)) {
-    return DTypeName(tensor->dtype) + FormatShape(tensor->shape);
-  }
-  const auto& dict = std::get<TensorDict>(value);
-  std::string text = "{" + FormatShape(dict.batch_size) + absl::StrJoin(dict.dim_names, ",");
-  for (const Entry& entry : dict.entries) text += " " + entry.key + ":" + Layout(entry.value);
-  return text + "}";
-}
-
-void ExpectSame(const Tensor& actual, const Tensor& expected) {
-  // Two roundings apart. Nothing here cancels to less than 1e-3 of its terms but to nothing.
-  const double ulps = SizeOf(actual.dtype) == 8 ? 1e-13 : SizeOf(actual.dtype) == 4 ? 3e-7 : 2e-2;
-  for (int64_t i = 0; i < actual.elements(); ++i) {
-    if (!IsFloat(actual.dtype)) {
-      ASSERT_EQ(LoadElement<int64_t>(actual.dtype, actual.data, i),
-                LoadElement<int64_t>(actual.dtype, expected.data, i))
-          << "at " << FormatPosition(actual.shape, i);
-      continue;
-    }
-    const auto got = LoadElement<double>(actual.dtype, actual.data, i);
-    const auto wanted = LoadElement<double>(actual.dtype, expected.data, i);
-    if (got == wanted || (std::isnan(got) && std::isnan(wanted))) continue;
-    ASSERT_NEAR(got, wanted, ulps * std::fabs(wanted) + 1e-15)
-        << "at " << FormatPosition(actual.shape, i);
-    ASSERT_TRUE(std::isfinite(wanted));
-  }
-}
-
-void ExpectSame(const absl::StatusOr<Reply>& actual, const absl::StatusOr<Reply>& expected) {
-  // These depend on what a leaf's mask leaves, and pieces may come upon another instance first.
-  for (const char* fault : {"no element is left", "the index at"}) {
-    const absl::string_view message = expected.status().message();
-    if (!absl::StartsWith(message, "reduction") || !absl::StrContains(message, fault)) continue;
-    EXPECT_TRUE(absl::StrContains(actual.status().message(), fault)) << actual.status();
-    return;
-  }
-  ASSERT_EQ(actual.status(), expected.status());
-  if (!expected.ok()) return;
-  ASSERT_EQ(actual->results.size(), expected->results.size());
-  for (size_t r = 0; r < expected->results.size(); ++r) {
-    const auto& [name, value] = expected->results[r];
-    SCOPED_TRACE(name);
-    ASSERT_EQ(actual->results[r].name, name);
-    ASSERT_EQ(Layout(actual->results[r].value), Layout(value));
-    const InputTree got(actual->results[r].value);
-    const InputTree wanted(value);
-    for (int32_t node = 0; node < got.size(); ++node) {
-      SCOPED_TRACE(got.Describe(node));
-      if (got[node].tensor != nullptr) ExpectSame(*got[node].tensor, *wanted[node].tensor);
-    }
-  }
-}
-
-// A random request. Some break a rule, and must then fail alike.
-class Case {
- public:
-  enum Kind : uint8_t { kAnyOp, kMergeable, kSegments };
-
-  Case(int seed, Kind kind) : random_(seed) {
-    const Shape batch = {Pick<int64_t>({0, 1, 7, 40, 40, 300, 300}), Pick<int64_t>({1, 2, 5})};
-    const int form = Pick({0, 1, 1, 2});
-    if (form == 0 && kind == kSegments) {
-      input = Leaf(Pick<Shape>({{3000}, {900, 3}, {2, 700, 2}, {5, 30}}));
-    } else if (form == 0) {
-      input =
-          Leaf(Pick<Shape>({{3000}, {2, 1500}, {1500, 2}, {3, 2, 600}, {40, 3, 30}, {500, 20}}));
-    } else if (form == 1 || kind == kSegments) {
-      const TensorDict inner{batch, {"", "b"}, {{"x.0", Leaf(batch, {3})}, {"y", Leaf(batch)}}};
-      input = TensorDict{
-          {batch[0]}, {"a"}, {{"in", inner}, {"x.1", Leaf(batch, {Pick<int64_t>({0, 3, 3, 3})})}}};
-    } else {
-      input = TensorDict{.entries = {{"h.0.w", Leaf({60, 70})},
-                                     {"h.1.w", Leaf({2, 1300})},
-                                     {"h.0.b", Leaf(Pick<Shape>({{}, {9}, {60, 4}}))},
-                                     {"none", Value(std::in_place_type<TensorDict>)}}};
-    }
-    if (OneIn(3)) weighting.mask = Operand(DType::kBool);
-    if (OneIn(5)) weighting.weights = Operand(DType::kFloat32);
-    if (kind == kSegments) AddSegments();
-    for (int count = Pick({1, 2, 3}); count > 0; --count) AddReduction(kind);
-  }
-
-  Question AsQuestion() const {
-    Question question{.input = Lazy(input), .reductions = reductions};
-    if (weighting.mask) question.mask = Lazy(*weighting.mask);
-    if (weighting.weights) question.weights = Lazy(*weighting.weights);
-    if (segments) {
-      question.index = ReaderOf(segments->index);
-      question.segments = *segments;
-    }
-    return question;
-  }
-
-  Value input;
-  Weighting weighting;
-  std::optional<Segments> segments;
-  std::vector<Reduction> reductions;
-
- private:
-  bool OneIn(int count) { return random_() % count == 0; }
-
-  template <class T>
-  T Pick(std::initializer_list<T> items) {
-    return items.begin()[random_() % items.size()];
-  }
-
-  template <class Next>
-  Tensor Filled(DType dtype, Shape shape, Next next) {
-    Tensor tensor{dtype, std::move(shape)};
-    char* const elements = Allocate(tensor, owners_).value();
-    for (int64_t i = 0; i < tensor.elements(); ++i)
-      StoreElement<double>(dtype, elements, i, next(i));
-    return tensor;
-  }
-
-  // Few values, so that extrema tie, and powers of two, so that products are exact.
-  Tensor Leaf(Shape shape, const Shape& features = {}) {
-    shape.insert(shape.end(), features.begin(), features.end());
-    const DType dtype = Pick({DType::kFloat32, DType::kFloat32, DType::kFloat64, DType::kFloat64,
-                              DType::kBFloat16, DType::kInt8, DType::kInt64, DType::kUInt64});
-    const bool odd = OneIn(2);
-    return Filled(dtype, shape, [&](int64_t) {
-      if (!IsFloat(dtype)) return OneIn(400) ? Pick({2.0, 5.0}) : Pick({1.0, 1.0, 3.0});
-      if (odd && OneIn(700)) return Pick<double>({NAN, NAN, INFINITY, -INFINITY, 0});
-      return OneIn(400) ? Pick({-4.0, 4.0, 0.25}) : Pick({1.0, -1.0, 0.5, 2.0});
-    });
-  }
-
-  Value Operand(DType dtype) {
-    const int sparse = Pick({2, 2, 500});
-    const auto like = [&](Shape shape) {
-      for (int64_t& size : shape) size = OneIn(3) ? 1 : size;
-      return Filled(dtype, shape, [&](int64_t) { return OneIn(sparse) ? Pick({1, 2}) : 0; });
-    };
-    if (const auto* tensor = std::get_if<Tensor>(&input)) {
-      const auto [front, back] = Pick<std::pair<int, int>>({{0, 0}, {0, 0}, {1, 0}, {0, 1}});
-      return like({tensor->shape.begin() + front, tensor->shape.end() - back});
-    }
-    if (OneIn(2)) return like(std::get<TensorDict>(input).batch_size);
-    Value each = input;
-    ForEachLeaf(each, [&](Tensor& leaf) { leaf = like(leaf.shape); });
-    std::get<TensorDict>(each).batch_size = {};
-    std::get<TensorDict>(each).dim_names = {};
-    if (Entry& first = std::get<TensorDict>(each).entries.front(); first.key == "in") {
-      first.value = like(std::get<TensorDict>(first.value).batch_size);
-    }
-    return each;
-  }
-
-  void AddSegments() {
-    const Tensor* first = nullptr;
-    ForEachLeaf(input, [&](const Tensor& leaf) { first = first != nullptr ? first : &leaf; });
-    const int64_t axis = first->shape[0] == 2 || (first->shape[0] < 10 && OneIn(2)) ? 1 : 0;
-    const int64_t rows = first->shape[axis];
-    const int64_t count = Pick({1, 3, 3, 25});
-    const bool sorted = OneIn(2);
-    const Tensor index = Filled(Pick({DType::kInt64, DType::kUInt8}), {rows}, [&](int64_t row) {
-      return sorted ? row * count / rows : static_cast<int64_t>(random_() % count);
-    });
-    segments = {index, std::nullopt, LeafDims{{axis}}};
-    if (OneIn(2)) segments->num_segments = count + Pick({-1, 0, 0, 0, 9});
-  }
-
-  void AddReduction(Kind kind) {
-    Reduction reduction{.op = kAllOps[random_() % (kind == kAnyOp ? kAllOps.size() : 16)]};
-    const Op op = reduction.op;
-    const bool is_dict = std::holds_alternative<TensorDict>(input);
-    reduction.name = absl::StrCat(OpName(op), reductions.size());
-    reduction.skip_nan = OneIn(3);
-    reduction.ignore_weights = weighting.weights && !TakesWeights(op);
-    if (op == Op::kQuantile) reduction.quantiles = {0.25, 1};
-    if (OneIn(6)) reduction.output_dtype = DType::kFloat64;
-    const bool picks = op == Op::kAmin || op == Op::kAmax || op == Op::kCummin || op == Op::kCummax;
-    if (picks ? !OneIn(4) : !KeepsShape(op) && OneIn(4)) reduction.fill_value = 1;
-    if (is_dict && OneIn(5)) reduction.exclude = {{std::get<TensorDict>(input).entries[1].key}};
-    if (kind != kSegments) {
-      reduction.axes = Pick<Axes>({LeafDims{{0}}, LeafDims{{-1}}, LeafDims{{0}}, LeafDims{{1}}});
-      if (InfoOf(op).kind != OpInfo::kScan && OneIn(2)) {
-        reduction.axes = Pick<Axes>({Scope::kAll, Scope::kAll, Scope::kBatch, Scope::kNone,
-                                     is_dict ? Scope::kFeature : Scope::kAll, LeafDims{{0, -1}}});
-      }
-      if (!reductions.empty() && OneIn(2)) reduction.axes = reductions.back().axes;
-      reduction.keepdim = !KeepsShape(op) && OneIn(5);
-      reduction.across_leaves = is_dict && !KeepsShape(op) && OneIn(3);
-      if (reduction.across_leaves && OneIn(2)) {
-        reduction.group_depth = Pick({1, 2});
-        reduction.group_separator = Pick({"", "."});
-      }
-    }
-    if (is_dict && (!reduction.across_leaves || reduction.group_depth > 0) && OneIn(4)) {
-      reduction.key_prefix = "p.";
-    }
-    reductions.push_back(reduction);
-  }
-
-  std::mt19937 random_;
-  Owners owners_;
-};
-
-// With messages of 7 KiB, a few thousand elements go down every path.
-void CompareRandomCases(Case::Kind kind, int cases, bool through_partial) {
-  const ServerProcess server;
-  const Client client = server.Connect();
-  int answered = 0;
-  for (int seed = 0; seed < cases && !::testing::Test::HasFailure(); ++seed) {
-    const Case asked(seed, kind);
-    SCOPED_TRACE(absl::StrCat("seed ", seed, ": ", Layout(asked.input)));
-    const Rpcs whole(client, {});
-    const absl::StatusOr<Reply> expected =
-        asked.segments
-            ? whole.SegmentReduce(asked.input, *asked.segments, asked.reductions, asked.weighting)
-            : whole.Reduce(asked.input, asked.reductions, asked.weighting);
-    if (through_partial && !expected.ok()) continue;  // Its faults show at other times.
-    std::pair<int64_t, int64_t> progress;
-    absl::StatusOr<Reply> actual =
-        AskInPieces(Rpcs(client, {.return_partial = through_partial}), asked.AsQuestion(),
-                    Budget({.max_message_bytes = 8 << 10, .max_memory_bytes = 1 << 20}),
-                    [&](int64_t sent, int64_t total) {
-                      progress = {sent, total};
-                    });
-    EXPECT_TRUE(!actual.ok() || progress.first == progress.second);
-    if (through_partial && actual.ok()) {
-      const PartialResult stored = ParsePartial(SerializePartial(*actual->partial).value()).value();
-      actual = client.MergePartials({&stored, 1});
-    }
-    ExpectSame(actual, expected);
-    answered += expected.ok() ? 1 : 0;
-  }
-  EXPECT_GT(answered, cases / 2);
-}
-
-TEST(Cutting, ReduceAgreesWithOneCall) { CompareRandomCases(Case::kAnyOp, 500, false); }
-TEST(Cutting, SegmentsAgreeWithOneCall) { CompareRandomCases(Case::kSegments, 150, false); }
-TEST(Cutting, PartialsAgreeWithOneCall) { CompareRandomCases(Case::kMergeable, 60, true); }
-TEST(Cutting, PartialsOfSegmentsAgreeWithOneCall) { CompareRandomCases(Case::kSegments, 50, true); }
-
-TEST(Cutting, TheBudgetKnowsTheLargestState) {
-  const ServerProcess server;
-  const Client client = server.Connect();
-  const std::vector<int64_t> zeros(10);
-  int64_t most = 0;
-  for (const Op op : kAllOps) {
-    if (!IsMergeable(op)) continue;
-    for (const DType dtype : {DType::kFloat64, DType::kInt64}) {
-      // Pooled integers may have two states.
-      const TensorDict input{.entries = {{"x", Tensor{dtype, {2, 5}, zeros.data()}}}};
-      const Reduction reduction{.op = op, .axes = LeafDims{{0}}, .across_leaves = true};
-      const Reply reply = client.Reduce(input, {reduction}, {}, {.return_partial = true}).value();
-      most = std::max(most, reply.metrics.output_bytes / 5);
-    }
-  }
-  EXPECT_EQ(kSentStateBytes, most);
-  EXPECT_GE(kHeldStateBytes, 2 * most);
-}
 
 class SmallMessages : public ::testing::Test {
  protected:
-  static constexpr int64_t kCount = 3 << 17;  // 3 MiB.
+  static constexpr int64_t kCount = 9 << 17;  // 9 MiB, in three tiles.
 
   SmallMessages() { std::iota(ramp_.begin(), ramp_.end(), 0); }
 
@@ -320,15 +59,115 @@ TEST_F(SmallMessages, ALongRunningSumKeepsWhatRoundingTakes) {
   EXPECT_GT(Elements<double>(reply.value().results[0].value)->back(), 0x1p-3);
 }
 
-TEST_F(SmallMessages, AZeroOutweighsAnOverflowInAnotherPiece) {
+TEST_F(SmallMessages, ALongRunningSumComesBackFromPastTheRange) {
+  std::ranges::fill(ramp_, 0);
+  ramp_[0] = ramp_[1] = 1e308;
+  ramp_.back() = -1e308;
+  const auto reply = client_.Reduce(Rows(0, kCount), {{.op = Op::kCumsum}});
+  EXPECT_EQ(Elements<double>(reply.value().results[0].value)->back(), 1e308);
+}
+
+TEST_F(SmallMessages, AZeroOutweighsAnOverflowInAnotherTile) {
+  std::ranges::fill(ramp_, 1);
+  ramp_[0] = ramp_[1] = 1e200;
+  ramp_[kCount - 2] = 0;
   const auto reply = client_.Reduce(Rows(0, kCount), {{.op = Op::kCumprod}});
-  EXPECT_EQ(std::ranges::count(*Elements<double>(reply.value().results[0].value), 0), kCount);
+  EXPECT_EQ(Elements<double>(reply.value().results[0].value)->back(), 0);
+}
+
+TEST_F(SmallMessages, AScatterMeetsNoLimit) {
+  // Element i of the src goes to cell kCount - 1 - i / 2.
+  std::vector<int32_t> index(kCount);
+  for (int64_t i = 0; i < kCount; ++i) index[i] = static_cast<int32_t>(kCount - 1 - i / 2);
+  const Reply reply =
+      client_
+          .ScatterReduce(Rows(0, kCount), Rows(0, kCount), {.index = View(index, {kCount}).value()})
+          .value();
+  std::vector<double> expected = ramp_;
+  for (int64_t i = 0; i < kCount; ++i) expected[index[i]] += ramp_[i];
+  EXPECT_TRUE(Copy<double>(reply.results[0].value) == expected);
+}
+
+TEST_F(SmallMessages, AnExpressionAndItsGradientMeetNoLimit) {
+  GraphBuilder builder;
+  const Symbol x =
+      builder.Input("x", TensorDict{.entries = {{"a", Rows(0, kCount)}, {"b", Rows(3, 2)}}});
+  const Symbol centred = x - x.Mean();
+  const Symbol kurtosis = centred.Pow(4).Mean() / centred.Square().Mean().Square();
+  const Symbol loss = x["a"].Square().Sum();
+  const Reply reply =
+      client_.Evaluate(builder.Build({kurtosis}, {.output = loss, .inputs = {x}}).value()).value();
+  // That of the discrete uniform distribution.
+  constexpr double kSquare = double{kCount} * kCount;
+  EXPECT_NEAR(First<double>(reply, 0, {"a"}), 3 - 1.2 * (kSquare + 1) / (kSquare - 1), 1e-13);
+  EXPECT_EQ(First<double>(reply, 0, {"b"}), 1);
+  std::vector<double> doubled = ramp_;
+  for (double& element : doubled) element *= 2;
+  EXPECT_TRUE(Copy<double>(reply.gradients[0].value, {"a"}) == doubled);
+  EXPECT_EQ(Copy<double>(reply.gradients[0].value, {"b"}), std::vector<double>(2));
+}
+
+TEST_F(SmallMessages, ValidatingReadsALargeIndexAndNothingElse) {
+  std::vector<int32_t> index(kCount);
+  index.back() = 6;
+  const Tensor input{DType::kFloat32, {kCount, 1 << 20}};
+  const Reply reply =
+      client_
+          .SegmentReduce(input, {View(index, {kCount}).value()}, {{}}, {}, {.validate_only = true})
+          .value();
+  EXPECT_EQ(LayoutText(reply.results[0].value), "float32[7, 1048576]");
+  const absl::Status no_index = client_
+                                    .SegmentReduce(input, {Tensor{DType::kInt32, {kCount}}}, {{}},
+                                                   {}, {.validate_only = true})
+                                    .status();
+  EXPECT_THAT(std::string(no_index.message()), HasSubstr("num_segments"));
+}
+
+TEST_F(SmallMessages, KeysThatNoMessageHoldsAreNotSent) {
+  TensorDict dict;
+  for (int i = 0; i < 2'000; ++i)
+    dict.entries.push_back({std::string(900, 'k') + std::to_string(i), Rows(i, 1)});
+  const absl::Status status = client_.Reduce(dict, {{}}).status();
+  EXPECT_TRUE(absl::IsResourceExhausted(status));
+  EXPECT_THAT(std::string(status.message()), HasSubstr("even without its elements"));
+  // Half of them fit, though the keys of their results do not.
+  dict.entries.resize(1'000);
+  EXPECT_EQ(
+      First<double>(client_.Reduce(dict, {{.op = Op::kAmin}, {}}), 1, {dict.entries[999].key}),
+      999);
+}
+
+TEST_F(SmallMessages, PartialsLargerThanAMessageAreMadeAndMerged) {
+  constexpr int64_t kColumns = kCount / 3;
+  std::vector<PartialResult> partials;
+  for (int64_t row = 0; row < 3; ++row) {
+    const Tensor input{DType::kFloat64, {1, kColumns}, &ramp_[row * kColumns]};
+    partials.push_back(
+        *client_.Reduce(input, {{.op = Op::kStd, .axes = Dims{{0}}}}, {}, {.return_partial = true})
+             .value()
+             .partial);
+  }
+  const Reply merged = client_.MergePartials(partials).value();
+  EXPECT_TRUE(Copy<double>(merged.results[0].value) == std::vector<double>(kColumns, kColumns));
+}
+
+TEST_F(SmallMessages, MergesPartialsThatShareNoKeys) {
+  std::vector<PartialResult> partials;
+  for (int64_t first = 0; first < 170 * 50; first += 50) {
+    TensorDict dict;
+    for (int64_t i = first; i < first + 50; ++i)
+      dict.entries.push_back({std::to_string(i), Rows(i, 3)});
+    partials.push_back(
+        *client_.Reduce(dict, {{.op = Op::kMean}}, {}, {.return_partial = true}).value().partial);
+  }
+  const Reply merged = client_.MergePartials(partials).value();
+  EXPECT_TRUE(BitsOf(merged.results[0].value) == BitsOf(Rows(1, 170 * 50)));
 }
 
 TEST_F(SmallMessages, ABadWeightIsNamedByItsPlaceInTheWhole) {
-  ramp_[300'000] = -1;
+  ramp_[900'000] = -1;
   EXPECT_EQ(client_.Reduce(Rows(0, kCount), {{}}, {.weights = Rows(0, kCount)}).status(),
-            absl::InvalidArgumentError("weights: the weight at [300000] is -1; expected a finite "
+            absl::InvalidArgumentError("weights: the weight at [900000] is -1; expected a finite "
                                        "number that is not negative"));
 }
 
@@ -348,7 +187,7 @@ TEST_F(SmallMessages, AStreamTakesChunksOfAnySizeAndForgetsThem) {
           .ok());
   std::ranges::fill(ramp_, 1e9);
   const auto reply = stream.Finish();
-  EXPECT_EQ(Layout(reply.value().results[0].value), "{[] in:{[] x:int64[]} y:int64[]}");
+  EXPECT_EQ(LayoutText(reply.value().results[0].value), "{[] in:{[] x:int64[]} y:int64[]}");
   EXPECT_EQ(First<int64_t>(reply, 0, {"y"}), 10 + (kCount - 10) / 2);
   EXPECT_EQ(First<int64_t>(reply, 1, {"in", "x"}), kCount - 1);
   EXPECT_EQ(First<double>(reply, 2, {"in", "x"}), kCount - 1);
@@ -356,7 +195,7 @@ TEST_F(SmallMessages, AStreamTakesChunksOfAnySizeAndForgetsThem) {
 }
 
 TEST_F(SmallMessages, AStreamKeepsItsFirstLayoutAndNamesTheCallersChunk) {
-  constexpr int64_t kSide = 500;  // A square is cut.
+  constexpr int64_t kSide = 500;  // A square is sent as an outline.
   const auto matrix = [&](int64_t rows, int64_t columns) {
     return Tensor{DType::kFloat64, {rows, columns}, ramp_.data()};
   };
@@ -380,11 +219,11 @@ TEST_F(SmallMessages, AStreamKeepsItsFirstLayoutAndNamesTheCallersChunk) {
               HasSubstr("chunk 1: the input: the shape [500, 501]"));
 }
 
-TEST_F(SmallMessages, AStreamNamesNoPositionWithinAPiece) {
+TEST_F(SmallMessages, AStreamNamesABadWeightByItsPlaceInTheChunk) {
   constexpr int64_t kRows = 500;
   std::vector<double> weights(kRows, 1);
   weights[450] = -1;
-  // The refusal races with the last piece, and must end Write wherever it falls.
+  // The refusal races with the last box, and must end Write wherever it falls.
   for (int attempt = 0; attempt < 50; ++attempt) {
     Stream stream = client_.ReduceStream({{.op = Op::kMean, .axes = Dims{{0}}}}).value();
     stream
@@ -392,7 +231,7 @@ TEST_F(SmallMessages, AStreamNamesNoPositionWithinAPiece) {
                {.weights = Tensor{DType::kFloat64, {kRows}, weights.data()}})
         .IgnoreError();
     EXPECT_THAT(std::string(stream.Finish().status().message()),
-                HasSubstr("chunk 0: weights: a weight is -1"));
+                HasSubstr("chunk 0: weights: the weight at [450] is -1"));
   }
 }
 
@@ -437,14 +276,42 @@ TEST_F(SmallMessages, MergesMorePartialsThanAMessageHolds) {
   EXPECT_THAT(std::string(ParsePartial(newer).status().message()), HasSubstr("version 2"));
 }
 
-TEST(Cutting, NeighbouringElementsAreNotCopied) {
-  const std::array<int16_t, 6> elements = {0, 1, 2, 3, 4, 5};
-  const auto source = ReaderOf(View(elements, {3, 2}).value());
-  Owners owners;
-  EXPECT_EQ(Gather(*source, {{1, 0}, {2, 2}}, owners)->data, &elements[2]);
-  const Value column = Gather(*source, {{1, 1}, {2, 1}}, owners).value();
-  const std::span<const int16_t> gathered = Elements<int16_t>(column).value();
-  EXPECT_THAT(std::vector(gathered.begin(), gathered.end()), ElementsAre(3, 5));
+TEST(SameBits, AloneBesideOtherOpsAndFromAUnaryCall) {
+  const ServerProcess server;
+  const Client client = server.Connect();
+  std::mt19937 random(1);
+  std::vector<double> elements(1'200'000);
+  for (double& element : elements) element = 1000 + random() / 1e9;
+  for (const Shape& shape : {Shape{1200, 1000}, Shape{100, 12'000}}) {
+    const Tensor input = View(elements, shape).value();
+    const Reduction var{.op = Op::kVar, .axes = Dims{{0}}};
+    const Reply alone = client.Reduce(input, {var}).value();
+    const Reply beside = client
+                             .Reduce(input, {{.op = Op::kMedian, .axes = Dims{{0}}},
+                                             var,
+                                             {.op = Op::kCumsum, .axes = Dims{{1}}},
+                                             {.op = Op::kMean, .axes = Dims{{0}}}})
+                             .value();
+    EXPECT_TRUE(BitsOf(beside.results[1].value) == BitsOf(alone.results[0].value));
+
+    v1::ReduceRequest request;
+    v1::Tensor& tensor = *request.mutable_input()->mutable_tensor();
+    tensor.set_dtype(v1::DTYPE_FLOAT64);
+    tensor.mutable_shape()->Add(shape.begin(), shape.end());
+    tensor.set_data(BitsOf(input));
+    request.add_reductions()->set_op(v1::OP_VAR);
+    request.mutable_reductions(0)->mutable_axes()->mutable_dims()->add_values(0);
+    const std::string sent = request.SerializeAsString();
+    const Transport transport(server.address(), {});
+    const codec::ReceivedBytes received = transport
+                                              .Call("Reduce", std::array{std::string_view(sent)},
+                                                    transport.DeadlineAfter(absl::Seconds(60)))
+                                              .value();
+    codec::SliceReader reader(received.slices());
+    v1::ReduceResponse response;
+    ASSERT_TRUE(response.ParseFromZeroCopyStream(&reader));
+    EXPECT_TRUE(response.results(0).value().tensor().data() == BitsOf(alone.results[0].value));
+  }
 }
 
 }  // namespace

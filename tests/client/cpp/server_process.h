@@ -33,9 +33,11 @@ class ServerProcess {
     return Client::Create(address(), {.timeout = absl::Seconds(60)}).value();
   }
 
+  void Signal(int signal) const { kill(id_, signal); }
+
   // Returns the wait status.
   int End(int signal) {
-    kill(id_, signal);
+    Signal(signal);
     int status = -1;
     waitpid(std::exchange(id_, 0), &status, 0);
     return status;

@@ -31,7 +31,8 @@ struct TlsOptions {
 struct ClientOptions {
   // For a whole call, retries included.
   absl::Duration timeout = absl::InfiniteDuration();
-  // Further attempts after the server was unreachable or overloaded, or cancelled the call.
+  // Further attempts after the server was unreachable or overloaded, or cancelled or reset the
+  // call.
   int retries = 4;
   // Without it the connection is plain text.
   std::optional<TlsOptions> tls;
@@ -40,6 +41,10 @@ struct ClientOptions {
   // Sends the token to any address without `tls`, for networks that encrypt by themselves, such as
   // a service mesh. TDREDUCE_ALLOW_INSECURE_TOKEN=1 in the environment does the same.
   bool allow_insecure_token = false;
+  // How long a connection may be silent during a call before it is pinged. A server that does not
+  // answer in 10 s counts as unreachable. At least 5 s; raise it for a proxy that refuses that
+  // many.
+  absl::Duration ping_interval = absl::Seconds(10);
 };
 
 // The types below mirror proto/tdreduce/v1/service.proto, which gives the meaning of every value
@@ -141,7 +146,7 @@ class Stream {
   std::unique_ptr<State> state_;
 };
 
-class Transport;
+class Executor;
 
 // Calls a tdreduce server. Thread-safe; copies share their connections.
 //
@@ -155,9 +160,8 @@ class Client {
   static absl::StatusOr<Client> Create(const std::string& address,
                                        const ClientOptions& options = {});
 
-  // These three send their arguments' elements from where they lie, and do not read them after
-  // returning. Reduce and SegmentReduce take an input, and give results, of any size: they cut
-  // what is large into several calls, each with its own retries, under one timeout.
+  // Calls take inputs, and give results, of any size. They send their arguments' elements from
+  // where they lie, and do not read them after returning. A call that is retried starts over.
 
   absl::StatusOr<Reply> Reduce(const Value& input, const std::vector<Reduction>& reductions,
                                const Weighting& weighting = {},
@@ -174,7 +178,8 @@ class Client {
                                       const CallOptions& options = {}) const;
 
   // Reduce, for an input that comes in chunks. Every reduction must reduce dim 0. The timeout runs
-  // from here to Finish. Only the connecting is retried, since the chunks are not kept.
+  // from here to Finish. This waits until the server has room for the stream. Only that is retried,
+  // since the chunks are not kept.
   absl::StatusOr<Stream> ReduceStream(const std::vector<Reduction>& reductions,
                                       const CallOptions& options = {}) const;
 
@@ -182,17 +187,16 @@ class Client {
   absl::StatusOr<Reply> MergePartials(std::span<const PartialResult> partials, int64_t dim = 0,
                                       const CallOptions& options = {}) const;
 
-  // Gives a result for each of the graph's outputs, and the gradients that it asks for. It is one
-  // call, so the inputs must fit in one message.
+  // Gives a result for each of the graph's outputs, and the gradients that it asks for.
   absl::StatusOr<Reply> Evaluate(const Graph& graph, const CallOptions& options = {}) const;
 
   absl::StatusOr<Capabilities> GetCapabilities() const;
 
  private:
-  friend class Rpcs;
-  explicit Client(std::shared_ptr<const Transport> transport) : transport_(std::move(transport)) {}
+  friend class Executor;
+  explicit Client(std::shared_ptr<const Executor> executor) : executor_(std::move(executor)) {}
 
-  std::shared_ptr<const Transport> transport_;
+  std::shared_ptr<const Executor> executor_;
 };
 
 }  // namespace sdk

@@ -11,8 +11,8 @@
 namespace tdreduce {
 inline namespace sdk {
 
-// The allocator that the codec decodes a reply into.
-class ReplyMemory {
+// Aligned blocks that are freed together, such as those that a reply points into.
+class BlockMemory {
  public:
   absl::StatusOr<std::byte*> operator()(int64_t bytes) {
     auto* block = static_cast<std::byte*>(operator new(bytes, kAlignment, std::nothrow));

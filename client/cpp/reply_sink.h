@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "client/cpp/block_memory.h"
+#include "engine/core/source.h"
+
+namespace tdreduce {
+inline namespace sdk {
+
+// Puts boxes of results in their places in a reply. It does not trust its writer: a box that is out
+// of bounds, missing or repeated gives INVALID_ARGUMENT.
+class ReplySink final : public core::Sink {
+ public:
+  // Writes the next so many bytes of a box's elements to the given place, if it has that many.
+  using Reader = absl::FunctionRef<bool(int64_t bytes, std::byte* to)>;
+
+  // `memory` must outlive the sink and the results.
+  explicit ReplySink(BlockMemory& memory) : memory_(memory) {}
+
+  absl::Status Begin(std::span<const Result> results) override;
+  absl::Status Write(const core::TensorBox& box, const std::byte* elements) override;
+  // For elements that arrive in pieces, which then need not be joined first.
+  absl::Status WriteFrom(const core::TensorBox& box, Reader read);
+
+  // The results, if every element was written once.
+  absl::StatusOr<std::vector<Result>> Finish();
+
+ private:
+  BlockMemory& memory_;
+  std::vector<Result> results_;
+  std::vector<Tensor> tensors_;    // The leaves of the results.
+  std::vector<uint64_t> written_;  // For each, the sum of the fingerprints of its boxes.
+};
+
+}  // namespace sdk
+}  // namespace tdreduce
