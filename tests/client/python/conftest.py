@@ -1,5 +1,5 @@
+import asyncio
 import contextlib
-import dataclasses
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import tdreduce
-from tdreduce._pieces import routes
 
 
 def _assert_same(got, expected):
@@ -39,17 +38,60 @@ def assert_same():
     return _assert_same
 
 
+@pytest.fixture(scope="session")
+def outlining_client(server):
+    """It sends no elements unasked, so that tiny inputs go the way that huge ones do."""
+    with tdreduce.Client(server.address, timeout=60) as outlining:
+        outlining._transport.inline_bytes = 0
+        yield outlining
+
+
+@pytest.fixture(params=["blocking", "asyncio"])
+def either(request):
+    """`either(address, use, **settings)` gives `use(client)` for a new client of each kind."""
+
+    def blocking(address, use, **settings):
+        with tdreduce.Client(address, **{"timeout": 60, **settings}) as client:
+            return use(client)
+
+    async def awaited(address, use, **settings):
+        async with tdreduce.AsyncClient(address, **{"timeout": 60, **settings}) as client:
+            return await use(client)
+
+    if request.param == "blocking":
+        return blocking
+    return lambda *arguments, **settings: asyncio.run(awaited(*arguments, **settings))
+
+
+class StandIn(grpc.GenericRpcHandler):
+    """A server whose every call is `handle(method, requests, context)`, a generator of bytes."""
+
+    def __init__(self, handle):
+        self._handle = handle
+        self.server = grpc.server(ThreadPoolExecutor(4), [self])
+        self.address = f"127.0.0.1:{self.server.add_insecure_port('127.0.0.1:0')}"
+        self.server.start()
+
+    def service(self, details):
+        return grpc.stream_stream_rpc_method_handler(
+            lambda requests, context: self._handle(details.method, requests, context)
+        )
+
+
 @pytest.fixture
-def cutting_client(server, client, monkeypatch):
-    """Takes the message limit to be 4 KiB, so that tiny inputs go every way that huge ones do."""
-    monkeypatch.setattr(routes, "_SMALL_BYTES", 0)
-    limits = dataclasses.replace(client.capabilities().limits, max_message_bytes=4096)
-    with tdreduce.Client(server.address, timeout=60) as cutting:
-        cutting._connection.limits = limits
-        yield cutting
+def stand_in():
+    """`stand_in(handle)` starts a StandIn, and gives its address."""
+    with contextlib.ExitStack() as running:
+
+        def start(handle):
+            started = StandIn(handle)
+            running.callback(started.server.stop, None)
+            return started.address
+
+        yield start
 
 
-class Relay(grpc.GenericRpcHandler):
+class Relay:
     """Stands before a server, notes each call's messages, and fails the calls that it is told to.
 
     `fault(method, number)` is asked before each message of a call, and may give a status.
@@ -59,45 +101,53 @@ class Relay(grpc.GenericRpcHandler):
         self._backend = backend
         self._fault = fault
         self.calls = []
+        self.headers = []
         self.ended = threading.Semaphore(0)
-        self.server = grpc.server(ThreadPoolExecutor(4), [self])
-        self.address = f"127.0.0.1:{self.server.add_insecure_port('127.0.0.1:0')}"
-        self.server.start()
 
     def sizes(self, method):
         """For each call of the method, the sizes of the messages that arrived."""
         return [sizes for name, sizes in self.calls if name == method]
 
-    def service(self, details):
-        method = details.method.rpartition("/")[2]
+    def handle(self, path, requests, context):
+        method, sizes, statuses = path.rpartition("/")[2], [], []
+        self.calls.append((method, sizes))
+        self.headers.append(dict(context.invocation_metadata()))
+        started = threading.Event()
 
-        def handle(requests, context):
-            sizes, messages = [], []
-            self.calls.append((method, sizes))
-            if method == "ReduceStream":
-                context.add_callback(self.ended.release)
-            for request in requests:
-                if status := self._fault(method, len(sizes)):
-                    context.abort(status, "as arranged")
-                sizes.append(len(request))
-                messages.append(request)
-            try:
-                return self._backend.stream_unary(details.method)(iter(messages))
-            except grpc.RpcError as failure:
-                return context.abort(failure.code(), failure.details())
+        def forwarded():
+            started.wait()
+            with contextlib.suppress(grpc.RpcError):
+                for request in requests:
+                    if status := self._fault(method, len(sizes)):
+                        statuses.append(status)
+                        break
+                    sizes.append(len(request))
+                    yield request
+                else:
+                    return
+            call.cancel()
 
-        return grpc.stream_unary_rpc_method_handler(handle)
+        call = self._backend.stream_stream(path)(forwarded())
+        started.set()
+        context.add_callback(call.cancel)
+        if method == "Compute":
+            context.add_callback(self.ended.release)
+        try:
+            yield from call
+        except grpc.RpcError as failure:
+            if statuses:
+                context.abort(statuses[0], "as arranged")
+            context.abort(failure.code(), failure.details())
 
 
 @pytest.fixture
-def relay(small_server):
+def relay(small_server, stand_in):
     """`relay(fault)` starts a Relay before the small server."""
-    with contextlib.ExitStack() as running:
-        backend = running.enter_context(grpc.insecure_channel(small_server.address))
+    with grpc.insecure_channel(small_server.address) as backend:
 
         def start(fault=lambda method, number: None):
             started = Relay(backend, fault)
-            running.callback(started.server.stop, None)
+            started.address = stand_in(started.handle)
             return started
 
         yield start

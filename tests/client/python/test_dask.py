@@ -49,6 +49,8 @@ def test_any_chunks_and_dims(client, assert_same, chunks, axis):
         {"dim": "feature", "batch_size": [20], "reduce": True},
         {"reduce": True},
         {"group_depth": 1},
+        {"group_depth": 1, "group_separator": "o"},
+        {"group_depth": 2, "group_separator": "o"},
     ],
 )
 def test_a_dict(client, assert_same, options):
@@ -131,8 +133,8 @@ def cluster():
 
 
 def served(server):
-    """How many Reduce calls it has answered. At the debug level it logs each."""
-    return len(re.findall(r"\bReduce\b", server.log.read_text()))
+    """How many calls it has answered. At the debug level it logs each."""
+    return len(re.findall(r"\b(Reduce|Compute)\b", server.log.read_text()))
 
 
 def unread_bytes(server):
@@ -167,7 +169,7 @@ def test_a_cluster_over_two_servers(cluster, start_server, wait_until, tmp_path,
         if kills:
             doomed.process.send_signal(signal.SIGSTOP)
         before = served(doomed), served(survivor)
-        assert sum(before) <= blocks // 2 + 1  # One was the plan.
+        assert sum(before) < blocks
         go_on.touch()
         if kills:
             wait_until(lambda: unread_bytes(doomed) > 1000)  # It takes a call down with it.

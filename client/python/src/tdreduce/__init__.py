@@ -8,7 +8,6 @@
 from importlib import metadata as _metadata
 
 from ._api.client import AsyncClient, Client
-from ._api.dispatch import Extrema
 from ._api.partial import Partial
 from ._errors import (
     AuthenticationError,
@@ -22,7 +21,7 @@ from ._errors import (
     UnsupportedTypeError,
 )
 from ._inputs.frameworks import TensorSpec
-from ._requests.reductions import Reduction
+from ._requests.reductions import Extrema, Reduction
 from ._requests.reports import Capabilities, DeviceInfo, Limits, Metrics
 from ._tracing.constructors import (
     as_symbol,

@@ -1,7 +1,8 @@
 """Builds the Dask graph of a request. Dask runs it, and repeats what fails.
 
-Each block becomes a partial result on some replica. Those are merged along one dim after another,
-then across leaves, in a tree that depends on the chunks alone.
+Each block becomes a partial result where it lies. Those are merged along one dim after another,
+then across leaves, in a tree that depends on the chunks alone. What is reduced, where a mask lies
+and what the results look like is all taken from the engine's plan.
 """
 
 import dataclasses
@@ -10,218 +11,278 @@ import itertools
 import math
 import os
 import pickle
+import re
 import uuid
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import dask.array
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import NDArray
 
-from ._api.client import Client
 from ._errors import InvalidArgumentError, UnsupportedTypeError
-from ._inputs.frameworks import DASK, framework_of
-from ._inputs.options import CallOptions
-from ._inputs.tree import Leaf
-from ._pieces import routes
-from ._pieces.boxes import Shape, box_shape, count, others
-from ._pieces.courier import Courier, Request
-from ._pieces.folding import Merger
-from ._pieces.sources import Source, array_of, assemble, leaf_of, read_sources
-from ._pieces.tasks import SENT_STATE_BYTES, Task, read_tasks, unplaced_errors
-from ._requests.results import elements, result_tensors
-from ._transport.exchange import Exchange, current_caller
-from ._transport.remote.schema import Message, message
+from ._inputs.containers import MAPPING, Batch
+from ._inputs.frameworks import DASK, TensorSpec, framework_of
+from ._inputs.tree import Leaf, Node, Path, keyed_leaves
+from ._ops import OPS
+from ._requests.layouts import map_operand, without_positions
+from ._requests.plain import (
+    Axes,
+    Dims,
+    MergeRequest,
+    ReduceRequest,
+    ReductionSpec,
+    Reply,
+    Request,
+    ResultDict,
+    Samples,
+    Segments,
+    result_tensors,
+)
+from ._transport.exchange import run_blocking
+from ._transport.interface import Deadline, Settings, Transport
 
 _FAN_IN = 8
-# The most for one partial. A worker holds many.
-_PARTIAL_BYTES = 16 << 20
+# The most states for one partial, which then has some 16 MiB. A worker holds many.
+_PARTIAL_STATES = 1 << 18
 
-_Chunks = tuple[int, ...]
 _Key = tuple[Any, ...]
+# A leaf of the input with its mask and weights, by field, all of one rank.
+_Planes = dict[str, Any]
 
 
-def build_graph(courier: Courier, request: Request) -> Exchange[tuple[Message, Iterator[Any]]]:
-    """The reply's layout, and a Dask array for each of its tensors."""
-    if request.method == "ScatterReduce" or request.fields.get("return_partial"):
-        what = "scatter_reduce" if request.method == "ScatterReduce" else "return_partial"
-        raise UnsupportedTypeError(f"{what} does not take Dask arrays")
-    index = request.inputs.get("index")
-    assert index is None or isinstance(index, Leaf)
-    if index and index.framework is DASK and "num_segments" not in request.fields:
+def check_request(request: ReduceRequest) -> None:
+    if request.return_partial:
+        raise UnsupportedTypeError("return_partial does not take Dask arrays")
+    segments = request.segments
+    if segments and segments.num_segments is None and segments.index.framework is DASK:
         raise InvalidArgumentError("num_segments is needed when the index is a Dask array")
-    request = routes.with_segment_count(request)
-    yield from courier.learn_limits()
-    request, plan = yield from courier.lay_out(request)
 
-    sources = [source for source in read_sources(request.inputs, request.layouts) if source.planes]
-    axis = request.fields["axis"] if index else None
-    arrays: dict[int, Any] = {}
-    for task in read_tasks(sources, request.fields["reductions"], plan, axis):
-        graph = _Graph(courier, task, index, request.fields.get("num_segments"))
-        arrays |= graph.outputs()
-    return plan, (arrays[number] for number in range(len(arrays)))
+
+def build_graph(
+    request: ReduceRequest, plan: Reply, transport: Transport, settings: Settings
+) -> Reply:
+    """Puts a Dask array in the place of each TensorSpec of the request's plan."""
+    runner = _Runner(
+        pickle.dumps(transport), settings.deadline.timeout, settings.device, settings.traceparent
+    )
+    planes = _planes(request.samples, plan)
+    index = request.segments and _as_dask(request.segments.index)
+    for (members, dims, _), outputs in _tasks(request, plan, list(planes)).items():
+        graph = _Graph(runner, [planes[path] for path in members], dims, outputs, index)
+        for output, array in zip(outputs, graph.arrays(), strict=True):
+            output.holder[output.key] = array
+    return plan
+
+
+class _Output(NamedTuple):
+    """A tensor of the plan, and its place there."""
+
+    reduction: ReductionSpec
+    spec: TensorSpec
+    holder: dict[str, Any]
+    key: str
+
+
+def _planes(samples: Samples, plan: Reply) -> dict[Path, _Planes]:
+    planes = {path: {"input": _as_dask(leaf)} for path, leaf in keyed_leaves(samples.input)}
+    layouts = dict(zip(planes, plan.layouts, strict=True))
+
+    def note(field: str, path: Path, leaf: Leaf, operand: Leaf) -> Leaf:
+        dims = next(iter(getattr(layouts[path], field)), range(len(operand.shape)))
+        planes[path][field] = _as_dask(operand.spread(dims, len(leaf.shape)))
+        return operand
+
+    for field, operand in samples.operands().items():
+        map_operand(operand, samples.input, functools.partial(note, field))
+    return planes
+
+
+def _tasks(
+    request: ReduceRequest, plan: Reply, paths: Sequence[Path]
+) -> dict[tuple[tuple[Path, ...], Dims, bool], list[_Output]]:
+    """The outputs by their leaves, dims and kind of op. Each list takes one upload of a block."""
+    tasks: dict[tuple[tuple[Path, ...], Dims, bool], list[_Output]] = {}
+    for number, (reduction, name) in enumerate(zip(request.reductions, plan.results, strict=True)):
+        members: dict[tuple[int, str], tuple[_Output, dict[Path, Dims]]] = {}
+        for path, layout in zip(paths, plan.layouts, strict=True):
+            holder, key = _result_of(path, plan.results, name, reduction.group_separator)
+            output = _Output(reduction, holder[key], holder, key)
+            members.setdefault((id(holder), key), (output, {}))[1][path] = layout.reduced[number]
+        for output, dims in members.values():
+            task = (tuple(dims), max(dims.values(), key=len), OPS[reduction.op].keeps_shape)
+            tasks.setdefault(task, []).append(output)
+    return tasks
+
+
+def _result_of(
+    path: Path, holder: dict[str, Any], key: str, separator: str
+) -> tuple[dict[str, Any], str]:
+    """Where the tensor that a leaf goes into is. A group's key is the start of its leaves' keys."""
+    for own in path:
+        if not isinstance(result := holder[key], ResultDict):
+            break
+        holder, key = result.entries, own
+        parts = own.split(separator) if separator else [own]
+        while key not in holder:
+            parts.pop()
+            key = separator.join(parts)
+    return holder, key
 
 
 @dataclasses.dataclass(frozen=True)
-class _Job:
-    """What a worker needs to know. Messages travel as bytes, since their classes do not pickle."""
+class _Runner:
+    """What a worker needs to make a call."""
 
-    client: bytes = dataclasses.field(repr=False)  # It may hold a token.
-    options: CallOptions
-    method: str
-    reductions: tuple[bytes, ...]
-    fields: dict[str, Any]
+    transport: bytes = dataclasses.field(repr=False)  # It may hold a token.
+    timeout: float
+    device: str | None
+    traceparent: str | None
 
     def reduce(
-        self, layout: Sequence[Sequence[str]], partial: bool, first: int, *blocks: Any
+        self,
+        reductions: Sequence[ReductionSpec],
+        segments: tuple[Axes, int] | None,
+        fields: Mapping[int, Sequence[str]],
+        partial: bool,
+        *blocks: Any,
     ) -> Any:
-        """`layout` has each leaf's fields, and `first` is the number of the first leaf."""
-        planes = map(_read_block, blocks)
-        sources = []
-        for number, fields in enumerate(layout, first):
-            own = {field: next(planes) for field in fields}
-            if "mask" in own:
-                own["mask"].dtype = "bool"
-            sources.append(Source((), own["input"].shape, own).named(number))
-        inputs = dict(assemble(sources))
-        if self.method == "SegmentReduce":
-            inputs["index"] = next(planes)
-        reductions = [message("Reduction").FromString(each) for each in self.reductions]
-        asked = {**self.fields, "reductions": reductions, "return_partial": partial}
-        return self._run(lambda courier: routes.send(courier, Request(self.method, asked, inputs)))
+        """`fields` says what the blocks are, for each leaf by its number. An index comes last."""
+        leaves = map(_read_block, blocks)
+        trees: dict[str, Node] = {}
+        for number, own in fields.items():
+            for field, leaf in zip(own, leaves, strict=False):
+                leaf.dtype = "bool" if field == "mask" else leaf.dtype
+                trees.setdefault(field, Node(MAPPING, None, Batch(), {})).entries[number] = leaf
+        by_index = segments and Segments(next(leaves), *segments)
+        return self._run(ReduceRequest(Samples(**trees), reductions, by_index or None, partial))
 
     def merge(self, dim: int, partial: bool, *partials: bytes) -> Any:
-        def exchange(courier: Courier) -> Exchange[routes.Answer]:
-            yield from courier.learn_limits()
-            merger = Merger(courier, dim)
-            for each in partials:
-                yield from merger.add(message("Partial").FromString(each))
-            return routes.Answer((yield from merger.finish(partial=partial)))
+        return self._run(MergeRequest(partials, dim, partial))
 
-        return self._run(exchange)
-
-    def _run(self, exchange: Any) -> bytes | list[NDArray[Any]]:
+    def _run(self, request: Request) -> bytes | list[NDArray[Any]]:
         """The partial's bytes, or else the results."""
-        client = _client(self.client, os.getpid())
-        with Courier(client._connection, self.options) as courier, unplaced_errors():
-            answer: routes.Answer = client._run(exchange(courier), current_caller())
-        reply, arrays = answer
-        if reply.HasField("partial"):
-            return bytes(reply.partial.SerializeToString())
-        if arrays is not None:
-            return list(arrays)
-        return [elements(tensor).copy() for tensor in result_tensors(reply)]
+        settings = Settings(Deadline(self.timeout), self.device, traceparent=self.traceparent)
+        try:
+            reply = run_blocking(_transport(self.transport, os.getpid()).compute(request, settings))
+        except InvalidArgumentError as error:  # The keys and positions are only those of a block.
+            text = re.sub(r'key "\d+": ', "", str(without_positions(error)))
+            raise type(error)(re.sub(r"^weights for .*?: ", "weights: ", text)) from None
+        results = reply.results.values()
+        return reply.partial or [array for each in results for _, array in result_tensors(each)]
 
 
 @functools.lru_cache(maxsize=16)
-def _client(pickled_connection: bytes, pid: int) -> Client:
+def _transport(pickled: bytes, pid: int) -> Transport:
     """One for each process, so that its calls take turns among the replicas."""
-    client = Client.__new__(Client)
-    client.__setstate__(pickle.loads(pickled_connection))
-    return client
+    transport: Transport = pickle.loads(pickled)
+    return transport
 
 
 def _read_block(block: Any) -> Leaf:
     if (framework := framework_of(type(block))) is None:
         raise UnsupportedTypeError(f"cannot reduce a Dask block of type {type(block).__name__}")
-    return leaf_of(framework.to_numpy(framework.adopt(block)))
+    return Leaf.of(framework.to_numpy(framework.adopt(block)))
 
 
-def _pick(number: int, shape: Shape, results: Sequence[NDArray[Any]]) -> NDArray[Any]:
+def _pick(number: int, shape: Dims, results: Sequence[NDArray[Any]]) -> NDArray[Any]:
     return results[number].reshape(shape)
 
 
 class _Graph:
-    """The layer of one task."""
+    """The layer for the outputs that come from the same leaves and dims."""
 
-    def __init__(self, courier: Courier, task: Task, index: Leaf | None, segments: int | None):
-        self._task = task
-        self._segments = segments
+    def __init__(
+        self,
+        runner: _Runner,
+        leaves: Sequence[_Planes],
+        dims: Dims,
+        outputs: Sequence[_Output],
+        index: Any,
+    ) -> None:
+        self._runner = runner
+        self._dims = dims
+        self._outputs = outputs
         self._name = f"tdreduce-{uuid.uuid4().hex}"
         self._layer: dict[_Key, Any] = {}
-        self._kept = others(task.sources[0].shape, task.dims)
-        self._merges = not (task.keeps_shape or task.sorts)
+        self._merges = all(OPS[each.reduction.op].kind == "mergeable" for each in outputs)
 
-        self._planes = [
-            {field: _as_dask(plane) for field, plane in source.planes.items()}
-            for source in task.sources
+        # Leaves of different ranks are reduced together only over all their last dims.
+        rank = max(planes["input"].ndim for planes in leaves)
+        self._leaves = [
+            {field: _padded(each, rank) for field, each in own.items()} for own in leaves
         ]
-        self._chunks = self._kept_chunks(min(_PARTIAL_BYTES, courier.room // 2))
-        for planes in self._planes:
+        self._kept = [dim for dim in range(rank) if dim not in dims]
+        axes = Axes(leaf_dims=dims) if dims else Axes("none")
+        self._segments = None if index is None else (axes, outputs[0].spec.shape[dims[0]])
+        self._reductions = [
+            each.reduction._replace(
+                axes=axes if index is None else Axes("all"),
+                across_leaves=len(leaves) > 1,
+                keepdim=False,
+                group_depth=0,
+                group_separator="",
+            )
+            for each in outputs
+        ]
+        self._chunks = self._kept_chunks()
+        for planes in self._leaves:
             self._rechunk(planes)
-        self._index = None
-        fields: dict[str, Any] = {}
-        reductions = [output.reduction for output in task.outputs]
-        if index is None:
-            reductions = task.reductions()
-        else:
-            self._index = _as_dask(index).rechunk((self._planes[0]["input"].chunks[task.dims[0]],))
-            fields = {"axis": {"leaf_dims": {"values": task.dims}}, "num_segments": segments}
-        self._job = _Job(
-            pickle.dumps(courier.connection),
-            {"device": courier.options.get("device"), "timeout": courier.options.get("timeout")},
-            "Reduce" if index is None else "SegmentReduce",
-            tuple(each.SerializeToString() for each in reductions),
-            fields,
-        )
+        rows = self._leaves[0]["input"].chunks
+        self._index = None if index is None else index.rechunk((rows[dims[0]],))
 
-    def outputs(self) -> dict[int, Any]:
-        """The Dask arrays, by the number of their output."""
-        task, shape = self._task, self._task.sources[0].shape
+    def arrays(self) -> Iterator[Any]:
+        """A Dask array for each output."""
+        shape = self._leaves[0]["input"].shape
         grid = [range(len(self._chunks[dim])) for dim in self._kept]
         finals = {place: self._final(place) for place in itertools.product(*grid)}
-        inputs = [array for planes in self._planes for array in planes.values()]
+        inputs = [array for planes in self._leaves for array in planes.values()]
         inputs += [] if self._index is None else [self._index]
         shared = HighLevelGraph.from_collections(self._name, self._layer, inputs)
 
         # Outputs are built with every dim of the input, and then lose those that they lack.
-        left = {dim: shape[dim] if task.keeps_shape else 1 for dim in task.dims}
-        left = left if self._segments is None else dict.fromkeys(left, self._segments)
+        keeps_shape = OPS[self._reductions[0].op].keeps_shape
+        left = {dim: shape[dim] if keeps_shape else 1 for dim in self._dims}
+        left = left if self._segments is None else dict.fromkeys(left, self._segments[1])
         chunks = [(left[dim],) if dim in left else self._chunks[dim] for dim in range(len(shape))]
-        arrays = {}
-        for number, output in enumerate(task.outputs):
-            name = f"{output.reduction.name}-{number}-{self._name}"
-            has_all = len(output.shape) == len(output.added) + len(shape)
-            dims = list(range(len(shape))) if has_all else self._kept
+        for number, (reduction, spec, *_) in enumerate(self._outputs):
+            name = f"{reduction.name}-{number}-{self._name}"
+            added = spec.shape[:1] if reduction.quantiles else ()
+            dims = range(len(shape)) if len(spec.shape) == len(added) + len(shape) else self._kept
             layer = {}
             for place, final in finals.items():
                 at = dict(zip(self._kept, place, strict=True))
-                sizes = output.added + tuple(chunks[dim][at.get(dim, 0)] for dim in dims)
-                key = (name, *[0] * len(output.added), *(at.get(dim, 0) for dim in dims))
+                sizes = added + tuple(chunks[dim][at.get(dim, 0)] for dim in dims)
+                key = (name, *[0] * len(added), *(at.get(dim, 0) for dim in dims))
                 layer[key] = (functools.partial(_pick, number, sizes), final)
             graph = HighLevelGraph(
                 {**shared.layers, name: layer}, {**shared.dependencies, name: {self._name}}
             )
-            own = (*((size,) for size in output.added), *(chunks[dim] for dim in dims))
-            array = dask.array.Array(graph, name, own, meta=np.empty((0,) * len(own), output.dtype))
-            arrays[output.number] = array.reshape(output.shape)
-        return arrays
+            own = (*((size,) for size in added), *(chunks[dim] for dim in dims))
+            array = dask.array.Array(graph, name, own, meta=np.empty((0,) * len(own), spec.dtype))
+            yield array.reshape(spec.shape)
 
-    def _kept_chunks(self, most_bytes: int) -> dict[int, _Chunks]:
+    def _kept_chunks(self) -> dict[int, Dims]:
         """Those of the first leaf, made smaller if their partials or blocks would be too large."""
-        task, data = self._task, self._planes[0]["input"]
-        if not self._merges:
-            if any(data.numblocks[dim] > 1 for dim in task.dims) and data.size:
-                data = data.rechunk(
-                    {dim: -1 if dim in task.dims else "auto" for dim in range(data.ndim)}
-                )
-            return {dim: data.chunks[dim] for dim in self._kept}
-        # An integer leaf may have two states while leaves are pooled.
-        states = len(task.outputs) * (1 if len(task.sources) == 1 else 2 * len(task.sources))
-        cells = most_bytes // (SENT_STATE_BYTES * states * max(1, self._segments or 1))
-        if self._is_direct() or count(data.chunksize, self._kept) <= cells:
-            return {dim: data.chunks[dim] for dim in self._kept}
-        steps = box_shape(data.chunksize, task.dims, cells, None)
-        return {dim: _split(data.chunks[dim], steps[dim]) for dim in self._kept}
+        data = self._leaves[0]["input"]
+        if not self._merges and data.size and any(data.numblocks[dim] > 1 for dim in self._dims):
+            data = data.rechunk({d: -1 if d in self._dims else "auto" for d in range(data.ndim)})
+        chunks = {dim: data.chunks[dim] for dim in self._kept}
+        if self._merges and not self._is_direct():
+            states = len(self._outputs) * len(self._leaves) * (self._segments or (0, 1))[1]
+            cells = _PARTIAL_STATES // max(1, states)
+            for dim in reversed(self._kept):
+                step = max(1, min(cells, data.chunksize[dim]))
+                chunks[dim], cells = _split(chunks[dim], step), cells // step
+        return chunks
 
     def _is_direct(self) -> bool:
         """Whether one block holds all that goes into its results."""
-        (first, *more), dims = self._planes, self._task.dims
-        return not more and math.prod(first["input"].numblocks[dim] for dim in dims) == 1
+        first, *more = self._leaves
+        return not more and math.prod(first["input"].numblocks[dim] for dim in self._dims) == 1
 
-    def _rechunk(self, planes: dict[str, Any]) -> None:
+    def _rechunk(self, planes: _Planes) -> None:
         data = planes["input"]
         whole = not self._merges
         chunks = [
@@ -239,18 +300,16 @@ class _Graph:
         """The task that gives the results for one block of the kept dims."""
         at = dict(zip(self._kept, place, strict=True))
         if not self._merges or self._is_direct():
-            return self._reduce(range(len(self._planes)), at, partial=False)
-        if len(self._planes) == 1:
-            return self._tree(0, at, self._task.dims, partial=False)
-        each = [
-            self._tree(leaf, at, self._task.dims, partial=True) for leaf in range(len(self._planes))
-        ]
+            return self._reduce(range(len(self._leaves)), at, partial=False)
+        if len(self._leaves) == 1:
+            return self._tree(0, at, self._dims, partial=False)
+        each = [self._tree(leaf, at, self._dims, partial=True) for leaf in range(len(self._leaves))]
         return self._merge(each, 0, partial=False)
 
     def _tree(self, leaf: int, at: dict[int, int], dims: Sequence[int], *, partial: bool) -> _Key:
         if not dims:
             return self._reduce(range(leaf, leaf + 1), at, partial=partial)
-        dim, blocks = dims[0], self._planes[leaf]["input"].numblocks[dims[0]]
+        dim, blocks = dims[0], self._leaves[leaf]["input"].numblocks[dims[0]]
         if blocks == 1:
             return self._tree(leaf, at, dims[1:], partial=partial)
         parts = [self._tree(leaf, {**at, dim: n}, dims[1:], partial=True) for n in range(blocks)]
@@ -260,18 +319,19 @@ class _Graph:
         blocks = [
             (array.name, *(at.get(dim, 0) % count for dim, count in enumerate(array.numblocks)))
             for leaf in leaves
-            for array in self._planes[leaf].values()
+            for array in self._leaves[leaf].values()
         ]
         if self._index is not None:
-            blocks.append((self._index.name, at.get(self._task.dims[0], 0)))
-        layout = [tuple(self._planes[leaf]) for leaf in leaves]
-        return self._add(functools.partial(self._job.reduce, layout, partial, leaves.start), blocks)
+            blocks.append((self._index.name, at.get(self._dims[0], 0)))
+        fields = {leaf: tuple(self._leaves[leaf]) for leaf in leaves}
+        asked = (self._reductions, self._segments, fields, partial)
+        return self._add(functools.partial(self._runner.reduce, *asked), blocks)
 
     def _merge(self, parts: Sequence[_Key], dim: int, *, partial: bool) -> _Key:
         while len(parts) > _FAN_IN:
             groups = [parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN)]
             parts = [self._merge(g, dim, partial=True) if len(g) > 1 else g[0] for g in groups]
-        return self._add(functools.partial(self._job.merge, dim, partial), parts)
+        return self._add(functools.partial(self._runner.merge, dim, partial), parts)
 
     def _add(self, function: Any, inputs: Sequence[_Key]) -> _Key:
         key = (self._name, len(self._layer))
@@ -280,15 +340,12 @@ class _Graph:
 
 
 def _as_dask(leaf: Leaf) -> Any:
-    if leaf.framework is not DASK:
-        return dask.array.from_array(array_of(leaf), name=False)
-    # A plane's tensor lacks only dims of size 1, and adding those leaves the chunks alone.
-    index: list[Any] = []
-    for size in leaf.shape:
-        own = leaf.tensor.shape[len(index) - index.count(None) :]
-        index.append(slice(None) if own[:1] == (size,) else None)
-    return leaf.tensor[tuple(index)] if None in index else leaf.tensor
+    return leaf.tensor if leaf.framework is DASK else dask.array.from_array(leaf.read(), name=False)
 
 
-def _split(chunks: _Chunks, step: int) -> _Chunks:
+def _padded(array: Any, rank: int) -> Any:
+    return array[(..., *[None] * (rank - array.ndim))]
+
+
+def _split(chunks: Dims, step: int) -> Dims:
     return tuple(min(step, size - start) for size in chunks for start in range(0, size or 1, step))

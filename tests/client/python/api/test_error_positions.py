@@ -19,11 +19,11 @@ def positions(call, fault):
 
 @pytest.mark.parametrize("place", [(50,), (50, 0), (50, 33)], ids=str)
 @pytest.mark.parametrize("dim", [0, 1])
-def test_a_bad_weight(client, cutting_client, place, dim):
+def test_a_bad_weight(client, outlining_client, place, dim):
     weights = np.ones((60, 70 if place[-1] == 33 else 1)[: len(place)])
     weights[place] = -1
     lazy = da.from_array(X, (16, 32))
-    for each in (client, cutting_client):
+    for each in (client, outlining_client):
         placed = (
             lambda each=each: each.mean(X, dim, weights=weights),
             lambda each=each: each.mean({"x": X}, dim, weights=weights),

@@ -13,15 +13,15 @@ NAN = float("nan")
 NEEDS_FILL = pytest.raises(InvalidArgumentError, match="no element is left.*set fill_value")
 
 
-@pytest.fixture(params=["whole", "cut", "stream", "merge", "dask", "traced"])
-def reduce(request, client, cutting_client):
+@pytest.fixture(params=["whole", "outlined", "stream", "merge", "dask", "traced"])
+def reduce(request, client, outlining_client):
     """`reduce(op, x, **options)` over dim 0, by one path. A mask and weights have x's shape."""
 
     def run(op, x, **options):
         x = np.asarray(x)
         operands = {k: np.asarray(options.pop(k)) for k in ("mask", "weights") if k in options}
-        if request.param in ("whole", "cut"):
-            each = client if request.param == "whole" else cutting_client
+        if request.param in ("whole", "outlined"):
+            each = client if request.param == "whole" else outlining_client
             return each.stats(x, [op], 0, **operands, **options)[op]
         if request.param == "traced":
             return client.evaluate(lambda t: t.stats([op], 0, **operands, **options)[op], x)
@@ -47,7 +47,7 @@ def reduce(request, client, cutting_client):
     return run
 
 
-def test_an_empty_segment_is_nan(client, cutting_client):
+def test_an_empty_segment_is_nan(client, outlining_client):
     assert_array_equal(client.segment_reduce([NAN, 5, 7], [0, 1, 1], "nanmean"), [NAN, 6])
     x, index = np.arange(1200.0), np.arange(1200) // 3 * 2
     for op, of in {"mean": np.mean, "amin": np.min, "amax": np.max, "std": np.std}.items():
@@ -57,7 +57,7 @@ def test_an_empty_segment_is_nan(client, cutting_client):
         partial = client.segment_reduce(x, index, op, return_partial=True, **options)
         for got in (
             client.segment_reduce(x, index, op, **options),
-            cutting_client.segment_reduce(x, index, op, **options),
+            outlining_client.segment_reduce(x, index, op, **options),
             client.merge(partial)[op],
             client.evaluate(lambda t, op=op, o=options: t.segment_reduce(index, op, **o), x),
         ):
@@ -104,13 +104,15 @@ def test_leaves_that_are_pooled_make_up_for_each_other(client):
 
 
 @pytest.mark.parametrize("options", [{}, {"mask": np.ones(1200, bool)}], ids=["plain", "masked"])
-def test_an_empty_segment_of_integers_needs_a_fill_value(client, cutting_client, options):
+def test_an_empty_segment_of_integers_needs_a_fill_value(client, outlining_client, options):
     x, index = np.arange(1200), np.arange(1200)
     partial = client.segment_reduce(x, index, "amax", 1201, return_partial=True, **options)
     for call in (
         lambda: client.segment_reduce(x, index, "amax", 1201, **options),
-        lambda: cutting_client.segment_reduce(x, index, "amax", 1201, **options),
-        lambda: cutting_client.segment_reduce(x, index, "argmax", 1201, dtype="uint16", **options),
+        lambda: outlining_client.segment_reduce(x, index, "amax", 1201, **options),
+        lambda: outlining_client.segment_reduce(
+            x, index, "argmax", 1201, dtype="uint16", **options
+        ),
         lambda: client.merge(partial),
         lambda: client.evaluate(lambda t: t.segment_reduce(index, "amax", 1201, **options), x),
     ):
@@ -136,13 +138,13 @@ def test_partials_may_be_given_their_fill_value_later(client):
         client.merge([filled, bare], fill_value=0)
 
 
-def test_a_running_extremum_of_integers_needs_a_fill_value(client, cutting_client):
+def test_a_running_extremum_of_integers_needs_a_fill_value(client, outlining_client):
     x, mask = np.arange(2000) * 7 % 1999, np.arange(2000) >= 700
     fill = -(2**53) - 1
     expected = np.concatenate([[fill] * 700, np.maximum.accumulate(x[700:])])
     for run in (
         client.cummax,
-        cutting_client.cummax,
+        outlining_client.cummax,
         lambda x, **options: client.evaluate(lambda t: t.cummax(**options), x),
     ):
         with NEEDS_FILL:

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-import tdreduce
 from tdreduce import InvalidArgumentError, Reduction
 from tdreduce._transport.remote.schema import message, method_path
 
@@ -23,10 +22,10 @@ def test_weights_lie_along_the_dim_that_a_mean_reduces(client):
 
 
 @pytest.mark.parametrize("spelling", ["dim", "axis"])
-def test_three_models_with_a_3x3_convolution(client, cutting_client, spelling):
+def test_three_models_with_a_3x3_convolution(client, outlining_client, spelling):
     rng = np.random.default_rng(0)
     models = {"conv": rng.normal(size=(3, 40, 3, 3, 3)), "bias": rng.normal(size=(3, 40))}
-    for each in (client, cutting_client):
+    for each in (client, outlining_client):
         merged = each.mean(models, weights=[1, 2, 5], **{spelling: 0})
         for key, stack in models.items():
             assert_allclose(merged[key], np.average(stack, 0, [1, 2, 5]), atol=1e-14)
@@ -68,7 +67,7 @@ def test_axis_takes_no_other_layout(client):
     ],
 )
 def test_axis_against_the_batch_size_is_refused(
-    client, cutting_client, shape, batch_size, axis, remedy
+    client, outlining_client, shape, batch_size, axis, remedy
 ):
     x = np.arange(np.prod(shape), dtype=float).reshape(shape)
     sizes = [shape[dim] for dim in axis]
@@ -76,7 +75,7 @@ def test_axis_against_the_batch_size_is_refused(
     expanded = np.broadcast_to(np.arange(1, 1 + sizes[-1]), sizes)
     options = {"batch_size": batch_size, "reduce": True}
     refused = f"ambiguous.*dim= in the place of axis=.*{remedy}"
-    for each in (client, cutting_client):
+    for each in (client, outlining_client):
         for given in (weights, expanded, {"a": weights}):
             with pytest.raises(InvalidArgumentError, match=refused):
                 each.mean({"a": x}, axis=axis, weights=given, **options)
@@ -119,10 +118,10 @@ def test_where_against_the_batch_size_is_refused_over_a_dim_of_the_leaves(client
     assert client.sum(data, axis=0, where=keep, **options).tolist() == [1, 2]
 
 
-def test_where_broadcasts(client, cutting_client):
+def test_where_broadcasts(client, outlining_client):
     x, where = np.arange(1600.0).reshape(40, 40), np.arange(40) % 3 == 0
     expected = np.sum(x, 0, where=where)
-    for each in (client, cutting_client):
+    for each in (client, outlining_client):
         assert_array_equal(each.sum(x, axis=0, where=where), expected)
         assert_array_equal(each.sum({"a": x, "b": x[0]}, dim=0, where=where)["a"], expected)
         assert_array_equal(each.stream([x, x], ["sum"], 0, where=where)["sum"], 2 * expected)
@@ -172,11 +171,11 @@ def test_a_batch_size_is_the_frame(client):
 
 @pytest.mark.parametrize("dim", [0, 1])
 @pytest.mark.parametrize("sizes", [(7, 40, 40), (40, 7), (1, 7, 40)], ids=str)
-def test_a_stream_keeps_its_first_layout(client, cutting_client, dim, sizes):
+def test_a_stream_keeps_its_first_layout(client, outlining_client, dim, sizes):
     rng = np.random.default_rng(1)
     batches = [rng.normal(size=(rows, 40)) for rows in sizes]
     whole = np.concatenate(batches)
-    for each in (client, cutting_client):
+    for each in (client, outlining_client):
 
         def run(each=each):
             return each.stream(batches, ["sum"], dim, mask=lambda batch: batch[:, 0] > 0)["sum"]
@@ -256,7 +255,7 @@ def by_numpy(x, dims, op, full):
     return {"sum": total, "mean": mean, "var": var}[op].squeeze(dims), np.nan_to_num(slope[op])
 
 
-def paths(client, cutting, x, dims, op, options):
+def paths(client, outlining, x, dims, op, options):
     def stream(each):
         return each.stream([x], [op], dims, **options)[op]
 
@@ -272,14 +271,14 @@ def paths(client, cutting, x, dims, op, options):
 
     yield "dask", lambda: whole(client, da.from_array(x, (4, *x.shape[1:]))).compute()
     yield "traced", lambda: client.evaluate(lambda t: getattr(t, op)(dims, **options), x)
-    for name, each in (("whole", client), ("cut", cutting)):
+    for name, each in (("whole", client), ("outlined", outlining)):
         yield f"{name} tensor", lambda each=each: whole(each, x)
         yield f"{name} dict", lambda each=each: whole(each, {"x": x})["x"]
         for path in (stream, merged, segments)[: 3 if len(dims) == 1 else 2]:
             yield f"{name} {path.__name__}", lambda each=each, path=path: path(each)
 
 
-def test_the_meant_result_or_a_refusal_and_never_another_number(client, cutting_client):
+def test_the_meant_result_or_a_refusal_and_never_another_number(client, outlining_client):
     rng = np.random.default_rng(13)
     seen = collections.Counter()
     for _ in range(120):
@@ -288,7 +287,7 @@ def test_the_meant_result_or_a_refusal_and_never_another_number(client, cutting_
         expected, slope = by_numpy(x, dims, op, full)
         case = f"{op} of {x.shape} over {dims} with {field} {operand.shape} as {full.shape}"
         refused = set()
-        for path, run in paths(client, cutting_client, x, dims, op, options):
+        for path, run in paths(client, outlining_client, x, dims, op, options):
             try:
                 assert_allclose(run(), expected, atol=1e-12, err_msg=f"{path}: {case}")
                 refused.add(False)
@@ -296,8 +295,6 @@ def test_the_meant_result_or_a_refusal_and_never_another_number(client, cutting_
                 if not has_rivals or str(list(full.shape)) not in str(error):
                     pytest.fail(f"{path}: {case}: {error}")
                 refused.add(True)
-            except tdreduce.LimitExceededError:
-                assert path in ("cut merged", "cut stream"), case  # A state or a row is too large.
         assert len(refused) == 1, case
         seen[has_rivals, True in refused] += 1
         if refused == {False}:

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tdreduce import InvalidArgumentError
 
 
-@pytest.fixture(params=["whole", "cut", "merge", "dask", "traced", "computed"])
-def segment_sum(request, client, cutting_client):
+@pytest.fixture(params=["whole", "outlined", "merge", "dask", "traced", "computed"])
+def segment_sum(request, client, outlining_client):
     def run(x, index, count, mask):
         if request.param == "merge":
             partial = client.segment_reduce(x, index, "sum", count, mask=mask, return_partial=True)
@@ -20,7 +20,7 @@ def segment_sum(request, client, cutting_client):
             return client.evaluate(
                 lambda t, i, m: t.segment_reduce(i + 0, "sum", count, mask=m != 0), x, index, mask
             )
-        each = cutting_client if request.param == "cut" else client
+        each = outlining_client if request.param == "outlined" else client
         data = da.from_array(x, (500, -1)) if request.param == "dask" else x
         return np.asarray(each.segment_reduce(data, index, "sum", count, mask=mask))
 
@@ -62,12 +62,12 @@ def padded(shapes):
     return [rng.normal(size=shape) for shape in shapes]
 
 
-def test_a_stream_takes_batches_of_unequal_length(client, cutting_client):
+def test_a_stream_takes_batches_of_unequal_length(client, outlining_client):
     assert client.stream([np.ones((2, 3)), np.ones((2, 4))], ["mean"]) == {"mean": 1}
     batches = padded([(2, 3, 2), (200, 7, 2), (1, 3, 2), (3, 1, 2), (2, 3, 2), (2, 7, 2)])
     tokens = np.concatenate([batch[batch[..., 0] > 0] for batch in batches])
     ops = {"mean": np.mean, "amax": np.max, "median": np.median}
-    for each in (client, cutting_client):
+    for each in (client, outlining_client):
         got = each.stream(batches, [*ops, "count"], (0, 1), mask=lambda batch: batch[..., 0] > 0)
         assert_array_equal(got["count"], len(tokens))
         for op, function in ops.items():
@@ -85,8 +85,8 @@ def test_rows_of_unequal_length_are_reduced_each_by_itself(client):
 
 
 @pytest.mark.parametrize(("op", "dim"), [("mean", 0), ("argmax", None), ("softmax", 1)])
-def test_an_error_names_the_callers_batch_and_shape(client, cutting_client, op, dim):
+def test_an_error_names_the_callers_batch_and_shape(client, outlining_client, op, dim):
     batches = padded([(900, 3), (900, 3), (800, 4)])
-    for each in (client, cutting_client):
+    for each in (client, outlining_client):
         with pytest.raises(InvalidArgumentError, match=r"^batch 2: .*\[800, 4\]"):
             each.stream(batches, [op], dim)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import tdreduce
+from tdreduce._api import merging
 from tdreduce._transport.remote.schema import message
 
 OPS = ["mean", "var", "amin", "argmax", "count"]
@@ -19,21 +20,12 @@ BATCHES = np.split(DATA, [1, 1, 30, 64])
 LARGE = np.ones((1000, 100))  # 800 kB
 
 
-@pytest.fixture(params=["blocking", "asyncio"])
-def stream(request):
+@pytest.fixture
+def stream(either):
     """`stream(address, *arguments, **options)` goes through a new client of each kind."""
-
-    def blocking(address, *arguments, **options):
-        with tdreduce.Client(address, timeout=60) as client:
-            return client.stream(*arguments, **options)
-
-    async def awaited(address, *arguments, **options):
-        async with tdreduce.AsyncClient(address, timeout=60) as client:
-            return await client.stream(*arguments, **options)
-
-    if request.param == "blocking":
-        return blocking
-    return lambda *arguments, **options: asyncio.run(awaited(*arguments, **options))
+    return lambda address, *arguments, **options: either(
+        address, lambda client: client.stream(*arguments, **options)
+    )
 
 
 @pytest.mark.parametrize("dim", [0, (0, 2), None, 1, (1, 2)])
@@ -102,7 +94,7 @@ def test_select_and_exclude_apply_to_all_shards_together(client):
             sums(**options)
 
 
-def test_large_batches_are_cut(small_client):
+def test_batches_past_the_message_limit(small_client):
     batch = {"x": np.ones((3000, 100)), "y": np.ones(3000, np.uint8)}
     got = small_client.stream([batch] * 2, ["sum"], batch_size=[-1], weights=np.full(3000, 2))
     assert got == {"sum": {"x": 1_200_000, "y": 12_000}}
@@ -165,28 +157,46 @@ def test_an_error_of_the_iterable_reaches_the_caller(stream, relay, error):
         stream(front.address, batches(), ["sum"])
     assert caught.value is error
     assert front.ended.acquire(timeout=60)
-    (sizes,) = front.sizes("ReduceStream")
+    (sizes,) = front.sizes("Compute")
     assert min(sizes[1:]) > LARGE.nbytes  # No message said that the input was complete.
 
 
 def failing_once(at):
     faults = [grpc.StatusCode.UNAVAILABLE]
-    return lambda method, number: (
-        method == "ReduceStream" and number == at and faults and faults.pop()
-    )
+    return lambda method, number: method == "Compute" and number == at and faults and faults.pop()
 
 
 def test_a_stream_that_is_refused_at_its_start_is_sent_again_in_full(stream, relay):
     front = relay(failing_once(at=0))
     got = stream(front.address, (LARGE * n for n in range(10)), ["sum"])
     assert got == {"sum": 45 * LARGE.size}
-    assert len(front.sizes("ReduceStream")) == 2
+    assert len(front.sizes("Compute")) == 2
+
+
+@pytest.mark.parametrize("at", [1, 3, 9])
+def test_large_batches_in_one_buffer_are_sent_again_as_they_were(stream, relay, at):
+    def batches():
+        buffer = np.empty((2000, 100))
+        for number in range(6):
+            buffer[:] = number
+            yield buffer
+
+    front = relay(failing_once(at))
+    assert stream(front.address, batches(), ["sum"]) == {"sum": 15 * 200_000}
+    assert len(front.sizes("Compute")) == 2
+
+
+def test_an_iterators_first_batch_of_any_size_is_sent_again(stream, relay):
+    front = relay(failing_once(at=4))
+    batches = iter([np.broadcast_to(1.0, (2**15, 100))])
+    assert stream(front.address, batches, ["sum"]) == {"sum": 100 * 2**15}
+    assert len(front.sizes("Compute")) == 2
 
 
 def test_a_list_is_read_again(stream, relay):
     front = relay(failing_once(at=25))
     assert stream(front.address, [LARGE] * 30, ["sum"]) == {"sum": 30 * LARGE.size}
-    assert len(front.sizes("ReduceStream")) == 2
+    assert len(front.sizes("Compute")) == 2
 
 
 def test_a_consumed_iterator_is_not_retried(stream, relay):
@@ -201,7 +211,7 @@ def test_a_consumed_iterator_is_not_retried(stream, relay):
     front = relay(failing_once(at=25))
     with pytest.raises(tdreduce.UnavailableError, match="cannot be read again"):
         stream(front.address, Loader(), ["sum"])
-    assert len(front.sizes("ReduceStream")) == 1
+    assert len(front.sizes("Compute")) == 1
 
 
 def test_a_server_that_dies(stream, start_server):
@@ -277,6 +287,14 @@ def test_any_number_of_partials(small_client):
     x = np.random.default_rng(0).standard_normal((3000, 70))
     partials = (small_client.stats(x[:, [n]], ["var"], 1, return_partial=True) for n in range(70))
     np.testing.assert_allclose(small_client.merge(partials, dim=1)["var"], x.var(1, ddof=1), 1e-13)
+
+
+def test_partials_past_what_one_request_takes(client, monkeypatch):
+    partials = [client.stats([n, n % 5], ["sum", "argmax"], return_partial=True) for n in range(11)]
+    monkeypatch.setattr(merging, "_MOST_PARTIALS", 4)
+    assert client.merge(partials) == {"sum": 75, "argmax": 20}
+    monkeypatch.setattr(merging, "_HELD_BYTES", 1)
+    assert client.merge(iter(partials)) == {"sum": 75, "argmax": 20}
 
 
 def test_partials_of_segments(client):

@@ -16,11 +16,11 @@ def first_column_is_positive(batch):
 
 @pytest.mark.parametrize("dim", [0, 1, None])
 @pytest.mark.parametrize("sizes", [(1, 3), (1, 1, 3, 2), (1, 40), (1, 1, 40, 7)], ids=str)
-def test_a_row_mask_stays_one_after_a_batch_of_one_row(client, cutting_client, dim, sizes):
+def test_a_row_mask_stays_one_after_a_batch_of_one_row(client, outlining_client, dim, sizes):
     rng = np.random.default_rng(2)
     batches = [rng.normal(size=(rows, max(sizes))) for rows in sizes]
     whole = np.concatenate(batches)
-    for each in (client, cutting_client):
+    for each in (client, outlining_client):
         got = each.stream(batches, ["sum"], dim, mask=first_column_is_positive)["sum"]
         assert_allclose(got, whole.sum(dim, where=whole[:, :1] > 0), atol=1e-12)
         got = each.stream(batches, ["sum"], dim, weights=lambda b: abs(b[:, 0]))["sum"]
@@ -62,7 +62,7 @@ def test_a_leaf_may_first_come_in_a_later_large_batch(small_server):
         assert_allclose(got["mean"]["b"], np.average(b, 0, weights), atol=1e-14)
 
 
-def test_a_late_leaf_has_a_history_of_its_own(client, cutting_client):
+def test_a_late_leaf_has_a_history_of_its_own(client, outlining_client):
     """Only from its earlier batches does a square leaf have a layout."""
     rng = np.random.default_rng(4)
     shapes = [
@@ -76,23 +76,23 @@ def test_a_late_leaf_has_a_history_of_its_own(client, cutting_client):
     def mask(batch):
         return {"in": {key: leaf[:, 0] > 0 for key, leaf in batch["in"].items()}}
 
-    for each in (client, cutting_client):
+    for each in (client, outlining_client):
         got = each.stream(batches, ["sum"], 0, mask=mask)["sum"]["in"]
         for key in "aéc":
             whole = np.concatenate([b["in"][key] for b in batches if key in b["in"]])
             assert_allclose(got[key], whole.sum(0, where=whole[:, :1] > 0), atol=1e-12)
 
 
-def test_a_mask_may_first_come_in_a_later_batch(cutting_client):
+def test_a_mask_may_first_come_in_a_later_batch(outlining_client):
     def mask(batch):
         return np.arange(40) < 5 if len(batch) == 40 else None
 
-    got = cutting_client.stream([np.ones((2, 50)), np.ones((40, 50))], ["sum"], 0, mask=mask)
+    got = outlining_client.stream([np.ones((2, 50)), np.ones((40, 50))], ["sum"], 0, mask=mask)
     assert got["sum"].tolist() == [7] * 50
 
 
-def test_a_late_leaf_that_is_ambiguous_is_refused(client, cutting_client):
+def test_a_late_leaf_that_is_ambiguous_is_refused(client, outlining_client):
     batches = [{"a": np.ones((40, 50))}, {"b": np.ones((40, 40))}]
-    for each in (client, cutting_client):
+    for each in (client, outlining_client):
         with pytest.raises(InvalidArgumentError, match=r"batch 1.*ambiguous.*\[40, 1\] for dim 0"):
             each.stream(batches, ["sum"], 0, weights=np.arange(40))

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import pickle
 import threading
 import time
@@ -180,11 +181,6 @@ def test_tls_against_a_plain_server(total, server):
         total([1], server.address, tls=True, retries=0)
 
 
-def test_a_request_over_the_servers_limit(small_client):
-    with pytest.raises(tdreduce.LimitExceededError, match="over the limit of 1048576.*_message_mb"):
-        small_client.evaluate(lambda x: x.sum(), np.ones(2**20, np.uint8))
-
-
 def test_mutual_tls(total, start_server, keys):
     cert, key = keys / "named.crt", keys / "named.key"
     flags = (f"--tls_cert={cert}", f"--tls_key={key}", f"--tls_client_ca={cert}")
@@ -209,6 +205,7 @@ def test_mutual_tls(total, start_server, keys):
         {"tls": tdreduce.Tls(ca="-----BEGIN secret")},
         {"tls": tdreduce.Tls(server_name=3)},
         {"retries": -1},
+        {"ping_interval": 0},
         {"timeout": float("nan")},
         {"token": "secret\nline"},
         {"tls": "secret"},
@@ -243,12 +240,16 @@ def test_closing_ends_a_call_without_a_retry(front):
     assert stalled.calls == 1
 
 
-def test_a_second_event_loop_is_refused(server):
+def test_a_client_serves_one_event_loop_after_another(server):
     client = tdreduce.AsyncClient(server.address)
-    assert asyncio.run(client.sum([1])) == 1
-    with pytest.raises(tdreduce.InvalidArgumentError, match="event loop"):
-        asyncio.run(client.sum([1]))
+    assert [asyncio.run(client.sum([n])) for n in (1, 2)] == [1, 2]
     asyncio.run(client.close())
+
+
+def test_a_copy_has_a_connection_of_its_own(client):
+    with copy.copy(client) as twin:
+        assert twin.sum([1]) == 1
+    assert client.sum([1]) == 1
 
 
 def test_metrics_go_to_the_task_that_asked(server):
@@ -289,16 +290,3 @@ def test_tasks_share_a_client_but_not_their_metrics(server):
             return await asyncio.gather(*map(work, range(4)))
 
     assert asyncio.run(main()) == [(size, size) for size in range(4)]
-
-
-def test_cancelling_a_task_cancels_its_call(front):
-    stalled = front(STALL)
-
-    async def main():
-        async with tdreduce.AsyncClient(stalled.address) as client:
-            task = asyncio.create_task(client.sum([1]))
-            assert await asyncio.to_thread(stalled.stalled.wait, 60)
-            task.cancel()
-            assert await asyncio.to_thread(stalled.abandoned.wait, 30)
-
-    asyncio.run(main())

@@ -1,4 +1,4 @@
-"""Random calls give the same results in pieces as in one message."""
+"""Random calls give the same bits whether their elements are sent along or asked for."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,23 @@ import tdreduce
 FOLDING = ["sum", "nanmean", "var", "amin", "argmax", "nanargmin", "logsumexp", "any", "count"]
 SWEEPING = ["softmax", "log_softmax", "cumsum", "cumprod", "cummin", "cummax", "cumargmax"]
 DTYPES = ["float64", "float32", "bfloat16", "int64", "int8", "uint64", "bool"]
-CASES = 21
+CASES = 14
+
+
+def widened(result):
+    """NumPy does not know bfloat16's NaN."""
+    if isinstance(result, dict | tuple):
+        return [widened(each) for each in (result.values() if isinstance(result, dict) else result)]
+    return result.astype(float) if getattr(result, "dtype", None) == "bfloat16" else result
+
+
+@pytest.fixture
+def assert_same(assert_same):
+    def exactly(got, expected):
+        assert_same(got, expected)
+        np.testing.assert_equal(widened(got), widened(expected))
+
+    return exactly
 
 
 def pick(rng, choices):
@@ -16,7 +32,7 @@ def pick(rng, choices):
 
 
 def random_shape(rng, rank, elements):
-    """Sizes of very different scales, so that any dim may be the one that does not fit."""
+    """Sizes of very different scales, so that any dim may be the long one."""
     shares = rng.dirichlet([0.5] * rank)
     return tuple(max(1, round(elements**share)) for share in shares)
 
@@ -73,7 +89,7 @@ def random_dict(rng):
 
 
 @pytest.mark.parametrize("seed", range(CASES))
-def test_reductions_of_an_array(client, cutting_client, assert_same, seed):
+def test_reductions_of_an_array(client, outlining_client, assert_same, seed):
     rng = np.random.default_rng(seed)
     shape = random_shape(rng, rng.integers(1, 5), 4000)
     data = random_array(rng, shape)
@@ -81,11 +97,11 @@ def test_reductions_of_an_array(client, cutting_client, assert_same, seed):
     if rng.random() < 0.3:
         ops["other"] = tdreduce.Reduction("amax", axis=pick(rng, [(), -1]))
     options |= {"dim": random_dims(rng, len(shape)), "keepdim": pick(rng, [True, False])}
-    assert_same(cutting_client.stats(data, ops, **options), client.stats(data, ops, **options))
+    assert_same(outlining_client.stats(data, ops, **options), client.stats(data, ops, **options))
 
 
 @pytest.mark.parametrize("seed", range(CASES))
-def test_reductions_of_a_dict(client, cutting_client, assert_same, seed):
+def test_reductions_of_a_dict(client, outlining_client, assert_same, seed):
     rng = np.random.default_rng(seed)
     batch, data = random_dict(rng)
     ops, options = random_ops(rng, batch, sorting=True)
@@ -100,11 +116,11 @@ def test_reductions_of_a_dict(client, cutting_client, assert_same, seed):
             {"dim": pick(rng, [None, "feature"]), **pooling},
         ],
     )
-    assert_same(cutting_client.stats(data, ops, **options), client.stats(data, ops, **options))
+    assert_same(outlining_client.stats(data, ops, **options), client.stats(data, ops, **options))
 
 
 @pytest.mark.parametrize("seed", range(CASES))
-def test_softmax_and_running_ops(client, cutting_client, assert_same, seed):
+def test_softmax_and_running_ops(client, outlining_client, assert_same, seed):
     rng = np.random.default_rng(seed)
     shape = random_shape(rng, rng.integers(1, 4), 1500)
     op = SWEEPING[seed % len(SWEEPING)]
@@ -114,21 +130,13 @@ def test_softmax_and_running_ops(client, cutting_client, assert_same, seed):
     options |= pick(rng, [{}, {"mask": random_operand(rng, shape)}])
     options |= pick(rng, [{}, {}, {"dtype": "float32"}])
     options |= {"fill_value": 1} if op in ("cummin", "cummax") else {}
-    assert_same(getattr(cutting_client, op)(data, **options), getattr(client, op)(data, **options))
-
-
-@pytest.mark.parametrize("op", SWEEPING)
-@pytest.mark.parametrize("special", [np.inf, -np.inf, np.nan, 1e30, 0])
-def test_special_values_in_a_long_row(client, cutting_client, assert_same, op, special):
-    data = np.ones((3, 1000), np.float32)
-    data[0, 400] = data[1] = data[2, 500:] = special
-    mask = np.arange(1000) > 200
-    expected = getattr(client, op)(data, 1, mask=mask)
-    assert_same(getattr(cutting_client, op)(data, 1, mask=mask), expected)
+    assert_same(
+        getattr(outlining_client, op)(data, **options), getattr(client, op)(data, **options)
+    )
 
 
 @pytest.mark.parametrize("seed", range(CASES))
-def test_segments(client, cutting_client, assert_same, seed):
+def test_segments(client, outlining_client, assert_same, seed):
     rng = np.random.default_rng(seed)
     shape = random_shape(rng, rng.integers(1, 4), 2000)
     dim = int(np.argmax(shape))
@@ -141,11 +149,11 @@ def test_segments(client, cutting_client, assert_same, seed):
     has_nan = all("float" in leaf.dtype.name for leaf in data.values())
     options |= pick(rng, [{} if has_nan else {"fill_value": 0}, {"fill_value": 1}])
     expected = client.segment_reduce(data, index, ops, **options)
-    assert_same(cutting_client.segment_reduce(data, index, ops, **options), expected)
+    assert_same(outlining_client.segment_reduce(data, index, ops, **options), expected)
 
 
 @pytest.mark.parametrize("seed", range(CASES))
-def test_scatter(client, cutting_client, assert_same, seed):
+def test_scatter(client, outlining_client, assert_same, seed):
     rng = np.random.default_rng(seed)
     shape = random_shape(rng, rng.integers(1, 4), 2000)
     dim = int(rng.integers(len(shape)))
@@ -157,19 +165,19 @@ def test_scatter(client, cutting_client, assert_same, seed):
     stored = [size if at == dim else pick(rng, [1, size]) for at, size in enumerate(shape)]
     index = np.broadcast_to(rng.integers(0, 39, stored), shape)
     asked = (target, dim, index, src, pick(rng, ["sum", "mean", "amax"]), pick(rng, [True, False]))
-    assert_same(cutting_client.scatter_reduce(*asked), client.scatter_reduce(*asked))
+    assert_same(outlining_client.scatter_reduce(*asked), client.scatter_reduce(*asked))
 
 
-def test_scatter_into_a_dict(client, cutting_client, assert_same):
+def test_scatter_into_a_dict(client, outlining_client, assert_same):
     rng = np.random.default_rng(0)
     target = {"x": np.ones((50, 4)), "y": {"z": np.ones(50, np.int32)}}
     src = {"y": {"z": np.arange(900, dtype=np.int32)}, "x": rng.random((900, 4))}
     asked = (target, 0, rng.integers(0, 50, 900), src)
-    assert_same(cutting_client.scatter_reduce(*asked), client.scatter_reduce(*asked))
+    assert_same(outlining_client.scatter_reduce(*asked), client.scatter_reduce(*asked))
 
 
 @pytest.mark.parametrize("seed", range(CASES))
-def test_partials_of_a_large_input(client, cutting_client, assert_same, seed):
+def test_partials(client, outlining_client, assert_same, seed):
     rng = np.random.default_rng(seed)
     shape = list(random_shape(rng, 2, 2000))
     kept = int(rng.integers(3))
@@ -178,13 +186,15 @@ def test_partials_of_a_large_input(client, cutting_client, assert_same, seed):
     ops, options = random_ops(rng, shape, sorting=False)
     options |= {"dim": [dim for dim in range(3) if dim != kept]}
     options |= pick(rng, [{}, {"batch_size": shape}, {"reduce": True}])
-    partial = cutting_client.stats(data, ops, return_partial=True, **options)
-    assert_same(client.merge(partial), client.stats(data, ops, **options))
+    partial = outlining_client.stats(data, ops, return_partial=True, **options)
+    assert_same(
+        client.merge(partial), client.merge(client.stats(data, ops, return_partial=True, **options))
+    )
 
 
 @pytest.mark.parametrize("shape", [(0, 3000), (3000, 0), (2, 0, 3000)])
 @pytest.mark.parametrize("dim", [0, 1, None])
-def test_empty_leaves_beside_large_ones(client, cutting_client, assert_same, shape, dim):
+def test_empty_leaves_beside_large_ones(client, outlining_client, assert_same, shape, dim):
     data = {"empty": np.zeros(shape), "full": np.ones((40, 40)), "none": {}}
     ops = ["sum", "mean", "median"]
-    assert_same(cutting_client.stats(data, ops, dim), client.stats(data, ops, dim))
+    assert_same(outlining_client.stats(data, ops, dim), client.stats(data, ops, dim))

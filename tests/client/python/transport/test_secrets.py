@@ -55,7 +55,7 @@ def test_no_pickle_or_repr_holds_a_secret(start_server, keys, monkeypatch, tmp_p
     with tdreduce.Client(server.address, tls=tls, **given.get(source, {})) as client:
         lazy = client.sum(da.arange(10, chunks=5))
         stored = [pickle.dumps(client), pickle.dumps(lazy)]
-        shown = [repr(client), repr(vars(client._connection)), repr(dict(lazy.dask))]
+        shown = [repr(client), repr(vars(client._transport._channel)), repr(dict(lazy.dask))]
     for secret in (TOKEN, key.splitlines()[1]):
         assert not any(secret.encode() in each for each in stored)
         assert not any(secret in each for each in shown)
@@ -87,7 +87,7 @@ def test_a_token_with_no_other_source_travels_but_is_not_shown(guarded, sum_else
     with tdreduce.Client(guarded, token=TOKEN) as client:
         assert sum_elsewhere(pickle.dumps(client)) == "loaded\n3\n"
         graph = client.sum(da.arange(10, chunks=5)).dask
-        assert TOKEN not in repr([client, vars(client._connection), dict(graph)])
+        assert TOKEN not in repr([client, vars(client._transport._channel), dict(graph)])
 
 
 def test_another_process_reads_the_token_file(guarded, sum_elsewhere, tmp_path, monkeypatch):

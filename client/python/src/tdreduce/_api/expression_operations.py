@@ -6,25 +6,29 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .._inputs.options import EvaluateOptions, Ints
-from .._tracing.evaluation import evaluate_call, gradient_call
-from .._transport.exchange import Exchange, operation
+from .._tracing.evaluation import GradientTrace, Trace
+from .._transport.exchange import Exchange
+from .operation import operation
+from .session import Session
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class ExpressionOperations:
+class ExpressionOperations(Session):
     @operation
     def evaluate(
         self, fn: Callable[..., Any], /, *inputs: Any, **options: Unpack[EvaluateOptions]
     ) -> Exchange[Any]:
-        """`fn(*inputs)`, computed by the server in one call.
+        """`fn(*inputs)`, computed by the server in one call, for inputs of any size.
 
         `fn` runs once, here, with a `Symbol` for each input, and returns a symbol or a tuple, list
         or dict of them. Other data that it uses is sent along. `select` and `exclude` apply to
         every dict among the inputs, and `batch_size` and `names` to every plain one.
         """
-        return evaluate_call(fn, inputs, options)
+        trace = Trace(fn, inputs, options)
+        with self._call(options) as call:
+            return trace.read((yield from call.compute(trace.request)))
 
     @operation
     def value_and_grad(
@@ -47,4 +51,6 @@ class ExpressionOperations:
             It is needed unless the value is one tensor of one element.
         has_aux: `fn` returns (value, aux). Both come back, and only the first is differentiated.
         """
-        return gradient_call(fn, inputs, argnums, cotangent, has_aux, options)
+        trace = GradientTrace(fn, inputs, options, argnums, cotangent, has_aux)
+        with self._call(options) as call:
+            return trace.read((yield from call.compute(trace.request)))

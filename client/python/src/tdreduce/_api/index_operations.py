@@ -4,17 +4,25 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from .._inputs.options import ScatterOptions, SegmentOptions
-from .._requests.reductions import Ops, by_name
-from .._transport.exchange import Exchange, operation
-from .calls import scatter_call, segment_call
-from .dispatch import Dispatch
+from .._errors import UnsupportedTypeError
+from .._inputs.frameworks import DASK
+from .._inputs.operands import read_index, read_operand, read_weighting, unexpanded
+from .._inputs.options import ScatterOptions, SegmentOptions, check_options
+from .._inputs.tree import leaves, read_tree
+from .._requests.indexing import read_segments, scatter_fields
+from .._requests.plain import Samples, ScatterRequest
+from .._requests.reductions import Ops, bind_reductions, by_name, normalize
+from .._requests.results import ResultBuilder
+from .._requests.withheld import refuse_echo
+from .._transport.exchange import Exchange
+from .operation import operation
+from .reducing import Reducing
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class IndexOperations(Dispatch):
+class IndexOperations(Reducing):
     @operation
     def scatter_reduce(
         self,
@@ -33,7 +41,18 @@ class IndexOperations(Dispatch):
         may be dicts with the same keys; `dim` then counts the dims of `index`, which is repeated
         along any further dims of a leaf.
         """
-        return scatter_call(self._connection, input, dim, index, src, reduce, include_self, options)
+        check_options(options, ScatterOptions)
+        fields = scatter_fields(dim, reduce, include_self)
+        tree = read_tree(input, options)
+        if not options.get("validate_only") and any(x.framework is DASK for x in leaves(tree)):
+            raise UnsupportedTypeError("scatter_reduce does not take Dask arrays")
+        whole = read_index(index)
+        if (sent := unexpanded(whole)) is not whole:
+            fields["index_shape"] = whole.shape
+        request = ScatterRequest(tree, sent, read_operand("src", src, tree), **fields)
+        with self._call(options) as call:
+            (result,) = (yield from call.compute(request)).results.values()
+        return ResultBuilder(with_elements=call.with_elements).build(result, tree)
 
     @operation
     def segment_reduce(
@@ -57,7 +76,12 @@ class IndexOperations(Dispatch):
         such as -1. `return_partial` gives a `Partial` for `merge` in place of the results.
         """
         reductions = by_name([reduce] if isinstance(reduce, str) else reduce)
-        results = yield from segment_call(
-            self._connection, src, index, reductions, num_segments, dim, options, return_partial
-        )
+        check_options(options, SegmentOptions, return_partial=return_partial)
+        shared = normalize({"dim": dim, **options})
+        tree = read_tree(src, options)
+        refuse_echo(tree)
+        segments = read_segments(shared, tree, read_index(index), num_segments)
+        samples = Samples(tree, **read_weighting(shared, tree))
+        bound = bind_reductions(reductions, shared, tree, segments)
+        results = yield from self._reduce(bound, samples, segments, options, return_partial)
         return results[reduce] if isinstance(reduce, str) and not return_partial else results

@@ -6,31 +6,30 @@ from typing import TYPE_CHECKING, Any
 
 from .._inputs.options import (
     Dim,
+    KurtosisOptions,
     NormOptions,
     Options,
     Order,
+    SkewOptions,
     StatsOptions,
     VarianceOptions,
     WeightedOptions,
 )
 from .._requests.reductions import Ops, by_name
-from .._requests.reports import Capabilities, read_capabilities
-from .._transport.exchange import Call, Exchange, operation
-from .._transport.remote.schema import message
-from .calls import reduce_call
-from .dispatch import Dispatch
+from .._requests.reports import Capabilities
+from .._transport.exchange import Exchange
+from .operation import operation
+from .reducing import Reducing
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class Operations(Dispatch):
+class Operations(Reducing):
     @operation
     def capabilities(self, *, timeout: float | None = None) -> Exchange[Capabilities]:
         """The server's version, devices, ops, dtypes and limits."""
-        request = message("GetCapabilitiesRequest")().SerializeToString()
-        reply = yield Call("GetCapabilities", request, timeout)
-        return read_capabilities(message("GetCapabilitiesResponse").FromString(reply))
+        return (yield from self._transport.capabilities(self._call({"timeout": timeout}).settings))
 
     @operation
     def stats(
@@ -46,16 +45,14 @@ class Operations(Dispatch):
         """Runs several ops on one upload, and returns their results by name.
 
         `ops` lists methods, such as ["mean", "nanvar"], or maps names of your choice to methods or
-        to `Reduction`s. `correction`, `p`, `q` and `interpolation` go to the ops that have them,
+        to `Reduction`s. Options such as `correction`, `p` and `q` go to the ops that have them,
         and the others run without. So does `fill_value`, which passes counts, positions and bools
         by unless nothing else is asked for. Those and the extrema also run without `weights`; any
         other op that has none needs `Reduction(op, ignore_weights=True)`. Here "min", "max",
         "cummin" and "cummax" give values only. `return_partial` gives a `Partial` for `merge` in
         place of the results.
         """
-        return reduce_call(
-            self._connection, data, by_name(ops), dim, keepdim, options, return_partial
-        )
+        return self._several(by_name(ops), data, dim, keepdim, options, return_partial)
 
     @operation
     def sum(
@@ -94,6 +91,23 @@ class Operations(Dispatch):
     ) -> Exchange[Any]:
         """The square root of `var`, with the same `correction`."""
         return self._one("std", data, dim, keepdim, options)
+
+    @operation
+    def skew(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[SkewOptions]
+    ) -> Exchange[Any]:
+        """The skewness, as `scipy.stats.skew`. `bias=False` corrects for the bias of a sample."""
+        return self._one("skew", data, dim, keepdim, options)
+
+    @operation
+    def kurtosis(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[KurtosisOptions]
+    ) -> Exchange[Any]:
+        """The excess kurtosis, as `scipy.stats.kurtosis`, with the `bias` of `skew`.
+
+        `fisher=False` leaves the 3 in, which is Pearson's definition.
+        """
+        return self._one("kurtosis", data, dim, keepdim, options)
 
     @operation
     def norm(

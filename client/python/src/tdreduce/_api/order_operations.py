@@ -5,14 +5,15 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from .._inputs.options import Dim, QuantileOptions, RunningExtremumOptions, SameShapeOptions
-from .._transport.exchange import Exchange, operation
-from .dispatch import Dispatch
+from .._transport.exchange import Exchange
+from .operation import operation
+from .reducing import Reducing
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class OrderOperations(Dispatch):
+class OrderOperations(Reducing):
     @operation
     def quantile(
         self,

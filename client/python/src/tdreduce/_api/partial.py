@@ -5,10 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
-
 from .._errors import InvalidArgumentError, UnsupportedTypeError
-from .._transport.remote.schema import Message, message
 from .files import write_atomically
 
 
@@ -28,7 +25,7 @@ class Partial:
                 "Partial.load reads a file"
             )
         self._data = bytes(data)
-        self._message()
+        self._ops()
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Partial:
@@ -55,15 +52,10 @@ class Partial:
         return hash(self._data)
 
     def __repr__(self) -> str:
-        names = [reduction.name for reduction in self._message().reductions]
-        return f"<Partial of {names}, {len(self._data)} bytes>"
+        return f"<Partial of {list(self._ops())}, {len(self._data)} bytes>"
 
-    def _message(self) -> Message:
-        """Whether its version is known, and its states are sound, is for a server to say."""
-        try:
-            partial = message("Partial").FromString(self._data)
-        except DecodeError:
-            partial = None
-        if partial is None or not partial.version:
-            raise InvalidArgumentError("the bytes are not a partial result, or are cut short")
-        return partial
+    def _ops(self) -> dict[str, str]:
+        """By the name of the reduction."""
+        from .._transport.remote.decode import read_partial_ops  # Here, since it imports protobuf.
+
+        return read_partial_ops(self._data)

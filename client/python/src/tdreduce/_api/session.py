@@ -1,34 +1,27 @@
-"""The state of a client: its channel, and the metrics of its latest calls."""
+"""The state of a client: its transport, and the metrics of its latest calls."""
 
-import contextlib
+import copy
 import functools
 import os
-import queue
-import threading
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Any
 
-import grpc
-
-from .._errors import InvalidArgumentError
+from .._inputs.options import CallOptions, seconds
 from .._requests.reports import Metrics
 from .._transport.credentials import Credentials, Tls
-from .._transport.exchange import Call, Upload, current_caller
-from .._transport.remote.connection import Attempts, Connection
-from .._transport.remote.schema import method_path
+from .._transport.exchange import Report
+from .._transport.interface import Transport
+from .call import Call
+from .operation import current_caller
 
 
 class Session:
-    # The module `grpc` or `grpc.aio`.
-    _grpc: Any
-
     def __init__(
         self,
         address: str | None = None,
         *,
         timeout: float | None = None,
         retries: int = 4,
+        ping_interval: float | None = 10,
         tls: Tls | bool = False,
         token: str | None = None,
         token_file: str | os.PathLike[str] | None = None,
@@ -41,6 +34,8 @@ class Session:
                 resolves to. The default is $TDREDUCE_SERVER, or else 127.0.0.1:50051.
             timeout: Seconds for each call, retries included. None waits without end.
             retries: How often to repeat a call that finds the server unreachable or busy.
+            ping_interval: Seconds between the pings that notice a dead or frozen server during a
+                call. Raise it for a proxy that refuses frequent pings; None sends none.
             tls: True trusts the public authorities; a `Tls` names other files.
             token: A bearer token, by default $TDREDUCE_TOKEN. It needs `tls`, unless the address is
                 loopback or a Unix socket.
@@ -48,18 +43,20 @@ class Session:
             allow_insecure_token: Sends the token to any address without `tls`, as behind a service
                 mesh. The default is whether $TDREDUCE_ALLOW_INSECURE_TOKEN is 1.
         """
+        # Here, since they import grpcio and protobuf.
+        from .._transport.remote.channel import Channel
+        from .._transport.remote.transport import RemoteTransport
+
         credentials = Credentials(tls, token, token_file)
-        self.__setstate__(Connection(address, timeout, retries, credentials, allow_insecure_token))
+        channel = Channel(address, credentials, allow_insecure_token, ping_interval)
+        self.__setstate__((RemoteTransport(channel, retries), seconds("timeout", timeout)))
 
-    def __getstate__(self) -> Connection:
+    def __getstate__(self) -> tuple[Transport, float]:
         """A pickled client is its settings, with secrets named by file or variable."""
-        return self._connection
+        return copy.deepcopy(self._transport), self._timeout  # So copy.copy shares no connection.
 
-    def __setstate__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._lock = threading.Lock()
-        self._channels: dict[Any, Any] = {}
-        self._closed = False
+    def __setstate__(self, state: tuple[Transport, float]) -> None:
+        self._transport, self._timeout = state
         self._metrics: weakref.WeakKeyDictionary[object, Metrics] = weakref.WeakKeyDictionary()
 
     def __repr__(self) -> str:
@@ -68,80 +65,15 @@ class Session:
     @property
     def address(self) -> str:
         """Where calls go."""
-        return self._connection.address
+        return self._transport.address
 
     @property
     def last_metrics(self) -> Metrics | None:
         """The cost of the last to finish of the reductions that this thread or task asked for."""
         return self._metrics.get(current_caller())
 
-    def _check_open(self) -> None:
-        if self._closed:
-            raise InvalidArgumentError("the client is closed") from None
+    def _call(self, options: CallOptions) -> Call:
+        return Call(self._transport, self._timeout, options)
 
-    def _method(
-        self, step: Call | Upload, attempts: Attempts, *, future: bool = False
-    ) -> Callable[..., Any]:
-        """What makes one attempt when it is given the request, or the requests."""
-        # In grpc.aio, a write that meets the end of the call replaces its status with INTERNAL.
-        # So uploads always take a blocking channel, which shares the other's connections.
-        is_upload = isinstance(step, Upload)
-        api = grpc if is_upload else self._grpc
-        with self._lock:
-            self._check_open()
-            if api not in self._channels:
-                self._channels[api] = self._connection.open_channel(api)
-            channel = self._channels[api]
-            kind = channel.stream_unary if is_upload else channel.unary_unary
-            method = kind(method_path(step.method))
-        return functools.partial(
-            method.future if future else method,
-            timeout=attempts.time_left(),
-            metadata=self._connection.credentials.secrets.metadata,
-        )
-
-    def _start(self, call: Call, attempts: Attempts) -> Any:
-        """Makes one attempt without waiting for it."""
-        raise NotImplementedError
-
-    @contextlib.contextmanager
-    def _open_upload(
-        self, upload: Upload, attempts: Attempts, make_room: Callable[[], None]
-    ) -> Iterator[tuple[Any, Callable[[Any], None]]]:
-        """Gives the call's future, and the function that takes each message and at last None.
-
-        The caller makes the messages on its own thread, whose state a generator may rely on, while
-        a thread of gRPC's sends them. That one calls `make_room` after each, and at the call's end.
-        """
-        outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-
-        def handed_over() -> Iterator[bytes]:
-            for message in iter(outbox.get, None):
-                yield message
-                make_room()
-
-        pending = self._method(upload, attempts, future=True)(handed_over())
-        try:
-            pending.add_done_callback(lambda _: make_room())
-            yield pending, outbox.put
-        finally:
-            pending.cancel()
-            outbox.put(None)
-
-    def _outcome(self, pending: Any) -> Any:
-        """Waits for a future of a blocking channel, and gives its reply or its RpcError."""
-        try:
-            return pending.result()
-        except grpc.RpcError as failure:
-            return failure
-        except grpc.FutureCancelledError:
-            self._check_open()
-            raise
-        finally:
-            pending.cancel()
-
-    def _detach_channels(self) -> dict[Any, Any]:
-        """Refuses further calls, and hands over the channels, by their module, to be closed."""
-        with self._lock:
-            channels, self._channels, self._closed = self._channels, {}, True
-        return channels
+    def _reporter(self, caller: object) -> Report:
+        return functools.partial(self._metrics.__setitem__, caller)

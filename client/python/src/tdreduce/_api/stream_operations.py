@@ -5,25 +5,24 @@ from __future__ import annotations
 from collections.abc import AsyncIterable, Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-import grpc
-
-from .._errors import InvalidArgumentError, UnsupportedTypeError
+from .._errors import InvalidArgumentError
 from .._inputs.options import Dim, StatsOptions, check_flags, check_options, integer
 from .._inputs.tree import Leaf, read_tree
-from .._pieces.courier import Courier
-from .._pieces.folding import Merger
-from .._requests.reductions import Ops, by_name, normalize, with_fill_value
-from .._requests.results import Decoder
-from .._transport.exchange import Exchange, operation
-from .dispatch import Dispatch
+from .._requests.plain import ResultDict
+from .._requests.reductions import Ops, by_name, normalize
+from .._requests.results import ResultBuilder
+from .._transport.exchange import Exchange
+from .merging import merge_partials
+from .operation import operation
 from .partial import Partial
-from .stream import stream_call
+from .session import Session
+from .stream import reduce_stream
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class StreamOperations(Dispatch):
+class StreamOperations(Session):
     @operation
     def stream(
         self,
@@ -45,12 +44,10 @@ class StreamOperations(Dispatch):
         What the iterable raises ends the call, and reaches the caller as it is.
         """
         check_options(options, StatsOptions, keepdim=keepdim, return_partial=return_partial)
-        if isinstance(batches, AsyncIterable) and self._grpc is grpc:
-            raise UnsupportedTypeError("an asynchronous iterable needs an AsyncClient")
         shared = normalize({"dim": dim, "keepdim": keepdim or None, **options})
-        with Courier(self._connection, options) as courier:
-            asked, partial = by_name(ops), bool(return_partial)
-            return (yield from stream_call(courier, batches, asked, shared, partial=partial))
+        reductions, partial = by_name(ops), bool(return_partial)
+        with self._call(options) as call:
+            return (yield from reduce_stream(call, batches, reductions, shared, partial=partial))
 
     @operation
     def merge(
@@ -63,6 +60,7 @@ class StreamOperations(Dispatch):
         like: Any = None,
         key_transform: Callable[[Any], Any] | None = None,
         timeout: float | None = None,
+        traceparent: str | None = None,
     ) -> Exchange[Any]:
         """The results, by name, for the pieces of any number of `partials` joined along `dim`.
 
@@ -76,24 +74,13 @@ class StreamOperations(Dispatch):
         if return_partial and (like is not None or key_transform is not None):
             raise InvalidArgumentError("like and key_transform do not go with return_partial")
         example = read_tree({} if like is None else like, {}, with_fields=True)
-        with Courier(self._connection, {"timeout": timeout}) as courier:
-            merger = Merger(courier, integer("dim", dim))
-            yield from courier.learn_limits()
-            is_several = isinstance(partials, Iterable) and not isinstance(partials, str | bytes)
-            last = None
-            for each in partials if isinstance(partials, Iterable) and is_several else [partials]:
-                if not isinstance(each, Partial):
-                    raise UnsupportedTypeError(f"merge takes Partials, not a {type(each).__name__}")
-                last = each._message()
-                yield from merger.add(last)
-            if last is None:
-                raise InvalidArgumentError("there are no partials to merge")
-            filled = () if fill_value is None else with_fill_value(last.reductions, fill_value)
-            reply = yield from merger.finish(partial=bool(return_partial), reductions=filled)
-            yield from courier.report()
-        if return_partial:
-            return Partial(reply.partial.SerializeToString())
-        if isinstance(example, Leaf) and any(r.value.HasField("dict") for r in reply.results):
+        call = self._call({"timeout": timeout, "traceparent": traceparent})
+        along, partial = integer("dim", dim), bool(return_partial)
+        reply = yield from merge_partials(call, partials, along, fill_value, partial=partial)
+        if reply.partial is not None:
+            return Partial(reply.partial)
+        results = reply.results
+        if isinstance(example, Leaf) and any(isinstance(r, ResultDict) for r in results.values()):
             raise InvalidArgumentError("the partials come from a dict, but like is a tensor")
-        decoder = Decoder(with_elements=True, key_transform=key_transform, grouped=True)
-        return {result.name: decoder.value(result.value, example) for result in reply.results}
+        builder = ResultBuilder(key_transform=key_transform, grouped=True)
+        return {name: builder.build(result, example) for name, result in results.items()}

@@ -8,9 +8,12 @@ import ml_dtypes  # noqa: F401  Teaches NumPy the name "bfloat16".
 import numpy as np
 
 from .._errors import UnsupportedTypeError
-from .._transport.remote.schema import DTYPE
 
-WIRE_DTYPES = {name: np.dtype(name).newbyteorder("<") for name in DTYPE.numbers}
+_NAMES = (
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("float16", "bfloat16", "float32", "float64"),
+)
+DTYPES = {name: np.dtype(name) for name in _NAMES}
 
 
 def dtype_name(dtype: Any) -> str:
@@ -29,9 +32,9 @@ def _name(dtype: Any) -> str:
             name = np.dtype(dtype).name
         except (TypeError, ValueError):
             name = repr(dtype)
-    if name not in WIRE_DTYPES:
+    if name not in DTYPES:
         raise UnsupportedTypeError(
-            f"dtype {name} is not supported; expected one of {', '.join(WIRE_DTYPES)}"
+            f"dtype {name} is not supported; expected one of {', '.join(DTYPES)}"
         )
     return name
 

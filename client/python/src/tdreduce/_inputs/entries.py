@@ -5,6 +5,7 @@ from typing import Any
 
 from .._errors import Error, InvalidArgumentError
 from .classes import derives_from
+from .stacks import lazy_stack
 
 
 class LazyEntries(Mapping[Hashable, Any]):
@@ -47,26 +48,34 @@ def stacked_entries(members: Sequence[Mapping[Hashable, Any]]) -> LazyEntries:
 
 def tensordict_entries(source: Any) -> LazyEntries:
     """A lazy stack's own keys are only those that all its members have. These are all of them."""
-    members = [tensordict_entries(member) for member in _members(source)]
+    stacked = _members(source)
+    members = [tensordict_entries(member) for member in stacked]
     own = dict.fromkeys(source.keys())
+    is_plain_stack = _is_lazy_stack(source) and source.hook_out is None  # vmap sets a hook.
 
     def load(key: Hashable) -> Any:
         _refuse_partial_key(key, members)
         if key not in own:
             for member in members:
                 member[key]  # A stack within the stack lacks it, and says where.
+        if is_plain_stack and (stack := lazy_stack([m[key] for m in members], source.stack_dim)):
+            return stack
         value = source.get(key)
         if members and derives_from(type(value), "torch", "Tensor") and value.is_floating_point():
-            for member in members:
-                _refuse_rounding(member[key], value.dtype)
+            for member in stacked:
+                _refuse_rounding(member.get(key), value.dtype)
         return value
 
     return LazyEntries([*own, *(key for member in members for key in member)], load)
 
 
+def _is_lazy_stack(source: Any) -> bool:
+    return derives_from(type(source), "tensordict", "LazyStackedTensorDict")
+
+
 def _members(source: Any) -> Sequence[Any]:
     """Of a lazy stack, also behind a view of it. Empty for any other TensorDict."""
-    if derives_from(type(source), "tensordict", "LazyStackedTensorDict"):
+    if _is_lazy_stack(source):
         return list(source.tensordicts)
     viewed = getattr(source, "_source", None)
     return _members(viewed) if derives_from(type(viewed), "tensordict", "TensorDictBase") else ()

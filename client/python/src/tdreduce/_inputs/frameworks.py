@@ -19,6 +19,9 @@ from .options import integers
 # Where the subclasses of NumPy, astropy, unyt and others keep what their elements alone do not say.
 _QUALIFIERS = {"mask": "mask", "_mask": "mask", "unit": "unit", "_unit": "unit", "units": "unit"}
 
+# A range on each dim.
+Box = tuple[slice, ...]
+
 
 @dataclasses.dataclass(frozen=True)
 class TensorSpec:
@@ -37,6 +40,9 @@ class TensorSpec:
 
 class Framework:
     """How one library's tensors are read and made."""
+
+    has_elements = True
+    """False if its tensors only stand for elements, which cannot be read."""
 
     def holds_data(self, value: Any) -> bool:
         """False for a value of the right type that is not meant for reducing, such as text."""
@@ -60,6 +66,10 @@ class Framework:
             return np.asarray(tensor)
         except (RuntimeError, TypeError) as error:
             raise _unreadable(tensor, error) from error
+
+    def read(self, tensor: Any, box: Box) -> NDArray[Any]:
+        """`to_numpy` of a part. The rest is not touched, be it on a disk or a GPU."""
+        return self.to_numpy(tensor[box] if self.has_elements else tensor)
 
     def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
         """Takes over `array` as a result for the adopted tensor `like`."""
@@ -180,6 +190,8 @@ class _Jax(Framework):
 
 
 class _Dask(Framework):
+    has_elements = False
+
     def adopt(self, value: Any) -> Any:
         if hasattr(type(value), "expr"):
             raise UnsupportedTypeError(
@@ -204,6 +216,8 @@ class _Dask(Framework):
 
 
 class _Specs(Framework):
+    has_elements = False
+
     def to_numpy(self, tensor: Any) -> NDArray[Any]:
         raise InvalidArgumentError("a TensorSpec has no elements; it needs validate_only=True")
 

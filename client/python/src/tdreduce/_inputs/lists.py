@@ -19,6 +19,7 @@ from .._errors import InvalidArgumentError, LimitExceededError, UnsupportedTypeE
 from .classes import once_per_class, wraps_non_tensor
 from .containers import container_of, stack_dicts
 from .frameworks import NUMPY, Framework, framework_of
+from .stacks import Stack, lazy_stack
 
 _NUMBERS = (bool, int, float, complex)
 # They hold nothing but numbers, so their items need no look.
@@ -76,6 +77,8 @@ def read_list(value: Any) -> tuple[Framework, Any]:
     if any(cls is not np.ndarray and issubclass(cls, np.ndarray) for cls in classes):
         for item in _innermost(value):
             NUMPY.adopt(item)
+    if LISTS not in libraries and (stack := _lazy_stack(value)):
+        return stack.framework, stack
     try:
         for library in stacked:
             return library, _stack(library, value)
@@ -239,6 +242,10 @@ def _item_types(value: Any) -> set[type]:
         rows = {id(item): item for item in level if type(item) in nested}
         level = list(itertools.chain.from_iterable(rows.values()))
     raise InvalidArgumentError(f"lists nest more than {_MAX_RANK} deep")
+
+
+def _lazy_stack(value: Any) -> Stack | None:
+    return lazy_stack([_lazy_stack(item) if is_list(type(item)) else item for item in value])
 
 
 def _stack(library: Framework, value: Any) -> Any:

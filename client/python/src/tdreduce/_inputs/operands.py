@@ -1,18 +1,25 @@
 """What travels beside the input: masks, weights, indices and scatter's src."""
 
+import contextlib
 import dataclasses
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import filterfalse
 from typing import Any
 
 from .._errors import InvalidArgumentError
-from .._pieces.sources import Source, refuse_bad_weights
 from .containers import FIELDS, Batch
-from .frameworks import DASK, NUMPY, TensorSpec
 from .options import integers
+from .stacks import Stack
 from .tree import Leaf, Node, Tree, Withheld, find_container, leaves, read_tree
 
-_WEIGHTS_CHECKED_AT_ONCE = 1 << 18
+
+@dataclasses.dataclass(slots=True)
+class _Transposed(Leaf):
+    """Weights that were given in the order of `axis`, and are now in the data's."""
+
+    dims: tuple[int, ...]
+    """Where each of their own dims went."""
 
 
 def read_operand(name: str, value: Any, like: Tree | Withheld | None) -> Tree:
@@ -44,13 +51,6 @@ def read_index(value: Any) -> Leaf:
     return index
 
 
-def segment_count(index: Leaf) -> int:
-    """The largest element plus 1. What is wrong with the index is left for the server to say."""
-    ids = index.framework.to_numpy(index.tensor)
-    largest = int(ids.max()) if ids.size and ids.dtype.kind in "iu" else -1
-    return min(max(largest + 1, 0), 2**63 - 1)
-
-
 def read_weighting(options: Mapping[str, Any], tree: Tree) -> dict[str, Tree]:
     """The mask and the weights, where given, by the name of their field."""
     operands = {
@@ -76,7 +76,7 @@ def unexpanded(leaf: Leaf, targets: Iterable[tuple[int, ...]] = ()) -> Leaf:
     by the sizes to find where the leaf lies.
     """
     rank = len(leaf.shape)
-    strides = leaf.framework.strides(leaf.tensor)
+    strides = () if isinstance(leaf.tensor, Stack) else leaf.framework.strides(leaf.tensor)
     dims = {dim for dim, stride in enumerate(strides) if stride == 0 and leaf.shape[dim] > 1}
     for target in targets if dims else ():
         dims = {dim for dim in dims if len(target) == rank and target[dim] == leaf.shape[dim]}
@@ -116,13 +116,19 @@ def _in_order(weights: Leaf, axis: tuple[int, ...], data: Leaf) -> Leaf:
     )
     if not follows_axis or dims == sorted(dims) or weights.shape == data.shape:
         return weights
-    shape = tuple(size if dim in dims else 1 for dim, size in enumerate(data.shape))
-    if isinstance(weights.tensor, TensorSpec):
-        return dataclasses.replace(weights, shape=shape)
-    order = [dims.index(dim) for dim in sorted(dims)]
-    if weights.framework is DASK:
-        return dataclasses.replace(weights, tensor=weights.tensor.transpose(order), shape=shape)
-    # The server would name a bad weight by its place after transposing.
-    refuse_bad_weights([Source((), data.shape, {"weights": weights})], _WEIGHTS_CHECKED_AT_ONCE)
-    array = weights.framework.to_numpy(weights.tensor).transpose(order)
-    return Leaf(NUMPY, array.reshape(shape), weights.dtype, shape)
+    spread = weights.spread(dims, rank)
+    return _Transposed(spread.framework, spread.tensor, spread.dtype, spread.shape, tuple(dims))
+
+
+@contextlib.contextmanager
+def positions_as_given(weights: Tree | None) -> Iterator[None]:
+    """Has a refusal name a bad weight by its place before `read_weighting` transposed it."""
+    try:
+        yield
+    except InvalidArgumentError as error:
+        found = re.search(r"the weight at \[([\d, ]+)\]", str(error))
+        if not (found and isinstance(weights, _Transposed)):
+            raise
+        place = found[1].split(", ")
+        given = f"the weight at [{', '.join(place[dim] for dim in weights.dims)}]"
+        raise type(error)(str(error).replace(found[0], given)) from None

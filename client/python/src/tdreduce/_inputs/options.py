@@ -1,9 +1,10 @@
 """The keyword arguments that the ops share. `Client` documents them."""
 
+import math
 import numbers
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, get_args
 
 import numpy as np
 
@@ -15,9 +16,13 @@ Dim = Ints | str | Sequence[str] | None
 Key = str | int | tuple[str | int, ...]
 Keys = Key | Iterable[Key]
 Interpolation = Literal["linear", "lower", "higher", "nearest", "midpoint"]
+INTERPOLATIONS = get_args(Interpolation)
 Order = float | Literal["fro"] | None
 
-_FLAGS = ("keepdims", "reduce", "skip_nan", "ignore_weights", "validate_only", "progress")
+_FLAGS = (
+    *("keepdims", "reduce", "skip_nan", "ignore_weights", "bias", "fisher"),
+    *("validate_only", "progress"),
+)
 
 
 class InputOptions(TypedDict, total=False):
@@ -35,12 +40,8 @@ class CallOptions(TypedDict, total=False):
     device: Literal["auto", "cpu", "cuda"] | None
     timeout: float | None
     validate_only: bool
-
-
-class _CutOptions(InputOptions, CallOptions, total=False):
-    """Those of every call that may go in pieces."""
-
     progress: bool
+    traceparent: str | None
 
 
 class _Mask(TypedDict, total=False):
@@ -77,6 +78,14 @@ class _Correction(TypedDict, total=False):
     ddof: float | None
 
 
+class _Bias(TypedDict, total=False):
+    bias: bool
+
+
+class _Fisher(_Bias, total=False):
+    fisher: bool
+
+
 class _Ord(TypedDict, total=False):
     ord: Order
 
@@ -94,7 +103,7 @@ class _Quantiles(_Interpolation, total=False):
     q: Any
 
 
-class ScatterOptions(_CutOptions):
+class ScatterOptions(InputOptions, CallOptions):
     """The options of `scatter_reduce`."""
 
 
@@ -102,7 +111,7 @@ class EvaluateOptions(InputOptions, CallOptions):
     """The options of `evaluate` and `value_and_grad`."""
 
 
-class SameShapeOptions(_CutOptions, _Mask, _Common):
+class SameShapeOptions(InputOptions, CallOptions, _Mask, _Common):
     """The options of softmax and the running ops."""
 
 
@@ -110,7 +119,7 @@ class RunningExtremumOptions(SameShapeOptions, _Fill):
     """The options of cummin and cummax."""
 
 
-class Options(_CutOptions, _Mask, _Reducing):
+class Options(InputOptions, CallOptions, _Mask, _Reducing):
     """The options of every op that reduces."""
 
 
@@ -122,6 +131,14 @@ class VarianceOptions(WeightedOptions, _Correction):
     """The options of var and std."""
 
 
+class SkewOptions(WeightedOptions, _Bias):
+    """The options of skew."""
+
+
+class KurtosisOptions(WeightedOptions, _Fisher):
+    """The options of kurtosis."""
+
+
 class NormOptions(Options, _Ord):
     """The options of norm."""
 
@@ -130,17 +147,17 @@ class QuantileOptions(Options, _Interpolation):
     """The options of quantile and median."""
 
 
-class SegmentOptions(SameShapeOptions, _Weights, _Fill, _Correction, _Order):
+class SegmentOptions(SameShapeOptions, _Weights, _Fill, _Correction, _Fisher, _Order):
     """The options of `segment_reduce`."""
 
 
-class AnyOpOptions(_Reducing, _Correction, _Order, _Quantiles, total=False):
+class AnyOpOptions(_Reducing, _Correction, _Fisher, _Order, _Quantiles, total=False):
     """The options of a `Reduction`."""
 
     ignore_weights: bool
 
 
-class StatsOptions(VarianceOptions, _Order, _Quantiles):
+class StatsOptions(VarianceOptions, _Fisher, _Order, _Quantiles):
     """The options of `stats`."""
 
 
@@ -177,6 +194,15 @@ def real(option: str, value: Any) -> float:
     if isinstance(plain, int) and (plain.bit_length() > 64 or float(plain) != plain):
         raise InvalidArgumentError(f"{option} is sent as a float64, which cannot hold {plain}")
     return float(plain)
+
+
+def seconds(option: str, value: Any) -> float:
+    """A duration. None is one without end."""
+    if value is None:
+        return math.inf
+    if not (isinstance(value, numbers.Real) and float(value) > 0):
+        raise InvalidArgumentError(f"{option} must be a positive number, not {value!r}")
+    return float(value)
 
 
 def integer(option: str, value: Any) -> int:

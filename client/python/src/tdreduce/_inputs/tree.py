@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._errors import InvalidArgumentError, UnsupportedTypeError
 from .classes import is_unbatched
 from .containers import FIELDS, Batch, Container, container_of
-from .dtypes import dtype_name
-from .frameworks import Framework, framework_of
+from .dtypes import DTYPES, dtype_name
+from .frameworks import DASK, NUMPY, Box, Framework, TensorSpec, framework_of
 from .lists import LISTS, Content, content_of, is_list, is_number_or_list, read_list, stacked_dicts
 from .options import InputOptions, integers
+from .stacks import Stack, read
 
 # Far past any server's limit. It stops a dict that holds itself.
 _MAX_DEPTH = 100
@@ -22,15 +25,50 @@ _MAX_DEPTH = 100
 _MAX_RANK = 32
 
 _Path = tuple[Hashable, ...]
+# The keys that lead to an entry, as the engine sees them.
+Path = tuple[str, ...]
 
 
 @dataclasses.dataclass(slots=True)
 class Leaf:
     framework: Framework
     tensor: Any
-    # As they are sent. The tensor is converted to the dtype, and has as many elements as the shape.
+    """One that the framework has adopted, or a Stack of them."""
     dtype: str
+    """What its elements are to be converted to, which for a mask is not their own dtype."""
     shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, array: NDArray[Any]) -> Leaf:
+        return cls(NUMPY, array, dtype_name(array.dtype), array.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * DTYPES[self.dtype].itemsize
+
+    def read(self, box: Box | None = None) -> NDArray[Any]:
+        """Its elements, or those in a box: in any layout, and without a copy if possible."""
+        return read(self.framework, self.tensor, box)
+
+    def like_this(self, array: NDArray[Any]) -> Any:
+        """Takes over `array` as a tensor of this one's library and device."""
+        example = self.tensor
+        while isinstance(example, Stack):
+            example = example.members[0]
+        return self.framework.from_numpy(array, example)
+
+    def spread(self, dims: Sequence[int], rank: int) -> Leaf:
+        """A view of `rank` dims, with its own in the places `dims` and size 1 elsewhere."""
+        sizes = dict(zip(dims, self.shape, strict=True))
+        shape = tuple(sizes.get(dim, 1) for dim in range(rank))
+        if isinstance(self.tensor, TensorSpec):
+            return Leaf(self.framework, TensorSpec(shape, self.dtype), self.dtype, shape)
+        if list(dims) == list(range(rank)):
+            return self
+        framework, tensor = (DASK, self.tensor) if self.framework is DASK else (NUMPY, self.read())
+        ascending = tensor.transpose([dims.index(dim) for dim in sorted(dims)])
+        view = ascending[tuple(slice(None) if dim in sizes else None for dim in range(rank))]
+        return Leaf(framework, view, self.dtype, shape)
 
 
 @dataclasses.dataclass(slots=True)
@@ -48,7 +86,7 @@ class Node:
     entries: dict[Hashable, Leaf | Node | Withheld]
 
     def sent(self) -> dict[Hashable, Leaf | Node]:
-        """The entries that the server knows of."""
+        """The entries that the engine knows of."""
         return {key: each for key, each in self.entries.items() if not isinstance(each, Withheld)}
 
 
@@ -63,9 +101,19 @@ def leaves(tree: Tree | Withheld) -> Iterator[Leaf]:
             yield from leaves(entry)
 
 
-def key_text(key: Hashable) -> bytes:
-    """A key as the server sees it."""
-    return (key if isinstance(key, str) else repr(key)).encode(errors="backslashreplace")
+def keyed_leaves(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
+    if isinstance(tree, Leaf):
+        yield path, tree
+    else:
+        for key, entry in tree.sent().items():
+            yield from keyed_leaves(entry, (*path, key_text(key)))
+
+
+def key_text(key: Hashable) -> str:
+    """A key as the engine sees it."""
+    if type(key) is str and key.isascii():
+        return key
+    return (key if isinstance(key, str) else repr(key)).encode(errors="backslashreplace").decode()
 
 
 def find_container(value: Any, with_fields: bool) -> Container | None:
@@ -263,6 +311,8 @@ class _Reader:
 def _read_leaf(value: Any) -> Leaf:
     if framework := framework_of(type(value)):
         tensor = framework.adopt(value)
+    elif isinstance(value, Stack):
+        framework, tensor = value.framework, value
     elif is_number_or_list(type(value)):
         framework, tensor = read_list(value)
     else:

@@ -10,21 +10,21 @@ from numpy.typing import NDArray
 
 from .._inputs.containers import Batch
 from .._inputs.tree import Leaf, Node, leaves
-from .._transport.remote.schema import SCOPE, Message
+from .plain import Axes
 
 
 @dataclasses.dataclass(frozen=True)
-class Merge:
+class LabelRule:
     """Which cells of the input's batch make one cell of the result's."""
 
-    axes: Message
+    axes: Axes
     root: Batch
     keepdim: bool
     adds_first_dim: bool = False
     index: Leaf | None = None
     """The segment of each row along the one dim of `axes`."""
 
-    def labels(self, stack: Any, holder: Node, result: Batch) -> Any:
+    def merge(self, stack: Any, holder: Node, result: Batch) -> Any:
         cells = _cells(stack.tolist(), tuple(stack.batch_size))
         size = result.size[self.adds_first_dim :]
         reduced = self._dims(holder)
@@ -43,11 +43,11 @@ class Merge:
         """The batch dims of `holder` that all its leaves lose."""
         rank = len(holder.batch.size)
         axes, root_rank = self.axes, len(self.root.size)
-        if axes.HasField("scope"):
-            return list(range({"all": rank, "batch": root_rank}.get(SCOPE.name(axes.scope), 0)))
-        dims = [dim % root_rank for dim in axes.dims.values]
-        dims += map(self.root.names.index, axes.names.values)
-        for dim in axes.leaf_dims.values:
+        if axes.scope:
+            return list(range({"all": rank, "batch": root_rank}.get(axes.scope, 0)))
+        dims = [dim % root_rank for dim in axes.dims]
+        dims += map(self.root.names.index, axes.names)
+        for dim in axes.leaf_dims:
             meant = {len(leaf.shape) + dim for leaf in leaves(holder)} if dim < 0 else {dim}
             dims += meant if len(meant) == 1 else ()
         return [dim for dim in dims if dim < rank]
@@ -73,7 +73,7 @@ def _merge_segments(
 ) -> NDArray[Any]:
     dim = dims[0]
     rows: list[list[int]] = [[] for _ in range(size[dim])]
-    for row, segment in enumerate(index.framework.to_numpy(index.tensor).tolist()):
+    for row, segment in enumerate(index.read().tolist()):
         if 0 <= segment < len(rows):  # Otherwise the mask leaves the row out.
             rows[segment].append(row)
     merged = np.empty(size, object)

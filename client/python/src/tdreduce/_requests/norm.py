@@ -7,7 +7,7 @@ from typing import Any
 from .._errors import InvalidArgumentError
 from .._inputs.options import real
 from .._inputs.tree import Leaf, Node, Tree, Withheld
-from .._transport.remote.schema import SCOPE, Message
+from .plain import ReductionSpec
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +24,7 @@ def order(p: Any) -> float:
     return 2.0 if isinstance(value, str) else real("p", value)
 
 
-def refuse_matrix_norm(p: Any, reduction: Message, tree: Tree) -> None:
+def refuse_matrix_norm(p: Any, reduction: ReductionSpec, tree: Tree) -> None:
     if isinstance(p, Ord) and not isinstance(p.value, str) and 2 in _dim_counts(reduction, tree):
         raise InvalidArgumentError(
             f"over two dims, NumPy's ord={p.value!r} is a matrix norm, which tdreduce does not "
@@ -32,15 +32,15 @@ def refuse_matrix_norm(p: Any, reduction: Message, tree: Tree) -> None:
         )
 
 
-def _dim_counts(reduction: Message, tree: Tree) -> Iterator[int]:
+def _dim_counts(reduction: ReductionSpec, tree: Tree) -> Iterator[int]:
     """How many dims the leaves lose."""
     axes = reduction.axes
-    if not axes.HasField("scope"):
-        yield len(axes.dims.values or axes.leaf_dims.values or axes.names.values)
-    elif (scope := SCOPE.name(axes.scope)) == "batch":
+    if not axes.scope:
+        yield len(axes.dims or axes.leaf_dims or axes.names)
+    elif axes.scope == "batch":
         yield len(tree.batch.size) if isinstance(tree, Node) else 0
-    elif scope != "none" and not reduction.across_leaves:  # Pooled leaves are one vector.
-        yield from _ranks(tree, 0, features_only=scope == "feature")
+    elif axes.scope != "none" and not reduction.across_leaves:  # Pooled leaves are one vector.
+        yield from _ranks(tree, 0, features_only=axes.scope == "feature")
 
 
 def _ranks(tree: Tree | Withheld, batch_rank: int, *, features_only: bool) -> Iterator[int]:

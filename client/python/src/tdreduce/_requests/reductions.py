@@ -1,57 +1,42 @@
-"""Turns the spellings of torch, NumPy and tensordict into the wire's Reduction."""
+"""Turns the spellings of torch, NumPy and tensordict into ReductionSpecs."""
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._errors import InvalidArgumentError
 from .._inputs.dtypes import dtype_name
 from .._inputs.frameworks import DASK, framework_of
-from .._inputs.options import AnyOpOptions, Dim, as_python, check_options, integer, integers, real
-from .._inputs.tree import Leaf, Node, Tree, leaves
-from .._transport.remote.schema import (
-    DTYPE,
-    INTERPOLATION,
-    OP,
-    OPERAND_LAYOUT,
-    SCOPE,
-    Message,
-    message,
+from .._inputs.options import (
+    INTERPOLATIONS,
+    AnyOpOptions,
+    Dim,
+    as_python,
+    check_flags,
+    check_options,
+    integer,
+    real,
 )
-from .labels import Merge
+from .._inputs.tree import Node, Tree, leaves
+from .._ops import OPS, takers
+from .axes import DIM_OPTIONS, dim_options, read_axes
+from .labels import LabelRule
 from .norm import Ord, order, refuse_matrix_norm
-from .results import Decoder
+from .plain import ReductionSpec, Result, Segments
+from .results import ResultBuilder
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_NAN_SKIPPING = (
-    *("sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax"),
-    *("quantile", "median"),
-)
-_WIRE_OPS = {op: op for op in OP.numbers} | {"min": "amin", "max": "amax"}
-_OPS = _WIRE_OPS | {f"nan{op}": _WIRE_OPS[op] for op in _NAN_SKIPPING}
-SAME_SHAPE = (
-    *("softmax", "log_softmax", "cumsum", "cumprod"),
-    *("cummin", "cummax", "cumargmin", "cumargmax"),
-)
-# Their results are not values of the data's kind, so a fill value meant for those passes them by.
-_COUNTING = ("count", "count_nonzero", "count_nonfinite", "argmin", "argmax", "all", "any")
-_RUNNING_EXTREMA = ("cummin", "cummax")
-# How often an element counts is nothing to these, or is not what they count. Any other op's result
-# could pass for a weighted one, so it runs without the call's weights only if it is told to.
-_UNWEIGHTED = (*_COUNTING, "amin", "amax", *_RUNNING_EXTREMA, "cumargmin", "cumargmax")
-
-# Options that only some ops have.
-_OP_OPTIONS = {
-    "correction": ("var", "std"),
-    "p": ("norm",),
-    "q": ("quantile",),
-    "interpolation": ("quantile", "median"),
-    "weights": ("sum", "mean", "var", "std"),
+# Every name of an op, with the op and whether the name sets `skip_nan`.
+_SPELLINGS = {
+    spelling: (op.name, spelling == op.nan_alias)
+    for op in OPS.values()
+    for spelling in filter(None, (op.name, op.alias, op.nan_alias))
 }
+# Options that go only to the ops that take them, of which a call must have one.
+_OP_OPTIONS = {option for op in OPS.values() for option in op.options} - {"fill_value"}
 _NUMPY_SPELLINGS = {
     "keepdims": "keepdim",
     "ddof": "correction",
@@ -59,7 +44,7 @@ _NUMPY_SPELLINGS = {
     "method": "interpolation",
     "where": "mask",
 }
-_DIM_OPTIONS = ("dim", "axis", "leaf_dim")
+_INDEX_OPS = {"min": "argmin", "max": "argmax", "cummin": "cumargmin", "cummax": "cumargmax"}
 
 
 class Reduction:
@@ -78,21 +63,30 @@ class Reduction:
         keepdim: bool | None = None,
         **options: Unpack[AnyOpOptions],
     ) -> None:
-        if not isinstance(op, str) or op not in _OPS:
-            raise InvalidArgumentError(f"unknown op {op!r}; expected one of {', '.join(_OPS)}")
+        if not isinstance(op, str) or op not in _SPELLINGS:
+            raise InvalidArgumentError(
+                f"unknown op {op!r}; expected one of {', '.join(_SPELLINGS)}"
+            )
         check_options(options, AnyOpOptions, keepdim=keepdim)
-        self._op = _OPS[op]
+        self._op, skips_nan = _SPELLINGS[op]
         self._options = normalize({"dim": dim, "keepdim": keepdim, **options})
-        if op not in _WIRE_OPS:
+        if skips_nan:
             self._options["skip_nan"] = True
 
     @property
     def _ignores_weights(self) -> bool:
-        return self._op in _UNWEIGHTED or bool(self._options.get("ignore_weights"))
+        return OPS[self._op].ignores_repeats or bool(self._options.get("ignore_weights"))
 
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self._options.items())
         return f"Reduction({self._op!r}{options})"
+
+
+class Extrema(NamedTuple):
+    """What `min`, `max`, `cummin` and `cummax` give along a dim."""
+
+    values: Any
+    indices: Any
 
 
 Ops = Iterable[str] | Mapping[str, str | Reduction]
@@ -110,6 +104,22 @@ def by_name(ops: Ops) -> dict[str, Reduction]:
     return reductions
 
 
+def extrema_reductions(
+    op: str, dim: Dim, return_indices: bool | None, options: Any
+) -> dict[str, Reduction]:
+    """Unless told, it asks for indices as torch does, but not for a caller who speaks NumPy.
+
+    It takes `dtype` out of the options, since that is for the values alone.
+    """
+    check_flags(return_indices=return_indices)
+    if return_indices is None:
+        has_dim = op.startswith("cum") or bool(dim_options({"dim": dim, **options}))
+        return_indices = has_dim and options.get("axis") is None
+    index_op = _INDEX_OPS[op]
+    values = {op: Reduction(op, dtype=options.pop("dtype", None))}
+    return values | {index_op: Reduction(index_op)} if return_indices else values
+
+
 def normalize(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that are set, each under one spelling."""
     given = {name: value for name, value in options.items() if value is not None}
@@ -122,38 +132,22 @@ def normalize(options: Mapping[str, Any]) -> dict[str, Any]:
             if name in given:
                 raise InvalidArgumentError(f"{name} and {numpy_name} are one option; give only one")
             given[name] = given.pop(numpy_name)
-    if len(dims := [name for name in _DIM_OPTIONS if name in given]) > 1:
+    if len(dims := [name for name in DIM_OPTIONS if name in given]) > 1:
         raise InvalidArgumentError(f"give only one of {' and '.join(dims)}")
     return given
 
 
-def dim_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the options that name dims."""
-    return {name: options[name] for name in _DIM_OPTIONS if options.get(name) is not None}
-
-
-class Segments(NamedTuple):
-    """The rows that a SegmentReduce merges: their dim as an Axes message, and their index."""
-
-    axis: Message
-    ids: Leaf
-    by_axis: bool
-    """Whether the dim was given in NumPy's spelling."""
-
-
-class Question:
-    """A Reduction put to one input: its wire form, and how the answer is read."""
+class BoundReduction:
+    """A Reduction for one input: its spec, and how its result becomes the caller's."""
 
     def __init__(
         self, name: str, op: str, options: Mapping[str, Any], tree: Tree, segments: Segments | None
     ) -> None:
-        self.name = name
         self._tree = tree
         self.key_transform = options.get("key_transform")
         if self.key_transform is not None and not callable(self.key_transform):
             raise InvalidArgumentError(f"key_transform is not callable: {self.key_transform!r}")
-        same_shape = op in SAME_SHAPE
-        needs_dim = same_shape and any(len(leaf.shape) > 1 for leaf in leaves(tree))
+        needs_dim = OPS[op].keeps_shape and any(len(leaf.shape) > 1 for leaf in leaves(tree))
         if needs_dim and not dim_options(options):
             raise InvalidArgumentError(f"{op} needs a dim")
 
@@ -168,127 +162,122 @@ class Question:
         pooled = isinstance(tree, Node) and (
             self._wants_bool or bool(options.get("reduce", "group_depth" in options))
         )
+        self.spec = spec = _spec(name, op, options, tree, pooled)
+        if "p" in options and segments is None:
+            refuse_matrix_norm(options["p"], spec, tree)
 
-        self.message: Message = message("Reduction")(
-            name=name,
-            op=OP.numbers[op],
-            axes=axes(op, options, tree, pooled),
-            keepdim=bool(options.get("keepdim")),
-            across_leaves=pooled,
-            skip_nan=bool(options.get("skip_nan")),
-            **_fill_fields(options),
-            **_quantile_fields(options),
-            **_group_fields(options, pooled),
-        )
-        if "correction" in options:
-            self.message.correction = real("correction", options["correction"])
-        if "mask_layout" in options:
-            self.message.mask_layout = OPERAND_LAYOUT.numbers[options["mask_layout"]]
-        if "weights" in options and ("axis" in options or (segments and segments.by_axis)):
-            self.message.weights_layout = OPERAND_LAYOUT.numbers["reduced_dims"]  # As np.average.
-        if "dtype" in options:
-            self.message.output_dtype = DTYPE.numbers[dtype_name(options["dtype"])]
-        if "p" in options:
-            self.message.p = order(options["p"])
-            if segments is None:
-                refuse_matrix_norm(options["p"], self.message, tree)
-
-        self._merge = None
+        self._labels = None
         if segments and isinstance(tree, Node):
-            self._merge = Merge(segments.axis, tree.batch, keepdim=True, index=segments.ids)
-        elif not same_shape and isinstance(tree, Node):
-            self._merge = Merge(
-                self.message.axes, tree.batch, self.message.keepdim, bool(self.message.quantiles)
-            )
+            self._labels = LabelRule(segments.axis, tree.batch, keepdim=True, index=segments.index)
+        elif not OPS[op].keeps_shape and isinstance(tree, Node):
+            self._labels = LabelRule(spec.axes, tree.batch, spec.keepdim, bool(spec.quantiles))
 
-    def answer(
-        self,
-        value: Message,
-        *,
-        with_elements: bool = True,
-        arrays: Iterator[Any] | None = None,
-        streamed: bool = False,
-    ) -> Any:
-        """A `streamed` answer may have keys that the tree lacks, and has only tensors."""
-        result = Decoder(
+    def build(self, result: Result, *, with_elements: bool, streamed: bool = False) -> Any:
+        """A `streamed` result may have keys that the tree lacks, and has only tensors."""
+        built = ResultBuilder(
             with_elements=with_elements,
             key_transform=self.key_transform,
-            merge=self._merge,
-            grouped=streamed or self.message.group_depth > 0,
-            arrays=arrays,
-        ).value(value, self._tree)
-        is_known = with_elements and framework_of(type(result)) is not DASK
-        return bool(result) if self._wants_bool and is_known else result
+            labels=self._labels,
+            grouped=streamed or self.spec.group_depth > 0,
+        ).build(result, self._tree)
+        is_known = with_elements and framework_of(type(built)) is not DASK
+        return bool(built) if self._wants_bool and is_known else built
 
 
-def pose(
+def bind_reductions(
     reductions: Mapping[str, Reduction],
     shared: Mapping[str, Any],
     tree: Tree,
     segments: Segments | None = None,
-) -> list[Question]:
+) -> list[BoundReduction]:
     """Gives each of the `shared` options to the reductions that have it and do not override it."""
     ops = {reduction._op for reduction in reductions.values()}
-    for option, takers in _OP_OPTIONS.items():
-        if option in shared and ops.isdisjoint(takers):
-            raise InvalidArgumentError(f"the option {option} applies only to {', '.join(takers)}")
+    takers_of = {option: set(takers(option)) for option in shared if option in _OP_OPTIONS}
+    for option, own in takers_of.items():
+        if ops.isdisjoint(own):
+            names = ", ".join(takers(option))
+            raise InvalidArgumentError(f"the option {option} applies only to {names}")
     if "weights" in shared and all(each._ignores_weights for each in reductions.values()):
         raise InvalidArgumentError("weights are given, but every op ignores them")
-    takers_of = {**_OP_OPTIONS, "fill_value": _filled_ops(ops)}
+    if "fill_value" in shared:
+        takers_of["fill_value"] = filled_ops(ops)
+    if segments:
+        # The dim belongs to the segments. The reductions must name none, as dim=() does.
+        layout = {"weights_layout": "reduced_dims"} if "axis" in shared else {}
+        shared = {name: shared[name] for name in shared.keys() - DIM_OPTIONS} | layout | {"dim": ()}
 
-    questions = []
+    bound = []
     for name, reduction in reductions.items():
         op = reduction._op
-        overridden = _DIM_OPTIONS if dim_options(reduction._options) else ()
+        overridden = DIM_OPTIONS if dim_options(reduction._options) else ()
         options = {
             option: value
             for option, value in shared.items()
             if option not in overridden and op in takers_of.get(option, (op,))
         } | reduction._options
-        question = Question(name, op, options, tree, segments)
-        question.message.ignore_weights = "weights" in shared and reduction._ignores_weights
-        questions.append(question)
-    return questions
+        options["ignore_weights"] = "weights" in shared and reduction._ignores_weights
+        bound.append(BoundReduction(name, op, options, tree, segments))
+    return bound
 
 
-def _filled_ops(ops: set[str]) -> set[str]:
-    """Those that a call's `fill_value` is meant for."""
-    return ops.difference(_COUNTING, SAME_SHAPE) | ops.intersection(_RUNNING_EXTREMA) or ops
+def filled_ops(ops: set[str]) -> set[str]:
+    """Those that a call's `fill_value` is meant for.
+
+    It is a value of the data's kind, so it passes counts, positions and bools by, unless nothing
+    else is asked for.
+    """
+    return {op for op in ops.intersection(takers("fill_value")) if OPS[op].gives_values} or ops
 
 
-def with_fill_value(reductions: Sequence[Message], fill_value: Any) -> list[Message]:
-    """Copies of a partial's reductions, as if its call had been given `fill_value`."""
-    filled = _filled_ops({OP.name(each.op) for each in reductions})
-    fields = _fill_fields({"fill_value": fill_value})
-    copies = [copy.deepcopy(each) for each in reductions]
-    for each in copies:
-        if OP.name(each.op) in filled:
-            each.MergeFrom(message("Reduction")(**fields))
-    return copies
-
-
-def _fill_fields(options: Mapping[str, Any]) -> dict[str, Any]:
-    if "fill_value" not in options:
-        return {}
-    fill = as_python(options["fill_value"])
+def read_fill_value(value: Any) -> float | int:
+    fill = as_python(value)
     if isinstance(fill, int) and -(2**63) <= fill < 2**64 and float(fill) != fill:
-        return {"int_fill_value" if fill < 0 else "uint_fill_value": fill}
-    return {"fill_value": real("fill_value", options["fill_value"])}
+        return fill
+    return real("fill_value", value)
+
+
+def _spec(
+    name: str, op: str, options: Mapping[str, Any], tree: Tree, pooled: bool
+) -> ReductionSpec:
+    fields = _quantile_fields(options) | _group_fields(options, pooled)
+    if "fill_value" in options:
+        fields["fill_value"] = read_fill_value(options["fill_value"])
+    if "correction" in options:
+        fields["correction"] = real("correction", options["correction"])
+    if "p" in options:
+        fields["p"] = order(options["p"])
+    fields |= {flag: bool(options[flag]) for flag in ("bias", "fisher") if flag in options}
+    if "dtype" in options:
+        fields["output_dtype"] = dtype_name(options["dtype"])
+    if "weights" in options:  # With `axis` they lie as in np.average.
+        layout = "reduced_dims" if "axis" in options else options.get("weights_layout")
+        fields["weights_layout"] = layout
+    return ReductionSpec(
+        name,
+        op,
+        read_axes(op, options, tree, pooled),
+        keepdim=bool(options.get("keepdim")),
+        across_leaves=pooled,
+        skip_nan=bool(options.get("skip_nan")),
+        ignore_weights=options["ignore_weights"],
+        mask_layout=options.get("mask_layout"),
+        **fields,
+    )
 
 
 def _quantile_fields(options: Mapping[str, Any]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     q = as_python(options.get("q"))
     if isinstance(q, Iterable) and not isinstance(q, str | bytes):
-        fields["quantiles"] = [real("each q", each) for each in q]
+        fields["quantiles"] = tuple(real("each q", each) for each in q)
     elif q is not None:
         fields["q"] = real("q", q)
     if (name := options.get("interpolation")) is not None:
-        if not isinstance(name, str) or name not in INTERPOLATION.numbers:
+        if not isinstance(name, str) or name not in INTERPOLATIONS:
             raise InvalidArgumentError(
-                f"interpolation must be one of {', '.join(INTERPOLATION.numbers)}, not {name!r}"
+                f"interpolation must be one of {', '.join(INTERPOLATIONS)}, not {name!r}"
             )
-        fields["interpolation"] = INTERPOLATION.numbers[name]
+        fields["interpolation"] = name
     return fields
 
 
@@ -302,54 +291,3 @@ def _group_fields(options: Mapping[str, Any], pooled: bool) -> dict[str, Any]:
         raise InvalidArgumentError("group_depth needs a dict, and does not go with reduce=False")
     depth = integer("group_depth", options["group_depth"])
     return {"group_depth": depth, "group_separator": separator if depth else ""}
-
-
-def axes(op: str, options: Mapping[str, Any], tree: Tree, pooled: bool) -> dict[str, Any]:
-    """The fields of an Axes message."""
-    rule = options.get("negative_dim")
-    if rule not in (None, "leaf", "batch"):
-        raise InvalidArgumentError(f"negative_dim must be 'leaf' or 'batch', not {rule!r}")
-    batch_rank = len(tree.batch.size) if isinstance(tree, Node) else 0
-
-    option = next((name for name in _DIM_OPTIONS if name in options), None)
-    if option is None:
-        # tensordict's logsumexp, alone among its ops, defaults to the batch dims.
-        return _scope("batch" if op == "logsumexp" and batch_rank and not pooled else "all")
-    given = options[option]
-    if option == "dim" and (named := _named_axes(given, tree)):
-        return named
-    dims = integers(option, given)
-    if not dims:
-        return _scope("all" if option == "dim" else "none")  # torch's rule, and NumPy's.
-
-    if isinstance(tree, Leaf):
-        return {"dims": {"values": dims}}
-    if option == "leaf_dim" or (tree.container.is_plain and not batch_rank and rule != "batch"):
-        return {"leaf_dims": {"values": dims}}
-    if not pooled:
-        if rule == "leaf":
-            raise InvalidArgumentError("negative_dim='leaf' needs reduce=True; or use leaf_dim")
-        return {"dims": {"values": dims}}
-    # With reduce=True tensordict takes any dim of the leaves, not only batch dims.
-    if rule == "batch":
-        if min(dims) < -batch_rank:
-            raise InvalidArgumentError(
-                f"dim {min(dims)} is out of range for batch size {list(tree.batch.size)}"
-            )
-        dims = tuple(dim + batch_rank if dim < 0 else dim for dim in dims)
-    return {"leaf_dims": {"values": dims}}
-
-
-def _named_axes(dim: Any, tree: Tree) -> dict[str, Any] | None:
-    if isinstance(dim, str):
-        is_a_name = isinstance(tree, Node) and dim in tree.batch.names
-        if dim == "feature" or (dim == "batch" and not is_a_name):
-            return _scope(dim)
-        dim = [dim]
-    if isinstance(dim, list | tuple) and dim and all(isinstance(name, str) for name in dim):
-        return {"names": {"values": dim}}
-    return None
-
-
-def _scope(name: str) -> dict[str, Any]:
-    return {"scope": SCOPE.numbers[name]}

@@ -1,11 +1,6 @@
 """What a server tells about a call and about itself."""
 
 import dataclasses
-from typing import Any, TypeVar
-
-from .._transport.remote.schema import DEVICE, DTYPE, FALLBACK_REASON, OP, Message
-
-_Report = TypeVar("_Report", "Metrics", "DeviceInfo", "Limits", "Capabilities")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -69,16 +64,6 @@ class Capabilities:
     limits: Limits
 
 
-def read_metrics(metrics: Message) -> Metrics:
-    reason = metrics.fallback_reason
-    return _copy(
-        Metrics,
-        metrics,
-        device=DEVICE.name(metrics.device),
-        fallback_reason=FALLBACK_REASON.name(reason) if reason else None,
-    )
-
-
 def add_metrics(first: Metrics, second: Metrics) -> Metrics:
     """The cost of two calls, one after the other, that served one method."""
     sums = {
@@ -92,21 +77,3 @@ def add_metrics(first: Metrics, second: Metrics) -> Metrics:
         workspace_bytes=max(first.workspace_bytes, second.workspace_bytes),
         **sums,
     )
-
-
-def read_capabilities(reply: Message) -> Capabilities:
-    return _copy(
-        Capabilities,
-        reply,
-        devices=tuple(
-            _copy(DeviceInfo, info, device=DEVICE.name(info.device)) for info in reply.devices
-        ),
-        ops=tuple(map(OP.name, reply.ops)),
-        dtypes=tuple(map(DTYPE.name, reply.dtypes)),
-        limits=_copy(Limits, reply.limits),
-    )
-
-
-def _copy(report: type[_Report], source: Message, **converted: Any) -> _Report:
-    fields = {field.name: getattr(source, field.name) for field in dataclasses.fields(report)}
-    return report(**fields | converted)

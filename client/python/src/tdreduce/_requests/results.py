@@ -1,107 +1,73 @@
-"""Turns a Value of a reply into the kind of object that the caller passed in."""
+"""Turns a result into the kind of object that the caller passed in."""
 
 import dataclasses
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .._errors import InvalidArgumentError
 from .._inputs.classes import derives_from
 from .._inputs.containers import MAPPING, Batch, Container
-from .._inputs.dtypes import WIRE_DTYPES
-from .._inputs.frameworks import NUMPY, TensorSpec
-from .._inputs.tree import Leaf, Node, Tree, Withheld, key_text, leaves
-from .._transport.remote.schema import DTYPE, Message
-from .labels import Merge
+from .._inputs.frameworks import NUMPY
+from .._inputs.tree import Node, Tree, Withheld, key_text, leaves
+from .labels import LabelRule
+from .plain import Result, ResultDict
 
 
-def elements(tensor: Message) -> NDArray[Any]:
-    """Those of a Tensor message, to be read only."""
-    shape = tensor.shape[:]  # Several times faster than iterating over the field.
-    return np.ndarray(shape, WIRE_DTYPES[DTYPE.name(tensor.dtype)], tensor.data)
-
-
-def tensors(
-    value: Message, path: tuple[str, ...] = ()
-) -> Iterator[tuple[tuple[str, ...], Message]]:
-    """The Tensors of a Value message in their order, each with its keys."""
-    if value.HasField("tensor"):
-        yield path, value.tensor
-    for entry in value.dict.entries:
-        yield from tensors(entry.value, (*path, entry.key))
-
-
-def result_tensors(reply: Message) -> Iterator[Message]:
-    """The Tensors of all results, in their order."""
-    return (tensor for result in reply.results for _, tensor in tensors(result.value))
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Decoder:
-    """Reads the answer to one question."""
-
-    with_elements: bool
+@dataclasses.dataclass(kw_only=True)
+class ResultBuilder:
+    with_elements: bool = True
     """Without elements, it gives TensorSpecs in plain dicts."""
     key_transform: Callable[[Any], Any] | None = None
-    merge: Merge | None = None
+    labels: LabelRule | None = None
     """None if the result has the input's rows, so that entries that are not tensors fit it."""
     grouped: bool = False
     """The result's keys are those of groups of leaves, or otherwise not known beforehand."""
-    arrays: Iterator[Any] | None = None
-    """The result's tensors in their order, where they were put together from several replies."""
+    with_withheld: bool = True
+    """Whether entries that are not tensors reappear."""
 
-    def value(self, value: Message, like: Tree) -> Any:
-        if isinstance(like, Leaf):
-            return self._tensor(value.tensor, like)
-        if value.HasField("tensor"):
-            return self._tensor(value.tensor, next(leaves(like), None))
-        return self._dict(value.dict, like)
+    def build(self, result: Result, like: Tree) -> Any:
+        if isinstance(result, ResultDict) and isinstance(like, Node):
+            return self._dict(result, like)
+        if not isinstance(result, np.ndarray):
+            return result  # It is a TensorSpec, or lazy.
+        first = next(leaves(like), None)
+        return NUMPY.from_numpy(result, None) if first is None else first.like_this(result)
 
-    def _tensor(self, tensor: Message, like: Leaf | None) -> Any:
-        dtype = DTYPE.name(tensor.dtype)
-        if not self.with_elements:
-            return TensorSpec(tensor.shape, dtype)
-        # astype makes the copy that is writable and in the machine's byte order.
-        array = elements(tensor).astype(dtype) if self.arrays is None else next(self.arrays)
-        if not isinstance(array, np.ndarray):
-            return array  # It is lazy.
-        if like is None:
-            return NUMPY.from_numpy(array, None)
-        return like.framework.from_numpy(array, like.tensor)
-
-    def _dict(self, result: Message, like: Node) -> Any:
-        container = like.container if self.with_elements else MAPPING
-        batch = Batch(tuple(result.batch_size), tuple(name or None for name in result.dim_names))
+    def _dict(self, result: ResultDict, like: Node) -> Any:
+        container, batch = like.container if self.with_elements else MAPPING, result.batch
         if self.grouped:
             entries = dict(self._groups(result, like))
         else:
-            entries = dict(self._entries(result, like, container, batch))
+            entries = dict(self._entries(result, like, container))
         if self.key_transform is not None:
             return _build(_rename(entries, self.key_transform), container, batch, like.source)
         return container.build(entries, batch, like.source)
 
     def _entries(
-        self, result: Message, like: Node, container: Container, batch: Batch
+        self, result: ResultDict, like: Node, container: Container
     ) -> Iterator[tuple[Hashable, Any]]:
-        answers = iter(result.entries)
         for key, entry in like.entries.items():
             if not isinstance(entry, Withheld):
-                yield key, self.value(next(answers).value, entry)
-            elif self.merge is None or container.is_plain:
+                if (own := result.entries.get(key_text(key))) is not None:  # A gradient lacks some.
+                    yield key, self.build(own, entry)
+            elif not self.with_withheld:
+                continue
+            elif self.labels is None or container.is_plain:
                 yield key, entry.value
             elif derives_from(type(entry.value), "tensordict", "NonTensorStack"):
-                yield key, self.merge.labels(entry.value, like, batch)
+                yield key, self.labels.merge(entry.value, like, result.batch)
             else:
-                yield key, container.carry_over(entry.value, batch)
+                yield key, container.carry_over(entry.value, result.batch)
 
-    def _groups(self, result: Message, like: Node) -> Iterator[tuple[Hashable, Any]]:
+    def _groups(self, result: ResultDict, like: Node) -> Iterator[tuple[Hashable, Any]]:
         sent = {key_text(key): (key, entry) for key, entry in like.sent().items()}
-        for answer in result.entries:
+        for text, own in result.entries.items():
             # A key that is not in the input is the start of several that are.
-            key, entry = sent.get(answer.key.encode(), (answer.key, like))
-            yield key, self.value(answer.value, entry)
+            key, entry = sent.get(text, (text, like))
+            is_alike = isinstance(entry, Node) or not isinstance(own, ResultDict)
+            yield key, self.build(own, entry if is_alike else like)
 
 
 class _Group(dict[Hashable, Any]):

@@ -7,7 +7,7 @@ from .._inputs.classes import is_unbatched
 from .._inputs.containers import Batch
 from .._inputs.lists import Content, content_of
 from .._inputs.tree import Node, Tree, Withheld, leaves, read_tree, spell
-from .._transport.remote.schema import SCOPE, Message
+from .plain import ReductionSpec
 
 
 def _withheld(
@@ -40,11 +40,11 @@ def refuse_unbatched(tree: Tree, where: str) -> None:
             )
 
 
-def pool_unbatched(tree: Tree, reductions: Sequence[Message], *, is_plain_call: bool) -> None:
+def pool_unbatched(tree: Tree, reductions: Sequence[ReductionSpec], *, is_plain_call: bool) -> None:
     """As in tensordict, a result across leaves counts the elements of an UnbatchedTensor.
 
     That has a meaning only where batch dims have none: in a call without a mask, weights or other
-    pieces, whose results are all one number. Then `tree` loses its batch sizes and gains the leaf.
+    batches, whose results are all one number. Then `tree` loses its batch sizes and gains the leaf.
     """
     if not any(each.across_leaves for each in reductions):
         return
@@ -54,8 +54,8 @@ def pool_unbatched(tree: Tree, reductions: Sequence[Message], *, is_plain_call: 
         _unbatch(tree)
 
 
-def _pools_everything(reduction: Message) -> bool:
-    is_whole = reduction.axes.scope == SCOPE.numbers["all"] and not reduction.keepdim
+def _pools_everything(reduction: ReductionSpec) -> bool:
+    is_whole = reduction.axes.scope == "all" and not reduction.keepdim
     return bool(reduction.across_leaves and is_whole)
 
 

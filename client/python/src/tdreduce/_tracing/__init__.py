@@ -1,1 +1,1 @@
-"""Turns a Python function over symbols into the nodes of one Evaluate call."""
+"""Turns a Python function over symbols into the nodes of one request."""

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from .._errors import InvalidArgumentError, UnsupportedTypeError
 from .._inputs.dtypes import dtype_name
-from .._transport.remote.schema import DTYPE
 from . import shape_inference
 from .graph import Traced
 
@@ -194,7 +193,7 @@ class Casts(Traced):
     def to(self, dtype: Any) -> Self:
         """Converts to a dtype in any library's spelling."""
         name, value = dtype_name(dtype), self._graph.lift(self)
-        cast = {"input": value.name, "dtype": DTYPE.numbers[name]}
+        cast = {"input": value.name, "dtype": name}
         return self._new(
             self._graph.add("to", lambda: shape_inference.retyped(value.form, name), cast=cast)
         )

@@ -1,115 +1,109 @@
-"""The Evaluate call, from the caller's function and inputs to the caller's objects."""
+"""From the caller's function and inputs to a request, and from the reply to its results."""
 
-import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .._errors import InvalidArgumentError, UnsupportedTypeError
-from .._inputs.containers import Batch, Container, container_of
-from .._inputs.options import EvaluateOptions, InputOptions, Ints, check_options, integers
-from .._inputs.tree import Node, Tree, Withheld, key_text, read_tree
-from .._pieces.courier import call_options
-from .._requests.reports import read_metrics
-from .._requests.results import Decoder
-from .._transport.exchange import Call, Exchange
-from .._transport.remote.encode import Draft
-from .._transport.remote.schema import Message, message
+from .._inputs.containers import Batch, container_of
+from .._inputs.options import (
+    EvaluateOptions,
+    InputOptions,
+    Ints,
+    check_flags,
+    check_options,
+    integers,
+)
+from .._inputs.tree import Node, Tree, read_tree
+from .._requests.plain import Backward, EvaluateRequest, Reply
+from .._requests.results import ResultBuilder
 from .graph import Graph
 from .symbol import Symbol
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 
-def evaluate_call(
-    fn: Callable[..., Any], inputs: Sequence[Any], options: EvaluateOptions
-) -> Exchange[Any]:
-    check_options(options, EvaluateOptions)
-    trace = _Trace(fn, inputs, options)
-    return trace.results((yield from trace.run(None)))
-
-
-def gradient_call(
-    fn: Callable[..., Any],
-    inputs: Sequence[Any],
-    argnums: Ints | None,
-    cotangent: Any,
-    has_aux: bool,
-    options: EvaluateOptions,
-) -> Exchange[tuple[Any, Any]]:
-    check_options(options, EvaluateOptions, has_aux=has_aux)
-    positions = range(len(inputs)) if argnums is None else integers("argnums", argnums)
-    for position in positions:
-        if not -len(inputs) <= position < len(inputs):
-            raise InvalidArgumentError(
-                f"argnums has {position}, but there are {len(inputs)} inputs"
-            )
-
-    trace = _Trace(fn, inputs, options)
-    value = trace.returned
-    if has_aux:
-        if not isinstance(value, tuple | list) or len(value) != 2:
-            raise InvalidArgumentError("with has_aux=True the function must return (value, aux)")
-        value = value[0]
-    backward = _backward(trace.graph, value, cotangent)
-    wanted = [trace.arguments[position] for position in positions]
-    varying = {
-        name: form for name, form in wanted if isinstance(form, Node) or form.dtype in _FLOATS
-    }
-    reply = yield from trace.run({**backward, "inputs": list(varying)} if varying else None)
-
-    decoder = _Decoder(with_elements=trace.with_elements, with_others=False)
-    answers = {result.name: result.value for result in reply.gradients}
-    gradients = tuple(
-        decoder.value(answers[name], form) if name in varying else None for name, form in wanted
-    )
-    is_one = argnums is not None and not hasattr(argnums, "__iter__")
-    return trace.results(reply), gradients[0] if is_one else gradients
-
-
-class _Trace:
+class Trace:
     """One run of the caller's function."""
 
     def __init__(self, fn: Callable[..., Any], inputs: Sequence[Any], options: EvaluateOptions):
+        check_options(options, EvaluateOptions)
         if not callable(fn):
             raise UnsupportedTypeError(
                 f"the first argument must be a function of the inputs, not a {type(fn).__name__}"
             )
-        self._options = options
-        self.with_elements = not options.get("validate_only")
-        self.graph = graph = Graph()
-        self.arguments = [graph.argument(*pair) for pair in _read_inputs(inputs, options)]
+        self._with_elements = not options.get("validate_only")
+        self._graph = graph = Graph()
+        self._arguments = [graph.argument(*pair) for pair in _read_inputs(inputs, options)]
         with graph.tracing():
-            self.returned = fn(*(Symbol(graph, argument) for argument in self.arguments))
+            self._returned = fn(*(Symbol(graph, argument) for argument in self._arguments))
 
-        self._outputs: dict[str, None] = {}
-        _map_symbols(lambda symbol: self._outputs.setdefault(graph.own(symbol).name), self.returned)
-        if not self._outputs:
+        outputs: dict[str, None] = {}
+        _map_symbols(lambda symbol: outputs.setdefault(graph.own(symbol).name), self._returned)
+        if not outputs:
             raise InvalidArgumentError(
                 "the function must return a symbol, or a tuple, list or dict of them, "
-                f"but there is none in the {type(self.returned).__name__} that it returned"
+                f"but there is none in the {type(self._returned).__name__} that it returned"
             )
+        self.request = EvaluateRequest(graph.inputs, graph.nodes, list(outputs))
 
-    def run(self, backward: Mapping[str, Any] | None) -> Exchange[Message]:
-        """An expression is never cut, so this is always one call."""
-        fields = {"nodes": self.graph.nodes, "outputs": list(self._outputs), "backward": backward}
-        request = message("EvaluateRequest")(options=call_options(self._options), **fields)
-        draft = Draft(request, {"inputs": self.graph.inputs}, with_elements=self.with_elements)
-        encoded = yield Call("Evaluate", draft.encode(), self._options.get("timeout"))
-        reply = message("EvaluateResponse").FromString(encoded)
-        yield read_metrics(reply.metrics)
-        return reply
-
-    def results(self, reply: Message) -> Any:
+    def read(self, reply: Reply) -> Any:
         """What the function returned, with a result in place of each symbol."""
-        answers = {result.name: result.value for result in reply.results}
 
-        def read(symbol: Symbol) -> Any:
-            decoder = _Decoder(
-                with_elements=self.with_elements, key_transform=symbol._key_transform
+        def build(symbol: Symbol) -> Any:
+            builder = ResultBuilder(
+                with_elements=self._with_elements, key_transform=symbol._key_transform
             )
-            return decoder.value(answers[symbol._named.name], symbol._form)
+            return builder.build(reply.results[symbol._named.name], symbol._form)
 
-        return _map_symbols(read, self.returned)
+        return _map_symbols(build, self._returned)
+
+
+class GradientTrace(Trace):
+    """It also asks for gradients. The arguments are those of `Client.value_and_grad`."""
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        inputs: Sequence[Any],
+        options: EvaluateOptions,
+        argnums: Ints | None,
+        cotangent: Any,
+        has_aux: bool,
+    ) -> None:
+        check_flags(has_aux=has_aux)
+        positions = range(len(inputs)) if argnums is None else integers("argnums", argnums)
+        for position in positions:
+            if not -len(inputs) <= position < len(inputs):
+                raise InvalidArgumentError(
+                    f"argnums has {position}, but there are {len(inputs)} inputs"
+                )
+        self._is_one = argnums is not None and not hasattr(argnums, "__iter__")
+
+        super().__init__(fn, inputs, options)
+        value = self._returned
+        if has_aux:
+            if not isinstance(value, tuple | list) or len(value) != 2:
+                raise InvalidArgumentError(
+                    "with has_aux=True the function must return (value, aux)"
+                )
+            value = value[0]
+        output, seed = _differentiated(self._graph, value, cotangent)
+        self._wanted = [self._arguments[position] for position in positions]
+        varying = {
+            name: None
+            for name, form in self._wanted
+            if isinstance(form, Node) or form.dtype in _FLOATS
+        }
+        if varying:
+            self.request.backward = Backward(output, list(varying), seed)
+
+    def read(self, reply: Reply) -> tuple[Any, Any]:
+        builder = ResultBuilder(with_elements=self._with_elements, with_withheld=False)
+        gradients = tuple(
+            builder.build(reply.gradients[name], form) if name in reply.gradients else None
+            for name, form in self._wanted
+        )
+        return super().read(reply), gradients[0] if self._is_one else gradients
 
 
 def _read_inputs(inputs: Sequence[Any], options: InputOptions) -> Iterator[tuple[Any, Tree]]:
@@ -149,15 +143,15 @@ def _map_symbols(function: Callable[[Symbol], Any], value: Any) -> Any:
     return type(value)(mapped.values())
 
 
-def _backward(graph: Graph, value: Any, cotangent: Any) -> dict[str, str]:
-    """The fields of a Backward message that name what is differentiated."""
+def _differentiated(graph: Graph, value: Any, cotangent: Any) -> tuple[str, str | None]:
+    """The names of the output and of its cotangent."""
     if cotangent is None:
         if not isinstance(value, Symbol):
             raise InvalidArgumentError(
                 f"the function returned a {type(value).__name__}, which needs a cotangent; "
                 "or return (value, aux) and give has_aux=True"
             )
-        return {"output": graph.lift(value).name}
+        return graph.lift(value).name, None
     pairs = list(_pairs(value, cotangent))
     if not pairs:
         raise InvalidArgumentError("the value to differentiate holds no symbol")
@@ -165,7 +159,7 @@ def _backward(graph: Graph, value: Any, cotangent: Any) -> dict[str, str]:
         side[0] if len(side) == 1 else dict(enumerate(Symbol(graph, graph.lift(x)) for x in side))
         for side in zip(*pairs, strict=True)
     )
-    return {"output": graph.lift(output).name, "cotangent": graph.lift(cotangent).name}
+    return graph.lift(output).name, graph.lift(cotangent).name
 
 
 def _pairs(value: Any, cotangent: Any) -> Iterator[tuple[Symbol, Any]]:
@@ -183,22 +177,3 @@ def _pairs(value: Any, cotangent: Any) -> Iterator[tuple[Symbol, Any]]:
             )
         for key, part in parts.items():
             yield from _pairs(part, given[key])
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class _Decoder(Decoder):
-    """Finds entries by key, since a gradient lacks some."""
-
-    with_others: bool = True
-    """Whether entries that are not tensors reappear."""
-
-    def _entries(
-        self, result: Message, like: Node, container: Container, batch: Batch
-    ) -> Iterator[tuple[Hashable, Any]]:
-        answers = {entry.key.encode(): entry.value for entry in result.entries}
-        for key, entry in like.entries.items():
-            if isinstance(entry, Withheld):
-                if self.with_others:
-                    yield key, entry.value
-            elif key_text(key) in answers:
-                yield key, self.value(answers[key_text(key)], entry)

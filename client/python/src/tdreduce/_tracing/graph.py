@@ -13,15 +13,13 @@ from .._errors import InvalidArgumentError
 from .._inputs.containers import MAPPING, Batch, container_of
 from .._inputs.options import integer
 from .._inputs.tree import Leaf, Node, Tree, Withheld, key_text, leaves, read_tree
+from .._requests.plain import GraphNode
 from .._requests.withheld import refuse_unbatched
-from .._transport.remote.schema import DTYPE, Enum, Message, message
 from . import shape_inference
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-FUNCTION = Enum("Function")
-_FILL = Enum("Fill")
 _PREDICATES = (
     *("isnan", "isfinite", "logical_not", "logical_and", "logical_or"),
     *("eq", "ne", "lt", "le", "gt", "ge"),
@@ -64,7 +62,7 @@ class Traced:
 class Graph:
     def __init__(self) -> None:
         self.inputs = Node(MAPPING, None, Batch(), {})
-        self.nodes: list[Message] = []
+        self.nodes: list[GraphNode] = []
         self._arguments: dict[int, Named] = {}
         # By the id of an object, which is held so that no other takes the id.
         self._constants: dict[int, tuple[Any, Named]] = {}
@@ -130,7 +128,8 @@ class Graph:
             named = Named(name, form())
         except InvalidArgumentError as error:
             raise InvalidArgumentError(f'node "{name}": {error}') from None
-        self.nodes.append(message("Node")(name=name, **kind))
+        ((field, fields),) = kind.items()
+        self.nodes.append(GraphNode(name, field, fields))
         return named
 
     def apply(self, function: str, operands: Sequence[Any]) -> Named:
@@ -149,7 +148,7 @@ class Graph:
         return self.add(
             function,
             lambda: shape_inference.elementwise(values or [self._kind], dtype),
-            elementwise={"function": FUNCTION.numbers[function], "operands": fields},
+            elementwise={"function": function, "operands": fields},
         )
 
     def create(
@@ -165,7 +164,7 @@ class Graph:
             return shape_inference.computed([self._kind], model, dtype or "")
 
         fields |= {"like": model.name} if isinstance(model, Named) else {"shape": model}
-        fields |= {"fill": _FILL.numbers[fill], "dtype": DTYPE.numbers[dtype] if dtype else 0}
+        fields |= {"fill": fill, "dtype": dtype}
         return self.add(fill, form, create=fields)
 
     def _input(self, name: str, tree: Tree) -> Named:
@@ -175,7 +174,7 @@ class Graph:
 
     def _constant(self, value: Any) -> Named:
         if argument := self._arguments.get(id(value)):
-            detach = {"function": FUNCTION.numbers["detach"], "operands": [{"name": argument.name}]}
+            detach = {"function": "detach", "operands": [{"name": argument.name}]}
             return self.add("detach", lambda: argument.form, elementwise=detach)
         return self._input(f"constant_{len(self._constants)}{_call_site()}", read_tree(value, {}))
 
@@ -185,7 +184,7 @@ class Graph:
         names = {}
         for key, value in container.entries(source).items():
             if _holds_symbols(value) or any(leaves(read_tree({key: value}, {}))):
-                names[key_text(key).decode()], entries[key] = self.lift(value)
+                names[key_text(key)], entries[key] = self.lift(value)
             else:
                 entries[key] = Withheld(value)
         return self.add(
@@ -226,5 +225,5 @@ def _call_site() -> str:
         frame = frame.f_back
     if frame is None:
         return ""
-    file = key_text(PurePath(frame.f_code.co_filename).name).decode()
+    file = key_text(PurePath(frame.f_code.co_filename).name)
     return f" at {file[-30:]}:{frame.f_lineno}"

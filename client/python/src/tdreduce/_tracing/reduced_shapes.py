@@ -6,13 +6,13 @@ from collections.abc import Hashable, Sequence
 from .._errors import InvalidArgumentError
 from .._inputs.containers import Batch
 from .._inputs.tree import Leaf, Node, Tree, Withheld, key_text, leaves
-from .._requests.reductions import SAME_SHAPE
-from .._transport.remote.schema import OP, SCOPE, Message
+from .._ops import OPS
+from .._requests.plain import Axes, ReductionSpec
 from .shape_inference import Shape, computed, each_leaf, retyped, wrap_dim
 
 
-def reduced(form: Tree, reduction: Message) -> Tree:
-    if OP.name(reduction.op) in SAME_SHAPE:
+def reduced(form: Tree, reduction: ReductionSpec) -> Tree:
+    if OPS[reduction.op].keeps_shape:
         return each_leaf(form, lambda leaf, _: computed([leaf], leaf.shape))
     prefix = (len(reduction.quantiles),) if reduction.quantiles else ()
     rule = _Rule(form, reduction.axes, 1 if reduction.keepdim else None, prefix)
@@ -21,21 +21,21 @@ def reduced(form: Tree, reduction: Message) -> Tree:
     return _typed(rule.by_leaf(), reduction)
 
 
-def segmented(form: Tree, reduction: Message, axis: Message, count: int) -> Tree:
+def segmented(form: Tree, reduction: ReductionSpec, axis: Axes, count: int) -> Tree:
     if count < 0:
         raise InvalidArgumentError(f"num_segments is {count}; expected 0 or more")
     return _typed(_Rule(form, axis, count).by_leaf(), reduction)
 
 
-def _typed(form: Tree, reduction: Message) -> Tree:
-    is_bool = OP.name(reduction.op) in ("all", "any") and not reduction.output_dtype
+def _typed(form: Tree, reduction: ReductionSpec) -> Tree:
+    is_bool = OPS[reduction.op].result == "bool" and not reduction.output_dtype
     return retyped(form, "bool") if is_bool else form
 
 
 class _Rule:
-    """What is left of `root` once the dims in an Axes message are reduced."""
+    """What is left of `root` once the dims in `axes` are reduced."""
 
-    def __init__(self, root: Tree, axes: Message, size: int | None, prefix: Shape = ()) -> None:
+    def __init__(self, root: Tree, axes: Axes, size: int | None, prefix: Shape = ()) -> None:
         """Each reduced dim gets `size`, or with None goes. `prefix` is put before every shape."""
         self._root = root
         self._batch = root.batch if isinstance(root, Node) else None
@@ -53,20 +53,20 @@ class _Rule:
 
     def _dims(self, rank: int, holder: Batch) -> set[int]:
         axes = self._axes
-        if axes.HasField("scope"):
+        if axes.scope:
             batch_rank = len(self._batch.size) if self._batch else rank
             by_scope = {"batch": (0, batch_rank), "feature": (len(holder.size), rank), "none": (0,)}
-            return set(range(*by_scope.get(SCOPE.name(axes.scope), (rank,))))
-        if axes.HasField("names"):
+            return set(range(*by_scope.get(axes.scope, (rank,))))
+        if axes.names:
             names = self._batch.names if self._batch else ()
-            for name in set(axes.names.values).difference(names):
+            for name in set(axes.names).difference(names):
                 raise InvalidArgumentError(f"no batch dim is named {name!r}")
-            return set(map(names.index, axes.names.values))
+            return set(map(names.index, axes.names))
         if self._batch is None:
             rank = max(rank, 1)  # As in torch, a scalar takes dim 0 or -1.
-        elif axes.HasField("dims"):
+        elif axes.dims:
             rank = len(self._batch.size)
-        return {wrap_dim(dim, rank) for dim in axes.dims.values or axes.leaf_dims.values}
+        return {wrap_dim(dim, rank) for dim in axes.dims or axes.leaf_dims}
 
     def _left(self, shape: Shape, dims: set[int]) -> Shape:
         sizes = (self._size if dim in dims else size for dim, size in enumerate(shape))
@@ -77,9 +77,9 @@ class _Rule:
 
     def _new_batch(self, node: Node) -> Batch:
         size, names = node.batch
-        if self._axes.HasField("leaf_dims"):
+        if self._axes.leaf_dims:
             each = [self._dims(len(leaf.shape), node.batch) for leaf in leaves(node)]
-            dims = set.intersection(*each or [set(self._axes.leaf_dims.values)])
+            dims = set.intersection(*each or [set(self._axes.leaf_dims)])
             # The batch ends at the first dim that only some of the leaves lose.
             size = size[: min(set().union(*each) - dims, default=None)]
         else:
@@ -89,7 +89,7 @@ class _Rule:
         return Batch(self._left(size, dims), names if any(names) else ())
 
     def _together(self, group: Sequence[Leaf]) -> Leaf:
-        if not group or self._axes.scope == SCOPE.numbers["all"]:
+        if not group or self._axes.scope == "all":
             return computed(group, self._prefix)
         return computed(group, self._leaf(group[0], self._batch or Batch()).shape)
 
@@ -97,7 +97,7 @@ class _Rule:
         entries: dict[Hashable, Tree | Withheld] = {}
         groups: dict[Hashable, list[Leaf]] = {}
         for key, entry in node.sent().items():
-            text = key_text(key).decode()
+            text = key_text(key)
             parts = text.split(separator) if separator else [text]
             if len(parts) < depth and isinstance(entry, Node):
                 entries[key] = self._groups(entry, depth - len(parts), separator)

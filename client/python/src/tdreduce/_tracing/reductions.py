@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from .._api.calls import pose_segments, scatter_fields
-from .._api.dispatch import Extrema, extrema_reductions
-from .._api.operations import Operations
-from .._api.order_operations import OrderOperations
 from .._errors import InvalidArgumentError
 from .._inputs.frameworks import TensorSpec
-from .._inputs.operands import read_index, segment_count, unexpanded
+from .._inputs.operands import read_index, unexpanded
 from .._inputs.options import (
     CallOptions,
     Dim,
+    KurtosisOptions,
     NormOptions,
     Options,
     Order,
@@ -23,14 +20,28 @@ from .._inputs.options import (
     RunningExtremumOptions,
     SameShapeOptions,
     SegmentOptions,
+    SkewOptions,
     StatsOptions,
     VarianceOptions,
     WeightedOptions,
     check_options,
+    integer,
 )
 from .._inputs.tree import Leaf, Node, Tree, key_text, selected
-from .._requests.reductions import Ops, Question, Reduction, by_name, dim_options, normalize, pose
-from .._transport.remote.schema import OP, Message
+from .._ops import OPS
+from .._requests.axes import dim_options
+from .._requests.indexing import read_segments, scatter_fields
+from .._requests.plain import ReductionSpec
+from .._requests.reductions import (
+    BoundReduction,
+    Extrema,
+    Ops,
+    Reduction,
+    bind_reductions,
+    by_name,
+    extrema_reductions,
+    normalize,
+)
 from . import shape_inference
 from .graph import Traced
 from .reduced_shapes import reduced, segmented
@@ -38,16 +49,15 @@ from .reduced_shapes import reduced, segmented
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
-    from .symbol import Symbol
-
 P = ParamSpec("P")
 R = TypeVar("R")
+S = TypeVar("S", bound=Traced)
 
 _OPTIONS_OF_THE_CALL = (*CallOptions.__annotations__, "batch_size", "names")
 
 
 def _method(op: str, body: Callable[Concatenate[str, P], R]) -> Callable[P, R]:
-    """`body` for one op, under the name and the description that the client's method has."""
+    """`body` for one op, under the name that the client's method has."""
 
     def method(*args: P.args, **kwargs: P.kwargs) -> R:
         return body(op, *args, **kwargs)
@@ -56,80 +66,92 @@ def _method(op: str, body: Callable[Concatenate[str, P], R]) -> Callable[P, R]:
     parameters = list(signature.parameters.values())[1:]
     method.__dict__["__signature__"] = signature.replace(parameters=parameters)
     method.__name__ = method.__qualname__ = op
-    method.__doc__ = getattr(Operations if hasattr(Operations, op) else OrderOperations, op).__doc__
+    method.__doc__ = f"As `Client.{op}`, with the same options."
     return method
 
 
 def _plain(
-    op: str, self: Any, /, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
-) -> Symbol:
+    op: str, self: S, /, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+) -> S:
     return _one(op, self, dim, keepdim, options)
 
 
 def _weighted(
     op: str,
-    self: Any,
+    self: S,
     /,
     dim: Dim = None,
     keepdim: bool = False,
     **options: Unpack[WeightedOptions],
-) -> Symbol:
+) -> S:
     return _one(op, self, dim, keepdim, options)
 
 
 def _variance(
     op: str,
-    self: Any,
+    self: S,
     /,
     dim: Dim = None,
     keepdim: bool = False,
     **options: Unpack[VarianceOptions],
-) -> Symbol:
+) -> S:
+    return _one(op, self, dim, keepdim, options)
+
+
+def _skew(
+    op: str, self: S, /, dim: Dim = None, keepdim: bool = False, **options: Unpack[SkewOptions]
+) -> S:
+    return _one(op, self, dim, keepdim, options)
+
+
+def _kurtosis(
+    op: str, self: S, /, dim: Dim = None, keepdim: bool = False, **options: Unpack[KurtosisOptions]
+) -> S:
     return _one(op, self, dim, keepdim, options)
 
 
 def _norm(
     op: str,
-    self: Any,
+    self: S,
     /,
     p: Order = None,
     dim: Dim = None,
     keepdim: bool = False,
     **options: Unpack[NormOptions],
-) -> Symbol:
+) -> S:
     return _one(op, self, dim, keepdim, {**options, "p": p})
 
 
 def _median(
     op: str,
-    self: Any,
+    self: S,
     /,
     dim: Dim = None,
     keepdim: bool = False,
     **options: Unpack[QuantileOptions],
-) -> Symbol:
+) -> S:
     return _one(op, self, dim, keepdim, options)
 
 
 def _quantile(
     op: str,
-    self: Any,
+    self: S,
     /,
     q: Any,
     dim: Dim = None,
     keepdim: bool = False,
     **options: Unpack[QuantileOptions],
-) -> Symbol:
+) -> S:
     return _reduce(self, {op: Reduction(op, q=q)}, dim, keepdim, options)[op]
 
 
-def _running(op: str, self: Any, /, dim: Dim = None, **options: Unpack[SameShapeOptions]) -> Symbol:
+def _running(op: str, self: S, /, dim: Dim = None, **options: Unpack[SameShapeOptions]) -> S:
     return _one(op, self, dim, False, options)
 
 
 def _extremum(
     op: str,
-    self: Any,
+    self: S,
     /,
     dim: Dim = None,
     keepdim: bool = False,
@@ -144,7 +166,7 @@ def _extremum(
 
 def _running_extremum(
     op: str,
-    self: Any,
+    self: S,
     /,
     dim: Dim = None,
     *,
@@ -163,6 +185,8 @@ class Reductions(Traced):
     nanvar = _method("nanvar", _variance)
     std = _method("std", _variance)
     nanstd = _method("nanstd", _variance)
+    skew = _method("skew", _skew)
+    kurtosis = _method("kurtosis", _kurtosis)
     norm = _method("norm", _norm)
     prod = _method("prod", _plain)
     nanprod = _method("nanprod", _plain)
@@ -192,27 +216,25 @@ class Reductions(Traced):
     cumargmin = _method("cumargmin", _running)
     cumargmax = _method("cumargmax", _running)
 
-    def logsumexp(
-        self, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
-    ) -> Symbol:
+    def logsumexp(self, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]) -> Self:
         """log(sum(exp(x))), by default along each tensor's last dim. `dim=()` takes all."""
         return _one("logsumexp", self, dim, keepdim, _or_last_dim(dim, options))
 
-    def softmax(self, dim: Dim = None, **options: Unpack[SameShapeOptions]) -> Symbol:
+    def softmax(self, dim: Dim = None, **options: Unpack[SameShapeOptions]) -> Self:
         """exp(x) / sum(exp(x)), by default along each tensor's last dim."""
         return _one("softmax", self, dim, False, _or_last_dim(dim, options))
 
-    def log_softmax(self, dim: Dim = None, **options: Unpack[SameShapeOptions]) -> Symbol:
+    def log_softmax(self, dim: Dim = None, **options: Unpack[SameShapeOptions]) -> Self:
         """The logarithm of `softmax`, accurate for logits of any size."""
         return _one("log_softmax", self, dim, False, _or_last_dim(dim, options))
 
-    def sum_last_dim(self) -> Symbol:
+    def sum_last_dim(self) -> Self:
         """The sum along each tensor's last dim."""
         return _one("sum", self, None, False, {"leaf_dim": -1})
 
     def stats(
         self, ops: Ops, dim: Dim = None, keepdim: bool = False, **options: Unpack[StatsOptions]
-    ) -> dict[str, Symbol]:
+    ) -> dict[str, Self]:
         """Several ops by name, as for `Client.stats`."""
         return _reduce(self, by_name(ops), dim, keepdim, options)
 
@@ -230,16 +252,19 @@ class Reductions(Traced):
         shared = normalize({"dim": dim, **options})
         operand = _Operand(self, shared)
         rows, ids = self._graph.lift_tensor("index", index)
-        count = _segment_count(ids) if num_segments is None else num_segments
+        count = (
+            _segment_count(ids) if num_segments is None else integer("num_segments", num_segments)
+        )
         reductions = by_name([reduce] if isinstance(reduce, str) else reduce)
-        fields, axis, questions = pose_segments(reductions, shared, operand.form, ids, count)
+        segments = read_segments(shared, operand.form, ids, count)
+        fields = {"index": rows, "num_segments": count, "axis": segments.axis}
 
-        def form(source: Tree, reduction: Message) -> Tree:
-            return segmented(source, reduction, axis, fields["num_segments"])
+        def form(source: Tree, reduction: ReductionSpec) -> Tree:
+            return segmented(source, reduction, segments.axis, count)
 
         results = {
-            question.name: operand.ask(question, form, "segment_reduce", index=rows, **fields)
-            for question in questions
+            each.spec.name: operand.reduce(each, form, "segment_reduce", **fields)
+            for each in bind_reductions(reductions, shared, operand.form, segments)
         }
         return results[reduce] if isinstance(reduce, str) else results
 
@@ -259,34 +284,41 @@ class Reductions(Traced):
         return self._new(self._graph.add("scatter_reduce", lambda: form, scatter_reduce=fields))
 
 
+# Every op is a method. Those that are listed above are also known to type checkers.
+for _op in OPS.values():
+    for _name in filter(None, (_op.name, _op.nan_alias)):
+        if not hasattr(Reductions, _name):
+            setattr(Reductions, _name, _method(_name, _running if _op.keeps_shape else _plain))
+
+
 def _reduce(
-    symbol: Traced,
+    symbol: S,
     reductions: Mapping[str, Reduction],
     dim: Dim,
     keepdim: bool,
     options: Mapping[str, Any],
-) -> dict[str, Symbol]:
+) -> dict[str, S]:
     check_options(options, StatsOptions, keepdim=keepdim)
     shared = normalize({"dim": dim, "keepdim": keepdim or None, **options})
     operand = _Operand(symbol, shared)
     return {
-        question.name: operand.ask(question, reduced, "reduce")
-        for question in pose(reductions, shared, operand.form)
+        each.spec.name: operand.reduce(each, reduced, "reduce")
+        for each in bind_reductions(reductions, shared, operand.form)
     }
 
 
-def _one(op: str, symbol: Traced, dim: Dim, keepdim: bool, options: Mapping[str, Any]) -> Symbol:
+def _one(op: str, symbol: S, dim: Dim, keepdim: bool, options: Mapping[str, Any]) -> S:
     return _reduce(symbol, {op: Reduction(op)}, dim, keepdim, options)[op]
 
 
 def _extrema(
     op: str,
-    symbol: Traced,
+    symbol: S,
     dim: Dim,
     keepdim: bool,
     return_indices: bool | None,
     options: dict[str, Any],
-) -> Symbol | Extrema:
+) -> S | Extrema:
     reductions = extrema_reductions(op, dim, return_indices, options)
     results = _reduce(symbol, reductions, dim, keepdim, options)
     return Extrema(*results.values()) if len(results) > 1 else results[op]
@@ -298,51 +330,53 @@ def _or_last_dim(dim: Dim, options: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _segment_count(index: Leaf) -> int:
+    """The function may ask for the result's shape, so this cannot wait for the engine."""
     if isinstance(index, shape_inference.Computed) or isinstance(index.tensor, TensorSpec):
         raise InvalidArgumentError("num_segments is needed unless the index is given as data")
-    return segment_count(index)
+    ids = index.read()
+    largest = int(ids.max()) if ids.size and ids.dtype.kind in "iu" else -1
+    return min(max(largest + 1, 0), 2**63 - 1)
 
 
-class _Operand:
+class _Operand(Generic[S]):
     """A symbol that is about to be reduced, with its selection of keys, mask and weights."""
 
-    def __init__(self, symbol: Any, options: Mapping[str, Any]) -> None:
+    def __init__(self, symbol: S, options: Mapping[str, Any]) -> None:
         for option in _OPTIONS_OF_THE_CALL:
             if option in options:
                 raise InvalidArgumentError(f"give {option} to evaluate or value_and_grad")
-        if "progress" in options:
-            raise InvalidArgumentError("progress does not apply within a traced function")
-        self._symbol: Symbol = symbol
+        self._symbol = symbol
         graph = self._symbol._graph
         name, whole = graph.lift(symbol)
         self.form = selected(
             whole, {"select": options.get("select"), "exclude": options.get("exclude")}
         )
-        self._exclude = [{"keys": path} for path in _left_out(whole, self.form)]
+        self._exclude = list(_left_out(whole, self.form))
         self._fields = {"input": name}
         if "mask" in options:
             mask = self._symbol._new(graph.lift(options["mask"]))
-            self._fields["mask"] = (mask if mask._is_bool else mask != 0)._named.name
+            self._fields["mask"] = (
+                mask if mask._is_bool else mask._apply("ne", mask, 0)
+            )._named.name
         if "weights" in options:
             self._fields["weights"] = graph.lift(options["weights"]).name
 
-    def ask(
-        self, question: Question, form: Callable[[Tree, Message], Tree], kind: str, **fields: Any
-    ) -> Symbol:
-        reduction = question.message
+    def reduce(
+        self,
+        bound: BoundReduction,
+        form: Callable[[Tree, ReductionSpec], Tree],
+        kind: str,
+        **fields: Any,
+    ) -> S:
         fields |= self._fields
-        if reduction.ignore_weights:
+        if bound.spec.ignore_weights:
             del fields["weights"]
-        reduction.name, reduction.ignore_weights = "", False
-        for path in self._exclude:
-            reduction.exclude.add(**path)
+        spec = bound.spec._replace(name="", ignore_weights=False, exclude=self._exclude)
         graph = self._symbol._graph
         named = graph.add(
-            OP.name(reduction.op),
-            lambda: form(self.form, reduction),
-            **{kind: {"reduction": reduction, **fields}},
+            spec.op, lambda: form(self.form, spec), **{kind: {"reduction": spec, **fields}}
         )
-        return type(self._symbol)(graph, named, question.key_transform)
+        return type(self._symbol)(graph, named, bound.key_transform)
 
 
 def _left_out(whole: Tree, part: Tree) -> Iterator[list[str]]:
@@ -351,4 +385,4 @@ def _left_out(whole: Tree, part: Tree) -> Iterator[list[str]]:
         kept = part.sent()
         for key, entry in whole.sent().items():
             for path in _left_out(entry, kept[key]) if key in kept else [[]]:
-                yield [key_text(key).decode(), *path]
+                yield [key_text(key), *path]

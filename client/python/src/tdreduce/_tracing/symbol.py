@@ -11,7 +11,7 @@ from .._inputs.options import Ints, integer, integers
 from .._inputs.tree import Node, Withheld, key_text
 from . import shape_inference
 from .arithmetic import Arithmetic, Casts
-from .graph import FUNCTION, Named
+from .graph import Named
 from .reductions import Reductions
 
 # The method for each ufunc. NumPy also calls these for `array + symbol`.
@@ -161,7 +161,7 @@ class Symbol(Arithmetic, Reductions, Casts):
             entry = entries[part]
         if isinstance(entry, Withheld):
             return entry.value
-        fields = {"input": name, "keys": [key_text(part).decode() for part in path]}
+        fields = {"input": name, "keys": [key_text(part) for part in path]}
         return self._new(self._graph.add("get_item", lambda: entry, get_item=fields))
 
     def keys(self) -> list[Any]:
@@ -217,9 +217,9 @@ class Symbol(Arithmetic, Reductions, Casts):
         if method != "__call__" or options or ufunc.__name__ not in _UFUNCS:
             raise _foreign(f"numpy.{ufunc.__name__}")
         name = _UFUNCS[ufunc.__name__]
-        if name in FUNCTION.numbers:
-            return self._apply(name, *operands)
-        return getattr(self._new(self._graph.lift(operands[0])), name)(*operands[1:])
+        if name == "matmul" or name.startswith("__"):  # Neither is an elementwise function.
+            return getattr(self._new(self._graph.lift(operands[0])), name)(*operands[1:])
+        return self._apply(name, *operands)
 
     def __array_function__(self, function: Any, *_: Any) -> NoReturn:
         raise _foreign(f"numpy.{function.__name__}")

@@ -7,8 +7,6 @@ import uuid
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import grpc
-
 from .._errors import AuthenticationError, InvalidArgumentError
 
 _TOKEN_VARIABLE = "TDREDUCE_TOKEN"
@@ -32,7 +30,8 @@ class Secrets(NamedTuple):
     """What gRPC is given."""
 
     metadata: tuple[tuple[str, str], ...]
-    tls: grpc.ChannelCredentials | None
+    tls: tuple[bytes | None, ...]
+    """The authorities, the key and the chain."""
 
     def __repr__(self) -> str:
         return "<secrets>"
@@ -72,10 +71,10 @@ class Credentials:
     def _read_secrets(self) -> Secrets:
         metadata = (("authorization", f"Bearer {self._read_token()}"),) if self.has_token else ()
         if self.tls is None:
-            return Secrets(metadata, None)
+            return Secrets(metadata, ())
         authorities = self._authorities or _read("Tls.ca", self.tls.ca)
         key, chain = _read("Tls.key", self.tls.key), _read("Tls.cert", self.tls.cert)
-        return Secrets(metadata, grpc.ssl_channel_credentials(authorities, key, chain))
+        return Secrets(metadata, (authorities, key, chain))
 
     def _read_token(self) -> str:
         if self._token is not None:

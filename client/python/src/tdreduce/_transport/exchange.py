@@ -1,91 +1,119 @@
-"""Lets a method be written once for both clients.
+"""Lets everything but the waiting be written once, for blocking code and for asyncio.
 
-A method is a generator that does no I/O. It yields each Call or Upload that it needs and is sent
-the reply, or thrown the error. Then it yields its Metrics and returns the result. `Client` drives
-it with blocking calls, and `AsyncClient` with awaited ones, under one timeout for all of them.
+An Exchange is a generator that never waits. It yields a Wait, and is sent what that gave. When the
+caller is interrupted or cancelled it is closed, and so cleans up in its `finally` clauses.
 """
 
-from __future__ import annotations
-
 import asyncio
+import contextlib
 import functools
+import queue
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    Concatenate,
-    Generic,
-    NamedTuple,
-    ParamSpec,
-    TypeVar,
-    overload,
-)
+import time
+from collections.abc import Callable, Generator
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from .._requests.reports import Metrics
 
-if TYPE_CHECKING:
-    from .._api.client import AsyncClient, Client
-
-P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class Call(NamedTuple):
-    method: str
-    request: bytes
-    timeout: float | None
+class Wait(Protocol):
+    def block(self) -> Any: ...
+
+    async def wait(self) -> Any: ...
 
 
-class Ahead(NamedTuple):
-    """Starts a call without waiting. Yielding the same call later gives its reply."""
-
-    call: Call
-
-
-class Upload(NamedTuple):
-    """A call of many messages."""
-
-    method: str
-    messages: Callable[[], Iterator[UploadItem]]
-    """Gives them from the first, for each attempt."""
-    timeout: float | None
-    obstacle: Callable[[], str | None] = lambda: None
-    """Why the messages cannot be given again, once that is so."""
+# It may also yield its cost so far.
+Exchange = Generator[Wait | Metrics, Any, R]
+Report = Callable[[Metrics], object]
 
 
-# Only an AsyncClient is given awaitables.
-Step = Call | Ahead | Upload | Awaitable[None]
-Exchange = Generator[Step | Metrics, bytes, R]
-# A message, or what has to end before the next one can be made: a wait, or other calls.
-UploadItem = bytes | Awaitable[None] | Exchange[None]
+def run_blocking(exchange: Exchange[R], report: Report = lambda _: None) -> R:
+    with contextlib.closing(exchange):
+        outcome = None
+        while True:
+            try:
+                step = exchange.send(outcome)
+            except StopIteration as done:
+                result: R = done.value
+                return result
+            outcome = report(step) if isinstance(step, Metrics) else step.block()
 
 
-def current_caller() -> object:
-    """The asyncio task that is running, or else the thread."""
-    try:
-        return asyncio.current_task() or threading.current_thread()
-    except RuntimeError:  # No event loop is running.
-        return threading.current_thread()
+async def run_async(exchange: Exchange[R], report: Report) -> R:
+    with contextlib.closing(exchange):
+        outcome = None
+        while True:
+            try:
+                step = exchange.send(outcome)
+            except StopIteration as done:
+                result: R = done.value
+                return result
+            outcome = report(step) if isinstance(step, Metrics) else await step.wait()
 
 
-class operation(Generic[P, R]):
-    """Makes an Exchange[R] a method that gives R on a Client, and a coroutine on an AsyncClient."""
+class Sleep(NamedTuple):
+    seconds: float
 
-    def __init__(self, method: Callable[Concatenate[Any, P], Exchange[R]]) -> None:
-        @functools.wraps(method)
-        def run(client: Any, /, *args: P.args, **kwargs: P.kwargs) -> Any:
-            # The caller is taken now, since wait_for and gather run a coroutine in another task.
-            return client._run(method(client, *args, **kwargs), current_caller())
+    def block(self) -> None:
+        time.sleep(self.seconds)
 
-        self._function = run
+    async def wait(self) -> None:
+        await asyncio.sleep(self.seconds)
 
-    @overload
-    def __get__(self, client: None, owner: type) -> Callable[Concatenate[Any, P], Any]: ...
-    @overload
-    def __get__(self, client: Client, owner: type) -> Callable[P, R]: ...
-    @overload
-    def __get__(self, client: AsyncClient, owner: type) -> Callable[P, Coroutine[Any, Any, R]]: ...
-    def __get__(self, client: Any, owner: type) -> Any:
-        function: Any = self._function
-        return function.__get__(client, owner)
+
+class EventQueue:
+    """Any thread puts items in. As a Wait, it gives the next one."""
+
+    def __init__(self) -> None:
+        self._items: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._wake: Callable[[], object] | None = None
+
+    def is_empty(self) -> bool:
+        return self._items.empty()
+
+    def put(self, item: object) -> None:
+        self._items.put(item)
+        if wake := self._wake:
+            with contextlib.suppress(RuntimeError):  # The loop may end before a cancelled call.
+                wake()
+
+    def block(self) -> Any:
+        return self._items.get()
+
+    async def wait(self) -> Any:
+        arrived = asyncio.Event()
+        self._wake = functools.partial(asyncio.get_running_loop().call_soon_threadsafe, arrived.set)
+        if not self._items.empty():
+            await asyncio.sleep(0)  # A busy call must not keep other tasks from running.
+        while self._items.empty():
+            await arrived.wait()
+            arrived.clear()
+        self._wake = None
+        return self._items.get()
+
+
+class Blocking(NamedTuple):
+    """Gives the result of a function that blocks, which under asyncio gets a thread of its own."""
+
+    function: Callable[[], Any]
+
+    def block(self) -> Any:
+        return self.function()
+
+    async def wait(self) -> Any:
+        done = EventQueue()
+
+        def work() -> None:
+            try:
+                done.put((self.function(), None))
+            except BaseException as error:
+                done.put((None, error))
+
+        # Not asyncio's pool, in which a few long calls would hold up all others.
+        threading.Thread(target=work, name="tdreduce", daemon=True).start()
+        result, error = await done.wait()
+        if error is not None:
+            raise error
+        return result

@@ -1,187 +1,192 @@
-"""Serializes requests, copying the elements of a tensor only once, whatever its layout.
+"""Turns plain requests into messages."""
 
-protobuf would copy them three times: into `bytes`, into the message, and into the output. So the
-framing of Values is written here, and a single `join` gathers it with the caller's own memory.
-"""
-
-import functools
-import io
-import math
-from collections.abc import Hashable, Mapping
+import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..._errors import LimitExceededError
-from ..._inputs.containers import Batch
-from ..._inputs.dtypes import WIRE_DTYPES
-from ..._inputs.tree import Leaf, Node, Tree, Withheld, key_text
-from .schema import DTYPE, Message, message
+from ..._inputs.tree import Leaf, Tree, leaves
+from ..._requests.plain import (
+    Axes,
+    EvaluateRequest,
+    GraphNode,
+    MergeRequest,
+    ReduceRequest,
+    ReductionSpec,
+    Request,
+    Samples,
+    ScatterRequest,
+)
+from ..interface import Settings, StreamRequest
+from .draft import Draft
+from .schema import (
+    DEVICE,
+    DTYPE,
+    FILL,
+    FUNCTION,
+    INTERPOLATION,
+    OP,
+    OPERAND_LAYOUT,
+    SCOPE,
+    Message,
+    message,
+)
 
-# Neither protobuf nor gRPC goes further.
-_MAX_MESSAGE_BYTES = 2**31 - 1
-_LENGTH_DELIMITED = 2
+# By the name of the field.
+_ENUMS = {
+    "op": OP,
+    "dtype": DTYPE,
+    "output_dtype": DTYPE,
+    "interpolation": INTERPOLATION,
+    "mask_layout": OPERAND_LAYOUT,
+    "weights_layout": OPERAND_LAYOUT,
+    "function": FUNCTION,
+    "fill": FILL,
+}
+_DEFAULTS = ReductionSpec("", "", Axes())
 
 
-class Draft:
-    """A request that is laid out, but whose elements are not yet touched."""
+class Outgoing:
+    """A request or a chunk whose tensors have yet to be laid out."""
 
     def __init__(
-        self,
-        request: Message,
-        inputs: Mapping[str, Tree],
-        *,
-        with_elements: bool = True,
-        within: tuple[str, str] | None = None,
+        self, field: str, rest: Message, trees: Mapping[str, Tree], apart: Sequence[Leaf] = ()
     ) -> None:
-        """Lays out `request` as if the Value and Tensor fields that `inputs` names held those.
+        """`trees` is in the order of the fields' numbers. Tensors `apart` have no field at all."""
+        self.field = field
+        """Its place in a ComputeRequest."""
+        self.rest = rest
+        self.tensors = [*apart, *(leaf for tree in trees.values() for leaf in leaves(tree))]
+        """By the numbers that the server asks for."""
+        self.tensor_bytes = sum(leaf.nbytes for leaf in self.tensors)
+        self._trees = trees
+        self._can_be_whole = not apart
 
-        For a field of NamedInputs, the tree is a dict of them. `within` names a message and its
-        field, if the request is to be wrapped in that.
-        """
-        writer = _Writer(with_elements)
-        rest: bytes = request.SerializeToString()
-        writer.parts.append(rest)
-        size = len(rest)
-        for field, tree in inputs.items():
-            tag = _tag(request.DESCRIPTOR.name, field)
-            kind = request.DESCRIPTOR.fields_by_name[field].message_type.name
-            if kind == "Tensor" and isinstance(tree, Leaf):
-                size += writer.tensor((tag,), tree)
-            elif kind == "NamedInput" and isinstance(tree, Node):
-                size += writer.entries(tag, tree)  # A NamedInput has the field numbers of an Entry.
-            else:
-                size += writer.value(tag, tree)
-        opening = _opening(_tag(*within), size) if within else b""
-        self._parts: list[bytes | Leaf] = [opening, *writer.parts]
-        self.size = len(opening) + size
+    def whole(self, most_bytes: int) -> Draft | None:
+        """With its elements, if it then fits."""
+        if self.tensor_bytes > most_bytes or not self._can_be_whole:
+            return None
+        draft = Draft(self.rest, self._trees, with_elements=True)
+        return draft if draft.size <= most_bytes else None
 
-    def encode(self) -> bytes:
-        if self.size > _MAX_MESSAGE_BYTES:
-            raise LimitExceededError(
-                f"the request takes {self.size} bytes; a message holds at most {_MAX_MESSAGE_BYTES}"
+    def outline(self) -> Draft:
+        return Draft(self.rest, self._trees, with_elements=False)
+
+
+def encode_request(request: Request, settings: Settings) -> Outgoing:
+    options = _call_options(settings)
+    match request:
+        case ReduceRequest():
+            return _reduce(request, options)
+        case ScatterRequest():
+            rest = message("ScatterReduceRequest")(
+                options=options,
+                op=OP.numbers[request.op],
+                dim=request.dim,
+                index_shape=request.index_shape,
+                exclude_self=request.exclude_self,
             )
-        parts: list[Any] = []
-        is_ready = True
-        for part in self._parts:
-            if isinstance(part, Leaf):
-                array, dtype = part.framework.to_numpy(part.tensor), WIRE_DTYPES[part.dtype]
-                if array.flags.c_contiguous and array.dtype == dtype:
-                    parts.append(array)
-                else:
-                    parts.append((array, dtype))
-                    is_ready = False
-            else:
-                parts.append(part)
-        return b"".join(parts) if is_ready else _gather(parts, self.size)
+            trees = {"input": request.input, "index": request.index, "src": request.src}
+            return Outgoing("scatter_reduce", rest, trees)
+        case EvaluateRequest():
+            rest = message("EvaluateRequest")(
+                options=options,
+                nodes=[_node(node) for node in request.nodes],
+                outputs=request.outputs,
+                backward=request.backward and dataclasses.asdict(request.backward),
+            )
+            return Outgoing("evaluate", rest, {"inputs": request.inputs})
+        case MergeRequest():
+            return _merge(request, options)
 
 
-def _gather(parts: list[Any], size: int) -> bytes:
-    """`join`, where a part may also be an array and the dtype that it is to be stored in."""
-    message = io.BytesIO(bytes(size))  # It lends its bytes for writing, and then parts with them.
-    for part in parts:
-        if isinstance(part, tuple):
-            array, dtype = part
-            with message.getbuffer() as memory:
-                np.ndarray(array.shape, dtype, memory, message.tell())[...] = array
-            message.seek(array.size * dtype.itemsize, io.SEEK_CUR)
+def encode_header(request: StreamRequest, settings: Settings) -> bytes:
+    header = message("StreamHeader")(
+        reductions=[_reduction(each) for each in request.reductions],
+        options=_call_options(settings),
+        return_partial=request.return_partial,
+    )
+    encoded: bytes = message("ComputeRequest")(stream=header).SerializeToString()
+    return encoded
+
+
+def encode_chunk(chunk: Samples) -> Outgoing:
+    return Outgoing("chunk", message("StreamChunk")(), {"input": chunk.input, **chunk.operands()})
+
+
+def _call_options(settings: Settings) -> dict[str, Any]:
+    return {
+        "device": DEVICE.numbers[settings.device] if settings.device else 0,
+        "validate_only": settings.validate_only,
+        "return_layouts": settings.return_layouts,
+    }
+
+
+def _reduce(request: ReduceRequest, options: Mapping[str, Any]) -> Outgoing:
+    trees = {"input": request.samples.input, **request.samples.operands()}
+    fields = {
+        "reductions": [_reduction(each) for each in request.reductions],
+        "options": options,
+        "return_partial": request.return_partial,
+    }
+    if (segments := request.segments) is None:
+        return Outgoing("reduce", message("ReduceRequest")(**fields), trees)
+    rest = message("SegmentReduceRequest")(
+        axis=_axes(segments.axis), num_segments=segments.num_segments, **fields
+    )
+    return Outgoing("segment_reduce", rest, trees | {"index": segments.index})
+
+
+def _merge(request: MergeRequest, options: Mapping[str, Any]) -> Outgoing:
+    merge = message("MergePartialsRequest")(
+        dim=request.dim, options=options, return_partial=request.return_partial
+    )
+    if request.fill_values:
+        merge.reductions.extend(message("Partial").FromString(request.partials[-1]).reductions)
+        for each in merge.reductions:
+            if each.name in request.fill_values:
+                each.MergeFrom(message("Reduction")(**_fill(request.fill_values[each.name])))
+    rest = message("MergeOutline")(request=merge, partial_sizes=map(len, request.partials))
+    partials = [Leaf.of(np.frombuffer(each, np.uint8)) for each in request.partials]
+    return Outgoing("merge", rest, {}, partials)
+
+
+def _node(node: GraphNode) -> Message:
+    return message("Node")(name=node.name, **{node.kind: _fields(node.fields)})
+
+
+def _reduction(spec: ReductionSpec) -> dict[str, Any]:
+    items = zip(spec._fields, spec, _DEFAULTS, strict=True)
+    return _fields({name: value for name, value, default in items if value != default})
+
+
+def _fields(plain: Mapping[str, Any]) -> dict[str, Any]:
+    """As protobuf's constructors take them."""
+    fields: dict[str, Any] = {}
+    for name, value in plain.items():
+        if name in _ENUMS:
+            fields[name] = value and _ENUMS[name].numbers[value]
+        elif isinstance(value, Axes):
+            fields[name] = _axes(value)
+        elif isinstance(value, ReductionSpec):
+            fields[name] = _reduction(value)
+        elif name == "exclude":
+            fields[name] = [{"keys": path} for path in value]
+        elif name == "fill_value":
+            fields |= _fill(value)
         else:
-            message.write(part)
-    return message.getvalue()
+            fields[name] = value
+    return fields
 
 
-def _varint(number: int) -> bytes:
-    digits = bytearray()
-    while number >= 0x80:
-        digits.append(number & 0x7F | 0x80)
-        number >>= 7
-    digits.append(number)
-    return bytes(digits)
+def _axes(axes: Axes) -> dict[str, Any]:
+    if axes.scope:
+        return {"scope": SCOPE.numbers[axes.scope]}
+    return {name: {"values": own} for name, own in zip(axes._fields, axes, strict=True) if own}
 
 
-def _tag(message_name: str, field: str) -> bytes:
-    number = message(message_name).DESCRIPTOR.fields_by_name[field].number
-    return _varint(number << 3 | _LENGTH_DELIMITED)
-
-
-@functools.lru_cache(maxsize=4096)
-def _opening(tag: bytes, size: int) -> bytes:
-    """What stands before a field's `size` bytes."""
-    return tag + _varint(size)
-
-
-_VALUE_TENSOR = _tag("Value", "tensor")
-_VALUE_DICT = _tag("Value", "dict")
-_TENSOR_DATA = _tag("Tensor", "data")
-_DICT_ENTRY = _tag("TensorDict", "entries")
-_ENTRY_KEY = _tag("Entry", "key")
-_ENTRY_VALUE = _tag("Entry", "value")
-
-
-class _Writer:
-    """Lists the pieces of a message. A Leaf stands for its elements, which are not yet touched."""
-
-    def __init__(self, with_elements: bool) -> None:
-        self._with_elements = with_elements
-        self.parts: list[bytes | Leaf] = []
-
-    def tensor(self, tags: tuple[bytes, ...], leaf: Leaf) -> int:
-        """Adds a Tensor within the given fields, innermost first, and returns their size."""
-        head, data_size = _tensor_head(tags, leaf.dtype, leaf.shape, self._with_elements)
-        self.parts.append(head)
-        if self._with_elements:
-            self.parts.append(leaf)
-        return len(head) + data_size
-
-    def value(self, tag: bytes, tree: Tree) -> int:
-        """Adds a Value field, and returns its size."""
-        if isinstance(tree, Leaf):
-            return self.tensor((_VALUE_TENSOR, tag), tree)
-
-        parts = self.parts
-        dict_slot = len(parts)
-        parts.append(b"")
-        size = self.entries(_DICT_ENTRY, tree)
-        head = _dict_head(tree.batch)
-        head = _opening(_VALUE_DICT, len(head) + size) + head
-        parts[dict_slot] = head = _opening(tag, len(head) + size) + head
-        return len(head) + size
-
-    def entries(self, tag: bytes, node: Node) -> int:
-        """Adds a repeated Entry field, and returns its size."""
-        size = 0
-        for key, entry in node.entries.items():
-            if not isinstance(entry, Withheld):
-                size += self._entry(tag, key, entry)
-        return size
-
-    def _entry(self, tag: bytes, key: Hashable, tree: Tree) -> int:
-        slot = len(self.parts)
-        self.parts.append(b"")
-        size = self.value(_ENTRY_VALUE, tree)
-        text = key_text(key)
-        head = _opening(_ENTRY_KEY, len(text)) + text
-        self.parts[slot] = head = _opening(tag, len(head) + size) + head
-        return len(head) + size
-
-
-@functools.lru_cache(maxsize=4096)
-def _tensor_head(
-    tags: tuple[bytes, ...], dtype: str, shape: tuple[int, ...], with_elements: bool
-) -> tuple[bytes, int]:
-    """Nested fields up to their tensor's elements, and the size of those."""
-    head = message("Tensor")(dtype=DTYPE.numbers[dtype], shape=shape).SerializeToString()
-    size = 0
-    if with_elements:
-        size = abs(math.prod(shape)) * WIRE_DTYPES[dtype].itemsize
-        head += _opening(_TENSOR_DATA, size)
-    for tag in tags:
-        head = _opening(tag, len(head) + size) + head
-    return head, size
-
-
-@functools.lru_cache
-def _dict_head(batch: Batch) -> bytes:
-    names = [name or "" for name in batch.names]
-    head: bytes = message("TensorDict")(batch_size=batch.size, dim_names=names).SerializeToString()
-    return head
+def _fill(value: float | int) -> dict[str, float | int]:
+    if isinstance(value, int):
+        return {"int_fill_value" if value < 0 else "uint_fill_value": value}
+    return {"fill_value": value}

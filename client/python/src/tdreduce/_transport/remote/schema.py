@@ -46,6 +46,8 @@ class Enum:
 DEVICE = Enum("Device")
 DTYPE = Enum("Dtype")
 FALLBACK_REASON = Enum("FallbackReason")
+FILL = Enum("Fill")
+FUNCTION = Enum("Function")
 INTERPOLATION = Enum("Interpolation")
 OP = Enum("Op")
 OPERAND_LAYOUT = Enum("OperandLayout")

@@ -1,0 +1,133 @@
+"""Reads the caller's iterable as the chunks of a stream."""
+
+import contextlib
+import dataclasses
+from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sized
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from .._errors import InvalidArgumentError, UnsupportedTypeError
+from .._inputs.containers import Batch, container_of
+from .._inputs.frameworks import framework_of
+from .._inputs.operands import read_weighting
+from .._inputs.options import integers
+from .._inputs.tree import Leaf, Node, SpreadSelection, leaves, read_tree
+from .._requests.plain import Samples
+from .._transport.exchange import Exchange
+from .._transport.progress import ProgressBar
+
+_END = object()
+
+
+class _AsyncNext(NamedTuple):
+    """A Wait for the next item."""
+
+    items: AsyncIterator[Any]
+
+    def block(self) -> NoReturn:
+        raise UnsupportedTypeError("an asynchronous iterable needs an AsyncClient")
+
+    async def wait(self) -> Any:
+        return await anext(self.items, _END)
+
+
+class Batches:
+    """What the iterable raises is not touched."""
+
+    def __init__(self, batches: Any, options: Any, progress: ProgressBar) -> None:
+        cls = type(batches)
+        if framework_of(cls) or container_of(cls) or issubclass(cls, str | bytes):
+            raise UnsupportedTypeError(
+                f"stream takes an iterable of batches, not a {cls.__name__}; "
+                "stats takes any one input"
+            )
+        if not any(hasattr(cls, name) for name in ("__iter__", "__aiter__", "__getitem__")):
+            raise UnsupportedTypeError(f"stream takes an iterable of batches, not a {cls.__name__}")
+        self.can_rewind = isinstance(batches, list | tuple)
+        self.count = 0
+        self._batches = batches
+        self._options = options
+        self._selection = SpreadSelection(self._options)
+        self._progress = progress
+        self._items: Iterator[Any] | AsyncIterator[Any]
+        self._items = aiter(batches) if isinstance(batches, AsyncIterable) else iter(batches)
+        self._first: Samples | None = None
+        self._peeked: Samples | None = None
+        total = None
+        if options.get("progress") and isinstance(batches, Sized):
+            with contextlib.suppress(TypeError):  # A DataLoader may have the method but no length.
+                total = len(batches)
+        progress.show_batches(total)
+
+    def first(self) -> Exchange[Samples]:
+        """It is also the first that `next` gives. Its tree gains the keys that come later."""
+        self._first = self._peeked = yield from self.next()
+        if self._first is None:
+            raise InvalidArgumentError("the stream has no batches")
+        return self._first
+
+    def rewind(self) -> None:
+        self._progress.count_batches(-self.count)
+        self._items, self.count = iter(self._batches), 0
+
+    def next(self) -> Exchange[Samples | None]:
+        if (peeked := self._peeked) is not None:
+            self._peeked = None
+            return peeked
+        items = self._items
+        batch = (yield _AsyncNext(items)) if isinstance(items, AsyncIterator) else next(items, _END)
+        if batch is _END:
+            if self.count:
+                self._selection.check_all_seen()
+            return None
+        self.count += 1
+        self._progress.count_batches(1)
+        samples = self._read(batch)
+        if self._first is not None:
+            _note_keys(self._first.input, samples.input)
+        return samples
+
+    @contextlib.contextmanager
+    def naming_the_last(self) -> Iterator[None]:
+        """Has a refusal say which batch it is about."""
+        try:
+            yield
+        except InvalidArgumentError as error:
+            raise type(error)(f"batch {self.count - 1}: {error}") from None
+
+    def _read(self, batch: Any) -> Samples:
+        options = self._options | self._selection.within(batch)
+        for field in ("mask", "weights"):
+            if callable(options.get(field)):
+                options[field] = options[field](batch)
+                if options[field] is None:
+                    del options[field]
+        with self.naming_the_last():
+            tree = read_tree(batch, options, with_fields=True)
+            batch_size = integers("batch_size", options.get("batch_size", ()))
+            if batch_size[:1] == (-1,):
+                _count_rows(tree, next(leaves(tree), None))
+            return Samples(tree, **read_weighting(options, tree))
+
+
+def _count_rows(tree: Any, first: Leaf | None) -> None:
+    """Puts the batch's own number of rows in the place of a -1."""
+    if isinstance(tree, Node) and tree.container.is_plain:
+        rows = first.shape[:1] if first else ()
+        tree.batch = Batch((*(rows or (0,)), *tree.batch.size[1:]), tree.batch.names)
+        for entry in tree.entries.values():
+            _count_rows(entry, first)
+
+
+def _note_keys(known: Any, batch: Any) -> None:
+    """Adds the keys that come late to the first batch's tree, without holding on to tensors."""
+    if not (isinstance(known, Node) and isinstance(batch, Node)):
+        return
+    for key, entry in batch.entries.items():
+        is_new = not isinstance(known.entries.get(key), Leaf | Node)
+        if is_new and isinstance(entry, Leaf):
+            known.entries[key] = dataclasses.replace(entry, tensor=entry.like_this(np.empty(0)))
+        elif is_new and isinstance(entry, Node):
+            known.entries[key] = dataclasses.replace(known, entries={})
+        _note_keys(known.entries.get(key), entry)

@@ -1,0 +1,111 @@
+"""What the methods that reduce one input have in common."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .._errors import InvalidArgumentError
+from .._inputs.operands import positions_as_given, read_weighting
+from .._inputs.options import (
+    CallOptions,
+    Dim,
+    Options,
+    SameShapeOptions,
+    StatsOptions,
+    check_options,
+)
+from .._inputs.tree import read_tree
+from .._requests.plain import ReduceRequest, Reply, Samples, Segments
+from .._requests.reductions import (
+    BoundReduction,
+    Extrema,
+    Reduction,
+    bind_reductions,
+    extrema_reductions,
+    normalize,
+)
+from .._requests.withheld import pool_unbatched, refuse_echo
+from .._transport.exchange import Exchange
+from .partial import Partial
+from .session import Session
+
+
+class Reducing(Session):
+    def _one(
+        self,
+        op: str,
+        data: Any,
+        dim: Dim,
+        keepdim: bool,
+        options: Options | SameShapeOptions,
+        q: Any = None,
+    ) -> Exchange[Any]:
+        results = yield from self._several({op: Reduction(op, q=q)}, data, dim, keepdim, options)
+        return results[op]
+
+    def _extrema(
+        self,
+        op: str,
+        data: Any,
+        dim: Dim,
+        keepdim: bool,
+        return_indices: bool | None,
+        options: Options | SameShapeOptions,
+    ) -> Exchange[Any]:
+        reductions = extrema_reductions(op, dim, return_indices, options)
+        results = yield from self._several(reductions, data, dim, keepdim, options)
+        return Extrema(*results.values()) if len(results) > 1 else results[op]
+
+    def _several(
+        self,
+        reductions: Mapping[str, Reduction],
+        data: Any,
+        dim: Dim,
+        keepdim: bool,
+        options: Options | SameShapeOptions,
+        partial: bool = False,
+    ) -> Exchange[Any]:
+        """Gives the results by name. The reductions share `dim`, `keepdim` and `options`."""
+        check_options(options, StatsOptions, keepdim=keepdim, return_partial=partial)
+        shared = normalize({"dim": dim, "keepdim": keepdim or None, **options})
+        tree = read_tree(data, options)
+        refuse_echo(tree)
+        bound = bind_reductions(reductions, shared, tree)
+        is_plain_call = not partial and shared.keys().isdisjoint(("mask", "weights"))
+        pool_unbatched(tree, [each.spec for each in bound], is_plain_call=is_plain_call)
+        samples = Samples(tree, **read_weighting(shared, tree))
+        return (yield from self._reduce(bound, samples, None, options, partial))
+
+    def _reduce(
+        self,
+        bound: Sequence[BoundReduction],
+        samples: Samples,
+        segments: Segments | None,
+        options: CallOptions,
+        partial: bool,
+    ) -> Exchange[Any]:
+        refuse_for_partial(bound, options, partial)
+        request = ReduceRequest(samples, [each.spec for each in bound], segments, bool(partial))
+        with self._call(options) as call, positions_as_given(samples.weights):
+            reply = yield from call.compute(request)
+        return build_results(bound, reply, with_elements=call.with_elements)
+
+
+def refuse_for_partial(
+    bound: Sequence[BoundReduction], options: CallOptions, partial: bool
+) -> None:
+    if partial and options.get("validate_only"):
+        raise InvalidArgumentError("validate_only does not go with return_partial")
+    if partial and any(each.key_transform for each in bound):
+        raise InvalidArgumentError("a partial result keeps its keys; give key_transform to merge")
+
+
+def build_results(
+    bound: Sequence[BoundReduction], reply: Reply, *, with_elements: bool, streamed: bool = False
+) -> Any:
+    """The results by name, or the Partial."""
+    if reply.partial is not None:
+        return Partial(reply.partial)
+    return {
+        each.spec.name: each.build(result, with_elements=with_elements, streamed=streamed)
+        for each, result in zip(bound, reply.results.values(), strict=True)
+    }

@@ -1,1 +1,0 @@
-"""Sends what is too large for one quick message in pieces. `routes` chooses how."""

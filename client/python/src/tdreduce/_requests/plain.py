@@ -1,0 +1,165 @@
+"""What a transport is given and what it gives back: plain data, with tensors left where they lie.
+
+Fields mean what their namesakes in proto/ do. An enum's value is its name, such as "float32".
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .._inputs.containers import Batch
+from .._inputs.tree import Leaf, Node, Tree
+from .reports import Metrics
+
+Dims = tuple[int, ...]
+
+
+class Axes(NamedTuple):
+    """Exactly one field is set."""
+
+    scope: str | None = None
+    dims: Dims = ()
+    leaf_dims: Dims = ()
+    names: tuple[str, ...] = ()
+
+
+class ReductionSpec(NamedTuple):
+    name: str
+    op: str
+    axes: Axes
+    keepdim: bool = False
+    across_leaves: bool = False
+    exclude: Sequence[Sequence[str]] = ()
+    skip_nan: bool = False
+    output_dtype: str | None = None
+    correction: float | None = None
+    p: float | None = None
+    q: float | None = None
+    quantiles: tuple[float, ...] = ()
+    interpolation: str | None = None
+    group_depth: int = 0
+    group_separator: str = ""
+    fill_value: float | int | None = None
+    """An int only where a float would round it."""
+    ignore_weights: bool = False
+    mask_layout: str | None = None
+    weights_layout: str | None = None
+    bias: bool | None = None
+    fisher: bool | None = None
+
+
+@dataclasses.dataclass(slots=True)
+class Samples:
+    """An input, with which of its elements count and how often. It is also a stream's chunk."""
+
+    input: Tree
+    mask: Tree | None = None
+    weights: Tree | None = None
+
+    def operands(self) -> dict[str, Tree]:
+        """The mask and the weights, where given, by name."""
+        both = {"mask": self.mask, "weights": self.weights}
+        return {name: operand for name, operand in both.items() if operand is not None}
+
+
+@dataclasses.dataclass(slots=True)
+class Segments:
+    index: Leaf
+    axis: Axes
+    num_segments: int | None
+
+
+@dataclasses.dataclass(slots=True)
+class ReduceRequest:
+    samples: Samples
+    reductions: Sequence[ReductionSpec]
+    segments: Segments | None = None
+    return_partial: bool = False
+
+
+@dataclasses.dataclass(slots=True)
+class ScatterRequest:
+    input: Tree
+    index: Leaf
+    src: Tree
+    op: str
+    dim: int
+    exclude_self: bool
+    index_shape: Dims = ()
+
+
+class GraphNode(NamedTuple):
+    name: str
+    kind: str
+    """The field of the message Node that is set, such as "reshape"."""
+    fields: Mapping[str, Any]
+
+
+@dataclasses.dataclass(slots=True)
+class Backward:
+    output: str
+    inputs: Sequence[str]
+    cotangent: str | None = None
+
+
+@dataclasses.dataclass(slots=True)
+class EvaluateRequest:
+    inputs: Node
+    """Its keys are the names of the inputs."""
+    nodes: Sequence[GraphNode]
+    outputs: Sequence[str]
+    backward: Backward | None = None
+
+
+@dataclasses.dataclass(slots=True)
+class MergeRequest:
+    partials: Sequence[bytes]
+    dim: int
+    return_partial: bool
+    fill_values: Mapping[str, float | int] = dataclasses.field(default_factory=dict)
+    """By the name of the reduction."""
+
+
+Request = ReduceRequest | ScatterRequest | EvaluateRequest | MergeRequest
+
+# A ResultDict, or a tensor: a NumPy array that the caller may keep, a TensorSpec or a Dask array.
+Result = Any
+
+
+@dataclasses.dataclass(slots=True)
+class ResultDict:
+    batch: Batch
+    entries: dict[str, Result]
+
+
+class LeafLayout(NamedTuple):
+    """What the engine makes of a request on one leaf."""
+
+    mask: Sequence[Dims]
+    """The leaf's dims that a mask of lower rank stands for; several where they mean the same."""
+    weights: Sequence[Dims]
+    reduced: Sequence[Dims]
+    """For each reduction."""
+
+
+@dataclasses.dataclass(slots=True)
+class Reply:
+    metrics: Metrics
+    results: dict[str, Result]
+    gradients: dict[str, Result] = dataclasses.field(default_factory=dict)
+    partial: bytes | None = None
+    layouts: Sequence[LeafLayout] = ()
+    """With `return_layouts`, one for each leaf of the input."""
+
+
+def result_tensors(
+    result: Result, path: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """In their order, each with its keys."""
+    if isinstance(result, ResultDict):
+        for key, entry in result.entries.items():
+            yield from result_tensors(entry, (*path, key))
+    else:
+        yield path, result
