@@ -17,7 +17,6 @@ find_package(absl CONFIG REQUIRED)
 add_subdirectory(engine)
 
 if(TDREDUCE_SERVICE)
-  add_subdirectory(engine/formats)
   add_subdirectory(proto)
   add_subdirectory(client)
 endif()

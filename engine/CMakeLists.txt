@@ -45,6 +45,7 @@ tdreduce_compile_in_batches(tdreduce_tensor tdreduce_engine)
 add_subdirectory(core)
 add_subdirectory(cpu)
 add_subdirectory(cuda)
+add_subdirectory(formats)
 add_subdirectory(graph)
 
 # It relies on the compiler to vectorise plain loops.

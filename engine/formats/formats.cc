@@ -4,10 +4,10 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "engine/formats/binary/npy.h"
+#include "engine/formats/binary/npz.h"
+#include "engine/formats/binary/safetensors.h"
 #include "engine/formats/json.h"
-#include "engine/formats/npy.h"
-#include "engine/formats/npz.h"
-#include "engine/formats/safetensors.h"
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
 #include "engine/tensor/validate.h"

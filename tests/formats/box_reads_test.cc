@@ -7,9 +7,9 @@
 #include <random>
 #include <sstream>
 
+#include "engine/formats/binary/npy.h"
+#include "engine/formats/binary/zip_source.h"
 #include "engine/formats/formats.h"
-#include "engine/formats/npy.h"
-#include "engine/formats/zip_source.h"
 #include "tests/formats/read_bytes.h"
 
 namespace tdreduce::formats {

@@ -1,4 +1,4 @@
-#include "engine/formats/json_tables.h"
+#include "engine/formats/json/tables.h"
 
 #include <algorithm>
 #include <optional>

@@ -1,10 +1,10 @@
-#include "engine/formats/stored_array.h"
+#include "engine/formats/binary/stored_array.h"
 
 #include <algorithm>
 #include <bit>
 #include <cstring>
 
-#include "engine/formats/box_reads.h"
+#include "engine/formats/binary/box_reads.h"
 #include "engine/support/status.h"
 #include "engine/tensor/element.h"
 

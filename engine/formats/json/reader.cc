@@ -3,8 +3,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "engine/formats/json.h"
-#include "engine/formats/json_document.h"
-#include "engine/formats/json_tables.h"
+#include "engine/formats/json/document.h"
+#include "engine/formats/json/tables.h"
 #include "engine/support/status.h"
 #include "engine/tensor/element.h"
 #include "engine/tensor/limits.h"

@@ -1,4 +1,4 @@
-#include "engine/formats/npy.h"
+#include "engine/formats/binary/npy.h"
 
 #include <algorithm>
 #include <charconv>

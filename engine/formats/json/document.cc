@@ -1,4 +1,4 @@
-#include "engine/formats/json_document.h"
+#include "engine/formats/json/document.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "engine/formats/zip_source.h"
+#include "engine/formats/binary/zip_source.h"
 
 #include <algorithm>
 #include <cerrno>

@@ -4,8 +4,8 @@
 #include <ostream>
 #include <string_view>
 
+#include "engine/formats/binary/stored_array.h"
 #include "engine/formats/contents.h"
-#include "engine/formats/stored_array.h"
 
 // NumPy's file of one array.
 namespace tdreduce::formats {

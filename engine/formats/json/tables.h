@@ -4,7 +4,7 @@
 
 #include "absl/status/status.h"
 #include "engine/formats/json.h"
-#include "engine/formats/json_document.h"
+#include "engine/formats/json/document.h"
 
 namespace tdreduce::formats {
 

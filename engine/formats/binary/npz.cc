@@ -1,11 +1,11 @@
-#include "engine/formats/npz.h"
+#include "engine/formats/binary/npz.h"
 
 #include <zip.h>
 
 #include <algorithm>
 
-#include "engine/formats/npy.h"
-#include "engine/formats/zip_source.h"
+#include "engine/formats/binary/npy.h"
+#include "engine/formats/binary/zip_source.h"
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
 

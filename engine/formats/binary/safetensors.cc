@@ -1,4 +1,4 @@
-#include "engine/formats/safetensors.h"
+#include "engine/formats/binary/safetensors.h"
 
 #include <algorithm>
 #include <numeric>
@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "engine/formats/binary/stored_array.h"
 #include "engine/formats/json.h"
-#include "engine/formats/stored_array.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
 #include "engine/tensor/limits.h"

@@ -1,4 +1,4 @@
-#include "engine/formats/box_reads.h"
+#include "engine/formats/binary/box_reads.h"
 
 #include <algorithm>
 #include <cstring>
