@@ -7,6 +7,7 @@ pkg_check_modules(libzip REQUIRED IMPORTED_TARGET GLOBAL libzip)
 add_library(tdreduce_formats STATIC
   bytes.cc
   contents.cc
+  file_system.cc
   formats.cc
   tensor_reader.cc
   binary/box_reads.cc

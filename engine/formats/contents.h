@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -16,6 +17,14 @@ namespace tdreduce::formats {
 
 // Tells a reader which leaves to load. The others may hold what it would refuse, such as text.
 using KeyFilter = std::function<bool(const KeyPath&)>;
+
+// A wanted key that holds no supported tensor.
+struct Skipped {
+  KeyPath path;
+  std::string reason;  // Such as "holds text, not numbers".
+};
+
+using Metadata = std::map<std::string, std::string>;
 
 // Appends an entry to a dict.
 void AddLeaf(std::string key, std::shared_ptr<TensorReader> reader, LazyValue& dict);

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "absl/status/statusor.h"
+
+namespace tdreduce::formats {
+
+// Closes a file descriptor.
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor();
+
+  int get() const { return number_; }
+  int release() { return std::exchange(number_, -1); }
+
+ private:
+  int number_;
+};
+
+enum class FileKind : uint8_t { kFile, kFolder, kOther };
+
+// The readers' only way from a path to a file or a folder, so one that refuses some paths confines
+// them. Paths come from callers and from index files, and may hold anything. Both methods follow
+// symbolic links and are thread-safe. Their errors give the cause without the path, and are
+// NOT_FOUND if nothing is there.
+class FileSystem {
+ public:
+  virtual ~FileSystem() = default;
+
+  virtual absl::StatusOr<FileKind> KindOf(const std::string& path) const = 0;
+  // For reading, with O_CLOEXEC. `expected` is what KindOf gave, which may no longer be true. Only
+  // for kOther, such as a pipe, may it wait for a writer.
+  virtual absl::StatusOr<Descriptor> Open(const std::string& path, FileKind expected) const = 0;
+};
+
+// All that the process may read. Relative paths begin at its working directory.
+std::shared_ptr<const FileSystem> LocalFileSystem();
+
+}  // namespace tdreduce::formats
