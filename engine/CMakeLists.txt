@@ -1,5 +1,6 @@
 # Dtypes, tensors and reductions: the vocabulary that the clients share with the engine.
 add_library(tdreduce_tensor STATIC
+  core/request_checks.cc
   tensor/box.cc tensor/layout.cc
   tensor/names.cc tensor/text.cc
   tensor/validate.cc)
@@ -38,7 +39,8 @@ add_library(tdreduce_engine STATIC
   plan/segment_plan.cc
   plan/weights.cc
   support/cgroup.cc
-  support/host_pool.cc)
+  support/host_pool.cc
+  support/memory_limit.cc)
 target_link_libraries(tdreduce_engine PUBLIC tdreduce_tensor absl::flat_hash_map)
 tdreduce_compile_in_batches(tdreduce_tensor tdreduce_engine)
 
@@ -47,6 +49,7 @@ add_subdirectory(cpu)
 add_subdirectory(cuda)
 add_subdirectory(formats)
 add_subdirectory(graph)
+add_subdirectory(local)
 
 # It relies on the compiler to vectorise plain loops.
 if(NOT TDREDUCE_SANITIZE)

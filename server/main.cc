@@ -22,6 +22,7 @@
 #include "engine/cpu/cpu_backend.h"
 #include "engine/cuda/cuda_backend.h"
 #include "engine/engine.h"
+#include "engine/support/memory_limit.h"
 #include "engine/support/status.h"
 #include "proto/address.h"
 #include "server/grpc/grpc_log.h"

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "engine/core/refusals.h"
 #include "engine/support/status.h"
 #include "server/admission/memory_plan.h"
 #include "server/admission/overload.h"
@@ -113,10 +114,7 @@ void BudgetedHost::EndHandler(bool has_sent) {
 }
 
 absl::Status BudgetedHost::CheckFits(int64_t more_bytes) const {
-  const int64_t limit = admission_.max_call_bytes;
-  if (more_bytes <= limit - held_bytes()) return absl::OkStatus();
-  return TooLarge("the call needs at least ", static_cast<uint64_t>(more_bytes) + held_bytes(),
-                  " bytes of memory; the limit is ", limit);
+  return core::CheckMemory(held_bytes(), more_bytes, admission_.max_call_bytes);
 }
 
 absl::Status BudgetedHost::Cover(int64_t more_bytes, int64_t spare_bytes) {

@@ -1,12 +1,7 @@
 #include "server/admission/memory_plan.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <fstream>
-#include <limits>
 
-#include "engine/support/cgroup.h"
 #include "engine/support/status.h"
 
 namespace tdreduce::server {
@@ -18,18 +13,6 @@ constexpr int64_t kDefaultMaxWaiting = 4096;
 constexpr int64_t kMaxReserveBytes = 256 * kMiB;
 constexpr int64_t kMaxStagingBytes = 512 * kMiB;
 constexpr int64_t kMaxIdlePoolBytes = 2048 * kMiB;
-constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
-
-int64_t CgroupLimit(const std::filesystem::path& root) {
-  int64_t tightest = kUnlimited;
-  for (const std::filesystem::path& group : CgroupDirectories("memory", root)) {
-    for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {
-      if (int64_t limit = 0; std::ifstream(group / file) >> limit)
-        tightest = std::min(tightest, limit);
-    }
-  }
-  return tightest;
-}
 
 }  // namespace
 
@@ -72,11 +55,6 @@ MemoryPlan MemoryPlan::WithGpu() const {
   plan.staging_bytes = std::min(total_bytes / 8, kMaxStagingBytes);
   plan.main_bytes -= plan.staging_bytes;
   return plan;
-}
-
-int64_t DefaultMemoryBytes(const std::filesystem::path& root) {
-  const int64_t physical = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-  return std::min(CgroupLimit(root) / 4 * 3, physical / 2) / kMiB * kMiB;
 }
 
 }  // namespace tdreduce::server

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 
 #include "absl/status/statusor.h"
 
@@ -34,10 +33,5 @@ struct MemoryPlan {
 // For the last two, 0 picks a value to suit the total.
 absl::StatusOr<MemoryPlan> PlanMemory(int64_t total_bytes, int64_t max_message_bytes = 0,
                                       int64_t max_waiting = 0);
-
-// Three quarters of the tightest cgroup limit on this process, or half the machine's memory if that
-// is less. The rest is for code, stacks, connections and the allocator's slack. `root` is where
-// /proc and /sys are found.
-int64_t DefaultMemoryBytes(const std::filesystem::path& root = "/");
 
 }  // namespace tdreduce::server

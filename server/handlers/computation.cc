@@ -5,6 +5,7 @@
 #include <utility>
 #include <variant>
 
+#include "engine/core/refusals.h"
 #include "engine/support/status.h"
 #include "proto/codec/enums.h"
 #include "proto/codec/partials.h"
@@ -95,11 +96,8 @@ absl::Status Computation::Admit(const core::Estimate& estimate) {
 
   TDREDUCE_ASSIGN_OR_RETURN(const int64_t reply_bytes, ReplyMemory(estimate.results));
   whole.memory_bytes += reply_bytes;
-  const int64_t needed = call_.host.held_bytes() + whole.memory_bytes;
-  if (needed > call_.limits.max_memory_bytes) {
-    return TooLarge(DescribeLargest(estimate.results), "the call needs ", needed,
-                    " bytes of memory; the limit is ", call_.limits.max_memory_bytes);
-  }
+  TDREDUCE_RETURN_IF_ERROR(
+      core::CheckEstimate(call_.host.held_bytes(), whole, call_.limits.max_memory_bytes));
   TDREDUCE_RETURN_IF_ERROR(call_.host.Admit(whole));
   return call_.host.Reserve(reply_bytes, Lifetime::kCall);
 }
@@ -121,7 +119,7 @@ absl::StatusOr<int64_t> Computation::ReplyMemory(std::span<const Result> results
   const bool with_elements = !context_.validate_only && peer_ == nullptr;
   const codec::WriteCost cost = CostOfReply(results, ReplyForm(), with_elements);
   if (cost.wire_bytes <= max_reply_bytes()) return cost.memory_bytes;
-  return TooLarge(DescribeLargest(results), "the reply would have up to ", cost.wire_bytes,
+  return TooLarge(core::DescribeLargest(results), "the reply would have up to ", cost.wire_bytes,
                   " bytes", with_elements && ReplyForm() == codec::Form::kLists ? " as lists" : "",
                   "; the limit is ", max_reply_bytes());
 }

@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <string>
 
 #include "proto/codec/values.h"
 #include "tdreduce/reduction.h"
@@ -32,8 +31,5 @@ void WriteResults(std::span<const Result> results, size_t first_gradient, codec:
 
 // Upper bounds for a reply with these results and the metrics, from shapes alone.
 codec::WriteCost CostOfReply(std::span<const Result> results, codec::Form form, bool with_elements);
-
-// Names the tensor that is most to blame for the size of a reply, as the start of an error message.
-std::string DescribeLargest(std::span<const Result> results);
 
 }  // namespace tdreduce::server

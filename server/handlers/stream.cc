@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/core/refusals.h"
 #include "engine/core/stream.h"
 #include "engine/support/status.h"
 #include "proto/codec/reductions.h"
@@ -49,14 +50,8 @@ absl::Status AddChunks(Call& call, MessageStream& messages, Computation& computa
   }
 }
 
-// Whichever allocation was the one to fail, what is held for quantiles is the likely cause.
 absl::Status Explained(const absl::Status& status, const core::StreamReducer& stream) {
-  if (!absl::IsResourceExhausted(status) || OverloadCause(status) || stream.held_bytes() == 0) {
-    return status;
-  }
-  return Within(absl::StrCat("quantile and median need all their data in memory at once, and ",
-                             stream.held_bytes(), " bytes have come"),
-                status);
+  return OverloadCause(status) ? status : core::BlameQuantiles(status, stream.held_bytes());
 }
 
 }  // namespace

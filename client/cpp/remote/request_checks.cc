@@ -1,40 +1,12 @@
 #include "client/cpp/remote/request_checks.h"
 
 #include <algorithm>
-#include <string_view>
-#include <vector>
 
-#include "engine/support/status.h"
-#include "engine/tensor/text.h"
-#include "engine/tensor/validate.h"
 #include "proto/codec/values.h"
 
 namespace tdreduce {
 inline namespace sdk {
 namespace {
-
-absl::Status CheckHasElements(const Value& value, std::vector<std::string_view>& path) {
-  if (const auto* tensor = std::get_if<Tensor>(&value)) {
-    if (tensor->data != nullptr || tensor->elements() == 0) return absl::OkStatus();
-    return Invalid(path.empty() ? "the tensor" : FormatPath(path), " has the shape ",
-                   FormatShape(tensor->shape), " but no data");
-  }
-  for (const Entry& entry : std::get<TensorDict>(value).entries) {
-    path.push_back(entry.key);
-    TDREDUCE_RETURN_IF_ERROR(CheckHasElements(entry.value, path));
-    path.pop_back();
-  }
-  return absl::OkStatus();
-}
-
-// `field` names any but the main input in errors.
-absl::Status CheckValue(const Value& value, bool needs_elements, const std::string& field = {}) {
-  absl::Status status = ValidateValue(value);
-  if (std::vector<std::string_view> path; status.ok() && needs_elements) {
-    status = CheckHasElements(value, path);
-  }
-  return status.ok() || field.empty() ? status : Within(field, status);
-}
 
 // The most elements that a result has for each of the input's.
 size_t ResultsPerElement(const Reduction& reduction) {
@@ -74,26 +46,6 @@ double MaxReplyBytes(const core::ReduceRequest& request) {
 }
 
 }  // namespace
-
-absl::Status CheckTensors(const core::Request& request, bool needs_elements) {
-  if (const auto* reduce = std::get_if<core::ReduceRequest>(&request)) {
-    TDREDUCE_RETURN_IF_ERROR(CheckValue(reduce->input, needs_elements));
-    const auto& [mask, weights] = reduce->weighting;
-    if (mask) TDREDUCE_RETURN_IF_ERROR(CheckValue(*mask, needs_elements, "mask"));
-    if (weights) TDREDUCE_RETURN_IF_ERROR(CheckValue(*weights, needs_elements, "weights"));
-    if (!reduce->segments) return absl::OkStatus();
-    return CheckValue(reduce->segments->index, needs_elements, "index");
-  }
-  if (const auto* scatter = std::get_if<core::ScatterRequest>(&request)) {
-    TDREDUCE_RETURN_IF_ERROR(CheckValue(scatter->input, needs_elements));
-    TDREDUCE_RETURN_IF_ERROR(CheckValue(scatter->src, needs_elements, "src"));
-    return CheckValue(scatter->scatter.index, needs_elements, "index");
-  }
-  for (const auto& [name, value] : std::get<Graph>(request).inputs) {
-    TDREDUCE_RETURN_IF_ERROR(CheckValue(value, needs_elements, "input " + Quote(name)));
-  }
-  return absl::OkStatus();
-}
 
 bool HasSmallReply(const core::Request& request, int64_t bytes) {
   if (const auto* scatter = std::get_if<core::ScatterRequest>(&request)) {

@@ -6,6 +6,7 @@
 #include "absl/functional/function_ref.h"
 #include "client/cpp/block_memory.h"
 #include "client/cpp/remote/request_checks.h"
+#include "engine/core/request_checks.h"
 #include "engine/support/status.h"
 #include "proto/codec/enums.h"
 #include "proto/codec/graph.h"
@@ -138,7 +139,7 @@ using MessageWriter =
 absl::StatusOr<Outgoing> WriteWithOrWithoutElements(core::Request& request, core::Source* source,
                                                     bool validate_only, int64_t small_bytes,
                                                     MessageWriter write) {
-  TDREDUCE_RETURN_IF_ERROR(CheckTensors(request, source == nullptr && !validate_only));
+  TDREDUCE_RETURN_IF_ERROR(core::CheckTensors(request, source == nullptr && !validate_only));
   // A check sends no elements but those of an index, which can decide a shape.
   const Tensor* const index = IndexOf(request);
   const auto is_needed = [&](const Tensor& tensor) { return !validate_only || &tensor == index; };

@@ -7,6 +7,8 @@
 #include <map>
 #include <string>
 
+#include "engine/support/memory_limit.h"
+
 namespace tdreduce::server {
 namespace {
 
