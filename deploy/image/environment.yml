@@ -22,5 +22,4 @@ dependencies:
   - prometheus-cpp=1.3.0
   - rapidjson=1.1.0.post20250205
   - spdlog=1.17.0
-  - tbb-devel=2023.1.0
   - zlib=1.3

@@ -1,5 +1,4 @@
 find_package(hwy CONFIG REQUIRED GLOBAL)
-find_package(TBB CONFIG REQUIRED GLOBAL)
 
 add_library(tdreduce_cpu STATIC
   cpu_backend.cc
@@ -46,7 +45,7 @@ add_library(tdreduce_cpu STATIC
   shortcuts/summary.cc
   shortcuts/switch.cc
   simd/convert.cc)
-target_link_libraries(tdreduce_cpu PUBLIC tdreduce_engine hwy::hwy PRIVATE TBB::tbb)
+target_link_libraries(tdreduce_cpu PUBLIC tdreduce_engine hwy::hwy PRIVATE Threads::Threads)
 
 # Accumulators hold vectors in structs, which rules out the scalable instruction sets. Processors
 # with SSSE3 but not SSE4 are too rare to be worth a fifth of the compile time.

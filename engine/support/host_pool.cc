@@ -1,10 +1,12 @@
 #include "engine/support/host_pool.h"
 
+#include <pthread.h>
 #include <sys/mman.h>
 
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -17,6 +19,11 @@ namespace {
 // Below this malloc reuses memory well by itself.
 constexpr int64_t kMinPooledBytes = 128 << 10;
 constexpr int64_t kCacheLine = 64;
+
+// Guards the idle blocks of all pools. A fork holds it, so that the child finds them in order.
+std::mutex pools_mutex;
+[[maybe_unused]] const int kForkHoldsPools = pthread_atfork(
+    [] { pools_mutex.lock(); }, [] { pools_mutex.unlock(); }, [] { pools_mutex.unlock(); });
 
 // Eight sizes per doubling, so that similar requests share blocks and waste an eighth at most.
 int64_t SizeClass(int64_t bytes) {
@@ -49,7 +56,7 @@ absl::StatusOr<HostPool::Buffer> HostPool::Allocate(int64_t bytes) {
   }
   const int64_t capacity = SizeClass(bytes);
   {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(pools_mutex);
     if (const auto found = idle_.find(capacity); found != idle_.end()) {
       idle_bytes_ -= capacity;
       return Buffer(this, idle_.extract(found).mapped());
@@ -64,14 +71,14 @@ absl::StatusOr<HostPool::Buffer> HostPool::Allocate(int64_t bytes) {
 }
 
 int64_t HostPool::idle_bytes() const {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(pools_mutex);
   return idle_bytes_;
 }
 
 void HostPool::Trim() {
   std::multimap<int64_t, Block> freed;
   {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(pools_mutex);
     freed.swap(idle_);
     idle_bytes_ = 0;
   }
@@ -82,7 +89,7 @@ void HostPool::Recycle(Block block) {
   if (block.capacity < kMinPooledBytes || block.capacity > max_idle_bytes_) return Free(block);
   std::vector<Block> evicted;
   {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(pools_mutex);
     // The newest block is the likeliest to be wanted again, so older ones make room for it.
     while (idle_bytes_ + block.capacity > max_idle_bytes_) {
       evicted.push_back(idle_.extract(std::prev(idle_.end())).mapped());

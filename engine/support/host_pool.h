@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 
 #include "absl/status/statusor.h"
 
@@ -20,7 +19,7 @@ class Pinner {
 };
 
 // Hands out 64-byte aligned blocks and keeps large ones for reuse, because faulting in fresh pages
-// costs more than reducing them. Thread-safe. It must outlive its buffers.
+// costs more than reducing them. Thread-safe and fork-safe. It must outlive its buffers.
 class HostPool {
   struct Block {
     std::byte* data = nullptr;
@@ -65,7 +64,6 @@ class HostPool {
 
   const int64_t max_idle_bytes_;
   Pinner* const pinner_;
-  mutable std::mutex mutex_;
   std::multimap<int64_t, Block> idle_;  // By capacity.
   int64_t idle_bytes_ = 0;
 };

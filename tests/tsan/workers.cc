@@ -1,6 +1,5 @@
-// cpu::Workers for ThreadSanitizer, which cannot see how an uninstrumented oneTBB orders its tasks
-// and would report all of them. Here neighbouring tasks always run on different threads, however
-// small the work and however busy the machine, so a race between tasks shows in every run.
+// cpu::Workers for ThreadSanitizer. Here neighbouring tasks always run on different threads,
+// however small the work and however busy the machine, so a race between tasks shows in every run.
 #include "engine/cpu/runtime/workers.h"
 
 #include <algorithm>
@@ -8,8 +7,6 @@
 #include <vector>
 
 namespace tdreduce::cpu {
-
-struct Workers::Arena {};
 
 Workers::Workers(int threads) : threads_(threads) {}
 

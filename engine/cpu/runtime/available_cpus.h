@@ -6,7 +6,7 @@
 namespace tdreduce {
 
 // The CPUs that this process may keep busy: those in its affinity mask, or its cgroup's quota if
-// that is less. oneTBB looks at the mask only, and would be throttled in a container.
+// that is less. More threads than that would be throttled in a container.
 int AvailableCpus();
 
 // The tightest CPU quota on this process's cgroup and those above it, rounded up, for cgroup v1 or

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 
@@ -7,7 +8,8 @@
 
 namespace tdreduce::cpu {
 
-// The compute threads, shared by all requests.
+// The compute threads, shared by all requests. They start when they are first needed, also in a
+// forked child, and sleep when idle.
 class Workers {
  public:
   explicit Workers(int threads);
@@ -17,14 +19,18 @@ class Workers {
 
   // Calls `body(begin, end)` on ranges that together cover [0, tasks), and returns when all are
   // done. `elements` is the work in all: a little of it runs on the calling thread alone, and so
-  // does somewhat more if it would have to wait for another caller.
+  // does somewhat more if it would have to wait for another caller. What `body` throws is thrown
+  // here.
   void Run(int64_t tasks, int64_t elements, absl::FunctionRef<void(int64_t, int64_t)> body);
 
  private:
-  struct Arena;
+  class Pool;
+
+  // A forked child abandons its parent's pool, and makes another.
+  Pool& OwnPool();
 
   const int threads_;
-  const std::unique_ptr<Arena> arena_;
+  std::atomic<Pool*> pool_;
 };
 
 // This thread's T, value-initialized on first use. For scratch too large for the stack.

@@ -48,7 +48,7 @@ def test_nothing_points_into_the_checkout_or_exposes_grpc(run, prefix, root, bui
 
 def test_the_deb_depends_on_runtime_libraries_only(run, packages):
     depends = run("dpkg-deb", "--field", packages["deb"], "Depends")
-    for library in ["libabsl", "libgrpc++", "libprotobuf", "libtbb", "libzip"]:
+    for library in ["libabsl", "libgrpc++", "libprotobuf", "libhwy", "libzip"]:
         assert library in depends
     assert "-dev" not in depends
 
