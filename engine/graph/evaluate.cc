@@ -10,6 +10,7 @@
 #include "engine/graph/trace/tracer.h"
 #include "engine/plan/operand.h"
 #include "engine/support/status.h"
+#include "engine/tensor/element.h"
 #include "engine/tensor/limits.h"
 #include "engine/tensor/text.h"
 #include "engine/tensor/validate.h"
@@ -167,6 +168,7 @@ class GraphPlanner {
       TDREDUCE_ASSIGN_OR_RETURN(const Symbol* input, tracer_.Use(name, "the input"));
       Symbol gradient{input->value};
       KeepFloatLeaves(gradient.value);
+      ForEachLeaf(gradient.value, [](Tensor& leaf) { leaf.dtype = ArithmeticDType(leaf.dtype); });
       for (const Variable& leaf : input->leaves) {
         if (leaf.active()) gradient.leaves.push_back({tracer_.tape().GradientBy(leaf)});
       }

@@ -38,12 +38,12 @@ bool PicksElement(Interpolation interpolation) {
 }
 
 DType DefaultDType(const Reduction& reduction, DType input) {
-  const DType real = IsFloat(input) ? input : DType::kFloat64;
+  const DType real = IsFloat(input) ? ArithmeticDType(input) : DType::kFloat64;
   switch (InfoOf(reduction.op).result) {
     case OpInfo::kFloat:
       return real;
     case OpInfo::kTotal:
-      return IsFloat(input) || input == DType::kUInt64 ? input : DType::kInt64;
+      return IsFloat(input) || input == DType::kUInt64 ? ArithmeticDType(input) : DType::kInt64;
     case OpInfo::kElement:
       return input;
     case OpInfo::kQuantile:
@@ -193,7 +193,8 @@ bool CanHold(DType dtype, double value) {
   if (!IsFloat(dtype) && !(value >= -0x1p63 && value < 0x1p63)) return false;
   const double held =
       VisitDType(dtype, [&]<class T>(T) { return static_cast<double>(Widen(Narrow<T>(value))); });
-  return IsFloat(dtype) ? std::isinf(held) == std::isinf(value) : held == value;
+  if (!IsFloat(dtype)) return held == value;
+  return std::isinf(held) == std::isinf(value) && std::isnan(held) == std::isnan(value);
 }
 
 bool NeedsFill(const Reduction& reduction, DType result) {
@@ -278,6 +279,9 @@ absl::StatusOr<Recipe> MakeRecipe(const Reduction& reduction, DType input, bool 
     return Invalid(OpName(reduction.op), " of ", DTypeName(input),
                    " is a float, so the output dtype cannot be ", DTypeName(output));
   }
+  if (output != natural && !CanHold(output, 0)) {
+    return Invalid(DTypeName(output), " has no 0 and no sign, so it cannot be the output dtype");
+  }
   Recipe recipe = RecipeOfOp(reduction, input, output);
   recipe.dtype = output;
   recipe.needs_fill = NeedsFill(reduction, output);
@@ -302,7 +306,11 @@ absl::StatusOr<Recipe> MakeScatterRecipe(Op op, DType input, DType src) {
   if (!Takes(op, OpInfo::kScatter)) {
     return Invalid("scatter takes ", OpsThatTake(OpInfo::kScatter, "or"), ", not ", OpName(op));
   }
-  if (src != input && (IsFloat(src) || !IsFloat(input))) {
+  if (IsFloat8(input) && InfoOf(op).result != OpInfo::kElement) {
+    return Invalid("the result has the input's dtype, and ", DTypeName(input),
+                   " is too narrow for a ", OpName(op), "; give an input of float32");
+  }
+  if (src != input && ArithmeticDType(src) != input && (IsFloat(src) || !IsFloat(input))) {
     return Invalid("src is ", DTypeName(src), ", but the input is ", DTypeName(input));
   }
   if (op == Op::kMean && !IsFloat(input)) {

@@ -40,7 +40,7 @@ enum class Family : uint8_t {
 #pragma nv_exec_check_disable
 #endif
 template <class Visitor>
-TDREDUCE_HOST_DEVICE constexpr decltype(auto) VisitFamily(Family family, Visitor&& visit) {
+TDREDUCE_KERNEL_INLINE constexpr decltype(auto) VisitFamily(Family family, Visitor&& visit) {
   // clang-format off
   switch (family) {  // NOLINTBEGIN(bugprone-branch-clone): the types differ.
     case Family::kSum: return visit(Sum{});

@@ -6,23 +6,20 @@
 #include <type_traits>
 
 #include "engine/support/host_device.h"
+#include "engine/tensor/float8.h"
 #include "tdreduce/dtype.h"
 
 // The C++ type behind each dtype, and conversions of single elements.
 namespace tdreduce {
 
-template <class To, class From>
-TDREDUCE_HOST_DEVICE To BitCastTo(From from) {
-  static_assert(sizeof(To) == sizeof(From));
-  To to;
-  memcpy(&to, &from, sizeof(to));
-  return to;
-}
-
 // Whether a float holds every value of the dtype exactly.
 constexpr bool FitsFloat32(DType dtype) {
   return InfoOf(dtype).digits <= InfoOf(DType::kFloat32).digits;
 }
+
+// The dtype of what is computed from elements of `dtype`. A float8 is a form of storage: even the
+// sum of a few elements can overflow it.
+constexpr DType ArithmeticDType(DType dtype) { return IsFloat8(dtype) ? DType::kFloat32 : dtype; }
 
 // Not `bool`, because callers may send any byte.
 struct Bool {
@@ -34,6 +31,16 @@ struct Float16 {
 struct BFloat16 {
   uint16_t bits;
 };
+template <DType kFormat>
+struct Float8 {
+  static constexpr DType kDType = kFormat;
+  uint8_t bits;
+};
+
+template <class T>
+inline constexpr bool kIsFloat8 = false;
+template <DType kFormat>
+inline constexpr bool kIsFloat8<Float8<kFormat>> = true;
 
 // The element as a built-in arithmetic type, exactly.
 template <class T>
@@ -54,6 +61,10 @@ TDREDUCE_HOST_DEVICE inline float Widen(Float16 value) {
                             ? BitCastTo<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F)
                             : (magnitude << 13) + (rebias << 23);
   return BitCastTo<float>(bits | (value.bits & 0x8000U) << 16);
+}
+template <DType kFormat>
+TDREDUCE_HOST_DEVICE float Widen(Float8<kFormat> value) {
+  return WidenFloat8(kFormat, value.bits);
 }
 
 // Rounds to the nearest 16-bit float, ties to even, in one step: going through float32 would round
@@ -85,6 +96,8 @@ TDREDUCE_HOST_DEVICE T Narrow(From value) {
     return {RoundToHalf<10>(static_cast<double>(value))};
   } else if constexpr (std::is_same_v<T, BFloat16>) {
     return {RoundToHalf<7>(static_cast<double>(value))};
+  } else if constexpr (kIsFloat8<T>) {
+    return {RoundToFloat8(T::kDType, static_cast<double>(value))};
   } else if constexpr (std::is_integral_v<T>) {
     return static_cast<T>(value == value ? static_cast<int64_t>(value) : 0);
   } else {
@@ -113,6 +126,11 @@ TDREDUCE_HOST_DEVICE constexpr decltype(auto) VisitDType(DType dtype, Visitor&& 
     case DType::kBFloat16: return visit(BFloat16{});
     case DType::kFloat32: return visit(float{});
     case DType::kFloat64: return visit(double{});
+    case DType::kFloat8E4M3FN: return visit(Float8<DType::kFloat8E4M3FN>{});
+    case DType::kFloat8E5M2: return visit(Float8<DType::kFloat8E5M2>{});
+    case DType::kFloat8E4M3FNUZ: return visit(Float8<DType::kFloat8E4M3FNUZ>{});
+    case DType::kFloat8E5M2FNUZ: return visit(Float8<DType::kFloat8E5M2FNUZ>{});
+    case DType::kFloat8E8M0FNU: return visit(Float8<DType::kFloat8E8M0FNU>{});
   }  // NOLINTEND(bugprone-branch-clone)
   // clang-format on
   Unreachable();

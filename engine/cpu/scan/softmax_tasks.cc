@@ -90,7 +90,7 @@ class SoftmaxTasks::Task : SweepTask {
       }
       options.destination = DestinationOf(window);
       if (floats_ && window.width >= kMaxLanes) {
-        return WriteThrough(window, IsFloat(output_.dtype), TileType::kDouble,
+        return WriteThrough(window, !IsFloat8(output_.dtype), TileType::kDouble,
                             [&](const TileResults& results) {
                               SoftmaxOfFloats(block.tile, options, results, own_.terms);
                             });

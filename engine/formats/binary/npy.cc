@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
+#include "engine/tensor/element.h"
 #include "engine/tensor/limits.h"
 #include "engine/tensor/text.h"
 #include "engine/tensor/validate.h"
@@ -17,7 +18,7 @@ namespace {
 
 constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
-// NumPy's type string without its byte order. bfloat16 has none, and is written as float32.
+// NumPy's type string without its byte order. A dtype that has none is written as float32.
 constexpr std::string_view NpyCode(DType dtype) {
   // clang-format off
   switch (dtype) {
@@ -31,16 +32,22 @@ constexpr std::string_view NpyCode(DType dtype) {
     case DType::kUInt32: return "u4";
     case DType::kUInt64: return "u8";
     case DType::kFloat16: return "f2";
-    case DType::kBFloat16: return "";
     case DType::kFloat32: return "f4";
     case DType::kFloat64: return "f8";
+    case DType::kBFloat16:
+    case DType::kFloat8E4M3FN:
+    case DType::kFloat8E5M2:
+    case DType::kFloat8E4M3FNUZ:
+    case DType::kFloat8E5M2FNUZ:
+    case DType::kFloat8E8M0FNU: return "";
   }
   // clang-format on
   return "";
 }
 
-static_assert(std::ranges::count(kAllDTypes, std::string_view(), NpyCode) == 1,
-              "NpyBytes widens only bfloat16");
+static_assert(std::ranges::all_of(kAllDTypes, [](DType dtype) {
+  return !NpyCode(dtype).empty() || FitsFloat32(dtype);
+}));
 
 absl::StatusOr<DType> ParseNpyCode(std::string_view code) {
   for (const DType dtype : kAllDTypes) {
@@ -58,7 +65,7 @@ absl::StatusOr<DType> ParseNpyCode(std::string_view code) {
     case 'm':
       return Invalid("holds dates or durations; convert them to int64");
     case 'V':
-      return Invalid("holds raw bytes of no known dtype; for bfloat16, use .safetensors");
+      return Invalid("holds raw bytes of no known dtype; for bfloat16 or float8, use .safetensors");
     default:
       return Invalid("has the unsupported dtype ", Quote(code));
   }
@@ -155,8 +162,9 @@ class HeaderParser {
 class NpyBytes final : public Bytes {
  public:
   NpyBytes(std::string header, const Tensor& tensor, bool widens)
-      : Bytes(std::ssize(header) + tensor.bytes() * (widens ? 2 : 1)),
+      : Bytes(std::ssize(header) + (widens ? tensor.elements() * kFloatBytes : tensor.bytes())),
         header_(std::move(header)),
+        dtype_(tensor.dtype),
         elements_(BytesOf(tensor)),
         widens_(widens) {}
 
@@ -167,15 +175,18 @@ class NpyBytes final : public Bytes {
       if (done < count) elements_.copy(out + done, count - done, first + done);
       return absl::OkStatus();
     }
-    // A bfloat16 is the upper half of a float32.
     for (int64_t at = first + done; at < first + count; ++at) {
-      out[at - first] = at % 4 < 2 ? '\0' : elements_[at / 4 * 2 + at % 2];
+      const auto value = LoadElement<float>(dtype_, elements_.data(), at / kFloatBytes);
+      out[at - first] = static_cast<char>(BitCastTo<uint32_t>(value) >> 8 * (at % kFloatBytes));
     }
     return absl::OkStatus();
   }
 
  private:
+  static constexpr int64_t kFloatBytes = sizeof(float);
+
   const std::string header_;
+  const DType dtype_;
   const std::string_view elements_;
   const bool widens_;
 };

@@ -39,6 +39,11 @@ std::string SafetensorsCode(DType dtype) {
     case DType::kBFloat16: return "BF16";
     case DType::kFloat32: return "F32";
     case DType::kFloat64: return "F64";
+    case DType::kFloat8E4M3FN: return "F8_E4M3";
+    case DType::kFloat8E5M2: return "F8_E5M2";
+    case DType::kFloat8E4M3FNUZ: return "F8_E4M3FNUZ";
+    case DType::kFloat8E5M2FNUZ: return "F8_E5M2FNUZ";
+    case DType::kFloat8E8M0FNU: return "F8_E8M0";
   }
   // clang-format on
   return "";

@@ -42,6 +42,7 @@ absl::StatusOr<Symbol> Trace(const nodes::Constructor& node, Tracer& tracer) {
     const DType dtype = tensor.dtype = node.dtype.value_or(tensor.dtype);
     if (IsRandom(node.fill)) {
       if (!IsFloat(dtype)) return Invalid("random values are floats, not ", DTypeName(dtype));
+      if (IsFloat8(dtype)) return Invalid(DTypeName(dtype), " is too coarse for random values");
       const Expr positions = Position(tracer.flow(), {{tensor.elements(), 1}});
       variable = {Random(node, positions + positions.Integer(static_cast<int64_t>(drawn)), dtype)};
       drawn += tensor.elements();

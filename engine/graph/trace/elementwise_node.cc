@@ -8,6 +8,7 @@
 #include "engine/graph/trace/tracer.h"
 #include "engine/plan/recipe.h"
 #include "engine/support/status.h"
+#include "engine/tensor/element.h"
 
 namespace tdreduce::graph {
 namespace {
@@ -37,7 +38,7 @@ DType Promoted(std::span<const Typed> operands) {
   for (const Typed& operand : operands) {
     if (operand.scalar && kind(operand.dtype) > kind(dtype)) dtype = operand.dtype;
   }
-  return dtype;
+  return ArithmeticDType(dtype);
 }
 
 // Wrapping is what integer arithmetic does, but would make nonsense of a bound or a comparison.

@@ -23,6 +23,11 @@ enum class DType : uint8_t {
   kBFloat16,
   kFloat32,
   kFloat64,
+  kFloat8E4M3FN,
+  kFloat8E5M2,
+  kFloat8E4M3FNUZ,
+  kFloat8E5M2FNUZ,
+  kFloat8E8M0FNU,
 };
 
 // One dtype's row. Promotion, and every question of what a dtype can hold, follow from it.
@@ -52,6 +57,12 @@ struct DTypeInfo {
     case DType::kBFloat16: return {"bfloat16", DTypeInfo::kFloat,    2, 8};
     case DType::kFloat32:  return {"float32",  DTypeInfo::kFloat,    4, 24};
     case DType::kFloat64:  return {"float64",  DTypeInfo::kFloat,    8, 53};
+
+    case DType::kFloat8E4M3FN:   return {"float8_e4m3fn",   DTypeInfo::kFloat, 1, 4};
+    case DType::kFloat8E5M2:     return {"float8_e5m2",     DTypeInfo::kFloat, 1, 3};
+    case DType::kFloat8E4M3FNUZ: return {"float8_e4m3fnuz", DTypeInfo::kFloat, 1, 4};
+    case DType::kFloat8E5M2FNUZ: return {"float8_e5m2fnuz", DTypeInfo::kFloat, 1, 3};
+    case DType::kFloat8E8M0FNU:  return {"float8_e8m0fnu",  DTypeInfo::kFloat, 1, 1};
   }
   // clang-format on
   return {};
@@ -72,6 +83,7 @@ inline constexpr auto kAllDTypes = [] {
 }();
 
 constexpr bool IsFloat(DType dtype) { return InfoOf(dtype).kind == DTypeInfo::kFloat; }
+constexpr bool IsFloat8(DType dtype) { return IsFloat(dtype) && InfoOf(dtype).bytes == 1; }
 constexpr bool IsSignedInteger(DType dtype) { return InfoOf(dtype).kind == DTypeInfo::kSigned; }
 constexpr bool IsUnsignedInteger(DType dtype) { return InfoOf(dtype).kind == DTypeInfo::kUnsigned; }
 

@@ -66,7 +66,8 @@ struct OpInfo {
     kScan,           // Each element's result depends on those up to it, along one dim.
   };
 
-  // What the result is, which gives its default dtype.
+  // What the result is, which gives its default dtype. Only kElement can be a float8: for the
+  // others such an input counts as float32.
   enum Result : uint8_t {
     kFloat,     // The input's dtype if that is a float, otherwise float64.
     kTotal,     // The input's dtype if that is a float or uint64, otherwise int64.
