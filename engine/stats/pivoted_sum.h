@@ -51,10 +51,11 @@ struct PivotedSum : Curve {
     return Curve::Invert(state.pivot, state.total, statistic);
   }
 
-  static constexpr auto Fields(const Statistic&) {
-    return std::to_array<StateField>({{"pivot", offsetof(State, pivot)},
-                                      {"sum", offsetof(State, total.high)},
-                                      {"sum_error", offsetof(State, total.low)}});
+  // Within a template, nvcc cannot compile std::to_array of a braced list.
+  static constexpr std::array<StateField, 3> Fields(const Statistic&) {
+    return {StateField{"pivot", offsetof(State, pivot)},
+            StateField{"sum", offsetof(State, total.high)},
+            StateField{"sum_error", offsetof(State, total.low)}};
   }
 
   static bool IsPlausible(const State& state, const StateOrigin&) {
