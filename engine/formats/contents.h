@@ -46,6 +46,12 @@ std::vector<KeyPath> LeafPaths(const Value& value);
 // For formats without nesting, where the keys "a.b" and (a, b) would overwrite each other.
 absl::Status CheckDistinctNames(std::span<const NamedLeaf> leaves);
 
+// A file that is a header and then the elements of its leaves, as they lie in memory.
+struct Placement {
+  std::string header;
+  std::vector<int64_t> offsets;  // Of each leaf, from the end of the header.
+};
+
 inline std::string_view BytesOf(const Tensor& tensor) {
   return {static_cast<const char*>(tensor.data), static_cast<size_t>(tensor.bytes())};
 }

@@ -25,24 +25,32 @@ absl::StatusOr<LazyValue> OpenJson(const std::shared_ptr<Bytes>& file, const Ope
   return Lazy(value, owners);
 }
 
-// Format::write for a format without nesting.
-template <absl::Status (*kWrite)(std::span<const NamedLeaf>, std::ostream&)>
-absl::Status WriteFlat(const Value& value, const std::string& tensor_name, std::ostream& out) {
+// For a format without nesting.
+std::vector<NamedLeaf> NameLeaves(const Value& value, const std::string& tensor_name) {
   std::vector<NamedLeaf> leaves = Flatten(value);
   if (std::holds_alternative<Tensor>(value)) leaves.front().name = tensor_name;
-  return kWrite(leaves, out);
+  return leaves;
+}
+
+template <absl::Status (*kWrite)(std::span<const NamedLeaf>, std::ostream&)>
+absl::Status WriteFlat(const Value& value, const std::string& tensor_name, std::ostream& out) {
+  return kWrite(NameLeaves(value, tensor_name), out);
 }
 
 // Signatures are tried in this order.
 constexpr std::array kFormats = {
     Format{".safetensors", /*is_text=*/false, LooksLikeSafetensors,
            [](auto& file, auto& options) { return OpenSafetensors(file, options.wanted); },
-           WriteFlat<WriteSafetensors>},
+           WriteFlat<WriteSafetensors>,
+           [](auto& value, auto& name, auto& metadata) -> absl::StatusOr<std::optional<Placement>> {
+             return PlaceSafetensors(NameLeaves(value, name), metadata);
+           }},
     Format{".npz", /*is_text=*/false, LooksLikeNpz,
            [](auto& file, auto& options) { return OpenNpz(file, options.wanted); },
            WriteFlat<WriteNpz>},
     Format{".npy", /*is_text=*/false, LooksLikeNpy,
-           [](auto& file, auto& /*options*/) { return OpenNpy(file); }, WriteFlat<WriteNpy>},
+           [](auto& file, auto& /*options*/) { return OpenNpy(file); }, WriteFlat<WriteNpy>,
+           [](auto& value, auto& name, auto&) { return PlaceNpy(NameLeaves(value, name)); }},
     Format{".json", /*is_text=*/true, [](std::string_view /*start*/) { return false; }, OpenJson,
            [](auto& value, auto& /*tensor_name*/, auto& out) { return WriteJson(value, out); }},
 };

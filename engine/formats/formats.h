@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <ostream>
 #include <span>
 #include <string>
@@ -32,6 +33,12 @@ struct Format {
   // A format without nesting joins nested keys with dots, and one that needs a key for a plain
   // tensor uses `tensor_name`. `out` must be seekable.
   absl::Status (*write)(const Value& value, const std::string& tensor_name, std::ostream& out);
+  // Where `write` would put the elements, so that they can be written in any order and need not be
+  // in memory. Null, or nothing, if it does not store them as they are. A format that has no
+  // metadata leaves it out.
+  absl::StatusOr<std::optional<Placement>> (*place)(const Value& value,
+                                                    const std::string& tensor_name,
+                                                    const Metadata& metadata) = nullptr;
 };
 
 std::span<const Format> AllFormats();

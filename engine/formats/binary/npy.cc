@@ -158,6 +158,25 @@ class HeaderParser {
   std::string_view rest_;
 };
 
+std::string FormatNpyHeader(DType dtype, const Shape& shape) {
+  constexpr int64_t kPrefixBytes = 10;
+  constexpr int64_t kAlignment = 64;
+  std::string header =
+      absl::StrCat("{'descr': '", SizeOf(dtype) == 1 ? "|" : "<", std::string(NpyCode(dtype)),
+                   "', 'fortran_order': False, 'shape': (", absl::StrJoin(shape, ", "),
+                   shape.size() == 1 ? ",), }" : "), }");
+  header.resize(RoundUp(kPrefixBytes + std::ssize(header) + 1, kAlignment) - kPrefixBytes, ' ');
+  header.back() = '\n';
+  const std::string version_and_length = {'\1', '\0', static_cast<char>(header.size() & 0xFF),
+                                          static_cast<char>(header.size() >> 8)};
+  return std::string(kNpyMagic) + version_and_length + header;
+}
+
+absl::Status CheckIsOneLeaf(std::span<const NamedLeaf> leaves) {
+  if (leaves.size() == 1) return absl::OkStatus();
+  return Invalid(".npy holds one tensor, and there are ", leaves.size(), "; use .npz");
+}
+
 // An array as a file: its header, and then its elements, widened as they are read if they must be.
 class NpyBytes final : public Bytes {
  public:
@@ -232,26 +251,21 @@ absl::StatusOr<LazyValue> OpenNpy(const std::shared_ptr<Bytes>& file) {
 }
 
 std::shared_ptr<Bytes> AsNpy(const Tensor& tensor) {
-  constexpr int64_t kPrefixBytes = 10;
-  constexpr int64_t kAlignment = 64;
-  const DType dtype = NpyCode(tensor.dtype).empty() ? DType::kFloat32 : tensor.dtype;
-  std::string header =
-      absl::StrCat("{'descr': '", SizeOf(dtype) == 1 ? "|" : "<", std::string(NpyCode(dtype)),
-                   "', 'fortran_order': False, 'shape': (", absl::StrJoin(tensor.shape, ", "),
-                   tensor.shape.size() == 1 ? ",), }" : "), }");
-  header.resize(RoundUp(kPrefixBytes + std::ssize(header) + 1, kAlignment) - kPrefixBytes, ' ');
-  header.back() = '\n';
-  const std::string version_and_length = {'\1', '\0', static_cast<char>(header.size() & 0xFF),
-                                          static_cast<char>(header.size() >> 8)};
-  return std::make_shared<NpyBytes>(std::string(kNpyMagic) + version_and_length + header, tensor,
-                                    dtype != tensor.dtype);
+  const bool widens = NpyCode(tensor.dtype).empty();
+  return std::make_shared<NpyBytes>(
+      FormatNpyHeader(widens ? DType::kFloat32 : tensor.dtype, tensor.shape), tensor, widens);
+}
+
+absl::StatusOr<std::optional<Placement>> PlaceNpy(std::span<const NamedLeaf> leaves) {
+  TDREDUCE_RETURN_IF_ERROR(CheckIsOneLeaf(leaves));
+  const Tensor& tensor = *leaves.front().tensor;
+  if (NpyCode(tensor.dtype).empty()) return std::nullopt;
+  return Placement{FormatNpyHeader(tensor.dtype, tensor.shape), {0}};
 }
 
 absl::Status WriteNpy(std::span<const NamedLeaf> leaves, std::ostream& out) {
   constexpr int64_t kWriteBytes = 1 << 20;
-  if (leaves.size() != 1) {
-    return Invalid(".npy holds one tensor, and there are ", leaves.size(), "; use .npz");
-  }
+  TDREDUCE_RETURN_IF_ERROR(CheckIsOneLeaf(leaves));
   const std::shared_ptr<Bytes> file = AsNpy(*leaves.front().tensor);
   for (int64_t offset = 0; offset < file->size(); offset += kWriteBytes) {
     TDREDUCE_ASSIGN_OR_RETURN(const std::string block, file->Text(offset, kWriteBytes));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <ostream>
 #include <string_view>
 
@@ -17,11 +18,12 @@ absl::StatusOr<StoredArray> ReadNpyHeader(Bytes& file);
 
 absl::StatusOr<LazyValue> OpenNpy(const std::shared_ptr<Bytes>& file);
 
-// The file for `tensor`, whose elements it does not copy. NumPy has no bfloat16, so that is widened
-// to float32, which is exact.
+// The file for `tensor`, whose elements it does not copy. NumPy has no bfloat16 or float8, so those
+// are widened to float32, which is exact.
 std::shared_ptr<Bytes> AsNpy(const Tensor& tensor);
 
-// Fails unless there is exactly one leaf.
+// These two fail unless there is exactly one leaf. There is no placement if it must be widened.
+absl::StatusOr<std::optional<Placement>> PlaceNpy(std::span<const NamedLeaf> leaves);
 absl::Status WriteNpy(std::span<const NamedLeaf> leaves, std::ostream& out);
 
 }  // namespace tdreduce::formats

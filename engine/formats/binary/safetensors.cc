@@ -49,6 +49,14 @@ std::string SafetensorsCode(DType dtype) {
   return "";
 }
 
+// In this order every tensor is aligned, without the padding that the format forbids.
+std::vector<size_t> WidestFirst(std::span<const NamedLeaf> leaves) {
+  std::vector<size_t> order(leaves.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](size_t i) { return -SizeOf(leaves[i].tensor->dtype); });
+  return order;
+}
+
 absl::StatusOr<DType> ParseSafetensorsCode(std::string_view code) {
   for (const DType dtype : kAllDTypes) {
     if (code == SafetensorsCode(dtype)) return dtype;
@@ -220,29 +228,39 @@ absl::StatusOr<LazyValue> OpenSafetensors(const std::shared_ptr<Bytes>& file,
   return dict;
 }
 
-absl::Status WriteSafetensors(std::span<const NamedLeaf> leaves, std::ostream& out) {
+absl::StatusOr<Placement> PlaceSafetensors(std::span<const NamedLeaf> leaves,
+                                           const Metadata& metadata) {
   TDREDUCE_RETURN_IF_ERROR(CheckDistinctNames(leaves));
-  // With the widest dtypes first, every tensor is aligned without the padding that is forbidden.
-  std::vector<size_t> order(leaves.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](size_t i) { return -SizeOf(leaves[i].tensor->dtype); });
-
+  Placement placement{.offsets = std::vector<int64_t>(leaves.size())};
   std::vector<std::string> records(leaves.size());
   int64_t offset = 0;
-  for (const size_t i : order) {
+  for (const size_t i : WidestFirst(leaves)) {
     const auto& [name, tensor] = leaves[i];
     if (name == kMetadataKey) return Invalid("safetensors reserves the key ", Quote(name));
     records[i] = absl::StrCat(JsonString(name), R"(:{"dtype":")", SafetensorsCode(tensor->dtype),
                               R"(","shape":[)", absl::StrJoin(tensor->shape, ","),
                               R"(],"data_offsets":[)", offset, ",", offset + tensor->bytes(), "]}");
-    offset += tensor->bytes();
+    placement.offsets[i] = std::exchange(offset, offset + tensor->bytes());
   }
-  std::string header = absl::StrCat("{", absl::StrJoin(records, ","), "}");
-  header.resize(RoundUp(std::ssize(header), kLengthBytes), ' ');
-  const uint64_t length = header.size();
+  if (!metadata.empty()) {
+    const auto member = [](std::string* out, const auto& item) {
+      absl::StrAppend(out, JsonString(item.first), ":", JsonString(item.second));
+    };
+    records.insert(records.begin(), absl::StrCat(JsonString(kMetadataKey), ":{",
+                                                 absl::StrJoin(metadata, ",", member), "}"));
+  }
+  std::string json = absl::StrCat("{", absl::StrJoin(records, ","), "}");
+  json.resize(RoundUp(std::ssize(json), kLengthBytes), ' ');
+  const uint64_t length = json.size();
   if (length > kMaxHeaderBytes) return TooLarge("too many keys for a safetensors header");
-  out.write(reinterpret_cast<const char*>(&length), kLengthBytes) << header;
-  for (const size_t i : order) out << BytesOf(*leaves[i].tensor);
+  placement.header = std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + json;
+  return placement;
+}
+
+absl::Status WriteSafetensors(std::span<const NamedLeaf> leaves, std::ostream& out) {
+  TDREDUCE_ASSIGN_OR_RETURN(const Placement placement, PlaceSafetensors(leaves, {}));
+  out << placement.header;
+  for (const size_t i : WidestFirst(leaves)) out << BytesOf(*leaves[i].tensor);
   return absl::OkStatus();
 }
 

@@ -17,6 +17,8 @@ bool LooksLikeSafetensors(std::string_view bytes);
 absl::StatusOr<LazyValue> OpenSafetensors(const std::shared_ptr<Bytes>& file,
                                           const KeyFilter& wanted);
 
+absl::StatusOr<Placement> PlaceSafetensors(std::span<const NamedLeaf> leaves,
+                                           const Metadata& metadata);
 absl::Status WriteSafetensors(std::span<const NamedLeaf> leaves, std::ostream& out);
 
 }  // namespace tdreduce::formats
