@@ -21,6 +21,7 @@ add_executable(tdreduce
   output/output.cc
   output/progress_bar.cc
   output/report.cc
+  output/result_file.cc
   output/table.cc
   options/arguments.cc
   options/operations.cc

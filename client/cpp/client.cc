@@ -44,7 +44,7 @@ absl::StatusOr<Reply> Client::Reduce(const Value& input, const std::vector<Reduc
                                      const Weighting& weighting, const CallOptions& options) const {
   return executor_->Run(
       core::ReduceRequest{input, weighting, std::nullopt, reductions, options.return_partial},
-      /*source=*/nullptr, options);
+      /*source=*/nullptr, /*sink=*/nullptr, options);
 }
 
 absl::StatusOr<Reply> Client::SegmentReduce(const Value& input, const Segments& segments,
@@ -53,19 +53,20 @@ absl::StatusOr<Reply> Client::SegmentReduce(const Value& input, const Segments& 
                                             const CallOptions& options) const {
   return executor_->Run(
       core::ReduceRequest{input, weighting, segments, reductions, options.return_partial},
-      /*source=*/nullptr, options);
+      /*source=*/nullptr, /*sink=*/nullptr, options);
 }
 
 absl::StatusOr<Reply> Client::ScatterReduce(const Value& input, const Value& src,
                                             const Scatter& scatter,
                                             const CallOptions& options) const {
   if (options.return_partial) return Invalid("ScatterReduce has no partial results");
-  return executor_->Run(core::ScatterRequest{input, scatter, src}, /*source=*/nullptr, options);
+  return executor_->Run(core::ScatterRequest{input, scatter, src}, /*source=*/nullptr,
+                        /*sink=*/nullptr, options);
 }
 
 absl::StatusOr<Reply> Client::Evaluate(const Graph& graph, const CallOptions& options) const {
   if (options.return_partial) return Invalid("Evaluate has no partial results");
-  return executor_->Run(graph, /*source=*/nullptr, options);
+  return executor_->Run(graph, /*source=*/nullptr, /*sink=*/nullptr, options);
 }
 
 absl::StatusOr<Stream> Client::ReduceStream(const std::vector<Reduction>& reductions,

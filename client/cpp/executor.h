@@ -39,8 +39,9 @@ class Executor {
   virtual ~Executor() = default;
 
   // As in core::Compute, tensors without `data` are read from `source`, which may be null. An error
-  // of the source is passed on as it is.
-  virtual absl::StatusOr<Reply> Run(core::Request request, core::Source* source,
+  // of the source is passed on as it is. If there is a `sink`, it takes the elements of the
+  // results, and those of the reply have none. It begins again when a call is retried.
+  virtual absl::StatusOr<Reply> Run(core::Request request, core::Source* source, core::Sink* sink,
                                     const CallOptions& options) const = 0;
   virtual absl::StatusOr<Reply> Merge(const MergeRequest& request,
                                       const CallOptions& options) const = 0;

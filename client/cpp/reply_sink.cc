@@ -25,11 +25,22 @@ uint64_t Fingerprint(const Box& box) {
   return product;
 }
 
+absl::Status TooFewBytes() { return Invalid("it has too few bytes for its boxes"); }
+
 }  // namespace
 
 absl::Status ReplySink::Begin(std::span<const Result> results) {
-  constexpr int64_t kAlignment = 64;
   results_.assign(results.begin(), results.end());
+  TDREDUCE_RETURN_IF_ERROR(next_ != nullptr ? next_->Begin(results) : Allocate());
+  for (const Result& result : results_) {
+    ForEachLeaf(result.value, [&](const Tensor& leaf) { tensors_.push_back(leaf); });
+  }
+  written_.resize(tensors_.size());
+  return absl::OkStatus();
+}
+
+absl::Status ReplySink::Allocate() {
+  constexpr int64_t kAlignment = 64;
   std::vector<Tensor*> leaves;
   for (Result& result : results_) {
     ForEachLeaf(result.value, [&](Tensor& leaf) { leaves.push_back(&leaf); });
@@ -46,9 +57,7 @@ absl::Status ReplySink::Begin(std::span<const Result> results) {
   TDREDUCE_ASSIGN_OR_RETURN(std::byte * next, memory_(bytes));
   for (Tensor* leaf : leaves) {
     leaf->data = std::exchange(next, next + RoundUp(leaf->bytes(), kAlignment));
-    tensors_.push_back(*leaf);
   }
-  written_.resize(tensors_.size());
   return absl::OkStatus();
 }
 
@@ -61,17 +70,27 @@ absl::Status ReplySink::Write(const core::TensorBox& box, const std::byte* eleme
 
 absl::Status ReplySink::WriteFrom(const core::TensorBox& box, Reader read) {
   TDREDUCE_RETURN_IF_ERROR(CheckBox(box, tensors_));
+  written_[box.tensor] += Fingerprint(box.box);
+  if (next_ != nullptr) return PassOn(box, read);
   const Tensor& whole = tensors_[box.tensor];
   auto* const elements = static_cast<std::byte*>(const_cast<void*>(whole.data));
   const int64_t size = SizeOf(whole.dtype);
   const BoxRuns runs(whole.shape, box.box);
   for (int64_t run = 0; run < runs.count(); ++run) {
-    if (!read(runs.length() * size, elements + runs.Offset(run) * size)) {
-      return Invalid("it has too few bytes for its boxes");
-    }
+    if (!read(runs.length() * size, elements + runs.Offset(run) * size)) return TooFewBytes();
   }
-  written_[box.tensor] += Fingerprint(box.box);
   return absl::OkStatus();
+}
+
+absl::Status ReplySink::PassOn(const core::TensorBox& box, Reader read) {
+  constexpr int64_t kPartBytes = 1 << 20;
+  part_.resize(kPartBytes);
+  const int64_t size = SizeOf(tensors_[box.tensor].dtype);
+  const Shape tile = ChooseTile(box.box.shape, /*reduced=*/0, kPartBytes / size, kPartBytes / size);
+  return ForEachTile(box.box, tile, [&](const Box& part) {
+    if (!read(part.elements() * size, part_.data())) return TooFewBytes();
+    return next_->Write({box.tensor, part}, part_.data());
+  });
 }
 
 absl::StatusOr<std::vector<Result>> ReplySink::Finish() {
@@ -80,6 +99,23 @@ absl::StatusOr<std::vector<Result>> ReplySink::Finish() {
     return Invalid("elements of result tensor ", i, " are missing, or came twice");
   }
   return std::move(results_);
+}
+
+absl::Status MoveToSink(std::vector<Result>& results, core::Sink& sink) {
+  std::vector<Tensor> tensors;
+  for (Result& result : results) {
+    ForEachLeaf(result.value, [&](Tensor& leaf) {
+      tensors.push_back(leaf);
+      leaf.data = nullptr;
+    });
+  }
+  TDREDUCE_RETURN_IF_ERROR(sink.Begin(results));
+  for (int64_t i = 0; i < std::ssize(tensors); ++i) {
+    if (tensors[i].elements() == 0) continue;
+    TDREDUCE_RETURN_IF_ERROR(sink.Write({i, Box::Whole(tensors[i].shape)},
+                                        static_cast<const std::byte*>(tensors[i].data)));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace sdk

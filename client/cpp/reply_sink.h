@@ -20,8 +20,9 @@ class ReplySink final : public core::Sink {
   // Writes the next so many bytes of a box's elements to the given place, if it has that many.
   using Reader = absl::FunctionRef<bool(int64_t bytes, std::byte* to)>;
 
-  // `memory` must outlive the sink and the results.
-  explicit ReplySink(BlockMemory& memory) : memory_(memory) {}
+  // `memory` must outlive the sink and the results. If there is `next`, the boxes are only
+  // checked and passed on to it, and the results have no elements.
+  ReplySink(BlockMemory& memory, core::Sink* next) : memory_(memory), next_(next) {}
 
   absl::Status Begin(std::span<const Result> results) override;
   absl::Status Write(const core::TensorBox& box, const std::byte* elements) override;
@@ -32,11 +33,19 @@ class ReplySink final : public core::Sink {
   absl::StatusOr<std::vector<Result>> Finish();
 
  private:
+  absl::Status Allocate();
+  absl::Status PassOn(const core::TensorBox& box, Reader read);
+
   BlockMemory& memory_;
+  core::Sink* const next_;
+  std::vector<std::byte> part_;  // Of a box on its way to `next_`.
   std::vector<Result> results_;
   std::vector<Tensor> tensors_;    // The leaves of the results.
   std::vector<uint64_t> written_;  // For each, the sum of the fingerprints of its boxes.
 };
+
+// Gives results that came whole to `sink`, and leaves them without elements.
+absl::Status MoveToSink(std::vector<Result>& results, core::Sink& sink);
 
 }  // namespace sdk
 }  // namespace tdreduce

@@ -44,7 +44,11 @@ Outcome RunReduce(Arguments arguments, const Client& client) {
     if (!status.ok()) return Failure(ExitCode::kBadInput, status);
   }
   if (GivesText(arguments)) WidenResults(*input, arguments.reductions);
-  return Conclude(Upload(arguments, *input, client), arguments);
+  if (arguments.output_file.empty() || arguments.call.return_partial) {
+    return Conclude(Upload(arguments, *input, client), arguments);
+  }
+  ResultFile file(arguments.output_file);
+  return Conclude(Upload(arguments, *input, client, &file), file, arguments);
 }
 
 }  // namespace tdreduce::cli

@@ -49,13 +49,14 @@ core::Request MakeRequest(const Arguments& arguments, const Input& input, InputS
 
 }  // namespace
 
-absl::StatusOr<Reply> Upload(const Arguments& arguments, const Input& input, const Client& client) {
+absl::StatusOr<Reply> Upload(const Arguments& arguments, const Input& input, const Client& client,
+                             core::Sink* sink) {
   ProgressBar bar;
   InputSource source([&](int64_t read, int64_t total) {
     if (!arguments.call.validate_only) bar.Show(read, total);
   });
-  absl::StatusOr<Reply> reply =
-      Executor::Of(client).Run(MakeRequest(arguments, input, source), &source, arguments.call);
+  absl::StatusOr<Reply> reply = Executor::Of(client).Run(MakeRequest(arguments, input, source),
+                                                         &source, sink, arguments.call);
   const absl::Status verified = reply.ok() ? source.Finish() : absl::OkStatus();
   // A change comes first, since it can be the cause of any other error.
   TDREDUCE_RETURN_IF_ERROR(CheckUnchanged(input.files));

@@ -94,27 +94,36 @@ absl::Status CheckWritable(const std::string& path) {
   return access(folder.c_str(), W_OK) == 0 ? absl::OkStatus() : formats::SystemError();
 }
 
-absl::Status WriteAtomically(const std::string& path,
-                             absl::FunctionRef<absl::Status(std::ostream&)> write) {
+absl::StatusOr<std::unique_ptr<AtomicFile>> AtomicFile::Create(const std::string& path) {
   TDREDUCE_ASSIGN_OR_RETURN(const std::filesystem::path target, FinalTarget(path));
   TDREDUCE_ASSIGN_OR_RETURN(const mode_t permissions, PermissionsFor(target));
-
   TDREDUCE_ASSIGN_OR_RETURN(const int descriptor, CreateTemporary(target.parent_path()));
-  const char* const temporary = temporary_name.data();
-  const absl::Cleanup close_file = [&] { close(descriptor); };
-  absl::Cleanup remove_file = [&] { unlink(temporary); };
+  return std::make_unique<AtomicFile>(target, permissions, descriptor);
+}
 
-  std::ofstream out(temporary, std::ios::binary);
-  if (!out) return formats::SystemError();
-  KeepOwner(target, descriptor);
-  absl::Status written = write(out);
-  if (out && !written.ok()) return written;  // Otherwise errno has the cause.
-  if (!out.flush() || fchmod(descriptor, permissions) != 0 || fsync(descriptor) != 0 ||
-      rename(temporary, target.c_str()) != 0) {
+AtomicFile::~AtomicFile() {
+  if (!is_in_place_) unlink(temporary_name.data());
+  close(descriptor_);
+}
+
+absl::Status AtomicFile::Commit() {
+  KeepOwner(target_, descriptor_);
+  if (fchmod(descriptor_, permissions_) != 0 || fsync(descriptor_) != 0 ||
+      rename(temporary_name.data(), target_.c_str()) != 0) {
     return formats::SystemError();
   }
-  std::move(remove_file).Cancel();
-  return SyncFolder(target.parent_path());
+  is_in_place_ = true;
+  return SyncFolder(target_.parent_path());
+}
+
+absl::Status WriteAtomically(const std::string& path,
+                             absl::FunctionRef<absl::Status(std::ostream&)> write) {
+  TDREDUCE_ASSIGN_OR_RETURN(const std::unique_ptr<AtomicFile> file, AtomicFile::Create(path));
+  std::ofstream out(temporary_name.data(), std::ios::binary);
+  if (!out) return formats::SystemError();
+  absl::Status written = write(out);
+  if (out && !written.ok()) return written;  // Otherwise errno has the cause.
+  return out.flush() ? file->Commit() : formats::SystemError();
 }
 
 }  // namespace tdreduce::cli

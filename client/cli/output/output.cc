@@ -14,14 +14,6 @@
 namespace tdreduce::cli {
 namespace {
 
-// The value of a single op, or else a dict with a key for each op.
-Value Combine(const std::vector<Result>& results) {
-  if (results.size() == 1) return results.front().value;
-  TensorDict dict;
-  for (const Result& result : results) dict.entries.push_back({result.name, result.value});
-  return dict;
-}
-
 void PrintResults(const std::vector<Result>& results, bool with_values) {
   std::vector<Row> rows = {{"op", "key", "shape", "dtype", with_values ? "values" : ""}};
   for (const Result& result : results) {
@@ -57,8 +49,14 @@ void PrintPlan(const Reply& reply, bool json) {
   std::cout << "workspace: " << ByteSize(reply.metrics.workspace_bytes) << '\n';
 }
 
+absl::Status Announce(const absl::Status& written, const std::string& path) {
+  if (!written.ok()) return Within("cannot write " + path, written);
+  std::cout << "wrote " << Printable(path) << '\n';
+  return absl::OkStatus();
+}
+
 absl::Status Save(const Reply& reply, const std::string& path) {
-  const absl::Status status = WriteAtomically(path, [&](std::ostream& out) -> absl::Status {
+  return WriteAtomically(path, [&](std::ostream& out) -> absl::Status {
     if (!reply.partial) {
       return formats::FormatOfName(path)->write(Combine(reply.results), reply.results.front().name,
                                                 out);
@@ -67,13 +65,11 @@ absl::Status Save(const Reply& reply, const std::string& path) {
     out << bytes;
     return absl::OkStatus();
   });
-  if (!status.ok()) return Within("cannot write " + path, status);
-  std::cout << "wrote " << Printable(path) << '\n';
-  return absl::OkStatus();
 }
 
 absl::Status Deliver(const Reply& reply, const Arguments& arguments) {
-  if (!arguments.output_file.empty()) return Save(reply, arguments.output_file);
+  const std::string& path = arguments.output_file;
+  if (!path.empty()) return Announce(Save(reply, path), path);
   if (arguments.call.validate_only) {
     PrintPlan(reply, arguments.json);
   } else if (arguments.json) {
@@ -98,6 +94,15 @@ Outcome Conclude(const absl::StatusOr<Reply>& reply, const Arguments& arguments)
   if (const absl::Status status = Deliver(*reply, arguments); !status.ok()) {
     return Failure(ExitCode::kCannotWrite, status);
   }
+  ReportDevice(reply->metrics, arguments.json);
+  return {};
+}
+
+Outcome Conclude(const absl::StatusOr<Reply>& reply, ResultFile& file, const Arguments& arguments) {
+  if (!reply.ok() && file.status().ok()) return CallFailure(reply.status());
+  const absl::Status status =
+      Announce(reply.ok() ? file.Commit() : file.status(), arguments.output_file);
+  if (!status.ok()) return Failure(ExitCode::kCannotWrite, status);
   ReportDevice(reply->metrics, arguments.json);
   return {};
 }

@@ -12,8 +12,11 @@ namespace tdreduce {
 inline namespace sdk {
 
 ComputeCall::ComputeCall(const Transport& transport, int64_t message_bytes,
-                         const Deadline& deadline, const ReplyForm& form)
-    : transport_(transport), form_(form), call_(transport, "Compute", message_bytes, deadline) {}
+                         const Deadline& deadline, const ReplyForm& form, core::Sink* sink)
+    : transport_(transport),
+      form_(form),
+      call_(transport, "Compute", message_bytes, deadline),
+      sink_(*memory_, sink) {}
 
 absl::Status ComputeCall::Send(const Outgoing& outgoing, bool is_last) {
   const auto can_write = [&] { return call_.can_write(); };

@@ -21,9 +21,10 @@ inline namespace sdk {
 // The caller's tensors are read until Flush or destruction.
 class ComputeCall {
  public:
-  // `message_bytes` is the size of the largest message that will be given to Send.
+  // `message_bytes` is the size of the largest message that will be given to Send. `sink` is as
+  // in Executor::Run.
   ComputeCall(const Transport& transport, int64_t message_bytes, const Deadline& deadline,
-              const ReplyForm& form);
+              const ReplyForm& form, core::Sink* sink = nullptr);
 
   // Begins to send the message. If it lacks elements, this goes on to send the boxes of them that
   // the server asks for. `is_last` says that only Finish follows.
@@ -61,7 +62,7 @@ class ComputeCall {
   std::optional<Answer> answer_;  // It is prepared while the one before is on its way.
 
   const std::shared_ptr<BlockMemory> memory_ = std::make_shared<BlockMemory>();
-  ReplySink sink_{*memory_};
+  ReplySink sink_;
   std::optional<std::vector<Result>> outline_;
   std::optional<Reply> reply_;  // Once the summary has come.
 };

@@ -97,14 +97,14 @@ class RemoteExecutor final : public Executor {
   explicit RemoteExecutor(std::shared_ptr<const Transport> transport)
       : transport_(std::move(transport)) {}
 
-  absl::StatusOr<Reply> Run(core::Request request, core::Source* source,
+  absl::StatusOr<Reply> Run(core::Request request, core::Source* source, core::Sink* sink,
                             const CallOptions& options) const override {
     const Deadline deadline = transport_->DeadlineAfter(options.timeout);
     const ReplyForm form = FormOf(request, options);
     TDREDUCE_ASSIGN_OR_RETURN(const Outgoing outgoing,
                               WriteRequest(std::move(request), source, options));
-    return outgoing.unary_method != nullptr ? CallUnary(outgoing, form, deadline)
-                                            : CallCompute(outgoing, form, deadline);
+    return outgoing.unary_method != nullptr ? CallUnary(outgoing, form, sink, deadline)
+                                            : CallCompute(outgoing, form, sink, deadline);
   }
 
   absl::StatusOr<Reply> Merge(const MergeRequest& request,
@@ -113,7 +113,8 @@ class RemoteExecutor final : public Executor {
     PartialSource partials(request);
     TDREDUCE_RETURN_IF_ERROR(partials.Measure());
     TDREDUCE_ASSIGN_OR_RETURN(const Outgoing outgoing, WriteMerge(partials, request.dim, options));
-    return CallCompute(outgoing, FormOf(partials.reductions(), options), deadline);
+    return CallCompute(outgoing, FormOf(partials.reductions(), options), /*sink=*/nullptr,
+                       deadline);
   }
 
   absl::StatusOr<std::unique_ptr<StreamCall>> OpenStream(
@@ -128,23 +129,24 @@ class RemoteExecutor final : public Executor {
   }
 
  private:
-  absl::StatusOr<Reply> CallUnary(const Outgoing& outgoing, const ReplyForm& form,
+  absl::StatusOr<Reply> CallUnary(const Outgoing& outgoing, const ReplyForm& form, core::Sink* sink,
                                   const Deadline& deadline) const {
     TDREDUCE_ASSIGN_OR_RETURN(
         const codec::ReceivedBytes received,
         transport_->Call(outgoing.unary_method, outgoing.message->slices, deadline));
     absl::StatusOr<Reply> reply = ReadUnaryReply(received.slices(), form);
     if (!reply.ok()) return BadReply(*transport_, reply.status());
+    if (sink != nullptr) TDREDUCE_RETURN_IF_ERROR(MoveToSink(reply->results, *sink));
     return reply;
   }
 
   // A call that fails is repeated whole.
   absl::StatusOr<Reply> CallCompute(const Outgoing& outgoing, const ReplyForm& form,
-                                    const Deadline& deadline) const {
+                                    core::Sink* sink, const Deadline& deadline) const {
     TDREDUCE_RETURN_IF_ERROR(CheckFits(outgoing, *transport_, deadline));
     Reply reply;
     TDREDUCE_RETURN_IF_ERROR(transport_->Retry(deadline, [&]() -> absl::Status {
-      ComputeCall call(*transport_, outgoing.bytes(), deadline, form);
+      ComputeCall call(*transport_, outgoing.bytes(), deadline, form, sink);
       TDREDUCE_RETURN_IF_ERROR(call.Send(outgoing, /*is_last=*/true));
       TDREDUCE_ASSIGN_OR_RETURN(reply, call.Finish());
       return absl::OkStatus();
