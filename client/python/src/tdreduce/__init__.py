@@ -8,6 +8,7 @@
 from importlib import metadata as _metadata
 
 from ._api.client import AsyncClient, Client
+from ._api.describe import Description
 from ._api.partial import Partial
 from ._errors import (
     AuthenticationError,
@@ -21,6 +22,7 @@ from ._errors import (
     UnsupportedTypeError,
 )
 from ._inputs.frameworks import TensorSpec
+from ._inputs.opening import open
 from ._requests.reductions import Extrema, Reduction
 from ._requests.reports import Capabilities, DeviceInfo, Limits, Metrics
 from ._tracing.constructors import (
@@ -48,6 +50,7 @@ __all__ = [
     "Capabilities",
     "Client",
     "DeadlineExceededError",
+    "Description",
     "DeviceInfo",
     "Error",
     "Extrema",
@@ -69,6 +72,7 @@ __all__ = [
     "full_like",
     "ones",
     "ones_like",
+    "open",
     "rand",
     "rand_like",
     "randn",

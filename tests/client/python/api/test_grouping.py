@@ -179,7 +179,7 @@ CELLS = {"input": [0], "dim": 0, "index": [0], "src": [1]}
         ("sum", {"mask": KEPT[:2]}, "mask of shape [2, 4, 5] cannot be broadcast"),
         ("sum", {"mask": np.broadcast_to(True, (2, 4, 5))}, "cannot be broadcast"),
         ("sum", {"mask": KEPT, "where": KEPT}, "mask and where"),
-        ("sum", {"mask": "valid"}, "mask: cannot reduce a builtins.str"),
+        ("sum", {"mask": "valid"}, "mask names the key 'valid', but the input is not a dict"),
         ("sum", {"mask": {"a": KEPT}}, "got a dict"),
         ("sum", {"data": {"a": X}, "mask": {"b": KEPT}}, "no key"),
         ("sum", {"data": {"a": X, "b": X}, "mask": {"b": KEPT}}, "no entry"),

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from .._errors import InvalidArgumentError, UnsupportedTypeError
-from .._inputs.containers import Batch, container_of
+from .._inputs.containers import TABLE, Batch, container_of
 from .._inputs.frameworks import framework_of
-from .._inputs.operands import read_weighting
+from .._inputs.operands import read_input, read_weighting
 from .._inputs.options import integers
-from .._inputs.tree import Leaf, Node, SpreadSelection, leaves, read_tree
+from .._inputs.selection import Selector
+from .._inputs.tree import Leaf, Node, leaves
 from .._requests.plain import Samples
 from .._transport.exchange import Exchange
 from .._transport.progress import ProgressBar
@@ -37,7 +38,9 @@ class Batches:
 
     def __init__(self, batches: Any, options: Any, progress: ProgressBar) -> None:
         cls = type(batches)
-        if framework_of(cls) or container_of(cls) or issubclass(cls, str | bytes):
+        library = framework_of(cls)
+        is_dict = container_of(cls) not in (None, TABLE)  # A table may give its rows or batches.
+        if is_dict or (library and not library.is_lazy) or issubclass(cls, str | bytes):
             raise UnsupportedTypeError(
                 f"stream takes an iterable of batches, not a {cls.__name__}; "
                 "stats takes any one input"
@@ -48,7 +51,7 @@ class Batches:
         self.count = 0
         self._batches = batches
         self._options = options
-        self._selection = SpreadSelection(self._options)
+        self._selector = Selector(options, is_spread=True)
         self._progress = progress
         self._items: Iterator[Any] | AsyncIterator[Any]
         self._items = aiter(batches) if isinstance(batches, AsyncIterable) else iter(batches)
@@ -79,7 +82,7 @@ class Batches:
         batch = (yield _AsyncNext(items)) if isinstance(items, AsyncIterator) else next(items, _END)
         if batch is _END:
             if self.count:
-                self._selection.check_all_seen()
+                self._selector.check_all_seen()
             return None
         self.count += 1
         self._progress.count_batches(1)
@@ -97,14 +100,14 @@ class Batches:
             raise type(error)(f"batch {self.count - 1}: {error}") from None
 
     def _read(self, batch: Any) -> Samples:
-        options = self._options | self._selection.within(batch)
+        options = dict(self._options)
         for field in ("mask", "weights"):
             if callable(options.get(field)):
                 options[field] = options[field](batch)
                 if options[field] is None:
                     del options[field]
         with self.naming_the_last():
-            tree = read_tree(batch, options, with_fields=True)
+            tree, options = read_input(batch, options, with_fields=True, selector=self._selector)
             batch_size = integers("batch_size", options.get("batch_size", ()))
             if batch_size[:1] == (-1,):
                 _count_rows(tree, next(leaves(tree), None))

@@ -10,7 +10,8 @@ import numpy as np
 from .._errors import InvalidArgumentError
 from .._inputs.containers import Batch
 from .._inputs.frameworks import TensorSpec
-from .._inputs.tree import Leaf, Path, Tree, key_text, keyed_leaves, spell
+from .._inputs.selection import key_text, spell
+from .._inputs.tree import Leaf, Path, Tree, keyed_leaves
 from .._ops import OPS
 from .._requests.layouts import map_operand, without_positions
 from .._requests.plain import (

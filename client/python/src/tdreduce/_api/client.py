@@ -6,6 +6,7 @@ import asyncio
 from typing import TYPE_CHECKING
 
 from .._transport.exchange import Exchange, R, run_async, run_blocking
+from .describe import DescribeOperations
 from .expression_operations import ExpressionOperations
 from .index_operations import IndexOperations
 from .operation import Awaits, Blocks
@@ -18,7 +19,12 @@ if TYPE_CHECKING:
 
 
 class _Methods(
-    Operations, OrderOperations, IndexOperations, StreamOperations, ExpressionOperations
+    Operations,
+    OrderOperations,
+    IndexOperations,
+    StreamOperations,
+    ExpressionOperations,
+    DescribeOperations,
 ):
     pass
 
@@ -28,7 +34,8 @@ class Client(_Methods, Blocks):
 
     Each op takes a tensor of NumPy, torch, TensorFlow or JAX, a nested list, a TensorDict, a
     tensorclass, or nested dicts and namedtuples of these, and returns the same kind. It may
-    have any size, and a Dask array gives a lazy one. The ops share these arguments:
+    have any size, and a Dask array gives a lazy one. Tables, and the arrays of xarray, h5py and
+    zarr, are read part by part. The ops share these arguments:
 
     dim: The dims to reduce; None and () mean all. For a dict with a batch size they are batch dims,
         by position or name, or "batch" or "feature". For a plain dict without one they are each
@@ -45,7 +52,7 @@ class Client(_Methods, Blocks):
         matched with the batch size if it has no more dims than that, and otherwise with each leaf.
         With fewer dims, `mask` lies along the last, the first or the reduced ones, and is refused
         if that is ambiguous; `where` lies along the last, as in NumPy. A dict gives each key its
-        own.
+        own. A string or a tuple of keys names an entry of the input, which then is not reduced.
     weights: For sum and the moments, such as mean and var: how often each element counts, laid out
         like `mask`. With `axis` they lie along those dims, as in `np.average`. Unless they are
         whole numbers, var and std need a `correction`.
@@ -53,8 +60,8 @@ class Client(_Methods, Blocks):
     fill_value: The result where no element is left.
     dtype: The dtype that the result is rounded to, in any library's spelling.
     key_transform: Renames each key of the result, at every level. A tuple adds nesting.
-    select, exclude: A key, a tuple that is a path of keys, or a list of these. What is left out is
-        not sent.
+    select, exclude: A key, a tuple that is a path of keys, a dotted name, a pattern with * and ?,
+        or a list of these. An exact key wins. What is left out is not sent.
     batch_size, names: The batch dims of a plain dict, and their names.
     device: "cpu" or "cuda", in place of the server's choice.
     timeout: Seconds for this call, retries included, in place of the client's.

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._errors import UnsupportedTypeError
 from .._inputs.frameworks import DASK
-from .._inputs.operands import read_index, read_operand, read_weighting, unexpanded
+from .._inputs.operands import read_index, read_input, read_operand, read_weighting, unexpanded
 from .._inputs.options import ScatterOptions, SegmentOptions, check_options
 from .._inputs.tree import leaves, read_tree
 from .._requests.indexing import read_segments, scatter_fields
@@ -16,7 +16,7 @@ from .._requests.results import ResultBuilder
 from .._requests.withheld import refuse_echo
 from .._transport.exchange import Exchange
 from .operation import operation
-from .reducing import Reducing
+from .reducing import Reducing, build_results
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -78,10 +78,11 @@ class IndexOperations(Reducing):
         reductions = by_name([reduce] if isinstance(reduce, str) else reduce)
         check_options(options, SegmentOptions, return_partial=return_partial)
         shared = normalize({"dim": dim, **options})
-        tree = read_tree(src, options)
+        tree, shared = read_input(src, {**shared, "index": index})
         refuse_echo(tree)
-        segments = read_segments(shared, tree, read_index(index), num_segments)
+        segments = read_segments(shared, tree, read_index(shared.pop("index")), num_segments)
         samples = Samples(tree, **read_weighting(shared, tree))
         bound = bind_reductions(reductions, shared, tree, segments)
-        results = yield from self._reduce(bound, samples, segments, options, return_partial)
+        reply = yield from self._reduce(bound, samples, segments, options, return_partial)
+        results = build_results(bound, reply, with_elements=not options.get("validate_only"))
         return results[reduce] if isinstance(reduce, str) and not return_partial else results

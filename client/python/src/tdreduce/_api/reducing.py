@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._errors import InvalidArgumentError
-from .._inputs.operands import positions_as_given, read_weighting
+from .._inputs.operands import positions_as_given, read_input, read_weighting
 from .._inputs.options import (
     CallOptions,
     Dim,
@@ -13,7 +13,7 @@ from .._inputs.options import (
     StatsOptions,
     check_options,
 )
-from .._inputs.tree import read_tree
+from .._inputs.selection import Selector
 from .._requests.plain import ReduceRequest, Reply, Samples, Segments
 from .._requests.reductions import (
     BoundReduction,
@@ -27,6 +27,7 @@ from .._requests.withheld import pool_unbatched, refuse_echo
 from .._transport.exchange import Exchange
 from .partial import Partial
 from .session import Session
+from .table_batches import TableBatches, as_stream
 
 
 class Reducing(Session):
@@ -65,15 +66,34 @@ class Reducing(Session):
         partial: bool = False,
     ) -> Exchange[Any]:
         """Gives the results by name. The reductions share `dim`, `keepdim` and `options`."""
+        bound, reply = yield from self._reply(reductions, data, dim, keepdim, options, partial)
+        return build_results(bound, reply, with_elements=not options.get("validate_only"))
+
+    def _reply(
+        self,
+        reductions: Mapping[str, Reduction],
+        data: Any,
+        dim: Dim,
+        keepdim: bool,
+        options: Options | SameShapeOptions,
+        partial: bool = False,
+    ) -> Exchange[tuple[list[BoundReduction], Reply]]:
         check_options(options, StatsOptions, keepdim=keepdim, return_partial=partial)
         shared = normalize({"dim": dim, "keepdim": keepdim or None, **options})
-        tree = read_tree(data, options)
+        data, is_streamed = as_stream(data, reductions, shared)
+        selector = Selector(options)
+        tree, given = read_input(data, shared, selector=selector)
         refuse_echo(tree)
         bound = bind_reductions(reductions, shared, tree)
         is_plain_call = not partial and shared.keys().isdisjoint(("mask", "weights"))
         pool_unbatched(tree, [each.spec for each in bound], is_plain_call=is_plain_call)
-        samples = Samples(tree, **read_weighting(shared, tree))
-        return (yield from self._reduce(bound, samples, None, options, partial))
+        samples = Samples(tree, **read_weighting(given, tree))
+        if not is_streamed:
+            return bound, (yield from self._reduce(bound, samples, None, options, partial))
+        refuse_for_partial(bound, options, partial)
+        chunks, specs = TableBatches(data, samples, shared, selector), [each.spec for each in bound]
+        with self._call(options) as call:
+            return bound, (yield from chunks.reduce(call, specs, bool(partial)))
 
     def _reduce(
         self,
@@ -82,12 +102,11 @@ class Reducing(Session):
         segments: Segments | None,
         options: CallOptions,
         partial: bool,
-    ) -> Exchange[Any]:
+    ) -> Exchange[Reply]:
         refuse_for_partial(bound, options, partial)
         request = ReduceRequest(samples, [each.spec for each in bound], segments, bool(partial))
         with self._call(options) as call, positions_as_given(samples.weights):
-            reply = yield from call.compute(request)
-        return build_results(bound, reply, with_elements=call.with_elements)
+            return (yield from call.compute(request))
 
 
 def refuse_for_partial(

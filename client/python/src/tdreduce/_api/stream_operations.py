@@ -73,7 +73,7 @@ class StreamOperations(Session):
             raise InvalidArgumentError(f"key_transform is not callable: {key_transform!r}")
         if return_partial and (like is not None or key_transform is not None):
             raise InvalidArgumentError("like and key_transform do not go with return_partial")
-        example = read_tree({} if like is None else like, {}, with_fields=True)
+        example = read_tree({} if like is None else like, {}, with_fields=True, with_nulls=True)
         call = self._call({"timeout": timeout, "traceparent": traceparent})
         along, partial = integer("dim", dim), bool(return_partial)
         reply = yield from merge_partials(call, partials, along, fill_value, partial=partial)

@@ -1,13 +1,17 @@
 """The kinds of dict: how each is read, and how a result of the same kind is made."""
 
+import contextlib
 import sys
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._errors import InvalidArgumentError
 from .classes import derives_from, is_unbatched, once_per_class, wraps_non_tensor
-from .entries import LazyEntries, stacked_entries, tensordict_entries
+from .entries import LazyEntries
+from .frameworks import framework_of
+from .stacked_entries import stacked_entries, tensordict_entries
+from .tables.kinds import is_table, open_table
 
 
 class Batch(NamedTuple):
@@ -22,12 +26,15 @@ class Container:
 
     is_plain = True
     """It has no batch size of its own."""
+    is_stack = False
+    """Each entry is a list, with an item for each of the stacked dicts."""
 
     def entries(self, source: Any) -> Mapping[Hashable, Any]:
         """Its keys cost nothing. Reading a value may load it, and so may fail."""
         return source if type(source) is dict else LazyEntries(source, source.__getitem__)
 
-    def batch(self, source: Any, inherited: Batch) -> Batch:
+    def batch(self, source: Any, inherited: Batch, wanted: Iterable[Hashable]) -> Batch:
+        """No other entries than those `wanted` are read afterwards."""
         return inherited
 
     def carry_over(self, value: Any, batch: Batch) -> Any:
@@ -51,14 +58,42 @@ class _NamedTuple(Container):
 
 
 class _Fields(Container):
-    """A list or a tuple of tensors in a stream, where it is a DataLoader's batch of (x, y)."""
+    """A list or a tuple of tensors that is not stacked, such as a DataLoader's batch of (x, y)."""
 
     def entries(self, source: Any) -> Mapping[Hashable, Any]:
         return dict(enumerate(source))
 
     def build(self, entries: dict[Hashable, Any], batch: Batch, like: Any) -> Any:
         is_renamed = not all(isinstance(key, int) for key in entries)
-        return entries if is_renamed else type(like)(entries.values())
+        kind = tuple if isinstance(like, tuple) else list
+        return entries if is_renamed else kind(entries.values())
+
+
+class _Table(Container):
+    """Its rows are its one batch dim. The result is a dict."""
+
+    is_plain = False
+
+    def entries(self, source: Any) -> Mapping[Hashable, Any]:
+        table = open_table(source)
+        return LazyEntries(table.keys, table.entry)
+
+    def batch(self, source: Any, inherited: Batch, wanted: Iterable[Hashable]) -> Batch:
+        return Batch((source.load(wanted),))
+
+
+class _ZarrGroup(Container):
+    def entries(self, source: Any) -> Mapping[Hashable, Any]:
+        return LazyEntries(sorted(source.keys()), source.__getitem__)  # It lists in no set order.
+
+
+class _XArrayDataset(Container):
+    def build(self, entries: dict[Hashable, Any], batch: Batch, like: Any) -> Any:
+        xarray = sys.modules["xarray"]
+        if all(isinstance(entry, xarray.DataArray) for entry in entries.values()):
+            with contextlib.suppress(ValueError):  # What passed through has a dim's old size.
+                return xarray.Dataset(entries)
+        return entries
 
 
 class _Stack:
@@ -71,6 +106,8 @@ class _Stack:
 
 class _Stacked(Container):
     """The result is of the first member's kind."""
+
+    is_stack = True
 
     def entries(self, source: Any) -> Mapping[Hashable, Any]:
         entries: Mapping[Hashable, Any] = source.entries
@@ -86,7 +123,7 @@ class _TensorDict(Container):
     def entries(self, source: Any) -> Mapping[Hashable, Any]:
         return tensordict_entries(source)
 
-    def batch(self, source: Any, inherited: Batch) -> Batch:
+    def batch(self, source: Any, inherited: Batch, wanted: Iterable[Hashable]) -> Batch:
         names = tuple(source.names)
         return Batch(tuple(source.batch_size), names if any(names) else ())
 
@@ -109,8 +146,8 @@ class _TensorClass(_TensorDict):
         # The public to_tensordict() copies every leaf.
         return super().entries(source._tensordict)
 
-    def batch(self, source: Any, inherited: Batch) -> Batch:
-        return super().batch(source._tensordict, inherited)
+    def batch(self, source: Any, inherited: Batch, wanted: Iterable[Hashable]) -> Batch:
+        return super().batch(source._tensordict, inherited, wanted)
 
     def build(self, entries: dict[Hashable, Any], batch: Batch, like: Any) -> Any:
         result = super().build(entries, batch, like._tensordict)
@@ -121,6 +158,7 @@ class _TensorClass(_TensorDict):
 
 MAPPING = Container()
 FIELDS = _Fields()
+TABLE = _Table()
 
 
 @once_per_class
@@ -134,6 +172,12 @@ def container_of(cls: type) -> Container | None:
         return _TensorClass()
     if derives_from(cls, "tensordict", "TensorDictBase"):
         return _TensorDict()
+    if is_table(cls) and not framework_of(cls):  # A DataArray has the interface too.
+        return TABLE
+    if derives_from(cls, "xarray", "Dataset"):
+        return _XArrayDataset()
+    if derives_from(cls, "zarr", "Group"):
+        return _ZarrGroup()
     if issubclass(cls, tuple) and (
         hasattr(cls, "_fields") or cls.__module__ == "torch.return_types"
     ):
@@ -147,10 +191,10 @@ def _container(source: Any) -> Container:
 
 def stack_dicts(members: Sequence[Any]) -> Any:
     """One dict for several, whose leaves gain a first dim. Nothing is loaded or copied yet."""
-    kinds = {_container(member).is_plain for member in members}
-    if kinds == {True}:
+    are_tensordicts = {isinstance(_container(member), _TensorDict) for member in members}
+    if True not in are_tensordicts:
         return _Stack(members)
-    if True in kinds:
+    if False in are_tensordicts:
         raise InvalidArgumentError("the list mixes TensorDicts with plain dicts")
     if len(sizes := {tuple(member.batch_size) for member in members}) > 1:
         one, other = sorted(sizes)[:2]

@@ -1,11 +1,9 @@
-"""The entries of a dict, each loaded only when it is asked for, and those of stacked dicts."""
+"""The entries of a dict, each loaded only when it is asked for."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 from .._errors import Error, InvalidArgumentError
-from .classes import derives_from
-from .stacks import lazy_stack
 
 
 class LazyEntries(Mapping[Hashable, Any]):
@@ -34,66 +32,3 @@ class LazyEntries(Mapping[Hashable, Any]):
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
             raise InvalidArgumentError(f"it cannot be loaded; exclude it ({cause})") from error
-
-
-def stacked_entries(members: Sequence[Mapping[Hashable, Any]]) -> LazyEntries:
-    """For every key of any member, the list of the members' values."""
-
-    def load(key: Hashable) -> list[Any]:
-        _refuse_partial_key(key, members)
-        return [member[key] for member in members]
-
-    return LazyEntries((key for member in members for key in member), load)
-
-
-def tensordict_entries(source: Any) -> LazyEntries:
-    """A lazy stack's own keys are only those that all its members have. These are all of them."""
-    stacked = _members(source)
-    members = [tensordict_entries(member) for member in stacked]
-    own = dict.fromkeys(source.keys())
-    is_plain_stack = _is_lazy_stack(source) and source.hook_out is None  # vmap sets a hook.
-
-    def load(key: Hashable) -> Any:
-        _refuse_partial_key(key, members)
-        if key not in own:
-            for member in members:
-                member[key]  # A stack within the stack lacks it, and says where.
-        if is_plain_stack and (stack := lazy_stack([m[key] for m in members], source.stack_dim)):
-            return stack
-        value = source.get(key)
-        if members and derives_from(type(value), "torch", "Tensor") and value.is_floating_point():
-            for member in stacked:
-                _refuse_rounding(member.get(key), value.dtype)
-        return value
-
-    return LazyEntries([*own, *(key for member in members for key in member)], load)
-
-
-def _is_lazy_stack(source: Any) -> bool:
-    return derives_from(type(source), "tensordict", "LazyStackedTensorDict")
-
-
-def _members(source: Any) -> Sequence[Any]:
-    """Of a lazy stack, also behind a view of it. Empty for any other TensorDict."""
-    if _is_lazy_stack(source):
-        return list(source.tensordicts)
-    viewed = getattr(source, "_source", None)
-    return _members(viewed) if derives_from(type(viewed), "tensordict", "TensorDictBase") else ()
-
-
-def _refuse_partial_key(key: Hashable, members: Sequence[Mapping[Hashable, Any]]) -> None:
-    for number, member in enumerate(members):
-        if key not in member:
-            raise InvalidArgumentError(
-                f"member {number} of the {len(members)} stacked dicts lacks it; "
-                "exclude it, or give it to all"
-            )
-
-
-def _refuse_rounding(tensor: Any, dtype: Any) -> None:
-    """`torch.stack` converts integers to the floats of the other members."""
-    if not tensor.is_floating_point() and not tensor.to(dtype).to(tensor.dtype).equal(tensor):
-        raise InvalidArgumentError(
-            f"the stack mixes {tensor.dtype} with {dtype}, which cannot hold its integers; "
-            "give the members one dtype"
-        )

@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 from .._errors import InvalidArgumentError, UnsupportedTypeError
 from .classes import derives_from, once_per_class
 from .dtypes import dtype_name
+from .lazy import Box, LazyTensor, StoredArray
+from .named import NamedArray
 from .options import integers
+from .tables.kinds import holds_numbers, is_column, open_column
 
 # Where the subclasses of NumPy, astropy, unyt and others keep what their elements alone do not say.
 _QUALIFIERS = {"mask": "mask", "_mask": "mask", "unit": "unit", "_unit": "unit", "units": "unit"}
-
-# A range on each dim.
-Box = tuple[slice, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +43,8 @@ class Framework:
 
     has_elements = True
     """False if its tensors only stand for elements, which cannot be read."""
+    is_lazy = False
+    """Whether it adopts values as LazyTensors."""
 
     def holds_data(self, value: Any) -> bool:
         """False for a value of the right type that is not meant for reducing, such as text."""
@@ -51,6 +53,10 @@ class Framework:
     def adopt(self, value: Any) -> Any:
         """The value as a dense tensor that has `dtype` and `shape`."""
         return value
+
+    def adopt_with_nulls(self, value: Any) -> Any:
+        """`adopt` for a caller that looks at a LazyTensor's `validity`."""
+        return self.adopt(value)
 
     def stack(self, tensors: list[Any]) -> Any:
         """Joins adopted tensors of one shape and dtype along a new first dim."""
@@ -215,6 +221,72 @@ class _Dask(Framework):
         return NUMPY.from_numpy(array, None)
 
 
+class _Lazy(Framework):
+    """Adopts values as LazyTensors. Their results are NumPy's."""
+
+    is_lazy = True
+
+    def adopt(self, value: Any) -> Any:
+        tensor = self.adopt_with_nulls(value)
+        if tensor.validity() is not None:
+            raise InvalidArgumentError(
+                "the column has nulls, which only a reduction can leave out of its input; "
+                "fill or drop them"
+            )
+        return tensor
+
+    def adopt_with_nulls(self, value: Any) -> Any:
+        return value
+
+    def stack(self, tensors: list[Any]) -> Any:
+        return StoredArray(np.stack([self.to_numpy(tensor) for tensor in tensors]))
+
+    def to_numpy(self, tensor: Any) -> NDArray[Any]:
+        is_empty = 0 in tensor.shape
+        return (
+            np.empty(tensor.shape, tensor.dtype) if is_empty else self.read(tensor, tensor.whole())
+        )
+
+    def read(self, tensor: Any, box: Box) -> NDArray[Any]:
+        ranges = (each.indices(size)[:2] for each, size in zip(box, tensor.shape, strict=True))
+        elements: NDArray[Any] = tensor.read(tuple(slice(*each) for each in ranges))
+        return elements
+
+    def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
+        return NUMPY.from_numpy(array, None)
+
+
+class _Stored(_Lazy):
+    """h5py's datasets and zarr's arrays."""
+
+    def holds_data(self, value: Any) -> bool:
+        # h5py gives text of any length the dtype object, with a note.
+        note = value.dtype.metadata or {}
+        return value.dtype.kind not in "SUT" and note.get("vlen") not in (str, bytes)
+
+    def adopt_with_nulls(self, value: Any) -> Any:
+        return StoredArray(value)
+
+
+class _XArray(_Lazy):
+    def holds_data(self, value: Any) -> bool:
+        return value.dtype.kind not in "SUTM"
+
+    def adopt_with_nulls(self, value: Any) -> Any:
+        _refuse_qualified(value.variable._data)  # `data` would load a file's array whole.
+        return NamedArray(value)
+
+
+class _Columns(_Lazy):
+    """Those of pyarrow, pandas and polars."""
+
+    def holds_data(self, value: Any) -> bool:
+        return holds_numbers(value)
+
+    def adopt_with_nulls(self, value: Any) -> Any:
+        return open_column(value)
+
+
 class _Specs(Framework):
     has_elements = False
 
@@ -224,12 +296,17 @@ class _Specs(Framework):
 
 NUMPY = _NumPy()
 DASK = _Dask()
+LAZY = _Lazy()
+_COLUMNS = _Columns()
 _OPTIONAL = (
     ("torch", "Tensor", _Torch()),
     ("tensorflow", "Tensor", _TensorFlow()),
     ("tensorflow", "Variable", _TensorFlow()),
     ("jax", "Array", _Jax()),
     ("dask.array", "Array", DASK),
+    ("h5py", "Dataset", _Stored()),
+    ("zarr", "Array", _Stored()),
+    ("xarray", "DataArray", _XArray()),
 )
 
 
@@ -240,6 +317,10 @@ def framework_of(cls: type) -> Framework | None:
         return NUMPY
     if cls is TensorSpec:
         return _Specs()
+    if issubclass(cls, LazyTensor):
+        return LAZY
+    if is_column(cls):
+        return _COLUMNS
     for module, name, framework in _OPTIONAL:
         if derives_from(cls, module, name):
             return framework

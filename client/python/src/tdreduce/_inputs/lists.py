@@ -9,14 +9,14 @@ import io
 import itertools
 import numbers
 import types
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import InvalidArgumentError, LimitExceededError, UnsupportedTypeError
-from .classes import once_per_class, wraps_non_tensor
+from .classes import derives_from, once_per_class, wraps_non_tensor
 from .containers import container_of, stack_dicts
 from .frameworks import NUMPY, Framework, framework_of
 from .stacks import Stack, lazy_stack
@@ -28,6 +28,8 @@ _FLAT = (range, array.array)
 _MAX_RANK = 64
 # It is made an array whole, which at this length takes 2 GiB.
 _MAX_RANGE = 2**28
+# It stops an iterator without end.
+_MAX_GATHERED = 2**20
 # float64 holds every integer up to here.
 _MAX_EXACT = 2**53
 _TEXT = (str, bytes, bytearray, collections.UserString)
@@ -77,6 +79,9 @@ def read_list(value: Any) -> tuple[Framework, Any]:
     if any(cls is not np.ndarray and issubclass(cls, np.ndarray) for cls in classes):
         for item in _innermost(value):
             NUMPY.adopt(item)
+    are_named = any(derives_from(cls, "xarray", "DataArray") for cls in classes)
+    if are_named and len({item.dims for item in _innermost(value)}) > 1:
+        raise InvalidArgumentError(f"the {name} mixes DataArrays whose dims differ")
     if LISTS not in libraries and (stack := _lazy_stack(value)):
         return stack.framework, stack
     try:
@@ -127,6 +132,71 @@ def _innermost(value: Any) -> Iterator[Any]:
             yield from _innermost(item)
     else:
         yield value
+
+
+def _is_tensor(value: Any) -> bool:
+    return framework_of(type(value)) is not None and not isinstance(value, np.generic)
+
+
+def holds_unlike(value: Any) -> bool:
+    """Whether it is a nested list of one library's tensors, and Nones, that cannot be stacked."""
+    first = value
+    for _ in range(_MAX_RANK):
+        if is_list(type(first)):
+            first = next(iter(first), 0)
+    if first is value or not (first is None or _is_tensor(first)):
+        return False
+    classes = _item_types(value)
+    libraries = set(map(framework_of, classes - {type(None)}))
+    if len(libraries) != 1 or not (library := libraries.pop()):
+        return False
+    if type(None) in classes:  # As among the gradients of a model with frozen layers.
+        return any(map(_is_tensor, _innermost(value)))
+    return _form(library, value) is None
+
+
+def _form(library: Framework, value: Any) -> Hashable | None:
+    """Equal for values that stack. NumPy alone finds a common dtype."""
+    if not is_list(type(value)):
+        tensor = library.adopt_with_nulls(value)
+        return tuple(tensor.shape), None if library is NUMPY else tensor.dtype
+    forms: set[Any] = {_form(library, item) for item in value} or {((), None)}
+    if len(forms) > 1 or None in forms:
+        return None
+    shape, dtype = forms.pop()
+    return (len(value), *shape), dtype
+
+
+@once_per_class
+def is_gathered(cls: type) -> bool:
+    """Whether `cls` may give tensors one by one, as `model.parameters()` does."""
+    if issubclass(cls, io.IOBase):
+        return False
+    return issubclass(cls, (Iterator, ValuesView)) or derives_from(cls, "torch.nn", "ParameterList")
+
+
+def gather_tensors(source: Iterable[Any]) -> list[Any] | dict[str, Any] | None:
+    """Pairs of a name and a tensor give a dict. None if it has anything else than those or None."""
+    items = []
+    for item in source:
+        is_pair = type(item) is tuple and len(item) == 2 and isinstance(item[0], str)
+        name, tensor = item if is_pair else (None, item)
+        if not (tensor is None or _is_tensor(tensor)):
+            return None
+        items.append((name, tensor))
+        if len(items) > _MAX_GATHERED:
+            raise LimitExceededError(
+                f"the {type(source).__name__} has over {_MAX_GATHERED} tensors; "
+                "stream takes any number of batches"
+            )
+    if not items and isinstance(source, Iterator):
+        raise InvalidArgumentError(f"the {type(source).__name__} is empty; it may be used up")
+    named = dict(items)
+    if not any(isinstance(name, str) for name in named):
+        return [tensor for _, tensor in items]
+    if None in named or len(named) < len(items):
+        raise InvalidArgumentError("each tensor needs a name of its own, if any has one")
+    return named  # type: ignore[return-value]
 
 
 def stacked_dicts(value: Any, depth: int = 0) -> Any:

@@ -9,9 +9,14 @@ from typing import Any
 
 from .._errors import InvalidArgumentError
 from .containers import FIELDS, Batch
+from .opener import Lists, Opener, find_container
 from .options import integers
+from .per_leaf import align_dims, align_operand, leave_out_nulls
+from .selection import Selector, is_key
 from .stacks import Stack
-from .tree import Leaf, Node, Tree, Withheld, find_container, leaves, read_tree
+from .tree import Leaf, Node, Tree, Withheld, leaves, read_keyed, read_tree
+
+_NAMED = ("mask", "weights", "index")
 
 
 @dataclasses.dataclass(slots=True)
@@ -22,14 +27,37 @@ class _Transposed(Leaf):
     """Where each of their own dims went."""
 
 
-def read_operand(name: str, value: Any, like: Tree | Withheld | None) -> Tree:
+def named_operands(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that are given as a key of the input."""
+    return {name: options[name] for name in _NAMED if is_key(options.get(name))}
+
+
+def read_input(
+    data: Any, options: Any, *, with_fields: bool = False, selector: Selector | None = None
+) -> tuple[Tree, dict[str, Any]]:
+    """The input of a reduction, and the options with the entry for each operand that is a key.
+
+    The input may have nulls, so `read_weighting` must follow.
+    """
+    keys = named_operands(options)
+    tree, operands = read_keyed(data, options, keys, with_fields=with_fields, selector=selector)
+    align_dims(tree, options.get("dim"))
+    return tree, {**options, **operands}
+
+
+def read_operand(
+    name: str, value: Any, like: Tree | Withheld | None, *, with_nulls: bool = False
+) -> Tree:
     """A tensor, or a dict with the keys of `like`, less those of the input that are not sent."""
-    container = find_container(value, isinstance(like, Node) and like.container is FIELDS)
-    if not container or not isinstance(like, Node):
-        try:
-            return read_tree(value, {})
-        except InvalidArgumentError as error:
-            raise type(error)(f"{name}: {error}") from None
+    is_fields = isinstance(like, Node) and like.container is FIELDS
+    try:
+        container = find_container(value, Lists.FIELDS if is_fields else Lists.STACK)
+        if container is not FIELDS:
+            container, value = Opener().open(value, Lists.STACK)
+        if not container or container.is_stack or not isinstance(like, Node):
+            return read_tree(value, {}, with_nulls=with_nulls)
+    except InvalidArgumentError as error:
+        raise type(error)(f"{name}: {error}") from None
     unsent = set(like.container.entries(like.source).keys()).difference(like.sent())
     # The server goes by the input's batch size, which an unexpanded leaf would not begin with.
     node = Node(container, value, Batch(), {})
@@ -40,7 +68,7 @@ def read_operand(name: str, value: Any, like: Tree | Withheld | None) -> Tree:
             entry = entries[key]
         except InvalidArgumentError as error:
             raise type(error)(f"{where}: {error}") from error.__cause__
-        node.entries[key] = read_operand(where, entry, like.entries.get(key))
+        node.entries[key] = read_operand(where, entry, like.entries.get(key), with_nulls=with_nulls)
     return node
 
 
@@ -52,9 +80,9 @@ def read_index(value: Any) -> Leaf:
 
 
 def read_weighting(options: Mapping[str, Any], tree: Tree) -> dict[str, Tree]:
-    """The mask and the weights, where given, by the name of their field."""
+    """The mask and the weights, where given, by the name of their field. A null counts as 0."""
     operands = {
-        name: read_operand(name, options[name], tree)
+        name: align_operand(name, read_operand(name, options[name], tree, with_nulls=True), tree)
         for name in ("mask", "weights")
         if name in options
     }
@@ -65,6 +93,8 @@ def read_weighting(options: Mapping[str, Any], tree: Tree) -> dict[str, Tree]:
         elif "axis" in options and isinstance(operand, Leaf) and isinstance(tree, Leaf):
             operand = operands[name] = _in_order(operand, integers("axis", options["axis"]), tree)
         _unexpand_within(operand, tree, (), is_weights=name == "weights")
+    if (mask := leave_out_nulls(tree, operands.get("mask"))) is not None:
+        operands["mask"] = mask
     return operands
 
 

@@ -111,6 +111,18 @@ class EvaluateOptions(InputOptions, CallOptions):
     """The options of `evaluate` and `value_and_grad`."""
 
 
+class DescribeOptions(InputOptions, total=False):
+    """The options of `describe`."""
+
+    skip_nan: bool
+    correction: float | None
+    ddof: float | None
+    device: Literal["auto", "cpu", "cuda"] | None
+    timeout: float | None
+    progress: bool
+    traceparent: str | None
+
+
 class SameShapeOptions(InputOptions, CallOptions, _Mask, _Common):
     """The options of softmax and the running ops."""
 

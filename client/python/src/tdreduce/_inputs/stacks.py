@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .classes import is_unbatched
-from .frameworks import Box, Framework, framework_of
+from .frameworks import Framework, framework_of
+from .lazy import Box
 
 # A smaller member takes more memory as a Python object than its copy does, and is slow to read.
 _MIN_MEMBER_ELEMENTS = 64

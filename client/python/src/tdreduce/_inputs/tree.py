@@ -4,27 +4,38 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import InvalidArgumentError, UnsupportedTypeError
 from .classes import is_unbatched
-from .containers import FIELDS, Batch, Container, container_of
+from .containers import FIELDS, Batch, Container
 from .dtypes import DTYPES, dtype_name
-from .frameworks import DASK, NUMPY, Box, Framework, TensorSpec, framework_of
-from .lists import LISTS, Content, content_of, is_list, is_number_or_list, read_list, stacked_dicts
+from .frameworks import DASK, NUMPY, Framework, TensorSpec, framework_of
+from .lazy import Box
+from .lists import LISTS, Content, content_of, is_list, is_number_or_list, read_list
+from .opener import Lists, Opener, find_container
+from .opening import open_path
 from .options import InputOptions, integers
+from .selection import (
+    EVERYTHING,
+    MAX_DEPTH,
+    KeyPath,
+    Outline,
+    Selection,
+    Selector,
+    key_text,
+    operand_path,
+    spell,
+)
 from .stacks import Stack, read
 
-# Far past any server's limit. It stops a dict that holds itself.
-_MAX_DEPTH = 100
 # The server's limit, and that of NumPy 1.
 _MAX_RANK = 32
 
-_Path = tuple[Hashable, ...]
 # The keys that lead to an entry, as the engine sees them.
 Path = tuple[str, ...]
 
@@ -109,52 +120,55 @@ def keyed_leaves(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
             yield from keyed_leaves(entry, (*path, key_text(key)))
 
 
-def key_text(key: Hashable) -> str:
-    """A key as the engine sees it."""
-    if type(key) is str and key.isascii():
-        return key
-    return (key if isinstance(key, str) else repr(key)).encode(errors="backslashreplace").decode()
-
-
-def find_container(value: Any, with_fields: bool) -> Container | None:
-    """`with_fields`, a list or a tuple of tensors or dicts is a container, and is not stacked."""
-    if with_fields and type(value) in (list, tuple):
-        for cls in set(map(type, value)):
-            if container_of(cls) or (framework_of(cls) and not issubclass(cls, np.generic)):
-                return FIELDS
-    return container_of(type(value))
-
-
-def _holds_rows(value: Any) -> bool:
-    """No DataLoader gives Python's numbers, so a list of dicts of them is not a list of fields."""
-    return type(value) is list and content_of(value) is Content.SETTINGS
-
-
-def _open(value: Any, with_fields: bool) -> tuple[Container | None, Any]:
-    """The kind of dict that `value` is read as, if any, and that dict."""
-    container = find_container(value, with_fields)
-    if (container is None or _holds_rows(value)) and (stack := stacked_dicts(value)) is not None:
-        return container_of(type(stack)), stack
-    return container, value
-
-
-def read_tree(data: Any, options: InputOptions, *, with_fields: bool = False) -> Tree:
+def read_tree(
+    data: Any, options: InputOptions, *, with_fields: bool = False, with_nulls: bool = False
+) -> Tree:
     """Reads shapes and dtypes, but no elements. Keys that are not selected are never loaded."""
-    container, source = _open(data, with_fields)
+    return read_keyed(data, options, {}, with_fields=with_fields, with_nulls=with_nulls)[0]
+
+
+def read_keyed(
+    data: Any,
+    options: InputOptions,
+    keys: Mapping[str, Hashable],
+    *,
+    with_fields: bool = False,
+    with_nulls: bool = True,
+    selector: Selector | None = None,
+) -> tuple[Tree, dict[str, Any]]:
+    """`read_tree`, and the entries that `keys` names for options such as "mask", set apart."""
+    data = open_path(data)
+    opener, lists = Opener(), Lists.FIELDS if with_fields else Lists.STACK_IF_ALIKE
+    container, source = opener.open(data, lists)
     if not (container and container.is_plain):
         _refuse(options, ("batch_size", "names"), "a plain dict", data)
     if not container:
         _refuse(options, ("select", "exclude"), "a dict", data)
-        return _read_leaf(data)
-    selection = _Selection(_paths("select", options), _paths("exclude", options) or [])
-    arguments = (container, source, _given_batch(options), selection, (), with_fields)
+        for name, key in keys.items():
+            operand_path(name, key, None)
+        return _read_leaf(data, with_nulls), {}
+
+    selector = selector or Selector(options)
+    paths, selection = {}, EVERYTHING
+    if keys or not selector.takes_everything:
+        outline = opener.outline(container, source, lists, id(data))
+        paths = {name: operand_path(name, key, outline) for name, key in keys.items()}
+        selection = selector.within(outline, paths.values(), has_fixed_keys=container is FIELDS)
+    arguments = (container, source, _given_batch(options), selection, (), lists)
     # A stream's results have no place for what passes through.
-    reader = _Reader(keeps_settings=not with_fields)
-    tree = reader.node(*arguments, is_stack=source is not data)
+    reader = _Reader(opener, list(paths.values()), with_nulls, keeps_settings=not with_fields)
+    tree = reader.node(*arguments)
     if reader.has_kept_settings and all(leaf.framework is LISTS for leaf in leaves(tree)):
-        tree = _Reader(keeps_settings=False).node(*arguments, is_stack=source is not data)
+        reader.keeps_settings = False
+        tree = reader.node(*arguments)
     _share_unsigned(tree)
-    return tree
+    operands = {}
+    for name, path in paths.items():
+        try:
+            operands[name] = opener.fetch(data, path, lists)
+        except InvalidArgumentError as error:
+            raise type(error)(f"{name}: key {spell(path)}: {error}") from error.__cause__
+    return tree, operands
 
 
 def _share_unsigned(tree: Node) -> None:
@@ -166,97 +180,43 @@ def _share_unsigned(tree: Node) -> None:
                 leaf.dtype, leaf.tensor = "uint64", leaf.tensor.astype(np.uint64)
 
 
-def selected(tree: Tree, options: InputOptions) -> Tree:
-    """What `select` and `exclude` leave of a tree that has been read."""
-    if isinstance(tree, Leaf):
-        _refuse(options, ("select", "exclude"), "a dict", tree.tensor)
-        return tree
-    return _Selection(_paths("select", options), _paths("exclude", options) or []).of(tree, ())
+def selected(
+    tree: Tree, options: InputOptions, keys: Mapping[str, Hashable]
+) -> tuple[Tree, dict[str, KeyPath]]:
+    """What `read_keyed` would leave of a tree that has been read, and the paths of the `keys`."""
+    outline = _outline(tree)
+    paths = {name: operand_path(name, key, outline) for name, key in keys.items()}
+    if isinstance(tree, Leaf) or outline is None:
+        _refuse(options, ("select", "exclude"), "a dict", getattr(tree, "tensor", None))
+        return tree, paths
+    return _select(tree, Selector(options).within(outline, paths.values()), ()), paths
 
 
-class SpreadSelection:
-    """`select` and `exclude` for an input that comes in batches, of which each may lack keys."""
-
-    def __init__(self, options: InputOptions) -> None:
-        self._paths = {
-            option: paths
-            for option in ("select", "exclude")
-            if (paths := _paths(option, options)) is not None
-        }
-        self._unseen = dict.fromkeys(path for paths in self._paths.values() for path in paths)
-
-    def within(self, batch: Any) -> dict[str, list[_Path]]:
-        """The options for one batch. Only a dict may lack keys; a tuple's fields are fixed."""
-        found = {}
-        container = find_container(batch, with_fields=True)
-        is_dict = container not in (None, FIELDS) or _holds_rows(batch)
-        for option, paths in self._paths.items():
-            found[option] = _present(batch, paths) if is_dict else paths
-            for path in found[option]:
-                self._unseen.pop(path, None)
-        return found
-
-    def check_all_seen(self) -> None:
-        for path in self._unseen:
-            raise InvalidArgumentError(f"no batch has the key {spell(path)}")
+def _outline(tree: Tree | Withheld) -> Outline | None:
+    if not isinstance(tree, Node):
+        return None
+    return Outline(tree.entries, lambda key: _outline(tree.entries[key]), id(tree))
 
 
-def _present(value: Any, paths: list[_Path], with_fields: bool = True) -> list[_Path]:
-    """The paths that lead somewhere. What they end at is not loaded."""
-    found: list[_Path] = []
-    try:
-        container, source = _open(value, with_fields)
-        entries = container.entries(source) if container else {}
-        for key, rests in _by_first_key(paths).items():
-            if key in entries:
-                found += [(key,)] if () in rests else []
-                if deeper := [rest for rest in rests if rest]:
-                    below = _present(entries[key], deeper, with_fields and source is value)
-                    found += [(key, *rest) for rest in below]
-    except InvalidArgumentError:
-        return paths  # Reading the batch gives the same error, with its key.
-    return found
-
-
-class _Selection(NamedTuple):
-    """Key paths from one node down. A `select` of None takes everything."""
-
-    select: list[_Path] | None
-    exclude: list[_Path]
-
-    def split(self, keys: Sequence[Hashable], path: _Path) -> dict[Hashable, _Selection]:
-        """The keys of the node to keep, each with the selection below it."""
-        if self == _EVERYTHING:
-            return dict.fromkeys(keys, _EVERYTHING)
-        selected, excluded = _by_first_key(self.select or []), _by_first_key(self.exclude)
-        for key in (selected.keys() | excluded.keys()).difference(keys):
-            raise InvalidArgumentError(f"the input has no key {spell((*path, key))}")
-        kept = {}
-        for key in keys:
-            select: list[_Path] | None = [()] if self.select is None else selected.get(key)
-            exclude = excluded.get(key, [])
-            if select and () not in exclude:
-                kept[key] = _Selection(None if () in select else select, exclude)
-        return kept
-
-    def of(self, node: Node, path: _Path) -> Node:
-        if self == _EVERYTHING:
-            return node
-        entries: dict[Hashable, Leaf | Node | Withheld] = {}
-        for key, below in self.split(list(node.entries), path).items():
-            entry = entries[key] = node.entries[key]
-            if isinstance(entry, Node):
-                entries[key] = below.of(entry, (*path, key))
-            else:
-                below.split([], (*path, key))
-        return dataclasses.replace(node, entries=entries)
-
-
-_EVERYTHING = _Selection(None, [])
+def _select(node: Node, selection: Selection, path: KeyPath) -> Node:
+    if selection == EVERYTHING:
+        return node
+    entries: dict[Hashable, Leaf | Node | Withheld] = {}
+    for key, below in selection.split(list(node.entries), path).items():
+        entry = entries[key] = node.entries[key]
+        if isinstance(entry, Node):
+            entries[key] = _select(entry, below, (*path, key))
+        else:
+            below.split([], (*path, key))
+    return dataclasses.replace(node, entries=entries)
 
 
 @dataclasses.dataclass
 class _Reader:
+    opener: Opener
+    operands: Sequence[KeyPath]
+    """Entries that are read afterwards, though the selection may leave them out."""
+    with_nulls: bool
     keeps_settings: bool
     """Whether a list of dicts of Python's numbers passes through, as it does beside arrays."""
     has_kept_settings: bool = False
@@ -266,51 +226,50 @@ class _Reader:
         container: Container,
         source: Any,
         inherited: Batch,
-        selection: _Selection,
-        path: _Path,
-        with_fields: bool,
-        *,
-        is_stack: bool,
+        selection: Selection,
+        path: KeyPath,
+        lists: Lists,
     ) -> Node:
-        if len(path) > _MAX_DEPTH:
-            raise InvalidArgumentError(f"key {path[0]!r}: dicts nest more than {_MAX_DEPTH} deep")
-        node = Node(container, source, container.batch(source, inherited), {})
-        entries = container.entries(source)
-        with_fields = with_fields and not is_stack  # A stack's lists hold rows.
-        for key, below in selection.split(list(entries), path).items():
+        if len(path) > MAX_DEPTH:
+            raise InvalidArgumentError(f"key {path[0]!r}: dicts nest more than {MAX_DEPTH} deep")
+        entries, lists = container.entries(source), lists.within(container)
+        kept = selection.split(list(entries), path)
+        also = [each[len(path)] for each in self.operands if each[:-1][: len(path)] == path]
+        node = Node(container, source, container.batch(source, inherited, [*kept, *also]), {})
+        for key, below in kept.items():
             try:
                 value = entries[key]
-                is_withheld = self._withholds(value, below, with_fields)
-                nested, inner = (None, value) if is_withheld else _open(value, with_fields)
+                is_withheld = self._withholds(value, below, lists)
+                nested, inner = (None, value) if is_withheld else self.opener.open(value, lists)
                 if not nested:
-                    node.entries[key] = Withheld(value) if is_withheld else _read_leaf(value)
+                    entry = Withheld(value) if is_withheld else _read_leaf(value, self.with_nulls)
+                    node.entries[key] = entry
             except InvalidArgumentError as error:
                 raise type(error)(f"key {spell((*path, key))}: {error}") from error.__cause__
             if nested:
-                place = (node.batch, below, (*path, key), with_fields)
-                node.entries[key] = self.node(nested, inner, *place, is_stack=inner is not value)
-            elif below is not _EVERYTHING:
+                node.entries[key] = self.node(nested, inner, node.batch, below, (*path, key), lists)
+            elif below is not EVERYTHING:
                 below.split([], (*path, key))  # Refuses a path that goes on past a leaf.
         return node
 
-    def _withholds(self, value: Any, below: _Selection, with_fields: bool) -> bool:
+    def _withholds(self, value: Any, below: Selection, lists: Lists) -> bool:
         """Numbers that cannot be read are not withheld: they must not come back as a "result"."""
         cls = type(value)
         if framework := framework_of(cls):
             return is_unbatched(cls) or not framework.holds_data(value)
-        if find_container(value, with_fields):
+        if find_container(value, lists):
             return False
         content = content_of(value)
         if content is Content.SETTINGS and is_list(cls):
-            keeps = self.keeps_settings and below == _EVERYTHING
+            keeps = self.keeps_settings and below == EVERYTHING
             self.has_kept_settings |= keeps
             return keeps
         return content is not Content.DATA
 
 
-def _read_leaf(value: Any) -> Leaf:
+def _read_leaf(value: Any, with_nulls: bool) -> Leaf:
     if framework := framework_of(type(value)):
-        tensor = framework.adopt(value)
+        tensor = framework.adopt_with_nulls(value) if with_nulls else framework.adopt(value)
     elif isinstance(value, Stack):
         framework, tensor = value.framework, value
     elif is_number_or_list(type(value)):
@@ -332,24 +291,6 @@ def _given_batch(options: InputOptions) -> Batch:
     return Batch(() if size is None else integers("batch_size", size), tuple(names or ()))
 
 
-def _paths(option: str, options: InputOptions) -> list[_Path] | None:
-    keys = options.get(option)
-    if keys is None:
-        return None
-    several = keys if isinstance(keys, Iterable) and not isinstance(keys, str | tuple) else [keys]
-    paths = [key if isinstance(key, tuple) else (key,) for key in several]
-    if not all(path and all(isinstance(key, Hashable) for key in path) for path in paths):
-        raise InvalidArgumentError(f"{option} must be a key, a tuple of keys, or a list of these")
-    return paths
-
-
-def _by_first_key(paths: list[_Path]) -> dict[Hashable, list[_Path]]:
-    groups: dict[Hashable, list[_Path]] = {}
-    for path in paths:
-        groups.setdefault(path[0], []).append(path[1:])
-    return groups
-
-
 def _refuse(options: InputOptions, names: Sequence[str], needed: str, data: Any) -> None:
     for name in names:
         if options.get(name) is not None:
@@ -358,11 +299,8 @@ def _refuse(options: InputOptions, names: Sequence[str], needed: str, data: Any)
 
 def _unsupported(value: Any) -> UnsupportedTypeError:
     cls = type(value)
+    advice = "; stream takes an iterable of batches" if isinstance(value, Iterator) else ""
     return UnsupportedTypeError(
-        f"cannot reduce a {cls.__module__}.{cls.__qualname__}; expected a tensor of NumPy, torch, "
-        "TensorFlow or JAX, a nested list, a dict, a namedtuple, a TensorDict or a tensorclass"
+        f"cannot reduce a {cls.__module__}.{cls.__qualname__}; expected a tensor, a nested list, "
+        f"a dict, a namedtuple, a TensorDict, a tensorclass or a table{advice}"
     )
-
-
-def spell(path: _Path) -> str:
-    return repr(path[0] if len(path) == 1 else path)

@@ -5,6 +5,7 @@ from typing import Any
 
 from .._errors import InvalidArgumentError
 from .._inputs.options import integers
+from .._inputs.per_leaf import named_dims
 from .._inputs.tree import Leaf, Node, Tree
 from .plain import Axes
 
@@ -27,6 +28,8 @@ def read_axes(op: str, options: Mapping[str, Any], tree: Tree, pooled: bool) -> 
         # tensordict's logsumexp, alone among its ops, defaults to the batch dims.
         return Axes("batch" if op == "logsumexp" and batch_rank and not pooled else "all")
     given = options[option]
+    if option == "dim" and (places := named_dims(tree, given)) is not None:
+        return Axes(dims=places) if isinstance(tree, Leaf) else Axes(leaf_dims=places)
     if option == "dim" and (named := _named_axes(given, tree)):
         return named
     dims = integers(option, given)

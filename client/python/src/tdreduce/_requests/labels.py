@@ -1,16 +1,41 @@
-"""A NonTensorStack has a label for each cell of the batch. This finds those of a result."""
+"""Finds a result's labels: those of a NonTensorStack's cells, and those of xarray's dims."""
 
 import contextlib
 import dataclasses
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._inputs.containers import Batch
+from .._inputs.named import NamedArray
 from .._inputs.tree import Leaf, Node, leaves
 from .plain import Axes
+
+
+class DimRule(NamedTuple):
+    """What an op does to the dims of a leaf."""
+
+    changed: Axes
+    batch: Batch
+    keeps_rank: bool
+    quantiles: tuple[float, ...]
+
+    def label(self, result: NDArray[Any], like: NamedArray) -> Any:
+        axes, rank, batch_rank = self.changed, len(like.shape), len(self.batch.size)
+        scopes = {
+            "all": range(rank),
+            "batch": range(batch_rank),
+            "feature": range(batch_rank, rank),
+        }
+        dims = {
+            *scopes.get(axes.scope or "", ()),
+            *(dim % (batch_rank or rank or 1) for dim in axes.dims),
+            *(dim % (rank or 1) for dim in axes.leaf_dims),
+            *map(self.batch.names.index, axes.names),
+        }
+        return like.label(result, dims, keeps_rank=self.keeps_rank, quantiles=self.quantiles)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,7 +5,8 @@ from collections.abc import Callable, Hashable
 
 from .._errors import InvalidArgumentError
 from .._inputs.containers import MAPPING, Batch
-from .._inputs.tree import Leaf, Node, Path, Tree, Withheld, key_text
+from .._inputs.selection import key_text
+from .._inputs.tree import Leaf, Node, Path, Tree, Withheld
 
 
 def map_operand(

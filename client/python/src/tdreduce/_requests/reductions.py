@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._errors import InvalidArgumentError
+from .._inputs.containers import Batch
 from .._inputs.dtypes import dtype_name
 from .._inputs.frameworks import DASK, framework_of
 from .._inputs.options import (
@@ -16,14 +17,15 @@ from .._inputs.options import (
     check_flags,
     check_options,
     integer,
+    integers,
     real,
 )
 from .._inputs.tree import Node, Tree, leaves
 from .._ops import OPS, takers
 from .axes import DIM_OPTIONS, dim_options, read_axes
-from .labels import LabelRule
+from .labels import DimRule, LabelRule
 from .norm import Ord, order, refuse_matrix_norm
-from .plain import ReductionSpec, Result, Segments
+from .plain import Axes, ReductionSpec, Result, Segments
 from .results import ResultBuilder
 
 if TYPE_CHECKING:
@@ -76,6 +78,15 @@ class Reduction:
     @property
     def _ignores_weights(self) -> bool:
         return OPS[self._op].ignores_repeats or bool(self._options.get("ignore_weights"))
+
+    def _merges_rows(self, shared: Mapping[str, Any]) -> bool:
+        """Whether it surely reduces dim 0, with a state that is merged from batch to batch."""
+        given = dim_options(self._options) or dim_options(shared)
+        if OPS[self._op].kind != "mergeable":
+            return False
+        for option, dims in given.items():
+            return dims == "batch" if isinstance(dims, str) else 0 in integers(option, dims)
+        return True
 
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self._options.items())
@@ -143,7 +154,7 @@ class BoundReduction:
     def __init__(
         self, name: str, op: str, options: Mapping[str, Any], tree: Tree, segments: Segments | None
     ) -> None:
-        self._tree = tree
+        self.tree = tree
         self.key_transform = options.get("key_transform")
         if self.key_transform is not None and not callable(self.key_transform):
             raise InvalidArgumentError(f"key_transform is not callable: {self.key_transform!r}")
@@ -172,14 +183,21 @@ class BoundReduction:
         elif not OPS[op].keeps_shape and isinstance(tree, Node):
             self._labels = LabelRule(spec.axes, tree.batch, spec.keepdim, bool(spec.quantiles))
 
+        keeps_shape = OPS[op].keeps_shape
+        changed = segments.axis if segments else Axes("none") if keeps_shape else spec.axes
+        batch = tree.batch if isinstance(tree, Node) else Batch()
+        keeps_rank = bool(segments) or keeps_shape or spec.keepdim
+        self._dims = None if pooled else DimRule(changed, batch, keeps_rank, spec.quantiles)
+
     def build(self, result: Result, *, with_elements: bool, streamed: bool = False) -> Any:
         """A `streamed` result may have keys that the tree lacks, and has only tensors."""
         built = ResultBuilder(
             with_elements=with_elements,
             key_transform=self.key_transform,
             labels=self._labels,
+            dims=self._dims,
             grouped=streamed or self.spec.group_depth > 0,
-        ).build(result, self._tree)
+        ).build(result, self.tree)
         is_known = with_elements and framework_of(type(built)) is not DASK
         return bool(built) if self._wants_bool and is_known else built
 

@@ -10,8 +10,10 @@ from .._errors import InvalidArgumentError
 from .._inputs.classes import derives_from
 from .._inputs.containers import MAPPING, Batch, Container
 from .._inputs.frameworks import NUMPY
-from .._inputs.tree import Node, Tree, Withheld, key_text, leaves
-from .labels import LabelRule
+from .._inputs.named import NamedArray
+from .._inputs.selection import key_text
+from .._inputs.tree import Leaf, Node, Tree, Withheld, leaves
+from .labels import DimRule, LabelRule
 from .plain import Result, ResultDict
 
 
@@ -22,6 +24,8 @@ class ResultBuilder:
     key_transform: Callable[[Any], Any] | None = None
     labels: LabelRule | None = None
     """None if the result has the input's rows, so that entries that are not tensors fit it."""
+    dims: DimRule | None = None
+    """None if the names of a leaf's dims say nothing about the result's."""
     grouped: bool = False
     """The result's keys are those of groups of leaves, or otherwise not known beforehand."""
     with_withheld: bool = True
@@ -32,6 +36,8 @@ class ResultBuilder:
             return self._dict(result, like)
         if not isinstance(result, np.ndarray):
             return result  # It is a TensorSpec, or lazy.
+        if self.dims and isinstance(like, Leaf) and isinstance(like.tensor, NamedArray):
+            return self.dims.label(result, like.tensor)
         first = next(leaves(like), None)
         return NUMPY.from_numpy(result, None) if first is None else first.like_this(result)
 

@@ -1,30 +1,29 @@
 """Entries that stay on the client, where leaving them out would make a result wrong."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from .._errors import InvalidArgumentError, UnsupportedTypeError
 from .._inputs.classes import is_unbatched
 from .._inputs.containers import Batch
 from .._inputs.lists import Content, content_of
-from .._inputs.tree import Node, Tree, Withheld, leaves, read_tree, spell
+from .._inputs.selection import KeyPath, spell
+from .._inputs.tree import Node, Tree, Withheld, leaves, read_tree
 from .plain import ReductionSpec
 
 
-def _withheld(
-    tree: Tree, path: tuple[Hashable, ...] = ()
-) -> Iterator[tuple[tuple[Hashable, ...], object]]:
+def withheld_entries(tree: Tree, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Withheld]]:
     for key, entry in tree.entries.items() if isinstance(tree, Node) else ():
         if isinstance(entry, Withheld):
-            yield (*path, key), entry.value
+            yield (*path, key), entry
         elif isinstance(entry, Node):
-            yield from _withheld(entry, (*path, key))
+            yield from withheld_entries(entry, (*path, key))
 
 
 def refuse_echo(tree: Tree) -> None:
     """Settings pass through beside tensors. Alone, they would pass for their own result."""
     if next(leaves(tree), None) is None:
-        for path, value in _withheld(tree):
-            if content_of(value) is Content.SETTINGS:
+        for path, entry in withheld_entries(tree):
+            if content_of(value := entry.value) is Content.SETTINGS:
                 raise UnsupportedTypeError(
                     f"key {spell(path)}: cannot reduce the numbers in a {type(value).__name__}, "
                     "and the input has no others; give them as a dict"
@@ -32,8 +31,8 @@ def refuse_echo(tree: Tree) -> None:
 
 
 def refuse_unbatched(tree: Tree, where: str) -> None:
-    for path, value in _withheld(tree):
-        if is_unbatched(type(value)):
+    for path, entry in withheld_entries(tree):
+        if is_unbatched(type(entry.value)):
             raise InvalidArgumentError(
                 f"key {spell(path)}: an UnbatchedTensor has no batch dims, so it cannot be "
                 f"{where}; exclude it, or pass it on its own"
@@ -50,7 +49,9 @@ def pool_unbatched(tree: Tree, reductions: Sequence[ReductionSpec], *, is_plain_
         return
     if not (is_plain_call and all(map(_pools_everything, reductions))):
         refuse_unbatched(tree, "pooled with other leaves in this call")
-    elif isinstance(tree, Node) and any(is_unbatched(type(each)) for _, each in _withheld(tree)):
+    elif isinstance(tree, Node) and any(
+        is_unbatched(type(each.value)) for _, each in withheld_entries(tree)
+    ):
         _unbatch(tree)
 
 

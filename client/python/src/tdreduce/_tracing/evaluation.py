@@ -5,6 +5,7 @@ from typing import Any
 
 from .._errors import InvalidArgumentError, UnsupportedTypeError
 from .._inputs.containers import Batch, container_of
+from .._inputs.opening import open_path
 from .._inputs.options import (
     EvaluateOptions,
     InputOptions,
@@ -111,12 +112,12 @@ def _read_inputs(inputs: Sequence[Any], options: InputOptions) -> Iterator[tuple
     unused = {name for name in InputOptions.__annotations__ if options.get(name) is not None}
     for position, value in enumerate(inputs):
         own: Any = {}
-        if container := container_of(type(value)):
+        if container := container_of(type(opened := open_path(value))):
             taken = ("select", "exclude", *(("batch_size", "names") if container.is_plain else ()))
             own = {name: options.get(name) for name in taken}
             unused.difference_update(taken)
         try:
-            tree = read_tree(value, own)
+            tree = read_tree(opened, own)
         except InvalidArgumentError as error:
             raise type(error)(f"input {position}: {error}") from None
         yield value, tree

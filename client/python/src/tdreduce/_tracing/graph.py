@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .._errors import InvalidArgumentError
 from .._inputs.containers import MAPPING, Batch, container_of
 from .._inputs.options import integer
-from .._inputs.tree import Leaf, Node, Tree, Withheld, key_text, leaves, read_tree
+from .._inputs.selection import key_text
+from .._inputs.tree import Leaf, Node, Tree, Withheld, leaves, read_tree
 from .._requests.plain import GraphNode
 from .._requests.withheld import refuse_unbatched
 from . import shape_inference

@@ -5,7 +5,8 @@ from collections.abc import Hashable, Sequence
 
 from .._errors import InvalidArgumentError
 from .._inputs.containers import Batch
-from .._inputs.tree import Leaf, Node, Tree, Withheld, key_text, leaves
+from .._inputs.selection import key_text
+from .._inputs.tree import Leaf, Node, Tree, Withheld, leaves
 from .._ops import OPS
 from .._requests.plain import Axes, ReductionSpec
 from .shape_inference import Shape, computed, each_leaf, retyped, wrap_dim

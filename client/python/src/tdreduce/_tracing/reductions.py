@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from .._errors import InvalidArgumentError
 from .._inputs.frameworks import TensorSpec
-from .._inputs.operands import read_index, unexpanded
+from .._inputs.operands import named_operands, read_index, unexpanded
 from .._inputs.options import (
     CallOptions,
     Dim,
@@ -27,7 +27,8 @@ from .._inputs.options import (
     check_options,
     integer,
 )
-from .._inputs.tree import Leaf, Node, Tree, key_text, selected
+from .._inputs.selection import key_text
+from .._inputs.tree import Leaf, Node, Tree, selected
 from .._ops import OPS
 from .._requests.axes import dim_options
 from .._requests.indexing import read_segments, scatter_fields
@@ -348,9 +349,10 @@ class _Operand(Generic[S]):
         self._symbol = symbol
         graph = self._symbol._graph
         name, whole = graph.lift(symbol)
-        self.form = selected(
-            whole, {"select": options.get("select"), "exclude": options.get("exclude")}
-        )
+        selection: Any = {name: options.get(name) for name in ("select", "exclude")}
+        self.form, paths = selected(whole, selection, named_operands(options))
+        entries: Any = symbol
+        options = {**options, **{option: entries[path] for option, path in paths.items()}}
         self._exclude = list(_left_out(whole, self.form))
         self._fields = {"input": name}
         if "mask" in options:

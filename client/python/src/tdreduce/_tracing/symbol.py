@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._errors import InvalidArgumentError, UnsupportedTypeError
 from .._inputs.options import Ints, integer, integers
-from .._inputs.tree import Node, Withheld, key_text
+from .._inputs.selection import key_text
+from .._inputs.tree import Node, Withheld
 from . import shape_inference
 from .arithmetic import Arithmetic, Casts
 from .graph import Named

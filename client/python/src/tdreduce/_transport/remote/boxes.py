@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..._errors import LimitExceededError
 from ..._inputs.dtypes import DTYPES
-from ..._inputs.frameworks import Box
+from ..._inputs.lazy import Box
 from ..._inputs.tree import Leaf
 from .decode import parse, read_dtype
 from .framing import Part, ProtocolError, fields, join, opening, tag

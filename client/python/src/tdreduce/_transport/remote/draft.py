@@ -6,7 +6,8 @@ from collections.abc import Hashable, Mapping
 
 from ..._inputs.containers import Batch
 from ..._inputs.dtypes import DTYPES
-from ..._inputs.tree import Leaf, Node, Tree, Withheld, key_text
+from ..._inputs.selection import key_text
+from ..._inputs.tree import Leaf, Node, Tree, Withheld
 from .framing import join, opening, tag
 from .schema import DTYPE, Message, message
 

@@ -1,0 +1,73 @@
+"""xarray's arrays, whose dims have names."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._errors import InvalidArgumentError
+from .lazy import Box, LazyTensor
+
+
+class NamedArray(LazyTensor):
+    """A DataArray with its dims in the order of `dims`, and size 1 on those that it lacks."""
+
+    def __init__(self, array: Any, dims: Sequence[Hashable] | None = None) -> None:
+        self._array = array
+        self.dims = tuple(array.dims if dims is None else dims)
+        self.shape = tuple(array.sizes.get(dim, 1) for dim in self.dims)
+        self.dtype = array.dtype
+
+    def read(self, box: Box) -> NDArray[Any]:
+        own = self._array.dims
+        part = self._array.variable[tuple(box[self.dims.index(dim)] for dim in own)]
+        order = [own.index(dim) for dim in self.dims if dim in own]
+        lacking = tuple(place for place, dim in enumerate(self.dims) if dim not in own)
+        return np.expand_dims(part.values.transpose(order), lacking)
+
+    def along(self, dims: Sequence[Hashable]) -> NamedArray:
+        """`dims` has all of its own."""
+        return NamedArray(self._array, dims)
+
+    def laid_on(self, data: NamedArray) -> NamedArray:
+        """As a mask or weights of `data`."""
+        for dim in self._array.dims:
+            if dim not in data.dims:
+                raise InvalidArgumentError(
+                    f"it has the dim {dim!r}, which is not among {list(data.dims)}"
+                )
+            own, other = self._array.indexes.get(dim), data._array.indexes.get(dim)
+            if own is not None and other is not None and not own.equals(other):
+                raise InvalidArgumentError(
+                    f"its coordinates on {dim!r} are not the data's; align the two first"
+                )
+        return self.along(data.dims)
+
+    def label(
+        self,
+        result: NDArray[Any],
+        changed: Collection[int],
+        *,
+        keeps_rank: bool,
+        quantiles: Sequence[float] = (),
+    ) -> Any:
+        """A result as a DataArray. The `changed` dims lose their coordinates, or are gone."""
+        source = self._array
+        dims = [dim for at, dim in enumerate(self.dims) if keeps_rank or at not in changed]
+        first = ["quantile"] if quantiles else []
+        labelled = sys.modules["xarray"].DataArray(result, dims=first + dims, name=source.name)
+        labelled = labelled.squeeze([dim for dim in dims if dim not in source.dims])
+        same = {
+            dim
+            for at, dim in enumerate(self.dims)
+            if at not in changed and labelled.sizes.get(dim) == self.shape[at]
+        }
+        lost = [name for name, coord in source.coords.items() if not same.issuperset(coord.dims)]
+        labelled = labelled.assign_coords(source.drop_vars(lost).coords)
+        if quantiles:
+            labelled = labelled.assign_coords(quantile=list(quantiles))
+        return labelled.transpose(*first, *(dim for dim in source.dims if dim in dims))

@@ -1,0 +1,1 @@
+"""Tables: whatever has the Arrow C stream interface, and Parquet and CSV files."""
