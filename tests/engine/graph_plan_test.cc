@@ -3,6 +3,7 @@
 #include <random>
 
 #include "engine/graph/schedule/temporaries.h"
+#include "engine/tensor/limits.h"
 #include "gmock/gmock.h"
 #include "tests/conformance/graphs.h"
 #include "tests/engine/plan_text.h"

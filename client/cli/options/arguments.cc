@@ -122,6 +122,14 @@ CLI::Option* AddNumber(CLI::App& app, const std::string& name, const char* type,
   return app.add_option_function<std::string>(name, parse, help)->type_name(type);
 }
 
+// Adds --NAME and --no-NAME. CLI11 would take `target` itself for a counter, and set it to 0.
+void AddSwitch(CLI::App& app, const std::string& name, std::optional<bool>& target,
+               const std::string& help) {
+  app.add_flag_function(
+      absl::StrCat("--", name, ",!--no-", name), [&target](int64_t count) { target = count > 0; },
+      help);
+}
+
 void AddOperand(CLI::App& app, const std::string& name, OperandArguments& operand,
                 const std::string& help) {
   app.add_option(name, operand.key, help)->type_name("KEY");
@@ -181,10 +189,10 @@ void DeclareReductionOptions(CLI::App& app, OperationOptions& typed, InputArgume
       ->type_name("V")
       ->group(kFilled.title);
   AddNumber(app, "--p", "P", shared.p, "The order of norm, such as 1 or inf (default 2)");
-  app.add_flag("--bias,!--no-bias", shared.bias,
-               "Whether " + OpsThatTake(OpInfo::kBias) + " keep a sample's bias (default: yes)");
-  app.add_flag("--fisher,!--no-fisher", shared.fisher,
-               "Whether " + OpsThatTake(OpInfo::kFisher) + " has 3 taken off (default: yes)");
+  AddSwitch(app, "bias", shared.bias,
+            "Whether " + OpsThatTake(OpInfo::kBias) + " keep a sample's bias (default: yes)");
+  AddSwitch(app, "fisher", shared.fisher,
+            "Whether " + OpsThatTake(OpInfo::kFisher) + " has 3 taken off (default: yes)");
   app.add_option("--dtype", typed.dtype, "The dtype of the results, such as float64");
   app.add_option("--key-prefix", shared.key_prefix, "Put before every key of the results");
   app.add_option("--key-suffix", shared.key_suffix, "Put after every key of the results");

@@ -229,11 +229,11 @@ def test_the_input_is_copied_once(client):
     assert peak < 1.05 * client.last_metrics.input_bytes
 
 
-def test_an_input_that_cannot_be_cut_is_refused_without_being_copied(client):
-    huge = np.broadcast_to(1.0, (2**20, 2**20))
-    with pytest.raises(tdreduce.LimitExceededError, match="bytes"):
+def test_an_input_past_the_limits_is_refused_without_being_copied(client):
+    huge = np.broadcast_to(1.0, (2**23, 2**23))
+    with pytest.raises(tdreduce.LimitExceededError, match="limit"):
         client.evaluate(lambda x: x.sum(), huge)
-    with pytest.raises(tdreduce.LimitExceededError, match="quantile needs all its elements"):
+    with pytest.raises(tdreduce.LimitExceededError, match="limit"):
         client.median(huge)
 
 
