@@ -1,10 +1,3 @@
-# Debian 12 has no CMake package for Protobuf, and newer Protobuf works only through its own.
-find_package(Protobuf CONFIG QUIET GLOBAL)
-if(NOT Protobuf_FOUND)
-  find_package(Protobuf MODULE REQUIRED GLOBAL)
-endif()
-find_package(gRPC CONFIG REQUIRED GLOBAL)
-
 # Messages only: the server and the SDK move raw bytes, so neither uses generated stubs.
 set(protos tensor reduction graph partial service)
 list(TRANSFORM protos REPLACE ".+" "tdreduce/v1/\\0.proto")

@@ -1,5 +1,3 @@
-find_package(Boost CONFIG REQUIRED COMPONENTS context)
-
 # Admission uses no gRPC, so that it can be built and tested under ThreadSanitizer.
 add_library(tdreduce_admission STATIC
   admission/budgeted_host.cc
@@ -24,13 +22,6 @@ endif()
 if(NOT TDREDUCE_SERVICE)
   return()
 endif()
-
-find_package(OpenSSL REQUIRED)
-find_package(PkgConfig REQUIRED)
-find_package(prometheus-cpp CONFIG REQUIRED)
-find_package(spdlog CONFIG REQUIRED)
-pkg_check_modules(libevent REQUIRED IMPORTED_TARGET libevent libevent_pthreads)
-find_path(RAPIDJSON_INCLUDE_DIR rapidjson/writer.h REQUIRED)
 
 set(health grpc/health/v1/health)
 add_custom_command(
@@ -59,7 +50,7 @@ add_library(tdreduce_server STATIC
   telemetry/traceparent.cc
   ${health}.pb.cc)
 target_include_directories(tdreduce_server SYSTEM
-  PUBLIC ${CMAKE_CURRENT_BINARY_DIR} PRIVATE ${RAPIDJSON_INCLUDE_DIR})
+  PUBLIC ${CMAKE_CURRENT_BINARY_DIR} PRIVATE ${RAPIDJSON_INCLUDE_DIRS})
 target_link_libraries(tdreduce_server
   PUBLIC tdreduce_handlers gRPC::grpc++
   PRIVATE tdreduce_cpu gRPC::grpc++_reflection OpenSSL::SSL PkgConfig::libevent

@@ -1,5 +1,3 @@
-find_package(CLI11 CONFIG REQUIRED)
-
 # Each folder includes only those that come after it: commands, input, output, options.
 add_executable(tdreduce
   main.cc
@@ -27,7 +25,7 @@ add_executable(tdreduce
   options/operations.cc
   options/spelling.cc)
 target_link_libraries(tdreduce PRIVATE
-  tdreduce_client tdreduce_formats CLI11::CLI11 absl::cleanup absl::str_format)
+  tdreduce_client_local tdreduce_formats CLI11::CLI11 absl::cleanup absl::str_format)
 tdreduce_compile_in_batches(tdreduce)
 # CLI11 is all templates and runs once: optimising it would only double its compile time.
 set_source_files_properties(options/arguments.cc PROPERTIES

@@ -22,6 +22,7 @@ Outcome Run(int argc, const char* const* argv) {
     return {};
   }
   const absl::StatusOr<Client> client = MakeClient(arguments->connection);
+  if (absl::IsFailedPrecondition(client.status())) return CallFailure(client.status());  // No GPU.
   if (!client.ok()) return Failure(ExitCode::kUsage, client.status());
   if (Outcome refusal = CheckOutput(*arguments); refusal.code != ExitCode::kOk) return refusal;
   if (arguments->command == Command::kInfo) return RunInfo(*arguments, *client);

@@ -4,6 +4,8 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "absl/strings/str_replace.h"
+#include "client/cpp/advice.h"
 
 namespace tdreduce::cli {
 
@@ -40,7 +42,7 @@ inline Outcome CallFailure(const absl::Status& error) {
     case absl::StatusCode::kDataLoss:
       return Failure(ExitCode::kBadInput, error);
     case absl::StatusCode::kUnavailable:
-      return Failure(ExitCode::kUnavailable, error);
+      return {ExitCode::kUnavailable, absl::StrReplaceAll(error.message(), {{kDoWithoutAServer, "do without one: use --local"}})};
     case absl::StatusCode::kDeadlineExceeded:
       return Failure(ExitCode::kTimedOut, error);
     case absl::StatusCode::kUnauthenticated:

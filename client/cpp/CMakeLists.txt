@@ -24,3 +24,9 @@ target_link_libraries(tdreduce_client
   PUBLIC tdreduce_tensor absl::time
   PRIVATE tdreduce_codec gRPC::grpc++ absl::cord absl::hash absl::random_random)
 tdreduce_compile_in_batches(tdreduce_client)
+
+# Client::Local. It is apart so that a program that only calls servers needs nothing of the engine's.
+add_library(tdreduce_client_local STATIC local/local_executor.cc)
+add_library(tdreduce::local ALIAS tdreduce_client_local)
+target_compile_definitions(tdreduce_client_local PRIVATE TDREDUCE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tdreduce_client_local PUBLIC tdreduce_client PRIVATE tdreduce_local)

@@ -1,5 +1,3 @@
-find_package(hwy CONFIG REQUIRED GLOBAL)
-
 add_library(tdreduce_cpu STATIC
   cpu_backend.cc
   kernels/extremum_kernels.cc

@@ -1,8 +1,3 @@
-find_package(RapidJSON CONFIG REQUIRED)
-# libzip's CMake package fails unless its command-line tools are installed too.
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(libzip REQUIRED IMPORTED_TARGET GLOBAL libzip)
-
 # Files of tensors, read box by box and written whole.
 add_library(tdreduce_formats STATIC
   bytes.cc

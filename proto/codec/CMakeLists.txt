@@ -1,6 +1,4 @@
 # Between bytes, messages and the engine's types. The server and the C++ SDK share it.
-find_package(ZLIB REQUIRED GLOBAL)
-
 add_library(tdreduce_codec STATIC
   boxes.cc checksum.cc decode.cc encode.cc graph.cc partials.cc reductions.cc values.cc walk.cc)
 target_link_libraries(tdreduce_codec

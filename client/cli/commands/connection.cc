@@ -56,6 +56,7 @@ absl::Status CheckAreNotSecrets(const ConnectionArguments& arguments) {
 }  // namespace
 
 absl::StatusOr<Client> MakeClient(const ConnectionArguments& arguments) {
+  if (arguments.local) return Client::Local(*arguments.local);
   TDREDUCE_RETURN_IF_ERROR(CheckAreNotSecrets(arguments));
   ClientOptions options = arguments.options;
   TlsOptions tls;

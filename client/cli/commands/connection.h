@@ -5,7 +5,7 @@
 
 namespace tdreduce::cli {
 
-// Reads the certificates and the token. It does not contact the server.
+// For a server it reads the certificates and the token, and does not yet connect.
 absl::StatusOr<Client> MakeClient(const ConnectionArguments& arguments);
 
 }  // namespace tdreduce::cli

@@ -43,6 +43,7 @@ void PrintInfoAsTable(const std::string& server, const Capabilities& capabilitie
                       device.healthy ? "" : ", out of use: " + device.problem)});
   }
   for (const auto& [name, limit] : NamedLimits(capabilities.limits)) {
+    if (limit == 0) continue;
     rows.push_back({name, name.ends_with("_bytes") ? ByteSize(limit) : absl::StrCat(limit)});
   }
   rows.push_back({"ops", Join(capabilities.ops, OpName)});
@@ -77,7 +78,8 @@ void PrintInfoAsJson(const std::string& server, const Capabilities& capabilities
 Outcome RunInfo(const Arguments& arguments, const Client& client) {
   const absl::StatusOr<Capabilities> capabilities = client.GetCapabilities();
   if (!capabilities.ok()) return CallFailure(capabilities.status());
-  (arguments.json ? PrintInfoAsJson : PrintInfoAsTable)(arguments.connection.server, *capabilities);
+  const ConnectionArguments& connection = arguments.connection;
+  (arguments.json ? PrintInfoAsJson : PrintInfoAsTable)(connection.local ? "local" : connection.server, *capabilities);
   return {};
 }
 

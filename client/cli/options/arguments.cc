@@ -16,9 +16,9 @@ namespace tdreduce::cli {
 namespace {
 
 constexpr char kDescription[] =
-    R"(Reduces the tensors of .safetensors, .npy, .npz or JSON files on a tdreduce server.
+    R"(Reduces the tensors of .safetensors, .npy, .npz or JSON files, here or on a server.
 
-  tdreduce OP[,OP...] [FILE...]       reduce each tensor, with one upload for all the ops
+  tdreduce OP[,OP...] [FILE...]       reduce each tensor, with one reading for all the ops
   tdreduce segment_reduce [FILE...]   reduce the rows of each tensor into the groups of --index
   tdreduce scatter_reduce [FILE]      fold --src into each tensor at --index, as torch does
   tdreduce merge [FILE...]            join partial results, saved with --output NAME.partial
@@ -52,7 +52,7 @@ Environment:
   TDREDUCE_SERVER and TDREDUCE_TOKEN stand in for --server and the contents of --token-file.
 
 Exit codes:
-  0 done, 1 internal error, 2 bad arguments, 3 bad input file, 4 refused by the server,
+  0 done, 1 internal error, 2 bad arguments, 3 bad input file, 4 request refused,
   5 server unreachable or overloaded, 6 timed out, 7 token refused, 8 output not written)";
 
 using enum Command;
@@ -84,6 +84,9 @@ constexpr Group kScatter("For scatter_reduce", kScatterReduce);
 constexpr std::array kGroups = {kFile, kResults, kStatistics, kReductions, kFilled,
                                 kOps,  kIndexed, kSegments,   kScatter};
 
+constexpr char kLocalOptions[] = "In this process (the default, but for info or with $TDREDUCE_SERVER)";
+constexpr char kConnectionOptions[] = "On a server (any of these calls one)";
+
 // What has to be checked or combined before it can go into Arguments.
 struct RawArguments {
   std::string command;
@@ -91,6 +94,8 @@ struct RawArguments {
   std::optional<std::string> orient;
   std::optional<double> timeout_seconds;
   std::optional<double> ping_seconds;
+  std::optional<int> threads;
+  std::optional<int> max_memory_mb;
   OperationOptions operations;
 };
 
@@ -233,8 +238,16 @@ void DeclareIndexOptions(CLI::App& app, OperationOptions& typed, Arguments& argu
       ->type_name("SIZES");
 }
 
+void DeclareLocalOptions(CLI::App& app, RawArguments& raw) {
+  app.option_defaults()->group(kLocalOptions);
+  app.add_flag("--local", "Call no server; implied by the two options below");
+  AddNumber(app, "--threads", "N", raw.threads, "Default: as many as the CPU quota allows");
+  AddNumber(app, "--max-memory-mb", "N", raw.max_memory_mb,
+            "For the workspace and the results (default: half the machine's memory at most)");
+}
+
 void DeclareServerOptions(CLI::App& app, RawArguments& raw, ConnectionArguments& connection) {
-  app.option_defaults()->group("Connection");
+  app.option_defaults()->group(kConnectionOptions);
   app.add_option("-s,--server", connection.server, "Default 127.0.0.1:50051")
       ->type_name("HOST:PORT");
   AddNumber(app, "--timeout", "SECONDS", raw.timeout_seconds,
@@ -352,17 +365,51 @@ absl::Status Complete(const RawArguments& raw, Arguments& arguments) {
   return absl::OkStatus();
 }
 
-void ReadEnvironment(const char* name, std::string& value) {
+// An empty variable counts as unset.
+std::optional<std::string> FromEnvironment(const char* name) {
   const char* text = std::getenv(name);
-  if (text != nullptr && *text != '\0') value = text;
+  return text != nullptr && *text != '\0' ? std::optional<std::string>(text) : std::nullopt;
+}
+
+// The name of an option of the group that was given, other than `but`. Empty if there is none.
+std::string GivenOf(const CLI::App& app, const char* group, const std::string& but = {}) {
+  for (const CLI::Option* option : app.get_options()) {
+    const std::string name = option->get_name();
+    if (option->count() > 0 && option->get_group() == group && name != but) return name;
+  }
+  return {};
+}
+
+// Options come before the environment. `info` asks a server by default, since health checks run it.
+absl::Status ChooseWhereToCompute(const CLI::App& app, const RawArguments& raw,
+                                  Arguments& arguments) {
+  if (const std::string local = GivenOf(app, kLocalOptions); !local.empty()) {
+    const std::string remote = GivenOf(app, kConnectionOptions, /*but=*/"--timeout");
+    if (!remote.empty()) return Invalid(local, " computes in this process; leave out ", remote);
+  } else if (arguments.command == kInfo || FromEnvironment("TDREDUCE_SERVER") ||
+             !GivenOf(app, kConnectionOptions).empty()) {
+    return absl::OkStatus();
+  }
+  if (raw.threads.value_or(1) < 1) {
+    return Invalid("--threads is ", *raw.threads, "; expected at least 1");
+  }
+  if (raw.max_memory_mb.value_or(1) < 1) {
+    return Invalid("--max-memory-mb is ", *raw.max_memory_mb, "; expected more than 0");
+  }
+  arguments.connection.local = LocalOptions{.threads = raw.threads.value_or(0),
+                                .max_memory_bytes = int64_t{raw.max_memory_mb.value_or(0)} << 20,
+                                .device = arguments.call.device,
+                                .timeout = arguments.connection.options.timeout};
+  return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
   Arguments arguments;
-  ReadEnvironment("TDREDUCE_SERVER", arguments.connection.server);
-  ReadEnvironment("TDREDUCE_TOKEN", arguments.connection.options.token);
+  ConnectionArguments& connection = arguments.connection;
+  connection.server = FromEnvironment("TDREDUCE_SERVER").value_or(connection.server);
+  connection.options.token = FromEnvironment("TDREDUCE_TOKEN").value_or("");
 
   RawArguments raw;
   CLI::App app(kDescription + OpsHelp(), "tdreduce");
@@ -378,7 +425,8 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
   DeclareFileOptions(app, raw, arguments);
   DeclareReductionOptions(app, raw.operations, arguments.input);
   DeclareIndexOptions(app, raw.operations, arguments);
-  DeclareServerOptions(app, raw, arguments.connection);
+  DeclareLocalOptions(app, raw);
+  DeclareServerOptions(app, raw, connection);
   try {
     app.parse(argc, argv);
   } catch (const CLI::CallForHelp&) {
@@ -405,6 +453,7 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
     return Invalid("--output must end in ", formats::AllExtensions(), " or .partial");
   }
   TDREDUCE_RETURN_IF_ERROR(Complete(raw, arguments));
+  TDREDUCE_RETURN_IF_ERROR(ChooseWhereToCompute(app, raw, arguments));
   return arguments;
 }
 

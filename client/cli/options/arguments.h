@@ -49,6 +49,7 @@ struct InputArguments {
 };
 
 struct ConnectionArguments {
+  std::optional<LocalOptions> local;  // If it is set no server is called, and the rest is unused.
   std::string server = "127.0.0.1:50051";
   ClientOptions options;  // But for what the files below hold.
   bool tls = false;

@@ -4,6 +4,7 @@
 #include <grpcpp/security/credentials.h>
 
 #include <algorithm>
+#include <array>
 #include <climits>
 #include <cstdlib>
 #include <future>
@@ -18,6 +19,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "client/cpp/advice.h"
 #include "client/cpp/remote/target.h"
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
@@ -108,6 +110,15 @@ std::string ConnectionFailure(const std::string& message) {
   if (absl::StrContains(words, "wrong version number")) cause = "the server does not use TLS";
   return absl::StrContains(words, "handshake failed") ? "the TLS handshake failed: " + cause
                                                       : cause;
+}
+
+// Whether nobody listens at the address, unlike a server that is there and turns the client away.
+bool FoundNoServer(const std::string& cause) {
+  const std::string words = absl::AsciiStrToLower(cause);
+  return std::ranges::any_of(
+      std::array{"connection refused", "no such file", "no route", "unreachable", "dns resolution",
+                 "errors resolving"},
+      [&](const char* sign) { return absl::StrContains(words, sign); });
 }
 
 // gRPC resets calls when its buffers are full, which may be another caller's doing. The server's
@@ -227,7 +238,9 @@ absl::Status Transport::Explain(const grpc::Status& status, const grpc::ClientCo
     return absl::UnavailableError(address_ + " is unavailable: it cancelled the call");
   }
   if (code == absl::StatusCode::kUnavailable) {
-    return absl::UnavailableError(address_ + " is unavailable: " + ConnectionFailure(message));
+    std::string text = address_ + " is unavailable: " + ConnectionFailure(message);
+    if (FoundNoServer(message)) absl::StrAppend(&text, kStartAServer, kDoWithoutAServer);
+    return absl::UnavailableError(text);
   }
   // Long before the deadline, it is the server that has tired of waiting for a message.
   if (code == absl::StatusCode::kDeadlineExceeded &&

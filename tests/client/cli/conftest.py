@@ -54,8 +54,9 @@ class Cli:
 
 
 @pytest.fixture
-def cli(build_dir, server, tmp_path):
-    return Cli(build_dir / "bin" / "tdreduce", server.address, tmp_path)
+def cli(build_dir, tmp_path):
+    """It computes in its own process, until `address` is set to a server's."""
+    return Cli(build_dir / "bin" / "tdreduce", "", tmp_path)
 
 
 @pytest.fixture

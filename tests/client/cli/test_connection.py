@@ -10,9 +10,15 @@ import pytest
 USAGE, BAD_INPUT, REFUSED, UNAVAILABLE, TIMED_OUT, DENIED = 2, 3, 4, 5, 6, 7
 
 
+@pytest.fixture(autouse=True)
+def _call_a_server(cli, server):
+    cli.address = server.address
+
+
 def test_an_unreachable_server_is_one_short_line(cli, dead_address):
     assert cli.error(UNAVAILABLE, f"info --server {dead_address} --retries 1") == (
-        f"tdreduce: {dead_address} is unavailable: Connection refused\n"
+        f"tdreduce: {dead_address} is unavailable: Connection refused. "
+        "Start a server with `tdreduce-server`, or do without one: use --local\n"
     )
 
 
@@ -116,7 +122,8 @@ def mock_server(reduce):
 
 
 def test_tls_against_a_plain_server(cli):
-    assert "the server does not use TLS" in cli.error(UNAVAILABLE, "info --tls --retries 0")
+    message = cli.error(UNAVAILABLE, "info --tls --retries 0")
+    assert message.endswith("the server does not use TLS\n")
 
 
 def test_a_failed_handshake_in_the_words_of_a_current_grpc(cli):

@@ -64,7 +64,7 @@ def test_an_interrupted_output_leaves_no_file(cli, tmp_path, interrupt):
     out = tmp_path / "out"
     out.mkdir()
     with subprocess.Popen(
-        [cli.binary, "sum", "hollow.npy", "-d", "0", "-o", "out/sums.json", "-s", cli.address],
+        [cli.binary, "sum", "hollow.npy", "-d", "0", "-o", "out/sums.json", "--local"],
         cwd=tmp_path,
         preexec_fn=lambda: signal.signal(interrupt, signal.SIG_DFL),
     ) as process:
@@ -99,7 +99,7 @@ def test_a_failing_write_leaves_an_output_that_is_also_the_input(cli, tmp_path, 
 def traced(cli, arguments, *options):
     """Runs the program under strace, which can make any system call fail or kill."""
     return subprocess.run(
-        ["strace", "-qq", *options, cli.binary, *arguments.split(), "--server", cli.address],
+        ["strace", "-qq", *options, cli.binary, *arguments.split(), "--local"],
         capture_output=True,
         cwd=cli.folder,
         env={**os.environ, "ASAN_OPTIONS": "detect_leaks=0"},  # It cannot run under ptrace.

@@ -1,4 +1,4 @@
-// The SDK against the real server.
+// The SDK against the real server, and in process.
 #include "tdreduce/client.h"
 
 #include <gmock/gmock.h>
@@ -17,7 +17,7 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::StartsWith;
 
-class ClientTest : public ServerFixture {
+class ClientTest : public ClientFixture {
  protected:
   TensorDict Dict() const {
     const TensorDict inner{.batch_size = {2}, .entries = {{"x", View(x_, {2, 3}).value()}}};
@@ -31,7 +31,9 @@ class ClientTest : public ServerFixture {
   const std::vector<int32_t> n_ = {10, 20};
 };
 
-TEST_F(ClientTest, AnswersSeveralReductionsOfADict) {
+INSTANTIATE_TEST_SUITE_P(Places, ClientTest, EachPlace(), PlaceName);
+
+TEST_P(ClientTest, AnswersSeveralReductionsOfADict) {
   const Reply reply =
       client_
           ->Reduce(Dict(), {{.op = Op::kMean, .axes = DimNames{{"time"}}},
@@ -50,7 +52,7 @@ TEST_F(ClientTest, AnswersSeveralReductionsOfADict) {
   EXPECT_EQ(reply.metrics.input_bytes, 32);
 }
 
-TEST_F(ClientTest, ALargeReplyOutlivesItsInputAndClient) {
+TEST_P(ClientTest, ALargeReplyOutlivesItsInputAndClient) {
   constexpr int64_t kCount = 1 << 20;  // 8 MiB, twice gRPC's default limit.
   std::vector<int64_t> input(kCount);
   std::iota(input.begin(), input.end(), 0);
@@ -62,7 +64,7 @@ TEST_F(ClientTest, ALargeReplyOutlivesItsInputAndClient) {
   EXPECT_TRUE(Copy<int64_t>(reply.results[0].value) == expected);
 }
 
-TEST_F(ClientTest, ValidatesShapesWithoutElements) {
+TEST_P(ClientTest, ValidatesShapesWithoutElements) {
   const Reply reply =
       client_
           ->Reduce(Tensor{DType::kFloat16, {1000, 7}}, {{.op = Op::kVar, .axes = Dims{{0}}}}, {},
@@ -72,7 +74,7 @@ TEST_F(ClientTest, ValidatesShapesWithoutElements) {
   EXPECT_EQ(std::get<Tensor>(reply.results[0].value).data, nullptr);
 }
 
-TEST_F(ClientTest, BadInputNamesItsCause) {
+TEST_P(ClientTest, BadInputNamesItsCause) {
   const absl::Status dim = client_->Reduce(Dict(), {{.axes = Dims{{5}}}}).status();
   EXPECT_TRUE(absl::IsInvalidArgument(dim)) << dim;
   EXPECT_THAT(std::string(dim.message()), HasSubstr("5"));
@@ -84,11 +86,11 @@ TEST_F(ClientTest, BadInputNamesItsCause) {
   EXPECT_THAT(std::string(no_data.message()), HasSubstr(R"(key "n")"));
 
   dict.entries[1] = {"\xFF", Dict().entries[1].value};
-  EXPECT_TRUE(absl::IsInvalidArgument(client_->Reduce(dict, {{}}).status()));
+  EXPECT_EQ(client_->Reduce(dict, {{}}).ok(), GetParam() == Place::kLocal);  // Protobuf's rule.
   EXPECT_TRUE(absl::IsInvalidArgument(client_->Reduce(Tensor{.shape = {-1}}, {{}}).status()));
 }
 
-TEST_F(ClientTest, MasksWeightsAndGroups) {
+TEST_P(ClientTest, MasksWeightsAndGroups) {
   const std::array mask = {false, true};
   const std::array weights = {3, 1};
   const Reply masked = client_
@@ -104,7 +106,7 @@ TEST_F(ClientTest, MasksWeightsAndGroups) {
   EXPECT_THAT(Copy<float>(weighted.results[0].value, {"obs", "x"}), ElementsAre(2, 3.5, 5.5));
 }
 
-TEST_F(ClientTest, QuantilesAndScans) {
+TEST_P(ClientTest, QuantilesAndScans) {
   const Reply reply =
       client_
           ->Reduce(Dict(), {{.op = Op::kQuantile, .quantiles = {0.5, 1}},
@@ -116,7 +118,7 @@ TEST_F(ClientTest, QuantilesAndScans) {
   EXPECT_THAT(Copy<float>(reply.results[2].value, {"obs", "x"}), ElementsAre(1, 3, 6, 5, 13, 26));
 }
 
-TEST_F(ClientTest, ReducesSegments) {
+TEST_P(ClientTest, ReducesSegments) {
   const std::array index = {2, 0, 2};
   const std::array mask = {true, true, false};
   const Segments columns{View(index, {3}).value(), 4, LeafDims{{-1}}};
@@ -128,7 +130,7 @@ TEST_F(ClientTest, ReducesSegments) {
   EXPECT_THAT(Copy<float>(reply.results[0].value), ElementsAre(2, -1, 1, -1, 8, -1, 5, -1));
 }
 
-TEST_F(ClientTest, ScattersWithARepeatedIndex) {
+TEST_P(ClientTest, ScattersWithARepeatedIndex) {
   const std::vector<float> input(4, 100);
   const std::array src = {1, 2, 3, 4, 5, 6};
   const std::array index = {1, 0, 1};
@@ -144,7 +146,7 @@ TEST_F(ClientTest, ScattersWithARepeatedIndex) {
   EXPECT_THAT(Copy<float>(reply.results[0].value), ElementsAre(2, 3, 5, 24));
 }
 
-TEST_F(ClientTest, ValidatingSendsTheIndexAndNoOtherElements) {
+TEST_P(ClientTest, ValidatingSendsTheIndexAndNoOtherElements) {
   const std::array index = {0, 6};
   const std::array bad_weights = {-1, -1};
   const Reply reply =
@@ -155,7 +157,7 @@ TEST_F(ClientTest, ValidatingSendsTheIndexAndNoOtherElements) {
   EXPECT_THAT(std::get<Tensor>(reply.results[0].value).shape, ElementsAre(7));
 }
 
-TEST_F(ClientTest, ABadOperandIsNamed) {
+TEST_P(ClientTest, ABadOperandIsNamed) {
   const Tensor bad{.shape = {-1}};
   const auto message = [](const absl::StatusOr<Reply>& reply) {
     return std::string(reply.status().message());
@@ -166,7 +168,7 @@ TEST_F(ClientTest, ABadOperandIsNamed) {
   EXPECT_THAT(message(client_->ScatterReduce(Dict(), bad, {})), StartsWith("src: "));
 }
 
-TEST_F(ClientTest, ThreadsShareOneClient) {
+TEST_P(ClientTest, ThreadsShareOneClient) {
   std::vector<std::jthread> threads(4);
   for (int64_t id = 0; id < std::ssize(threads); ++id) {
     threads[id] = std::jthread([&, id] {
@@ -179,7 +181,7 @@ TEST_F(ClientTest, ThreadsShareOneClient) {
   }
 }
 
-TEST_F(ClientTest, ReportsCapabilities) {
+TEST_P(ClientTest, ReportsCapabilities) {
   const Capabilities capabilities = client_->GetCapabilities().value();
   EXPECT_THAT(capabilities.ops, ::testing::ElementsAreArray(kAllOps));
   EXPECT_THAT(capabilities.dtypes, ::testing::ElementsAreArray(kAllDTypes));

@@ -19,7 +19,7 @@ MATCHER(IsNear, "") {
   return ::testing::Value(std::get<0>(arg), NanSensitiveDoubleNear(std::get<1>(arg), 1e-14));
 }
 
-class GraphTest : public ServerFixture {
+class GraphTest : public ClientFixture {
  protected:
   std::vector<double> Values(const Symbol& symbol) {
     const absl::StatusOr<Reply> reply =
@@ -41,7 +41,9 @@ class GraphTest : public ServerFixture {
   const Symbol i_ = builder_.Input("i", View(is_, {3}).value());
 };
 
-TEST_F(GraphTest, TheManualsLossIsEvaluatedAgainWithNewWeights) {
+INSTANTIATE_TEST_SUITE_P(Places, GraphTest, EachPlace(), PlaceName);
+
+TEST_P(GraphTest, TheManualsLossIsEvaluatedAgainWithNewWeights) {
   const std::vector<float> samples = {1, 2, 3, 4};
   std::vector<float> weights = {1, -1};
   GraphBuilder builder;
@@ -62,7 +64,7 @@ TEST_F(GraphTest, TheManualsLossIsEvaluatedAgainWithNewWeights) {
   EXPECT_THAT(Copy<float>(client_->Evaluate(graph).value().results[0].value), ElementsAre(0));
 }
 
-TEST_F(GraphTest, EachFunctionAndOperatorMeansWhatItsNameSays) {
+TEST_P(GraphTest, EachFunctionAndOperatorMeansWhatItsNameSays) {
   const Symbol& s = x_;
   const std::pair<Symbol, double (*)(double)> cases[] = {
       {-s, [](double x) { return -x; }},
@@ -101,7 +103,7 @@ TEST_F(GraphTest, EachFunctionAndOperatorMeansWhatItsNameSays) {
   }
 }
 
-TEST_F(GraphTest, ReductionsTakeDimsAndOptions) {
+TEST_P(GraphTest, ReductionsTakeDimsAndOptions) {
   Expect(m_.Sum(), {24});
   Expect(m_.Sum({0}), {5, 8, 11});
   Expect(m_ - m_.Mean({1}, /*keepdim=*/true), {-1, 0, 1, -2, 0, 2});
@@ -125,7 +127,7 @@ TEST_F(GraphTest, ReductionsTakeDimsAndOptions) {
          {2, 2, 1, 1});
 }
 
-TEST_F(GraphTest, ShapesAndConstructors) {
+TEST_P(GraphTest, ShapesAndConstructors) {
   Expect(m_.Reshape({-1, 2}).SumLastDim(), {3, 7, 14});
   Expect(m_.Gather(1, i_.Unsqueeze(0)), {2, 1, 2});
   Expect((m_ / 4).Cast(DType::kInt8), {0, 0, 0, 1, 1, 2});
@@ -139,7 +141,7 @@ TEST_F(GraphTest, ShapesAndConstructors) {
   EXPECT_NEAR(Values(builder_.Randn({10'000}, 1).Std()).at(0), 1, 0.05);
 }
 
-TEST_F(GraphTest, DictsHaveGradientsAndACotangent) {
+TEST_P(GraphTest, DictsHaveGradientsAndACotangent) {
   const Symbol dict = builder_.Input(
       "dict",
       TensorDict{.entries = {{"a", View(ms_, {6}).value()}, {"b", View(ms_, {6}).value()}}});
@@ -151,7 +153,7 @@ TEST_F(GraphTest, DictsHaveGradientsAndACotangent) {
   EXPECT_THAT(Copy<double>(reply.gradients[0].value, {"b"}), ElementsAre(0, 0, 0, 0, 0, 0));
 }
 
-TEST_F(GraphTest, ValidatingNeedsNoElementsButThoseOfAnIndex) {
+TEST_P(GraphTest, ValidatingNeedsNoElementsButThoseOfAnIndex) {
   const Symbol rows = builder_.Input("rows", Tensor{DType::kFloat32, {3, 1000}});
   const Graph graph = builder_.Build({rows.Exp().SegmentReduce({i_}, {})}).value();
   const Reply reply = client_->Evaluate(graph, {.validate_only = true}).value();
@@ -162,7 +164,7 @@ TEST_F(GraphTest, ValidatingNeedsNoElementsButThoseOfAnIndex) {
               AllOf(HasSubstr("INVALID_ARGUMENT"), HasSubstr("rows")));
 }
 
-TEST_F(GraphTest, ErrorsNameTheNodeOrTheInput) {
+TEST_P(GraphTest, ErrorsNameTheNodeOrTheInput) {
   const auto error = [&](const Symbol& output) {
     return client_->Evaluate(builder_.Build({output}).value()).status().ToString();
   };

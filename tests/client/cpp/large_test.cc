@@ -15,11 +15,11 @@ namespace {
 
 using ::testing::HasSubstr;
 
-class SmallMessages : public ::testing::Test {
+class SmallMessages : public ClientFixture {
  protected:
   static constexpr int64_t kCount = 9 << 17;  // 9 MiB, in three tiles.
 
-  SmallMessages() { std::iota(ramp_.begin(), ramp_.end(), 0); }
+  SmallMessages() : ClientFixture({"--max_message_mb=1"}) { std::iota(ramp_.begin(), ramp_.end(), 0); }
 
   Tensor Rows(int64_t first, int64_t count) const {
     return {DType::kFloat64, {count}, &ramp_[first]};
@@ -31,12 +31,12 @@ class SmallMessages : public ::testing::Test {
   }
 
   std::vector<double> ramp_ = std::vector<double>(kCount);
-  ServerProcess server_{{"--max_message_mb=1"}};
-  const Client client_ = server_.Connect();
 };
 
-TEST_F(SmallMessages, ReduceMeetsNoLimitOnTheWayInOrOut) {
-  const auto reply = client_.Reduce(
+INSTANTIATE_TEST_SUITE_P(Places, SmallMessages, EachPlace(), PlaceName);
+
+TEST_P(SmallMessages, ReduceMeetsNoLimitOnTheWayInOrOut) {
+  const auto reply = client_->Reduce(
       Rows(0, kCount), {{.op = Op::kArgmax}, {.op = Op::kMedian}, {.op = Op::kCumsum}});
   EXPECT_EQ(First<int64_t>(reply, 0), kCount - 1);
   EXPECT_EQ(First<double>(reply, 1), (kCount - 1) / 2.0);
@@ -44,38 +44,38 @@ TEST_F(SmallMessages, ReduceMeetsNoLimitOnTheWayInOrOut) {
   EXPECT_EQ(reply->metrics.input_bytes, 8 * kCount);
 
   const std::array index = {299'999, 0};
-  const auto sparse = client_.SegmentReduce(Rows(5, 2), {View(index, {2}).value()}, {{}});
+  const auto sparse = client_->SegmentReduce(Rows(5, 2), {View(index, {2}).value()}, {{}});
   EXPECT_EQ(First<double>(sparse, 0), 6);
   EXPECT_EQ(Elements<double>(sparse->results[0].value).value()[299'999], 5);
 }
 
-TEST_F(SmallMessages, ALongRunningSumKeepsWhatRoundingTakes) {
+TEST_P(SmallMessages, ALongRunningSumKeepsWhatRoundingTakes) {
   std::ranges::fill(ramp_, 0x1p-20);
   ramp_.front() = 0x1p53;  // Beside which the sum of each piece is lost.
   ramp_.back() = -0x1p53;
   ramp_[kCount / 2] = 0;
-  const auto reply = client_.Reduce(Rows(0, kCount), {{.op = Op::kCumsum}});
+  const auto reply = client_->Reduce(Rows(0, kCount), {{.op = Op::kCumsum}});
   // The first and the last piece round their own sums, and those between must not be lost.
   EXPECT_GT(Elements<double>(reply.value().results[0].value)->back(), 0x1p-3);
 }
 
-TEST_F(SmallMessages, ALongRunningSumComesBackFromPastTheRange) {
+TEST_P(SmallMessages, ALongRunningSumComesBackFromPastTheRange) {
   std::ranges::fill(ramp_, 0);
   ramp_[0] = ramp_[1] = 1e308;
   ramp_.back() = -1e308;
-  const auto reply = client_.Reduce(Rows(0, kCount), {{.op = Op::kCumsum}});
+  const auto reply = client_->Reduce(Rows(0, kCount), {{.op = Op::kCumsum}});
   EXPECT_EQ(Elements<double>(reply.value().results[0].value)->back(), 1e308);
 }
 
-TEST_F(SmallMessages, AZeroOutweighsAnOverflowInAnotherTile) {
+TEST_P(SmallMessages, AZeroOutweighsAnOverflowInAnotherTile) {
   std::ranges::fill(ramp_, 1);
   ramp_[0] = ramp_[1] = 1e200;
   ramp_[kCount - 2] = 0;
-  const auto reply = client_.Reduce(Rows(0, kCount), {{.op = Op::kCumprod}});
+  const auto reply = client_->Reduce(Rows(0, kCount), {{.op = Op::kCumprod}});
   EXPECT_EQ(Elements<double>(reply.value().results[0].value)->back(), 0);
 }
 
-TEST_F(SmallMessages, AScatterMeetsNoLimit) {
+TEST_P(SmallMessages, AScatterMeetsNoLimit) {
   // Element i of the src goes to cell kCount - 1 - i / 2.
   std::vector<int32_t> index(kCount);
   for (int64_t i = 0; i < kCount; ++i) index[i] = static_cast<int32_t>(kCount - 1 - i / 2);
@@ -88,7 +88,7 @@ TEST_F(SmallMessages, AScatterMeetsNoLimit) {
   EXPECT_TRUE(Copy<double>(reply.results[0].value) == expected);
 }
 
-TEST_F(SmallMessages, AnExpressionAndItsGradientMeetNoLimit) {
+TEST_P(SmallMessages, AnExpressionAndItsGradientMeetNoLimit) {
   GraphBuilder builder;
   const Symbol x =
       builder.Input("x", TensorDict{.entries = {{"a", Rows(0, kCount)}, {"b", Rows(3, 2)}}});
@@ -96,7 +96,7 @@ TEST_F(SmallMessages, AnExpressionAndItsGradientMeetNoLimit) {
   const Symbol kurtosis = centred.Pow(4).Mean() / centred.Square().Mean().Square();
   const Symbol loss = x["a"].Square().Sum();
   const Reply reply =
-      client_.Evaluate(builder.Build({kurtosis}, {.output = loss, .inputs = {x}}).value()).value();
+      client_->Evaluate(builder.Build({kurtosis}, {.output = loss, .inputs = {x}}).value()).value();
   // That of the discrete uniform distribution.
   constexpr double kSquare = double{kCount} * kCount;
   EXPECT_NEAR(First<double>(reply, 0, {"a"}), 3 - 1.2 * (kSquare + 1) / (kSquare - 1), 1e-13);
@@ -107,7 +107,7 @@ TEST_F(SmallMessages, AnExpressionAndItsGradientMeetNoLimit) {
   EXPECT_EQ(Copy<double>(reply.gradients[0].value, {"b"}), std::vector<double>(2));
 }
 
-TEST_F(SmallMessages, ValidatingReadsALargeIndexAndNothingElse) {
+TEST_P(SmallMessages, ValidatingReadsALargeIndexAndNothingElse) {
   std::vector<int32_t> index(kCount);
   index.back() = 6;
   const Tensor input{DType::kFloat32, {kCount, 1 << 20}};
@@ -123,55 +123,56 @@ TEST_F(SmallMessages, ValidatingReadsALargeIndexAndNothingElse) {
   EXPECT_THAT(std::string(no_index.message()), HasSubstr("num_segments"));
 }
 
-TEST_F(SmallMessages, KeysThatNoMessageHoldsAreNotSent) {
+TEST_P(SmallMessages, KeysThatNoMessageHoldsAreNotSent) {
+  if (!server_) GTEST_SKIP() << "a local client sends no messages";
   TensorDict dict;
   for (int i = 0; i < 2'000; ++i)
     dict.entries.push_back({std::string(900, 'k') + std::to_string(i), Rows(i, 1)});
-  const absl::Status status = client_.Reduce(dict, {{}}).status();
+  const absl::Status status = client_->Reduce(dict, {{}}).status();
   EXPECT_TRUE(absl::IsResourceExhausted(status));
   EXPECT_THAT(std::string(status.message()), HasSubstr("even without its elements"));
   // Half of them fit, though the keys of their results do not.
   dict.entries.resize(1'000);
   EXPECT_EQ(
-      First<double>(client_.Reduce(dict, {{.op = Op::kAmin}, {}}), 1, {dict.entries[999].key}),
+      First<double>(client_->Reduce(dict, {{.op = Op::kAmin}, {}}), 1, {dict.entries[999].key}),
       999);
 }
 
-TEST_F(SmallMessages, PartialsLargerThanAMessageAreMadeAndMerged) {
+TEST_P(SmallMessages, PartialsLargerThanAMessageAreMadeAndMerged) {
   constexpr int64_t kColumns = kCount / 3;
   std::vector<PartialResult> partials;
   for (int64_t row = 0; row < 3; ++row) {
     const Tensor input{DType::kFloat64, {1, kColumns}, &ramp_[row * kColumns]};
     partials.push_back(
-        *client_.Reduce(input, {{.op = Op::kStd, .axes = Dims{{0}}}}, {}, {.return_partial = true})
+        *client_->Reduce(input, {{.op = Op::kStd, .axes = Dims{{0}}}}, {}, {.return_partial = true})
              .value()
              .partial);
   }
-  const Reply merged = client_.MergePartials(partials).value();
+  const Reply merged = client_->MergePartials(partials).value();
   EXPECT_TRUE(Copy<double>(merged.results[0].value) == std::vector<double>(kColumns, kColumns));
 }
 
-TEST_F(SmallMessages, MergesPartialsThatShareNoKeys) {
+TEST_P(SmallMessages, MergesPartialsThatShareNoKeys) {
   std::vector<PartialResult> partials;
   for (int64_t first = 0; first < 170 * 50; first += 50) {
     TensorDict dict;
     for (int64_t i = first; i < first + 50; ++i)
       dict.entries.push_back({std::to_string(i), Rows(i, 3)});
     partials.push_back(
-        *client_.Reduce(dict, {{.op = Op::kMean}}, {}, {.return_partial = true}).value().partial);
+        *client_->Reduce(dict, {{.op = Op::kMean}}, {}, {.return_partial = true}).value().partial);
   }
-  const Reply merged = client_.MergePartials(partials).value();
+  const Reply merged = client_->MergePartials(partials).value();
   EXPECT_TRUE(BitsOf(merged.results[0].value) == BitsOf(Rows(1, 170 * 50)));
 }
 
-TEST_F(SmallMessages, ABadWeightIsNamedByItsPlaceInTheWhole) {
+TEST_P(SmallMessages, ABadWeightIsNamedByItsPlaceInTheWhole) {
   ramp_[900'000] = -1;
-  EXPECT_EQ(client_.Reduce(Rows(0, kCount), {{}}, {.weights = Rows(0, kCount)}).status(),
+  EXPECT_EQ(client_->Reduce(Rows(0, kCount), {{}}, {.weights = Rows(0, kCount)}).status(),
             absl::InvalidArgumentError("weights: the weight at [900000] is -1; expected a finite "
                                        "number that is not negative"));
 }
 
-TEST_F(SmallMessages, AStreamTakesChunksOfAnySizeAndForgetsThem) {
+TEST_P(SmallMessages, AStreamTakesChunksOfAnySizeAndForgetsThem) {
   const auto batch = [&](int64_t first, int64_t rows) {
     const TensorDict inner{{rows}, {}, {{"x", Rows(first, rows)}}};
     return TensorDict{{rows}, {"time"}, {{"in", inner}, {"y", Rows(0, rows)}}};
@@ -179,7 +180,7 @@ TEST_F(SmallMessages, AStreamTakesChunksOfAnySizeAndForgetsThem) {
   std::vector<uint8_t> odd(kCount);
   for (int64_t i = 1; i < kCount; i += 2) odd[i] = 1;
   Stream stream =
-      client_.ReduceStream({{.op = Op::kCount}, {.op = Op::kArgmax}, {.op = Op::kAmax}}).value();
+      client_->ReduceStream({{.op = Op::kCount}, {.op = Op::kArgmax}, {.op = Op::kAmax}}).value();
   ASSERT_TRUE(stream.Write(batch(0, 10)).ok());
   ASSERT_TRUE(
       stream
@@ -194,7 +195,7 @@ TEST_F(SmallMessages, AStreamTakesChunksOfAnySizeAndForgetsThem) {
   EXPECT_TRUE(absl::IsFailedPrecondition(stream.Write(batch(0, 1))));
 }
 
-TEST_F(SmallMessages, AStreamKeepsItsFirstLayoutAndNamesTheCallersChunk) {
+TEST_P(SmallMessages, AStreamKeepsItsFirstLayoutAndNamesTheCallersChunk) {
   constexpr int64_t kSide = 500;  // A square is sent as an outline.
   const auto matrix = [&](int64_t rows, int64_t columns) {
     return Tensor{DType::kFloat64, {rows, columns}, ramp_.data()};
@@ -205,27 +206,27 @@ TEST_F(SmallMessages, AStreamKeepsItsFirstLayoutAndNamesTheCallersChunk) {
     return Weighting{.mask = Tensor{DType::kBool, {rows}, second.data()}};
   };
   for (const int64_t first_rows : {int64_t{2}, kSide - 1}) {
-    Stream stream = client_.ReduceStream({{.op = Op::kSum, .axes = Dims{{0}}}}).value();
+    Stream stream = client_->ReduceStream({{.op = Op::kSum, .axes = Dims{{0}}}}).value();
     ASSERT_TRUE(stream.Write(matrix(first_rows, kSide), mask(first_rows)).ok());
     ASSERT_TRUE(stream.Write(matrix(kSide, kSide), mask(kSide)).ok());
     ASSERT_TRUE(stream.Write(matrix(3, kSide), mask(3)).ok());
     EXPECT_EQ(First<double>(stream.Finish(), 0), 3 * kSide);
   }
 
-  Stream ragged = client_.ReduceStream({{.op = Op::kSum, .axes = Dims{{0}}}}).value();
+  Stream ragged = client_->ReduceStream({{.op = Op::kSum, .axes = Dims{{0}}}}).value();
   ASSERT_TRUE(ragged.Write(matrix(kSide, kSide)).ok());
   ragged.Write(matrix(kSide, kSide + 1)).IgnoreError();
   EXPECT_THAT(std::string(ragged.Finish().status().message()),
               HasSubstr("chunk 1: the input: the shape [500, 501]"));
 }
 
-TEST_F(SmallMessages, AStreamNamesABadWeightByItsPlaceInTheChunk) {
+TEST_P(SmallMessages, AStreamNamesABadWeightByItsPlaceInTheChunk) {
   constexpr int64_t kRows = 500;
   std::vector<double> weights(kRows, 1);
   weights[450] = -1;
   // The refusal races with the last box, and must end Write wherever it falls.
   for (int attempt = 0; attempt < 50; ++attempt) {
-    Stream stream = client_.ReduceStream({{.op = Op::kMean, .axes = Dims{{0}}}}).value();
+    Stream stream = client_->ReduceStream({{.op = Op::kMean, .axes = Dims{{0}}}}).value();
     stream
         .Write(Tensor{DType::kFloat64, {kRows, kRows + 1}, ramp_.data()},
                {.weights = Tensor{DType::kFloat64, {kRows}, weights.data()}})
@@ -235,41 +236,42 @@ TEST_F(SmallMessages, AStreamNamesABadWeightByItsPlaceInTheChunk) {
   }
 }
 
-TEST_F(SmallMessages, AStreamThatWentWrongGivesNoResult) {
-  Stream refused = client_.ReduceStream({{}}).value();
+TEST_P(SmallMessages, AStreamThatWentWrongGivesNoResult) {
+  Stream refused = client_->ReduceStream({{}}).value();
   ASSERT_TRUE(refused.Write(Rows(0, 3)).ok());
   const absl::Status bad_shape = refused.Write(Tensor{.shape = {-1}});
   EXPECT_TRUE(absl::IsInvalidArgument(bad_shape));
   EXPECT_EQ(refused.Finish().status(), bad_shape);
 
-  Stream changed = client_.ReduceStream({{}}).value();
+  Stream changed = client_->ReduceStream({{}}).value();
   ASSERT_TRUE(changed.Write(Rows(0, 3)).ok());
   changed.Write(Tensor{DType::kInt64, {kCount}, ramp_.data()}).IgnoreError();
   EXPECT_THAT(std::string(changed.Finish().status().message()), HasSubstr("int64"));
 
-  EXPECT_TRUE(absl::IsInvalidArgument(client_.ReduceStream({{}})->Finish().status()));
-  EXPECT_TRUE(client_.ReduceStream({{}})->Write(Rows(0, kCount)).ok());  // And abandoned.
+  EXPECT_TRUE(absl::IsInvalidArgument(client_->ReduceStream({{}})->Finish().status()));
+  EXPECT_TRUE(client_->ReduceStream({{}})->Write(Rows(0, kCount)).ok());  // And abandoned.
 
-  Stream orphaned = client_.ReduceStream({{}}).value();
+  if (!server_) return;
+  Stream orphaned = client_->ReduceStream({{}}).value();
   ASSERT_TRUE(orphaned.Write(Rows(0, 3)).ok());
-  server_.End(SIGKILL);
+  server_->End(SIGKILL);
   EXPECT_TRUE(absl::IsUnavailable(orphaned.Finish().status()));
 }
 
-TEST_F(SmallMessages, MergesMorePartialsThanAMessageHolds) {
+TEST_P(SmallMessages, MergesMorePartialsThanAMessageHolds) {
   constexpr int64_t kColumns = 4096;
   const std::vector<Reduction> reductions = {{.op = Op::kVar, .axes = Dims{{0}}},
                                              {.op = Op::kArgmax, .axes = Dims{{0}}}};
   std::vector<PartialResult> partials;
   for (int64_t row = 0; row < 12; ++row) {
-    Stream stream = client_.ReduceStream(reductions, {.return_partial = true}).value();
+    Stream stream = client_->ReduceStream(reductions, {.return_partial = true}).value();
     ASSERT_TRUE(stream.Write(Tensor{DType::kFloat64, {1, kColumns}, &ramp_[row]}).ok());
     partials.push_back(*stream.Finish().value().partial);
   }
-  const auto merged = client_.MergePartials(partials);
+  const auto merged = client_->MergePartials(partials);
   EXPECT_DOUBLE_EQ(First<double>(merged, 0), 13);  // Of 0 to 11.
   EXPECT_EQ(First<int64_t>(merged, 1), 11);
-  EXPECT_TRUE(absl::IsInvalidArgument(client_.MergePartials({}).status()));
+  EXPECT_TRUE(absl::IsInvalidArgument(client_->MergePartials({}).status()));
 
   partials.front().contents.version = 2;
   const std::string newer = SerializePartial(partials.front()).value() + "\x98\x06\x01";

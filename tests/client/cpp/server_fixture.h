@@ -38,11 +38,23 @@ inline std::string BitsOf(const Value& value) {
   return bits;
 }
 
-// A real server for each test, and a client of it.
-class ServerFixture : public ::testing::Test {
+enum class Place : uint8_t { kServer, kLocal };
+
+inline auto EachPlace() { return ::testing::Values(Place::kServer, Place::kLocal); }
+
+inline std::string PlaceName(const ::testing::TestParamInfo<Place>& info) {
+  return info.param == Place::kServer ? "Server" : "Local";
+}
+
+// Runs each test with a client of a real server of its own, and with a local client.
+class ClientFixture : public ::testing::TestWithParam<Place> {
  protected:
-  const ServerProcess server_;
-  std::optional<Client> client_ = server_.Connect();
+  explicit ClientFixture(std::vector<const char*> server_flags = {})
+      : client_(GetParam() == Place::kLocal ? Client::Local().value()
+                                            : server_.emplace(std::move(server_flags)).Connect()) {}
+
+  std::optional<ServerProcess> server_;
+  std::optional<Client> client_;
 };
 
 }  // namespace tdreduce

@@ -47,6 +47,16 @@ struct ClientOptions {
   absl::Duration ping_interval = absl::Seconds(10);
 };
 
+struct LocalOptions {
+  int threads = 0;  // 0 follows the CPU quota and the affinity mask.
+  // For the workspace and the results of one call; at least 32 MiB. 0 takes three quarters of the
+  // cgroup's limit, or half the machine's memory if that is less.
+  int64_t max_memory_bytes = 0;
+  // Only kCuda opens a GPU, and then calls run there unless they ask for kCpu.
+  Device device = Device::kAuto;
+  absl::Duration timeout = absl::InfiniteDuration();  // For a whole call.
+};
+
 // The types below mirror proto/tdreduce/v1/service.proto, which gives the meaning of every value
 // and field.
 struct CallOptions {
@@ -102,7 +112,7 @@ struct DeviceInfo {
 };
 
 struct Limits {
-  int64_t max_message_bytes = 0;
+  int64_t max_message_bytes = 0;  // 0 for a local client, which sends none.
   int64_t max_memory_bytes = 0;
   int64_t max_entries = 0;
   int64_t max_result_entries = 0;
@@ -148,7 +158,8 @@ class Stream {
 
 class Executor;
 
-// Calls a tdreduce server. Thread-safe; copies share their connections.
+// Calls a tdreduce server, or the same engine in this process. Thread-safe; copies share their
+// connections or threads.
 //
 // Errors keep the server's code and text, with one exception: a server that is still overloaded or
 // still cancels the call after the retries gives UNAVAILABLE, like one that cannot be reached.
@@ -159,6 +170,9 @@ class Client {
   // to. Nothing is connected before the first call.
   static absl::StatusOr<Client> Create(const std::string& address,
                                        const ClientOptions& options = {});
+
+  // Computes in this process, with a server's results and errors. It is in tdreduce::local.
+  static absl::StatusOr<Client> Local(const LocalOptions& options = {});
 
   // Calls take inputs, and give results, of any size. They send their arguments' elements from
   // where they lie, and do not read them after returning. A call that is retried starts over.

@@ -93,7 +93,10 @@ def test_an_unreachable_server_gives_a_short_error(total, dead_address):
         total([1], dead_address, retries=1)
     assert str(caught.value).startswith(f"cannot reach tdreduce at {dead_address}: ")
     assert "refused" in str(caught.value)
-    assert len(str(caught.value)) < 100
+    cause, advice = str(caught.value).split(". ")
+    assert len(cause) < 100
+    assert "`tdreduce-server`" in advice
+    assert "Client.local()" in advice
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
 

@@ -23,6 +23,11 @@ _ERRORS: dict[grpc.StatusCode, type[_errors.Error]] = {
 }
 # How gRPC words a stream that was reset. The server's own messages never begin like this.
 _RESET = re.compile(r"Stream removed|(Received )?RST_STREAM")
+# How it says that nobody listens, unlike a server that is there and turns the client away.
+_NO_SERVER = re.compile(
+    "connection refused|no such file|no route|unreachable|dns resolution|errors resolving", re.I
+)
+_ADVICE = ". Start a server with `tdreduce-server`, or compute in this process with Client.local()"
 
 
 class AttemptFailedError(Exception):
@@ -65,8 +70,9 @@ class RetryPolicy:
         code, details = failure.code(), failure.details() or ""
         server = f"tdreduce at {self._address}"
         if code is grpc.StatusCode.UNAVAILABLE:
+            advice = _ADVICE if _NO_SERVER.search(details) else ""
             return _errors.UnavailableError(
-                f"cannot reach {server}: {_connection_failure(details)}"
+                f"cannot reach {server}: {_connection_failure(details)}{advice}"
             )
         # The caller's own cancellation never gets here. A server gives this one as it shuts down.
         if code is grpc.StatusCode.CANCELLED:
