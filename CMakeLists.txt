@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(tdreduce VERSION 0.2.0 LANGUAGES C CXX
+project(tdreduce VERSION 0.2.0 LANGUAGES NONE
   DESCRIPTION "A gRPC service that reduces tensors and TensorDicts")
 
 option(TDREDUCE_CUDA "Build the CUDA engine if nvcc is found" ON)
@@ -8,11 +8,9 @@ option(TDREDUCE_TESTS "Build the tests and benchmarks" OFF)
 option(TDREDUCE_WERROR "Treat compiler warnings as errors" OFF)
 set(TDREDUCE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
+include(cmake/Dependencies.cmake)
 include(cmake/Compiler.cmake)
 include(cmake/Cuda.cmake)
-
-find_package(Threads REQUIRED)
-find_package(absl CONFIG REQUIRED)
 
 add_subdirectory(engine)
 

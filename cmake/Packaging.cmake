@@ -8,15 +8,29 @@ install(DIRECTORY proto/tdreduce TYPE INCLUDE FILES_MATCHING PATTERN "*.proto")
 install(DIRECTORY docs/ TYPE DOC)
 install(FILES CHANGELOG.md LICENSE README.md TYPE DOC)
 
-# The SDK is static, so the libraries inside it are installed too. Only tdreduce::client is public.
-set_target_properties(tdreduce_client PROPERTIES EXPORT_NAME client)
-foreach(part codec proto tensor)
-  set_target_properties(tdreduce_${part} PROPERTIES EXPORT_NAME internal_${part})
-endforeach()
-install(TARGETS tdreduce_client tdreduce_codec tdreduce_proto tdreduce_tensor EXPORT tdreduce)
-
+# The SDK is static, so the libraries inside it are installed too. Only the first is public.
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tdreduce)
-install(EXPORT tdreduce NAMESPACE tdreduce:: FILE tdreduce-targets.cmake DESTINATION ${package_dir})
+function(tdreduce_export set name target)
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name})
+  install(TARGETS ${target} EXPORT ${set})
+  foreach(part IN LISTS ARGN)
+    set_target_properties(tdreduce_${part} PROPERTIES EXPORT_NAME internal_${part})
+    install(TARGETS tdreduce_${part} EXPORT ${set})
+  endforeach()
+  install(EXPORT ${set} NAMESPACE tdreduce:: FILE ${set}-targets.cmake DESTINATION ${package_dir})
+endfunction()
+tdreduce_export(tdreduce client tdreduce_client codec proto tensor)
+tdreduce_export(tdreduce-local local tdreduce_client_local core cpu cuda engine local)
+
+# With the CUDA runtime beside it, a user of the SDK needs no toolkit.
+if(TDREDUCE_HAS_CUDA)
+  set(runtime ${CMAKE_INSTALL_LIBDIR}/libtdreduce_cudart.a)
+  install(FILES $<TARGET_FILE:CUDA::cudart_static>
+    DESTINATION ${CMAKE_INSTALL_LIBDIR} RENAME libtdreduce_cudart.a)
+  target_link_libraries(tdreduce_cuda INTERFACE
+    $<INSTALL_INTERFACE:$<INSTALL_PREFIX>/${runtime}> ${CMAKE_DL_LIBS} rt)
+endif()
+
 write_basic_package_version_file(tdreduce-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES client/cpp/tdreduce-config.cmake ${PROJECT_BINARY_DIR}/tdreduce-config-version.cmake
   DESTINATION ${package_dir})
@@ -31,5 +45,5 @@ set(CPACK_DEBIAN_PACKAGE_SECTION science)
 # Depends is read from the programs. The suggestions are what building against the SDK takes.
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS
-  "libabsl-dev, libgrpc++-dev, libprotobuf-dev, protobuf-compiler-grpc")
+  "libabsl-dev, libgrpc++-dev, libhwy-dev, libprotobuf-dev, protobuf-compiler-grpc")
 include(CPack)

@@ -42,7 +42,9 @@ inline Outcome CallFailure(const absl::Status& error) {
     case absl::StatusCode::kDataLoss:
       return Failure(ExitCode::kBadInput, error);
     case absl::StatusCode::kUnavailable:
-      return {ExitCode::kUnavailable, absl::StrReplaceAll(error.message(), {{kDoWithoutAServer, "do without one: use --local"}})};
+      return {ExitCode::kUnavailable,
+              absl::StrReplaceAll(error.message(),
+                                  {{kDoWithoutAServer, "do without one: use --local"}})};
     case absl::StatusCode::kDeadlineExceeded:
       return Failure(ExitCode::kTimedOut, error);
     case absl::StatusCode::kUnauthenticated:

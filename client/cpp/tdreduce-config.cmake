@@ -1,4 +1,5 @@
-# What find_package(tdreduce) loads. It defines the target tdreduce::client.
+# What find_package(tdreduce) loads. It defines the target tdreduce::client and, for the component
+# `local`, tdreduce::local.
 include(CMakeFindDependencyMacro)
 
 find_dependency(Threads)
@@ -12,3 +13,8 @@ endif()
 find_dependency(gRPC CONFIG)
 
 include(${CMAKE_CURRENT_LIST_DIR}/tdreduce-targets.cmake)
+
+if(local IN_LIST tdreduce_FIND_COMPONENTS)
+  find_dependency(hwy CONFIG)
+  include(${CMAKE_CURRENT_LIST_DIR}/tdreduce-local-targets.cmake)
+endif()

@@ -11,7 +11,7 @@ set(TDREDUCE_CUDA_SOURCES ${sources} CACHE INTERNAL "")
 
 if(TDREDUCE_HAS_CUDA)
   add_library(tdreduce_cuda STATIC ${sources})
-  target_link_libraries(tdreduce_cuda PRIVATE CUDA::cudart_static absl::flat_hash_map)
+  target_link_libraries(tdreduce_cuda PRIVATE $<BUILD_INTERFACE:CUDA::cudart_static> absl::flat_hash_map)
 else()
   add_library(tdreduce_cuda STATIC absent.cc)
 endif()

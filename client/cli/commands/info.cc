@@ -79,7 +79,8 @@ Outcome RunInfo(const Arguments& arguments, const Client& client) {
   const absl::StatusOr<Capabilities> capabilities = client.GetCapabilities();
   if (!capabilities.ok()) return CallFailure(capabilities.status());
   const ConnectionArguments& connection = arguments.connection;
-  (arguments.json ? PrintInfoAsJson : PrintInfoAsTable)(connection.local ? "local" : connection.server, *capabilities);
+  (arguments.json ? PrintInfoAsJson : PrintInfoAsTable)(
+      connection.local ? "local" : connection.server, *capabilities);
   return {};
 }
 

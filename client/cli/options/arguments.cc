@@ -84,7 +84,8 @@ constexpr Group kScatter("For scatter_reduce", kScatterReduce);
 constexpr std::array kGroups = {kFile, kResults, kStatistics, kReductions, kFilled,
                                 kOps,  kIndexed, kSegments,   kScatter};
 
-constexpr char kLocalOptions[] = "In this process (the default, but for info or with $TDREDUCE_SERVER)";
+constexpr char kLocalOptions[] =
+    "In this process (the default, but for info or with $TDREDUCE_SERVER)";
 constexpr char kConnectionOptions[] = "On a server (any of these calls one)";
 
 // What has to be checked or combined before it can go into Arguments.
@@ -240,7 +241,7 @@ void DeclareIndexOptions(CLI::App& app, OperationOptions& typed, Arguments& argu
 
 void DeclareLocalOptions(CLI::App& app, RawArguments& raw) {
   app.option_defaults()->group(kLocalOptions);
-  app.add_flag("--local", "Call no server; implied by the two options below");
+  app.add_flag("--local")->description("Call no server; implied by the two options below");
   AddNumber(app, "--threads", "N", raw.threads, "Default: as many as the CPU quota allows");
   AddNumber(app, "--max-memory-mb", "N", raw.max_memory_mb,
             "For the workspace and the results (default: half the machine's memory at most)");
@@ -396,10 +397,11 @@ absl::Status ChooseWhereToCompute(const CLI::App& app, const RawArguments& raw,
   if (raw.max_memory_mb.value_or(1) < 1) {
     return Invalid("--max-memory-mb is ", *raw.max_memory_mb, "; expected more than 0");
   }
-  arguments.connection.local = LocalOptions{.threads = raw.threads.value_or(0),
-                                .max_memory_bytes = int64_t{raw.max_memory_mb.value_or(0)} << 20,
-                                .device = arguments.call.device,
-                                .timeout = arguments.connection.options.timeout};
+  arguments.connection.local =
+      LocalOptions{.threads = raw.threads.value_or(0),
+                   .max_memory_bytes = int64_t{raw.max_memory_mb.value_or(0)} << 20,
+                   .device = arguments.call.device,
+                   .timeout = arguments.connection.options.timeout};
   return absl::OkStatus();
 }
 

@@ -115,10 +115,9 @@ std::string ConnectionFailure(const std::string& message) {
 // Whether nobody listens at the address, unlike a server that is there and turns the client away.
 bool FoundNoServer(const std::string& cause) {
   const std::string words = absl::AsciiStrToLower(cause);
-  return std::ranges::any_of(
-      std::array{"connection refused", "no such file", "no route", "unreachable", "dns resolution",
-                 "errors resolving"},
-      [&](const char* sign) { return absl::StrContains(words, sign); });
+  return std::ranges::any_of(std::array{"connection refused", "no such file", "no route",
+                                        "unreachable", "dns resolution", "errors resolving"},
+                             [&](const char* sign) { return absl::StrContains(words, sign); });
 }
 
 // gRPC resets calls when its buffers are full, which may be another caller's doing. The server's

@@ -19,7 +19,9 @@ class SmallMessages : public ClientFixture {
  protected:
   static constexpr int64_t kCount = 9 << 17;  // 9 MiB, in three tiles.
 
-  SmallMessages() : ClientFixture({"--max_message_mb=1"}) { std::iota(ramp_.begin(), ramp_.end(), 0); }
+  SmallMessages() : ClientFixture({"--max_message_mb=1"}) {
+    std::iota(ramp_.begin(), ramp_.end(), 0);
+  }
 
   Tensor Rows(int64_t first, int64_t count) const {
     return {DType::kFloat64, {count}, &ramp_[first]};
@@ -79,10 +81,10 @@ TEST_P(SmallMessages, AScatterMeetsNoLimit) {
   // Element i of the src goes to cell kCount - 1 - i / 2.
   std::vector<int32_t> index(kCount);
   for (int64_t i = 0; i < kCount; ++i) index[i] = static_cast<int32_t>(kCount - 1 - i / 2);
-  const Reply reply =
-      client_
-          .ScatterReduce(Rows(0, kCount), Rows(0, kCount), {.index = View(index, {kCount}).value()})
-          .value();
+  const Reply reply = client_
+                          ->ScatterReduce(Rows(0, kCount), Rows(0, kCount),
+                                          {.index = View(index, {kCount}).value()})
+                          .value();
   std::vector<double> expected = ramp_;
   for (int64_t i = 0; i < kCount; ++i) expected[index[i]] += ramp_[i];
   EXPECT_TRUE(Copy<double>(reply.results[0].value) == expected);
@@ -113,12 +115,12 @@ TEST_P(SmallMessages, ValidatingReadsALargeIndexAndNothingElse) {
   const Tensor input{DType::kFloat32, {kCount, 1 << 20}};
   const Reply reply =
       client_
-          .SegmentReduce(input, {View(index, {kCount}).value()}, {{}}, {}, {.validate_only = true})
+          ->SegmentReduce(input, {View(index, {kCount}).value()}, {{}}, {}, {.validate_only = true})
           .value();
   EXPECT_EQ(LayoutText(reply.results[0].value), "float32[7, 1048576]");
   const absl::Status no_index = client_
-                                    .SegmentReduce(input, {Tensor{DType::kInt32, {kCount}}}, {{}},
-                                                   {}, {.validate_only = true})
+                                    ->SegmentReduce(input, {Tensor{DType::kInt32, {kCount}}}, {{}},
+                                                    {}, {.validate_only = true})
                                     .status();
   EXPECT_THAT(std::string(no_index.message()), HasSubstr("num_segments"));
 }

@@ -52,7 +52,7 @@ TEST(LocalClient, AStreamFarLongerThanTheLimitFitsInIt) {
 
 TEST(LocalClient, ATimeoutEndsTheWork) {
   GraphBuilder builder;
-  const Graph hours = builder.Build({builder.Randn({1 << 22, 1 << 22}).Sum()}).value();
+  const Graph hours = builder.Build({builder.Randn({1 << 22, 1 << 22}, 0).Sum()}).value();
   const Client client = Client::Local({.timeout = absl::Milliseconds(20)}).value();
   EXPECT_TRUE(absl::IsDeadlineExceeded(client.Evaluate(hours).status()));
 }
@@ -77,7 +77,8 @@ TEST(LocalClient, GivesTheBitsOfAServerAndMergesItsPartials) {
 }
 
 TEST(RemoteClient, SaysWhatToDoWhenNobodyListens) {
-  const Client client = Client::Create("unix:" + ::testing::TempDir() + "absent/socket", {.retries = 0}).value();
+  const Client client =
+      Client::Create("unix:" + ::testing::TempDir() + "absent/socket", {.retries = 0}).value();
   EXPECT_THAT(ErrorOf(client.GetCapabilities().status()),
               ::testing::ContainsRegex("`tdreduce-server`.*Client::Local"));
 }
