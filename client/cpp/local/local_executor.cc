@@ -51,15 +51,14 @@ class LocalExecutor final : public Executor {
   LocalExecutor(std::shared_ptr<local::Runtime> runtime, absl::Duration timeout)
       : runtime_(std::move(runtime)), timeout_(timeout) {}
 
-  absl::StatusOr<Reply> Run(core::Request request, core::Source* source,
+  absl::StatusOr<Reply> Run(core::Request request, core::Source* source, core::Sink* sink,
                             const CallOptions& options) const override {
     // A check is of shapes, and must not fail for what the weights hold.
     if (auto* reduce = std::get_if<core::ReduceRequest>(&request);
         options.validate_only && reduce != nullptr && reduce->weighting.weights) {
       ForEachLeaf(*reduce->weighting.weights, [](Tensor& weights) { weights.data = nullptr; });
     }
-    return ToReply(
-        local::Compute(runtime_, std::move(request), source, /*sink=*/nullptr, Starting(options)));
+    return ToReply(local::Compute(runtime_, std::move(request), source, sink, Starting(options)));
   }
 
   absl::StatusOr<Reply> Merge(const MergeRequest& request,

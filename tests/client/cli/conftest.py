@@ -10,18 +10,25 @@ import pytest
 
 
 class Cli:
-    """Arguments are split as by a shell, and files are relative to the test's own folder."""
+    """Arguments are split as by a shell, and files are relative to the test's own folder.
+
+    While `address` is None, a command that names no server computes in its own process.
+    """
 
     def __init__(self, binary, address, folder):
         self.binary, self.address, self.folder = binary, address, folder
 
     def run(self, arguments, stdin=b"", env=None, **options):
+        words = shlex.split(arguments)
+        if self.address is None and not {"-s", "--server"} & set(words):
+            words.insert(0, "--local")
+        server = {} if self.address is None else {"TDREDUCE_SERVER": self.address}
         return subprocess.run(
-            [self.binary, *shlex.split(arguments)],
+            [self.binary, *words],
             input=stdin,
             capture_output=True,
             cwd=self.folder,
-            env={**os.environ, "TDREDUCE_SERVER": self.address, **(env or {})},
+            env={**os.environ, **server, **(env or {})},
             timeout=60,
             **options,
         )
@@ -55,8 +62,7 @@ class Cli:
 
 @pytest.fixture
 def cli(build_dir, tmp_path):
-    """It computes in its own process, until `address` is set to a server's."""
-    return Cli(build_dir / "bin" / "tdreduce", "", tmp_path)
+    return Cli(build_dir / "bin" / "tdreduce", None, tmp_path)
 
 
 @pytest.fixture

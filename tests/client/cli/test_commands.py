@@ -161,7 +161,8 @@ def test_describe_takes_empty_and_missing_values(cli):
     assert cli.json("describe", stdin=b"[]")[0]["min"] is None
 
 
-def test_info_and_version(cli):
+def test_info_and_version(cli, server):
+    cli.address = server.address
     info = cli.json("info")
     assert cli.text("--version") == f"tdreduce {info['version']}\n"
     assert info["devices"][0]["device"] == "cpu"

@@ -30,6 +30,7 @@ def test_info_and_connection_options_call_the_default_address(cli, command):
             held.bind(DEFAULT_ADDRESS)
         except OSError:
             pytest.skip("the default address is taken")
+        cli.address = ""
         assert "127.0.0.1:50051 is unavailable" in cli.error(UNAVAILABLE, command, stdin=b"[1]")
 
 

@@ -58,7 +58,7 @@ def test_leading_zeros_do_not_mean_octal(cli):
     assert np.ndim(cli.json("sum --batch-dims 010 --dim feature", stdin=deep)["x"]) == 10
     key = "a.b.c.d.e.f.g.h.i.j"
     assert cli.json("sum --group-depth 010", stdin=json.dumps({f"{key}.k": 1}).encode()) == {key: 1}
-    assert cli.json("norm --p +01 --retries 09 --timeout 060", stdin=b"[3, -4]") == 7
+    assert cli.json("norm --p +01 --threads 09 --timeout 060", stdin=b"[3, -4]") == 7
 
 
 @pytest.mark.parametrize(
