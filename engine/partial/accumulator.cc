@@ -55,7 +55,7 @@ absl::StatusOr<absl::InlinedVector<Statistic, 2>> StatisticsFor(const Reduction&
 absl::Status CheckStreamable(Op op) {
   if (!KeepsShape(op)) return absl::OkStatus();
   return Invalid(OpName(op), " gives a result as long as its input, so it cannot be streamed; ",
-                 "cut the input along a dim that it does not run over, and call Reduce for each");
+                 "cut the input along a dim that it does not run over, and make a call for each");
 }
 
 }  // namespace

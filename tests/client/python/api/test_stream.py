@@ -263,7 +263,7 @@ def test_an_error_stops_an_endless_iterable(stream, server):
         ([DATA, {1j}], {}, "batch 1: cannot reduce"),
         ([DATA, np.ones((2**17, 4, 3))], {"mask": DATA > 0}, "batch 1: mask.*broadcast"),
         ([DATA], {"dim": 1, "return_partial": True}, "reduce dim 0"),
-        ([DATA], {"ops": ["cumsum"], "dim": 0}, "cumsum cannot run across"),
+        ([DATA], {"ops": ["cumsum"], "dim": 0}, "cumsum .* cannot be streamed"),
         ([DATA], {"ops": {"a": "sum", "b": tdreduce.Reduction("sum", dim=1)}}, "dim 0"),
         (DATA, {}, "iterable of batches"),
         ({"a": DATA}, {}, "iterable of batches"),

@@ -340,7 +340,7 @@ def test_what_cannot_be_traced_says_what_to_do(client, function, advice):
         (lambda x, d: x.max(x), r"for two tensors use maximum\(\)"),
         (lambda x, d: x.clamp(), "clamp needs min, max or both"),
         (lambda x, d: x.sum(device="cpu"), "give device to evaluate"),
-        (lambda x, d: x.sum(progress=True), "progress does not apply"),
+        (lambda x, d: x.sum(progress=True), "give progress to evaluate"),
         (lambda x, d: x.sum(axes=0), "unknown option 'axes'"),
         (lambda x, d: x.amax(weights=x), "weights applies only to"),
         (lambda x, d: x.segment_reduce(x.argmax(1)), "num_segments is needed"),
