@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,7 @@ constexpr bool RowsFollowTheEnum() {
   return true;
 }
 static_assert(RowsFollowTheEnum());
+static_assert(std::ranges::count_if(kAllDTypes, IsFloat8) == 5, "Each needs its CodesOf.");
 
 constexpr std::array<const char*, static_cast<size_t>(Function::kValueMask)> kFunctionNames = {
     "neg",         "abs",        "square",  "relu",    "sqrt",  "exp",       "log",

@@ -5,6 +5,7 @@ target_link_libraries(tdreduce_testing PUBLIC tdreduce_engine GTest::gtest)
 add_library(tdreduce_conformance OBJECT
   deferred_checks_test.cc
   expression_test.cc
+  float8_test.cc
   formula_test.cc
   gradient_test.cc
   higher_moments_test.cc

@@ -1,5 +1,6 @@
 #include "tests/conformance/arrays.h"
 
+#include <cmath>
 #include <cstring>
 #include <limits>
 #include <random>
@@ -66,6 +67,8 @@ Array RandomArray(DType dtype, Shape shape, uint64_t seed) {
   return {dtype, std::move(shape), [&](int64_t) -> Exact {
             const uint64_t word = random();
             if (dtype == DType::kBool) return word % 8 != 0;
+            // It has no 0 and no sign.
+            if (dtype == DType::kFloat8E8M0FNU) return std::ldexp(0.25L, word % 5);
             if (word % 61 == 0) return 0;
             if (word % 13 == 0) return 2;
             if (IsUnsignedInteger(dtype)) return word >> (64 - bits);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -45,6 +46,12 @@ class Array {
 // Seeded values with ties and zeros. Floats lie around 1, so that products stay in range; integers
 // span their dtype.
 Array RandomArray(DType dtype, Shape shape, uint64_t seed);
+
+// Takes turns among the floats of 16 bits or more and the widest integer.
+inline DType UsualDType(uint64_t turn) {
+  using enum DType;
+  return std::array{kFloat64, kFloat32, kBFloat16, kFloat16, kUInt64}[turn % 5];
+}
 
 // A copy with about one element in `one_in` replaced by one of `specials`.
 Array Sprinkled(const Array& array, const std::vector<Exact>& specials, int one_in, uint64_t seed);

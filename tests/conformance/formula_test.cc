@@ -169,6 +169,7 @@ TEST_P(Conformance, ConversionsRoundOnceAndWrap) {
   const Array integers = Flat(kInt64, SpecialIntegers());
   const auto whole = [&](int64_t i) { return static_cast<__int128>(integers[i]); };
   for (const DType dtype : kAllDTypes) {
+    if (IsFloat8(dtype)) continue;  // float8_test.cc has each of their ties.
     SCOPED_TRACE(DTypeName(dtype));
     const Array& from = IsFloat(dtype) ? reals : integers;
     const auto expected = [&](int64_t i) -> Exact {

@@ -222,7 +222,7 @@ TEST_P(Conformance, QuantilesOfSeededRandomShapes) {
   for (uint64_t seed = 0; seed < 12; ++seed) {
     const Shape shape = RandomShape(12'000, seed);
     const auto dim_sets = EveryDimSet(shape.size());
-    Question question{{RandomArray(kAllDTypes[kAllDTypes.size() - 1 - seed % 5], shape, seed)},
+    Question question{{RandomArray(UsualDType(seed), shape, seed)},
                       dim_sets[1 + seed * 5 % (dim_sets.size() - 1)],
                       {{.op = Op::kQuantile, .quantiles = {0.2, 0.9}}}};
     if (seed % 3 == 0) question.mask = RandomMask(shape, 80, seed);

@@ -10,7 +10,6 @@ namespace {
 
 constexpr Exact kInf = std::numeric_limits<Exact>::infinity();
 constexpr Exact kNotANumber = std::numeric_limits<Exact>::quiet_NaN();
-constexpr Exact kEpsilon = 0x1p-53L;  // Of one float64 rounding.
 
 using Elements = std::span<const Exact>;
 

@@ -11,6 +11,8 @@
 // The textbook definition of each op in long double. It shares no code with the engine.
 namespace tdreduce::testing {
 
+inline constexpr Exact kEpsilon = 0x1p-53L;  // Of one float64 rounding.
+
 // For each result, the elements that go into it, in order.
 using Groups = std::vector<std::vector<Exact>>;
 

@@ -11,8 +11,6 @@
 namespace tdreduce::testing {
 namespace {
 
-constexpr Exact kEpsilon = 0x1p-53L;
-
 // Every running op at once.
 class Running {
  public:
@@ -211,7 +209,7 @@ TEST_P(Conformance, ScansWithNaNInfinitiesAndMasks) {
 TEST_P(Conformance, ScansOfSeededRandomShapes) {
   for (uint64_t seed = 0; seed < 12; ++seed) {
     const Shape shape = RandomShape(12'000, seed);
-    Question question{{RandomArray(kAllDTypes[kAllDTypes.size() - 1 - seed % 5], shape, seed)},
+    Question question{{RandomArray(UsualDType(seed), shape, seed)},
                       {static_cast<int64_t>(seed % shape.size())},
                       {{Op::kCumsum}, EveryScan()[1 + seed / 2 % 5]}};
     if (seed % 3 == 0) question.mask = RandomMask(shape, 80, seed);

@@ -100,6 +100,7 @@ void CheckScatter(Backend& backend, const Array& input, const Array& src, Scatte
   const Groups received = Received(input, src, scatter);
   for (const Op op : modes) {
     if (op == Op::kMean && input.dtype() == DType::kBool) continue;
+    if (IsFloat8(input.dtype()) && op != Op::kAmin && op != Op::kAmax) continue;
     for (const bool exclude_self : {false, true}) {
       scatter.op = op;
       scatter.exclude_self = exclude_self;

@@ -189,7 +189,8 @@ TEST_P(Conformance, EmptySegmentsAndTheirFill) {
 TEST_P(Conformance, SegmentsOfManyTinyLeaves) {
   std::vector<Array> leaves;
   leaves.reserve(200);
-  for (int i = 0; i < 200; ++i) leaves.push_back(RandomArray(kAllDTypes[i % 13], {8, i % 4}, i));
+  for (int i = 0; i < 200; ++i)
+    leaves.push_back(RandomArray(kAllDTypes[i % kAllDTypes.size()], {8, i % 4}, i));
   CheckSegments(*backend_, leaves, {RandomIndex({8}, 3), 3}, MainOps());
 }
 

@@ -9,8 +9,6 @@
 namespace tdreduce::testing {
 namespace {
 
-constexpr Exact kEpsilon = 0x1p-53L;
-
 ::testing::AssertionResult JudgeSoftmax(const Array& result, const Reduction& reduction,
                                         std::span<const std::vector<Sample>> cells) {
   const bool logarithm = reduction.op == Op::kLogSoftmax;
@@ -180,7 +178,7 @@ TEST_P(Conformance, SoftmaxOfSeededRandomShapes) {
   for (uint64_t seed = 0; seed < 12; ++seed) {
     const Shape shape = RandomShape(12'000, seed);
     const auto dim_sets = EveryDimSet(shape.size());
-    Question question{{Logits(kAllDTypes[kAllDTypes.size() - 1 - seed % 5], shape, 15, seed)},
+    Question question{{Logits(UsualDType(seed), shape, 15, seed)},
                       dim_sets[1 + seed * 5 % (dim_sets.size() - 1)],
                       {Both()[seed % 2]}};
     if (seed % 3 == 0) question.mask = RandomMask(shape, 80, seed);

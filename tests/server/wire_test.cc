@@ -65,7 +65,7 @@ void FillValue(std::mt19937& random, int depth, std::span<const int> sizes, v1::
     return;
   }
   v1::Tensor& tensor = *value.mutable_tensor();
-  tensor.set_dtype(static_cast<v1::Dtype>(random() % 14));
+  tensor.set_dtype(static_cast<v1::Dtype>(random() % v1::Dtype_ARRAYSIZE));
   for (auto n = random() % 3; n > 0; --n) tensor.add_shape(static_cast<int32_t>(random()));
   for (auto n = random() % 3; n > 0; --n) tensor.add_float_values(random() / 7.0);
   for (auto n = random() % 3; n > 0; --n) tensor.add_int_values(static_cast<int32_t>(random()));

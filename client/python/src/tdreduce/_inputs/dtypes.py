@@ -4,16 +4,17 @@ import functools
 from collections.abc import Hashable
 from typing import Any
 
-import ml_dtypes  # noqa: F401  Teaches NumPy the name "bfloat16".
+import ml_dtypes
 import numpy as np
 
 from .._errors import UnsupportedTypeError
 
-_NAMES = (
-    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-    *("float16", "bfloat16", "float32", "float64"),
-)
-DTYPES = {name: np.dtype(name) for name in _NAMES}
+_FLOAT8 = [f"float8_{form}" for form in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu")]
+# NumPy knows these through ml_dtypes, whose older versions lack some.
+ML_DTYPES = ("bfloat16", *(name for name in _FLOAT8 if hasattr(ml_dtypes, name)))
+FLOATS = ("float16", "float32", "float64", *ML_DTYPES)
+_INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+DTYPES = {name: np.dtype(name) for name in ("bool", *_INTEGERS, *FLOATS)}
 
 
 def dtype_name(dtype: Any) -> str:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from .._errors import InvalidArgumentError, UnsupportedTypeError
 from .classes import derives_from, once_per_class
-from .dtypes import dtype_name
+from .dtypes import ML_DTYPES, dtype_name
 from .lazy import Box, LazyTensor, StoredArray
 from .named import NamedArray
 from .options import integers
@@ -122,7 +122,7 @@ class _NumPy(Framework):
 
 
 class _Torch(Framework):
-    """torch has no bfloat16 bridge to NumPy, so that dtype crosses as int16."""
+    """torch has no bridge to ml_dtypes, so bfloat16 and float8 cross as integers."""
 
     def adopt(self, value: Any) -> Any:
         torch = sys.modules["torch"]
@@ -151,18 +151,22 @@ class _Torch(Framework):
         torch = sys.modules["torch"]
         if tensor.is_meta:
             raise InvalidArgumentError("a meta tensor has no elements; it needs validate_only=True")
-        is_bfloat16 = tensor.dtype is torch.bfloat16
+        name = dtype_name(tensor.dtype)
         try:
-            plain = tensor.detach().resolve_neg().view(torch.int16) if is_bfloat16 else tensor
+            plain = tensor
+            if name in ML_DTYPES:
+                bits = torch.int16 if tensor.element_size() == 2 else torch.int8
+                plain = tensor.detach().resolve_neg().view(bits)
             array: NDArray[Any] = plain.numpy(force=True)
         except (RuntimeError, TypeError) as error:  # A DTensor, for one, or a tensor within vmap.
             raise _unreadable(tensor, error) from error
-        return array.view("bfloat16") if is_bfloat16 else array
+        return array.view(name) if name in ML_DTYPES else array
 
     def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
         torch = sys.modules["torch"]
-        if dtype_name(array.dtype) == "bfloat16":
-            return self.from_numpy(array.view(np.int16), like).view(torch.bfloat16)
+        if (name := dtype_name(array.dtype)) in ML_DTYPES:
+            bits = self.from_numpy(array.view(f"i{array.itemsize}"), like)
+            return bits.view(getattr(torch, name))
         return torch.from_numpy(array).to(like.device)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .._errors import InvalidArgumentError, UnsupportedTypeError
+from .._inputs.dtypes import FLOATS
 from .._inputs.containers import Batch, container_of
 from .._inputs.opening import open_path
 from .._inputs.options import (
@@ -20,7 +21,6 @@ from .._requests.results import ResultBuilder
 from .graph import Graph
 from .symbol import Symbol
 
-_FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 
 class Trace:
@@ -93,7 +93,7 @@ class GradientTrace(Trace):
         varying = {
             name: None
             for name, form in self._wanted
-            if isinstance(form, Node) or form.dtype in _FLOATS
+            if isinstance(form, Node) or form.dtype in FLOATS
         }
         if varying:
             self.request.backward = Backward(output, list(varying), seed)
