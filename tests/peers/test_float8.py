@@ -54,11 +54,12 @@ def test_a_cast_rounds_as_ml_dtypes_does(client, name):
     assert_array_equal(widened(ours), widened(x.astype(getattr(ml_dtypes, name))))
 
 
-def test_gradients_and_streams_are_float32(client, name):
+def test_gradients_and_partials_are_float32(client, name):
     x = np.array([[0.5, 128], [2, 128]]).astype(name)
-    assert_array_equal(client.grad(lambda x: (x * x).sum())(x), np.float32(2 * widened(x)), strict=True)
-    halves = [client.sum(row[None], 0, return_partial=True) for row in x]
-    assert_array_equal(client.merge(halves), np.float32([2.5, 256]), strict=True)
+    _, (gradient,) = client.value_and_grad(lambda x: (x * x).sum(), x)
+    assert_array_equal(gradient, np.float32(2 * widened(x)), strict=True)
+    halves = [client.stats(row[None], ["sum"], 0, return_partial=True) for row in x]
+    assert_array_equal(client.merge(halves)["sum"], np.float32([2.5, 256]), strict=True)
 
 
 def test_files(build_dir, run, tmp_path, name):

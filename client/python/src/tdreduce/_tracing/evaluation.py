@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .._errors import InvalidArgumentError, UnsupportedTypeError
-from .._inputs.dtypes import FLOATS
 from .._inputs.containers import Batch, container_of
+from .._inputs.dtypes import FLOATS
 from .._inputs.opening import open_path
 from .._inputs.options import (
     EvaluateOptions,
@@ -20,7 +20,6 @@ from .._requests.plain import Backward, EvaluateRequest, Reply
 from .._requests.results import ResultBuilder
 from .graph import Graph
 from .symbol import Symbol
-
 
 
 class Trace:
