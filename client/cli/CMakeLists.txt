@@ -8,13 +8,13 @@ add_executable(tdreduce
   commands/precision.cc
   commands/reduce.cc
   commands/upload.cc
-  input/conversion.cc
+  ../../engine/formats/conversion.cc
   input/files.cc
   input/input.cc
   input/input_source.cc
-  input/row_labels.cc
-  input/selection.cc
-  input/shards.cc
+  ../../engine/formats/dataset/row_labels.cc
+  ../../engine/formats/dataset/selection.cc
+  ../../engine/formats/dataset/shards.cc
   output/atomic_file.cc
   output/output.cc
   output/progress_bar.cc

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "client/cli/input/conversion.h"
+#include "engine/formats/conversion.h"
 #include "client/cli/options/operations.h"
 #include "engine/formats/formats.h"
 

@@ -3,7 +3,7 @@
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/precision.h"
 #include "client/cli/commands/upload.h"
-#include "client/cli/input/conversion.h"
+#include "engine/formats/conversion.h"
 #include "client/cli/input/input.h"
 #include "client/cli/output/output.h"
 #include "engine/support/status.h"

@@ -7,11 +7,11 @@
 #include <map>
 #include <set>
 
-#include "client/cli/input/conversion.h"
+#include "engine/formats/conversion.h"
 #include "client/cli/input/files.h"
-#include "client/cli/input/row_labels.h"
-#include "client/cli/input/selection.h"
-#include "client/cli/input/shards.h"
+#include "engine/formats/dataset/row_labels.h"
+#include "engine/formats/dataset/selection.h"
+#include "engine/formats/dataset/shards.h"
 #include "client/cli/output/table.h"
 #include "engine/formats/formats.h"
 #include "engine/formats/json.h"

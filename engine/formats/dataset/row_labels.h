@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "client/cli/input/shards.h"
+#include "engine/formats/dataset/shards.h"
 
 // The server knows rows only by position, so rows with labels are put in one order first.
 namespace tdreduce::cli {

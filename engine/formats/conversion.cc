@@ -1,4 +1,4 @@
-#include "client/cli/input/conversion.h"
+#include "engine/formats/conversion.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "client/cli/input/shards.h"
+#include "engine/formats/dataset/shards.h"
 
 #include <algorithm>
 #include <array>
@@ -6,7 +6,7 @@
 #include <map>
 #include <span>
 
-#include "client/cli/input/conversion.h"
+#include "engine/formats/conversion.h"
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
 #include "engine/tensor/validate.h"

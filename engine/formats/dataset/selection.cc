@@ -1,4 +1,4 @@
-#include "client/cli/input/selection.h"
+#include "engine/formats/dataset/selection.h"
 
 #include <fnmatch.h>
 

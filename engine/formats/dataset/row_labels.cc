@@ -1,4 +1,4 @@
-#include "client/cli/input/row_labels.h"
+#include "engine/formats/dataset/row_labels.h"
 
 #include <algorithm>
 #include <cstring>
