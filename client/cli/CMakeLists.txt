@@ -8,13 +8,8 @@ add_executable(tdreduce
   commands/precision.cc
   commands/reduce.cc
   commands/upload.cc
-  ../../engine/formats/conversion.cc
-  input/files.cc
   input/input.cc
   input/input_source.cc
-  ../../engine/formats/dataset/row_labels.cc
-  ../../engine/formats/dataset/selection.cc
-  ../../engine/formats/dataset/shards.cc
   output/atomic_file.cc
   output/output.cc
   output/progress_bar.cc

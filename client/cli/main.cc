@@ -1,5 +1,3 @@
-#include <sys/resource.h>
-
 #include <clocale>
 #include <csignal>
 #include <cstdlib>
@@ -36,10 +34,6 @@ int Main(int argc, const char* const* argv) {
   setenv("GRPC_VERBOSITY", "NONE", 0);  // Its log repeats each error in its own words.
   std::signal(SIGXFSZ, SIG_IGN);        // A write past `ulimit -f` then fails like any other.
   std::ios::sync_with_stdio(false);
-  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {  // More shards can stay open.
-    files.rlim_cur = files.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &files);
-  }
 
   Outcome outcome;
   try {

@@ -48,9 +48,13 @@ class Budget {
   void Trim();
 
   absl::Status CheckCancelled();
-  // The first error of the allowance, which libzip or a parser may since have put in other words.
-  const absl::Status& refusal() const { return refusal_; }
+  // Notes and returns an error that is the call's and not a file's, as those of the allowance are.
+  absl::Status Refuse(absl::Status error);
+  // The first such error since the last time. libzip or a reader may have put it in other words.
+  absl::Status TakeRefusal();
 
+  // Counts against the limit on temporary copies.
+  absl::Status KeepOnDisk(int64_t bytes);
   // A part of one temporary file, since there may be more copies than a process has descriptors.
   absl::StatusOr<std::shared_ptr<TemporaryCopy>> MakeTemporaryCopy(int64_t size);
 
@@ -59,8 +63,9 @@ class Budget {
   int64_t used_ = 0;
   int64_t reserved_ = 0;
   absl::Status refusal_;
-  std::shared_ptr<File> temporary_;
-  int64_t temporary_bytes_ = 0;
+  int64_t disk_bytes_ = 0;
+  std::shared_ptr<TemporaryFile> copies_;
+  int64_t copies_end_ = 0;
 };
 
 }  // namespace tdreduce::formats

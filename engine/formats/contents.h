@@ -21,7 +21,10 @@ using KeyFilter = std::function<bool(const KeyPath&)>;
 // A wanted key that holds no supported tensor.
 struct Skipped {
   KeyPath path;
-  std::string reason;  // Such as "holds text, not numbers".
+  std::string reason;      // Such as "holds text, not numbers".
+  std::string place = {};  // In text, such as "line 3, column 14". Only the first few have one.
+  // False for an entry that its TensorDict declares to be no tensor, which reductions pass over.
+  bool is_error = true;
 };
 
 using Metadata = std::map<std::string, std::string>;

@@ -25,15 +25,18 @@ namespace tdreduce::formats {
 enum class Joining : uint8_t { kAuto, kConcat, kStack };
 
 // What the tensors are for. Integers that are all 0 or 1 serve as a mask, and JSON's 1.0 as 1.
-enum class Role : uint8_t { kNumbers, kMask, kIndex };
+// A scatter's source has rows of its own.
+enum class Role : uint8_t { kNumbers, kMask, kIndex, kSource };
 
 struct Dataset;
 
 struct DatasetOptions {
-  // Dotted names, their parts before a dot, or either with * and ?. One that matches no key gives
-  // NOT_FOUND, except in an operand.
+  // Dotted names, their parts before a dot, or either with * and ?. The very name of an entry
+  // means that entry alone. One that matches no key gives NOT_FOUND, except in an operand.
   std::vector<std::string> select = {};
   std::vector<std::string> exclude = {};
+  // Puts the patterns that match no key into `unmatched` instead.
+  bool allow_unmatched = false;
   // The names of tensors that serve as a mask or the like. They are left out, unless `select` has
   // that very name.
   std::vector<std::string> operand_keys = {};
@@ -50,6 +53,8 @@ struct DatasetOptions {
   Role role = Role::kNumbers;
   // Makes this an operand of that dataset. Rows that have labels in both are put in its order.
   const Dataset* applies_to = nullptr;
+  // If set, rows follow this dataset instead, as a scatter's index follows its source.
+  const Dataset* rows_of = nullptr;
 
   OptionNames names = {};
 };
@@ -59,6 +64,7 @@ struct Dataset {
   // file and the key, or else an error of the Allowance.
   LazyValue value;
   std::vector<Skipped> skipped = {};
+  std::vector<std::string> unmatched = {};
   Metadata metadata = {};  // Of safetensors. Where files disagree, the first one's.
   std::string name = {};   // For messages, such as "a.npy to z.npy".
   // How the paths were joined, such as "stacked 2 files ...". Empty for a single one.
@@ -69,8 +75,8 @@ struct Dataset {
 };
 
 // Reads headers, and all of JSON. A path that does not exist is tried as a glob. Errors name the
-// file, and are NOT_FOUND, INVALID_ARGUMENT, RESOURCE_EXHAUSTED past a limit, or those of the
-// FileSystem and the Allowance.
+// file, and are NOT_FOUND, INVALID_ARGUMENT, RESOURCE_EXHAUSTED past a limit, DATA_LOSS if a file
+// changes, or those of the FileSystem and the Allowance.
 absl::StatusOr<Dataset> OpenDataset(FileSet& files, std::span<const std::string> paths,
                                     const DatasetOptions& options = {});
 

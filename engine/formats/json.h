@@ -19,7 +19,12 @@ enum class Orient : uint8_t {
   kIndex,         // {row: {column: value}}
   kKeys,          // Every object is a dict.
   kDetectOrKeys,  // As kDetect, but what is in doubt is a dict.
+  kUnlabelled,    // As kKeys, but pandas' "split" and "table" are still tables.
 };
+
+constexpr bool IsDetected(Orient orient) {
+  return orient == Orient::kDetect || orient == Orient::kDetectOrKeys;
+}
 
 struct TableOptions {
   Orient orient = Orient::kDetect;
@@ -29,11 +34,6 @@ struct TableOptions {
 // The labels along dim 0 of each tensor that has them. Columns with equal labels may share them.
 using Labels = std::vector<std::string>;
 using RowLabels = std::map<KeyPath, std::shared_ptr<const Labels>>;
-
-// Like objects in a list are stacked, and null is NaN. A tensor is bool, int64, uint64 or float64:
-// the first that holds all its elements. An integer that float64 would round is refused.
-absl::StatusOr<Value> ReadJson(std::string_view bytes, const TableOptions& tables,
-                               const KeyFilter& wanted, Owners& owners, RowLabels& labels);
 
 // Writes NaN and Infinity as Python does, and floats so that they read back exactly.
 absl::Status WriteJson(const Value& value, std::ostream& out);

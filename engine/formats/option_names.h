@@ -12,6 +12,7 @@ struct OptionNames {
   const char* orient_columns = "orient=\"columns\"";
   const char* orient_index = "orient=\"index\"";
   const char* orient_keys = "orient=\"keys\"";
+  const char* operand = "the mask, weights or index";
 };
 
 }  // namespace tdreduce::formats

@@ -55,9 +55,7 @@ class BoxReads : public ::testing::TestWithParam<Storage> {
  protected:
   void OpenFile(const Shape& shape) {
     file_ = std::make_shared<CountedBytes>(CountingFile(shape, GetParam()));
-    RowLabels labels;
-    const Format& format = DetectFormat(file_->Text(0, kTellingBytes).value(), "");
-    reader_ = Open(format, file_, {Everything, {}, labels}).value().readers.front();
+    reader_ = OpenBytes(DetectFormat(*file_, ""), file_, Everything).value().readers.front();
   }
 
   // Checks the box's first and last elements, and some others.

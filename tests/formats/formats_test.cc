@@ -35,15 +35,15 @@ absl::StatusOr<size_t> ReadAll(const Format& format, const std::string& bytes) {
   return elements.size();
 }
 
-class DamagedFile : public ::testing::TestWithParam<size_t> {
+class DamagedFile : public ::testing::TestWithParam<const char*> {
  protected:
-  const Format& format_ = AllFormats()[GetParam()];
+  const Format& format_ = *FormatOfName(GetParam());
 };
 
 TEST_P(DamagedFile, EveryTruncationIsRefused) {
   const std::string bytes = SampleFile(format_);
   ASSERT_TRUE(ReadAll(format_, bytes).ok());
-  ASSERT_EQ(&DetectFormat(bytes, ""), &format_);
+  ASSERT_EQ(&DetectFormat(*BytesAt(bytes), ""), &format_);
   for (size_t size = 0; size < bytes.size(); ++size) {
     EXPECT_TRUE(absl::IsInvalidArgument(ReadAll(format_, bytes.substr(0, size)).status())) << size;
   }
@@ -67,7 +67,8 @@ TEST_P(DamagedFile, MutationsGiveAnErrorOrTensorsThatFitTheFile) {
   EXPECT_GT(refused, 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(Formats, DamagedFile, ::testing::Range(size_t{0}, AllFormats().size()));
+INSTANTIATE_TEST_SUITE_P(Formats, DamagedFile,
+                         ::testing::Values(".safetensors", ".npz", ".npy", ".json"));
 
 }  // namespace
 }  // namespace tdreduce::formats

@@ -1,7 +1,7 @@
 #include "client/cli/commands/connection.h"
 
 #include "absl/strings/ascii.h"
-#include "client/cli/input/files.h"
+#include "engine/formats/file_set.h"
 #include "engine/support/status.h"
 #include "proto/token.h"
 
@@ -11,7 +11,7 @@ namespace {
 bool HoldsPem(const std::string& text) { return text.find("-----BEGIN ") != std::string::npos; }
 
 absl::StatusOr<std::string> ReadText(const std::string& path) {
-  const absl::StatusOr<std::shared_ptr<formats::Bytes>> file = OpenFile(path);
+  const absl::StatusOr<std::shared_ptr<formats::Bytes>> file = formats::FileSet().Open(path);
   absl::StatusOr<std::string> text = file.ok() ? (*file)->Text() : file.status();
   return text.ok() ? text : Within(path, text.status());
 }

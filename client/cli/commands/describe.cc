@@ -54,7 +54,8 @@ absl::StatusOr<std::vector<Summary>> Summarize(const Value& input,
   return summaries;
 }
 
-void PrintAsTable(const std::vector<Summary>& summaries, const std::vector<Result>& results) {
+void PrintAsTable(const std::vector<Summary>& summaries, const std::vector<Result>& results,
+                  const std::vector<formats::Skipped>& skipped) {
   std::vector<Row> rows = {{"key", "shape", "dtype"}};
   const size_t text_columns = rows.front().size();
   for (const Result& result : results) {
@@ -68,10 +69,14 @@ void PrintAsTable(const std::vector<Summary>& summaries, const std::vector<Resul
     rows.push_back(std::move(row));
   }
   PrintTable(rows, text_columns, std::cout);
+  for (const formats::Skipped& entry : skipped) {
+    std::cout << Printable("skipped " + FormatPath(entry.path) + ": " + entry.reason) << '\n';
+  }
 }
 
 // A list with the table's rows as objects.
-void PrintAsJson(const std::vector<Summary>& summaries, const std::vector<Result>& results) {
+void PrintAsJson(const std::vector<Summary>& summaries, const std::vector<Result>& results,
+                 const std::vector<formats::Skipped>& skipped) {
   const char* separator = "\n";
   std::cout << '[';
   for (const auto& [leaf, statistics] : summaries) {
@@ -84,6 +89,11 @@ void PrintAsJson(const std::vector<Summary>& summaries, const std::vector<Result
                 << (statistics[i] != nullptr ? formats::JsonElement(*statistics[i], 0) : "null");
     }
     std::cout << '}';
+  }
+  for (const formats::Skipped& entry : skipped) {
+    std::cout << std::exchange(separator, ",\n") << R"(  {"key": )"
+              << formats::JsonString(formats::DottedName(entry.path)) << R"(, "skipped": )"
+              << formats::JsonString(entry.reason) << '}';
   }
   std::cout << "\n]\n";
 }
@@ -101,7 +111,7 @@ Outcome RunDescribe(const Arguments& arguments, const Client& client) {
   if (!reply.ok()) return CallFailure(reply.status());
   const auto summaries = Summarize(whole, arguments.reductions, *reply);
   if (!summaries.ok()) return CallFailure(summaries.status());
-  (arguments.json ? PrintAsJson : PrintAsTable)(*summaries, reply->results);
+  (arguments.json ? PrintAsJson : PrintAsTable)(*summaries, reply->results, input->skipped);
   ReportDevice(reply->metrics, arguments.json);
   return {};
 }

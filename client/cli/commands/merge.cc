@@ -15,7 +15,7 @@ absl::StatusOr<PartialResult> ReadPartial(formats::Bytes& file, const FillValue&
   TDREDUCE_ASSIGN_OR_RETURN(const std::string start, file.Text(0, formats::kTellingBytes));
   if (start.empty()) return Invalid("is empty");
   if (start.starts_with('{') || start.starts_with('[') ||
-      !formats::DetectFormat(start, "").is_text) {
+      !formats::DetectFormat(file, "").is_text) {
     return Invalid("holds tensors; merge takes what --output NAME.partial wrote");
   }
   TDREDUCE_ASSIGN_OR_RETURN(const std::string bytes, file.Text());
@@ -25,11 +25,11 @@ absl::StatusOr<PartialResult> ReadPartial(formats::Bytes& file, const FillValue&
 }
 
 // The server knows a partial only by its number.
-absl::Status WithFileName(const absl::Status& error, const std::vector<InputFile>& files) {
+absl::Status WithFileName(const absl::Status& error, const std::vector<std::string>& files) {
   for (size_t i = 0; i < files.size(); ++i) {
     absl::string_view cause = error.message();
     if (absl::ConsumePrefix(&cause, absl::StrCat("partials[", i, "]"))) {
-      return {error.code(), absl::StrCat(files[i].name, cause)};
+      return {error.code(), absl::StrCat(files[i], cause)};
     }
   }
   return error;
@@ -38,18 +38,27 @@ absl::Status WithFileName(const absl::Status& error, const std::vector<InputFile
 }  // namespace
 
 Outcome RunMerge(const Arguments& arguments, const Client& client) {
-  const absl::StatusOr<std::vector<InputFile>> files = OpenFiles(arguments.input.files);
+  formats::FileSet set;
+  const absl::StatusOr<std::vector<std::string>> files =
+      ResolveStandardInput(arguments.input.files, set);
   if (!files.ok()) return Failure(ExitCode::kBadInput, files.status());
+  std::vector<std::shared_ptr<formats::Bytes>> opened;
+  for (const std::string& name : *files) {
+    const absl::StatusOr<std::shared_ptr<formats::Bytes>> bytes = set.Open(name);
+    if (!bytes.ok()) return Failure(ExitCode::kBadInput, Within(name, bytes.status()));
+    opened.push_back(*bytes);
+  }
   const auto load = [&](int64_t number) -> absl::StatusOr<PartialResult> {
-    const auto& [name, bytes] = (*files)[number];
-    absl::StatusOr<PartialResult> partial = ReadPartial(*bytes, arguments.merge_fill_value);
+    const std::string& name = (*files)[number];
+    absl::StatusOr<PartialResult> partial =
+        ReadPartial(*opened[number], arguments.merge_fill_value);
     if (!partial.ok()) return Within(name, absl::DataLossError(partial.status().message()));
     if (GivesText(arguments)) WidenResults(partial->contents);
     return partial;
   };
   const absl::StatusOr<Reply> reply =
       Executor::Of(client).Merge({std::ssize(*files), load, arguments.merge_dim}, arguments.call);
-  if (const absl::Status status = CheckUnchanged(*files); !status.ok()) return CallFailure(status);
+  if (const absl::Status status = set.CheckUnchanged(); !status.ok()) return CallFailure(status);
   return reply.ok() ? Conclude(reply, arguments)
                     : CallFailure(WithFileName(reply.status(), *files));
 }

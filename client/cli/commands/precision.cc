@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "engine/formats/conversion.h"
 #include "client/cli/options/operations.h"
+#include "engine/formats/conversion.h"
 #include "engine/formats/formats.h"
 
 namespace tdreduce::cli {

@@ -3,9 +3,10 @@
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/precision.h"
 #include "client/cli/commands/upload.h"
-#include "engine/formats/conversion.h"
 #include "client/cli/input/input.h"
+#include "client/cli/options/operations.h"
 #include "client/cli/output/output.h"
+#include "engine/formats/conversion.h"
 #include "engine/support/status.h"
 
 namespace tdreduce::cli {
@@ -25,7 +26,7 @@ absl::Status AllowFractions(Input& input, Op op) {
     if (tensor->dtype != DType::kBool && (for_all || float_sources.contains(name))) {
       const absl::StatusOr<std::shared_ptr<formats::TensorReader>> floats =
           ConvertExactly(*reader, DType::kFloat64);
-      if (!floats.ok()) return Within(input.files.front().name, floats.status());
+      if (!floats.ok()) return Within(input.name, floats.status());
       *reader = *floats;
     }
     ++reader;
@@ -39,6 +40,9 @@ absl::Status AllowFractions(Input& input, Op op) {
 Outcome RunReduce(Arguments arguments, const Client& client) {
   absl::StatusOr<Input> input = OpenInput(arguments.input);
   if (!input.ok()) return Failure(ExitCode::kBadInput, input.status());
+  if (const absl::Status status = SuitDimsTo(input->value.layout, arguments); !status.ok()) {
+    return Failure(ExitCode::kUsage, status);
+  }
   if (input->src && input->is_json) {
     const absl::Status status = AllowFractions(*input, arguments.scatter.op);
     if (!status.ok()) return Failure(ExitCode::kBadInput, status);

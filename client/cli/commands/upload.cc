@@ -57,10 +57,7 @@ absl::StatusOr<Reply> Upload(const Arguments& arguments, const Input& input, con
   });
   absl::StatusOr<Reply> reply = Executor::Of(client).Run(MakeRequest(arguments, input, source),
                                                          &source, sink, arguments.call);
-  const absl::Status verified = reply.ok() ? source.Finish() : absl::OkStatus();
-  // A change comes first, since it can be the cause of any other error.
-  TDREDUCE_RETURN_IF_ERROR(CheckUnchanged(input.files));
-  TDREDUCE_RETURN_IF_ERROR(verified);
+  TDREDUCE_RETURN_IF_ERROR(reply.ok() ? input.files->Verify() : input.files->CheckUnchanged());
   return reply;
 }
 

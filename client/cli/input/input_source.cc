@@ -13,14 +13,6 @@ int64_t BytesIn(const formats::TensorReader& reader) {
   return ElementsOf(reader.shape()) * SizeOf(reader.dtype());
 }
 
-// The box of just its last element.
-Box LastOf(Box box) {
-  for (size_t dim = 0; dim < box.shape.size(); ++dim) {
-    box.start[dim] += std::exchange(box.shape[dim], 1) - 1;
-  }
-  return box;
-}
-
 }  // namespace
 
 void InputSource::Add(const formats::LazyValue& value, bool is_operand) {
@@ -35,7 +27,6 @@ absl::Status InputSource::Read(const core::TensorBox& box, std::byte* elements) 
   formats::TensorReader& reader = *entry.reader;
   if (read_bytes_ == 0) progress_(0, total_bytes_);
   TDREDUCE_RETURN_IF_ERROR(reader.Read(box.box, reinterpret_cast<char*>(elements)));
-  entry.has_reached_end |= LastOf(box.box).start == LastOf(Box::Whole(reader.shape())).start;
 
   const int64_t bytes = box.box.elements() * SizeOf(reader.dtype());
   const int64_t before = std::exchange(entry.read_bytes, entry.read_bytes + bytes);
@@ -46,16 +37,6 @@ absl::Status InputSource::Read(const core::TensorBox& box, std::byte* elements) 
   read_bytes_ += bytes;
   total_bytes_ += in_whole_passes(entry.read_bytes) - in_whole_passes(before);
   progress_(read_bytes_, total_bytes_);
-  return absl::OkStatus();
-}
-
-absl::Status InputSource::Finish() {
-  for (const Entry& entry : entries_) {
-    if (entry.read_bytes == 0 || entry.has_reached_end) continue;
-    formats::Owners owners;
-    TDREDUCE_RETURN_IF_ERROR(
-        Gather(*entry.reader, LastOf(Box::Whole(entry.reader->shape())), owners).status());
-  }
   return absl::OkStatus();
 }
 

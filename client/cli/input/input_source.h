@@ -26,16 +26,11 @@ class InputSource final : public core::Source {
   absl::Status Announce(std::span<const core::TensorBox> /*boxes*/) override { return {}; }
   absl::Status Read(const core::TensorBox& box, std::byte* elements) override;
 
-  // Reads the last element of each tensor that was read only in part, since a checksum is verified
-  // there. Results do not count before this has succeeded.
-  absl::Status Finish();
-
  private:
   struct Entry {
     std::shared_ptr<formats::TensorReader> reader;
     bool is_operand = false;
     int64_t read_bytes = 0;
-    bool has_reached_end = false;
   };
 
   const Progress progress_;

@@ -16,7 +16,7 @@ namespace tdreduce::cli {
 namespace {
 
 constexpr char kDescription[] =
-    R"(Reduces the tensors of .safetensors, .npy, .npz or JSON files, here or on a server.
+    R"(Reduces the tensors of .safetensors, NumPy, TensorDict or JSON files, here or on a server.
 
   tdreduce OP[,OP...] [FILE...]       reduce each tensor, with one reading for all the ops
   tdreduce segment_reduce [FILE...]   reduce the rows of each tensor into the groups of --index
@@ -154,7 +154,8 @@ void DeclareFileOptions(CLI::App& app, RawArguments& raw, Arguments& arguments) 
 
   app.option_defaults()->group(kResults.title);
   AddList(app, "-d,--dim,--axis", "DIMS", raw.operations.dims,
-          "Such as 0 or 0,-1; or all (default), batch, feature, none. With an index, or for "
+          "Such as 0 or 0,-1; or all (default), batch, feature, none; or dim names. With an index, "
+          "or for "
           "merge: one (default 0)");
   CLI::Option* validate = app.add_flag("--validate-only", arguments.call.validate_only,
                                        "Compute nothing; show result shapes and the workspace");
@@ -422,7 +423,8 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
   app.set_version_flag("--version", "tdreduce " TDREDUCE_VERSION);
   app.add_option("COMMAND", raw.command, "Ops joined by commas, or another command above")
       ->required();
-  app.add_option("FILE", arguments.input.files, "One or more; standard input if left out or -");
+  app.add_option("FILE", arguments.input.files,
+                 "Files, folders or globs; standard input if left out or -");
   app.add_flag("--json", arguments.json, "Print JSON in full, not a table");
   DeclareFileOptions(app, raw, arguments);
   DeclareReductionOptions(app, raw.operations, arguments.input);

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/formats/json.h"
+#include "engine/formats/dataset.h"
 #include "tdreduce/client.h"
 
 namespace tdreduce::cli {
@@ -19,8 +19,10 @@ enum class Command : uint8_t {
   kInfo
 };
 
-// How several files make one input.
-enum class Joining : uint8_t { kAuto, kConcat, kStack };
+using formats::Joining;
+
+// Which option has named the dims.
+enum class DimOption : uint8_t { kNone, kDim, kLeafDim };
 
 // How the command combines tensors, of the ways that also suit a dict of single numbers.
 enum class Combining : uint8_t { kNothing, kAll, kGroups, kElementwise };
@@ -40,6 +42,7 @@ struct InputArguments {
   formats::Orient orient = formats::Orient::kDetect;
   Combining combining = Combining::kNothing;
   std::optional<int> batch_dims;
+  bool skip_unsupported = false;
   std::vector<std::string> select;
   std::vector<std::string> exclude;
   OperandArguments mask;
@@ -67,6 +70,7 @@ struct Arguments {
   std::vector<Reduction> reductions;  // Of kReduce, kSegmentReduce and kDescribe.
   Segments segments;                  // This and the next lack their index, which is in a file.
   Scatter scatter;
+  DimOption dim_option = DimOption::kNone;
   int64_t merge_dim = 0;
   FillValue merge_fill_value;
   CallOptions call;

@@ -15,34 +15,51 @@
 namespace tdreduce::cli {
 namespace {
 
+absl::Status NotDims(const std::string& list) {
+  return Invalid(Quote(list), " is not a list of dims such as 0,2; --dim also takes one of all, ",
+                 "batch, feature and none, or the names of a saved TensorDict's dims");
+}
+
 absl::StatusOr<std::vector<int64_t>> ParseDims(const std::string& list) {
   std::vector<int64_t> dims;
   for (const absl::string_view word : absl::StrSplit(list, ',')) {
     const std::optional<int64_t> dim = ParseNumber<int64_t>(word);
-    if (!dim) {
-      return Invalid(Quote(list), " is not a list of dims such as 0,2; --dim also takes one of ",
-                     "all, batch, feature and none");
-    }
+    if (!dim) return NotDims(list);
     dims.push_back(*dim);
   }
   return dims;
 }
 
-absl::StatusOr<Axes> ParseAxes(const OperationOptions& typed, bool has_batch, bool across_leaves) {
+absl::StatusOr<Axes> ParseAxes(const OperationOptions& typed) {
   const bool of_leaves = !typed.leaf_dims.empty();
   const std::string list = absl::StrJoin(of_leaves ? typed.leaf_dims : typed.dims, ",");
   if (!of_leaves) {
     if (typed.dims.empty() || list == "all") return Scope::kAll;
     if (list == "none") return Scope::kNone;
-    if (list == "batch" || list == "feature") {
-      if (!has_batch) return Invalid("--dim ", list, " needs --batch-dims");
-      return list == "batch" ? Scope::kBatch : Scope::kFeature;
-    }
+    if (list == "batch") return Scope::kBatch;
+    if (list == "feature") return Scope::kFeature;
+    if (list.find_first_of("+-0123456789, ") != 0) return DimNames{absl::StrSplit(list, ',')};
   }
   TDREDUCE_ASSIGN_OR_RETURN(std::vector<int64_t> dims, ParseDims(list));
-  // With reduce=True tensordict takes any dim of the leaves, not only batch dims.
-  if (has_batch && !of_leaves && !across_leaves) return Dims{std::move(dims)};
   return LeafDims{std::move(dims)};
+}
+
+// Makes --dim count batch dims. With reduce=True tensordict takes any dim of the leaves.
+void UseBatchDims(Arguments& arguments) {
+  const auto convert = [&](Axes& axes) {
+    const auto* dims = std::get_if<LeafDims>(&axes);
+    if (dims != nullptr && arguments.dim_option == DimOption::kDim) axes = Dims{dims->values};
+  };
+  convert(arguments.segments.axis);
+  for (Reduction& reduction : arguments.reductions) {
+    if (arguments.command != Command::kReduce || reduction.across_leaves) continue;
+    convert(reduction.axes);
+    // tensordict's logsumexp, alone among its ops, defaults to the batch dims.
+    if (reduction.op == Op::kLogSumExp && arguments.dim_option == DimOption::kNone &&
+        arguments.input.batch_dims != 0) {
+      reduction.axes = Scope::kBatch;
+    }
+  }
 }
 
 absl::StatusOr<DType> ParseOutputDType(const std::string& name) {
@@ -213,20 +230,13 @@ absl::Status AssignWeights(const std::optional<std::string>& ignoring, bool has_
 
 absl::Status ParseReductions(const OperationOptions& typed, Arguments& arguments) {
   TDREDUCE_ASSIGN_OR_RETURN(Reduction shared, ParseShared(typed));
-  const std::optional<int> batch_dims = arguments.input.batch_dims;
-  const bool has_dims = !typed.dims.empty() || !typed.leaf_dims.empty();
-  if (has_dims) {
+  if (!typed.dims.empty() || !typed.leaf_dims.empty()) {
+    arguments.dim_option = typed.dims.empty() ? DimOption::kLeafDim : DimOption::kDim;
     Axes& axes = arguments.command == Command::kReduce ? shared.axes : arguments.segments.axis;
-    TDREDUCE_ASSIGN_OR_RETURN(axes, ParseAxes(typed, batch_dims.has_value(), shared.across_leaves));
+    TDREDUCE_ASSIGN_OR_RETURN(axes, ParseAxes(typed));
   }
   TDREDUCE_ASSIGN_OR_RETURN(arguments.reductions, ParseOps(typed.ops, shared));
-  // tensordict's logsumexp, alone among its ops, defaults to the batch dims.
-  if (arguments.command == Command::kReduce && !has_dims && batch_dims > 0 &&
-      !shared.across_leaves) {
-    for (Reduction& reduction : arguments.reductions) {
-      if (reduction.op == Op::kLogSumExp) reduction.axes = Scope::kBatch;
-    }
-  }
+  if (arguments.input.batch_dims) UseBatchDims(arguments);
   return AssignWeights(typed.ignore_weights, arguments.input.weights.given(), arguments.reductions);
 }
 
@@ -315,10 +325,30 @@ absl::Status ParseOperations(const OperationOptions& typed, Arguments& arguments
     }
     case Command::kDescribe:
       arguments.reductions = DescribeReductions(typed.shared);
+      arguments.input.skip_unsupported = true;
       return absl::OkStatus();
     default:
       return absl::OkStatus();
   }
+}
+
+absl::Status SuitDimsTo(const Value& input, Arguments& arguments) {
+  const auto* dict = std::get_if<TensorDict>(&input);
+  const bool has_batch =
+      dict != nullptr && (arguments.input.batch_dims || !dict->batch_size.empty());
+  if (has_batch) UseBatchDims(arguments);
+  if (arguments.dim_option != DimOption::kDim) return absl::OkStatus();
+  const Axes& axes = arguments.command == Command::kReduce ? arguments.reductions.front().axes
+                                                           : arguments.segments.axis;
+  if (const auto* names = std::get_if<DimNames>(&axes);
+      names != nullptr && (dict == nullptr || dict->dim_names.empty())) {
+    return NotDims(absl::StrJoin(names->values, ","));
+  }
+  const auto* scope = std::get_if<Scope>(&axes);
+  if (has_batch || scope == nullptr || (*scope != Scope::kBatch && *scope != Scope::kFeature)) {
+    return absl::OkStatus();
+  }
+  return Invalid("--dim ", *scope == Scope::kBatch ? "batch" : "feature", " needs --batch-dims");
 }
 
 }  // namespace tdreduce::cli

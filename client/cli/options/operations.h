@@ -36,4 +36,7 @@ absl::Status AddFillValue(const FillValue& fill_value, std::vector<Reduction>& r
 // Fills in the reductions, segments or scatter that `arguments.command` takes.
 absl::Status ParseOperations(const OperationOptions& typed, Arguments& arguments);
 
+// What --dim means depends on the input's batch size and dim names, which its files may give.
+absl::Status SuitDimsTo(const Value& input, Arguments& arguments);
+
 }  // namespace tdreduce::cli

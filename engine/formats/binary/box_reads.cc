@@ -4,6 +4,7 @@
 #include <cstring>
 #include <string>
 
+#include "engine/formats/limits.h"
 #include "engine/formats/tensor_reader.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
@@ -23,7 +24,6 @@ Box RelativeTo(const Box& outer, Box part) {
 }  // namespace
 
 absl::StatusOr<int64_t> ReadBox(const ArrayInBytes& array, const Box& box, char* out) {
-  constexpr int64_t kWindowBytes = 256 << 10;
   const BoxRuns runs(array.shape, box);
   const int64_t size = SizeOf(array.dtype);
   const int64_t length = runs.length() * size;
@@ -35,7 +35,7 @@ absl::StatusOr<int64_t> ReadBox(const ArrayInBytes& array, const Box& box, char*
     int64_t end = first + length;
     for (++next; next < runs.count(); ++next) {
       const int64_t start = start_of(next);
-      if (start - end > kReadCostBytes || start + length - first > kWindowBytes) break;
+      if (start - end > kReadCostBytes || start + length - first > kBlockBytes) break;
       end = start + length;
     }
     overhead += kReadCostBytes + (end - first) - (next - run) * length;
@@ -52,19 +52,22 @@ absl::StatusOr<int64_t> ReadBox(const ArrayInBytes& array, const Box& box, char*
   return overhead;
 }
 
-absl::Status TiledCopy::Fill(const ArrayInBytes& array, const Shape& tile) {
+absl::Status TiledCopy::Fill(const ArrayInBytes& array, const Shape& tile, Budget& budget) {
   // Each slab is written in as many pieces as it meets tiles, so it is large.
   constexpr int64_t kSlabBytes = 16 << 20;
   const int64_t size = SizeOf(array.dtype);
   if (file_ == nullptr) {
-    TDREDUCE_ASSIGN_OR_RETURN(file_, TemporaryCopy::Make(ElementsOf(array.shape) * size));
+    TDREDUCE_ASSIGN_OR_RETURN(file_, budget.MakeTemporaryCopy(ElementsOf(array.shape) * size));
   }
+  Budget::Loan loan(budget);
+  TDREDUCE_RETURN_IF_ERROR(loan.Add(2 * std::min(kSlabBytes, ElementsOf(array.shape) * size)));
   dtype_ = array.dtype;
   shape_ = array.shape;
   tile_ = tile;
   const Shape slab_shape = ChooseTile(shape_, /*reduced=*/0, kSlabBytes / size, kSlabBytes / size);
   std::string elements(ElementsOf(slab_shape) * size, '\0');
   std::string piece;
+  piece.reserve(elements.size());
   const absl::Status status = ForEachTile(Box::Whole(shape_), slab_shape, [&](const Box& slab) {
     TDREDUCE_RETURN_IF_ERROR(ReadBox(array, slab, elements.data()).status());
     const std::shared_ptr<TensorReader> reader = ReaderOf({dtype_, slab.shape, elements.data()});
@@ -80,9 +83,14 @@ absl::Status TiledCopy::Fill(const ArrayInBytes& array, const Shape& tile) {
   return status;
 }
 
-absl::StatusOr<int64_t> TiledCopy::Read(const Box& box, char* out) const {
+absl::StatusOr<int64_t> TiledCopy::Read(const Box& box, char* out, Budget& budget) const {
+  const int64_t most = std::min(box.elements(), ElementsOf(tile_)) * SizeOf(dtype_);
+  Budget::Loan loan(budget);
+  TDREDUCE_RETURN_IF_ERROR(loan.Add(most));
+  TDREDUCE_RETURN_IF_ERROR(budget.CheckCancelled());
   int64_t overhead = -kReadCostBytes;
   std::string piece;
+  piece.reserve(most);
   TDREDUCE_RETURN_IF_ERROR(ForEachPart(box, [&](const Box& tile, const Box& part) -> absl::Status {
     const bool is_all = part.shape == box.shape;
     if (!is_all) piece.resize(part.elements() * SizeOf(dtype_));

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "engine/formats/bytes.h"
+#include "engine/formats/budget.h"
 #include "engine/tensor/box.h"
 
 // Boxes of arrays that lie in files. The reads give their overhead: what they cost beyond one read
@@ -26,10 +26,10 @@ absl::StatusOr<int64_t> ReadBox(const ArrayInBytes& array, const Box& box, char*
 class TiledCopy {
  public:
   // Reads the array once, from front to back. A copy that is filled again keeps its place on disk.
-  absl::Status Fill(const ArrayInBytes& array, const Shape& tile);
+  absl::Status Fill(const ArrayInBytes& array, const Shape& tile, Budget& budget);
   bool is_filled() const { return !tile_.empty(); }
 
-  absl::StatusOr<int64_t> Read(const Box& box, char* out) const;
+  absl::StatusOr<int64_t> Read(const Box& box, char* out, Budget& budget) const;
 
  private:
   // Calls `visit(tile, part)` for each tile that the box meets, with what they have in common.

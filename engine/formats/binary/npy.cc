@@ -55,19 +55,21 @@ absl::StatusOr<DType> ParseNpyCode(std::string_view code) {
   }
   switch (code.empty() ? '?' : code.front()) {
     case 'O':
-      return Invalid("holds pickled Python objects, which are never loaded; save numbers");
+      return Unsupported("holds pickled Python objects, which are never loaded; save numbers");
     case 'c':
-      return Invalid("has a complex dtype; save its real and imaginary parts, or its magnitude");
+      return Unsupported(
+          "has a complex dtype; save its real and imaginary parts, or its magnitude");
     case 'S':
     case 'U':
-      return Invalid("holds text, not numbers");
+      return Unsupported("holds text, not numbers");
     case 'M':
     case 'm':
-      return Invalid("holds dates or durations; convert them to int64");
+      return Unsupported("holds dates or durations; convert them to int64");
     case 'V':
-      return Invalid("holds raw bytes of no known dtype; for bfloat16 or float8, use .safetensors");
+      return Unsupported(
+          "holds raw bytes of no known dtype; for bfloat16 or float8, use .safetensors");
     default:
-      return Invalid("has the unsupported dtype ", Quote(code));
+      return Unsupported("has the unsupported dtype ", Quote(code));
   }
 }
 
@@ -132,7 +134,7 @@ class HeaderParser {
   }
 
   absl::Status TakeDescr(Header& header) {
-    if (Take("[")) return Invalid("has a structured dtype; save its fields with numpy.savez");
+    if (Take("[")) return Unsupported("has a structured dtype; save its fields with numpy.savez");
     TDREDUCE_ASSIGN_OR_RETURN(std::string_view descr, TakeString());
     header.big_endian = descr.starts_with('>');
     if (descr.find_first_of("<>|=") == 0) descr.remove_prefix(1);
@@ -216,11 +218,11 @@ bool LooksLikeNpy(std::string_view bytes) { return bytes.starts_with(kNpyMagic);
 
 absl::StatusOr<StoredArray> ReadNpyHeader(Bytes& file) {
   // NumPy itself reads no header of over 10,000 bytes.
-  constexpr int64_t kMaxHeaderBytes = 16 << 10;
+  constexpr int64_t kMaxNpyHeaderBytes = 16 << 10;
   constexpr size_t kLengthOffset = kNpyMagic.size() + 2;
-  TDREDUCE_ASSIGN_OR_RETURN(const std::string start, file.Text(0, kMaxHeaderBytes));
+  TDREDUCE_ASSIGN_OR_RETURN(const std::string start, file.Text(0, kMaxNpyHeaderBytes));
   if (!kNpyMagic.starts_with(start.substr(0, kNpyMagic.size()))) {
-    return Invalid("is not a .npy array");
+    return Unsupported("is not a .npy array");
   }
   absl::Status truncated = Invalid("is truncated within its header");
   if (start.size() < kLengthOffset + sizeof(uint32_t)) return truncated;
@@ -231,7 +233,8 @@ absl::StatusOr<StoredArray> ReadNpyHeader(Bytes& file) {
   std::memcpy(&length, &start[kLengthOffset], length_bytes);
   const auto offset = static_cast<int64_t>(kLengthOffset + length_bytes + length);
   if (offset > file.size()) return truncated;
-  if (offset > kMaxHeaderBytes) return TooLarge("has a header of over ", kMaxHeaderBytes, " bytes");
+  if (offset > kMaxNpyHeaderBytes)
+    return TooLarge("has a header of over ", kMaxNpyHeaderBytes, " bytes");
   TDREDUCE_ASSIGN_OR_RETURN(const Header header,
                             HeaderParser({&start[offset - length], length}).Parse());
 
@@ -245,9 +248,11 @@ absl::StatusOr<StoredArray> ReadNpyHeader(Bytes& file) {
   return StoredArray{tensor.dtype, tensor.shape, offset, header.big_endian, *header.fortran_order};
 }
 
-absl::StatusOr<LazyValue> OpenNpy(const std::shared_ptr<Bytes>& file) {
+absl::StatusOr<LazyValue> OpenNpy(const std::shared_ptr<Bytes>& file, const OpenOptions& options) {
   TDREDUCE_ASSIGN_OR_RETURN(const StoredArray array, ReadNpyHeader(*file));
-  return LazyValue{Tensor{array.dtype, array.shape}, {OpenArray(file, array)}};
+  TDREDUCE_RETURN_IF_ERROR(ReserveEntry({}, array.shape.size(), options.budget()));
+  return LazyValue{Tensor{array.dtype, array.shape},
+                   {OpenArray(file, array, options.files.budget())}};
 }
 
 std::shared_ptr<Bytes> AsNpy(const Tensor& tensor) {

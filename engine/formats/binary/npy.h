@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "engine/formats/binary/stored_array.h"
-#include "engine/formats/contents.h"
+#include "engine/formats/reading.h"
 
 // NumPy's file of one array.
 namespace tdreduce::formats {
@@ -16,7 +16,7 @@ bool LooksLikeNpy(std::string_view bytes);
 // Reads versions 1 to 3, and checks the file's size.
 absl::StatusOr<StoredArray> ReadNpyHeader(Bytes& file);
 
-absl::StatusOr<LazyValue> OpenNpy(const std::shared_ptr<Bytes>& file);
+absl::StatusOr<LazyValue> OpenNpy(const std::shared_ptr<Bytes>& file, const OpenOptions& options);
 
 // The file for `tensor`, whose elements it does not copy. NumPy has no bfloat16 or float8, so those
 // are widened to float32, which is exact.

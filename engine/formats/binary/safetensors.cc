@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "engine/formats/binary/stored_array.h"
 #include "engine/formats/json.h"
+#include "engine/formats/limits.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
 #include "engine/tensor/limits.h"
@@ -20,7 +21,6 @@ namespace tdreduce::formats {
 namespace {
 
 constexpr size_t kLengthBytes = sizeof(uint64_t);
-constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 constexpr std::string_view kMetadataKey = "__metadata__";
 
 std::string SafetensorsCode(DType dtype) {
@@ -61,8 +61,8 @@ absl::StatusOr<DType> ParseSafetensorsCode(std::string_view code) {
   for (const DType dtype : kAllDTypes) {
     if (code == SafetensorsCode(dtype)) return dtype;
   }
-  return Invalid("has the unsupported ", code.starts_with('C') ? "complex " : "", "dtype ",
-                 Quote(code));
+  return Unsupported("has the unsupported ", code.starts_with('C') ? "complex " : "", "dtype ",
+                     Quote(code));
 }
 
 // What the header says of one tensor. A list that is missing or malformed is nullopt.
@@ -77,15 +77,18 @@ struct Record {
   int64_t bytes() const { return offsets->back() - begin(); }
 };
 
-// Collects records from RapidJSON's events, and passes over the metadata and unknown fields.
+// Collects records and metadata from RapidJSON's events, and passes over unknown fields.
 // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): how RapidJSON's handlers override.
 class HeaderHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, HeaderHandler> {
  public:
-  explicit HeaderHandler(std::vector<Record>& records) : records_(records) {}
+  HeaderHandler(std::vector<Record>& records, Metadata& metadata, Budget::Loan& loan)
+      : records_(records), metadata_(metadata), loan_(loan) {}
 
-  // Stops the parser once there are too many records.
+  // Stops the parser once there are too many records, or the budget refuses one.
   bool Key(const char* text, size_t size, bool /*copy*/) {
-    if (depth_ == kFieldDepth && in_record_) field_.assign(text, size);
+    constexpr int64_t kRecordBytes = 1280;
+    if ((depth_ < kFieldDepth || !in_record_) && !loan_.Add(kRecordBytes).ok()) return false;
+    if (depth_ == kFieldDepth) (in_record_ ? field_ : metadata_key_).assign(text, size);
     if (depth_ != kFieldDepth - 1) return true;
     field_.clear();
     in_record_ = std::string_view(text, size) != kMetadataKey;
@@ -95,6 +98,9 @@ class HeaderHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Hea
 
   bool String(const char* text, size_t size, bool /*copy*/) {
     if (depth_ == kFieldDepth && field_ == "dtype") records_.back().dtype.assign(text, size);
+    if (depth_ == kFieldDepth && !in_record_ && std::ssize(metadata_) < kMaxEntries) {
+      metadata_[metadata_key_].assign(text, size);
+    }
     return Default();
   }
 
@@ -106,7 +112,7 @@ class HeaderHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Hea
   }
 
   bool StartArray() {
-    Descend(1);
+    if (!Descend(1)) return false;
     if (depth_ == kFieldDepth + 1 && (field_ == "shape" || field_ == "data_offsets")) {
       list_ = field_ == "shape" ? &records_.back().shape : &records_.back().offsets;
       list_->emplace();
@@ -131,23 +137,28 @@ class HeaderHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Hea
  private:
   static constexpr int64_t kFieldDepth = 2;
 
+  // The parser keeps a little for each level.
   bool Descend(int levels) {
     depth_ += levels;
-    return Default();
+    return Default() && depth_ <= kMaxDepth;
   }
 
   std::vector<Record>& records_;
+  Metadata& metadata_;
+  Budget::Loan& loan_;
   int64_t depth_ = 0;
   bool in_record_ = false;
   std::string field_;
+  std::string metadata_key_;
   std::optional<Shape>* list_ = nullptr;
 };
 // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
-absl::StatusOr<std::vector<Record>> ParseHeader(std::string_view header) {
+absl::StatusOr<std::vector<Record>> ParseHeader(std::string_view header, Metadata& metadata,
+                                                Budget::Loan& loan) {
   if (!header.starts_with('{')) return Invalid("the header is malformed: not a JSON object");
   std::vector<Record> records;
-  HeaderHandler handler(records);
+  HeaderHandler handler(records, metadata, loan);
   rapidjson::MemoryStream stream(header.data(), header.size());
   constexpr unsigned kFlags =
       rapidjson::kParseIterativeFlag | rapidjson::kParseValidateEncodingFlag;
@@ -199,33 +210,52 @@ bool LooksLikeSafetensors(std::string_view bytes) {
   return bytes.size() > kLengthBytes && bytes.substr(4, 5) == std::string_view("\0\0\0\0{", 5);
 }
 
-absl::StatusOr<LazyValue> OpenSafetensors(const std::shared_ptr<Bytes>& file,
-                                          const KeyFilter& wanted) {
+absl::StatusOr<SafetensorsHeader> ReadSafetensorsHeader(Bytes& file, Budget& budget,
+                                                        Budget::Loan& loan) {
   uint64_t length = 0;
-  if (file->size() < int64_t{kLengthBytes}) return Invalid("is truncated within its header");
-  TDREDUCE_RETURN_IF_ERROR(file->Read(0, kLengthBytes, reinterpret_cast<char*>(&length)));
-  if (length > kMaxHeaderBytes) {
+  if (file.size() < int64_t{kLengthBytes}) return Invalid("is truncated within its header");
+  TDREDUCE_RETURN_IF_ERROR(file.Read(0, kLengthBytes, reinterpret_cast<char*>(&length)));
+  if (length > uint64_t{kMaxHeaderBytes}) {
     return Invalid("is not a safetensors file: it claims a header of ", length, " bytes");
   }
   const auto data_offset = static_cast<int64_t>(kLengthBytes + length);
-  const int64_t data_bytes = file->size() - data_offset;
+  const int64_t data_bytes = file.size() - data_offset;
   if (data_bytes < 0) return Invalid("is truncated within its header");
-  TDREDUCE_ASSIGN_OR_RETURN(const std::string header, file->Text(kLengthBytes, length));
-  TDREDUCE_ASSIGN_OR_RETURN(const std::vector<Record> records, ParseHeader(header));
+  TDREDUCE_RETURN_IF_ERROR(loan.Add(8 * data_offset));
+  SafetensorsHeader result;
+  TDREDUCE_ASSIGN_OR_RETURN(const std::string header, file.Text(kLengthBytes, length));
+  TDREDUCE_ASSIGN_OR_RETURN(const std::vector<Record> records,
+                            ParseHeader(header, result.metadata, loan));
   for (const Record& record : records) {
     const absl::Status status = CheckOffsets(record, data_bytes);
     if (!status.ok()) return Within(FormatPath(record.path), status);
   }
   TDREDUCE_RETURN_IF_ERROR(CheckCoverage(records, data_bytes));
 
-  LazyValue dict{Value(std::in_place_type<TensorDict>)};
-  for (const Record& record : records) {
-    if (!wanted(record.path)) continue;
-    const absl::StatusOr<StoredArray> array = ArrayOf(record, data_offset);
-    if (!array.ok()) return Within(FormatPath(record.path), array.status());
-    AddLeaf(record.path.front(), OpenArray(file, *array), dict);
+  for (const auto& [key, text] : result.metadata) {
+    TDREDUCE_RETURN_IF_ERROR(budget.Keep(256 + 2 * (std::ssize(key) + std::ssize(text))));
   }
-  return dict;
+  for (const Record& record : records) {
+    result.members.push_back({record.path.front(), ArrayOf(record, data_offset)});
+  }
+  return result;
+}
+
+absl::StatusOr<std::shared_ptr<TensorReader>> OpenMember(const std::shared_ptr<Bytes>& file,
+                                                         const SafetensorsHeader::Member& member,
+                                                         const OpenOptions& options) {
+  if (!member.array.ok()) return member.array.status();
+  return OpenArray(file, *member.array, options.files.budget());
+}
+
+absl::Status AddMembers(const std::shared_ptr<Bytes>& file, const SafetensorsHeader& header,
+                        const KeyFilter& wanted, LazyValue& dict, const OpenOptions& options) {
+  for (const SafetensorsHeader::Member& member : header.members) {
+    if (!wanted({member.name})) continue;
+    TDREDUCE_RETURN_IF_ERROR(
+        AddOrSkip(member.name, OpenMember(file, member, options), dict, options));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Placement> PlaceSafetensors(std::span<const NamedLeaf> leaves,
@@ -252,7 +282,7 @@ absl::StatusOr<Placement> PlaceSafetensors(std::span<const NamedLeaf> leaves,
   std::string json = absl::StrCat("{", absl::StrJoin(records, ","), "}");
   json.resize(RoundUp(std::ssize(json), kLengthBytes), ' ');
   const uint64_t length = json.size();
-  if (length > kMaxHeaderBytes) return TooLarge("too many keys for a safetensors header");
+  if (length > uint64_t{kMaxHeaderBytes}) return TooLarge("too many keys for a safetensors header");
   placement.header = std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + json;
   return placement;
 }

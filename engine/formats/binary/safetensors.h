@@ -2,10 +2,12 @@
 
 #include <memory>
 #include <ostream>
+#include <string>
 #include <string_view>
+#include <vector>
 
-#include "engine/formats/bytes.h"
-#include "engine/formats/contents.h"
+#include "engine/formats/binary/stored_array.h"
+#include "engine/formats/reading.h"
 
 // Hugging Face's checkpoint format: a length, a JSON header, then the elements of every tensor.
 namespace tdreduce::formats {
@@ -13,9 +15,27 @@ namespace tdreduce::formats {
 // Whether `bytes` begin with a plausible header length and a JSON object.
 bool LooksLikeSafetensors(std::string_view bytes);
 
-// A flat dict of the wanted tensors. Only the header is read here.
-absl::StatusOr<LazyValue> OpenSafetensors(const std::shared_ptr<Bytes>& file,
-                                          const KeyFilter& wanted);
+struct SafetensorsHeader {
+  struct Member {
+    std::string name;
+    absl::StatusOr<StoredArray> array;
+  };
+  std::vector<Member> members;
+  Metadata metadata;
+};
+
+// Checks that the members tile the data. `loan` gets the result's memory but for the metadata's,
+// which is kept.
+absl::StatusOr<SafetensorsHeader> ReadSafetensorsHeader(Bytes& file, Budget& budget,
+                                                        Budget::Loan& loan);
+
+absl::StatusOr<std::shared_ptr<TensorReader>> OpenMember(const std::shared_ptr<Bytes>& file,
+                                                         const SafetensorsHeader::Member& member,
+                                                         const OpenOptions& options);
+
+// Appends the wanted members to a flat dict.
+absl::Status AddMembers(const std::shared_ptr<Bytes>& file, const SafetensorsHeader& header,
+                        const KeyFilter& wanted, LazyValue& dict, const OpenOptions& options);
 
 absl::StatusOr<Placement> PlaceSafetensors(std::span<const NamedLeaf> leaves,
                                            const Metadata& metadata);

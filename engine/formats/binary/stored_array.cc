@@ -20,9 +20,10 @@ Shape Reversed(const Shape& shape) { return {shape.rbegin(), shape.rend()}; }
 // shape.
 class RowMajor final : public TensorReader {
  public:
-  RowMajor(std::shared_ptr<Bytes> bytes, const StoredArray& array)
+  RowMajor(std::shared_ptr<Bytes> bytes, const StoredArray& array, std::shared_ptr<Budget> budget)
       : TensorReader(array.dtype, array.shape),
         bytes_(std::move(bytes)),
+        budget_(std::move(budget)),
         offset_(array.offset),
         big_endian_(array.big_endian) {}
 
@@ -45,10 +46,11 @@ class RowMajor final : public TensorReader {
     const int64_t size = SizeOf(dtype());
     if (overhead_ > ElementsOf(shape()) * size + kToleratedBytes) {
       overhead_ = 0;
-      TDREDUCE_RETURN_IF_ERROR(copy_.Fill(array, costly_shape_));
+      TDREDUCE_RETURN_IF_ERROR(copy_.Fill(array, costly_shape_, *budget_));
     }
-    TDREDUCE_ASSIGN_OR_RETURN(const int64_t overhead,
-                              copy_.is_filled() ? copy_.Read(box, out) : ReadBox(array, box, out));
+    TDREDUCE_ASSIGN_OR_RETURN(const int64_t overhead, copy_.is_filled()
+                                                          ? copy_.Read(box, out, *budget_)
+                                                          : ReadBox(array, box, out));
     if (overhead <= kToleratedFactor * box.elements() * size) return absl::OkStatus();
     // The smaller ones are those at the edges.
     if (overhead_ == 0 || box.elements() > ElementsOf(costly_shape_)) costly_shape_ = box.shape;
@@ -57,6 +59,7 @@ class RowMajor final : public TensorReader {
   }
 
   const std::shared_ptr<Bytes> bytes_;
+  const std::shared_ptr<Budget> budget_;
   const int64_t offset_;
   const bool big_endian_;
   TiledCopy copy_;
@@ -88,11 +91,14 @@ void Transpose(const Shape& shape, const char* from, char* to) {
 
 class ColumnMajor final : public TensorReader {
  public:
-  explicit ColumnMajor(std::shared_ptr<TensorReader> transposed)
+  ColumnMajor(std::shared_ptr<TensorReader> transposed, std::shared_ptr<Budget> budget)
       : TensorReader(transposed->dtype(), Reversed(transposed->shape())),
-        transposed_(std::move(transposed)) {}
+        transposed_(std::move(transposed)),
+        budget_(std::move(budget)) {}
 
   absl::Status Read(const Box& box, char* out) override {
+    Budget::Loan loan(*budget_);
+    TDREDUCE_RETURN_IF_ERROR(loan.Add(box.elements() * SizeOf(dtype())));
     Owners owners;
     TDREDUCE_ASSIGN_OR_RETURN(
         const Tensor columns,
@@ -105,15 +111,18 @@ class ColumnMajor final : public TensorReader {
 
  private:
   const std::shared_ptr<TensorReader> transposed_;
+  const std::shared_ptr<Budget> budget_;
 };
 
 }  // namespace
 
-std::shared_ptr<TensorReader> OpenArray(std::shared_ptr<Bytes> bytes, const StoredArray& array) {
-  if (!array.column_major) return std::make_shared<RowMajor>(std::move(bytes), array);
+std::shared_ptr<TensorReader> OpenArray(std::shared_ptr<Bytes> bytes, const StoredArray& array,
+                                        const std::shared_ptr<Budget>& budget) {
+  if (!array.column_major) return std::make_shared<RowMajor>(std::move(bytes), array, budget);
   StoredArray transposed = array;
   transposed.shape = Reversed(array.shape);
-  return std::make_shared<ColumnMajor>(std::make_shared<RowMajor>(std::move(bytes), transposed));
+  return std::make_shared<ColumnMajor>(
+      std::make_shared<RowMajor>(std::move(bytes), transposed, budget), budget);
 }
 
 }  // namespace tdreduce::formats

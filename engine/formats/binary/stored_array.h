@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "engine/formats/bytes.h"
+#include "engine/formats/budget.h"
 #include "engine/formats/tensor_reader.h"
 
 namespace tdreduce::formats {
@@ -17,6 +17,7 @@ struct StoredArray {
 };
 
 // The array must lie within `bytes`.
-std::shared_ptr<TensorReader> OpenArray(std::shared_ptr<Bytes> bytes, const StoredArray& array);
+std::shared_ptr<TensorReader> OpenArray(std::shared_ptr<Bytes> bytes, const StoredArray& array,
+                                        const std::shared_ptr<Budget>& budget);
 
 }  // namespace tdreduce::formats

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "engine/support/status.h"
+
 namespace tdreduce::formats {
 namespace {
 
@@ -83,6 +85,18 @@ zip_source_t* NewZipSource(std::shared_ptr<Bytes> bytes, std::ostream* out) {
   zip_source_t* const source = zip_source_function_create(RunCommand, state, nullptr);
   if (source == nullptr) delete state;
   return source;
+}
+
+absl::StatusOr<Zip> OpenZip(zip_source_t* created, int flags) {
+  const std::unique_ptr<zip_source_t, ZipRelease> source(created);
+  zip_error_t error;
+  zip_error_init(&error);
+  Zip archive(zip_open_from_source(source.get(), flags, &error));
+  const std::string problem = zip_error_strerror(&error);
+  zip_error_fini(&error);
+  if (archive == nullptr) return Invalid("is truncated, or not a zip archive: ", problem);
+  zip_source_keep(source.get());  // The archive has taken one reference.
+  return archive;
 }
 
 }  // namespace tdreduce::formats

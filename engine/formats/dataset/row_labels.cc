@@ -8,7 +8,7 @@
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
 
-namespace tdreduce::cli {
+namespace tdreduce::formats {
 namespace {
 
 constexpr char kLabelAdvice[] =
@@ -17,7 +17,7 @@ constexpr char kLabelAdvice[] =
 // The tensors of a value, by their paths.
 std::map<KeyPath, size_t> LeafNumbers(const Value& value) {
   std::map<KeyPath, size_t> numbers;
-  for (KeyPath& path : formats::LeafPaths(value)) numbers.emplace(std::move(path), numbers.size());
+  for (KeyPath& path : LeafPaths(value)) numbers.emplace(std::move(path), numbers.size());
   return numbers;
 }
 
@@ -26,27 +26,27 @@ bool OneBeginsOther(const KeyPath& a, const KeyPath& b) {
   return in_a == a.end() || in_b == b.end();
 }
 
-bool CountsFromZero(const formats::Labels& labels) {
+bool CountsFromZero(const Labels& labels) {
   for (size_t row = 0; row < labels.size(); ++row) {
     if (labels[row] != std::to_string(row)) return false;
   }
   return true;
 }
 
-bool AreShuffledPositions(formats::Labels labels) {
+bool AreShuffledPositions(Labels labels) {
   if (CountsFromZero(labels)) return false;
   std::ranges::sort(labels, {},
                     [](std::string_view label) { return std::pair(label.size(), label); });
   return CountsFromZero(labels);
 }
 
-bool HaveRepeats(const formats::Labels& labels) {
+bool HaveRepeats(const Labels& labels) {
   return std::set<std::string_view>(labels.begin(), labels.end()).size() < labels.size();
 }
 
 // Replaces `reader`, whose rows along `dim` have the labels `own`, by one with those of `wanted`.
-absl::Status ReorderRows(const formats::Labels& own, const formats::Labels& wanted, int dim,
-                         std::shared_ptr<formats::TensorReader>& reader) {
+absl::Status ReorderRows(const Labels& own, const Labels& wanted, int dim,
+                         std::shared_ptr<TensorReader>& reader, Budget& budget) {
   if (own == wanted) return absl::OkStatus();
   if (HaveRepeats(own) || HaveRepeats(wanted)) {
     return Invalid("cannot be aligned, since the joined files repeat row labels", kLabelAdvice);
@@ -63,13 +63,13 @@ absl::Status ReorderRows(const formats::Labels& own, const formats::Labels& want
     return Invalid("has the extra row ", Quote(row_of.begin()->first), kLabelAdvice);
   }
   const Shape shape = reader->shape();
-  formats::Owners gathered;
-  TDREDUCE_ASSIGN_OR_RETURN(const Tensor from,
-                            formats::Gather(*reader, Box::Whole(shape), gathered));
+  TDREDUCE_RETURN_IF_ERROR(budget.Keep(2 * ElementsOf(shape) * SizeOf(reader->dtype())));
+  Owners gathered;
+  TDREDUCE_ASSIGN_OR_RETURN(const Tensor from, Gather(*reader, Box::Whole(shape), gathered));
   if (from.elements() == 0) return absl::OkStatus();
-  const auto owners = std::make_shared<formats::Owners>();
+  const auto owners = std::make_shared<Owners>();
   Tensor to{from.dtype, shape};
-  TDREDUCE_ASSIGN_OR_RETURN(char* const out, formats::Allocate(to, *owners));
+  TDREDUCE_ASSIGN_OR_RETURN(char* const out, Allocate(to, *owners));
   const int64_t count = std::ssize(rows);
   const int64_t total = dim == 0 ? count : shape[0] * count;
   const int64_t row_bytes = from.bytes() / total;
@@ -78,7 +78,7 @@ absl::Status ReorderRows(const formats::Labels& own, const formats::Labels& want
     std::memcpy(out + i * row_bytes, static_cast<const char*>(from.data) + row * row_bytes,
                 row_bytes);
   }
-  reader = formats::ReaderOf(to, owners);
+  reader = ReaderOf(to, owners);
   return absl::OkStatus();
 }
 
@@ -87,14 +87,14 @@ absl::Status WithinKey(const KeyPath& path, const absl::Status& error) {
 }
 
 // Gives the labels that the shards then share.
-absl::StatusOr<formats::RowLabels> AlignShards(std::vector<Shard>& shards) {
-  formats::RowLabels first;
+absl::StatusOr<RowLabels> AlignShards(std::vector<Shard>& shards, Budget& budget) {
+  RowLabels first;
   for (Shard& shard : shards) {
     const std::map<KeyPath, size_t> leaf_at = LeafNumbers(shard.value.layout);
-    for (const auto& [path, own] : shard.labels) {
-      const formats::Labels& wanted = *first.emplace(path, own).first->second;
+    for (const auto& [path, own] : shard.findings.labels) {
+      const Labels& wanted = *first.emplace(path, own).first->second;
       const absl::Status status =
-          ReorderRows(*own, wanted, 0, shard.value.readers[leaf_at.at(path)]);
+          ReorderRows(*own, wanted, 0, shard.value.readers[leaf_at.at(path)], budget);
       if (!status.ok()) return Within(shard.name, WithinKey(path, status));
     }
   }
@@ -102,21 +102,19 @@ absl::StatusOr<formats::RowLabels> AlignShards(std::vector<Shard>& shards) {
 }
 
 // A tensor keeps its labels if all its rows have one.
-formats::RowLabels ConcatenateLabels(const std::vector<Shard>& shards,
-                                     const formats::LazyValue& joined) {
-  if (shards.size() == 1) return shards.front().labels;
-  formats::RowLabels result;
-  std::shared_ptr<const formats::Labels> latest;
+RowLabels ConcatenateLabels(const std::vector<Shard>& shards, const LazyValue& joined) {
+  if (shards.size() == 1) return shards.front().findings.labels;
+  RowLabels result;
+  std::shared_ptr<const Labels> latest;
   for (const auto& [path, leaf] : LeafNumbers(joined.layout)) {
-    formats::Labels labels;
+    Labels labels;
     for (const Shard& shard : shards) {
-      const auto own = shard.labels.find(path);
-      if (own == shard.labels.end()) continue;
+      const auto own = shard.findings.labels.find(path);
+      if (own == shard.findings.labels.end()) continue;
       labels.insert(labels.end(), own->second->begin(), own->second->end());
     }
     if (labels.empty() || std::ssize(labels) != joined.readers[leaf]->shape().front()) continue;
-    if (!latest || *latest != labels)
-      latest = std::make_shared<const formats::Labels>(std::move(labels));
+    if (!latest || *latest != labels) latest = std::make_shared<const Labels>(std::move(labels));
     result[path] = latest;
   }
   return result;
@@ -124,25 +122,26 @@ formats::RowLabels ConcatenateLabels(const std::vector<Shard>& shards,
 
 }  // namespace
 
-absl::StatusOr<Labelled> JoinLabelled(std::vector<Shard> shards, Joining joining,
-                                      std::string& summary) {
-  Labelled result{.dim = joining == Joining::kStack ? 1 : 0};
+absl::StatusOr<Dataset> JoinLabelled(std::vector<Shard>& shards, const DatasetOptions& options,
+                                     Budget& budget) {
+  const Joining joining = options.joining;
+  Dataset result{.value = {}, .label_dim = joining == Joining::kStack ? 1 : 0};
   if (joining == Joining::kStack) {
-    TDREDUCE_ASSIGN_OR_RETURN(result.labels, AlignShards(shards));
+    TDREDUCE_ASSIGN_OR_RETURN(result.labels, AlignShards(shards, budget));
   }
-  TDREDUCE_ASSIGN_OR_RETURN(JoinedShards joined, JoinShards(shards, joining));
+  TDREDUCE_ASSIGN_OR_RETURN(JoinedShards joined, JoinShards(shards, options));
   if (joining != Joining::kStack) result.labels = ConcatenateLabels(shards, joined.value);
   result.value = std::move(joined.value);
-  summary = std::move(joined.summary);
+  result.summary = std::move(joined.summary);
   return result;
 }
 
-absl::Status AlignOperand(const Labelled& model, Labelled& operand) {
+absl::Status AlignOperand(const Dataset& model, Dataset& operand, Budget& budget) {
   if (operand.labels.empty()) return absl::OkStatus();
   const std::map<KeyPath, size_t> model_leaf_at = LeafNumbers(model.value.layout);
   const std::map<KeyPath, size_t> leaf_at = LeafNumbers(operand.value.layout);
   for (auto& [path, own] : operand.labels) {
-    std::shared_ptr<const formats::Labels> wanted;
+    std::shared_ptr<const Labels> wanted;
     for (const auto& [model_path, labels] : model.labels) {
       if (!OneBeginsOther(path, model_path)) continue;
       // With another length, it may lie along another dim.
@@ -150,7 +149,7 @@ absl::Status AlignOperand(const Labelled& model, Labelled& operand) {
       if (labels->size() != own->size() && rank > 1) continue;
       if (wanted && wanted != labels && *wanted != *labels) {
         return WithinKey(path, Invalid("applies to tensors whose row labels differ, in value or ",
-                                       "in order; --select those that are labelled alike"));
+                                       "in order; select those that are labelled alike"));
       }
       wanted = labels;
     }
@@ -164,12 +163,12 @@ absl::Status AlignOperand(const Labelled& model, Labelled& operand) {
         (wanted->size() == own->size() && CountsFromZero(*own) && HaveRepeats(*wanted))) {
       continue;
     }
-    const absl::Status status =
-        ReorderRows(*own, *wanted, operand.dim, operand.value.readers[leaf_at.at(path)]);
+    const absl::Status status = ReorderRows(*own, *wanted, operand.label_dim,
+                                            operand.value.readers[leaf_at.at(path)], budget);
     if (!status.ok()) return WithinKey(path, status);
     own = wanted;
   }
   return absl::OkStatus();
 }
 
-}  // namespace tdreduce::cli
+}  // namespace tdreduce::formats

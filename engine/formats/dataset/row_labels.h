@@ -5,22 +5,15 @@
 
 #include "engine/formats/dataset/shards.h"
 
-// The server knows rows only by position, so rows with labels are put in one order first.
-namespace tdreduce::cli {
-
-// A value, with the labels that its files gave its rows.
-struct Labelled {
-  formats::LazyValue value;
-  formats::RowLabels labels;
-  int dim = 0;  // Of the rows. It is 1 in stacked files.
-};
+// The engine knows rows only by position, so rows with labels are put in one order first.
+namespace tdreduce::formats {
 
 // As JoinShards. The rows of stacked files are first put in one order.
-absl::StatusOr<Labelled> JoinLabelled(std::vector<Shard> shards, Joining joining,
-                                      std::string& summary);
+absl::StatusOr<Dataset> JoinLabelled(std::vector<Shard>& shards, const DatasetOptions& options,
+                                     Budget& budget);
 
 // Puts the rows of `operand` in the order of the tensors of `model` that it applies to. Refuses
 // other labels, and labels that could be positions as well as the file's order could.
-absl::Status AlignOperand(const Labelled& model, Labelled& operand);
+absl::Status AlignOperand(const Dataset& model, Dataset& operand, Budget& budget);
 
-}  // namespace tdreduce::cli
+}  // namespace tdreduce::formats

@@ -1,34 +1,56 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
-#include "client/cli/options/arguments.h"
+#include "engine/formats/dataset.h"
 
-namespace tdreduce::cli {
+namespace tdreduce::formats {
 
-// Applies --select and --exclude. A pattern, whose only wildcards are * and ?, matches a dotted
-// name or the part of it before any dot. So "encoder" means the same in a flat checkpoint as in
-// nested JSON.
+// Applies select and exclude. A pattern, whose only wildcards are * and ?, matches a dotted name or
+// the part of it before any dot. So "encoder" means the same in a flat checkpoint as in nested
+// JSON.
 class Selection {
  public:
-  // `arguments` must outlive the selection.
-  explicit Selection(const InputArguments& arguments)
-      : arguments_(arguments),
-        select_used_(arguments.select.size()),
-        exclude_used_(arguments.exclude.size()) {}
+  // `options` must outlive the selection.
+  explicit Selection(const DatasetOptions& options)
+      : options_(options), select_(options.select), exclude_(options.exclude) {}
 
-  // A key that serves as an operand is not wanted, unless --select has its very name.
   bool Wants(const KeyPath& path);
-  // NOT_FOUND for a pattern that no path has matched.
+
+  // A pattern that is the very name of an entry means that entry alone, which shows only once all
+  // keys have been seen. True if that changes an earlier answer, so that they must be asked again.
+  bool PreferExactKeys();
+
+  // The patterns that no path has matched.
+  std::vector<std::string> Unmatched() const;
+  // NOT_FOUND if there is one.
   absl::Status CheckAllUsed() const;
 
  private:
-  bool IsOperand(const std::string& name) const;
+  class Patterns {
+   public:
+    explicit Patterns(const std::vector<std::string>& texts);
 
-  const InputArguments& arguments_;
-  std::vector<bool> select_used_;  // For each pattern, whether it has matched.
-  std::vector<bool> exclude_used_;
+    bool MatchAny(const KeyPath& path, const std::string& name);
+    bool PreferExactKeys();
+    std::vector<std::string> Unmatched() const;
+
+   private:
+    struct Use {
+      bool as_key = false;
+      bool as_pattern = false;
+      bool is_key_only = false;
+    };
+
+    std::map<std::string_view, Use> uses_;
+    std::vector<std::string_view> wildcards_;
+  };
+
+  const DatasetOptions& options_;
+  Patterns select_;
+  Patterns exclude_;
 };
 
-}  // namespace tdreduce::cli
+}  // namespace tdreduce::formats

@@ -7,62 +7,19 @@
 #include <span>
 
 #include "engine/formats/conversion.h"
+#include "engine/formats/views.h"
 #include "engine/support/status.h"
+#include "engine/tensor/limits.h"
 #include "engine/tensor/text.h"
 #include "engine/tensor/validate.h"
 
-namespace tdreduce::cli {
+namespace tdreduce::formats {
 namespace {
-
-// Tensors that follow each other along dim 0.
-class Joined final : public formats::TensorReader {
- public:
-  Joined(const Shape& shape, std::vector<std::shared_ptr<formats::TensorReader>> pieces)
-      : TensorReader(pieces.front()->dtype(), shape), pieces_(std::move(pieces)) {
-    for (const auto& piece : pieces_) starts_.push_back(starts_.back() + piece->shape()[0]);
-  }
-
-  absl::Status Read(const Box& box, char* out) override {
-    Box own = box;
-    const int64_t end = box.start[0] + box.shape[0];
-    for (int64_t row = box.start[0]; row < end; row += own.shape[0]) {
-      const size_t i = std::ranges::upper_bound(starts_, row) - starts_.begin() - 1;
-      own.start[0] = row - starts_[i];
-      own.shape[0] = std::min(end, starts_[i + 1]) - row;
-      TDREDUCE_RETURN_IF_ERROR(pieces_[i]->Read(own, out));
-      out += own.elements() * SizeOf(dtype());
-    }
-    return absl::OkStatus();
-  }
-
- private:
-  const std::vector<std::shared_ptr<formats::TensorReader>> pieces_;
-  std::vector<int64_t> starts_ = {0};
-};
-
-// A reader as the only row of a tensor with one more dim.
-class OneRow final : public formats::TensorReader {
- public:
-  explicit OneRow(std::shared_ptr<formats::TensorReader> row)
-      : TensorReader(row->dtype(), WithLeadingOne(row->shape())), row_(std::move(row)) {}
-
-  absl::Status Read(const Box& box, char* out) override {
-    return row_->Read(
-        {{box.start.begin() + 1, box.start.end()}, {box.shape.begin() + 1, box.shape.end()}}, out);
-  }
-
- private:
-  static Shape WithLeadingOne(Shape shape) {
-    shape.insert(shape.begin(), 1);
-    return shape;
-  }
-
-  const std::shared_ptr<formats::TensorReader> row_;
-};
 
 class Joiner {
  public:
-  Joiner(const std::vector<Shard>& shards, Joining joining) : shards_(shards), joining_(joining) {
+  Joiner(const std::vector<Shard>& shards, const DatasetOptions& options)
+      : shards_(shards), joining_(options.joining), names_(options.names) {
     for (const Shard& shard : shards) {
       auto reader = shard.value.readers.begin();
       ForEachLeaf(shard.value.layout, [&](const Tensor& leaf) { reader_of_[&leaf] = *reader++; });
@@ -111,10 +68,11 @@ class Joiner {
         joining_ == Joining::kAuto
             ? ", but " + common +
                   " is in several files; they must all have the same keys, or none in common,"
-            : "; with --stack or --concat all files must have the same keys";
+            : absl::StrCat("; with ", names_.stack, " or ", names_.concat,
+                           " all files must have the same keys");
     return Invalid(shards_[std::ranges::find(has, false) - has.begin()].name, ": lacks ",
-                   Describe(places.front()), " of ", FileOf(places.front()), rule,
-                   " after --select and --exclude");
+                   Describe(places.front()), " of ", FileOf(places.front()), rule, " after ",
+                   names_.select, " and ", names_.exclude);
   }
 
   // Shards of a table share their rows. Other files that are alike are most often checkpoints of
@@ -125,11 +83,12 @@ class Joiner {
     for (const Place place : shared_) {
       const Place first = shared_.front();
       if (first_dim(place) == first_dim(first)) continue;
-      return Invalid(Names(), " have the same keys and shapes, but their tensors share no first ",
-                     "dim: ", Describe(first), " is ", FormatShape(first.tensor()->shape), " and ",
-                     Describe(place), " is ", FormatShape(place.tensor()->shape),
-                     "; say --stack to join them along a new first dim, as to average checkpoints ",
-                     "with --dim 0, or --concat to join each tensor along its own first dim");
+      return Invalid(
+          Names(), " have the same keys and shapes, but their tensors share no first ",
+          "dim: ", Describe(first), " is ", FormatShape(first.tensor()->shape), " and ",
+          Describe(place), " is ", FormatShape(place.tensor()->shape), "; say ", names_.stack,
+          " to join them along a new first dim, as to average checkpoints over dim 0, or ",
+          names_.concat, " to join each tensor along its own first dim");
     }
     return absl::OkStatus();
   }
@@ -150,7 +109,7 @@ class Joiner {
 
   // JSON without rows cannot tell their shape or keys: it is [], or {} for a column of pandas.
   bool IsBlank(Place place) const {
-    if (!shards_[place.shard].is_json || joining_ == Joining::kStack) return false;
+    if (!shards_[place.shard].findings.is_text || joining_ == Joining::kStack) return false;
     if (place.tensor() != nullptr) return place.tensor()->shape == Shape{0};
     return !place.path->empty() && place.dict()->entries.empty();
   }
@@ -194,17 +153,43 @@ class Joiner {
       TDREDUCE_ASSIGN_OR_RETURN(Value value, JoinValues(entry, blanks));
       dict.entries.push_back({entry.front().path->back(), std::move(value)});
     }
+    JoinBatchSizes(places, dict);
     return dict;
   }
 
-  const std::shared_ptr<formats::TensorReader>& ReaderAt(Place place) const {
+  // It comes after the dict's tensors, which show whether the files are joined along dim 0.
+  void JoinBatchSizes(const Places& places, TensorDict& joined) const {
+    const bool adds_rows = joining_ != Joining::kStack && !shared_.empty();
+    Shape batch = places.front().dict()->batch_size;
+    std::vector<std::string> names = places.front().dict()->dim_names;
+    int64_t rows = 0;
+    for (const Place place : places) {
+      Shape own = place.dict()->batch_size;
+      if (adds_rows && !own.empty() && !batch.empty()) {
+        rows = std::min(rows + std::exchange(own.front(), batch.front()), kMaxElements + 1);
+      }
+      batch.erase(std::ranges::mismatch(batch, own).in1, batch.end());
+      if (place.dict()->dim_names != names) names.clear();
+    }
+    if (batch.empty()) return;
+    if (adds_rows) batch.front() = rows;
+    if (!names.empty()) names.resize(batch.size());
+    if (joining_ == Joining::kStack) {
+      batch.insert(batch.begin(), std::ssize(places));
+      if (!names.empty()) names.emplace(names.begin());
+    }
+    joined.batch_size = std::move(batch);
+    joined.dim_names = std::move(names);
+  }
+
+  const std::shared_ptr<TensorReader>& ReaderAt(Place place) const {
     return reader_of_.at(place.tensor());
   }
 
   // The piece whose dtype all get: the first of a binary format, or else the widest with elements.
   Place DTypeModel(const Places& places) const {
     return std::ranges::max(places, {}, [&](Place place) {
-      if (!shards_[place.shard].is_json) return 5;
+      if (!shards_[place.shard].findings.is_text) return 5;
       const Tensor& tensor = *place.tensor();
       if (tensor.elements() == 0) return 0;
       constexpr std::array kOrder = {DType::kBool, DType::kInt64, DType::kUInt64, DType::kFloat64};
@@ -221,8 +206,8 @@ class Joiner {
                    FormatShape(expected), " in ", FileOf(first));
     }
     if (own.empty()) {
-      return Fault(place, "is a scalar, which has no dim 0 to join the files along as --concat ",
-                   "does; --stack joins them along a new one");
+      return Fault(place, "is a scalar, which has no dim 0 to join the files along as ",
+                   names_.concat, " does; ", names_.stack, " joins them along a new one");
     }
     if (std::ranges::equal(std::span(own).subspan(1), std::span(expected).subspan(1))) {
       return absl::OkStatus();
@@ -231,18 +216,16 @@ class Joiner {
                  FormatShape(expected), " in ", FileOf(first));
   }
 
-  absl::StatusOr<std::shared_ptr<formats::TensorReader>> PieceAt(Place place, Place model) const {
+  absl::StatusOr<std::shared_ptr<TensorReader>> PieceAt(Place place, Place model) const {
     const DType own = place.tensor()->dtype;
     const DType dtype = model.tensor()->dtype;
-    if (own != dtype && !shards_[place.shard].is_json) {
+    if (own != dtype && !shards_[place.shard].findings.is_text) {
       return Fault(place, "is ", DTypeName(own), ", but ", DTypeName(dtype), " in ", FileOf(model));
     }
-    absl::StatusOr<std::shared_ptr<formats::TensorReader>> piece =
-        ConvertExactly(ReaderAt(place), dtype);
+    absl::StatusOr<std::shared_ptr<TensorReader>> piece = ConvertExactly(ReaderAt(place), dtype);
     if (!piece.ok()) {
       return Fault(place, piece.status().message(), ", and that is the dtype in ", FileOf(model));
     }
-    if (joining_ == Joining::kStack) return std::make_shared<OneRow>(*piece);
     return piece;
   }
 
@@ -258,27 +241,28 @@ class Joiner {
     shared_.push_back(first);
     same_shapes_ &= blanks.empty();
     const Place model = DTypeModel(places);
-    std::vector<std::shared_ptr<formats::TensorReader>> pieces;
+    Readers pieces;
     int64_t rows = 0;
     for (const Place place : places) {
       TDREDUCE_RETURN_IF_ERROR(CheckShape(place, first));
       TDREDUCE_ASSIGN_OR_RETURN(pieces.emplace_back(), PieceAt(place, model));
       same_shapes_ &= pieces.back()->shape() == pieces.front()->shape();
-      if (__builtin_add_overflow(rows, pieces.back()->shape()[0], &rows)) {
+      if (joining_ != Joining::kStack &&
+          __builtin_add_overflow(rows, pieces.back()->shape()[0], &rows)) {
         return Fault(place, "too many rows");
       }
     }
-    Tensor joined{pieces.front()->dtype(), pieces.front()->shape()};
-    joined.shape[0] = rows;
-    readers_.push_back(std::make_shared<Joined>(joined.shape, std::move(pieces)));
-    return joined;
+    readers_.push_back(joining_ == Joining::kStack ? Stack(std::move(pieces), 0)
+                                                   : Concatenate(std::move(pieces)));
+    return Tensor{readers_.back()->dtype(), readers_.back()->shape()};
   }
 
   const std::vector<Shard>& shards_;
   const Joining joining_;
-  std::map<const Tensor*, std::shared_ptr<formats::TensorReader>> reader_of_;
+  const OptionNames& names_;
+  std::map<const Tensor*, std::shared_ptr<TensorReader>> reader_of_;
   std::deque<KeyPath> paths_ = {KeyPath()};  // What places point at. The first is the root's.
-  std::vector<std::shared_ptr<formats::TensorReader>> readers_;
+  Readers readers_;
   Places shared_;  // The first piece of each tensor that is joined.
   Places lone_;    // The first tensor that is in one shard only.
   bool same_shapes_ = true;
@@ -286,9 +270,11 @@ class Joiner {
 
 }  // namespace
 
-absl::StatusOr<JoinedShards> JoinShards(const std::vector<Shard>& shards, Joining joining) {
-  if (shards.size() == 1 && joining != Joining::kStack) return JoinedShards{shards.front().value};
-  return Joiner(shards, joining).Join();
+absl::StatusOr<JoinedShards> JoinShards(const std::vector<Shard>& shards,
+                                        const DatasetOptions& options) {
+  if (shards.size() == 1 && options.joining != Joining::kStack)
+    return JoinedShards{shards.front().value};
+  return Joiner(shards, options).Join();
 }
 
-}  // namespace tdreduce::cli
+}  // namespace tdreduce::formats

@@ -4,9 +4,11 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <cstring>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/numbers.h"
+#include "engine/formats/limits.h"
 #include "engine/support/status.h"
 #include "engine/tensor/element.h"
 #include "engine/tensor/limits.h"
@@ -14,7 +16,6 @@
 #include "rapidjson/encodedstream.h"
 #include "rapidjson/error/en.h"
 #include "rapidjson/reader.h"
-#include "rapidjson/stringbuffer.h"
 
 namespace tdreduce::formats {
 namespace {
@@ -46,17 +47,51 @@ std::string PlaceAfter(std::string_view text) {
   return absl::StrCat("line ", std::ranges::count(text, '\n') + 1, ", column ", characters + 1);
 }
 
+struct Utf8Output {
+  using Ch = char;
+  void Put(char c) { text.push_back(c); }
+  std::string text;
+};
+
 // Decodes ahead of parsing, so that an error's offset can be turned into a line and a column.
-absl::StatusOr<std::string> ToUtf8(std::string_view bytes) {
-  rapidjson::StringBuffer text;
+absl::StatusOr<std::string> ToUtf8(Bytes& file, Budget& budget) {
+  Utf8Output out;
+  TDREDUCE_ASSIGN_OR_RETURN(const std::string bytes, file.Text());
+  out.text.reserve(bytes.size());
   rapidjson::MemoryStream memory(bytes.data(), bytes.size());
   rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> in(memory);
   using Transcoder = rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>;
   bool valid = true;
-  while (valid && in.Peek() != 0) valid = Transcoder::Transcode(in, text);
-  if (valid && in.Tell() == bytes.size()) return std::string(text.GetString(), text.GetSize());
-  return Invalid("is neither safetensors, .npy, .npz nor JSON: ",
-                 PlaceAfter({text.GetString(), text.GetSize()}), " is not UTF-8 text");
+  for (int64_t characters = 1; valid && in.Peek() != 0; ++characters) {
+    if (characters % kBlockBytes == 0) TDREDUCE_RETURN_IF_ERROR(budget.CheckCancelled());
+    valid = Transcoder::Transcode(in, out);
+  }
+  if (valid && in.Tell() == bytes.size()) return std::move(out.text);
+  return Invalid("is in no known format: ", PlaceAfter(out.text), " is not UTF-8 text");
+}
+
+// RapidJSON's result for the values up to the end of the text, which it counts.
+template <class Handler>
+rapidjson::ParseResult ParseValues(rapidjson::StringStream& stream, Handler& handler,
+                                   bool takes_lines, int64_t& values) {
+  // Numbers come as text, because RapidJSON's own conversion is not correctly rounded.
+  constexpr unsigned kFlags = rapidjson::kParseNumbersAsStringsFlag |
+                              rapidjson::kParseNanAndInfFlag | rapidjson::kParseCommentsFlag |
+                              rapidjson::kParseTrailingCommasFlag |
+                              rapidjson::kParseStopWhenDoneFlag;
+  rapidjson::Reader reader;
+  while (true) {
+    const char* const rest = stream.src_ + std::strspn(stream.src_, " \t\r\n");
+    const bool has_line_ended =
+        std::string_view(stream.src_, rest).find_first_of("\r\n") != std::string_view::npos;
+    const rapidjson::ParseResult not_singular(rapidjson::kParseErrorDocumentRootNotSingular,
+                                              rest - stream.head_);
+    if (values > 0 && !has_line_ended && *rest != '\0' && *rest != '/') return not_singular;
+    const rapidjson::ParseResult parsed = reader.Parse<kFlags>(stream, handler);
+    if (parsed.Code() == rapidjson::kParseErrorDocumentEmpty) return {};
+    if (parsed.IsError()) return parsed;
+    if (++values > 1 && !takes_lines) return not_singular;
+  }
 }
 
 }  // namespace
@@ -65,8 +100,9 @@ absl::StatusOr<std::string> ToUtf8(std::string_view bytes) {
 // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): how RapidJSON's handlers override.
 class JsonDocument::Builder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Builder> {
  public:
-  Builder(JsonDocument& document, const rapidjson::StringStream& stream)
-      : document_(document), stream_(stream) {}
+  Builder(JsonDocument& document, const rapidjson::StringStream& stream, Budget& budget,
+          Budget::Loan& loan)
+      : document_(document), stream_(stream), budget_(budget), loan_(loan) {}
 
   bool StartObject() { return Begin(Kind::kObject); }
   bool EndObject(size_t /*members*/) { return End(); }
@@ -111,11 +147,23 @@ class JsonDocument::Builder : public rapidjson::BaseReaderHandler<rapidjson::UTF
  private:
   bool Add(Kind kind, uint64_t payload) {
     document_.tokens_.push_back({payload, stream_.Tell(), kind});
-    return true;
+    return Charge();
+  }
+
+  // A token takes 16 bytes. The rest is for the lists of nodes and the columns that readers make.
+  bool Charge() {
+    constexpr int64_t kTokenBytes = 96;
+    constexpr int64_t kStepBytes = 16 << 10;
+    owed_ += kTokenBytes;
+    if (owed_ < kStepBytes) return true;
+    error_ = loan_.Add(std::exchange(owed_, 0));
+    error_.Update(budget_.CheckCancelled());
+    return error_.ok();
   }
 
   uint64_t Intern(std::string_view text) {
     if (const auto known = places_.find(text); known != places_.end()) return known->second;
+    owed_ += 256 + 2 * std::ssize(text);
     const uint64_t place = document_.texts_.size();
     places_.emplace(document_.texts_.emplace_back(text), place);
     return place;
@@ -131,7 +179,7 @@ class JsonDocument::Builder : public rapidjson::BaseReaderHandler<rapidjson::UTF
     }
     open_.push_back(std::ssize(document_.tokens_));
     document_.tokens_.push_back({0, stream_.Tell() - 1, kind});  // The bracket has been taken.
-    return true;
+    return Charge();
   }
 
   bool End() {
@@ -142,25 +190,44 @@ class JsonDocument::Builder : public rapidjson::BaseReaderHandler<rapidjson::UTF
 
   JsonDocument& document_;
   const rapidjson::StringStream& stream_;
+  Budget& budget_;
+  Budget::Loan& loan_;
+  int64_t owed_ = 0;
   std::vector<Node> open_;
   absl::flat_hash_map<std::string_view, uint64_t> places_;
   absl::Status error_;
 };
 // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
-absl::StatusOr<JsonDocument> JsonDocument::Parse(std::string_view bytes) {
+absl::StatusOr<JsonDocument> JsonDocument::Parse(Bytes& file, Form form, Budget& budget,
+                                                 Budget::Loan& loan) {
+  if (const int64_t most = form == Form::kMetadata ? kMaxHeaderBytes : kMaxJsonBytes;
+      file.size() > most) {
+    return TooLarge("has ", file.size(), " bytes, and the limit for this JSON is ", most);
+  }
+  // The bytes, the text in UTF-8 as it grows, and the parser's copy of its longest string.
+  TDREDUCE_RETURN_IF_ERROR(loan.Add(4 * file.size() + (32 << 10)));
   JsonDocument document;
-  TDREDUCE_ASSIGN_OR_RETURN(document.source_, ToUtf8(bytes));
+  TDREDUCE_ASSIGN_OR_RETURN(document.source_, ToUtf8(file, budget));
   const std::string_view text = document.source_;
 
-  // Numbers come as text, because RapidJSON's own conversion is not correctly rounded.
-  constexpr unsigned kFlags = rapidjson::kParseNumbersAsStringsFlag |
-                              rapidjson::kParseNanAndInfFlag | rapidjson::kParseCommentsFlag |
-                              rapidjson::kParseTrailingCommasFlag;
+  document.tokens_.push_back({0, 0, Kind::kList});
   rapidjson::StringStream stream(document.source_.c_str());
-  Builder builder(document, stream);
-  const rapidjson::ParseResult parsed = rapidjson::Reader().Parse<kFlags>(stream, builder);
-  if (!parsed.IsError()) return document;
+  Builder builder(document, stream, budget, loan);
+  int64_t values = 0;
+  rapidjson::ParseResult parsed = ParseValues(stream, builder, form != Form::kMetadata, values);
+  if (!parsed.IsError() && values == 0 && form != Form::kLines) {
+    parsed.Set(rapidjson::kParseErrorDocumentEmpty, text.size());
+  }
+  if (!parsed.IsError()) {
+    document.tokens_.front().payload = document.tokens_.size();
+    const auto spans_lines = [&] {
+      const size_t start = document.tokens_[1].offset;
+      return text.find('\n', start) < document.tokens_.back().offset;
+    };
+    if (values == 1 && (form != Form::kLines || spans_lines())) document.root_ = 1;
+    return document;
+  }
 
   absl::Status error = builder.error();
   if (error.ok()) {
@@ -198,6 +265,19 @@ std::vector<JsonDocument::Node> JsonDocument::Children(Node node) const {
 void JsonDocument::MakeList(Node object, std::vector<Node> items) {
   tokens_[object].kind = Kind::kList;
   if (items != Children(object)) reordered_[object] = std::move(items);
+}
+
+JsonDocument::Node JsonDocument::AddColumns(std::vector<Column> columns) {
+  const Node object = std::ssize(tokens_);
+  tokens_.push_back({0, 0, Kind::kObject});
+  for (Column& column : columns) {
+    tokens_.push_back({texts_.size(), 0, Kind::kKey});
+    texts_.push_back(std::move(column.name));
+    reordered_[std::ssize(tokens_)] = std::move(column.cells);
+    tokens_.push_back({tokens_.size() + 1, 0, Kind::kList});
+  }
+  tokens_[object].payload = tokens_.size();
+  return object;
 }
 
 std::string JsonDocument::Place(Node node) const {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "engine/formats/budget.h"
 
 namespace tdreduce::formats {
 
@@ -16,7 +17,6 @@ namespace tdreduce::formats {
 class JsonDocument {
  public:
   using Node = int64_t;
-  static constexpr Node kRoot = 0;
 
   enum class Kind : uint8_t {
     kBool,
@@ -31,16 +31,30 @@ class JsonDocument {
     kKey,  // Precedes each member of an object, and is never handed out as a node.
   };
 
-  // Takes NaN and Infinity, comments, trailing commas and any Unicode encoding.
-  static absl::StatusOr<JsonDocument> Parse(std::string_view bytes);
+  enum class Form : uint8_t {
+    kMetadata,  // One value, within kMaxHeaderBytes.
+    kData,      // One value, or several on lines of their own, which make a list.
+    kLines,     // The same, but a single value on a single line is a list of one too.
+  };
 
+  struct Column {
+    std::string name;
+    std::vector<Node> cells = {};
+  };
+
+  // Takes NaN and Infinity, comments, trailing commas and any Unicode encoding. `loan` gets the
+  // memory of the document, and of lists of its nodes.
+  static absl::StatusOr<JsonDocument> Parse(Bytes& file, Form form, Budget& budget,
+                                            Budget::Loan& loan);
+
+  Node root() const { return root_; }
   Kind kind(Node node) const { return tokens_[node].kind; }
   bool IsScalar(Node node) const { return kind(node) < Kind::kList; }
   // Of a bool, an integer in two's complement, or a float64.
   uint64_t bits(Node node) const { return tokens_[node].payload; }
   const std::string& text(Node node) const { return texts_[bits(node)]; }
   // Whether it has a key. A member keeps its key when its object is made a list.
-  bool IsMember(Node node) const { return node != kRoot && kind(node - 1) == Kind::kKey; }
+  bool IsMember(Node node) const { return node > 0 && kind(node - 1) == Kind::kKey; }
   // Of a member of an object.
   std::string_view key(Node node) const { return text(node - 1); }
 
@@ -50,6 +64,10 @@ class JsonDocument {
 
   // Makes an object the list of its members, which `items` has in any order.
   void MakeList(Node object, std::vector<Node> items);
+
+  // Adds an object of lists, whose items are nodes that there already are.
+  Node AddColumns(std::vector<Column> columns);
+  void SetRoot(Node node) { root_ = node; }
 
   // Such as "line 3, column 14".
   std::string Place(Node node) const;
@@ -63,8 +81,9 @@ class JsonDocument {
     Kind kind : 8;
   };
 
-  std::string source_;  // In UTF-8.
-  std::deque<Token> tokens_;
+  std::string source_;        // In UTF-8.
+  std::deque<Token> tokens_;  // The first is the list of all values.
+  Node root_ = 0;
   std::deque<std::string> texts_;  // Each once, since records repeat their keys.
   std::map<Node, std::vector<Node>> reordered_;
 };

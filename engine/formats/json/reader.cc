@@ -1,9 +1,10 @@
+#include "engine/formats/json/reader.h"
+
 #include <algorithm>
 #include <optional>
 
 #include "absl/container/flat_hash_map.h"
-#include "engine/formats/json.h"
-#include "engine/formats/json/document.h"
+#include "engine/formats/json/frames.h"
 #include "engine/formats/json/tables.h"
 #include "engine/support/status.h"
 #include "engine/tensor/element.h"
@@ -17,16 +18,14 @@ namespace {
 // dim and a level of objects adds a key, so like objects in a list are stacked.
 class ValueReader {
  public:
-  ValueReader(JsonDocument& document, const TableOptions& tables, const KeyFilter& wanted,
-              Owners& owners, RowLabels& labels)
-      : document_(document),
-        table_errors_(MakeRowsLists(document, tables)),
-        wanted_(wanted),
-        owners_(owners),
-        labels_(labels) {}
+  ValueReader(JsonDocument& document, const OpenOptions& options, Owners& owners)
+      : document_(document), options_(options), wanted_(options.wanted), owners_(owners) {
+    if (options.tables.orient != Orient::kKeys) frame_labels_ = MakeFrameColumns(document);
+    if (!frame_labels_) table_errors_ = MakeRowsLists(document, options.tables, options.names);
+  }
 
   absl::StatusOr<Value> ReadRoot() {
-    TDREDUCE_ASSIGN_OR_RETURN(std::optional<Value> root, Read({JsonDocument::kRoot}, {}, nullptr));
+    TDREDUCE_ASSIGN_OR_RETURN(std::optional<Value> root, Read({document_.root()}, {}, nullptr));
     return root ? *std::move(root) : Value(std::in_place_type<TensorDict>);
   }
 
@@ -48,9 +47,9 @@ class ValueReader {
       for (int64_t i = 1; i < std::ssize(cells); ++i) {
         if (FormOf(cells[i]) == form) continue;
         return Refuse(cells, cells[i],
-                      Invalid("the list is ragged: item ", Position(shape, i), " is ",
-                              std::string(FormOf(cells[i])), ", where item ", Position(shape, 0),
-                              " is ", std::string(form)));
+                      Unsupported("the list is ragged: item ", Position(shape, i), " is ",
+                                  std::string(FormOf(cells[i])), ", where item ",
+                                  Position(shape, 0), " is ", std::string(form)));
       }
       if (document_.kind(cells.front()) == Kind::kObject) return ReadDict(cells, shape, labels);
       if (document_.IsScalar(cells.front())) break;
@@ -65,27 +64,37 @@ class ValueReader {
         if (i == 0) length = own;
         if (own == length) continue;
         return Refuse(cells, cells[i],
-                      Invalid("the list is ragged: item ", Position(shape, i), " has length ", own,
-                              ", where others have ", length));
+                      Unsupported("the list is ragged: item ", Position(shape, i), " has length ",
+                                  own, ", where others have ", length));
       }
-      if (shape.empty()) labels = LabelsOf(items);
+      if (shape.empty()) {
+        TDREDUCE_ASSIGN_OR_RETURN(labels, LabelsOf(items));
+      }
       shape.push_back(length);
       cells = std::move(items);
     }
     if (!IsWanted()) return std::nullopt;
-    TDREDUCE_ASSIGN_OR_RETURN(Tensor tensor, ReadTensor(cells, shape));
-    if (labels) labels_[path_] = labels;
+    TDREDUCE_ASSIGN_OR_RETURN(std::optional<Value> tensor, ReadTensor(cells, shape));
+    if (tensor && labels) options_.findings.labels[path_] = labels;
     return tensor;
   }
 
-  SharedLabels LabelsOf(const Cells& rows) {
+  absl::StatusOr<SharedLabels> LabelsOf(const Cells& rows) {
+    if (frame_labels_)
+      return latest_labels_ || frame_labels_->empty() ? latest_labels_ : Share(*frame_labels_);
     if (rows.empty() || !document_.IsMember(rows.front())) return nullptr;
     Labels labels;
+    labels.reserve(rows.size());
     for (const Node row : rows) labels.emplace_back(document_.key(row));
-    if (!latest_labels_ || *latest_labels_ != labels) {
-      latest_labels_ = std::make_shared<const Labels>(std::move(labels));
-    }
-    return latest_labels_;
+    return latest_labels_ && *latest_labels_ == labels ? latest_labels_ : Share(std::move(labels));
+  }
+
+  // Joining and aligning make copies of the labels, and maps of them.
+  absl::StatusOr<SharedLabels> Share(Labels labels) {
+    int64_t bytes = 0;
+    for (const std::string& label : labels) bytes += 256 + 4 * std::ssize(label);
+    TDREDUCE_RETURN_IF_ERROR(options_.budget().Keep(bytes));
+    return latest_labels_ = std::make_shared<const Labels>(std::move(labels));
   }
 
   // To select a cell by both its keys is to say that the object is no table.
@@ -112,8 +121,8 @@ class ValueReader {
     const auto check_reaches = [&](Column& column, int64_t end) {
       if (const int64_t gap = column.last + 1; gap < end && column.error.ok()) {
         fail(column, objects[gap],
-             Invalid("item ", Position(shape, gap),
-                     " lacks this key, which others have; write null there, or --exclude the key"));
+             Unsupported("item ", Position(shape, gap),
+                         " lacks this key, which others have; write null there"));
       }
     };
     std::vector<Column> columns;
@@ -138,8 +147,12 @@ class ValueReader {
                                     ? Read(std::move(column.cells), shape, labels)
                                     : Refuse(column.cells, column.culprit, column.error));
       if (value) {
+        TDREDUCE_RETURN_IF_ERROR(ReserveEntry(path_, shape.size(), options_.budget()));
         dict.entries.push_back({path_.back(), *std::move(value)});
-        if (++entries_ > kMaxEntries) return TooLarge("there are over ", kMaxEntries, " keys");
+        ++entries_;
+      }
+      if (entries_ + std::ssize(options_.findings.skipped) > kMaxEntries) {
+        return TooLarge("there are over ", kMaxEntries, " keys");
       }
       path_.pop_back();
     }
@@ -147,19 +160,23 @@ class ValueReader {
     return dict;
   }
 
-  absl::StatusOr<Tensor> ReadTensor(const Cells& cells, const Shape& shape) {
+  Wanted ReadTensor(const Cells& cells, const Shape& shape) {
+    for (const Node cell : cells) {
+      if (document_.kind(cell) != Kind::kText) continue;
+      return Fail(cell, Unsupported("holds the text ", Quote(document_.text(cell)),
+                                    "; write numbers without quotes and a missing one as null"));
+    }
     Tensor tensor{CommonDType(cells), shape};
+    // It may be converted twice: to suit its role, and then the other files.
+    TDREDUCE_RETURN_IF_ERROR(
+        options_.budget().Keep(3 * std::ssize(cells) * SizeOf(DType::kFloat64)));
     TDREDUCE_ASSIGN_OR_RETURN(char* const data, Allocate(tensor, owners_));
     for (int64_t i = 0; i < std::ssize(cells); ++i) {
       const Node cell = cells[i];
-      if (document_.kind(cell) == Kind::kText) {
-        return At(cell, Invalid("holds the text ", Quote(document_.text(cell)),
-                                "; write numbers without quotes and a missing one as null",
-                                path_.empty() ? "" : ", or --exclude the key"));
-      }
       if (tensor.dtype == DType::kFloat64) {
-        TDREDUCE_ASSIGN_OR_RETURN(const double value, AsDouble(cell));
-        StoreElement(tensor.dtype, data, i, value);
+        const absl::StatusOr<double> value = AsDouble(cell);
+        if (!value.ok()) return Fail(cell, value.status());
+        StoreElement(tensor.dtype, data, i, *value);
       } else {
         StoreElement(tensor.dtype, data, i, static_cast<int64_t>(document_.bits(cell)));
       }
@@ -189,14 +206,22 @@ class ValueReader {
     const std::string digits = kind == Kind::kInexact
                                    ? document_.text(number)
                                    : absl::StrCat(negative ? "-" : "", magnitude);
-    return At(number,
-              Invalid("the integer ", digits, " would be rounded: no integer dtype holds ",
-                      "all the elements, as with a null or a float, so they would be ", "float64"));
+    return Unsupported("the integer ", digits, " would be rounded: no integer dtype holds all the ",
+                       "elements, as with a null or a float, so they would be float64");
   }
 
   // What cannot be read is an error only if something in it is wanted.
   Wanted Refuse(const Cells& cells, Node culprit, const absl::Status& error) {
-    if (HoldWanted(cells)) return At(culprit, error);
+    if (HoldWanted(cells)) return Fail(culprit, error);
+    return std::nullopt;
+  }
+
+  Wanted Fail(Node culprit, const absl::Status& error) {
+    if (path_.empty() || !absl::IsUnimplemented(error)) return At(culprit, error);
+    TDREDUCE_RETURN_IF_ERROR(Skip(path_, error, options_));
+    // A place takes a pass over the text.
+    std::vector<Skipped>& skipped = options_.findings.skipped;
+    if (skipped.size() <= kMaxNamedSkips) skipped.back().place = document_.Place(culprit);
     return std::nullopt;
   }
 
@@ -240,10 +265,11 @@ class ValueReader {
   }
 
   const JsonDocument& document_;
-  const std::map<Node, absl::Status> table_errors_;
+  const OpenOptions& options_;
   const KeyFilter& wanted_;
   Owners& owners_;
-  RowLabels& labels_;
+  std::optional<Labels> frame_labels_;
+  std::map<Node, absl::Status> table_errors_;
   SharedLabels latest_labels_;
   KeyPath path_;
   int64_t entries_ = 0;
@@ -251,10 +277,11 @@ class ValueReader {
 
 }  // namespace
 
-absl::StatusOr<Value> ReadJson(std::string_view bytes, const TableOptions& tables,
-                               const KeyFilter& wanted, Owners& owners, RowLabels& labels) {
-  TDREDUCE_ASSIGN_OR_RETURN(JsonDocument document, JsonDocument::Parse(bytes));
-  return ValueReader(document, tables, wanted, owners, labels).ReadRoot();
+absl::StatusOr<LazyValue> ReadJson(JsonDocument& document, const OpenOptions& options) {
+  const auto owners = std::make_shared<Owners>();
+  TDREDUCE_ASSIGN_OR_RETURN(const Value value, ValueReader(document, options, *owners).ReadRoot());
+  options.findings.is_text = true;
+  return Lazy(value, owners);
 }
 
 }  // namespace tdreduce::formats

@@ -22,11 +22,12 @@ class TableFinder {
  public:
   using Node = JsonDocument::Node;
 
-  TableFinder(JsonDocument& document, const TableOptions& options)
-      : document_(document), orient_(options.orient), is_key_(options.is_key) {}
+  TableFinder(JsonDocument& document, const TableOptions& options, const OptionNames& names)
+      : document_(document), orient_(options.orient), is_key_(options.is_key), names_(names) {}
 
   std::map<Node, absl::Status> Find() && {
-    if (orient_ != Orient::kKeys && IsObject(JsonDocument::kRoot)) Visit(JsonDocument::kRoot, {});
+    const bool has_rows = orient_ != Orient::kKeys && orient_ != Orient::kUnlabelled;
+    if (has_rows && IsObject(document_.root())) Visit(document_.root(), {});
     return std::move(errors_);
   }
 
@@ -123,7 +124,7 @@ class TableFinder {
   // Numbered keys over lists alone may be the layers of a model, so they are never taken for rows.
   // They are in doubt where the whole file is as pandas writes columns of lists.
   void Visit(Node object, const KeyPath& path) {
-    const bool is_root = object == JsonDocument::kRoot;
+    const bool is_root = object == document_.root();
     const bool labelled = HasRowLabels(object) && !HasKnownKey(object, path);
     if ((is_root && orient_ == Orient::kIndex) || (labelled && HoldsOnlyScalars(object))) {
       return MakeRows(object);
@@ -162,9 +163,10 @@ class TableFinder {
   absl::Status Ambiguous(const std::vector<Node>& members) const {
     const std::string outer = Quote(document_.key(members.front()));
     const std::string inner = Quote(KeysOf(members.front()).front());
-    return Invalid("may be a table; say --orient columns if ", outer,
-                   " is a column, as pandas writes by default, --orient index if ", inner,
-                   " is one, or --orient keys if each number or list is a tensor");
+    return Invalid("may be a table; say ", names_.orient_columns, " if ", outer,
+                   " is a column, as pandas writes by default, ", names_.orient_index, " if ",
+                   inner, " is one, or ", names_.orient_keys,
+                   " if each number or list is a tensor");
   }
 
   // Labels are dropped, so the rows of a mask or weights must lie as those of the other columns.
@@ -181,9 +183,9 @@ class TableFinder {
       for (const std::string_view label : expected) {
         const auto row = row_of.extract(label);
         if (row.empty()) {
-          errors_[column] =
-              Invalid("lacks the row ", Quote(label), " of ", Quote(document_.key(first)),
-                      "; give both the same rows, or say --orient keys if these are not rows");
+          errors_[column] = Invalid(
+              "lacks the row ", Quote(label), " of ", Quote(document_.key(first)),
+              "; give both the same rows, or say ", names_.orient_keys, " if these are not rows");
           break;
         }
         rows.push_back(row.mapped());
@@ -195,14 +197,16 @@ class TableFinder {
   JsonDocument& document_;
   const Orient orient_;
   const KeyFilter& is_key_;
+  const OptionNames& names_;
   std::map<Node, absl::Status> errors_;
 };
 
 }  // namespace
 
 std::map<JsonDocument::Node, absl::Status> MakeRowsLists(JsonDocument& document,
-                                                         const TableOptions& options) {
-  return TableFinder(document, options).Find();
+                                                         const TableOptions& options,
+                                                         const OptionNames& names) {
+  return TableFinder(document, options, names).Find();
 }
 
 }  // namespace tdreduce::formats

@@ -187,7 +187,7 @@ ERRORS = {
     "describe x.npy --dim 0": (USAGE, "describe takes no --dim"),
     "info x.npy": (USAGE, "info takes no FILE"),
     "sum missing.npy": (BAD_INPUT, "missing.npy: No such file"),
-    "sum .": (BAD_INPUT, "Is a directory"),
+    "sum .": (BAD_INPUT, "is a folder with no TensorDict"),
     "sum d.json --select z": (BAD_INPUT, 'no key matches --select "z"'),
     "sum d.json --batch-dims 3": (BAD_INPUT, 'key "y": shape [4, 3] does not begin with'),
     "sum d.json --dim 2": (REFUSED, 'key "y"'),
