@@ -30,15 +30,13 @@ class TableFiles(TableSource):
         return f"<{self.format} table in {self.paths[0]!r}{more}>"
 
     def open(self) -> Table:
+        if self.format == "csv":
+            from .tables.csv import open_csv
+
+            return open_csv(self.paths, self.options)
         from .tables.files import ParquetFile, join_files
 
-        if self.format == "parquet":
-            return join_files([ParquetFile(path) for path in self.paths], defers_text=True)
-        from .tables.csv import CsvFile, connect
-
-        connection = connect()
-        files = [CsvFile(path, connection, self.options) for path in self.paths]
-        return join_files(files, defers_text=False)
+        return join_files([ParquetFile(path) for path in self.paths], defers_text=True)
 
 
 def open(  # noqa: A001
@@ -49,7 +47,8 @@ def open(  # noqa: A001
     Args:
         path: A file, a folder or a glob, or a list of these.
         format: "parquet" or "csv", for files whose names do not say so.
-        options: For CSV, those of DuckDB's `read_csv`, such as `decimal=","` or `header=False`.
+        options: For CSV, those of DuckDB's SQL function `read_csv`, such as `header=False` or
+            `decimal_separator=","`, and `skipfooter`, the number of last rows to leave out.
     """
     given: Any = [path] if isinstance(path, str | os.PathLike) else path
     names = list(given) if isinstance(given, Iterable) else []

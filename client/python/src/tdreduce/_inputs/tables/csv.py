@@ -1,18 +1,20 @@
-"""A CSV file. DuckDB finds its dialect and types; this refuses the guesses that would mislead."""
+"""CSV files. DuckDB finds their dialect and their types."""
 
+import functools
 import glob
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..._errors import InvalidArgumentError
+from ..options import integer
 from .columns import holds_numbers
-from .files import naming
+from .csv_checks import Totals, check_header, check_points, check_text
+from .files import join_files, naming
+from .streams import Stream
 
 _DEFAULTS = {
     # Left to guess these, DuckDB drops a row that begins with "#N/A" and rounds a late 1.5 to 2.
@@ -20,69 +22,101 @@ _DEFAULTS = {
     "sample_size": -1,
     "header": True,
     "hive_partitioning": False,
-    "na_values": ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None"],
+    "auto_type_candidates": ["BOOLEAN", "BIGINT", "HUGEINT", "DOUBLE"],
+    "nullstr": ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None"],
 }
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
+    # Without a limit it keeps a whole file in memory. Each thread takes a buffer of 32 MB.
+    "memory_limit": "256MB",
+    "threads": 2,
+    "temp_directory": "",
 }
-_BATCH_VALUES = 1 << 19
-# A number as people write one, with signs, groups of digits, currencies and percents.
-_NUMBER = (
-    "^[\\s'(+−$€£¥-]*([0-9]+|[0-9]{1,3}([.,'’ \u00a0\u202f_][0-9]{3})+)?[.,]?[0-9]+"  # noqa: RUF001
-    "([eE][-+]?[0-9]+)?[\\s\u00a0\u202f)%$€£¥-]*$"
-)
+# What sniff_csv finds, as the options of read_csv.
+_DIALECT = {"Delimiter": "delim", "Quote": "quote", "Escape": "escape", "SkipRows": "skip"}
+_TYPE_OPTIONS = ("types", "dtypes", "column_types", "columns")
+_REPLACED = (*_TYPE_OPTIONS, "sep", "separator", "names", "column_names")
+_HEAD_ROWS = 2048
+_BATCH_VALUES = 1 << 18
 
 
-def connect() -> Any:
-    return duckdb.connect(config=_SETTINGS)
+def open_csv(paths: Sequence[str], options: Mapping[str, Any]) -> Stream:
+    connection = duckdb.connect(config=_SETTINGS)
+    files = [_CsvFile(path, connection, dict(options)) for path in paths]
+    if not any(file.count for file in files):
+        raise InvalidArgumentError(f"{paths[0]!r} has no rows below {files[0].schema.names[:8]}")
+    return join_files(files, defers_text=False)
 
 
-class CsvFile:
-    def __init__(self, path: str, connection: Any, options: Mapping[str, Any]) -> None:
+class _CsvFile:
+    """Each check is left out once the caller has given the option that settles it."""
+
+    def __init__(self, path: str, connection: Any, options: dict[str, Any]) -> None:
         self.path = path
-        self._has_given_types = not options.keys().isdisjoint(("dtype", "columns"))
+        self._given = set(options)
+        footer = max(0, integer("skipfooter", options.pop("skipfooter", 0)))
         with naming(path, duckdb.Error):
-            literal = glob.escape(str(Path(path).absolute()))
-            self._rows = connection.read_csv(literal, **{**_DEFAULTS, **options})
-            self.schema = self._rows.limit(0).to_arrow_table().schema
-            if options.keys().isdisjoint(("header", "names", "columns")):
-                _check_header(self.schema.names)
+            if not (Path(path).is_file() and Path(path).stat().st_size):
+                raise InvalidArgumentError("it is empty, or not a regular file")
+            query = functools.partial(_query, connection, path)
+            settled = _settled(query, _DEFAULTS | options)
+            rows = query("read_csv", settled)
+            ((count, *filled),) = rows.aggregate("count(*), count(columns(*))").fetchall()
+            self.count = max(0, count - footer)
+            self._rows = rows.limit(self.count) if footer else rows
+            # A column without values is read as text, but goes with any type in another file.
+            fields = zip(rows.limit(0).to_arrow_table().schema, filled, strict=True)
+            self.schema = pa.schema(f if n else f.with_type(pa.null()) for f, n in fields)
+
+            if self._given.isdisjoint(("header", "names", "columns")):
+                check_header(self.schema.names)
+            if self.count and not any(map(holds_numbers, self.schema.types)):
+                self._refuse_text()
+            if settled["delim"] == ";" and "decimal_separator" not in self._given:
+                as_text = settled | {"columns": dict.fromkeys(self.schema.names, "VARCHAR")}
+                check_points(query("read_csv", as_text).limit(_HEAD_ROWS).to_arrow_table())
 
     def read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+        totals, schema = Totals(), pa.schema(self.schema.field(name) for name in names)
         with naming(self.path, duckdb.Error):
             for batch in self._rows.to_arrow_reader(max(1, _BATCH_VALUES // len(self.schema))):
+                totals.add(batch)
                 wanted = batch.select(names)
-                for name, column in zip(names, wanted.columns, strict=True):
-                    if pa.types.is_string(column.type) and not self._has_given_types:
-                        _check_text(name, column)
-                if not any(map(holds_numbers, self.schema.types)):
-                    raise InvalidArgumentError(
-                        f"no column holds only numbers; they were read as {self.schema.names[:8]}. "
-                        "Give every row as many fields as the header, or name the separator in sep="
-                    )
+                for place, field in enumerate(schema):
+                    if pa.types.is_null(field.type):
+                        wanted = wanted.set_column(place, field, pa.nulls(len(batch)))
+                    elif self._given.isdisjoint(_TYPE_OPTIONS):
+                        check_text(field.name, wanted.column(place))
                 yield wanted
+            if "skipfooter" not in self._given:
+                totals.check()
 
-
-def _check_header(names: list[str]) -> None:
-    for name in names:
-        if re.search(_NUMBER, name):
-            raise InvalidArgumentError(
-                f"the row that was taken for the header has the number {name!r}; give "
-                "header=False if the file has none, header=True if that row is one, or skiprows="
-            )
-
-
-def _check_text(name: str, column: pa.Array) -> None:
-    """Text passes through, so numbers that were read as text would go missing without a word."""
-    values = column.drop_null().unique()
-    is_number = pc.match_substring_regex(values, _NUMBER)
-    if len(values) and 2 * is_number.true_count >= len(values):
-        plain = pc.match_substring_regex(values, r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?$")
-        odd = values.filter(pc.invert(plain))
-        example = (odd if len(odd) else values)[0].as_py()
+    def _refuse_text(self) -> None:
+        if len(self.schema) > 1 or not set(self.schema.names[0]) & set(",;|\t"):
+            head = self._rows.limit(_HEAD_ROWS).to_arrow_table()
+            for name, column in zip(head.column_names, head.columns, strict=True):
+                check_text(name, column.combine_chunks())
         raise InvalidArgumentError(
-            f"the column {name!r} has numbers, but also {example!r}; exclude it, or say how to "
-            'read it, as with decimal=",", thousands=",", na_values=["-"] or '
-            f'dtype={{{name!r}: "VARCHAR"}}'
+            f"none of its columns {self.schema.names[:8]} holds numbers; delete the lines that "
+            "have more or fewer fields than the header, or name the separator in sep="
         )
+
+
+def _query(connection: Any, path: str, function: str, options: Mapping[str, Any]) -> Any:
+    if odd := [name for name in options if not name.isidentifier()]:
+        raise InvalidArgumentError(f"unknown option {odd[0]!r}")
+    named = "".join(f', "{name}" = ?' for name in options)
+    values = [glob.escape(path), *options.values()]
+    return connection.sql(f"from {function}(?{named})", params=values)
+
+
+def _settled(query: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:
+    """Options that leave nothing to find, since that takes seven times as long as reading."""
+    (found,) = query("sniff_csv", options).to_arrow_table().to_pylist()
+    dialect = {
+        name: "" if found[key] == "(empty)" else found[key] for key, name in _DIALECT.items()
+    }
+    columns = {column["name"]: column["type"] for column in found["Columns"]}
+    rest = {name: value for name, value in options.items() if name not in _REPLACED}
+    return rest | dialect | {"columns": columns, "auto_detect": False}
