@@ -59,6 +59,7 @@ FORMS = {
     "title": ("Results\n\n" + CLEAN, {}, None),
     "gaps": (CLEAN + "#N/A,NA,\n", {}, None),
     "a name that begins with #": (CLEAN.replace("Zoë", "#1"), {}, None),
+    "a date": (CLEAN.replace("Zoë", "15.01.2024"), {}, None),
     "UTF-16": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}, "encoding"),
     "Latin-1": (CLEAN.encode("latin-1"), {"encoding": "latin-1"}, "encoding"),
     "decimal comma": (SEMICOLONS.replace(".", ","), {"decimal_separator": ","}, "'a'.*'2,5'"),
@@ -72,6 +73,7 @@ FORMS = {
     "totals": (CLEAN + "Total:,3.5,1207\n", {"skipfooter": 1}, "looks like totals"),
     "padded title": ("Results,,\n,,\n" + CLEAN, {"skip": 2}, "skip="),
     "no header": (CLEAN[9:], {"names": ["name", "a", "b"], "header": False}, "header=False"),
+    "two line ends": (CLEAN.replace("\n", "\r\n", 2), {"strict_mode": False}, "CRLF"),
     "spaces": (CLEAN.replace(",", " "), {"sep": " "}, "sep="),
 }
 

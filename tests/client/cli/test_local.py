@@ -65,5 +65,7 @@ def test_an_input_past_the_memory_limit_is_read_in_pieces(cli):
 
 
 def test_cuda_without_a_gpu_is_refused(cli):
-    message = cli.error(REFUSED, "sum --device cuda", stdin=b"[1]", env={"CUDA_VISIBLE_DEVICES": ""})
+    message = cli.error(
+        REFUSED, "sum --device cuda", stdin=b"[1]", env={"CUDA_VISIBLE_DEVICES": ""}
+    )
     assert "CUDA" in message or "GPU" in message

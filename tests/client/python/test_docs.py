@@ -12,7 +12,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[3]
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-FRAMEWORK = re.compile(r"^(?:from|import) (torch|tensordict)\b", re.MULTILINE)
+FRAMEWORK = re.compile(r"^(?:from|import) (torch|tensordict|pandas|xarray)\b", re.MULTILINE)
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PAGES = [MANUAL[0], *(page for page in MANUAL[1:] if BLOCK.search(page.read_text()))]
 

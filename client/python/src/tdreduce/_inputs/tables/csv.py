@@ -113,7 +113,15 @@ def _query(connection: Any, path: str, function: str, options: Mapping[str, Any]
 
 def _settled(query: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:
     """Options that leave nothing to find, since that takes seven times as long as reading."""
-    (found,) = query("sniff_csv", options).to_arrow_table().to_pylist()
+    try:
+        (found,) = query("sniff_csv", options).to_arrow_table().to_pylist()
+    except duckdb.InvalidInputException as error:
+        if "Error when sniffing" not in str(error):
+            raise
+        raise InvalidArgumentError(
+            "its rows fit no one dialect: a quote may be left open, or lines may end in both LF "
+            "and CRLF, which strict_mode=False allows"
+        ) from None
     dialect = {
         name: "" if found[key] == "(empty)" else found[key] for key, name in _DIALECT.items()
     }

@@ -10,7 +10,9 @@ import pyarrow.compute as pc
 from ..._errors import InvalidArgumentError
 
 _SPACES = "\\s\u00a0\u202f"
-_DIGITS = f"([0-9]+|[0-9]{{1,3}}([.,'\u2019_{_SPACES}][0-9]{{2,3}})+)?[.,]?[0-9]+([eE][-+]?[0-9]+)?"
+_MARK = f"[.,'\u2019_{_SPACES}]"
+_WHOLE = f"([0-9]+|[0-9]{{1,3}}({_MARK}[0-9]{{2}})*({_MARK}[0-9]{{3}})+)"
+_DIGITS = f"({_WHOLE}([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?"
 # With the signs, currencies and units that people type beside one.
 _NUMBER = (
     f"^([A-Z]{{3}} )?[{_SPACES}'(+\u2212\\p{{Sc}}-]*{_DIGITS}"
