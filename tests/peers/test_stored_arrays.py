@@ -51,6 +51,11 @@ def test_results_keep_the_coordinates_that_still_hold(client):
     same(client.evaluate(lambda x: x.sum(), AIR) + AIR, AIR.sum() + AIR)
 
 
+def test_text_and_times_pass_through(client):
+    data = WEATHER.assign(site=AIR.time.astype(object), day=("time", np.arange(3).astype("M8[s]")))
+    assert client.mean(data, "lat")[["site", "day"]].equals(data[["site", "day"]])
+
+
 def test_masks_and_weights_lie_by_name(client):
     weights, mask = np.cos(np.deg2rad(AIR.lat)), (AIR.isel(batch=0) > -0.5).T
     for data in (AIR, WEATHER[["air", "rain"]]):
@@ -62,6 +67,9 @@ def test_masks_and_weights_lie_by_name(client):
         (lambda: client.mean(AIR, mask=mask.rename(lat="y")), "the dim 'y'"),
         (lambda: client.mean(AIR, "lon"), "no dim is named 'lon'"),
         (lambda: client.mean([AIR, AIR.T]), "dims differ"),
+        (lambda: client.stream([AIR, AIR.T], ["mean"], "time"), "batch 1: its dims are"),
+        (lambda: client.evaluate(lambda x: x * weights, AIR), "goes by position"),
+        (lambda: client.evaluate(lambda x: x.sum("time").sum("lat"), AIR), "lat"),
     ):
         with pytest.raises(tdreduce.InvalidArgumentError, match=complaint):
             call()

@@ -163,6 +163,12 @@ def test_a_square_column_takes_a_mask_by_its_rows(client):
         client.sum(table, mask=[1, 0, 1])
 
 
+def test_a_later_batch_may_be_the_first_to_show_a_length(client):
+    table = pa.table({"a": [None, {"b": None}, {"b": [1, 2]}, None], "name": list("pqrs")})
+    result = client.sum(table.to_reader(1), dim=0)
+    assert (result["a"]["b"].tolist(), result["name"].to_pylist()) == ([1, 2], list("pqrs"))
+
+
 def test_boxes_of_a_large_table(small_client, monkeypatch):
     monkeypatch.undo()
     wide = holes(np.random.default_rng(1), 150, 9000)

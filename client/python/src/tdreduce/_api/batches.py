@@ -12,6 +12,7 @@ from .._inputs.containers import TABLE, Batch, container_of
 from .._inputs.frameworks import framework_of
 from .._inputs.operands import read_input, read_weighting
 from .._inputs.options import integers
+from .._inputs.per_leaf import check_same_dims
 from .._inputs.selection import Selector
 from .._inputs.tree import Leaf, Node, leaves
 from .._requests.plain import Samples
@@ -108,6 +109,7 @@ class Batches:
                     del options[field]
         with self.naming_the_last():
             tree, options = read_input(batch, options, with_fields=True, selector=self._selector)
+            check_same_dims(self._first and self._first.input, tree)
             batch_size = integers("batch_size", options.get("batch_size", ()))
             if batch_size[:1] == (-1,):
                 _count_rows(tree, next(leaves(tree), None))

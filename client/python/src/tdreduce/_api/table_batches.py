@@ -30,7 +30,9 @@ def as_stream(
     table = open_table(data)
     # A tensor beside the table has the rows of all batches.
     has_tensors = options.keys() & {"mask", "weights"} != named_operands(options).keys()
-    if not isinstance(table, TableStream) or has_tensors or options.get("validate_only"):
+    if not isinstance(table, TableStream):
+        return data, False
+    if has_tensors or options.get("validate_only"):
         return table, False
     if is_streamed := all(each._merges_rows(options) for each in reductions.values()):
         table.go_batch_by_batch()

@@ -274,6 +274,8 @@ class _Stored(_Lazy):
 
 class _XArray(_Lazy):
     def holds_data(self, value: Any) -> bool:
+        if value.dtype.kind == "O" and value.size:  # As text from netCDF and pandas is.
+            return not isinstance(value.variable[(0,) * value.ndim].item(), str | bytes)
         return value.dtype.kind not in "SUTM"
 
     def adopt_with_nulls(self, value: Any) -> Any:

@@ -93,7 +93,8 @@ def _named_leaves(tree: Tree, names: list[str]) -> list[Leaf]:
     if not names or (isinstance(tree, Node) and set(names) <= set(tree.batch.names)):
         return []
     found = list(leaves(tree))
-    if not all(isinstance(leaf.tensor, NamedArray) for leaf in found):
+    # What an expression computes is a subclass, whose tensor only shows its kind.
+    if not all(type(leaf) is Leaf and isinstance(leaf.tensor, NamedArray) for leaf in found):
         return []
     is_scope = names in (["batch"], ["feature"])
     return [] if is_scope and all(names[0] not in x.tensor.dims for x in found) else found
@@ -124,6 +125,31 @@ def named_dims(tree: Tree, dim: Any) -> tuple[int, ...] | None:
         if name not in dims:
             raise InvalidArgumentError(f"no dim is named {name!r}; the names are {list(dims)}")
     return tuple(map(dims.index, names))
+
+
+def check_same_dims(first: Tree | Withheld | None, later: Tree | Withheld) -> None:
+    """Batches are joined by position, where xarray would match the names of their dims."""
+    if isinstance(first, Node) and isinstance(later, Node):
+        for key, entry in later.entries.items():
+            check_same_dims(first.entries.get(key), entry)
+    elif isinstance(first, Leaf) and isinstance(later, Leaf):
+        one, other = first.tensor, later.tensor
+        if isinstance(one, NamedArray) and isinstance(other, NamedArray) and one.dims != other.dims:
+            raise InvalidArgumentError(
+                f"its dims are {list(other.dims)}, but were {list(one.dims)}; transpose it"
+            )
+
+
+def check_broadcast_dims(inputs: Tree) -> None:
+    """An expression broadcasts from the last dim, where xarray would match the names."""
+    orders = {x.tensor.dims for x in leaves(inputs) if isinstance(x.tensor, NamedArray)}
+    longest = max(orders, key=len, default=())
+    for dims in orders:
+        if longest[len(longest) - len(dims) :] != dims:
+            raise InvalidArgumentError(
+                f"an expression goes by position, so the dims {list(dims)} would not meet those "
+                f"of their names in {list(longest)}; align the arrays with xarray.broadcast"
+            )
 
 
 def align_operand(name: str, operand: Tree, data: Tree) -> Tree:

@@ -300,6 +300,8 @@ def _refuse(options: InputOptions, names: Sequence[str], needed: str, data: Any)
 def _unsupported(value: Any) -> UnsupportedTypeError:
     cls = type(value)
     advice = "; stream takes an iterable of batches" if isinstance(value, Iterator) else ""
+    if isinstance(value, str):
+        advice = "; tdreduce.open takes the name of a file"
     return UnsupportedTypeError(
         f"cannot reduce a {cls.__module__}.{cls.__qualname__}; expected a tensor, a nested list, "
         f"a dict, a namedtuple, a TensorDict, a tensorclass or a table{advice}"

@@ -15,6 +15,7 @@ from .._inputs.options import (
     check_options,
     integers,
 )
+from .._inputs.per_leaf import check_broadcast_dims
 from .._inputs.tree import Node, Tree, read_tree
 from .._requests.plain import Backward, EvaluateRequest, Reply
 from .._requests.results import ResultBuilder
@@ -44,6 +45,7 @@ class Trace:
                 "the function must return a symbol, or a tuple, list or dict of them, "
                 f"but there is none in the {type(self._returned).__name__} that it returned"
             )
+        check_broadcast_dims(graph.inputs)
         self.request = EvaluateRequest(graph.inputs, graph.nodes, list(outputs))
 
     def read(self, reply: Reply) -> Any:

@@ -103,6 +103,17 @@ def _levels(array: pa.Array) -> Iterator[pa.Array]:
     yield array
 
 
+def shows_lengths(array: pa.Array) -> bool:
+    """False if some lists of numbers are all null, so that other rows must give their length."""
+    if not holds_numbers(array.type) or _is_number(_plain_type(array.type)):
+        return True
+    array = _plain(array)
+    if isinstance(array.type, pa.StructType):
+        return all(map(shows_lengths, array.flatten()))
+    is_list = isinstance(array.type, _LISTS) and not isinstance(array.type, pa.MapType)
+    return not is_list or (array.null_count < len(array) and shows_lengths(array.flatten()))
+
+
 def _declared_sizes(kind: pa.DataType) -> list[int | None]:
     kind = _plain_type(kind)
     if not isinstance(kind, _LISTS):
@@ -137,8 +148,8 @@ class Column(LazyTensor):
         """`sizes` holds the lists' lengths from batch to batch. `release` follows each reading."""
         kind = element_type(column.type)
         if not _is_number(kind):
-            advice = "put it in a table" if isinstance(kind, pa.StructType) else "exclude it"
-            raise UnsupportedTypeError(f"cannot reduce a column of {column.type}; {advice}")
+            advice = "; put it in a table" if isinstance(kind, pa.StructType) else ""
+            raise UnsupportedTypeError(f"a column of {column.type} is not one of numbers{advice}")
         self.dtype = np.dtype(_number_type(kind).to_pandas_dtype())
         self._chunks = [chunk for chunk in column.chunks if len(chunk)]
         self._starts = [0, *itertools.accumulate(map(len, self._chunks))]

@@ -1,5 +1,6 @@
 """Tables that are read from the first row to the last."""
 
+import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -7,7 +8,7 @@ import pyarrow as pa
 
 from ..._errors import InvalidArgumentError, UnsupportedTypeError
 from ..entries import LazyEntries
-from .columns import holds_numbers
+from .columns import holds_numbers, shows_lengths
 from .frames import Frame, Origin, distinct, open_frame, outline_of
 from .spool import Spool
 from .table import TableStream
@@ -73,12 +74,14 @@ class Stream(TableStream):
             names = [str(key) for key in dict.fromkeys(keys) if not self._is_deferred(key)]
             schema = pa.schema([(name, self._types[name]) for name in names])
             self._batches = _joined(self._read(names), schema)
-            if self._is_by_batch:
-                self._frame = open_frame(next(self._batches), self._origin)
+            first = next(self._batches)
+            if self._is_by_batch and all(any(map(shows_lengths, x.chunks)) for x in first.columns):
+                self._frame = open_frame(first, self._origin)
             else:
-                for batch in self._batches:
-                    self._spool.add(batch)
-                whole, release = self._spool.finish()
+                rows = Spool()
+                for batch in itertools.chain([first], self._batches):
+                    rows.add(batch)
+                whole, release = rows.finish()
                 self._frame = open_frame(whole, Origin(release=release))
         return self._frame
 
