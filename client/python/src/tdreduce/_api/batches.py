@@ -109,7 +109,7 @@ class Batches:
                     del options[field]
         with self.naming_the_last():
             tree, options = read_input(batch, options, with_fields=True, selector=self._selector)
-            check_same_dims(self._first and self._first.input, tree)
+            check_same_dims(self._first.input if self._first else None, tree)
             batch_size = integers("batch_size", options.get("batch_size", ()))
             if batch_size[:1] == (-1,):
                 _count_rows(tree, next(leaves(tree), None))
