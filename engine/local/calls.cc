@@ -1,6 +1,7 @@
 #include "engine/local/calls.h"
 
 #include <algorithm>
+#include <cfenv>
 #include <chrono>
 #include <iterator>
 #include <utility>
@@ -17,6 +18,21 @@
 
 namespace tdreduce::local {
 namespace {
+
+// The caller may flush denormals or round in another way, as after torch.set_flush_denormal. The
+// runtime's threads start beneath this, and so inherit the default too.
+class DefaultFloatEnvironment {
+ public:
+  DefaultFloatEnvironment() {
+    std::fegetenv(&callers_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  DefaultFloatEnvironment(const DefaultFloatEnvironment&) = delete;
+  ~DefaultFloatEnvironment() { std::fesetenv(&callers_); }
+
+ private:
+  std::fenv_t callers_;
+};
 
 // What every call does around the core.
 class Call {
@@ -47,6 +63,7 @@ class Call {
       busy_ += std::chrono::steady_clock::now() - start;
       memory_.EndPiece();
     };
+    const DefaultFloatEnvironment environment;
     return work();
   }
 

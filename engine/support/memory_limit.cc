@@ -22,11 +22,14 @@ int64_t CgroupMemoryLimit(const std::filesystem::path& root) {
   return tightest;
 }
 
+int64_t PhysicalMemoryBytes() { return int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE); }
+
 }  // namespace
 
+int64_t UsableMemoryBytes() { return std::min(CgroupMemoryLimit("/"), PhysicalMemoryBytes()); }
+
 int64_t DefaultMemoryBytes(const std::filesystem::path& root) {
-  const int64_t physical = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-  return std::min(CgroupMemoryLimit(root) / 4 * 3, physical / 2) >> 20 << 20;
+  return std::min(CgroupMemoryLimit(root) / 4 * 3, PhysicalMemoryBytes() / 2) >> 20 << 20;
 }
 
 }  // namespace tdreduce

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdlib>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "client/python/native/gil.h"
+#include "engine/core/source.h"
+
+// The tensors that go to Python. _native.pyi says how it spells a value.
+namespace tdreduce::python {
+
+// `elements_of` is given the tensors in their order.
+nb::object ValueToPython(const Value& value,
+                         absl::FunctionRef<nb::object(const Tensor&)> elements_of);
+
+// Memory that Python will own. It is aligned to 64 bytes, or JAX would copy it.
+class Block {
+ public:
+  Block() = default;
+  static absl::StatusOr<Block> For(const Tensor& tensor);
+
+  void* data() const { return memory_.get(); }
+  // An object with the buffer protocol, which takes over the memory.
+  nb::object ToBuffer(int64_t bytes) &&;
+
+ private:
+  std::unique_ptr<void, decltype(&std::free)> memory_{nullptr, &std::free};
+};
+
+// Gives each tensor memory of its own, so that a result that is kept holds no other.
+class ResultSink final : public core::Sink {
+ public:
+  // The results go to `out` instead, if its values have their keys, shapes and dtypes and lie
+  // row-major. `owner` keeps that memory alive.
+  explicit ResultSink(std::vector<Value> out = {}, nb::handle owner = {})
+      : out_(std::move(out)), owner_(owner) {}
+
+  absl::Status Begin(std::span<const Result> results) override;
+  absl::Status Write(const core::TensorBox& box, const std::byte* elements) override;
+
+  // A dict by name. It takes the sink's next tensors, and needs the GIL.
+  nb::dict Take(std::span<const Result> results);
+
+ private:
+  std::vector<Value> out_;
+  nb::handle owner_;
+  std::vector<Tensor> tensors_;
+  std::vector<Block> blocks_;  // Empty if the tensors are those of `out_`.
+  size_t taken_ = 0;
+};
+
+}  // namespace tdreduce::python
