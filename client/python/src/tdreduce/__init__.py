@@ -1,5 +1,7 @@
-"""Reduces tensors and nested dicts of tensors on a tdreduce server.
+"""Reduces tensors and nested dicts of tensors, in this process or on a tdreduce server.
 
+>>> tdreduce.mean({"x": [[1, 2], [3, 4]]}, dim=0)
+{'x': [2.0, 3.0]}
 >>> client = tdreduce.Client("127.0.0.1:50051")
 >>> client.mean({"x": [[1, 2], [3, 4]]}, dim=0)
 {'x': [2.0, 3.0]}
@@ -13,6 +15,7 @@ from ._api.partial import Partial
 from ._errors import (
     AuthenticationError,
     DeadlineExceededError,
+    EngineMissingError,
     Error,
     InvalidArgumentError,
     LimitExceededError,
@@ -41,6 +44,7 @@ from ._tracing.constructors import (
 )
 from ._tracing.symbol import Symbol
 from ._transport.credentials import Tls
+from ._transport.local.transport import LocalTransport as _LocalTransport
 
 __version__ = _metadata.version("tdreduce")
 
@@ -52,6 +56,7 @@ __all__ = [
     "DeadlineExceededError",
     "Description",
     "DeviceInfo",
+    "EngineMissingError",
     "Error",
     "Extrema",
     "InvalidArgumentError",
@@ -86,3 +91,61 @@ __all__ = [
 for _name in __all__:
     if isinstance(globals()[_name], type):
         globals()[_name].__module__ = __name__
+
+# Each method of Client is a function, which computes in this process. They are not in `__all__`,
+# where some would hide the builtins.
+_local = Client._of(_LocalTransport())
+all = _local.all
+amax = _local.amax
+amin = _local.amin
+any = _local.any
+argmax = _local.argmax
+argmin = _local.argmin
+capabilities = _local.capabilities
+count = _local.count
+count_nonfinite = _local.count_nonfinite
+count_nonzero = _local.count_nonzero
+cumargmax = _local.cumargmax
+cumargmin = _local.cumargmin
+cummax = _local.cummax
+cummin = _local.cummin
+cumprod = _local.cumprod
+cumsum = _local.cumsum
+evaluate = _local.evaluate
+kurtosis = _local.kurtosis
+log_softmax = _local.log_softmax
+logsumexp = _local.logsumexp
+max = _local.max
+mean = _local.mean
+median = _local.median
+merge = _local.merge
+min = _local.min
+nanargmax = _local.nanargmax
+nanargmin = _local.nanargmin
+nanmax = _local.nanmax
+nanmean = _local.nanmean
+nanmedian = _local.nanmedian
+nanmin = _local.nanmin
+nanprod = _local.nanprod
+nanquantile = _local.nanquantile
+nanstd = _local.nanstd
+nansum = _local.nansum
+nanvar = _local.nanvar
+norm = _local.norm
+prod = _local.prod
+quantile = _local.quantile
+scatter_reduce = _local.scatter_reduce
+segment_reduce = _local.segment_reduce
+skew = _local.skew
+softmax = _local.softmax
+stats = _local.stats
+std = _local.std
+stream = _local.stream
+sum = _local.sum
+value_and_grad = _local.value_and_grad
+var = _local.var
+
+
+def last_metrics() -> Metrics | None:
+    """`Client.last_metrics` for the functions of this module."""
+    return _local.last_metrics

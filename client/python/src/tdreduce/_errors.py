@@ -33,5 +33,9 @@ class AuthenticationError(Error):
     """The server wants a token, or another one."""
 
 
+class EngineMissingError(Error, ImportError):
+    """The call needs the engine in this process, and the thin wheel is installed."""
+
+
 class ServerError(Error):
-    """The server failed in some other way. The message holds the gRPC status."""
+    """The server or the engine failed in some other way. The message holds the gRPC status."""

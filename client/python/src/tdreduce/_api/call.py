@@ -31,7 +31,7 @@ class Call:
         self.transport = transport
         self.settings = Settings(
             Deadline(timeout),
-            _device(options.get("device")),
+            read_device(options.get("device")),
             validate_only=bool(options.get("validate_only")),
             traceparent=_traceparent(options.get("traceparent")),
             progress=ProgressBar(bool(options.get("progress"))),
@@ -82,7 +82,7 @@ def _is_lazy(request: ReduceRequest) -> bool:
     )
 
 
-def _device(device: object) -> str | None:
+def read_device(device: object) -> str | None:
     if device is None or (isinstance(device, str) and device in ("auto", "cpu", "cuda")):
         return None if device == "auto" else device
     raise InvalidArgumentError(f"device must be 'auto', 'cpu' or 'cuda', not {device!r}")

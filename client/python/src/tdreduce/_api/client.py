@@ -30,7 +30,7 @@ class _Methods(
 
 
 class Client(_Methods, Blocks):
-    """A connection to a tdreduce server, which threads may share.
+    """A connection to a tdreduce server, or with `Client.local` the engine. Threads may share it.
 
     Each op takes a tensor of NumPy, torch, TensorFlow or JAX, a nested list, a TensorDict, a
     tensorclass, or nested dicts and namedtuples of these, and returns the same kind. It may
@@ -62,6 +62,7 @@ class Client(_Methods, Blocks):
     key_transform: Renames each key of the result, at every level. A tuple adds nesting.
     select, exclude: A key, a tuple that is a path of keys, a dotted name, a pattern with * and ?,
         or a list of these. An exact key wins. What is left out is not sent.
+    out: Tensors of NumPy or torch, laid out like the result. They are overwritten and returned.
     batch_size, names: The batch dims of a plain dict, and their names.
     device: "cpu" or "cuda", in place of the server's choice.
     timeout: Seconds for this call, retries included, in place of the client's.

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, Generic, ParamSpec, overload
 
+from .._requests.out import write_out
 from .._transport.exchange import Exchange, R
 
 P = ParamSpec("P")
@@ -29,14 +30,21 @@ def current_caller() -> object:
         return threading.current_thread()
 
 
+def _into(out: Any, exchange: Exchange[Any]) -> Exchange[Any]:
+    return write_out((yield from exchange), out)
+
+
 class operation(Generic[P, R]):
     """Makes an Exchange[R] a method that gives R on a Client, and a coroutine on an AsyncClient."""
 
     def __init__(self, method: Callable[Concatenate[Any, P], Exchange[R]]) -> None:
         @functools.wraps(method)
         def run(client: Any, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+            exchange = method(client, *args, **kwargs)
+            if kwargs.get("out") is not None and not kwargs.get("validate_only"):
+                exchange = _into(kwargs["out"], exchange)
             # The caller is taken now, since wait_for and gather run a coroutine in another task.
-            return client._run(method(client, *args, **kwargs), current_caller())
+            return client._run(exchange, current_caller())
 
         self._function = run
 

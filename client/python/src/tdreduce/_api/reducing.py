@@ -14,6 +14,7 @@ from .._inputs.options import (
     check_options,
 )
 from .._inputs.selection import Selector
+from .._requests.out import writable_tree
 from .._requests.plain import ReduceRequest, Reply, Samples, Segments
 from .._requests.reductions import (
     BoundReduction,
@@ -105,6 +106,8 @@ class Reducing(Session):
     ) -> Exchange[Reply]:
         refuse_for_partial(bound, options, partial)
         request = ReduceRequest(samples, [each.spec for each in bound], segments, bool(partial))
+        if options.get("out") is not None and len(bound) == 1 and not bound[0].key_transform:
+            request.out = list(filter(None, [writable_tree(options["out"])]))
         with self._call(options) as call, positions_as_given(samples.weights):
             return (yield from call.compute(request))
 
@@ -114,6 +117,8 @@ def refuse_for_partial(
 ) -> None:
     if partial and options.get("validate_only"):
         raise InvalidArgumentError("validate_only does not go with return_partial")
+    if partial and options.get("out") is not None:
+        raise InvalidArgumentError("out does not go with return_partial")
     if partial and any(each.key_transform for each in bound):
         raise InvalidArgumentError("a partial result keeps its keys; give key_transform to merge")
 

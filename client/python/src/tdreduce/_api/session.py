@@ -1,17 +1,25 @@
 """The state of a client: its transport, and the metrics of its latest calls."""
 
+from __future__ import annotations
+
 import copy
 import functools
 import os
 import weakref
+from typing import TYPE_CHECKING, Literal
 
-from .._inputs.options import CallOptions, seconds
+from .._errors import InvalidArgumentError
+from .._inputs.options import CallOptions, integer, seconds
 from .._requests.reports import Metrics
 from .._transport.credentials import Credentials, Tls
 from .._transport.exchange import Report
 from .._transport.interface import Transport
-from .call import Call
+from .._transport.local.transport import LocalTransport
+from .call import Call, read_device
 from .operation import current_caller
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class Session:
@@ -51,6 +59,39 @@ class Session:
         channel = Channel(address, credentials, allow_insecure_token, ping_interval)
         self.__setstate__((RemoteTransport(channel, retries), seconds("timeout", timeout)))
 
+    @classmethod
+    def local(
+        cls,
+        threads: int | None = None,
+        max_memory_mb: int | None = None,
+        device: Literal["auto", "cpu", "cuda"] = "auto",
+        *,
+        timeout: float | None = None,
+    ) -> Self:
+        """A client that computes in this process, on arrays where they lie.
+
+        Args:
+            threads: The most that compute at once. The default is $TDREDUCE_NUM_THREADS, or else
+                $OMP_NUM_THREADS, or else the CPUs that the process may use.
+            max_memory_mb: The most MiB that one call takes beside its inputs and results. The
+                default is half the machine's memory, or three quarters of the cgroup's limit.
+            device: Only "cuda" opens a GPU.
+            timeout: Seconds for each call. None waits without end.
+        """
+        transport = LocalTransport(
+            None if threads is None else _positive("threads", threads),
+            0 if max_memory_mb is None else _positive("max_memory_mb", max_memory_mb) << 20,
+            read_device(device),
+        )
+        transport.start()
+        return cls._of(transport, timeout)
+
+    @classmethod
+    def _of(cls, transport: Transport, timeout: float | None = None) -> Self:
+        client = cls.__new__(cls)
+        client.__setstate__((transport, seconds("timeout", timeout)))
+        return client
+
     def __getstate__(self) -> tuple[Transport, float]:
         """A pickled client is its settings, with secrets named by file or variable."""
         return copy.deepcopy(self._transport), self._timeout  # So copy.copy shares no connection.
@@ -60,11 +101,12 @@ class Session:
         self._metrics: weakref.WeakKeyDictionary[object, Metrics] = weakref.WeakKeyDictionary()
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.address!r})"
+        is_local = isinstance(self._transport, LocalTransport)
+        return type(self).__name__ + (".local()" if is_local else f"({self.address!r})")
 
     @property
     def address(self) -> str:
-        """Where calls go."""
+        """Where calls go: a gRPC target, or "local"."""
         return self._transport.address
 
     @property
@@ -77,3 +119,9 @@ class Session:
 
     def _reporter(self, caller: object) -> Report:
         return functools.partial(self._metrics.__setitem__, caller)
+
+
+def _positive(name: str, value: int) -> int:
+    if not 0 < (number := integer(name, value)) < 2**31:
+        raise InvalidArgumentError(f"{name} must be a positive 32-bit integer, not {value!r}")
+    return number

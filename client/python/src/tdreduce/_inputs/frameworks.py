@@ -77,8 +77,19 @@ class Framework:
         """`to_numpy` of a part. The rest is not touched, be it on a disk or a GPU."""
         return self.to_numpy(tensor[box] if self.has_elements else tensor)
 
+    def share(self, tensor: Any) -> Any:
+        """The tensor's own memory as a NumPy array or a DLPack capsule; None if not on the host."""
+        return None
+
     def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
         """Takes over `array` as a result for the adopted tensor `like`."""
+        raise NotImplementedError
+
+    def is_writable(self, tensor: Any) -> bool:
+        return False
+
+    def write(self, array: NDArray[Any], tensor: Any) -> None:
+        """Overwrites a writable tensor of the array's shape. The two may share all their memory."""
         raise NotImplementedError
 
 
@@ -117,8 +128,17 @@ class _NumPy(Framework):
     def strides(self, tensor: Any) -> tuple[int, ...]:
         return tuple(tensor.strides)
 
+    def share(self, tensor: Any) -> Any:
+        return np.asarray(tensor)
+
     def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
         return array if array.ndim else array[()]
+
+    def is_writable(self, tensor: Any) -> bool:
+        return isinstance(tensor, np.ndarray) and tensor.flags.writeable
+
+    def write(self, array: NDArray[Any], tensor: Any) -> None:
+        tensor[...] = array
 
 
 class _Torch(Framework):
@@ -147,6 +167,17 @@ class _Torch(Framework):
     def strides(self, tensor: Any) -> tuple[int, ...]:
         return tuple(tensor.stride())
 
+    def share(self, tensor: Any) -> Any:
+        """Unlike `numpy()`, DLPack leaves the tensor's storage resizable."""
+        torch = sys.modules["torch"]
+        is_plain = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        if is_plain and tensor.is_cpu and not tensor.is_neg():
+            try:
+                return torch.utils.dlpack.to_dlpack(tensor)
+            except RuntimeError:  # It has no storage, as within vmap, and `to_numpy` will say so.
+                pass
+        return None
+
     def to_numpy(self, tensor: Any) -> NDArray[Any]:
         torch = sys.modules["torch"]
         if tensor.is_meta:
@@ -167,7 +198,17 @@ class _Torch(Framework):
         if (name := dtype_name(array.dtype)) in ML_DTYPES:
             bits = self.from_numpy(array.view(f"i{array.itemsize}"), like)
             return bits.view(getattr(torch, name))
-        return torch.from_numpy(array).to(like.device)
+        result = torch.from_numpy(array)
+        return result if like.is_cpu else result.to(like.device)
+
+    def is_writable(self, tensor: Any) -> bool:
+        torch = sys.modules["torch"]
+        return isinstance(tensor, torch.Tensor) and not (
+            tensor.requires_grad and torch.is_grad_enabled()
+        )
+
+    def write(self, array: NDArray[Any], tensor: Any) -> None:
+        tensor.copy_(self.from_numpy(array, tensor))
 
 
 class _TensorFlow(Framework):
@@ -182,6 +223,12 @@ class _TensorFlow(Framework):
     def stack(self, tensors: list[Any]) -> Any:
         return sys.modules["tensorflow"].stack(tensors)
 
+    def share(self, tensor: Any) -> Any:
+        tensorflow = sys.modules["tensorflow"]
+        if "CPU:" not in tensor.device:
+            return None
+        return tensorflow.experimental.dlpack.to_dlpack(tensorflow.convert_to_tensor(tensor))
+
     def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
         return sys.modules["tensorflow"].convert_to_tensor(array)
 
@@ -190,8 +237,14 @@ class _Jax(Framework):
     def stack(self, tensors: list[Any]) -> Any:
         return sys.modules["jax"].numpy.stack(tensors)
 
+    def share(self, tensor: Any) -> Any:
+        if isinstance(tensor, sys.modules["jax"].core.Tracer):
+            return None
+        is_on_host = [device.platform for device in tensor.devices()] == ["cpu"]
+        return self.to_numpy(tensor) if is_on_host else None
+
     def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
-        result = sys.modules["jax"].numpy.asarray(array)
+        result = sys.modules["jax"].device_put(array)  # Unlike asarray, it need not copy.
         if array.dtype.kind in "iu" and not np.array_equal(array, result):
             raise InvalidArgumentError("the result needs 64-bit integers; set jax_enable_x64")
         if array.dtype == np.float64 and not np.array_equal(np.isinf(array), np.isinf(result)):

@@ -42,6 +42,7 @@ class CallOptions(TypedDict, total=False):
     validate_only: bool
     progress: bool
     traceparent: str | None
+    out: Any
 
 
 class _Mask(TypedDict, total=False):

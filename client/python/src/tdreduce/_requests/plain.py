@@ -77,6 +77,12 @@ class ReduceRequest:
     reductions: Sequence[ReductionSpec]
     segments: Segments | None = None
     return_partial: bool = False
+    out: Sequence[Tree] = ()
+    """For each reduction, where its result will end up. A transport may put it there at once."""
+
+    def trees(self) -> list[Tree]:
+        index = [self.segments.index] if self.segments else []
+        return [self.samples.input, *self.samples.operands().values(), *index]
 
 
 @dataclasses.dataclass(slots=True)
@@ -88,6 +94,9 @@ class ScatterRequest:
     dim: int
     exclude_self: bool
     index_shape: Dims = ()
+
+    def trees(self) -> list[Tree]:
+        return [self.input, self.index, self.src]
 
 
 class GraphNode(NamedTuple):
@@ -112,6 +121,9 @@ class EvaluateRequest:
     outputs: Sequence[str]
     backward: Backward | None = None
 
+    def trees(self) -> list[Tree]:
+        return [self.inputs]
+
 
 @dataclasses.dataclass(slots=True)
 class MergeRequest:
@@ -120,6 +132,9 @@ class MergeRequest:
     return_partial: bool
     fill_values: Mapping[str, float | int] = dataclasses.field(default_factory=dict)
     """By the name of the reduction."""
+
+    def trees(self) -> list[Tree]:
+        return []
 
 
 Request = ReduceRequest | ScatterRequest | EvaluateRequest | MergeRequest

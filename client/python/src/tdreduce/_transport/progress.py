@@ -7,7 +7,7 @@ class ProgressBar:
     """Counts the bytes of a large input or the batches of a stream, whichever is shown first."""
 
     def __init__(self, enabled: bool) -> None:
-        self._enabled = enabled
+        self.is_enabled = enabled
         self._bar: Any = None
         self._input_bytes = 0
 
@@ -22,7 +22,7 @@ class ProgressBar:
         """Starts the bar, or starts it over."""
         if self._input_bytes:
             self._bar.reset(total)
-        elif self._enabled and self._bar is None:
+        elif self.is_enabled and self._bar is None:
             self._show(total=total, unit="B", unit_scale=True)
             self._input_bytes = total
 
@@ -39,7 +39,7 @@ class ProgressBar:
             self._bar.close()
 
     def _show(self, **settings: Any) -> None:
-        if self._enabled:
+        if self.is_enabled:
             from tqdm.auto import tqdm  # Here, since it takes longer to import than this package.
 
             self._bar = tqdm(desc="tdreduce", **settings)

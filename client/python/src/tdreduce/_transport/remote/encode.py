@@ -34,7 +34,7 @@ from .schema import (
 )
 
 # By the name of the field.
-_ENUMS = {
+ENUMS = {
     "op": OP,
     "dtype": DTYPE,
     "output_dtype": DTYPE,
@@ -153,25 +153,27 @@ def _merge(request: MergeRequest, options: Mapping[str, Any]) -> Outgoing:
 
 
 def _node(node: GraphNode) -> Message:
-    return message("Node")(name=node.name, **{node.kind: _fields(node.fields)})
+    return message("Node")(name=node.name, **{node.kind: message_fields(node.fields)})
 
 
 def _reduction(spec: ReductionSpec) -> dict[str, Any]:
     items = zip(spec._fields, spec, _DEFAULTS, strict=True)
-    return _fields({name: value for name, value, default in items if value != default})
+    return messagemessage_fields({name: value for name, value, default in items if value != default})
 
 
-def _fields(plain: Mapping[str, Any]) -> dict[str, Any]:
+def message_fields(plain: Mapping[str, Any]) -> dict[str, Any]:
     """As protobuf's constructors take them."""
     fields: dict[str, Any] = {}
     for name, value in plain.items():
-        if name in _ENUMS:
-            fields[name] = value and _ENUMS[name].numbers[value]
+        if value is None:
+            continue
+        if name in ENUMS:
+            fields[name] = ENUMS[name].numbers[value]
         elif isinstance(value, Axes):
             fields[name] = _axes(value)
         elif isinstance(value, ReductionSpec):
             fields[name] = _reduction(value)
-        elif name == "exclude":
+        elif name in ("select", "exclude"):
             fields[name] = [{"keys": path} for path in value]
         elif name == "fill_value":
             fields |= _fill(value)

@@ -1,0 +1,1 @@
+"""The transport that computes in this process."""
