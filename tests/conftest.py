@@ -162,13 +162,33 @@ def _no_default_server(dead_address):
         yield
 
 
+@pytest.fixture(scope="session", params=["remote", "local"])
+def client(request):
+    """A Python client. Each test runs with one of the shared server, and with a local one."""
+    return request.getfixturevalue(f"{request.param}_client")
+
+
 @pytest.fixture(scope="session")
-def client(server):
-    """A Python client of the shared server."""
+def remote_client(server):
     import tdreduce  # Here, since tests of the other clients run without the package.
 
     with tdreduce.Client(server.address, timeout=PATIENCE_SECONDS) as connected:
         yield connected
+
+
+@pytest.fixture(scope="session")
+def local_client():
+    """With the thin wheel the test is skipped, or fails if $CI is set."""
+    import tdreduce
+
+    try:
+        made = tdreduce.Client.local(timeout=PATIENCE_SECONDS)
+    except tdreduce.EngineMissingError:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip("the extension is missing; run scripts/test, which builds it")
+    with made:
+        yield made
 
 
 @pytest.fixture(scope="session")

@@ -59,7 +59,7 @@ CASES = [
 ]
 
 
-def _read_seconds(engine):
+def read_seconds(engine):
     """The better of the two ways to load the input."""
     return min(measure.seconds(functools.partial(engine.read, way)) for way in (False, True))
 
@@ -77,7 +77,7 @@ def _measure(case, targets, args):
         row.ulps["ours"] = measure.worst_ulps(results, expected)
         contenders = {
             "ours": functools.partial(measure.seconds, engine.run, engine.repeat_check()),
-            "read": functools.partial(_read_seconds, engine),
+            "read": functools.partial(read_seconds, engine),
         }
         for name, make in (("torch", peers.torch_peer), ("numpy", peers.numpy_peer)):
             if args.peers and (peer := make(case, leaves)):

@@ -15,6 +15,7 @@ import cliffs
 import crowds
 import docs
 import engine_rows
+import local_rows
 import tables
 import torch
 import wire_rows
@@ -56,14 +57,14 @@ def describe_processor():
 
 
 def describe_run(args):
-    versions = ", ".join(f"{n} {version(n)}" for n in ("torch", "tensordict", "numpy", "grpcio"))
+    versions = ", ".join(f"{n} {version(n)}" for n in ("jax", "torch", "tensordict", "numpy", "grpcio"))
     return f"{describe_processor()}; {args.threads} threads; {args.rounds} rounds; {versions}."
 
 
 def run_rows(args):
     """Returns the record for JSON, and the tables by their names in the docs."""
     record, blocks, every_row = {}, {}, []
-    for part, module in (("wire", wire_rows), ("engine", engine_rows)):
+    for part, module in (("local", local_rows), ("wire", wire_rows), ("engine", engine_rows)):
         rows = []
         for row in module.run(args):
             print(f"{1e3 * row.median('ours'):8.2f} ms  {row.name}", file=sys.stderr)

@@ -5,6 +5,7 @@ NAMES = {
     "ours": "tdreduce",
     "read": "read",
     "sink": "sink",
+    "jax": "jax.jit",
     "torch": "torch",
     "numpy": "NumPy",
     "python": "Python server",

@@ -43,6 +43,7 @@ void CopyRow(const std::byte* from, int64_t from_step, int64_t size, std::byte* 
 template <size_t kBytes>
 void Transpose(const std::byte* from, CopyDim rows, CopyDim columns, std::byte* to) {
   constexpr int64_t kSide = 64;
+  constexpr int64_t kAhead = 32;  // Columns lie too far apart for the hardware to prefetch them.
   constexpr int64_t kPitch = (kSide + 1) * kBytes;
   std::array<std::byte, kSide * kPitch> square;
   for (int64_t left = 0; left < columns.size; left += kSide) {
@@ -52,6 +53,10 @@ void Transpose(const std::byte* from, CopyDim rows, CopyDim columns, std::byte* 
       for (int64_t i = 0; i < width; ++i) {
         const std::byte* column = from + top * rows.from_step + (left + i) * columns.from_step;
         if (rows.from_step == kBytes) {
+          if (left + i + kAhead < columns.size) {
+            const std::byte* const ahead = column + kAhead * columns.from_step;
+            for (size_t at = 0; at < height * kBytes; at += 64) __builtin_prefetch(ahead + at, 0, 2);
+          }
           std::memcpy(&square[i * kPitch], column, height * kBytes);
         } else {
           CopyRow<kBytes>(column, rows.from_step, height, &square[i * kPitch]);

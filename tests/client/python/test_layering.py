@@ -12,7 +12,7 @@ import tdreduce
 
 PACKAGE = Path(tdreduce.__file__).parent
 # Each may import those before it.
-LAYERS = ["_errors", "_ops", "_inputs", "_requests", "_tracing", "_transport", "_dask", "_api"]
+LAYERS = ["_errors", "_native", "_extension", "_ops", "_inputs", "_requests", "_tracing", "_transport", "_dask", "_api"]
 
 
 def name_of(path):
@@ -21,7 +21,7 @@ def name_of(path):
     )
 
 
-MODULES = {name_of(path): path for path in PACKAGE.rglob("*.py")}
+MODULES = {name_of(path): path for glob in ("*.py", "*.pyi") for path in PACKAGE.rglob(glob)}
 
 
 def imports_of(module):
@@ -73,8 +73,7 @@ class Transport:
         raise Built(request)
     stream = compute
 
-client = tdreduce.Client.__new__(tdreduce.Client)
-client.__setstate__((Transport(), 1.0))
+client = tdreduce.Client._of(Transport())
 x = np.ones((2, 3))
 for call in (
     lambda: client.quantile({"x": x}, [0.5], dim=0, mask=x > 0),

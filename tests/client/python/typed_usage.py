@@ -25,6 +25,14 @@ def blocking(client: tdreduce.Client) -> None:
     client.median([1], interpolation="cubic")  # type: ignore[arg-type]
 
 
+def in_process() -> None:
+    assert_type(tdreduce.Client.local(threads=2), tdreduce.Client)
+    assert_type(tdreduce.AsyncClient.local(), tdreduce.AsyncClient)
+    assert_type(tdreduce.capabilities(), tdreduce.Capabilities)
+    tdreduce.var([1], dim=0, correction=0, out={})
+    tdreduce.mean([1], correction=0)  # type: ignore[call-arg]
+
+
 def traced(client: tdreduce.Client, x: tdreduce.Symbol) -> None:
     assert_type((1 - x).square().mean(dim=0, weights=x > 0).float() @ x, tdreduce.Symbol)
     assert_type(tdreduce.where(x == 0, tdreduce.randn(2, 3, seed=1), x).norm(1), tdreduce.Symbol)
