@@ -158,7 +158,7 @@ def _node(node: GraphNode) -> Message:
 
 def _reduction(spec: ReductionSpec) -> dict[str, Any]:
     items = zip(spec._fields, spec, _DEFAULTS, strict=True)
-    return messagemessage_fields({name: value for name, value, default in items if value != default})
+    return message_fields({name: value for name, value, default in items if value != default})
 
 
 def message_fields(plain: Mapping[str, Any]) -> dict[str, Any]:
