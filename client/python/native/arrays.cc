@@ -8,11 +8,16 @@
 #include "client/python/native/strided_copy.h"
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
+#include "engine/tensor/validate.h"
 
 namespace tdreduce::python {
 namespace {
 
 using CpuArray = nb::ndarray<nb::ro, nb::device::cpu>;
+
+// Up to this many bytes in all are copied before the call. A small call is then planned only once,
+// and a bad index or weight gets the error that a server gives for one that came with the request.
+constexpr int64_t kMaxCopiedBytes = 1 << 20;
 
 std::span<const int64_t> ShapeOf(const CpuArray& array) {
   return {array.shape_ptr(), array.ndim()};
@@ -76,8 +81,26 @@ Tensor Arrays::AddTensor(nb::handle tensor, Access access) {
       throw nb::value_error("a file's tensor has another dtype or shape");
     }
     result.data = leaf.file->Find(Box::Whole(result.shape));
+    return result;
   }
+  if (result.data == nullptr) CopyIfSmall(leaf, result);
   return result;
+}
+
+void Arrays::CopyIfSmall(const Leaf& leaf, Tensor& tensor) {
+  const int64_t elements = CheckedElements(tensor.shape).value_or(0);
+  if (elements == 0 || tensor.bytes() > kMaxCopiedBytes - copied_bytes_) return;
+  copied_bytes_ += tensor.bytes();
+  std::byte* const copy = copies_.emplace_back(tensor.bytes()).data();
+  const Box whole = Box::Whole(tensor.shape);
+  leaf.array.is_valid() ? CopyBox(leaf.array, whole, copy) : ReadByPython(leaf, whole, copy);
+  tensor.data = copy;
+}
+
+void Arrays::ReadByPython(const Leaf& leaf, const Box& box, std::byte* elements) const {
+  const nb::object part = CallPython(
+      read_box_, nb::make_tuple(leaf.elements, ToPython(box.start), ToPython(box.shape)));
+  CopyBox(Import(part, leaf.dtype, box.shape), Box::Whole(box.shape), elements);
 }
 
 bool Arrays::Overlaps(const Tensor& tensor) const {
@@ -103,11 +126,7 @@ absl::Status Arrays::Read(const core::TensorBox& box, std::byte* elements) {
     CopyBox(leaf.array, box.box, elements);
     return absl::OkStatus();
   }
-  return RunWithGil([&] {
-    const nb::object part = CallPython(
-        read_box_, nb::make_tuple(leaf.elements, ToPython(box.box.start), ToPython(box.box.shape)));
-    CopyBox(Import(part, leaf.dtype, box.box.shape), Box::Whole(box.box.shape), elements);
-  });
+  return RunWithGil([&] { ReadByPython(leaf, box.box, elements); });
 }
 
 }  // namespace tdreduce::python

@@ -48,8 +48,13 @@ class Arrays final : public core::Source {
     formats::TensorReader* file = nullptr;
   };
 
+  void CopyIfSmall(const Leaf& leaf, Tensor& tensor);
+  void ReadByPython(const Leaf& leaf, const Box& box, std::byte* elements) const;
+
   nb::handle read_box_;
   std::vector<Leaf> leaves_;
+  std::vector<std::vector<std::byte>> copies_;
+  int64_t copied_bytes_ = 0;
 };
 
 }  // namespace tdreduce::python

@@ -49,8 +49,8 @@ formats::Dataset Open(formats::FileSet& files, const nb::list& encoded_paths,
       .operand_keys = FromPython<std::vector<std::string>>(given["operand_keys"]),
       .joining = EnumOf<formats::Joining>(given["join"], {"auto", "concat", "stack"}),
       .orient = EnumOf<formats::Orient>(given["orient"], {"auto", "columns", "index", "keys"}),
-      .skip_unsupported = nb::cast<bool>(given["skip_unsupported"]),
-      .role = EnumOf<formats::Role>(given["role"], {"numbers", "mask", "index"}),
+      .skip_unsupported = nb::cast<bool>(given["skips_unreadable"]),
+      .role = EnumOf<formats::Role>(given["role"], {"numbers", "mask", "index", "src"}),
       .applies_to = nb::cast<const formats::Dataset*>(given["applies_to"])};
   if (!given["key"].is_none()) options.key = TextOf(given["key"]);
   if (!given["batch_dims"].is_none()) options.batch_dims = nb::cast<int>(given["batch_dims"]);
@@ -70,8 +70,8 @@ nb::object ValueOf(const formats::Dataset& dataset) {
 
 nb::list SkippedOf(const formats::Dataset& dataset) {
   nb::list skipped;
-  for (const auto& [path, reason] : dataset.skipped) {
-    skipped.append(nb::make_tuple(ToPython(path), ToPython(reason)));
+  for (const formats::Skipped& each : dataset.skipped) {
+    skipped.append(nb::make_tuple(ToPython(each.path), ToPython(each.reason)));
   }
   return skipped;
 }
@@ -104,6 +104,8 @@ void DefineFiles(nb::module_& module) {
              new (files) formats::FileSet(formats::LocalFileSystem(), DefaultAllowance());
            })
       .def("open", Open)
+      .def("check_unchanged",
+           [](formats::FileSet& files) { RunWithoutGil([&] { return files.CheckUnchanged(); }); })
       .def("verify",
            [](formats::FileSet& files) { RunWithoutGil([&] { return files.Verify(); }); });
 }

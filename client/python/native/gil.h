@@ -31,7 +31,7 @@ void RunWithoutGil(absl::FunctionRef<absl::Status()> work);
 // Runs `work` with the GIL, and keeps what it raises for RunWithoutGil.
 absl::Status RunWithGil(absl::FunctionRef<void()> work);
 
-// Calls a Python function from within RunWithGil.
+// Calls a Python function with the GIL held, and may be used anywhere.
 nb::object CallPython(nb::handle function, const nb::tuple& arguments);
 
 // Runs signal handlers, and so lets Ctrl-C raise. Most of the time it only reads the clock.

@@ -55,7 +55,8 @@ void Transpose(const std::byte* from, CopyDim rows, CopyDim columns, std::byte* 
         if (rows.from_step == kBytes) {
           if (left + i + kAhead < columns.size) {
             const std::byte* const ahead = column + kAhead * columns.from_step;
-            for (size_t at = 0; at < height * kBytes; at += 64) __builtin_prefetch(ahead + at, 0, 2);
+            for (size_t at = 0; at < height * kBytes; at += 64)
+              __builtin_prefetch(ahead + at, 0, 2);
           }
           std::memcpy(&square[i * kPitch], column, height * kBytes);
         } else {

@@ -111,6 +111,7 @@ cummax = _local.cummax
 cummin = _local.cummin
 cumprod = _local.cumprod
 cumsum = _local.cumsum
+describe = _local.describe
 evaluate = _local.evaluate
 kurtosis = _local.kurtosis
 log_softmax = _local.log_softmax

@@ -1,4 +1,4 @@
-"""The engine, as client/python/native builds it. Only `_extension` imports it.
+"""The engine, as client/python/native builds it. `_extension` loads it.
 
 A value is a tensor `(dtype, shape, elements)` or a dict `(batch_size, dim_names, [(key, value)])`.
 Going in, elements are None, anything with DLPack or the buffer protocol, a FileTensor, or any other
@@ -103,5 +103,6 @@ class FileSet:
     """The files of one call. One thread at a time may use it, and what came from it."""
 
     def open(self, paths: list[bytes], options: dict[str, Any], /) -> Dataset: ...
+    def check_unchanged(self) -> None: ...
     def verify(self) -> None:
-        """Fails if a file has changed since it was opened."""
+        """`check_unchanged`, and the checksums of what was read in part."""

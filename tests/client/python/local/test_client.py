@@ -77,7 +77,7 @@ PARTIALS = {
     "tensor": lambda client: client.stats(X, ["var", "argmax"], 0, return_partial=True),
     "dict": lambda client: client.stats(
         DATA,
-        {"a": tdreduce.Reduction("norm", p=-np.inf), "b": tdreduce.Reduction("sum", reduce=True)},
+        {"a": tdreduce.Reduction("norm", p=-np.inf), "b": tdreduce.Reduction("sum", dim=(), reduce=True)},
         "t",
         batch_size=[6],
         names=["t"],

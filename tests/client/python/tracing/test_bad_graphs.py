@@ -75,7 +75,7 @@ def test_a_bad_name_or_shape(send, fields, culprit, cause):
 
 def test_more_nodes_than_the_limit(client):
     limit = client.capabilities().limits.max_nodes
-    with pytest.raises(tdreduce.LimitExceededError, match=rf"nodes\[{limit}\] is over the limit"):
+    with pytest.raises(tdreduce.LimitExceededError, match=f"{limit}.* is over the limit"):
         client.evaluate(lambda x: sum([x] * (limit + 1)), 1.0)
 
 

@@ -14,7 +14,8 @@ from .._inputs.operands import read_input, read_weighting
 from .._inputs.options import integers
 from .._inputs.per_leaf import check_same_dims
 from .._inputs.selection import Selector
-from .._inputs.tree import Leaf, Node, leaves
+from .._inputs.files import are_any_open
+from .._inputs.tree import Tree, verify_files, Leaf, Node, leaves
 from .._requests.plain import Samples
 from .._transport.exchange import Exchange
 from .._transport.progress import ProgressBar
@@ -58,6 +59,7 @@ class Batches:
         self._items = aiter(batches) if isinstance(batches, AsyncIterable) else iter(batches)
         self._first: Samples | None = None
         self._peeked: Samples | None = None
+        self._of_files: list[Tree] = []
         total = None
         if options.get("progress") and isinstance(batches, Sized):
             with contextlib.suppress(TypeError):  # A DataLoader may have the method but no length.
@@ -79,6 +81,8 @@ class Batches:
         if (peeked := self._peeked) is not None:
             self._peeked = None
             return peeked
+        verify_files(self._of_files)  # The batch before has been read by now.
+        self._of_files = []
         items = self._items
         batch = (yield _AsyncNext(items)) if isinstance(items, AsyncIterator) else next(items, _END)
         if batch is _END:
@@ -88,6 +92,8 @@ class Batches:
         self.count += 1
         self._progress.count_batches(1)
         samples = self._read(batch)
+        if are_any_open():
+            self._of_files = [samples.input, *samples.operands().values()]
         if self._first is not None:
             _note_keys(self._first.input, samples.input)
         return samples

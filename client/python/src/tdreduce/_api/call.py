@@ -7,9 +7,10 @@ import sys
 from typing import TYPE_CHECKING
 
 from .._errors import InvalidArgumentError
+from .._inputs.files import are_any_open
 from .._inputs.frameworks import DASK
 from .._inputs.options import CallOptions, seconds
-from .._inputs.tree import leaves
+from .._inputs.tree import leaves, verify_files
 from .._requests.plain import ReduceRequest, Reply, Request
 from .._requests.reports import Metrics, add_metrics
 from .._transport.exchange import Exchange
@@ -56,7 +57,10 @@ class Call:
             check_request(request)
             plan = yield from self.plan(request)
             return build_graph(request, plan, self.transport, self.settings)
-        return (yield from self._counted(self.transport.compute(request, self.settings)))
+        exchange = self.transport.compute(request, self.settings)
+        if self.with_elements and are_any_open():
+            exchange = _verified(exchange, request)
+        return (yield from self._counted(exchange))
 
     def stream(self, request: StreamRequest) -> Exchange[Reply]:
         return self._counted(self.transport.stream(request, self.settings))
@@ -74,6 +78,17 @@ class Call:
         self._metrics = add_metrics(earlier, reply.metrics) if earlier else reply.metrics
         yield self._metrics
         return reply
+
+
+def _verified(exchange: Exchange[Reply], request: Request) -> Exchange[Reply]:
+    """A file that has changed voids a result, and explains a refusal."""
+    try:
+        reply = yield from exchange
+    except InvalidArgumentError:
+        verify_files(request.trees())
+        raise
+    verify_files(request.trees())
+    return reply
 
 
 def _is_lazy(request: ReduceRequest) -> bool:

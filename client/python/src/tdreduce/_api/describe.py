@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import html
 import json
 import math
@@ -11,7 +12,9 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from .._errors import InvalidArgumentError
+from .._inputs.files import FileDict, Files
 from .._inputs.frameworks import DASK
+from .._inputs.opening import open_path
 from .._inputs.options import DescribeOptions, check_options
 from .._inputs.selection import spell
 from .._inputs.tree import Leaf, Path, keyed_leaves
@@ -46,6 +49,8 @@ class Description(dict[str, dict[str, Any]]):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self._forms: dict[str, tuple[str, str]] = {}
+        self.skipped: dict[str, str] = {}
+        """By dotted key, why an entry of a file is no tensor."""
 
     def __repr__(self) -> str:
         rows = [_HEADER, *self._rows()]
@@ -55,7 +60,8 @@ class Description(dict[str, dict[str, Any]]):
             padding = " " * (widths[column] - _width(cell))
             return cell + padding if column < _TEXT_COLUMNS else padding + cell
 
-        return "\n".join("  ".join(map(pad, range(len(row)), row)) for row in rows)
+        lines = ["  ".join(map(pad, range(len(row)), row)) for row in rows]
+        return "\n".join([*lines, *self._notes()])
 
     def _repr_html_(self) -> str:
         def line(tag: str, row: tuple[str, ...]) -> str:
@@ -71,7 +77,10 @@ class Description(dict[str, dict[str, Any]]):
         return (
             '<table class="tex2jax_ignore mathjax_ignore">\n'
             f"<thead>{line('th', _HEADER)}</thead>\n<tbody>\n{body}\n</tbody>\n</table>"
-        )
+        ) + "".join(f'\n<p class="tex2jax_ignore">{html.escape(x)}</p>' for x in self._notes())
+
+    def _notes(self) -> list[str]:
+        return [_printable(f"skipped {key}: {reason}") for key, reason in self.skipped.items()]
 
     def _rows(self) -> Iterator[tuple[str, ...]]:
         for key, row in self.items():
@@ -114,12 +123,17 @@ class DescribeOperations(Reducing):
         """
         check_options(options, DescribeOptions)
         shared: Any = options
+        if type(data := open_path(data)) is Files:
+            data = dataclasses.replace(data, skips_unreadable=True)
         bound, reply = yield from self._reply(_STATISTICS, data, None, False, shared)
         found = dict(keyed_leaves(bound[0].tree))
         columns = {name: dict(result_tensors(result)) for name, result in reply.results.items()}
         if any(leaf.framework is DASK for leaf in found.values()):
             (columns,) = yield Blocking(lambda: sys.modules["dask"].compute(columns))
-        return _describe(found, columns)
+        description = _describe(found, columns)
+        if isinstance(contents := getattr(bound[0].tree, "source", None), FileDict):
+            description.skipped = contents.skipped()
+        return description
 
 
 def _describe(found: Mapping[Path, Leaf], columns: Mapping[str, Mapping[Path, Any]]) -> Description:

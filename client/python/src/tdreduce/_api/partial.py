@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from .._errors import InvalidArgumentError, UnsupportedTypeError
+from .._extension import importing
 from .files import write_atomically
 
 
@@ -56,6 +57,7 @@ class Partial:
 
     def _ops(self) -> dict[str, str]:
         """By the name of the reduction."""
-        from .._transport.remote.decode import read_partial_ops  # Here, since it imports protobuf.
+        with importing:  # Here, since it imports protobuf.
+            from .._transport.remote.decode import read_partial_ops
 
         return read_partial_ops(self._data)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from .._errors import InvalidArgumentError
 from .classes import derives_from, is_unbatched, once_per_class, wraps_non_tensor
 from .entries import LazyEntries
+from .files import BatchedFileDict
 from .frameworks import framework_of
 from .stacked_entries import stacked_entries, tensordict_entries
 from .tables.kinds import is_table, open_table
@@ -80,6 +81,15 @@ class _Table(Container):
 
     def batch(self, source: Any, inherited: Batch, wanted: Iterable[Hashable]) -> Batch:
         return Batch((source.load(wanted),))
+
+
+class _BatchedFiles(Container):
+    """The result is a dict."""
+
+    is_plain = False
+
+    def batch(self, source: Any, inherited: Batch, wanted: Iterable[Hashable]) -> Batch:
+        return Batch(source.batch_size, source.names if any(source.names) else ())
 
 
 class _ZarrGroup(Container):
@@ -174,6 +184,8 @@ def container_of(cls: type) -> Container | None:
         return _TensorDict()
     if is_table(cls) and not framework_of(cls):  # A DataArray has the interface too.
         return TABLE
+    if cls is BatchedFileDict:
+        return _BatchedFiles()
     if derives_from(cls, "xarray", "Dataset"):
         return _XArrayDataset()
     if derives_from(cls, "zarr", "Group"):

@@ -78,7 +78,7 @@ class Framework:
         return self.to_numpy(tensor[box] if self.has_elements else tensor)
 
     def share(self, tensor: Any) -> Any:
-        """The tensor's own memory as a NumPy array or a DLPack capsule; None if not on the host."""
+        """The elements without a copy, as the local engine takes them; None if not on the host."""
         return None
 
     def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
@@ -294,6 +294,9 @@ class _Lazy(Framework):
 
     def adopt_with_nulls(self, value: Any) -> Any:
         return value
+
+    def share(self, tensor: Any) -> Any:
+        return tensor.share()
 
     def stack(self, tensors: list[Any]) -> Any:
         return StoredArray(np.stack([self.to_numpy(tensor) for tensor in tensors]))

@@ -30,6 +30,10 @@ class LazyTensor(abc.ABC):
         """If it has nulls, which are read as 0, the elements that are not."""
         return None
 
+    def share(self) -> Any:
+        """What the local engine can read without Python, if there is such a thing."""
+        return None
+
     def whole(self) -> Box:
         return tuple(slice(0, size) for size in self.shape)
 

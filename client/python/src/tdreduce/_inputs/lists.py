@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from .._errors import InvalidArgumentError, LimitExceededError, UnsupportedTypeError
 from .classes import derives_from, once_per_class, wraps_non_tensor
 from .containers import container_of, stack_dicts
+from .files import Files
 from .frameworks import NUMPY, Framework, framework_of
 from .stacks import Stack, lazy_stack
 
@@ -253,10 +254,10 @@ def content_of(value: Any) -> Content:
 
 @once_per_class
 def _is_unreadable_data(cls: type) -> bool:
-    """Another library's array, or an iterator, which a look would use up."""
+    """Another library's array, files, or an iterator, which a look would use up."""
     if wraps_non_tensor(cls) or issubclass(cls, io.IOBase):
         return False
-    return any(hasattr(cls, name) for name in ("shape", *_ARRAY_PROTOCOLS, "__next__"))
+    return cls is Files or any(hasattr(cls, name) for name in ("shape", *_ARRAY_PROTOCOLS, "__next__"))
 
 
 def _is_array_like(value: Any) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .containers import FIELDS, MAPPING, TABLE, Container, container_of
+from .files import Files
 from .frameworks import framework_of
 from .lists import Content, content_of, gather_tensors, holds_unlike, is_gathered, stacked_dicts
 from .selection import KeyPath, Outline
@@ -47,7 +48,8 @@ class Opener:
         if framework_of(type(value)):
             return None, value
         container = find_container(value, lists)
-        if container is TABLE or (container is None and is_gathered(type(value))):
+        opens_once = container is None and (is_gathered(type(value)) or type(value) is Files)
+        if container is TABLE or opens_once:
             if id(value) not in self._opened:
                 self._opened[id(value)] = value, *_open_once(value, container)
             return self._opened[id(value)][1:]
@@ -82,6 +84,9 @@ class Opener:
 def _open_once(value: Any, container: Container | None) -> tuple[Container | None, Any]:
     if container is TABLE:
         return TABLE, open_table(value)
+    if type(value) is Files:
+        contents = value.read()
+        return container_of(type(contents)), contents
     if (tensors := gather_tensors(value)) is None:
         return None, value
     return MAPPING if isinstance(tensors, dict) else FIELDS, tensors

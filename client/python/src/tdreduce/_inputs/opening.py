@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from .._errors import InvalidArgumentError, UnsupportedTypeError
+from .files import open_files
 from .tables.kinds import TableSource
 from .tables.table import Table, require
 
@@ -49,6 +50,14 @@ def open(  # noqa: A001
         format: "parquet" or "csv", for files whose names do not say so.
         options: For CSV, those of DuckDB's SQL function `read_csv`, such as `header=False` or
             `decimal_separator=","`, and `skipfooter`, the number of last rows to leave out.
+            For formats other than CSV and Parquet:
+
+            select, exclude: As for a call. What is left out need not be readable.
+            key: Stands for only the tensor of this dotted name, as for a mask.
+            join: "stack" joins several files along a new first dim, and "concat" along the one
+                that they have. By default their keys and shapes decide.
+            batch_dims: The number of batch dims, in place of those that the files name.
+            orient: For JSON's objects of objects: "columns" or "index" as in pandas, or "keys".
     """
     given: Any = [path] if isinstance(path, str | os.PathLike) else path
     names = list(given) if isinstance(given, Iterable) else []
@@ -59,7 +68,7 @@ def open(  # noqa: A001
     patterns = [os.fsdecode(name) for name in names]
     found = [_table_files(pattern, format) for pattern in patterns]
     if format is None and not any(found):
-        raise InvalidArgumentError("no Parquet or CSV file")
+        return open_files(patterns, **options)
     for pattern, files in zip(patterns, found, strict=True):
         if not files:
             raise InvalidArgumentError(f"{pattern!r} names no {format or 'Parquet or CSV'} file")
@@ -68,7 +77,12 @@ def open(  # noqa: A001
 
 
 def open_path(data: Any) -> Any:
-    """A whole input may be a path. One within a dict passes through, and a str is never a path."""
+    """A whole input may be a path, or a list of them to be stacked.
+
+    One within a dict passes through, and a str is never a path.
+    """
+    if type(data) in (list, tuple) and data and all(isinstance(x, os.PathLike) for x in data):
+        return open(data, join="stack")
     return open(data) if isinstance(data, os.PathLike) else data
 
 

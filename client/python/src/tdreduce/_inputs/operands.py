@@ -9,7 +9,9 @@ from typing import Any
 
 from .._errors import InvalidArgumentError
 from .containers import FIELDS, Batch
+from .files import FileDict, Files
 from .opener import Lists, Opener, find_container
+from .opening import open_path
 from .options import integers
 from .per_leaf import align_dims, align_operand, leave_out_nulls
 from .selection import Selector, is_key
@@ -50,7 +52,10 @@ def read_operand(
 ) -> Tree:
     """A tensor, or a dict with the keys of `like`, less those of the input that are not sent."""
     is_fields = isinstance(like, Node) and like.container is FIELDS
+    contents = like.source if isinstance(like, Node) else getattr(like, "tensor", None)
     try:
+        if type(value := open_path(value)) is Files:
+            value = value.read(name if name in ("mask", "index") else "numbers", beside=contents)
         container = find_container(value, Lists.FIELDS if is_fields else Lists.STACK)
         if container is not FIELDS:
             container, value = Opener().open(value, Lists.STACK)
@@ -58,10 +63,12 @@ def read_operand(
             return read_tree(value, {}, with_nulls=with_nulls)
     except InvalidArgumentError as error:
         raise type(error)(f"{name}: {error}") from None
-    unsent = set(like.container.entries(like.source).keys()).difference(like.sent())
+    entries = container.entries(value)
+    # Of files, the keys that were not selected are not even known.
+    known = entries if isinstance(contents, FileDict) else like.container.entries(like.source)
+    unsent = set(known.keys()).difference(like.sent())
     # The server goes by the input's batch size, which an unexpanded leaf would not begin with.
     node = Node(container, value, Batch(), {})
-    entries = container.entries(value)
     for key in filterfalse(unsent.__contains__, entries):
         where = f"{name}[{key!r}]"
         try:
@@ -72,8 +79,8 @@ def read_operand(
     return node
 
 
-def read_index(value: Any) -> Leaf:
-    index = read_operand("index", value, None)
+def read_index(value: Any, like: Tree | None = None) -> Leaf:
+    index = read_operand("index", value, like)
     if not isinstance(index, Leaf):
         raise InvalidArgumentError(f"index must be one tensor, not a {type(value).__name__}")
     return index

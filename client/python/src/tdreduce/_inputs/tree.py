@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from .._errors import InvalidArgumentError, UnsupportedTypeError
 from .classes import is_unbatched
 from .containers import FIELDS, Batch, Container
 from .dtypes import DTYPES, dtype_name
+from .files import FileArray, Files, dotted, verify
 from .frameworks import DASK, NUMPY, Framework, TensorSpec, framework_of
 from .lazy import Box
 from .lists import LISTS, Content, content_of, is_list, is_number_or_list, read_list
@@ -109,7 +110,10 @@ def leaves(tree: Tree | Withheld) -> Iterator[Leaf]:
         yield tree
     elif isinstance(tree, Node):
         for entry in tree.entries.values():
-            yield from leaves(entry)
+            if isinstance(entry, Leaf):  # A generator for each leaf would triple the time.
+                yield entry
+            else:
+                yield from leaves(entry)
 
 
 def keyed_leaves(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
@@ -138,6 +142,8 @@ def read_keyed(
 ) -> tuple[Tree, dict[str, Any]]:
     """`read_tree`, and the entries that `keys` names for options such as "mask", set apart."""
     data = open_path(data)
+    if type(data) is Files and data.key is None and not (data.select or with_fields):
+        return _read_files(data, options, keys)
     opener, lists = Opener(), Lists.FIELDS if with_fields else Lists.STACK_IF_ALIKE
     container, source = opener.open(data, lists)
     if not (container and container.is_plain):
@@ -146,7 +152,7 @@ def read_keyed(
         _refuse(options, ("select", "exclude"), "a dict", data)
         for name, key in keys.items():
             operand_path(name, key, None)
-        return _read_leaf(data, with_nulls), {}
+        return _read_leaf(source, with_nulls), {}
 
     selector = selector or Selector(options)
     paths, selection = {}, EVERYTHING
@@ -169,6 +175,23 @@ def read_keyed(
         except InvalidArgumentError as error:
             raise type(error)(f"{name}: key {spell(path)}: {error}") from error.__cause__
     return tree, operands
+
+
+def _read_files(
+    files: Files, options: InputOptions, keys: Mapping[str, Hashable]
+) -> tuple[Tree, dict[str, Any]]:
+    """The readers select, so that what is left out need be neither readable nor fit to be joined."""
+    contents = files.narrowed(options).read(operand_keys=keys.values())
+    operands = {
+        name: dataclasses.replace(files, key=dotted(key), batch_dims=None) for name, key in keys.items()
+    }
+    return read_tree(contents, {**options, "select": None, "exclude": None}), operands
+
+
+def verify_files(trees: Iterable[Tree]) -> None:
+    """Comes after the last read of a call. It raises if a file has changed, or is damaged."""
+    tensors = (leaf.tensor for tree in trees for leaf in leaves(tree))
+    verify(tensor for tensor in tensors if isinstance(tensor, FileArray))
 
 
 def _share_unsigned(tree: Node) -> None:
@@ -242,7 +265,7 @@ class _Reader:
                 is_withheld = self._withholds(value, below, lists)
                 nested, inner = (None, value) if is_withheld else self.opener.open(value, lists)
                 if not nested:
-                    entry = Withheld(value) if is_withheld else _read_leaf(value, self.with_nulls)
+                    entry = Withheld(value) if is_withheld else _read_leaf(inner, self.with_nulls)
                     node.entries[key] = entry
             except InvalidArgumentError as error:
                 raise type(error)(f"key {spell((*path, key))}: {error}") from error.__cause__

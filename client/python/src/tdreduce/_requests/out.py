@@ -10,7 +10,8 @@ from .._errors import InvalidArgumentError
 from .._inputs.containers import container_of
 from .._inputs.dtypes import DTYPES
 from .._inputs.frameworks import framework_of
-from .._inputs.tree import Leaf, Tree, leaves, read_tree, spell
+from .._inputs.tree import Leaf, Tree, leaves, read_tree
+from .._inputs.selection import spell
 
 _Path = tuple[Hashable, ...]
 _Write = Callable[[], object]

@@ -10,9 +10,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..._errors import DeadlineExceededError, InvalidArgumentError
-from ..._extension import error_of, require_engine
+from ..._extension import error_of, importing, load_engine
 from ..._inputs.dtypes import DTYPES
-from ..._inputs.tree import Leaf, key_text, leaves
+from ..._inputs.tree import Leaf, leaves
+from ..._inputs.selection import key_text
 from ..._ops import OPS
 from ..._requests.plain import (
     EvaluateRequest,
@@ -66,10 +67,10 @@ class LocalTransport:
         if (runtime := self._runtime) is None:
             threads, max_memory_bytes, device = self._settings
             key = (threads or _threads_from_environment(), max_memory_bytes, device)
-            require_engine("computing in this process", "call a server with tdreduce.Client(address)")
+            engine = _module()
             try:
-                runtime = _runtimes.get(key) or _runtimes.setdefault(key, _module().Runtime(*key))
-            except _module().Failure as failure:
+                runtime = _runtimes.get(key) or _runtimes.setdefault(key, engine.Runtime(*key))
+            except engine.Failure as failure:
                 raise error_of(failure) from None
             self._runtime = runtime
         return runtime
@@ -115,7 +116,8 @@ class LocalTransport:
             self._end(call)
 
     def _merge(self, call: Call, request: MergeRequest, settings: Settings) -> Exchange[Reply]:
-        from ..remote.partials import decode_partial  # Here, since it imports protobuf.
+        with importing:  # Here, since it imports protobuf.
+            from ..remote.partials import decode_partial
 
         def decode(number: int) -> Any:
             try:
@@ -171,9 +173,7 @@ class LocalTransport:
 
 @functools.cache
 def _module() -> Any:
-    from ... import _native
-
-    return _native
+    return load_engine("computing in this process", "call a server with tdreduce.Client(address)")
 
 
 def _threads_from_environment() -> int:
@@ -267,7 +267,8 @@ def _reply(answer: Any) -> Reply:
         compute_seconds=compute,
     )
     if partial is not None:
-        from ..remote.partials import encode_partial  # Here, since it imports protobuf.
+        with importing:  # Here, since it imports protobuf.
+            from ..remote.partials import encode_partial
 
         return Reply(metrics, {}, partial=encode_partial(partial))
     return Reply(

@@ -10,7 +10,8 @@ from ..._inputs.containers import Batch
 from ..._inputs.dtypes import DTYPES, dtype_name
 from ..._inputs.frameworks import TensorSpec
 from ..._inputs.stacks import Stack
-from ..._inputs.tree import Leaf, Tree, Withheld, key_text
+from ..._inputs.tree import Leaf, Tree, Withheld
+from ..._inputs.selection import key_text
 from ..._requests.plain import GraphNode, Result, ResultDict
 
 Value = tuple[Any, Any, Any]
