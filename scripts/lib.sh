@@ -66,6 +66,14 @@ configure() {
   cmake -S "$ROOT" -B "$ROOT/$1" -G Ninja --log-level=NOTICE "${@:2}" >&2
 }
 
+# configure_with_extension [CMAKE_OPTION...]: build/ with the Python extension, which any of the
+# virtual environments can load.
+configure_with_extension() {
+  need_groups python
+  need_venv test
+  configure build -DTDREDUCE_PYTHON=ON -DPython_EXECUTABLE="$CACHE/test/bin/python" "$@"
+}
+
 # configure_clang DIRECTORY [CMAKE_OPTION...]: everything but nvcc's part, for Clang.
 configure_clang() {
   # A directory keeps the compiler that it was first configured with.
@@ -84,10 +92,13 @@ build() {
   ninja -C "$ROOT/$1" -j "$(nproc)" "${@:2}" >&2
 }
 
-# install_client NAME: builds client/python and installs it into the environment of `need_venv NAME`.
+# install_client NAME: builds client/python and installs it into the environment of `need_venv NAME`,
+# with the extension if build/ has one.
 install_client() {
   "$CACHE/$1/bin/python" -m pip install --quiet --no-deps --no-build-isolation --force-reinstall \
     "$ROOT/client/python" >&2
+  local module=$ROOT/build/python/tdreduce/_native.abi3.so
+  [[ ! -f $module ]] || install "$module" "$CACHE/$1"/lib/python3*/site-packages/tdreduce/
 }
 
 # Puts grpcurl on PATH. Debian has none, so it comes from conda-forge where micromamba is at hand.

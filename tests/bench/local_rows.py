@@ -80,7 +80,10 @@ def _measure(args, case, targets, view=lambda x: x):
     ):
         runs = {"ours": _ours(client, case, leaves)}
         if args.peers:
-            runs |= {"torch": peers.torch_peer(case, leaves), "numpy": peers.numpy_peer(case, leaves)}
+            runs |= {
+                "torch": peers.torch_peer(case, leaves),
+                "numpy": peers.numpy_peer(case, leaves),
+            }
             runs |= {"jax": _jax_peer(case, *leaves)} if case.leaves == 1 else {}
         for name, run in runs.items():
             results, row.peak_bytes[name] = measure.with_peak_bytes(run)

@@ -57,7 +57,9 @@ def describe_processor():
 
 
 def describe_run(args):
-    versions = ", ".join(f"{n} {version(n)}" for n in ("jax", "torch", "tensordict", "numpy", "grpcio"))
+    versions = ", ".join(
+        f"{n} {version(n)}" for n in ("jax", "torch", "tensordict", "numpy", "grpcio")
+    )
     return f"{describe_processor()}; {args.threads} threads; {args.rounds} rounds; {versions}."
 
 

@@ -12,7 +12,18 @@ import tdreduce
 
 PACKAGE = Path(tdreduce.__file__).parent
 # Each may import those before it.
-LAYERS = ["_errors", "_native", "_extension", "_ops", "_inputs", "_requests", "_tracing", "_transport", "_dask", "_api"]
+LAYERS = [
+    "_errors",
+    "_native",
+    "_extension",
+    "_ops",
+    "_inputs",
+    "_requests",
+    "_tracing",
+    "_transport",
+    "_dask",
+    "_api",
+]
 
 
 def name_of(path):

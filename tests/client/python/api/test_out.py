@@ -18,7 +18,11 @@ def test_a_dict_gains_the_keys_that_it_lacks_and_keeps_its_others(client):
     inner = np.zeros(2)
     out = {"other": "kept", "nested": {"b": inner}}
     assert client.sum({"a": X, "nested": {"b": -X, "label": "x"}}, dim=1, out=out) is out
-    assert (out["other"], out["nested"]["label"], out["nested"]["b"] is inner) == ("kept", "x", True)
+    assert (out["other"], out["nested"]["label"], out["nested"]["b"] is inner) == (
+        "kept",
+        "x",
+        True,
+    )
     assert (out["a"].tolist(), inner.tolist()) == ([3, 12], [-3, -12])
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import tdreduce
-from tdreduce._transport.local.values import index_and_weight_sources
 from tdreduce._tracing.evaluation import Trace
+from tdreduce._transport.local.values import index_and_weight_sources
 
 
 def random_view(random, dtype, side):

@@ -20,7 +20,9 @@ def test_every_method_is_a_function():
 
 
 def test_a_star_import_hides_no_builtin(python):
-    assert python("from tdreduce import *; print(sum.__module__, max.__module__)") == ["builtins"] * 2
+    assert (
+        python("from tdreduce import *; print(sum.__module__, max.__module__)") == ["builtins"] * 2
+    )
 
 
 def test_a_pickle_keeps_the_settings():
@@ -77,7 +79,10 @@ PARTIALS = {
     "tensor": lambda client: client.stats(X, ["var", "argmax"], 0, return_partial=True),
     "dict": lambda client: client.stats(
         DATA,
-        {"a": tdreduce.Reduction("norm", p=-np.inf), "b": tdreduce.Reduction("sum", dim=(), reduce=True)},
+        {
+            "a": tdreduce.Reduction("norm", p=-np.inf),
+            "b": tdreduce.Reduction("sum", dim=(), reduce=True),
+        },
         "t",
         batch_size=[6],
         names=["t"],
@@ -86,7 +91,9 @@ PARTIALS = {
     "segments": lambda client: client.segment_reduce(
         DATA, [0, 2] * 3, ["skew"], weights=np.ones(6), fill_value=np.nan, return_partial=True
     ),
-    "exact fill": lambda client: client.stats([1], ["amax"], fill_value=1 - 2**63, return_partial=True),
+    "exact fill": lambda client: client.stats(
+        [1], ["amax"], fill_value=1 - 2**63, return_partial=True
+    ),
 }
 
 

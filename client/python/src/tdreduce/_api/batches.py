@@ -9,13 +9,13 @@ import numpy as np
 
 from .._errors import InvalidArgumentError, UnsupportedTypeError
 from .._inputs.containers import TABLE, Batch, container_of
+from .._inputs.files import are_any_open
 from .._inputs.frameworks import framework_of
 from .._inputs.operands import read_input, read_weighting
 from .._inputs.options import integers
 from .._inputs.per_leaf import check_same_dims
 from .._inputs.selection import Selector
-from .._inputs.files import are_any_open
-from .._inputs.tree import Tree, verify_files, Leaf, Node, leaves
+from .._inputs.tree import Leaf, Node, Tree, leaves, verify_files
 from .._requests.plain import Samples
 from .._transport.exchange import Exchange
 from .._transport.progress import ProgressBar

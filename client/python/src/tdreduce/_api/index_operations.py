@@ -80,7 +80,7 @@ class IndexOperations(Reducing):
         shared = normalize({"dim": dim, **options})
         tree, shared = read_input(src, {**shared, "index": index})
         refuse_echo(tree)
-        segments = read_segments(shared, tree, read_index(shared.pop("index")), num_segments)
+        segments = read_segments(shared, tree, read_index(shared.pop("index"), tree), num_segments)
         samples = Samples(tree, **read_weighting(shared, tree))
         bound = bind_reductions(reductions, shared, tree, segments)
         reply = yield from self._reduce(bound, samples, segments, options, return_partial)

@@ -85,7 +85,10 @@ def open_files(paths: Sequence[str], **options: Any) -> Files:
     if any("\0" in path for path in paths):
         raise InvalidArgumentError("a path holds a null character")
     key, batch_dims = options.get("key"), options.get("batch_dims")
-    if batch_dims is not None and not 0 <= (batch_dims := integer("batch_dims", batch_dims)) < 2**31:
+    if (
+        batch_dims is not None
+        and not 0 <= (batch_dims := integer("batch_dims", batch_dims)) < 2**31
+    ):
         raise InvalidArgumentError(f"batch_dims must be a number of dims, not {batch_dims}")
     chosen = {name: options.get(name) for name in _CHOICES}
     key = None if key is None else dotted(key)
@@ -144,7 +147,9 @@ class FileArray(LazyTensor):
     def read(self, box: Box) -> NDArray[Any]:
         start = tuple(each.start for each in box)
         shape = tuple(each.stop - each.start for each in box)
-        return np.ndarray(shape, self.dtype, self.origin.files.run(self._elements.read, start, shape))
+        return np.ndarray(
+            shape, self.dtype, self.origin.files.run(self._elements.read, start, shape)
+        )
 
     def share(self) -> Any:
         return self._elements

@@ -257,7 +257,9 @@ def _is_unreadable_data(cls: type) -> bool:
     """Another library's array, files, or an iterator, which a look would use up."""
     if wraps_non_tensor(cls) or issubclass(cls, io.IOBase):
         return False
-    return cls is Files or any(hasattr(cls, name) for name in ("shape", *_ARRAY_PROTOCOLS, "__next__"))
+    return cls is Files or any(
+        hasattr(cls, name) for name in ("shape", *_ARRAY_PROTOCOLS, "__next__")
+    )
 
 
 def _is_array_like(value: Any) -> bool:

@@ -183,7 +183,8 @@ def _read_files(
     """The readers select, so that what is left out need be neither readable nor fit to be joined."""
     contents = files.narrowed(options).read(operand_keys=keys.values())
     operands = {
-        name: dataclasses.replace(files, key=dotted(key), batch_dims=None) for name, key in keys.items()
+        name: dataclasses.replace(files, key=dotted(key), batch_dims=None)
+        for name, key in keys.items()
     }
     return read_tree(contents, {**options, "select": None, "exclude": None}), operands
 

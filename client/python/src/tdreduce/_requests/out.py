@@ -10,8 +10,8 @@ from .._errors import InvalidArgumentError
 from .._inputs.containers import container_of
 from .._inputs.dtypes import DTYPES
 from .._inputs.frameworks import framework_of
-from .._inputs.tree import Leaf, Tree, leaves, read_tree
 from .._inputs.selection import spell
+from .._inputs.tree import Leaf, Tree, leaves, read_tree
 
 _Path = tuple[Hashable, ...]
 _Write = Callable[[], object]
@@ -44,8 +44,11 @@ def _writes(result: Any, out: Any, path: _Path) -> Iterator[_Write]:
     else:
         source, target = _check_fits(result, out, path)
         if not target.framework.is_writable(out):
-            raise _refusal(path, "cannot be written; expected a writable array of NumPy, or a "
-                "tensor of torch that needs no gradient")
+            raise _refusal(
+                path,
+                "cannot be written; expected a writable array of NumPy, or a "
+                "tensor of torch that needs no gradient",
+            )
         yield lambda: target.framework.write(source.read(), out)
 
 
@@ -69,13 +72,17 @@ def _check_fits(result: Any, out: Any, path: _Path) -> tuple[Leaf, Leaf]:
     source = read_tree(result, {})
     target = read_tree(out, {}) if framework_of(type(out)) else None
     if not (isinstance(source, Leaf) and isinstance(target, Leaf)):
-        raise _refusal(path, f"is a {type(out).__name__}, but the result is a {type(result).__name__}")
+        raise _refusal(
+            path, f"is a {type(out).__name__}, but the result is a {type(result).__name__}"
+        )
     if source.shape != target.shape:
         shapes = f"has the shape {list(target.shape)}, but the result has {list(source.shape)}"
         raise _refusal(path, shapes)
     dtype = DTYPES[target.dtype]
     if dtype.kind in "biu" and not np.can_cast(DTYPES[source.dtype], dtype):
-        raise _refusal(path, f"has the dtype {dtype}, which cannot hold the result's {source.dtype}")
+        raise _refusal(
+            path, f"has the dtype {dtype}, which cannot hold the result's {source.dtype}"
+        )
     return source, target
 
 

@@ -4,8 +4,9 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .._errors import InvalidArgumentError, UnsupportedTypeError
-from .._inputs.containers import Batch, container_of
+from .._inputs.containers import MAPPING, Batch, container_of
 from .._inputs.dtypes import FLOATS
+from .._inputs.files import Files
 from .._inputs.opening import open_path
 from .._inputs.options import (
     EvaluateOptions,
@@ -113,7 +114,8 @@ def _read_inputs(inputs: Sequence[Any], options: InputOptions) -> Iterator[tuple
     unused = {name for name in InputOptions.__annotations__ if options.get(name) is not None}
     for position, value in enumerate(inputs):
         own: Any = {}
-        if container := container_of(type(opened := open_path(value))):
+        opened = open_path(value)
+        if container := MAPPING if type(opened) is Files else container_of(type(opened)):
             taken = ("select", "exclude", *(("batch_size", "names") if container.is_plain else ()))
             own = {name: options.get(name) for name in taken}
             unused.difference_update(taken)

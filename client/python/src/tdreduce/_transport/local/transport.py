@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from ..._errors import DeadlineExceededError, InvalidArgumentError
 from ..._extension import error_of, importing, load_engine
 from ..._inputs.dtypes import DTYPES
-from ..._inputs.tree import Leaf, leaves
 from ..._inputs.selection import key_text
+from ..._inputs.tree import Leaf, leaves
 from ..._ops import OPS
 from ..._requests.plain import (
     EvaluateRequest,

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from ..._inputs.containers import Batch
 from ..._inputs.dtypes import DTYPES, dtype_name
 from ..._inputs.frameworks import TensorSpec
+from ..._inputs.selection import key_text
 from ..._inputs.stacks import Stack
 from ..._inputs.tree import Leaf, Tree, Withheld
-from ..._inputs.selection import key_text
 from ..._requests.plain import GraphNode, Result, ResultDict
 
 Value = tuple[Any, Any, Any]
