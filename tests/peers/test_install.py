@@ -16,6 +16,13 @@ import tdreduce
 assert importlib.util.find_spec("torch") is None
 assert importlib.resources.files(tdreduce).joinpath("py.typed").is_file()
 
+try:
+    tdreduce.var([1, 2])
+except ImportError as error:
+    assert isinstance(error, tdreduce.EngineMissingError) and "pip install" in str(error)
+else:
+    raise AssertionError("the thin wheel has an engine")
+
 async def main():
     async with tdreduce.AsyncClient(sys.argv[1]) as client:
         return (await client.stream(iter([[1], [2]]), ["sum"]))["sum"]
@@ -31,7 +38,7 @@ print(tdreduce.Client(sys.argv[1]).var(data, dim=0)["x"].tolist(), asyncio.run(m
 def sources(root, tmp_path):
     """What the package is built from, with nothing left over from an earlier build."""
     copy = tmp_path / "sources"
-    leftovers = shutil.ignore_patterns("*.binpb", "_ops.json", "__pycache__", "dist")
+    leftovers = shutil.ignore_patterns("*.binpb", "_ops.json", "*.so", "__pycache__", "dist")
     for folder in ("proto", "engine/include", "client/python"):
         shutil.copytree(root / folder, copy / folder, symlinks=True, ignore=leftovers)
     return copy

@@ -1,8 +1,10 @@
 """The engine in one process with the frameworks."""
 
+import re
 import sys
 import threading
 import warnings
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -20,11 +22,9 @@ SHAPE = (16384, 1024)
 
 def mib_added(run):
     def kib(field):
-        with open("/proc/self/status") as status:
-            return next(int(line.split()[1]) for line in status if line.startswith(field))
+        return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
-    with open("/proc/self/clear_refs", "w") as flags:
-        flags.write("5")
+    Path("/proc/self/clear_refs").write_text("5")
     before = kib("VmRSS")
     run()
     return (kib("VmHWM") - before) / 1024

@@ -95,10 +95,10 @@ for _name in __all__:
 # Each method of Client is a function, which computes in this process. They are not in `__all__`,
 # where some would hide the builtins.
 _local = Client._of(_LocalTransport())
-all = _local.all
+all = _local.all  # noqa: A001
 amax = _local.amax
 amin = _local.amin
-any = _local.any
+any = _local.any  # noqa: A001
 argmax = _local.argmax
 argmin = _local.argmin
 capabilities = _local.capabilities
@@ -116,11 +116,11 @@ evaluate = _local.evaluate
 kurtosis = _local.kurtosis
 log_softmax = _local.log_softmax
 logsumexp = _local.logsumexp
-max = _local.max
+max = _local.max  # noqa: A001
 mean = _local.mean
 median = _local.median
 merge = _local.merge
-min = _local.min
+min = _local.min  # noqa: A001
 nanargmax = _local.nanargmax
 nanargmin = _local.nanargmin
 nanmax = _local.nanmax
@@ -142,7 +142,7 @@ softmax = _local.softmax
 stats = _local.stats
 std = _local.std
 stream = _local.stream
-sum = _local.sum
+sum = _local.sum  # noqa: A001
 value_and_grad = _local.value_and_grad
 var = _local.var
 

@@ -6,7 +6,7 @@ import dataclasses
 import os
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,18 +55,18 @@ class Files:
 
     def read(
         self,
-        role: Literal["numbers", "mask", "index"] = "numbers",
+        role: str = "numbers",
         operand_keys: Iterable[Hashable] = (),
         beside: Any = None,
     ) -> FileArray | FileDict:
-        """Reads their headers. `beside` is the input that they are an operand of, if any."""
+        """Reads their headers. An operand has a `role`, such as "mask", `beside` an input."""
         like = beside.origin if isinstance(beside, FileArray | FileDict) else None
         files = like.files if like else _OpenFiles()
         options = vars(self) | {
             "operand_keys": [dotted(key) for key in operand_keys],
             "join": self.join or "auto",
             "orient": self.orient or "auto",
-            "role": role,
+            "role": role if role in ("mask", "index") else "numbers",
             "applies_to": like and like.dataset,
         }
         dataset = files.run(files.native.open, list(map(os.fsencode, self.paths)), options)
@@ -90,7 +90,7 @@ def open_files(paths: Sequence[str], **options: Any) -> Files:
         and not 0 <= (batch_dims := integer("batch_dims", batch_dims)) < 2**31
     ):
         raise InvalidArgumentError(f"batch_dims must be a number of dims, not {batch_dims}")
-    chosen = {name: options.get(name) for name in _CHOICES}
+    chosen: dict[str, Any] = {name: options.get(name) for name in _CHOICES}
     key = None if key is None else dotted(key)
     return Files(tuple(paths), key=key, batch_dims=batch_dims, **chosen).narrowed(options)
 
@@ -174,7 +174,7 @@ class BatchedFileDict(FileDict):
 
 def _from_value(value: Any, origin: _Origin) -> FileArray | FileDict:
     if isinstance(value[0], str):
-        return FileArray(*value, origin=origin)
+        return FileArray(value[0], value[1], value[2], origin)
     batch_size, names, entries = value
     result = BatchedFileDict() if batch_size else FileDict()
     if isinstance(result, BatchedFileDict):

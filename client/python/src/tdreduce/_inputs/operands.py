@@ -55,7 +55,7 @@ def read_operand(
     contents = like.source if isinstance(like, Node) else getattr(like, "tensor", None)
     try:
         if type(value := open_path(value)) is Files:
-            value = value.read(name if name in ("mask", "index") else "numbers", beside=contents)
+            value = value.read(name, beside=contents)
         container = find_container(value, Lists.FIELDS if is_fields else Lists.STACK)
         if container is not FIELDS:
             container, value = Opener().open(value, Lists.STACK)

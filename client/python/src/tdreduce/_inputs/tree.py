@@ -180,7 +180,7 @@ def read_keyed(
 def _read_files(
     files: Files, options: InputOptions, keys: Mapping[str, Hashable]
 ) -> tuple[Tree, dict[str, Any]]:
-    """The readers select, so that what is left out need be neither readable nor fit to be joined."""
+    """The readers select, so that what is left out need not be readable, nor fit to be joined."""
     contents = files.narrowed(options).read(operand_keys=keys.values())
     operands = {
         name: dataclasses.replace(files, key=dotted(key), batch_dims=None)

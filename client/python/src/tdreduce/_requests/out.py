@@ -28,7 +28,7 @@ def writable_tree(out: Any) -> Tree | None:
 
 
 def write_out(result: Any, out: Any) -> Any:
-    """Gives `out`. Its tensors are overwritten, keys that it lacks are added, and its others stay."""
+    """Gives `out`. Its tensors are overwritten, keys that it lacks are added, and others stay."""
     for write in list(_writes(result, out, ())):  # Nothing is written unless all of it fits.
         write()
     return out

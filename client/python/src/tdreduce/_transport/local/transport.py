@@ -232,22 +232,22 @@ def _bind(
             _samples(request.samples, elements_of),
             request.reductions,
             request.return_partial,
-            segments and value_of(segments.index, elements_of),
-            segments and {"axis": segments.axis, "num_segments": segments.num_segments},
+            value_of(segments.index, elements_of) if segments else None,
+            {"axis": segments.axis, "num_segments": segments.num_segments} if segments else None,
             [value_of(tree, values.shared) for tree in out],
         )
     if isinstance(request, ScatterRequest):
-        trees = (value_of(tree, elements_of) for tree in request.trees())
+        input_value, index, src = (value_of(tree, elements_of) for tree in request.trees())
         fields = {
             name: getattr(request, name) for name in ("op", "dim", "exclude_self", "index_shape")
         }
-        return functools.partial(call.scatter_reduce, *trees, fields)
+        return functools.partial(call.scatter_reduce, input_value, index, src, fields)
     checked = values.index_and_weight_sources(request.nodes)
     inputs = [
         (key_text(name), value_of(tree, elements_of), name in checked)
         for name, tree in request.inputs.sent().items()
     ]
-    backward = request.backward and dataclasses.asdict(request.backward)
+    backward = dataclasses.asdict(request.backward) if request.backward else None
     return functools.partial(call.evaluate, inputs, request.nodes, request.outputs, backward)
 
 

@@ -46,7 +46,9 @@ def without_elements(leaf: Leaf) -> None:
 
 def read_box(leaf: Leaf, start: tuple[int, ...], shape: tuple[int, ...]) -> NDArray[Any]:
     box = tuple(slice(first, first + size) for first, size in zip(start, shape, strict=True))
-    array = np.require(leaf.read(None if shape == leaf.shape else box), DTYPES[leaf.dtype], "AE")
+    array = np.require(
+        leaf.read(None if shape == leaf.shape else box), DTYPES[leaf.dtype], ["A", "E"]
+    )
     return array.view(_CARRIERS[leaf.dtype]) if leaf.dtype in _CARRIERS else array
 
 
@@ -57,7 +59,7 @@ def value_of(tree: Tree, elements_of: Any) -> Value:
     entries = [
         (key_text(key), value_of(entry, elements_of))
         for key, entry in tree.entries.items()
-        if type(entry) is not Withheld
+        if not isinstance(entry, Withheld)
     ]
     return tree.batch.size, tree.batch.names, entries
 

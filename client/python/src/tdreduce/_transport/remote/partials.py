@@ -21,11 +21,11 @@ _WORD, _REAL = struct.Struct("<Q").pack, struct.Struct("<d").pack
 
 
 def encode_partial(parts: Any) -> bytes:
-    reductions, input, weighted, segments, states = parts
+    reductions, outline, weighted, segments, states = parts
     partial = message("Partial")(
         version=_VERSION,
         reductions=[_write_fields(each, "axes") for each in reductions],
-        input=_write_value(input),
+        input=_write_value(outline),
         weighted=weighted,
         segments=segments and _write_fields(segments, "axis"),
     )
