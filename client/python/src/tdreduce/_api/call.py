@@ -85,7 +85,7 @@ def _verified(exchange: Exchange[Reply], request: Request) -> Exchange[Reply]:
     try:
         reply = yield from exchange
     except InvalidArgumentError:
-        verify_files(request.trees())
+        verify_files(request.trees(), with_checksums=False)
         raise
     verify_files(request.trees())
     return reply

@@ -46,10 +46,11 @@ class IndexOperations(Reducing):
         tree = read_tree(input, options)
         if not options.get("validate_only") and any(x.framework is DASK for x in leaves(tree)):
             raise UnsupportedTypeError("scatter_reduce does not take Dask arrays")
-        whole = read_index(index)
+        source = read_operand("src", src, tree)
+        whole = read_index(index, source)
         if (sent := unexpanded(whole)) is not whole:
             fields["index_shape"] = whole.shape
-        request = ScatterRequest(tree, sent, read_operand("src", src, tree), **fields)
+        request = ScatterRequest(tree, sent, source, **fields)
         with self._call(options) as call:
             (result,) = (yield from call.compute(request)).results.values()
         return ResultBuilder(with_elements=call.with_elements).build(result, tree)

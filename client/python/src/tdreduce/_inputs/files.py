@@ -66,7 +66,7 @@ class Files:
             "operand_keys": [dotted(key) for key in operand_keys],
             "join": self.join or "auto",
             "orient": self.orient or "auto",
-            "role": role if role in ("mask", "index") else "numbers",
+            "role": role if role in ("mask", "index", "src") else "numbers",
             "applies_to": like and like.dataset,
         }
         dataset = files.run(files.native.open, list(map(os.fsencode, self.paths)), options)
@@ -125,10 +125,10 @@ def are_any_open() -> bool:
     return bool(_OpenFiles.instances)
 
 
-def verify(arrays: Iterable[FileArray]) -> None:
+def verify(arrays: Iterable[FileArray], *, with_checksums: bool) -> None:
     """Comes after the last read. It raises if a file has changed, or fails its checksum."""
     for files in {array.origin.files: None for array in arrays}:
-        files.run(files.native.verify)
+        files.run(files.native.verify if with_checksums else files.native.check_unchanged)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -80,6 +80,7 @@ def read_operand(
 
 
 def read_index(value: Any, like: Tree | None = None) -> Leaf:
+    """If it and `like` are files whose rows have labels, it is put in the order of those."""
     index = read_operand("index", value, like)
     if not isinstance(index, Leaf):
         raise InvalidArgumentError(f"index must be one tensor, not a {type(value).__name__}")

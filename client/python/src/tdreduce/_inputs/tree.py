@@ -189,10 +189,10 @@ def _read_files(
     return read_tree(contents, {**options, "select": None, "exclude": None}), operands
 
 
-def verify_files(trees: Iterable[Tree]) -> None:
+def verify_files(trees: Iterable[Tree], *, with_checksums: bool = True) -> None:
     """Comes after the last read of a call. It raises if a file has changed, or is damaged."""
     tensors = (leaf.tensor for tree in trees for leaf in leaves(tree))
-    verify(tensor for tensor in tensors if isinstance(tensor, FileArray))
+    verify((x for x in tensors if isinstance(x, FileArray)), with_checksums=with_checksums)
 
 
 def _share_unsigned(tree: Node) -> None:
