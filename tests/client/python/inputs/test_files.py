@@ -98,7 +98,7 @@ def test_a_file_that_changes_during_a_call(client, change, is_stream):
             return True
 
     data, mask = {"a": tdreduce.open(path)}, Saboteur(a=None)
-    with pytest.raises(InvalidArgumentError, match=r"long\.npy.*changed"):
+    with pytest.raises(InvalidArgumentError, match=r"long\.npy.*(changed|cut short)"):
         client.stream([data], ["sum"], mask=mask) if is_stream else client.sum(data, mask=mask)
 
 

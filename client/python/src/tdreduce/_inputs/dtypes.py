@@ -12,7 +12,7 @@ from .._errors import UnsupportedTypeError
 _FLOAT8 = [f"float8_{form}" for form in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu")]
 # NumPy knows these through ml_dtypes, whose older versions lack some.
 ML_DTYPES = ("bfloat16", *(name for name in _FLOAT8 if hasattr(ml_dtypes, name)))
-FLOATS = ("float16", "float32", "float64", *ML_DTYPES)
+FLOATS = ("float16", "bfloat16", "float32", "float64", *ML_DTYPES[1:])  # In the engine's order.
 _INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 DTYPES = {name: np.dtype(name) for name in ("bool", *_INTEGERS, *FLOATS)}
 
