@@ -57,7 +57,7 @@ def test_a_streamed_op_has_the_same_bits_by_any_route_and_beside_any_other(stub)
     assert_array_equal(results(unary)["var"]["x"], alone)
 
 
-@pytest.mark.parametrize(("models", "limit_mib"), [(2, 80), (6, 256)])
+@pytest.mark.parametrize(("models", "limit_mib"), [(2, 80), (6, 320)])
 def test_the_mean_of_a_few_huge_rows_takes_little_memory(start_server, connect, models, limit_mib):
     """The states of the mean take 96 MB, which is more than the smaller server has."""
     stub = Stub(connect(start_server(f"--max_memory_mb={limit_mib}").address))

@@ -154,7 +154,10 @@ LOADS = {
     "hours of work": _clients(2, endless, 1 << 28) + _clients(1, endless, 1 << 36),
     "a growing stream": _clients(6, stream_of, "mean", 120) + _clients(1, stream_of, "median", 60),
     "idle streams": _clients(10, trickle) + _clients(1, mean, 10),
-    "slow holders": _clients(4, slow_holder) + _clients(1, median, 120) + _clients(1, mean, 2),
+    "slow holders": _clients(4, slow_holder)
+    + _clients(1, median, 100)
+    + _clients(1, mean, 120)
+    + _clients(1, mean, 2),
     "200 quantiles": _clients(200, quantile),
     "slow uploads": _clients(8, slow_upload),
     "25,000 leaves": _clients(3, many_leaves),

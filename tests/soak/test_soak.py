@@ -140,9 +140,9 @@ async def index_out_of_range(client, random):
         await client.segment_reduce(x, np.arange(len(x)), num_segments=len(x) - 1)
 
 
-async def reply_too_large(client, _random):
+async def too_much_work(client, _random):
     with pytest.raises(tdreduce.LimitExceededError):
-        await client.evaluate(lambda x, y: x * y, np.ones((1024, 1)), np.ones(2048))
+        await client.evaluate(lambda x: (x + tdreduce.rand(2**23, 2**23)).sum(), 1.0)
 
 
 async def malformed(channel, random):
@@ -165,7 +165,7 @@ THROUGH_THE_SDK = [
     past_its_deadline,
     stream_given_up,
     index_out_of_range,
-    reply_too_large,
+    too_much_work,
 ]
 
 

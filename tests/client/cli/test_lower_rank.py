@@ -44,7 +44,7 @@ def test_a_row_that_the_mask_drops_may_have_any_index(cli, count):
     row = np.flatnonzero(~m)[-1]
     m[row] = True
     cli.save(m=m)
-    assert f"the index at [{row}] is -1" in cli.error(REFUSED, command)
+    assert f"the index at [{row}] is out of range" in cli.error(REFUSED, command)
 
 
 def test_a_long_running_maximum_of_integers_needs_a_fill_value(cli):

@@ -229,12 +229,12 @@ def test_the_input_is_copied_once(client):
     assert peak < 1.05 * client.last_metrics.input_bytes
 
 
-def test_an_input_past_the_limits_is_refused_without_being_copied(client):
+def test_an_input_past_the_limits_is_refused_without_being_copied(remote_client):
     huge = np.broadcast_to(1.0, (2**23, 2**23))
     with pytest.raises(tdreduce.LimitExceededError, match="limit"):
-        client.evaluate(lambda x: x.sum(), huge)
+        remote_client.evaluate(lambda x: x.sum(), huge)
     with pytest.raises(tdreduce.LimitExceededError, match="limit"):
-        client.median(huge)
+        remote_client.median(huge)
 
 
 def test_no_framework_is_imported(server):

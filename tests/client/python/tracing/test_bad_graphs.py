@@ -80,17 +80,17 @@ def test_more_nodes_than_the_limit(client):
 
 
 @pytest.mark.parametrize(
-    ("function", "node"),
+    ("function", "cause"),
     [
-        (lambda x: tdreduce.zeros(10**6, 10**6), "zeros"),
-        (lambda x: tdreduce.randn(10**6, 10**6).sum(), "randn"),
-        (lambda x: (x[:, None, None] * x[:, None] + x).sum(), "add"),
-        (lambda x: x.segment_reduce(x.long(), num_segments=10**12), "sum"),
+        (lambda x: tdreduce.zeros(10**6, 10**6), r"shape \[1000000, 1000000\]"),
+        (lambda x: x.segment_reduce(x.long(), num_segments=10**12), r"shape \[1000000000000\]"),
+        (lambda x: tdreduce.randn(10**6, 10**6).sum(), "--max_work"),
+        (lambda x: (x[:, None, None] * x[:, None] + x).sum(), "--max_work"),
     ],
 )
-def test_a_value_past_the_memory_budget(client, function, node):
-    with pytest.raises(tdreduce.LimitExceededError, match=f'node "{node}_'):
-        client.evaluate(function, np.zeros(10_000, np.float32))
+def test_a_result_past_the_memory_or_hours_of_work(remote_client, function, cause):
+    with pytest.raises(tdreduce.LimitExceededError, match=cause):
+        remote_client.evaluate(function, np.zeros(30_000, np.float32))
 
 
 @pytest.mark.parametrize("offset", [-1, 2])

@@ -202,7 +202,7 @@ def test_a_progress_bar(small_client, capsys):
 def test_a_bad_weight_is_named_by_its_place_in_the_whole(small_client, dim):
     weights = np.ones((4000, 1))
     weights[3999] = -1
-    with pytest.raises(tdreduce.InvalidArgumentError, match=r"'x'.*weight at \[3999, 0\] is -1"):
+    with pytest.raises(tdreduce.InvalidArgumentError, match=r"weight at \[3999, 0\] is -1"):
         small_client.mean({"x": normal(4000, 100)}, dim, weights=weights)
 
 

@@ -29,8 +29,13 @@ class Duplex:
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._unsent = 0
         self._room_to_receive = threading.Semaphore(_MESSAGES_IN_HAND)
-        self._call = start(_requests(self._outbox, self._events))
-        threading.Thread(target=self._receive, name="tdreduce", daemon=True).start()
+        self._call: Any = None
+        try:
+            self._call = start(_requests(self._outbox, self._events))
+            threading.Thread(target=self._receive, name="tdreduce", daemon=True).start()
+        except BaseException:  # Starting a thread waits for it, which is time enough for Ctrl-C.
+            self.cancel()
+            raise
 
     @property
     def can_send(self) -> bool:
@@ -61,7 +66,8 @@ class Duplex:
 
     def cancel(self) -> None:
         """Ends the call, unless it has ended, and lets both threads go."""
-        self._call.cancel()
+        if self._call is not None:
+            self._call.cancel()
         self._outbox.put(None)
         self._room_to_receive.release(_MESSAGES_IN_HAND)
 
