@@ -123,6 +123,7 @@ def test_a_format_may_be_named(client, tmp_path):
         (lambda: tdreduce.open(["t.parquet", "none*.parquet"]), "'none.*' names no"),
         (lambda: tdreduce.open("t.*"), "not of one format"),
         (lambda: tdreduce.open("t.parquet", sep=";"), "no option 'sep'"),
+        (lambda: client.mean([tmp_path / "t.parquet"]), "never stacked"),
         (lambda: client.mean(tdreduce.open("t.txt", "csv", colour=1)), "colour"),
     ):
         with pytest.raises(tdreduce.InvalidArgumentError, match=complaint):

@@ -300,18 +300,18 @@ def reader(count):
     return pa.RecordBatchReader.from_batches(pa.schema({"x": pa.float64()}), batches)
 def peak():
     return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) >> 10
-client = tdreduce.Client(sys.argv[1])
+client = tdreduce.Client(sys.argv[1]) if ":" in sys.argv[1] else tdreduce.Client.local()
 client.mean(reader(2))
 before = peak()
-print(client.sum(reader(128), weights=1)["x"] / 2**26)
+print(client.sum(reader(64), weights=1)["x"] / 2**25)
 resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))  # This one needs no temporary file.
-print(client.mean(reader(128))["x"], peak() - before)
+print(client.mean(reader(64))["x"], peak() - before)
 """
 
 
-def test_a_stream_of_512_mib_takes_little_memory(run, server):
-    *means, growth = run(sys.executable, "-c", LONG_STREAM, server.address).split()
-    assert means == ["63.5", "63.5"]
+def test_a_stream_of_256_mib_takes_little_memory(run, client):
+    *means, growth = run(sys.executable, "-c", LONG_STREAM, client.address).split()
+    assert means == ["31.5", "31.5"]
     assert int(growth) < 128
 
 

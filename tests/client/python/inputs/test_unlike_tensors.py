@@ -30,16 +30,16 @@ def test_an_iterator_is_never_stacked(client):
 
 
 @pytest.mark.parametrize(
-    ("data", "complaint"),
+    ("kind", "items", "complaint"),
     [
-        (iter([]), "empty; it may be used up"),
-        (iter([{"x": W}]), "stream takes"),
-        (iter([("w", W), ("w", B)]), "a name of its own"),
-        (iter([("w", W), B]), "a name of its own"),
-        ([{"x": W}, {"x": B}], "key 'x'.*not a rectangular"),
-        ([W, [1.0]], "not a rectangular"),
+        (iter, [], "empty; it may be used up"),
+        (iter, [{"x": W}], "stream takes"),
+        (iter, [("w", W), ("w", B)], "a name of its own"),
+        (iter, [("w", W), B], "a name of its own"),
+        (list, [{"x": W}, {"x": B}], "key 'x'.*not a rectangular"),
+        (list, [W, [1.0]], "not a rectangular"),
     ],
 )
-def test_what_is_neither_is_refused(client, data, complaint):
+def test_what_is_neither_is_refused(client, kind, items, complaint):
     with pytest.raises(tdreduce.InvalidArgumentError, match=complaint):
-        client.sum(data)
+        client.sum(kind(items))

@@ -29,6 +29,10 @@ class NamedArray(LazyTensor):
         lacking = tuple(place for place, dim in enumerate(self.dims) if dim not in own)
         return np.expand_dims(part.values.transpose(order), lacking)
 
+    def share(self) -> Any:
+        # `data` would load a file's array whole.
+        return self.read(self.whole()) if type(self._array.variable._data) is np.ndarray else None
+
     def along(self, dims: Sequence[Hashable]) -> NamedArray:
         """`dims` has all of its own."""
         return NamedArray(self._array, dims)

@@ -91,6 +91,11 @@ def _open_tables(paths: tuple[str, ...], format: str | None, options: Any) -> Ta
     if len(formats) > 1 or not (kind := next(iter(formats))):
         one, other = list(formats.values())[:2]
         raise InvalidArgumentError(f"{one!r} and {other!r} are not of one format")
+    if "join" in options:
+        raise InvalidArgumentError(
+            "the rows of Parquet and CSV files follow each other, and are never stacked; "
+            "give tdreduce.open the list, without join"
+        )
     require("pyarrow", f"{kind} files")
     if kind == "csv":
         require("duckdb", "csv files")

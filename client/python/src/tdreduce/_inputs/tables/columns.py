@@ -114,6 +114,13 @@ def shows_lengths(array: pa.Array) -> bool:
     return not is_list or (array.null_count < len(array) and shows_lengths(array.flatten()))
 
 
+def _is_dense(kind: pa.DataType) -> bool:
+    """Whether its numbers lie in memory as NumPy has them."""
+    if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        return _is_dense(kind.value_type)
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+
 def _declared_sizes(kind: pa.DataType) -> list[int | None]:
     kind = _plain_type(kind)
     if not isinstance(kind, _LISTS):
@@ -171,6 +178,11 @@ class Column(LazyTensor):
 
     def read(self, box: Box) -> NDArray[Any]:
         return self.gather(box, _numbers, self.dtype)
+
+    def share(self) -> Any:
+        if len(self._chunks) != 1 or self._has_nulls or not _is_dense(self._chunks[0].type):
+            return None
+        return self._unpack(self._chunks[0], _numbers)
 
     def gather(
         self, box: Box, convert: Callable[[pa.Array], NDArray[Any]], dtype: np.dtype[Any]
