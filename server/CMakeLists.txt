@@ -48,6 +48,9 @@ add_library(tdreduce_server STATIC
   telemetry/metrics.cc
   telemetry/metrics_endpoint.cc
   telemetry/traceparent.cc
+  volume/call_volume.cc
+  volume/data_root.cc
+  volume/io_threads.cc
   ${health}.pb.cc)
 target_include_directories(tdreduce_server SYSTEM
   PUBLIC ${CMAKE_CURRENT_BINARY_DIR} PRIVATE ${RAPIDJSON_INCLUDE_DIRS})

@@ -1,6 +1,7 @@
 #include <grpc/grpc.h>
 #include <malloc.h>
 #include <pthread.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <csignal>
@@ -41,6 +42,11 @@ ABSL_FLAG(std::string, device, "auto",
           "GPU. cuda: always the GPU, with no fallback.");
 ABSL_FLAG(int64_t, cuda_min_bytes, tdreduce::EngineOptions().cuda_min_bytes,
           "Under --device=auto, smaller inputs stay on the CPU.");
+ABSL_FLAG(std::string, data_root, "",
+          "A folder whose files any caller may name as inputs. Empty turns that off.");
+ABSL_FLAG(int32_t, max_temporary_mb, 1024,
+          "MiB that one call may copy to $TMPDIR, to read a file under --data_root against its "
+          "order.");
 ABSL_FLAG(int32_t, threads, 0, "Compute threads. 0 follows the CPU quota and affinity mask.");
 ABSL_FLAG(int32_t, max_memory_mb, 0,
           "MiB for the messages, inputs, workspace and outputs of all calls. 0 takes three "
@@ -137,6 +143,9 @@ absl::StatusOr<Settings> ReadFlags() {
                      .tls_key = absl::GetFlag(FLAGS_tls_key),
                      .tls_client_ca = absl::GetFlag(FLAGS_tls_client_ca),
                      .token_file = absl::GetFlag(FLAGS_token_file)};
+  server.data_root = absl::GetFlag(FLAGS_data_root);
+  TDREDUCE_ASSIGN_OR_RETURN(const int32_t temporary_mb, InRange(FLAGS_max_temporary_mb, 0, INT32_MAX));
+  server.max_temporary_bytes = temporary_mb * kMiB;
   TDREDUCE_ASSIGN_OR_RETURN(server.max_work, InRange(FLAGS_max_work, 1.0, 1e30));
   TDREDUCE_ASSIGN_OR_RETURN(server.queue_timeout,
                             Interval(FLAGS_queue_timeout, absl::Milliseconds(100)));
@@ -193,6 +202,7 @@ void Announce(const Settings& settings, const Engine& engine, const std::string&
        {"cpu", devices.front().name},
        {"threads", devices.front().threads},
        no_gpu.empty() ? LogField{"gpu", devices.back().name} : LogField{"no_gpu", no_gpu},
+       {"data_root", options.data_root},
        {"max_memory_mb", options.memory.total_bytes / kMiB},
        {"max_message_mb", options.memory.max_message_bytes / kMiB}});
   if (!options.security.token_file.empty() && options.security.tls_cert.empty() &&
@@ -222,6 +232,14 @@ void TuneMalloc(const MemoryPlan& memory) {
   mallopt(M_TRIM_THRESHOLD, static_cast<int>(std::min(memory.total_bytes / 4, 512 * kMiB)));
 }
 
+// Each call that reads files holds some descriptors, and the usual soft limit is only 1,024.
+void AllowMoreDescriptors() {
+  if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+  }
+}
+
 absl::Status Serve() {
   const sigset_t stop_signals = BlockStopSignals();
   // Debian builds Abseil with this check on, and gRPC takes dozens of locks for each call.
@@ -230,6 +248,7 @@ absl::Status Serve() {
   grpc_init();
   TDREDUCE_ASSIGN_OR_RETURN(Settings settings, ReadFlags());
   TuneMalloc(settings.server.memory);
+  if (!settings.server.data_root.empty()) AllowMoreDescriptors();
   SetLogLevel(settings.log_level);
   CaptureGrpcLog(Level::kDebug);  // A failure to start is told once, by us.
   std::string no_gpu;

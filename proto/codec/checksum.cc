@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/tensor/nan.h"
+#include "proto/codec/values.h"
 
 // The sum is over values and not over serialized bytes, which differ between Protobuf libraries and
 // do not survive JSON.
@@ -94,6 +95,14 @@ std::optional<uint32_t> ChecksumOf(const v1::Partial& proto, const Partial& part
       crc.AddBytes(tensor.data, tensor.bytes());
     }
   }
+  return crc.value();
+}
+
+uint32_t ChecksumOfOutline(const Value& value) {
+  Envelope<v1::Value> outline;
+  WriteValue(value, Form::kBytes, outline.message, outline.payloads);
+  Crc crc;
+  crc.AddMessage(outline.message);
   return crc.value();
 }
 

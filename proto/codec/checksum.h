@@ -12,4 +12,7 @@ namespace tdreduce::codec {
 // `proto` gives the fields, and `partial`, which is the same one, gives the elements.
 std::optional<uint32_t> ChecksumOf(const v1::Partial& proto, const Partial& partial);
 
+// Of a value's keys, shapes, dtypes and batch dims.
+uint32_t ChecksumOfOutline(const Value& value);
+
 }  // namespace tdreduce::codec

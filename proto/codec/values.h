@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -34,6 +36,11 @@ class ValueReader {
   ValueReader(const Payloads& payloads, Allocator allocate, bool elements_optional)
       : payloads_(payloads), allocate_(allocate), elements_optional_(elements_optional) {}
 
+  // Lets values be Files, which `open` turns into what they hold. It is told whether they stand
+  // within a dict.
+  using FilesOpener = std::function<absl::StatusOr<Value>(const v1::Files&, bool is_nested)>;
+  void set_files_opener(FilesOpener open) { open_files_ = std::move(open); }
+
   // Checks each tensor's elements against its dtype and shape; the rules for keys and batch sizes
   // are ValidateValue's. Errors name the key path, after `field` if this is not the main input.
   absl::StatusOr<Value> Read(const v1::Value& proto, std::string_view field = {});
@@ -52,6 +59,7 @@ class ValueReader {
   const Payloads& payloads_;
   const Allocator allocate_;
   const bool elements_optional_;
+  FilesOpener open_files_;
   bool saw_lists_ = false;
   std::vector<std::string_view> path_;  // After an error, where it was found.
 };

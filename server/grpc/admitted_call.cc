@@ -79,6 +79,7 @@ absl::StatusOr<ByteBuffer> AdmittedCall::Handle() {
 
   Call call{runtime_.engine,  runtime_.limits, cancellation_, *host_,
             runtime_.copiers, record_,         stopwatch_};
+  if (runtime_.volume != nullptr) call.volume = ForCall(*runtime_.volume, call, task_);
   TDREDUCE_ASSIGN_OR_RETURN(codec::Encoded last, method_.handle(call, *this));
   record_.encode_seconds += stopwatch_.Lap();
   TDREDUCE_RETURN_IF_ERROR(AwaitUnsent(0));

@@ -31,6 +31,8 @@ struct ServerOptions {
   std::chrono::milliseconds queue_timeout = std::chrono::minutes(5);
   std::chrono::milliseconds transfer_timeout = std::chrono::seconds(120);
   std::chrono::milliseconds max_connection_age = std::chrono::minutes(5);
+  std::string data_root = {};
+  int64_t max_temporary_bytes = 1024 * kMiB;
 };
 
 }  // namespace tdreduce::server

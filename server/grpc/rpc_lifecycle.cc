@@ -122,6 +122,7 @@ void RpcLifecycle::Ended(const absl::Status& status, const CallRecord& record) {
   // The text of other errors can quote the caller's keys and elements.
   if (IsServerFault(status)) fields.emplace_back("error", std::string(status.message()));
   if (const auto cause = OverloadCause(status)) fields.emplace_back("overload", *cause);
+  if (record.read_bytes > 0) fields.emplace_back("read_bytes", record.read_bytes);
   if (record.report) {
     fields.emplace_back("device", DeviceName(record.report->device));
     fields.emplace_back("input_bytes", record.input_bytes);

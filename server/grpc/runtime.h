@@ -4,6 +4,7 @@
 #include <grpcpp/support/server_callback.h>
 
 #include <chrono>
+#include <memory>
 
 #include "engine/engine.h"
 #include "server/admission/budgeted_host.h"
@@ -12,6 +13,7 @@
 #include "server/grpc/security.h"
 #include "server/handlers/call.h"
 #include "server/telemetry/metrics.h"
+#include "server/volume/call_volume.h"
 
 namespace tdreduce::server {
 
@@ -28,6 +30,7 @@ struct Runtime {
   OpenCalls& open_calls;
   std::chrono::milliseconds transfer_timeout;
   Metrics& metrics;
+  const std::unique_ptr<Volume>& volume;  // Null without a data root.
 };
 
 }  // namespace tdreduce::server

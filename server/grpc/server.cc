@@ -26,6 +26,7 @@
 #include "server/grpc/service.h"
 #include "server/handlers/methods.h"
 #include "server/telemetry/log.h"
+#include "server/volume/data_root.h"
 
 namespace tdreduce::server {
 namespace {
@@ -89,6 +90,11 @@ class GrpcServer final : public Server {
 
   absl::Status Start() {
     TDREDUCE_RETURN_IF_ERROR(token_.Load());
+    if (!options_.data_root.empty()) {
+      const auto root = OpenDataRoot(options_.data_root);
+      if (!root.ok()) return Within("--data_root " + options_.data_root, root.status());
+      volume_ = std::make_unique<Volume>(*root);
+    }
     TDREDUCE_ASSIGN_OR_RETURN(auto credentials, MakeCredentials(options_.security));
     if (!options_.metrics_listen.empty()) {
       TDREDUCE_ASSIGN_OR_RETURN(metrics_endpoint_,
@@ -235,11 +241,13 @@ class GrpcServer final : public Server {
   OpenCalls open_calls_;
   Metrics metrics_{kServiceName, LabelsOf(Methods()), [this] { return ReadGauges(); }};
   const QuotaResetWatch resets_{[this] { metrics_.CallReset(Reset::kMemoryQuota); }};
+  std::unique_ptr<Volume> volume_;
   Scheduler scheduler_{Workers()};
   ResidentMemory resident_{options_.memory.total_bytes, budget_, engine_.pool(), scheduler_};
   const Runtime runtime_{.engine = engine_,
                          .limits = {.max_message_bytes = options_.memory.max_message_bytes,
-                                    .max_memory_bytes = options_.memory.max_call_bytes()},
+                                    .max_memory_bytes = options_.memory.max_call_bytes(),
+ .max_temporary_bytes = options_.max_temporary_bytes},
                          .token = token_,
                          .admission = {.budget = budget_,
                                        .pool = engine_.pool(),
@@ -251,7 +259,8 @@ class GrpcServer final : public Server {
                          .copiers = copiers_,
                          .open_calls = open_calls_,
                          .transfer_timeout = options_.transfer_timeout,
-                         .metrics = metrics_};
+                         .metrics = metrics_,
+ .volume = volume_};
   const std::unique_ptr<grpc::Service> service_ = MakeService(runtime_, Methods());
   std::unique_ptr<MetricsEndpoint> metrics_endpoint_;
   std::unique_ptr<grpc::Server> main_;

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "engine/cpu/runtime/workers.h"
 #include "engine/engine.h"
+#include "engine/formats/file_system.h"
 #include "engine/support/status.h"
 #include "proto/codec/encode.h"
 #include "proto/codec/envelope.h"
@@ -27,6 +28,7 @@ struct CallLimits {
   int64_t max_message_bytes = 0;
   int64_t max_memory_bytes = 0;
   core::Tiling tiling;
+  int64_t max_temporary_bytes = 0;
 };
 
 struct Call {
@@ -38,6 +40,7 @@ struct Call {
   // Time spent waiting is already in `record`, and is left out of the laps that end other phases.
   CallRecord& record;
   Stopwatch& stopwatch;
+  std::shared_ptr<const formats::FileSystem> volume = nullptr;  // Null without a data root.
 };
 
 // A message as it arrived. Its bytes, and the charge for them, go with `owner`, which the handler

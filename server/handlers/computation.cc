@@ -45,9 +45,27 @@ Computation::Computation(Call& call, const v1::CallOptions& options, Peer* peer)
                options.validate_only(),
                call.limits.tiling} {}
 
+core::Source* Computation::source() const {
+  if (files_ != nullptr) return files_.get();
+  return peer_source();
+}
+
+void Computation::BeginSource(core::Request& request) {
+  if (peer_ != nullptr) {
+    peer_->source.Begin(request, [&](const Tensor& tensor) {
+      return files_ == nullptr || !files_->IsPlaceholder(tensor);
+    });
+  }
+  if (files_ != nullptr) files_->Begin(request, peer_source());
+}
+
+absl::Status Computation::EndSource(const absl::Status& outcome) {
+  return files_ == nullptr ? outcome : std::exchange(files_, nullptr)->Conclude(outcome);
+}
+
 absl::StatusOr<Partial> Computation::ReadPartial(const v1::Partial& proto,
                                                  const codec::Payloads& payloads) {
-  RequestReader reader(payloads, call_.host, context_.validate_only);
+  RequestReader reader(payloads, call_, context_.validate_only);
   absl::StatusOr<Partial> partial = reader.Read(proto);
   saw_lists_ |= reader.saw_lists();
   return partial;
@@ -61,10 +79,11 @@ absl::StatusOr<core::Outcome> Computation::Run(core::Request request, Layouts* l
   std::optional<core::ReduceRequest> validated;
   if (reduce != nullptr && context_.validate_only) validated = *reduce;
 
-  TDREDUCE_ASSIGN_OR_RETURN(core::Outcome outcome,
-                            core::Compute(std::move(request), source(), sink(), context_));
+  absl::StatusOr<core::Outcome> outcome =
+      core::Compute(std::move(request), source(), sink(), context_);
+  TDREDUCE_RETURN_IF_ERROR(EndSource(outcome.status()));
   const double seconds = call_.stopwatch.Lap();  // Of results, the report has the part that counts.
-  if (outcome.partial) computing_seconds_ += seconds;
+  if (outcome->partial) computing_seconds_ += seconds;
   if (validated && options_.return_layouts()) {
     TDREDUCE_RETURN_IF_ERROR(WriteLayouts(*validated, call_.host, *layouts));
   } else if (validated && peer_ == nullptr) {
@@ -158,6 +177,8 @@ void Computation::Conclude(const core::Outcome& outcome, v1::Metrics& metrics) {
   metrics.set_decode_seconds(record.decode_seconds);
   metrics.set_transfer_seconds(report.timings.transfer_seconds);
   metrics.set_compute_seconds(report.timings.compute_seconds);
+  metrics.set_read_bytes(record.read_bytes);
+  metrics.set_read_seconds(record.read_seconds);
 }
 
 }  // namespace tdreduce::server

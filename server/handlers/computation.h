@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -38,18 +39,24 @@ class Computation final : private core::Host {
   Computation& operator=(const Computation&) = delete;
 
   core::Context& context() { return context_; }
-  PeerSource* source() const { return peer_ != nullptr ? &peer_->source : nullptr; }
+  PeerSource* peer_source() const { return peer_ != nullptr ? &peer_->source : nullptr; }
+  // For the tensors of what was read last. It may be null.
+  core::Source* source() const;
   PeerSink* sink() const { return peer_ != nullptr ? &peer_->sink : nullptr; }
 
-  // Reads a request or a chunk, and turns the peer to its tensors.
+  // Reads a request or a chunk, opens its files, and turns the source to its tensors.
   template <class Proto>
   absl::StatusOr<core::Request> Read(const Proto& proto, const codec::Payloads& payloads) {
-    RequestReader reader(payloads, call_.host, peer_ != nullptr || context_.validate_only);
+    RequestReader reader(payloads, call_, peer_ != nullptr || context_.validate_only);
     TDREDUCE_ASSIGN_OR_RETURN(core::Request request, reader.Read(proto));
     saw_lists_ |= reader.saw_lists();
-    if (peer_ != nullptr) peer_->source.Begin(request);
+    files_ = reader.TakeFiles();
+    BeginSource(request);
     return request;
   }
+  // Comes when the source is no longer needed, with how the core has ended. It closes the files,
+  // and fails if one has changed.
+  absl::Status EndSource(const absl::Status& outcome);
   absl::StatusOr<Partial> ReadPartial(const v1::Partial& proto, const codec::Payloads& payloads);
 
   // Runs the request. With `return_layouts` it adds those to `layouts`, if there is such a field.
@@ -84,6 +91,7 @@ class Computation final : private core::Host {
   absl::Status Admit(const core::Estimate& estimate) override;
   absl::Status BeforeRun(double work) override { return call_.host.BeforeRun(work); }
 
+  void BeginSource(core::Request& request);
   codec::Form ReplyForm() const;
   int64_t max_reply_bytes() const;
   absl::StatusOr<int64_t> ReplyMemory(std::span<const Result> results) const;
@@ -94,6 +102,7 @@ class Computation final : private core::Host {
   const v1::CallOptions& options_;
   Peer* const peer_;
   core::Context context_;
+  std::unique_ptr<FileInputs> files_;
   bool saw_lists_ = false;
   size_t first_gradient_ = std::numeric_limits<size_t>::max();
   std::vector<Op> ops_;

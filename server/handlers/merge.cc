@@ -124,7 +124,7 @@ absl::StatusOr<core::Outcome> RunMerge(const v1::MergeOutline& outline, Call& ca
                       computation.context());
 
   call.host.KeepPiece();  // The outline outlasts the partials.
-  PeerSource& source = *computation.source();
+  PeerSource& source = *computation.peer_source();
   source.Begin(std::vector<DType>(sizes.size(), DType::kUInt8), total_bytes);
   // A partial is held as it came and decoded, beside states of about its size.
   TDREDUCE_RETURN_IF_ERROR(computation.context().host.Admit(

@@ -8,6 +8,7 @@
 #include "proto/codec/enums.h"
 #include "server/handlers/computation.h"
 #include "server/handlers/compute.h"
+#include "server/handlers/inspect_files.h"
 #include "server/handlers/merge.h"
 #include "server/handlers/stream.h"
 #include "tdreduce/v1/service.pb.h"
@@ -47,6 +48,7 @@ absl::Status GetCapabilities(Call& call, const Envelope<v1::GetCapabilitiesReque
   }
   for (const Op op : kAllOps) reply.add_ops(codec::ToProto(op));
   for (const DType dtype : kAllDTypes) reply.add_dtypes(codec::ToProto(dtype));
+  reply.set_has_data_root(call.volume != nullptr);
   v1::Limits& limits = *reply.mutable_limits();
   limits.set_max_message_bytes(call.limits.max_message_bytes);
   limits.set_max_memory_bytes(call.limits.max_memory_bytes);
@@ -71,6 +73,7 @@ std::vector<Method> Methods() {
           Unary("MergePartials", MergePartials),
           {"ReduceStream", MethodKind::kClientStream, ReduceStream},
           {"Compute", MethodKind::kBidiStream, Compute},
+          Unary("InspectFiles", InspectFiles),
           Unary("GetCapabilities", GetCapabilities)};
 }
 

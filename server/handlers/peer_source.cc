@@ -86,10 +86,12 @@ void PeerSource::Begin(std::vector<DType> dtypes, int64_t lazy_bytes) {
                 most / 2, limits.max_message_bytes - list_bytes - codec::kBoxesFramingBytes});
 }
 
-void PeerSource::Begin(const core::Request& request) {
+void PeerSource::Begin(const core::Request& request,
+ absl::FunctionRef<bool(const Tensor&)> is_numbered) {
   std::vector<DType> dtypes;
   int64_t lazy_bytes = 0;
   core::ForEachTensor(request, [&](const Tensor& tensor) {
+    if (!is_numbered(tensor)) return;
     dtypes.push_back(tensor.dtype);
     if (tensor.data == nullptr) lazy_bytes += std::min(tensor.bytes(), kMaxWindowBytes);
   });

@@ -35,8 +35,8 @@ class PeerSource final : public core::Source {
 
   // Turns to tensors of these dtypes, by number, of which `lazy_bytes` have to be asked for.
   void Begin(std::vector<DType> dtypes, int64_t lazy_bytes);
-  // The same for the tensors of a request or a chunk.
-  void Begin(const core::Request& request);
+  // The same for those tensors of a request or a chunk that the client has numbered.
+  void Begin(const core::Request& request, absl::FunctionRef<bool(const Tensor&)> is_numbered);
   // Whether there is anything to ask for.
   bool has_lazy() const { return window_bytes_ > 0; }
 

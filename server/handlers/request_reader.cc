@@ -11,27 +11,49 @@
 
 namespace tdreduce::server {
 
+absl::StatusOr<Value> RequestReader::OpenFiles(const v1::Files& files, FileInputs::Use use) {
+  if (files_ == nullptr) {
+    TDREDUCE_ASSIGN_OR_RETURN(files_, FileInputs::Make(call_));
+  }
+  return files_->Open(files, use);
+}
+
+absl::StatusOr<Value> RequestReader::ReadValue(const v1::Value& proto, FileInputs::Use use,
+                                               std::string_view field) {
+  values_.set_files_opener([this, use](const v1::Files& files, bool is_nested) {
+    const bool is_part = is_nested && use == FileInputs::Use::kInput;
+    return OpenFiles(files, is_part ? FileInputs::Use::kPart : use);
+  });
+  return values_.Read(proto, field);
+}
+
 template <class Proto>
 absl::StatusOr<core::ReduceRequest> RequestReader::ReadReduce(const Proto& proto) {
   core::ReduceRequest request;
-  TDREDUCE_ASSIGN_OR_RETURN(request.input, values_.Read(proto.input()));
+  TDREDUCE_ASSIGN_OR_RETURN(request.input, ReadValue(proto.input(), FileInputs::Use::kInput));
   if constexpr (requires { proto.reductions(); }) {
     TDREDUCE_ASSIGN_OR_RETURN(request.reductions, codec::ReadReductions(proto.reductions()));
     request.return_partial = proto.return_partial();
   }
   if (proto.has_mask()) {
-    TDREDUCE_ASSIGN_OR_RETURN(request.weighting.mask, values_.Read(proto.mask(), "mask"));
+    TDREDUCE_ASSIGN_OR_RETURN(request.weighting.mask, ReadValue(proto.mask(), FileInputs::Use::kMask, "mask"));
   }
   if (proto.has_weights()) {
-    TDREDUCE_ASSIGN_OR_RETURN(request.weighting.weights, values_.Read(proto.weights(), "weights"));
+    TDREDUCE_ASSIGN_OR_RETURN(request.weighting.weights, ReadValue(proto.weights(), FileInputs::Use::kWeights, "weights"));
   }
   return request;
 }
 
 template <class Proto>
 absl::StatusOr<Tensor> RequestReader::ReadIndex(const Proto& proto) {
-  if (!proto.has_index()) return Invalid("the request has no index");
-  return values_.Read(proto.index(), "index");
+  if (proto.has_index() == proto.has_index_files()) {
+    return Invalid("the request has ", proto.has_index() ? "both index and index_files" : "no index");
+  }
+  if (proto.has_index()) return values_.Read(proto.index(), "index");
+  const absl::StatusOr<Value> index = OpenFiles(proto.index_files(), FileInputs::Use::kIndex);
+  if (!index.ok()) return Within("index", index.status());
+  if (const auto* tensor = std::get_if<Tensor>(&*index)) return *tensor;
+  return Invalid("index: the files hold a dict; name one tensor by its key");
 }
 
 absl::StatusOr<core::Request> RequestReader::Read(const v1::ReduceRequest& proto) {
@@ -57,8 +79,8 @@ absl::StatusOr<core::Request> RequestReader::Read(const v1::ScatterReduceRequest
                   .index_shape = Shape(proto.index_shape().begin(), proto.index_shape().end()),
                   .op = codec::FromProto(proto.op()).value_or(Op::kSum),
                   .exclude_self = proto.exclude_self()}};
-  TDREDUCE_ASSIGN_OR_RETURN(request.input, values_.Read(proto.input()));
-  TDREDUCE_ASSIGN_OR_RETURN(request.src, values_.Read(proto.src(), "src"));
+  TDREDUCE_ASSIGN_OR_RETURN(request.input, ReadValue(proto.input(), FileInputs::Use::kInput));
+  TDREDUCE_ASSIGN_OR_RETURN(request.src, ReadValue(proto.src(), FileInputs::Use::kInput, "src"));
   TDREDUCE_ASSIGN_OR_RETURN(request.scatter.index, ReadIndex(proto));
   return request;
 }
@@ -67,7 +89,7 @@ absl::StatusOr<core::Request> RequestReader::Read(const v1::EvaluateRequest& pro
   Graph graph{.outputs = {proto.outputs().begin(), proto.outputs().end()}};
   for (const v1::NamedInput& input : proto.inputs()) {
     TDREDUCE_ASSIGN_OR_RETURN(Value value,
-                              values_.Read(input.value(), "input " + Quote(input.name())));
+                              ReadValue(input.value(), FileInputs::Use::kInput, "input " + Quote(input.name())));
     graph.inputs.push_back({input.name(), std::move(value)});
   }
   TDREDUCE_ASSIGN_OR_RETURN(graph.nodes, codec::ReadNodes(proto.nodes()));

@@ -19,10 +19,11 @@ absl::Status AddChunk(const v1::StreamChunk& proto, const codec::Payloads& paylo
                       Computation& computation, core::StreamReducer& stream) {
   TDREDUCE_ASSIGN_OR_RETURN(core::Request request, computation.Read(proto, payloads));
   auto& chunk = std::get<core::ReduceRequest>(request);
-  PeerSource* const source = computation.source();
-  TDREDUCE_RETURN_IF_ERROR(stream.Add(std::move(chunk.input), std::move(chunk.weighting), source));
+  TDREDUCE_RETURN_IF_ERROR(computation.EndSource(
+      stream.Add(std::move(chunk.input), std::move(chunk.weighting), computation.source())));
   computation.CountComputing();
-  return source != nullptr && source->has_lazy() ? source->End() : absl::OkStatus();
+  PeerSource* const peer = computation.peer_source();
+  return peer != nullptr && peer->has_lazy() ? peer->End() : absl::OkStatus();
 }
 
 template <class Request>

@@ -19,6 +19,9 @@ struct CallRecord {
   double upload_seconds = 0;
   double decode_seconds = 0;
   double encode_seconds = 0;
+  // Of files under the data root.
+  double read_seconds = 0;
+  int64_t read_bytes = 0;
 
   // These are set only if the engine ran to the end.
   std::optional<Report> report;

@@ -83,6 +83,7 @@ class Metrics::Series {
     series.received->Increment(static_cast<double>(record.messages_received));
     series.sent->Increment(static_cast<double>(record.messages_sent));
     series.seconds->Observe(seconds);
+    read_bytes_.Increment(static_cast<double>(record.read_bytes));
 
     if (const auto cause = RefusalCause(status)) {
       rejections_.at(*cause)->Increment();
@@ -101,6 +102,7 @@ class Metrics::Series {
     }
     queue_.Observe(record.queue_seconds);
     upload_.Observe(record.upload_seconds);
+    if (record.read_bytes > 0) read_.Observe(record.read_seconds);
     decode_.Observe(record.decode_seconds);
     if (report.device == Device::kCuda) transfer_.Observe(report.timings.transfer_seconds);
     compute_.Observe(report.timings.compute_seconds);
@@ -175,8 +177,11 @@ class Metrics::Series {
   std::map<Reset, Counter*> resets_;
   Counter& input_bytes_ = MakeCounter("tdreduce_input_bytes_total", "Bytes of tensors reduced.");
   Counter& output_bytes_ = MakeCounter("tdreduce_output_bytes_total", "Bytes of result tensors.");
+  Counter& read_bytes_ =
+      MakeCounter("tdreduce_read_bytes_total", "Bytes read from files under the data root.");
   Histogram& queue_ = Phase("queue");
   Histogram& upload_ = Phase("upload");
+  Histogram& read_ = Phase("read");
   Histogram& decode_ = Phase("decode");
   Histogram& transfer_ = Phase("transfer");
   Histogram& compute_ = Phase("compute");
