@@ -29,6 +29,7 @@ RELEASES = {
         "shutdown": {"delaySeconds": 30, "timeoutSeconds": 600},
         "extraArgs": ["--max_message_mb=64", "--adaptive_window"],
         "networkPolicy": {"grpcFrom": []},
+        "dataRoot": {"volume": {"persistentVolumeClaim": {"claimName": "models"}}, "subPath": "a"},
     },
     "a-release-with-the-longest-name-that-helm-will-accept": {
         "image": {"tag": "1.0"},
@@ -54,6 +55,9 @@ RELEASES = {
             }
         ],
         "priorityClassName": "serving",
+        "dataRoot": {
+            "volume": {"csi": {"driver": "store.example", "volumeAttributes": {"bucket": "models"}}}
+        },
         "serviceAccountName": "reader",
         "env": [
             {"name": "GRPC_VERBOSITY", "value": "error"},
@@ -232,6 +236,18 @@ def test_pod_settings_pass_through(releases):
     assert container(releases[FULL])["image"] == "example/tdreduce:1.0"
 
 
+def test_the_data_root_is_off_by_default_and_otherwise_read_only(releases):
+    assert "data_root" not in flags(releases["cpu"])
+    assert "volumes" not in template(releases["cpu"])["spec"]
+    for name in ["locked", FULL]:
+        given = RELEASES[name]["dataRoot"]
+        mounts = {each["mountPath"]: each for each in container(releases[name])["volumeMounts"]}
+        mount = mounts[flags(releases[name])["data_root"]]
+        assert (mount["readOnly"], mount.get("subPath")) == (True, given.get("subPath"))
+        assert given["volume"] | {"name": mount["name"]} in template(releases[name])["spec"]["volumes"]
+        assert "readOnly" not in mounts["/tmp"]
+
+
 def test_an_empty_list_of_peers_admits_nobody(releases):
     def open_ports(name):
         rules = releases[name]["NetworkPolicy"]["spec"]["ingress"]
@@ -265,20 +281,20 @@ def test_the_rules_watch_the_job_that_the_monitor_makes(releases, run, tmp_path)
 
 
 def as_on_a_node(release, keys, folder):
-    """The container's arguments, with its secrets under `folder` and its ports on loopback."""
+    """The container's arguments, with its volumes under `folder` and its ports on loopback."""
     stored = {
         "server": {"tls.crt": "server.crt", "tls.key": "server.key"},
         "clients": {"ca.crt": "client.crt"},
         "access": {"secret": "token"},
     }
     volumes = {
-        each["name"]: each["secret"] for each in template(release)["spec"].get("volumes", [])
+        each["name"]: each.get("secret") for each in template(release)["spec"].get("volumes", [])
     }
     for mount in container(release).get("volumeMounts", []):
         secret = volumes[mount["name"]]
         directory = Path(f"{folder}{mount['mountPath']}")
         directory.mkdir(parents=True)
-        for item in secret["items"]:
+        for item in secret["items"] if secret else []:
             (directory / item["path"]).symlink_to(keys / stored[secret["secretName"]][item["key"]])
     return [
         re.sub(r"=\[::\]:\d+$", "=127.0.0.1:0", argument).replace("=/", f"={folder}/")
@@ -305,6 +321,8 @@ def test_the_arguments_start_a_server_that_passes_its_probes(
         run(*call, token, input="[1]", fails=True)
         assert "token" in run(*call, *identity, input="[1]", fails=True)
         call += [token, *identity]
+        (tmp_path / "data/x.json").write_text("[3, 4]")
+        assert json.loads(run(*call, "--on-server", "x.json")) == 7
     assert json.loads(run(*call, input="[1, 2, 39]")) == 42
 
 
@@ -339,6 +357,9 @@ def test_the_arguments_start_a_server_that_passes_its_probes(
         ("service.port=70000", "service/port"),
         ("networkPolicy.grpcFrom[0].namespace=a", "namespace"),
         ("autoscaling.enabled=true,autoscaling.minReplicas=9", "autoscaling.minReplicas"),
+        ("dataRoot.subPath=models", "dataRoot.volume"),
+        ("dataRoot.volume.claimName=models", "dataRoot/volume"),
+        ("extraArgs={--data_root=/etc}", "--data_root"),
         ("extraArgs={threads=4}", "extraArgs/0"),
         ("extraArgs={--shutdown_timeout=1h}", "--shutdown_timeout"),
         ("extraArgs={--health_listen=}", "--health_listen"),

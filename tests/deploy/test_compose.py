@@ -20,6 +20,15 @@ def test_the_overlay_adds_a_gpu_and_nothing_else(compose):
     assert overlaid == compose()
 
 
+def test_the_data_overlay_mounts_the_root_read_only(compose, monkeypatch, tmp_path):
+    monkeypatch.setenv("TDREDUCE_DATA", str(tmp_path))
+    service = compose("compose.data.yaml")["services"]["tdreduce"]
+    (data,) = (each for each in service["volumes"] if each["type"] == "bind")
+    assert (data["source"], data["read_only"]) == (str(tmp_path), True)
+    assert service["command"] == [f"--data_root={data['target']}"]
+    assert not compose()["services"]["tdreduce"].get("command")
+
+
 def test_the_grace_period_outlasts_the_default_shutdown(compose, root):
     manual = (root / "docs/operations.md").read_text()
     delay, timeout = re.findall(r"^\| `--shutdown_\w+` \| `(\d+)s`", manual, re.MULTILINE)

@@ -37,6 +37,13 @@ token:
   secretName: ""
   key: token
 
+dataRoot:
+  # A volume source, such as {persistentVolumeClaim: {claimName: models}} or a `csi` one. Naming one
+  # mounts it read-only, and lets every caller name its files as inputs.
+  volume: {}
+  # The folder of that volume to mount. Empty means all of it.
+  subPath: ""
+
 # A pod's grace period is 5 s more than these two together.
 shutdown:
   # How long a pod goes on taking calls while the cluster stops sending them.

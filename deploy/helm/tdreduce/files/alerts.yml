@@ -19,7 +19,7 @@ groups:
       # Codes that are the caller's doing, or that mean overload, do not count.
       - alert: TdreduceCallsFailing
         expr: |
-          sum by (job) (rate(grpc_server_handled_total{job="tdreduce", grpc_code=~"Unknown|Internal|Unavailable|DataLoss"}[5m]))
+          sum by (job) (rate(grpc_server_handled_total{job="tdreduce", grpc_code=~"Unknown|Internal|Unavailable"}[5m]))
             / sum by (job) (rate(grpc_server_handled_total{job="tdreduce"}[5m])) > 0.01
         for: 10m
         labels: {severity: critical}

@@ -93,16 +93,42 @@ labels:
 {{- if .Values.token.secretName }}
 - --token_file=/etc/tdreduce/token/token
 {{- end }}
+{{- if (.Values.dataRoot).volume }}
+- --data_root=/data
+{{- end }}
 {{- range .Values.extraArgs }}
-{{- if regexMatch `^--(\w*listen|device|max_connection_age|shutdown_\w+|tls_\w+|token_file)\b` . }}
+{{- if regexMatch `^--(\w*listen|data_root|device|max_connection_age|shutdown_\w+|tls_\w+|token_file)\b` . }}
   {{- fail (printf "extraArgs has %s, a flag that the chart sets from its other values" .) }}
 {{- end }}
 - {{ quote . }}
 {{- end }}
 {{- end }}
 
-{{/* Each is mounted whole: a subPath would never see a rotation. */}}
+{{/* The server copies an array to /tmp when it must read it against its order. */}}
 {{- define "tdreduce.volumes" -}}
+{{- include "tdreduce.secrets" . }}
+{{- with (.Values.dataRoot).volume }}
+- name: data
+  {{- toYaml . | nindent 2 }}
+- name: tmp
+  emptyDir: {}
+{{- end }}
+{{- end }}
+
+{{/* A secret is mounted whole: a subPath would never see a rotation. */}}
+{{- define "tdreduce.volumeMounts" -}}
+{{- range include "tdreduce.secrets" . | fromYamlArray }}
+- {name: {{ .name }}, mountPath: /etc/tdreduce/{{ .name }}, readOnly: true}
+{{- end }}
+{{- if (.Values.dataRoot).volume }}
+- {name: data, mountPath: /data, readOnly: true, subPath: {{ .Values.dataRoot.subPath | default "" | quote }}}
+- {name: tmp, mountPath: /tmp}
+{{- else if (.Values.dataRoot).subPath }}
+  {{- fail "dataRoot.subPath is set, but dataRoot.volume is not" }}
+{{- end }}
+{{- end }}
+
+{{- define "tdreduce.secrets" -}}
 {{- with .Values.tls.secretName }}
 - name: tls
   secret:

@@ -88,11 +88,9 @@ spec:
             capabilities:
               drop: [ALL]
           terminationMessagePolicy: FallbackToLogsOnError
-          {{- with $volumes }}
+          {{- with include "tdreduce.volumeMounts" . | fromYamlArray }}
           volumeMounts:
-            {{- range . }}
-            - {name: {{ .name }}, mountPath: /etc/tdreduce/{{ .name }}, readOnly: true}
-            {{- end }}
+            {{- toYaml . | nindent 12 }}
           {{- end }}
       {{- $optional := pick .Values "imagePullSecrets" "serviceAccountName" "nodeSelector" "affinity" "topologySpreadConstraints" "priorityClassName" "runtimeClassName" }}
       {{- range $field, $value := merge (dict "volumes" $volumes "tolerations" $tolerations) $optional }}
