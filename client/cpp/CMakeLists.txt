@@ -13,6 +13,7 @@ add_library(tdreduce_client STATIC
   remote/replies.cc
   remote/request_checks.cc
   remote/requests.cc
+  remote/server_paths.cc
   remote/slicer.cc
   remote/target.cc
   remote/transport.cc)

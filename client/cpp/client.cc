@@ -47,6 +47,13 @@ absl::StatusOr<Reply> Client::Reduce(const Value& input, const std::vector<Reduc
       /*source=*/nullptr, /*sink=*/nullptr, options);
 }
 
+absl::StatusOr<Reply> Client::ReduceFiles(const ServerPath& input,
+                                          const std::vector<Reduction>& reductions,
+                                          const Weighting& weighting, CallOptions options) const {
+  options.on_server.input = input;
+  return Reduce({}, reductions, weighting, options);
+}
+
 absl::StatusOr<Reply> Client::SegmentReduce(const Value& input, const Segments& segments,
                                             const std::vector<Reduction>& reductions,
                                             const Weighting& weighting,
@@ -71,6 +78,7 @@ absl::StatusOr<Reply> Client::Evaluate(const Graph& graph, const CallOptions& op
 
 absl::StatusOr<Stream> Client::ReduceStream(const std::vector<Reduction>& reductions,
                                             const CallOptions& options) const {
+  if (!options.on_server.empty()) return Invalid("ReduceStream does not take on_server");
   auto state = std::make_unique<Stream::State>();
   TDREDUCE_ASSIGN_OR_RETURN(state->call, executor_->OpenStream(reductions, options));
   return Stream(std::move(state));
@@ -78,9 +86,14 @@ absl::StatusOr<Stream> Client::ReduceStream(const std::vector<Reduction>& reduct
 
 absl::StatusOr<Reply> Client::MergePartials(std::span<const PartialResult> partials, int64_t dim,
                                             const CallOptions& options) const {
+  if (!options.on_server.empty()) return Invalid("MergePartials does not take on_server");
   if (partials.empty()) return Invalid("there are no partials to merge");
   const auto load = [&](int64_t number) { return partials[number]; };
   return executor_->Merge({std::ssize(partials), load, dim}, options);
+}
+
+absl::StatusOr<FilesOutline> Client::InspectFiles(const ServerPath& path) const {
+  return executor_->InspectFiles(path);
 }
 
 absl::StatusOr<Capabilities> Client::GetCapabilities() const {

@@ -47,6 +47,7 @@ class Executor {
                                       const CallOptions& options) const = 0;
   virtual absl::StatusOr<std::unique_ptr<StreamCall>> OpenStream(
       const std::vector<Reduction>& reductions, const CallOptions& options) const = 0;
+  virtual absl::StatusOr<FilesOutline> InspectFiles(const ServerPath& path) const = 0;
   virtual absl::StatusOr<Capabilities> GetCapabilities() const = 0;
 };
 

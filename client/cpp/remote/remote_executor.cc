@@ -8,6 +8,7 @@
 #include "client/cpp/remote/partial_source.h"
 #include "client/cpp/remote/replies.h"
 #include "client/cpp/remote/requests.h"
+#include "client/cpp/remote/server_paths.h"
 #include "client/cpp/remote/transport.h"
 #include "engine/support/status.h"
 
@@ -122,6 +123,18 @@ class RemoteExecutor final : public Executor {
     auto stream = std::make_unique<RemoteStream>(transport_, options);
     TDREDUCE_RETURN_IF_ERROR(stream->Open(reductions));
     return stream;
+  }
+
+  absl::StatusOr<FilesOutline> InspectFiles(const ServerPath& path) const override {
+    v1::InspectFilesRequest request;
+    WriteFiles(path, *request.mutable_files());
+    const std::string bytes = request.SerializeAsString();
+    const std::string_view slice = bytes;
+    TDREDUCE_ASSIGN_OR_RETURN(
+        const codec::ReceivedBytes received,
+        transport_->Call("InspectFiles", {&slice, 1}, transport_->DeadlineAfter(std::nullopt)));
+    absl::StatusOr<FilesOutline> outline = ReadFilesOutline(received.slices());
+    return outline.ok() ? outline : BadReply(*transport_, outline.status());
   }
 
   absl::StatusOr<Capabilities> GetCapabilities() const override {

@@ -58,7 +58,9 @@ Metrics ReadMetrics(const v1::Metrics& proto) {
           .queue_seconds = proto.queue_seconds(),
           .decode_seconds = proto.decode_seconds(),
           .transfer_seconds = proto.transfer_seconds(),
-          .compute_seconds = proto.compute_seconds()};
+          .compute_seconds = proto.compute_seconds(),
+ .read_bytes = proto.read_bytes(),
+ .read_seconds = proto.read_seconds()};
 }
 
 absl::StatusOr<Reply> ReadUnaryReply(codec::Slices bytes, const ReplyForm& form) {
@@ -95,7 +97,8 @@ absl::StatusOr<Capabilities> ReadCapabilities(codec::Slices bytes) {
                                        .max_key_bytes = limits.max_key_bytes(),
                                        .max_reductions = limits.max_reductions(),
                                        .max_quantiles = limits.max_quantiles(),
-                                       .max_nodes = limits.max_nodes()}};
+                                       .max_nodes = limits.max_nodes()},
+ .has_data_root = proto.has_data_root()};
   for (const v1::DeviceInfo& device : proto.devices()) {
     capabilities.devices.push_back({.device = static_cast<Device>(device.device()),
                                     .name = device.name(),

@@ -7,6 +7,7 @@
 #include "client/cpp/block_memory.h"
 #include "client/cpp/remote/request_checks.h"
 #include "engine/core/request_checks.h"
+#include "client/cpp/remote/server_paths.h"
 #include "engine/support/status.h"
 #include "proto/codec/enums.h"
 #include "proto/codec/graph.h"
@@ -137,8 +138,9 @@ using MessageWriter =
 
 // Leaves on the request's tensors the elements that go into its message, and has it written.
 absl::StatusOr<Outgoing> WriteWithOrWithoutElements(core::Request& request, core::Source* source,
-                                                    bool validate_only, int64_t small_bytes,
+                                                    const CallOptions& options, int64_t small_bytes,
                                                     MessageWriter write) {
+  const bool validate_only = options.validate_only;
   TDREDUCE_RETURN_IF_ERROR(core::CheckTensors(request, source == nullptr && !validate_only));
   // A check sends no elements but those of an index, which can decide a shape.
   const Tensor* const index = IndexOf(request);
@@ -147,6 +149,7 @@ absl::StatusOr<Outgoing> WriteWithOrWithoutElements(core::Request& request, core
   std::vector<Tensor> originals;
   double needed_bytes = 0;
   core::ForEachTensor(request, [&](Tensor& tensor) {
+    if (&tensor == index && options.on_server.index) return;  // It has no number.
     tensors.push_back(&tensor);
     originals.push_back(tensor);
     if (is_needed(tensor)) needed_bytes += tensor.bytes();
@@ -179,18 +182,21 @@ absl::StatusOr<Outgoing> WriteWithOrWithoutElements(core::Request& request, core
 
 absl::StatusOr<Outgoing> WriteRequest(core::Request request, core::Source* source,
                                       const CallOptions& options, int64_t small_bytes) {
+  const bool names_files = !options.on_server.empty();
+  if (names_files) TDREDUCE_RETURN_IF_ERROR(ClearArguments(options.on_server, request));
   const auto write = [&](const std::shared_ptr<const void>& elements) -> absl::StatusOr<Outgoing> {
     ComputeEnvelope envelope;
     const UnaryRequest unary =
         std::visit([&](const auto& kind) { return WriteInto(kind, options, envelope); }, request);
-    if (elements == nullptr || !HasSmallReply(request, small_bytes)) {
+    if (names_files) WriteArguments(options.on_server, envelope.message);
+    if (names_files || elements == nullptr || !HasSmallReply(request, small_bytes)) {
       return Seal(envelope.message, envelope.payloads, elements);
     }
     TDREDUCE_ASSIGN_OR_RETURN(Outgoing outgoing, Seal(unary.message, envelope.payloads, elements));
     outgoing.unary_method = unary.method;
     return outgoing;
   };
-  return WriteWithOrWithoutElements(request, source, options.validate_only, small_bytes, write);
+  return WriteWithOrWithoutElements(request, source, options, small_bytes, write);
 }
 
 absl::StatusOr<Outgoing> WriteChunk(const Value& chunk, const Weighting& weighting,
@@ -202,7 +208,7 @@ absl::StatusOr<Outgoing> WriteChunk(const Value& chunk, const Weighting& weighti
                   envelope.payloads);
     return Seal(envelope.message, envelope.payloads);
   };
-  return WriteWithOrWithoutElements(request, /*source=*/nullptr, options.validate_only, kSmallBytes,
+  return WriteWithOrWithoutElements(request, /*source=*/nullptr, options, kSmallBytes,
                                     write);
 }
 

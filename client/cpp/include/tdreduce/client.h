@@ -14,6 +14,7 @@
 #include "tdreduce/graph_builder.h"
 #include "tdreduce/partial.h"
 #include "tdreduce/reduction.h"
+#include "tdreduce/server_path.h"
 #include "tdreduce/tensor.h"
 #include "tdreduce/views.h"
 
@@ -68,6 +69,8 @@ struct CallOptions {
   std::optional<absl::Duration> timeout;
   // Gives `Reply::partial` instead of results. For an op that IsMergeable.
   bool return_partial = false;
+  // Not for a stream, a merge or a local client.
+  ServerArguments on_server = {};
 };
 
 struct Metrics {
@@ -81,6 +84,8 @@ struct Metrics {
   double decode_seconds = 0;
   double transfer_seconds = 0;
   double compute_seconds = 0;
+  int64_t read_bytes = 0;
+  double read_seconds = 0;
 };
 
 // Reductions of a piece of some input, for Client::MergePartials. Copies share the memory.
@@ -130,6 +135,7 @@ struct Capabilities {
   std::vector<Op> ops;  // These two leave out what is newer than this library.
   std::vector<DType> dtypes;
   Limits limits;
+  bool has_data_root = false;
 };
 
 // The input of Client::ReduceStream. One thread at a time may use it. After an error every further
@@ -181,6 +187,10 @@ class Client {
                                const Weighting& weighting = {},
                                const CallOptions& options = {}) const;
 
+  // The same for files on the server. It is short for `options.on_server.input`.
+  absl::StatusOr<Reply> ReduceFiles(const ServerPath& input, const std::vector<Reduction>& reductions,
+                                    const Weighting& weighting = {}, CallOptions options = {}) const;
+
   // Reduces the positions along one dim of `input` into the segments that an index names.
   absl::StatusOr<Reply> SegmentReduce(const Value& input, const Segments& segments,
                                       const std::vector<Reduction>& reductions,
@@ -203,6 +213,8 @@ class Client {
 
   // Gives a result for each of the graph's outputs, and the gradients that it asks for.
   absl::StatusOr<Reply> Evaluate(const Graph& graph, const CallOptions& options = {}) const;
+
+  absl::StatusOr<FilesOutline> InspectFiles(const ServerPath& path) const;
 
   absl::StatusOr<Capabilities> GetCapabilities() const;
 
