@@ -26,6 +26,7 @@ from ._errors import (
 )
 from ._inputs.frameworks import TensorSpec
 from ._inputs.opening import open
+from ._inputs.server_paths import ServerPath
 from ._requests.reductions import Extrema, Reduction
 from ._requests.reports import Capabilities, DeviceInfo, Limits, Metrics
 from ._tracing.constructors import (
@@ -67,6 +68,7 @@ __all__ = [
     "Partial",
     "Reduction",
     "ServerError",
+    "ServerPath",
     "Symbol",
     "TensorSpec",
     "Tls",

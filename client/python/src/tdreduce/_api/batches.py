@@ -18,7 +18,8 @@ from .._inputs.selection import Selector
 from .._inputs.tree import Leaf, Node, Tree, leaves, verify_files
 from .._requests.plain import Samples
 from .._transport.exchange import Exchange
-from .._transport.progress import ProgressBar
+from .call import Call
+from .server_paths import Inspector, holds_server_paths
 
 _END = object()
 
@@ -38,7 +39,7 @@ class _AsyncNext(NamedTuple):
 class Batches:
     """What the iterable raises is not touched."""
 
-    def __init__(self, batches: Any, options: Any, progress: ProgressBar) -> None:
+    def __init__(self, batches: Any, options: Any, call: Call) -> None:
         cls = type(batches)
         library = framework_of(cls)
         is_dict = container_of(cls) not in (None, TABLE)  # A table may give its rows or batches.
@@ -54,7 +55,8 @@ class Batches:
         self._batches = batches
         self._options = options
         self._selector = Selector(options, is_spread=True)
-        self._progress = progress
+        self._call = call
+        self._progress = call.settings.progress
         self._items: Iterator[Any] | AsyncIterator[Any]
         self._items = aiter(batches) if isinstance(batches, AsyncIterable) else iter(batches)
         self._first: Samples | None = None
@@ -64,7 +66,7 @@ class Batches:
         if options.get("progress") and isinstance(batches, Sized):
             with contextlib.suppress(TypeError):  # A DataLoader may have the method but no length.
                 total = len(batches)
-        progress.show_batches(total)
+        self._progress.show_batches(total)
 
     def first(self) -> Exchange[Samples]:
         """It is also the first that `next` gives. Its tree gains the keys that come later."""
@@ -91,7 +93,7 @@ class Batches:
             return None
         self.count += 1
         self._progress.count_batches(1)
-        samples = self._read(batch)
+        samples = yield from self._read(batch)
         if are_any_open():
             self._of_files = [samples.input, *samples.operands().values()]
         if self._first is not None:
@@ -106,13 +108,21 @@ class Batches:
         except InvalidArgumentError as error:
             raise type(error)(f"batch {self.count - 1}: {error}") from None
 
-    def _read(self, batch: Any) -> Samples:
+    def _inspected(self, value: Any) -> Exchange[Any]:
+        if not holds_server_paths([value]):
+            return value
+        with self.naming_the_last():
+            return (yield from Inspector(self._call).resolve(value))
+
+    def _read(self, given: Any) -> Exchange[Samples]:
+        batch = yield from self._inspected(given)
         options = dict(self._options)
         for field in ("mask", "weights"):
             if callable(options.get(field)):
                 options[field] = options[field](batch)
                 if options[field] is None:
                     del options[field]
+        options = yield from self._inspected(options)
         with self.naming_the_last():
             tree, options = read_input(batch, options, with_fields=True, selector=self._selector)
             check_same_dims(self._first.input if self._first else None, tree)

@@ -10,6 +10,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, overload
 
 from .._requests.out import write_out
 from .._transport.exchange import Exchange, R
+from .server_paths import holds_server_paths, with_outlines
 
 P = ParamSpec("P")
 
@@ -37,10 +38,15 @@ def _into(out: Any, exchange: Exchange[Any]) -> Exchange[Any]:
 class operation(Generic[P, R]):
     """Makes an Exchange[R] a method that gives R on a Client, and a coroutine on an AsyncClient."""
 
+    _inspects_paths = True
+
     def __init__(self, method: Callable[Concatenate[Any, P], Exchange[R]]) -> None:
         @functools.wraps(method)
         def run(client: Any, /, *args: P.args, **kwargs: P.kwargs) -> Any:
-            exchange = method(client, *args, **kwargs)
+            if self._inspects_paths and holds_server_paths((*args, *kwargs.values())):
+                exchange = with_outlines(method, client, args, kwargs)
+            else:
+                exchange = method(client, *args, **kwargs)
             if kwargs.get("out") is not None and not kwargs.get("validate_only"):
                 exchange = _into(kwargs["out"], exchange)
             # The caller is taken now, since wait_for and gather run a coroutine in another task.
@@ -57,3 +63,9 @@ class operation(Generic[P, R]):
     def __get__(self, client: Any, owner: type) -> Any:
         function: Any = self._function
         return function.__get__(client, owner)
+
+
+class stream_operation(operation[P, R]):
+    """Its list is of batches and not a stack, and it inspects each one's ServerPaths in turn."""
+
+    _inspects_paths = False

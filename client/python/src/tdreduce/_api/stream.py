@@ -21,7 +21,7 @@ from .reducing import build_results, refuse_for_partial
 def reduce_stream(
     call: Call, iterable: Any, reductions: Mapping[str, Reduction], shared: Any, *, partial: bool
 ) -> Exchange[Any]:
-    batches = Batches(iterable, shared, call.settings.progress)
+    batches = Batches(iterable, shared, call)
     first = yield from batches.first()
     bound = bind_reductions(reductions, shared, first.input)
     refuse_for_partial(bound, shared, partial)

@@ -13,6 +13,7 @@ from .files import BatchedFileDict
 from .frameworks import framework_of
 from .stacked_entries import stacked_entries, tensordict_entries
 from .tables.kinds import is_table, open_table
+from .server_paths import BatchedServerDict
 
 
 class Batch(NamedTuple):
@@ -166,6 +167,13 @@ class _TensorClass(_TensorDict):
         return type(like).from_tensordict(result)
 
 
+class _BatchedOnServer(Container):
+    is_plain = False
+
+    def batch(self, source: Any, inherited: Batch) -> Batch:
+        return Batch(source.batch_size, source.names)
+
+
 MAPPING = Container()
 FIELDS = _Fields()
 TABLE = _Table()
@@ -176,6 +184,8 @@ def container_of(cls: type) -> Container | None:
     """None if `cls` is not a kind of dict."""
     if wraps_non_tensor(cls) or is_unbatched(cls):
         return None
+    if cls is BatchedServerDict:
+        return _BatchedOnServer()
     if cls is _Stack:
         return _Stacked()
     if (tensordict := sys.modules.get("tensordict")) and tensordict.is_tensorclass(cls):

@@ -17,6 +17,7 @@ from .dtypes import ML_DTYPES, dtype_name
 from .lazy import Box, LazyTensor, StoredArray
 from .named import NamedArray
 from .options import integers
+from .server_paths import ServerPath, ServerTensor
 from .tables.kinds import holds_numbers, is_column, open_column
 
 # Where the subclasses of NumPy, astropy, unyt and others keep what their elements alone do not say.
@@ -356,7 +357,25 @@ class _Specs(Framework):
         raise InvalidArgumentError("a TensorSpec has no elements; it needs validate_only=True")
 
 
+class _Server(Framework):
+    has_elements = False
+
+    def adopt(self, value: Any) -> Any:
+        if isinstance(value, ServerPath):
+            raise UnsupportedTypeError(
+                f"{value!r} must be an argument of the method, or a value of a plain dict that is"
+            )
+        return value
+
+    def to_numpy(self, tensor: Any) -> NDArray[Any]:
+        raise UnsupportedTypeError("this needs elements that a ServerPath leaves on the server")
+
+    def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
+        return NUMPY.from_numpy(array, None)
+
+
 NUMPY = _NumPy()
+SERVER = _Server()
 DASK = _Dask()
 LAZY = _Lazy()
 _COLUMNS = _Columns()
@@ -377,6 +396,8 @@ def framework_of(cls: type) -> Framework | None:
     """None if `cls` is not a tensor type that can be reduced."""
     if issubclass(cls, (np.ndarray, np.generic)):
         return NUMPY
+    if cls in (ServerTensor, ServerPath):
+        return SERVER
     if cls is TensorSpec:
         return _Specs()
     if issubclass(cls, LazyTensor):

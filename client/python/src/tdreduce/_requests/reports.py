@@ -21,6 +21,9 @@ class Metrics:
     transfer_seconds: float
     """Copies to and from the GPU, which may overlap the compute time."""
     compute_seconds: float
+    read_bytes: int = 0
+    """From files on the server, headers and further passes included."""
+    read_seconds: float = 0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -62,6 +65,8 @@ class Capabilities:
     ops: tuple[str, ...]
     dtypes: tuple[str, ...]
     limits: Limits
+    has_data_root: bool = False
+    """Whether it takes a `ServerPath`."""
 
 
 def add_metrics(first: Metrics, second: Metrics) -> Metrics:
@@ -69,7 +74,7 @@ def add_metrics(first: Metrics, second: Metrics) -> Metrics:
     sums = {
         field.name: getattr(first, field.name) + getattr(second, field.name)
         for field in dataclasses.fields(Metrics)
-        if field.name.endswith(("put_bytes", "_seconds"))
+        if field.name.endswith(("put_bytes", "read_bytes", "_seconds"))
     }
     return dataclasses.replace(
         first if first.fallback_reason else second,

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from .._inputs.server_paths import ServerDict, ServerPath, ServerTensor
 from .._requests.plain import ReductionSpec, Reply, Request, Samples
 from .._requests.reports import Capabilities
 from .exchange import Exchange
@@ -62,6 +63,9 @@ class Transport(Protocol):
     address: str
 
     def capabilities(self, settings: Settings) -> Exchange[Capabilities]: ...
+
+    def inspect(self, path: ServerPath, settings: Settings) -> Exchange[ServerTensor | ServerDict]:
+        """What stands for the files in requests. `path` has no key."""
 
     def compute(self, request: Request, settings: Settings) -> Exchange[Reply]: ...
 

@@ -8,11 +8,13 @@ from ..._inputs.containers import Batch
 from ..._inputs.dtypes import DTYPES
 from ..._inputs.selection import key_text
 from ..._inputs.tree import Leaf, Node, Tree, Withheld
+from .files import files_of
 from .framing import join, opening, tag
 from .schema import DTYPE, Message, message
 
 _VALUE_TENSOR = tag("Value", "tensor")
 _VALUE_DICT = tag("Value", "dict")
+_VALUE_FILES = tag("Value", "files")
 _TENSOR_DATA = tag("Tensor", "data")
 _DICT_ENTRY = tag("TensorDict", "entries")
 _ENTRY_KEY = tag("Entry", "key")
@@ -33,7 +35,9 @@ class Draft:
         for field, tree in trees.items():
             own = tag(rest.DESCRIPTOR.name, field)
             kind = rest.DESCRIPTOR.fields_by_name[field].message_type.name
-            if kind == "Tensor" and isinstance(tree, Leaf):
+            if kind == "Tensor" and (files := files_of(tree)) is not None:
+                self.size += self._files((tag(rest.DESCRIPTOR.name, f"{field}_files"),), files)
+            elif kind == "Tensor" and isinstance(tree, Leaf):
                 self.size += self._tensor((own,), tree)
             elif kind == "NamedInput" and isinstance(tree, Node):
                 self.size += self._entries(own, tree)  # It has the field numbers of an Entry.
@@ -56,7 +60,16 @@ class Draft:
             self._parts.append(leaf)
         return len(head) + data_size
 
+    def _files(self, tags: tuple[bytes, ...], files: Message) -> int:
+        field: bytes = files.SerializeToString()
+        for own in tags:
+            field = opening(own, len(field)) + field
+        self._parts.append(field)
+        return len(field)
+
     def _value(self, own: bytes, tree: Tree) -> int:
+        if (files := files_of(tree)) is not None:
+            return self._files((_VALUE_FILES, own), files)
         if isinstance(tree, Leaf):
             return self._tensor((_VALUE_TENSOR, own), tree)
         slot = len(self._parts)

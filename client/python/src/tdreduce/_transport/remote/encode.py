@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._inputs.frameworks import SERVER
 from ..._inputs.tree import Leaf, Tree, leaves
 from ..._requests.plain import (
     Axes,
@@ -57,8 +58,10 @@ class Outgoing:
         self.field = field
         """Its place in a ComputeRequest."""
         self.rest = rest
-        self.tensors = [*apart, *(leaf for tree in trees.values() for leaf in leaves(tree))]
+        tensors = [*apart, *(leaf for tree in trees.values() for leaf in leaves(tree))]
+        self.tensors = [leaf for leaf in tensors if leaf.framework is not SERVER]
         """By the numbers that the server asks for."""
+        self.names_files = len(self.tensors) < len(tensors)
         self.tensor_bytes = sum(leaf.nbytes for leaf in self.tensors)
         self._trees = trees
         self._can_be_whole = not apart

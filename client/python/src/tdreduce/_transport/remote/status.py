@@ -17,6 +17,7 @@ _PUSHBACK_TRAILER = "grpc-retry-pushback-ms"
 
 _ERRORS: dict[grpc.StatusCode, type[_errors.Error]] = {
     grpc.StatusCode.INVALID_ARGUMENT: _errors.InvalidArgumentError,
+    grpc.StatusCode.DATA_LOSS: _errors.InvalidArgumentError,  # A file is damaged, or has changed.
     grpc.StatusCode.RESOURCE_EXHAUSTED: _errors.LimitExceededError,
     grpc.StatusCode.UNAUTHENTICATED: _errors.AuthenticationError,
     grpc.StatusCode.PERMISSION_DENIED: _errors.AuthenticationError,

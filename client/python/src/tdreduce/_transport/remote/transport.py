@@ -9,6 +9,7 @@ from typing import Any
 import grpc
 
 from ..._errors import InvalidArgumentError, LimitExceededError, ServerError
+from ..._inputs.server_paths import ServerDict, ServerPath, ServerTensor
 from ..._inputs.tree import leaves
 from ..._requests.plain import EvaluateRequest, ReduceRequest, Reply, Request, ScatterRequest
 from ..._requests.reports import Capabilities
@@ -20,6 +21,7 @@ from .compute import Responses, Upload
 from .decode import parse, read_capabilities, read_reply
 from .duplex import Duplex
 from .encode import Outgoing, encode_header, encode_request
+from .files import encode_inspection, in_python_terms, read_outline
 from .framing import ProtocolError
 from .schema import message
 from .status import AttemptFailedError, RetryPolicy
@@ -51,6 +53,16 @@ class RemoteTransport:
 
         return self._repeating(attempt, settings)
 
+    def inspect(self, path: ServerPath, settings: Settings) -> Exchange[ServerTensor | ServerDict]:
+        def attempt() -> Exchange[ServerTensor | ServerDict]:
+            response = yield from self._unary("InspectFiles", encode_inspection(path), settings)
+            return read_outline(path, response)
+
+        try:
+            return (yield from self._repeating(attempt, settings))
+        except InvalidArgumentError as error:
+            raise type(error)(in_python_terms(str(error))) from None
+
     def compute(self, request: Request, settings: Settings) -> Exchange[Reply]:
         """A small request goes with its elements, and in a unary call if its reply is surely small
         too. Any other is outlined, and the server asks for what it needs."""
@@ -60,8 +72,10 @@ class RemoteTransport:
         framing = draft.size - (outgoing.tensor_bytes if whole else 0)
         responses = functools.partial(Responses, settings, wants_partial=_wants_partial(request))
         attempt: Callable[[], Exchange[Reply]]
-        if (whole or settings.validate_only) and (
-            max(draft.size, _reply_bound(request, framing, settings)) <= _SMALL_BYTES
+        if (
+            (whole or settings.validate_only)
+            and not outgoing.names_files  # Its size then tells nothing of the reply's.
+            and max(draft.size, _reply_bound(request, framing, settings)) <= _SMALL_BYTES
         ):
             attempt = functools.partial(self._reduce_unary, outgoing, draft.encode(), settings)
             return (yield from self._repeating(attempt, settings))
