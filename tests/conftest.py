@@ -5,6 +5,7 @@ import json
 import os
 import re
 import select
+import shutil
 import socket
 import subprocess
 import time
@@ -130,6 +131,30 @@ def small_server(server_binary, tmp_path_factory):
     shared = Server(server_binary, log, ["--max_message_mb=1"])
     yield shared
     shared.stop()
+
+
+@pytest.fixture(scope="session")
+def data_server(server_binary, tmp_path_factory):
+    """One server for the whole run with a --data_root. Tests reach that through `data_root`."""
+    root = tmp_path_factory.mktemp("outside") / "unlisted-root"
+    root.mkdir()
+    log = tmp_path_factory.mktemp("server") / "log"
+    shared = Server(server_binary, log, [f"--data_root={root}"])
+    shared.root = root
+    yield shared
+    shared.stop()
+
+
+@pytest.fixture
+def data_root(data_server):
+    """The empty root of `data_server`. Its parent folder is the test's too."""
+    root = data_server.root
+    yield root
+    for path in {*root.iterdir(), *root.parent.iterdir()} - {root}:
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
 
 
 @pytest.fixture

@@ -56,7 +56,9 @@ void Computation::BeginSource(core::Request& request) {
       return files_ == nullptr || !files_->IsPlaceholder(tensor);
     });
   }
-  if (files_ != nullptr) files_->Begin(request, peer_source());
+  if (files_ == nullptr) return;
+  files_->Begin(request, peer_source());
+  prefers_lists_ = true;  // The SDKs use Compute, so this is likely a person with grpcurl.
 }
 
 absl::Status Computation::EndSource(const absl::Status& outcome) {
@@ -67,7 +69,7 @@ absl::StatusOr<Partial> Computation::ReadPartial(const v1::Partial& proto,
                                                  const codec::Payloads& payloads) {
   RequestReader reader(payloads, call_, context_.validate_only);
   absl::StatusOr<Partial> partial = reader.Read(proto);
-  saw_lists_ |= reader.saw_lists();
+  prefers_lists_ |= reader.saw_lists();
   return partial;
 }
 
@@ -123,7 +125,7 @@ absl::Status Computation::Admit(const core::Estimate& estimate) {
 
 codec::Form Computation::ReplyForm() const {
   const bool lists = options_.encoding() == v1::ENCODING_UNSPECIFIED
-                         ? saw_lists_
+                         ? prefers_lists_
                          : options_.encoding() == v1::ENCODING_LISTS;
   return lists && peer_ == nullptr ? codec::Form::kLists : codec::Form::kBytes;
 }

@@ -49,7 +49,7 @@ class Computation final : private core::Host {
   absl::StatusOr<core::Request> Read(const Proto& proto, const codec::Payloads& payloads) {
     RequestReader reader(payloads, call_, peer_ != nullptr || context_.validate_only);
     TDREDUCE_ASSIGN_OR_RETURN(core::Request request, reader.Read(proto));
-    saw_lists_ |= reader.saw_lists();
+    prefers_lists_ |= reader.saw_lists();
     files_ = reader.TakeFiles();
     BeginSource(request);
     return request;
@@ -103,7 +103,7 @@ class Computation final : private core::Host {
   Peer* const peer_;
   core::Context context_;
   std::unique_ptr<FileInputs> files_;
-  bool saw_lists_ = false;
+  bool prefers_lists_ = false;
   size_t first_gradient_ = std::numeric_limits<size_t>::max();
   std::vector<Op> ops_;
   double computing_seconds_ = 0;

@@ -6,6 +6,6 @@ if(TDREDUCE_SERVICE)
     SOURCES conversion_test.cc enums_test.cc wire_test.cc
     LIBRARIES tdreduce_codec)
   tdreduce_test(server_test
-    SOURCES evaluate_test.cc grouped_test.cc life_cycle_test.cc reduce_test.cc
+    SOURCES evaluate_test.cc grouped_test.cc io_threads_test.cc life_cycle_test.cc reduce_test.cc
     LIBRARIES tdreduce_server tdreduce_cpu CURL::libcurl)
 endif()

@@ -66,3 +66,9 @@ def connect():
 def stub(server, connect):
     """The RPCs of the shared server."""
     return Stub(connect(server.address))
+
+
+@pytest.fixture
+def data_stub(data_server, connect):
+    """The RPCs of the server that has a data root."""
+    return Stub(connect(data_server.address))

@@ -51,6 +51,11 @@ def value(data):
     return {"dict": {**described, "entries": entries}}
 
 
+def files(*paths, **fields):
+    """A Value that names files on the server."""
+    return {"files": {"paths": paths, **fields}}
+
+
 def array(proto):
     dtype = _DTYPES[proto.dtype].name.removeprefix("DTYPE_").lower()
     return np.frombuffer(proto.data, dtype).reshape(tuple(proto.shape))

@@ -28,6 +28,7 @@ def start_up_error(binary, *flags):
         ("--max_memory_mb=1", "--max_memory_mb is 1"),
         ("--max_message_mb=4096", "--max_message_mb is 4096"),
         ("--shutdown_delay=-1s", "--shutdown_delay is -1s"),
+        ("--data_root=missing", "--data_root missing: No such file"),
         ("--listen=50051", "expected HOST:PORT"),
         ("--listen=127.0.0.1:70000", "expected HOST:PORT"),
         ("--metrics_listen=9090", "expected HOST:PORT"),

@@ -79,6 +79,18 @@ def test_grpcurl(run_example):
     }
 
 
+def test_the_manuals_grpcurl_request_for_files(run, root, data_server, data_root):
+    require("grpcurl")
+    (data_root / "rollouts").mkdir()
+    for day, rewards in enumerate([[1.0, 2.0], [6.0]]):
+        np.savez(data_root / f"rollouts/{day}.npz", reward=rewards, obs=np.ones((len(rewards), 2)))
+    manual = (root / "docs/server-files.md").read_text()
+    command = re.search(r"^grpcurl .*?/Reduce$", manual, re.MULTILINE | re.DOTALL)[0]
+    reply = json.loads(run("bash", "-c", command.replace("127.0.0.1:50051", data_server.address)))
+    (entry,) = reply["results"][0]["value"]["dict"]["entries"]
+    assert (entry["key"], entry["value"]["tensor"]["float_values"]) == ("reward", [3])
+
+
 def test_python_with_only_generated_stubs(run_example, root, tmp_path):
     run_example(
         *(sys.executable, "-m", "grpc_tools.protoc", f"-I{root}/proto"),
