@@ -15,8 +15,8 @@ using formats::Role;
 
 // Each may mean listing folders and parsing headers.
 constexpr size_t kMaxDatasets = 1024;
-// The readers look for a cancellation after about this much work, in elements.
-constexpr double kWorkBetweenChecks = 1 << 18;
+// The readers look for a cancellation before each read, and that is when other calls get a turn.
+constexpr double kWorkBetweenChecks = 1 << 16;
 
 // Errors reach callers in every language, so they name the fields of Files.
 constexpr formats::OptionNames kFieldNames = {.stack = "JOINING_STACK",
@@ -76,6 +76,21 @@ std::string IdentityOf(const v1::Files& files, const formats::DatasetOptions& op
   return identity.SerializeAsString();
 }
 
+void WidenFloats(formats::LazyValue& value) {
+  for (std::shared_ptr<formats::TensorReader>& reader : value.readers) {
+    const DType dtype = reader->dtype();
+    if (IsFloat(dtype) && SizeOf(dtype) < 4) reader = formats::HalvesAsFloats(reader);
+  }
+  UpdateDTypes(value);
+}
+
+// The readers pass on a code for each errno. Clients would take PERMISSION_DENIED for a refused
+// token, and the log would take others for a fault of the server's and quote the path.
+absl::Status AsBadInput(const absl::Status& error) {
+  const bool is_kept = absl::IsResourceExhausted(error) || absl::IsDataLoss(error);
+  return is_kept ? error : Invalid(error.message());
+}
+
 Role RoleOf(FileInputs::Use use) {
   if (use == FileInputs::Use::kMask) return Role::kMask;
   return use == FileInputs::Use::kIndex ? Role::kIndex : Role::kNumbers;
@@ -112,12 +127,12 @@ absl::Status FileInputs::Reserve(int64_t bytes) {
 absl::StatusOr<Value> FileInputs::Open(const v1::Files& files, Use use) {
   TDREDUCE_RETURN_IF_ERROR(CheckFields(files));
   absl::StatusOr<formats::LazyValue> value = Select(files, use);
-  if (!value.ok()) return Explained(value.status());
+  if (!value.ok()) return Conclude(AsBadInput(value.status()));
   // A small request could otherwise name a large dataset many times over.
   TDREDUCE_RETURN_IF_ERROR(Reserve(
       codec::CostOfWriting(value->layout, codec::Form::kBytes, /*with_elements=*/false)
           .memory_bytes));
-  if (files.widen_floats()) formats::WidenFloats(*value);
+  if (files.widen_floats()) WidenFloats(*value);
   auto reader = value->readers.begin();
   ForEachLeaf(value->layout, [&](Tensor& leaf) {
     leaf.data = reader->get();
@@ -204,16 +219,11 @@ absl::Status FileInputs::Read(const core::TensorBox& box, std::byte* elements) {
 }
 
 absl::Status FileInputs::Conclude(const absl::Status& outcome) {
-  const absl::Status verified = files_.Verify();
-  return Explained(verified.ok() ? outcome : verified);
-}
-
-absl::Status FileInputs::Explained(const absl::Status& error) const {
-  // A reader may have taken a read that was cancelled for a damaged file.
-  if (!error.ok()) TDREDUCE_RETURN_IF_ERROR(call_.cancellation.Check());
-  // All bad input has one code, and clients take PERMISSION_DENIED for a refused token.
-  const bool is_about_a_path = absl::IsNotFound(error) || absl::IsPermissionDenied(error);
-  return is_about_a_path ? Invalid(error.message()) : error;
+  // Nothing more is read for a call that is no longer wanted, too large or stalled.
+  TDREDUCE_RETURN_IF_ERROR(call_.cancellation.Check());
+  if (absl::IsResourceExhausted(outcome) || absl::IsDeadlineExceeded(outcome)) return outcome;
+  TDREDUCE_RETURN_IF_ERROR(files_.Verify());
+  return outcome;
 }
 
 }  // namespace tdreduce::server

@@ -72,7 +72,6 @@ class FileInputs final : public core::Source {
   absl::StatusOr<formats::LazyValue> Select(const v1::Files& files, Use use);
   absl::StatusOr<Opened*> OpenOnce(const v1::Files& files, const formats::DatasetOptions& options);
   absl::Status Reserve(int64_t bytes);
-  absl::Status Explained(const absl::Status& error) const;
 
   Call& call_;
   int64_t reserved_bytes_ = 0;

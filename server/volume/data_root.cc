@@ -12,7 +12,6 @@
 #include <vector>
 
 #include "absl/strings/str_split.h"
-#include "engine/formats/bytes.h"
 #include "engine/support/status.h"
 
 // The kernel is only ever given one name and the descriptor of a folder inside the root, and never
@@ -55,7 +54,7 @@ class PathWalk {
   explicit PathWalk(const Root& root) : root_(root) {}
 
   absl::Status Follow(const std::string& path) {
-    if (path.find('\0') != std::string::npos) return Invalid("a path has no NUL");
+    if (path.find('\0') != std::string::npos) return Invalid("has a NUL character");
     if (path.starts_with('/')) {
       return Invalid("is absolute; expected a path relative to the server's data root");
     }

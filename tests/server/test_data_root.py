@@ -239,7 +239,6 @@ def test_a_race_with_a_link_never_wins(outside, data_root, data_stub, swapped, p
         while not done.is_set():
             for source, target in [(place, aside), (link, place), (place, link), (aside, place)]:
                 source.rename(target)
-            done.wait(0.0005)
 
     def attempt():
         try:

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "engine/formats/file_system.h"
+#include "server/admission/scheduler.h"
+#include "server/handlers/call.h"
+#include "server/volume/io_threads.h"
+
+namespace tdreduce::server {
+
+// What all calls share of the data root.
+struct Volume {
+  // They only wait, so there may be more than cores. Each call has work for one at a time.
+  static constexpr int kIoThreads = 16;
+
+  explicit Volume(std::shared_ptr<const formats::FileSystem> root) : root(std::move(root)) {}
+
+  const std::shared_ptr<const formats::FileSystem> root;
+  IoThreads io_threads{kIoThreads};
+};
+
+// The volume for one call's task alone. What may wait for storage suspends the task, and not its
+// thread. Bytes and time go into the call's record. The arguments must outlive every use.
+std::shared_ptr<const formats::FileSystem> ForCall(Volume& volume, Call& call, Task& task);
+
+}  // namespace tdreduce::server
