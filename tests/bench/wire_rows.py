@@ -7,6 +7,7 @@ import statistics
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import file_rows
 import grpc
 import measure
 import numpy as np
@@ -193,3 +194,4 @@ def run(args):
         if re.search(args.only, each.name):
             fill(each, how, args)
             yield each
+    yield from file_rows.run(args)
