@@ -5,6 +5,7 @@ add_executable(tdreduce
   commands/describe.cc
   commands/info.cc
   commands/merge.cc
+  commands/on_server.cc
   commands/precision.cc
   commands/reduce.cc
   commands/upload.cc

@@ -195,7 +195,7 @@ absl::Status ValueReader::ReadInto(const v1::Value& proto, Value& value) {
   if (proto.has_tensor()) return ReadTensor(proto.tensor(), value.emplace<Tensor>());
   if (proto.has_files()) {
     if (!open_files_) return Invalid("cannot be files; expected a tensor or a dict");
-    TDREDUCE_ASSIGN_OR_RETURN(value, open_files_(proto.files(), !path_.empty()));
+    TDREDUCE_ASSIGN_OR_RETURN(value, open_files_(proto.files()));
     return absl::OkStatus();
   }
   if (!proto.has_dict()) return Invalid("has no value; expected a tensor or a dict");

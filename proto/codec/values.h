@@ -36,9 +36,8 @@ class ValueReader {
   ValueReader(const Payloads& payloads, Allocator allocate, bool elements_optional)
       : payloads_(payloads), allocate_(allocate), elements_optional_(elements_optional) {}
 
-  // Lets values be Files, which `open` turns into what they hold. It is told whether they stand
-  // within a dict.
-  using FilesOpener = std::function<absl::StatusOr<Value>(const v1::Files&, bool is_nested)>;
+  // Lets values be Files, which `open` turns into what they hold.
+  using FilesOpener = std::function<absl::StatusOr<Value>(const v1::Files&)>;
   void set_files_opener(FilesOpener open) { open_files_ = std::move(open); }
 
   // Checks each tensor's elements against its dtype and shape; the rules for keys and batch sizes

@@ -15,8 +15,9 @@ using formats::Role;
 
 // Each may mean listing folders and parsing headers.
 constexpr size_t kMaxDatasets = 1024;
-// The readers look for a cancellation before each read, and that is when other calls get a turn.
-constexpr double kWorkBetweenChecks = 1 << 16;
+// In elements of work. The readers look for a cancellation at each key and before each read.
+constexpr double kWorkPerCheck = 1 << 10;
+constexpr double kWorkPerReadByte = 0.125;
 
 // Errors reach callers in every language, so they name the fields of Files.
 constexpr formats::OptionNames kFieldNames = {.stack = "JOINING_STACK",
@@ -92,8 +93,18 @@ absl::Status AsBadInput(const absl::Status& error) {
 }
 
 Role RoleOf(FileInputs::Use use) {
-  if (use == FileInputs::Use::kMask) return Role::kMask;
-  return use == FileInputs::Use::kIndex ? Role::kIndex : Role::kNumbers;
+  switch (use) {
+    case FileInputs::Use::kSource:
+      return Role::kSource;
+    case FileInputs::Use::kMask:
+      return Role::kMask;
+    case FileInputs::Use::kIndex:
+      return Role::kIndex;
+    case FileInputs::Use::kInput:
+    case FileInputs::Use::kWeights:
+      break;
+  }
+  return Role::kNumbers;
 }
 
 }  // namespace
@@ -113,10 +124,16 @@ FileInputs::FileInputs(Call& call)
                     reserved_bytes_ -= bytes;
                     call_.host.Release(bytes);
                   },
-              .check_cancelled = [this] { return call_.host.BeforeRun(kWorkBetweenChecks); },
+              .check_cancelled = [this] { return TakeTurn(); },
               .max_temporary_bytes = call.limits.max_temporary_bytes}) {}
 
 FileInputs::~FileInputs() { call_.host.Release(reserved_bytes_); }
+
+absl::Status FileInputs::TakeTurn() {
+  const int64_t read_bytes = call_.record.read_bytes;
+  const auto more = static_cast<double>(read_bytes - std::exchange(announced_bytes_, read_bytes));
+  return call_.host.BeforeRun(kWorkPerCheck + kWorkPerReadByte * more);
+}
 
 absl::Status FileInputs::Reserve(int64_t bytes) {
   TDREDUCE_RETURN_IF_ERROR(call_.host.Reserve(bytes, Lifetime::kCall));
@@ -150,28 +167,35 @@ absl::StatusOr<formats::LazyValue> FileInputs::Select(const v1::Files& files, Us
           absl::StrCat(whole->dataset.name, ": its keys, shapes or dtypes changed during the call"));
     }
   }
-  const bool is_operand = use != Use::kInput && use != Use::kPart;
   options.role = RoleOf(use);
-  options.applies_to = is_operand ? input_ : nullptr;
-  if (is_operand && !files.key().empty()) {
+  if (use != Use::kInput) {
+    options.applies_to = input_;
+    options.rows_of = rows_of_;
+  }
+  absl::StatusOr<Opened*> opened = absl::NotFoundError("");
+  if (use != Use::kInput && !files.key().empty()) {
     // Opened as one tensor, its rows are aligned with the input's whatever its key.
     formats::DatasetOptions of_tensor = options;
     of_tensor.key = formats::DottedName(KeyOf(files));
-    of_tensor.batch_dims.reset();
-    const absl::StatusOr<Opened*> tensor = OpenOnce(files, of_tensor);
-    if (tensor.ok()) return (*tensor)->dataset.value;
-    if (!absl::IsNotFound(tensor.status())) return tensor.status();
+    opened = OpenOnce(files, of_tensor);
   }
-  TDREDUCE_ASSIGN_OR_RETURN(Opened* const opened, OpenOnce(files, options));
-  if (use == Use::kInput) input_ = &opened->dataset;
-  absl::StatusOr<formats::LazyValue> part = opened->outline.Part(
-      KeyOf(files), {files.omitted_entries().data(), size_t(files.omitted_entries_size())});
-  return part.ok() ? part : Within(opened->dataset.name, part.status());
+  const KeyPath key = opened.ok() ? KeyPath() : KeyOf(files);
+  if (absl::IsNotFound(opened.status())) opened = OpenOnce(files, options);
+  TDREDUCE_RETURN_IF_ERROR(opened.status());
+
+  const formats::Dataset& dataset = (*opened)->dataset;
+  if (use == Use::kInput && input_ == nullptr) input_ = &dataset;
+  // Until one has labelled rows, the next may set their order.
+  if (use == Use::kSource || rows_of_ == nullptr || rows_of_->labels.empty()) rows_of_ = &dataset;
+  const auto& omitted = files.omitted_entries();
+  absl::StatusOr<formats::LazyValue> part =
+      (*opened)->outline.Part(key, std::span(omitted.data(), omitted.size()));
+  return part.ok() ? part : Within(dataset.name, part.status());
 }
 
 absl::StatusOr<FileInputs::Opened*> FileInputs::OpenOnce(const v1::Files& files,
                                                          const formats::DatasetOptions& options) {
-  auto identity = std::tuple(IdentityOf(files, options), options.role, options.applies_to);
+  Identity identity(IdentityOf(files, options), options.role, options.rows_of != nullptr);
   if (const auto known = opened_.find(identity); known != opened_.end()) return known->second.get();
   if (opened_.size() == kMaxDatasets) {
     return TooLarge("over the limit of ", kMaxDatasets, " different Files in one request");

@@ -24,8 +24,8 @@ class FileInputs final : public core::Source {
  public:
   // What a value is for in its request.
   enum class Use : uint8_t {
-    kInput,  // The labelled rows of a mask, weights or an index follow those of the last such.
-    kPart,   // One entry of an input.
+    kInput,  // The others apply to the first such, and their labelled rows follow its order.
+    kSource,  // Of a scatter, whose index follows this one's order.
     kMask,
     kWeights,
     kIndex,
@@ -71,15 +71,18 @@ class FileInputs final : public core::Source {
 
   absl::StatusOr<formats::LazyValue> Select(const v1::Files& files, Use use);
   absl::StatusOr<Opened*> OpenOnce(const v1::Files& files, const formats::DatasetOptions& options);
+  absl::Status TakeTurn();
   absl::Status Reserve(int64_t bytes);
 
   Call& call_;
   int64_t reserved_bytes_ = 0;
   formats::FileSet files_;
   // By the paths and the options. Many entries of a request may name parts of one dataset.
-  std::map<std::tuple<std::string, formats::Role, const formats::Dataset*>, std::unique_ptr<Opened>>
-      opened_;
+  using Identity = std::tuple<std::string, formats::Role, bool>;
+  std::map<Identity, std::unique_ptr<Opened>> opened_;
   const formats::Dataset* input_ = nullptr;
+  const formats::Dataset* rows_of_ = nullptr;
+  int64_t announced_bytes_ = call_.record.read_bytes;  // Those that have counted as work.
   // By the `data` of a placeholder.
   absl::flat_hash_map<const void*, std::shared_ptr<formats::TensorReader>> placed_;
   std::vector<Origin> origins_;

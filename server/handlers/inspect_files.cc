@@ -34,6 +34,7 @@ absl::Status InspectFiles(Call& call, const codec::Envelope<v1::InspectFilesRequ
   codec::WriteValue(outline, codec::Form::kBytes, *reply.mutable_outline(), response.payloads);
   if (files.key().empty()) reply.set_outline_checksum(details.outline_checksum);
   for (const formats::Skipped& skipped : details.unreadable) {
+    if (!skipped.is_error) continue;  // Every call leaves it out.
     v1::UnreadableEntry& entry = *reply.add_unreadable();
     for (const std::string& key : skipped.path) entry.add_key(AsUtf8(key));
     entry.set_reason(AsUtf8(skipped.reason));

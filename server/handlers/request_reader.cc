@@ -20,10 +20,7 @@ absl::StatusOr<Value> RequestReader::OpenFiles(const v1::Files& files, FileInput
 
 absl::StatusOr<Value> RequestReader::ReadValue(const v1::Value& proto, FileInputs::Use use,
                                                std::string_view field) {
-  values_.set_files_opener([this, use](const v1::Files& files, bool is_nested) {
-    const bool is_part = is_nested && use == FileInputs::Use::kInput;
-    return OpenFiles(files, is_part ? FileInputs::Use::kPart : use);
-  });
+  values_.set_files_opener([this, use](const v1::Files& files) { return OpenFiles(files, use); });
   return values_.Read(proto, field);
 }
 
@@ -80,7 +77,7 @@ absl::StatusOr<core::Request> RequestReader::Read(const v1::ScatterReduceRequest
                   .op = codec::FromProto(proto.op()).value_or(Op::kSum),
                   .exclude_self = proto.exclude_self()}};
   TDREDUCE_ASSIGN_OR_RETURN(request.input, ReadValue(proto.input(), FileInputs::Use::kInput));
-  TDREDUCE_ASSIGN_OR_RETURN(request.src, ReadValue(proto.src(), FileInputs::Use::kInput, "src"));
+  TDREDUCE_ASSIGN_OR_RETURN(request.src, ReadValue(proto.src(), FileInputs::Use::kSource, "src"));
   TDREDUCE_ASSIGN_OR_RETURN(request.scatter.index, ReadIndex(proto));
   return request;
 }

@@ -2,6 +2,7 @@
 
 #include "absl/strings/strip.h"
 #include "client/cli/commands/commands.h"
+#include "client/cli/commands/on_server.h"
 #include "client/cli/commands/upload.h"
 #include "client/cli/input/input.h"
 #include "client/cli/output/report.h"
@@ -101,17 +102,19 @@ void PrintAsJson(const std::vector<Summary>& summaries, const std::vector<Result
 }  // namespace
 
 Outcome RunDescribe(const Arguments& arguments, const Client& client) {
-  absl::StatusOr<Input> input = OpenInput(arguments.input);
-  if (!input.ok()) return Failure(ExitCode::kBadInput, input.status());
-  const Value whole = input->value.layout;
-  DropEmptyTensors(input->value.layout);
-  std::erase_if(input->value.readers,
+  Input input;
+  if (Outcome refusal = OpenOrInspect(arguments.input, client, input); refusal.code != ExitCode::kOk) {
+    return refusal;
+  }
+  const Value whole = input.value.layout;
+  DropEmptyTensors(input.value.layout);
+  std::erase_if(input.value.readers,
                 [](const auto& reader) { return ElementsOf(reader->shape()) == 0; });
-  const absl::StatusOr<Reply> reply = Upload(arguments, *input, client);
+  const absl::StatusOr<Reply> reply = Upload(arguments, input, client);
   if (!reply.ok()) return CallFailure(reply.status());
   const auto summaries = Summarize(whole, arguments.reductions, *reply);
   if (!summaries.ok()) return CallFailure(summaries.status());
-  (arguments.json ? PrintAsJson : PrintAsTable)(*summaries, reply->results, input->skipped);
+  (arguments.json ? PrintAsJson : PrintAsTable)(*summaries, reply->results, input.skipped);
   ReportDevice(reply->metrics, arguments.json);
   return {};
 }

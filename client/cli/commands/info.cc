@@ -46,6 +46,7 @@ void PrintInfoAsTable(const std::string& server, const Capabilities& capabilitie
     if (limit == 0) continue;
     rows.push_back({name, name.ends_with("_bytes") ? ByteSize(limit) : absl::StrCat(limit)});
   }
+  rows.push_back({"has_data_root", capabilities.has_data_root ? "yes" : "no"});
   rows.push_back({"ops", Join(capabilities.ops, OpName)});
   rows.push_back({"dtypes", Join(capabilities.dtypes, DTypeName)});
   PrintTable(rows, 2, std::cout);
@@ -69,7 +70,8 @@ void PrintInfoAsJson(const std::string& server, const Capabilities& capabilities
             << ",\n  \"version\": " << formats::JsonString(capabilities.version)
             << ",\n  \"devices\": [" << Join(capabilities.devices, DeviceJson)
             << "],\n  \"limits\": {" << Join(NamedLimits(capabilities.limits), limit)
-            << "},\n  \"ops\": [" << Join(capabilities.ops, op) << "],\n  \"dtypes\": ["
+            << "},\n  \"has_data_root\": " << (capabilities.has_data_root ? "true" : "false")
+ << ",\n  \"ops\": [" << Join(capabilities.ops, op) << "],\n  \"dtypes\": ["
             << Join(capabilities.dtypes, dtype) << "]\n}\n";
 }
 

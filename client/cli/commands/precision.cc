@@ -26,6 +26,10 @@ bool GivesText(const Arguments& arguments) {
 }
 
 void WidenResults(Input& input, std::vector<Reduction>& reductions) {
+  if (input.on_server) {
+    input.on_server->path.widen_floats = true;
+    return;
+  }
   if (input.src) {
     WidenTensors(input.value);
     return WidenTensors(*input.src);

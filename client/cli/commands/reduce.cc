@@ -1,6 +1,7 @@
 #include <set>
 
 #include "client/cli/commands/commands.h"
+#include "client/cli/commands/on_server.h"
 #include "client/cli/commands/precision.h"
 #include "client/cli/commands/upload.h"
 #include "client/cli/input/input.h"
@@ -38,21 +39,23 @@ absl::Status AllowFractions(Input& input, Op op) {
 }  // namespace
 
 Outcome RunReduce(Arguments arguments, const Client& client) {
-  absl::StatusOr<Input> input = OpenInput(arguments.input);
-  if (!input.ok()) return Failure(ExitCode::kBadInput, input.status());
-  if (const absl::Status status = SuitDimsTo(input->value.layout, arguments); !status.ok()) {
+  Input input;
+  if (Outcome refusal = OpenOrInspect(arguments.input, client, input); refusal.code != ExitCode::kOk) {
+    return refusal;
+  }
+  if (const absl::Status status = SuitDimsTo(input.value.layout, arguments); !status.ok()) {
     return Failure(ExitCode::kUsage, status);
   }
-  if (input->src && input->is_json) {
-    const absl::Status status = AllowFractions(*input, arguments.scatter.op);
+  if (input.src && input.is_json) {
+    const absl::Status status = AllowFractions(input, arguments.scatter.op);
     if (!status.ok()) return Failure(ExitCode::kBadInput, status);
   }
-  if (GivesText(arguments)) WidenResults(*input, arguments.reductions);
+  if (GivesText(arguments)) WidenResults(input, arguments.reductions);
   if (arguments.output_file.empty() || arguments.call.return_partial) {
-    return Conclude(Upload(arguments, *input, client), arguments);
+    return Conclude(Upload(arguments, input, client), arguments);
   }
   ResultFile file(arguments.output_file);
-  return Conclude(Upload(arguments, *input, client, &file), file, arguments);
+  return Conclude(Upload(arguments, input, client, &file), file, arguments);
 }
 
 }  // namespace tdreduce::cli

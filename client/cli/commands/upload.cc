@@ -1,5 +1,6 @@
 #include "client/cli/commands/upload.h"
 
+#include "client/cli/commands/on_server.h"
 #include "client/cli/input/input_source.h"
 #include "client/cli/output/progress_bar.h"
 #include "client/cpp/executor.h"
@@ -51,6 +52,7 @@ core::Request MakeRequest(const Arguments& arguments, const Input& input, InputS
 
 absl::StatusOr<Reply> Upload(const Arguments& arguments, const Input& input, const Client& client,
                              core::Sink* sink) {
+  if (input.on_server) return CallOnServer(arguments, input, client, sink);
   ProgressBar bar;
   InputSource source([&](int64_t read, int64_t total) {
     if (!arguments.call.validate_only) bar.Show(read, total);

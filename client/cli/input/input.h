@@ -23,6 +23,13 @@ struct Input {
   std::vector<formats::Skipped> skipped;
   formats::Metadata metadata;
   bool is_json = false;  // Whether all of `value` is from JSON.
+
+  // With --on-server, only this, `skipped` and the layout of `value` are set.
+  struct OnServer {
+    ServerPath path;
+    Value outline;  // The layout as the server gave it.
+  };
+  std::optional<OnServer> on_server = std::nullopt;
 };
 
 // The paths, where none or "-" is standard input, which `files` then adopts.

@@ -32,6 +32,7 @@ Files with no key in common are one dict.
 
 constexpr char kFooter[] = R"(Examples:
   tdreduce describe model-*.safetensors
+  tdreduce describe --server HOST:PORT --on-server models/gpt2
   tdreduce var,mean batch.npz --dim 0 --output stats.safetensors
   tdreduce norm model.safetensors --select '*.weight' --across-leaves
   tdreduce mean rollout.json --batch-dims 2 --dim feature --skip-nan
@@ -296,6 +297,15 @@ absl::Status CheckOptionsApply(const CLI::App& app, Command command, const std::
   return absl::OkStatus();
 }
 
+absl::Status CheckMayNameFiles(const Arguments& arguments, const std::string& name) {
+  if (!kStatistics.Has(arguments.command) && !kScatter.Has(arguments.command)) {
+    return Invalid(name, " takes no --on-server");
+  }
+  const std::vector<std::string>& files = arguments.input.files;
+  if (!files.empty() && std::ranges::count(files, "-") == 0) return absl::OkStatus();
+  return Invalid("--on-server needs a FILE, and cannot read standard input");
+}
+
 // An empty word is what an unset variable of the shell leaves. It must not pass for a default,
 // which for --tls-ca is no TLS.
 absl::Status CheckNoneIsEmpty(const CLI::App& app) {
@@ -431,6 +441,8 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
   DeclareIndexOptions(app, raw.operations, arguments);
   DeclareLocalOptions(app, raw);
   DeclareServerOptions(app, raw, connection);
+  app.add_flag("--on-server", arguments.input.on_server,
+               "Every input FILE lies under the server's --data_root, so nothing is uploaded");
   try {
     app.parse(argc, argv);
   } catch (const CLI::CallForHelp&) {
@@ -448,6 +460,7 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
   TDREDUCE_ASSIGN_OR_RETURN(arguments.command, CommandNamed(raw.command));
   if (arguments.command == kReduce) raw.operations.ops = raw.command;
   TDREDUCE_RETURN_IF_ERROR(CheckOptionsApply(app, arguments.command, raw.command));
+  if (arguments.input.on_server) TDREDUCE_RETURN_IF_ERROR(CheckMayNameFiles(arguments, raw.command));
   arguments.call.return_partial = IsPartialName(arguments.output_file);
   if (arguments.call.return_partial && arguments.command == kScatterReduce) {
     return Invalid("scatter_reduce has no partial results");

@@ -33,6 +33,8 @@ absl::StatusOr<Reply> ToReply(absl::StatusOr<local::Answer> answer) {
   return reply;
 }
 
+absl::Status NoServer() { return Invalid("a local client has no server to name files on"); }
+
 class LocalStream final : public StreamCall {
  public:
   explicit LocalStream(std::unique_ptr<local::Stream> stream) : stream_(std::move(stream)) {}
@@ -53,6 +55,7 @@ class LocalExecutor final : public Executor {
 
   absl::StatusOr<Reply> Run(core::Request request, core::Source* source, core::Sink* sink,
                             const CallOptions& options) const override {
+    if (!options.on_server.empty()) return NoServer();
     // A check is of shapes, and must not fail for what the weights hold.
     if (auto* reduce = std::get_if<core::ReduceRequest>(&request);
         options.validate_only && reduce != nullptr && reduce->weighting.weights) {
@@ -79,6 +82,10 @@ class LocalExecutor final : public Executor {
         std::unique_ptr<local::Stream> stream,
         local::Stream::Open(runtime_, reductions, options.return_partial, Starting(options)));
     return std::make_unique<LocalStream>(std::move(stream));
+  }
+
+  absl::StatusOr<FilesOutline> InspectFiles(const ServerPath& /*path*/) const override {
+    return NoServer();
   }
 
   absl::StatusOr<Capabilities> GetCapabilities() const override {

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "client/cli/input/input.h"
+#include "client/cli/options/arguments.h"
+#include "client/cli/outcome.h"
+#include "engine/core/source.h"
+#include "tdreduce/client.h"
+
+// Commands whose files lie on the server.
+namespace tdreduce::cli {
+
+// OpenInput, or with --on-server the outline of the input, which then has no readers.
+Outcome OpenOrInspect(const InputArguments& arguments, const Client& client, Input& input);
+
+// Upload for such an input. Entries that its layout has lost since are left out.
+absl::StatusOr<Reply> CallOnServer(const Arguments& arguments, const Input& input,
+                                   const Client& client, core::Sink* sink);
+
+}  // namespace tdreduce::cli
