@@ -103,7 +103,8 @@ void PrintAsJson(const std::vector<Summary>& summaries, const std::vector<Result
 
 Outcome RunDescribe(const Arguments& arguments, const Client& client) {
   Input input;
-  if (Outcome refusal = OpenOrInspect(arguments.input, client, input); refusal.code != ExitCode::kOk) {
+  if (Outcome refusal = OpenOrInspect(arguments.input, client, input);
+      refusal.code != ExitCode::kOk) {
     return refusal;
   }
   const Value whole = input.value.layout;

@@ -71,7 +71,7 @@ void PrintInfoAsJson(const std::string& server, const Capabilities& capabilities
             << ",\n  \"devices\": [" << Join(capabilities.devices, DeviceJson)
             << "],\n  \"limits\": {" << Join(NamedLimits(capabilities.limits), limit)
             << "},\n  \"has_data_root\": " << (capabilities.has_data_root ? "true" : "false")
- << ",\n  \"ops\": [" << Join(capabilities.ops, op) << "],\n  \"dtypes\": ["
+            << ",\n  \"ops\": [" << Join(capabilities.ops, op) << "],\n  \"dtypes\": ["
             << Join(capabilities.dtypes, dtype) << "]\n}\n";
 }
 

@@ -17,11 +17,12 @@ static_assert(static_cast<int>(formats::Orient::kKeys) ==
 
 // The server's errors advise fields of the message Files.
 absl::Status InOwnTerms(const absl::Status& error) {
-  return {error.code(), absl::StrReplaceAll(error.message(), {{"JOINING_STACK", "--stack"},
-                                                              {"JOINING_CONCAT", "--concat"},
-                                                              {"ORIENT_COLUMNS", "--orient columns"},
-                                                              {"ORIENT_INDEX", "--orient index"},
-                                                              {"ORIENT_KEYS", "--orient keys"}})};
+  return {error.code(),
+          absl::StrReplaceAll(error.message(), {{"JOINING_STACK", "--stack"},
+                                                {"JOINING_CONCAT", "--concat"},
+                                                {"ORIENT_COLUMNS", "--orient columns"},
+                                                {"ORIENT_INDEX", "--orient index"},
+                                                {"ORIENT_KEYS", "--orient keys"}})};
 }
 
 ServerPath PathOfInput(const InputArguments& arguments) {
@@ -31,7 +32,8 @@ ServerPath PathOfInput(const InputArguments& arguments) {
                   .joining = static_cast<ServerPath::Joining>(arguments.joining),
                   .batch_dims = arguments.batch_dims,
                   .skip_unreadable = arguments.skip_unsupported};
-  if (!IsDetected(arguments.orient)) path.orient = static_cast<ServerPath::Orient>(arguments.orient);
+  if (!IsDetected(arguments.orient))
+    path.orient = static_cast<ServerPath::Orient>(arguments.orient);
   for (const std::string& key : DatasetOptionsOf(arguments).operand_keys) {
     if (std::ranges::count(arguments.select, key) == 0) path.exclude.push_back(key);
   }

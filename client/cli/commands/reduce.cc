@@ -40,7 +40,8 @@ absl::Status AllowFractions(Input& input, Op op) {
 
 Outcome RunReduce(Arguments arguments, const Client& client) {
   Input input;
-  if (Outcome refusal = OpenOrInspect(arguments.input, client, input); refusal.code != ExitCode::kOk) {
+  if (Outcome refusal = OpenOrInspect(arguments.input, client, input);
+      refusal.code != ExitCode::kOk) {
     return refusal;
   }
   if (const absl::Status status = SuitDimsTo(input.value.layout, arguments); !status.ok()) {

@@ -460,7 +460,8 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
   TDREDUCE_ASSIGN_OR_RETURN(arguments.command, CommandNamed(raw.command));
   if (arguments.command == kReduce) raw.operations.ops = raw.command;
   TDREDUCE_RETURN_IF_ERROR(CheckOptionsApply(app, arguments.command, raw.command));
-  if (arguments.input.on_server) TDREDUCE_RETURN_IF_ERROR(CheckMayNameFiles(arguments, raw.command));
+  if (arguments.input.on_server)
+    TDREDUCE_RETURN_IF_ERROR(CheckMayNameFiles(arguments, raw.command));
   arguments.call.return_partial = IsPartialName(arguments.output_file);
   if (arguments.call.return_partial && arguments.command == kScatterReduce) {
     return Invalid("scatter_reduce has no partial results");

@@ -38,7 +38,7 @@ struct OperandArguments {
 
 struct InputArguments {
   std::vector<std::string> files;  // None, or "-", for standard input.
-  bool on_server = false;  // Whether these and the operands' files lie under its data root.
+  bool on_server = false;          // Whether these and the operands' files lie under its data root.
   Joining joining = Joining::kAuto;
   formats::Orient orient = formats::Orient::kDetect;
   Combining combining = Combining::kNothing;

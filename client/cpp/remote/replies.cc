@@ -59,8 +59,8 @@ Metrics ReadMetrics(const v1::Metrics& proto) {
           .decode_seconds = proto.decode_seconds(),
           .transfer_seconds = proto.transfer_seconds(),
           .compute_seconds = proto.compute_seconds(),
- .read_bytes = proto.read_bytes(),
- .read_seconds = proto.read_seconds()};
+          .read_bytes = proto.read_bytes(),
+          .read_seconds = proto.read_seconds()};
 }
 
 absl::StatusOr<Reply> ReadUnaryReply(codec::Slices bytes, const ReplyForm& form) {
@@ -98,7 +98,7 @@ absl::StatusOr<Capabilities> ReadCapabilities(codec::Slices bytes) {
                                        .max_reductions = limits.max_reductions(),
                                        .max_quantiles = limits.max_quantiles(),
                                        .max_nodes = limits.max_nodes()},
- .has_data_root = proto.has_data_root()};
+                            .has_data_root = proto.has_data_root()};
   for (const v1::DeviceInfo& device : proto.devices()) {
     capabilities.devices.push_back({.device = static_cast<Device>(device.device()),
                                     .name = device.name(),

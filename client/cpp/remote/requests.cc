@@ -6,8 +6,8 @@
 #include "absl/functional/function_ref.h"
 #include "client/cpp/block_memory.h"
 #include "client/cpp/remote/request_checks.h"
-#include "engine/core/request_checks.h"
 #include "client/cpp/remote/server_paths.h"
+#include "engine/core/request_checks.h"
 #include "engine/support/status.h"
 #include "proto/codec/enums.h"
 #include "proto/codec/graph.h"
@@ -208,8 +208,7 @@ absl::StatusOr<Outgoing> WriteChunk(const Value& chunk, const Weighting& weighti
                   envelope.payloads);
     return Seal(envelope.message, envelope.payloads);
   };
-  return WriteWithOrWithoutElements(request, /*source=*/nullptr, options, kSmallBytes,
-                                    write);
+  return WriteWithOrWithoutElements(request, /*source=*/nullptr, options, kSmallBytes, write);
 }
 
 absl::StatusOr<Outgoing> WriteStreamHeader(const std::vector<Reduction>& reductions,

@@ -33,10 +33,11 @@ class ServerPathTest : public testing::Test {
 
 TEST_F(ServerPathTest, AnyArgumentMayLieOnTheServer) {
   EXPECT_TRUE(client_.GetCapabilities().value().has_data_root);
-  const Reply sums = client_
-                         .ReduceFiles({.paths = {"*.json"}, .select = {"x"}}, {{.op = Op::kSum}}, {},
-                                      {.on_server = {.mask = Column("valid"), .weights = Column("count")}})
-                         .value();
+  const Reply sums =
+      client_
+          .ReduceFiles({.paths = {"*.json"}, .select = {"x"}}, {{.op = Op::kSum}}, {},
+                       {.on_server = {.mask = Column("valid"), .weights = Column("count")}})
+          .value();
   EXPECT_THAT(Copy<double>(sums.results[0].value, {"x"}), ElementsAre(15));
   EXPECT_GT(sums.metrics.read_bytes, 0);
 

@@ -188,8 +188,10 @@ class Client {
                                const CallOptions& options = {}) const;
 
   // The same for files on the server. It is short for `options.on_server.input`.
-  absl::StatusOr<Reply> ReduceFiles(const ServerPath& input, const std::vector<Reduction>& reductions,
-                                    const Weighting& weighting = {}, CallOptions options = {}) const;
+  absl::StatusOr<Reply> ReduceFiles(const ServerPath& input,
+                                    const std::vector<Reduction>& reductions,
+                                    const Weighting& weighting = {},
+                                    CallOptions options = {}) const;
 
   // Reduces the positions along one dim of `input` into the segments that an index names.
   absl::StatusOr<Reply> SegmentReduce(const Value& input, const Segments& segments,

@@ -40,7 +40,9 @@ struct ServerArguments {
   std::optional<ServerPath> src = std::nullopt;
   std::map<std::string, ServerPath> graph_inputs = {};  // By their names.
 
-  bool empty() const { return !input && !mask && !weights && !index && !src && graph_inputs.empty(); }
+  bool empty() const {
+    return !input && !mask && !weights && !index && !src && graph_inputs.empty();
+  }
 };
 
 // What a ServerPath holds.
