@@ -1,9 +1,12 @@
 """No path leaves --data_root. What lies outside is in a folder that these tests make."""
 
+import ctypes
 import json
 import os
+import select
 import socket
 import threading
+import time
 
 import grpc
 import numpy as np
@@ -11,6 +14,7 @@ import pytest
 from stubs import Stub, files, op, refused
 
 INSIDE, OUTSIDE = 3, 1000
+IN_OPEN = 0x20
 LEAVES = "leads outside the server's data root"
 
 
@@ -28,12 +32,20 @@ def save_index(folder, shard):
 
 @pytest.fixture
 def outside(data_root):
-    """A folder beside the root. Each has the same files, with other numbers."""
+    """A folder beside the root. Each has the same files, with other numbers.
+
+    The test fails if one of those outside is so much as opened.
+    """
     folder = data_root.parent / "private"
     for parent, number in [(data_root, INSIDE), (folder, OUTSIDE)]:
         save_safetensors(parent / "x.safetensors", number)
         save_safetensors(parent / "folder/x.safetensors", number)
-    return folder
+    libc = ctypes.CDLL(None)
+    with open(libc.inotify_init1(os.O_CLOEXEC), "rb") as openings:
+        for name in ["x.safetensors", "folder", "folder/x.safetensors"]:
+            assert libc.inotify_add_watch(openings.fileno(), bytes(folder / name), IN_OPEN) > 0
+        yield folder
+        assert not select.select([openings], [], [], 0)[0]
 
 
 def total(stub, *paths):
@@ -250,9 +262,10 @@ def test_a_race_with_a_link_never_wins(outside, data_root, data_stub, swapped, p
     swapper = threading.Thread(target=swap)
     swapper.start()
     try:
-        outcomes = {attempt() for _ in range(300)}
+        end = time.monotonic() + 1
+        while time.monotonic() < end:
+            assert attempt() in (INSIDE, "refused")
     finally:
         done.set()
         swapper.join()
-    assert outcomes <= {INSIDE, "refused"}
     assert attempt() == INSIDE

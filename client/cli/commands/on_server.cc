@@ -119,9 +119,9 @@ absl::StatusOr<Reply> CallOnServer(const Arguments& arguments, const Input& inpu
     FindOmitted(outline, &layout, next, named.input.emplace(path).omitted_entries);
   }
 
-  core::ReduceRequest reduce{.input = TensorDict(),
-                             .reductions = arguments.reductions,
+  core::ReduceRequest reduce{                             .reductions = arguments.reductions,
                              .return_partial = options.return_partial};
+  reduce.input.emplace<TensorDict>();
   if (named.index) reduce.segments = arguments.segments;
   core::Request request = std::move(reduce);
   if (named.src) {

@@ -53,7 +53,7 @@ absl::Status ClearArguments(const ServerArguments& arguments, core::Request& req
   const auto clear = [](std::optional<ServerPath>& path, auto& place, const auto& empty) {
     if (std::exchange(path, std::nullopt)) place = empty;
   };
-  const Value no_value = TensorDict();
+  const Value no_value(std::in_place_type<TensorDict>);
   const Tensor no_index{DType::kInt64, {0}};
   if (auto* reduce = std::get_if<core::ReduceRequest>(&request)) {
     clear(left.input, reduce->input, no_value);

@@ -164,6 +164,11 @@ def test_errors(remote, server):
         plain.sum(TABLE)
 
 
+def test_a_local_client_has_no_server(local_client):
+    with pytest.raises(InvalidArgumentError, match=r"own process.*pathlib\.Path"):
+        local_client.sum(TABLE)
+
+
 @pytest.mark.parametrize(
     "make",
     [

@@ -167,13 +167,6 @@ class _TensorClass(_TensorDict):
         return type(like).from_tensordict(result)
 
 
-class _BatchedOnServer(Container):
-    is_plain = False
-
-    def batch(self, source: Any, inherited: Batch) -> Batch:
-        return Batch(source.batch_size, source.names)
-
-
 MAPPING = Container()
 FIELDS = _Fields()
 TABLE = _Table()
@@ -184,8 +177,6 @@ def container_of(cls: type) -> Container | None:
     """None if `cls` is not a kind of dict."""
     if wraps_non_tensor(cls) or is_unbatched(cls):
         return None
-    if cls is BatchedServerDict:
-        return _BatchedOnServer()
     if cls is _Stack:
         return _Stacked()
     if (tensordict := sys.modules.get("tensordict")) and tensordict.is_tensorclass(cls):
@@ -194,7 +185,7 @@ def container_of(cls: type) -> Container | None:
         return _TensorDict()
     if is_table(cls) and not framework_of(cls):  # A DataArray has the interface too.
         return TABLE
-    if cls is BatchedFileDict:
+    if cls in (BatchedFileDict, BatchedServerDict):
         return _BatchedFiles()
     if derives_from(cls, "xarray", "Dataset"):
         return _XArrayDataset()

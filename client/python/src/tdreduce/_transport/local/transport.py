@@ -7,12 +7,13 @@ import functools
 import os
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..._errors import DeadlineExceededError, InvalidArgumentError
 from ..._extension import error_of, importing, load_engine
 from ..._inputs.dtypes import DTYPES
 from ..._inputs.selection import key_text
+from ..._inputs.server_paths import ServerPath
 from ..._inputs.tree import Leaf, leaves
 from ..._ops import OPS
 from ..._requests.plain import (
@@ -89,6 +90,12 @@ class LocalTransport:
             ops=tuple(OPS),
             dtypes=tuple(DTYPES),
             limits=Limits(max_message_bytes=0, **runtime.limits()),
+        )
+
+    def inspect(self, path: ServerPath, settings: Settings) -> NoReturn:
+        raise InvalidArgumentError(
+            f"{path!r} names files on a server, but this call runs in your own process; "
+            "use tdreduce.Client(address), or a pathlib.Path for files on this machine"
         )
 
     def compute(self, request: Request, settings: Settings) -> Exchange[Reply]:
