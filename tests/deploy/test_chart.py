@@ -244,7 +244,9 @@ def test_the_data_root_is_off_by_default_and_otherwise_read_only(releases):
         mounts = {each["mountPath"]: each for each in container(releases[name])["volumeMounts"]}
         mount = mounts[flags(releases[name])["data_root"]]
         assert (mount["readOnly"], mount.get("subPath")) == (True, given.get("subPath"))
-        assert given["volume"] | {"name": mount["name"]} in template(releases[name])["spec"]["volumes"]
+        assert (
+            given["volume"] | {"name": mount["name"]} in template(releases[name])["spec"]["volumes"]
+        )
         assert "readOnly" not in mounts["/tmp"]
 
 

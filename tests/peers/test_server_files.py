@@ -47,7 +47,8 @@ def test_statistics_of_gpt2_take_under_4_kib_to_ask_for(start_server):
         assert sum(sent) < 4096
 
     with safe_open(weights, "pt") as file:
-        assert sorted(found["mean"]) == sorted(keys := file.keys())
+        keys = file.keys()
+        assert sorted(found["mean"]) == sorted(keys)
         assert (len(keys), len(table)) == (160, 148)
         for key in keys:
             x = file.get_tensor(key).double()

@@ -11,6 +11,7 @@ import time
 import grpc
 import numpy as np
 import pytest
+from grpc import StatusCode as Code
 from stubs import Stub, files, op, refused
 
 INSIDE, OUTSIDE = 3, 1000
@@ -41,7 +42,7 @@ def outside(data_root):
         save_safetensors(parent / "x.safetensors", number)
         save_safetensors(parent / "folder/x.safetensors", number)
     libc = ctypes.CDLL(None)
-    with open(libc.inotify_init1(os.O_CLOEXEC), "rb") as openings:
+    with os.fdopen(libc.inotify_init1(os.O_CLOEXEC), "rb") as openings:
         for name in ["x.safetensors", "folder", "folder/x.safetensors"]:
             assert libc.inotify_add_watch(openings.fileno(), bytes(folder / name), IN_OPEN) > 0
         yield folder
@@ -61,7 +62,7 @@ def error_for(data_stub, data_root):
     def error_for(path):
         with pytest.raises(grpc.RpcError) as caught:
             total(data_stub, path)
-        assert caught.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+        assert caught.value.code() == Code.INVALID_ARGUMENT
         text = caught.value.details()
         assert data_root.name not in text.replace(path, "")
         return text
@@ -72,9 +73,9 @@ def error_for(data_stub, data_root):
 def test_files_are_off_by_default(stub, data_stub):
     assert not stub.call("GetCapabilities").has_data_root
     assert data_stub.call("GetCapabilities").has_data_root
-    with refused("without --data_root", grpc.StatusCode.FAILED_PRECONDITION):
+    with refused("without --data_root", Code.FAILED_PRECONDITION):
         total(stub, "x.safetensors")
-    with refused("without --data_root", grpc.StatusCode.FAILED_PRECONDITION):
+    with refused("without --data_root", Code.FAILED_PRECONDITION):
         stub.call("InspectFiles", **files("."))
 
 
@@ -256,15 +257,14 @@ def test_a_race_with_a_link_never_wins(outside, data_root, data_stub, swapped, p
         try:
             return total(data_stub, path)
         except grpc.RpcError as error:
-            assert error.code() in (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.DATA_LOSS)
-            return "refused"
+            return error.code()
 
     swapper = threading.Thread(target=swap)
     swapper.start()
     try:
         end = time.monotonic() + 1
         while time.monotonic() < end:
-            assert attempt() in (INSIDE, "refused")
+            assert attempt() in (INSIDE, Code.INVALID_ARGUMENT, Code.DATA_LOSS)
     finally:
         done.set()
         swapper.join()

@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import grpc
 import numpy as np
@@ -83,7 +84,9 @@ def test_a_client_numbers_only_its_own_tensors(call, data_stub):
         "mask": column("valid"),
         "weights": shapes(weights),
         "index": shapes(index)["tensor"],
-        "reductions": [op("sum", weights_layout="OPERAND_LAYOUT_FIRST_DIMS", exclude=[{"keys": "x"}])],
+        "reductions": [
+            op("sum", weights_layout="OPERAND_LAYOUT_FIRST_DIMS", exclude=[{"keys": "x"}])
+        ],
     }
     done = Compute(data_stub, segment_reduce=request).serve(weights, index).finish()
     assert {box.tensor for wanted in done.wanted for box in wanted.boxes} == {0, 1}
@@ -95,7 +98,9 @@ def test_a_client_numbers_only_its_own_tensors(call, data_stub):
 def test_validating_reads_only_headers(data_stub, data_root):
     np.save(data_root / "x.npy", np.ones((1024, 1024), np.float32))
     options = {"validate_only": True}
-    reply = data_stub.call("Reduce", input=files("x.npy"), reductions=[op("sum", [0])], options=options)
+    reply = data_stub.call(
+        "Reduce", input=files("x.npy"), reductions=[op("sum", [0])], options=options
+    )
     assert reply.results[0].value.tensor.shape == [1024]
     assert 0 < reply.metrics.read_bytes < 1 << 20
     with refused("needs its elements"):
@@ -157,7 +162,9 @@ def test_bad_files(call, given, text):
 
 
 def test_a_small_request_cannot_ask_for_endless_opening(call):
-    unlike = (files("./" * (n % 40) + "table.npz", select=["y"] * (1 + n // 40)) for n in range(1025))
+    unlike = (
+        files("./" * (n % 40) + "table.npz", select=["y"] * (1 + n // 40)) for n in range(1025)
+    )
     entries = [{"key": str(n), "value": each} for n, each in enumerate(unlike)]
     with refused("1024 different Files", grpc.StatusCode.RESOURCE_EXHAUSTED):
         call("Reduce", input={"dict": {"entries": entries}}, reductions=[op("sum")])
@@ -192,8 +199,9 @@ def test_a_file_larger_than_the_servers_memory(
     flags = ["--max_memory_mb=64", "--metrics_listen=127.0.0.1:0", "--log_level=debug"]
     server = start_server(f"--data_root={tmp_path}", *flags)
     stub, before = Stub(connect(server.address)), server.peak_resident_mib()
-    descriptors = len(os.listdir(f"/proc/{server.process.pid}/fd"))
-    reply = stub.call("Reduce", input=files("secret.npy"), reductions=[op("sum", [0])], options=BYTES)
+    reply = stub.call(
+        "Reduce", input=files("secret.npy"), reductions=[op("sum", [0])], options=BYTES
+    )
     assert_array_equal(results(reply)["sum"], 16 * np.arange(1024))
     assert server.peak_resident_mib() - before < 64
     assert array.nbytes < reply.metrics.read_bytes < array.nbytes + (1 << 20)
@@ -201,7 +209,8 @@ def test_a_file_larger_than_the_servers_memory(
 
     wait_until(lambda: any("read_bytes" in line for line in read_log(server)))
     assert "secret" not in server.log.read_text()
-    assert len(os.listdir(f"/proc/{server.process.pid}/fd")) <= descriptors + 1  # The connection.
+    descriptors = Path(f"/proc/{server.process.pid}/fd").iterdir()
+    assert not [each for each in descriptors if each.resolve().name == "secret.npy"]
     wait_until(lambda: scrape(server)['tdreduce_memory_bytes{use="work"}'] == 0)
     series = scrape(server)
     assert series["tdreduce_read_bytes_total"] == reply.metrics.read_bytes

@@ -70,7 +70,9 @@ def test_operands_on_either_side(remote):
     weights = np.arange(4.0)
     expected = np.average(Y, weights=weights * VALID)
     assert_allclose(remote.mean(column("y"), mask=column("valid"), weights=weights), expected)
-    assert_allclose(remote.mean(Y, mask=VALID, weights=column("group")), (Y[0] + Y[2] + 2 * Y[3]) / 4)
+    assert_allclose(
+        remote.mean(Y, mask=VALID, weights=column("group")), (Y[0] + Y[2] + 2 * Y[3]) / 4
+    )
     by_key = remote.mean(TABLE, select="y", mask="valid", weights=weights)
     assert_allclose(by_key["y"], expected)
     own = remote.sum(ServerPath("nested.json"), weights=ServerPath("nested.json"), exclude="obs")
@@ -139,6 +141,8 @@ def test_an_unreadable_entry_must_be_left_out(remote, data_root):
     with pytest.raises(InvalidArgumentError, match=r"'label'.*exclude"):
         remote.sum(ServerPath("text.npz"))
     assert remote.sum(ServerPath("text.npz"), exclude="label") == {"x": 3}
+    table = remote.describe(ServerPath("text.npz"))
+    assert (list(table), list(table.skipped)) == (["x"], ["label"])
 
 
 def test_files_that_gain_a_key_after_they_were_inspected(remote, data_root, monkeypatch):

@@ -17,6 +17,7 @@ from .._inputs.frameworks import DASK
 from .._inputs.opening import open_path
 from .._inputs.options import DescribeOptions, check_options
 from .._inputs.selection import spell
+from .._inputs.server_paths import ServerDict
 from .._inputs.tree import Leaf, Path, keyed_leaves
 from .._requests.plain import result_tensors
 from .._requests.reductions import Reduction
@@ -125,13 +126,15 @@ class DescribeOperations(Reducing):
         shared: Any = options
         if type(data := open_path(data)) is Files:
             data = dataclasses.replace(data, skips_unreadable=True)
+        elif isinstance(data, ServerDict):
+            data = data.skipping_unreadable()
         bound, reply = yield from self._reply(_STATISTICS, data, None, False, shared)
         found = dict(keyed_leaves(bound[0].tree))
         columns = {name: dict(result_tensors(result)) for name, result in reply.results.items()}
         if any(leaf.framework is DASK for leaf in found.values()):
             (columns,) = yield Blocking(lambda: sys.modules["dask"].compute(columns))
         description = _describe(found, columns)
-        if isinstance(contents := getattr(bound[0].tree, "source", None), FileDict):
+        if isinstance(contents := getattr(bound[0].tree, "source", None), FileDict | ServerDict):
             description.skipped = contents.skipped()
         return description
 

@@ -11,9 +11,9 @@ from .classes import derives_from, is_unbatched, once_per_class, wraps_non_tenso
 from .entries import LazyEntries
 from .files import BatchedFileDict
 from .frameworks import framework_of
+from .server_paths import BatchedServerDict
 from .stacked_entries import stacked_entries, tensordict_entries
 from .tables.kinds import is_table, open_table
-from .server_paths import BatchedServerDict
 
 
 class Batch(NamedTuple):

@@ -98,7 +98,9 @@ def _keys(name: str, keys: object) -> tuple[str, ...]:
 def _patterns(name: str, given: object) -> tuple[str, ...]:
     if given is None:
         return ()
-    several = given if isinstance(given, Iterable) and not isinstance(given, str | tuple) else [given]
+    several = (
+        given if isinstance(given, Iterable) and not isinstance(given, str | tuple) else [given]
+    )
     patterns = tuple(".".join(_keys(name, each)) for each in several)
     if name == "select" and not patterns:
         raise InvalidArgumentError("select is empty; None selects everything")
@@ -147,10 +149,11 @@ class ServerTensor:
 
 class Unreadable(NamedTuple):
     reason: str
+    is_error: bool = True
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class ServerDict(Mapping[str, "ServerTensor | ServerDict"]):
+class ServerDict(Mapping[str, "ServerTensor | ServerDict | None"]):
     place: Place
     entries: dict[str, ServerTensor | ServerDict | Unreadable]
     batch_size: tuple[int, ...] = ()
@@ -165,11 +168,33 @@ class ServerDict(Mapping[str, "ServerTensor | ServerDict"]):
     def __contains__(self, key: object) -> bool:
         return key in self.entries
 
-    def __getitem__(self, key: str) -> ServerTensor | ServerDict:
+    def __getitem__(self, key: str) -> ServerTensor | ServerDict | None:
         entry = self.entries[key]
-        if isinstance(entry, Unreadable):
+        if not isinstance(entry, Unreadable):
+            return entry
+        if entry.is_error:
             raise InvalidArgumentError(f"{entry.reason}; exclude it")
-        return entry
+        return None
+
+    def skipping_unreadable(self) -> ServerDict:
+        """A copy in which those entries are None, and so pass through."""
+        entries = dict(self.entries)
+        for key, entry in entries.items():
+            if isinstance(entry, ServerDict):
+                entries[key] = entry.skipping_unreadable()
+            elif isinstance(entry, Unreadable):
+                entries[key] = entry._replace(is_error=False)
+        return dataclasses.replace(self, entries=entries)
+
+    def skipped(self) -> dict[str, str]:
+        """By dotted name, why an entry is no tensor."""
+        reasons: dict[str, str] = {}
+        for key, entry in self.entries.items():
+            if isinstance(entry, ServerDict):
+                reasons |= entry.skipped()
+            elif isinstance(entry, Unreadable):
+                reasons[".".join((*self.place.keys, key))] = entry.reason
+        return reasons
 
 
 class BatchedServerDict(ServerDict):
