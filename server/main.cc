@@ -144,7 +144,8 @@ absl::StatusOr<Settings> ReadFlags() {
                      .tls_client_ca = absl::GetFlag(FLAGS_tls_client_ca),
                      .token_file = absl::GetFlag(FLAGS_token_file)};
   server.data_root = absl::GetFlag(FLAGS_data_root);
-  TDREDUCE_ASSIGN_OR_RETURN(const int32_t temporary_mb, InRange(FLAGS_max_temporary_mb, 0, INT32_MAX));
+  TDREDUCE_ASSIGN_OR_RETURN(const int32_t temporary_mb,
+                            InRange(FLAGS_max_temporary_mb, 0, INT32_MAX));
   server.max_temporary_bytes = temporary_mb * kMiB;
   TDREDUCE_ASSIGN_OR_RETURN(server.max_work, InRange(FLAGS_max_work, 1.0, 1e30));
   TDREDUCE_ASSIGN_OR_RETURN(server.queue_timeout,

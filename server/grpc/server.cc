@@ -247,7 +247,7 @@ class GrpcServer final : public Server {
   const Runtime runtime_{.engine = engine_,
                          .limits = {.max_message_bytes = options_.memory.max_message_bytes,
                                     .max_memory_bytes = options_.memory.max_call_bytes(),
- .max_temporary_bytes = options_.max_temporary_bytes},
+                                    .max_temporary_bytes = options_.max_temporary_bytes},
                          .token = token_,
                          .admission = {.budget = budget_,
                                        .pool = engine_.pool(),
@@ -260,7 +260,7 @@ class GrpcServer final : public Server {
                          .open_calls = open_calls_,
                          .transfer_timeout = options_.transfer_timeout,
                          .metrics = metrics_,
- .volume = volume_};
+                         .volume = volume_};
   const std::unique_ptr<grpc::Service> service_ = MakeService(runtime_, Methods());
   std::unique_ptr<MetricsEndpoint> metrics_endpoint_;
   std::unique_ptr<grpc::Server> main_;

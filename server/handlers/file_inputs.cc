@@ -117,15 +117,14 @@ absl::StatusOr<std::unique_ptr<FileInputs>> FileInputs::Make(Call& call) {
 
 FileInputs::FileInputs(Call& call)
     : call_(call),
-      files_(call.volume,
-             {.reserve = [this](int64_t bytes) { return Reserve(bytes); },
-              .release =
-                  [this](int64_t bytes) {
-                    reserved_bytes_ -= bytes;
-                    call_.host.Release(bytes);
-                  },
-              .check_cancelled = [this] { return TakeTurn(); },
-              .max_temporary_bytes = call.limits.max_temporary_bytes}) {}
+      files_(call.volume, {.reserve = [this](int64_t bytes) { return Reserve(bytes); },
+                           .release =
+                               [this](int64_t bytes) {
+                                 reserved_bytes_ -= bytes;
+                                 call_.host.Release(bytes);
+                               },
+                           .check_cancelled = [this] { return TakeTurn(); },
+                           .max_temporary_bytes = call.limits.max_temporary_bytes}) {}
 
 FileInputs::~FileInputs() { call_.host.Release(reserved_bytes_); }
 
@@ -146,9 +145,9 @@ absl::StatusOr<Value> FileInputs::Open(const v1::Files& files, Use use) {
   absl::StatusOr<formats::LazyValue> value = Select(files, use);
   if (!value.ok()) return Conclude(AsBadInput(value.status()));
   // A small request could otherwise name a large dataset many times over.
-  TDREDUCE_RETURN_IF_ERROR(Reserve(
-      codec::CostOfWriting(value->layout, codec::Form::kBytes, /*with_elements=*/false)
-          .memory_bytes));
+  TDREDUCE_RETURN_IF_ERROR(
+      Reserve(codec::CostOfWriting(value->layout, codec::Form::kBytes, /*with_elements=*/false)
+                  .memory_bytes));
   if (files.widen_floats()) WidenFloats(*value);
   auto reader = value->readers.begin();
   ForEachLeaf(value->layout, [&](Tensor& leaf) {
@@ -163,8 +162,8 @@ absl::StatusOr<formats::LazyValue> FileInputs::Select(const v1::Files& files, Us
   if (files.has_outline_checksum()) {
     TDREDUCE_ASSIGN_OR_RETURN(Opened* const whole, OpenOnce(files, options));
     if (whole->outline.Checksum() != files.outline_checksum()) {
-      return absl::DataLossError(
-          absl::StrCat(whole->dataset.name, ": its keys, shapes or dtypes changed during the call"));
+      return absl::DataLossError(absl::StrCat(
+          whole->dataset.name, ": its keys, shapes or dtypes changed during the call"));
     }
   }
   options.role = RoleOf(use);

@@ -24,7 +24,7 @@ class FileInputs final : public core::Source {
  public:
   // What a value is for in its request.
   enum class Use : uint8_t {
-    kInput,  // The others apply to the first such, and their labelled rows follow its order.
+    kInput,   // The others apply to the first such, and their labelled rows follow its order.
     kSource,  // Of a scatter, whose index follows this one's order.
     kMask,
     kWeights,

@@ -87,7 +87,7 @@ void PeerSource::Begin(std::vector<DType> dtypes, int64_t lazy_bytes) {
 }
 
 void PeerSource::Begin(const core::Request& request,
- absl::FunctionRef<bool(const Tensor&)> is_numbered) {
+                       absl::FunctionRef<bool(const Tensor&)> is_numbered) {
   std::vector<DType> dtypes;
   int64_t lazy_bytes = 0;
   core::ForEachTensor(request, [&](const Tensor& tensor) {

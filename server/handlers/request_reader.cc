@@ -33,10 +33,12 @@ absl::StatusOr<core::ReduceRequest> RequestReader::ReadReduce(const Proto& proto
     request.return_partial = proto.return_partial();
   }
   if (proto.has_mask()) {
-    TDREDUCE_ASSIGN_OR_RETURN(request.weighting.mask, ReadValue(proto.mask(), FileInputs::Use::kMask, "mask"));
+    TDREDUCE_ASSIGN_OR_RETURN(request.weighting.mask,
+                              ReadValue(proto.mask(), FileInputs::Use::kMask, "mask"));
   }
   if (proto.has_weights()) {
-    TDREDUCE_ASSIGN_OR_RETURN(request.weighting.weights, ReadValue(proto.weights(), FileInputs::Use::kWeights, "weights"));
+    TDREDUCE_ASSIGN_OR_RETURN(request.weighting.weights,
+                              ReadValue(proto.weights(), FileInputs::Use::kWeights, "weights"));
   }
   return request;
 }
@@ -44,7 +46,8 @@ absl::StatusOr<core::ReduceRequest> RequestReader::ReadReduce(const Proto& proto
 template <class Proto>
 absl::StatusOr<Tensor> RequestReader::ReadIndex(const Proto& proto) {
   if (proto.has_index() == proto.has_index_files()) {
-    return Invalid("the request has ", proto.has_index() ? "both index and index_files" : "no index");
+    return Invalid("the request has ",
+                   proto.has_index() ? "both index and index_files" : "no index");
   }
   if (proto.has_index()) return values_.Read(proto.index(), "index");
   const absl::StatusOr<Value> index = OpenFiles(proto.index_files(), FileInputs::Use::kIndex);
@@ -85,8 +88,8 @@ absl::StatusOr<core::Request> RequestReader::Read(const v1::ScatterReduceRequest
 absl::StatusOr<core::Request> RequestReader::Read(const v1::EvaluateRequest& proto) {
   Graph graph{.outputs = {proto.outputs().begin(), proto.outputs().end()}};
   for (const v1::NamedInput& input : proto.inputs()) {
-    TDREDUCE_ASSIGN_OR_RETURN(Value value,
-                              ReadValue(input.value(), FileInputs::Use::kInput, "input " + Quote(input.name())));
+    TDREDUCE_ASSIGN_OR_RETURN(Value value, ReadValue(input.value(), FileInputs::Use::kInput,
+                                                     "input " + Quote(input.name())));
     graph.inputs.push_back({input.name(), std::move(value)});
   }
   TDREDUCE_ASSIGN_OR_RETURN(graph.nodes, codec::ReadNodes(proto.nodes()));

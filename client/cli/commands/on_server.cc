@@ -119,7 +119,7 @@ absl::StatusOr<Reply> CallOnServer(const Arguments& arguments, const Input& inpu
     FindOmitted(outline, &layout, next, named.input.emplace(path).omitted_entries);
   }
 
-  core::ReduceRequest reduce{                             .reductions = arguments.reductions,
+  core::ReduceRequest reduce{.reductions = arguments.reductions,
                              .return_partial = options.return_partial};
   reduce.input.emplace<TensorDict>();
   if (named.index) reduce.segments = arguments.segments;
