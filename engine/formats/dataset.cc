@@ -8,6 +8,7 @@
 #include "engine/formats/dataset/glob.h"
 #include "engine/formats/dataset/row_labels.h"
 #include "engine/formats/dataset/selection.h"
+#include "engine/formats/foreign.h"
 #include "engine/formats/formats.h"
 #include "engine/formats/limits.h"
 #include "engine/tensor/limits.h"
@@ -187,6 +188,7 @@ class DatasetOpener {
     std::set<KeyPath> keys;
     size_t named = 0;
     std::string message;
+    std::string flags;
     for (const Shard& shard : shards) {
       std::string file = shard.name + ": ";
       for (const auto& [path, reason, place, is_error] : shard.findings.skipped) {
@@ -194,6 +196,7 @@ class DatasetOpener {
         if (named == kMaxNamedSkips || message.size() > kLongMessageBytes) continue;
         absl::StrAppend(&message, ++named > 1 ? ". " : "", std::exchange(file, ""), place,
                         place.empty() ? "" : ": ", FormatPath(path), ": ", reason);
+        absl::StrAppend(&flags, " ", options_.names.exclude, " ", ShellWord(DottedName(path)));
       }
     }
     if (keys.empty()) return absl::OkStatus();
@@ -201,8 +204,10 @@ class DatasetOpener {
     if (keys.size() > named) {
       absl::StrAppend(&message, ". There are ", keys.size() - named, " more, which describe lists");
     }
-    return Invalid(message, ". To read the rest, leave ", keys.size() == 1 ? "it" : "them",
-                   " out with ", options_.names.exclude);
+    const bool has_flags = keys.size() == named && options_.names.exclude[0] == '-';
+    return Invalid(message, ". To read the rest, ",
+                   has_flags ? "add" + flags
+                             : absl::StrCat("leave such keys out with ", options_.names.exclude));
   }
 
   static void GatherFindings(std::vector<Shard>& shards, Dataset& dataset) {

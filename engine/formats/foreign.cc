@@ -46,7 +46,8 @@ constexpr Foreign kForeign[] = {
 
 absl::Status RefuseWith(const char* message, const std::string& path) {
   if (path == kStandardInput) return Invalid(message);
-  return Invalid(absl::StrReplaceAll(message, {{"FILE", ShellWord(path)}}));
+  return Invalid(absl::StrReplaceAll(
+      message, {{"FILE", ShellWord(path.starts_with('-') ? "./" + path : path)}}));
 }
 
 // From protocol 2 on a pickle begins with its version. Earlier ones begin with a container or a
@@ -107,8 +108,7 @@ absl::Status RefusePickle(const char* what) {
   return Invalid("is ", what, ", which is never loaded; save .safetensors or .npz");
 }
 
-std::string ShellWord(const std::string& path) {
-  const std::string word = path.starts_with('-') ? "./" + path : path;
+std::string ShellWord(const std::string& word) {
   const auto is_plain = [](char c) {
     return absl::ascii_isalnum(c) || "+,-./:=@_"sv.find(c) != std::string_view::npos;
   };

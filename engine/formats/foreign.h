@@ -19,7 +19,7 @@ absl::Status CheckNotTextTable(std::string_view start, const std::string& path);
 // For a file from torch.save, whether it is a zip archive or a bare pickle.
 absl::Status RefusePickle(const char* what);
 
-// The path as one word for a shell.
-std::string ShellWord(const std::string& path);
+// The text as one word for a shell.
+std::string ShellWord(const std::string& word);
 
 }  // namespace tdreduce::formats

@@ -5,6 +5,7 @@ import re
 
 import measure
 import peers
+import reader_rows
 from cases import FOUR, Case
 from engine import Engine
 
@@ -93,3 +94,4 @@ def run(args):
     for case, targets in CASES:
         if re.search(args.only, case.name):
             yield _measure(case, targets, args)
+    yield from reader_rows.run(args)

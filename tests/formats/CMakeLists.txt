@@ -1,3 +1,7 @@
+# The fuzzer of files starts from these too.
+add_library(tdreduce_sample_files OBJECT samples.cc)
+target_link_libraries(tdreduce_sample_files PUBLIC tdreduce_formats PkgConfig::libzip)
+
 tdreduce_test(formats_test
-  SOURCES box_reads_test.cc formats_test.cc
-  LIBRARIES tdreduce_formats PkgConfig::libzip)
+  SOURCES box_reads_test.cc budget_test.cc file_set_test.cc formats_test.cc
+  LIBRARIES tdreduce_sample_files)

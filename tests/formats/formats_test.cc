@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "tests/formats/read_bytes.h"
+#include "tests/formats/samples.h"
 
 namespace tdreduce::formats {
 namespace {
@@ -69,6 +70,27 @@ TEST_P(DamagedFile, MutationsGiveAnErrorOrTensorsThatFitTheFile) {
 
 INSTANTIATE_TEST_SUITE_P(Formats, DamagedFile,
                          ::testing::Values(".safetensors", ".npz", ".npy", ".json"));
+
+TEST(DamagedFiles, MutationsOfAnyKindGiveAnErrorOrTensorsThatFitTheFiles) {
+  const std::string syntax = "0123456789[]{},:\"-./\n";
+  std::mt19937 random(1);
+  for (const auto& [kind, sound] : SampleFiles(3)) {
+    int64_t total = 0;
+    for (const auto& [path, bytes] : sound) total += std::ssize(bytes);
+    ASSERT_GT(ReadFiles(sound, {"data"}, {.skip_unsupported = true}).value_or(0), 0) << kind;
+    int refused = 0;
+    for (int trial = 0; trial < 1000; ++trial) {
+      FileMap files = sound;
+      std::string& bytes = std::next(files.begin(), random() % files.size())->second;
+      const char byte = random() % 4 > 0 ? syntax[random() % syntax.size()] : random();
+      bytes.replace(random() % bytes.size(), trial % 8 == 0 ? bytes.size() : trial % 2, 1, byte);
+      const absl::StatusOr<int64_t> size = ReadFiles(files, {"data"}, {.skip_unsupported = true});
+      refused += size.ok() ? 0 : 1;
+      ASSERT_LE(size.value_or(0), 4 * total) << kind << " " << trial;
+    }
+    EXPECT_GT(refused, 0) << kind;
+  }
+}
 
 }  // namespace
 }  // namespace tdreduce::formats

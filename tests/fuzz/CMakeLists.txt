@@ -17,7 +17,7 @@ target_link_libraries(tdreduce_composing PUBLIC tdreduce_core tdreduce_cpu)
 tdreduce_fuzzer(compute tdreduce_composing tdreduce_handlers)
 target_sources(compute_fuzzer PRIVATE peer.cc)
 tdreduce_fuzzer(decoder tdreduce_codec)
-tdreduce_fuzzer(files tdreduce_formats PkgConfig::libzip)
+tdreduce_fuzzer(files tdreduce_sample_files)
 tdreduce_fuzzer(planner tdreduce_composing)
 target_sources(planner_fuzzer PRIVATE pieces.cc)
 

@@ -1,12 +1,14 @@
-// The readers of .json, .npy, .npz and .safetensors. An input is one byte of options, and
-// then the file.
+// The readers of files. An input is one byte of options, and then a file or a tree of them.
 #include <zip.h>
 
 #include <sstream>
 
+#include "absl/strings/str_split.h"
 #include "engine/formats/formats.h"
+#include "engine/formats/limits.h"
 #include "engine/tensor/text.h"
 #include "tests/formats/read_bytes.h"
+#include "tests/formats/samples.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace tdreduce::fuzz {
@@ -16,13 +18,17 @@ using formats::Contents;
 using formats::Everything;
 using formats::Format;
 
-constexpr char kFormatBits = 3;
-constexpr char kDetectFormat = 4;
-constexpr char kSkipSomeKeys = 8;
-constexpr char kMisalign = 16;
+constexpr char kFormatBits = 7;
+constexpr char kDetectFormat = 8;
+constexpr char kSkipSomeKeys = 16;
+constexpr char kMisalign = 32;
+constexpr char kTree = 64;
 
-// Deflate's best ratio, which also exceeds what "0," becomes as an int64.
-constexpr int64_t kMaxExpansion = 1032;
+// In a tree it precedes each path, and a newline and the file follow that.
+constexpr char kFileMark[] = "\n@@";
+
+// Deflate's best ratio also exceeds what "0," becomes as an int64.
+using formats::kMaxExpansion;
 
 bool OddKeys(const KeyPath& path) { return path.empty() || path.back().size() % 2 == 1; }
 
@@ -71,6 +77,7 @@ std::vector<std::string> Elements(const Value& value) {
 
 // What was read can be written in its format, unless that is refused, and reads back the same.
 void CheckRoundTrip(const Format& format, const Value& value) {
+  if (format.write == nullptr) return;
   std::ostringstream out;
   if (const absl::Status status = format.write(value, "x", out); !status.ok()) {
     return RequireClearRefusal(status);
@@ -86,6 +93,29 @@ void CheckRoundTrip(const Format& format, const Value& value) {
     TDREDUCE_REQUIRE(std::ranges::is_permutation(Layouts(again->value), Layouts(value)));
     TDREDUCE_REQUIRE(std::ranges::is_permutation(Elements(again->value), Elements(value)));
   }
+}
+
+// The format's bits choose how "data" is opened.
+void TryTree(char options, std::string_view bytes) {
+  formats::FileMap files;
+  const std::vector<std::string> entries = absl::StrSplit(std::string(bytes), kFileMark);
+  for (const std::string& file : entries) {
+    const std::pair<std::string, std::string> parts =
+        absl::StrSplit(file, absl::MaxSplits('\n', 1));
+    if (std::ranges::all_of(parts.first, absl::ascii_isprint)) files.insert(parts);
+  }
+  const bool joins = (options & 1) != 0;
+  formats::DatasetOptions settings{
+      .joining = (options & 2) != 0 ? formats::Joining::kStack : formats::Joining::kAuto,
+      .skip_unsupported = (options & 4) == 0};
+  if ((options & kSkipSomeKeys) != 0) settings.exclude = {"*1"};
+  const absl::StatusOr<int64_t> size = formats::ReadFiles(
+      files, joins ? std::vector<std::string>{"data", "**/d*"} : std::vector<std::string>{"data"},
+      settings);
+  if (size.ok()) return TDREDUCE_REQUIRE(*size <= 2 * kMaxExpansion * std::ssize(bytes));
+  const bool is_missing_or_damaged =
+      absl::IsNotFound(size.status()) || absl::IsDataLoss(size.status());
+  RequireClearRefusal(is_missing_or_damaged ? Invalid(size.status().message()) : size.status());
 }
 
 }  // namespace
@@ -129,23 +159,31 @@ std::vector<std::string> Seeds() {
   add(json, std::string("\0\0\xFE\xFF\0\0\0"
                         "1",
                         8));
+  for (const auto& [kind, files] : formats::SampleFiles(2)) {
+    std::string& tree = seeds.emplace_back(1, kTree);
+    for (const auto& [path, file] : files) absl::StrAppend(&tree, kFileMark, path, "\n", file);
+    if (files.size() == 1) seeds.push_back(kDetectFormat + files.begin()->second);
+  }
   return seeds;
 }
 
 void TryInput(std::string_view bytes) {
   if (bytes.empty()) return;
   const char options = bytes.front();
+  if ((options & kTree) != 0) return TryTree(options, bytes.substr(1));
   // A block that ends where the file does.
   const size_t padding = (options & kMisalign) != 0 ? 1 : 0;
   const std::vector<char> block(bytes.begin() + 1 - padding, bytes.end());
   const std::string_view file(block.data() + padding, block.size() - padding);
-  const Format& format = (options & kDetectFormat) != 0
-                             ? formats::DetectFormat(file, "")
-                             : formats::AllFormats()[options & kFormatBits];
+  const Format& format =
+      (options & kDetectFormat) != 0
+          ? formats::DetectFormat(*formats::BytesAt(file), "")
+          : formats::AllFormats()[(options & kFormatBits) % formats::AllFormats().size()];
   const formats::KeyFilter wanted = (options & kSkipSomeKeys) != 0 ? OddKeys : Everything;
 
   const absl::StatusOr<Contents> layout =
       formats::Read(format, file, wanted, formats::Detail::kLayout);
+  if (absl::IsNotFound(layout.status())) return;  // It names other files, as only a tree has.
   if (!layout.ok()) RequireClearRefusal(layout.status());
   const absl::StatusOr<Contents> contents = formats::Read(format, file, wanted);
   if (!contents.ok()) return RequireClearRefusal(contents.status());

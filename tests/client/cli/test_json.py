@@ -12,6 +12,13 @@ COLUMNS = '{"a":{"0":1.0,"1":2.0,"2":3.0},"b":{"0":10,"1":20,"2":30}}'
 INDEX = '{"0":{"a":1.0,"b":10},"1":{"a":2.0,"b":20},"2":{"a":3.0,"b":30}}'
 RECORDS = '[{"a":1.0,"b":10},{"a":2.0,"b":20},{"a":3.0,"b":30}]'
 
+SPLIT = '{"columns":["a","b"],"index":[0,1,2],"data":[[1.0,10],[2.0,20],[3.0,30]]}'
+TABLE = (
+    '{"schema":{"fields":[{"name":"index"},{"name":"a"},{"name":"b"}],"primaryKey":["index"]},'
+    '"data":[{"index":0,"a":1.0,"b":10},{"index":1,"a":2.0,"b":20},{"index":2,"a":3.0,"b":30}]}'
+)
+LINES = '{"a":1.0,"b":10}\n{"a":2.0,"b":20}\n{"a":3.0,"b":30}\n'
+
 
 def relabelled(text, *labels):
     for row, label in enumerate(labels):
@@ -23,6 +30,14 @@ READ = {
     "columns": (COLUMNS, MEANS),
     "index": (INDEX, MEANS),
     "records": (RECORDS, MEANS),
+    "split": (SPLIT, MEANS),
+    "split without an index": (SPLIT.replace('"index":[0,1,2],', ""), MEANS),
+    "split series": ('{"name":null,"index":[5,6],"data":[1,3]}', 2),
+    "not split": ('{"index":[5,7],"data":[1,3]}', {"index": 6, "data": 2}),
+    "table": (TABLE, MEANS),
+    "lines": (LINES, MEANS),
+    "lines from Windows": ("\ufeff" + LINES.replace("\n", " \r\n\r\n").rstrip(), MEANS),
+    "lines as from jq": (LINES.replace(",", ",\n  "), MEANS),
     "filtered": (relabelled(COLUMNS, 7, -3, 40), MEANS),
     "float labels": (relabelled(COLUMNS, 0.5, 1.5, 2.5), MEANS),
     "dates": (relabelled(COLUMNS, *(f"2024-01-0{d}T00:00:00.000" for d in "123")), MEANS),
@@ -46,6 +61,37 @@ def test_rows_are_reduced(cli, form):
     assert cli.json("mean", stdin=text.encode()) == means
 
 
+def test_the_names_and_labels_of_a_split_table_are_never_data(cli):
+    text = SPLIT.replace('"a","b"', "100,200").encode()
+    assert cli.json("mean --across-leaves", stdin=text) == 11
+    assert cli.json("sum --orient keys", stdin=text) == {"columns": 300, "index": 3, "data": 66}
+
+
+def test_each_line_is_a_row_however_few_there_are(cli, tmp_path):
+    shards = {"0.jsonl": "[1, 10]\n", "1.jsonl": "\n", "2.ndjson": "[2, 20]\n[3, 30]"}
+    for name, text in shards.items():
+        (tmp_path / name).write_text(text)
+    assert cli.json("mean 0.jsonl --dim 0") == [1, 10]
+    assert cli.json(f"mean {' '.join(shards)} --dim 0", says="joined") == [2, 20]
+    (tmp_path / "misnamed.jsonl").write_text(json.dumps(json.loads(RECORDS), indent=2))
+    assert cli.json("mean misnamed.jsonl --dim 0") == MEANS
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (LINES[:-5], 'line 3, column 13: key "b": the JSON is truncated'),
+        (LINES.replace("}\n", "},\n"), "line 1, column 17: not valid JSON"),
+        (LINES.replace("\n", "", 1), "line 1, column 17: not valid JSON"),
+        ("[1, 10]\n[2]\n", "line 2, column 1: the list is ragged"),
+        ("1,5\n2,5\n", "is CSV"),
+        ("1 000\n2 000\n", "is a table of text"),
+    ],
+)
+def test_lines_that_are_in_doubt_are_refused(cli, text, cause):
+    assert cause in cli.error(BAD_INPUT, "mean", stdin=text.encode())
+
+
 def test_the_order_of_rows(cli):
     x = [row * row for row in range(12)]
     for table in [{"x": dict(enumerate(x))}, {row: {"x": cell} for row, cell in enumerate(x)}]:
@@ -62,7 +108,7 @@ def test_like_objects_are_stacked_at_any_depth(cli, assert_close):
     assert_close(got, {"s": {"obs": {"x": x}}})
 
 
-@pytest.mark.parametrize("text", [COLUMNS, INDEX, RECORDS])
+@pytest.mark.parametrize("text", [COLUMNS, INDEX, RECORDS, SPLIT, TABLE, LINES])
 def test_a_column_serves_as_weights(cli, text):
     assert cli.json("sum --weights b", stdin=text.encode()) == {"a": 140}
 
