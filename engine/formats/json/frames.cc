@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_join.h"
 #include "engine/formats/json/view.h"
+#include "engine/support/status.h"
 #include "engine/tensor/element.h"
 
 namespace tdreduce::formats {
@@ -50,40 +51,43 @@ bool HasJust(JsonView object, std::initializer_list<std::string_view> keys) {
 }
 
 // {"columns": ["a", "b"], "index": [0, 1], "data": [[1, 2], [3, 4]]}
-std::optional<Columns> SplitColumns(const JsonDocument& document, JsonView frame) {
-  if (!frame["columns"].Is(JsonView::Kind::kList)) return std::nullopt;
+absl::StatusOr<Columns> SplitColumns(const JsonDocument& document, JsonView frame) {
   Columns columns;
   for (std::string& name : LabelsIn(document, frame["columns"]))
     columns.push_back({std::move(name)});
   for (const JsonView row : frame["data"].items()) {
     const std::vector<JsonView> cells = row.items();
-    if (!row.Is(JsonView::Kind::kList) || cells.size() != columns.size()) return std::nullopt;
+    if (!row.Is(JsonView::Kind::kList) || cells.size() != columns.size()) {
+      return Invalid(document.Place(row.node()), ": this row of the table has ", cells.size(),
+                     " cells, and there are ", columns.size(), " columns");
+    }
     for (size_t i = 0; i < cells.size(); ++i) columns[i].cells.push_back(cells[i].node());
   }
   return columns;
 }
 
 // {"schema": {"fields": [{"name": "a"}, ...], "primaryKey": ["index"]}, "data": [{"a": 1, ...}]}
-std::optional<Columns> TableColumns(const JsonDocument& document, JsonView frame, Labels& labels) {
+// There is at least one row.
+absl::StatusOr<Columns> TableColumns(const JsonDocument& document, JsonView frame, Labels& labels) {
+  const std::vector<JsonView> records = frame["data"].items();
   Columns columns;
-  std::map<std::string, size_t, std::less<>> column_of;
-  for (const JsonView field : frame["schema"]["fields"].items()) {
-    if (!field["name"].exists()) return std::nullopt;
-    const std::string name = LabelOf(document, field["name"].node());
-    column_of[name] = columns.size();
-    columns.push_back({name});
+  std::map<std::string_view, size_t> column_of;
+  for (const JsonView cell : records.front().members()) {
+    column_of[cell.key()] = columns.size();
+    columns.push_back({std::string(cell.key())});
   }
-  if (columns.empty()) return std::nullopt;
   size_t rows = 0;
-  for (const JsonView row : frame["data"].items()) {
-    const std::vector<JsonView> cells = row.members();
-    if (cells.size() != columns.size()) return std::nullopt;
+  for (const JsonView record : records) {
+    const std::vector<JsonView> cells = record.members();
+    bool fits = record.Is(JsonView::Kind::kObject) && cells.size() == columns.size();
     for (const JsonView cell : cells) {
       const auto column = column_of.find(cell.key());
-      if (column == column_of.end() || columns[column->second].cells.size() != rows) {
-        return std::nullopt;
-      }
-      columns[column->second].cells.push_back(cell.node());
+      fits &= column != column_of.end() && columns[column->second].cells.size() == rows;
+      if (fits) columns[column->second].cells.push_back(cell.node());
+    }
+    if (!fits) {
+      return Invalid(document.Place(record.node()), ": this row of the table has other keys than ",
+                     "the first; write null for a missing number");
     }
     ++rows;
   }
@@ -103,25 +107,31 @@ std::optional<Columns> TableColumns(const JsonDocument& document, JsonView frame
 
 }  // namespace
 
-std::optional<Labels> MakeFrameColumns(JsonDocument& document) {
+absl::StatusOr<std::optional<Labels>> MakeFrameColumns(JsonDocument& document) {
   const JsonView frame(document);
   const JsonView data = frame["data"];
+  const JsonView index = frame["index"];
   if (!data.Is(JsonView::Kind::kList)) return std::nullopt;
-  Labels labels = LabelsIn(document, frame["index"]);
-  const bool has_index =
-      frame["index"].Is(JsonView::Kind::kList) && labels.size() == data.items().size();
-  std::optional<Columns> columns;
-  if (HasJust(frame, {"schema", "data"})) {
-    columns = TableColumns(document, frame, labels);
-  } else if (HasJust(frame, {"columns", "data"}) ||
-             (has_index && HasJust(frame, {"columns", "index", "data"}))) {
-    columns = SplitColumns(document, frame);
-  } else if (has_index && HasJust(frame, {"name", "index", "data"})) {
+  const std::vector<JsonView> rows = data.items();
+  const bool has_index = index.Is(JsonView::Kind::kList);
+  const bool is_table = HasJust(frame, {"schema", "data"}) && frame["schema"]["fields"].exists();
+  const bool is_series = has_index && HasJust(frame, {"name", "index", "data"});
+  const bool is_split = (has_index ? HasJust(frame, {"columns", "index", "data"})
+                                   : HasJust(frame, {"columns", "data"})) &&
+                        frame["columns"].Is(JsonView::Kind::kList) &&
+                        (rows.empty() || rows.front().Is(JsonView::Kind::kList));
+  if (!is_table && !is_series && !is_split) return std::nullopt;
+  Labels labels = LabelsIn(document, index);
+  if (has_index && labels.size() != rows.size()) {
+    return Invalid("the table has ", rows.size(), " rows, and its index has ", labels.size());
+  }
+  if (is_series || (rows.empty() && is_table)) {
     document.SetRoot(data.node());
     return labels;
   }
-  if (!columns) return std::nullopt;
-  document.SetRoot(document.AddColumns(*std::move(columns)));
+  TDREDUCE_ASSIGN_OR_RETURN(Columns columns, is_table ? TableColumns(document, frame, labels)
+                                                      : SplitColumns(document, frame));
+  document.SetRoot(document.AddColumns(std::move(columns)));
   return labels;
 }
 

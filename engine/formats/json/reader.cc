@@ -19,12 +19,13 @@ namespace {
 class ValueReader {
  public:
   ValueReader(JsonDocument& document, const OpenOptions& options, Owners& owners)
-      : document_(document), options_(options), wanted_(options.wanted), owners_(owners) {
-    if (options.tables.orient != Orient::kKeys) frame_labels_ = MakeFrameColumns(document);
-    if (!frame_labels_) table_errors_ = MakeRowsLists(document, options.tables, options.names);
-  }
+      : document_(document), options_(options), wanted_(options.wanted), owners_(owners) {}
 
   absl::StatusOr<Value> ReadRoot() {
+    if (options_.tables.orient != Orient::kKeys) {
+      TDREDUCE_ASSIGN_OR_RETURN(frame_labels_, MakeFrameColumns(document_));
+    }
+    if (!frame_labels_) table_errors_ = MakeRowsLists(document_, options_.tables, options_.names);
     TDREDUCE_ASSIGN_OR_RETURN(std::optional<Value> root, Read({document_.root()}, {}, nullptr));
     return root ? *std::move(root) : Value(std::in_place_type<TensorDict>);
   }
@@ -264,7 +265,7 @@ class ValueReader {
     return text;
   }
 
-  const JsonDocument& document_;
+  JsonDocument& document_;
   const OpenOptions& options_;
   const KeyFilter& wanted_;
   Owners& owners_;

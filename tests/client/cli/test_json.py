@@ -84,11 +84,14 @@ def test_each_line_is_a_row_however_few_there_are(cli, tmp_path):
         (LINES.replace("}\n", "},\n"), "line 1, column 17: not valid JSON"),
         (LINES.replace("\n", "", 1), "line 1, column 17: not valid JSON"),
         ("[1, 10]\n[2]\n", "line 2, column 1: the list is ragged"),
+        (SPLIT.replace("2.0,", ""), "column 55: this row of the table has 1 cells"),
+        (SPLIT.replace("0,1,2", "0,1"), "the table has 3 rows, and its index has 2"),
+        (TABLE.replace('"a":2.0,', ""), "this row of the table has other keys than the first"),
         ("1,5\n2,5\n", "is CSV"),
         ("1 000\n2 000\n", "is a table of text"),
     ],
 )
-def test_lines_that_are_in_doubt_are_refused(cli, text, cause):
+def test_lines_and_rows_that_are_in_doubt_are_refused(cli, text, cause):
     assert cause in cli.error(BAD_INPUT, "mean", stdin=text.encode())
 
 

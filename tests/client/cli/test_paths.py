@@ -105,7 +105,15 @@ def test_other_folders_are_refused_with_a_way_forward(cli, tmp_path):
 
 
 def test_globs(cli, tmp_path):
-    names = ["a/10.json", "a/2.json", "a/b/3.json", "a/.4.json", "a/.b/5.json", "[6].json", "6.json"]
+    names = [
+        "a/10.json",
+        "a/2.json",
+        "a/b/3.json",
+        "a/.4.json",
+        "a/.b/5.json",
+        "[6].json",
+        "6.json",
+    ]
     for value, name in enumerate(names):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"[{value}]")
@@ -149,7 +157,9 @@ def write_macos_zip(path):
 
 
 def write_records(path):
-    rows = [{"x": x, "name": "a", "tokens": [1] * x, **({"rare": 1} if x else {})} for x in range(4)]
+    rows = [
+        {"x": x, "name": "a", "tokens": [1] * x, **({"rare": 1} if x else {})} for x in range(4)
+    ]
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 

@@ -1,4 +1,4 @@
-"""Saves replay buffers in the working directory, each with a NAME.npz of what torchrl says it holds.
+"""Saves replay buffers in the working directory, each with a NAME.npz of what it holds.
 
 It runs in a process of its own, because importing torchrl changes how multiprocessing starts.
 """

@@ -75,7 +75,9 @@ def test_a_saved_tensordict_has_its_tensors_batch_size_and_names(cli, computed, 
     ]:
         means = computed(name, "--select=obs", "--select=next step", op=("mean", "--dim", dim))
         torch.testing.assert_close(means, tensors_of(expected))
-    assert {"key": "task", "skipped": "is not a tensor"} in json.loads(cli("describe", name, "--json"))
+    assert {"key": "task", "skipped": "is not a tensor"} in json.loads(
+        cli("describe", name, "--json")
+    )
 
 
 @pytest.mark.parametrize("name", SAVERS)
@@ -156,7 +158,16 @@ def buffers(run, tmp_path_factory):
 
 @pytest.mark.parametrize(
     "name",
-    "partly mapped wrapped trajectories environments wrapped_trajectories tensor pytree".split(),
+    [
+        "partly",
+        "mapped",
+        "wrapped",
+        "trajectories",
+        "environments",
+        "wrapped_trajectories",
+        "tensor",
+        "pytree",
+    ],
 )
 def test_only_the_filled_part_of_a_replay_buffer_is_read(computed, buffers, name):
     expected = {k: torch.from_numpy(v) for k, v in np.load(buffers / f"{name}.npz").items()}
@@ -193,7 +204,9 @@ def test_float8(cli, tmp_path, kind):
 def test_float4_is_skipped(cli, tmp_path):
     packed = torch.zeros(2, 1, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
     save_file({"packed": packed, "scale": torch.ones(1)}, tmp_path / "w.safetensors")
-    assert 'skipped key "packed": has the unsupported dtype "F4"' in cli("describe", "w.safetensors")
+    assert 'skipped key "packed": has the unsupported dtype "F4"' in cli(
+        "describe", "w.safetensors"
+    )
     assert "add --exclude packed" in cli("mean", "w.safetensors", fails=True)
 
 
