@@ -43,6 +43,7 @@ _BATCH_VALUES = 1 << 18
 
 def open_csv(paths: Sequence[str], options: Mapping[str, Any]) -> Stream:
     connection = duckdb.connect(config=_SETTINGS)
+    connection.execute("set enable_progress_bar = false")  # It would go to standard output.
     files = [_CsvFile(path, connection, dict(options)) for path in paths]
     if not any(file.count for file in files):
         raise InvalidArgumentError(f"{paths[0]!r} has no rows below {files[0].schema.names[:8]}")
