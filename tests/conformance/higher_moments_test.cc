@@ -94,6 +94,15 @@ TEST_P(Conformance, SkewAndKurtosisAtAnyOffsetAndScale) {
   }
 }
 
+// Runs of equal elements that no double holds, just below a power of two.
+TEST_P(Conformance, SkewAndKurtosisOfRepeatedHugeIntegers) {
+  for (const Exact top : {0x1p64L, 0x1p63L, 0x1p60L}) {
+    std::vector<Exact> values(9000, top - 2048 + 501);
+    std::fill(values.begin() + 8192, values.end(), top - 70'000);
+    CheckInEveryPattern(DType::kUInt64, values, {{Op::kSkew}, {Op::kKurtosis}});
+  }
+}
+
 // A state's mean resolves about 2^-42 there, which is what the looser bound comes from.
 TEST_P(Conformance, SkewAndKurtosisOfHugeIntegersThatDifferByAFewUnits) {
   for (const Exact offset : {1.7e18L + 77, 0x1p63L - 600}) {

@@ -77,7 +77,10 @@ struct PowerSums : AccumulatorBase<HigherMoments, T, double, kWeighted> {
     const Compensated old = ShiftOf(lane);
     Compensated shift = TwoSum(old.high, old.low + offset);
     // The shift gets 65 bits, so that every element can be one, and constant input gives 0.
-    const double grid = std::fabs(shift.high) * 0x1p-12;
+    // `grid` lies midway between powers of two, so that its sum with `low` has the same last place.
+    int exponent = 0;
+    std::frexp(shift.high, &exponent);
+    const double grid = std::ldexp(0.75, exponent - 12);
     shift.low = kWide ? (shift.low + grid) - grid : 0;
     lane[kShift] = shift.high;
     if constexpr (kWide) lane[kShiftLow] = shift.low;
