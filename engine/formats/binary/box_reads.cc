@@ -73,6 +73,7 @@ absl::Status TiledCopy::Fill(const ArrayInBytes& array, const Shape& tile, Budge
     const std::shared_ptr<TensorReader> reader = ReaderOf({dtype_, slab.shape, elements.data()});
     // A slab is contiguous in the array, so its part of a tile is contiguous in the tile.
     return ForEachPart(slab, [&](const Box& whole_tile, const Box& part) {
+      TDREDUCE_RETURN_IF_ERROR(budget.CheckCancelled());
       piece.resize(part.elements() * size);
       TDREDUCE_RETURN_IF_ERROR(reader->Read(RelativeTo(slab, part), piece.data()));
       const BoxRuns run(whole_tile.shape, RelativeTo(whole_tile, part));

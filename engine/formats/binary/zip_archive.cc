@@ -31,6 +31,7 @@ class Member final : public Bytes {
       TDREDUCE_ASSIGN_OR_RETURN(copy_, budget_->MakeTemporaryCopy(size_));
     }
     if (copy_ != nullptr) {
+      TDREDUCE_RETURN_IF_ERROR(budget_->CheckCancelled());
       TDREDUCE_RETURN_IF_ERROR(CopyUpTo(offset + count));
       return copy_->Read(offset, count, out);
     }
