@@ -21,6 +21,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "engine/cpu/cpu_backend.h"
+#include "engine/cpu/runtime/available_cpus.h"
 #include "engine/cuda/cuda_backend.h"
 #include "engine/engine.h"
 #include "engine/support/memory_limit.h"
@@ -87,7 +88,6 @@ using std::chrono::milliseconds;
 
 struct Settings {
   Level log_level = Level::kInfo;
-  int threads = 0;
   EngineOptions engine;
   ServerOptions server;
   milliseconds shutdown_delay{};
@@ -130,7 +130,9 @@ absl::StatusOr<Settings> ReadFlags() {
                                                             {"info", Level::kInfo},
                                                             {"warning", Level::kWarning},
                                                             {"error", Level::kError}}));
-  TDREDUCE_ASSIGN_OR_RETURN(settings.threads, InRange(FLAGS_threads, 0, 1024));
+  TDREDUCE_ASSIGN_OR_RETURN(const int threads, InRange(FLAGS_threads, 0, 1024));
+  settings.server.compute_threads =
+      std::make_shared<cpu::Workers>(threads > 0 ? threads : AvailableCpus());
   TDREDUCE_ASSIGN_OR_RETURN(settings.shutdown_delay, Interval(FLAGS_shutdown_delay));
   TDREDUCE_ASSIGN_OR_RETURN(settings.shutdown_timeout, Interval(FLAGS_shutdown_timeout));
 
@@ -180,8 +182,9 @@ absl::StatusOr<std::unique_ptr<Engine>> MakeEngine(Settings& settings, std::stri
   if (gpu.ok()) settings.server.memory = with_gpu;
   const absl::Status found = gpu.status();
   no_gpu = std::string(found.message());
-  auto engine = std::make_unique<Engine>(settings.engine, MakeCpuBackend(settings.threads),
-                                         found.ok() ? *std::move(gpu) : nullptr);
+  auto engine =
+      std::make_unique<Engine>(settings.engine, MakeCpuBackend(settings.server.compute_threads),
+                               found.ok() ? *std::move(gpu) : nullptr);
   const absl::Status usable = found.ok() ? engine->Describe().back().health : found;
   if (settings.server.needs_gpu && !usable.ok()) return Within("--device=cuda", usable);
   return engine;

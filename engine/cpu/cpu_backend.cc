@@ -110,24 +110,28 @@ class CpuExecutable : public Executable {
 
 class CpuBackend : public Backend {
  public:
-  explicit CpuBackend(int threads) : workers_(threads) {}
+  explicit CpuBackend(std::shared_ptr<cpu::Workers> workers) : workers_(std::move(workers)) {}
 
   DeviceInfo Describe() const override {
-    return {.device = Device::kCpu, .name = cpu::InstructionSet(), .threads = workers_.threads()};
+    return {.device = Device::kCpu, .name = cpu::InstructionSet(), .threads = workers_->threads()};
   }
 
   absl::StatusOr<std::unique_ptr<Executable>> Prepare(const Program& program) override {
-    return std::make_unique<CpuExecutable>(program, workers_);
+    return std::make_unique<CpuExecutable>(program, *workers_);
   }
 
  private:
-  cpu::Workers workers_;
+  const std::shared_ptr<cpu::Workers> workers_;
 };
 
 }  // namespace
 
 std::unique_ptr<Backend> MakeCpuBackend(int threads) {
-  return std::make_unique<CpuBackend>(threads > 0 ? threads : AvailableCpus());
+  return MakeCpuBackend(std::make_shared<cpu::Workers>(threads > 0 ? threads : AvailableCpus()));
+}
+
+std::unique_ptr<Backend> MakeCpuBackend(std::shared_ptr<cpu::Workers> workers) {
+  return std::make_unique<CpuBackend>(std::move(workers));
 }
 
 }  // namespace tdreduce

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <chrono>
+#include <memory>
 #include <string>
 
+#include "engine/cpu/runtime/workers.h"
 #include "server/admission/memory_plan.h"
 
 namespace tdreduce::server {
@@ -33,6 +35,8 @@ struct ServerOptions {
   std::chrono::milliseconds max_connection_age = std::chrono::minutes(5);
   std::string data_root = {};
   int64_t max_temporary_bytes = 1024 * kMiB;
+  // The CPU backend's, which also copy from the page cache. Required with a data root.
+  std::shared_ptr<cpu::Workers> compute_threads = nullptr;
 };
 
 }  // namespace tdreduce::server

@@ -93,7 +93,7 @@ class GrpcServer final : public Server {
     if (!options_.data_root.empty()) {
       const auto root = OpenDataRoot(options_.data_root);
       if (!root.ok()) return Within("--data_root " + options_.data_root, root.status());
-      volume_ = std::make_unique<Volume>(*root);
+      volume_ = std::make_unique<Volume>(*root, *options_.compute_threads);
     }
     TDREDUCE_ASSIGN_OR_RETURN(auto credentials, MakeCredentials(options_.security));
     if (!options_.metrics_listen.empty()) {

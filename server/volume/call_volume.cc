@@ -65,10 +65,10 @@ class CallVolume final : public formats::FileSystem {
 
   bool ReadCached(const Descriptor& file, int64_t offset, int64_t count, char* out) const {
     const auto timed = Timed();
-    const int64_t parts = std::min<int64_t>(count / kMinBytesPerCopier, call_.copiers.threads());
+    const int64_t parts = std::min<int64_t>(count / kMinBytesPerCopier, volume_.copiers.threads());
     if (parts < 2) return ReadIfCached(file, offset, count, out);
     std::atomic<bool> is_cached = true;
-    call_.copiers.Run(parts, count, [&](int64_t first, int64_t last) {
+    volume_.copiers.Run(parts, count, [&](int64_t first, int64_t last) {
       const int64_t begin = count * first / parts;
       const int64_t end = count * last / parts;
       if (!ReadIfCached(file, offset + begin, end - begin, out + begin)) is_cached = false;

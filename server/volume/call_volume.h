@@ -15,9 +15,12 @@ struct Volume {
   // They only wait, so there may be more than cores. Each call has work for one at a time.
   static constexpr int kIoThreads = 16;
 
-  explicit Volume(std::shared_ptr<const formats::FileSystem> root) : root(std::move(root)) {}
+  Volume(std::shared_ptr<const formats::FileSystem> root, cpu::Workers& copiers)
+      : root(std::move(root)), copiers(copiers) {}
 
   const std::shared_ptr<const formats::FileSystem> root;
+  // Those that compute, since reads and batches alternate too fast for another pool to sleep.
+  cpu::Workers& copiers;
   IoThreads io_threads{kIoThreads};
 };
 
