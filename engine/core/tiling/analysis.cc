@@ -31,6 +31,20 @@ bool IsGather(const Array& array) {
   return array.kind == Array::kInstruction && array.opcode == Opcode::kGather;
 }
 
+// For each array, whether it leads only to results of its own size, element by element. Storing
+// such an array would save no work.
+std::vector<bool> FindElementwise(const graph::Dataflow& flow) {
+  std::vector<bool> is_elementwise(flow.size(), true);
+  for (ArrayId reader = flow.size(); reader-- > 0;) {
+    const Array& array = flow[reader];
+    const bool passes_on = is_elementwise[reader] && array.kind != Array::kStep && !IsGather(array);
+    flow.ForEachRead(reader, [&](ArrayId id, bool) {
+      if (!passes_on || array.elements > flow[id].elements) is_elementwise[id] = false;
+    });
+  }
+  return is_elementwise;
+}
+
 }  // namespace
 
 void AdoptRuns(const InferredShape& source, const Runs& runs, InferredShape& packed) {
@@ -98,6 +112,7 @@ void Analysis::ChooseStored(int64_t max_memory_bytes) {
   const auto propose = [&](ArrayId id, bool optional) {
     candidates.emplace_back(optional, flow_[id].elements * SizeOf(flow_[id].dtype), id);
   };
+  const std::vector<bool> is_elementwise = FindElementwise(flow_);
   for (ArrayId reader = 0; reader < flow_.size(); ++reader) {
     const Array& array = flow_[reader];
     if (IsGather(array) && (array.walk.empty() || !tiling_.Holds(array.walk.back()))) {
@@ -109,7 +124,7 @@ void Analysis::ChooseStored(int64_t max_memory_bytes) {
                            !std::holds_alternative<ScanStep>(flow_.step(id));
       if (!CanRecompute(id)) {
         propose(id, /*optional=*/false);
-      } else if (reduces && flow_[id].elements <= tiling_.tile_elements) {
+      } else if (reduces && !is_elementwise[id] && flow_[id].elements <= tiling_.tile_elements) {
         propose(id, /*optional=*/true);
       }
     });

@@ -8,6 +8,17 @@
 namespace tdreduce::core {
 namespace {
 
+// Of loads of one size the caller's first tensor wins, so that passes over the same tensors agree
+// on the largest, in whatever order they load them.
+bool Outranks(const Batch::Load& load, const Batch::Load& other) {
+  if (other.buffer == nullptr) return true;
+  if (load.window.elements() != other.window.elements()) {
+    return load.window.elements() > other.window.elements();
+  }
+  return load.buffer->lazy != nullptr && other.buffer->lazy != nullptr &&
+         load.buffer->lazy->number < other.buffer->lazy->number;
+}
+
 // A batch's dataflow is also a program and a backend's schedule, beside the next batch's dataflow.
 constexpr int64_t kCopiesOfPlan = 5;
 constexpr int64_t kBytesPerBox = 256;
@@ -76,9 +87,7 @@ absl::StatusOr<Probe> CutInto(int64_t tile_elements, Pass& pass, const ScratchOf
     for (const Batch::Load& load : batch.loads()) {
       if (load.buffer->lazy != nullptr && load.window.offset() == 0)
         probe.starts.emplace_back(load.buffer, tile);
-      const bool is_largest = probe.largest_load.buffer == nullptr ||
-                              load.window.elements() > probe.largest_load.window.elements();
-      if (tile == 0 && is_largest) probe.largest_load = load;
+      if (tile == 0 && Outranks(load, probe.largest_load)) probe.largest_load = load;
     }
   }
   return probe;
