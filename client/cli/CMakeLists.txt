@@ -1,8 +1,10 @@
 # Each folder includes only those that come after it: commands, input, output, options.
 add_executable(tdreduce
   main.cc
+  commands/average.cc
   commands/connection.cc
   commands/describe.cc
+  commands/diff.cc
   commands/info.cc
   commands/merge.cc
   commands/on_server.cc
@@ -12,12 +14,14 @@ add_executable(tdreduce
   input/input.cc
   input/input_source.cc
   output/atomic_file.cc
+  output/listing.cc
   output/output.cc
   output/progress_bar.cc
   output/report.cc
   output/result_file.cc
   output/table.cc
   options/arguments.cc
+  options/checkpoints.cc
   options/operations.cc
   options/spelling.cc)
 target_link_libraries(tdreduce PRIVATE

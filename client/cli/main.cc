@@ -25,6 +25,8 @@ Outcome Run(int argc, const char* const* argv) {
   if (Outcome refusal = CheckOutput(*arguments); refusal.code != ExitCode::kOk) return refusal;
   if (arguments->command == Command::kInfo) return RunInfo(*arguments, *client);
   if (arguments->command == Command::kDescribe) return RunDescribe(*arguments, *client);
+  if (arguments->command == Command::kDiff) return RunDiff(*arguments, *client);
+  if (arguments->command == Command::kAverage) return RunAverage(*arguments, *client);
   if (arguments->command == Command::kMerge) return RunMerge(*arguments, *client);
   return RunReduce(*arguments, *client);
 }

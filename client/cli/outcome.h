@@ -20,6 +20,7 @@ enum class ExitCode : uint8_t {
   kTimedOut = 6,
   kDenied = 7,
   kCannotWrite = 8,
+  kDiffers = 9,
 };
 
 // How a command ended.

@@ -11,6 +11,8 @@ namespace tdreduce::cli {
 Outcome RunReduce(Arguments arguments, const Client& client);
 Outcome RunMerge(const Arguments& arguments, const Client& client);
 Outcome RunDescribe(const Arguments& arguments, const Client& client);
+Outcome RunDiff(const Arguments& arguments, const Client& client);
+Outcome RunAverage(const Arguments& arguments, const Client& client);
 Outcome RunInfo(const Arguments& arguments, const Client& client);
 
 }  // namespace tdreduce::cli

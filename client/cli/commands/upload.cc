@@ -1,5 +1,8 @@
 #include "client/cli/commands/upload.h"
 
+#include <algorithm>
+
+#include "absl/functional/function_ref.h"
 #include "client/cli/commands/on_server.h"
 #include "client/cli/input/input_source.h"
 #include "client/cli/output/progress_bar.h"
@@ -48,19 +51,64 @@ core::Request MakeRequest(const Arguments& arguments, const Input& input, InputS
   return request;
 }
 
+absl::StatusOr<Reply> RunOnFiles(absl::FunctionRef<core::Request(InputSource&)> make_request,
+                                 formats::FileSet& files, const CallOptions& options,
+                                 const Client& client, core::Sink* sink) {
+  ProgressBar bar;
+  InputSource source([&](int64_t read, int64_t total) {
+    if (!options.validate_only) bar.Show(read, total);
+  });
+  absl::StatusOr<Reply> reply =
+      Executor::Of(client).Run(make_request(source), &source, sink, options);
+  TDREDUCE_RETURN_IF_ERROR(reply.ok() ? files.Verify() : files.CheckUnchanged());
+  return reply;
+}
+
 }  // namespace
 
 absl::StatusOr<Reply> Upload(const Arguments& arguments, const Input& input, const Client& client,
                              core::Sink* sink) {
   if (input.on_server) return CallOnServer(arguments, input, client, sink);
-  ProgressBar bar;
-  InputSource source([&](int64_t read, int64_t total) {
-    if (!arguments.call.validate_only) bar.Show(read, total);
-  });
-  absl::StatusOr<Reply> reply = Executor::Of(client).Run(MakeRequest(arguments, input, source),
-                                                         &source, sink, arguments.call);
-  TDREDUCE_RETURN_IF_ERROR(reply.ok() ? input.files->Verify() : input.files->CheckUnchanged());
-  return reply;
+  const auto request = [&](InputSource& source) { return MakeRequest(arguments, input, source); };
+  return RunOnFiles(request, *input.files, arguments.call, client, sink);
+}
+
+Symbol GraphCall::AddLeaves(std::string name, const formats::LazyValue& value,
+                            std::span<const int64_t> leaves) {
+  formats::LazyValue& dict =
+      inputs_.emplace_back(formats::LazyValue{Value(std::in_place_type<TensorDict>)});
+  for (const int64_t leaf : leaves) {
+    formats::AddLeaf(absl::StrCat(dict.readers.size()), value.readers[leaf], dict);
+  }
+  return builder_.Input(std::move(name), dict.layout);
+}
+
+Symbol GraphCall::AddTensor(std::string name, const Tensor& tensor) {
+  inputs_.push_back(formats::Lazy(tensor));
+  return builder_.Input(std::move(name), tensor);
+}
+
+absl::StatusOr<Reply> GraphCall::Evaluate(const std::vector<Symbol>& outputs,
+                                          formats::FileSet& files, const CallOptions& options,
+                                          const Client& client, core::Sink* sink) const {
+  TDREDUCE_ASSIGN_OR_RETURN(Graph graph, builder_.Build(outputs));
+  const auto request = [&](InputSource& source) -> core::Request {
+    for (const formats::LazyValue& input : inputs_) {
+      source.Add(input, /*is_operand=*/std::holds_alternative<Tensor>(input.layout));
+    }
+    return std::move(graph);
+  };
+  return RunOnFiles(request, files, options, client, sink);
+}
+
+absl::StatusOr<std::vector<const Tensor*>> ScalarsOf(const Reply& reply, size_t count) {
+  std::vector<const Tensor*> scalars;
+  for (const Result& result : reply.results) {
+    ForEachLeaf(result.value, [&](const Tensor& leaf) { scalars.push_back(&leaf); });
+  }
+  const auto is_scalar = [](const Tensor* tensor) { return tensor->shape.empty(); };
+  if (scalars.size() == count && std::ranges::all_of(scalars, is_scalar)) return scalars;
+  return absl::InternalError("the reply does not have one number for each tensor");
 }
 
 }  // namespace tdreduce::cli

@@ -5,6 +5,8 @@
 #include <array>
 #include <cstdlib>
 
+#include "client/cli/options/checkpoints.h"
+#include "client/cli/options/help.h"
 #include "client/cli/options/numbers.h"
 #include "client/cli/options/operations.h"
 #include "engine/formats/formats.h"
@@ -14,47 +16,6 @@
 
 namespace tdreduce::cli {
 namespace {
-
-constexpr char kDescription[] =
-    R"(Reduces the tensors of .safetensors, NumPy, TensorDict or JSON files, here or on a server.
-
-  tdreduce OP[,OP...] [FILE...]       reduce each tensor, with one reading for all the ops
-  tdreduce segment_reduce [FILE...]   reduce the rows of each tensor into the groups of --index
-  tdreduce scatter_reduce [FILE]      fold --src into each tensor at --index, as torch does
-  tdreduce merge [FILE...]            join partial results, saved with --output NAME.partial
-  tdreduce describe [FILE...]         count, mean, std, min, max, non-finite count of each tensor
-  tdreduce info                       the server's devices and limits
-
-Files with the same keys are joined along dim 0 (--concat), or along a new first dim with --stack.
-Files with no key in common are one dict.
-
-)";
-
-constexpr char kFooter[] = R"(Examples:
-  tdreduce describe model-*.safetensors
-  tdreduce describe --server HOST:PORT --on-server models/gpt2
-  tdreduce var,mean batch.npz --dim 0 --output stats.safetensors
-  tdreduce norm model.safetensors --select '*.weight' --across-leaves
-  tdreduce mean rollout.json --batch-dims 2 --dim feature --skip-nan
-  tdreduce mean --stack a.safetensors b.safetensors --dim 0 --output average.safetensors
-  tdreduce norm gradients.safetensors --group-depth 2
-  tdreduce mean,std rollout.npz --batch-dims 2 --dim batch --mask valid
-  tdreduce mean samples.npy --weights-file weights.npy
-  tdreduce quantile latency.npy --q 0.5,0.99 --interpolation higher
-  tdreduce softmax logits.npy --dim -1 --output probabilities.npy
-  tdreduce cummax,cumargmax prices.npy --dim 0
-  tdreduce segment_reduce table.npz --index group --reduce mean,count --num-segments 10
-  tdreduce scatter_reduce input.npy --index-file index.npy --src-file src.npy --reduce amax
-  tdreduce mean,var monday.npy --dim 0 --output monday.partial
-  tdreduce merge monday.partial tuesday.partial
-  echo '[[1, 2], [3, 4]]' | tdreduce sum --dim -1 --json
-
-Environment:
-  TDREDUCE_SERVER and TDREDUCE_TOKEN stand in for --server and the contents of --token-file.
-
-Exit codes:
-  0 done, 1 internal error, 2 bad arguments, 3 bad input file, 4 request refused,
-  5 server unreachable or overloaded, 6 timed out, 7 token refused, 8 output not written)";
 
 using enum Command;
 
@@ -71,9 +32,14 @@ struct Group {
 };
 
 constexpr Group kFile("For all but merge and info", kReduce, kSegmentReduce, kScatterReduce,
-                      kDescribe);
-constexpr Group kResults("For all but describe and info", kReduce, kSegmentReduce, kScatterReduce,
-                         kMerge);
+                      kDescribe, kDiff, kAverage);
+constexpr Group kResults("For ops, segment_reduce, scatter_reduce and merge", kReduce,
+                         kSegmentReduce, kScatterReduce, kMerge);
+constexpr Group kSaved("For all but describe, diff and info", kReduce, kSegmentReduce,
+                       kScatterReduce, kMerge, kAverage);
+constexpr Group kListed("For describe and diff", kDescribe, kDiff);
+constexpr Group kCompared("For diff", kDiff);
+constexpr Group kWeighted("For ops, segment_reduce and average", kReduce, kSegmentReduce, kAverage);
 constexpr Group kStatistics("For ops, segment_reduce and describe", kReduce, kSegmentReduce,
                             kDescribe);
 constexpr Group kReductions("For ops and segment_reduce", kReduce, kSegmentReduce);
@@ -82,8 +48,9 @@ constexpr Group kOps("For ops", kReduce);
 constexpr Group kIndexed("For segment_reduce and scatter_reduce", kSegmentReduce, kScatterReduce);
 constexpr Group kSegments("For segment_reduce", kSegmentReduce);
 constexpr Group kScatter("For scatter_reduce", kScatterReduce);
-constexpr std::array kGroups = {kFile, kResults, kStatistics, kReductions, kFilled,
-                                kOps,  kIndexed, kSegments,   kScatter};
+constexpr std::array kGroups = {kFile,   kResults,  kStatistics, kReductions, kFilled,
+                                kOps,    kIndexed,  kSegments,   kScatter,    kSaved,
+                                kListed, kCompared, kWeighted};
 
 constexpr char kLocalOptions[] =
     "In this process (the default, but for info or with $TDREDUCE_SERVER)";
@@ -94,6 +61,7 @@ struct RawArguments {
   std::string command;
   std::string device = "auto";
   std::optional<std::string> orient;
+  std::optional<std::string> sort;
   std::optional<double> timeout_seconds;
   std::optional<double> ping_seconds;
   std::optional<int> threads;
@@ -164,6 +132,7 @@ void DeclareFileOptions(CLI::App& app, RawArguments& raw, Arguments& arguments) 
                  "Write the results to a file (" + formats::AllExtensions() +
                      "), or a partial result to a .partial file")
       ->type_name("FILE")
+      ->group(kSaved.title)
       ->excludes(validate)
       ->excludes("--json");
 }
@@ -190,7 +159,9 @@ void DeclareReductionOptions(CLI::App& app, OperationOptions& typed, InputArgume
       ->excludes("--dim");
   AddOperand(app, "--mask", input.mask, "Leave out the elements where this tensor is false or 0");
   AddOperand(app, "--weights", input.weights,
-             "How often each element counts in " + OpsThatTake(OpInfo::kWeights));
+             "How often each element counts in " + OpsThatTake(OpInfo::kWeights) +
+                 ". For average: a number for each FILE, such as 1,3");
+  app.get_option("--weights")->group(kWeighted.title);
   app.add_option("--ignore-weights", typed.ignore_weights, "Run these ops without the weights")
       ->type_name("OPS");
   app.add_option("--fill-value", typed.fill_value, "The result where no element is left")
@@ -241,6 +212,19 @@ void DeclareIndexOptions(CLI::App& app, OperationOptions& typed, Arguments& argu
       ->type_name("SIZES");
 }
 
+void DeclareListingOptions(CLI::App& app, RawArguments& raw, Arguments& arguments) {
+  app.option_defaults()->group(kListed.title);
+  CLI::Option* sort = app.add_option("--sort", raw.sort, "Order the rows by this column");
+  sort->type_name("COLUMN");
+  app.add_flag("--descending", arguments.descending, "The greatest first")->needs(sort);
+
+  app.option_defaults()->group(kCompared.title);
+  AddNumber(app, "--atol", "X", arguments.tolerance.absolute,
+            "A tensor passes if its max_abs is at most this (default 0)");
+  AddNumber(app, "--rtol", "X", arguments.tolerance.relative,
+            "Or if its relative_norm is at most this (default 0)");
+}
+
 void DeclareLocalOptions(CLI::App& app, RawArguments& raw) {
   app.option_defaults()->group(kLocalOptions);
   app.add_flag("--local")->description("Call no server; implied by the two options below");
@@ -277,7 +261,8 @@ absl::StatusOr<Command> CommandNamed(const std::string& name) {
   std::vector<std::string> names;
   for (const auto& [known, command] :
        {std::pair("segment_reduce", kSegmentReduce), std::pair("scatter_reduce", kScatterReduce),
-        std::pair("merge", kMerge), std::pair("describe", kDescribe), std::pair("info", kInfo)}) {
+        std::pair("merge", kMerge), std::pair("describe", kDescribe), std::pair("diff", kDiff),
+        std::pair("average", kAverage), std::pair("info", kInfo)}) {
     if (name == known) return command;
     names.emplace_back(known);
   }
@@ -341,7 +326,7 @@ absl::StatusOr<formats::Orient> ChooseOrient(const std::optional<std::string>& n
     const auto* scope = std::get_if<Scope>(&reduction.axes);
     return scope != nullptr && (*scope == Scope::kNone || reduction.across_leaves);
   };
-  return arguments.input.joining == Joining::kStack ||
+  return arguments.input.joining == Joining::kStack || arguments.command == kDiff ||
                  std::ranges::any_of(arguments.reductions, suits_scalars)
              ? formats::Orient::kDetectOrKeys
              : formats::Orient::kDetect;
@@ -371,6 +356,7 @@ absl::Status Complete(const RawArguments& raw, Arguments& arguments) {
   if (arguments.command == kScatterReduce && !arguments.input.src.given()) {
     return Invalid("scatter_reduce needs --src or --src-file");
   }
+  TDREDUCE_RETURN_IF_ERROR(ParseCheckpointOptions(raw.sort, arguments));
   TDREDUCE_RETURN_IF_ERROR(ParseOperations(raw.operations, arguments));
   arguments.input.combining = CombiningOf(arguments.reductions);
   TDREDUCE_ASSIGN_OR_RETURN(arguments.input.orient, ChooseOrient(raw.orient, arguments));
@@ -439,6 +425,7 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
   DeclareFileOptions(app, raw, arguments);
   DeclareReductionOptions(app, raw.operations, arguments.input);
   DeclareIndexOptions(app, raw.operations, arguments);
+  DeclareListingOptions(app, raw, arguments);
   DeclareLocalOptions(app, raw);
   DeclareServerOptions(app, raw, connection);
   app.add_flag("--on-server", arguments.input.on_server,

@@ -16,6 +16,8 @@ enum class Command : uint8_t {
   kScatterReduce,
   kMerge,
   kDescribe,
+  kDiff,
+  kAverage,
   kInfo
 };
 
@@ -63,6 +65,12 @@ struct ConnectionArguments {
   std::string token_file;
 };
 
+// Two tensors are close if they meet either bound.
+struct Tolerance {
+  double absolute = 0;  // For the largest difference.
+  double relative = 0;  // For the norm of the difference over that of the first.
+};
+
 struct Arguments {
   Command command = Command::kPrintText;
   std::string text;  // The help or the version.
@@ -74,6 +82,10 @@ struct Arguments {
   DimOption dim_option = DimOption::kNone;
   int64_t merge_dim = 0;
   FillValue merge_fill_value;
+  std::vector<double> file_weights;  // Of kAverage. Empty if all count alike.
+  Tolerance tolerance;
+  std::optional<size_t> sort_column;
+  bool descending = false;
   CallOptions call;
   bool json = false;
   std::string output_file;
