@@ -110,7 +110,7 @@ TEST_P(GraphTest, ReductionsTakeDimsAndOptions) {
   Expect(m_.Var({1}), {1, 4});
   Expect(m_.Std({1}), {1, 2});
   Expect(m_.Kurtosis({1}), {-1.5, -1.5});
-  Expect(m_.Square().Skew({1}), {0.294799620144829, 0.294799620144829});
+  Expect(m_.Square().Skew({1}), {0.29479962014482863, 0.20070018720879534});
   Expect(m_.Prod({-1}), {6, 192});
   Expect(m_.Amin(), {1});
   Expect(m_.Amax({0, 1}), {8});
