@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, load_model, save_file, save_model
-from tensordict import TensorDict
+from tensordict import TensorDict, from_safetensors, to_safetensors
 from torch.testing import assert_close
 
 
@@ -41,8 +41,9 @@ def test_a_module_loads_the_average_of_its_checkpoints(tdreduce, tmp_path):
         x, y = (model.state_dict()[row["key"]].double().flatten() for model in (a, b))
         assert row["max_abs"] == (x - y).abs().max()
         if x.any():
-            assert row["cosine"] == pytest.approx(torch.cosine_similarity(x, y, 0), rel=1e-12)
-            assert row["relative_norm"] == pytest.approx((x - y).norm() / x.norm(), rel=1e-12)
+            cosine, relative = torch.cosine_similarity(x, y, 0), (x - y).norm() / x.norm()
+            assert row["cosine"] == pytest.approx(cosine.item(), rel=1e-12)
+            assert row["relative_norm"] == pytest.approx(relative.item(), rel=1e-12)
 
 
 # These means are exact in float32, so torch too rounds them only once.
@@ -66,9 +67,9 @@ def test_narrow_floats_keep_their_dtype(tdreduce, tmp_path):
 
 def test_a_tensordict_keeps_its_structure(tdreduce, tmp_path):
     td = TensorDict({"obs": {"x": torch.rand(4, 3)}, "n": torch.arange(4)}, [4], names=["t"])
-    td.to_safetensors(tmp_path / "a.safetensors")
-    (3 * td).to_safetensors(tmp_path / "b.safetensors")
+    to_safetensors(td, tmp_path / "a.safetensors")
+    to_safetensors(3 * td, tmp_path / "b.safetensors")
     tdreduce("average a.safetensors b.safetensors -o soup.safetensors")
-    soup = TensorDict.from_safetensors(tmp_path / "soup.safetensors")
+    soup = from_safetensors(tmp_path / "soup.safetensors")
     assert (soup.batch_size, soup.names) == (td.batch_size, td.names)
     assert_close(soup.to_dict(), (2 * td).to_dict())

@@ -13,9 +13,10 @@ namespace {
 Symbol Average(const Symbol& stacked, DType dtype, const Symbol::Weighting& weighting) {
   const LeafDims files{{0}};
   Reduction reduction{.op = Op::kMean, .axes = files};
-  reduction.output_dtype = IsFloat(dtype) ? dtype : DType::kFloat64;
+  reduction.output_dtype = IsFloat(dtype) && !IsFloat8(dtype) ? dtype : DType::kFloat64;
   if (weighting.weights) reduction.weights_layout = OperandLayout::kFirstDims;
   Symbol mean = stacked.Reduce(reduction, weighting);
+  if (IsFloat8(dtype)) return mean.Cast(dtype);  // No reduction can give e8m0.
   if (dtype == DType::kBool) return mean >= 0.5;
   if (!IsFloat(dtype)) {
     // A cast drops the fraction, so that of twice the fraction is 1 or -1 from a half on.

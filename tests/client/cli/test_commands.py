@@ -174,7 +174,7 @@ def test_info_and_version(cli, server):
 
 ERRORS = {
     "": (USAGE, "COMMAND"),
-    "average x.npy": (USAGE, 'unknown op or command "average"'),
+    "avg x.npy": (USAGE, 'unknown op or command "avg"'),
     "sum,sum x.npy": (USAGE, "twice"),
     "sum x.npy --dim first": (USAGE, "not a list of dims"),
     "sum d.json --dim feature": (USAGE, "needs --batch-dims"),

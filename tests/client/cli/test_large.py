@@ -19,7 +19,7 @@ from stubs import SERVICE, message, op, results, value
 
 pytestmark = pytest.mark.usefixtures("small_messages")
 
-BAD_INPUT, REFUSED, UNAVAILABLE, TIMED_OUT = 3, 4, 5, 6
+BAD_INPUT, REFUSED, UNAVAILABLE, TIMED_OUT, CANNOT_WRITE = 3, 4, 5, 6, 8
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(1000, 1, (600, 1100))  # Two tiles, in six messages.
 WIDE = X.reshape(66, -1)  # Its columns are reduced in bands.
@@ -223,10 +223,18 @@ def test_memory_does_not_follow_the_size_of_the_input(cli, server, tmp_path):
 
 
 @pytest.mark.parametrize("output", ["out.npy", "out.npz", "out.safetensors"])
-def test_a_large_output_is_held_once(cli, server, tmp_path, output):
+def test_a_large_output_is_not_held_in_memory(cli, server, tmp_path, output):
     cli.address = server.address
     np.lib.format.open_memmap(tmp_path / "x.npy", "w+", "u1", (1 << 14, 1 << 10))
-    assert peak_mib(cli, f"cumsum x.npy --dim 1 -o {output}")[0] < 128 + 100
+    mapped_mib = 128 if output == "out.npz" else 0  # The temporary file that it is made from.
+    assert peak_mib(cli, f"cumsum x.npy --dim 1 -o {output}")[0] < mapped_mib + 100
+
+
+def test_results_too_large_for_the_disk_are_refused_at_once(cli, tmp_path):
+    np.save(tmp_path / "hollow.npy", np.zeros((0, 1 << 42), "f8"))
+    error = cli.error(CANNOT_WRITE, "sum hollow.npy --dim 0 -o out.npy")
+    assert "the results take 32 TiB, and its disk has room for" in error
+    assert [file.name for file in tmp_path.iterdir()] == ["hollow.npy"]
 
 
 def test_the_progress_bar_is_drawn_on_a_terminal_and_wiped(cli, tmp_path):
