@@ -18,6 +18,7 @@ def wraps_non_tensor(cls: type) -> bool:
     return bool(getattr(cls, "_is_non_tensor", False))
 
 
+@functools.lru_cache
 def is_unbatched(cls: type) -> bool:
     """Whether `cls` is tensordict's wrapper for a tensor that has none of its dict's batch dims."""
     return derives_from(cls, "tensordict", "UnbatchedTensor")

@@ -1,7 +1,6 @@
 """Dtypes. Within the package a dtype is its NumPy name, such as "bfloat16"."""
 
 import functools
-from collections.abc import Hashable
 from typing import Any
 
 import ml_dtypes
@@ -19,7 +18,7 @@ DTYPES = {name: np.dtype(name) for name in ("bool", *_INTEGERS, *FLOATS)}
 
 def dtype_name(dtype: Any) -> str:
     """Takes a dtype of NumPy, torch, TensorFlow or JAX, or anything that `np.dtype` does."""
-    return _cached_name(dtype) if isinstance(dtype, Hashable) else _name(dtype)
+    return _name(dtype) if type(dtype).__hash__ is None else _cached_name(dtype)
 
 
 def _name(dtype: Any) -> str:

@@ -147,14 +147,15 @@ class _Torch(Framework):
 
     def adopt(self, value: Any) -> Any:
         torch = sys.modules["torch"]
-        if isinstance(value, torch.nn.parameter.UninitializedTensorMixin):
+        is_subclass = type(value) is not torch.Tensor
+        if is_subclass and isinstance(value, torch.nn.parameter.UninitializedTensorMixin):
             raise InvalidArgumentError(
                 "a lazy module's tensor has no shape yet; run the module once"
             )
         if value.is_nested or value.layout is not torch.strided:
             kind = "nested" if value.is_nested else value.layout
             raise UnsupportedTypeError(f"a {kind} tensor is not supported; make it dense")
-        if type(value) is not torch.Tensor:
+        if is_subclass:
             if isinstance(value, torch.masked.MaskedTensor):
                 raise UnsupportedTypeError(
                     "a MaskedTensor is not supported; pass its get_data(), and mask= its get_mask()"
@@ -171,7 +172,8 @@ class _Torch(Framework):
     def share(self, tensor: Any) -> Any:
         """Unlike `numpy()`, DLPack leaves the tensor's storage resizable."""
         torch = sys.modules["torch"]
-        is_plain = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        cls, plain = type(tensor), torch.Tensor
+        is_plain = cls is plain or cls.__torch_dispatch__ is plain.__torch_dispatch__
         if is_plain and tensor.is_cpu and not tensor.is_neg():
             try:
                 return torch.utils.dlpack.to_dlpack(tensor)
@@ -196,9 +198,9 @@ class _Torch(Framework):
 
     def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
         torch = sys.modules["torch"]
-        if (name := dtype_name(array.dtype)) in ML_DTYPES:
+        if array.dtype.isbuiltin == 2:  # It is one of ml_dtypes.
             bits = self.from_numpy(array.view(f"i{array.itemsize}"), like)
-            return bits.view(getattr(torch, name))
+            return bits.view(getattr(torch, dtype_name(array.dtype)))
         result = torch.from_numpy(array)
         return result if like.is_cpu else result.to(like.device)
 

@@ -1,5 +1,6 @@
 """The entries of stacked dicts: a list of them, or a lazy stack of TensorDicts."""
 
+import sys
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -19,8 +20,10 @@ def stacked_entries(members: Sequence[Mapping[Hashable, Any]]) -> LazyEntries:
     return LazyEntries((key for member in members for key in member), load)
 
 
-def tensordict_entries(source: Any) -> LazyEntries:
+def tensordict_entries(source: Any) -> Mapping[Hashable, Any]:
     """A lazy stack's own keys are only those that all its members have. These are all of them."""
+    if type(source) is sys.modules["tensordict"].TensorDict:
+        return dict(source.items())  # It holds its entries, so none is loaded.
     stacked = _members(source)
     members = [tensordict_entries(member) for member in stacked]
     own = dict.fromkeys(source.keys())

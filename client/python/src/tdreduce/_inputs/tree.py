@@ -65,7 +65,7 @@ class Leaf:
     def like_this(self, array: NDArray[Any]) -> Any:
         """Takes over `array` as a tensor of this one's library and device."""
         example = self.tensor
-        while isinstance(example, Stack):
+        while type(example) is Stack:
             example = example.members[0]
         return self.framework.from_numpy(array, example)
 
@@ -263,8 +263,13 @@ class _Reader:
         for key, below in kept.items():
             try:
                 value = entries[key]
-                is_withheld = self._withholds(value, below, lists)
-                nested, inner = (None, value) if is_withheld else self.opener.open(value, lists)
+                framework = framework_of(type(value))
+                if framework:
+                    is_withheld = is_unbatched(type(value)) or not framework.holds_data(value)
+                else:
+                    is_withheld = self._withholds(value, below, lists)
+                is_closed = framework or is_withheld
+                nested, inner = (None, value) if is_closed else self.opener.open(value, lists)
                 if not nested:
                     entry = Withheld(value) if is_withheld else _read_leaf(inner, self.with_nulls)
                     node.entries[key] = entry
@@ -278,13 +283,10 @@ class _Reader:
 
     def _withholds(self, value: Any, below: Selection, lists: Lists) -> bool:
         """Numbers that cannot be read are not withheld: they must not come back as a "result"."""
-        cls = type(value)
-        if framework := framework_of(cls):
-            return is_unbatched(cls) or not framework.holds_data(value)
         if find_container(value, lists):
             return False
         content = content_of(value)
-        if content is Content.SETTINGS and is_list(cls):
+        if content is Content.SETTINGS and is_list(type(value)):
             keeps = self.keeps_settings and below == EVERYTHING
             self.has_kept_settings |= keeps
             return keeps
@@ -293,7 +295,8 @@ class _Reader:
 
 def _read_leaf(value: Any, with_nulls: bool) -> Leaf:
     if framework := framework_of(type(value)):
-        tensor = framework.adopt_with_nulls(value) if with_nulls else framework.adopt(value)
+        may_have_nulls = with_nulls and framework.is_lazy
+        tensor = framework.adopt_with_nulls(value) if may_have_nulls else framework.adopt(value)
     elif isinstance(value, Stack):
         framework, tensor = value.framework, value
     elif is_number_or_list(type(value)):

@@ -32,12 +32,14 @@ class ResultBuilder:
     """Whether entries that are not tensors reappear."""
 
     def build(self, result: Result, like: Tree) -> Any:
-        if isinstance(result, ResultDict) and isinstance(like, Node):
-            return self._dict(result, like)
         if not isinstance(result, np.ndarray):
+            if isinstance(result, ResultDict) and isinstance(like, Node):
+                return self._dict(result, like)
             return result  # It is a TensorSpec, or lazy.
-        if self.dims and isinstance(like, Leaf) and isinstance(like.tensor, NamedArray):
-            return self.dims.label(result, like.tensor)
+        if isinstance(like, Leaf):
+            if self.dims and type(like.tensor) is NamedArray:
+                return self.dims.label(result, like.tensor)
+            return like.like_this(result)
         first = next(leaves(like), None)
         return NUMPY.from_numpy(result, None) if first is None else first.like_this(result)
 
