@@ -63,10 +63,12 @@ def test_a_tensors_storage_stays_resizable():
 
 def test_a_negated_view_and_a_tensor_without_storage():
     assert tdreduce.sum(torch.tensor([1 + 2j, 3j]).conj().imag) == -5
-    freed = torch.ones(4)
-    freed.untyped_storage().resize_(0)
-    with pytest.raises(tdreduce.InvalidArgumentError, match="has no memory"):
-        tdreduce.sum(freed[:])
+    whole = torch.ones(4)
+    rest = whole[1:]
+    whole.untyped_storage().resize_(0)
+    for freed in (whole, rest):
+        with pytest.raises(tdreduce.InvalidArgumentError, match="has no memory"):
+            tdreduce.sum(freed)
 
 
 def test_the_callers_flushing_of_denormals_changes_nothing():

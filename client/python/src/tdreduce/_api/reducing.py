@@ -1,9 +1,13 @@
 """What the methods that reduce one input have in common."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from .._errors import InvalidArgumentError
+from .._inputs.frameworks import framework_of
 from .._inputs.operands import positions_as_given, read_input, read_weighting
 from .._inputs.options import (
     CallOptions,
@@ -14,8 +18,9 @@ from .._inputs.options import (
     check_options,
 )
 from .._inputs.selection import Selector
+from .._inputs.tree import Leaf, read_leaf
 from .._requests.out import writable_tree
-from .._requests.plain import ReduceRequest, Reply, Samples, Segments
+from .._requests.plain import ReduceRequest, ReductionSpec, Reply, Samples, Segments
 from .._requests.reductions import (
     BoundReduction,
     Extrema,
@@ -41,6 +46,15 @@ class Reducing(Session):
         options: Options | SameShapeOptions,
         q: Any = None,
     ) -> Exchange[Any]:
+        framework = framework_of(type(data))
+        is_array = framework and framework.has_elements and not framework.is_lazy
+        is_bare = not options and q is None and type(keepdim) is bool
+        if is_array and is_bare and (dim is None or type(dim) is int):
+            # The commonest call. On a small array, the general way takes twice as long.
+            leaf = read_leaf(data, with_nulls=False)
+            request = ReduceRequest(Samples(leaf), _bare_specs(op, len(leaf.shape), dim, keepdim))
+            reply = yield from self._call({}).compute(request)
+            return leaf.like_this(reply.results[op])
         results = yield from self._several({op: Reduction(op, q=q)}, data, dim, keepdim, options)
         return results[op]
 
@@ -110,6 +124,14 @@ class Reducing(Session):
             request.out = list(filter(None, [writable_tree(options["out"])]))
         with self._call(options) as call, positions_as_given(samples.weights):
             return (yield from call.compute(request))
+
+
+@functools.lru_cache(maxsize=1024)
+def _bare_specs(op: str, rank: int, dim: int | None, keepdim: bool) -> Sequence[ReductionSpec]:
+    """Without options, a lone array's depend only on its rank."""
+    shared = normalize({"dim": dim, "keepdim": keepdim or None})
+    example = Leaf.of(np.empty((0,) * rank))
+    return [each.spec for each in bind_reductions({op: Reduction(op)}, shared, example)]
 
 
 def refuse_for_partial(

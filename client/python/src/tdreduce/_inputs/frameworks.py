@@ -22,6 +22,8 @@ from .tables.kinds import holds_numbers, is_column, open_column
 
 # Where the subclasses of NumPy, astropy, unyt and others keep what their elements alone do not say.
 _QUALIFIERS = {"mask": "mask", "_mask": "mask", "unit": "unit", "_unit": "unit", "units": "unit"}
+# A smaller result is simply copied into TensorFlow.
+_LARGE_BYTES = 1 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -176,6 +178,8 @@ class _Torch(Framework):
         is_plain = cls is plain or cls.__torch_dispatch__ is plain.__torch_dispatch__
         if is_plain and tensor.is_cpu and not tensor.is_neg():
             try:
+                if tensor.storage_offset() and not tensor.untyped_storage().data_ptr():
+                    raise InvalidArgumentError("the tensor has no memory; its storage was freed")
                 return torch.utils.dlpack.to_dlpack(tensor)
             except RuntimeError:  # It has no storage, as within vmap, and `to_numpy` will say so.
                 pass
@@ -233,7 +237,12 @@ class _TensorFlow(Framework):
         return tensorflow.experimental.dlpack.to_dlpack(tensorflow.convert_to_tensor(tensor))
 
     def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
-        return sys.modules["tensorflow"].convert_to_tensor(array)
+        tensorflow = sys.modules["tensorflow"]
+        is_number = array.dtype.isbuiltin == 1 and array.dtype.kind != "b"
+        # Its kernels abort on memory that is not aligned.
+        if is_number and array.nbytes >= _LARGE_BYTES and array.ctypes.data % 64 == 0:
+            return tensorflow.experimental.dlpack.from_dlpack(array.__dlpack__())
+        return tensorflow.convert_to_tensor(array)
 
 
 class _Jax(Framework):

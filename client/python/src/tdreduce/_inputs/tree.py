@@ -152,7 +152,7 @@ def read_keyed(
         _refuse(options, ("select", "exclude"), "a dict", data)
         for name, key in keys.items():
             operand_path(name, key, None)
-        return _read_leaf(source, with_nulls), {}
+        return read_leaf(source, with_nulls), {}
 
     selector = selector or Selector(options)
     paths, selection = {}, EVERYTHING
@@ -271,7 +271,7 @@ class _Reader:
                 is_closed = framework or is_withheld
                 nested, inner = (None, value) if is_closed else self.opener.open(value, lists)
                 if not nested:
-                    entry = Withheld(value) if is_withheld else _read_leaf(inner, self.with_nulls)
+                    entry = Withheld(value) if is_withheld else read_leaf(inner, self.with_nulls)
                     node.entries[key] = entry
             except InvalidArgumentError as error:
                 raise type(error)(f"key {spell((*path, key))}: {error}") from error.__cause__
@@ -293,7 +293,7 @@ class _Reader:
         return content is not Content.DATA
 
 
-def _read_leaf(value: Any, with_nulls: bool) -> Leaf:
+def read_leaf(value: Any, with_nulls: bool) -> Leaf:
     if framework := framework_of(type(value)):
         may_have_nulls = with_nulls and framework.is_lazy
         tensor = framework.adopt_with_nulls(value) if may_have_nulls else framework.adopt(value)

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..._errors import DeadlineExceededError, InvalidArgumentError
@@ -14,7 +14,7 @@ from ..._extension import error_of, importing, load_engine
 from ..._inputs.dtypes import DTYPES
 from ..._inputs.selection import key_text
 from ..._inputs.server_paths import ServerPath
-from ..._inputs.tree import Leaf, leaves
+from ..._inputs.tree import Leaf, Tree, leaves
 from ..._ops import OPS
 from ..._requests.plain import (
     EvaluateRequest,
@@ -201,8 +201,9 @@ def _ways_to_read(
     if settings.validate_only:
         return values.without_elements, values.read_box
     progress = settings.progress
-    trees = request.trees() if progress.is_enabled else ()
-    total = sum(leaf.nbytes for tree in trees for leaf in leaves(tree))
+    total = 0
+    if progress.is_enabled:
+        total = sum(leaf.nbytes for tree in request.trees() for leaf in leaves(tree))
     if total < _LARGE_BYTES:
         return values.shared, values.read_box
 
@@ -232,8 +233,6 @@ def _bind(
     """The call's method for the request, with all arguments but `read_box`."""
     if isinstance(request, ReduceRequest):
         segments = request.segments
-        sizes = [leaf.nbytes for tree in request.out for leaf in leaves(tree)]
-        out = request.out if sum(sizes) >= _LARGE_BYTES * len(sizes) else ()
         return functools.partial(
             call.reduce,
             _samples(request.samples, elements_of),
@@ -241,7 +240,7 @@ def _bind(
             request.return_partial,
             value_of(segments.index, elements_of) if segments else None,
             {"axis": segments.axis, "num_segments": segments.num_segments} if segments else None,
-            [value_of(tree, values.shared) for tree in out],
+            _destinations(request.out) if request.out else [],
         )
     if isinstance(request, ScatterRequest):
         input_value, index, src = (value_of(tree, elements_of) for tree in request.trees())
@@ -256,6 +255,12 @@ def _bind(
     ]
     backward = dataclasses.asdict(request.backward) if request.backward else None
     return functools.partial(call.evaluate, inputs, request.nodes, request.outputs, backward)
+
+
+def _destinations(out: Sequence[Tree]) -> list[values.Value]:
+    sizes = [leaf.nbytes for tree in out for leaf in leaves(tree)]
+    is_large = sum(sizes) >= _LARGE_BYTES * len(sizes)
+    return [value_of(tree, values.shared) for tree in out] if is_large else []
 
 
 def _reply(answer: Any) -> Reply:
