@@ -63,8 +63,8 @@ def test_a_list_of_tensors_is_stacked(client, make):
     result = client.sum({"rows": rows}, 0)["rows"]
     assert type(result) is type(make(CUBE))
     assert_array_equal(np.asarray(result), CUBE.sum(0), strict=True)
-    with pytest.raises(tdreduce.InvalidArgumentError, match="not a rectangular"):
-        client.sum([make(CUBE), make(CUBE[0])])
+    unlike = client.sum([make(CUBE), make(CUBE[0])])
+    assert [float(each) for each in unlike] == [CUBE.sum(), CUBE[0].sum()]
 
 
 def test_torch_losses_and_return_types(client):

@@ -70,6 +70,7 @@ Tensor Arrays::AddTensor(nb::handle tensor, Access access) {
   Tensor result{FromPython<DType>(parts[0]), FromPython<Shape>(parts[1])};
   Leaf& leaf = leaves_.emplace_back(Leaf{result.dtype, parts[2]});
   if (leaf.elements.is_none()) return result;
+  has_elements_ = true;
   if (nb::ndarray_check(leaf.elements)) {
     leaf.array = Import(leaf.elements, result.dtype, result.shape);
     if (access == Access::kInPlace && IsRowMajorAndAligned(leaf.array)) {
@@ -83,7 +84,7 @@ Tensor Arrays::AddTensor(nb::handle tensor, Access access) {
     result.data = leaf.file->Find(Box::Whole(result.shape));
     return result;
   }
-  if (result.data == nullptr) CopyIfSmall(leaf, result);
+  if (result.data == nullptr && !is_lazy_) CopyIfSmall(leaf, result);
   return result;
 }
 

@@ -15,7 +15,7 @@
 namespace tdreduce::python {
 
 // Keeps the caller's arrays alive for a call, and gives the boxes of those that the engine cannot
-// read as they lie. Only the Source's methods and Overlaps do without the GIL.
+// read as they lie. Adding to it and destroying it need the GIL.
 class Arrays final : public core::Source {
  public:
   // Whether the engine may read elements where they lie. Not so for an index or weights: it checks
@@ -23,11 +23,16 @@ class Arrays final : public core::Source {
   enum class Access : uint8_t { kInPlace, kByCopy };
 
   // `read_box(elements, start, shape)` gives a box of elements that are of no kind known here.
-  explicit Arrays(nb::handle read_box = {}) : read_box_(read_box) {}
+  // With `is_lazy` it is not called before the engine asks.
+  explicit Arrays(nb::handle read_box = {}, bool is_lazy = false)
+      : read_box_(read_box), is_lazy_(is_lazy) {}
 
   // Values must be added in the order in which a Source numbers their tensors.
   Value Add(nb::handle value, Access access);
   Tensor AddTensor(nb::handle tensor, Access access);
+
+  // Null if all tensors came without elements.
+  core::Source* source() { return has_elements_ ? this : nullptr; }
 
   // Whether the memory of `tensor` may hold any of the elements.
   bool Overlaps(const Tensor& tensor) const;
@@ -52,6 +57,8 @@ class Arrays final : public core::Source {
   void ReadByPython(const Leaf& leaf, const Box& box, std::byte* elements) const;
 
   nb::handle read_box_;
+  bool is_lazy_;
+  bool has_elements_ = false;
   std::vector<Leaf> leaves_;
   std::vector<std::vector<std::byte>> copies_;
   int64_t copied_bytes_ = 0;

@@ -168,7 +168,7 @@ class Call {
   nb::tuple Reduce(const nb::tuple& samples, nb::handle reductions, bool return_partial,
                    nb::handle index, nb::handle segments, const nb::list& out,
                    nb::handle read_box) {
-    Arrays arrays(read_box);
+    Arrays arrays(read_box, options_.validate_only);
     core::ReduceRequest request = ReadSamples(samples, arrays);
     request.reductions = FromPython<std::vector<Reduction>>(reductions);
     request.return_partial = return_partial;
@@ -187,7 +187,7 @@ class Call {
 
   nb::tuple ScatterReduce(nb::handle input, nb::handle index, nb::handle src, nb::handle fields,
                           nb::handle read_box) {
-    Arrays arrays(read_box);
+    Arrays arrays(read_box, options_.validate_only);
     core::ScatterRequest request{arrays.Add(input, Access::kInPlace), FromPython<Scatter>(fields)};
     request.scatter.index = arrays.AddTensor(index, Access::kByCopy);
     request.src = arrays.Add(src, Access::kInPlace);
@@ -196,7 +196,7 @@ class Call {
 
   nb::tuple Evaluate(const nb::list& inputs, nb::handle nodes, nb::handle outputs,
                      nb::handle backward, nb::handle read_box) {
-    Arrays arrays(read_box);
+    Arrays arrays(read_box, options_.validate_only);
     Graph graph{.nodes = FromPython<std::vector<Node>>(nodes),
                 .outputs = FromPython<std::vector<std::string>>(outputs),
                 .backward = FromPython<std::optional<Backward>>(backward)};
@@ -213,10 +213,10 @@ class Call {
   }
 
   void AddChunk(const nb::tuple& samples, nb::handle read_box) {
-    Arrays arrays(read_box);
+    Arrays arrays(read_box, options_.validate_only);
     core::ReduceRequest chunk = ReadSamples(samples, arrays);
     RunWithoutGil([&] {
-      return stream_->Add(std::move(chunk.input), std::move(chunk.weighting), IfComputed(arrays));
+      return stream_->Add(std::move(chunk.input), std::move(chunk.weighting), arrays.source());
     });
   }
 
@@ -246,9 +246,8 @@ class Call {
            std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
   }
 
-  template <class SourceOrSink>
-  SourceOrSink* IfComputed(SourceOrSink& end) const {
-    return options_.validate_only ? nullptr : &end;
+  core::Sink* IfComputed(ResultSink& sink) const {
+    return options_.validate_only ? nullptr : &sink;
   }
 
   static nb::tuple Answer(ResultSink& sink,
@@ -263,7 +262,7 @@ class Call {
 
   nb::tuple Compute(core::Request request, Arrays& arrays, ResultSink sink) const {
     return Answer(sink, [&] {
-      return local::Compute(runtime_, std::move(request), IfComputed(arrays), IfComputed(sink),
+      return local::Compute(runtime_, std::move(request), arrays.source(), IfComputed(sink),
                             options_);
     });
   }

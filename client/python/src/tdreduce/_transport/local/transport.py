@@ -198,8 +198,10 @@ def _ways_to_read(
     request: ReduceRequest | ScatterRequest | EvaluateRequest, settings: Settings
 ) -> tuple[Callable[[Leaf], Any], Callable[..., Any]]:
     """A progress bar counts boxes, so with one no tensor is read in place."""
-    if settings.validate_only:
-        return values.without_elements, values.read_box
+    if settings.validate_only:  # An index that decides a shape is read even so.
+        segments = request.segments if isinstance(request, ReduceRequest) else None
+        may_read = isinstance(request, EvaluateRequest) or (segments and not segments.num_segments)
+        return values.by_box if may_read else values.without_elements, values.read_box
     progress = settings.progress
     total = 0
     if progress.is_enabled:
