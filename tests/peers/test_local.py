@@ -148,7 +148,7 @@ import numpy as np, tdreduce
 x = np.ones(1 << 20, np.float32)
 print(tdreduce.sum(x))
 import grpc, torch, tensorflow as tf, jax, pyarrow.compute
-print(pyarrow.compute.sum(x), tdreduce.sum(torch.tensor(x) * 1).item())
+print(pyarrow.compute.sum(x).as_py(), tdreduce.sum(torch.tensor(x) * 1).item())
 print(tdreduce.sum(tf.constant(x) * 1).numpy(), tdreduce.sum(jax.numpy.asarray(x) * 1))
 """
-    assert run(sys.executable, "-c", program).split() == ["1048576.0"] * 5
+    assert [float(word) for word in run(sys.executable, "-c", program).split()] == [1 << 20] * 5
