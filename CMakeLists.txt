@@ -5,6 +5,7 @@ project(tdreduce VERSION 0.2.0 LANGUAGES NONE
 option(TDREDUCE_CUDA "Build the CUDA engine if nvcc is found" ON)
 option(TDREDUCE_SERVICE "Build the server and the clients, which need gRPC" ON)
 option(TDREDUCE_PYTHON "Build the Python extension, which needs nanobind" OFF)
+option(TDREDUCE_QUICK "Build for this machine alone, in half the time" OFF)
 option(TDREDUCE_TESTS "Build the tests and benchmarks" OFF)
 option(TDREDUCE_WERROR "Treat compiler warnings as errors" OFF)
 set(TDREDUCE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")

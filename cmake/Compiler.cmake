@@ -31,9 +31,16 @@ if(TDREDUCE_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -DNDEBUG")
   list(APPEND cxx_options
     -fsanitize=${TDREDUCE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
-  # Kernels for this machine's widest instruction set alone, which is the likeliest to overrun.
-  list(APPEND cxx_options -march=native -DHWY_COMPILE_ONLY_STATIC)
   add_link_options(-fsanitize=${TDREDUCE_SANITIZE})
+endif()
+
+# A quick build has kernels for this machine's widest instruction set alone, and compiles each
+# library as one unit. So does a sanitizer's: those kernels are the likeliest to overrun, and the
+# tests then cover the quick build's ways without a build of their own.
+set(TDREDUCE_FOR_THIS_MACHINE OFF)
+if(TDREDUCE_QUICK OR TDREDUCE_SANITIZE)
+  set(TDREDUCE_FOR_THIS_MACHINE ON)
+  list(APPEND cxx_options -march=native -DHWY_COMPILE_ONLY_STATIC)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")
 
@@ -49,7 +56,9 @@ endif()
 # in anonymous namespaces must then differ within a target. A plain Clang build, which is what
 # clang-tidy reads, takes the files one by one.
 function(tdreduce_compile_in_batches)
-  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU OR TDREDUCE_SANITIZE)
+  if(TDREDUCE_FOR_THIS_MACHINE AND NOT TDREDUCE_IN_TESTS)
+    set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  elseif(CMAKE_CXX_COMPILER_ID STREQUAL GNU OR TDREDUCE_SANITIZE)
     set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
   endif()
 endfunction()

@@ -6,6 +6,11 @@ if(NOT TDREDUCE_CUDA)
   return()
 endif()
 
+if(TDREDUCE_QUICK AND NOT EXISTS /dev/nvidiactl)
+  message(NOTICE "CUDA engine: off (a quick build, and there is no GPU), so this build is CPU-only")
+  return()
+endif()
+
 # Told that it may, CMake 3.25.1 deprecates a library that CUDA 13 lacks, and fails.
 set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)
 find_package(CUDAToolkit 12 QUIET)

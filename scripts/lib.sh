@@ -63,7 +63,7 @@ need_venv() {
 
 # configure DIRECTORY [CMAKE_OPTION...], with DIRECTORY relative to the checkout.
 configure() {
-  cmake -S "$ROOT" -B "$ROOT/$1" -G Ninja --log-level=NOTICE "${@:2}" >&2
+  cmake -S "$ROOT" -B "$ROOT/$1" -G Ninja --log-level=NOTICE -DTDREDUCE_QUICK=OFF "${@:2}" >&2
 }
 
 # configure_with_extension [CMAKE_OPTION...]: build/ with the Python extension, which any of the

@@ -1,4 +1,5 @@
 find_package(GTest CONFIG REQUIRED)
+set(TDREDUCE_IN_TESTS ON)
 
 # Every program that CTest runs.
 add_custom_target(unit_tests)

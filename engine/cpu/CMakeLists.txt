@@ -45,6 +45,13 @@ add_library(tdreduce_cpu STATIC
   simd/convert.cc)
 target_link_libraries(tdreduce_cpu PUBLIC tdreduce_engine hwy::hwy PRIVATE Threads::Threads)
 
+# These files cannot be compiled in batches, and most spend more time on the headers than on their
+# own code. ccache does not cache what uses a precompiled header, so other builds go without.
+if(TDREDUCE_QUICK)
+  target_precompile_headers(tdreduce_cpu PRIVATE <algorithm> <cmath> <engine/backend.h>
+    <engine/stats/families.h> <engine/support/status.h> <engine/tensor/element.h>)
+endif()
+
 # Accumulators hold vectors in structs, which rules out the scalable instruction sets. Processors
 # with SSSE3 but not SSE4 are too rare to be worth a fifth of the compile time.
 set(disabled_targets "HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV")
