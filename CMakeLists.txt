@@ -8,6 +8,8 @@ option(TDREDUCE_PYTHON "Build the Python extension, which needs nanobind" OFF)
 option(TDREDUCE_QUICK "Build for this machine alone, in half the time" OFF)
 option(TDREDUCE_TESTS "Build the tests and benchmarks" OFF)
 option(TDREDUCE_WERROR "Treat compiler warnings as errors" OFF)
+set(TDREDUCE_BATCH_SIZE 8 CACHE STRING
+  "Sources to compile at once. 0, for all of a library, halves its first build")
 set(TDREDUCE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 include(cmake/Dependencies.cmake)
@@ -27,7 +29,9 @@ if(TDREDUCE_PYTHON)
   add_subdirectory(client/python/native)
 endif()
 
-if(TDREDUCE_SERVICE)
+if(SKBUILD)
+  include(cmake/Wheel.cmake)
+elseif(TDREDUCE_SERVICE)
   include(cmake/Packaging.cmake)
 endif()
 

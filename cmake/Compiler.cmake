@@ -34,13 +34,11 @@ if(TDREDUCE_SANITIZE)
   add_link_options(-fsanitize=${TDREDUCE_SANITIZE})
 endif()
 
-# A quick build has kernels for this machine's widest instruction set alone, and compiles each
-# library as one unit. So does a sanitizer's: those kernels are the likeliest to overrun, and the
-# tests then cover the quick build's ways without a build of their own.
-set(TDREDUCE_FOR_THIS_MACHINE OFF)
+# A quick build has kernels for this machine's widest instruction set alone. So has a sanitizer's:
+# those are the likeliest to overrun, and its tests then cover a quick build too.
 if(TDREDUCE_QUICK OR TDREDUCE_SANITIZE)
-  set(TDREDUCE_FOR_THIS_MACHINE ON)
   list(APPEND cxx_options -march=native -DHWY_COMPILE_ONLY_STATIC)
+  set(TDREDUCE_BATCH_SIZE 0)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")
 
@@ -52,13 +50,11 @@ if(CCACHE)
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 endif()
 
-# Compiles the targets' sources eight at a time, so that they share the cost of their headers. Names
+# Compiles the targets' sources several at a time, so that they share the cost of headers. Names
 # in anonymous namespaces must then differ within a target. A plain Clang build, which is what
 # clang-tidy reads, takes the files one by one.
 function(tdreduce_compile_in_batches)
-  if(TDREDUCE_FOR_THIS_MACHINE AND NOT TDREDUCE_IN_TESTS)
-    set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  elseif(CMAKE_CXX_COMPILER_ID STREQUAL GNU OR TDREDUCE_SANITIZE)
-    set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU OR TDREDUCE_SANITIZE)
+    set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE ${TDREDUCE_BATCH_SIZE})
   endif()
 endfunction()

@@ -46,4 +46,9 @@ set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS
   "libabsl-dev, libgrpc++-dev, libhwy-dev, libprotobuf-dev, protobuf-compiler-grpc")
+if(TDREDUCE_QUICK)
+  set(CPACK_INSTALL_SCRIPTS ${PROJECT_BINARY_DIR}/refuse-to-pack.cmake)
+  file(CONFIGURE OUTPUT ${CPACK_INSTALL_SCRIPTS} CONTENT [[message(FATAL_ERROR
+    "A quick build may not run on other machines. Configure with -DTDREDUCE_QUICK=OFF and build.")]])
+endif()
 include(CPack)

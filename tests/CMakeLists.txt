@@ -1,5 +1,5 @@
 find_package(GTest CONFIG REQUIRED)
-set(TDREDUCE_IN_TESTS ON)
+set(TDREDUCE_BATCH_SIZE 8)
 
 # Every program that CTest runs.
 add_custom_target(unit_tests)

@@ -20,7 +20,7 @@
 namespace tdreduce {
 namespace {
 
-constexpr DimSet kEveryDim = ~DimSet{0};
+constexpr DimSet kAllLoose = ~DimSet{0};
 // A use and its state, in vectors that may be half empty.
 constexpr int64_t kBytesPerUse = 2 * (sizeof(Accumulator::Use) + sizeof(Accumulator::State));
 // A piece's node in its tree, in the lists that match it with ours, and in its mask and weights.
@@ -250,11 +250,11 @@ absl::Status Accumulator::Update(const Leaf& leaf, State& state) {
 
 JoinedInput::Seam Accumulator::SeamOf(const Leaf& leaf) const {
   if (segments()) {
-    if (leaf.uses.empty()) return {.loose = kEveryDim, .follows = true};
+    if (leaf.uses.empty()) return {.loose = kAllLoose, .follows = true};
     return {std::countr_zero(leaf.uses.front().dims)};
   }
   // Padding a piece with elements that are left out changes nothing but positions.
-  DimSet loose = kEveryDim;
+  DimSet loose = kAllLoose;
   for (const Use& use : leaf.uses) {
     const bool positioned = use.state >= 0 && leaf.states[use.state].array.statistic().positioned;
     loose &= positioned ? 0 : use.dims;

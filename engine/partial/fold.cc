@@ -24,7 +24,7 @@ int64_t PlanningBytes(const Accumulator::State& state) {
   return 2 * (sizeof(SegmentStep) + words * (sizeof(StepSink) + sizeof(OutputBuffer))) + 256;
 }
 // In the layout of a source, its mask and its weights.
-constexpr int64_t kBytesPerDim = 96;
+constexpr int64_t kBytesPerStateDim = 96;
 
 // All samples of the cells from `first` to `last`.
 Box BoxOfCells(const Shape& shape, DimSet reduced, int64_t first, int64_t last) {
@@ -117,7 +117,7 @@ absl::Status Fold::Add(const Accumulator::Leaf& leaf, const Accumulator::States&
                        const Tensor& tensor, int64_t offset, StepSource source,
                        const WeightRange& range) {
   if (tensor.elements() == 0 || (routing_ && routing_->segments == 0)) return absl::OkStatus();
-  int64_t bytes = std::ssize(states) * kBytesPerDim * std::ssize(tensor.shape);
+  int64_t bytes = std::ssize(states) * kBytesPerStateDim * std::ssize(tensor.shape);
   for (const Accumulator::State* state : states) bytes += PlanningBytes(*state);
   TDREDUCE_RETURN_IF_ERROR(accumulator_.host().Reserve(bytes, Lifetime::kCall));
   reserved_bytes_ += bytes;

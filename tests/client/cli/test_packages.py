@@ -56,11 +56,17 @@ def test_the_deb_depends_on_runtime_libraries_only(run, packages):
 def test_the_manuals_project_builds_on_the_installed_sdk(run, prefix, root, server, tmp_path):
     manual = (root / "docs" / "cpp.md").read_text()
 
-    def block(language):
-        return re.search(rf"```{language}\n(.*?)```", manual, re.DOTALL)[1]
+    def blocks(language):
+        return re.findall(rf"```{language}\n(.*?)```", manual, re.DOTALL)
 
-    (tmp_path / "CMakeLists.txt").write_text(block("cmake"))
-    (tmp_path / "main.cc").write_text(block("cpp"))
+    # The first program as it is, and once more with the lines that do without a server.
+    remote, local = blocks("cmake")
+    program, local_client = blocks("cpp")[:2]
+    local = "add_executable(local local.cc)\n" + local.replace("example", "local")
+    (tmp_path / "CMakeLists.txt").write_text(remote + local)
+    (tmp_path / "main.cc").write_text(program)
+    (tmp_path / "local.cc").write_text(re.sub(r".*Client::Create.*\n", local_client, program))
     run("cmake", "-B", "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
     run("cmake", "--build", "build", cwd=tmp_path)
-    assert run(tmp_path / "build" / "example", server.address) == block("text")
+    assert run(tmp_path / "build" / "example", server.address) == blocks("text")[0]
+    assert run(tmp_path / "build" / "local") == blocks("text")[0]
