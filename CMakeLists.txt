@@ -9,7 +9,7 @@ option(TDREDUCE_QUICK "Build for this machine alone, in half the time" OFF)
 option(TDREDUCE_TESTS "Build the tests and benchmarks" OFF)
 option(TDREDUCE_WERROR "Treat compiler warnings as errors" OFF)
 set(TDREDUCE_BATCH_SIZE 8 CACHE STRING
-  "Sources to compile at once. 0, for all of a library, halves its first build")
+  "Sources to compile at once. 0, for all of a library, speeds up its first build")
 set(TDREDUCE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 include(cmake/Dependencies.cmake)
