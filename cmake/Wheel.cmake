@@ -5,13 +5,14 @@ file(CONFIGURE OUTPUT empty.cc CONTENT "")
 add_library(tdreduce_shared SHARED ${PROJECT_BINARY_DIR}/empty.cc)
 set(parts local formats core cpu cuda engine tensor)
 list(TRANSFORM parts PREPEND tdreduce_)
-target_link_libraries(tdreduce_shared PRIVATE ${parts})
+list(JOIN parts , parts)
+target_link_libraries(tdreduce_shared PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,${parts}>)
 # It exports what has `tdreduce` in its mangled name, and binds its own calls itself.
 file(CONFIGURE OUTPUT engine.map CONTENT "{ global: *8tdreduce*; local: *; };\n")
 target_link_options(tdreduce_shared PRIVATE
   LINKER:--version-script=${PROJECT_BINARY_DIR}/engine.map,-Bsymbolic-functions,--no-undefined)
 set_target_properties(tdreduce_shared PROPERTIES OUTPUT_NAME tdreduce_engine
-  LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE;${parts}" INSTALL_RPATH_USE_LINK_PATH ON)
+  LINK_LIBRARY_OVERRIDE WHOLE_ARCHIVE,${parts} INSTALL_RPATH_USE_LINK_PATH ON)
 
 # As the first library of each link it leaves nothing to be taken from the static ones, so every
 # target is compiled just as in any other build.

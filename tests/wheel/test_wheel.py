@@ -65,7 +65,7 @@ print(tdreduce.var(x, dim=0).tolist(), tdreduce.Client(sys.argv[1]).var(x, dim=0
 def test_the_cli_needs_no_server(run, programs, tmp_path):
     save_file({"w": np.float32([1, 2, 6])}, tmp_path / "a b.safetensors")
     command = (programs / "tdreduce", "describe", "a b.safetensors", "--json")
-    described = json.loads(run(*command, cwd=tmp_path, env={}))["w"]
+    (described,) = json.loads(run(*command, cwd=tmp_path, env={}))
     assert (described["mean"], described["std"]) == pytest.approx((3, 7**0.5))
 
 
