@@ -8,11 +8,11 @@ import shutil
 import signal
 import subprocess
 import sys
-import tomllib
 import zipfile
 
 import numpy as np
 import pytest
+import tomllib
 from packaging.requirements import Requirement
 from safetensors.numpy import save_file
 
