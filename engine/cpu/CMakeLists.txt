@@ -48,7 +48,8 @@ target_link_libraries(tdreduce_cpu PUBLIC tdreduce_engine hwy::hwy PRIVATE Threa
 # These files cannot be compiled in batches, and most spend more time on the headers than on their
 # own code. ccache does not cache what uses a precompiled header, so other builds go without.
 if(TDREDUCE_QUICK)
-  target_compile_options(tdreduce_cpu PRIVATE -O2)
+  # With these flags GCC 12 takes a copy of an absl::InlinedVector for an overrun.
+  target_compile_options(tdreduce_cpu PRIVATE -O2 -Wno-array-bounds)
   target_precompile_headers(tdreduce_cpu PRIVATE <algorithm> <cmath> <engine/backend.h>
     <engine/stats/families.h> <engine/support/status.h> <engine/tensor/element.h>)
 endif()
