@@ -68,6 +68,10 @@ Symbol Symbol::Unsqueeze(int64_t dim) const {
   return draft_->Add("unsqueeze", nodes::Unsqueeze{name_, dim});
 }
 
+Symbol Symbol::MoveDims(DimList source, DimList destination) const {
+  return draft_->Add("transpose", nodes::Transpose{name_, source, destination});
+}
+
 Symbol Symbol::Gather(int64_t dim, const Symbol& index) const {
   return draft_->Add("gather", nodes::Gather{name_, dim, draft_->NameOf(index)});
 }
@@ -96,9 +100,9 @@ Symbol Symbol::Reduce(Reduction reduction) const { return Reduce(std::move(reduc
 
 Symbol Symbol::Reduce(Reduction reduction, const Weighting& weighting) const {
   const char* label = OpName(reduction.op);
-  return draft_->Add(label,
-                     nodes::Reduce{name_, std::move(reduction), draft_->NameOf(weighting.mask),
-                                   draft_->NameOf(weighting.weights)});
+  return draft_->Add(
+      label, nodes::Reduce{name_, std::move(reduction), draft_->NameOf(weighting.mask),
+                           draft_->NameOf(weighting.weights), draft_->NameOf(weighting.reset)});
 }
 
 Symbol Symbol::SegmentReduce(const Segments& segments, Reduction reduction) const {

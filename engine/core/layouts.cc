@@ -12,7 +12,7 @@ absl::StatusOr<std::vector<LeafLayout>> LayoutsOf(const ReduceRequest& request,
   TDREDUCE_ASSIGN_OR_RETURN(
       const Alignments alignments,
       AlignWeighting(tree, request.weighting, {request.reductions, segment_axis}));
-  const auto& [mask, weights] = alignments;
+  const auto& [mask, weights, reset] = alignments;
   TDREDUCE_RETURN_IF_ERROR(reserve(static_cast<int64_t>(
       tree.size() * (2 * sizeof(LeafLayout) + request.reductions.size() * sizeof(DimSet)))));
 
@@ -21,7 +21,8 @@ absl::StatusOr<std::vector<LeafLayout>> LayoutsOf(const ReduceRequest& request,
     if (tree[node].tensor == nullptr) continue;
     layouts.push_back({mask ? mask->layouts(node) : OperandDims(),
                        weights ? weights->layouts(node) : OperandDims(),
-                       std::vector<DimSet>(request.reductions.size())});
+                       std::vector<DimSet>(request.reductions.size()),
+                       reset ? reset->layouts(node) : OperandDims()});
   }
   for (size_t i = 0; i < request.reductions.size(); ++i) {
     const Reduction& reduction = request.reductions[i];

@@ -15,6 +15,7 @@ struct LeafLayout {
   OperandDims mask;
   OperandDims weights;
   std::vector<DimSet> reduced;  // By reduction.
+  OperandDims reset;
 };
 
 // One for each leaf of a request that has been planned. `reserve` is asked for their memory.

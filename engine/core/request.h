@@ -35,6 +35,7 @@ void ForEachTensor(RequestT& request, Visitor&& visit) {
     ForEachLeaf(reduce->input, visit);
     if (reduce->weighting.mask) ForEachLeaf(*reduce->weighting.mask, visit);
     if (reduce->weighting.weights) ForEachLeaf(*reduce->weighting.weights, visit);
+    if (reduce->weighting.reset) ForEachLeaf(*reduce->weighting.reset, visit);
     if (reduce->segments) visit(reduce->segments->index);
   } else if (auto* scatter = std::get_if<ScatterRequest>(&request)) {
     ForEachLeaf(scatter->input, visit);

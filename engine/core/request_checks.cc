@@ -3,6 +3,7 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/plan/alignment.h"
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
 #include "engine/tensor/validate.h"
@@ -38,9 +39,12 @@ absl::Status CheckValue(const Value& value, bool needs_elements, const std::stri
 absl::Status CheckTensors(const Request& request, bool needs_elements) {
   if (const auto* reduce = std::get_if<ReduceRequest>(&request)) {
     TDREDUCE_RETURN_IF_ERROR(CheckValue(reduce->input, needs_elements));
-    const auto& [mask, weights] = reduce->weighting;
+    const auto& [mask, weights, reset] = reduce->weighting;
     if (mask) TDREDUCE_RETURN_IF_ERROR(CheckValue(*mask, needs_elements, "mask"));
     if (weights) TDREDUCE_RETURN_IF_ERROR(CheckValue(*weights, needs_elements, "weights"));
+    if (reset) TDREDUCE_RETURN_IF_ERROR(CheckValue(*reset, needs_elements, "reset"));
+    const Axes* const segment_axis = reduce->segments ? &reduce->segments->axis : nullptr;
+    TDREDUCE_RETURN_IF_ERROR(CheckReset(reduce->weighting, {reduce->reductions, segment_axis}));
     if (!reduce->segments) return absl::OkStatus();
     return CheckValue(reduce->segments->index, needs_elements, "index");
   }

@@ -20,4 +20,5 @@ target_sources(tdreduce_engine PRIVATE
   trace/step_nodes.cc
   trace/symbol.cc
   trace/tracer.cc
+  trace/transpose_node.cc
   trace/view_nodes.cc)

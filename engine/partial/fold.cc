@@ -46,6 +46,7 @@ absl::Status Fold::SetWeighting(InputTree& tree, const Weighting& weighting,
   tree_ = &tree;
   const std::optional<PartialSegments>& segments = accumulator_.segments();
   const OperandUse use{accumulator_.reductions(), segments ? &segments->axis : nullptr, history};
+  TDREDUCE_RETURN_IF_ERROR(CheckReset(weighting, use));
   TDREDUCE_ASSIGN_OR_RETURN(
       mask_, AlignedOperand::Make(OperandRole::kMask, weighting.mask, tree, program_, use));
   TDREDUCE_ASSIGN_OR_RETURN(weights_, AlignedOperand::Make(OperandRole::kWeights, weighting.weights,

@@ -141,6 +141,16 @@ absl::Status CheckBatchReading(const Shape& own, size_t rank, OperandLayout layo
       "); for the second, ", remedy);
 }
 
+bool Applies(OperandRole role, const Reduction& reduction) {
+  if (role == OperandRole::kReset) return Takes(reduction.op, OpInfo::kReset);
+  return role == OperandRole::kMask || !reduction.ignore_weights;
+}
+
+std::optional<OperandLayout> NamedLayout(OperandRole role, const Reduction& reduction) {
+  if (role == OperandRole::kReset) return std::nullopt;
+  return role == OperandRole::kMask ? reduction.mask_layout : reduction.weights_layout;
+}
+
 // What the reductions of one leaf say about an operand of `own_rank` dims among `rank`.
 struct Clues {
   OperandDims reduced;  // Distinct, and within those `rank` dims. Empty if the leaf is not used.
@@ -184,6 +194,15 @@ struct Clues {
 
 }  // namespace
 
+absl::Status CheckReset(const Weighting& weighting, const OperandUse& use) {
+  const auto takes_it = [](const Reduction& each) { return Applies(OperandRole::kReset, each); };
+  if (!weighting.reset) return absl::OkStatus();
+  if (use.segment_axis == nullptr && std::ranges::any_of(use.reductions, takes_it)) {
+    return absl::OkStatus();
+  }
+  return Invalid("reset applies only to ", OpsThatTake(OpInfo::kReset));
+}
+
 std::vector<OperandDims*> LayoutHistory::Of(const InputTree& chunk, OperandRole role) {
   std::vector<int32_t> ours(chunk.size());
   for (int32_t node = 0; node < chunk.size(); ++node) {
@@ -206,12 +225,11 @@ absl::StatusOr<Alignment> Alignment::Make(OperandRole role, const Value& operand
   alignment.role_ = role;
   alignment.covers_.resize(tree.size());
   TDREDUCE_RETURN_IF_ERROR(alignment.Assign(operand, 0, tree));
-  const bool is_mask = role == OperandRole::kMask;
   const bool follows_batch = std::ranges::any_of(alignment.covers_, &Cover::follows_batch);
   for (const Reduction& reduction : use.reductions) {
-    const auto layout = is_mask ? reduction.mask_layout : reduction.weights_layout;
+    const auto layout = NamedLayout(role, reduction);
     if (!follows_batch || !layout || layout == OperandLayout::kFirstDims) continue;
-    if (!is_mask && reduction.ignore_weights) continue;
+    if (!Applies(role, reduction)) continue;
     const Axes& axes = use.segment_axis != nullptr ? *use.segment_axis : reduction.axes;
     if (layout == OperandLayout::kLastDims && !std::holds_alternative<LeafDims>(axes)) continue;
     const InputTree::Selection selection = tree.SelectPresent(reduction.select, reduction.exclude);
@@ -258,11 +276,10 @@ absl::Status Alignment::Assign(const Value& operand, int32_t node, InputTree& tr
 }
 
 void Alignment::ChooseLayouts(InputTree& tree, const OperandUse& use) {
-  const bool is_mask = role_ == OperandRole::kMask;
   std::vector<Clues> clues(tree.size());
-  bool averages = !is_mask;
+  bool averages = role_ == OperandRole::kWeights;
   for (const Reduction& reduction : use.reductions) {
-    if (!is_mask && reduction.ignore_weights) continue;
+    if (!Applies(role_, reduction)) continue;
     // Leaves that are pooled may be weighed against each other by tensors of their own.
     averages =
         averages && RescalesWeights(reduction.op) && !(reduction.across_leaves && tensors_ > 1);
@@ -270,8 +287,7 @@ void Alignment::ChooseLayouts(InputTree& tree, const OperandUse& use) {
     const Axes& axes = use.segment_axis != nullptr ? *use.segment_axis : reduction.axes;
     const absl::StatusOr<ResolvedAxes> resolved =
         ResolvedAxes::Make(axes, tree, selection, reduction.across_leaves);
-    const std::optional<OperandLayout> layout =
-        is_mask ? reduction.mask_layout : reduction.weights_layout;
+    const std::optional<OperandLayout> layout = NamedLayout(role_, reduction);
     for (int32_t node = 0; node < tree.size(); ++node) {
       Cover& cover = covers_[node];
       if (!selection[node] || !cover.has_lower_rank()) continue;
@@ -360,13 +376,13 @@ bool Alignment::DiffersFromBroadcasting(int32_t node) const {
 absl::StatusOr<Alignments> AlignWeighting(InputTree& tree, const Weighting& weighting,
                                           const OperandUse& use) {
   Alignments alignments;
-  for (const OperandRole role : {OperandRole::kMask, OperandRole::kWeights}) {
-    const std::optional<Value>& operand =
-        role == OperandRole::kMask ? weighting.mask : weighting.weights;
-    if (!operand) continue;
-    const absl::Status valid = ValidateValue(*operand);
+  for (const auto& [role, operand] : {std::pair(OperandRole::kMask, &weighting.mask),
+                                      std::pair(OperandRole::kWeights, &weighting.weights),
+                                      std::pair(OperandRole::kReset, &weighting.reset)}) {
+    if (!*operand) continue;
+    const absl::Status valid = ValidateValue(**operand);
     absl::StatusOr<Alignment> alignment =
-        valid.ok() ? Alignment::Make(role, *operand, tree, use) : valid;
+        valid.ok() ? Alignment::Make(role, **operand, tree, use) : valid;
     if (!alignment.ok()) return Within(NameOf(role), alignment.status());
     for (int32_t node = 0; node < tree.size(); ++node) {
       if (alignment->layouts(node).size() < 2) continue;

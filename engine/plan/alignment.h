@@ -15,13 +15,14 @@
 #include "engine/tensor/layout.h"
 #include "tdreduce/reduction.h"
 
-// The rule for where a mask or weights lie on each leaf. The server and the SDK both link it.
+// The rule for where a mask, weights or a reset lie on each leaf. The server and the SDK both link
+// it.
 namespace tdreduce {
 
-enum class OperandRole : uint8_t { kMask, kWeights };
+enum class OperandRole : uint8_t { kMask, kWeights, kReset };
 
 constexpr const char* NameOf(OperandRole role) {
-  return role == OperandRole::kMask ? "mask" : "weights";
+  return std::array{"mask", "weights", "reset"}.at(static_cast<size_t>(role));
 }
 
 // Each is the set of a leaf's dims that an operand's dims stand for, in order.
@@ -49,7 +50,10 @@ struct OperandUse {
   LayoutHistory* history = nullptr;  // Of a stream. It is read and added to.
 };
 
-// A mask or weights, matched up with the leaves of an input. It reads no elements.
+// Refuses a reset that the call has no use for.
+absl::Status CheckReset(const Weighting& weighting, const OperandUse& use);
+
+// A mask, weights or a reset, matched up with the leaves of an input. It reads no elements.
 class Alignment {
  public:
   // One tensor of the operand, on one leaf.
@@ -98,7 +102,7 @@ class Alignment {
 };
 
 // By role, for those that are given.
-using Alignments = std::array<std::optional<Alignment>, 2>;
+using Alignments = std::array<std::optional<Alignment>, 3>;
 
 // For whoever does not go on to plan the call. It refuses a value that is not valid, and a tensor
 // of lower rank that lies on some leaf in several ways.

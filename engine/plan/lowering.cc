@@ -22,7 +22,7 @@ constexpr int64_t kBytesPerResultEntry =
     sizeof(Entry) + 2 * (sizeof(OutputBuffer) + kBytesPerStep) + 128;
 // With `across_leaves` a leaf only adds a source to the one step.
 constexpr int64_t kBytesPerSource = 2 * sizeof(StepSource) + 64;
-// In the result's shape and in the source's layout; as much again for a mask, and for weights.
+// In the result's shape and in the source's layout; as much again for each operand.
 constexpr int64_t kBytesPerDim = 32;
 // In each step's list, and in a backend's sorted copy of it.
 constexpr int64_t kBytesPerQuantile = 24;
@@ -31,7 +31,8 @@ constexpr int64_t kBytesPerQuantile = 24;
 class ResultBudget {
  public:
   explicit ResultBudget(const Weighting& weighting)
-      : bytes_per_dim_(kBytesPerDim * (1 + (weighting.mask ? 1 : 0) + (weighting.weights ? 1 : 0))),
+      : bytes_per_dim_(kBytesPerDim * (1 + (weighting.mask ? 1 : 0) + (weighting.weights ? 1 : 0) +
+                                       (weighting.reset ? 1 : 0))),
         steps_(weighting.mask || weighting.weights ? 2 : 1) {}
 
   absl::Status Charge(const Reduction& reduction, const InputTree& tree,

@@ -54,7 +54,7 @@ absl::StatusOr<AlignedOperand> AlignedOperand::Make(OperandRole role,
       const Tensor* tensor = own[node].tensor;
       if (tensor == nullptr) continue;
       const absl::Status status =
-          role == OperandRole::kMask ? CheckMaskDType(*tensor) : operand.range_.Add(*tensor);
+          role == OperandRole::kWeights ? operand.range_.Add(*tensor) : CheckMaskDType(*tensor);
       if (!status.ok()) return node == 0 ? status : Within(own.Describe(node), status);
       AddInput(*tensor, program);
       operand.known_whole_.push_back(false);

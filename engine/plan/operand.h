@@ -23,7 +23,7 @@ inline InputBuffer BufferOf(const Tensor& tensor) {
 // Appends a tensor to the program's inputs, and returns its number.
 int32_t AddInput(const Tensor& tensor, Program& program);
 
-// A mask or weights, as inputs of a program.
+// A mask, weights or a reset, as inputs of a program.
 class AlignedOperand {
  public:
   // Checks the value, and adds its tensors to the program's inputs. Tensors of the leaves' own rank

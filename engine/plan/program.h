@@ -164,8 +164,13 @@ struct ScanStep {
   Statistic statistic;
   Finish finish;
   int32_t output = 0;
+  bool reverse = false;  // It runs from the last element to the first.
+  double discount = 1;   // In [0, 1]. Only a float sum has another than 1.
+  // Of dtype bool. Where it is true the scan starts over, even if that element is left out.
+  Broadcast reset;
 
-  // The rest is for a source that is part of longer rows. It begins at position `first` of those.
+  // The rest is for a source that is part of longer rows. The scan has passed `first` elements of
+  // those when it comes to this part.
   int64_t first = 0;
   int64_t whole_length = 0;  // 0 stands for `length`.
   // If not -1, an int64 input that holds the bytes of [outer, inner] states: those of the elements
@@ -173,6 +178,9 @@ struct ScanStep {
   int32_t carry = -1;
   // The output is not the results but the carry for the next part, and `finish` is not used.
   bool writes_carry = false;
+
+  // Whether the state of some elements depends on their order.
+  bool is_ordered() const { return discount != 1 || reset.present(); }
 };
 
 // Writes each element of a formula, as by Narrow. The output has at least one element.

@@ -35,6 +35,9 @@ absl::Status ProgramBuilder::SetWeighting(const Weighting& weighting, const Oper
       mask_, AlignedOperand::Make(OperandRole::kMask, weighting.mask, tree_, program_, use));
   TDREDUCE_ASSIGN_OR_RETURN(weights_, AlignedOperand::Make(OperandRole::kWeights, weighting.weights,
                                                            tree_, program_, use));
+  TDREDUCE_RETURN_IF_ERROR(CheckReset(weighting, use));
+  TDREDUCE_ASSIGN_OR_RETURN(
+      reset_, AlignedOperand::Make(OperandRole::kReset, weighting.reset, tree_, program_, use));
   return absl::OkStatus();
 }
 
@@ -186,29 +189,26 @@ absl::Status ProgramBuilder::AddNormalize(Feed feed, const Recipe& recipe, bool 
   return absl::OkStatus();
 }
 
-absl::Status ProgramBuilder::AddScan(Feed feed, const Recipe& recipe, const Tensor& result) {
-  TDREDUCE_ASSIGN_OR_RETURN(const int32_t output, AddOutput(result));
-  TDREDUCE_ASSIGN_OR_RETURN(StepSource source, SourceOf(feed, recipe));
+absl::Status ProgramBuilder::AddScan(Feed feed, const Recipe& recipe, ScanStep step,
+                                     const Tensor& result) {
+  TDREDUCE_ASSIGN_OR_RETURN(step.output, AddOutput(result));
+  TDREDUCE_ASSIGN_OR_RETURN(step.source, SourceOf(feed, recipe));
+  TDREDUCE_ASSIGN_OR_RETURN(step.reset, reset_.Over(tree_, feed.first));
   if (result.elements() == 0) return absl::OkStatus();
-  const int dim = std::countr_zero(feed.second);
+  std::tie(step.outer, step.inner) = OuterAndInner(result.shape, std::countr_zero(feed.second));
+  step.length = step.source.layout.samples;
+  step.statistic = recipe.statistic;
   if (recipe.needs_fill && (mask_.present() || recipe.statistic.skip_nan)) {
     if (recipe.statistic.positioned) {
       return Invalid("the position is -1 until an element counts, which the output dtype ",
                      DTypeName(recipe.dtype), " cannot hold");
     }
-    // The mask's own running maximum is false until an element counts.
-    TDREDUCE_ASSIGN_OR_RETURN(const Tensor mask, mask_.Aligned(tree_, feed.first));
-    const auto [outer, inner] = OuterAndInner(mask.shape, dim);
-    const StepSource own{source.mask.input, MakeLayout(mask.shape, feed.second)};
-    checks_.push_back({ScanStep{outer, own.layout.samples, inner, own, {Family::kExtremum}},
-                       {DType::kBool, mask.shape},
-                       {Located({feed}, MissingFillError(recipe.dtype))}});
+    step.finish = {Finish::kAny};
+    checks_.push_back(
+        {step, {DType::kBool, result.shape}, {Located({feed}, MissingFillError(recipe.dtype))}});
   }
-  const auto [outer, inner] = OuterAndInner(result.shape, dim);
-  const int64_t length = source.layout.samples;
-  program_.scan_steps.push_back(
-      {outer, length, inner, std::move(source), recipe.statistic, recipe.finish, output});
-  return recipe.CheckRange(length);
+  step.finish = recipe.finish;
+  return recipe.CheckRange(program_.scan_steps.emplace_back(std::move(step)).length);
 }
 
 absl::Status ProgramBuilder::AddSegment(Feed feed, const Recipe& recipe, SegmentStep step,

@@ -49,7 +49,7 @@ class ProgramBuilder {
   absl::Status AddSelect(const Feeds& feeds, const Recipe& recipe, SelectStep step,
                          const Tensor& result);
   absl::Status AddNormalize(Feed feed, const Recipe& recipe, bool logarithm, const Tensor& result);
-  absl::Status AddScan(Feed feed, const Recipe& recipe, const Tensor& result);
+  absl::Status AddScan(Feed feed, const Recipe& recipe, ScanStep step, const Tensor& result);
   // `step` comes without statistics and sinks; `feed` gives its mask and weights.
   absl::Status AddSegment(Feed feed, const Recipe& recipe, SegmentStep step, const Tensor& result);
 
@@ -82,6 +82,7 @@ class ProgramBuilder {
   Program program_;
   AlignedOperand mask_;
   AlignedOperand weights_;
+  AlignedOperand reset_;
   int64_t output_elements_ = 0;
   absl::flat_hash_map<StepKey, size_t> shared_steps_;  // A program has one kind that is shared.
   std::shared_ptr<const void> index_copy_;

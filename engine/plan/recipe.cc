@@ -259,6 +259,9 @@ absl::Status CheckOptions(const Reduction& reduction, bool has_weights) {
   }
   if (std::isnan(reduction.p.value_or(0)))
     return Invalid("p is NaN; expected a number or an infinity");
+  if (const double discount = reduction.discount.value_or(1); !(discount >= 0 && discount <= 1)) {
+    return Invalid("discount is ", discount, "; expected a number from 0 to 1");
+  }
   if (reduction.group_depth < 0) {
     return Invalid("group_depth is ", reduction.group_depth, "; expected 0 or more");
   }
@@ -272,8 +275,9 @@ absl::Status CheckOptions(const Reduction& reduction, bool has_weights) {
 }
 
 absl::StatusOr<Recipe> MakeRecipe(const Reduction& reduction, DType input, bool weighted) {
+  const bool has_factors = weighted || reduction.discount;
   const DType natural =
-      DefaultDType(reduction, weighted && !IsFloat(input) ? DType::kFloat64 : input);
+      DefaultDType(reduction, has_factors && !IsFloat(input) ? DType::kFloat64 : input);
   const DType output = reduction.output_dtype.value_or(natural);
   if (IsFloat(natural) && !IsFloat(output)) {
     return Invalid(OpName(reduction.op), " of ", DTypeName(input),

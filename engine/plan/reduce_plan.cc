@@ -174,7 +174,8 @@ class ReduceLowering : Lowering {
     if (InfoOf(op).kind == OpInfo::kNormalization) {
       TDREDUCE_RETURN_IF_ERROR(builder.AddNormalize(feed, recipe, op == Op::kLogSoftmax, result));
     } else if (std::has_single_bit(feed.second) || leaf.shape.empty()) {
-      TDREDUCE_RETURN_IF_ERROR(builder.AddScan(feed, recipe, result));
+      ScanStep step{.reverse = reduction.reverse, .discount = reduction.discount.value_or(1)};
+      TDREDUCE_RETURN_IF_ERROR(builder.AddScan(feed, recipe, std::move(step), result));
     } else {
       return Invalid(OpName(op), " runs along exactly one dim, but the axes name ",
                      std::popcount(feed.second), " of shape ", FormatShape(leaf.shape));

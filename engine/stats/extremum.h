@@ -61,6 +61,7 @@ struct ExtremumOf {
   TDREDUCE_HOST_DEVICE static Key Finalize(const State& state, const Statistic& statistic,
                                            const Finish& finish) {
     if (finish.kind == Finish::kPosition) return static_cast<Key>(state.position);
+    if (finish.kind == Finish::kAny) return IsEmpty(state) ? 0 : 1;
     if (state.position >= 0) return Orient(state.key, statistic);
     if constexpr (std::is_integral_v<Key>) {
       return 0;

@@ -29,8 +29,12 @@ enum class Opcode : uint8_t {
   kNeg,
   kAbs,
   kSqrt,
+  kFloor,
+  kNearest,  // The nearest whole number, and the even one of two.
   kExp,
+  kExpm1,
   kLog,
+  kLog1p,
   kSin,
   kCos,
   kTanh,
@@ -66,6 +70,7 @@ TDREDUCE_HOST_DEVICE constexpr int OperandsOf(Opcode opcode) {
       return 0;
     case kGather: case kUniform: case kToReal: case kToInteger: case kRound: case kWrap: case kNeg:
     case kAbs: case kSqrt: case kExp: case kLog: case kSin: case kCos: case kTanh: case kSigmoid:
+    case kFloor: case kNearest: case kExpm1: case kLog1p:
       return 1;
     case kPow: case kAdd: case kSub: case kMul: case kDiv: case kChain: case kMinimum:
     case kMaximum: case kEqual: case kLess: case kLessEqual: case kIntegerAdd: case kIntegerSub:
@@ -147,8 +152,12 @@ TDREDUCE_HOST_DEVICE inline uint64_t Compute(const Instruction& instruction, uin
     case Opcode::kNeg: return real(-x);
     case Opcode::kAbs: return real(std::fabs(x));
     case Opcode::kSqrt: return real(std::sqrt(x));
+    case Opcode::kFloor: return real(std::floor(x));
+    case Opcode::kNearest: return real(std::rint(x));
     case Opcode::kExp: return real(std::exp(x));
+    case Opcode::kExpm1: return real(std::expm1(x));
     case Opcode::kLog: return real(std::log(x));
+    case Opcode::kLog1p: return real(std::log1p(x));
     case Opcode::kSin: return real(std::sin(x));
     case Opcode::kCos: return real(std::cos(x));
     case Opcode::kTanh: return real(std::tanh(x));

@@ -36,7 +36,7 @@ struct Finish {
     kMean,      // Sums: divided by the count.
     kCount,     // Sums: the count.
     kAll,       // Sums of 0 or 1: equal to the count.
-    kAny,       // Sums of 0 or 1: above 0.
+    kAny,       // Sums of 0 or 1: above 0. Extrema: not empty.
     kPosition,  // Extrema: where it was first seen, or -1.
     kSkew,      // These three are of higher moments.
     kKurtosis,

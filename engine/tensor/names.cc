@@ -20,12 +20,12 @@ constexpr bool RowsFollowTheEnum() {
 static_assert(RowsFollowTheEnum());
 static_assert(std::ranges::count_if(kAllDTypes, IsFloat8) == 5, "Each needs its CodesOf.");
 
-constexpr std::array<const char*, static_cast<size_t>(Function::kValueMask)> kFunctionNames = {
-    "neg",         "abs",        "square",  "relu",    "sqrt",  "exp",       "log",
-    "sin",         "cos",        "tanh",    "sigmoid", "isnan", "isfinite",  "logical_not",
-    "detach",      "add",        "sub",     "mul",     "div",   "pow",       "minimum",
-    "maximum",     "eq",         "ne",      "lt",      "le",    "gt",        "ge",
-    "logical_and", "logical_or", "nans_to", "clamp",   "where", "value_mask"};
+constexpr std::array<const char*, static_cast<size_t>(Function::kExpm1)> kFunctionNames = {
+    "neg",   "abs",        "square",  "relu",  "sqrt",        "exp",         "log",     "sin",
+    "cos",   "tanh",       "sigmoid", "isnan", "isfinite",    "logical_not", "detach",  "add",
+    "sub",   "mul",        "div",     "pow",   "minimum",     "maximum",     "eq",      "ne",
+    "lt",    "le",         "gt",      "ge",    "logical_and", "logical_or",  "nans_to", "clamp",
+    "where", "value_mask", "round",   "floor", "ceil",        "sign",        "log1p",   "expm1"};
 
 }  // namespace
 

@@ -17,7 +17,7 @@ constexpr bool Same(Function ours, v1::Function theirs) { return static_cast<int
 static_assert(Same(Function::kNeg, v1::FUNCTION_NEG));
 static_assert(Same(Function::kDetach, v1::FUNCTION_DETACH));
 static_assert(Same(Function::kNansTo, v1::FUNCTION_NANS_TO));
-static_assert(Same(Function::kValueMask, v1::Function_MAX));
+static_assert(Same(Function::kExpm1, v1::Function_MAX));
 static_assert(static_cast<int>(Fill::kRandn) == v1::Fill_MAX);
 
 template <class From, class List>
@@ -79,6 +79,12 @@ struct KindWriter {
     parent.mutable_unsqueeze()->set_input(node.input);
     parent.mutable_unsqueeze()->set_dim(node.dim);
   }
+  void operator()(const nodes::Transpose& node) const {
+    v1::Transpose& proto = *parent.mutable_transpose();
+    proto.set_input(node.input);
+    Assign(node.source, proto.mutable_source());
+    Assign(node.destination, proto.mutable_destination());
+  }
   void operator()(const nodes::GetItem& node) const {
     parent.mutable_get_item()->set_input(node.input);
     Assign(node.keys, parent.mutable_get_item()->mutable_keys());
@@ -95,6 +101,7 @@ struct KindWriter {
   }
   void operator()(const nodes::Reduce& node) const {
     WriteReducing(node, *parent.mutable_reduce());
+    parent.mutable_reduce()->set_reset(node.reset);
   }
   void operator()(const nodes::SegmentReduce& node) const {
     v1::SegmentReduceNode& proto = *parent.mutable_segment_reduce();
@@ -149,7 +156,13 @@ absl::StatusOr<Kind> Read(const v1::Cast& proto) {
 
 absl::StatusOr<Kind> Read(const v1::ReduceNode& proto) {
   TDREDUCE_ASSIGN_OR_RETURN(Reduction reduction, ReadReduction(proto.reduction()));
-  return nodes::Reduce{proto.input(), std::move(reduction), proto.mask(), proto.weights()};
+  return nodes::Reduce{proto.input(), std::move(reduction), proto.mask(), proto.weights(),
+                       proto.reset()};
+}
+
+Kind Read(const v1::Transpose& proto) {
+  return nodes::Transpose{proto.input(), Copy<std::vector<int64_t>>(proto.source()),
+                          Copy<std::vector<int64_t>>(proto.destination())};
 }
 
 absl::StatusOr<Kind> Read(const v1::SegmentReduceNode& proto) {
@@ -183,6 +196,8 @@ absl::StatusOr<Kind> ReadKind(const v1::Node& proto) {
       return nodes::Reshape{proto.reshape().input(), Copy<Shape>(proto.reshape().shape())};
     case v1::Node::kUnsqueeze:
       return nodes::Unsqueeze{proto.unsqueeze().input(), proto.unsqueeze().dim()};
+    case v1::Node::kTranspose:
+      return Read(proto.transpose());
     case v1::Node::kGetItem:
       return nodes::GetItem{proto.get_item().input(), Copy<KeyPath>(proto.get_item().keys())};
     case v1::Node::kMakeDict:

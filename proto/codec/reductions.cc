@@ -101,6 +101,8 @@ void WriteReduction(const Reduction& reduction, v1::Reduction& proto) {
   if (reduction.interpolation) proto.set_interpolation(ToProto(*reduction.interpolation));
   if (reduction.bias) proto.set_bias(*reduction.bias);
   if (reduction.fisher) proto.set_fisher(*reduction.fisher);
+  proto.set_reverse(reduction.reverse);
+  if (reduction.discount) proto.set_discount(*reduction.discount);
   proto.set_group_depth(reduction.group_depth);
   proto.set_group_separator(reduction.group_separator);
   WriteFill(reduction.fill_value, proto);
@@ -138,6 +140,8 @@ absl::StatusOr<Reduction> ReadReduction(const v1::Reduction& proto) {
       .name = proto.name(),
       .mask_layout = FromProto(proto.mask_layout()),
       .weights_layout = FromProto(proto.weights_layout()),
+      .reverse = proto.reverse(),
+      .discount = IfSet(proto.has_discount(), proto.discount()),
   };
 }
 

@@ -25,12 +25,13 @@ absl::Status WriteLayouts(const core::ReduceRequest& request, core::Host& host,
   TDREDUCE_ASSIGN_OR_RETURN(const std::vector<core::LeafLayout> layouts,
                             core::LayoutsOf(request, reserve));
   TDREDUCE_RETURN_IF_ERROR(host.Reserve(
-      std::ssize(layouts) * (3 + std::ssize(request.reductions)) * kBytesPerList, Lifetime::kCall));
+      std::ssize(layouts) * (4 + std::ssize(request.reductions)) * kBytesPerList, Lifetime::kCall));
   for (int64_t leaf = 0; const core::LeafLayout& layout : layouts) {
     v1::LeafLayout& proto = *protos.Add();
     proto.set_leaf(leaf++);
     for (const DimSet dims : layout.mask) WriteDims(dims, *proto.add_mask());
     for (const DimSet dims : layout.weights) WriteDims(dims, *proto.add_weights());
+    for (const DimSet dims : layout.reset) WriteDims(dims, *proto.add_reset());
     for (const DimSet dims : layout.reduced) WriteDims(dims, *proto.add_reduced());
   }
   return absl::OkStatus();

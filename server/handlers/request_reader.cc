@@ -40,6 +40,11 @@ absl::StatusOr<core::ReduceRequest> RequestReader::ReadReduce(const Proto& proto
     TDREDUCE_ASSIGN_OR_RETURN(request.weighting.weights,
                               ReadValue(proto.weights(), FileInputs::Use::kWeights, "weights"));
   }
+  if constexpr (requires { proto.has_reset(); }) {
+    if (proto.has_reset()) {
+      TDREDUCE_ASSIGN_OR_RETURN(request.weighting.reset, values_.Read(proto.reset(), "reset"));
+    }
+  }
   return request;
 }
 

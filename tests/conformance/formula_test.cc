@@ -265,6 +265,10 @@ TEST_P(Conformance, FunctionsHoldOverTheirWholeRange) {
     Exact (*exact)(Exact);
   } functions[] = {{"exp", kExp, 2, expl},
                    {"log", kLog, 2, logl},
+                   {"expm1", kExpm1, 4, expm1l},
+                   {"log1p", kLog1p, 2, log1pl},
+                   {"floor", kFloor, 0, floorl},
+                   {"nearest", kNearest, 0, rintl},
                    {"sin", kSin, 4, sinl},
                    {"cos", kCos, 4, cosl},
                    {"tanh", kTanh, 4, tanhl},
@@ -303,7 +307,7 @@ TEST_P(Conformance, FunctionsGiveFamiliarValuesExactly) {
 TEST_P(Conformance, AnElementDoesNotDependOnItsNeighbours) {
   const Array x = RandomArray(kFloat64, {1000}, 1);
   const Array crowd = Sprinkled(x, SpecialReals(), 3, 1);
-  for (const Opcode opcode : {kExp, kLog, kSin, kCos, kTanh, kSigmoid, kPow}) {
+  for (const Opcode opcode : {kExp, kExpm1, kLog, kLog1p, kSin, kCos, kTanh, kSigmoid, kPow}) {
     const Values alone = Apply(*backend_, opcode, {x});
     const Values crowded = Apply(*backend_, opcode, {crowd});
     EXPECT_TRUE(AreExactly(

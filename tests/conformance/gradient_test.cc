@@ -87,7 +87,8 @@ TEST_P(Conformance, GradientsOfFunctions) {
       return w.Call(function, {x.begin(), x.end()});
     });
   };
-  for (const Function function : {kNeg, kAbs, kSquare, kRelu, kExp, kSin, kCos, kTanh, kSigmoid}) {
+  for (const Function function :
+       {kNeg, kAbs, kSquare, kRelu, kExp, kSin, kCos, kTanh, kSigmoid, kExpm1, kLog1p}) {
     check(function, {Smooth({3, 4}, 1, -0.75)});
   }
   for (const Function function : {kSqrt, kLog}) check(function, {Smooth({3, 4}, 1)});
@@ -198,6 +199,20 @@ TEST_P(Conformance, GradientsOfScatterAndGather) {
                              Shape{3, 1}, Shape{2, 1, 2}, Shape{3, 1, 1}}) {
     CheckGradient(*backend_, {Smooth({3, 4, 2}, 1)}, [&](GraphWriter& w, const Names& x) {
       return w.Add(nodes::Gather{x[0], 1, w.Input(Index(index, 4))});
+    });
+  }
+}
+
+TEST_P(Conformance, TransposeMovesElementsAndGradients) {
+  const Array x(DType::kInt32, {2, 3, 4}, [](int64_t i) { return i; });
+  GraphWriter w;
+  const auto moved = w.Run(*backend_, {w.Add(nodes::Transpose{w.Input(x), {-1}, {0}})}).value();
+  for (int64_t i = 0; i < x.size(); ++i) EXPECT_EQ(moved.front()[i], i % 6 * 4 + i / 6);
+
+  // With equal sizes, the inverse of a rotation cannot be told from it by its shape.
+  for (const Shape& shape : {Shape{3, 3, 3}, Shape{2, 5, 4}}) {
+    CheckGradient(*backend_, {Smooth(shape, 1)}, [](GraphWriter& graph, const Names& inputs) {
+      return graph.Add(nodes::Transpose{graph.Call(kSin, {inputs[0]}), {0}, {2}});
     });
   }
 }

@@ -34,7 +34,8 @@ void AppendSamples(const Array& leaf, const Question& question, Cells& cells) {
     for (const Exact exact_offset : offsets[cell]) {
       const auto offset = static_cast<int64_t>(exact_offset);
       cells[cell].push_back(
-          {leaf[offset], question.mask && IsMasked(*question.mask, leaf.shape(), offset), offset});
+          {leaf[offset], question.mask && IsMasked(*question.mask, leaf.shape(), offset), offset,
+           question.reset && !IsMasked(*question.reset, leaf.shape(), offset)});
     }
   }
 }
@@ -49,6 +50,7 @@ void ExpectAnswers(Backend& backend, Question question, Judge judge) {
   }
   Weighting weighting;
   if (question.mask) weighting.mask = question.mask->tensor();
+  if (question.reset) weighting.reset = question.reset->tensor();
   const auto plan = PlanReduce(DictOf(question.leaves), question.reductions, weighting);
   ASSERT_TRUE(plan.ok()) << plan.status();
   const auto results = RunUnverified(backend, *plan);
@@ -66,6 +68,7 @@ void ExpectAnswers(Backend& backend, Question question, Judge judge) {
     for (size_t i = 0; i < groups; ++i) {
       EXPECT_TRUE(judge(*result++, reduction, cells[i]))
           << OpName(reduction.op) << " (reduction " << reduction.name << ")"
+          << (reduction.reverse ? " in reverse" : "") << (question.reset ? " with resets" : "")
           << (reduction.skip_nan ? " skipping NaN" : "") << (pooled ? " pooled from " : " of ")
           << question.leaves[i].Describe() << " over dims " << FormatShape(question.dims)
           << (question.mask ? " under the mask " + question.mask->Describe() : "");

@@ -19,6 +19,7 @@ struct Sample {
   Exact value = 0;
   bool masked = false;
   int64_t offset = 0;  // In its leaf.
+  bool resets = false;
 
   bool counts(const Reduction& reduction) const {
     return !masked && (value == value || !reduction.skip_nan);
@@ -31,6 +32,7 @@ struct Question {
   std::vector<int64_t> dims;
   std::vector<Reduction> reductions;
   std::optional<Array> mask;  // Broadcast to each leaf.
+  std::optional<Array> reset;
 };
 
 // Whether `result` is right for cells that hold these samples, in order.

@@ -14,7 +14,8 @@ namespace {
 // Every running op at once.
 class Running {
  public:
-  explicit Running(Op op) : op_(op) {}
+  explicit Running(const Reduction& reduction)
+      : op_(reduction.op), discount_(reduction.discount.value_or(1)) {}
 
   void Add(Exact x, int64_t index) {
     ++count_;
@@ -34,7 +35,8 @@ class Running {
     if (dtype == DType::kUInt64) return {static_cast<Exact>(wrapped_)};
     if (!IsFloat(dtype)) return {static_cast<Exact>(static_cast<int64_t>(wrapped_))};
     if (op_ == Op::kCumsum) {
-      return {std::isfinite(total_) ? total_ - lost_ : total_, kEpsilon * magnitudes_};
+      const Exact allowed = dtype == DType::kFloat64 ? magnitudes_ : magnitudes_ + aged_magnitudes_;
+      return {std::isfinite(total_) ? total_ - lost_ : total_, kEpsilon * allowed};
     }
     return product_.Result();
   }
@@ -43,6 +45,7 @@ class Running {
   void Accumulate(Exact x) {
     const auto bits = std::fabs(x) < 0x1p64L ? static_cast<uint64_t>(static_cast<__int128>(x)) : 0;
     if (op_ == Op::kCumsum) {
+      if (discount_ != 1) Discount();
       const Exact sum = total_ + x;  // With Kahan's correction, since the sums are long.
       lost_ += (sum - total_) - x;
       total_ = sum;
@@ -54,12 +57,21 @@ class Running {
     wrapped_ *= bits;
   }
 
+  void Discount() {
+    aged_magnitudes_ += magnitudes_;
+    for (Exact* sum : {&total_, &lost_, &magnitudes_, &aged_magnitudes_}) {
+      *sum = discount_ == 0 ? 0 : *sum * discount_;
+    }
+  }
+
   Op op_;
+  Exact discount_;
   int64_t count_ = 0;
   Exact total_ = 0;
   uint64_t wrapped_ = op_ == Op::kCumprod ? 1 : 0;
   Exact lost_ = 0;
   Exact magnitudes_ = 0;
+  Exact aged_magnitudes_ = 0;  // Each times the number of its discounts.
   UnboundedProduct product_;
   Exact best_ = kExactNaN;
   int64_t best_index_ = -1;
@@ -71,11 +83,12 @@ class Running {
     if (result.size() != std::ssize(cells) * std::ssize(cell)) {
       return ::testing::AssertionFailure() << result.size() << " results";
     }
-    Running running(reduction.op);
-    int64_t index = 0;
-    for (const Sample& sample : cell) {
+    Running running(reduction);
+    for (int64_t passed = 0; passed < std::ssize(cell); ++passed) {
+      const int64_t index = reduction.reverse ? std::ssize(cell) - 1 - passed : passed;
+      const Sample& sample = cell[index];
+      if (sample.resets) running = Running(reduction);
       if (sample.counts(reduction)) running.Add(sample.value, index);
-      ++index;
       auto match = Matches(result[sample.offset], running.Result(result.dtype()), result.dtype());
       if (!match) return match << " at element " << sample.offset;
     }
@@ -226,6 +239,104 @@ TEST_P(Conformance, ScansOfLongLines) {
                          {0},
                          {{Op::kCumsum}},
                          RandomMask({4001, 1}, 50, 3)});
+}
+
+// Every running op in one direction, and sums with the least, the greatest and a usual discount.
+std::vector<Reduction> EveryScanAndDiscount(bool reverse, bool skip_nan = false) {
+  std::vector<Reduction> reductions = EveryScan(skip_nan);
+  for (const double discount : {0.0, 0.9, 1.0}) {
+    reductions.push_back({.op = Op::kCumsum, .skip_nan = skip_nan, .discount = discount});
+  }
+  for (Reduction& reduction : reductions) reduction.reverse = reverse;
+  return reductions;
+}
+
+TEST_P(Conformance, ReturnsOfTwoEpisodes) {
+  const Array rewards(DType::kInt32, {5}, {1, 2, 4, 8, 16});
+  const Array done(DType::kBool, {5}, {0, 0, 1, 0, 0});
+  const std::vector<Reduction> reductions = {{.op = Op::kCumsum, .reverse = true, .discount = 0.5},
+                                             {.op = Op::kCumsum, .name = "forward"},
+                                             {.op = Op::kCumargmax, .reverse = true}};
+  const Plan plan = PlanReduce(rewards.tensor(), reductions, {.reset = done.tensor()}).value();
+  const std::vector<Array> results = RunPlan(*backend_, plan).value();
+  EXPECT_EQ(results[0].dtype(), DType::kFloat64);
+  EXPECT_EQ(results[0].values(), (std::vector<Exact>{3, 4, 4, 16, 16}));
+  EXPECT_EQ(results[1].values(), (std::vector<Exact>{1, 3, 4, 12, 28}));
+  EXPECT_EQ(results[2].values(), (std::vector<Exact>{2, 2, 2, 4, 4}));
+}
+
+TEST_P(Conformance, ScansInEitherDirectionWithResetsMasksAndNaN) {
+  const Shape shape = {5, 3, 21};
+  const std::vector leaves = {
+      RandomArray(DType::kInt8, shape, 1), RandomArray(DType::kFloat32, shape, 2),
+      RandomArray(DType::kFloat64, shape, 3),
+      Sprinkled(RandomArray(DType::kFloat32, shape, 4), {kExactNaN, kExactInf, -kExactInf}, 9, 5)};
+  for (const int64_t dim : {0, 2}) {
+    CheckScans(*backend_, {leaves, {dim}, EveryScanAndDiscount(/*reverse=*/true)});
+    CheckScans(*backend_, {leaves,
+                           {dim},
+                           EveryScanAndDiscount(/*reverse=*/dim == 0),
+                           {},
+                           RandomMask({5, 1, 21}, 20, 6)});
+    CheckScans(*backend_, {leaves,
+                           {dim},
+                           EveryScanAndDiscount(/*reverse=*/dim == 2, /*skip_nan=*/true),
+                           RandomMask(shape, 70, 7),
+                           RandomMask(shape, 20, 8)});
+  }
+}
+
+TEST_P(Conformance, DiscountedSumsOfSeededRandomShapes) {
+  for (uint64_t seed = 0; seed < 12; ++seed) {
+    const Shape shape = RandomShape(6'000, seed);
+    Question question{{RandomArray(seed % 4 == 0 ? DType::kFloat64 : DType::kFloat32, shape, seed)},
+                      {static_cast<int64_t>(seed % shape.size())},
+                      {{.op = Op::kCumsum, .reverse = seed % 5 > 0, .discount = 0.99}}};
+    if (seed % 3 == 0) question.mask = RandomMask(shape, 80, seed);
+    if (seed % 2 == 0) question.reset = RandomMask(shape, 2, seed + 1);
+    CheckScans(*backend_, question);
+  }
+}
+
+// Some of the parts that these are split into have a reset, and others pass the carry on.
+TEST_P(Conformance, ReversedScansOfLongLines) {
+  const Array line = RandomArray(DType::kInt8, {270'001}, 1);
+  const Array rare(DType::kBool, line.shape(), [](int64_t i) { return i == 100'000; });
+  CheckScans(*backend_, {{line}, {0}, {{.op = Op::kCumargmax, .reverse = true}}});
+  CheckScans(*backend_, {{RandomArray(DType::kFloat32, line.shape(), 2)},
+                         {0},
+                         {{.op = Op::kCumsum, .reverse = true, .discount = 0.99999}},
+                         {},
+                         rare});
+  const Shape columns = {6001, 35};
+  const Array staggered(DType::kBool, columns, [](int64_t i) { return i % 9001 == 0; });
+  CheckScans(*backend_, {{RandomArray(DType::kFloat64, columns, 3)},
+                         {0},
+                         {{.op = Op::kCumsum, .reverse = true, .discount = 0.999}},
+                         RandomMask({6001, 1}, 50, 4),
+                         staggered});
+}
+
+TEST_P(Conformance, DiscountedSumsComeBackFromBeyondTheRange) {
+  for (const int64_t width : {1, 9}) {
+    const Array array(DType::kFloat64, {1900, width},
+                      [&](int64_t i) { return i < 3 * width ? 1.7e308L : 0; });
+    CheckScans(*backend_, {{array}, {0}, {{.op = Op::kCumsum, .discount = 0.5}}});
+  }
+}
+
+TEST_P(Conformance, AResetCanLeaveAnIntegerExtremumWithoutAValue) {
+  const Array x(DType::kInt32, {3}, {5, 6, 7});
+  const Array mask(DType::kBool, {3}, {1, 1, 0});
+  const auto run = [&](bool reverse, const std::vector<Exact>& resets) {
+    const Reduction reduction{.op = Op::kCummax, .reverse = reverse};
+    const Array reset(DType::kBool, {3}, resets);
+    const Weighting weighting{.mask = mask.tensor(), .reset = reset.tensor()};
+    return RunPlan(*backend_, PlanReduce(x.tensor(), {&reduction, 1}, weighting).value());
+  };
+  EXPECT_EQ(run(false, {0, 1, 0}).value()[0].values(), (std::vector<Exact>{5, 6, 6}));
+  EXPECT_TRUE(absl::IsInvalidArgument(run(false, {0, 0, 1}).status()));
+  EXPECT_TRUE(absl::IsInvalidArgument(run(true, {0, 0, 0}).status()));
 }
 
 // Where element i of [outer, end - begin, inner] lies in [outer, length, inner].

@@ -42,6 +42,46 @@ TEST(Compute, ALongScanCarriesMoreThanAFloat64) {
             0);
 }
 
+TEST(Compute, AReversedScanReadsALongLineOnceInLittleMemory) {
+  const Array rewards(DType::kFloat64, {400'000}, [](int64_t) { return 1; });
+  const Array done(DType::kBool, rewards.shape(), [](int64_t i) { return i == 250'000; });
+  const Reduction returns{.op = Op::kCumsum, .reverse = true};
+  Route route{kSmallTiles, kSmallMemory};
+  const auto results =
+      route.ByBoxes(core::ReduceRequest{rewards.tensor(), {.reset = done.tensor()}, {}, {returns}});
+  ASSERT_TRUE(results.ok()) << results.status();
+  EXPECT_EQ(results->front()[0], 250'001);
+  EXPECT_EQ(results->front()[250'001], 149'999);
+  EXPECT_THAT(route.source.elements_read, ElementsAre(rewards.size(), done.size()));
+}
+
+TEST(Compute, AReversedScanAndATransposeFeedReductionsInLittleMemory) {
+  const Array x(DType::kFloat64, {100'000, 4}, [](int64_t i) { return i % 4; });
+  GraphWriter w;
+  const auto lines = w.Add(nodes::Transpose{w.Input(Value(x.tensor())), {0}, {1}});
+  const auto to_go =
+      w.Add(nodes::Reduce{lines, {.op = Op::kCumsum, .axes = LeafDims{{1}}, .reverse = true}});
+  w.graph.outputs = {w.Reduce(Op::kMean, to_go, {1})};
+  Route route{kSmallTiles, kSmallMemory};
+  const auto results = route.ByBoxes(w.graph);
+  ASSERT_TRUE(results.ok()) << results.status();
+  EXPECT_THAT(results->front().values(), ElementsAre(0, 50'000.5, 100'001, 150'001.5));
+  EXPECT_THAT(route.source.elements_read, ElementsAre(x.size()));
+}
+
+TEST(Compute, ScansInOppositeDirectionsTakeTwoPasses) {
+  const Array x(DType::kFloat64, {200'000}, [](int64_t) { return 1; });
+  GraphWriter w;
+  const auto input = w.Input(Value(x.tensor()));
+  const auto to_go = w.Add(nodes::Reduce{input, {.op = Op::kCumsum, .reverse = true}});
+  w.graph.outputs = {w.Call(Function::kAdd, {w.Reduce(Op::kCumsum, input), to_go})};
+  Route route{kSmallTiles, 5 * kSmallMemory};
+  const auto results = route.ByBoxes(w.graph);
+  ASSERT_TRUE(results.ok()) << results.status();
+  EXPECT_THAT(results->front().values(), ::testing::Each(200'001));
+  EXPECT_LE(route.source.elements_read[0], 2 * x.size());
+}
+
 TEST(Compute, AnOpHasTheSameBitsAloneAndBesideOthers) {
   const Array x = RandomArray(DType::kFloat64, {700, 300}, 1);
   const Reduction var = Along(Op::kVar, 0);

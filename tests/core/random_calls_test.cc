@@ -53,6 +53,8 @@ class RandomCalls : public ::testing::Test {
     while (mergeable && !IsMergeable(reduction.op));
     reduction.ignore_weights = !TakesWeights(reduction.op);
     if (reduction.op == Op::kQuantile) reduction.quantiles = {0.9, 0.25};
+    if (Takes(reduction.op, OpInfo::kReverse)) reduction.reverse = Below(2) == 0;
+    if (Takes(reduction.op, OpInfo::kDiscount) && Below(2) == 0) reduction.discount = 0.9;
     return reduction;
   }
 
@@ -121,6 +123,9 @@ TEST_F(RandomCalls, Reductions) {
       if (KeepsShape(reduction.op) && reduction.op != Op::kSoftmax) dims.resize(1);
       reduction.axes = LeafDims{dims};
       reduction.across_leaves = !KeepsShape(reduction.op) && Below(3) == 0;
+      if (Takes(reduction.op, OpInfo::kReset) && Below(2) == 0) {
+        request.weighting.reset = Values(Thinned(shape), DType::kBool);
+      }
     }
     return request;
   });
@@ -181,7 +186,7 @@ TEST_F(RandomCalls, ExpressionsAndGradients) {
     const bool differentiates = Below(2) == 0;
     for (int64_t depth = 1 + Below(5); depth > 0; --depth) {
       const int64_t dim = Below(std::ssize(shape));
-      switch (Below(10)) {
+      switch (Below(13)) {
         case 0:
           x = w.Call(OneOf({kAdd, kMul}), {w.Call(kSin, {x}), w.Input(Values(Thinned(shape)))});
           break;
@@ -196,7 +201,18 @@ TEST_F(RandomCalls, ExpressionsAndGradients) {
           x = w.Reduce(OneOf({Op::kSoftmax, Op::kLogSoftmax}), x, AnyDims(shape.size()));
           break;
         case 4:
-          if (!differentiates) x = w.Reduce(OneOf({Op::kCumsum, Op::kCummax}), x, {dim});
+        case 9: {
+          if (differentiates) break;
+          nodes::Reduce scan{x, {OneOf({Op::kCumsum, Op::kCummax}), LeafDims{{dim}}}};
+          scan.reduction.reverse = Below(2) == 0;
+          if (Below(2) == 0) scan.reset = w.Input(Values(Thinned(shape), DType::kBool));
+          x = w.Add(scan);
+          break;
+        }
+        case 10:
+        case 11:
+          std::swap(shape[dim], shape.back());
+          if (dim + 1 < std::ssize(shape)) x = w.Add(nodes::Transpose{x, {dim, -1}, {-1, dim}});
           break;
         case 5:
           std::ranges::reverse(shape);

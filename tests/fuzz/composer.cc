@@ -116,6 +116,8 @@ Reduction Composer::AnyReduction() {
   if (offer(Takes(op, OpInfo::kCorrection), 2)) reduction.correction = Real();
   if (offer(Takes(op, OpInfo::kBias), 2)) reduction.bias = OneIn(2);
   if (offer(Takes(op, OpInfo::kFisher), 2)) reduction.fisher = OneIn(2);
+  reduction.reverse = offer(Takes(op, OpInfo::kReverse), 2);
+  if (offer(Takes(op, OpInfo::kDiscount), 2)) reduction.discount = Pick({0.0, 0.5, 1.0, 2.0});
   if (offer(op == Op::kNorm, 2)) reduction.p = Real();
   if (offer(op == Op::kQuantile, 2)) {
     reduction.quantiles.resize(1 + Below(20));
@@ -229,6 +231,11 @@ Value Composer::CountsFor(const Value& input) {
   for (int64_t& size : shape) size = OneIn(4) ? 1 : size;
   if (!shape.empty() && OneIn(4)) shape.erase(shape.begin());
   return Counts(shape, 3, UpTo(kAllDTypes.back()));
+}
+
+std::optional<Value> Composer::ResetFor(const Value& input, Op op) {
+  if (!Takes(op, OpInfo::kReset) && !Rarely()) return std::nullopt;
+  return WeightingFor(input).mask;
 }
 
 Weighting Composer::WeightingFor(const Value& input) {

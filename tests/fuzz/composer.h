@@ -64,6 +64,7 @@ class Composer {
   // A mask or weights.
   Value CountsFor(const Value& input);
   Weighting WeightingFor(const Value& input);
+  std::optional<Value> ResetFor(const Value& input, Op op);
 
  private:
   // With a `limit` of 0, elements of any value.

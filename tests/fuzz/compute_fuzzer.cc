@@ -79,6 +79,9 @@ class RequestWriter {
     Write(request.input, proto.mutable_input());
     if (request.weighting.mask) Write(*request.weighting.mask, proto.mutable_mask());
     if (request.weighting.weights) Write(*request.weighting.weights, proto.mutable_weights());
+    if constexpr (requires { proto.mutable_reset(); }) {
+      if (request.weighting.reset) Write(*request.weighting.reset, proto.mutable_reset());
+    }
     if constexpr (requires { proto.reductions(); }) {
       WriteReductions(request.reductions, proto);
       proto.set_return_partial(request.return_partial);

@@ -70,8 +70,9 @@ class GraphComposer {
   }
 
   Kind Elementwise() {
-    const Function function = composer_.UpTo(Function::kValueMask);
-    const int arity = function < Function::kAdd ? 1 : function < Function::kClamp ? 2 : 3;
+    const Function function = composer_.UpTo(Function::kExpm1);
+    const bool is_unary = function < Function::kAdd || function > Function::kValueMask;
+    const int arity = is_unary ? 1 : function < Function::kClamp ? 2 : 3;
     nodes::Elementwise node{function, {Name()}};
     for (int i = composer_.OneIn(16) ? composer_.Below(5) : arity; i > 1; --i) {
       node.operands.push_back(Operand());
@@ -106,8 +107,10 @@ class GraphComposer {
       case 2:
       case 3: {
         const Weighting weighting = composer_.WeightingFor(input.value);
-        return nodes::Reduce{input.name, composer_.AnyReduction(), NameFor(weighting.mask),
-                             NameFor(weighting.weights)};
+        nodes::Reduce node{input.name, composer_.AnyReduction(), NameFor(weighting.mask),
+                           NameFor(weighting.weights)};
+        node.reset = NameFor(composer_.ResetFor(input.value, node.reduction.op));
+        return node;
       }
       case 4: {
         const Weighting weighting = composer_.WeightingFor(input.value);
@@ -142,6 +145,7 @@ class GraphComposer {
             composer_.Pick<Shape>(
                 {{-1}, {-1, length}, Shape(shape.rbegin(), shape.rend()), composer_.AnyShape(3)})};
       case 10:
+        if (composer_.OneIn(2)) return nodes::Transpose{input.name, {stated_dim()}, {stated_dim()}};
         return nodes::Unsqueeze{input.name, stated_dim()};
       case 11:
         if (composer_.OneIn(2)) return nodes::GetItem{input.name, composer_.Path()};

@@ -27,14 +27,18 @@ void WriteOptions(const CallOptions& options, v1::CallOptions& proto) {
   proto.set_validate_only(options.validate_only);
 }
 
-// `Message` has the fields input, mask and weights.
+// `Message` has the fields input, mask and weights. core::CheckTensors refuses a reset for one
+// that has no such field.
 template <class Message>
 void WriteWeighted(const core::ReduceRequest& request, Message& message,
                    codec::Payloads& payloads) {
   codec::WriteValue(request.input, Form::kBytes, *message.mutable_input(), payloads);
-  const auto& [mask, weights] = request.weighting;
+  const auto& [mask, weights, reset] = request.weighting;
   if (mask) codec::WriteValue(*mask, Form::kBytes, *message.mutable_mask(), payloads);
   if (weights) codec::WriteValue(*weights, Form::kBytes, *message.mutable_weights(), payloads);
+  if constexpr (requires { message.mutable_reset(); }) {
+    if (reset) codec::WriteValue(*reset, Form::kBytes, *message.mutable_reset(), payloads);
+  }
 }
 
 template <class Message>

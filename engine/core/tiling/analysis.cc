@@ -105,6 +105,28 @@ bool Analysis::CanRecompute(ArrayId step) const {
       flow_.step(step));
 }
 
+// A scan that tiles cannot hold needs them in its own direction, and so does all that is made from
+// it. These are the arrays whose direction is not that of some reader.
+std::vector<ArrayId> Analysis::AgainstTheirReaders() const {
+  enum Direction : uint8_t { kEither, kForward, kBackward };
+  std::vector<Direction> directions(flow_.size(), kEither);
+  std::vector<ArrayId> found;
+  for (ArrayId reader = 0; reader < flow_.size(); ++reader) {
+    const graph::Step* step = flow_[reader].kind == Array::kStep ? &flow_.step(reader) : nullptr;
+    Direction own = std::get_if<SegmentStep>(step) != nullptr ? kForward : kEither;
+    const auto* scan = std::get_if<ScanStep>(step);
+    if (scan != nullptr && !tiling_.Holds({scan->length, scan->inner})) {
+      own = scan->reverse ? kBackward : kForward;
+    }
+    flow_.ForEachRead(reader, [&](ArrayId id, bool) {
+      if (own == kEither) own = directions[id];
+      if (directions[id] != kEither && directions[id] != own) found.push_back(id);
+    });
+    if (flow_[reader].elements > tiling_.tile_elements) directions[reader] = own;
+  }
+  return found;
+}
+
 // First come the arrays that cannot be computed again tile by tile, and then the small results of
 // reductions, which would only cost time. Of each kind the smallest come first.
 void Analysis::ChooseStored(int64_t max_memory_bytes) {
@@ -129,6 +151,7 @@ void Analysis::ChooseStored(int64_t max_memory_bytes) {
       }
     });
   }
+  for (const ArrayId id : AgainstTheirReaders()) propose(id, /*optional=*/false);
   std::ranges::sort(candidates);
   int64_t stored_bytes = 0;
   for (const auto& [optional, bytes, id] : candidates) {
@@ -150,17 +173,20 @@ InferredShape Analysis::ShapeAsRead(ArrayId id) const {
   return has_pass ? InferredShape(flow_[id].elements) : shape(id);
 }
 
-// A large array that is repeated along a dim would be read again for each tile along it.
+// A large array that is repeated along a dim would be read again for each tile along it. One
+// that is transposed would be read in short runs, by tiles that cut its last dim.
 void Analysis::AdoptWalk(ArrayId read, const Runs& walk, InferredShape& shape) const {
   const InferredShape theirs = ShapeAsRead(read);
   const bool is_large = theirs.elements() > tiling_.tile_elements;
   ForEachRun(walk, [&](Run run, int64_t stride) { shape.Require({run.size, stride}); });
+  bool strides_within = false;
   ForEachRun(walk, [&](Run run, int64_t stride) {
-    if (run.stride != 0) {
-      shape.Adopt(theirs, run, stride);
-    } else if (is_large && tiling_.Holds({run.size, stride})) {
+    if (run.stride != 0) shape.Adopt(theirs, run, stride);
+    const bool is_costly_to_cut = run.stride == 0 || (run.stride == 1 && strides_within);
+    if (is_costly_to_cut && is_large && tiling_.Holds({run.size, stride})) {
       shape.KeepWhole({run.size, stride});
     }
+    strides_within |= run.stride > 1;
   });
 }
 
@@ -226,7 +252,9 @@ InferredShape Analysis::InferStep(ArrayId id) const {
         } else if constexpr (std::is_same_v<Step, ScanStep>) {
           const Run along{step.length, step.inner};
           tiling_.Holds(along) ? shape.KeepWhole(along) : shape.Require(along);
+          if (step.reverse) shape.RunBackward(along);
           shape.Adopt(ShapeOf(step.source, shape.elements()));
+          if (step.reset.present()) AdoptWalk(step.reset.input, step.reset.runs, shape);
         }
       },
       flow_.step(id));

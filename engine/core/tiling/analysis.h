@@ -60,6 +60,7 @@ class Analysis {
   };
 
   void ChooseStored(int64_t max_memory_bytes);
+  std::vector<graph::ArrayId> AgainstTheirReaders() const;
   bool CanRecompute(graph::ArrayId step) const;
   Buffer& BufferFor(graph::ArrayId id);
   void AdoptWalk(graph::ArrayId read, const Runs& walk, InferredShape& shape) const;

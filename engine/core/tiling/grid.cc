@@ -33,7 +33,7 @@ void InferredShape::Split(int64_t stride, bool required) {
   if (inner->stride == stride) {
     inner->required |= required;
   } else {
-    dims_.insert(inner + 1, Dim{stride, required, inner->whole});
+    dims_.insert(inner + 1, Dim{stride, required, inner->whole, inner->backward});
   }
 }
 
@@ -42,10 +42,10 @@ void InferredShape::Require(Run run) {
   Split(run.stride * run.size, true);
 }
 
-void InferredShape::KeepWhole(Run run) {
+void InferredShape::Mark(Run run, bool Dim::*flag) {
   Require(run);
   for (size_t dim = 0; dim < dims_.size(); ++dim) {
-    dims_[dim].whole |= dims_[dim].stride >= run.stride && EndOf(dim) <= run.stride * run.size;
+    dims_[dim].*flag |= dims_[dim].stride >= run.stride && EndOf(dim) <= run.stride * run.size;
   }
 }
 
@@ -61,6 +61,7 @@ void InferredShape::Adopt(const InferredShape& other, Run theirs, int64_t stride
     const int64_t own = begin / theirs.stride * stride;
     Split(own, dim.required);
     if (dim.whole) KeepWhole({end / begin, own});
+    if (dim.backward) RunBackward({end / begin, own});
   }
 }
 
@@ -68,7 +69,7 @@ Grid::Grid(const InferredShape& shape, int64_t max_elements, int64_t max_whole) 
   for (size_t i = 0; i < shape.dims_.size(); ++i) {
     const int64_t size = shape.SizeOf(i);
     const bool whole = shape.dims_[i].whole && size <= max_whole / tile_elements_;
-    dims_.push_back({{size, shape.dims_[i].stride}, whole ? size : 1});
+    dims_.push_back({{size, shape.dims_[i].stride}, whole ? size : 1, shape.dims_[i].backward});
     tile_elements_ *= dims_.back().tile;
   }
   for (Dim& dim : dims_) {
@@ -83,12 +84,13 @@ Grid::Grid(const InferredShape& shape, int64_t max_elements, int64_t max_whole) 
 Window Grid::Tile(int64_t number) const {
   int64_t offset = 0;
   Runs runs;
-  for (const auto& [run, tile] : dims_) {
+  for (const auto& [run, tile, backward] : dims_) {
     const int64_t tiles = CeilDiv(run.size, tile);
     const int64_t start = number % tiles * tile;
     number /= tiles;
-    offset += start * run.stride;
-    runs.insert(runs.begin(), {std::min(tile, run.size - start), run.stride});
+    const int64_t count = std::min(tile, run.size - start);
+    offset += (backward ? run.size - start - count : start) * run.stride;
+    runs.insert(runs.begin(), {count, run.stride});
   }
   return {offset, runs};
 }

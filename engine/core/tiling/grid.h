@@ -23,7 +23,9 @@ class InferredShape {
   // Makes the run a dim, or several. It has no effect where that contradicts an earlier one.
   void Require(Run run);
   // The same, and cutting those dims would repeat work.
-  void KeepWhole(Run run);
+  void KeepWhole(Run run) { Mark(run, &Dim::whole); }
+  // As Require, and tiles must come from the end of those dims to their start.
+  void RunBackward(Run run) { Mark(run, &Dim::backward); }
   // Takes over what `other` knows of its run `theirs`, which has the stride `stride` here.
   void Adopt(const InferredShape& other, Run theirs, int64_t stride);
   void Adopt(const InferredShape& other) { Adopt(other, {elements_, 1}, 1); }
@@ -35,6 +37,7 @@ class InferredShape {
     int64_t stride = 1;
     bool required = true;
     bool whole = false;
+    bool backward = false;
   };
 
   int64_t EndOf(size_t dim) const {
@@ -42,12 +45,14 @@ class InferredShape {
   }
   int64_t SizeOf(size_t dim) const { return EndOf(dim) / dims_[dim].stride; }
   void Split(int64_t stride, bool required);
+  void Mark(Run run, bool Dim::*flag);
 
   int64_t elements_;
   absl::InlinedVector<Dim, 2> dims_ = {Dim()};  // Innermost first. Each stride divides the next.
 };
 
-// An array cut into equal tiles, but for those at its edges, in row-major order.
+// An array cut into equal tiles, but for those at its edges, in row-major order. Along a dim that
+// runs backward they are mirrored.
 class Grid {
  public:
   Grid() = default;
@@ -63,6 +68,7 @@ class Grid {
   struct Dim {
     Run run;
     int64_t tile = 1;
+    bool backward = false;
   };
 
   absl::InlinedVector<Dim, 2> dims_;  // Innermost first.

@@ -187,6 +187,7 @@ ArrayId Slicer::DefineStep(ArrayId id, ScanStep step, const Window& window) {
 
   ScanStep part = step;
   part.source = ElementsOf(step.source, window);
+  part.reset = BroadcastOf(step.reset, window);
   if (Waits()) return kNoArray;
   const Runs& runs = position_of->runs();
   part.length = positions.elements();
@@ -196,7 +197,7 @@ ArrayId Slicer::DefineStep(ArrayId id, ScanStep step, const Window& window) {
   part.source.layout = MakeLayout(shape, 0b010);
   if (part.length == step.length)
     return batch_.flow().AddStep(std::move(part), flow_[id].dtype, window.elements());
-  part.first = positions.offset();
+  part.first = step.reverse ? step.length - positions.offset() - part.length : positions.offset();
   part.whole_length = step.length;
   return carries_.AddPart(id, step.outer * step.inner, cell_of->Distinct().first, std::move(part),
                           flow_[id].dtype, batch_);

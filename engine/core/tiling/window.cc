@@ -147,11 +147,14 @@ Window Window::Around(const Window& inner, int64_t stride) const {
 }
 
 std::pair<Window, Runs> Window::Distinct() const {
-  Runs own;
   Runs walk = runs_;
-  int64_t stride = 1;
-  for (auto run = walk.rbegin(); run != walk.rend(); ++run) {
-    if (run->stride == 0) continue;
+  absl::InlinedVector<Run*, 4> moving;
+  for (Run& run : walk) {
+    if (run.stride != 0) moving.push_back(&run);
+  }
+  std::ranges::sort(moving, {}, &Run::stride);
+  Runs own;
+  for (int64_t stride = 1; Run * run : moving) {
     own.insert(own.begin(), *run);
     run->stride = std::exchange(stride, stride * run->size);
   }

@@ -30,7 +30,8 @@ class Window {
   std::optional<Window> Through(const Runs& walk) const;
   // Each of these elements, with offsets times `stride`, as the start of the `inner` window.
   Window Around(const Window& inner, int64_t stride = 1) const;
-  // The same elements once each, and the walk over those that repeats them as here.
+  // The same elements once each and in ascending order, and the walk over those that repeats and
+  // orders them as here.
   std::pair<Window, Runs> Distinct() const;
 
   // The boxes that hold the elements one after another, if the array has this shape.

@@ -16,6 +16,10 @@ bool InOneRun(const Runs& runs, Range range) {
   return PieceAt(runs, range.begin, range).end == range.end;
 }
 
+Range Mirrored(Range piece, Range whole) {
+  return {whole.begin + whole.end - piece.end, whole.begin + whole.end - piece.begin};
+}
+
 // Cuts a range into pieces of at most `most`.
 struct Cutter {
   const Runs& runs;
@@ -81,12 +85,15 @@ void BlockReader::ForEachBlock(const Stage& stage, const StepSource& source, Ran
     for (Range columns{0, across.range.begin}; columns.end < across.range.end;) {
       columns = across.At(columns.end);
       if (!cancellation.Check().ok()) return;
-      Block block{by_cell ? rows : columns, by_cell ? columns : rows, by_cell,
-                  WindowOf(outer, rows, inner, columns)};
+      Block block{by_cell ? rows : columns, by_cell ? columns : rows, by_cell};
+      if (format.backward) block.samples = Mirrored(block.samples, samples);
+      block.window = by_cell ? WindowOf(outer, block.cells, inner, block.samples)
+                             : WindowOf(outer, block.samples, inner, block.cells);
       const Window& window = block.window;
       loader_.Open(input, filter, window);
       block.tile = loader_.Load({.skip_nan = format.skip_nan}, {format.type, weighted});
-      block.tile.ahead = window.Ahead(input);
+      block.tile.ahead =
+          window.Ahead(input, format.backward && block.samples.begin > samples.begin);
       use(block);
     }
   }

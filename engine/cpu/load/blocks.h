@@ -27,6 +27,7 @@ struct BlockFormat {
   bool skip_nan = false;
   bool row_per_cell = false;
   int64_t max_width = kTileElements;
+  bool backward = false;  // A cell's last block comes first. Its samples must form one run.
 };
 
 // Reads a source block by block. One thread's scratch: it is large.

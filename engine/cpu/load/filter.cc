@@ -72,6 +72,33 @@ void Filter::Apply(int64_t base, std::span<const int64_t> offsets, T* weights) c
   });
 }
 
+template <class T>
+void Filter::Apply(const Window& window, T* weights) const {
+  if (window.listed()) {
+    const int64_t length = window.list.length;
+    const auto numbers = window.list.numbers.first(window.elements() / length);
+    if (window.stride == 1) return Apply(window.offset, numbers, weights);
+    for (const int64_t number : numbers) {
+      Apply(window.offset + number * window.stride, length, weights);
+      weights += length;
+    }
+  } else if (window.gathered()) {
+    for (const int64_t outer : window.outer_offsets) {
+      Apply(window.offset + outer, window.inner_offsets, weights);
+      weights += window.inner_offsets.size();
+    }
+  } else if (window.contiguous()) {
+    Apply(window.offset, window.elements(), weights);
+  } else {
+    for (int64_t row = 0; row < window.rows; ++row) {
+      Apply(window.offset + row * window.stride, window.width, weights + row * window.width);
+    }
+  }
+}
+
+template void Filter::Apply(const Window&, float*) const;
+template void Filter::Apply(const Window&, double*) const;
+template void Filter::Apply(const Window&, int64_t*) const;
 template void Filter::Apply(int64_t, int64_t, float*) const;
 template void Filter::Apply(int64_t, int64_t, double*) const;
 template void Filter::Apply(int64_t, int64_t, int64_t*) const;

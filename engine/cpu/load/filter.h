@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <span>
 
+#include "engine/cpu/simd/window.h"
 #include "engine/plan/program.h"
 
 namespace tdreduce::cpu {
@@ -28,6 +29,10 @@ class Filter {
   // The same for element base + offsets[i].
   template <class T>
   void Apply(int64_t base, std::span<const int64_t> offsets, T* weights) const;
+
+  // The same for the elements of a window, in row-major order.
+  template <class T>
+  void Apply(const Window& window, T* weights) const;
 
  private:
   // Calls `use(runs, factor_at)` for the mask and for the weights, where there are such.

@@ -145,31 +145,6 @@ void TileLoader::LoadValues(TileType type, Tile& tile) {
   tile.stride = window_.width;
 }
 
-template <class T>
-void TileLoader::ApplyFilter(T* weights) const {
-  if (window_.listed()) {
-    const int64_t length = window_.list.length;
-    const auto numbers = window_.list.numbers.first(window_.elements() / length);
-    if (window_.stride == 1) return filter_.Apply(window_.offset, numbers, weights);
-    for (const int64_t number : numbers) {
-      filter_.Apply(window_.offset + number * window_.stride, length, weights);
-      weights += length;
-    }
-  } else if (window_.gathered()) {
-    for (const int64_t outer : window_.outer_offsets) {
-      filter_.Apply(window_.offset + outer, window_.inner_offsets, weights);
-      weights += window_.inner_offsets.size();
-    }
-  } else if (window_.contiguous()) {
-    filter_.Apply(window_.offset, window_.elements(), weights);
-  } else {
-    for (int64_t row = 0; row < window_.rows; ++row) {
-      filter_.Apply(window_.offset + row * window_.stride, window_.width,
-                    weights + row * window_.width);
-    }
-  }
-}
-
 const void* TileLoader::LoadWeights(TileType type, bool skip_nan, const Tile& tile) {
   const InputBuffer* dense =
       skip_nan || window_.gathered() || type == TileType::kInt64 ? nullptr : filter_.DenseWeights();
@@ -193,7 +168,7 @@ const void* TileLoader::LoadWeights(TileType type, bool skip_nan, const Tile& ti
     } else {
       std::fill_n(weights, window_.elements(), 1);
     }
-    if (filter_.present()) ApplyFilter(weights);
+    if (filter_.present()) filter_.Apply(window_, weights);
     return plane.bytes;
   };
   if (type == TileType::kFloat) return fill(reinterpret_cast<float*>(plane.bytes));

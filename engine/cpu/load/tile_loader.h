@@ -36,8 +36,6 @@ class TileLoader {
   std::pair<const std::byte*, int64_t> Raw();
   void LoadValues(TileType type, Tile& tile);
   const void* LoadWeights(TileType type, bool skip_nan, const Tile& tile);
-  template <class T>
-  void ApplyFilter(T* weights) const;
   const double* LoadResiduals();
 
   const InputBuffer* input_ = nullptr;

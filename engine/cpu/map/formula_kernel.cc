@@ -30,7 +30,11 @@ HWY_INLINE V Apply(V a, V b, V c) {
   if constexpr (kOpcode == kNeg) return hn::Neg(a);
   if constexpr (kOpcode == kAbs) return hn::AndNot(hn::SignBit(kTag), a);
   if constexpr (kOpcode == kSqrt) return hn::Sqrt(a);
+  if constexpr (kOpcode == kFloor) return hn::CopySign(hn::Floor(a), a);
+  if constexpr (kOpcode == kNearest) return hn::CopySign(hn::Round(a), a);
   if constexpr (kOpcode == kExp) return FullExp(a);
+  if constexpr (kOpcode == kExpm1) return FullExpm1(a);
+  if constexpr (kOpcode == kLog1p) return FullLog1p(a);
   if constexpr (kOpcode == kLog) return FullLog(a);
   if constexpr (kOpcode == kSin || kOpcode == kCos) return SinOrCos<kOpcode == kCos>(a);
   if constexpr (kOpcode == kTanh) return FullTanh(a);
@@ -147,7 +151,11 @@ InstructionKernel ChooseInstructionKernel(Opcode opcode) {
     case kNeg: return &ByVector<kNeg>;
     case kAbs: return &ByVector<kAbs>;
     case kSqrt: return &ByVector<kSqrt>;
+    case kFloor: return &ByVector<kFloor>;
+    case kNearest: return &ByVector<kNearest>;
     case kExp: return &ByVector<kExp>;
+    case kExpm1: return &ByVector<kExpm1>;
+    case kLog1p: return &ByVector<kLog1p>;
     case kLog: return &ByVector<kLog>;
     case kSin: return &ByVector<kSin>;
     case kCos: return &ByVector<kCos>;

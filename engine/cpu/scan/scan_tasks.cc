@@ -7,6 +7,7 @@
 
 #include "engine/cpu/kernels/kernel.h"
 #include "engine/cpu/kernels/state_arrays.h"
+#include "engine/cpu/load/filter.h"
 #include "engine/cpu/scan/scan_kernel.h"
 #include "engine/cpu/shortcuts/stateless_scan.h"
 #include "engine/cpu/shortcuts/switch.h"
@@ -19,6 +20,34 @@ bool IsNarrow(const Statistic& statistic, const InputBuffer& input) {
   return !statistic.precise && FitsFloat32(input.dtype);
 }
 
+// A block's resets, as a plane of its tile. One thread's scratch.
+class Resets {
+ public:
+  // Null if the step has none.
+  const double* Load(const Stage& stage, const ScanStep& step, const Window& window) {
+    if (!step.reset.present()) return nullptr;
+    const StepSource source{.mask = step.reset};
+    std::fill_n(plane_, window.elements(), 1);
+    Filter(stage, source).Apply(window, plane_);
+    return plane_;
+  }
+
+ private:
+  alignas(64) double plane_[kTileElements + kMaxLanes] = {};
+};
+
+// Sets the flag of each cell that has a reset in the block.
+void NoteResets(const Block& block, const double* resets, bool* flags) {
+  for (int64_t row = 0; row < block.tile.rows; ++row, resets += block.tile.width) {
+    const std::span line(resets, block.tile.width);
+    if (block.row_per_cell) {
+      flags[row] = flags[row] || std::ranges::find(line, 1) != line.end();
+    } else {
+      for (size_t i = 0; i < line.size(); ++i) flags[i] |= line[i] != 0;
+    }
+  }
+}
+
 bool HasCarry(const ScanStep& step) { return step.carry >= 0 || step.writes_carry; }
 
 }  // namespace
@@ -28,15 +57,17 @@ class ScanTasks::Task : SweepTask {
   Task(const SweepContext& context, const Schedule& schedule, int64_t task)
       : SweepTask(context, schedule, task), step_(*schedule.step), stateless_(schedule.stateless) {}
 
-  // Leaves the state of the split's samples at StatesOf(split_).
+  // Leaves the state of the split's samples at StatesOf(split_), and with a reset, at
+  // FlagsOf(split_) whether the scan starts over among them.
   void Fold() {
     std::byte* states = StatesOf(split_);
     // A reduction is faster, but finds the first tie, and a scan needs the last.
-    if (!statistic_.positioned) {
+    if (!statistic_.positioned && !step_.is_ordered()) {
       Reduce(statistic_, states);
       if (!HasCarry(step_) || !HasZeroExtremum(states)) return;
     }
     ClearStates(statistic_, states, cells_.size());
+    if (step_.reset.present()) std::fill_n(FlagsOf(split_), cells_.size(), false);
     Scan(states, /*writes=*/false);
   }
 
@@ -45,10 +76,12 @@ class ScanTasks::Task : SweepTask {
     std::byte* own = scratch_.states[2];
     std::byte* total = scratch_.states[1];
     LoadCarry(total);
-    for (int64_t split = 0; split < splits_; ++split) {
+    for (int64_t turn = 0; turn < splits_; ++turn) {
+      const int64_t split = step_.reverse ? splits_ - 1 - turn : turn;
       std::memcpy(own, StatesOf(split), group_state_bytes());
       std::memcpy(StatesOf(split), total, group_state_bytes());
-      MergeStates(statistic_, total, own, cells_.size());
+      ContinueStates(step_, total, own, step_.reset.present() ? FlagsOf(split) : nullptr,
+                     cells_.size());
     }
     if (step_.writes_carry) {
       std::memcpy(output_data() + cells_.begin * state_bytes_, total, group_state_bytes());
@@ -100,11 +133,17 @@ class ScanTasks::Task : SweepTask {
   void Scan(std::byte* states, bool writes) {
     const TileType type = ScanTypeOf(statistic_);
     const bool narrow = IsNarrow(statistic_, input());
-    const BlockFormat format{type, statistic_.skip_nan, source_.layout.reduces_innermost()};
+    const BlockFormat format{.type = type,
+                             .skip_nan = statistic_.skip_nan,
+                             .row_per_cell = source_.layout.reduces_innermost(),
+                             .backward = step_.reverse};
     ForEachBlock(format, [&](const Block& block) {
-      ScanBlock(step_, narrow, block,
+      const int64_t cell = block.cells.begin - cells_.begin;
+      const double* resets = ThreadScratch<Resets>().Load(context_.stage, step_, block.window);
+      if (!writes && resets != nullptr) NoteResets(block, resets, FlagsOf(split_) + cell);
+      ScanBlock(step_, narrow, block, resets,
                 writes ? DestinationOf(block.window) : std::span<const std::byte>(),
-                states + (block.cells.begin - cells_.begin) * state_bytes_, scratch_.results);
+                states + cell * state_bytes_, scratch_.results);
       if (writes) WriteScratch(block.window, block.tile.width, type);
     });
   }
@@ -120,6 +159,7 @@ ScanTasks::ScanTasks(const Stage& stage) : stage_(stage) {
         schedule.stateless == Stateless::kSlabs
             ? MakeLayout(std::array{step.outer, step.length * step.inner}, 0b10)
             : MakeLayout(std::array{step.outer, step.length, step.inner}, 0b010);
+    schedule.has_flags = step.reset.present();
     const bool keeps_states = schedule.stateless == Stateless::kNo;
     schedule.GroupCells(keeps_states);
     if (keeps_states) schedule.SplitSamples();
@@ -128,7 +168,8 @@ ScanTasks::ScanTasks(const Stage& stage) : stage_(stage) {
 }
 
 ScanTasks::Stateless ScanTasks::StatelessWayOf(const ScanStep& step) const {
-  if (!ShortcutsEnabled() || HasCarry(step)) return Stateless::kNo;
+  if (!ShortcutsEnabled() || HasCarry(step) || step.reverse || step.is_ordered())
+    return Stateless::kNo;
   const bool narrow_floats = step.statistic.family == Family::kSum &&
                              IsNarrow(step.statistic, stage_.inputs[step.source.input]);
   if (!narrow_floats && step.statistic.family != Family::kIntegerSum) return Stateless::kNo;

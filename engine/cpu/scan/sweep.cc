@@ -54,6 +54,13 @@ std::byte* SweepTask::StatesOf(int64_t split) const {
          (split * source_.layout.cells + cells_.begin) * state_bytes_;
 }
 
+bool* SweepTask::FlagsOf(int64_t split) const {
+  if (splits_ == 1) return scratch_.flags;
+  const int64_t cells = source_.layout.cells;
+  std::byte* const flags = context_.workspace + states_offset_ + splits_ * cells * state_bytes_;
+  return reinterpret_cast<bool*>(flags) + split * cells + cells_.begin;
+}
+
 void SweepTask::Reduce(const Statistic& statistic, std::byte* states) const {
   ClearStates(statistic, states, cells_.size());
   const Target target{&statistic, states};

@@ -29,6 +29,7 @@ struct SweepSchedule {
   int64_t splits = 1;
   // Where a split step keeps its states in the workspace, as [split][cell].
   int64_t states_offset = 0;
+  bool has_flags = false;  // A byte for each of those states follows them.
 
   // Chooses the groups, and one split. A task that keeps no states may take more cells, which
   // spreads its set-up where they are short.
@@ -51,6 +52,7 @@ class SweepTask {
   struct Scratch {
     alignas(64) std::byte results[kTileElements * PitchFor(1) * 8];
     alignas(64) std::byte states[3][kMaxColumns * sizeof(Sum::State)];
+    bool flags[kMaxColumns];
   };
   static_assert(sizeof(Sum::State) >= sizeof(LogSumExp::State));
 
@@ -62,6 +64,7 @@ class SweepTask {
 
   // The states of this group's cells for one split.
   std::byte* StatesOf(int64_t split) const;
+  bool* FlagsOf(int64_t split) const;
   // Sets `states` to those of this split's samples.
   void Reduce(const Statistic& statistic, std::byte* states) const;
 
@@ -111,7 +114,9 @@ class SweepTables {
     const int64_t elements = layout.cells * layout.samples;
     const int64_t groups = CeilDiv(layout.cells, schedule.cells_per_group);
     if (schedule.splits > 1) {
-      const int64_t bytes = schedule.splits * layout.cells * StateBytes(schedule.statistic.family);
+      const int64_t states = schedule.splits * layout.cells;
+      const int64_t bytes = states * StateBytes(schedule.statistic.family) +
+                            (schedule.has_flags ? RoundUp(states, alignof(Sum::State)) : 0);
       schedule.states_offset = workspace_bytes_;
       workspace_bytes_ += bytes;
       folds_.Add(schedule, groups * schedule.splits, elements);

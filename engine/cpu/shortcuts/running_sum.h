@@ -13,4 +13,16 @@ namespace tdreduce::cpu {
 bool ScanSums(bool narrow, const Block& block, std::span<const std::byte> destination,
               Sum::State* states, double* results);
 
+// How a running sum gets from one element to the next, as in ScanStep and ScanBlock.
+struct Recurrence {
+  bool reverse = false;
+  double discount = 1;
+  const double* resets = nullptr;
+};
+
+// The same for any recurrence. It also returns false if an element is not finite.
+bool ScanDiscountedSums(const Recurrence& recurrence, bool narrow, const Block& block,
+                        std::span<const std::byte> destination, Sum::State* states,
+                        double* results);
+
 }  // namespace tdreduce::cpu

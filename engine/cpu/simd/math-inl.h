@@ -117,6 +117,24 @@ HWY_INLINE Vector<double> FullLog(Vector<double> x) {
   return hn::IfThenElse(IsPositiveAndFinite(x), LogOfPositive(x), special);
 }
 
+HWY_INLINE Vector<double> FullExpm1(Vector<double> x) {
+  // Beyond 40, exp(x) or the 1 is lost in the other's rounding.
+  const auto in_range = hn::Abs(x) < Splat<double>(40);
+  auto y = hn::Expm1(Tag<double>(), hn::IfThenElseZero(in_range, x));
+  if (!hn::AllTrue(Tag<double>(), in_range)) [[unlikely]] {
+    y = hn::IfThenElse(in_range, y, FullExp(x) - Splat<double>(1));
+  }
+  return hn::IfThenElse(hn::Abs(x) < Splat<double>(0x1p-54), x, y);
+}
+
+// The logarithm of the rounded 1 + x, and the first-order term for what that rounding lost.
+HWY_INLINE Vector<double> FullLog1p(Vector<double> x) {
+  const auto one = Splat<double>(1);
+  const auto y = one + x;
+  const auto correction = hn::IfThenElseZero(IsPositiveAndFinite(y), (x - (y - one)) / y);
+  return hn::IfThenElse(y == one, x, FullLog(y) + correction);
+}
+
 template <bool kCosine>
 HWY_INLINE Vector<double> SinOrCos(Vector<double> x) {
   const auto one = Splat<double>(1);

@@ -46,9 +46,9 @@ struct Window {
     return offset + outer_offsets.back() + inner_offsets.back() < first() + 2 * elements();
   }
   // Where the next window most likely lies, if that can be told.
-  std::span<const std::byte> Ahead(const InputBuffer& input) const {
-    const int64_t next = first() + elements();
-    if (!dense() || next + elements() > input.elements) return {};
+  std::span<const std::byte> Ahead(const InputBuffer& input, bool backward = false) const {
+    const int64_t next = first() + (backward ? -elements() : elements());
+    if (!dense() || next < 0 || next + elements() > input.elements) return {};
     const int64_t size = SizeOf(input.dtype);
     return {input.data + next * size, static_cast<size_t>(elements() * size)};
   }

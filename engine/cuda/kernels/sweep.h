@@ -31,7 +31,13 @@ struct SweepTask {
   int64_t whole_length = 0;  // Never 0.
   const std::byte* carry = nullptr;
   bool writes_carry = false;
+  bool reverse = false;
+  double discount = 1;
+  Factor reset;
 };
+
+// What a scan keeps beside each state: whether there is a reset among its elements.
+using ResetFlag = int64_t;
 
 cudaError_t LaunchSoftmax(const TaskTable<SweepTask>& table, cudaStream_t stream);
 cudaError_t LaunchScan(const TaskTable<SweepTask>& table, cudaStream_t stream);

@@ -69,6 +69,7 @@ class CommandList {
   // The host memory must stay as it is until the run ends.
   const std::byte* Borrow(const void* host, int64_t bytes);
   const std::byte* Input(int32_t input);
+  Factor FactorOf(const Broadcast& broadcast);
   Elements ElementsOf(const StepSource& source);
   Output OutputOf(int32_t output, const Finish& finish = {});
 
@@ -107,7 +108,6 @@ class CommandList {
   const std::byte* Keep(const InputBuffer& input);
   std::byte* ReserveDownload(const OutputBuffer& output);
   const std::byte* Copy(const void* host, int64_t bytes);
-  Factor FactorOf(const Broadcast& broadcast);
   std::byte* Carve(std::byte* base, int64_t offset, int64_t& used, int64_t bytes) const;
 
   const Program& program_;

@@ -9,8 +9,9 @@ namespace {
 // The two launches of one kernel.
 class Sweeps {
  public:
-  Sweeps(CommandList& commands, const Granularity& granularity)
-      : commands_(commands), granularity_(granularity) {}
+  // The kernel keeps `extra_bytes` beside each state.
+  Sweeps(CommandList& commands, const Granularity& granularity, int64_t extra_bytes = 0)
+      : commands_(commands), granularity_(granularity), extra_bytes_(extra_bytes) {}
 
   // Completes `task`, which already says what to compute and where to write it.
   void Add(SweepTask task, const StepSource& source, const Layout& layout) {
@@ -20,7 +21,7 @@ class Sweeps {
     task.elements = commands_.ElementsOf(source);
     task.kept = PutRuns(commands_, layout.kept);
     task.reduced = PutRuns(commands_, layout.reduced);
-    const int64_t state_bytes = StateBytes(task.statistic.family);
+    const int64_t state_bytes = StateBytes(task.statistic.family) + extra_bytes_;
     if (task.cut.parts > 1) {
       task.totals = commands_.Scratch(task.cut.parts * task.cut.cells * state_bytes);
       task.totals_only = true;
@@ -39,6 +40,7 @@ class Sweeps {
  private:
   CommandList& commands_;
   const Granularity& granularity_;
+  const int64_t extra_bytes_;
   TaskList<SweepTask> totals_;
   TaskList<SweepTask> results_;
 };
@@ -57,7 +59,7 @@ void AddNormalizeSteps(CommandList& commands, const Granularity& granularity) {
 }
 
 void AddScanSteps(CommandList& commands, const Granularity& granularity) {
-  Sweeps sweeps(commands, granularity);
+  Sweeps sweeps(commands, granularity, sizeof(ResetFlag));
   for (const ScanStep& step : commands.stage().scan_steps) {
     const int64_t shape[] = {step.outer, step.length, step.inner};
     sweeps.Add({.statistic = step.statistic,
@@ -65,7 +67,10 @@ void AddScanSteps(CommandList& commands, const Granularity& granularity) {
                 .first = step.first,
                 .whole_length = step.whole_length > 0 ? step.whole_length : step.length,
                 .carry = step.carry >= 0 ? commands.Input(step.carry) : nullptr,
-                .writes_carry = step.writes_carry},
+                .writes_carry = step.writes_carry,
+                .reverse = step.reverse,
+                .discount = step.discount,
+                .reset = commands.FactorOf(step.reset)},
                step.source, MakeLayout(shape, /*reduced=*/0b010));
   }
   sweeps.AddLaunches("launch the scan kernel", LaunchScan);

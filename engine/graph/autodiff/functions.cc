@@ -32,7 +32,10 @@ Signature SignatureOf(Function function) {
     case kNeg: case kAbs: case kSquare: case kRelu: case kDetach:
       return {1, Signature::kArithmetic};
     case kSqrt: case kExp: case kLog: case kSin: case kCos: case kTanh: case kSigmoid:
+    case kLog1p: case kExpm1:
       return {1, Signature::kFloat};
+    case kRound: case kFloor: case kCeil: case kSign:
+      return {1, Signature::kStep};
     case kIsNan: case kIsFinite: case kLogicalNot:
       return {1, Signature::kPredicate};
     case kAdd: case kSub: case kMul:
@@ -73,6 +76,12 @@ Expr Evaluate(Function function, std::span<const Expr> operands) {
     case kCos: return Apply(Opcode::kCos, x);
     case kTanh: return Apply(Opcode::kTanh, x);
     case kSigmoid: return Sigmoid(x);
+    case kLog1p: return Apply(Opcode::kLog1p, x);
+    case kExpm1: return Apply(Opcode::kExpm1, x);
+    case kRound: return x.real() ? Apply(Opcode::kNearest, x) : x;
+    case kFloor: return x.real() ? Apply(Opcode::kFloor, x) : x;
+    case kCeil: return x.real() ? -Apply(Opcode::kFloor, -x) : x;
+    case kSign: return x.real() ? Sign(x) : Select(Less(x, 0), x.Integer(-1), IsTrue(x));
     case kIsNan: return IsNan(x);
     case kIsFinite: return IsFinite(x);
     case kLogicalNot: return Not(x);
@@ -120,6 +129,8 @@ Expr Differentiate(Function function, std::span<const Expr> operands, size_t k, 
     // 1 - r^2 and r (1 - r) would cancel to 0 where the function saturates.
     case kTanh: return Chain(g, 4 * Sigmoid(x + x) * Sigmoid(-(x + x)));
     case kSigmoid: return Chain(g, r * Sigmoid(-x));
+    case kLog1p: return Chain(g, 1 / (1 + x));
+    case kExpm1: return Chain(g, Apply(Opcode::kExp, x));
     case kSub: return k == 0 ? g : -g;
     case kMul: return Chain(g, other);
     case kDiv: return Chain(g, k == 0 ? 1 / y : -(r / y));
@@ -131,6 +142,7 @@ Expr Differentiate(Function function, std::span<const Expr> operands, size_t k, 
     case kWhere: return k == 1 ? Select(x, g, 0) : Select(x, 0, g);
     case kAdd: return g;
     // The tape records none of these.
+    case kRound: case kFloor: case kCeil: case kSign:
     case kIsNan: case kIsFinite: case kLogicalNot: case kLogicalAnd: case kLogicalOr: case kEq:
     case kNe: case kLt: case kLe: case kGt: case kGe: case kDetach: case kValueMask: break;
   }

@@ -15,6 +15,7 @@ struct Signature {
     kArithmetic,  // The result has it.
     kFloat,       // The result has it, or float64 in place of an integer.
     kChoice,      // The result has it, and is one of the operands. Scalars are rounded to it.
+    kStep,        // The result has it, and jumps as the operand changes, so that is rounded to it.
     kPredicate,   // The result is bool. All operands are rounded to it.
   };
 

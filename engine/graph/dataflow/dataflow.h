@@ -131,6 +131,7 @@ void ForEachInput(S& step, Visitor visit) {
   }
   if constexpr (requires { step.carry; }) {
     if (step.carry >= 0) visit(step.carry, false);
+    if (step.reset.present()) visit(step.reset.input, false);
   }
 }
 

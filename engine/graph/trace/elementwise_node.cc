@@ -89,8 +89,8 @@ absl::StatusOr<Typed> ApplyTo(Function function, std::span<const Typed> operands
   for (const Typed& operand : operands) {
     Expr value = operand.variable.value;
     if (IsFloat(dtype) && values.size() >= first) {
-      const bool rounded =
-          kind == Signature::kPredicate || (kind == Signature::kChoice && operand.scalar);
+      const bool rounded = kind == Signature::kPredicate || kind == Signature::kStep ||
+                           (kind == Signature::kChoice && operand.scalar);
       value = rounded ? Convert(value, dtype) : ToReal(value);
     } else if (dtype == DType::kUInt64 && kind == Signature::kChoice && values.size() >= first) {
       value = As(value, dtype);  // So that a choice between them is compared as unsigned too.
@@ -101,7 +101,8 @@ absl::StatusOr<Typed> ApplyTo(Function function, std::span<const Typed> operands
   const Expr result = Evaluate(function, values);
   if (kind == Signature::kPredicate) return Typed{{result}, DType::kBool};
   if (!IsFloat(dtype)) return Typed{{As(result, dtype)}, dtype};
-  if (function == Function::kDetach || std::ranges::none_of(variables, &Variable::active)) {
+  if (function == Function::kDetach || kind == Signature::kStep ||
+      std::ranges::none_of(variables, &Variable::active)) {
     return Typed{{result}, dtype};
   }
   const auto rule = [function, values, variables, result](Expr g, Tape& back) {

@@ -25,10 +25,7 @@ Expr Confirms(Expr output, DeferredCheck::Sign sign) {
              And(LessEqual(-0x1p63, output), LessEqual(output, 0x1p64)));
 }
 
-// Adding 2^52 rounds to a whole number.
-Expr AreFractions(Expr weights) {
-  return And(Less(weights, 0x1p52), Not(Equal((weights + 0x1p52) - 0x1p52, weights)));
-}
+Expr AreFractions(Expr weights) { return Less(Apply(Opcode::kFloor, weights), weights); }
 
 // The plan of one reduction, on its way into the dataflow.
 class Import {
@@ -189,8 +186,11 @@ absl::StatusOr<Symbol> Trace(const nodes::Reduce& node, Tracer& tracer) {
   TDREDUCE_RETURN_IF_ERROR(CheckUnnamed(node.reduction));
   Import import(tracer);
   TDREDUCE_ASSIGN_OR_RETURN(const Symbol* input, import.AddLeaves(node.input, "the input"));
-  TDREDUCE_ASSIGN_OR_RETURN(const Weighting weighting,
-                            import.AddWeighting(node.mask, node.weights));
+  TDREDUCE_ASSIGN_OR_RETURN(Weighting weighting, import.AddWeighting(node.mask, node.weights));
+  if (!node.reset.empty()) {
+    TDREDUCE_ASSIGN_OR_RETURN(const Symbol* reset, import.AddLeaves(node.reset, "the reset"));
+    weighting.reset = reset->value;
+  }
   TDREDUCE_ASSIGN_OR_RETURN(
       Plan plan, PlanReduce(input->value, {&node.reduction, 1}, weighting, tracer.reserve()));
   return import.Run(std::move(plan), node.reduction);

@@ -71,6 +71,7 @@ absl::StatusOr<Symbol> Trace(const nodes::Constructor& node, Tracer& tracer);
 absl::StatusOr<Symbol> Trace(const nodes::Cast& node, Tracer& tracer);
 absl::StatusOr<Symbol> Trace(const nodes::Reshape& node, Tracer& tracer);
 absl::StatusOr<Symbol> Trace(const nodes::Unsqueeze& node, Tracer& tracer);
+absl::StatusOr<Symbol> Trace(const nodes::Transpose& node, Tracer& tracer);
 absl::StatusOr<Symbol> Trace(const nodes::GetItem& node, Tracer& tracer);
 absl::StatusOr<Symbol> Trace(const nodes::MakeDict& node, Tracer& tracer);
 absl::StatusOr<Symbol> Trace(const nodes::Gather& node, Tracer& tracer);

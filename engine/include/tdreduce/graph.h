@@ -49,6 +49,12 @@ enum class Function : uint8_t {
   kClamp,
   kWhere,
   kValueMask,
+  kRound,
+  kFloor,
+  kCeil,
+  kSign,
+  kLog1p,
+  kExpm1,
 };
 
 // The function's name in lower case, such as "nans_to".
@@ -91,6 +97,12 @@ struct Unsqueeze {
   int64_t dim = 0;
 };
 
+struct Transpose {
+  std::string input;
+  std::vector<int64_t> source;
+  std::vector<int64_t> destination;
+};
+
 struct GetItem {
   std::string input;
   KeyPath keys;
@@ -112,6 +124,7 @@ struct Reduce {
   Reduction reduction;
   std::string mask;
   std::string weights;
+  std::string reset;
 };
 
 struct SegmentReduce {
@@ -140,7 +153,7 @@ struct Node {
   std::string name;
   std::variant<nodes::Elementwise, nodes::Constructor, nodes::Cast, nodes::Reshape,
                nodes::Unsqueeze, nodes::GetItem, nodes::MakeDict, nodes::Gather, nodes::Reduce,
-               nodes::SegmentReduce, nodes::ScatterReduce>
+               nodes::SegmentReduce, nodes::ScatterReduce, nodes::Transpose>
       kind;
 };
 

@@ -88,6 +88,9 @@ struct OpInfo {
     kInterpolation,
     kBias,
     kFisher,
+    kReverse,
+    kReset,  // The request's `reset` applies to it.
+    kDiscount,
     kScatter,  // It can be the op of a Scatter.
   };
 
@@ -138,12 +141,12 @@ inline constexpr auto kOpTable = [] {
     {Op::kMedian,         "median",          kSelection,     kQuantile, {kFillValue, kInterpolation}, "nanmedian"},
     {Op::kSoftmax,        "softmax",         kNormalization, kFloat,    {}},
     {Op::kLogSoftmax,     "log_softmax",     kNormalization, kFloat,    {}},
-    {Op::kCumsum,         "cumsum",          kScan,          kTotal,    {}},
-    {Op::kCumprod,        "cumprod",         kScan,          kTotal,    {}},
-    {Op::kCummin,         "cummin",          kScan,          kElement,  {kFillValue}},
-    {Op::kCummax,         "cummax",          kScan,          kElement,  {kFillValue}},
-    {Op::kCumargmin,      "cumargmin",       kScan,          kPosition, {}},
-    {Op::kCumargmax,      "cumargmax",       kScan,          kPosition, {}},
+    {Op::kCumsum,         "cumsum",          kScan,          kTotal,    {kReverse, kReset, kDiscount}},
+    {Op::kCumprod,        "cumprod",         kScan,          kTotal,    {kReverse, kReset}},
+    {Op::kCummin,         "cummin",          kScan,          kElement,  {kFillValue, kReverse, kReset}},
+    {Op::kCummax,         "cummax",          kScan,          kElement,  {kFillValue, kReverse, kReset}},
+    {Op::kCumargmin,      "cumargmin",       kScan,          kPosition, {kReverse, kReset}},
+    {Op::kCumargmax,      "cumargmax",       kScan,          kPosition, {kReverse, kReset}},
     {Op::kSkew,           "skew",            kMergeable,     kFloat,    {kFillValue, kWeights, kBias}},
     {Op::kKurtosis,       "kurtosis",        kMergeable,     kFloat,    {kFillValue, kWeights, kBias, kFisher}},
   });

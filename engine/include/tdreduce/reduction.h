@@ -109,6 +109,8 @@ struct Reduction {
   std::string name;
   std::optional<OperandLayout> mask_layout;
   std::optional<OperandLayout> weights_layout;
+  bool reverse = false;
+  std::optional<double> discount;
 };
 
 // A field of Reduction that says what an op computes, and that only some ops take.
@@ -136,12 +138,16 @@ inline constexpr std::array kOpOptions = {
     OpOption::Of<&Reduction::interpolation>(OpInfo::kInterpolation, "interpolation"),
     OpOption::Of<&Reduction::bias>(OpInfo::kBias, "bias"),
     OpOption::Of<&Reduction::fisher>(OpInfo::kFisher, "fisher"),
+    OpOption{OpInfo::kReverse, "reverse", [](const Reduction& r) { return r.reverse; },
+             [](Reduction& r) { r.reverse = false; }},
+    OpOption::Of<&Reduction::discount>(OpInfo::kDiscount, "discount"),
 };
 
-// Which elements of an input count, and how often.
+// Which elements of an input count, how often, and where running ops start over.
 struct Weighting {
   std::optional<Value> mask;
   std::optional<Value> weights;
+  std::optional<Value> reset;
 };
 
 // The segment of each position along one dim.

@@ -73,6 +73,12 @@ class Symbol {
   Symbol Cos() const { return Apply(Function::kCos, {*this}); }
   Symbol Tanh() const { return Apply(Function::kTanh, {*this}); }
   Symbol Sigmoid() const { return Apply(Function::kSigmoid, {*this}); }
+  Symbol Log1p() const { return Apply(Function::kLog1p, {*this}); }
+  Symbol Expm1() const { return Apply(Function::kExpm1, {*this}); }
+  Symbol Round() const { return Apply(Function::kRound, {*this}); }
+  Symbol Floor() const { return Apply(Function::kFloor, {*this}); }
+  Symbol Ceil() const { return Apply(Function::kCeil, {*this}); }
+  Symbol Sign() const { return Apply(Function::kSign, {*this}); }
   Symbol IsNan() const { return Apply(Function::kIsNan, {*this}); }
   Symbol IsFinite() const { return Apply(Function::kIsFinite, {*this}); }
   Symbol Detach() const { return Apply(Function::kDetach, {*this}); }
@@ -107,6 +113,10 @@ class Symbol {
   Symbol Cast(DType dtype) const;
   Symbol Reshape(Shape shape) const;
   Symbol Unsqueeze(int64_t dim) const;
+  Symbol Transpose(int64_t dim0, int64_t dim1) const {
+    return MoveDims({dim0, dim1}, {dim1, dim0});
+  }
+  Symbol MoveDims(DimList source, DimList destination) const;
   Symbol Gather(int64_t dim, const Symbol& index) const;
   Symbol operator[](std::string key) const;
 
@@ -187,6 +197,7 @@ Symbol Where(const Symbol& condition, const SymbolOrScalar& if_true,
 struct Symbol::Weighting {
   std::optional<Symbol> mask;
   std::optional<Symbol> weights;
+  std::optional<Symbol> reset;  // For Reduce. Segments have no running ops, and ignore it.
 };
 
 struct Symbol::Segments {
