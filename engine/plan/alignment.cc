@@ -194,15 +194,6 @@ struct Clues {
 
 }  // namespace
 
-absl::Status CheckReset(const Weighting& weighting, const OperandUse& use) {
-  const auto takes_it = [](const Reduction& each) { return Applies(OperandRole::kReset, each); };
-  if (!weighting.reset) return absl::OkStatus();
-  if (use.segment_axis == nullptr && std::ranges::any_of(use.reductions, takes_it)) {
-    return absl::OkStatus();
-  }
-  return Invalid("reset applies only to ", OpsThatTake(OpInfo::kReset));
-}
-
 std::vector<OperandDims*> LayoutHistory::Of(const InputTree& chunk, OperandRole role) {
   std::vector<int32_t> ours(chunk.size());
   for (int32_t node = 0; node < chunk.size(); ++node) {

@@ -12,6 +12,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 #include "engine/plan/input_tree.h"
+#include "engine/support/status.h"
 #include "engine/tensor/layout.h"
 #include "tdreduce/reduction.h"
 
@@ -50,8 +51,14 @@ struct OperandUse {
   LayoutHistory* history = nullptr;  // Of a stream. It is read and added to.
 };
 
-// Refuses a reset that the call has no use for.
-absl::Status CheckReset(const Weighting& weighting, const OperandUse& use);
+// Refuses a reset that the call has no use for. It is inline for the SDK, which has no planner.
+inline absl::Status CheckReset(const Weighting& weighting, const OperandUse& use) {
+  if (!weighting.reset) return absl::OkStatus();
+  for (const Reduction& reduction : use.reductions) {
+    if (use.segment_axis == nullptr && Takes(reduction.op, OpInfo::kReset)) return absl::OkStatus();
+  }
+  return Invalid("reset applies only to ", OpsThatTake(OpInfo::kReset));
+}
 
 // A mask, weights or a reset, matched up with the leaves of an input. It reads no elements.
 class Alignment {

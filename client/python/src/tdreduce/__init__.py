@@ -11,6 +11,7 @@ from importlib import metadata as _metadata
 
 from ._api.client import AsyncClient, Client
 from ._api.describe import Description
+from ._api.accumulator import Accumulator, AsyncAccumulator
 from ._api.partial import Partial
 from ._errors import (
     AuthenticationError,
@@ -50,6 +51,8 @@ from ._transport.local.transport import LocalTransport as _LocalTransport
 __version__ = _metadata.version("tdreduce")
 
 __all__ = [
+    "Accumulator",
+    "AsyncAccumulator",
     "AsyncClient",
     "AuthenticationError",
     "Capabilities",

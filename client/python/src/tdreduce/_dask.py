@@ -24,6 +24,7 @@ from numpy.typing import NDArray
 from ._errors import InvalidArgumentError, UnsupportedTypeError
 from ._inputs.containers import MAPPING, Batch
 from ._inputs.frameworks import DASK, TensorSpec, framework_of
+from ._inputs.operands import BOOL_OPERANDS
 from ._inputs.tree import Leaf, Node, Path, keyed_leaves
 from ._ops import OPS
 from ._requests.layouts import map_operand, without_positions
@@ -153,7 +154,7 @@ class _Runner:
         trees: dict[str, Node] = {}
         for number, own in fields.items():
             for field, leaf in zip(own, leaves, strict=False):
-                leaf.dtype = "bool" if field == "mask" else leaf.dtype
+                leaf.dtype = "bool" if field in BOOL_OPERANDS else leaf.dtype
                 trees.setdefault(field, Node(MAPPING, None, Batch(), {})).entries[number] = leaf
         by_index = segments and Segments(next(leaves), *segments)
         return self._run(ReduceRequest(Samples(**trees), reductions, by_index or None, partial))

@@ -11,7 +11,7 @@ from .._errors import InvalidArgumentError, UnsupportedTypeError
 from .._inputs.containers import TABLE, Batch, container_of
 from .._inputs.files import are_any_open
 from .._inputs.frameworks import framework_of
-from .._inputs.operands import read_input, read_weighting
+from .._inputs.operands import OPERANDS, read_input, read_weighting
 from .._inputs.options import integers
 from .._inputs.per_leaf import check_same_dims
 from .._inputs.selection import Selector
@@ -97,7 +97,7 @@ class Batches:
         if are_any_open():
             self._of_files = [samples.input, *samples.operands().values()]
         if self._first is not None:
-            _note_keys(self._first.input, samples.input)
+            note_keys(self._first.input, samples.input)
         return samples
 
     @contextlib.contextmanager
@@ -116,20 +116,31 @@ class Batches:
 
     def _read(self, given: Any) -> Exchange[Samples]:
         batch = yield from self._inspected(given)
-        options = dict(self._options)
-        for field in ("mask", "weights"):
-            if callable(options.get(field)):
-                options[field] = options[field](batch)
-                if options[field] is None:
-                    del options[field]
-        options = yield from self._inspected(options)
+        options = yield from self._inspected(_with_operands_of(batch, self._options))
         with self.naming_the_last():
-            tree, options = read_input(batch, options, with_fields=True, selector=self._selector)
-            check_same_dims(self._first.input if self._first else None, tree)
-            batch_size = integers("batch_size", options.get("batch_size", ()))
-            if batch_size[:1] == (-1,):
-                _count_rows(tree, next(leaves(tree), None))
-            return Samples(tree, **read_weighting(options, tree))
+            samples = read_batch(batch, options, self._selector)
+            check_same_dims(self._first.input if self._first else None, samples.input)
+            return samples
+
+
+def read_batch(batch: Any, options: Any, selector: Selector) -> Samples:
+    options = _with_operands_of(batch, options)
+    tree, options = read_input(batch, options, with_fields=True, selector=selector)
+    batch_size = integers("batch_size", options.get("batch_size", ()))
+    if batch_size[:1] == (-1,):
+        _count_rows(tree, next(leaves(tree), None))
+    return Samples(tree, **read_weighting(options, tree))
+
+
+def _with_operands_of(batch: Any, options: Any) -> Any:
+    """An operand that is a function gives way to what it makes of the batch."""
+    options = dict(options)
+    for field in OPERANDS:
+        if callable(options.get(field)):
+            options[field] = options[field](batch)
+            if options[field] is None:
+                del options[field]
+    return options
 
 
 def _count_rows(tree: Any, first: Leaf | None) -> None:
@@ -141,7 +152,7 @@ def _count_rows(tree: Any, first: Leaf | None) -> None:
             _count_rows(entry, first)
 
 
-def _note_keys(known: Any, batch: Any) -> None:
+def note_keys(known: Any, batch: Any) -> None:
     """Adds the keys that come late to the first batch's tree, without holding on to tensors."""
     if not (isinstance(known, Node) and isinstance(batch, Node)):
         return
@@ -151,4 +162,4 @@ def _note_keys(known: Any, batch: Any) -> None:
             known.entries[key] = dataclasses.replace(entry, tensor=entry.like_this(np.empty(0)))
         elif is_new and isinstance(entry, Node):
             known.entries[key] = dataclasses.replace(known, entries={})
-        _note_keys(known.entries.get(key), entry)
+        note_keys(known.entries.get(key), entry)

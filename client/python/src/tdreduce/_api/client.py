@@ -5,6 +5,10 @@ from __future__ import annotations
 import asyncio
 from typing import TYPE_CHECKING
 
+from .._inputs.options import Dim, StatsOptions
+from .._requests.reductions import Ops
+from .accumulator import Accumulator, AsyncAccumulator
+from .partial import Partial
 from .._transport.exchange import Exchange, R, run_async, run_blocking
 from .describe import DescribeOperations
 from .expression_operations import ExpressionOperations
@@ -15,7 +19,7 @@ from .order_operations import OrderOperations
 from .stream_operations import StreamOperations
 
 if TYPE_CHECKING:
-    from typing_extensions import Self
+    from typing_extensions import Self, Unpack
 
 
 class _Methods(
@@ -56,6 +60,9 @@ class Client(_Methods, Blocks):
     weights: For sum and the moments, such as mean and var: how often each element counts, laid out
         like `mask`. With `axis` they lie along those dims, as in `np.average`. Unless they are
         whole numbers, var and std need a `correction`.
+    reverse: For the running ops, such as cumsum: runs from the last element to the first.
+    reset: For the running ops: where it is true they start over, so that nothing which they have
+        passed reaches that element. It is laid out like `mask`.
     skip_nan: Leaves NaN elements out.
     fill_value: The result where no element is left.
     dtype: The dtype that the result is rounded to, in any library's spelling.
@@ -71,6 +78,22 @@ class Client(_Methods, Blocks):
     validate_only: Sends shapes but no elements, and returns a `TensorSpec` for each tensor.
         `last_metrics` then gives the workspace that the call would need.
     """
+
+    def accumulator(
+        self,
+        ops: Ops,
+        dim: Dim = None,
+        keepdim: bool = False,
+        *,
+        resume: Partial | None = None,
+        **options: Unpack[StatsOptions],
+    ) -> Accumulator:
+        """`stream` for batches that are pushed in, by a forward hook or a training loop.
+
+        The ops must be mergeable, and reduce dim 0. `resume` is what an earlier accumulator's
+        `partial()` gave. Between updates, a server holds nothing.
+        """
+        return Accumulator(self, ops, dim, keepdim, resume, options)
 
     def close(self) -> None:
         """Closes the connection, and cancels the calls in flight."""
@@ -88,6 +111,18 @@ class Client(_Methods, Blocks):
 
 class AsyncClient(_Methods, Awaits):
     """`Client` for asyncio: the same methods, to be awaited. Cancelling a task cancels its call."""
+
+    def accumulator(
+        self,
+        ops: Ops,
+        dim: Dim = None,
+        keepdim: bool = False,
+        *,
+        resume: Partial | None = None,
+        **options: Unpack[StatsOptions],
+    ) -> AsyncAccumulator:
+        """As `Client.accumulator`. It is the accumulator's methods that are awaited."""
+        return AsyncAccumulator(self, ops, dim, keepdim, resume, options)
 
     async def close(self) -> None:
         """Closes the connection, and cancels the calls in flight."""

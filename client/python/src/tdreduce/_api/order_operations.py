@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from .._inputs.options import Dim, QuantileOptions, RunningExtremumOptions, SameShapeOptions
+from .._inputs.options import CumsumOptions, Dim, QuantileOptions, RunningExtremumOptions, RunningOptions, SameShapeOptions
 from .._transport.exchange import Exchange
 from .operation import operation
 from .reducing import Reducing
@@ -72,14 +72,18 @@ class OrderOperations(Reducing):
 
     @operation
     def cumsum(
-        self, data: Any, dim: Dim = None, **options: Unpack[SameShapeOptions]
+        self, data: Any, dim: Dim = None, **options: Unpack[CumsumOptions]
     ) -> Exchange[Any]:
-        """The running sum along one dim, with the dtypes of `sum`."""
+        """The running sum along one dim, with the dtypes of `sum`.
+
+        With `discount`, from 0 to 1, the sum is multiplied by that at each step, and is a float.
+        Discounted returns are `cumsum(reward, dim, reverse=True, discount=0.99, reset=done)`.
+        """
         return self._one("cumsum", data, dim, False, options)
 
     @operation
     def cumprod(
-        self, data: Any, dim: Dim = None, **options: Unpack[SameShapeOptions]
+        self, data: Any, dim: Dim = None, **options: Unpack[RunningOptions]
     ) -> Exchange[Any]:
         """The running product along one dim, with the dtypes of `sum`."""
         return self._one("cumprod", data, dim, False, options)
@@ -116,14 +120,14 @@ class OrderOperations(Reducing):
 
     @operation
     def cumargmin(
-        self, data: Any, dim: Dim = None, **options: Unpack[SameShapeOptions]
+        self, data: Any, dim: Dim = None, **options: Unpack[RunningOptions]
     ) -> Exchange[Any]:
         """The indices of `cummin` alone."""
         return self._one("cumargmin", data, dim, False, options)
 
     @operation
     def cumargmax(
-        self, data: Any, dim: Dim = None, **options: Unpack[SameShapeOptions]
+        self, data: Any, dim: Dim = None, **options: Unpack[RunningOptions]
     ) -> Exchange[Any]:
         """The indices of `cummax` alone."""
         return self._one("cumargmax", data, dim, False, options)

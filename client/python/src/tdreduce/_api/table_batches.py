@@ -7,7 +7,7 @@ from typing import Any
 from .._errors import InvalidArgumentError
 from .._inputs.containers import TABLE, container_of
 from .._inputs.opening import open_path
-from .._inputs.operands import named_operands, read_input, read_weighting
+from .._inputs.operands import OPERANDS, named_operands, read_input, read_weighting
 from .._inputs.selection import Selector
 from .._inputs.tables.kinds import open_table
 from .._inputs.tables.table import TableStream
@@ -29,7 +29,7 @@ def as_stream(
         return data, False
     table = open_table(data)
     # A tensor beside the table has the rows of all batches.
-    has_tensors = options.keys() & {"mask", "weights"} != named_operands(options).keys()
+    has_tensors = options.keys() & set(OPERANDS) != named_operands(options).keys()
     if not isinstance(table, TableStream):
         return data, False
     if has_tensors or options.get("validate_only"):

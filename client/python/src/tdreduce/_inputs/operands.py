@@ -1,4 +1,4 @@
-"""What travels beside the input: masks, weights, indices and scatter's src."""
+"""What travels beside the input: masks, weights, resets, indices and scatter's src."""
 
 import contextlib
 import dataclasses
@@ -18,7 +18,10 @@ from .selection import Selector, is_key
 from .stacks import Stack
 from .tree import Leaf, Node, Tree, Withheld, leaves, read_keyed, read_tree
 
-_NAMED = ("mask", "weights", "index")
+# The fields of Samples beside the input, and those of them that are read as bools.
+OPERANDS = ("mask", "weights", "reset")
+BOOL_OPERANDS = ("mask", "reset")
+_NAMED = (*OPERANDS, "index")
 
 
 @dataclasses.dataclass(slots=True)
@@ -88,14 +91,14 @@ def read_index(value: Any, like: Tree | None = None) -> Leaf:
 
 
 def read_weighting(options: Mapping[str, Any], tree: Tree) -> dict[str, Tree]:
-    """The mask and the weights, where given, by the name of their field. A null counts as 0."""
+    """The mask, the weights and the reset, where given, by the name of their field. A null counts as 0."""
     operands = {
         name: align_operand(name, read_operand(name, options[name], tree, with_nulls=True), tree)
-        for name in ("mask", "weights")
+        for name in OPERANDS
         if name in options
     }
     for name, operand in operands.items():
-        if name == "mask":
+        if name in BOOL_OPERANDS:
             for leaf in leaves(operand):
                 leaf.dtype = "bool"
         elif "axis" in options and isinstance(operand, Leaf) and isinstance(tree, Leaf):

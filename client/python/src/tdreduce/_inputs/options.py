@@ -20,7 +20,7 @@ INTERPOLATIONS = get_args(Interpolation)
 Order = float | Literal["fro"] | None
 
 _FLAGS = (
-    *("keepdims", "reduce", "skip_nan", "ignore_weights", "bias", "fisher"),
+    *("keepdims", "reduce", "skip_nan", "ignore_weights", "bias", "fisher", "reverse"),
     *("validate_only", "progress"),
 )
 
@@ -104,6 +104,18 @@ class _Quantiles(_Interpolation, total=False):
     q: Any
 
 
+class _Reverse(TypedDict, total=False):
+    reverse: bool
+
+
+class _Discount(_Reverse, total=False):
+    discount: float | None
+
+
+class _Reset(TypedDict, total=False):
+    reset: Any
+
+
 class ScatterOptions(InputOptions, CallOptions):
     """The options of `scatter_reduce`."""
 
@@ -125,10 +137,18 @@ class DescribeOptions(InputOptions, total=False):
 
 
 class SameShapeOptions(InputOptions, CallOptions, _Mask, _Common):
-    """The options of softmax and the running ops."""
+    """The options of softmax."""
 
 
-class RunningExtremumOptions(SameShapeOptions, _Fill):
+class RunningOptions(SameShapeOptions, _Reverse, _Reset):
+    """The options of the running ops."""
+
+
+class CumsumOptions(RunningOptions, _Discount):
+    """The options of cumsum."""
+
+
+class RunningExtremumOptions(RunningOptions, _Fill):
     """The options of cummin and cummax."""
 
 
@@ -164,13 +184,13 @@ class SegmentOptions(SameShapeOptions, _Weights, _Fill, _Correction, _Fisher, _O
     """The options of `segment_reduce`."""
 
 
-class AnyOpOptions(_Reducing, _Correction, _Fisher, _Order, _Quantiles, total=False):
+class AnyOpOptions(_Reducing, _Correction, _Fisher, _Order, _Quantiles, _Discount, total=False):
     """The options of a `Reduction`."""
 
     ignore_weights: bool
 
 
-class StatsOptions(VarianceOptions, _Fisher, _Order, _Quantiles):
+class StatsOptions(VarianceOptions, _Fisher, _Order, _Quantiles, _Discount, _Reset):
     """The options of `stats`."""
 
 

@@ -7,13 +7,22 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from .._inputs.containers import Batch
 from .._inputs.tree import Leaf, Node, Tree
 from .reports import Metrics
 
 Dims = tuple[int, ...]
+
+
+class PartialBytes(Protocol):
+    """A Partial message, or what the transport that gave it can make one of."""
+
+    def __bytes__(self) -> bytes: ...
+
+    def __len__(self) -> int:
+        """About the size of the message."""
 
 
 class Axes(NamedTuple):
@@ -48,6 +57,8 @@ class ReductionSpec(NamedTuple):
     weights_layout: str | None = None
     bias: bool | None = None
     fisher: bool | None = None
+    reverse: bool = False
+    discount: float | None = None
 
 
 @dataclasses.dataclass(slots=True)
@@ -57,11 +68,12 @@ class Samples:
     input: Tree
     mask: Tree | None = None
     weights: Tree | None = None
+    reset: Tree | None = None
 
     def operands(self) -> dict[str, Tree]:
-        """The mask and the weights, where given, by name."""
-        both = {"mask": self.mask, "weights": self.weights}
-        return {name: operand for name, operand in both.items() if operand is not None}
+        """Those that are given beside the input, by name."""
+        each = {"mask": self.mask, "weights": self.weights, "reset": self.reset}
+        return {name: operand for name, operand in each.items() if operand is not None}
 
 
 @dataclasses.dataclass(slots=True)
@@ -157,6 +169,7 @@ class LeafLayout(NamedTuple):
     weights: Sequence[Dims]
     reduced: Sequence[Dims]
     """For each reduction."""
+    reset: Sequence[Dims]
 
 
 @dataclasses.dataclass(slots=True)

@@ -262,9 +262,11 @@ def _spec(
         fields["fill_value"] = read_fill_value(options["fill_value"])
     if "correction" in options:
         fields["correction"] = real("correction", options["correction"])
+    if "discount" in options:
+        fields["discount"] = real("discount", options["discount"])
     if "p" in options:
         fields["p"] = order(options["p"])
-    fields |= {flag: bool(options[flag]) for flag in ("bias", "fisher") if flag in options}
+    fields |= {flag: bool(options[flag]) for flag in ("bias", "fisher", "reverse") if flag in options}
     if "dtype" in options:
         fields["output_dtype"] = dtype_name(options["dtype"])
     if "weights" in options:  # With `axis` they lie as in np.average.

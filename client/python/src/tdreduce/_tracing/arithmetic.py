@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._errors import InvalidArgumentError, UnsupportedTypeError
 from .._inputs.dtypes import dtype_name
+from .._inputs.options import integer
 from . import shape_inference
 from .graph import Traced
 
@@ -35,6 +36,38 @@ class Arithmetic(Traced):
     def log(self) -> Self:
         """The natural logarithm."""
         return self._apply("log", self)
+
+    def log1p(self) -> Self:
+        """log(1 + x), accurate near 0."""
+        return self._apply("log1p", self)
+
+    def expm1(self) -> Self:
+        """exp(x) - 1, accurate near 0."""
+        return self._apply("expm1", self)
+
+    def round(self, decimals: int | None = None) -> Self:
+        """To the nearest whole number, or to so many decimals. Halves go to the even side."""
+        places = 0 if decimals is None else integer("decimals", decimals)
+        if places == 0:
+            return self._apply("round", self)
+        if abs(places) > 300:
+            raise InvalidArgumentError(f"decimals is {places}; expected -300 to 300")
+        scale = 10.0 ** abs(places)
+        return (self * scale).round() / scale if places > 0 else (self / scale).round() * scale
+
+    def floor(self) -> Self:
+        return self._apply("floor", self)
+
+    def ceil(self) -> Self:
+        return self._apply("ceil", self)
+
+    def sign(self) -> Self:
+        """-1, 0 or 1. As in torch, it is 0 for NaN."""
+        return self._apply("sign", self)
+
+    __round__ = round
+    __floor__ = floor
+    __ceil__ = ceil
 
     def sin(self) -> Self:
         return self._apply("sin", self)

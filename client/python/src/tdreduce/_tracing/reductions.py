@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from .._errors import InvalidArgumentError
 from .._inputs.frameworks import TensorSpec
-from .._inputs.operands import named_operands, read_index, unexpanded
+from .._inputs.operands import BOOL_OPERANDS, named_operands, read_index, unexpanded
 from .._inputs.options import (
     CallOptions,
     Dim,
@@ -18,6 +18,8 @@ from .._inputs.options import (
     Order,
     QuantileOptions,
     RunningExtremumOptions,
+    RunningOptions,
+    CumsumOptions,
     SameShapeOptions,
     SegmentOptions,
     SkewOptions,
@@ -146,7 +148,11 @@ def _quantile(
     return _reduce(self, {op: Reduction(op, q=q)}, dim, keepdim, options)[op]
 
 
-def _running(op: str, self: S, /, dim: Dim = None, **options: Unpack[SameShapeOptions]) -> S:
+def _running(op: str, self: S, /, dim: Dim = None, **options: Unpack[RunningOptions]) -> S:
+    return _one(op, self, dim, False, options)
+
+
+def _cumsum(op: str, self: S, /, dim: Dim = None, **options: Unpack[CumsumOptions]) -> S:
     return _one(op, self, dim, False, options)
 
 
@@ -210,7 +216,7 @@ class Reductions(Traced):
     nanquantile = _method("nanquantile", _quantile)
     median = _method("median", _median)
     nanmedian = _method("nanmedian", _median)
-    cumsum = _method("cumsum", _running)
+    cumsum = _method("cumsum", _cumsum)
     cumprod = _method("cumprod", _running)
     cummin = _method("cummin", _running_extremum)
     cummax = _method("cummax", _running_extremum)
@@ -355,11 +361,9 @@ class _Operand(Generic[S]):
         options = {**options, **{option: entries[path] for option, path in paths.items()}}
         self._exclude = list(_left_out(whole, self.form))
         self._fields = {"input": name}
-        if "mask" in options:
-            mask = self._symbol._new(graph.lift(options["mask"]))
-            self._fields["mask"] = (
-                mask if mask._is_bool else mask._apply("ne", mask, 0)
-            )._named.name
+        for field in filter(options.__contains__, BOOL_OPERANDS):
+            flags = self._symbol._new(graph.lift(options[field]))
+            self._fields[field] = (flags if flags._is_bool else flags._apply("ne", flags, 0))._named.name
         if "weights" in options:
             self._fields["weights"] = graph.lift(options["weights"]).name
 
@@ -373,6 +377,8 @@ class _Operand(Generic[S]):
         fields |= self._fields
         if bound.spec.ignore_weights:
             del fields["weights"]
+        if "reset" not in OPS[bound.spec.op].options:
+            fields.pop("reset", None)
         spec = bound.spec._replace(name="", ignore_weights=False, exclude=self._exclude)
         graph = self._symbol._graph
         named = graph.add(

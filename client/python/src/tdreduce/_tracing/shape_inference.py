@@ -7,6 +7,7 @@ meaning, and tell what to make of the reply.
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any
 
 from .._errors import InvalidArgumentError
 from .._inputs.containers import Batch
@@ -136,6 +137,31 @@ def unsqueezed(form: Tree, dim: int) -> Tree:
         return Batch(new_shape(size), names and (*names[:dim], None, *names[dim:]))
 
     return _with_shapes(form, new_shape, new_batch)
+
+
+def transposed(form: Tree, source: Shape, destination: Shape) -> Tree:
+    if len(source) != len(destination):
+        raise InvalidArgumentError(f"the dims {list(source)} cannot move to {list(destination)}")
+
+    def reordered(items: tuple[Any, ...]) -> tuple[Any, ...]:
+        old, new = ([wrap_dim(dim, len(items)) for dim in dims] for dims in (source, destination))
+        if len(set(old)) < len(old) or len(set(new)) < len(new):
+            raise InvalidArgumentError(f"a dim is repeated in {list(source)} or {list(destination)}")
+        order = [dim for dim in range(len(items)) if dim not in old]
+        for place, dim in sorted(zip(new, old, strict=True)):
+            order.insert(place, dim)
+        return tuple(items[dim] for dim in order)
+
+    def new_batch(node: Node) -> Batch:
+        size, names = node.batch
+        if all(0 <= dim < len(size) for dim in source + destination):
+            return Batch(reordered(size), names and reordered(names))
+        orders = [reordered(tuple(range(len(leaf.shape)))) for leaf in leaves(node)]
+        moved = (place for order in orders for place, dim in enumerate(order) if place != dim)
+        kept = min(moved, default=len(size))
+        return Batch(size[:kept], names[:kept])
+
+    return _with_shapes(form, reordered, new_batch)
 
 
 def gathered(form: Tree, index: Shape) -> Tree:

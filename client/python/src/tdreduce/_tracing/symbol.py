@@ -20,6 +20,8 @@ _UFUNCS = {
     **{name: name for name in ("square", "sqrt", "exp", "log", "sin", "cos", "tanh", "add")},
     **{name: name for name in ("isnan", "isfinite", "minimum", "maximum", "matmul")},
     **{name: name for name in ("logical_not", "logical_and", "logical_or")},
+    **{name: name for name in ("log1p", "expm1", "floor", "ceil", "sign")},
+    "rint": "round",
     "negative": "neg",
     "absolute": "abs",
     "subtract": "sub",
@@ -90,6 +92,50 @@ class Symbol(Arithmetic, Reductions, Casts):
                 "unsqueeze", lambda: shape_inference.unsqueezed(form, place), unsqueeze=fields
             )
         )
+
+    def transpose(self, *dims: Ints) -> Symbol:
+        """Swaps two dims, as in torch. Given a list of all dims or none, it is NumPy's `transpose`.
+
+        So for a matrix `transpose(0, 1)` swaps, and `transpose((0, 1))` does not.
+        """
+        if len(dims) != 2:
+            return self.permute(*dims) if dims else self.T
+        first, second = integers("dims", dims)
+        rank = None if isinstance(self._form, Node) else max(self.ndim, 1)
+        if rank is not None:
+            first, second = (shape_inference.wrap_dim(dim, rank) for dim in (first, second))
+        return self if first == second else self.movedim((first, second), (second, first))
+
+    def swapaxes(self, axis0: int, axis1: int) -> Symbol:
+        return self.transpose(axis0, axis1)
+
+    def permute(self, *dims: Ints) -> Symbol:
+        """The dims in this order. For a dict they are its leaves' first dims."""
+        order = integers("dims", dims[0] if len(dims) == 1 else dims)
+        if not isinstance(self._form, Node) and len(order) != self.ndim:
+            raise InvalidArgumentError(f"{list(order)} is no order of the dims of {list(self.shape)}")
+        return self.movedim([shape_inference.wrap_dim(dim, len(order)) for dim in order], range(len(order)))
+
+    def movedim(self, source: Ints, destination: Ints) -> Symbol:
+        """Moves dims to new places. The others keep their order."""
+        name, form = self._graph.lift(self)
+        old, new = integers("source", source), integers("destination", destination)
+        fields = {"input": name, "source": old, "destination": new}
+        return self._new(
+            self._graph.add(
+                "transpose", lambda: shape_inference.transposed(form, old, new), transpose=fields
+            )
+        )
+
+    @property
+    def T(self) -> Symbol:  # noqa: N802
+        """A tensor with its dims in reverse order."""
+        return self.permute(range(len(self._tensor_shape("T")))[::-1])
+
+    @property
+    def mT(self) -> Symbol:  # noqa: N802
+        """With the last two dims swapped."""
+        return self.movedim(-1, -2)
 
     def squeeze(self, dim: Ints | None = None) -> Symbol:
         """A tensor without its dims of size 1, or without those among `dim`."""
@@ -249,7 +295,7 @@ class Symbol(Arithmetic, Reductions, Casts):
         )
 
     def __floordiv__(self, other: Any) -> NoReturn:
-        raise UnsupportedTypeError("symbols have no // or %; (x / y).long() rounds towards 0")
+        raise UnsupportedTypeError("symbols have no // or %; use (x / y).floor()")
 
     __rfloordiv__ = __mod__ = __rmod__ = __floordiv__
 
