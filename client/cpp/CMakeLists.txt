@@ -1,6 +1,7 @@
 # The SDK. Its public headers need only Abseil, and it links no part of the engine that plans or
 # computes.
 add_library(tdreduce_client STATIC
+  accumulator.cc
   client.cc
   graph_builder.cc
   partial_bytes.cc

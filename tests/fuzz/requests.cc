@@ -7,7 +7,8 @@ namespace tdreduce::fuzz {
 core::ReduceRequest ComposeReduce(Composer& composer) {
   const Value input = composer.AnyValue(composer.AnyShape(3));
   const std::vector<Reduction> reductions = composer.Reductions();
-  const Weighting weighting = composer.WeightingFor(input);
+  Weighting weighting = composer.WeightingFor(input);
+  if (!reductions.empty()) weighting.reset = composer.ResetFor(input, reductions.front().op);
   return {input, weighting, std::nullopt, reductions};
 }
 

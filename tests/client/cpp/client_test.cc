@@ -33,6 +33,19 @@ class ClientTest : public ClientFixture {
 
 INSTANTIATE_TEST_SUITE_P(Places, ClientTest, EachPlace(), PlaceName);
 
+TEST_P(ClientTest, DiscountsReturnsAndRefusesAResetThatNoOpTakes) {
+  const std::vector<float> rewards = {4, 2, 8};
+  const std::array done = {false, true, false};
+  const Tensor x = View(rewards, {3}).value();
+  const Weighting episodes{.reset = View(done, {3}).value()};
+  const Reduction returns{.op = Op::kCumsum, .reverse = true, .discount = 0.5};
+  EXPECT_THAT(Copy<float>(client_->Reduce(x, {returns}, episodes).value().results[0].value),
+              ElementsAre(5, 2, 8));
+  const auto refusal = HasSubstr("reset applies only to cumsum");
+  EXPECT_THAT(client_->Reduce(x, {{Op::kSum}}, episodes).status().ToString(), refusal);
+  EXPECT_THAT(client_->ReduceStream({{Op::kSum}})->Write(x, episodes).ToString(), refusal);
+}
+
 TEST_P(ClientTest, AnswersSeveralReductionsOfADict) {
   const Reply reply =
       client_

@@ -53,7 +53,10 @@ class Arithmetic(Traced):
         if abs(places) > 300:
             raise InvalidArgumentError(f"decimals is {places}; expected -300 to 300")
         scale = 10.0 ** abs(places)
-        return (self * scale).round() / scale if places > 0 else (self / scale).round() * scale
+        if places < 0:
+            return (self / scale).round() * scale
+        scaled = self * scale  # If it overflows the dtype, there are no such decimals to round.
+        return (scaled.round() / scale).where(scaled.isfinite(), self.detach())
 
     def floor(self) -> Self:
         return self._apply("floor", self)

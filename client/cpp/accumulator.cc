@@ -1,0 +1,43 @@
+#include "tdreduce/accumulator.h"
+
+#include <array>
+
+#include "engine/support/status.h"
+
+namespace tdreduce {
+inline namespace sdk {
+
+CallOptions Accumulator::Options(bool return_partial) const {
+  CallOptions options = options_;
+  options.return_partial = return_partial;
+  return options;
+}
+
+absl::Status Accumulator::Update(const Value& batch, const Weighting& weighting) {
+  if (options_.validate_only) return Invalid("validate_only does not apply to an accumulator");
+  const CallOptions options = Options(/*return_partial=*/true);
+  TDREDUCE_ASSIGN_OR_RETURN(Reply reply, client_.Reduce(batch, reductions_, weighting, options));
+  const std::scoped_lock lock(mutex_);
+  if (partial_) {
+    absl::StatusOr<Reply> merged =
+        client_.MergePartials(std::array{*partial_, *reply.partial}, /*dim=*/0, options);
+    if (!merged.ok()) return Within("joining the batch to those before it", merged.status());
+    reply = *std::move(merged);
+  }
+  partial_ = std::move(reply.partial);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<PartialResult> Accumulator::GetPartial() const {
+  const std::scoped_lock lock(mutex_);
+  if (!partial_) return absl::FailedPreconditionError("the accumulator has had no batch yet");
+  return *partial_;
+}
+
+absl::StatusOr<Reply> Accumulator::GetResults() const {
+  TDREDUCE_ASSIGN_OR_RETURN(const PartialResult partial, GetPartial());
+  return client_.MergePartials({&partial, 1}, /*dim=*/0, Options(/*return_partial=*/false));
+}
+
+}  // namespace sdk
+}  // namespace tdreduce
