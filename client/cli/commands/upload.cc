@@ -44,6 +44,7 @@ core::Request MakeRequest(const Arguments& arguments, const Input& input, InputS
                               .return_partial = arguments.call.return_partial};
   if (input.mask) request.weighting.mask = operand(*input.mask);
   if (input.weights) request.weighting.weights = operand(*input.weights);
+  if (input.reset) request.weighting.reset = operand(*input.reset);
   if (input.index) {
     request.segments = arguments.segments;
     request.segments->index = std::get<Tensor>(operand(*input.index));

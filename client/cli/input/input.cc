@@ -22,6 +22,7 @@ struct OperandSlot {
 constexpr OperandSlot kOperandSlots[] = {
     {"--mask", formats::Role::kMask, &InputArguments::mask, &Input::mask},
     {"--weights", formats::Role::kNumbers, &InputArguments::weights, &Input::weights},
+    {"--reset", formats::Role::kMask, &InputArguments::reset, &Input::reset},
     {"--src", formats::Role::kSource, &InputArguments::src, &Input::src},
     {"--index", formats::Role::kIndex, &InputArguments::index, &Input::index}};
 

@@ -15,6 +15,7 @@ struct Input {
   formats::LazyValue value;
   std::optional<formats::LazyValue> mask;
   std::optional<formats::LazyValue> weights;
+  std::optional<formats::LazyValue> reset;
   std::optional<formats::LazyValue> index;  // Always a tensor.
   std::optional<formats::LazyValue> src;
   std::shared_ptr<formats::FileSet> files;

@@ -189,6 +189,10 @@ void DeclareReductionOptions(CLI::App& app, OperationOptions& typed, InputArgume
   app.add_option("--interpolation", typed.interpolation,
                  "For " + OpsThatTake(OpInfo::kInterpolation) +
                      ": linear (default), lower, higher, nearest or midpoint");
+  app.add_flag("--reverse", shared.reverse, "For running ops: from the last element to the first");
+  AddNumber(app, "--discount", "GAMMA", shared.discount,
+            "For " + OpsThatTake(OpInfo::kDiscount) + ": multiply by this, 0 to 1, at each step");
+  AddOperand(app, "--reset", input.reset, "For running ops: start over where this is true or 1");
 }
 
 void DeclareIndexOptions(CLI::App& app, OperationOptions& typed, Arguments& arguments) {

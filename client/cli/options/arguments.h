@@ -29,7 +29,7 @@ enum class DimOption : uint8_t { kNone, kDim, kLeafDim };
 // How the command combines tensors, of the ways that also suit a dict of single numbers.
 enum class Combining : uint8_t { kNothing, kAll, kGroups, kElementwise };
 
-// Where a mask, weights, an index or a src is: under a key of the input, in a file of its own, or
+// Where a mask, weights, a reset, an index or a src is: under a key of the input, in a file of its own, or
 // under a key of that file.
 struct OperandArguments {
   std::optional<std::string> key;
@@ -50,6 +50,7 @@ struct InputArguments {
   std::vector<std::string> exclude;
   OperandArguments mask;
   OperandArguments weights;
+  OperandArguments reset;
   OperandArguments index;
   OperandArguments src;
 };
