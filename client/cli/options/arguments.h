@@ -29,8 +29,8 @@ enum class DimOption : uint8_t { kNone, kDim, kLeafDim };
 // How the command combines tensors, of the ways that also suit a dict of single numbers.
 enum class Combining : uint8_t { kNothing, kAll, kGroups, kElementwise };
 
-// Where a mask, weights, a reset, an index or a src is: under a key of the input, in a file of its own, or
-// under a key of that file.
+// Where a mask, weights, a reset, an index or a src is: under a key of the input, in a file of its
+// own, or under a key of that file.
 struct OperandArguments {
   std::optional<std::string> key;
   std::optional<std::string> file;

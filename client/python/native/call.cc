@@ -135,9 +135,9 @@ Partial PartialFromPython(const nb::tuple& parts, Arrays& arrays) {
 
 nb::tuple AnswerToPython(const local::Answer& answer, ResultSink& sink) {
   nb::list layouts;
-  for (const auto& [mask, weights, reduced] : answer.layouts) {
-    layouts.append(
-        nb::make_tuple(DimsToPython(mask), DimsToPython(weights), DimsToPython(reduced)));
+  for (const auto& [mask, weights, reduced, reset] : answer.layouts) {
+    layouts.append(nb::make_tuple(DimsToPython(mask), DimsToPython(weights), DimsToPython(reduced),
+                                  DimsToPython(reset)));
   }
   const nb::dict results = sink.Take(answer.results);
   const nb::dict gradients = sink.Take(answer.gradients);
@@ -150,6 +150,7 @@ core::ReduceRequest ReadSamples(const nb::tuple& samples, Arrays& arrays) {
   core::ReduceRequest request{arrays.Add(samples[0], Access::kInPlace)};
   if (!samples[1].is_none()) request.weighting.mask = arrays.Add(samples[1], Access::kInPlace);
   if (!samples[2].is_none()) request.weighting.weights = arrays.Add(samples[2], Access::kByCopy);
+  if (!samples[3].is_none()) request.weighting.reset = arrays.Add(samples[3], Access::kInPlace);
   return request;
 }
 

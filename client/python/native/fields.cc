@@ -33,9 +33,7 @@ auto ListNames(const char* (*name_of)(Enum)) {
 
 auto NamesOf(Op) { return ListNames<kAllOps.size()>(OpName); }
 auto NamesOf(DType) { return ListNames<kAllDTypes.size()>(DTypeName); }
-auto NamesOf(Function) {
-  return ListNames<static_cast<size_t>(Function::kValueMask)>(FunctionName);
-}
+auto NamesOf(Function) { return ListNames<static_cast<size_t>(Function::kExpm1)>(FunctionName); }
 
 // Calls `visit(name, field)` for each field of a message.
 template <class Message, class Visitor>
@@ -49,7 +47,9 @@ void ForEachField(Message& message, Visitor visit) {
   TDREDUCE_FIELD(bias);
   TDREDUCE_FIELD(correction);
   TDREDUCE_FIELD(cotangent);
+  TDREDUCE_FIELD(destination);
   TDREDUCE_FIELD(dim);
+  TDREDUCE_FIELD(discount);
   TDREDUCE_FIELD(dtype);
   TDREDUCE_FIELD(exclude);
   TDREDUCE_FIELD(exclude_self);
@@ -82,10 +82,13 @@ void ForEachField(Message& message, Visitor visit) {
   TDREDUCE_FIELD(q);
   TDREDUCE_FIELD(quantiles);
   TDREDUCE_FIELD(reduction);
+  TDREDUCE_FIELD(reset);
+  TDREDUCE_FIELD(reverse);
   TDREDUCE_FIELD(seed);
   TDREDUCE_FIELD(select);
   TDREDUCE_FIELD(shape);
   TDREDUCE_FIELD(skip_nan);
+  TDREDUCE_FIELD(source);
   TDREDUCE_FIELD(src);
   TDREDUCE_FIELD(value);
   TDREDUCE_FIELD(values);
@@ -135,9 +138,9 @@ constexpr auto NamesOf(const Axes&) { return std::array{"scope", "dims", "leaf_d
 constexpr auto NamesOf(const nodes::Operand&) {
   return std::array{"", "name", "float_value", "int_value", "bool_value"};
 }
-constexpr std::array kNodeKinds = {"elementwise", "create",         "cast",          "reshape",
-                                   "unsqueeze",   "get_item",       "make_dict",     "gather",
-                                   "reduce",      "segment_reduce", "scatter_reduce"};
+constexpr std::array kNodeKinds = {"elementwise", "create",         "cast",           "reshape",
+                                   "unsqueeze",   "get_item",       "make_dict",      "gather",
+                                   "reduce",      "segment_reduce", "scatter_reduce", "transpose"};
 static_assert(kNodeKinds.size() == std::variant_size_v<decltype(Node::kind)>);
 
 template <class T>

@@ -170,8 +170,9 @@ class _Runner:
         except InvalidArgumentError as error:  # The keys and positions are only those of a block.
             text = re.sub(r'key "\d+": ', "", str(without_positions(error)))
             raise type(error)(re.sub(r"^weights for .*?: ", "weights: ", text)) from None
-        results = reply.results.values()
-        return reply.partial or [array for each in results for _, array in result_tensors(each)]
+        if reply.partial is not None:
+            return bytes(reply.partial)
+        return [array for each in reply.results.values() for _, array in result_tensors(each)]
 
 
 @functools.lru_cache(maxsize=16)

@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 
 _Shape: TypeAlias = tuple[int, ...]
 _Value: TypeAlias = tuple[Any, Any, Any]
-# The input, the mask and the weights.
-_Samples: TypeAlias = tuple[_Value, _Value | None, _Value | None]
+# The input, the mask, the weights and the reset.
+_Samples: TypeAlias = tuple[_Value, _Value | None, _Value | None, _Value | None]
 # The reductions, the input, whether it is weighted, the segments, and the states. Each of those is
 # a reduction's name, a key path, the number of a StateKind and a list of named tensors.
 _Partial: TypeAlias = tuple[Any, _Value, bool, Any, list[Any]]

@@ -100,7 +100,9 @@ def test_results_have_the_kind_of_the_batches_which_are_let_go(client):
         (np.ones((2, 3)), {"weights": [1, 2]}, "weights"),
     ],
 )
-def test_a_bad_batch_is_refused_at_once_and_costs_nothing(client, assert_same, batch, options, cause):
+def test_a_bad_batch_is_refused_at_once_and_costs_nothing(
+    client, assert_same, batch, options, cause
+):
     running = client.accumulator(OPS, dim=0)
     for good in np.split(X[:300], 3):
         running.update(good)

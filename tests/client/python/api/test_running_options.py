@@ -59,7 +59,9 @@ def test_a_line_longer_than_a_tile_and_a_message(client, small_client):
     options = {"reverse": True, "discount": 0.99999, "reset": done}
     ours = client.cumsum(np.ones(done.size, np.float32), **options)
     np.testing.assert_allclose(ours, exact, 2**-23)
-    np.testing.assert_array_equal(small_client.cumsum(np.ones(done.size, np.float32), **options), ours)
+    np.testing.assert_array_equal(
+        small_client.cumsum(np.ones(done.size, np.float32), **options), ours
+    )
 
 
 def test_streams_of_whole_episodes_and_dask(client, assert_same):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import threading
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
@@ -11,7 +12,9 @@ import numpy as np
 
 from .._errors import InvalidArgumentError, UnsupportedTypeError
 from .._inputs.containers import Batch, container_of
+from .._inputs.named import NamedArray
 from .._inputs.options import Dim, StatsOptions, check_options
+from .._inputs.per_leaf import check_same_dims
 from .._inputs.selection import Selector
 from .._inputs.tree import Leaf, Node, Tree, read_tree
 from .._requests.plain import MergeRequest, PartialBytes, ReduceRequest, Reply
@@ -87,6 +90,8 @@ class _Accumulator:
             raise InvalidArgumentError(f"the option {option} does not apply to an accumulator")
         self._client = client
         self._reductions = by_name(ops)
+        if not self._reductions:
+            raise InvalidArgumentError("ops is empty; expected at least one")
         self._options: Any = normalize({"dim": dim, "keepdim": keepdim or None, **options})
         self._selector = Selector(options, is_spread=True)
         self._partials = _Partials([] if resume is None else [self._checked(resume)])
@@ -119,6 +124,7 @@ class _Accumulator:
         samples = read_batch(batch, options, self._selector)
         given, samples.input = samples.input, _with_rows(samples.input)
         bound = self._bound or bind_reductions(self._reductions, options, samples.input)
+        check_same_dims(bound[0].tree, given)
         specs = [each.spec for each in bound]
         pool_unbatched(given, specs, is_plain_call=False)
         call = self._client._call(options)
@@ -174,7 +180,7 @@ class _Accumulator:
             self._forms[form] += 1
             if self._bound:
                 return note_keys(self._bound[0].tree, tree)
-            emptied = _emptied(tree)
+            emptied, _ = _emptied(tree)
             for each in bound:
                 each.tree = emptied
             self._bound = bound
@@ -209,11 +215,20 @@ def _form(tree: Tree) -> Hashable:
     return len(size), size[1:], names, *((key, _form(each)) for key, each in tree.sent().items())
 
 
-def _emptied(tree: Tree) -> Tree:
-    """It gives results of the same kinds, and holds on to no tensor or autograd graph."""
+def _emptied(tree: Tree) -> tuple[Tree, Any]:
+    """A tree that gives results of the same kinds, and the data without rows that it stands for.
+
+    It holds on to none of the batch's memory, nor to an autograd graph.
+    """
     if isinstance(tree, Leaf):
-        return Leaf(tree.framework, tree.like_this(np.empty(0, np.float32)), tree.dtype, (0,))
-    entries: dict[Hashable, Any] = {key: _emptied(entry) for key, entry in tree.sent().items()}
-    values = {key: each.tensor if isinstance(each, Leaf) else each.source for key, each in entries.items()}
-    source = tree.container.build(values, Batch(), tree.source)
-    return Node(container_of(type(source)) or tree.container, source, tree.batch, entries)
+        if isinstance(tree.tensor, NamedArray):
+            empty = tree.tensor.without_rows()
+            return dataclasses.replace(tree, tensor=NamedArray(empty, tree.tensor.dims)), empty
+        empty = tree.like_this(np.empty(0, np.float32))
+        return dataclasses.replace(tree, tensor=empty), empty
+    pairs = {key: _emptied(entry) for key, entry in tree.sent().items()}
+    source = tree.container.build(
+        {key: each for key, (_, each) in pairs.items()}, Batch(), tree.source
+    )
+    entries: dict[Hashable, Any] = {key: entry for key, (entry, _) in pairs.items()}
+    return Node(container_of(type(source)) or tree.container, source, tree.batch, entries), source

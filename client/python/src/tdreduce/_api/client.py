@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 from .._inputs.options import Dim, StatsOptions
 from .._requests.reductions import Ops
-from .accumulator import Accumulator, AsyncAccumulator
-from .partial import Partial
 from .._transport.exchange import Exchange, R, run_async, run_blocking
+from .accumulator import Accumulator, AsyncAccumulator
 from .describe import DescribeOperations
 from .expression_operations import ExpressionOperations
 from .index_operations import IndexOperations
 from .operation import Awaits, Blocks
 from .operations import Operations
 from .order_operations import OrderOperations
+from .partial import Partial
 from .stream_operations import StreamOperations
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._errors import InvalidArgumentError, UnsupportedTypeError
-from .._requests.plain import MergeRequest, Reply
+from .._requests.plain import MergeRequest, PartialBytes, Reply
 from .._requests.reductions import filled_ops, read_fill_value
 from .._transport.exchange import Exchange
 from .call import Call
@@ -20,7 +20,7 @@ def merge_partials(
     call: Call, partials: Any, dim: int, fill_value: Any, *, partial: bool
 ) -> Exchange[Reply]:
     is_several = isinstance(partials, Iterable) and not isinstance(partials, str | bytes)
-    held: list[bytes] = []
+    held: list[PartialBytes] = []
     size, last = 0, None
     for last in partials if is_several else [partials]:
         if not isinstance(last, Partial):

@@ -4,7 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from .._inputs.options import CumsumOptions, Dim, QuantileOptions, RunningExtremumOptions, RunningOptions, SameShapeOptions
+from .._inputs.options import (
+    CumsumOptions,
+    Dim,
+    QuantileOptions,
+    RunningExtremumOptions,
+    RunningOptions,
+    SameShapeOptions,
+)
 from .._transport.exchange import Exchange
 from .operation import operation
 from .reducing import Reducing
@@ -71,9 +78,7 @@ class OrderOperations(Reducing):
         return self._one("log_softmax", data, dim, False, options)
 
     @operation
-    def cumsum(
-        self, data: Any, dim: Dim = None, **options: Unpack[CumsumOptions]
-    ) -> Exchange[Any]:
+    def cumsum(self, data: Any, dim: Dim = None, **options: Unpack[CumsumOptions]) -> Exchange[Any]:
         """The running sum along one dim, with the dtypes of `sum`.
 
         With `discount`, from 0 to 1, the sum is multiplied by that at each step, and is a float.

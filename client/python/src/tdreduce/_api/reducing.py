@@ -150,7 +150,7 @@ def build_results(
 ) -> Any:
     """The results by name, or the Partial."""
     if reply.partial is not None:
-        return Partial(reply.partial)
+        return Partial(bytes(reply.partial))
     return {
         each.spec.name: each.build(result, with_elements=with_elements, streamed=streamed)
         for each, result in zip(bound, reply.results.values(), strict=True)

@@ -78,7 +78,7 @@ class StreamOperations(Session):
         along, partial = integer("dim", dim), bool(return_partial)
         reply = yield from merge_partials(call, partials, along, fill_value, partial=partial)
         if reply.partial is not None:
-            return Partial(reply.partial)
+            return Partial(bytes(reply.partial))
         results = reply.results
         if isinstance(example, Leaf) and any(isinstance(r, ResultDict) for r in results.values()):
             raise InvalidArgumentError("the partials come from a dict, but like is a tensor")

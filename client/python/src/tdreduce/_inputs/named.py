@@ -37,6 +37,12 @@ class NamedArray(LazyTensor):
         """`dims` has all of its own."""
         return NamedArray(self._array, dims)
 
+    def without_rows(self) -> Any:
+        """A DataArray that is empty along the first of `dims`, and shares no memory."""
+        return self._array.isel(
+            dict.fromkeys(self.dims[:1], slice(0)), missing_dims="ignore"
+        ).copy()
+
     def laid_on(self, data: NamedArray) -> NamedArray:
         """As a mask or weights of `data`."""
         for dim in self._array.dims:

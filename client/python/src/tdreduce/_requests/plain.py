@@ -139,7 +139,7 @@ class EvaluateRequest:
 
 @dataclasses.dataclass(slots=True)
 class MergeRequest:
-    partials: Sequence[bytes]
+    partials: Sequence[PartialBytes]
     dim: int
     return_partial: bool
     fill_values: Mapping[str, float | int] = dataclasses.field(default_factory=dict)
@@ -177,7 +177,7 @@ class Reply:
     metrics: Metrics
     results: dict[str, Result]
     gradients: dict[str, Result] = dataclasses.field(default_factory=dict)
-    partial: bytes | None = None
+    partial: PartialBytes | None = None
     layouts: Sequence[LeafLayout] = ()
     """With `return_layouts`, one for each leaf of the input."""
 

@@ -266,7 +266,9 @@ def _spec(
         fields["discount"] = real("discount", options["discount"])
     if "p" in options:
         fields["p"] = order(options["p"])
-    fields |= {flag: bool(options[flag]) for flag in ("bias", "fisher", "reverse") if flag in options}
+    fields |= {
+        flag: bool(options[flag]) for flag in ("bias", "fisher", "reverse") if flag in options
+    }
     if "dtype" in options:
         fields["output_dtype"] = dtype_name(options["dtype"])
     if "weights" in options:  # With `axis` they lie as in np.average.

@@ -11,6 +11,7 @@ from .._inputs.frameworks import TensorSpec
 from .._inputs.operands import BOOL_OPERANDS, named_operands, read_index, unexpanded
 from .._inputs.options import (
     CallOptions,
+    CumsumOptions,
     Dim,
     KurtosisOptions,
     NormOptions,
@@ -19,7 +20,6 @@ from .._inputs.options import (
     QuantileOptions,
     RunningExtremumOptions,
     RunningOptions,
-    CumsumOptions,
     SameShapeOptions,
     SegmentOptions,
     SkewOptions,
@@ -363,7 +363,9 @@ class _Operand(Generic[S]):
         self._fields = {"input": name}
         for field in filter(options.__contains__, BOOL_OPERANDS):
             flags = self._symbol._new(graph.lift(options[field]))
-            self._fields[field] = (flags if flags._is_bool else flags._apply("ne", flags, 0))._named.name
+            self._fields[field] = (
+                flags if flags._is_bool else flags._apply("ne", flags, 0)
+            )._named.name
         if "weights" in options:
             self._fields["weights"] = graph.lift(options["weights"]).name
 

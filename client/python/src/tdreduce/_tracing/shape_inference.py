@@ -146,7 +146,9 @@ def transposed(form: Tree, source: Shape, destination: Shape) -> Tree:
     def reordered(items: tuple[Any, ...]) -> tuple[Any, ...]:
         old, new = ([wrap_dim(dim, len(items)) for dim in dims] for dims in (source, destination))
         if len(set(old)) < len(old) or len(set(new)) < len(new):
-            raise InvalidArgumentError(f"a dim is repeated in {list(source)} or {list(destination)}")
+            raise InvalidArgumentError(
+                f"a dim is repeated in {list(source)} or {list(destination)}"
+            )
         order = [dim for dim in range(len(items)) if dim not in old]
         for place, dim in sorted(zip(new, old, strict=True)):
             order.insert(place, dim)

@@ -113,8 +113,12 @@ class Symbol(Arithmetic, Reductions, Casts):
         """The dims in this order. For a dict they are its leaves' first dims."""
         order = integers("dims", dims[0] if len(dims) == 1 else dims)
         if not isinstance(self._form, Node) and len(order) != self.ndim:
-            raise InvalidArgumentError(f"{list(order)} is no order of the dims of {list(self.shape)}")
-        return self.movedim([shape_inference.wrap_dim(dim, len(order)) for dim in order], range(len(order)))
+            raise InvalidArgumentError(
+                f"{list(order)} is no order of the dims of {list(self.shape)}"
+            )
+        return self.movedim(
+            [shape_inference.wrap_dim(dim, len(order)) for dim in order], range(len(order))
+        )
 
     def movedim(self, source: Ints, destination: Ints) -> Symbol:
         """Moves dims to new places. The others keep their order."""
@@ -128,12 +132,12 @@ class Symbol(Arithmetic, Reductions, Casts):
         )
 
     @property
-    def T(self) -> Symbol:  # noqa: N802
+    def T(self) -> Symbol:
         """A tensor with its dims in reverse order."""
         return self.permute(range(len(self._tensor_shape("T")))[::-1])
 
     @property
-    def mT(self) -> Symbol:  # noqa: N802
+    def mT(self) -> Symbol:
         """With the last two dims swapped."""
         return self.movedim(-1, -2)
 

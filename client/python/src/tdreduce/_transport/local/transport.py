@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..._errors import DeadlineExceededError, InvalidArgumentError
-from ..._extension import error_of, importing, load_engine
+from ..._extension import error_of, load_engine
 from ..._inputs.dtypes import DTYPES
 from ..._inputs.selection import key_text
 from ..._inputs.server_paths import ServerPath
@@ -30,6 +30,7 @@ from ..._requests.reports import Capabilities, DeviceInfo, Limits, Metrics
 from ..exchange import Exchange
 from ..interface import Settings, StreamRequest
 from . import values
+from .partials import UnencodedPartial, parts_of
 from .steps import Step
 from .values import result_of, value_of
 
@@ -123,12 +124,9 @@ class LocalTransport:
             self._end(call)
 
     def _merge(self, call: Call, request: MergeRequest, settings: Settings) -> Exchange[Reply]:
-        with importing:  # Here, since it imports protobuf.
-            from ..remote.partials import decode_partial
-
         def decode(number: int) -> Any:
             try:
-                return decode_partial(request.partials[number])
+                return parts_of(request.partials[number])
             except InvalidArgumentError as error:
                 raise InvalidArgumentError(f"partials[{number}]: {error}") from None
 
@@ -219,11 +217,12 @@ def _ways_to_read(
 
 
 def _samples(samples: Samples, elements_of: Callable[[Leaf], Any]) -> Any:
-    mask, weights = samples.mask, samples.weights
+    mask, weights, reset = samples.mask, samples.weights, samples.reset
     return (
         value_of(samples.input, elements_of),
         mask and value_of(mask, elements_of),
         weights and value_of(weights, elements_of),
+        reset and value_of(reset, elements_of),
     )
 
 
@@ -281,10 +280,7 @@ def _reply(answer: Any) -> Reply:
         compute_seconds=compute,
     )
     if partial is not None:
-        with importing:  # Here, since it imports protobuf.
-            from ..remote.partials import encode_partial
-
-        return Reply(metrics, {}, partial=encode_partial(partial))
+        return Reply(metrics, {}, partial=UnencodedPartial(partial))
     return Reply(
         metrics,
         {name: result_of(value) for name, value in results.items()},

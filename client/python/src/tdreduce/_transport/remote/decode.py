@@ -73,7 +73,9 @@ def read_layouts(layouts: Iterable[Message]) -> list[LeafLayout]:
     def read(lists: Iterable[Message]) -> list[Dims]:
         return [tuple(dims.values) for dims in lists]
 
-    return [LeafLayout(*(read(getattr(each, name)) for name in LeafLayout._fields)) for each in layouts]
+    return [
+        LeafLayout(*(read(getattr(each, name)) for name in LeafLayout._fields)) for each in layouts
+    ]
 
 
 def read_partial_ops(encoded: bytes) -> dict[str, str]:

@@ -146,12 +146,14 @@ def _merge(request: MergeRequest, options: Mapping[str, Any]) -> Outgoing:
         dim=request.dim, options=options, return_partial=request.return_partial
     )
     if request.fill_values:
-        merge.reductions.extend(message("Partial").FromString(request.partials[-1]).reductions)
+        merge.reductions.extend(
+            message("Partial").FromString(bytes(request.partials[-1])).reductions
+        )
         for each in merge.reductions:
             if each.name in request.fill_values:
                 each.MergeFrom(message("Reduction")(**_fill(request.fill_values[each.name])))
     rest = message("MergeOutline")(request=merge, partial_sizes=map(len, request.partials))
-    partials = [Leaf.of(np.frombuffer(each, np.uint8)) for each in request.partials]
+    partials = [Leaf.of(np.frombuffer(bytes(each), np.uint8)) for each in request.partials]
     return Outgoing("merge", rest, {}, partials)
 
 
