@@ -24,11 +24,13 @@ add_library(tdreduce_engine STATIC
   partial/state_array.cc
   partial/state_format.cc
   partial/stream_accumulator.cc
+  partial/wide_states.cc
   plan/alignment.cc
   plan/axes.cc
   plan/index_survey.cc
   plan/input_tree.cc
   plan/lowering.cc
+  plan/open_ranges.cc
   plan/operand.cc
   plan/program_builder.cc
   plan/recipe.cc
@@ -38,6 +40,9 @@ add_library(tdreduce_engine STATIC
   plan/segment_index.cc
   plan/segment_plan.cc
   plan/weights.cc
+  plan/wide.cc
+  stats/wide/histogram.cc
+  stats/wide/top_k.cc
   support/cgroup.cc
   support/host_pool.cc
   support/memory_limit.cc)

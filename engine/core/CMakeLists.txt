@@ -10,6 +10,7 @@ add_library(tdreduce_core STATIC
   partial.cc
   stream.cc
   tiling/analysis.cc
+  tiling/bands.cc
   tiling/batch.cc
   tiling/carries.cc
   tiling/grid.cc
@@ -22,6 +23,7 @@ add_library(tdreduce_core STATIC
   tiling/slicer.cc
   tiling/states.cc
   tiling/tile_schedule.cc
+  tiling/wide_pass.cc
   tiling/window.cc
   tiling/workload.cc
   work.cc

@@ -9,6 +9,7 @@
 #include "engine/core/inputs.h"
 #include "engine/core/partial.h"
 #include "engine/graph/evaluate.h"
+#include "engine/plan/open_ranges.h"
 #include "engine/plan/plan.h"
 #include "engine/support/status.h"
 
@@ -51,6 +52,7 @@ class Call {
       TDREDUCE_RETURN_IF_ERROR(inputs_.Survey());
       TDREDUCE_RETURN_IF_ERROR(Prepare(has_source));
     }
+    if (range_execution_) TDREDUCE_RETURN_IF_ERROR(FindRanges());
     TDREDUCE_RETURN_IF_ERROR(sink_ != nullptr ? RunIntoSink() : RunIntoMemory());
     return Conclude();
   }
@@ -58,6 +60,7 @@ class Call {
  private:
   absl::Status Prepare(bool has_source) {
     execution_.reset();
+    range_execution_.reset();
     plan_.reset();
     // A new plan takes the place of the last.
     int64_t bytes = 0;
@@ -75,6 +78,16 @@ class Call {
         plan_, std::visit([&](const auto& kind) { return PlanOf(kind, reserve); }, request_));
     // Without a source it could not run as it is, and whoever asks may mean to cut it.
     if (context_.validate_only && !has_source) return absl::OkStatus();
+    if (!plan_->open_ranges.empty()) {
+      range_survey_ = PlanRangeSurvey(*plan_);
+      TDREDUCE_ASSIGN_OR_RETURN(
+          range_execution_,
+          Execution::Prepare(range_survey_, Execution::Outputs::kBlock, context_, reserve));
+    }
+    return PrepareExecution(reserve);
+  }
+
+  absl::Status PrepareExecution(const Reserve& reserve) {
     const auto outputs =
         sink_ != nullptr ? Execution::Outputs::kWriter : Execution::Outputs::kBlock;
     TDREDUCE_ASSIGN_OR_RETURN(execution_,
@@ -82,12 +95,30 @@ class Call {
     return absl::OkStatus();
   }
 
+  // With its edges the program is as large as before, so its memory is already reserved.
+  absl::Status FindRanges() {
+    TDREDUCE_ASSIGN_OR_RETURN(
+        std::byte* const block,
+        context_.host.Allocate(range_survey_.output_block_bytes, Lifetime::kPiece));
+    TDREDUCE_RETURN_IF_ERROR(range_execution_->Run(inputs_, block));
+    range_execution_.reset();
+    execution_.reset();
+    TDREDUCE_RETURN_IF_ERROR(CloseRanges(range_survey_, block, *plan_));
+    return PrepareExecution({});
+  }
+
   Estimate Estimated() const {
     if (context_.validate_only) return {plan_->results};
     const int64_t block_bytes = sink_ == nullptr ? plan_->program.output_block_bytes : 0;
-    return {plan_->results,
-            execution_->memory_bytes() + PoolCost(inputs_.survey_bytes() + block_bytes),
-            execution_->work()};
+    Estimate estimate{plan_->results,
+                      execution_->memory_bytes() + PoolCost(inputs_.survey_bytes() + block_bytes),
+                      execution_->work()};
+    if (range_execution_) {
+      estimate.memory_bytes +=
+          range_execution_->memory_bytes() + PoolCost(range_survey_.output_block_bytes);
+      estimate.work += range_execution_->work();
+    }
+    return estimate;
   }
 
   absl::StatusOr<Outcome> Validate() {
@@ -141,6 +172,8 @@ class Call {
   int64_t plan_bytes_ = 0;
   std::optional<Plan> plan_;
   std::optional<Execution> execution_;
+  Program range_survey_;  // These two are for a plan with open ranges.
+  std::optional<Execution> range_execution_;
 };
 
 }  // namespace

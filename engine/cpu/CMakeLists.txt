@@ -42,7 +42,10 @@ add_library(tdreduce_cpu STATIC
   shortcuts/stateless_scan.cc
   shortcuts/summary.cc
   shortcuts/switch.cc
-  simd/convert.cc)
+  simd/convert.cc
+  wide/histogram_kernel.cc
+  wide/top_k_kernel.cc
+  wide/wide_tasks.cc)
 target_link_libraries(tdreduce_cpu PUBLIC tdreduce_engine hwy::hwy PRIVATE Threads::Threads)
 
 # These files cannot be compiled in batches, and most spend more time on the headers than on their
@@ -70,5 +73,5 @@ target_compile_options(tdreduce_cpu PRIVATE -fno-trapping-math)
 if(NOT TDREDUCE_SANITIZE)
   set_source_files_properties(kernels/state_arrays.cc load/filter.cc map/interpreter.cc
     shortcuts/narrow_integers.cc shortcuts/stateless_fold.cc shortcuts/stateless_loops.cc
-    simd/convert.cc PROPERTIES COMPILE_OPTIONS -O3)
+    simd/convert.cc wide/histogram_kernel.cc PROPERTIES COMPILE_OPTIONS -O3)
 endif()

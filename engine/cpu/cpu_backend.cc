@@ -14,6 +14,7 @@
 #include "engine/cpu/segment/segment_tasks.h"
 #include "engine/cpu/select/select_tasks.h"
 #include "engine/cpu/simd/convert.h"
+#include "engine/cpu/wide/wide_tasks.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
 
@@ -28,6 +29,7 @@ class StageRunner {
                                                               : std::nullopt),
         stage_(bound_ ? *bound_ : stage),
         reduce_(stage_),
+        wide_(stage_),
         segments_(stage_, workers.threads()),
         select_(stage_),
         softmax_(stage_),
@@ -36,9 +38,9 @@ class StageRunner {
         workers_(workers) {}
 
   int64_t workspace_bytes() const {
-    return std::max({reduce_.workspace_bytes(), segments_.workspace_bytes(),
-                     select_.workspace_bytes(), softmax_.workspace_bytes(),
-                     scan_.workspace_bytes()});
+    return std::max({reduce_.workspace_bytes(), wide_.workspace_bytes(),
+                     segments_.workspace_bytes(), select_.workspace_bytes(),
+                     softmax_.workspace_bytes(), scan_.workspace_bytes()});
   }
 
   absl::Status Run(const std::byte* temporaries, std::byte* workspace, std::byte* output_block,
@@ -49,6 +51,7 @@ class StageRunner {
       }
     }
     reduce_.Run(workers_, workspace, output_block, cancellation);
+    wide_.Run(workers_, workspace, output_block, cancellation);
     segments_.Run(workers_, workspace, output_block, cancellation);
     select_.Run(workers_, workspace, output_block, cancellation);
     softmax_.Run(workers_, workspace, output_block, cancellation);
@@ -64,6 +67,7 @@ class StageRunner {
   std::optional<Stage> bound_;
   const Stage& stage_;
   const cpu::ReduceTasks reduce_;
+  const cpu::WideTasks wide_;
   const cpu::SegmentTasks segments_;
   const cpu::SelectTasks select_;
   const cpu::SoftmaxTasks softmax_;

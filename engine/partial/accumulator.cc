@@ -5,13 +5,17 @@
 #include <cstring>
 #include <utility>
 
+#include "engine/partial/state_format.h"
+#include "engine/partial/wide_states.h"
 #include "engine/plan/axes.h"
 #include "engine/plan/lowering.h"
 #include "engine/plan/program_builder.h"
 #include "engine/plan/recipe.h"
 #include "engine/plan/segment_plan.h"
 #include "engine/plan/weights.h"
+#include "engine/plan/wide.h"
 #include "engine/stats/families.h"
+#include "engine/stats/wide/histogram.h"
 #include "engine/support/status.h"
 #include "engine/tensor/limits.h"
 #include "engine/tensor/text.h"
@@ -52,7 +56,12 @@ absl::StatusOr<absl::InlinedVector<Statistic, 2>> StatisticsFor(const Reduction&
   return {{whole.statistic, real.statistic}};
 }
 
-absl::Status CheckStreamable(Op op) {
+absl::Status CheckStreamable(const Reduction& reduction) {
+  const Op op = reduction.op;
+  if (Takes(op, OpInfo::kBins) && Histogram::NeedsRange(reduction)) {
+    return Invalid("a stream or a partial result reads its data only once, so it cannot find the ",
+                   "range of a histogram first; give a range, or the edges");
+  }
   if (!KeepsShape(op)) return absl::OkStatus();
   return Invalid(OpName(op), " gives a result as long as its input, so it cannot be streamed; ",
                  "cut the input along a dim that it does not run over, and make a call for each");
@@ -62,15 +71,19 @@ absl::Status CheckStreamable(Op op) {
 
 absl::Status CheckMergeable(std::span<const Reduction> reductions) {
   for (const Reduction& reduction : reductions) {
-    if (IsMergeable(reduction.op)) continue;
+    if (IsMergeable(reduction)) continue;
     return Invalid(OpName(reduction.op),
                    " needs all its data at once, so it has no partial result");
   }
   return absl::OkStatus();
 }
 
-int64_t Accumulator::State::bytes() const {
-  return array.cells() * StateBytes(array.statistic().family);
+int64_t Accumulator::State::cell_bytes() const {
+  return wide ? wide->traits().bytes() : StateBytes(array.statistic().family);
+}
+
+StateKind Accumulator::State::kind() const {
+  return wide ? KindOf(wide->traits().family) : KindOf(array.statistic().family);
 }
 
 absl::InlinedVector<DimSet, 2> Accumulator::Leaf::StateDims() const {
@@ -95,11 +108,25 @@ absl::StatusOr<Accumulator> Accumulator::Make(Options options, AccumulatorHost& 
   for (size_t i = 0; i < names.size(); ++i) {
     Reduction& reduction = options.reductions[i];
     reduction.name = std::move(names[i]);
-    absl::Status status = CheckStreamable(reduction.op);
+    absl::Status status = CheckStreamable(reduction);
     status.Update(CheckOptions(reduction, /*has_weights=*/false));
+    if (options.segments && IsWide(reduction)) {
+      status = Invalid(OpName(reduction.op), " is not available for segments");
+    }
     if (!status.ok()) return Within("reduction " + Quote(reduction.name), status);
   }
-  return Accumulator(std::move(options), host);
+  Accumulator accumulator(std::move(options), host);
+  for (const Reduction& reduction : accumulator.reductions()) {
+    accumulator.wide_reductions_.push_back(
+        IsWide(reduction) ? std::make_shared<Reduction>(reduction) : nullptr);
+  }
+  return accumulator;
+}
+
+absl::Status Accumulator::Admit(int64_t bytes, const PieceLoad& load) const {
+  const absl::Status status = host_->Admit(bytes, load);
+  if (!absl::IsResourceExhausted(status) || !widest_) return status;
+  return Within("with " + widest_->Describe() + " for each cell", status);
 }
 
 absl::StatusOr<std::vector<Accumulator::Piece>> Accumulator::Join(InputTree& piece, bool weighted) {
@@ -167,6 +194,7 @@ absl::Status Accumulator::AddUses(int32_t reduction, InputTree& piece,
 absl::Status Accumulator::AddUse(int32_t reduction, DimSet dims, Leaf& leaf) {
   const Reduction& asked = reductions()[reduction];
   const JoinedInput::Node& node = input_[leaf.node];
+  if (IsWide(asked) && IgnoresSamples(asked)) return absl::OkStatus();
   if (segments()) TDREDUCE_RETURN_IF_ERROR(CheckSegmentAxis(dims, node.shape));
   if (options_.streams && !node.shape.empty() && !HasDim(dims, 0)) {
     return Invalid("dim 0 of shape ", FormatShape(node.shape), " is kept, but a stream must ",
@@ -176,11 +204,16 @@ absl::Status Accumulator::AddUse(int32_t reduction, DimSet dims, Leaf& leaf) {
     return TooLarge("reductions times entries are over the limit of ", kMaxResultEntries);
   }
   TDREDUCE_RETURN_IF_ERROR(host_->Reserve(kBytesPerUse, Lifetime::kCall));
-  if (!IsMergeable(asked.op)) {
+  if (!IsMergeable(asked)) {
     leaf.uses.push_back({reduction, -1, dims});
     return absl::OkStatus();
   }
   const bool weighted = weighted_ && !asked.ignore_weights;
+  if (IsWide(asked)) {
+    TDREDUCE_ASSIGN_OR_RETURN(const int32_t state, WideStateFor(reduction, dims, weighted, leaf));
+    leaf.uses.push_back({reduction, state, dims});
+    return absl::OkStatus();
+  }
   TDREDUCE_ASSIGN_OR_RETURN(const auto statistics, StatisticsFor(asked, *node.dtype, weighted));
   for (const Statistic& statistic : statistics) {
     TDREDUCE_ASSIGN_OR_RETURN(
@@ -195,7 +228,7 @@ absl::StatusOr<int32_t> Accumulator::StateFor(const Statistic& statistic, DimSet
                                               bool weighted, bool rescaled, Leaf& leaf) {
   const auto known = std::ranges::find_if(leaf.states, [&](const State& state) {
     return state.dims == dims && state.weighted == weighted && state.rescaled == rescaled &&
-           state.array.statistic() == statistic;
+           !state.wide && state.array.statistic() == statistic;
   });
   const auto index = static_cast<int32_t>(known - leaf.states.begin());
   if (known != leaf.states.end()) return index;
@@ -205,6 +238,34 @@ absl::StatusOr<int32_t> Accumulator::StateFor(const Statistic& statistic, DimSet
   TDREDUCE_ASSIGN_OR_RETURN(const int64_t cells, CountCells(shape));
   leaf.states.push_back(
       {dims, weighted, rescaled, std::move(shape), StateArray(statistic, cells, nullptr)});
+  return index;
+}
+
+absl::StatusOr<int32_t> Accumulator::WideStateFor(int32_t reduction, DimSet dims, bool weighted,
+                                                  Leaf& leaf) {
+  const JoinedInput::Node& node = input_[leaf.node];
+  TDREDUCE_ASSIGN_OR_RETURN(
+      std::shared_ptr<const WideStatistic> statistic,
+      MakeWideStatistic(wide_reductions_[reduction], *node.dtype, node.shape, dims, weighted));
+  const auto known = std::ranges::find_if(leaf.states, [&](const State& state) {
+    return state.dims == dims && state.weighted == weighted && state.wide &&
+           state.wide->SharesState(*statistic);
+  });
+  const auto index = static_cast<int32_t>(known - leaf.states.begin());
+  if (known != leaf.states.end()) return index;
+
+  const WideTraits& traits = statistic->traits();
+  Shape shape = ReducedShape(node.shape, dims, /*keepdim=*/false);
+  if (traits.is_multivariate) shape.pop_back();
+  Shape of_words = shape;
+  of_words.push_back(traits.words);
+  TDREDUCE_ASSIGN_OR_RETURN(const int64_t words, CountCells(of_words));
+  if (!widest_ || widest_->traits().words < traits.words) widest_ = statistic;
+  leaf.states.push_back({.dims = dims,
+                         .weighted = weighted,
+                         .shape = std::move(shape),
+                         .array = StateArray({}, words / traits.words, nullptr),
+                         .wide = std::move(statistic)});
   return index;
 }
 
@@ -235,13 +296,19 @@ absl::Status Accumulator::Update(const Leaf& leaf, State& state) {
     cells_ -= cells;
     TDREDUCE_ASSIGN_OR_RETURN(cells, CountCells(state.shape));
   }
-  const int64_t bytes = StateBytes(old.statistic().family);
+  const int64_t bytes = state.cell_bytes();
   absl::StatusOr<SharedBlock> memory = SharedBlock();
   if (host_->with_elements()) memory = host_->Lend(cells * bytes);
   if (!memory.ok()) return Within("states of shape " + FormatShape(state.shape), memory.status());
   const SharedBlock old_memory = std::exchange(state.memory, *std::move(memory));
-  state.array = StateArray(old.statistic(), cells, state.memory.get());
   state.span = span;
+  if (state.wide) {
+    if (state.memory != nullptr) std::memset(state.memory.get(), 0, state.bytes());
+    if (old_memory != nullptr)
+      MergeWideStates(old_memory.get(), placement.positions, 0, cells, state);
+    return absl::OkStatus();
+  }
+  state.array = StateArray(old.statistic(), cells, state.memory.get());
   if (old_memory == nullptr) return absl::OkStatus();
   return state.array.Merge(placement, [&](int64_t first, int64_t count, std::byte* states) {
     std::memcpy(states, old.data() + first * bytes, count * bytes);
@@ -256,7 +323,7 @@ JoinedInput::Seam Accumulator::SeamOf(const Leaf& leaf) const {
   // Padding a piece with elements that are left out changes nothing but positions.
   DimSet loose = kAllLoose;
   for (const Use& use : leaf.uses) {
-    const bool positioned = use.state >= 0 && leaf.states[use.state].array.statistic().positioned;
+    const bool positioned = use.state >= 0 && leaf.states[use.state].positioned();
     loose &= positioned ? 0 : use.dims;
   }
   return {options_.dim, loose};
@@ -284,7 +351,7 @@ PositionMap Accumulator::PositionsOf(const Leaf& leaf, const State& state, const
   const JoinedInput::Node& whole = input_[leaf.node];
   const int64_t dim = whole.seam.dim;
   // A leaf that does not reduce the seam comes only once.
-  if (!state.array.statistic().positioned || dim >= std::ssize(shape) || !HasDim(state.dims, dim)) {
+  if (!state.positioned() || dim >= std::ssize(shape) || !HasDim(state.dims, dim)) {
     return {};
   }
   int64_t inner = 1;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -14,6 +15,7 @@
 #include "engine/partial/rows.h"
 #include "engine/partial/state_array.h"
 #include "engine/plan/input_tree.h"
+#include "engine/stats/wide/wide_statistic.h"
 #include "tdreduce/partial.h"
 
 namespace tdreduce {
@@ -43,8 +45,16 @@ class Accumulator {
     int64_t span = 0;  // The `whole_span` of the positions in the array.
     // While the array has no memory, the rows that it stands for, in order.
     std::vector<Rows> deferred;
+    // If set, `memory` holds states of this, and the array only counts the cells.
+    std::shared_ptr<const WideStatistic> wide;
 
-    int64_t bytes() const;
+    int64_t cells() const { return array.cells(); }
+    int64_t cell_bytes() const;
+    bool positioned() const {
+      return wide ? wide->traits().positioned : array.statistic().positioned;
+    }
+    StateKind kind() const;
+    int64_t bytes() const { return cells() * cell_bytes(); }
     // What it has yet to take.
     int64_t missing_bytes() const { return memory == nullptr ? bytes() : 0; }
   };
@@ -86,6 +96,9 @@ class Accumulator {
   // segments and the sizes that the input has by now.
   absl::Status Update(const Leaf& leaf, State& state);
 
+  // As the host's, but a refusal also names the largest wide state.
+  absl::Status Admit(int64_t bytes, const PieceLoad& load) const;
+
   // Where the positions of the piece that was joined last lie in the input so far.
   PositionMap PositionsOf(const Leaf& leaf, const State& state, const Shape& shape,
                           int64_t offset) const;
@@ -117,6 +130,7 @@ class Accumulator {
   absl::Status AddUse(int32_t reduction, DimSet dims, Leaf& leaf);
   absl::StatusOr<int32_t> StateFor(const Statistic& statistic, DimSet dims, bool weighted,
                                    bool rescaled, Leaf& leaf);
+  absl::StatusOr<int32_t> WideStateFor(int32_t reduction, DimSet dims, bool weighted, Leaf& leaf);
   absl::StatusOr<int64_t> CountCells(const Shape& shape);
   JoinedInput::Seam SeamOf(const Leaf& leaf) const;
   absl::Status CheckCut(const Leaf& leaf) const;
@@ -128,6 +142,8 @@ class Accumulator {
   std::deque<Leaf> leaves_;  // By node, dicts included.
   int64_t uses_ = 0;
   int64_t cells_ = 0;
+  std::vector<std::shared_ptr<const Reduction>> wide_reductions_;  // Null for the others.
+  std::shared_ptr<const WideStatistic> widest_;
 };
 
 // Refuses an op that has no partial result.

@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "engine/partial/fold.h"
 #include "engine/partial/state_format.h"
+#include "engine/partial/wide_states.h"
 #include "engine/plan/operand.h"
 #include "engine/plan/recipe.h"
 #include "engine/support/arithmetic.h"
@@ -26,6 +27,9 @@ constexpr int64_t kBytesPerExport = 2 * sizeof(PartialState);
 constexpr int64_t kBytesPerTensor = 2 * sizeof(NamedTensor);
 // Its sources and inputs, in vectors that may be half empty.
 constexpr int64_t kBytesPerHeldPiece = 2 * (2 * sizeof(StepSource) + 2 * sizeof(InputBuffer));
+
+// A part of wide results takes as much memory as one of others.
+constexpr int64_t kWordsPerSmallCell = kMaxStateBytes / kWordBytes;
 
 absl::StatusOr<Plan> PlanWhole(const Accumulator& accumulator, const JoinedInput::Outline& outline,
                                std::span<const Reduction> reductions) {
@@ -53,6 +57,9 @@ void DropChecks(Plan& plan) {
   const auto is_check = [&](const auto& step) { return step.sinks.front().output >= first; };
   std::erase_if(program.reduce_steps, is_check);
   std::erase_if(program.segment_steps, is_check);
+  for (WideReduction& wide : program.wide_reductions) {
+    while (wide.sinks.back().output >= first) wide.sinks.pop_back();
+  }
   program.output_block_bytes = program.outputs[first].offset;
   program.outputs.resize(first);
   plan.deferred_checks.clear();
@@ -98,6 +105,9 @@ class ResultWriter {
     }
     for (const SegmentStep& step : program_.segment_steps) {
       TDREDUCE_RETURN_IF_ERROR(WriteSinks(step, {&step.source, 1}));
+    }
+    for (const WideReduction& wide : program_.wide_reductions) {
+      for (const WideSink& sink : wide.sinks) TDREDUCE_RETURN_IF_ERROR(WriteWide(wide.step, sink));
     }
     return program_.select_steps.empty() ? absl::OkStatus() : WriteQuantiles();
   }
@@ -186,6 +196,24 @@ class ResultWriter {
     return accumulator_.host().Yield(count * std::ssize(sources));
   }
 
+  absl::Status WriteWide(const WideStep& step, const WideSink& sink) {
+    std::vector<PooledState> pooled;
+    for (const StepSource& source : step.sources) {
+      Leaf& leaf = accumulator_.leaf(leaves_[source.input]);
+      Accumulator::State& state = leaf.states[UsesOf(source, sink.output).front().state];
+      TDREDUCE_RETURN_IF_ERROR(FoldDeferred(accumulator_, leaf, {&state}));
+      TDREDUCE_RETURN_IF_ERROR(accumulator_.Update(leaf, state));
+      pooled.push_back({&state, source.first_sample});
+    }
+    const DType dtype = program_.outputs[sink.output].dtype;
+    const absl::Status if_incomplete =
+        NeedsFill(ReductionOf(sink.output), dtype)
+            ? Located(sink.output, step.sources, MissingFillError(dtype))
+            : absl::OkStatus();
+    return WriteWideResults(*step.statistic, sink, dtype, pooled, kWordsPerSmallCell * part_cells_,
+                            if_incomplete, accumulator_.host(), write_);
+  }
+
   // A quantile does not care for order, so each held piece is a source, and none is copied.
   absl::Status AddHeldPieces(const StepSource& whole, int32_t output, SelectStep& step,
                              Program& program) {
@@ -271,7 +299,8 @@ absl::Status ExportLeaf(Accumulator& accumulator, Leaf& leaf, Partial& partial) 
     TDREDUCE_RETURN_IF_ERROR(accumulator.Update(leaf, state));
     TDREDUCE_ASSIGN_OR_RETURN(
         tensors.emplace_back(),
-        ExportStates(state.array, state.shape, state.weighted, accumulator.host()));
+        state.wide ? ExportWideStates(state, accumulator.host())
+                   : ExportStates(state.array, state.shape, state.weighted, accumulator.host()));
     state.memory.reset();
     TDREDUCE_RETURN_IF_ERROR(accumulator.host().Yield(state.array.cells()));
   }
@@ -282,8 +311,7 @@ absl::Status ExportLeaf(Accumulator& accumulator, Leaf& leaf, Partial& partial) 
     TDREDUCE_RETURN_IF_ERROR(accumulator.host().Reserve(
         bytes + std::ssize(name) + std::ssize(tensors[use.state]) * tensor_bytes,
         Lifetime::kPiece));
-    partial.states.push_back(
-        {name, path, KindOf(state.array.statistic().family), tensors[use.state]});
+    partial.states.push_back({name, path, state.kind(), tensors[use.state]});
   }
   return absl::OkStatus();
 }
@@ -308,7 +336,7 @@ absl::StatusOr<Partial> ExportPartial(Accumulator& accumulator) {
   // What could never give results is refused today, not when it is merged. Being empty is no fault.
   std::vector<Reduction> filled = accumulator.reductions();
   for (Reduction& reduction : filled) {
-    if (!reduction.fill_value) reduction.fill_value = 0;
+    if (!reduction.fill_value && Takes(reduction.op, OpInfo::kFillValue)) reduction.fill_value = 0;
   }
   TDREDUCE_RETURN_IF_ERROR(PlanWhole(accumulator, outline, filled).status());
 

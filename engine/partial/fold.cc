@@ -7,6 +7,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "engine/partial/wide_states.h"
 #include "engine/plan/program_builder.h"
 #include "engine/plan/segment_plan.h"
 #include "engine/stats/families.h"
@@ -131,25 +132,29 @@ absl::Status Fold::Add(const Accumulator::Leaf& leaf, const Accumulator::States&
     Accumulator::State& state = *each;
     if (state.rescaled) TDREDUCE_RETURN_IF_ERROR(range.CheckRescaling());
     const int exponent = state.rescaled ? range.exponent() : 0;
+    StepSource own = source;
+    if (!state.weighted) own.weights = {};
+    own.weights.scale = Scaled(1.0, -exponent);
+    own.layout = MakeLayout(tensor.shape, state.dims);
+    deliveries_.push_back(
+        {&leaf,
+         &state,
+         static_cast<int32_t>(program_.outputs.size()),
+         {accumulator_.PositionsOf(leaf, state, tensor.shape, offset), exponent}});
+    if (state.wide) {
+      AddWide(state, std::move(own));
+      continue;
+    }
     const auto key = std::tuple(state.dims, state.weighted, exponent);
     const int64_t step = std::ranges::find(steps, key) - steps.begin();
     if (step == std::ssize(steps)) {
       steps.push_back(key);
-      StepSource own = source;
-      if (!state.weighted) own.weights = {};
-      own.weights.scale = Scaled(1.0, -exponent);
-      own.layout = MakeLayout(tensor.shape, state.dims);
       if (routing_) {
         program_.segment_steps.push_back(SegmentStepOf(tensor.shape, state.dims, std::move(own)));
       } else {
         program_.reduce_steps.push_back({own.layout.cells, own.layout.samples, {std::move(own)}});
       }
     }
-    deliveries_.push_back(
-        {&leaf,
-         &state,
-         static_cast<int32_t>(program_.outputs.size()),
-         {accumulator_.PositionsOf(leaf, state, tensor.shape, offset), exponent}});
     const int64_t from_end = step - std::ssize(steps);
     if (routing_) {
       AddSinks(state.array, program_.segment_steps.end()[from_end]);
@@ -158,6 +163,16 @@ absl::Status Fold::Add(const Accumulator::Leaf& leaf, const Accumulator::States&
     }
   }
   return absl::OkStatus();
+}
+
+void Fold::AddWide(const Accumulator::State& state, StepSource source) {
+  const Shape shape = {state.cells(), state.wide->traits().words};
+  const auto output = static_cast<int32_t>(program_.outputs.size());
+  program_.wide_reductions.push_back(
+      {{state.cells(), source.layout.samples, {std::move(source)}, state.wide},
+       {{WideSink::kState, output, MakeLayout(shape, 0b10)}}});
+  program_.outputs.push_back({program_.output_block_bytes, DType::kInt64, shape[0] * shape[1]});
+  program_.output_block_bytes += RoundUp(state.bytes(), kOutputAlignment);
 }
 
 SegmentStep Fold::SegmentStepOf(const Shape& shape, DimSet dims, StepSource source) const {
@@ -191,6 +206,7 @@ absl::Status Fold::Deliver(const OutputPart& part) {
   Delivery& delivery =
       *(std::ranges::upper_bound(deliveries_, part.output, {}, &Delivery::first_output) - 1);
   Accumulator::State& state = *delivery.state;
+  if (state.wide) return DeliverWide(part, delivery);
   const int64_t words = StateBytes(state.array.statistic().family) / kWordBytes;
   const int64_t arrived = part.output - delivery.first_output;
   const int64_t cells = part.count();
@@ -220,6 +236,20 @@ absl::Status Fold::Deliver(const OutputPart& part) {
     };
     placement.first = part.offset + OffsetOf(part.runs, done);
     TDREDUCE_RETURN_IF_ERROR(state.array.Merge(placement, read));
+  }
+  return absl::OkStatus();
+}
+
+// A part holds whole states, and its last run some that are neighbours.
+absl::Status Fold::DeliverWide(const OutputPart& part, const Delivery& delivery) {
+  Accumulator::State& state = *delivery.state;
+  TDREDUCE_RETURN_IF_ERROR(accumulator_.Update(*delivery.leaf, state));
+  const int64_t words = state.wide->traits().words;
+  const int64_t run =
+      !part.runs.empty() && part.runs.back().stride == 1 ? part.runs.back().size : 1;
+  for (int64_t done = 0, count = part.count(); done < count; done += run) {
+    MergeWideStates(part.elements + done * kWordBytes, delivery.placement.positions,
+                    (part.offset + OffsetOf(part.runs, done)) / words, run / words, state);
   }
   return absl::OkStatus();
 }
@@ -298,7 +328,7 @@ absl::StatusOr<Accumulator> Accumulate(const Value& input, std::vector<Reduction
     AddLoad(*tree[piece.node].tensor, states, load);
   }
   // One state at a time is also held as it is exported.
-  TDREDUCE_RETURN_IF_ERROR(host.Admit(bytes + largest_bytes, load));
+  TDREDUCE_RETURN_IF_ERROR(accumulator.Admit(bytes + largest_bytes, load));
   TDREDUCE_RETURN_IF_ERROR(fold.Run());
   return accumulator;
 }

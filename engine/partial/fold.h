@@ -41,7 +41,8 @@ class Fold {
   absl::Status Run();
 
  private:
-  // Where the program leaves the states of one piece: a word of each in each of several outputs.
+  // Where the program leaves the states of one piece: a word of each in each of several outputs,
+  // or if they are wide, all in one.
   struct Delivery {
     const Accumulator::Leaf* leaf = nullptr;
     Accumulator::State* state = nullptr;
@@ -57,8 +58,10 @@ class Fold {
   absl::Status Locate(const Accumulator::Piece& piece, const absl::Status& status) const;
   template <class Step>
   void AddSinks(const StateArray& array, Step& step);
+  void AddWide(const Accumulator::State& state, StepSource source);
   SegmentStep SegmentStepOf(const Shape& shape, DimSet dims, StepSource source) const;
   absl::Status Deliver(const OutputPart& part);
+  absl::Status DeliverWide(const OutputPart& part, const Delivery& delivery);
 
   Accumulator& accumulator_;
   Program program_;

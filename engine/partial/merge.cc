@@ -12,6 +12,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "engine/partial/state_format.h"
+#include "engine/partial/wide_states.h"
 #include "engine/plan/axes.h"
 #include "engine/plan/program_builder.h"
 #include "engine/support/status.h"
@@ -54,6 +55,11 @@ absl::Status CheckSameReduction(const Reduction& a, const Reduction& b, InputTre
       {"p", a.p.value_or(2) == b.p.value_or(2)},
       {"bias", a.bias.value_or(true) == b.bias.value_or(true)},
       {"fisher", a.fisher.value_or(true) == b.fisher.value_or(true)},
+      {"edges", a.edges == b.edges},
+      {"bins, and so in edges", a.bins.value_or(kDefaultBins) == b.bins.value_or(kDefaultBins)},
+      {"range, and so in edges", a.range == b.range},
+      {"k", a.k == b.k},
+      {"largest", a.largest.value_or(true) == b.largest.value_or(true)},
       {"fill_value", !b.fill_value || SameFill(a.fill_value, b.fill_value)},
       {"ignore_weights", a.ignore_weights == b.ignore_weights},
       {"group_depth", a.group_depth == b.group_depth},
@@ -94,8 +100,13 @@ absl::Status CheckSameQuestions(const Accumulator& accumulator, const Partial& p
 absl::Status MergeState(const Partial& partial, const PartialState& theirs, const Tensor& leaf,
                         const PositionMap& positions, bool merges, Accumulator::State& ours,
                         AccumulatorHost& host) {
+  const int64_t samples = MakeLayout(leaf.shape, ours.dims).samples;
+  if (ours.wide) {
+    return ImportWideStates(theirs.tensors, {{}, ours.weighted, leaf.dtype, samples}, positions,
+                            merges, ours, host);
+  }
   ImportedStates::Description description{ours.array.statistic(), ours.shape, ours.weighted,
-                                          leaf.dtype, MakeLayout(leaf.shape, ours.dims).samples};
+                                          leaf.dtype, samples};
   StateArray::Placement placement{.positions = positions, .cells = ours.array.cells()};
   if (partial.segments) {
     const int axis = std::countr_zero(ours.dims);
@@ -130,7 +141,7 @@ absl::Status MergeStates(const Partial& partial, const InputTree& tree,
     for (const Accumulator::Use& use : leaf->uses) {
       const std::string& name = accumulator.reductions()[use.reduction].name;
       Accumulator::State& ours = leaf->states[use.state];
-      const auto theirs = states.find(Key(name, leaf->node, KindOf(ours.array.statistic().family)));
+      const auto theirs = states.find(Key(name, leaf->node, ours.kind()));
       const bool merges = use.state == merged;
       if (merges) TDREDUCE_RETURN_IF_ERROR(accumulator.Update(*leaf, ours));
       const absl::Status status =
@@ -194,7 +205,7 @@ absl::Status PartialMerger::Merge(const Partial& partial) {
   for (const Accumulator::Piece& piece : pieces) {
     for (const Accumulator::State& state : piece.leaf->states) bytes += state.missing_bytes();
   }
-  TDREDUCE_RETURN_IF_ERROR(host_.Admit(bytes, {}));
+  TDREDUCE_RETURN_IF_ERROR(accumulator.Admit(bytes, {}));
   return MergeStates(partial, tree, pieces, accumulator);
 }
 

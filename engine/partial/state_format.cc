@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "engine/stats/families.h"
+#include "engine/stats/wide/wide_statistic.h"
 #include "engine/support/status.h"
 #include "engine/tensor/nan.h"
 #include "engine/tensor/text.h"
@@ -30,6 +31,9 @@ constexpr int FamiliesOfKind(StateKind kind) {
   int count = 0;
   for (const Family family : kAllFamilies) {
     count += VisitFamily(family, [kind]<class F>(F) { return F::kKind == kind; });
+  }
+  for (int family = 0; family < static_cast<int>(WideFamily::kEnd); ++family) {
+    count += KindOf(static_cast<WideFamily>(family)) == kind ? 1 : 0;
   }
   return count;
 }
@@ -67,8 +71,11 @@ void WriteColumn(const StateField& field, const StateArray& array, std::byte* co
   }
 }
 
-absl::StatusOr<const std::byte*> Find(const std::vector<NamedTensor>& tensors,
-                                      std::string_view name, DType dtype, const Shape& shape) {
+}  // namespace
+
+absl::StatusOr<const std::byte*> FindStateTensor(const std::vector<NamedTensor>& tensors,
+                                                 std::string_view name, DType dtype,
+                                                 const Shape& shape) {
   const auto found = std::ranges::find(tensors, name, &NamedTensor::name);
   if (found == tensors.end()) return Invalid("the tensor ", Quote(name), " is missing");
   const Tensor& tensor = found->tensor;
@@ -79,8 +86,6 @@ absl::StatusOr<const std::byte*> Find(const std::vector<NamedTensor>& tensors,
   }
   return static_cast<const std::byte*>(tensor.data);
 }
-
-}  // namespace
 
 StateKind KindOf(Family family) {
   return VisitFamily(family, []<class F>(F) { return std::optional<StateKind>(F::kKind).value(); });
@@ -117,12 +122,13 @@ absl::StatusOr<ImportedStates> ImportedStates::Make(const std::vector<NamedTenso
     const std::byte*& column = states.columns_.emplace_back(nullptr);
     if (field.optional && std::ranges::count(tensors, field.name, &NamedTensor::name) == 0)
       continue;
-    TDREDUCE_ASSIGN_OR_RETURN(column, Find(tensors, field.name, field.dtype, description.shape));
+    TDREDUCE_ASSIGN_OR_RETURN(column,
+                              FindStateTensor(tensors, field.name, field.dtype, description.shape));
     ++expected;
   }
   if (description.weighted) {
     TDREDUCE_ASSIGN_OR_RETURN(const std::byte* const word,
-                              Find(tensors, kWeightExponent, DType::kInt64, {}));
+                              FindStateTensor(tensors, kWeightExponent, DType::kInt64, {}));
     const int64_t exponent = with_elements ? static_cast<int64_t>(LoadWord(word)) : 0;
     if (exponent < -kMaxWeightExponent || exponent > kMaxWeightExponent) {
       return Invalid("the state is damaged: ", kWeightExponent, " is ", exponent);

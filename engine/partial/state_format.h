@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
@@ -15,6 +16,11 @@ namespace tdreduce {
 
 // For a family that partials hold.
 StateKind KindOf(Family family);
+
+// The elements of the tensor of that name, which must have this dtype and shape.
+absl::StatusOr<const std::byte*> FindStateTensor(const std::vector<NamedTensor>& tensors,
+                                                 std::string_view name, DType dtype,
+                                                 const Shape& shape);
 
 // The array's states as tensors of this shape. They have no elements if the array has none.
 absl::StatusOr<std::vector<NamedTensor>> ExportStates(const StateArray& array, const Shape& shape,

@@ -181,7 +181,7 @@ absl::Status StreamAccumulator::Admit(std::span<const Arrival> arrivals) {
       for (const Accumulator::State* state : states) bytes += state->missing_bytes();
     }
   }
-  return accumulator_.host().Admit(bytes, load);
+  return accumulator_.Admit(bytes, load);
 }
 
 // Earlier rows reach the states first.

@@ -16,7 +16,7 @@ namespace {
 // A leaf of a scatter may have a routing to itself.
 constexpr size_t kBytesPerStep =
     std::max({sizeof(ReduceStep), sizeof(SegmentStep) + sizeof(Routing), sizeof(SelectStep),
-              sizeof(NormalizeStep), sizeof(ScanStep)});
+              sizeof(NormalizeStep), sizeof(ScanStep), sizeof(WideReduction)});
 // A result entry with its output and step, in vectors that may be half empty, and a backend's task.
 constexpr int64_t kBytesPerResultEntry =
     sizeof(Entry) + 2 * (sizeof(OutputBuffer) + kBytesPerStep) + 128;
@@ -57,6 +57,9 @@ class ResultBudget {
     const int64_t quantiles = std::ssize(reduction.quantiles);
     const int64_t per_result = kBytesPerResultEntry + quantiles * kBytesPerQuantile;
     entries_ += entries;
+    memory_bytes_ += std::ssize(reduction.edges) * int64_t{sizeof(double)};
+    // Its statistic, and the survey of a range.
+    if (IsWide(reduction)) memory_bytes_ += entries * kBytesPerResultEntry;
     memory_bytes_ += steps_ * dims * bytes_per_dim_;
     if (reduction.across_leaves && reduction.group_depth == 0) {  // One result, without keys.
       memory_bytes_ += steps_ * (per_result + entries * kBytesPerSource);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -30,6 +31,14 @@ struct DeferredCheck {
   absl::Status Verify(const std::byte* elements, int64_t count) const;
 };
 
+// The range of some elements, which histograms need for their edges.
+struct OpenRange {
+  ReduceStep elements;  // As one cell, without statistics.
+  bool skip_nan = false;
+  std::vector<size_t> users;  // Among the program's wide reductions.
+  std::string location;       // For errors.
+};
+
 // A request, lowered.
 struct Plan {
   Program program;
@@ -39,6 +48,8 @@ struct Plan {
   std::vector<DeferredCheck> deferred_checks;
   // What an input of the program points into, if the planner had to change the caller's index.
   std::shared_ptr<const void> index_copy;
+  // The program must not run before open_ranges.h has closed these.
+  std::vector<OpenRange> open_ranges;
 
   // The error of the first check that a run has failed. The results then mean nothing.
   absl::Status Verify(const std::byte* output_block) const;

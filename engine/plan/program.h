@@ -17,6 +17,7 @@ namespace tdreduce {
 namespace graph {
 struct Expression;
 }  // namespace graph
+class WideStatistic;
 
 // A tensor that a stage reads, aligned to its element size. It is one of three kinds.
 struct InputBuffer {
@@ -85,6 +86,31 @@ struct ReduceStep {
   absl::InlinedVector<StepSource, 1> sources;  // Each has at least one sample. Dtypes may differ.
   absl::InlinedVector<Statistic, 2> statistics;
   absl::InlinedVector<StepSink, 2> sinks;
+};
+
+// Writes the wide state of each cell's samples, one after another, as int64 words.
+struct WideStep {
+  int64_t cells = 1;  // As in ReduceStep, but the layouts have a cell for each variable of a state.
+  int64_t samples = 0;
+  absl::InlinedVector<StepSource, 1> sources;
+  std::shared_ptr<const WideStatistic> statistic;
+  int32_t output = 0;
+};
+
+// One output that is made from wide states.
+struct WideSink {
+  enum Kind : uint8_t { kResults, kState, kIsComplete };
+
+  Kind kind = kResults;
+  int32_t output = 0;
+  Layout layout;  // Of the output. Its samples are the elements that one cell gives, in one run.
+  std::shared_ptr<const Reduction> reduction;  // For kResults.
+};
+
+// A wide step with its sinks in the place of its own output.
+struct WideReduction {
+  WideStep step;
+  absl::InlinedVector<WideSink, 1> sinks;
 };
 
 // Sends rows of a source to segments. Walking `axes` in row-major order, each position reads the
@@ -196,6 +222,7 @@ struct Stage {
   std::vector<Routing> routings;
   std::vector<Formula> formulas;
   std::vector<ReduceStep> reduce_steps;
+  std::vector<WideStep> wide_steps;
   std::vector<SegmentStep> segment_steps;
   std::vector<SelectStep> select_steps;
   std::vector<NormalizeStep> normalize_steps;
@@ -209,6 +236,8 @@ struct Program : Stage {
   // temporaries, whose space is used again once no later stage reads it.
   std::vector<Stage> earlier;
   int64_t temporary_block_bytes = 0;
+  // Backends pass these by. engine/core cuts them into wide steps, and writes their outputs itself.
+  std::vector<WideReduction> wide_reductions;
   int64_t input_bytes = 0;         // Of the caller's tensors.
   int64_t output_block_bytes = 0;  // The size of the block, padding included.
   // What an expression's stages were scheduled from. engine/core cuts that, and not the stages.

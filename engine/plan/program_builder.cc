@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "engine/plan/wide.h"
 #include "engine/stats/compensated.h"
+#include "engine/stats/wide/histogram.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
 #include "engine/tensor/limits.h"
@@ -114,10 +116,14 @@ void ProgramBuilder::AddSink(const Recipe& recipe, int32_t output, Step& step) c
   step.sinks.push_back({static_cast<int32_t>(index), output, finish});
 }
 
-absl::Status ProgramBuilder::Located(const Feeds& feeds, const absl::Status& error) const {
+std::string ProgramBuilder::LocationOf(const Feeds& feeds) const {
   const bool has_key = feeds.size() == 1 && feeds.front().first != 0;
-  return Within("reduction " + Quote(reduction_name_),
-                has_key ? Within(tree_.Describe(feeds.front().first), error) : error);
+  return "reduction " + Quote(reduction_name_) +
+         (has_key ? ": " + tree_.Describe(feeds.front().first) : "");
+}
+
+absl::Status ProgramBuilder::Located(const Feeds& feeds, const absl::Status& error) const {
+  return Within(LocationOf(feeds), error);
 }
 
 // Checks the number of samples in each cell of `step`, or with weights their total.
@@ -163,6 +169,49 @@ absl::Status ProgramBuilder::AddReduce(const Feeds& feeds, const Recipe& recipe,
          {Located(feeds, RoundedPositionError()), DeferredCheck::kRoundedInteger}});
   }
   return recipe.CheckRange(step.samples);
+}
+
+absl::Status ProgramBuilder::AddWide(const Feeds& feeds, const Recipe& recipe,
+                                     std::shared_ptr<const WideStatistic> statistic, WideSink sink,
+                                     const Tensor& result) {
+  TDREDUCE_ASSIGN_OR_RETURN(sink.output, AddOutput(result));
+  const Reduction& reduction = *sink.reduction;
+  WideStep step{.cells = sink.layout.cells, .statistic = std::move(statistic)};
+  if (!IgnoresSamples(reduction)) TDREDUCE_RETURN_IF_ERROR(AddSources(feeds, recipe, step));
+  if (result.elements() == 0) return absl::OkStatus();
+  if (step.cells > kMaxElements / step.statistic->traits().words) {
+    return TooLarge(step.statistic->Describe(), " for each of ", step.cells,
+                    " cells is over the limit of ", kMaxElements, " elements");
+  }
+  TDREDUCE_RETURN_IF_ERROR(CheckWeights(feeds, recipe));
+  TDREDUCE_RETURN_IF_ERROR(recipe.CheckRange(step.samples));
+
+  std::vector<WideReduction>& all = program_.wide_reductions;
+  std::vector<size_t>& alike = wide_reductions_[{feeds, recipe.weighted, 0}];
+  const auto known = std::ranges::find_if(
+      alike, [&](size_t i) { return all[i].step.statistic->SharesState(*step.statistic); });
+  const size_t place = known != alike.end() ? *known : alike.emplace_back(all.size());
+  if (place == all.size()) all.push_back({std::move(step)});
+  all[place].sinks.push_back(sink);
+  if (recipe.needs_fill && (mask_.present() || recipe.statistic.skip_nan)) {
+    checks_.push_back({place,
+                       {DType::kBool, {sink.layout.cells}},
+                       {Located(feeds, MissingFillError(recipe.dtype))}});
+  }
+  const bool is_open = Takes(reduction.op, OpInfo::kBins) && Histogram::NeedsRange(reduction);
+  return is_open ? AddOpenRange(feeds, recipe.statistic.skip_nan, place) : absl::OkStatus();
+}
+
+// As in NumPy, an element of weight 0 is within the range.
+absl::Status ProgramBuilder::AddOpenRange(Feeds feeds, bool skip_nan, size_t user) {
+  for (auto& [node, dims] : feeds) dims = FirstDims(tree_[node].tensor->shape.size());
+  const auto [known, is_new] = range_of_.try_emplace({feeds, skip_nan}, open_ranges_.size());
+  if (is_new) {
+    open_ranges_.push_back({.skip_nan = skip_nan, .location = LocationOf(feeds)});
+    TDREDUCE_RETURN_IF_ERROR(AddSources(feeds, Recipe(), open_ranges_.back().elements));
+  }
+  open_ranges_[known->second].users.push_back(user);
+  return absl::OkStatus();
 }
 
 absl::Status ProgramBuilder::AddSelect(const Feeds& feeds, const Recipe& recipe, SelectStep step,
@@ -243,12 +292,16 @@ absl::StatusOr<Plan> ProgramBuilder::Build(std::vector<Result> results) && {
       program_.reduce_steps.emplace_back(std::move(*reduce)).sinks.front().output = output;
     } else if (auto* segments = std::get_if<SegmentStep>(&check.step)) {
       program_.segment_steps.emplace_back(std::move(*segments)).sinks.front().output = output;
+    } else if (const auto* wide = std::get_if<size_t>(&check.step)) {
+      program_.wide_reductions[*wide].sinks.push_back(
+          {WideSink::kIsComplete, output, MakeLayout(check.output.shape, 0)});
     } else {
       program_.scan_steps.emplace_back(std::get<ScanStep>(std::move(check.step))).output = output;
     }
     deferred_checks.push_back(std::move(check.deferred));
   }
-  return Plan{std::move(program_), std::move(results), std::move(deferred_checks), index_copy_};
+  return Plan{std::move(program_), std::move(results), std::move(deferred_checks), index_copy_,
+              std::move(open_ranges_)};
 }
 
 }  // namespace tdreduce

@@ -46,6 +46,10 @@ class ProgramBuilder {
   int32_t AddRouting(const SegmentIndex& index);
 
   absl::Status AddReduce(const Feeds& feeds, const Recipe& recipe, const Tensor& result);
+  // The sink comes without its output. With kAlone for WideDimsOf, the feeds give only a range.
+  absl::Status AddWide(const Feeds& feeds, const Recipe& recipe,
+                       std::shared_ptr<const WideStatistic> statistic, WideSink sink,
+                       const Tensor& result);
   absl::Status AddSelect(const Feeds& feeds, const Recipe& recipe, SelectStep step,
                          const Tensor& result);
   absl::Status AddNormalize(Feed feed, const Recipe& recipe, bool logarithm, const Tensor& result);
@@ -61,7 +65,7 @@ class ProgramBuilder {
 
   // A step with one output, which the check looks at.
   struct Check {
-    std::variant<ReduceStep, SegmentStep, ScanStep> step;
+    std::variant<ReduceStep, SegmentStep, ScanStep, size_t> step;  // The last is a wide reduction.
     Tensor output;
     DeferredCheck deferred;
   };
@@ -74,8 +78,10 @@ class ProgramBuilder {
   void AddSink(const Recipe& recipe, int32_t output, Step& step) const;
   template <class Step>
   void AddCount(const Feeds& feeds, const Recipe& recipe, Step step, int64_t cells);
+  absl::Status AddOpenRange(Feeds feeds, bool skip_nan, size_t user);
   absl::Status CheckWeights(const Feeds& feeds, const Recipe& recipe);
   int ExponentFor(const Recipe& recipe) const;
+  std::string LocationOf(const Feeds& feeds) const;
   absl::Status Located(const Feeds& feeds, const absl::Status& error) const;
 
   InputTree& tree_;
@@ -85,6 +91,9 @@ class ProgramBuilder {
   AlignedOperand reset_;
   int64_t output_elements_ = 0;
   absl::flat_hash_map<StepKey, size_t> shared_steps_;  // A program has one kind that is shared.
+  absl::flat_hash_map<StepKey, std::vector<size_t>> wide_reductions_;
+  absl::flat_hash_map<std::pair<Feeds, bool>, size_t> range_of_;  // With skip_nan.
+  std::vector<OpenRange> open_ranges_;
   std::shared_ptr<const void> index_copy_;
   std::string reduction_name_;
   std::vector<Check> checks_;

@@ -8,6 +8,8 @@
 #include <string>
 
 #include "engine/plan/weights.h"
+#include "engine/stats/wide/histogram.h"
+#include "engine/stats/wide/top_k.h"
 #include "engine/support/status.h"
 #include "engine/tensor/element.h"
 #include "engine/tensor/limits.h"
@@ -37,7 +39,8 @@ bool PicksElement(Interpolation interpolation) {
   return interpolation != Interpolation::kLinear && interpolation != Interpolation::kMidpoint;
 }
 
-DType DefaultDType(const Reduction& reduction, DType input) {
+DType DefaultDType(const Reduction& reduction, DType input, bool weighted) {
+  if ((weighted || reduction.discount) && !IsFloat(input)) input = DType::kFloat64;
   const DType real = IsFloat(input) ? ArithmeticDType(input) : DType::kFloat64;
   switch (InfoOf(reduction.op).result) {
     case OpInfo::kFloat:
@@ -51,6 +54,10 @@ DType DefaultDType(const Reduction& reduction, DType input) {
     case OpInfo::kPosition:
     case OpInfo::kCount:
       return DType::kInt64;
+    case OpInfo::kFrequency:
+      return weighted ? DType::kFloat64 : DType::kInt64;
+    case OpInfo::kEdge:
+      return Histogram::EdgeDType(reduction, input);
     case OpInfo::kBool:
       return DType::kBool;
   }
@@ -117,6 +124,8 @@ Recipe RecipeOfOp(const Reduction& reduction, DType input, DType output) {
     case Op::kArgmax:
     case Op::kCummax:
     case Op::kCumargmax:
+    case Op::kTopk:
+    case Op::kArgtopk:
       return ExtremumRecipe(op, /*smallest=*/false, input, output);
     case Op::kProd:
     case Op::kCumprod:
@@ -140,6 +149,8 @@ Recipe RecipeOfOp(const Reduction& reduction, DType input, DType output) {
       return {.needs_samples = !IsFloat(output)};
     case Op::kSoftmax:
     case Op::kLogSoftmax:
+    case Op::kHistogram:
+    case Op::kHistogramBinEdges:
       return {};
   }
   Unreachable();
@@ -271,13 +282,13 @@ absl::Status CheckOptions(const Reduction& reduction, bool has_weights) {
   if (!reduction.group_separator.empty() && reduction.group_depth == 0) {
     return Invalid("group_separator needs a group_depth");
   }
+  if (Takes(op, OpInfo::kBins)) return Histogram::CheckOptions(reduction);
+  if (Takes(op, OpInfo::kK)) return TopK::CheckOptions(reduction);
   return Takes(op, OpInfo::kQ) ? CheckQuantiles(reduction) : absl::OkStatus();
 }
 
 absl::StatusOr<Recipe> MakeRecipe(const Reduction& reduction, DType input, bool weighted) {
-  const bool has_factors = weighted || reduction.discount;
-  const DType natural =
-      DefaultDType(reduction, has_factors && !IsFloat(input) ? DType::kFloat64 : input);
+  const DType natural = DefaultDType(reduction, input, weighted);
   const DType output = reduction.output_dtype.value_or(natural);
   if (IsFloat(natural) && !IsFloat(output)) {
     return Invalid(OpName(reduction.op), " of ", DTypeName(input),
@@ -290,9 +301,11 @@ absl::StatusOr<Recipe> MakeRecipe(const Reduction& reduction, DType input, bool 
   recipe.dtype = output;
   recipe.needs_fill = NeedsFill(reduction, output);
   recipe.weighted = weighted;
-  recipe.rescales_weights = weighted && RescalesWeights(reduction.op);
+  recipe.rescales_weights = weighted && RescalesWeights(reduction.op) && !IsWide(reduction);
   recipe.needs_whole_weights = weighted && NeedsWholeWeights(reduction);
-  recipe.counts = recipe.statistic.positioned || InfoOf(reduction.op).result == OpInfo::kCount;
+  const OpInfo::Result result = InfoOf(reduction.op).result;
+  recipe.counts = recipe.statistic.positioned || result == OpInfo::kCount ||
+                  (result == OpInfo::kFrequency && !weighted);
   recipe.statistic.skip_nan = reduction.skip_nan && IsFloat(input);
   recipe.statistic.precise =
       output == DType::kFloat64 &&

@@ -47,8 +47,8 @@ constexpr bool RanksRounded(const Statistic& statistic, DType leaf) {
 }
 absl::Status RoundedPositionError();
 
-// How one op is computed for one input dtype. Quantiles and softmax use only `skip_nan` of the
-// statistic.
+// How one op is computed for one input dtype. Quantiles, softmax and wide states use only
+// `skip_nan` of the statistic.
 struct Recipe {
   Statistic statistic;
   Finish finish;

@@ -5,10 +5,12 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "engine/plan/lowering.h"
+#include "engine/plan/wide.h"
 #include "engine/stats/compensated.h"
 #include "engine/support/status.h"
 #include "engine/tensor/element.h"
 #include "engine/tensor/text.h"
+#include "engine/tensor/validate.h"
 
 namespace tdreduce {
 namespace {
@@ -32,7 +34,10 @@ std::pair<std::string_view, int64_t> KeyPrefix(std::string_view key, std::string
 class ReduceLowering : Lowering {
  public:
   ReduceLowering(const Lowering& lowering, const ResolvedAxes& axes)
-      : Lowering(lowering), axes_(axes), keepdim_(reduction.keepdim) {
+      : Lowering(lowering),
+        axes_(axes),
+        keepdim_(reduction.keepdim),
+        wide_(IsWide(reduction) ? std::make_shared<Reduction>(reduction) : nullptr) {
     // Over every dim, leaves of any ranks go together, so there are no dims to keep.
     const auto* scope = std::get_if<Scope>(&reduction.axes);
     if (reduction.across_leaves && scope != nullptr && *scope == Scope::kAll &&
@@ -66,11 +71,25 @@ class ReduceLowering : Lowering {
   }
 
   TensorDict ReducedDict(int32_t node) const {
+    if (wide_ && WideDimsOf(reduction) == WideDims::kAlone) return {};
+    if (wide_ && WideDimsOf(reduction) == WideDims::kInPlace) return RankedDict(node);
     TensorDict dict = axes_.ReducedDict(tree, node, keepdim_);
     if (!reduction.quantiles.empty()) {
       dict.batch_size.insert(dict.batch_size.begin(), std::ssize(reduction.quantiles));
       if (!dict.dim_names.empty()) dict.dim_names.emplace(dict.dim_names.begin());
     }
+    return dict;
+  }
+
+  // The first batch dim that is reduced stays, with size k.
+  TensorDict RankedDict(int32_t node) const {
+    TensorDict dict = axes_.ReducedDict(tree, node, /*keepdim=*/true);
+    const DimSet dims = axes_.reduced(node) & FirstDims(dict.batch_size.size());
+    if (dims != 0) dict.batch_size[std::countr_zero(dims)] = reduction.k.value_or(0);
+    const DimSet dropped = keepdim_ ? 0 : dims & (dims - 1);
+    dict.batch_size = DropDims(dict.batch_size, dropped);
+    dict.dim_names = DropDims(dict.dim_names, dropped);
+    if (std::ranges::all_of(dict.dim_names, &std::string::empty)) dict.dim_names.clear();
     return dict;
   }
 
@@ -139,6 +158,7 @@ class ReduceLowering : Lowering {
     }
     const DType dtype = feeds.size() == 1 ? first.dtype : promotion.result();
     TDREDUCE_ASSIGN_OR_RETURN(const Recipe recipe, RecipeFor(dtype));
+    if (wide_) return Wide(feeds, dtype, recipe, std::move(shape));
     if (recipe.needs_samples && !has_samples) {
       return Invalid(OpName(reduction.op), " has no value over a dim of size 0, as in shape ",
                      FormatShape(first.shape), "; set fill_value");
@@ -150,6 +170,48 @@ class ReduceLowering : Lowering {
             ? builder.AddReduce(feeds, recipe, result)
             : builder.AddSelect(feeds, recipe, Selecting(feeds, dtype), result));
     return result;
+  }
+
+  // `shape` is that of the kept dims.
+  absl::StatusOr<Tensor> Wide(const Feeds& feeds, DType promoted, const Recipe& recipe,
+                              Shape shape) const {
+    const auto [node, dims] = feeds.front();
+    TDREDUCE_ASSIGN_OR_RETURN(
+        const std::shared_ptr<const WideStatistic> statistic,
+        MakeWideStatistic(wide_, promoted, tree[node].tensor->shape, dims, recipe.weighted));
+    if (recipe.needs_samples) TDREDUCE_RETURN_IF_ERROR(CheckSamples(feeds));
+
+    // The dims from `first` to `end` give way to those of one cell's results.
+    size_t end = shape.size();
+    size_t first = end - (statistic->traits().is_multivariate ? 1 : 0);
+    const WideDims place = WideDimsOf(reduction);
+    if (place == WideDims::kAlone) first = 0;
+    if (place == WideDims::kFirst) first = end = 0;
+    if (place == WideDims::kInPlace && dims != 0) {
+      first = std::countr_zero(dims);
+      end = first + (keepdim_ ? 1 : 0);
+    }
+    const Shape own = statistic->ResultShape(reduction);
+    shape.insert(shape.erase(shape.begin() + first, shape.begin() + end), own.begin(), own.end());
+    Tensor result{recipe.dtype, std::move(shape)};
+    WideSink sink{.reduction = wide_};
+    if (CheckedElements(result.shape).ok()) {  // If not, the builder refuses it.
+      sink.layout = MakeLayout(result.shape, FirstDims(own.size()) << first);
+    }
+    TDREDUCE_RETURN_IF_ERROR(builder.AddWide(feeds, recipe, statistic, std::move(sink), result));
+    return result;
+  }
+
+  absl::Status CheckSamples(const Feeds& feeds) const {
+    int64_t samples = 0;
+    for (const auto& [node, dims] : feeds) {
+      samples += MakeLayout(tree[node].tensor->shape, dims).samples;
+    }
+    if (samples >= reduction.k.value_or(1)) return absl::OkStatus();
+    if (!reduction.k)
+      return Invalid(OpName(reduction.op), " has no value over a dim of size 0; set fill_value");
+    return Invalid("k is ", *reduction.k, ", but there are only ", samples,
+                   " samples to choose from");
   }
 
   SelectStep Selecting(const Feeds& feeds, DType promoted) const {
@@ -185,6 +247,7 @@ class ReduceLowering : Lowering {
 
   const ResolvedAxes& axes_;
   bool keepdim_;
+  const std::shared_ptr<const Reduction> wide_;  // If it is wide, a copy that outlives the request.
 };
 
 }  // namespace

@@ -13,7 +13,7 @@ namespace tdreduce {
 namespace {
 
 absl::Status CheckSegmentOptions(const Reduction& reduction) {
-  if (!IsMergeable(reduction.op)) {
+  if (!IsMergeable(reduction) || IsWide(reduction)) {
     return Invalid(OpName(reduction.op), " is not available for segments");
   }
   const auto* scope = std::get_if<Scope>(&reduction.axes);

@@ -103,6 +103,14 @@ void WriteReduction(const Reduction& reduction, v1::Reduction& proto) {
   if (reduction.fisher) proto.set_fisher(*reduction.fisher);
   proto.set_reverse(reduction.reverse);
   if (reduction.discount) proto.set_discount(*reduction.discount);
+  if (reduction.bins) proto.set_bins(*reduction.bins);
+  if (reduction.range) {
+    proto.mutable_range()->set_low(reduction.range->low);
+    proto.mutable_range()->set_high(reduction.range->high);
+  }
+  Assign(reduction.edges, proto.mutable_edges());
+  if (reduction.k) proto.set_k(*reduction.k);
+  if (reduction.largest) proto.set_largest(*reduction.largest);
   proto.set_group_depth(reduction.group_depth);
   proto.set_group_separator(reduction.group_separator);
   WriteFill(reduction.fill_value, proto);
@@ -128,6 +136,13 @@ absl::StatusOr<Reduction> ReadReduction(const v1::Reduction& proto) {
       .interpolation = FromProto(proto.interpolation()),
       .bias = proto.has_bias() ? std::optional(proto.bias()) : std::nullopt,
       .fisher = proto.has_fisher() ? std::optional(proto.fisher()) : std::nullopt,
+      .bins = proto.has_bins() ? std::optional(proto.bins()) : std::nullopt,
+      .range = proto.has_range()
+                   ? std::optional(Interval{proto.range().low(), proto.range().high()})
+                   : std::nullopt,
+      .edges = ToVector(proto.edges()),
+      .k = proto.has_k() ? std::optional(proto.k()) : std::nullopt,
+      .largest = proto.has_largest() ? std::optional(proto.largest()) : std::nullopt,
       .fill_value = fill_value,
       .ignore_weights = proto.ignore_weights(),
       .group_depth = proto.group_depth(),

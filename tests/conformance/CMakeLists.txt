@@ -19,7 +19,8 @@ add_library(tdreduce_conformance OBJECT
   softmax_test.cc
   stages_test.cc
   suite.cc
-  weighting_test.cc)
+  weighting_test.cc
+  wide_test.cc)
 target_link_libraries(tdreduce_conformance PUBLIC tdreduce_core tdreduce_testing)
 target_compile_options(tdreduce_conformance PRIVATE -O0)
 tdreduce_compile_in_batches(tdreduce_testing tdreduce_conformance)

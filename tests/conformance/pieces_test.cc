@@ -5,11 +5,9 @@
 #include <deque>
 #include <random>
 
-#include "engine/core/accumulation.h"
-#include "engine/core/merge.h"
-#include "engine/partial/stream_accumulator.h"
 #include "engine/plan/program_builder.h"
 #include "engine/support/status.h"
+#include "tests/conformance/core_host.h"
 #include "tests/conformance/reference.h"
 #include "tests/conformance/samples.h"
 #include "tests/conformance/suite.h"
@@ -20,94 +18,6 @@ namespace {
 using Random = std::mt19937_64;
 
 int64_t Below(int64_t bound, Random& random) { return static_cast<int64_t>(random() % bound); }
-
-class BorrowedBackend final : public Backend {
- public:
-  explicit BorrowedBackend(Backend& backend) : backend_(backend) {}
-
-  DeviceInfo Describe() const override { return backend_.Describe(); }
-  absl::StatusOr<std::unique_ptr<Executable>> Prepare(const Program& program) override {
-    return backend_.Prepare(program);
-  }
-
- private:
-  Backend& backend_;
-};
-
-// The leaves of all results, in order.
-std::vector<Array> LeavesOf(const core::Outcome& outcome) {
-  std::vector<Array> leaves;
-  for (const Result& result : outcome.results) {
-    ForEachLeaf(result.value, [&](const Tensor& leaf) { leaves.emplace_back(leaf); });
-  }
-  return leaves;
-}
-
-// The core on one backend.
-class Host final : public core::Host {
- public:
-  explicit Host(Backend& backend, const core::Tiling& tiling = {})
-      : engine_({.max_idle_pool_bytes = 0}, std::make_unique<BorrowedBackend>(backend), nullptr),
-        context_{engine_, *this, cancellation_, int64_t{1} << 30, Device::kCpu, false, tiling} {}
-
-  absl::Status Reserve(int64_t bytes, Lifetime lifetime) override {
-    if (lifetime == Lifetime::kCall) held_bytes += bytes;
-    peak_bytes = std::max(peak_bytes, held_bytes);
-    return absl::OkStatus();
-  }
-  void Release(int64_t bytes) override { held_bytes -= bytes; }
-  absl::StatusOr<std::byte*> Allocate(int64_t bytes, Lifetime) override {
-    blocks_.push_back(engine_.pool().Allocate(bytes).value());
-    return static_cast<std::byte*>(std::memset(blocks_.back().data(), 0xA5, bytes));
-  }
-  absl::Status Admit(const core::Estimate&) override { return absl::OkStatus(); }
-  absl::Status BeforeRun(double) override {
-    ++runs;
-    return absl::OkStatus();
-  }
-
-  StreamAccumulator Stream(const std::vector<Reduction>& reductions, int64_t batch_bytes) {
-    return StreamAccumulator::Make(reductions, batch_bytes, accumulation_).value();
-  }
-  std::vector<Array> Results(StreamAccumulator& stream) {
-    return LeavesOf(accumulation_.AnswerWithResults(*stream.Finish().value(), nullptr).value());
-  }
-
-  Partial PartialOf(const Value& input, const std::vector<Reduction>& reductions,
-                    const Weighting& weighting = {}, std::optional<Segments> segments = {}) {
-    const core::ReduceRequest request{input, weighting, std::move(segments), reductions, true};
-    return *core::Compute(request, nullptr, nullptr, context_).value().partial;
-  }
-  core::Outcome Merge(std::span<const Partial> partials, int64_t dim, bool return_partial) {
-    core::Merger merger(dim, {}, return_partial, context_);
-    for (const Partial& partial : partials) EXPECT_EQ(merger.Add(partial), absl::OkStatus());
-    return merger.Finish(nullptr).value();
-  }
-  std::vector<Array> Results(std::span<const Partial> partials) {
-    return LeavesOf(Merge(partials, 0, /*return_partial=*/false));
-  }
-
-  int runs = 0;
-  int64_t held_bytes = 0;
-  int64_t peak_bytes = 0;
-
- private:
-  Engine engine_;
-  Cancellation cancellation_;
-  core::Context context_;
-  core::Accumulation accumulation_{context_, /*with_elements=*/true};
-  std::vector<HostPool::Buffer> blocks_;
-};
-
-Array Slice(const Array& array, int64_t dim, int64_t begin, int64_t end) {
-  const int64_t inner = OuterAndInner(array.shape(), dim).second;
-  Shape shape = array.shape();
-  shape[dim] = end - begin;
-  return {array.dtype(), shape, [&](int64_t i) {
-            const int64_t span = shape[dim] * inner;
-            return array[(i / span * array.shape()[dim] + begin) * inner + i % span];
-          }};
-}
 
 // Leaves with keys "0", "1" and so on, and perhaps a mask or whole weights of each one's shape.
 struct Data {
@@ -238,7 +148,8 @@ Problem RandomProblem(Random& random) {
 }
 
 // After a first chunk that gives the order of the keys, each leaf goes at its own pace.
-std::vector<Array> Streamed(Host& host, const Problem& problem, int64_t most_rows, Random& random) {
+std::vector<Array> Streamed(CoreHost& host, const Problem& problem, int64_t most_rows,
+                            Random& random) {
   const Data& data = problem.data;
   StreamAccumulator stream = host.Stream(problem.reductions, Below(2, random) << 20);
   const Data head = data.Cut(0, 0, 0);
@@ -268,7 +179,7 @@ std::vector<Array> Streamed(Host& host, const Problem& problem, int64_t most_row
 }
 
 // Cuts along any reduced dim into a few pieces, empty ones included, and those again.
-Partial PartialByTree(Host& host, const Problem& problem, const Data& data, int depth,
+Partial PartialByTree(CoreHost& host, const Problem& problem, const Data& data, int depth,
                       Random& random) {
   if (depth == 0) return host.PartialOf(data.input(), problem.reductions, data.weighting());
   const int64_t dim = problem.dims[Below(std::ssize(problem.dims), random)];
@@ -284,14 +195,14 @@ Partial PartialByTree(Host& host, const Problem& problem, const Data& data, int 
   return *host.Merge(partials, dim, /*return_partial=*/true).partial;
 }
 
-std::vector<Array> Merged(Host& host, const Problem& problem, int depth, Random& random) {
+std::vector<Array> Merged(CoreHost& host, const Problem& problem, int depth, Random& random) {
   const Partial partial = PartialByTree(host, problem, problem.data, depth, random);
   return host.Results({&partial, 1});
 }
 
 void ExpectRightInPieces(Backend& backend, const Problem& problem, int64_t most_rows,
                          Random& random) {
-  Host host(backend);
+  CoreHost host(backend);
   ExpectRight(problem, Streamed(host, problem, most_rows, random));
   ExpectRight(problem, Merged(host, problem, 2, random));
 }
@@ -338,7 +249,7 @@ TEST_P(Conformance, PooledLeavesArePromotedWhenTheLastHasCome) {
     Problem problem{{{RandomArray(a, {6, 2}, 1), RandomArray(b, {6, 2}, 2)}}, {0}};
     problem.Ask({{Op::kSum}, {Op::kProd}, {Op::kAmin}, {Op::kAmax}, {Op::kArgmin}, {Op::kVar}},
                 true);
-    Host host(*backend_);
+    CoreHost host(*backend_);
     std::vector<Partial> partials;
     const Value input = problem.data.input();
     for (const Entry& entry : std::get<TensorDict>(input).entries) {
@@ -370,7 +281,7 @@ TEST_P(Conformance, PiecesMayHaveWeightsOfAnyScale) {
       for (int i = 0; i < 8; ++i) squares += w[i] * std::pow(scaled[i] - sum / total, 2);
       const Exact expected[] = {sum, sum / total, std::sqrt(squares / total)};
 
-      Host host(*backend_);
+      CoreHost host(*backend_);
       std::vector<Partial> partials;
       for (int64_t row = 0; row < 8; row += 2) {
         const Array rows = Slice(scaled, 0, row, row + 2);
@@ -405,7 +316,7 @@ TEST_P(Conformance, PartialsOfSegmentsMayHaveAnyNumberOfThem) {
     std::vector<Reduction> reductions = EveryOp();
     for (size_t i = 0; i < reductions.size(); ++i) reductions[i].name = std::to_string(i);
 
-    Host host(*backend_);
+    CoreHost host(*backend_);
     std::vector<Partial> partials;
     for (const auto& [begin, end] : {std::pair(0, 2), {2, 2}, {2, 8}, {8, 15}, {15, 40}}) {
       const Array rows = Slice(leaf, axis, begin, end);
@@ -451,7 +362,7 @@ TEST_P(Conformance, StreamedQuantilesEqualThoseOfOneCall) {
     const Plan plan =
         PlanReduce(problem.data.input(), problem.reductions, problem.data.weighting()).value();
     const std::vector<Array> whole = RunProgram(*backend_, plan.program).value();
-    Host host(*backend_);
+    CoreHost host(*backend_);
     const std::vector<Array> streamed = Streamed(host, problem, 8, random);
     ASSERT_EQ(streamed.size(), whole.size());
     for (size_t i = 0; i < whole.size(); ++i) EXPECT_EQ(streamed[i].bytes(), whole[i].bytes()) << i;
@@ -461,7 +372,7 @@ TEST_P(Conformance, StreamedQuantilesEqualThoseOfOneCall) {
 TEST_P(Conformance, WideRowsAreFoldedSeveralChunksAtATime) {
   Problem problem{{{RandomArray(DType::kFloat32, {50, 300}, 1)}}, {0}};
   problem.Ask({{Op::kVar}, {Op::kArgmax}}, /*pooled=*/false);
-  Host host(*backend_);
+  CoreHost host(*backend_);
   StreamAccumulator stream = host.Stream(problem.reductions, /*batch_bytes=*/8 * 300 * 4);
   for (int64_t row = 0; row < 50; ++row) {
     const Data chunk = problem.data.Cut(0, row, row + 1);
@@ -491,7 +402,7 @@ TEST_P(Conformance, AFewWideRowsStandInForTheirStates) {
     }
     for (const bool pooled : {false, true}) {
       problem.Ask({{Op::kMean}, {Op::kVar}, {weighted ? Op::kSum : Op::kArgmax}}, pooled);
-      Host host(*backend_, {.tile_elements = 64 * 32});
+      CoreHost host(*backend_, {.tile_elements = 64 * 32});
       ExpectRight(problem, Streamed(host, problem, 1, random));
     }
   }
@@ -501,7 +412,7 @@ TEST_P(Conformance, TwoHugeRowsNeverHaveAllTheirStates) {
   constexpr int64_t kCells = 20'000;
   Problem problem{{{RandomArray(DType::kFloat32, {2, kCells}, 1)}}, {0}};
   problem.Ask({{Op::kMean}}, /*pooled=*/false);
-  Host host(*backend_, {.tile_elements = 1 << 15});
+  CoreHost host(*backend_, {.tile_elements = 1 << 15});
   {
     StreamAccumulator stream = host.Stream(problem.reductions, /*batch_bytes=*/0);
     for (const int64_t row : {0, 1}) {

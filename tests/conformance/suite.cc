@@ -65,7 +65,7 @@ std::vector<Reduction> EveryOp(bool skip_nan) {
   std::vector<Reduction> reductions;
   reductions.reserve(kAllOps.size());
   for (const Op op : kAllOps) {
-    if (IsMergeable(op)) reductions.push_back({.op = op, .skip_nan = skip_nan});
+    if (IsMergeable(op) && !IsWide(op)) reductions.push_back({.op = op, .skip_nan = skip_nan});
   }
   for (const double p : {0.0, 1.0, 3.0, -1.0, double{INFINITY}, -double{INFINITY}}) {
     reductions.push_back({.op = Op::kNorm, .skip_nan = skip_nan, .p = p});

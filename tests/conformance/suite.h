@@ -44,7 +44,7 @@ class Conformance : public ::testing::TestWithParam<Subject> {
   std::unique_ptr<Backend> backend_;
 };
 
-// Every mergeable op, and norms of every kind.
+// Every mergeable op with a small state, and norms of every kind.
 std::vector<Reduction> EveryOp(bool skip_nan = false);
 
 // The ops that take weights.

@@ -50,11 +50,12 @@ class RandomCalls : public ::testing::Test {
   Reduction AnyReduction(bool mergeable, int64_t number) {
     Reduction reduction{.name = std::to_string(number)};
     do reduction.op = kAllOps[Below(kAllOps.size())];
-    while (mergeable && !IsMergeable(reduction.op));
+    while (mergeable && (!IsMergeable(reduction.op) || IsWide(reduction.op)));
     reduction.ignore_weights = !TakesWeights(reduction.op);
     if (reduction.op == Op::kQuantile) reduction.quantiles = {0.9, 0.25};
     if (Takes(reduction.op, OpInfo::kReverse)) reduction.reverse = Below(2) == 0;
     if (Takes(reduction.op, OpInfo::kDiscount) && Below(2) == 0) reduction.discount = 0.9;
+    if (Takes(reduction.op, OpInfo::kK)) reduction.k = Below(4);
     return reduction;
   }
 

@@ -84,7 +84,7 @@ TEST(GenericKernel, ServesEveryMergeableOp) {
   const Shape shape = {kTileRows, kTileWidth};
   const Array holed = Sprinkled(RandomArray(DType::kFloat32, shape, 1), {NAN}, 30, 2);
   for (const Op op : kAllOps) {
-    if (!IsMergeable(op)) continue;
+    if (!IsMergeable(op) || IsWide(op)) continue;
     CheckGeneric(holed, {op});
     CheckGeneric(holed, {.op = op, .skip_nan = true});
     CheckGeneric(RandomArray(DType::kFloat64, shape, 3), {op});

@@ -118,6 +118,16 @@ Reduction Composer::AnyReduction() {
   if (offer(Takes(op, OpInfo::kFisher), 2)) reduction.fisher = OneIn(2);
   reduction.reverse = offer(Takes(op, OpInfo::kReverse), 2);
   if (offer(Takes(op, OpInfo::kDiscount), 2)) reduction.discount = Pick({0.0, 0.5, 1.0, 2.0});
+  if (offer(Takes(op, OpInfo::kBins), 4)) {
+    double edge = Real();
+    reduction.edges.resize(1 + Below(9));
+    for (double& each : reduction.edges) each = edge += share();
+  }
+  const bool equal_bins = Takes(op, OpInfo::kBins) && reduction.edges.empty();
+  if (offer(equal_bins, 2)) reduction.bins = Rarely() ? Integer() : 1 + Below(40);
+  if (offer(equal_bins, 1) && !OneIn(4)) reduction.range = {-share(), OneIn(4) ? Real() : 9};
+  if (offer(Takes(op, OpInfo::kK), 1)) reduction.k = Rarely() ? Integer() : Below(4);
+  if (offer(Takes(op, OpInfo::kLargest), 2)) reduction.largest = OneIn(2);
   if (offer(op == Op::kNorm, 2)) reduction.p = Real();
   if (offer(op == Op::kQuantile, 2)) {
     reduction.quantiles.resize(1 + Below(20));

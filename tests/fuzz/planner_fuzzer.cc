@@ -48,7 +48,9 @@ void Check(const absl::StatusOr<Plan>& plan, bool run) {
     });
   }
   TDREDUCE_REQUIRE(leaves + plan->deferred_checks.size() == program.outputs.size());
-  if (!run) return RequireOk(parallel->Prepare(program).status());
+  // Only the core runs wide reductions, and the compute fuzzer has it.
+  if (!run || !program.wide_reductions.empty())
+    return RequireOk(parallel->Prepare(program).status());
 
   // Results depend neither on what memory held before nor on the number of threads.
   Blocks blocks;

@@ -186,6 +186,13 @@ void DeclareReductionOptions(CLI::App& app, OperationOptions& typed, InputArgume
       ->needs(depth);
   AddList(app, "--q", "LIST", typed.quantiles,
           "For " + OpsThatTake(OpInfo::kQ) + ", such as 0.9 or 0.25,0.5,0.75");
+  app.add_option("--bins", typed.bins,
+                 "For histogram: how many (default 10), or edges such as 0,1,10")
+      ->type_name("N|LIST");
+  app.add_option("--range", typed.range, "What equal bins span (default: each tensor's own range)")
+      ->type_name("LOW,HIGH");
+  AddNumber(app, "--k", "K", shared.k, "How many elements " + OpsThatTake(OpInfo::kK) + " give");
+  app.add_flag("--largest,!--smallest", shared.largest, "Which end they take (default: largest)");
   app.add_option("--interpolation", typed.interpolation,
                  "For " + OpsThatTake(OpInfo::kInterpolation) +
                      ": linear (default), lower, higher, nearest or midpoint");

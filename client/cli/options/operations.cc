@@ -97,6 +97,30 @@ absl::Status ParseQuantiles(const std::vector<std::string>& lists, Reduction& re
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::vector<double>> ParseReals(const char* option, const std::string& list) {
+  std::vector<double> reals;
+  for (const absl::string_view word : absl::StrSplit(list, ',')) {
+    const std::optional<double> real = ParseNumber<double>(word);
+    if (!real) return Invalid(option, " has ", Quote(std::string(word)), "; expected numbers");
+    reals.push_back(*real);
+  }
+  return reals;
+}
+
+absl::Status ParseBins(const OperationOptions& typed, Reduction& reduction) {
+  if (typed.range) {
+    TDREDUCE_ASSIGN_OR_RETURN(const std::vector<double> ends, ParseReals("--range", *typed.range));
+    if (ends.size() != 2)
+      return Invalid("--range is ", Quote(*typed.range), "; expected such as 0,1");
+    reduction.range = {ends[0], ends[1]};
+  }
+  if (!typed.bins) return absl::OkStatus();
+  reduction.bins = ParseNumber<int64_t>(*typed.bins);
+  if (reduction.bins) return absl::OkStatus();
+  TDREDUCE_ASSIGN_OR_RETURN(reduction.edges, ParseReals("--bins", *typed.bins));
+  return absl::OkStatus();
+}
+
 // A long double holds every 64-bit integer, however it is spelled.
 absl::Status ParseFillValue(const std::string& text, Reduction& reduction) {
   const std::optional<double> value = ParseNumber<double>(text);
@@ -126,6 +150,7 @@ absl::StatusOr<Reduction> ParseShared(const OperationOptions& typed) {
   if (!typed.quantiles.empty()) {
     TDREDUCE_RETURN_IF_ERROR(ParseQuantiles(typed.quantiles, shared));
   }
+  TDREDUCE_RETURN_IF_ERROR(ParseBins(typed, shared));
   if (const std::optional<int64_t> depth = typed.group_depth) {
     if (*depth < 1) return Invalid("--group-depth is ", *depth, "; expected 1 or more");
     shared.across_leaves = true;
@@ -188,6 +213,7 @@ absl::StatusOr<std::vector<Reduction>> ParseOps(const std::string& names, const 
     if (Takes(row->op, OpInfo::kQ) && !shared.q && shared.quantiles.empty()) {
       return Invalid(name, " needs --q");
     }
+    if (Takes(row->op, OpInfo::kK) && !shared.k) return Invalid(name, " needs --k");
     Reduction& reduction = reductions.emplace_back(shared);
     reduction.op = row->op;
     reduction.name = name;

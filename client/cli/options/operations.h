@@ -14,6 +14,8 @@ struct OperationOptions {
   std::vector<std::string> dims;
   std::vector<std::string> leaf_dims;
   std::vector<std::string> quantiles;
+  std::optional<std::string> bins;
+  std::optional<std::string> range;
   std::optional<std::string> interpolation;
   std::optional<std::string> dtype;
   std::optional<std::string> ignore_weights;

@@ -14,6 +14,8 @@ size_t ResultsPerElement(const Reduction& reduction) {
   switch (InfoOf(reduction.op).kind) {
     case OpInfo::kSelection:
       return std::max<size_t>(reduction.quantiles.size(), 1);
+    case OpInfo::kWide:
+      return SIZE_MAX;  // Only the planner knows.
     case OpInfo::kMergeable:
     case OpInfo::kNormalization:
     case OpInfo::kScan:

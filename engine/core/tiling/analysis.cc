@@ -233,7 +233,9 @@ InferredShape Analysis::InferStep(ArrayId id) const {
   InferredShape shape(flow_[id].elements);
   std::visit(
       [&]<class Step>(const Step& step) {
-        if constexpr (requires { step.sources; }) {
+        if constexpr (std::is_same_v<Step, WideStep>) {
+          return;  // Only its own pass looks at its states.
+        } else if constexpr (requires { step.sources; }) {
           shape.Adopt(CellShapeOf(step.sources, step.cells), {step.cells, 1}, 1);
         } else if constexpr (std::is_same_v<Step, NormalizeStep>) {
           for (const Run& run : step.source.layout.reduced) shape.KeepWhole(run);

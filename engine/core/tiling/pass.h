@@ -21,6 +21,7 @@ struct Destination {
   DType dtype = DType::kFloat32;
   Finish finish;  // For a reduce or segment step.
   std::function<absl::Status(const Window& window, const std::byte* elements)> write;
+  const WideSink* wide = nullptr;  // For a wide step.
 };
 using Destinations = absl::InlinedVector<Destination, 1>;
 
@@ -66,6 +67,8 @@ std::unique_ptr<Pass> MakeMapPass(const Analysis& analysis, graph::ArrayId id, b
 // Each of these computes the result of that kind of step.
 std::unique_ptr<Pass> MakeReducePass(const Analysis& analysis, graph::ArrayId id,
                                      Destinations destinations);
+std::unique_ptr<Pass> MakeWidePass(const Analysis& analysis, graph::ArrayId id,
+                                   Destinations destinations);
 std::unique_ptr<Pass> MakeSelectPass(const Analysis& analysis, graph::ArrayId id,
                                      Destinations destinations);
 std::unique_ptr<Pass> MakeSegmentPass(const Analysis& analysis, graph::ArrayId id,

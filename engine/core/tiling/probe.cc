@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/plan/lazy_elements.h"
+#include "engine/stats/wide/wide_statistic.h"
 #include "engine/support/status.h"
 
 namespace tdreduce::core {
@@ -61,8 +62,12 @@ std::string ReasonFor(const Batch& batch) {
   for (graph::ArrayId id = 0; id < flow.size(); ++id)
     largest = std::max(largest, flow[id].elements);
   for (graph::ArrayId id = 0; id < flow.size(); ++id) {
-    const auto* select =
-        flow[id].kind == graph::Array::kStep ? std::get_if<SelectStep>(&flow.step(id)) : nullptr;
+    if (flow[id].kind != graph::Array::kStep) continue;
+    if (const auto* wide = std::get_if<WideStep>(&flow.step(id))) {
+      return absl::StrCat(". The state of ", wide->statistic->Describe(), " takes ",
+                          wide->statistic->traits().bytes(), " bytes, and several are held");
+    }
+    const auto* select = std::get_if<SelectStep>(&flow.step(id));
     if (select != nullptr && select->samples >= largest) {
       return absl::StrCat(". An exact quantile needs all its ", select->samples,
                           " samples in memory together");

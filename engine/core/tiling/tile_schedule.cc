@@ -84,7 +84,7 @@ class TileSchedule::Planner {
     Destinations destinations;
     for (const Goal& goal : goals) {
       destinations.push_back(
-          {goal.dtype, goal.finish.value_or(FinishOf(id)), WriterOf(goal.output)});
+          {goal.dtype, goal.finish.value_or(FinishOf(id)), WriterOf(goal.output), goal.wide});
     }
     return AddPass(id, /*computes=*/buffer == nullptr, std::move(destinations));
   }
@@ -116,6 +116,7 @@ class TileSchedule::Planner {
   std::unique_ptr<Pass> MakePass(ArrayId id, bool computes, Destinations destinations) const {
     if (computes && Is<ReduceStep>(id))
       return MakeReducePass(analysis_, id, std::move(destinations));
+    if (computes && Is<WideStep>(id)) return MakeWidePass(analysis_, id, std::move(destinations));
     if (computes && Is<SelectStep>(id))
       return MakeSelectPass(analysis_, id, std::move(destinations));
     if (computes && Is<SegmentStep>(id))

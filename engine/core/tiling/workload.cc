@@ -7,6 +7,7 @@
 
 #include "engine/graph/dataflow/folds.h"
 #include "engine/stats/softmax.h"
+#include "engine/stats/wide/wide_statistic.h"
 #include "engine/support/status.h"
 
 namespace tdreduce::core {
@@ -71,6 +72,7 @@ class Importer {
   void Import(const Program& program) {
     for (const InputBuffer& input : program.inputs) ids_.push_back(flow_.AddGiven(input));
     for (const ReduceStep& step : program.reduce_steps) ImportSinks(step, program);
+    for (const WideReduction& wide : program.wide_reductions) ImportWide(wide, program);
     for (const SegmentStep& step : program.segment_steps) ImportSinks(step, program);
     for (const SelectStep& step : program.select_steps) ImportOutput(step, program);
     for (const NormalizeStep& step : program.normalize_steps) ImportOutput(step, program);
@@ -147,6 +149,17 @@ class Importer {
       }
       workload_.goals.push_back(
           {array, program.outputs[sink.output].dtype, sink.output, sink.finish});
+    }
+  }
+
+  void ImportWide(const WideReduction& wide, const Program& program) {
+    WideStep step = wide.step;
+    graph::ForEachInput(step, [&](int32_t& input, bool) { input = ids_[input]; });
+    const int64_t words = step.cells * step.statistic->traits().words;
+    const ArrayId states = flow_.AddStep(std::move(step), DType::kInt64, words);
+    for (const WideSink& sink : wide.sinks) {
+      workload_.goals.push_back(
+          {states, program.outputs[sink.output].dtype, sink.output, {}, &sink});
     }
   }
 

@@ -17,6 +17,7 @@ struct Goal {
   int32_t output = 0;  // The program's. Those past its last are the workload's own checks.
   // Replaces the Finish of a reduce or segment step, so that one state can serve several goals.
   std::optional<Finish> finish;
+  const WideSink* wide = nullptr;  // What is wanted of a wide step. It is the program's.
 };
 
 // Looks for a row that names no segment and that the mask does not leave out.

@@ -71,6 +71,7 @@ Footprint Resident::slot_size() const {
 
 absl::Status Resident::AddSteps(CommandList& commands, const Cancellation& cancellation) const {
   AddMapSteps(commands);
+  AddWideSteps(commands);
   AddSelectSteps(commands, granularity_);
   AddNormalizeSteps(commands, granularity_);
   AddScanSteps(commands, granularity_);

@@ -11,6 +11,7 @@ namespace tdreduce::gpu {
 // Groups the rows of every routing on the host, unless the list is a dry run.
 absl::Status AddSegmentSteps(CommandList& commands, const Cancellation& cancellation);
 void AddMapSteps(CommandList& commands);
+void AddWideSteps(CommandList& commands);
 void AddNormalizeSteps(CommandList& commands, const Granularity& granularity);
 void AddScanSteps(CommandList& commands, const Granularity& granularity);
 void AddSelectSteps(CommandList& commands, const Granularity& granularity);

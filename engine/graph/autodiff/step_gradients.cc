@@ -256,6 +256,7 @@ Rule RuleFor(Op op) {
 
     case Op::kQuantile: case Op::kMedian: case Op::kCumsum: case Op::kCumprod:
     case Op::kCummin: case Op::kCummax: case Op::kCumargmin: case Op::kCumargmax:
+    case Op::kHistogram: case Op::kHistogramBinEdges: case Op::kTopk: case Op::kArgtopk:
       return nullptr;
   }
   // clang-format on

@@ -22,7 +22,7 @@ using ArrayId = int32_t;
 inline constexpr ArrayId kNoArray = -1;
 
 // A step with one output, whose inputs are ArrayIds and whose routing is one of the Dataflow's.
-using Step = std::variant<ReduceStep, SegmentStep, SelectStep, NormalizeStep, ScanStep>;
+using Step = std::variant<ReduceStep, SegmentStep, SelectStep, NormalizeStep, ScanStep, WideStep>;
 
 struct Array {
   enum Kind : uint8_t { kGiven, kInstruction, kStep };

@@ -32,6 +32,7 @@ class StageWriter {
   int32_t RoutingOf(int32_t routing);
   void Add(ReduceStep step);
   void Add(SegmentStep step);
+  void Add(WideStep step) { stage_.wide_steps.push_back(std::move(step)); }
   void Add(SelectStep step) { stage_.select_steps.push_back(std::move(step)); }
   void Add(NormalizeStep step) { stage_.normalize_steps.push_back(std::move(step)); }
   void Add(ScanStep step) { stage_.scan_steps.push_back(std::move(step)); }

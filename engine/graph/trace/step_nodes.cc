@@ -183,6 +183,9 @@ absl::Status CheckUnnamed(const Reduction& reduction) {
 }  // namespace
 
 absl::StatusOr<Symbol> Trace(const nodes::Reduce& node, Tracer& tracer) {
+  if (IsWide(node.reduction)) {
+    return Invalid(OpName(node.reduction.op), " is not available in expressions");
+  }
   TDREDUCE_RETURN_IF_ERROR(CheckUnnamed(node.reduction));
   Import import(tracer);
   TDREDUCE_ASSIGN_OR_RETURN(const Symbol* input, import.AddLeaves(node.input, "the input"));

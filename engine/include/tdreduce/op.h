@@ -40,6 +40,10 @@ enum class Op : uint8_t {
   kCumargmax,
   kSkew,
   kKurtosis,
+  kHistogram,
+  kHistogramBinEdges,
+  kTopk,
+  kArgtopk,
 };
 
 // What a mergeable op keeps in a partial result.
@@ -54,13 +58,16 @@ enum class StateKind : uint8_t {
   kLogSumExp,
   kPowerSum,
   kHigherMoments,
+  kHistogram,
+  kTopK,
 };
-inline constexpr StateKind kLastStateKind = StateKind::kHigherMoments;
+inline constexpr StateKind kLastStateKind = StateKind::kTopK;
 
 // One op's row.
 struct OpInfo {
   enum Kind : uint8_t {
     kMergeable,      // Results for parts of the data can be merged into the result for all of it.
+    kWide,           // The same, but the options say how large the state and the result are.
     kSelection,      // It picks from the sorted elements.
     kNormalization,  // Each element's result depends on all that are reduced with it.
     kScan,           // Each element's result depends on those up to it, along one dim.
@@ -69,12 +76,14 @@ struct OpInfo {
   // What the result is, which gives its default dtype. Only kElement can be a float8: for the
   // others such an input counts as float32.
   enum Result : uint8_t {
-    kFloat,     // The input's dtype if that is a float, otherwise float64.
-    kTotal,     // The input's dtype if that is a float or uint64, otherwise int64.
-    kElement,   // One of the elements, in their dtype.
-    kQuantile,  // As kElement if the interpolation picks one, otherwise as kFloat.
-    kPosition,  // int64, and -1 where there is no element.
-    kCount,     // int64.
+    kFloat,      // The input's dtype if that is a float, otherwise float64.
+    kTotal,      // The input's dtype if that is a float or uint64, otherwise int64.
+    kElement,    // One of the elements, in their dtype.
+    kQuantile,   // As kElement if the interpolation picks one, otherwise as kFloat.
+    kPosition,   // int64, and -1 where there is no element.
+    kCount,      // int64.
+    kFrequency,  // int64, or with weights float64.
+    kEdge,       // float32 for equal bins of floats that fit it, otherwise float64.
     kBool,
   };
 
@@ -91,6 +100,10 @@ struct OpInfo {
     kReverse,
     kReset,  // The request's `reset` applies to it.
     kDiscount,
+    kBins,  // And `edges`.
+    kRange,
+    kK,
+    kLargest,
     kScatter,  // It can be the op of a Scatter.
   };
 
@@ -149,6 +162,10 @@ inline constexpr auto kOpTable = [] {
     {Op::kCumargmax,      "cumargmax",       kScan,          kPosition, {kReverse, kReset}},
     {Op::kSkew,           "skew",            kMergeable,     kFloat,    {kFillValue, kWeights, kBias}},
     {Op::kKurtosis,       "kurtosis",        kMergeable,     kFloat,    {kFillValue, kWeights, kBias, kFisher}},
+    {Op::kHistogram,      "histogram",       kWide,          kFrequency, {kWeights, kBins, kRange}},
+    {Op::kHistogramBinEdges, "histogram_bin_edges", kWide,   kEdge,     {kWeights, kBins, kRange}, "", "edges"},
+    {Op::kTopk,           "topk",            kWide,          kElement,  {kFillValue, kK, kLargest}},
+    {Op::kArgtopk,        "argtopk",         kWide,          kPosition, {kFillValue, kK, kLargest}},
   });
   // clang-format on
 }();
@@ -163,7 +180,8 @@ constexpr const OpInfo& InfoOf(Op op) { return kOpTable.at(static_cast<size_t>(o
 
 constexpr bool Takes(Op op, OpInfo::Option option) { return InfoOf(op).options.contains(option); }
 constexpr bool TakesWeights(Op op) { return Takes(op, OpInfo::kWeights); }
-constexpr bool IsMergeable(Op op) { return InfoOf(op).kind == OpInfo::kMergeable; }
+constexpr bool IsWide(Op op) { return InfoOf(op).kind == OpInfo::kWide; }
+constexpr bool IsMergeable(Op op) { return InfoOf(op).kind == OpInfo::kMergeable || IsWide(op); }
 
 // Whether the result has one element for each of the input's.
 constexpr bool KeepsShape(Op op) {

@@ -84,6 +84,15 @@ class FillValue : public std::optional<double> {
   uint64_t bits_ = 0;
 };
 
+struct Interval {
+  double low = 0;
+  double high = 0;
+
+  friend bool operator==(const Interval&, const Interval&) = default;
+};
+
+inline constexpr int64_t kDefaultBins = 10;
+
 struct Reduction {
   Op op = Op::kSum;
   Axes axes = Scope::kAll;
@@ -97,6 +106,11 @@ struct Reduction {
   std::optional<Interpolation> interpolation;
   std::optional<bool> bias;
   std::optional<bool> fisher;
+  std::optional<int64_t> bins;
+  std::optional<Interval> range;
+  std::vector<double> edges;
+  std::optional<int64_t> k;
+  std::optional<bool> largest;
   FillValue fill_value;
   bool ignore_weights = false;
   int64_t group_depth = 0;
@@ -112,6 +126,12 @@ struct Reduction {
   bool reverse = false;
   std::optional<double> discount;
 };
+
+// These ask the whole reduction, since an option may choose another kind of state.
+inline bool IsWide(const Reduction& reduction) { return IsWide(reduction.op); }
+inline bool IsMergeable(const Reduction& reduction) {
+  return IsMergeable(reduction.op) || IsWide(reduction);
+}
 
 // A field of Reduction that says what an op computes, and that only some ops take.
 struct OpOption {
@@ -141,6 +161,14 @@ inline constexpr std::array kOpOptions = {
     OpOption{OpInfo::kReverse, "reverse", [](const Reduction& r) { return r.reverse; },
              [](Reduction& r) { r.reverse = false; }},
     OpOption::Of<&Reduction::discount>(OpInfo::kDiscount, "discount"),
+    OpOption{OpInfo::kBins, "bins", [](const Reduction& r) { return r.bins || !r.edges.empty(); },
+             [](Reduction& r) {
+               r.bins.reset();
+               r.edges.clear();
+             }},
+    OpOption::Of<&Reduction::range>(OpInfo::kRange, "range"),
+    OpOption::Of<&Reduction::k>(OpInfo::kK, "k"),
+    OpOption::Of<&Reduction::largest>(OpInfo::kLargest, "largest"),
 };
 
 // Which elements of an input count, how often, and where running ops start over.

@@ -118,16 +118,20 @@ class Case {
     Op op = Op::kSum;
     do {
       op = kAllOps[random_() % kAllOps.size()];
-    } while (kind != kAnyOp && !IsMergeable(op));
+    } while ((kind != kAnyOp && !IsMergeable(op)) || (kind == kSegments && IsWide(op)));
     Reduction reduction{.op = op};
     const bool is_dict = std::holds_alternative<TensorDict>(input);
     reduction.name = absl::StrCat(OpName(op), reductions.size());
     reduction.skip_nan = OneIn(3);
     reduction.ignore_weights = weighting.weights && !TakesWeights(op);
     if (op == Op::kQuantile) reduction.quantiles = {0.25, 1};
+    if (Takes(op, OpInfo::kK)) reduction.k = Pick({1, 2});
+    if (Takes(op, OpInfo::kRange) && (kind != kAnyOp || OneIn(2))) reduction.range = {-1, 3};
     if (OneIn(6)) reduction.output_dtype = DType::kFloat64;
-    const bool picks = op == Op::kAmin || op == Op::kAmax || op == Op::kCummin || op == Op::kCummax;
-    if (picks ? !OneIn(4) : !KeepsShape(op) && OneIn(4)) reduction.fill_value = 1;
+    const bool picks = op == Op::kAmin || op == Op::kAmax || op == Op::kCummin ||
+                       op == Op::kCummax || op == Op::kTopk;
+    if (picks ? !OneIn(4) : !KeepsShape(op) && Takes(op, OpInfo::kFillValue) && OneIn(4))
+      reduction.fill_value = 1;
     if (is_dict && OneIn(5)) reduction.exclude = {{std::get<TensorDict>(input).entries[1].key}};
     if (kind != kSegments) {
       reduction.axes = Pick<Axes>({LeafDims{{0}}, LeafDims{{-1}}, LeafDims{{0}}, LeafDims{{1}}});

@@ -28,7 +28,7 @@ from ._errors import (
 from ._inputs.frameworks import TensorSpec
 from ._inputs.opening import open
 from ._inputs.server_paths import ServerPath
-from ._requests.reductions import Extrema, Reduction
+from ._requests.reductions import Extrema, Histogram, Reduction
 from ._requests.reports import Capabilities, DeviceInfo, Limits, Metrics
 from ._tracing.constructors import (
     as_symbol,
@@ -63,6 +63,7 @@ __all__ = [
     "EngineMissingError",
     "Error",
     "Extrema",
+    "Histogram",
     "InvalidArgumentError",
     "LimitExceededError",
     "Limits",

@@ -16,6 +16,7 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import dask
 import dask.array
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
@@ -27,6 +28,7 @@ from ._inputs.frameworks import DASK, TensorSpec, framework_of
 from ._inputs.operands import BOOL_OPERANDS
 from ._inputs.tree import Leaf, Node, Path, keyed_leaves
 from ._ops import OPS
+from ._requests.bins import refuse_open_range
 from ._requests.layouts import map_operand, without_positions
 from ._requests.plain import (
     Axes,
@@ -56,6 +58,7 @@ _Planes = dict[str, Any]
 def check_request(request: ReduceRequest) -> None:
     if request.return_partial:
         raise UnsupportedTypeError("return_partial does not take Dask arrays")
+    refuse_open_range(request.reductions, "a Dask array's blocks")
     segments = request.segments
     if segments and segments.num_segments is None and segments.index.framework is DASK:
         raise InvalidArgumentError("num_segments is needed when the index is a Dask array")
@@ -70,10 +73,13 @@ def build_graph(
     )
     planes = _planes(request.samples, plan)
     index = request.segments and _as_dask(request.segments.index)
-    for (members, dims, _), outputs in _tasks(request, plan, list(planes)).items():
+    edges: list[tuple[_Output, tuple[Path, ...]]] = []
+    for (members, dims, _), outputs in _tasks(request, plan, list(planes), edges).items():
         graph = _Graph(runner, [planes[path] for path in members], dims, outputs, index)
         for output, array in zip(outputs, graph.arrays(), strict=True):
             output.holder[output.key] = array
+    for output, members in edges:
+        output.holder[output.key] = _edges(runner, output, planes[members[0]]["input"].dtype)
     return plan
 
 
@@ -101,9 +107,15 @@ def _planes(samples: Samples, plan: Reply) -> dict[Path, _Planes]:
 
 
 def _tasks(
-    request: ReduceRequest, plan: Reply, paths: Sequence[Path]
+    request: ReduceRequest,
+    plan: Reply,
+    paths: Sequence[Path],
+    edges: list[tuple[_Output, tuple[Path, ...]]],
 ) -> dict[tuple[tuple[Path, ...], Dims, bool], list[_Output]]:
-    """The outputs by their leaves, dims and kind of op. Each list takes one upload of a block."""
+    """The outputs by their leaves, dims and kind of op. Each list takes one upload of a block.
+
+    Those that are bin edges take none, and go to `edges` with their leaves.
+    """
     tasks: dict[tuple[tuple[Path, ...], Dims, bool], list[_Output]] = {}
     for number, (reduction, name) in enumerate(zip(request.reductions, plan.results, strict=True)):
         members: dict[tuple[int, str], tuple[_Output, dict[Path, Dims]]] = {}
@@ -112,6 +124,9 @@ def _tasks(
             output = _Output(reduction, holder[key], holder, key)
             members.setdefault((id(holder), key), (output, {}))[1][path] = layout.reduced[number]
         for output, dims in members.values():
+            if OPS[reduction.op].result == "edge":
+                edges.append((output, tuple(dims)))
+                continue
             task = (tuple(dims), max(dims.values(), key=len), OPS[reduction.op].keeps_shape)
             tasks.setdefault(task, []).append(output)
     return tasks
@@ -188,6 +203,14 @@ def _read_block(block: Any) -> Leaf:
     return Leaf.of(framework.to_numpy(framework.adopt(block)))
 
 
+def _edges(runner: _Runner, output: _Output, dtype: Any) -> Any:
+    """Within a given range they follow from the dtype, so a leaf without elements has the same."""
+    reduction = output.reduction._replace(axes=Axes("all"), group_depth=0, group_separator="")
+    reduce = functools.partial(runner.reduce, [reduction], None, {0: ["input"]}, False)
+    edges = dask.delayed(reduce)(np.empty(0, dtype))[0]
+    return dask.array.from_delayed(edges, output.spec.shape, output.spec.dtype)
+
+
 def _pick(number: int, shape: Dims, results: Sequence[NDArray[Any]]) -> NDArray[Any]:
     return results[number].reshape(shape)
 
@@ -208,7 +231,7 @@ class _Graph:
         self._outputs = outputs
         self._name = f"tdreduce-{uuid.uuid4().hex}"
         self._layer: dict[_Key, Any] = {}
-        self._merges = all(OPS[each.reduction.op].kind == "mergeable" for each in outputs)
+        self._merges = all(OPS[each.reduction.op].is_mergeable for each in outputs)
 
         # Leaves of different ranks are reduced together only over all their last dims.
         rank = max(planes["input"].ndim for planes in leaves)
@@ -250,20 +273,31 @@ class _Graph:
         chunks = [(left[dim],) if dim in left else self._chunks[dim] for dim in range(len(shape))]
         for number, (reduction, spec, *_) in enumerate(self._outputs):
             name = f"{reduction.name}-{number}-{self._name}"
-            added = spec.shape[:1] if reduction.quantiles else ()
-            dims = range(len(shape)) if len(spec.shape) == len(added) + len(shape) else self._kept
+            at_dim, added = self._added_dim(reduction, spec)
+            has_all = (
+                len(spec.shape) == len(added) + len(shape) and OPS[reduction.op].kind != "wide"
+            )
+            dims = range(len(shape)) if has_all else self._kept
             layer = {}
             for place, final in finals.items():
                 at = dict(zip(self._kept, place, strict=True))
-                sizes = added + tuple(chunks[dim][at.get(dim, 0)] for dim in dims)
-                key = (name, *[0] * len(added), *(at.get(dim, 0) for dim in dims))
+                sizes = _inserted([chunks[dim][at.get(dim, 0)] for dim in dims], at_dim, added)
+                key = (name, *_inserted([at.get(dim, 0) for dim in dims], at_dim, [0] * len(added)))
                 layer[key] = (functools.partial(_pick, number, sizes), final)
             graph = HighLevelGraph(
                 {**shared.layers, name: layer}, {**shared.dependencies, name: {self._name}}
             )
-            own = (*((size,) for size in added), *(chunks[dim] for dim in dims))
+            own = _inserted([chunks[dim] for dim in dims], at_dim, [(size,) for size in added])
             array = dask.array.Array(graph, name, own, meta=np.empty((0,) * len(own), spec.dtype))
             yield array.reshape(spec.shape)
+
+    def _added_dim(self, reduction: ReductionSpec, spec: TensorSpec) -> tuple[int, Dims]:
+        """Where the dim of one cell's results stands among the kept ones, and its size if any."""
+        if reduction.k is not None:
+            return min(self._dims, default=len(self._kept)), (reduction.k,)
+        if reduction.op == "histogram":
+            return len(self._kept), spec.shape[-1:]
+        return 0, spec.shape[:1] if reduction.quantiles else ()
 
     def _kept_chunks(self) -> dict[int, Dims]:
         """Those of the first leaf, made smaller if their partials or blocks would be too large."""
@@ -272,7 +306,8 @@ class _Graph:
             data = data.rechunk({d: -1 if d in self._dims else "auto" for d in range(data.ndim)})
         chunks = {dim: data.chunks[dim] for dim in self._kept}
         if self._merges and not self._is_direct():
-            states = len(self._outputs) * len(self._leaves) * (self._segments or (0, 1))[1]
+            per_cell = sum(math.prod(self._added_dim(*each[:2])[1]) for each in self._outputs)
+            states = per_cell * len(self._leaves) * (self._segments or (0, 1))[1]
             cells = _PARTIAL_STATES // max(1, states)
             for dim in reversed(self._kept):
                 step = max(1, min(cells, data.chunksize[dim]))
@@ -339,6 +374,10 @@ class _Graph:
         key = (self._name, len(self._layer))
         self._layer[key] = (function, *inputs)
         return key
+
+
+def _inserted(items: Sequence[Any], place: int, more: Sequence[Any]) -> tuple[Any, ...]:
+    return (*items[:place], *more, *items[place:])
 
 
 def _as_dask(leaf: Leaf) -> Any:

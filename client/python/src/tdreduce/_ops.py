@@ -9,11 +9,18 @@ class Op(NamedTuple):
     """One op's row. `OpInfo` in that header explains each field."""
 
     name: str
-    kind: Literal["mergeable", "selection", "normalization", "scan"]
-    result: Literal["float", "total", "element", "quantile", "position", "count", "bool"]
+    kind: Literal["mergeable", "wide", "selection", "normalization", "scan"]
+    result: Literal[
+        "float", "total", "element", "quantile", "position", "count", "frequency", "edge", "bool"
+    ]
     options: frozenset[str]
     nan_alias: str
     alias: str
+
+    @property
+    def is_mergeable(self) -> bool:
+        """Whether results for parts of the data can be merged into the result for all of it."""
+        return self.kind in ("mergeable", "wide")
 
     @property
     def keeps_shape(self) -> bool:

@@ -13,6 +13,7 @@ from .._inputs.frameworks import TensorSpec
 from .._inputs.selection import key_text, spell
 from .._inputs.tree import Leaf, Path, Tree, keyed_leaves
 from .._ops import OPS
+from .._requests.bins import refuse_open_range
 from .._requests.layouts import map_operand, without_positions
 from .._requests.plain import (
     Dims,
@@ -33,6 +34,7 @@ def reduce_batchwise(
     call: Call, batches: Batches, specs: Sequence[ReductionSpec], layouts: Sequence[LeafLayout]
 ) -> Exchange[Reply]:
     """`layouts` are those of the first batch."""
+    refuse_open_range(specs, "a stream's batches")
     history = _LayoutHistory(call, specs)
     form: _Form | None = None
     replies = []
@@ -50,8 +52,9 @@ def reduce_batchwise(
     results = {
         name: _concatenate([reply.results[name] for reply in replies], int(bool(spec.quantiles)))
         for name, spec in zip(replies[0].results, specs, strict=True)
+        if OPS[spec.op].result != "edge"  # Every batch has the same.
     }
-    return dataclasses.replace(replies[0], results=results)
+    return dataclasses.replace(replies[0], results=replies[0].results | results)
 
 
 class _Form:

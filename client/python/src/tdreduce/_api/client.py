@@ -10,6 +10,7 @@ from .._requests.reductions import Ops
 from .._transport.exchange import Exchange, R, run_async, run_blocking
 from .accumulator import Accumulator, AsyncAccumulator
 from .describe import DescribeOperations
+from .distribution_operations import DistributionOperations
 from .expression_operations import ExpressionOperations
 from .index_operations import IndexOperations
 from .operation import Awaits, Blocks
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 class _Methods(
     Operations,
     OrderOperations,
+    DistributionOperations,
     IndexOperations,
     StreamOperations,
     ExpressionOperations,

@@ -61,15 +61,17 @@ class NamedArray(LazyTensor):
         self,
         result: NDArray[Any],
         changed: Collection[int],
-        *,
-        keeps_rank: bool,
+        gone: Collection[int],
         quantiles: Sequence[float] = (),
+        last: Sequence[str] = (),
     ) -> Any:
-        """A result as a DataArray. The `changed` dims lose their coordinates, or are gone."""
+        """A result as a DataArray. The `changed` dims lose their coordinates; `last` are new."""
         source = self._array
-        dims = [dim for at, dim in enumerate(self.dims) if keeps_rank or at not in changed]
+        dims = [dim for at, dim in enumerate(self.dims) if at not in gone]
         first = ["quantile"] if quantiles else []
-        labelled = sys.modules["xarray"].DataArray(result, dims=first + dims, name=source.name)
+        labelled = sys.modules["xarray"].DataArray(
+            result, dims=[*first, *dims, *last], name=source.name
+        )
         labelled = labelled.squeeze([dim for dim in dims if dim not in source.dims])
         same = {
             dim
@@ -80,4 +82,4 @@ class NamedArray(LazyTensor):
         labelled = labelled.assign_coords(source.drop_vars(lost).coords)
         if quantiles:
             labelled = labelled.assign_coords(quantile=list(quantiles))
-        return labelled.transpose(*first, *(dim for dim in source.dims if dim in dims))
+        return labelled.transpose(*first, *(dim for dim in source.dims if dim in dims), *last)

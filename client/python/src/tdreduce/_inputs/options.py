@@ -21,7 +21,7 @@ Order = float | Literal["fro"] | None
 
 _FLAGS = (
     *("keepdims", "reduce", "skip_nan", "ignore_weights", "bias", "fisher", "reverse"),
-    *("validate_only", "progress"),
+    *("largest", "validate_only", "progress"),
 )
 
 
@@ -116,6 +116,13 @@ class _Reset(TypedDict, total=False):
     reset: Any
 
 
+class _Wide(TypedDict, total=False):
+    bins: Any
+    range: Any
+    k: int
+    largest: bool
+
+
 class ScatterOptions(InputOptions, CallOptions):
     """The options of `scatter_reduce`."""
 
@@ -180,17 +187,23 @@ class QuantileOptions(Options, _Interpolation):
     """The options of quantile and median."""
 
 
+class HistogramOptions(WeightedOptions):
+    """The options of histogram."""
+
+
 class SegmentOptions(SameShapeOptions, _Weights, _Fill, _Correction, _Fisher, _Order):
     """The options of `segment_reduce`."""
 
 
-class AnyOpOptions(_Reducing, _Correction, _Fisher, _Order, _Quantiles, _Discount, total=False):
+class AnyOpOptions(
+    _Reducing, _Wide, _Correction, _Fisher, _Order, _Quantiles, _Discount, total=False
+):
     """The options of a `Reduction`."""
 
     ignore_weights: bool
 
 
-class StatsOptions(VarianceOptions, _Fisher, _Order, _Quantiles, _Discount, _Reset):
+class StatsOptions(VarianceOptions, _Wide, _Fisher, _Order, _Quantiles, _Discount, _Reset):
     """The options of `stats`."""
 
 

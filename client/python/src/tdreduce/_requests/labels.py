@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from .._inputs.containers import Batch
 from .._inputs.named import NamedArray
 from .._inputs.tree import Leaf, Node, leaves
-from .plain import Axes
+from .plain import Axes, ReductionSpec
 
 
 class DimRule(NamedTuple):
@@ -20,7 +20,7 @@ class DimRule(NamedTuple):
     changed: Axes
     batch: Batch
     keeps_rank: bool
-    quantiles: tuple[float, ...]
+    spec: ReductionSpec
 
     def label(self, result: NDArray[Any], like: NamedArray) -> Any:
         axes, rank, batch_rank = self.changed, len(like.shape), len(self.batch.size)
@@ -35,7 +35,9 @@ class DimRule(NamedTuple):
             *(dim % (rank or 1) for dim in axes.leaf_dims),
             *map(self.batch.names.index, axes.names),
         }
-        return like.label(result, dims, keeps_rank=self.keeps_rank, quantiles=self.quantiles)
+        gone = () if self.keeps_rank else sorted(dims)[self.spec.k is not None :]
+        last = {"histogram": ["bin"], "topk": ["k"] * (not dims), "argtopk": ["k"] * (not dims)}
+        return like.label(result, dims, gone, self.spec.quantiles, last.get(self.spec.op, ()))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -34,6 +34,11 @@ class Axes(NamedTuple):
     names: tuple[str, ...] = ()
 
 
+class Interval(NamedTuple):
+    low: float
+    high: float
+
+
 class ReductionSpec(NamedTuple):
     name: str
     op: str
@@ -59,6 +64,11 @@ class ReductionSpec(NamedTuple):
     fisher: bool | None = None
     reverse: bool = False
     discount: float | None = None
+    bins: int | None = None
+    range: Interval | None = None
+    edges: tuple[float, ...] = ()
+    k: int | None = None
+    largest: bool | None = None
 
 
 @dataclasses.dataclass(slots=True)

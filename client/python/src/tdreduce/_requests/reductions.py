@@ -23,6 +23,7 @@ from .._inputs.options import (
 from .._inputs.tree import Node, Tree, leaves
 from .._ops import OPS, takers
 from .axes import DIM_OPTIONS, dim_options, read_axes
+from .bins import wide_fields
 from .labels import DimRule, LabelRule
 from .norm import Ord, order, refuse_matrix_norm
 from .plain import Axes, ReductionSpec, Result, Segments
@@ -82,7 +83,7 @@ class Reduction:
     def _merges_rows(self, shared: Mapping[str, Any]) -> bool:
         """Whether it surely reduces dim 0, with a state that is merged from batch to batch."""
         given = dim_options(self._options) or dim_options(shared)
-        if OPS[self._op].kind != "mergeable":
+        if not OPS[self._op].is_mergeable:
             return False
         for option, dims in given.items():
             return dims == "batch" if isinstance(dims, str) else 0 in integers(option, dims)
@@ -94,10 +95,17 @@ class Reduction:
 
 
 class Extrema(NamedTuple):
-    """What `min`, `max`, `cummin` and `cummax` give along a dim."""
+    """What `min`, `max`, `cummin` and `cummax` give along a dim, and `topk`."""
 
     values: Any
     indices: Any
+
+
+class Histogram(NamedTuple):
+    """What `histogram` gives."""
+
+    counts: Any
+    edges: Any
 
 
 Ops = Iterable[str] | Mapping[str, str | Reduction]
@@ -187,7 +195,11 @@ class BoundReduction:
         changed = segments.axis if segments else Axes("none") if keeps_shape else spec.axes
         batch = tree.batch if isinstance(tree, Node) else Batch()
         keeps_rank = bool(segments) or keeps_shape or spec.keepdim
-        self._dims = None if pooled else DimRule(changed, batch, keeps_rank, spec.quantiles)
+        self._dims = None
+        if not pooled and OPS[op].result != "edge":
+            self._dims = DimRule(changed, batch, keeps_rank, spec)
+        # Edges have no rows, and the rows that top-k picks differ from leaf to leaf.
+        self._with_withheld = OPS[op].result != "edge" and spec.k is None
 
     def build(self, result: Result, *, with_elements: bool, streamed: bool = False) -> Any:
         """A `streamed` result may have keys that the tree lacks, and has only tensors."""
@@ -196,6 +208,7 @@ class BoundReduction:
             key_transform=self.key_transform,
             labels=self._labels,
             dims=self._dims,
+            with_withheld=self._with_withheld,
             grouped=streamed or self.spec.group_depth > 0,
         ).build(result, self.tree)
         is_known = with_elements and framework_of(type(built)) is not DASK
@@ -257,7 +270,7 @@ def read_fill_value(value: Any) -> float | int:
 def _spec(
     name: str, op: str, options: Mapping[str, Any], tree: Tree, pooled: bool
 ) -> ReductionSpec:
-    fields = _quantile_fields(options) | _group_fields(options, pooled)
+    fields = _quantile_fields(options) | wide_fields(options) | _group_fields(options, pooled)
     if "fill_value" in options:
         fields["fill_value"] = read_fill_value(options["fill_value"])
     if "correction" in options:

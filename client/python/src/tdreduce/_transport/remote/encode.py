@@ -12,6 +12,7 @@ from ..._requests.plain import (
     Axes,
     EvaluateRequest,
     GraphNode,
+    Interval,
     MergeRequest,
     ReduceRequest,
     ReductionSpec,
@@ -178,6 +179,8 @@ def message_fields(plain: Mapping[str, Any]) -> dict[str, Any]:
             fields[name] = _axes(value)
         elif isinstance(value, ReductionSpec):
             fields[name] = _reduction(value)
+        elif isinstance(value, Interval):
+            fields[name] = value._asdict()
         elif name in ("select", "exclude"):
             fields[name] = [{"keys": path} for path in value]
         elif name == "fill_value":

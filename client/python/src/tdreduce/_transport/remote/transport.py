@@ -11,6 +11,7 @@ import grpc
 from ..._errors import InvalidArgumentError, LimitExceededError, ServerError
 from ..._inputs.server_paths import ServerDict, ServerPath, ServerTensor
 from ..._inputs.tree import leaves
+from ..._ops import OPS
 from ..._requests.plain import EvaluateRequest, ReduceRequest, Reply, Request, ScatterRequest
 from ..._requests.reports import Capabilities
 from ..exchange import Blocking, Exchange, R, Sleep
@@ -208,6 +209,8 @@ def _reply_bound(request: Request, framing: int, settings: Settings) -> float:
     if isinstance(request, ScatterRequest):
         return framing + sum(leaf.nbytes for leaf in leaves(request.input))
     if not isinstance(request, ReduceRequest) or request.return_partial:
+        return math.inf
+    if any(OPS[each.op].kind == "wide" for each in request.reductions):
         return math.inf
     # Reducing a dim of size 0 makes elements where there were none.
     sizes = [math.prod(filter(None, leaf.shape)) for leaf in leaves(request.samples.input)]

@@ -1,0 +1,49 @@
+#include "engine/plan/wide.h"
+
+#include <cstring>
+
+#include "engine/stats/wide/histogram.h"
+#include "engine/stats/wide/top_k.h"
+
+namespace tdreduce {
+
+WideDims WideDimsOf(const Reduction& reduction) {
+  if (reduction.op == Op::kHistogramBinEdges) return WideDims::kAlone;
+  if (Takes(reduction.op, OpInfo::kK)) return WideDims::kInPlace;
+  return reduction.quantiles.empty() ? WideDims::kLast : WideDims::kFirst;
+}
+
+absl::StatusOr<std::shared_ptr<const WideStatistic>> MakeWideStatistic(
+    const std::shared_ptr<const Reduction>& reduction, DType input, const Shape& /*shape*/,
+    DimSet /*reduced*/, bool weighted) {
+  if (Takes(reduction->op, OpInfo::kBins)) return Histogram::Make(reduction, input, weighted);
+  if (Takes(reduction->op, OpInfo::kK)) return std::make_shared<TopK>(*reduction, input);
+  Unreachable();
+}
+
+void WriteWideSink(const WideSink& sink, const WideStatistic& statistic, const std::byte* states,
+                   const Layout& layout, DType dtype, std::byte* room, std::byte* output) {
+  const int64_t state_bytes = statistic.traits().bytes();
+  const int64_t size = SizeOf(dtype);
+  const bool in_place = layout.samples == 1 || layout.reduces_innermost();
+  for (int64_t cell = 0; cell < layout.cells; ++cell) {
+    const std::byte* const state = states + cell * state_bytes;
+    std::byte* const first = output + OffsetOf(layout.kept, cell) * size;
+    switch (sink.kind) {
+      case WideSink::kState:
+        std::memcpy(first, state, state_bytes);
+        break;
+      case WideSink::kIsComplete:
+        *first = static_cast<std::byte>(statistic.IsComplete(state));
+        break;
+      case WideSink::kResults:
+        statistic.Finalize(state, *sink.reduction, dtype, in_place ? first : room);
+        for (int64_t i = 0; i < layout.samples && !in_place; ++i) {
+          std::memcpy(first + OffsetOf(layout.reduced, i) * size, room + i * size, size);
+        }
+        break;
+    }
+  }
+}
+
+}  // namespace tdreduce

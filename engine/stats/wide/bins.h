@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+
+#include "engine/support/host_device.h"
+
+namespace tdreduce {
+
+// The bins of a histogram. Bin i holds Edge(i) <= x < Edge(i + 1), and the last its upper edge too.
+// Equal bins take no memory: their edges are computed, rounding for rounding as np.linspace does.
+struct Bins {
+  enum Spacing : uint8_t {
+    kGiven,
+    kFloat64,
+    kRounded,  // Computed in float64, then rounded to float32.
+    kFloat32,
+  };
+
+  Spacing spacing = kFloat64;
+  int32_t count = 1;
+  double first = 0;  // The outer edges.
+  double last = 1;
+  double start = 0;  // The first edge before it is rounded.
+  double step = 1;
+  const double* edges = nullptr;  // For kGiven.
+
+  // Any edge of equal bins but the last.
+  template <class Arithmetic, class Stored>
+  TDREDUCE_HOST_DEVICE Stored Spaced(int32_t i) const {
+    return static_cast<Stored>(static_cast<Arithmetic>(i) * static_cast<Arithmetic>(step) +
+                               static_cast<Arithmetic>(start));
+  }
+
+  TDREDUCE_HOST_DEVICE double Edge(int32_t i) const {
+    if (spacing == kGiven) return edges[i];
+    if (i == count) return last;
+    if (spacing == kFloat64) return Spaced<double, double>(i);
+    return spacing == kRounded ? Spaced<double, float>(i) : Spaced<float, float>(i);
+  }
+
+  // The bin of x, or `count` for NaN and whatever else lies in none.
+  TDREDUCE_HOST_DEVICE int32_t Find(double x) const {
+    if (!(x >= first && x <= last)) return count;
+    int32_t bin = 0;
+    for (int32_t left = count; left > 1; left -= left / 2) {
+      if (Edge(bin + left / 2) <= x) bin += left / 2;
+    }
+    return bin;
+  }
+};
+
+}  // namespace tdreduce
