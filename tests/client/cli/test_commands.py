@@ -28,6 +28,15 @@ RESULTS = {
     "mean --dim 0,2 x.npy --keepdim": X.mean((0, 2), keepdims=True),
     "sum x.npy --axis 0 --axis -1": X.sum((0, -1)),
     "argmax x.npy --dim=-2": X.argmax(-2),
+    "histogram d.json": nested(lambda x: np.histogram(x)[0]),
+    "histogram x.npy --bins=-1,0,0.5": np.histogram(X, [-1, 0, 0.5])[0],
+    "histogram,edges x.npy --bins 4 --range -1,1": dict(
+        zip(["histogram", "edges"], np.histogram(X, 4, (-1, 1)), strict=True)
+    ),
+    "topk,argtopk x.npy --k 2 --dim 0 --smallest": {
+        "topk": np.sort(X, 0)[:2],
+        "argtopk": np.argsort(X, 0)[:2],
+    },
     "var,mean,norm x.npy --dim 0 --correction 0 --p inf --device cpu": {
         "var": X.var(0),
         "mean": X.mean(0),
