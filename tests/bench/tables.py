@@ -9,6 +9,7 @@ NAMES = {
     "jax": "jax.jit",
     "compiled": "compiled torch",
     "torch": "torch",
+    "fast_histogram": "fast-histogram",
     "numpy": "NumPy",
     "python": "Python server",
     "tensordict": "tensordict",

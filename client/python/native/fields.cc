@@ -45,12 +45,14 @@ void ForEachField(Message& message, Visitor visit) {
   TDREDUCE_FIELD(axes);
   TDREDUCE_FIELD(axis);
   TDREDUCE_FIELD(bias);
+  TDREDUCE_FIELD(bins);
   TDREDUCE_FIELD(correction);
   TDREDUCE_FIELD(cotangent);
   TDREDUCE_FIELD(destination);
   TDREDUCE_FIELD(dim);
   TDREDUCE_FIELD(discount);
   TDREDUCE_FIELD(dtype);
+  TDREDUCE_FIELD(edges);
   TDREDUCE_FIELD(exclude);
   TDREDUCE_FIELD(exclude_self);
   TDREDUCE_FIELD(fill);
@@ -59,17 +61,21 @@ void ForEachField(Message& message, Visitor visit) {
   TDREDUCE_FIELD(function);
   TDREDUCE_FIELD(group_depth);
   TDREDUCE_FIELD(group_separator);
+  TDREDUCE_FIELD(high);
   TDREDUCE_FIELD(ignore_weights);
   if constexpr (!requires { message.index.shape; }) TDREDUCE_FIELD(index);  // If it is a name.
   TDREDUCE_FIELD(index_shape);
   TDREDUCE_FIELD(input);
   TDREDUCE_FIELD(inputs);
   TDREDUCE_FIELD(interpolation);
+  TDREDUCE_FIELD(k);
   TDREDUCE_FIELD(keepdim);
   TDREDUCE_FIELD(key_prefix);
   TDREDUCE_FIELD(key_suffix);
   TDREDUCE_FIELD(keys);
+  TDREDUCE_FIELD(largest);
   TDREDUCE_FIELD(like);
+  TDREDUCE_FIELD(low);
   TDREDUCE_FIELD(mask);
   TDREDUCE_FIELD(mask_layout);
   TDREDUCE_FIELD(name);
@@ -81,6 +87,7 @@ void ForEachField(Message& message, Visitor visit) {
   TDREDUCE_FIELD(p);
   TDREDUCE_FIELD(q);
   TDREDUCE_FIELD(quantiles);
+  TDREDUCE_FIELD(range);
   TDREDUCE_FIELD(reduction);
   TDREDUCE_FIELD(reset);
   TDREDUCE_FIELD(reverse);

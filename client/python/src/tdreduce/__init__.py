@@ -107,6 +107,7 @@ amin = _local.amin
 any = _local.any  # noqa: A001
 argmax = _local.argmax
 argmin = _local.argmin
+argtopk = _local.argtopk
 capabilities = _local.capabilities
 count = _local.count
 count_nonfinite = _local.count_nonfinite
@@ -119,6 +120,8 @@ cumprod = _local.cumprod
 cumsum = _local.cumsum
 describe = _local.describe
 evaluate = _local.evaluate
+histogram = _local.histogram
+histogram_bin_edges = _local.histogram_bin_edges
 kurtosis = _local.kurtosis
 log_softmax = _local.log_softmax
 logsumexp = _local.logsumexp
@@ -150,6 +153,7 @@ std = _local.std
 stream = _local.stream
 sum = _local.sum  # noqa: A001
 value_and_grad = _local.value_and_grad
+topk = _local.topk
 var = _local.var
 
 
