@@ -6,6 +6,7 @@ import re
 import jax
 import measure
 import peers
+import statistics_rows
 from cases import FOUR, Case
 from engine import Engine
 from engine_rows import read_seconds
@@ -106,3 +107,4 @@ def run(args):
     for case, *rest in CASES:
         if re.search(args.only, case.name):
             yield _measure(args, case, *rest)
+    yield from statistics_rows.run(args)

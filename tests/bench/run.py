@@ -16,7 +16,6 @@ import crowds
 import docs
 import engine_rows
 import local_rows
-import statistics_rows
 import tables
 import torch
 import wire_rows
@@ -67,7 +66,7 @@ def describe_run(args):
 def run_rows(args):
     """Returns the record for JSON, and the tables by their names in the docs."""
     record, blocks, every_row = {}, {}, []
-    for part, module in (("local", local_rows), ("statistics", statistics_rows), ("wire", wire_rows), ("engine", engine_rows)):
+    for part, module in (("local", local_rows), ("wire", wire_rows), ("engine", engine_rows)):
         rows = []
         for row in module.run(args):
             print(f"{1e3 * row.median('ours'):8.2f} ms  {row.name}", file=sys.stderr)

@@ -46,7 +46,9 @@ def run(args):
             continue
         row = measure.Row(name, targets)
         with tdreduce.Client.local(args.threads) as client:
-            runs = {who: each for who, each in prepare(client).items() if args.peers or who == "ours"}
+            runs = {
+                who: each for who, each in prepare(client).items() if args.peers or who == "ours"
+            }
             for who, each in runs.items():
                 _, row.peak_bytes[who] = measure.with_peak_bytes(each)
             timed = {who: functools.partial(measure.seconds, each) for who, each in runs.items()}

@@ -56,7 +56,9 @@ def test_numpys_special_cases(client):
 def test_narrow_floats_count_as_float32(client):
     for dtype in [torch.float16, torch.bfloat16]:
         x = torch.from_numpy(X).to(dtype)
-        assert_same([each.numpy() for each in client.histogram(x, 2048)], np.histogram(x.float(), 2048))
+        assert_same(
+            [each.numpy() for each in client.histogram(x, 2048)], np.histogram(x.float(), 2048)
+        )
 
 
 def test_histogram_along_dims_with_masks_and_weights(client):
@@ -96,7 +98,9 @@ def test_xarray(client):
 def test_topk(client, largest):
     holed = np.where(TIED == 4, np.nan, TIED - 2.0)
     for dim, k in [(0, 1), (0, 100), (1, 4), (-1, 2), (0, 0)]:
-        assert_same(client.topk(X, k, dim, largest), torch.topk(torch.from_numpy(X), k, dim, largest))
+        assert_same(
+            client.topk(X, k, dim, largest), torch.topk(torch.from_numpy(X), k, dim, largest)
+        )
         for x in [TIED + 2**62, holed]:
             assert_same(client.topk(x, k, dim, largest), stable_topk(x, k, dim, largest))
     assert_same(client.topk(TIED, 9, None, largest), stable_topk(TIED.ravel(), 9, 0, largest))
@@ -104,7 +108,9 @@ def test_topk(client, largest):
 
 
 def test_topk_where_too_few_are_left(client):
-    assert_same(client.topk(np.array([1, np.nan, 3]), 3, skip_nan=True), [[3, 1, np.nan], [2, 0, -1]])
+    assert_same(
+        client.topk(np.array([1, np.nan, 3]), 3, skip_nan=True), [[3, 1, np.nan], [2, 0, -1]]
+    )
     top = client.topk(np.array([5, 6, 7]), 2, mask=np.array([True, False, False]), fill_value=0)
     assert_same(top, [[5, 0], [0, -1]])
 

@@ -152,8 +152,8 @@ stats = _local.stats
 std = _local.std
 stream = _local.stream
 sum = _local.sum  # noqa: A001
-value_and_grad = _local.value_and_grad
 topk = _local.topk
+value_and_grad = _local.value_and_grad
 var = _local.var
 
 
