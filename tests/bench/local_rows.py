@@ -7,6 +7,7 @@ import jax
 import measure
 import peers
 import statistics_rows
+import training_rows
 from cases import FOUR, Case
 from engine import Engine
 from engine_rows import read_seconds
@@ -108,3 +109,4 @@ def run(args):
         if re.search(args.only, case.name):
             yield _measure(args, case, *rest)
     yield from statistics_rows.run(args)
+    yield from training_rows.run(args)

@@ -101,6 +101,7 @@ for _name in __all__:
 # Each method of Client is a function, which computes in this process. They are not in `__all__`,
 # where some would hide the builtins.
 _local = Client._of(_LocalTransport())
+accumulator = _local.accumulator
 all = _local.all  # noqa: A001
 amax = _local.amax
 amin = _local.amin

@@ -179,7 +179,8 @@ class _Accumulator:
                 self._forms.clear()
             self._forms[form] += 1
             if self._bound:
-                return note_keys(self._bound[0].tree, tree)
+                note_keys(self._bound[0].tree, tree)
+                return
             emptied, _ = _emptied(tree)
             for each in bound:
                 each.tree = emptied

@@ -91,7 +91,7 @@ def read_index(value: Any, like: Tree | None = None) -> Leaf:
 
 
 def read_weighting(options: Mapping[str, Any], tree: Tree) -> dict[str, Tree]:
-    """The mask, the weights and the reset, where given, by the name of their field. A null counts as 0."""
+    """The operands that are given, by the name of their field. A null counts as 0."""
     operands = {
         name: align_operand(name, read_operand(name, options[name], tree, with_nulls=True), tree)
         for name in OPERANDS
