@@ -42,7 +42,8 @@ absl::StatusOr<core::ReduceRequest> RequestReader::ReadReduce(const Proto& proto
   }
   if constexpr (requires { proto.has_reset(); }) {
     if (proto.has_reset()) {
-      TDREDUCE_ASSIGN_OR_RETURN(request.weighting.reset, values_.Read(proto.reset(), "reset"));
+      TDREDUCE_ASSIGN_OR_RETURN(request.weighting.reset,
+                                ReadValue(proto.reset(), FileInputs::Use::kMask, "reset"));
     }
   }
   return request;

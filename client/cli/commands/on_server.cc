@@ -111,6 +111,7 @@ absl::StatusOr<Reply> CallOnServer(const Arguments& arguments, const Input& inpu
   ServerArguments& named = options.on_server;
   named = {.mask = PathOfOperand(arguments.input.mask, path),
            .weights = PathOfOperand(arguments.input.weights, path),
+           .reset = PathOfOperand(arguments.input.reset, path),
            .index = PathOfOperand(arguments.input.index, path),
            .src = PathOfOperand(arguments.input.src, path)};
   // Of a lone tensor that was left out, an empty dict remains.

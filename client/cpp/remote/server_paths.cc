@@ -16,11 +16,14 @@ static_assert(static_cast<int>(ServerPath::Orient::kKeys) == v1::ORIENT_KEYS);
 
 template <class Message>
 void WriteArgumentsOf(const ServerArguments& arguments, Message& message) {
-  const auto& [input, mask, weights, index, src, graph_inputs] = arguments;
+  const auto& [input, mask, weights, reset, index, src, graph_inputs] = arguments;
   if (input) WriteFiles(*input, *message.mutable_input()->mutable_files());
   if constexpr (requires { message.mask(); }) {
     if (mask) WriteFiles(*mask, *message.mutable_mask()->mutable_files());
     if (weights) WriteFiles(*weights, *message.mutable_weights()->mutable_files());
+  }
+  if constexpr (requires { message.has_reset(); }) {
+    if (reset) WriteFiles(*reset, *message.mutable_reset()->mutable_files());
   }
   if constexpr (requires { message.src(); }) {
     if (src) WriteFiles(*src, *message.mutable_src()->mutable_files());
@@ -59,6 +62,7 @@ absl::Status ClearArguments(const ServerArguments& arguments, core::Request& req
     clear(left.input, reduce->input, no_value);
     clear(left.mask, reduce->weighting.mask, no_value);
     clear(left.weights, reduce->weighting.weights, no_value);
+    if (!reduce->segments) clear(left.reset, reduce->weighting.reset, no_value);
     if (reduce->segments) clear(left.index, reduce->segments->index, no_index);
   } else if (auto* scatter = std::get_if<core::ScatterRequest>(&request)) {
     clear(left.input, scatter->input, no_value);

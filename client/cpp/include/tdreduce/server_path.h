@@ -36,12 +36,13 @@ struct ServerArguments {
   std::optional<ServerPath> input = std::nullopt;
   std::optional<ServerPath> mask = std::nullopt;
   std::optional<ServerPath> weights = std::nullopt;
+  std::optional<ServerPath> reset = std::nullopt;
   std::optional<ServerPath> index = std::nullopt;
   std::optional<ServerPath> src = std::nullopt;
   std::map<std::string, ServerPath> graph_inputs = {};  // By their names.
 
   bool empty() const {
-    return !input && !mask && !weights && !index && !src && graph_inputs.empty();
+    return !input && !mask && !weights && !reset && !index && !src && graph_inputs.empty();
   }
 };
 

@@ -24,9 +24,10 @@ from .._requests.withheld import pool_unbatched
 from .._transport.exchange import Exchange, R
 from .batches import note_keys, read_batch
 from .call import Call
-from .operation import Awaits, Blocks, operation
+from .operation import Awaits, Blocks, operation, stream_operation
 from .partial import Partial
 from .reducing import build_results
+from .server_paths import Inspector, holds_server_paths
 
 # Partials wait until they are this large, or as large as what they are to be merged into.
 _WAITING_BYTES = 1 << 20
@@ -113,7 +114,7 @@ class _Accumulator:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {list(self._reductions)} on {self._client!r}>"
 
-    @operation
+    @stream_operation
     def update(self, batch: Any, *, mask: Any = None, weights: Any = None) -> Exchange[None]:
         """Adds a batch, as `stream` would take it. Nothing refers to it after the return.
 
@@ -121,13 +122,19 @@ class _Accumulator:
         `weights` are for this batch. If the call fails, the batch is not counted at all.
         """
         options = self._options | normalize({"mask": mask, "weights": weights})
+        call = self._client._call(options)
+        if holds_server_paths([batch, options]):
+            inspector = Inspector(call)
+            batch, options = (
+                (yield from inspector.resolve(batch)),
+                (yield from inspector.resolve(options)),
+            )
         samples = read_batch(batch, options, self._selector)
         given, samples.input = samples.input, _with_rows(samples.input)
         bound = self._bound or bind_reductions(self._reductions, options, samples.input)
         check_same_dims(bound[0].tree, given)
         specs = [each.spec for each in bound]
         pool_unbatched(given, specs, is_plain_call=False)
-        call = self._client._call(options)
         reply = yield from call.compute(ReduceRequest(samples, specs, return_partial=True))
 
         # Once a form has been merged onto itself, only weights can keep another from fitting.
