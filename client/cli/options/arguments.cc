@@ -192,7 +192,9 @@ void DeclareReductionOptions(CLI::App& app, OperationOptions& typed, InputArgume
   app.add_option("--range", typed.range, "What equal bins span (default: each tensor's own range)")
       ->type_name("LOW,HIGH");
   AddNumber(app, "--k", "K", shared.k, "How many elements " + OpsThatTake(OpInfo::kK) + " give");
-  app.add_flag("--largest,!--smallest", shared.largest, "Which end they take (default: largest)");
+  app.add_flag_function(
+      "--largest,!--smallest", [&shared](int64_t count) { shared.largest = count > 0; },
+      "Which end they take (default: largest)");
   app.add_option("--interpolation", typed.interpolation,
                  "For " + OpsThatTake(OpInfo::kInterpolation) +
                      ": linear (default), lower, higher, nearest or midpoint");

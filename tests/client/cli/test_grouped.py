@@ -197,6 +197,6 @@ def test_every_example_in_the_help_is_well_formed(cli, tmp_path_factory):
 def test_discounted_returns(cli):
     np.savez(cli.folder / "steps.npz", reward=[1, 2, 4, 8], done=[0, 1, 0, 0])
     returns = cli.json("cumsum steps.npz --reverse --discount 0.5 --reset done")
-    assert returns == {"cumsum": {"reward": [2, 2, 8, 8]}}
+    assert returns == {"reward": [2, 2, 8, 8]}
     assert "reset applies only to cumsum" in cli.error(REFUSED, "sum steps.npz --reset done")
     assert "--discount applies only to cumsum" in cli.error(USAGE, "cummax x.npy --discount 0.5")

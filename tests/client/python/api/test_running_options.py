@@ -37,19 +37,19 @@ def test_a_reset_lies_on_each_leaf_as_a_mask_does(client, assert_same):
 def test_the_options_go_to_the_ops_that_take_them(client):
     ops = {"sum": "sum", "to_go": "cumsum", "best": Reduction("cummax", reverse=False)}
     results = client.stats([4, 2, 8], ops, reverse=True, discount=0.5, reset=[0, 1, 0])
-    assert {name: each.tolist() for name, each in results.items()} == {
+    assert results == {
         "sum": 14,
         "to_go": [5, 2, 8],
         "best": [4, 2, 8],
     }
     values, indices = client.cummax([3, 1, 3, 2], reverse=True)
-    assert (values.tolist(), indices.tolist()) == ([3, 3, 3, 2], [0, 2, 2, 3])
+    assert (values, indices) == ([3, 3, 3, 2], [0, 2, 2, 3])
 
 
 def test_a_step_that_is_left_out_does_not_discount_but_may_reset(client):
     x, mask = [8.0, np.nan, 0.0, np.nan, 1.0], [1, 0, 1, 0, 1]
     got = client.cumsum(x, discount=0.5, mask=mask, reset=[0, 0, 0, 1, 0])
-    assert got.tolist() == [8, 8, 4, 0, 1]
+    assert got == [8, 8, 4, 0, 1]
 
 
 def test_a_line_longer_than_a_tile_and_a_message(client, small_client):

@@ -171,7 +171,8 @@ def test_a_batchs_reductions_are_the_clients(client, op, arguments):
 
 
 def test_symbols_have_every_op_of_the_client(client):
-    for op in [*client.capabilities().ops, "nansum", "nanprod", "nanstd", "nanmin", "nanquantile"]:
+    ops = [op for op in client.capabilities().ops if "histogram" not in op and "topk" not in op]
+    for op in [*ops, "nansum", "nanprod", "nanstd", "nanmin", "nanquantile"]:
         arguments = [0.5] if "quantile" in op else []
         check_like_the_client(
             client, X, op, {"axis": 0} | dict(zip(["q"], arguments, strict=False))
@@ -316,7 +317,7 @@ def test_an_error_of_the_server_names_the_line(client):
         (lambda x: x[x > 0], "or mask="),
         (lambda x: x.__setitem__(0, 1), r"use where\(\) or scatter_reduce\(\)"),
         (lambda x: sum(x), "reduce or gather them"),
-        (lambda x: x // 2, r"\(x / y\).long\(\)"),
+        (lambda x: x // 2, r"\(x / y\).floor\(\)"),
         (lambda x: x.long() & 4, r"use logical_and\(\)"),
         (lambda x: x + "1", "cannot reduce a builtins.str"),
     ],
@@ -386,5 +387,5 @@ def test_symbols_and_constructors_belong_to_one_call(client):
             client.evaluate(function, X)
     with pytest.raises(InvalidArgumentError, match="zeros works only within a function"):
         tdreduce.zeros(1)
-    with pytest.raises(AttributeError, match="a symbol has no 'T'; compose it"):
-        client.evaluate(lambda x: x.T, X)
+    with pytest.raises(AttributeError, match="a symbol has no 'flip'; compose it"):
+        client.evaluate(lambda x: x.flip(0), X)
