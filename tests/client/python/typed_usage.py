@@ -38,7 +38,7 @@ def traced(client: tdreduce.Client, x: tdreduce.Symbol) -> None:
     assert_type(tdreduce.where(x == 0, tdreduce.randn(2, 3, seed=1), x).norm(1), tdreduce.Symbol)
     assert_type(client.value_and_grad(abs, 1.0, argnums=0), tuple[Any, Any])
     x.amax(weights=x)  # type: ignore[call-arg]
-    x.transpose()  # type: ignore[attr-defined]
+    x.flip(0)  # type: ignore[attr-defined]
     client.evaluate(abs, 1.0, dim=0)  # type: ignore[call-arg]
 
 
