@@ -90,7 +90,7 @@ struct ReduceStep {
 
 // Writes the wide state of each cell's samples, one after another, as int64 words.
 struct WideStep {
-  int64_t cells = 1;  // As in ReduceStep, but the layouts have a cell for each variable of a state.
+  int64_t cells = 1;  // These three are as in ReduceStep.
   int64_t samples = 0;
   absl::InlinedVector<StepSource, 1> sources;
   std::shared_ptr<const WideStatistic> statistic;

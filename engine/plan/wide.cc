@@ -9,13 +9,11 @@ namespace tdreduce {
 
 WideDims WideDimsOf(const Reduction& reduction) {
   if (reduction.op == Op::kHistogramBinEdges) return WideDims::kAlone;
-  if (Takes(reduction.op, OpInfo::kK)) return WideDims::kInPlace;
-  return reduction.quantiles.empty() ? WideDims::kLast : WideDims::kFirst;
+  return Takes(reduction.op, OpInfo::kK) ? WideDims::kInPlace : WideDims::kLast;
 }
 
 absl::StatusOr<std::shared_ptr<const WideStatistic>> MakeWideStatistic(
-    const std::shared_ptr<const Reduction>& reduction, DType input, const Shape& /*shape*/,
-    DimSet /*reduced*/, bool weighted) {
+    const std::shared_ptr<const Reduction>& reduction, DType input, bool weighted) {
   if (Takes(reduction->op, OpInfo::kBins)) return Histogram::Make(reduction, input, weighted);
   if (Takes(reduction->op, OpInfo::kK)) return std::make_shared<TopK>(*reduction, input);
   Unreachable();

@@ -210,9 +210,7 @@ class Counter {
 
 }  // namespace
 
-WideKernel HistogramKernel() {
-  return {[](const WideTask& task) { Counter(task).Run(); }};
-}
+void GatherHistogram(const WideTask& task) { Counter(task).Run(); }
 
 }  // namespace tdreduce::cpu
 #endif

@@ -250,7 +250,7 @@ class Sifter {
   const Bits flip_;
 };
 
-void GatherTopK(const WideTask& task) {
+void GatherLeaders(const WideTask& task) {
   const auto& top = static_cast<const TopK&>(*task.step.statistic);
   std::memset(task.states, 0, task.cells.size() * top.traits().bytes());
   const auto type_of = [&](const StepSource& source) {
@@ -275,10 +275,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tdreduce::cpu {
 
-HWY_EXPORT(GatherTopK);
-WideKernel TopKKernel() {
-  return {[](const WideTask& task) { HWY_DYNAMIC_DISPATCH(GatherTopK)(task); }};
-}
+HWY_EXPORT(GatherLeaders);
+void GatherTopK(const WideTask& task) { HWY_DYNAMIC_DISPATCH(GatherLeaders)(task); }
 
 }  // namespace tdreduce::cpu
 #endif

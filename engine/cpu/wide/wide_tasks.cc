@@ -11,11 +11,11 @@ constexpr int64_t kTaskElements = 1 << 16;
 // Down columns every row touches all the band's states, so they should stay in L2.
 constexpr int64_t kBandWords = 1 << 15;
 
-WideKernel KernelFor(const WideStatistic& statistic) {
+void Gather(const WideTask& task) {
   // clang-format off
-  switch (statistic.traits().family) {
-    case WideFamily::kHistogram: return HistogramKernel();
-    case WideFamily::kTopK: return TopKKernel();
+  switch (task.step.statistic->traits().family) {
+    case WideFamily::kHistogram: return GatherHistogram(task);
+    case WideFamily::kTopK: return GatherTopK(task);
     case WideFamily::kEnd: break;
   }
   // clang-format on
@@ -24,9 +24,8 @@ WideKernel KernelFor(const WideStatistic& statistic) {
 
 int64_t BandCells(const WideStep& step) {
   const WideTraits& traits = step.statistic->traits();
-  int64_t cells = kTaskElements / std::max<int64_t>(step.samples * traits.variables, 1);
-  if (!step.sources.empty() && !traits.is_multivariate &&
-      !LargestLayout(step.sources).reduces_innermost()) {
+  int64_t cells = kTaskElements / std::max<int64_t>(step.samples, 1);
+  if (!step.sources.empty() && !LargestLayout(step.sources).reduces_innermost()) {
     cells = RoundUp(std::max<int64_t>(kBandWords / traits.words, 1), kMaxLanes);
   }
   return std::clamp<int64_t>(cells, 1, std::min(step.cells, kMaxColumns));
@@ -37,12 +36,11 @@ int64_t BandCells(const WideStep& step) {
 void WideTask::ForEachBlock(Range some, absl::FunctionRef<TileType(const StepSource&)> type_of,
                             absl::FunctionRef<void(const Block&, TileType)> use) const {
   const WideTraits& traits = step.statistic->traits();
-  const Range columns{some.begin * traits.variables, some.end * traits.variables};
   ForEachSource(step.sources, samples, [&](const StepSource& source, Range own) {
     const BlockFormat format{type_of(source), traits.skip_nan,
-                             source.layout.reduces_innermost() || columns.size() == 1};
+                             source.layout.reduces_innermost() || some.size() == 1};
     ThreadScratch<BlockReader>().ForEachBlock(
-        stage, source, columns, own, format, cancellation, [&](Block block) {
+        stage, source, some, own, format, cancellation, [&](Block block) {
           block.samples = {block.samples.begin + source.first_sample,
                            block.samples.end + source.first_sample};
           use(block, format.type);
@@ -53,17 +51,16 @@ void WideTask::ForEachBlock(Range some, absl::FunctionRef<TileType(const StepSou
 WideTasks::WideTasks(const Stage& stage) : stage_(stage) {
   for (const WideStep& step : stage.wide_steps) {
     const WideTraits& traits = step.statistic->traits();
-    Schedule schedule{&step, KernelFor(*step.statistic), BandCells(step)};
-    const int64_t least_samples = std::max(
-        CeilDiv(kTaskElements, schedule.band_cells * traits.variables), traits.worthwhile_samples);
+    Schedule schedule{&step, BandCells(step)};
+    const int64_t least_samples =
+        std::max(CeilDiv(kTaskElements, schedule.band_cells), traits.worthwhile_samples);
     schedule.splits = std::max<int64_t>(step.samples / least_samples, 1);
     schedule.split_samples = CeilDiv(step.samples, schedule.splits);
     schedule.workspace_offset = workspace_bytes_;
     const int64_t later_words = (schedule.splits - 1) * step.cells * traits.words;
     workspace_bytes_ += RoundUp(later_words * int64_t{sizeof(uint64_t)}, 64);
     const int64_t bands = CeilDiv(step.cells, schedule.band_cells);
-    gathers_.Add(schedule, bands * schedule.splits * schedule.kernel.shares,
-                 step.cells * (step.samples * traits.variables + traits.words));
+    gathers_.Add(schedule, bands * schedule.splits, step.cells * (step.samples + traits.words));
     if (schedule.splits > 1) merges_.Add(schedule, bands, later_words);
   }
 }
@@ -79,12 +76,10 @@ void WideTasks::Run(Workers& workers, std::byte* workspace, std::byte* output_bl
   gathers_.Run(workers, [&](const Schedule& schedule, int64_t task) {
     if (!cancellation.Check().ok()) return;
     const WideStep& step = *schedule.step;
-    const int64_t piece = task / schedule.kernel.shares;
-    const int64_t split = piece % schedule.splits;
-    const Range cells = PartOf(step.cells, schedule.band_cells, piece / schedule.splits);
-    schedule.kernel.gather({stage_, step, cancellation, cells,
-                            PartOf(step.samples, schedule.split_samples, split),
-                            task % schedule.kernel.shares, state_at(schedule, split, cells.begin)});
+    const int64_t split = task % schedule.splits;
+    const Range cells = PartOf(step.cells, schedule.band_cells, task / schedule.splits);
+    Gather({stage_, step, cancellation, cells, PartOf(step.samples, schedule.split_samples, split),
+            state_at(schedule, split, cells.begin)});
   });
   merges_.Run(workers, [&](const Schedule& schedule, int64_t band) {
     if (!cancellation.Check().ok()) return;  // Some states were never written.

@@ -21,7 +21,6 @@ class WideTasks {
  private:
   struct Schedule {
     const WideStep* step = nullptr;
-    WideKernel kernel;
     int64_t band_cells = 1;
     int64_t split_samples = 1;
     int64_t splits = 1;

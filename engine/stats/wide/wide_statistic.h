@@ -35,15 +35,10 @@ struct WideTraits {
   WideFamily family = WideFamily::kHistogram;
   // A state has this many 8-byte words. If all are 0, it has seen nothing.
   int64_t words = 1;
-  // A sample is a vector: the `variables` elements along the leaf's last dim, which is not reduced.
-  // A cell is then a position along the other kept dims.
-  bool is_multivariate = false;
-  int64_t variables = 1;
   // With fewer samples, starting and merging a state would cost more than gathering them.
   int64_t worthwhile_samples = 1;
   bool skip_nan = false;    // The kernels must leave NaN out.
   bool positioned = false;  // The state holds positions of samples.
-  bool runs_on_gpu = true;
 
   int64_t bytes() const { return words * int64_t{sizeof(uint64_t)}; }
   friend bool operator==(const WideTraits&, const WideTraits&) = default;
@@ -78,9 +73,8 @@ class WideStatistic {
   virtual void Merge(std::byte* state, const std::byte* other, const WideStatistic& origin,
                      Relocation relocate) const = 0;
 
-  // The dims of one cell's results.
-  virtual Shape ResultShape(const Reduction& reduction) const = 0;
-  // Writes them in row-major order.
+  // How many results one cell gives.
+  virtual int64_t ResultCount(const Reduction& reduction) const = 0;
   virtual void Finalize(const std::byte* state, const Reduction& reduction, DType dtype,
                         std::byte* results) const = 0;
   // Whether every result has an element behind it, and none needs a fill value.

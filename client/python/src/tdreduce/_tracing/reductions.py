@@ -291,7 +291,7 @@ class Reductions(Traced):
         return self._new(self._graph.add("scatter_reduce", lambda: form, scatter_reduce=fields))
 
 
-# Every op but the wide ones is a method. Those listed above are also known to type checkers.
+# Every op that is not wide is a method. Those listed above are also known to type checkers.
 for _op in OPS.values():
     for _name in filter(None, (_op.name, _op.nan_alias)):
         if _op.kind != "wide" and not hasattr(Reductions, _name):
