@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "engine/self_test.h"
-#include "engine/stats/wide/wide_statistic.h"
 #include "engine/support/status.h"
 
 namespace tdreduce {
@@ -14,11 +13,6 @@ namespace {
 FallbackReason ReasonFor(const absl::Status& status) {
   if (absl::IsResourceExhausted(status)) return FallbackReason::kOutOfMemory;
   return absl::IsInternal(status) ? FallbackReason::kDeviceFault : FallbackReason::kNone;
-}
-
-bool LacksGpuKernel(const Stage& stage) {
-  return std::ranges::any_of(
-      stage.wide_steps, [](const WideStep& step) { return !step.statistic->traits().runs_on_gpu; });
 }
 
 }  // namespace
@@ -53,9 +47,7 @@ absl::StatusOr<PreparedProgram> Engine::Prepare(const Program& program, Device r
   prepared.may_fall_back_ = policy == Device::kAuto;
   const bool worth_the_copy =
       gpu_ != nullptr && std::max(program.input_bytes, call_bytes) >= options_.cuda_min_bytes;
-  const bool needs_cpu =
-      LacksGpuKernel(program) || std::ranges::any_of(program.earlier, LacksGpuKernel);
-  if (policy == Device::kCpu || needs_cpu || (policy == Device::kAuto && !worth_the_copy)) {
+  if (policy == Device::kCpu || (policy == Device::kAuto && !worth_the_copy)) {
     TDREDUCE_RETURN_IF_ERROR(PrepareOn(Device::kCpu, prepared));
   } else if (const absl::Status health = GpuHealth(); !health.ok()) {
     const absl::Status unavailable =

@@ -173,11 +173,12 @@ def test_bad_bins(client, options, message):
         client.histogram(X, **options)
 
 
-def test_what_cannot_be_answered(client, small_client):
+def test_what_cannot_be_answered(client):
     with pytest.raises(tdreduce.InvalidArgumentError, match="k is 6, but there are only 5 samples"):
         client.topk(X, 6)
     with pytest.raises(tdreduce.InvalidArgumentError, match="not available for segments"):
         client.segment_reduce(X, TIED[:, 0, 0], "histogram")
+    small_client = tdreduce.Client.local(max_memory_mb=64)
     huge = {"bins": 2**24, "range": (0, 1)}
     with pytest.raises(tdreduce.LimitExceededError, match="a histogram of 16777216 bins"):
         small_client.histogram(TIED, **huge)
