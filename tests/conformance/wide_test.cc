@@ -217,7 +217,7 @@ TEST_P(Conformance, HistogramPutsValuesOnAndBesideEachEdgeInTheRightBin) {
     const double tight = dtype == DType::kFloat32 ? 3e-5 : 6e-14;
     for (const Interval range : {Interval{-0.3, 0.7}, {1000, 1000.5}, {1, 1 + tight}}) {
       WideCase c{
-          {Array(dtype, {1}, {0})}, {0}, {.op = Op::kHistogram, .bins = 100, .range = range}};
+          {Array(dtype, {1}, {1})}, {0}, {.op = Op::kHistogram, .bins = 100, .range = range}};
       const Array edges = CoreHost(*backend_).Results(c.Request()).value()[1];
       c.leaves[0] = Array(dtype, {3 * edges.size()}, [&](int64_t i) -> Exact {
         const Exact toward = i % 3 == 0 ? edges[i / 3] : (i % 3 == 1 ? kExactInf : -kExactInf);

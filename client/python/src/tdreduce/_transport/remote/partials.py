@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 
 from ..._errors import InvalidArgumentError
 from ..._inputs.dtypes import DTYPES
-from ..._requests.plain import Axes
+from ..._requests.plain import Axes, Interval
 from .encode import ENUMS, message_fields
 from .schema import DTYPE, SCOPE, Enum, Message, message
 
@@ -119,6 +119,8 @@ def _read_fields(source: Message) -> dict[str, Any]:
             fields[name] = _read_fields(value) or None
         elif name in ("dims", "leaf_dims", "names"):
             fields[name] = value.values[:]
+        elif name == "range":
+            fields[name] = Interval(value.low, value.high)
         elif name in ("select", "exclude"):
             fields[name] = [path.keys[:] for path in value]
         else:
