@@ -225,6 +225,8 @@ TEST_P(Conformance, HistogramPutsValuesOnAndBesideEachEdgeInTheRightBin) {
         return std::nextafter(static_cast<double>(edges[i / 3]), static_cast<double>(toward));
       });
       CheckWide(*backend_, c);
+      c.counts = Array(DType::kFloat64, c.leaves[0].shape(), [](int64_t i) { return 1 + i % 2; });
+      CheckWide(*backend_, c);
       c.reduction.range.reset();
       CheckWide(*backend_, c);
     }

@@ -42,6 +42,11 @@ def test_edges_and_the_values_on_them(client, dtype):
             beside = [edges, np.nextafter(edges[1:], -np.inf), np.nextafter(edges[:-1], np.inf)]
             y = np.concatenate([x, *beside]).astype(dtype)
             assert_same(client.histogram(y, bins, span), np.histogram(y, bins, span))
+            weights = np.ones(len(y))
+            assert_same(
+                client.histogram(y, bins, span, weights=weights),
+                np.histogram(y, bins, span, weights=weights),
+            )
 
 
 def test_numpys_special_cases(client):
@@ -80,6 +85,8 @@ def test_dicts(client):
     assert_array_equal(counts["x"], counts_along_first(X, bins=edges["x"].numpy()))
     pooled = client.histogram({"a": X, "b": 2 * X[0]}, reduce=True)
     assert_same(pooled, np.histogram(np.append(X, 2 * X[0])))
+    mixed = {"a": X, "n": np.array([2**24 + 1])}  # As a float32 it is the last edge.
+    assert client.histogram(mixed, reduce=True).counts.sum() == X.size + 1
 
     values, indices = client.topk(td, 3, dim=0)
     assert (values.batch_size, indices.names) == ((3, 4), ["row", "env"])

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
-#include <type_traits>
 
 #include "engine/cpu/runtime/prefetcher.h"
 #include "engine/cpu/runtime/workers.h"
@@ -23,20 +22,19 @@ namespace {
 
 // Arithmetic finds the edge nearest to x, and one exact comparison the side that x is on. So values
 // on the edges cost no more than others.
-template <class Arithmetic, class Stored, class T>
+template <class Arithmetic, class Real, class T>
 void FindEqual(const Bins bins, const T* __restrict values, int64_t count,
                int32_t* __restrict found) {
-  using Real = std::common_type_t<T, Stored>;
   const auto first = static_cast<Real>(bins.first);
   const auto last = static_cast<Real>(bins.last);
   const auto scale = static_cast<Real>(1 / bins.step);
   const auto top = static_cast<Real>(bins.count - 1);
   for (int64_t i = 0; i < count; ++i) {
-    const Real x = values[i];
+    const auto x = static_cast<Real>(values[i]);
     Real place = (x - first) * scale + Real{0.5};
     place = place > 0 ? place : 0;
     const auto edge = static_cast<int32_t>(place < top ? place : top);
-    const int32_t bin = edge - (x < bins.Spaced<Arithmetic, Stored>(edge) ? 1 : 0);
+    const int32_t bin = edge - (x < bins.Spaced<Arithmetic, Real>(edge) ? 1 : 0);
     found[i] = (x >= first) & (x <= last) ? bin : bins.count;
   }
 }

@@ -143,7 +143,9 @@ class Sifter {
     if (weights != nullptr) passes = hn::AndNot(LoadAs<T>(weights + first) == Splat<T>(0), passes);
     std::array<uint8_t, 8> bytes{};
     hn::StoreMaskBits(kTag, passes, bytes.data());
-    const auto lanes = static_cast<uint32_t>(std::bit_cast<uint64_t>(bytes));
+    // A load that is wider than that store would have to wait for it, and take 5 times as long.
+    std::conditional_t<(kN > 8), uint16_t, uint8_t> lanes = 0;
+    std::memcpy(&lanes, bytes.data(), sizeof(lanes));
     return first + kN <= tile_.width ? lanes : lanes & ((1U << (tile_.width - first)) - 1);
   }
 

@@ -31,19 +31,30 @@ struct Bins {
                                static_cast<Arithmetic>(start));
   }
 
-  TDREDUCE_HOST_DEVICE double Edge(int32_t i) const {
-    if (spacing == kGiven) return edges[i];
-    if (i == count) return last;
-    if (spacing == kFloat64) return Spaced<double, double>(i);
-    return spacing == kRounded ? Spaced<double, float>(i) : Spaced<float, float>(i);
+  TDREDUCE_HOST_DEVICE bool has_float32_edges() const {
+    return spacing == kRounded || spacing == kFloat32;
   }
 
-  // The bin of x, or `count` for NaN and whatever else lies in none.
+  // Real is the type of the edges.
+  template <class Real>
+  TDREDUCE_HOST_DEVICE Real Edge(int32_t i) const {
+    if (spacing == kGiven) return static_cast<Real>(edges[i]);
+    if (i == count) return static_cast<Real>(last);
+    return spacing == kFloat32 ? Spaced<Real, Real>(i) : Spaced<double, Real>(i);
+  }
+
+  // The bin of x, or `count` for NaN and whatever else lies in none. x is rounded as the edges are,
+  // which changes only an integer that is pooled with float32.
   TDREDUCE_HOST_DEVICE int32_t Find(double x) const {
-    if (!(x >= first && x <= last)) return count;
+    return has_float32_edges() ? Search(static_cast<float>(x)) : Search(x);
+  }
+
+  template <class Real>
+  TDREDUCE_HOST_DEVICE int32_t Search(Real x) const {
+    if (!(x >= static_cast<Real>(first) && x <= static_cast<Real>(last))) return count;
     int32_t bin = 0;
     for (int32_t left = count; left > 1; left -= left / 2) {
-      if (Edge(bin + left / 2) <= x) bin += left / 2;
+      if (Edge<Real>(bin + left / 2) <= x) bin += left / 2;
     }
     return bin;
   }

@@ -31,15 +31,25 @@ absl::Status CheckEdges(std::span<const double> edges) {
   return absl::OkStatus();
 }
 
+// Where GCC 12 vectorises two of these, it leaves out the rounding unless the float is volatile.
+double RoundedToFloat(double x) {
+  const volatile auto rounded = static_cast<float>(x);
+  return rounded;
+}
+
+double EdgeOf(const Bins& bins, int32_t i) {
+  return bins.has_float32_edges() ? RoundedToFloat(bins.Edge<float>(i)) : bins.Edge<double>(i);
+}
+
 absl::StatusOr<Bins> EqualBins(Bins::Spacing spacing, int32_t count, double low, double high) {
   if (spacing == Bins::kFloat32 && std::isinf(static_cast<float>(high - low))) {
     spacing = Bins::kRounded;
   }
   const auto computed = [&](double x) -> double {
-    return spacing == Bins::kFloat32 ? static_cast<float>(x) : x;
+    return spacing == Bins::kFloat32 ? RoundedToFloat(x) : x;
   };
   const auto stored = [&](double x) -> double {
-    return spacing == Bins::kFloat64 ? x : static_cast<float>(x);
+    return spacing == Bins::kFloat64 ? x : RoundedToFloat(x);
   };
   const double margin = low == high ? 0.5 : 0;
   const double start = computed(low - margin);
@@ -52,7 +62,8 @@ absl::StatusOr<Bins> EqualBins(Bins::Spacing spacing, int32_t count, double low,
     return Invalid("the range from ", low, " to ", high, " is too wide for ", dtype, " edges");
   }
   for (int32_t i = 0; i < std::min(count, kCheckedEdges); ++i) {
-    if (bins.Edge(i) < bins.Edge(i + 1) && bins.Edge(count - i - 1) < bins.Edge(count - i))
+    if (EdgeOf(bins, i) < EdgeOf(bins, i + 1) &&
+        EdgeOf(bins, count - i - 1) < EdgeOf(bins, count - i))
       continue;
     return Invalid("the range from ", low, " to ", high, " is too narrow for ", count,
                    " bins: their ", dtype, " edges would not increase; give fewer bins or a wider ",
@@ -145,7 +156,7 @@ int64_t Histogram::ResultCount(const Reduction& reduction) const {
 void Histogram::Finalize(const std::byte* state, const Reduction& reduction, DType dtype,
                          std::byte* results) const {
   if (reduction.op == Op::kHistogramBinEdges) {
-    for (int32_t i = 0; i <= bins_.count; ++i) StoreElement(dtype, results, i, bins_.Edge(i));
+    for (int32_t i = 0; i <= bins_.count; ++i) StoreElement(dtype, results, i, EdgeOf(bins_, i));
     return;
   }
   VisitDType(dtype, [&]<class T>(T) {
