@@ -35,10 +35,10 @@ add_library(tdreduce_engine STATIC
   plan/program_builder.cc
   plan/recipe.cc
   plan/reduce_plan.cc
-  plan/row_groups.cc
-  plan/scatter_plan.cc
-  plan/segment_index.cc
-  plan/segment_plan.cc
+  plan/segment/row_groups.cc
+  plan/segment/scatter_plan.cc
+  plan/segment/segment_index.cc
+  plan/segment/segment_plan.cc
   plan/weights.cc
   plan/wide.cc
   stats/wide/histogram.cc
@@ -58,5 +58,5 @@ add_subdirectory(local)
 
 # It relies on the compiler to vectorise plain loops.
 if(NOT TDREDUCE_SANITIZE)
-  set_source_files_properties(plan/row_groups.cc PROPERTIES COMPILE_OPTIONS -O3)
+  set_source_files_properties(plan/segment/row_groups.cc PROPERTIES COMPILE_OPTIONS -O3)
 endif()

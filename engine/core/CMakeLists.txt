@@ -14,16 +14,16 @@ add_library(tdreduce_core STATIC
   tiling/batch.cc
   tiling/carries.cc
   tiling/grid.cc
-  tiling/map_pass.cc
+  tiling/passes/map_pass.cc
+  tiling/passes/reduce_pass.cc
+  tiling/passes/segment_pass.cc
+  tiling/passes/select_pass.cc
+  tiling/passes/wide_pass.cc
   tiling/probe.cc
-  tiling/reduce_pass.cc
-  tiling/segment_pass.cc
   tiling/segment_view.cc
-  tiling/select_pass.cc
   tiling/slicer.cc
   tiling/states.cc
   tiling/tile_schedule.cc
-  tiling/wide_pass.cc
   tiling/window.cc
   tiling/workload.cc
   work.cc

@@ -11,7 +11,7 @@
 #include "engine/plan/lowering.h"
 #include "engine/plan/program_builder.h"
 #include "engine/plan/recipe.h"
-#include "engine/plan/segment_plan.h"
+#include "engine/plan/segment/segment_plan.h"
 #include "engine/plan/weights.h"
 #include "engine/plan/wide.h"
 #include "engine/stats/families.h"

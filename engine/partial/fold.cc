@@ -9,7 +9,7 @@
 
 #include "engine/partial/wide_states.h"
 #include "engine/plan/program_builder.h"
-#include "engine/plan/segment_plan.h"
+#include "engine/plan/segment/segment_plan.h"
 #include "engine/stats/families.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"

@@ -9,7 +9,7 @@
 #include "engine/partial/rows.h"
 #include "engine/plan/operand.h"
 #include "engine/plan/program.h"
-#include "engine/plan/segment_index.h"
+#include "engine/plan/segment/segment_index.h"
 
 namespace tdreduce {
 

@@ -17,7 +17,7 @@
 #include "engine/plan/plan.h"
 #include "engine/plan/program.h"
 #include "engine/plan/recipe.h"
-#include "engine/plan/segment_index.h"
+#include "engine/plan/segment/segment_index.h"
 
 namespace tdreduce {
 

@@ -1,5 +1,6 @@
 # The reference is optimised because it does most of the arithmetic.
-add_library(tdreduce_testing STATIC arrays.cc formulas.cc reference.cc samples.cc)
+add_library(tdreduce_testing STATIC
+  support/arrays.cc support/formulas.cc support/reference.cc support/samples.cc)
 target_link_libraries(tdreduce_testing PUBLIC tdreduce_engine GTest::gtest)
 
 add_library(tdreduce_conformance OBJECT

@@ -10,7 +10,7 @@
 #include "engine/plan/program_builder.h"
 #include "engine/support/status.h"
 #include "gtest/gtest.h"
-#include "tests/conformance/arrays.h"
+#include "tests/conformance/support/arrays.h"
 
 // Whole calls, streams and merges on the backend under test.
 namespace tdreduce::testing {

@@ -5,8 +5,8 @@
 #include <numbers>
 
 #include "gmock/gmock.h"
-#include "tests/conformance/graphs.h"
 #include "tests/conformance/suite.h"
+#include "tests/conformance/support/graphs.h"
 
 namespace tdreduce::testing {
 namespace {

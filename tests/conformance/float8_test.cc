@@ -2,9 +2,9 @@
 #include <cmath>
 
 #include "gmock/gmock.h"
-#include "tests/conformance/graphs.h"
-#include "tests/conformance/reference.h"
 #include "tests/conformance/suite.h"
+#include "tests/conformance/support/graphs.h"
+#include "tests/conformance/support/reference.h"
 
 namespace tdreduce::testing {
 namespace {

@@ -6,9 +6,9 @@
 #include <numbers>
 #include <random>
 
-#include "tests/conformance/formulas.h"
-#include "tests/conformance/samples.h"
 #include "tests/conformance/suite.h"
+#include "tests/conformance/support/formulas.h"
+#include "tests/conformance/support/samples.h"
 
 namespace tdreduce::testing {
 namespace {

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <random>
 
-#include "tests/conformance/graphs.h"
-#include "tests/conformance/reference.h"
 #include "tests/conformance/suite.h"
+#include "tests/conformance/support/graphs.h"
+#include "tests/conformance/support/reference.h"
 
 namespace tdreduce::testing {
 namespace {

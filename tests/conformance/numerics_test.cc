@@ -3,8 +3,8 @@
 #include <cmath>
 #include <random>
 
-#include "tests/conformance/reference.h"
 #include "tests/conformance/suite.h"
+#include "tests/conformance/support/reference.h"
 
 namespace tdreduce::testing {
 namespace {

@@ -8,9 +8,9 @@
 #include "engine/plan/program_builder.h"
 #include "engine/support/status.h"
 #include "tests/conformance/core_host.h"
-#include "tests/conformance/reference.h"
-#include "tests/conformance/samples.h"
 #include "tests/conformance/suite.h"
+#include "tests/conformance/support/reference.h"
+#include "tests/conformance/support/samples.h"
 
 namespace tdreduce::testing {
 namespace {

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tests/conformance/reference.h"
-#include "tests/conformance/samples.h"
 #include "tests/conformance/suite.h"
+#include "tests/conformance/support/reference.h"
+#include "tests/conformance/support/samples.h"
 
 namespace tdreduce::testing {
 namespace {

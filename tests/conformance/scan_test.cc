@@ -4,9 +4,9 @@
 
 #include "engine/stats/families.h"
 #include "engine/support/arithmetic.h"
-#include "tests/conformance/reference.h"
-#include "tests/conformance/samples.h"
 #include "tests/conformance/suite.h"
+#include "tests/conformance/support/reference.h"
+#include "tests/conformance/support/samples.h"
 
 namespace tdreduce::testing {
 namespace {

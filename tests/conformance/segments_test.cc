@@ -5,9 +5,9 @@
 
 #include "engine/plan/plan.h"
 #include "engine/support/status.h"
-#include "tests/conformance/indices.h"
-#include "tests/conformance/reference.h"
 #include "tests/conformance/suite.h"
+#include "tests/conformance/support/indices.h"
+#include "tests/conformance/support/reference.h"
 
 namespace tdreduce::testing {
 namespace {

@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "engine/plan/plan.h"
-#include "tests/conformance/formulas.h"
-#include "tests/conformance/reference.h"
-#include "tests/conformance/samples.h"
 #include "tests/conformance/suite.h"
+#include "tests/conformance/support/formulas.h"
+#include "tests/conformance/support/reference.h"
+#include "tests/conformance/support/samples.h"
 
 namespace tdreduce::testing {
 namespace {

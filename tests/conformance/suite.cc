@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "engine/tensor/text.h"
-#include "tests/conformance/reference.h"
+#include "tests/conformance/support/reference.h"
 
 namespace tdreduce::testing {
 namespace {

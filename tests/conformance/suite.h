@@ -9,7 +9,7 @@
 
 #include "engine/backend.h"
 #include "gtest/gtest.h"
-#include "tests/conformance/arrays.h"
+#include "tests/conformance/support/arrays.h"
 
 // The tests that every backend must pass. Link tdreduce_conformance, and write
 //   INSTANTIATE_TEST_SUITE_P(Gpu, Conformance, ::testing::Values(Subject{"name", make}), NameOf);

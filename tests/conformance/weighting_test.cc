@@ -4,8 +4,8 @@
 
 #include "engine/plan/plan.h"
 #include "engine/tensor/text.h"
-#include "tests/conformance/reference.h"
 #include "tests/conformance/suite.h"
+#include "tests/conformance/support/reference.h"
 
 namespace tdreduce::testing {
 namespace {

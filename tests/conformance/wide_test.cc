@@ -7,9 +7,9 @@
 #include "engine/tensor/text.h"
 #include "gmock/gmock.h"
 #include "tests/conformance/core_host.h"
-#include "tests/conformance/reference.h"
-#include "tests/conformance/samples.h"
 #include "tests/conformance/suite.h"
+#include "tests/conformance/support/reference.h"
+#include "tests/conformance/support/samples.h"
 
 namespace tdreduce::testing {
 namespace {

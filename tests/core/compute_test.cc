@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "tests/conformance/graphs.h"
+#include "tests/conformance/support/graphs.h"
 #include "tests/core/routes.h"
 
 namespace tdreduce::testing {

@@ -4,7 +4,7 @@
 #include <random>
 
 #include "engine/tensor/text.h"
-#include "tests/conformance/graphs.h"
+#include "tests/conformance/support/graphs.h"
 #include "tests/core/routes.h"
 
 namespace tdreduce::testing {

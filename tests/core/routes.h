@@ -9,7 +9,7 @@
 #include "engine/cpu/cpu_backend.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "tests/conformance/arrays.h"
+#include "tests/conformance/support/arrays.h"
 #include "tests/core/host.h"
 
 // Runs a request over memory, or over a source and a sink that hold the core to their contracts.

@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "tests/conformance/graphs.h"
-#include "tests/conformance/indices.h"
+#include "tests/conformance/support/graphs.h"
+#include "tests/conformance/support/indices.h"
 #include "tests/cuda_host/harness/harness.h"
 #include "tests/cuda_host/workload.h"
 

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <string>
 
-#include "tests/conformance/indices.h"
+#include "tests/conformance/support/indices.h"
 #include "tests/cuda_host/harness/harness.h"
 #include "tests/cuda_host/workload.h"
 

@@ -8,7 +8,7 @@
 #include "engine/cuda/cuda_backend.h"
 #include "engine/graph/evaluate.h"
 #include "engine/plan/plan.h"
-#include "tests/conformance/graphs.h"
+#include "tests/conformance/support/graphs.h"
 #include "tests/cuda_host/harness/harness.h"
 
 namespace tdreduce::testing {

@@ -15,7 +15,7 @@
 #include "tdreduce/graph.h"
 #include "tdreduce/reduction.h"
 #include "tdreduce/tensor.h"
-#include "tests/conformance/arrays.h"
+#include "tests/conformance/support/arrays.h"
 #include "tests/cuda_host/granularities.h"
 
 // Programs for tests of the CUDA engine's plumbing. The CPU engine supplies the right answers.

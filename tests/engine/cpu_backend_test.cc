@@ -12,9 +12,9 @@
 #include "engine/plan/plan.h"
 #include "engine/tensor/element.h"
 #include "gtest/gtest.h"
-#include "tests/conformance/arrays.h"
-#include "tests/conformance/formulas.h"
-#include "tests/conformance/indices.h"
+#include "tests/conformance/support/arrays.h"
+#include "tests/conformance/support/formulas.h"
+#include "tests/conformance/support/indices.h"
 
 namespace tdreduce::testing {
 namespace {

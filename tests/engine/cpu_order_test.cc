@@ -4,7 +4,7 @@
 #include "engine/cpu/cpu_backend.h"
 #include "engine/plan/plan.h"
 #include "gtest/gtest.h"
-#include "tests/conformance/arrays.h"
+#include "tests/conformance/support/arrays.h"
 
 namespace tdreduce::testing {
 namespace {

@@ -6,7 +6,7 @@
 #include "engine/cpu/cpu_backend.h"
 #include "engine/cpu/shortcuts/switch.h"
 #include "gtest/gtest.h"
-#include "tests/conformance/arrays.h"
+#include "tests/conformance/support/arrays.h"
 
 namespace tdreduce::testing {
 namespace {

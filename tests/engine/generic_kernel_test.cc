@@ -8,7 +8,7 @@
 #include "engine/cpu/load/tile_loader.h"
 #include "engine/plan/recipe.h"
 #include "gtest/gtest.h"
-#include "tests/conformance/reference.h"
+#include "tests/conformance/support/reference.h"
 
 namespace tdreduce::testing {
 namespace {

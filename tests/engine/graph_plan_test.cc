@@ -5,7 +5,7 @@
 #include "engine/graph/schedule/temporaries.h"
 #include "engine/tensor/limits.h"
 #include "gmock/gmock.h"
-#include "tests/conformance/graphs.h"
+#include "tests/conformance/support/graphs.h"
 #include "tests/engine/plan_text.h"
 
 namespace tdreduce::testing {

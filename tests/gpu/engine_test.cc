@@ -9,7 +9,7 @@
 #include "engine/cuda/cuda_backend.h"
 #include "engine/plan/plan.h"
 #include "gtest/gtest.h"
-#include "tests/conformance/arrays.h"
+#include "tests/conformance/support/arrays.h"
 #include "tests/cuda_host/granularities.h"
 
 namespace tdreduce::testing {

@@ -8,7 +8,7 @@
 #include "engine/cpu/reduce/tile_reducer.h"
 #include "engine/cpu/segment/pass.h"
 #include "engine/cpu/segment/row_scatterer.h"
-#include "engine/plan/row_groups.h"
+#include "engine/plan/segment/row_groups.h"
 #include "engine/stats/families.h"
 #include "engine/support/cancellation.h"
 

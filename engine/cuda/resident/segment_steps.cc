@@ -5,7 +5,7 @@
 #include "engine/cuda/kernels/segment.h"
 #include "engine/cuda/resident/steps.h"
 #include "engine/cuda/tiling.h"
-#include "engine/plan/row_groups.h"
+#include "engine/plan/segment/row_groups.h"
 #include "engine/stats/families.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"

@@ -6,7 +6,7 @@
 
 #include "gtest/gtest.h"
 #include "tdreduce/reduction.h"
-#include "tests/conformance/arrays.h"
+#include "tests/conformance/support/arrays.h"
 
 // The textbook definition of each op in long double. It shares no code with the engine.
 namespace tdreduce::testing {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "gtest/gtest.h"
-#include "tests/conformance/arrays.h"
+#include "tests/conformance/support/arrays.h"
 
 // What the tests of quantiles, softmax and scans share: ops that need each element's place.
 namespace tdreduce::testing {

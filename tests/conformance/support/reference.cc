@@ -1,4 +1,4 @@
-#include "tests/conformance/reference.h"
+#include "tests/conformance/support/reference.h"
 
 #include <algorithm>
 #include <cmath>

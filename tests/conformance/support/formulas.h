@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "engine/plan/program.h"
-#include "tests/conformance/arrays.h"
+#include "tests/conformance/support/arrays.h"
 
 // Formulas written by hand, without the planner.
 namespace tdreduce::testing {

@@ -1,4 +1,4 @@
-#include "engine/plan/segment_index.h"
+#include "engine/plan/segment/segment_index.h"
 
 #include <algorithm>
 #include <optional>

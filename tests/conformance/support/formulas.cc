@@ -1,4 +1,4 @@
-#include "tests/conformance/formulas.h"
+#include "tests/conformance/support/formulas.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,4 +1,4 @@
-#include "engine/plan/row_groups.h"
+#include "engine/plan/segment/row_groups.h"
 
 #include <algorithm>
 #include <numeric>

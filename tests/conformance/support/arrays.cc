@@ -1,4 +1,4 @@
-#include "tests/conformance/arrays.h"
+#include "tests/conformance/support/arrays.h"
 
 #include <cmath>
 #include <cstring>

@@ -1,11 +1,11 @@
-#include "engine/plan/segment_plan.h"
+#include "engine/plan/segment/segment_plan.h"
 
 #include <bit>
 #include <optional>
 #include <utility>
 
 #include "engine/plan/lowering.h"
-#include "engine/plan/segment_index.h"
+#include "engine/plan/segment/segment_index.h"
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
 

@@ -1,11 +1,11 @@
-#include "tests/conformance/samples.h"
+#include "tests/conformance/support/samples.h"
 
 #include <algorithm>
 #include <random>
 
 #include "engine/plan/plan.h"
 #include "engine/tensor/text.h"
-#include "tests/conformance/reference.h"
+#include "tests/conformance/support/reference.h"
 
 namespace tdreduce::testing {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <random>
 
-#include "tests/conformance/arrays.h"
+#include "tests/conformance/support/arrays.h"
 
 // Seeded indices for segment and scatter tests, with values in [0, bound).
 namespace tdreduce::testing {

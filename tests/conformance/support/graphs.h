@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "engine/graph/evaluate.h"
 #include "engine/support/status.h"
-#include "tests/conformance/arrays.h"
+#include "tests/conformance/support/arrays.h"
 
 namespace tdreduce::testing {
 
