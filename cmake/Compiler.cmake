@@ -54,10 +54,8 @@ if(CCACHE)
 endif()
 
 # Compiles the targets' sources several at a time, so that they share the cost of headers. Names
-# in anonymous namespaces must then differ within a target. A plain Clang build, which is what
-# clang-tidy reads, takes the files one by one.
+# in anonymous namespaces must then differ within a target.
 function(tdreduce_compile_in_batches)
-  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU OR TDREDUCE_SANITIZE)
-    set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE ${TDREDUCE_BATCH_SIZE})
-  endif()
+  set_target_properties(${ARGN} PROPERTIES
+    UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE ${TDREDUCE_BATCH_SIZE})
 endfunction()

@@ -9,6 +9,9 @@
 namespace tdreduce::core {
 namespace {
 
+// The server and the local clients all call it so.
+constexpr const char* kSetting = ", which follows from max_memory_mb";
+
 // Finds the result tensor that is most to blame for the size of a call.
 class LargestLeaf {
  public:
@@ -50,7 +53,7 @@ class LargestLeaf {
 absl::Status CheckMemory(int64_t held_bytes, int64_t more_bytes, int64_t limit) {
   if (more_bytes <= limit - held_bytes) return absl::OkStatus();
   return TooLarge("the call needs at least ", static_cast<uint64_t>(more_bytes) + held_bytes,
-                  " bytes of memory; the limit is ", limit);
+                  " bytes of memory; the limit is ", limit, kSetting);
 }
 
 absl::Status CheckEstimate(int64_t held_bytes, const Estimate& estimate, int64_t limit) {
@@ -58,7 +61,7 @@ absl::Status CheckEstimate(int64_t held_bytes, const Estimate& estimate, int64_t
   if (estimate.results.empty()) return CheckMemory(held_bytes, estimate.memory_bytes, limit);
   return TooLarge(DescribeLargest(estimate.results), "the call needs ",
                   static_cast<uint64_t>(estimate.memory_bytes) + held_bytes,
-                  " bytes of memory; the limit is ", limit);
+                  " bytes of memory; the limit is ", limit, kSetting);
 }
 
 std::string DescribeLargest(std::span<const Result> results) {

@@ -127,8 +127,10 @@ absl::Status AdmittedCall::ExpectChunks() {
   has_chunks_ = true;
   task_.SetReceiving();
   TDREDUCE_RETURN_IF_ERROR(host_->StartStream(unasked_bytes_));
-  // It tells a client that reads while it writes that its chunks are now safe to send.
+  // It tells a client that reads while it writes that its chunks are now safe to send. Headers
+  // alone would not, since a refusal has them too.
   if (method_.kind == MethodKind::kBidiStream && record_.messages_sent == 0) {
+    context_.AddInitialMetadata("tdreduce-admitted", "1");
     StartSendInitialMetadata();
   }
   return absl::OkStatus();

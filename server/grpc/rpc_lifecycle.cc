@@ -1,13 +1,13 @@
 #include "server/grpc/rpc_lifecycle.h"
 
 #include <algorithm>
-#include <charconv>
 #include <chrono>
 #include <random>
 #include <string_view>
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "engine/support/status.h"
 #include "server/admission/overload.h"
@@ -75,9 +75,7 @@ absl::StatusOr<std::optional<int64_t>> RpcLifecycle::DeclaredMessageBytes() cons
   const std::string_view text = Header(context_, kMessageBytesKey);
   if (text.empty()) return std::nullopt;
   int64_t bytes = 0;
-  const char* const end = text.data() + text.size();
-  const auto [parsed_to, error] = std::from_chars(text.data(), end, bytes);
-  if (error != std::errc() || parsed_to != end || bytes < 0) {
+  if (!absl::SimpleAtoi(std::string(text), &bytes) || bytes < 0) {
     return Invalid("the header ", kMessageBytesKey, " is \"", std::string(text),
                    "\"; expected a number of bytes");
   }

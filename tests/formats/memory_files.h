@@ -26,7 +26,7 @@ class MemoryFiles final : public FileSystem {
   }
 
   absl::StatusOr<Descriptor> Open(const std::string& path, FileKind /*expected*/) const override {
-    if (const absl::Status status = KindOf(path).status(); !status.ok()) return status;
+    if (absl::Status status = KindOf(path).status(); !status.ok()) return status;
     Descriptor descriptor(eventfd(0, EFD_CLOEXEC));  // Any will do.
     paths_[descriptor.get()] = path;
     return descriptor;

@@ -16,7 +16,7 @@ MAX_IDLE_MIB = 100
 MAX_GROWTH_MIB = 32
 # One load alone shows what it will within this time.
 MAX_SECONDS_ALONE = 30
-# A sanitizer makes these take many minutes, and they reach no code that the others miss.
+# These would draw a short run of all crowds out to minutes.
 SLOW = ["200 quantiles", "25,000 leaves"]
 
 
@@ -73,9 +73,7 @@ def check_aftermath(server, scrape, wait_until, sanitized):
 
 
 @pytest.mark.parametrize("name", loads.LOADS)
-def test_a_crowd_is_served(server, seconds, sanitized, check_aftermath, name):
-    if sanitized and name in SLOW:
-        pytest.skip("too slow under a sanitizer")
+def test_a_crowd_is_served(server, seconds, check_aftermath, name):
     calls = apply(server, min(seconds, MAX_SECONDS_ALONE), [name])
     print(f"\n{name}: {calls} calls, at most {server.peak_resident_mib():.0f} MiB resident")
     assert calls >= len(loads.LOADS[name])

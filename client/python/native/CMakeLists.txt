@@ -12,6 +12,9 @@ set_target_properties(tdreduce_python PROPERTIES
 target_compile_definitions(tdreduce_python PRIVATE TDREDUCE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tdreduce_python PRIVATE tdreduce_local tdreduce_formats)
 tdreduce_compile_in_batches(tdreduce_python)
+# clang-tidy looks for its settings beside the batch. nanobind defines a macro as `nanobind-backend`.
+file(CONFIGURE OUTPUT .clang-tidy
+  CONTENT "{InheritParentConfig: true, Checks: -bugprone-macro-parentheses}\n")
 
 # TensorFlow, grpcio and pyarrow each bring an Abseil of their own, so it exports one symbol.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -218,7 +218,8 @@ class TileSchedule::Planner {
     int64_t room =
         std::min(kMaxKeptBytes, options_.max_memory_bytes / 2 - schedule_.memory_bytes());
     for (Buffer* buffer : reread) {
-      if ((room -= buffer->bytes()) < 0) break;
+      room -= buffer->bytes();
+      if (room < 0) break;
       buffer->stored = true;
       schedule_.stored_bytes_ += buffer->bytes();
     }

@@ -186,12 +186,13 @@ def test_errors_name_their_cause(cli, arguments):
     assert cause in cli.error(code, arguments)
 
 
-def test_every_example_in_the_help_is_well_formed(cli, tmp_path_factory):
+def test_every_example_in_the_help_is_well_formed(cli, data_server, tmp_path_factory):
     cli.folder = tmp_path_factory.mktemp("empty")
     examples = re.findall(r"^  tdreduce (.*)", cli.text("--help").split("Examples:")[1], re.M)
     assert len(examples) > 10
     for example in examples:
-        assert "No such file" in cli.error(BAD_INPUT, example)
+        command = example.replace("HOST:PORT", data_server.address)
+        assert "No such file" in cli.error(BAD_INPUT, command)
 
 
 def test_discounted_returns(cli):

@@ -40,8 +40,8 @@ absl::StatusOr<Reply> SumOfTwoRows(const ScriptedServer& server) {
 TEST(Protocol, ResultsMayComeInAnyBoxesAndAmongRequestsForInput) {
   const ScriptedServer server([](int) {
     return Responding({"wanted { boxes { start: [0, 0] shape: [2, 1000] } }", kOutline,
-                       "results { boxes { start: [0, 2] shape: [2, 1] } boxes { start: [1, 0] "
-                       "shape: [1, 2] } data: 'cfde' }",
+                       R"(results { boxes { start: [0, 2] shape: [2, 1] }
+                                    boxes { start: [1, 0] shape: [1, 2] } data: 'cfde' })",
                        "wanted { boxes { start: [1, 0] shape: [1, 1048576] } }", kInputRead, "",
                        "results { boxes { start: [0, 0] shape: [1, 2] } data: 'ab' }", kSummary});
   });
