@@ -3,7 +3,11 @@ tdreduce_test(engine_test
           reduce_plan_test.cc support_test.cc
   LIBRARIES tdreduce_cpu tdreduce_testing)
 tdreduce_test(cpu_order_test
-  SOURCES cpu_order_test.cc cpu_shortcuts_test.cc cpu_workers_test.cc
+  SOURCES cpu_order_test.cc cpu_shortcuts_test.cc
   LIBRARIES tdreduce_cpu tdreduce_testing)
+# From its source, since under ThreadSanitizer tdreduce_cpu has a stand-in for the pool.
+tdreduce_test(workers_test
+  SOURCES cpu_workers_test.cc ${PROJECT_SOURCE_DIR}/engine/cpu/runtime/workers.cc
+  LIBRARIES tdreduce_tensor)
 tdreduce_test(tables_test
   SOURCES generic_kernel_test.cc op_table_test.cc LIBRARIES tdreduce_cpu tdreduce_testing)

@@ -31,9 +31,6 @@ TEST(CpuWorkers, ShortWorkDoesNotWaitForLongWork) {
   EXPECT_EQ(done, 8);
 }
 
-// The rest is about the real pool, which that build replaces.
-#if !defined(ABSL_HAVE_THREAD_SANITIZER)
-
 // Returns only if two threads run its tasks at once.
 void Meet(cpu::Workers& workers) {
   std::latch both(2);
@@ -76,6 +73,8 @@ TEST(CpuWorkers, WhatAnyThreadThrowsReachesTheCaller) {
   Meet(workers);
 }
 
+// ThreadSanitizer lets no child of a process with threads start one.
+#if !defined(ABSL_HAVE_THREAD_SANITIZER)
 TEST(CpuWorkers, AChildForkedWhileAllThreadsAreBusyHasThreadsOfItsOwn) {
   cpu::Workers workers(2);
   std::latch started(2);
@@ -98,7 +97,6 @@ TEST(CpuWorkers, AChildForkedWhileAllThreadsAreBusyHasThreadsOfItsOwn) {
   may_end.count_down();
   EXPECT_EQ(status, 0);
 }
-
 #endif
 
 }  // namespace
