@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "engine/core/merge.h"
 #include "tests/conformance/support/graphs.h"
 #include "tests/core/routes.h"
 
@@ -21,6 +22,44 @@ std::string ErrorOf(const absl::StatusOr<std::vector<Array>>& results) {
 
 Array Counting(DType dtype, const Shape& shape, int64_t period) {
   return {dtype, shape, [=](int64_t i) { return i % period; }};
+}
+
+TEST(Compute, WideStatesShareAPassAndAnOpenRangeTakesOneMore) {
+  const Array x = Counting(DType::kFloat32, {400'000}, 4);
+  for (const int64_t passes : {1, 2}) {
+    Reduction histogram{.op = Op::kHistogram, .bins = 2};
+    if (passes == 1) histogram.range = {0, 3};
+    Route route{kSmallTiles, kSmallMemory};
+    const auto results = route.ByBoxes(core::ReduceRequest{
+        x.tensor(), {}, {}, {histogram, {.op = Op::kArgtopk, .k = 2}, {Op::kMean}}});
+    ASSERT_TRUE(results.ok()) << results.status();
+    EXPECT_THAT(results->at(0).values(), ElementsAre(200'000, 200'000));
+    EXPECT_THAT(results->at(1).values(), ElementsAre(3, 7));
+    EXPECT_THAT(route.source.elements_read, ElementsAre(passes * x.size()));
+    EXPECT_LE(route.host.reserved_bytes, route.host.admitted_bytes);
+  }
+}
+
+TEST(Compute, AMergeRefusesWideStatesThatNoInputGives) {
+  const Array x = Counting(DType::kFloat32, {8}, 4);
+  const std::vector<Reduction> reductions = {{.op = Op::kHistogram, .range = Interval{0, 3}},
+                                             {.op = Op::kTopk, .k = 2}};
+  Route route;
+  core::Context context = route.MakeContext();
+  const Partial sound = *core::Compute(core::ReduceRequest{x.tensor(), {}, {}, reductions, true},
+                                       nullptr, nullptr, context)
+                             .value()
+                             .partial;
+  // The counts of the bins, the count of the leaders, and their positions.
+  for (const auto& [state, tensor] : {std::pair(0, 0), {1, 0}, {1, 2}}) {
+    for (const int64_t wrong : {-1, 9}) {
+      Partial damaged = sound;
+      const std::vector<int64_t> words(10, wrong);
+      damaged.states[state].tensors[tensor].tensor.data = words.data();
+      EXPECT_THAT(std::string(core::Merger(0, {}, false, context).Add(damaged).message()),
+                  ::testing::HasSubstr("the state is damaged"));
+    }
+  }
 }
 
 TEST(Compute, ALongScanCarriesMoreThanAFloat64) {

@@ -44,6 +44,7 @@ SANITIZED_TESTS = (
     "ScansOfOddLengths",
     "QuantilesOfOddLengths",
     "LoadsFollowEveryKindOfWalk",
+    "WideStatesOfLongCells",
 )
 
 
