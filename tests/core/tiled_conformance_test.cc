@@ -62,7 +62,8 @@ class TiledBackend final : public Backend {
                              std::ranges::all_of(program.scan_steps, [](const ScanStep& step) {
                                return step.whole_length == 0;
                              }));
-    if (!is_planned) return backend_.Prepare(program);
+    // A wide step is already a tile.
+    if (!is_planned || !program.wide_steps.empty()) return backend_.Prepare(program);
     return std::make_unique<TiledExecutable>(program, engine_, tiles_);
   }
 
