@@ -124,7 +124,7 @@ absl::StatusOr<Accumulator> Accumulator::Make(Options options, AccumulatorHost& 
 }
 
 absl::Status Accumulator::Admit(int64_t bytes, const PieceLoad& load) const {
-  const absl::Status status = host_->Admit(bytes, load);
+  absl::Status status = host_->Admit(bytes, load);
   if (!absl::IsResourceExhausted(status) || !widest_) return status;
   return Within("with " + widest_->Describe() + " for each cell", status);
 }

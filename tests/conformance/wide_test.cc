@@ -95,7 +95,8 @@ void ExpectTopK(const WideCase& c, const Groups& values, const Groups& repeats, 
     std::erase_if(order, [&](int64_t i) {
       return repeats[cell][i] == 0 || (c.reduction.skip_nan && std::isnan(x[i]));
     });
-    std::ranges::stable_sort(order, [&](int64_t a, int64_t b) {
+    std::ranges::sort(order, [&](int64_t a, int64_t b) {
+      if (x[a] == x[b] || (std::isnan(x[a]) && std::isnan(x[b]))) return a < b;
       if (c.reduction.largest == false) std::swap(a, b);
       return x[a] > x[b] || (std::isnan(x[a]) && !std::isnan(x[b]));
     });

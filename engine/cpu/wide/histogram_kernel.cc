@@ -35,7 +35,7 @@ void FindEqual(const Bins bins, const T* __restrict values, int64_t count,
     place = place > 0 ? place : 0;
     const auto edge = static_cast<int32_t>(place < top ? place : top);
     const int32_t bin = edge - (x < bins.Spaced<Arithmetic, Real>(edge) ? 1 : 0);
-    found[i] = (x >= first) & (x <= last) ? bin : bins.count;
+    found[i] = ((x >= first) & (x <= last)) ? bin : bins.count;
   }
 }
 
@@ -50,7 +50,7 @@ void FindGiven(const Bins bins, const T* __restrict values, int64_t count,
     for (int64_t i = 0; i < count; ++i) found[i] += -int32_t{edges[found[i]] <= values[i]} & half;
   }
   for (int64_t i = 0; i < count; ++i) {
-    found[i] = (values[i] >= bins.first) & (values[i] <= bins.last) ? found[i] : bins.count;
+    found[i] = ((values[i] >= bins.first) & (values[i] <= bins.last)) ? found[i] : bins.count;
   }
 }
 
