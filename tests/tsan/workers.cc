@@ -10,7 +10,7 @@ namespace tdreduce::cpu {
 
 Workers::Workers(int threads) : threads_(threads) {}
 
-Workers::~Workers() = default;
+Workers::~Workers() {}
 
 void Workers::Run(int64_t tasks, int64_t /*elements*/,
                   absl::FunctionRef<void(int64_t, int64_t)> body) {

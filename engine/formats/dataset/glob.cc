@@ -66,7 +66,7 @@ absl::StatusOr<Paths> Matching(FileSet& files, const Paths& folders, const std::
 }  // namespace
 
 absl::StatusOr<std::vector<std::string>> ExpandPath(FileSet& files, const std::string& pattern) {
-  const absl::Status status = files.KindOf(pattern).status();
+  absl::Status status = files.KindOf(pattern).status();
   if (status.ok()) return Paths{pattern};
   if (!absl::IsNotFound(status) || !HasGlobWildcard(pattern)) return status;
   const Paths parts = absl::StrSplit(pattern, '/', absl::SkipEmpty());

@@ -92,7 +92,7 @@ class MemmapReader {
       if (!exists && !count) break;
       TDREDUCE_ASSIGN_OR_RETURN(members.emplace_back(), Read(member, depth + 1));
     }
-    return StackSaved(std::move(members), meta["stack_dim"], meta["stack_dim_name"]);
+    return StackSaved(members, meta["stack_dim"], meta["stack_dim_name"]);
   }
 
   // Older versions of tensordict did not escape.

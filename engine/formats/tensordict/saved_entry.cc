@@ -142,7 +142,7 @@ absl::StatusOr<StoredArray> TorchArray(JsonView dtype, JsonView shape) {
   return StoredArray{*parsed, *sizes};
 }
 
-absl::StatusOr<SavedEntry> StackSaved(std::vector<SavedEntry> members, JsonView dim,
+absl::StatusOr<SavedEntry> StackSaved(std::span<const SavedEntry> members, JsonView dim,
                                       JsonView dim_name) {
   const std::optional<int64_t> at = dim.natural();
   if (!at) return Invalid("a lazy stack has no stack_dim");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -47,7 +48,7 @@ absl::Status AddTensor(absl::FunctionRef<absl::StatusOr<std::shared_ptr<TensorRe
 absl::StatusOr<StoredArray> TorchArray(JsonView dtype, JsonView shape);
 
 // The members of a LazyStackedTensorDict as one dict. A key in which they differ is skipped.
-absl::StatusOr<SavedEntry> StackSaved(std::vector<SavedEntry> members, JsonView dim,
+absl::StatusOr<SavedEntry> StackSaved(std::span<const SavedEntry> members, JsonView dim,
                                       JsonView dim_name);
 
 // Leaves out the dicts without a tensor.

@@ -81,7 +81,7 @@ class ConsolidatedReader {
       }
       TDREDUCE_ASSIGN_OR_RETURN(members.emplace_back(), Read(member));
     }
-    return StackSaved(std::move(members), fields["stack_dim"], fields["stack_dim_name"]);
+    return StackSaved(members, fields["stack_dim"], fields["stack_dim_name"]);
   }
 
   // `leaf` is [dtype, shape, start, stop, padding].
