@@ -52,6 +52,8 @@ add_library(tdreduce_server STATIC
   volume/data_root.cc
   volume/io_threads.cc
   ${health}.pb.cc)
+set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/${health}.pb.cc
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # clang-tidy would read it with our own.
 target_include_directories(tdreduce_server SYSTEM
   PUBLIC ${CMAKE_CURRENT_BINARY_DIR} PRIVATE ${RAPIDJSON_INCLUDE_DIRS})
 target_link_libraries(tdreduce_server

@@ -176,12 +176,12 @@ nb::object Write(const T& value) {
     }
     return items;
   } else if constexpr (std::same_as<T, Axes>) {
-    const nb::dict oneof;
+    nb::dict oneof;
     oneof[NamesOf(value).at(value.index())] =
         std::visit([](auto& own) { return Write(own); }, value);
     return oneof;
   } else {
-    const nb::dict fields;
+    nb::dict fields;
     ForEachField(value, [&](const char* name, const auto& field) { fields[name] = Write(field); });
     return fields;
   }
@@ -257,6 +257,7 @@ template std::vector<Reduction> FromPython(nb::handle);
 template std::vector<std::string> FromPython(nb::handle);
 
 nb::object ToPython(std::string_view text) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size goes with it.
   PyObject* const decoded = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace");
   if (decoded == nullptr) throw nb::python_error();
   return nb::steal(decoded);

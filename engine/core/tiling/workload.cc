@@ -164,7 +164,7 @@ class Importer {
   }
 
   // The planner has done this itself if it could read both the index and the mask.
-  void CheckStrays(SegmentStep step, const Program& program) {
+  void CheckStrays(const SegmentStep& step, const Program& program) {
     const Routing& routing = program.routings[step.routing];
     const int32_t index = routing.unrepaired_index;
     const int32_t mask = step.source.mask.input;
