@@ -8,6 +8,7 @@ grpc.aio is no help: a write that meets the end of the call replaces its status 
 import queue
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from typing import Any
 
 import grpc
@@ -23,19 +24,17 @@ class Duplex:
     has_ended = False
     failure: grpc.RpcError | None = None
 
-    def __init__(self, start: Callable[[Iterator[bytes]], Any]) -> None:
-        """`start` makes the call that takes these requests."""
+    def __init__(self) -> None:
         self._events = EventQueue()
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._unsent = 0
         self._room_to_receive = threading.Semaphore(_MESSAGES_IN_HAND)
-        self._call: Any = None
-        try:
-            self._call = start(_requests(self._outbox, self._events))
-            threading.Thread(target=self._receive, name="tdreduce", daemon=True).start()
-        except BaseException:  # Starting a thread waits for it, which is time enough for Ctrl-C.
-            self.cancel()
-            raise
+        self._call: Future[Any] = Future()
+
+    def start(self, make_call: Callable[[Iterator[bytes]], Any]) -> None:
+        """The receiving thread makes the call: after a Ctrl-C in the midst of that, gRPC would
+        never close the channel."""
+        threading.Thread(target=self._run, args=[make_call], name="tdreduce", daemon=True).start()
 
     @property
     def can_send(self) -> bool:
@@ -60,24 +59,26 @@ class Duplex:
             return event
         if event is _SENT:
             self._unsent -= 1
-        else:
+        elif event is None or isinstance(event, grpc.RpcError):
             self.has_ended, self.failure = True, event
+        else:
+            raise event
         return None
 
     def cancel(self) -> None:
         """Ends the call, unless it has ended, and lets both threads go."""
-        if self._call is not None:
-            self._call.cancel()
+        self._call.add_done_callback(lambda made: made.result().cancel())
         self._outbox.put(None)
         self._room_to_receive.release(_MESSAGES_IN_HAND)
 
-    def _receive(self) -> None:
+    def _run(self, make_call: Callable[[Iterator[bytes]], Any]) -> None:
         failure = None
         try:
-            for message in self._call:
+            self._call.set_result(make_call(_requests(self._outbox, self._events)))
+            for message in self._call.result():
                 self._events.put(message)
                 self._room_to_receive.acquire()
-        except grpc.RpcError as error:
+        except Exception as error:
             failure = error
         finally:
             self._events.put(failure)

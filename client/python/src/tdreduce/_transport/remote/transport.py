@@ -190,8 +190,9 @@ class RemoteTransport:
 
     @contextlib.contextmanager
     def _upload(self, declared: int, responses: Responses, settings: Settings) -> Iterator[Upload]:
-        duplex = Duplex(self._channel.method("stream_stream", "Compute", settings, declared))
+        duplex = Duplex()
         try:
+            duplex.start(self._channel.method("stream_stream", "Compute", settings, declared))
             yield Upload(duplex, responses, settings)
         finally:
             duplex.cancel()
