@@ -23,7 +23,8 @@ struct PowerSums : AccumulatorBase<HigherMoments, T, double, kWeighted> {
   // Doubles are scaled first. Their shift has two parts, to come near the mean of 64-bit integers.
   enum : uint8_t { kSum, kSquares, kCubes, kFourths, kShift, kShiftLow, kScale, kLargest };
   static constexpr int kSlots = kWide ? 8 : 5;
-  static constexpr int kUnroll = HWY_TARGET == HWY_SCALAR ? 1 : 2;
+  // The sums are plain, so a row is spread over at least four to bound their rounding error.
+  static constexpr int kUnroll = HWY_TARGET == HWY_SCALAR ? 4 : 2;
   // One to find the scale, up to three to hit a constant exactly, and one to finish.
   static constexpr int kMaxPasses = 5;
   static constexpr bool kReadsResiduals = kWide;
