@@ -41,9 +41,9 @@ TEST_F(EvaluateTest, RefusesBadGraphsAndKeepsServing) {
   EXPECT_THAT(Evaluate(R"(nodes { name: "a" } outputs: "a")").status(),
               IsInvalid(R"(node "a": the kind is not set)"));
   EXPECT_THAT(Evaluate(R"(nodes { name: "a" create { fill: FILL_ONES shape: 1000000000 } }
-                          outputs: "x")")
+                          outputs: "a")")
                   .status(),
-              IsTooLarge(R"(node "a": its value of shape [1000000000])"));
+              IsTooLarge(R"(result "a" has shape [1000000000])"));
   EXPECT_THAT(Evaluate(R"(nodes { name: "i" cast { input: "x" dtype: DTYPE_INT64 } }
                           nodes { name: "a" gather { input: "x" index: "i" } } outputs: "a")")
                   .status(),

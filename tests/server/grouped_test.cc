@@ -177,11 +177,16 @@ TEST_F(NoKernelTest, TooManySegmentsAreRefusedWhetherNamedOrImplied) {
 
 TEST_F(NoKernelTest, WorkspaceAndResultsMustFitTogether) {
   const int64_t limit = Capabilities().limits().max_memory_bytes();
-  const std::string half_the_limit = absl::StrCat(
-      "options { encoding: ENCODING_BYTES } num_segments: ", limit / 2 / sizeof(float));
-  cpu.extra_workspace_bytes = limit / 2;
-  EXPECT_THAT(Segment(three_ + sum_ + "index " + Ints("3", "[0, 0, 1]") + half_the_limit).status(),
-              IsTooLarge(absl::StrCat("as workspace; the limit is ", limit)));
+  const auto status_for = [&](int64_t result_bytes) {
+    return Segment(absl::StrCat(three_, sum_, "index ", Ints("3", "[0, 0, 1]"),
+                                "options { encoding: ENCODING_BYTES } num_segments: ",
+                                result_bytes / sizeof(float)))
+        .status();
+  };
+  cpu.extra_workspace_bytes = limit * 2 / 3;
+  EXPECT_EQ(status_for(8), absl::OkStatus());
+  EXPECT_THAT(status_for(limit / 3),
+              IsTooLarge(absl::StrCat("bytes of memory; the limit is ", limit)));
 }
 
 TEST_F(NoKernelTest, BadScattersAreRefused) {

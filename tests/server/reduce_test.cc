@@ -116,8 +116,8 @@ TEST_F(ReduceTest, BadInputIsRefusedByKeyAndCause) {
   EXPECT_THAT(Refusal(""), IsInvalid("the input: has no value"));
   EXPECT_THAT(Refusal("{\"input\": 1}"), IsInvalid("ReduceRequest"));
   EXPECT_THAT(
-      Refusal(FromText(kSumOfThree).SerializeAsString() + BytesField(2, NumberField(40, 1))),
-      IsInvalid("reductions[1]: unknown field 40"));
+      Refusal(FromText(kSumOfThree).SerializeAsString() + BytesField(2, NumberField(99, 1))),
+      IsInvalid("reductions[1]: unknown field 99"));
 }
 
 TEST_F(ReduceTest, ATinyRequestCannotAskForAHugeReply) {
@@ -139,7 +139,7 @@ TEST_F(ReduceTest, ASmallRequestCannotExpandWhileDecodedOrPlanned) {
   std::string reductions;
   for (int i = 0; i < 1000; ++i)
     absl::StrAppend(&reductions, "reductions {op: OP_SUM name: '", i, "'}");
-  EXPECT_THAT(Refusal(ManyLeaves(1000, reductions)), IsTooLarge("planning 1000 reductions"));
+  EXPECT_THAT(Refusal(ManyLeaves(1000, reductions)), IsTooLarge("planning this many reductions"));
 }
 
 TEST_F(ReduceTest, ReductionsOfSelectedKeysAreChargedOnlyForThose) {
@@ -180,7 +180,7 @@ TEST_F(ReduceTest, DimNamesAboveASelectedKeyAreChargedBeforePlanning) {
     absl::StrAppend(&text, "reductions {op: OP_SUM keepdim: true name: '", i,
                     "' select {keys: 'a'}}");
   }
-  EXPECT_THAT(RefusalOfText(text), IsTooLarge("planning 1000 reductions"));
+  EXPECT_THAT(RefusalOfText(text), IsTooLarge("planning this many reductions"));
 }
 
 TEST_F(ReduceTest, EachReportedLimitIsTheOneEnforced) {

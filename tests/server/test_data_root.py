@@ -157,7 +157,7 @@ def test_index_files(outside, data_root, error_for):
         (model / "link.safetensors").unlink(missing_ok=True)
         (model / "link.safetensors").symlink_to(outside / "x.safetensors")
         for path in ["model", "model/model.safetensors.index.json"]:
-            assert "x.safetensors" in error_for(path) or LEAVES in error_for(path)
+            assert "expected a relative path" in error_for(path) or LEAVES in error_for(path)
 
 
 def test_the_entries_of_a_memmap_folder(outside, data_root, error_for):

@@ -155,8 +155,8 @@ TEST(DecodeTest, NamesWhereAFaultLies) {
   const std::string where = R"(input, key "obs"."a\nb": )";
   EXPECT_THAT(Refusal(in_tensor(NumberField(99, 1))),
               IsInvalid(where + "unknown field 99 in Tensor"));
-  EXPECT_THAT(Refusal(in_tensor(NumberField(1, 14))),
-              IsInvalid(where + "Tensor.dtype has the unknown value 14"));
+  EXPECT_THAT(Refusal(in_tensor(NumberField(1, 99))),
+              IsInvalid(where + "Tensor.dtype has the unknown value 99"));
   EXPECT_THAT(Refusal(in_tensor(NumberField(1, (uint64_t{1} << 32) + 1))),
               IsInvalid("unknown value"));
   EXPECT_THAT(Refusal(in_tensor(BytesField(3, "a") + BytesField(3, "b"))),

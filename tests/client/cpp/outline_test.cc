@@ -6,6 +6,7 @@
 #include <numeric>
 #include <random>
 
+#include "absl/strings/match.h"
 #include "client/cpp/remote/compute_call.h"
 #include "engine/support/status.h"
 #include "engine/tensor/element.h"
@@ -187,6 +188,13 @@ void CompareRandomCases(Case::Kind kind, int cases, bool return_partial) {
     const absl::StatusOr<Reply> actual = SendAsOutline(
         transport,
         {drawn.input, drawn.weighting, drawn.segments, drawn.reductions, return_partial});
+    // Beside a mask that is not in memory, a bad index is found as the call runs, and not the
+    // first.
+    if (drawn.weighting.mask && absl::StrContains(expected.status().message(), "the index at [")) {
+      ASSERT_EQ(actual.status().code(), expected.status().code());
+      ASSERT_TRUE(absl::StrContains(actual.status().message(), "the index at ["));
+      continue;
+    }
     ASSERT_EQ(actual.status(), expected.status());
     if (!expected.ok()) continue;
     ++answered;

@@ -90,7 +90,8 @@ TEST_F(BudgetedHostTest, WhatCouldNeverRunIsRefusedAtOnceWithItsLimit) {
             "the call would touch about 3e+12 elements; the limit is 1e+12 (the server's "
             "--max_work)");
   EXPECT_EQ(refusal({.memory_bytes = INT64_MAX}),
-            "the call needs at least 9223372036854775807 bytes of memory; the limit is 18153472");
+            "the call needs at least 9223372036854775807 bytes of memory; the limit is 18153472, "
+            "which follows from max_memory_mb");
   released = true;
   holder.task.Wake();
   EXPECT_EQ(holder.outcome.get(), absl::OkStatus());
