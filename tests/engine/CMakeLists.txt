@@ -9,5 +9,6 @@ tdreduce_test(cpu_order_test
 tdreduce_test(workers_test
   SOURCES cpu_workers_test.cc ${PROJECT_SOURCE_DIR}/engine/cpu/runtime/workers.cc
   LIBRARIES tdreduce_tensor)
+set_target_properties(workers_test PROPERTIES UNITY_BUILD OFF)
 tdreduce_test(tables_test
   SOURCES generic_kernel_test.cc op_table_test.cc LIBRARIES tdreduce_cpu tdreduce_testing)
