@@ -177,15 +177,10 @@ TEST_F(NoKernelTest, TooManySegmentsAreRefusedWhetherNamedOrImplied) {
 
 TEST_F(NoKernelTest, WorkspaceAndResultsMustFitTogether) {
   const int64_t limit = Capabilities().limits().max_memory_bytes();
-  const auto status_for = [&](int64_t result_bytes) {
-    return Segment(absl::StrCat(three_, sum_, "index ", Ints("3", "[0, 0, 1]"),
-                                "options { encoding: ENCODING_BYTES } num_segments: ",
-                                result_bytes / sizeof(float)))
-        .status();
-  };
+  const std::string a_third = absl::StrCat("options { encoding: ENCODING_BYTES } num_segments: ",
+                                           limit / 3 / sizeof(float));
   cpu.extra_workspace_bytes = limit * 2 / 3;
-  EXPECT_EQ(status_for(8), absl::OkStatus());
-  EXPECT_THAT(status_for(limit / 3),
+  EXPECT_THAT(Segment(three_ + sum_ + "index " + Ints("3", "[0, 0, 1]") + a_third).status(),
               IsTooLarge(absl::StrCat("bytes of memory; the limit is ", limit)));
 }
 

@@ -71,7 +71,12 @@ absl::Status SegmentIndex::Repair(bool count_is_given, const Reserve& reserve) {
 
 absl::Status SegmentIndex::CheckMask(const Tensor& mask, size_t dim) {
   if (range_error_.ok() || !IsGiven(mask)) return absl::OkStatus();
-  // Without segments there is no step that could find out.
+  // Without segments there is no step that could find out, so the mask is surveyed like weights,
+  // which brings it into memory unless it is huge.
+  if (count_ == 0 && mask.lazy != nullptr && !mask.lazy->weights) {
+    mask.lazy->is_weights = true;
+    return absl::OkStatus();
+  }
   if (copy_ == nullptr || mask.data == nullptr) return count_ > 0 ? absl::OkStatus() : range_error_;
   const auto [outer, inner] = OuterAndInner(mask.shape, dim);
   const int64_t length = mask.shape[dim];
