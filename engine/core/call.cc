@@ -48,7 +48,7 @@ class Call {
     TDREDUCE_RETURN_IF_ERROR(planned);
     TDREDUCE_RETURN_IF_ERROR(context_.host.Admit(Estimated()));
     if (context_.validate_only) return Validate();
-    if (inputs_.needs_survey()) {
+    while (inputs_.needs_survey()) {
       TDREDUCE_RETURN_IF_ERROR(inputs_.Survey());
       TDREDUCE_RETURN_IF_ERROR(Prepare(has_source));
     }

@@ -29,7 +29,10 @@ absl::StatusOr<Outcome> ComputePartial(const ReduceRequest& request, Inputs& inp
       outline = Export(request, /*with_elements=*/false, inputs, context);
     }
     if (!outline.ok() || context.validate_only) return outline;
-    TDREDUCE_RETURN_IF_ERROR(inputs.Survey());
+    while (inputs.needs_survey()) {
+      TDREDUCE_RETURN_IF_ERROR(inputs.Survey());
+      TDREDUCE_RETURN_IF_ERROR(Export(request, /*with_elements=*/false, inputs, context).status());
+    }
   }
   return Export(request, /*with_elements=*/true, inputs, context);
 }
