@@ -14,6 +14,7 @@ namespace {
 constexpr int64_t kTaskElements = 1 << 16;
 // A step with this many tasks is not split further.
 constexpr int64_t kEnoughTasks = 256;
+constexpr int64_t kManySteps = 8;
 constexpr int64_t kCellsPerMerge = 128;
 // What a cell costs beside its samples, in elements.
 constexpr int64_t kCellCost = 16;
@@ -32,17 +33,18 @@ struct ReduceTasks::Context {
   const Cancellation& cancellation;
 };
 
-ReduceTasks::Schedule ReduceTasks::ScheduleOf(const ReduceStep& step) {
+ReduceTasks::Schedule ReduceTasks::ScheduleOf(const ReduceStep& step, int64_t steps_in_stage) {
   const int64_t cells = std::min(
       step.cells, step.sources.empty() ? kMaxColumns
                                        : CellsPerTask(LargestLayout(step.sources), kTaskElements));
   const int64_t elements = cells * step.samples;
   if (elements < 2 * kTaskElements) return {&step, cells, step.samples};
   // Few rows of a thousand or so columns, as in the chunk of a stream, take a quarter less time in
-  // strips than in splits, which need merging.
+  // strips than in splits, which need merging. Many such tiles need neither, and are read in order.
+  // The width of a strip changes no bit.
   if (cells == kMaxColumns && step.cells < 4 * kMaxColumns && step.samples <= 512 &&
       PatternOf(LargestLayout(step.sources)) == Pattern::kColumns) {
-    return {&step, cells / 2, step.samples};
+    return {&step, steps_in_stage >= kManySteps ? cells : cells / 2, step.samples};
   }
   // Each split costs a merge per cell: about 2% at 2048 samples, and worth 15% to get a few tasks.
   const int64_t affordable =
@@ -60,7 +62,7 @@ ReduceTasks::ReduceTasks(const Stage& stage) : stage_(stage) {
       shortcuts_.Add(&step, FewSamplesTasks(step), step.cells * (step.samples + 1));
       continue;
     }
-    Schedule schedule = ScheduleOf(step);
+    Schedule schedule = ScheduleOf(step, std::ssize(stage.reduce_steps));
     if (schedule.splits > 1) {
       schedule.states_offset = workspace_bytes_;
       for (const Statistic& statistic : step.statistics) {

@@ -37,7 +37,7 @@ class ReduceTasks {
 
   struct Context;
 
-  static Schedule ScheduleOf(const ReduceStep& step);
+  static Schedule ScheduleOf(const ReduceStep& step, int64_t steps_in_stage);
   void FoldTask(const Schedule& schedule, int64_t task, const Context& context) const;
   void MergeTask(const Schedule& schedule, int64_t task, const Context& context) const;
   void FillDirectOutputs(const ReduceStep& step, size_t statistic, int64_t first_cell,
