@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <string_view>
 
@@ -60,7 +61,8 @@ class SliceReader final : public google::protobuf::io::ZeroCopyInputStream {
     for (auto* out = static_cast<char*>(to); count > 0;) {
       const std::string_view bytes = Take(count);
       if (bytes.empty()) return false;
-      out = std::ranges::copy(bytes, out).out;
+      std::memcpy(out, bytes.data(), bytes.size());  // GCC 12's ranges::copy goes byte by byte.
+      out += bytes.size();
       count -= std::ssize(bytes);
     }
     return true;
