@@ -14,7 +14,7 @@ namespace {
 constexpr int64_t kTaskElements = 1 << 16;
 // A step with this many tasks is not split further.
 constexpr int64_t kEnoughTasks = 256;
-constexpr int64_t kManySteps = 8;
+constexpr int64_t kStepsForWholeRows = 2;
 constexpr int64_t kCellsPerMerge = 128;
 // What a cell costs beside its samples, in elements.
 constexpr int64_t kCellCost = 16;
@@ -40,11 +40,11 @@ ReduceTasks::Schedule ReduceTasks::ScheduleOf(const ReduceStep& step, int64_t st
   const int64_t elements = cells * step.samples;
   if (elements < 2 * kTaskElements) return {&step, cells, step.samples};
   // Few rows of a thousand or so columns, as in the chunk of a stream, take a quarter less time in
-  // strips than in splits, which need merging. Many such tiles need neither, and are read in order.
-  // The width of a strip changes no bit.
+  // strips than in splits, which need merging. Several such tiles need neither, and are read in
+  // order. The width of a strip changes no bit.
   if (cells == kMaxColumns && step.cells < 4 * kMaxColumns && step.samples <= 512 &&
       PatternOf(LargestLayout(step.sources)) == Pattern::kColumns) {
-    return {&step, steps_in_stage >= kManySteps ? cells : cells / 2, step.samples};
+    return {&step, steps_in_stage >= kStepsForWholeRows ? cells : cells / 2, step.samples};
   }
   // Each split costs a merge per cell: about 2% at 2048 samples, and worth 15% to get a few tasks.
   const int64_t affordable =
