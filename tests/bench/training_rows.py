@@ -6,7 +6,6 @@ import re
 import measure
 import numpy as np
 import torch
-from torchrl.objectives.value.functional import reward2go
 
 import tdreduce
 
@@ -28,10 +27,8 @@ def _returns(client, dim):
     done = random.random(reward.shape) < 0.01
     by_time = [np.moveaxis(each, dim, 0) for each in (reward, done)]
     exact = np.moveaxis(_looped_returns(by_time[0].astype(np.longdouble), by_time[1]), 0, dim)
-    tensors = [torch.from_numpy(each)[..., None] for each in (reward, done)]
     return exact, {
         "ours": lambda: client.cumsum(reward, dim, reverse=True, discount=_DISCOUNT, reset=done),
-        "torch": lambda: reward2go(*tensors, _DISCOUNT, time_dim=dim),
         "numpy": lambda: np.moveaxis(_looped_returns(*by_time), 0, dim),
     }
 
