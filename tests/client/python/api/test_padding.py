@@ -41,7 +41,9 @@ def test_a_row_that_the_mask_drops_may_have_any_index(segment_sum, count, stray,
 
     mask = np.stack([valid, valid], 1)
     mask[np.flatnonzero(~valid)[-1], 1] = True
-    with pytest.raises(InvalidArgumentError, match=r"index (at \[\d+\] )?is (negative|out of|-1|700)"):
+    with pytest.raises(
+        InvalidArgumentError, match=r"index (at \[\d+\] )?is (negative|out of|-1|700)"
+    ):
         segment_sum(x, index, count, mask)
 
 
