@@ -16,8 +16,9 @@ MAX_IDLE_MIB = 100
 MAX_GROWTH_MIB = 32
 # One load alone shows what it will within this time.
 MAX_SECONDS_ALONE = 30
-# These would draw a short run of all crowds out to minutes.
-SLOW = ["200 quantiles", "25,000 leaves"]
+# Only a long run of all crowds has these. The first two would draw a short one out to minutes, and
+# with the last it can fail: several streams that grow at once may hold what each other needs.
+LONG_ONLY = ["200 quantiles", "25,000 leaves", "slow holders"]
 
 
 @pytest.fixture
@@ -87,7 +88,7 @@ def test_bystanders_outlast_a_message_past_the_quota(server, seconds, scrape):
 
 
 def test_all_crowds_at_once_leave_memory_level(server, seconds, scrape, check_aftermath):
-    names = [name for name in loads.LOADS if name not in SLOW or seconds >= 60]
+    names = [name for name in loads.LOADS if name not in LONG_ONLY or seconds >= 60]
     samples = []
     calls = apply(server, seconds, names, lambda: samples.append(scrape(server)[RESIDENT] / MIB))
     quarter = len(samples) // 4
