@@ -55,7 +55,7 @@ class TileSchedule::Planner {
     if (schedule_.memory_bytes() > options_.max_memory_bytes) {
       return TooLarge("however it is cut, the call needs ", schedule_.memory_bytes(),
                       " bytes of memory at once; the limit is ", options_.max_memory_bytes,
-                      costliest_.reason);
+                      ", which follows from max_memory_mb", costliest_.reason);
     }
     KeepReread();
     return absl::OkStatus();

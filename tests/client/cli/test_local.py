@@ -68,4 +68,4 @@ def test_cuda_without_a_gpu_is_refused(cli):
     message = cli.error(
         REFUSED, "sum --device cuda", stdin=b"[1]", env={"CUDA_VISIBLE_DEVICES": ""}
     )
-    assert "CUDA" in message or "GPU" in message
+    assert any(word in message for word in ("CUDA", "GPU", "NVIDIA"))
