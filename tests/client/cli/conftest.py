@@ -18,13 +18,14 @@ class Cli:
     def __init__(self, binary, address, folder):
         self.binary, self.address, self.folder = binary, address, folder
 
-    def run(self, arguments, stdin=b"", env=None, **options):
+    def run(self, arguments, stdin=b"", env=None, limit=None, **options):
+        """`limit` is an option of prlimit. A `preexec_fn` would run grpcio's fork handlers."""
         words = shlex.split(arguments)
         if self.address is None and not {"-s", "--server"} & set(words):
             words.insert(0, "--local")
         server = {} if self.address is None else {"TDREDUCE_SERVER": self.address}
         return subprocess.run(
-            [self.binary, *words],
+            [*(["prlimit", limit] if limit else []), self.binary, *words],
             input=stdin,
             capture_output=True,
             cwd=self.folder,

@@ -5,7 +5,6 @@ import json
 import math
 import pickle
 import re
-import resource
 import struct
 import zipfile
 
@@ -233,8 +232,7 @@ BAD_FILES = {
 }
 
 
-def limit_memory():
-    resource.setrlimit(resource.RLIMIT_DATA, (512 << 20, 512 << 20))
+LITTLE_MEMORY = f"--data={512 << 20}"
 
 
 def test_an_archive_is_not_unpacked_to_be_validated_nor_held_to_be_reduced(cli, tmp_path):
@@ -247,8 +245,8 @@ def test_an_archive_is_not_unpacked_to_be_validated_nor_held_to_be_reduced(cli, 
     start = header.getvalue() + np.random.default_rng(0).bytes(size // 1000)
     archive = with_claimed_size(zipped({"a.npy": start}, 8), header.tell() + size)
     (tmp_path / "large.npz").write_bytes(archive)
-    assert "is damaged" in cli.error(BAD_INPUT, "sum large.npz", preexec_fn=limit_memory)
-    plan = cli.json("sum large.npz --validate-only", preexec_fn=limit_memory)
+    assert "is damaged" in cli.error(BAD_INPUT, "sum large.npz", limit=LITTLE_MEMORY)
+    plan = cli.json("sum large.npz --validate-only", limit=LITTLE_MEMORY)
     assert plan["results"]["a"]["shape"] == []
 
 
@@ -262,7 +260,7 @@ def test_validate_only_unpacks_the_index(cli):
 def test_a_bad_file_is_named_with_its_cause_in_little_memory(cli, tmp_path, name):
     content, cause = BAD_FILES[name]
     (tmp_path / name).write_bytes(content)
-    message = cli.error(BAD_INPUT, f"sum {name}", preexec_fn=limit_memory)
+    message = cli.error(BAD_INPUT, f"sum {name}", limit=LITTLE_MEMORY)
     assert message.startswith(f"tdreduce: {name}: ")
     assert cause in message
 

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import resource
 import signal
 import stat
 import subprocess
@@ -63,11 +62,8 @@ def test_an_interrupted_output_leaves_no_file(cli, tmp_path, interrupt):
     )  # Its sums take long to print.
     out = tmp_path / "out"
     out.mkdir()
-    with subprocess.Popen(
-        [cli.binary, "sum", "hollow.npy", "-d", "0", "-o", "out/sums.json", "--local"],
-        cwd=tmp_path,
-        preexec_fn=lambda: signal.signal(interrupt, signal.SIG_DFL),
-    ) as process:
+    command = [cli.binary, "sum", "hollow.npy", "-d", "0", "-o", "out/sums.json", "--local"]
+    with subprocess.Popen(["env", "--default-signal", *command], cwd=tmp_path) as process:
         while process.poll() is None and not any(out.iterdir()):
             time.sleep(0.001)
         process.send_signal(interrupt)
@@ -88,7 +84,7 @@ def test_a_failing_write_leaves_an_output_that_is_also_the_input(cli, tmp_path, 
         message = cli.error(
             CANNOT_WRITE,
             f"{command} -o {name}",
-            preexec_fn=lambda size=size: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size)),
+            limit=f"--fsize={size}",
         )
         assert f"cannot write {name}: File too large" in message
         assert folder_contents(tmp_path) == before

@@ -1,7 +1,6 @@
 """Several files at once, and partial results saved in files."""
 
 import json
-import resource
 
 import numpy as np
 import pytest
@@ -23,10 +22,6 @@ def test_shards_of_any_formats_are_joined_along_dim_0(cli, small_server, tmp_pat
     assert_close(cli.json(f"{command} --server {small_server.address}", says="joined"), expected)
 
 
-def limit_files(count):
-    return lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (count, count))
-
-
 def test_more_shards_than_the_limit_on_open_files(cli, tmp_path):
     names = [f"{i}.{['safetensors', 'npz', 'json'][i % 3]}" for i in range(3000)]
     for i, name in enumerate(names):
@@ -37,13 +32,13 @@ def test_more_shards_than_the_limit_on_open_files(cli, tmp_path):
         else:
             (tmp_path / name).write_text(json.dumps({"x": [i]}))
     command = f"amax --dim none {' '.join(names)} -o out.npz"
-    cli.text(command, says="joined 3000 files", preexec_fn=limit_files(1024))
+    cli.text(command, says="joined 3000 files", limit="--nofile=1024")
     assert np.load(tmp_path / "out.npz")["x"].tolist() == list(range(3000))
 
 
 def test_more_partials_than_the_limit_on_open_files(cli):
     cli.text("sum -o a.partial", stdin=b"[1, 2]")
-    assert cli.json("merge" + " a.partial" * 100, preexec_fn=limit_files(64)) == 300
+    assert cli.json("merge" + " a.partial" * 100, limit="--nofile=64") == 300
 
 
 def test_more_temporary_copies_than_the_limit_on_open_files(cli, small_server, tmp_path):
@@ -52,7 +47,7 @@ def test_more_temporary_copies_than_the_limit_on_open_files(cli, small_server, t
         np.savez_compressed(tmp_path / f"{i}.npz", x=part)
     files = " ".join(f"{i}.npz" for i in range(len(x)))
     command = f"median {files} --dim 0 -o out.npy -s {small_server.address}"
-    cli.text(command, says="joined", preexec_fn=limit_files(32))
+    cli.text(command, says="joined", limit="--nofile=32")
     np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), np.median(np.vstack(x), 0))
 
 
