@@ -9,6 +9,7 @@
 #include "engine/plan/program.h"
 #include "engine/support/cancellation.h"
 #include "engine/support/host_pool.h"
+#include "engine/support/thread_pool.h"
 #include "tdreduce/device.h"
 
 namespace tdreduce {
@@ -59,6 +60,8 @@ class Backend {
 
   // Null if the device gains nothing from pinned memory.
   virtual Pinner* pinner() { return nullptr; }
+  // The host threads that it computes on.
+  virtual ThreadPool& thread_pool() { return ThreadPool::Serial(); }
 };
 
 }  // namespace tdreduce

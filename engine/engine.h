@@ -59,6 +59,8 @@ class Engine {
 
   // For inputs and outputs. Its large blocks are pinned when a GPU is in use.
   HostPool& pool() { return pool_; }
+  // The CPU's threads, for the copying and merging around programs.
+  ThreadPool& thread_pool() { return cpu_->thread_pool(); }
 
   // FAILED_PRECONDITION if CUDA is demanded and there is no GPU, UNAVAILABLE if it is unhealthy.
   // The program must outlive the result. If it is one piece of a call, `call_bytes` is all that the

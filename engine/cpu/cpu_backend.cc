@@ -124,6 +124,8 @@ class CpuBackend : public Backend {
     return std::make_unique<CpuExecutable>(program, *workers_);
   }
 
+  ThreadPool& thread_pool() override { return *workers_; }
+
  private:
   const std::shared_ptr<cpu::Workers> workers_;
 };

@@ -5,23 +5,23 @@
 #include <memory>
 
 #include "absl/functional/function_ref.h"
+#include "engine/support/thread_pool.h"
 
 namespace tdreduce::cpu {
 
 // The compute threads, shared by all requests. They start when they are first needed, also in a
 // forked child, and sleep when idle.
-class Workers {
+class Workers final : public ThreadPool {
  public:
   explicit Workers(int threads);
-  ~Workers();
+  ~Workers() override;
 
-  int threads() const { return threads_; }
+  int threads() const override { return threads_; }
 
-  // Calls `body(begin, end)` on ranges that together cover [0, tasks), and returns when all are
-  // done. `elements` is the work in all: a little of it runs on the calling thread alone, and so
-  // does somewhat more if it would have to wait for another caller. What `body` throws is thrown
-  // here.
-  void Run(int64_t tasks, int64_t elements, absl::FunctionRef<void(int64_t, int64_t)> body);
+  // A little work runs on the calling thread alone, and so does somewhat more if it would have to
+  // wait for another caller. What `body` throws is thrown here.
+  void Run(int64_t tasks, int64_t elements,
+           absl::FunctionRef<void(int64_t, int64_t)> body) override;
 
  private:
   class Pool;
