@@ -83,7 +83,9 @@ absl::Status Accumulation::Admit(int64_t bytes, const PieceLoad& load) {
                                           context_.max_memory_bytes / 8);
   const double for_tiles = std::min(2 * load.bytes, static_cast<double>(most_for_tiles));
   return context_.host.Admit(
-      {{}, PoolCost(bytes + static_cast<int64_t>(for_tiles) + inputs_->survey_bytes()), load.work});
+      {.memory_bytes = PoolCost(bytes + static_cast<int64_t>(for_tiles) + inputs_->survey_bytes()),
+       .work = load.work,
+       .later_bytes = PoolCost(load.later_bytes)});
 }
 
 absl::Status Accumulation::Reserve(int64_t bytes, Lifetime lifetime) {

@@ -19,6 +19,7 @@ struct Estimate {
   std::span<const Result> results;  // Without elements. Empty for a partial result.
   int64_t memory_bytes = 0;         // All that it has yet to reserve and allocate.
   double work = 0;                  // As WorkOf counts it.
+  int64_t later_bytes = 0;          // What a stream will take besides, if more such chunks come.
 };
 
 // Keeps a call's budget. Any method may block, and its error ends the call.

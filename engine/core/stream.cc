@@ -18,7 +18,7 @@ absl::StatusOr<std::unique_ptr<StreamReducer>> StreamReducer::Make(
     std::vector<Reduction> reductions, bool return_partial, Context& context) {
   if (return_partial) TDREDUCE_RETURN_IF_ERROR(CheckMergeable(reductions));
   std::unique_ptr<StreamReducer> reducer(new StreamReducer(return_partial, context));
-  const int64_t batch_bytes = std::min(kMaxBatchBytes, context.max_memory_bytes / 8);
+  const int64_t batch_bytes = std::min(kMaxBatchBytes, context.max_memory_bytes / 16);
   TDREDUCE_ASSIGN_OR_RETURN(reducer->stream_, StreamAccumulator::Make(std::move(reductions),
                                                                       batch_bytes, reducer->host_));
   return reducer;

@@ -26,6 +26,8 @@ int64_t PlanningBytes(const Accumulator::State& state) {
 }
 // In the layout of a source, its mask and its weights.
 constexpr int64_t kBytesPerStateDim = 96;
+// Of one leaf, or of its small states: the core cuts what is larger.
+constexpr int64_t kMostBytesInBatch = 4 << 20;
 
 // All samples of the cells from `first` to `last`.
 Box BoxOfCells(const Shape& shape, DimSet reduced, int64_t first, int64_t last) {
@@ -255,10 +257,13 @@ absl::Status Fold::DeliverWide(const OutputPart& part, const Delivery& delivery)
 }
 
 void AddLoad(const Tensor& leaf, const Accumulator::States& states, PieceLoad& load) {
-  if (leaf.data == nullptr) load.bytes += static_cast<double>(leaf.bytes());
+  const auto add = [&](int64_t bytes, bool is_cut) {
+    load.bytes += static_cast<double>(is_cut ? std::min(bytes, kMostBytesInBatch) : bytes);
+  };
+  if (leaf.data == nullptr) add(leaf.bytes(), /*is_cut=*/true);
   for (const Accumulator::State* state : states) {
     load.work += static_cast<double>(leaf.elements());
-    load.bytes += static_cast<double>(state->bytes());
+    add(state->bytes(), /*is_cut=*/state->wide == nullptr);
   }
 }
 

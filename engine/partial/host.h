@@ -41,7 +41,8 @@ struct TensorCopy {
 // The size of the programs for one piece, at most.
 struct PieceLoad {
   double work = 0;   // Elements times statistics.
-  double bytes = 0;  // Of their outputs, and of their inputs that are not in memory.
+  double bytes = 0;  // What a batch holds of their outputs, and of inputs that are not in memory.
+  int64_t later_bytes = 0;  // As in core::Estimate.
 };
 
 // Lends an accumulator memory and a backend. Its errors end the work.

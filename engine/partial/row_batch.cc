@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
-#include <utility>
 
 #include "engine/support/status.h"
 
@@ -23,18 +22,15 @@ RowBatch::RowBatch(const Rows& like, int64_t pieces)
   VisitTensors(clear, room_);
 }
 
-absl::Status RowBatch::Grow(int64_t count, AccumulatorHost& host) {
-  const auto old_memory = std::exchange(room_.memory, {});
+absl::Status RowBatch::Allocate(AccumulatorHost& host) {
   absl::Status status;
-  const auto grow = [&](Tensor& tensor) {
-    tensor.shape[0] = count;
+  const auto allocate = [&](Tensor& tensor) {
+    tensor.shape[0] = max_count_;
     const absl::StatusOr<SharedBlock> block = status.ok() ? host.Lend(tensor.bytes()) : status;
     status = block.status();
-    if (!status.ok()) return;
-    if (!empty()) std::memcpy(block->get(), tensor.data, count_ * RowBytes(tensor));
-    tensor.data = room_.memory.emplace_back(*block).get();
+    if (status.ok()) tensor.data = room_.memory.emplace_back(*block).get();
   };
-  VisitTensors(grow, room_);
+  VisitTensors(allocate, room_);
   return status;
 }
 
@@ -53,9 +49,7 @@ bool RowBatch::Suits(const Rows& rows) const {
 }
 
 absl::Status RowBatch::Append(const Rows& rows, AccumulatorHost& host) {
-  if (const int64_t count = count_ + rows.count(); count > room_.count()) {
-    TDREDUCE_RETURN_IF_ERROR(Grow(std::min(2 * count, max_count_), host));
-  }
+  if (room_.memory.empty()) TDREDUCE_RETURN_IF_ERROR(Allocate(host));
   if (empty()) room_.offset = rows.offset;
   const auto copy = [&](const Tensor& ours, const Tensor& theirs) {
     auto* to = static_cast<std::byte*>(const_cast<void*>(ours.data)) + count_ * RowBytes(ours);

@@ -11,8 +11,8 @@ namespace tdreduce {
 // Copies of rows that follow each other, which wait to be folded together.
 class RowBatch {
  public:
-  // An empty batch that can take `pieces` times these rows, which are at least one. Its memory
-  // grows as it fills.
+  // An empty batch that can take `pieces` times these rows, which are at least one. It takes
+  // its memory with the first Append.
   RowBatch(const Rows& like, int64_t pieces);
 
   bool empty() const { return count_ == 0; }
@@ -26,7 +26,7 @@ class RowBatch {
   Rows Take();
 
  private:
-  absl::Status Grow(int64_t count, AccumulatorHost& host);
+  absl::Status Allocate(AccumulatorHost& host);
 
   Rows room_;
   int64_t max_count_;

@@ -29,6 +29,12 @@ bool HasQuantile(const Leaf& leaf) {
   return std::ranges::any_of(leaf.uses, [](const Accumulator::Use& use) { return use.state < 0; });
 }
 
+// What a batch takes for one such piece.
+int64_t BatchedBytes(const Rows& rows) {
+  const int64_t per_element = (rows.mask ? 1 : 0) + (rows.weights ? kWordBytes : 0);
+  return rows.elements.bytes() + rows.elements.elements() * per_element;
+}
+
 }  // namespace
 
 absl::StatusOr<StreamAccumulator> StreamAccumulator::Make(std::vector<Reduction> reductions,
@@ -64,7 +70,7 @@ absl::Status StreamAccumulator::Add(const Value& input, const Weighting& weighti
     TDREDUCE_ASSIGN_OR_RETURN(Rows rows, fold.RowsOf(piece));
     if (rows.elements.elements() > 0) arrivals.push_back({piece, std::move(rows)});
   }
-  TDREDUCE_RETURN_IF_ERROR(OpenBatches(arrivals, weighting));
+  TDREDUCE_RETURN_IF_ERROR(OpenBatches(arrivals));
   for (Arrival& arrival : arrivals) {
     for (const DimSet dims : arrival.piece.leaf->StateDims()) {
       arrival.routes.emplace_back(dims, RouteOf(arrival, dims));
@@ -103,29 +109,23 @@ absl::Status StreamAccumulator::Add(const Value& input, const Weighting& weighti
 
 // Only a leaf that has come before gets batches: in a checkpoint, most come once. Its share is the
 // most that any op could want, even if none selects it.
-absl::Status StreamAccumulator::OpenBatches(std::span<const Arrival> arrivals,
-                                            const Weighting& weighting) {
+absl::Status StreamAccumulator::OpenBatches(std::span<const Arrival> arrivals) {
   if (spare_batch_bytes_ == 0) return absl::OkStatus();
   const auto most_wanted = [&](const Arrival& arrival) -> int64_t {
     const bool opens = arrival.rows.offset > 0 && !batches_[arrival.piece.leaf->node].opened;
     return opens ? WorthwhilePieces(arrival.rows.elements, FirstDims(1)) : 0;
   };
-  const auto most_bytes = [&](const Arrival& arrival) {
-    const Tensor& elements = arrival.rows.elements;
-    return elements.bytes() +
-           elements.elements() * ((weighting.mask ? 1 : 0) + (weighting.weights ? kWordBytes : 0));
-  };
   int64_t bytes = 0;
   for (const Arrival& arrival : arrivals) {
     if (most_wanted(arrival) < 2) continue;
-    bytes += most_bytes(arrival);
+    bytes += BatchedBytes(arrival.rows);
     if (bytes > spare_batch_bytes_ / 2) return absl::OkStatus();
   }
   const int64_t affordable = bytes == 0 ? 0 : spare_batch_bytes_ / bytes;
   for (const Arrival& arrival : arrivals) {
     const int64_t share = std::min(most_wanted(arrival), affordable);
     if (share < 2) continue;
-    spare_batch_bytes_ -= share * most_bytes(arrival);
+    spare_batch_bytes_ -= share * BatchedBytes(arrival.rows);
     Batches& batches = batches_[arrival.piece.leaf->node];
     batches.opened = true;
     for (const DimSet dims : arrival.piece.leaf->StateDims()) {
@@ -167,10 +167,11 @@ bool StreamAccumulator::Arrival::IsCopied() const {
   return Takes(Route::kDefer) || (Takes(Route::kBatch) && !rows.in_memory());
 }
 
-// States that take the place of deferred rows are left out, since those are freed leaf by leaf.
+// States that take the place of deferred rows count only as later bytes, since the stream may end
+// first, and since those rows are freed leaf by leaf.
 absl::Status StreamAccumulator::Admit(std::span<const Arrival> arrivals) {
   int64_t bytes = 0;
-  PieceLoad load;
+  PieceLoad load{.later_bytes = LaterBytes(arrivals)};
   for (const Arrival& arrival : arrivals) {
     Leaf& leaf = *arrival.piece.leaf;
     if (arrival.IsCopied() || HasQuantile(leaf)) bytes += arrival.rows.elements.bytes();
@@ -182,6 +183,31 @@ absl::Status StreamAccumulator::Admit(std::span<const Arrival> arrivals) {
     }
   }
   return accumulator_.Admit(bytes, load);
+}
+
+// What the leaves that come for the first time will take once many more such chunks have come, and
+// for their results.
+int64_t StreamAccumulator::LaterBytes(std::span<const Arrival> arrivals) const {
+  double bytes = 0;
+  double for_batches = 0;
+  size_t most_batches = 0;
+  for (const auto& [piece, rows, routes] : arrivals) {
+    if (rows.offset > 0) continue;
+    most_batches = std::max(most_batches, routes.size());
+    for (const auto& [dims, route] : routes) {
+      const int64_t pieces = WorthwhilePieces(rows.elements, dims);
+      if (pieces >= 2) for_batches += static_cast<double>(pieces) * BatchedBytes(rows);
+      const Accumulator::States states = piece.leaf->StatesOver(dims);
+      int64_t per_cell = kWordBytes * std::ssize(piece.leaf->uses);
+      if (route == Route::kDefer) {
+        per_cell = std::max(per_cell, kDeferredBytesPerCell);
+        for (const Accumulator::State* state : states) per_cell += state->cell_bytes();
+      }
+      bytes += static_cast<double>(states.front()->cells()) * per_cell;
+    }
+  }
+  bytes += std::min(for_batches, static_cast<double>(most_batches * spare_batch_bytes_));
+  return static_cast<int64_t>(std::min(bytes, 0x1p60));
 }
 
 // Earlier rows reach the states first.

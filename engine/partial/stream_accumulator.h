@@ -62,10 +62,11 @@ class StreamAccumulator {
       : accumulator_(std::move(accumulator)), spare_batch_bytes_(batch_bytes) {}
 
   absl::Status ReserveHistory();
-  absl::Status OpenBatches(std::span<const Arrival> arrivals, const Weighting& weighting);
+  absl::Status OpenBatches(std::span<const Arrival> arrivals);
   RowBatch* BatchOf(const Accumulator::Leaf& leaf, DimSet dims);
   Route RouteOf(const Arrival& arrival, DimSet dims);
   absl::Status Admit(std::span<const Arrival> arrivals);
+  int64_t LaterBytes(std::span<const Arrival> arrivals) const;
   absl::Status CopyWhatIsKept(std::span<Arrival> arrivals);
   absl::Status FoldWhatWaits(std::span<const Arrival> arrivals);
 

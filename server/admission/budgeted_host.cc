@@ -67,7 +67,11 @@ absl::Status BudgetedHost::Admit(const core::Estimate& estimate) {
   if (use_ == Use::kShortCall && estimate.work > kFastLaneWork) use_ = Use::kLongCall;
   const int64_t needed = held_bytes() + estimate.memory_bytes;
   if (stage_ != Stage::kAdmitted || needed > share_bytes_) {
-    TDREDUCE_RETURN_IF_ERROR(Resize(needed + needed / 32 + kSpareBytes, Stage::kAdmitted));
+    // Streams that grew later could hold what each other needs. But one that may well end early is
+    // not given most of the server on the chance that it goes on.
+    const bool is_modest = estimate.later_bytes <= admission_.max_call_bytes / 2;
+    const int64_t share = needed + (is_modest ? estimate.later_bytes : 0);
+    TDREDUCE_RETURN_IF_ERROR(Resize(share + share / 32 + kSpareBytes, Stage::kAdmitted));
   }
   Timed([&] { task_.ExpectWork(estimate.work); });
   return cancellation_.Check();

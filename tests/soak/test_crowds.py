@@ -16,9 +16,8 @@ MAX_IDLE_MIB = 100
 MAX_GROWTH_MIB = 32
 # One load alone shows what it will within this time.
 MAX_SECONDS_ALONE = 30
-# Only a long run of all crowds has these. The first two would draw a short one out to minutes, and
-# with the last it can fail: several streams that grow at once may hold what each other needs.
-LONG_ONLY = ["200 quantiles", "25,000 leaves", "slow holders"]
+# These would draw a short run of all crowds out to minutes.
+LONG_ONLY = ["200 quantiles", "25,000 leaves"]
 
 
 @pytest.fixture

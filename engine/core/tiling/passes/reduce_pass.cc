@@ -24,7 +24,12 @@ class ReducePass final : public Pass {
     return step_.cells > most / samples ? most : step_.cells * samples;
   }
 
-  void Cut(int64_t tile_elements) override { bands_.Cut(tile_elements, {}); }
+  void Cut(int64_t tile_elements) override {
+    // A state has several words, so a tile of them with few samples would be many times its input.
+    const bool gives_states = destinations_.front().finish.kind == Finish::kWord;
+    const int64_t most_cells = std::max<int64_t>(analysis_.tiling().tile_elements / 16, 1);
+    bands_.Cut(tile_elements, {.complete_cells = gives_states ? most_cells : INT64_MAX});
+  }
   int64_t tiles() const override { return bands_.tiles(); }
   std::vector<int64_t> TilesToProbe() const override { return bands_.TilesToProbe(); }
 
