@@ -1,5 +1,7 @@
 #include "engine/core/work.h"
 
+#include "engine/stats/wide/wide_statistic.h"
+
 namespace tdreduce::core {
 namespace {
 
@@ -21,7 +23,9 @@ double ElementsTouched(const Stage& stage) {
     elements += times(step.outer, step.rows, step.inner, step.statistics.size());
   }
   for (const SelectStep& step : stage.select_steps) elements += times(step.cells, step.samples);
-  for (const WideStep& step : stage.wide_steps) elements += times(step.cells, step.samples);
+  for (const WideStep& step : stage.wide_steps) {
+    elements += times(step.cells, step.samples, step.statistic->traits().work_per_sample);
+  }
   for (const MapStep& step : stage.map_steps) {
     elements += times(stage.outputs[step.output].elements, instructions(step.formula));
   }

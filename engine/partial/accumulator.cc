@@ -244,8 +244,9 @@ absl::StatusOr<int32_t> Accumulator::StateFor(const Statistic& statistic, DimSet
 absl::StatusOr<int32_t> Accumulator::WideStateFor(int32_t reduction, DimSet dims, bool weighted,
                                                   Leaf& leaf) {
   const JoinedInput::Node& node = input_[leaf.node];
-  TDREDUCE_ASSIGN_OR_RETURN(std::shared_ptr<const WideStatistic> statistic,
-                            MakeWideStatistic(wide_reductions_[reduction], *node.dtype, weighted));
+  TDREDUCE_ASSIGN_OR_RETURN(
+      std::shared_ptr<const WideStatistic> statistic,
+      MakeWideStatistic(wide_reductions_[reduction], *node.dtype, node.shape, dims, weighted));
   const auto known = std::ranges::find_if(leaf.states, [&](const State& state) {
     return state.dims == dims && state.weighted == weighted && state.wide &&
            state.wide->SharesState(*statistic);
@@ -255,6 +256,7 @@ absl::StatusOr<int32_t> Accumulator::WideStateFor(int32_t reduction, DimSet dims
 
   const WideTraits& traits = statistic->traits();
   Shape shape = ReducedShape(node.shape, dims, /*keepdim=*/false);
+  if (traits.is_multivariate) shape.pop_back();
   Shape of_words = shape;
   of_words.push_back(traits.words);
   TDREDUCE_ASSIGN_OR_RETURN(const int64_t words, CountCells(of_words));

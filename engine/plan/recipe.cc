@@ -151,6 +151,8 @@ Recipe RecipeOfOp(const Reduction& reduction, DType input, DType output) {
     case Op::kLogSoftmax:
     case Op::kHistogram:
     case Op::kHistogramBinEdges:
+    case Op::kCov:
+    case Op::kCorrcoef:
       return {};
   }
   Unreachable();

@@ -175,22 +175,28 @@ class ReduceLowering : Lowering {
   // `shape` is that of the kept dims.
   absl::StatusOr<Tensor> Wide(const Feeds& feeds, DType promoted, const Recipe& recipe,
                               Shape shape) const {
-    TDREDUCE_ASSIGN_OR_RETURN(const std::shared_ptr<const WideStatistic> statistic,
-                              MakeWideStatistic(wide_, promoted, recipe.weighted));
+    const auto [node, dims] = feeds.front();
+    TDREDUCE_ASSIGN_OR_RETURN(
+        const std::shared_ptr<const WideStatistic> statistic,
+        MakeWideStatistic(wide_, promoted, tree[node].tensor->shape, dims, recipe.weighted));
     if (recipe.needs_samples) TDREDUCE_RETURN_IF_ERROR(CheckSamples(feeds));
 
-    const DimSet dims = feeds.front().second;
-    if (WideDimsOf(reduction) == WideDims::kAlone) shape.clear();
-    size_t place = shape.size();
-    if (WideDimsOf(reduction) == WideDims::kInPlace && dims != 0) {
-      place = std::countr_zero(dims);
-      if (keepdim_) shape.erase(shape.begin() + place);
+    // The dims from `first` to `end` give way to those of one cell's results.
+    size_t end = shape.size();
+    size_t first = end - (statistic->traits().is_multivariate ? 1 : 0);
+    const WideDims place = WideDimsOf(reduction);
+    if (place == WideDims::kAlone) first = 0;
+    if (place == WideDims::kFirst) first = end = 0;
+    if (place == WideDims::kInPlace && dims != 0) {
+      first = std::countr_zero(dims);
+      end = first + (keepdim_ ? 1 : 0);
     }
-    shape.insert(shape.begin() + place, statistic->ResultCount(reduction));
+    const Shape own = statistic->ResultShape(reduction);
+    shape.insert(shape.erase(shape.begin() + first, shape.begin() + end), own.begin(), own.end());
     Tensor result{recipe.dtype, std::move(shape)};
     WideSink sink{.reduction = wide_};
     if (CheckedElements(result.shape).ok()) {  // If not, the builder refuses it.
-      sink.layout = MakeLayout(result.shape, DimSet{1} << place);
+      sink.layout = MakeLayout(result.shape, FirstDims(own.size()) << first);
     }
     TDREDUCE_RETURN_IF_ERROR(builder.AddWide(feeds, recipe, statistic, std::move(sink), result));
     return result;
@@ -201,9 +207,12 @@ class ReduceLowering : Lowering {
     for (const auto& [node, dims] : feeds) {
       samples += MakeLayout(tree[node].tensor->shape, dims).samples;
     }
-    const int64_t k = reduction.k.value_or(0);
-    if (samples >= k) return absl::OkStatus();
-    return Invalid("k is ", k, ", but there are only ", samples, " samples to choose from");
+    if (samples >= reduction.k.value_or(1)) return absl::OkStatus();
+    if (!reduction.k) {
+      return Invalid(OpName(reduction.op), " has no value over a dim of size 0; set fill_value");
+    }
+    return Invalid("k is ", *reduction.k, ", but there are only ", samples,
+                   " samples to choose from");
   }
 
   SelectStep Selecting(const Feeds& feeds, DType promoted) const {

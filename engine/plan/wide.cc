@@ -9,14 +9,16 @@ namespace tdreduce {
 
 WideDims WideDimsOf(const Reduction& reduction) {
   if (reduction.op == Op::kHistogramBinEdges) return WideDims::kAlone;
-  return Takes(reduction.op, OpInfo::kK) ? WideDims::kInPlace : WideDims::kLast;
+  if (Takes(reduction.op, OpInfo::kK)) return WideDims::kInPlace;
+  return reduction.quantiles.empty() ? WideDims::kLast : WideDims::kFirst;
 }
 
 absl::StatusOr<std::shared_ptr<const WideStatistic>> MakeWideStatistic(
-    const std::shared_ptr<const Reduction>& reduction, DType input, bool weighted) {
+    const std::shared_ptr<const Reduction>& reduction, DType input, const Shape& /*shape*/,
+    DimSet /*reduced*/, bool weighted) {
   if (Takes(reduction->op, OpInfo::kBins)) return Histogram::Make(reduction, input, weighted);
   if (Takes(reduction->op, OpInfo::kK)) return std::make_shared<TopK>(*reduction, input);
-  Unreachable();
+  return absl::UnimplementedError(OpName(reduction->op));
 }
 
 void WriteWideSink(const WideSink& sink, const WideStatistic& statistic, const std::byte* states,

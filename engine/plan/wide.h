@@ -10,9 +10,10 @@
 // How the reductions with wide states are planned, and how their states become outputs.
 namespace tdreduce {
 
-// Where the dim of one cell's results stands among those that are kept.
+// Where the dims of one cell's results stand among those that are kept.
 enum class WideDims : uint8_t {
   kLast,
+  kFirst,
   kInPlace,  // Where the first reduced dim was, or last if none is reduced.
   kAlone,    // There are no others: the result does not depend on the samples of any cell.
 };
@@ -23,9 +24,10 @@ inline bool IgnoresSamples(const Reduction& reduction) {
   return WideDimsOf(reduction) == WideDims::kAlone || reduction.k == 0;
 }
 
-// The options must be valid.
+// For a leaf of this shape, of which `reduced` are the samples' dims. The options are valid.
 absl::StatusOr<std::shared_ptr<const WideStatistic>> MakeWideStatistic(
-    const std::shared_ptr<const Reduction>& reduction, DType input, bool weighted);
+    const std::shared_ptr<const Reduction>& reduction, DType input, const Shape& shape,
+    DimSet reduced, bool weighted);
 
 // Writes a sink's elements for `layout.cells` states, where the layout puts them. `room` has 8
 // bytes for each element of one cell.

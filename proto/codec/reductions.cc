@@ -99,6 +99,7 @@ void WriteReduction(const Reduction& reduction, v1::Reduction& proto) {
   if (reduction.q) proto.set_q(*reduction.q);
   Assign(reduction.quantiles, proto.mutable_quantiles());
   if (reduction.interpolation) proto.set_interpolation(ToProto(*reduction.interpolation));
+  proto.set_approx(reduction.approx);
   if (reduction.bias) proto.set_bias(*reduction.bias);
   if (reduction.fisher) proto.set_fisher(*reduction.fisher);
   proto.set_reverse(reduction.reverse);
@@ -134,6 +135,7 @@ absl::StatusOr<Reduction> ReadReduction(const v1::Reduction& proto) {
       .q = IfSet(proto.has_q(), proto.q()),
       .quantiles = ToVector(proto.quantiles()),
       .interpolation = FromProto(proto.interpolation()),
+      .approx = proto.approx(),
       .bias = proto.has_bias() ? std::optional(proto.bias()) : std::nullopt,
       .fisher = proto.has_fisher() ? std::optional(proto.fisher()) : std::nullopt,
       .bins = proto.has_bins() ? std::optional(proto.bins()) : std::nullopt,

@@ -14,16 +14,18 @@ constexpr size_t kMaxSourcesPerTile = 1024;
 }  // namespace
 
 Bands::Bands(const Analysis& analysis, std::span<const StepSource> sources, int64_t samples,
-             InferredShape cell_shape)
+             InferredShape cell_shape, int64_t variables)
     : analysis_(analysis),
       sources_(sources),
       samples_(samples),
-      cell_shape_(std::move(cell_shape)) {}
+      cell_shape_(std::move(cell_shape)),
+      variables_(variables) {}
 
 void Bands::Cut(int64_t tile_elements, const Limits& limits) {
-  const int64_t band = BandCells(tile_elements, limits);
+  const int64_t tile_samples = std::max<int64_t>(tile_elements / variables_, 1);
+  const int64_t band = BandCells(tile_samples, limits);
   bands_ = Grid(cell_shape_, band, band);
-  const int64_t samples = std::max<int64_t>(tile_elements / bands_.tile_elements(), 1);
+  const int64_t samples = std::max<int64_t>(tile_samples / bands_.tile_elements(), 1);
   stretches_.clear();
   tiles_per_band_ = 0;
   for (std::span<const StepSource> rest = sources_; !rest.empty() || stretches_.empty();) {
@@ -62,12 +64,13 @@ absl::StatusOr<Bands::Tile> Bands::Slice(int64_t number, Slicer& slicer) const {
   const Stretch& stretch =
       *(std::ranges::upper_bound(stretches_, own, {}, &Stretch::first_tile) - 1);
   const bool is_cut = stretch.samples.tiles() > 1;
+  const Window columns = tile.cells.Around(Window::Whole(variables_), variables_);
   Window samples;
   for (const StepSource& source : stretch.sources) {
     samples = is_cut ? stretch.samples.Tile(own - stretch.first_tile)
                      : Window::Whole(source.layout.samples);
     TDREDUCE_ASSIGN_OR_RETURN(tile.sources.emplace_back(),
-                              slicer.SliceCells(source, tile.cells, samples));
+                              slicer.SliceCells(source, columns, samples));
     tile.sources.back().first_sample =
         std::exchange(tile.samples, tile.samples + samples.elements());
   }
@@ -87,21 +90,22 @@ InferredShape Bands::SampleShapeOf(const StepSource& source) const {
 
 // All cells whose samples fit in a tile. If those are few, the band widens to the cells that lie
 // close in memory, but leaves a tile `min_run` samples of each to make its states worth merging.
-int64_t Bands::BandCells(int64_t tile_elements, const Limits& limits) const {
+int64_t Bands::BandCells(int64_t tile_samples, const Limits& limits) const {
   const int64_t complete =
-      std::min(tile_elements / std::max<int64_t>(samples_, 1), limits.complete_cells);
+      std::min(tile_samples / std::max<int64_t>(samples_, 1), limits.complete_cells);
   if (complete >= cell_shape_.elements() || sources_.empty()) return complete;
   const StepSource& largest = *std::ranges::max_element(
       sources_, {}, [](const StepSource& source) { return source.layout.samples; });
   int64_t close = 1;
   for (const Run& run : largest.layout.kept) {
-    close *= std::clamp<int64_t>(tile_elements / run.stride, 1, run.size);
+    close *= std::clamp<int64_t>(tile_samples * variables_ / run.stride, 1, run.size);
   }
-  const int64_t widened = std::max(std::min(close, tile_elements / analysis_.tiling().min_run),
-                                   cell_shape_.whole_elements());
+  const int64_t widened =
+      std::max(std::min(close / variables_, tile_samples / analysis_.tiling().min_run),
+               cell_shape_.whole_elements());
   const int64_t band = std::max(complete, std::min(widened, limits.cut_cells));
   const int64_t whole_samples = SampleShapeOf(largest).whole_elements();
-  return std::min(band, tile_elements / std::min(whole_samples, tile_elements));
+  return std::min(band, tile_samples / std::min(whole_samples, tile_samples));
 }
 
 }  // namespace tdreduce::core

@@ -30,8 +30,9 @@ class Bands {
     int64_t cut_cells = INT64_MAX;
   };
 
+  // A sample is `variables` neighbouring elements, which the layouts count as so many cells.
   Bands(const Analysis& analysis, std::span<const StepSource> sources, int64_t samples,
-        InferredShape cell_shape);
+        InferredShape cell_shape, int64_t variables = 1);
 
   // As the methods of Pass.
   void Cut(int64_t tile_elements, const Limits& limits);
@@ -52,12 +53,13 @@ class Bands {
   };
 
   InferredShape SampleShapeOf(const StepSource& source) const;
-  int64_t BandCells(int64_t tile_elements, const Limits& limits) const;
+  int64_t BandCells(int64_t tile_samples, const Limits& limits) const;
 
   const Analysis& analysis_;
   const std::span<const StepSource> sources_;
   const int64_t samples_;
   const InferredShape cell_shape_;
+  const int64_t variables_;
   Grid bands_;
   absl::InlinedVector<Stretch, 1> stretches_;
   int64_t tiles_per_band_ = 0;

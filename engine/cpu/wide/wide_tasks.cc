@@ -16,6 +16,7 @@ void Gather(const WideTask& task) {
   switch (task.step.statistic->traits().family) {
     case WideFamily::kHistogram: return GatherHistogram(task);
     case WideFamily::kTopK: return GatherTopK(task);
+    case WideFamily::kCovariance: case WideFamily::kQuantileSketch:
     case WideFamily::kEnd: break;
   }
   // clang-format on

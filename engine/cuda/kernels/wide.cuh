@@ -28,7 +28,7 @@ struct WeightedSample {
   double weight = 0;  // 0 if it is left out.
 };
 
-// One sample of a cell. Past the last sample, it is one that is left out.
+// One sample of one of the layouts' cells. Past the last sample, it is one that is left out.
 template <class Input>
 __device__ WeightedSample<Input> LoadSample(const WideWork& work, int64_t cell, int64_t sample) {
   int low = 0;

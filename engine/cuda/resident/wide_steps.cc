@@ -86,6 +86,7 @@ void AddWideSteps(CommandList& commands) {
     switch (step.statistic->traits().family) {
       case WideFamily::kHistogram: AddHistogram(commands, step, histograms); break;
       case WideFamily::kTopK: AddTopK(commands, step, tops); break;
+      case WideFamily::kCovariance: case WideFamily::kQuantileSketch:
       case WideFamily::kEnd: Unreachable();
     }
     // clang-format on

@@ -257,6 +257,7 @@ Rule RuleFor(Op op) {
     case Op::kQuantile: case Op::kMedian: case Op::kCumsum: case Op::kCumprod:
     case Op::kCummin: case Op::kCummax: case Op::kCumargmin: case Op::kCumargmax:
     case Op::kHistogram: case Op::kHistogramBinEdges: case Op::kTopk: case Op::kArgtopk:
+    case Op::kCov: case Op::kCorrcoef:
       return nullptr;
   }
   // clang-format on

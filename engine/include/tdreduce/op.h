@@ -44,6 +44,8 @@ enum class Op : uint8_t {
   kHistogramBinEdges,
   kTopk,
   kArgtopk,
+  kCov,
+  kCorrcoef,
 };
 
 // What a mergeable op keeps in a partial result.
@@ -60,8 +62,10 @@ enum class StateKind : uint8_t {
   kHigherMoments,
   kHistogram,
   kTopK,
+  kCovariance,
+  kQuantileSketch,
 };
-inline constexpr StateKind kLastStateKind = StateKind::kTopK;
+inline constexpr StateKind kLastStateKind = StateKind::kQuantileSketch;
 
 // One op's row.
 struct OpInfo {
@@ -95,6 +99,7 @@ struct OpInfo {
     kP,
     kQ,  // And `quantiles`.
     kInterpolation,
+    kApprox,
     kBias,
     kFisher,
     kReverse,
@@ -150,8 +155,8 @@ inline constexpr auto kOpTable = [] {
     {Op::kCount,          "count",           kMergeable,     kCount,    {kFillValue}},
     {Op::kCountNonzero,   "count_nonzero",   kMergeable,     kCount,    {kFillValue}},
     {Op::kCountNonfinite, "count_nonfinite", kMergeable,     kCount,    {kFillValue}},
-    {Op::kQuantile,       "quantile",        kSelection,     kQuantile, {kFillValue, kInterpolation, kQ}, "nanquantile"},
-    {Op::kMedian,         "median",          kSelection,     kQuantile, {kFillValue, kInterpolation}, "nanmedian"},
+    {Op::kQuantile,       "quantile",        kSelection,     kQuantile, {kFillValue, kInterpolation, kApprox, kQ}, "nanquantile"},
+    {Op::kMedian,         "median",          kSelection,     kQuantile, {kFillValue, kInterpolation, kApprox}, "nanmedian"},
     {Op::kSoftmax,        "softmax",         kNormalization, kFloat,    {}},
     {Op::kLogSoftmax,     "log_softmax",     kNormalization, kFloat,    {}},
     {Op::kCumsum,         "cumsum",          kScan,          kTotal,    {kReverse, kReset, kDiscount}},
@@ -166,6 +171,8 @@ inline constexpr auto kOpTable = [] {
     {Op::kHistogramBinEdges, "histogram_bin_edges", kWide,   kEdge,     {kWeights, kBins, kRange}, "", "edges"},
     {Op::kTopk,           "topk",            kWide,          kElement,  {kFillValue, kK, kLargest}},
     {Op::kArgtopk,        "argtopk",         kWide,          kPosition, {kFillValue, kK, kLargest}},
+    {Op::kCov,            "cov",             kWide,          kFloat,    {kFillValue, kWeights, kCorrection}},
+    {Op::kCorrcoef,       "corrcoef",        kWide,          kFloat,    {kFillValue, kWeights}},
   });
   // clang-format on
 }();

@@ -104,6 +104,7 @@ struct Reduction {
   std::optional<double> q;
   std::vector<double> quantiles;
   std::optional<Interpolation> interpolation;
+  bool approx = false;
   std::optional<bool> bias;
   std::optional<bool> fisher;
   std::optional<int64_t> bins;
@@ -128,7 +129,9 @@ struct Reduction {
 };
 
 // These ask the whole reduction, since an option may choose another kind of state.
-inline bool IsWide(const Reduction& reduction) { return IsWide(reduction.op); }
+inline bool IsWide(const Reduction& reduction) {
+  return IsWide(reduction.op) || (reduction.approx && Takes(reduction.op, OpInfo::kApprox));
+}
 inline bool IsMergeable(const Reduction& reduction) {
   return IsMergeable(reduction.op) || IsWide(reduction);
 }
@@ -156,6 +159,8 @@ inline constexpr std::array kOpOptions = {
                r.quantiles.clear();
              }},
     OpOption::Of<&Reduction::interpolation>(OpInfo::kInterpolation, "interpolation"),
+    OpOption{OpInfo::kApprox, "approx", [](const Reduction& r) { return r.approx; },
+             [](Reduction& r) { r.approx = false; }},
     OpOption::Of<&Reduction::bias>(OpInfo::kBias, "bias"),
     OpOption::Of<&Reduction::fisher>(OpInfo::kFisher, "fisher"),
     OpOption{OpInfo::kReverse, "reverse", [](const Reduction& r) { return r.reverse; },

@@ -149,8 +149,8 @@ void Histogram::Merge(std::byte* state, const std::byte* other, const WideStatis
   (weighted_ ? AddCounts<double> : AddCounts<int64_t>)(state, other, bins_.count);
 }
 
-int64_t Histogram::ResultCount(const Reduction& reduction) const {
-  return bins_.count + (reduction.op == Op::kHistogramBinEdges ? 1 : 0);
+Shape Histogram::ResultShape(const Reduction& reduction) const {
+  return {bins_.count + (reduction.op == Op::kHistogramBinEdges ? 1 : 0)};
 }
 
 void Histogram::Finalize(const std::byte* state, const Reduction& reduction, DType dtype,

@@ -35,7 +35,7 @@ class Histogram final : public WideStatistic {
   std::string Describe() const override;
   void Merge(std::byte* state, const std::byte* other, const WideStatistic& origin,
              Relocation relocate) const override;
-  int64_t ResultCount(const Reduction& reduction) const override;
+  Shape ResultShape(const Reduction& reduction) const override;
   void Finalize(const std::byte* state, const Reduction& reduction, DType dtype,
                 std::byte* results) const override;
   std::vector<WideField> Fields() const override;

@@ -27,7 +27,7 @@ class TopK final : public WideStatistic {
   bool SharesState(const WideStatistic& other) const override;
   void Merge(std::byte* state, const std::byte* other, const WideStatistic& origin,
              Relocation relocate) const override;
-  int64_t ResultCount(const Reduction& /*reduction*/) const override { return k_; }
+  Shape ResultShape(const Reduction& /*reduction*/) const override { return {k_}; }
   void Finalize(const std::byte* state, const Reduction& reduction, DType dtype,
                 std::byte* results) const override;
   bool IsComplete(const std::byte* state) const override;

@@ -17,6 +17,8 @@ namespace tdreduce {
 enum class WideFamily : uint8_t {
   kHistogram,
   kTopK,
+  kCovariance,
+  kQuantileSketch,
   kEnd,  // Not a family.
 };
 
@@ -25,6 +27,8 @@ constexpr StateKind KindOf(WideFamily family) {
   switch (family) {
     case WideFamily::kHistogram: return StateKind::kHistogram;
     case WideFamily::kTopK: return StateKind::kTopK;
+    case WideFamily::kCovariance: return StateKind::kCovariance;
+    case WideFamily::kQuantileSketch: return StateKind::kQuantileSketch;
     case WideFamily::kEnd: break;
   }
   // clang-format on
@@ -35,10 +39,16 @@ struct WideTraits {
   WideFamily family = WideFamily::kHistogram;
   // A state has this many 8-byte words. If all are 0, it has seen nothing.
   int64_t words = 1;
+  // A sample is a vector: the `variables` elements along the leaf's last dim, which is not reduced.
+  // A cell is then a position along the other kept dims.
+  bool is_multivariate = false;
+  int64_t variables = 1;
   // With fewer samples, starting and merging a state would cost more than gathering them.
   int64_t worthwhile_samples = 1;
-  bool skip_nan = false;    // The kernels must leave NaN out.
-  bool positioned = false;  // The state holds positions of samples.
+  int64_t work_per_sample = 1;  // In elements of a sum that take as long.
+  bool skip_nan = false;        // The kernels must leave NaN out.
+  bool positioned = false;      // The state holds positions of samples.
+  bool runs_on_gpu = true;
 
   int64_t bytes() const { return words * int64_t{sizeof(uint64_t)}; }
   friend bool operator==(const WideTraits&, const WideTraits&) = default;
@@ -73,8 +83,9 @@ class WideStatistic {
   virtual void Merge(std::byte* state, const std::byte* other, const WideStatistic& origin,
                      Relocation relocate) const = 0;
 
-  // How many results one cell gives.
-  virtual int64_t ResultCount(const Reduction& reduction) const = 0;
+  // The dims of one cell's results.
+  virtual Shape ResultShape(const Reduction& reduction) const = 0;
+  // Writes them in row-major order.
   virtual void Finalize(const std::byte* state, const Reduction& reduction, DType dtype,
                         std::byte* results) const = 0;
   // Whether every result has an element behind it, and none needs a fill value.

@@ -17,11 +17,13 @@ constexpr int64_t kMaxWideTileGrowth = 8;
 // A band must be a box of each result as well as of the sources.
 InferredShape WideCellShape(const Analysis& analysis, const WideStep& step,
                             const Destinations& destinations) {
+  const int64_t variables = step.statistic->traits().variables;
   InferredShape shape(step.cells);
   for (const Destination& destination : destinations) {
     AdoptRuns(InferredShape(), destination.wide->layout.kept, shape);
   }
-  shape.Adopt(analysis.CellShapeOf(step.sources, step.cells));
+  shape.Adopt(analysis.CellShapeOf(step.sources, step.cells * variables), {step.cells, variables},
+              1);
   return shape;
 }
 
@@ -32,7 +34,7 @@ class WidePass final : public Pass {
         step_(std::get<WideStep>(analysis.flow().step(id))),
         traits_(step_.statistic->traits()),
         bands_(analysis, step_.sources, step_.samples,
-               WideCellShape(analysis, step_, destinations_)) {
+               WideCellShape(analysis, step_, destinations_), traits_.variables) {
     for (const Destination& destination : destinations_) {
       most_results_ = std::max(most_results_, destination.wide->layout.samples);
     }
@@ -41,9 +43,10 @@ class WidePass final : public Pass {
   int64_t best_tile_elements() const override {
     const int64_t usual = analysis_.tiling().tile_elements;
     const int64_t tiles = std::clamp<int64_t>(
-        std::min(traits_.worthwhile_samples, step_.samples) / usual, 1, kMaxWideTileGrowth);
+        std::min(traits_.worthwhile_samples, step_.samples) * traits_.variables / usual, 1,
+        kMaxWideTileGrowth);
     const int64_t most = usual * static_cast<int64_t>(std::bit_floor<uint64_t>(tiles));
-    const int64_t per_cell = std::max(step_.samples, cell_words());
+    const int64_t per_cell = std::max(step_.samples * traits_.variables, cell_words());
     return step_.cells > most / per_cell ? most : step_.cells * per_cell;
   }
 
@@ -51,9 +54,9 @@ class WidePass final : public Pass {
   // narrower still, so that they are worth their states, as far as runs stay long.
   void Cut(int64_t tile_elements) override {
     const int64_t most = std::max<int64_t>(tile_elements / cell_words(), 1);
-    const int64_t worthwhile = tile_elements / traits_.worthwhile_samples;
-    bands_.Cut(tile_elements,
-               {most, std::min(std::max(worthwhile, analysis_.tiling().min_run), most)});
+    const int64_t worthwhile = tile_elements / traits_.variables / traits_.worthwhile_samples;
+    const int64_t one_run = analysis_.tiling().min_run / traits_.variables;
+    bands_.Cut(tile_elements, {most, std::min(std::max(worthwhile, one_run), most)});
   }
 
   int64_t tiles() const override { return bands_.tiles(); }
