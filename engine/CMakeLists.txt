@@ -30,7 +30,6 @@ add_library(tdreduce_engine STATIC
   plan/index_survey.cc
   plan/input_tree.cc
   plan/lowering.cc
-  plan/open_ranges.cc
   plan/operand.cc
   plan/program_builder.cc
   plan/recipe.cc

@@ -7,6 +7,7 @@ add_library(tdreduce_core STATIC
   inputs.cc
   layouts.cc
   merge.cc
+  open_ranges.cc
   partial.cc
   stream.cc
   tiling/analysis.cc

@@ -7,9 +7,9 @@
 #include "engine/core/batch_runner.h"
 #include "engine/core/execution.h"
 #include "engine/core/inputs.h"
+#include "engine/core/open_ranges.h"
 #include "engine/core/partial.h"
 #include "engine/graph/evaluate.h"
-#include "engine/plan/open_ranges.h"
 #include "engine/plan/plan.h"
 #include "engine/support/status.h"
 
@@ -79,7 +79,7 @@ class Call {
     // Without a source it could not run as it is, and whoever asks may mean to cut it.
     if (context_.validate_only && !has_source) return absl::OkStatus();
     if (!plan_->open_ranges.empty()) {
-      range_survey_ = PlanRangeSurvey(*plan_);
+      TDREDUCE_ASSIGN_OR_RETURN(range_survey_, PlanRangeSurvey(*plan_, reserve));
       TDREDUCE_ASSIGN_OR_RETURN(
           range_execution_,
           Execution::Prepare(range_survey_, Execution::Outputs::kBlock, context_, reserve));

@@ -33,8 +33,10 @@ struct DeferredCheck {
 
 // The range of some elements, which histograms need for their edges.
 struct OpenRange {
+  enum Skips : uint8_t { kNothing, kNan, kNonfinite };
+
   ReduceStep elements;  // As one cell, without statistics.
-  bool skip_nan = false;
+  Skips skips = kNothing;
   std::vector<size_t> users;  // Among the program's wide reductions.
   std::string location;       // For errors.
 };
@@ -48,7 +50,7 @@ struct Plan {
   std::vector<DeferredCheck> deferred_checks;
   // What an input of the program points into, if the planner had to change the caller's index.
   std::shared_ptr<const void> index_copy;
-  // The program must not run before open_ranges.h has closed these.
+  // The program must not run before core/open_ranges.h has closed these.
   std::vector<OpenRange> open_ranges;
 
   // The error of the first check that a run has failed. The results then mean nothing.

@@ -198,16 +198,20 @@ absl::Status ProgramBuilder::AddWide(const Feeds& feeds, const Recipe& recipe,
                        {DType::kBool, {sink.layout.cells}},
                        {Located(feeds, MissingFillError(recipe.dtype))}});
   }
-  const bool is_open = Takes(reduction.op, OpInfo::kBins) && Histogram::NeedsRange(reduction);
-  return is_open ? AddOpenRange(feeds, recipe.statistic.skip_nan, place) : absl::OkStatus();
+  if (!Takes(reduction.op, OpInfo::kBins) || !Histogram::NeedsRange(reduction)) {
+    return absl::OkStatus();
+  }
+  if (Histogram::SpansFinite(reduction)) return AddOpenRange(feeds, OpenRange::kNonfinite, place);
+  return AddOpenRange(feeds, recipe.statistic.skip_nan ? OpenRange::kNan : OpenRange::kNothing,
+                      place);
 }
 
 // As in NumPy, an element of weight 0 is within the range.
-absl::Status ProgramBuilder::AddOpenRange(Feeds feeds, bool skip_nan, size_t user) {
+absl::Status ProgramBuilder::AddOpenRange(Feeds feeds, OpenRange::Skips skips, size_t user) {
   for (auto& [node, dims] : feeds) dims = FirstDims(tree_[node].tensor->shape.size());
-  const auto [known, is_new] = range_of_.try_emplace({feeds, skip_nan}, open_ranges_.size());
+  const auto [known, is_new] = range_of_.try_emplace({feeds, skips}, open_ranges_.size());
   if (is_new) {
-    open_ranges_.push_back({.skip_nan = skip_nan, .location = LocationOf(feeds)});
+    open_ranges_.push_back({.skips = skips, .location = LocationOf(feeds)});
     TDREDUCE_RETURN_IF_ERROR(AddSources(feeds, Recipe(), open_ranges_.back().elements));
   }
   open_ranges_[known->second].users.push_back(user);

@@ -78,7 +78,7 @@ class ProgramBuilder {
   void AddSink(const Recipe& recipe, int32_t output, Step& step) const;
   template <class Step>
   void AddCount(const Feeds& feeds, const Recipe& recipe, Step step, int64_t cells);
-  absl::Status AddOpenRange(Feeds feeds, bool skip_nan, size_t user);
+  absl::Status AddOpenRange(Feeds feeds, OpenRange::Skips skips, size_t user);
   absl::Status CheckWeights(const Feeds& feeds, const Recipe& recipe);
   int ExponentFor(const Recipe& recipe) const;
   std::string LocationOf(const Feeds& feeds) const;
@@ -92,7 +92,7 @@ class ProgramBuilder {
   int64_t output_elements_ = 0;
   absl::flat_hash_map<StepKey, size_t> shared_steps_;  // A program has one kind that is shared.
   absl::flat_hash_map<StepKey, std::vector<size_t>> wide_reductions_;
-  absl::flat_hash_map<std::pair<Feeds, bool>, size_t> range_of_;  // With skip_nan.
+  absl::flat_hash_map<std::pair<Feeds, OpenRange::Skips>, size_t> range_of_;
   std::vector<OpenRange> open_ranges_;
   std::shared_ptr<const void> index_copy_;
   std::string reduction_name_;

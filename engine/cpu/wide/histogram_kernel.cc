@@ -66,7 +66,7 @@ bool IsWellSpaced(const Bins& bins) {
 template <class T>
 void FindBins(const Bins& bins, const T* values, int64_t count, int32_t* found) {
   if (bins.spacing == Bins::kGiven) return FindGiven(bins, values, count, found);
-  if (bins.spacing == Bins::kFloat64 ? !IsWellSpaced<double>(bins) : !IsWellSpaced<float>(bins)) {
+  if (bins.has_float32_edges() ? !IsWellSpaced<float>(bins) : !IsWellSpaced<double>(bins)) {
     std::transform(values, values + count, found, [&](T x) { return bins.Find(x); });
     return;
   }

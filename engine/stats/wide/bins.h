@@ -14,6 +14,7 @@ struct Bins {
     kFloat64,
     kRounded,  // Computed in float64, then rounded to float32.
     kFloat32,
+    kHalved,  // Computed at half their size, since their span would overflow float64.
   };
 
   Spacing spacing = kFloat64;
@@ -40,6 +41,7 @@ struct Bins {
   TDREDUCE_HOST_DEVICE Real Edge(int32_t i) const {
     if (spacing == kGiven) return static_cast<Real>(edges[i]);
     if (i == count) return static_cast<Real>(last);
+    if (spacing == kHalved) return 2 * Spaced<double, Real>(i);
     return spacing == kFloat32 ? Spaced<Real, Real>(i) : Spaced<double, Real>(i);
   }
 

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <span>
 #include <utility>
 
+#include "engine/stats/compensated.h"
 #include "engine/support/status.h"
 #include "engine/tensor/element.h"
 #include "engine/tensor/limits.h"
@@ -42,6 +44,9 @@ double EdgeOf(const Bins& bins, int32_t i) {
 }
 
 absl::StatusOr<Bins> EqualBins(Bins::Spacing spacing, int32_t count, double low, double high) {
+  if (spacing == Bins::kFloat64 && std::isinf(high - low)) {
+    return Bins{Bins::kHalved, count, low, high, low / 2, (high / 2 - low / 2) / count};
+  }
   if (spacing == Bins::kFloat32 && std::isinf(static_cast<float>(high - low))) {
     spacing = Bins::kRounded;
   }
@@ -58,7 +63,7 @@ absl::StatusOr<Bins> EqualBins(Bins::Spacing spacing, int32_t count, double low,
   const Bins bins{spacing, count, stored(start), stored(stop), start, step};
 
   const char* const dtype = spacing == Bins::kFloat64 ? "float64" : "float32";
-  if (std::isinf(bins.first) || std::isinf(bins.last) || std::isinf(step)) {
+  if (std::isinf(bins.first) || std::isinf(bins.last)) {
     return Invalid("the range from ", low, " to ", high, " is too wide for ", dtype, " edges");
   }
   for (int32_t i = 0; i < std::min(count, kCheckedEdges); ++i) {
@@ -70,6 +75,20 @@ absl::StatusOr<Bins> EqualBins(Bins::Spacing spacing, int32_t count, double low,
                    "range");
   }
   return bins;
+}
+
+// Equal bins over a range that is widened until their edges, of type Real, differ.
+template <class Real>
+absl::StatusOr<Bins> WidenedBins(Bins::Spacing spacing, int32_t count, double low, double high) {
+  using Limits = std::numeric_limits<Real>;
+  const double most = Limits::max();
+  double margin = std::max(-low, high) * Limits::epsilon() + Limits::denorm_min();
+  while (true) {
+    absl::StatusOr<Bins> bins =
+        EqualBins(spacing, count, std::max(low - margin, -most), std::min(high + margin, most));
+    if (bins.ok() || margin > most) return bins;
+    margin *= 2;
+  }
 }
 
 template <class Count>
@@ -90,16 +109,21 @@ absl::Status Histogram::CheckOptions(const Reduction& reduction) {
   if (count > kMaxBins) return TooLarge("there are ", count, " bins; the limit is ", kMaxBins);
   if (given) return CheckEdges(reduction.edges);
   if (count < 1) return Invalid("bins is ", count, "; expected 1 or more");
+  if (NeedsRange(reduction)) return absl::OkStatus();
   const auto [low, high] = reduction.range.value_or(Interval());
   if (std::isfinite(low) && std::isfinite(high) && low <= high) return absl::OkStatus();
   return Invalid("the range is from ", low, " to ", high,
                  "; expected two finite numbers, the lower first");
 }
 
+bool Histogram::SpansFinite(const Reduction& reduction) {
+  return reduction.range == Interval{-kInfinity, kInfinity};
+}
+
 // A stream gathers each pooled leaf's counts before the dtypes of the others are known.
 DType Histogram::EdgeDType(const Reduction& reduction, DType input) {
   const bool follows_input =
-      reduction.edges.empty() && !(reduction.across_leaves && reduction.range);
+      NeedsRange(reduction) || (reduction.edges.empty() && !reduction.across_leaves);
   return follows_input && IsFloat(input) && FitsFloat32(input) ? DType::kFloat32 : DType::kFloat64;
 }
 
@@ -109,8 +133,9 @@ Histogram::Made Histogram::Make(std::shared_ptr<const Reduction> reduction, DTyp
   Bins bins{narrow ? Bins::kRounded : Bins::kFloat64, BinCountOf(*reduction)};
   if (const std::vector<double>& edges = reduction->edges; !edges.empty()) {
     bins = {Bins::kGiven, bins.count, edges.front(), edges.back(), 0, 0, edges.data()};
-  } else if (const std::optional<Interval>& range = reduction->range) {
-    TDREDUCE_ASSIGN_OR_RETURN(bins, EqualBins(bins.spacing, bins.count, range->low, range->high));
+  } else if (!NeedsRange(*reduction)) {
+    const auto [low, high] = reduction->range.value_or(Interval());
+    TDREDUCE_ASSIGN_OR_RETURN(bins, EqualBins(bins.spacing, bins.count, low, high));
   }
   return std::make_shared<Histogram>(std::move(reduction), bins, weighted);
 }
@@ -128,8 +153,13 @@ Histogram::Made Histogram::Spanning(double low, double high) const {
   } else if (spacing == Bins::kRounded) {
     spacing = Bins::kFloat32;
   }
-  TDREDUCE_ASSIGN_OR_RETURN(const Bins bins, EqualBins(spacing, bins_.count, low, high));
-  return std::make_shared<Histogram>(reduction_, bins, weighted_);
+  absl::StatusOr<Bins> bins = EqualBins(spacing, bins_.count, low, high);
+  if (!bins.ok() && SpansFinite(*reduction_)) {
+    bins = bins_.has_float32_edges() ? WidenedBins<float>(spacing, bins_.count, low, high)
+                                     : WidenedBins<double>(spacing, bins_.count, low, high);
+  }
+  if (!bins.ok()) return bins.status();
+  return std::make_shared<Histogram>(reduction_, *bins, weighted_);
 }
 
 Histogram::Histogram(std::shared_ptr<const Reduction> reduction, const Bins& bins, bool weighted)

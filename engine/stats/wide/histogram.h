@@ -17,8 +17,10 @@ class Histogram final : public WideStatistic {
 
   // Refuses bins, a range and edges that have no meaning for any input.
   static absl::Status CheckOptions(const Reduction& reduction);
+  // Whether the range is from -inf to inf, which stands for that of the finite elements.
+  static bool SpansFinite(const Reduction& reduction);
   static bool NeedsRange(const Reduction& reduction) {
-    return reduction.edges.empty() && !reduction.range;
+    return reduction.edges.empty() && (!reduction.range || SpansFinite(reduction));
   }
   static DType EdgeDType(const Reduction& reduction, DType input);
 
