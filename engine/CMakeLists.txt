@@ -25,6 +25,9 @@ add_library(tdreduce_engine STATIC
   partial/state_format.cc
   partial/stream_accumulator.cc
   partial/wide_states.cc
+  placement/calibration.cc
+  placement/rates.cc
+  placement/work.cc
   plan/alignment.cc
   plan/axes.cc
   plan/index_survey.cc

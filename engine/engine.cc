@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/placement/calibration.h"
 #include "engine/self_test.h"
 #include "engine/support/status.h"
 
@@ -23,8 +24,17 @@ Engine::Engine(const EngineOptions& options, std::unique_ptr<Backend> cpu,
       cpu_(std::move(cpu)),
       gpu_(std::move(gpu)),
       self_test_(gpu_ != nullptr ? SelfTest(*gpu_, *cpu_) : absl::OkStatus()),
+      rates_(FindRates()),
       pool_(options.max_idle_pool_bytes,
             gpu_ != nullptr && self_test_.ok() ? gpu_->pinner() : nullptr) {}
+
+// A GPU that cannot be measured gets the default rates, so that heavy calls still try it, and their
+// reports say why they fell back.
+std::optional<Rates> Engine::FindRates() const {
+  if (gpu_ == nullptr || options_.device != Device::kAuto || options_.cuda_min_bytes) return {};
+  if (options_.rates) return options_.rates;
+  return self_test_.ok() ? MeasureRates(*cpu_, *gpu_).value_or(Rates()) : Rates();
+}
 
 absl::Status Engine::GpuHealth() const {
   return self_test_.ok() ? gpu_->Describe().health : Within("the self-test failed", self_test_);
@@ -36,18 +46,28 @@ std::vector<DeviceInfo> Engine::Describe() const {
   return devices;
 }
 
-absl::StatusOr<PreparedProgram> Engine::Prepare(const Program& program, Device requested,
-                                                int64_t call_bytes) {
+absl::StatusOr<Placement> Engine::Place(const Program& program, Device requested,
+                                        int64_t call_bytes) const {
   const Device policy = requested == Device::kAuto ? options_.device : requested;
   if (policy == Device::kCuda && gpu_ == nullptr) {
     return absl::FailedPreconditionError("the call asks for CUDA, but this server uses no GPU");
   }
+  if (policy != Device::kAuto) return Placement{policy};
+  if (gpu_ == nullptr || !PrefersGpu(program, call_bytes)) return Placement{Device::kCpu};
+  return Placement{Device::kCuda, /*may_fall_back=*/true};
+}
+
+bool Engine::PrefersGpu(const Program& program, int64_t call_bytes) const {
+  if (!rates_) return std::max(program.input_bytes, call_bytes) >= options_.cuda_min_bytes;
+  const Demand demand = DemandOf(program);
+  return GpuSeconds(demand, *rates_) < CpuSeconds(demand, *rates_, cpu_->Describe().threads);
+}
+
+absl::StatusOr<PreparedProgram> Engine::Prepare(const Program& program, Placement placement) {
   PreparedProgram prepared;
   prepared.program_ = &program;
-  prepared.may_fall_back_ = policy == Device::kAuto;
-  const bool worth_the_copy =
-      gpu_ != nullptr && std::max(program.input_bytes, call_bytes) >= options_.cuda_min_bytes;
-  if (policy == Device::kCpu || (policy == Device::kAuto && !worth_the_copy)) {
+  prepared.may_fall_back_ = placement.may_fall_back;
+  if (placement.device == Device::kCpu) {
     TDREDUCE_RETURN_IF_ERROR(PrepareOn(Device::kCpu, prepared));
   } else if (const absl::Status health = GpuHealth(); !health.ok()) {
     const absl::Status unavailable =
@@ -86,9 +106,19 @@ absl::Status Engine::FallBack(FallbackReason reason, const absl::Status& cause,
   return PrepareOn(Device::kCpu, prepared);
 }
 
+void Engine::PinBlocks(const Program& program, const std::byte* output_block) {
+  const auto pin_inputs = [&](const Stage& stage) {
+    for (const InputBuffer& input : stage.inputs) pool_.Pin(input.data, input.bytes());
+  };
+  std::ranges::for_each(program.earlier, pin_inputs);
+  pin_inputs(program);
+  pool_.Pin(output_block, program.output_block_bytes);
+}
+
 absl::Status Engine::RunPrepared(PreparedProgram& prepared, std::byte* output_block,
                                  const Cancellation& cancellation) {
   TDREDUCE_RETURN_IF_ERROR(cancellation.Check());
+  if (prepared.report_.device == Device::kCuda) PinBlocks(*prepared.program_, output_block);
   TDREDUCE_ASSIGN_OR_RETURN(const HostPool::Buffer workspace,
                             pool_.Allocate(prepared.report_.workspace.host_bytes));
   TDREDUCE_ASSIGN_OR_RETURN(

@@ -3,11 +3,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "engine/backend.h"
+#include "engine/placement/rates.h"
 #include "engine/plan/program.h"
 #include "engine/support/cancellation.h"
 #include "engine/support/host_pool.h"
@@ -19,9 +21,18 @@ namespace tdreduce {
 struct EngineOptions {
   // What a request that names no device gets. kCuda never falls back.
   Device device = Device::kAuto;
-  // Under kAuto, smaller inputs stay on the CPU.
-  int64_t cuda_min_bytes = int64_t{16} << 20;
+  // kAuto takes the device that is estimated to be faster. If this is set, size decides in its
+  // place: smaller inputs stay on the CPU, and all others go to the GPU.
+  std::optional<int64_t> cuda_min_bytes;
   int64_t max_idle_pool_bytes = int64_t{512} << 20;
+  // For the estimate. If they are needed and not stated, the constructor measures them.
+  std::optional<Rates> rates;
+};
+
+// Where all programs of a call run.
+struct Placement {
+  Device device = Device::kCpu;  // Never kAuto.
+  bool may_fall_back = false;
 };
 
 // Where a program runs or ran, and what it cost.
@@ -57,16 +68,22 @@ class Engine {
   // The CPU, then the GPU if there is one.
   std::vector<DeviceInfo> Describe() const;
 
-  // For inputs and outputs. Its large blocks are pinned when a GPU is in use.
+  // Empty if no call is placed by the estimate.
+  const std::optional<Rates>& rates() const { return rates_; }
+
+  // For inputs and outputs. A large block is pinned when the GPU first uses it.
   HostPool& pool() { return pool_; }
   // The CPU's threads, for the copying and merging around programs.
   ThreadPool& thread_pool() { return cpu_->thread_pool(); }
 
-  // FAILED_PRECONDITION if CUDA is demanded and there is no GPU, UNAVAILABLE if it is unhealthy.
-  // The program must outlive the result. If it is one piece of a call, `call_bytes` is all that the
-  // call has brought so far, and decides in place of the program's own size.
-  absl::StatusOr<PreparedProgram> Prepare(const Program& program, Device requested,
-                                          int64_t call_bytes = 0);
+  // Chooses for a call's whole program, from its shapes and never from the load. `call_bytes` is
+  // all that a stream has brought so far, for `cuda_min_bytes`. FAILED_PRECONDITION if CUDA is
+  // demanded and there is no GPU.
+  absl::StatusOr<Placement> Place(const Program& program, Device requested,
+                                  int64_t call_bytes = 0) const;
+
+  // The program must outlive the result. UNAVAILABLE if it must run on a GPU that is unhealthy.
+  absl::StatusOr<PreparedProgram> Prepare(const Program& program, Placement placement);
 
   // Fills `output_block`, which has the program's `output_block_bytes`, and updates the report.
   // If it falls back, `reserve` is asked for the host workspace beyond what the report gave.
@@ -75,6 +92,9 @@ class Engine {
 
  private:
   absl::Status GpuHealth() const;
+  std::optional<Rates> FindRates() const;
+  bool PrefersGpu(const Program& program, int64_t call_bytes) const;
+  void PinBlocks(const Program& program, const std::byte* output_block);
   absl::Status PrepareOn(Device device, PreparedProgram& prepared);
   absl::Status FallBack(FallbackReason reason, const absl::Status& cause,
                         PreparedProgram& prepared);
@@ -85,6 +105,7 @@ class Engine {
   const std::unique_ptr<Backend> cpu_;
   const std::unique_ptr<Backend> gpu_;
   const absl::Status self_test_;
+  const std::optional<Rates> rates_;
   HostPool pool_;
 };
 

@@ -39,10 +39,11 @@ ABSL_FLAG(std::string, health_listen, "",
           "HOST:PORT or unix:PATH for a second, plaintext health service, for probes that cannot "
           "use TLS.");
 ABSL_FLAG(std::string, device, "auto",
-          "auto: the GPU for large inputs if there is one, falling back to the CPU. cpu: never the "
+          "auto: the GPU for calls that it would speed up, falling back to the CPU. cpu: never the "
           "GPU. cuda: always the GPU, with no fallback.");
-ABSL_FLAG(int64_t, cuda_min_bytes, tdreduce::EngineOptions().cuda_min_bytes,
-          "Under --device=auto, smaller inputs stay on the CPU.");
+ABSL_FLAG(int64_t, cuda_min_bytes, -1,
+          "Under --device=auto, smaller inputs stay on the CPU and all others go to the GPU. -1 "
+          "chooses by the estimated time on each.");
 ABSL_FLAG(std::string, data_root, "",
           "A folder whose files any caller may name as inputs. Empty turns that off.");
 ABSL_FLAG(int32_t, max_temporary_mb, 1024,
@@ -165,8 +166,9 @@ absl::StatusOr<Settings> ReadFlags() {
   TDREDUCE_ASSIGN_OR_RETURN(engine.device, Choice<Device>(FLAGS_device, {{"auto", Device::kAuto},
                                                                          {"cpu", Device::kCpu},
                                                                          {"cuda", Device::kCuda}}));
-  TDREDUCE_ASSIGN_OR_RETURN(engine.cuda_min_bytes,
-                            InRange<int64_t>(FLAGS_cuda_min_bytes, 0, INT64_MAX));
+  TDREDUCE_ASSIGN_OR_RETURN(const int64_t cuda_min_bytes,
+                            InRange<int64_t>(FLAGS_cuda_min_bytes, -1, INT64_MAX));
+  if (cuda_min_bytes >= 0) engine.cuda_min_bytes = cuda_min_bytes;
   engine.max_idle_pool_bytes = server.memory.idle_pool_bytes;
   server.needs_gpu = engine.device == Device::kCuda;
   return settings;

@@ -27,7 +27,6 @@ add_library(tdreduce_core STATIC
   tiling/tile_schedule.cc
   tiling/window.cc
   tiling/workload.cc
-  work.cc
   refusals.cc)
 target_link_libraries(tdreduce_core PUBLIC tdreduce_engine)
 tdreduce_compile_in_batches(tdreduce_core)

@@ -122,9 +122,8 @@ absl::Status Accumulation::Copy(std::span<const TensorCopy> copies) {
 
 absl::Status Accumulation::Run(const Program& program, PartWriter write) {
   if (context_.validate_only) {
-    TDREDUCE_ASSIGN_OR_RETURN(
-        const PreparedProgram prepared,
-        context_.engine.Prepare(program, context_.device, context_.input_bytes));
+    TDREDUCE_RETURN_IF_ERROR(Place(program, context_));
+    TDREDUCE_ASSIGN_OR_RETURN(const PreparedProgram prepared, PrepareProgram(program, context_));
     AddToReport(prepared.report(), context_.report);
     return absl::OkStatus();
   }

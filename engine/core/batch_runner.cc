@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/core/work.h"
+#include "engine/placement/work.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
 
@@ -32,6 +32,17 @@ void AddToReport(const Report& run, Report& total) {
                      std::max(total.workspace.device_bytes, run.workspace.device_bytes)};
   total.timings.transfer_seconds += run.timings.transfer_seconds;
   total.timings.compute_seconds += run.timings.compute_seconds;
+}
+
+absl::Status Place(const Program& program, Context& context) {
+  TDREDUCE_ASSIGN_OR_RETURN(context.placement,
+                            context.engine.Place(program, context.device, context.input_bytes));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<PreparedProgram> PrepareProgram(const Program& program, Context& context) {
+  if (!context.placement) TDREDUCE_RETURN_IF_ERROR(Place(program, context));
+  return context.engine.Prepare(program, *context.placement);
 }
 
 absl::Status RunProgram(const Program& program, PreparedProgram& prepared, std::byte* block,
@@ -117,9 +128,7 @@ absl::Status BatchRunner::RunBatch(Batch& batch) {
   }
 
   TDREDUCE_ASSIGN_OR_RETURN(const Program program, batch.MakeProgram());
-  TDREDUCE_ASSIGN_OR_RETURN(
-      PreparedProgram prepared,
-      context_.engine.Prepare(program, context_.device, context_.input_bytes));
+  TDREDUCE_ASSIGN_OR_RETURN(PreparedProgram prepared, PrepareProgram(program, context_));
   TDREDUCE_ASSIGN_OR_RETURN(
       const HostPool::Buffer outputs,
       Allocate(program.output_block_bytes, load_bytes + prepared.report().workspace.host_bytes));

@@ -14,6 +14,10 @@ namespace tdreduce::core {
 // What a block of this size takes of the engine's pool, which rounds up by an eighth at most.
 constexpr int64_t PoolCost(int64_t bytes) { return bytes + bytes / 8 + 128; }
 
+// Chooses the context's device for this program, which is the call's, or a piece's of a stream.
+absl::Status Place(const Program& program, Context& context);
+// For the context's device. If none is chosen yet, this program decides.
+absl::StatusOr<PreparedProgram> PrepareProgram(const Program& program, Context& context);
 // Runs a prepared program on its device, and adds to the context's report.
 absl::Status RunProgram(const Program& program, PreparedProgram& prepared, std::byte* block,
                         Context& context);

@@ -76,6 +76,7 @@ class Call {
     };
     TDREDUCE_ASSIGN_OR_RETURN(
         plan_, std::visit([&](const auto& kind) { return PlanOf(kind, reserve); }, request_));
+    TDREDUCE_RETURN_IF_ERROR(Place(plan_->program, context_));
     // Without a source it could not run as it is, and whoever asks may mean to cut it.
     if (context_.validate_only && !has_source) return absl::OkStatus();
     if (!plan_->open_ranges.empty()) {
@@ -126,7 +127,7 @@ class Call {
       TDREDUCE_RETURN_IF_ERROR(execution_->ReportOnly());
     } else {
       TDREDUCE_ASSIGN_OR_RETURN(const PreparedProgram whole,
-                                context_.engine.Prepare(plan_->program, context_.device));
+                                PrepareProgram(plan_->program, context_));
       context_.report = whole.report();
     }
     if (sink_ != nullptr) TDREDUCE_RETURN_IF_ERROR(sink_->Begin(plan_->results));

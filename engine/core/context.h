@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "absl/status/statusor.h"
@@ -51,8 +52,9 @@ struct Context {
   bool validate_only = false;
   Tiling tiling;
 
-  int64_t input_bytes = 0;  // Of the call's tensors, each counted once.
-  Report report;            // The device is the GPU if any program ran there.
+  int64_t input_bytes = 0;             // Of the call's tensors, each counted once.
+  Report report;                       // The device is the GPU if any program ran there.
+  std::optional<Placement> placement;  // Once it is chosen, every program of the call follows it.
 };
 
 }  // namespace tdreduce::core

@@ -6,7 +6,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "engine/core/batch_runner.h"
-#include "engine/core/work.h"
+#include "engine/placement/work.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
 
@@ -74,6 +74,7 @@ bool HasUncheckedIndex(const Program& program) {
 
 absl::StatusOr<Execution> Execution::Prepare(const Program& program, Outputs outputs,
                                              Context& context, const Reserve& reserve) {
+  if (!context.placement) TDREDUCE_RETURN_IF_ERROR(Place(program, context));
   Execution execution(program, context);
   execution.work_ = WorkOf(program);
   const int64_t lazy_bytes = LazyInputs(program).bytes;
@@ -81,16 +82,14 @@ absl::StatusOr<Execution> Execution::Prepare(const Program& program, Outputs out
       lazy_bytes + (outputs == Outputs::kWriter ? program.output_block_bytes : 0);
   if (MayRunWhole(program, execution.work_, moved_bytes, context.tiling) &&
       (lazy_bytes == 0 || !HasUncheckedIndex(program))) {
-    TDREDUCE_ASSIGN_OR_RETURN(execution.whole_,
-                              context.engine.Prepare(program, context.device, context.input_bytes));
+    TDREDUCE_ASSIGN_OR_RETURN(execution.whole_, PrepareProgram(program, context));
     execution.whole_bytes_ = moved_bytes + execution.whole_->report().workspace.host_bytes;
     if (execution.whole_bytes_ <= context.max_memory_bytes / 2) return execution;
     execution.whole_.reset();
   }
 
   const ScratchOf scratch_of = [&](const Program& tile) -> absl::StatusOr<int64_t> {
-    TDREDUCE_ASSIGN_OR_RETURN(const PreparedProgram prepared,
-                              context.engine.Prepare(tile, context.device, context.input_bytes));
+    TDREDUCE_ASSIGN_OR_RETURN(const PreparedProgram prepared, PrepareProgram(tile, context));
     return std::max<int64_t>(prepared.report().workspace.host_bytes - tile.temporary_block_bytes,
                              0);
   };
@@ -113,9 +112,7 @@ absl::Status Execution::ReportOnly() {
     return absl::OkStatus();
   }
   const Program nothing;
-  TDREDUCE_ASSIGN_OR_RETURN(
-      const PreparedProgram prepared,
-      context_->engine.Prepare(nothing, context_->device, context_->input_bytes));
+  TDREDUCE_ASSIGN_OR_RETURN(const PreparedProgram prepared, PrepareProgram(nothing, *context_));
   Report report = prepared.report();
   report.workspace.host_bytes = tiles_->memory_bytes();
   AddToReport(report, context_->report);
@@ -164,9 +161,7 @@ absl::Status Execution::RunWhole(Inputs& inputs, std::byte* block) {
         input.data = loaded.data() + lazy.offsets.at(std::exchange(input.lazy, nullptr));
     }
   });
-  TDREDUCE_ASSIGN_OR_RETURN(
-      PreparedProgram prepared,
-      context_->engine.Prepare(bound, context_->device, context_->input_bytes));
+  TDREDUCE_ASSIGN_OR_RETURN(PreparedProgram prepared, PrepareProgram(bound, *context_));
   return RunProgram(bound, prepared, block, *context_);
 }
 

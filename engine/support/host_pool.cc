@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <iterator>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -20,7 +21,7 @@ namespace {
 constexpr int64_t kMinPooledBytes = 128 << 10;
 constexpr int64_t kCacheLine = 64;
 
-// Guards the idle blocks of all pools. A fork holds it, so that the child finds them in order.
+// Guards the lists of all pools. A fork holds it, so that the child finds them in order.
 std::mutex pools_mutex;
 [[maybe_unused]] const int kForkHoldsPools = pthread_atfork(
     [] { pools_mutex.lock(); }, [] { pools_mutex.unlock(); }, [] { pools_mutex.unlock(); });
@@ -65,9 +66,26 @@ absl::StatusOr<HostPool::Buffer> HostPool::Allocate(int64_t bytes) {
   void* data = mmap(nullptr, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (data == MAP_FAILED) return Refused(bytes);
   madvise(data, capacity, MADV_HUGEPAGE);  // Only a hint: fewer faults and TLB misses.
-  Block block{static_cast<std::byte*>(data), capacity};
-  block.pinned = pinner_ != nullptr && pinner_->Pin(block.data, capacity);
+  const Block block{static_cast<std::byte*>(data), capacity};
+  if (pinner_ != nullptr && capacity <= max_idle_bytes_) {
+    const std::lock_guard lock(pools_mutex);
+    pinnable_[block.data] = {capacity};
+  }
   return Buffer(this, block);
+}
+
+void HostPool::Pin(const std::byte* data, int64_t bytes) {
+  if (pinner_ == nullptr || bytes < kMinPooledBytes) return;
+  std::unique_lock lock(pools_mutex);
+  const auto after = pinnable_.upper_bound(data);
+  if (after == pinnable_.begin()) return;
+  auto& [begin, block] = *std::prev(after);
+  if (!std::less<>()(data, begin + block.capacity) || block.state != Pinnable::kUntried) return;
+  block.state = Pinnable::kTried;
+  lock.unlock();  // The caller holds the block, so its entry stays.
+  if (!pinner_->Pin(begin, block.capacity)) return;
+  lock.lock();
+  block.state = Pinnable::kPinned;
 }
 
 int64_t HostPool::idle_bytes() const {
@@ -103,7 +121,10 @@ void HostPool::Recycle(Block block) {
 
 void HostPool::Free(Block block) {
   if (block.capacity < kMinPooledBytes) return std::free(block.data);
-  if (block.pinned) pinner_->Unpin(block.data);
+  std::unique_lock lock(pools_mutex);
+  const auto entry = pinnable_.extract(block.data);
+  lock.unlock();
+  if (entry && entry.mapped().state == Pinnable::kPinned) pinner_->Unpin(block.data);
   munmap(block.data, block.capacity);
 }
 

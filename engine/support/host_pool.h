@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 
@@ -24,7 +25,6 @@ class HostPool {
   struct Block {
     std::byte* data = nullptr;
     int64_t capacity = 0;
-    bool pinned = false;
   };
 
  public:
@@ -54,11 +54,23 @@ class HostPool {
   // RESOURCE_EXHAUSTED if the system refuses the memory.
   absl::StatusOr<Buffer> Allocate(int64_t bytes);
 
+  // Pins the block that holds this range, for as long as the pool has it. Pinning costs about as
+  // much as a copy, so it does nothing for a short range, for a block too large to be used again,
+  // or for memory that is not the pool's.
+  void Pin(const std::byte* data, int64_t bytes);
+
   int64_t idle_bytes() const;
   // Frees the blocks that are kept for reuse.
   void Trim();
 
  private:
+  struct Pinnable {
+    enum State : uint8_t { kUntried, kTried, kPinned };
+
+    int64_t capacity = 0;
+    State state = kUntried;
+  };
+
   void Recycle(Block block);
   void Free(Block block);
 
@@ -66,6 +78,7 @@ class HostPool {
   Pinner* const pinner_;
   std::multimap<int64_t, Block> idle_;  // By capacity.
   int64_t idle_bytes_ = 0;
+  std::map<std::byte*, Pinnable, std::less<>> pinnable_;  // In use or idle, by address.
 };
 
 }  // namespace tdreduce

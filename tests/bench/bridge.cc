@@ -34,7 +34,7 @@ struct Session {
   void Run(absl::StatusOr<Plan> plan) {
     Require(plan.status());
     block = {};
-    absl::StatusOr<PreparedProgram> job = engine.Prepare(plan->program, Device::kCpu);
+    absl::StatusOr<PreparedProgram> job = engine.Prepare(plan->program, {Device::kCpu});
     Require(job.status());
     block = engine.pool().Allocate(plan->program.output_block_bytes).value();
     Require(engine.Run(*job, block.data(), Cancellation()));

@@ -46,7 +46,8 @@ class FaultsTest : public CudaHostTest {
 
   // If the request succeeds, its answer must be right.
   absl::StatusOr<Report> Ask(Engine& engine, Device device = Device::kAuto) {
-    TDREDUCE_ASSIGN_OR_RETURN(PreparedProgram job, engine.Prepare(program_, device));
+    TDREDUCE_ASSIGN_OR_RETURN(const Placement placement, engine.Place(program_, device));
+    TDREDUCE_ASSIGN_OR_RETURN(PreparedProgram job, engine.Prepare(program_, placement));
     TDREDUCE_ASSIGN_OR_RETURN(const auto block,
                               engine.pool().Allocate(program_.output_block_bytes));
     std::fill_n(block.data(), program_.output_block_bytes, std::byte{0});
@@ -168,9 +169,11 @@ TEST_F(FaultsTest, AGpuThatFailsTheSelfTestTakesNoWork) {
 
 TEST_F(FaultsTest, MemoryThatCannotBePinnedIsStillUsable) {
   Engine engine = MakeEngine(MakeBackend());
+  const HostPool::Buffer input = engine.pool().Allocate(1 << 17).value();
+  program_ = ProgramFor(Tensor{DType::kInt64, {1 << 14}, input.data()}, {{.op = Op::kAmax}});
   InjectError(0, cudaErrorMemoryAllocation, false);
-  EXPECT_TRUE(engine.pool().Allocate(1 << 20).ok());
   EXPECT_EQ(Ask(engine).value().device, Device::kCuda);
+  EXPECT_EQ(ReadCounters().direct_bytes, 0);
 }
 
 TEST_F(FaultsTest, StartingWithoutAGpuSaysWhy) {

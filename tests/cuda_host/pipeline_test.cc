@@ -89,7 +89,7 @@ TEST_F(PipelineTest, PositionsPastFourBillionSurvive) {
 
 TEST_F(PipelineTest, PinnedMemoryIsCopiedDirectlyInBothDirections) {
   const auto backend = MakeBackend();
-  HostPool pool(0, backend->pinner());
+  HostPool pool(1 << 20, backend->pinner());
   Tensor tensor = RandomTensor(DType::kFloat64, {2, 20'000});
   const HostPool::Buffer input = pool.Allocate(tensor.bytes()).value();
   tensor.data = std::memcpy(input.data(), tensor.data, tensor.bytes());
@@ -100,6 +100,8 @@ TEST_F(PipelineTest, PinnedMemoryIsCopiedDirectlyInBothDirections) {
                                        {"after", RandomTensor(DType::kFloat32, {2, 5})}}};
   const Program program = ProgramFor(dict, Reductions({Op::kSum}, {.axes = Dims{{0}}}));
   const HostPool::Buffer output = pool.Allocate(program.output_block_bytes).value();
+  pool.Pin(input.data(), tensor.bytes());
+  pool.Pin(output.data(), program.output_block_bytes);
   ASSERT_TRUE(backend->Prepare(program).value()->Run(nullptr, output.data(), Cancellation()).ok());
   EXPECT_TRUE(MatchesCpu(program, output.data()));
   EXPECT_EQ(ReadCounters().direct_bytes, tensor.bytes() + tensor.bytes() / 2);

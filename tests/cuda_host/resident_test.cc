@@ -89,12 +89,14 @@ TEST_F(ResidentTest, PreparingAnAbsurdShapeReadsNothingAndTouchesNoDevice) {
 
 TEST_F(ResidentTest, PinnedMemoryIsCopiedDirectlyInBothDirections) {
   const auto backend = MakeBackend();
-  HostPool pool(0, backend->pinner());
+  HostPool pool(1 << 20, backend->pinner());
   Tensor tensor = RandomTensor(DType::kInt64, {40'000});
   const HostPool::Buffer input = pool.Allocate(tensor.bytes()).value();
   tensor.data = std::memcpy(input.data(), tensor.data, tensor.bytes());
   const Program program = ProgramFor(tensor, {{.op = Op::kCumsum, .axes = Dims{{0}}}});
   const HostPool::Buffer output = pool.Allocate(program.output_block_bytes).value();
+  pool.Pin(input.data(), tensor.bytes());
+  pool.Pin(output.data(), program.output_block_bytes);
   ASSERT_TRUE(backend->Prepare(program).value()->Run(nullptr, output.data(), Cancellation()).ok());
   EXPECT_TRUE(MatchesCpu(program, output.data()));
   EXPECT_EQ(ReadCounters().direct_bytes, 2 * tensor.bytes());

@@ -2,9 +2,9 @@
 // plan is prepared for the CPU, however large, and small ones are run.
 #include <algorithm>
 
-#include "engine/core/work.h"
 #include "engine/cpu/cpu_backend.h"
 #include "engine/graph/evaluate.h"
+#include "engine/placement/work.h"
 #include "engine/plan/plan.h"
 #include "engine/tensor/validate.h"
 #include "tests/fuzz/composer.h"
@@ -86,7 +86,7 @@ void TryScatterReduce(Composer& composer) {
 void TryEvaluate(Composer& composer) {
   const Graph graph = ComposeGraph(composer);
   const absl::StatusOr<Plan> plan = PlanEvaluate(graph);
-  Check(plan, composer.has_elements() && plan.ok() && core::WorkOf(plan->program) <= kMaxRunWork);
+  Check(plan, composer.has_elements() && plan.ok() && WorkOf(plan->program) <= kMaxRunWork);
 }
 
 constexpr std::array kCalls = {TryReduce,   TrySegmentReduce, TryScatterReduce,
