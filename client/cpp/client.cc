@@ -63,6 +63,21 @@ absl::StatusOr<Reply> Client::SegmentReduce(const Value& input, const Segments& 
       /*source=*/nullptr, /*sink=*/nullptr, options);
 }
 
+absl::StatusOr<Reply> Client::GroupBy(const Value& input, const Groups& groups,
+                                      const std::vector<Reduction>& reductions,
+                                      const Weighting& weighting,
+                                      const CallOptions& options) const {
+  const Segments segments{groups.keys, std::nullopt, groups.axis, IndexKind::kKeys};
+  TDREDUCE_ASSIGN_OR_RETURN(Reply reply,
+                            SegmentReduce(input, segments, reductions, weighting, options));
+  const bool has_keys = reply.results.size() == reductions.size() + 1 &&
+                        std::holds_alternative<Tensor>(reply.results.back().value);
+  if (!has_keys) return absl::InternalError("the reply lacks the keys of the groups");
+  reply.keys = std::get<Tensor>(std::move(reply.results.back().value));
+  reply.results.pop_back();
+  return reply;
+}
+
 absl::StatusOr<Reply> Client::ScatterReduce(const Value& input, const Value& src,
                                             const Scatter& scatter,
                                             const CallOptions& options) const {

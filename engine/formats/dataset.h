@@ -25,8 +25,8 @@ namespace tdreduce::formats {
 enum class Joining : uint8_t { kAuto, kConcat, kStack };
 
 // What the tensors are for. Integers that are all 0 or 1 serve as a mask, and JSON's 1.0 as 1.
-// A scatter's source has rows of its own.
-enum class Role : uint8_t { kNumbers, kMask, kIndex, kSource };
+// A scatter's source has rows of its own. Keys are an index that may also be text or dates.
+enum class Role : uint8_t { kNumbers, kMask, kIndex, kSource, kKeys };
 
 struct Dataset;
 
@@ -71,7 +71,8 @@ struct Dataset {
   std::string summary = {};
   bool is_text = false;  // Whether it is all from JSON, whose dtypes are only inferred.
   RowLabels labels = {};
-  int label_dim = 0;  // It is 1 in stacked files.
+  int label_dim = 0;          // It is 1 in stacked files.
+  std::string key_type = {};  // With Role::kKeys, as in keys.h.
 };
 
 // Reads headers, and all of JSON. A path that does not exist is tried as a glob. Errors name the

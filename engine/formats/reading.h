@@ -19,6 +19,7 @@ struct Findings {
   std::vector<Skipped> skipped;
   Metadata metadata;
   bool is_text = false;  // Then its dtypes only tell what the numbers happened to be.
+  std::string key_type;  // As in keys.h.
 };
 
 struct OpenOptions {
@@ -28,6 +29,7 @@ struct OpenOptions {
   KeyFilter wanted;
   TableOptions tables = {};
   OptionNames names = {};
+  bool as_keys = false;  // Text and dates are read as keys.h says.
 
   Budget& budget() const { return *files.budget(); }
 };

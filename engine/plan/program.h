@@ -179,6 +179,14 @@ struct NormalizeStep {
   int32_t output = 0;
 };
 
+// The same within the cells of a segment step, which routes all rows and has no statistics.
+struct SegmentSoftmax {
+  SegmentStep cells;
+  bool skip_nan = false;
+  bool logarithm = false;
+  int32_t output = 0;
+};
+
 // For a source seen as [outer, length, inner], all at least 1, writes at each element's offset the
 // result for the elements up to it along `length`. The family is a sum, a product or an extremum.
 // The last tie wins: see stats/scan.h.
@@ -238,6 +246,8 @@ struct Program : Stage {
   int64_t temporary_block_bytes = 0;
   // Backends pass these by. engine/core cuts them into wide steps, and writes their outputs itself.
   std::vector<WideReduction> wide_reductions;
+  // They pass these by too. Each becomes segment steps and a formula.
+  std::vector<SegmentSoftmax> segment_softmaxes;
   int64_t input_bytes = 0;         // Of the caller's tensors.
   int64_t output_block_bytes = 0;  // The size of the block, padding included.
   // What an expression's stages were scheduled from. engine/core cuts that, and not the stages.

@@ -242,6 +242,17 @@ absl::Status ProgramBuilder::AddNormalize(Feed feed, const Recipe& recipe, bool 
   return absl::OkStatus();
 }
 
+absl::Status ProgramBuilder::AddSegmentSoftmax(Feed feed, const Recipe& recipe,
+                                               SegmentSoftmax softmax, const Tensor& result) {
+  TDREDUCE_ASSIGN_OR_RETURN(softmax.output, AddOutput(result));
+  TDREDUCE_ASSIGN_OR_RETURN(const StepSource filters, SourceOf(feed, recipe));
+  if (result.elements() == 0) return absl::OkStatus();
+  softmax.cells.source.mask = filters.mask;
+  softmax.skip_nan = recipe.statistic.skip_nan;
+  program_.segment_softmaxes.push_back(std::move(softmax));
+  return absl::OkStatus();
+}
+
 absl::Status ProgramBuilder::AddScan(Feed feed, const Recipe& recipe, ScanStep step,
                                      const Tensor& result) {
   TDREDUCE_ASSIGN_OR_RETURN(step.output, AddOutput(result));

@@ -53,6 +53,8 @@ class ProgramBuilder {
   absl::Status AddSelect(const Feeds& feeds, const Recipe& recipe, SelectStep step,
                          const Tensor& result);
   absl::Status AddNormalize(Feed feed, const Recipe& recipe, bool logarithm, const Tensor& result);
+  absl::Status AddSegmentSoftmax(Feed feed, const Recipe& recipe, SegmentSoftmax softmax,
+                                 const Tensor& result);
   absl::Status AddScan(Feed feed, const Recipe& recipe, ScanStep step, const Tensor& result);
   // `step` comes without statistics and sinks; `feed` gives its mask and weights.
   absl::Status AddSegment(Feed feed, const Recipe& recipe, SegmentStep step, const Tensor& result);

@@ -88,6 +88,13 @@ Recipe ExtremumRecipe(Op op, bool smallest, DType input, DType output) {
           .needs_samples = true};
 }
 
+Recipe EndRecipe(Op op, DType input, DType output) {
+  Recipe recipe = ExtremumRecipe(op, /*smallest=*/op == Op::kFirst, input, output);
+  recipe.statistic.term = Term::kPosition;
+  recipe.statistic.positioned = true;
+  return recipe;
+}
+
 Recipe MomentsRecipe(const Reduction& reduction, Finish::Kind finish) {
   return {{Family::kMoments}, {.kind = finish, .correction = reduction.correction.value_or(1)}};
 }
@@ -127,6 +134,9 @@ Recipe RecipeOfOp(const Reduction& reduction, DType input, DType output) {
     case Op::kTopk:
     case Op::kArgtopk:
       return ExtremumRecipe(op, /*smallest=*/false, input, output);
+    case Op::kFirst:
+    case Op::kLast:
+      return EndRecipe(op, input, output);
     case Op::kProd:
     case Op::kCumprod:
       return {{IsFloat(output) ? Family::kProduct : Family::kIntegerProduct}};
@@ -306,14 +316,14 @@ absl::StatusOr<Recipe> MakeRecipe(const Reduction& reduction, DType input, bool 
   recipe.rescales_weights = weighted && RescalesWeights(reduction.op) && !IsWide(reduction);
   recipe.needs_whole_weights = weighted && NeedsWholeWeights(reduction);
   const OpInfo::Result result = InfoOf(reduction.op).result;
-  recipe.counts = recipe.statistic.positioned || result == OpInfo::kCount ||
+  recipe.counts = result == OpInfo::kPosition || result == OpInfo::kCount ||
                   (result == OpInfo::kFrequency && !weighted);
   recipe.statistic.skip_nan = reduction.skip_nan && IsFloat(input);
   recipe.statistic.precise =
       output == DType::kFloat64 &&
       VisitFamily(recipe.statistic.family, [&]<class F>(F) { return F::Rounds(recipe.statistic); });
   if (reduction.fill_value) {
-    const DType holder = recipe.statistic.positioned && IsFloat(output) ? natural : output;
+    const DType holder = result == OpInfo::kPosition && IsFloat(output) ? natural : output;
     TDREDUCE_ASSIGN_OR_RETURN(recipe.finish.fill, FillBits(reduction, input, recipe, holder));
     recipe.finish.fills = true;
     recipe.needs_samples = false;

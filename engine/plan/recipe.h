@@ -42,8 +42,8 @@ constexpr bool MayBeRoundedInteger(double extremum) {
   return (extremum >= 0x1p53 && extremum <= 0x1p64) || (extremum <= -0x1p53 && extremum >= -0x1p63);
 }
 constexpr bool RanksRounded(const Statistic& statistic, DType leaf) {
-  return statistic.family == Family::kExtremum && statistic.positioned && !IsFloat(leaf) &&
-         SizeOf(leaf) == 8;
+  return statistic.family == Family::kExtremum && statistic.positioned &&
+         statistic.term != Term::kPosition && !IsFloat(leaf) && SizeOf(leaf) == 8;
 }
 absl::Status RoundedPositionError();
 

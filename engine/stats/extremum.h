@@ -50,9 +50,14 @@ struct ExtremumOf {
 
   TDREDUCE_HOST_DEVICE static bool Beats(Key a, Key b) { return a > b || (a != a && b == b); }
 
-  TDREDUCE_HOST_DEVICE static State Merge(const State& a, const State& b, const Statistic&) {
+  TDREDUCE_HOST_DEVICE static State Merge(const State& a, const State& b,
+                                          const Statistic& statistic) {
     if (a.position < 0) return b;
-    if (b.position < 0 || Beats(a.key, b.key)) return a;
+    if (b.position < 0) return a;
+    if (statistic.term == Term::kPosition) {
+      return (a.position < b.position) == statistic.smallest ? a : b;
+    }
+    if (Beats(a.key, b.key)) return a;
     return Beats(b.key, a.key) || b.position < a.position ? b : a;
   }
 

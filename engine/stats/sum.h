@@ -36,6 +36,7 @@ struct Sum {
       case Term::kIsNonfinite:
         return IsFinite(x) ? 0 : 1;
       case Term::kValue:
+      case Term::kPosition:
         break;
     }
     return x;

@@ -21,6 +21,7 @@ constexpr v1::Interpolation ToProto(Interpolation interpolation) {
 constexpr v1::OperandLayout ToProto(OperandLayout layout) {
   return static_cast<v1::OperandLayout>(layout);
 }
+constexpr v1::IndexKind ToProto(IndexKind kind) { return static_cast<v1::IndexKind>(kind); }
 constexpr v1::Device ToProto(Device device) { return static_cast<v1::Device>(device); }
 constexpr v1::FallbackReason ToProto(FallbackReason reason) {
   return static_cast<v1::FallbackReason>(reason);
@@ -67,6 +68,9 @@ static_assert(ToProto(Scope::kAll) == v1::SCOPE_ALL);
 static_assert(ToProto(Scope::kBatch) == v1::SCOPE_BATCH);
 static_assert(ToProto(Scope::kFeature) == v1::SCOPE_FEATURE);
 static_assert(ToProto(Scope::kNone) == v1::SCOPE_NONE);
+
+static_assert(ToProto(IndexKind::kOffsets) == v1::IndexKind_MAX);
+static_assert(ToProto(IndexKind::kKeys) == v1::INDEX_KIND_KEYS);
 
 static_assert(ToProto(Device::kAuto) == v1::DEVICE_UNSPECIFIED);
 static_assert(ToProto(Device::kCpu) == v1::DEVICE_CPU);

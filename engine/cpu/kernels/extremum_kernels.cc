@@ -91,6 +91,7 @@ namespace tdreduce::cpu {
 
 HWY_EXPORT(ChooseExtremumKernel);
 Kernel ExtremumKernel(const Statistic& statistic, TileFormat format) {
+  if (statistic.term == Term::kPosition) return GenericKernel(statistic, format);
   return HWY_DYNAMIC_DISPATCH(ChooseExtremumKernel)(statistic, format);
 }
 

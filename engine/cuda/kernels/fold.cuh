@@ -139,6 +139,15 @@ __device__ __forceinline__ typename ExtremumOf<Key>::State Fold(ExtremumOf<Key>,
   using F = ExtremumOf<Key>;
   Key best = 0;
   int best_sample = -1;
+  if (statistic.term == Term::kPosition) {
+    samples.template ForEach<Key, 1>([&](Key x, double, int sample) {
+      if (best_sample >= 0 && statistic.smallest) return;
+      best = F::Orient(x, statistic);
+      best_sample = sample;
+    });
+    if (best_sample < 0) return {};
+    return {best, samples.Position(best_sample)};
+  }
   samples.template ForEach<Key>([&](Key x, double weight, int sample) {
     const Key key = F::Of(x, weight, 0, statistic).key;
     const bool wins = best_sample < 0 || F::Beats(key, best);

@@ -248,6 +248,7 @@ Rule RuleFor(Op op) {
     case Op::kLogSumExp: return [](Rules& rules) { rules.LogSumExp(); };
     case Op::kSoftmax: return [](Rules& rules) { rules.Softmax(); };
     case Op::kLogSoftmax: return [](Rules& rules) { rules.LogSoftmax(); };
+    case Op::kFirst: case Op::kLast: return nullptr;
 
     // These do not change with small changes of the input.
     case Op::kArgmin: case Op::kArgmax: case Op::kAll: case Op::kAny:

@@ -46,6 +46,8 @@ enum class Op : uint8_t {
   kArgtopk,
   kCov,
   kCorrcoef,
+  kFirst,
+  kLast,
 };
 
 // What a mergeable op keeps in a partial result.
@@ -173,6 +175,8 @@ inline constexpr auto kOpTable = [] {
     {Op::kArgtopk,        "argtopk",         kWide,          kPosition, {kFillValue, kK, kLargest}},
     {Op::kCov,            "cov",             kWide,          kFloat,    {kFillValue, kWeights, kCorrection}},
     {Op::kCorrcoef,       "corrcoef",        kWide,          kFloat,    {kFillValue, kWeights}},
+    {Op::kFirst,          "first",           kMergeable,     kElement,  {kFillValue}},
+    {Op::kLast,           "last",            kMergeable,     kElement,  {kFillValue}},
   });
   // clang-format on
 }();

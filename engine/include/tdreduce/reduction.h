@@ -183,12 +183,19 @@ struct Weighting {
   std::optional<Value> reset;
 };
 
+// What the index of some segments holds.
+enum class IndexKind : uint8_t { kSegments, kKeys, kOffsets };
+
 // The segment of each position along one dim.
 struct Segments {
   Tensor index;
   std::optional<int64_t> num_segments;
   Axes axis = LeafDims{{0}};
+  IndexKind index_kind = IndexKind::kSegments;
 };
+
+// With IndexKind::kKeys, the name of one more result, which comes last: the keys that occur.
+inline constexpr const char* kKeysResult = "keys";
 
 // Where and how the elements of a `src` are folded into an `input`.
 struct Scatter {

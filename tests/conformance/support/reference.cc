@@ -224,6 +224,10 @@ Expectation Expect(const Reduction& reduction, std::span<const Exact> elements, 
     case Op::kArgmin:
     case Op::kArgmax:
       return {static_cast<Exact>(Position(elements, op == Op::kArgmin, reduction.skip_nan))};
+    case Op::kFirst:
+      return {x.empty() ? kNotANumber : x.front()};
+    case Op::kLast:
+      return {x.empty() ? kNotANumber : x.back()};
     case Op::kNorm:
       return Norm(x, reduction.p.value_or(2));
     case Op::kLogSumExp:

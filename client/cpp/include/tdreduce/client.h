@@ -105,6 +105,13 @@ struct Reply {
   Metrics metrics;
   // What the results' tensors point into. Copies of the reply share it.
   std::shared_ptr<const void> memory;
+  std::optional<Tensor> keys;  // From GroupBy: those that occur, in ascending order.
+};
+
+// The key of each position along one dim: any integers, or for text the rows of a TextKeys.
+struct Groups {
+  Tensor keys;
+  Axes axis = LeafDims{{0}};
 };
 
 struct DeviceInfo {
@@ -198,6 +205,12 @@ class Client {
                                       const std::vector<Reduction>& reductions,
                                       const Weighting& weighting = {},
                                       const CallOptions& options = {}) const;
+
+  // The same with a segment for each key that occurs. `options.on_server.index` names keys there.
+  absl::StatusOr<Reply> GroupBy(const Value& input, const Groups& groups,
+                                const std::vector<Reduction>& reductions,
+                                const Weighting& weighting = {},
+                                const CallOptions& options = {}) const;
 
   // torch.scatter_reduce: a copy of `input` with the elements of `src` folded in.
   absl::StatusOr<Reply> ScatterReduce(const Value& input, const Value& src, const Scatter& scatter,

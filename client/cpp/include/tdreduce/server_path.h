@@ -28,6 +28,7 @@ struct ServerPath {
   bool widen_floats = false;
   std::optional<uint32_t> outline_checksum = std::nullopt;
   std::vector<int64_t> omitted_entries = {};
+  bool as_keys = false;
 };
 
 // The arguments of a call that lie on the server. Each takes the place of its namesake, whose
@@ -56,6 +57,7 @@ struct FilesOutline {
   Value value;  // Its tensors have no `data`.
   uint32_t checksum = 0;
   std::vector<Unreadable> unreadable = {};
+  std::string key_type = {};
 };
 
 }  // namespace sdk
