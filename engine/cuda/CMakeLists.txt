@@ -1,8 +1,8 @@
 set(sources
   batch.cc context.cc cuda_backend.cc executable.cc pipeline.cc rounds.cc slot.cc slot_pool.cc
   tiling.cc transfer.cc
-  resident/command_list.cc resident/map_steps.cc resident/resident.cc resident/segment_steps.cc
-  resident/select_steps.cc resident/sweep_steps.cc resident/wide_steps.cc
+  steps/command_list.cc steps/map_steps.cc steps/segment_steps.cc steps/select_steps.cc
+  steps/step_runner.cc steps/sweep_steps.cc steps/wide_steps.cc
   kernels/column.cu kernels/filtered.cu kernels/long_select.cu kernels/map.cu kernels/merge.cu
   kernels/row.cu kernels/scan.cu kernels/segment.cu kernels/short_select.cu kernels/softmax.cu
   kernels/histogram.cu kernels/top_k.cu)

@@ -73,7 +73,7 @@ int64_t FoldsPerPiece(const ReduceStep& step) {
 }  // namespace
 
 Footprint FootprintOf(const Stage& stage, const ReduceStep& step, const RoundSize& size,
-                      bool resident) {
+                      bool held) {
   const int64_t statistics = std::ssize(step.statistics);
   Footprint footprint;
   // The kept and the reduced runs of a piece, and those of its mask and weights.
@@ -88,7 +88,7 @@ Footprint FootprintOf(const Stage& stage, const ReduceStep& step, const RoundSiz
     const int64_t state_bytes = StateBytes(statistic.family);
     footprint.states += Padded(size.states * state_bytes) + Padded(size.cells * state_bytes);
   }
-  if (resident) {
+  if (held) {
     footprint.upload += size.pieces * PackingBytes(stage, step);
     footprint.states += size.input_bytes;
     return footprint;
@@ -101,12 +101,12 @@ Footprint FootprintOf(const Stage& stage, const ReduceStep& step, const RoundSiz
 }
 
 bool Batch::HasRoomFor(const ReduceStep& step, const Round& round) const {
-  return (promised_ + FootprintOf(stage_, step, round.size, residence_ != nullptr))
+  return (promised_ + FootprintOf(stage_, step, round.size, addresses_ != nullptr))
       .FitsIn(slot_.capacity);
 }
 
 void Batch::Add(const ReduceStep& step, const Round& round, StateArrays& carry) {
-  promised_ = promised_ + FootprintOf(stage_, step, round.size, residence_ != nullptr);
+  promised_ = promised_ + FootprintOf(stage_, step, round.size, addresses_ != nullptr);
   StateArrays states;
   for (const Statistic& statistic : step.statistics) {
     states.push_back(ReserveStates(statistic, round.size.states));
@@ -145,7 +145,7 @@ std::byte* Batch::ReserveStates(const Statistic& statistic, int64_t count) {
 
 const std::byte* Batch::PlaceRegion(const Region& region) {
   const auto place = [&] {
-    return residence_ != nullptr ? PackResidentRegion(region) : UploadRegion(region);
+    return addresses_ != nullptr ? PackHeldRegion(region) : UploadRegion(region);
   };
   if (region.elements < stage_.inputs[region.input].elements) return place();
   const auto [entry, is_new] = whole_inputs_.try_emplace(region.input);
@@ -164,13 +164,13 @@ const std::byte* Batch::UploadRegion(const Region& region) {
   return address;
 }
 
-const std::byte* Batch::PackResidentRegion(const Region& region) {
+const std::byte* Batch::PackHeldRegion(const Region& region) {
   const InputBuffer& input = stage_.inputs[region.input];
   const int64_t element_bytes = SizeOf(input.dtype);
   const int64_t offset = region.offset * element_bytes;
   static_assert(kOutputAlignment % kVectorBytes == 0, "temporaries are aligned as pieces are");
   if (input.formula < 0 && region.segments.empty() && offset % kVectorBytes == 0) {
-    return residence_->inputs[region.input] + offset;
+    return addresses_->inputs[region.input] + offset;
   }
   Runs places = region.segments;
   places.push_back({region.segment_elements, 1});
@@ -180,9 +180,9 @@ const std::byte* Batch::PackResidentRegion(const Region& region) {
                         .places = PutRuns(upload_, places),
                         .output = ReserveScratch(region.elements * element_bytes)};
   if (input.formula >= 0) {
-    AddMapTask(task, stage_.formulas[input.formula], *residence_, upload_, maps_);
+    AddMapTask(task, stage_.formulas[input.formula], *addresses_, upload_, maps_);
   } else {
-    AddMapTask(task, CopyOf(region.input, input), *residence_, upload_, maps_);
+    AddMapTask(task, CopyOf(region.input, input), *addresses_, upload_, maps_);
   }
   return task.output;
 }
@@ -198,7 +198,7 @@ std::byte* Batch::PlaceOutput(int32_t index, const Round& round) {
   const OutputBuffer& output = stage_.outputs[index];
   const int64_t cell_bytes = SizeOf(output.dtype);
   const int64_t offset = round.first_cell * cell_bytes;
-  if (residence_ != nullptr) return residence_->outputs[index] + offset;
+  if (addresses_ != nullptr) return addresses_->outputs[index] + offset;
   return download_.Reserve(output_block_ + output.offset + offset, round.size.cells * cell_bytes);
 }
 

@@ -6,10 +6,10 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
+#include "engine/cuda/addresses.h"
 #include "engine/cuda/granularity.h"
 #include "engine/cuda/kernels/launch.h"
 #include "engine/cuda/kernels/map.h"
-#include "engine/cuda/residence.h"
 #include "engine/cuda/rounds.h"
 #include "engine/cuda/slot.h"
 #include "engine/cuda/tables.h"
@@ -21,25 +21,24 @@ namespace tdreduce::gpu {
 // A stage, and where its tensors are.
 struct Placement {
   const Stage& stage;
-  const Residence* residence = nullptr;  // Without one, they are in host memory.
+  const Addresses* addresses = nullptr;  // Without one, they are in host memory.
   std::byte* output_block = nullptr;
 };
 
-// The most that a round of this size adds to a batch, if the stage is `resident` or if it is not.
-Footprint FootprintOf(const Stage& stage, const ReduceStep& step, const RoundSize& size,
-                      bool resident);
+// The most that a round of this size adds to a batch, if the stage is `held` or if it is not.
+Footprint FootprintOf(const Stage& stage, const ReduceStep& step, const RoundSize& size, bool held);
 
 // For each statistic of a step, an array of states in device memory.
 using StateArrays = absl::InlinedVector<std::byte*, kMaxFused>;
 
 // Rounds that travel together through one slot: one upload, one launch per kernel, one download.
-// For a resident stage only tables are uploaded, and nothing is downloaded. A piece is then read
+// For a held stage only tables are uploaded, and nothing is downloaded. A piece is then read
 // where it lies if it can be, and is otherwise packed, or computed, by the map kernel.
 class Batch {
  public:
   Batch(const Placement& placement, const Granularity& granularity, Slot& slot)
       : stage_(placement.stage),
-        residence_(placement.residence),
+        addresses_(placement.addresses),
         output_block_(placement.output_block),
         slot_(slot),
         upload_(slot, slot.upload, granularity.direct_copy_bytes),
@@ -64,14 +63,14 @@ class Batch {
   // These three return the region's address on the device, packed.
   const std::byte* PlaceRegion(const Region& region);
   const std::byte* UploadRegion(const Region& region);
-  const std::byte* PackResidentRegion(const Region& region);
+  const std::byte* PackHeldRegion(const Region& region);
   Factor PlaceFactor(const Piece::Factor& factor);
   std::byte* PlaceOutput(int32_t index, const Round& round);
   void AddFolds(const ReduceStep& step, const Piece& piece, StateArrays& next_states);
   void AddOutputs(const ReduceStep& step, const Round& round, int32_t statistic, MergeTask& task);
 
   const Stage& stage_;
-  const Residence* const residence_;
+  const Addresses* const addresses_;
   std::byte* const output_block_;
   Slot& slot_;
   Upload upload_;

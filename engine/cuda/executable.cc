@@ -7,13 +7,13 @@
 #include <vector>
 
 #include "engine/cuda/pipeline.h"
-#include "engine/cuda/resident/resident.h"
+#include "engine/cuda/steps/step_runner.h"
 #include "engine/support/status.h"
 
 namespace tdreduce::gpu {
 namespace {
 
-// Takes each stage through Resident and then Pipeline. Each leaves its streams idle, so the other
+// Takes each stage through StepRunner and then Pipeline. Each leaves its streams idle, so the other
 // finds its inputs complete.
 class CudaExecutable final : public Executable {
  public:
@@ -22,14 +22,14 @@ class CudaExecutable final : public Executable {
       : program_(program),
         context_(context),
         pool_(pool),
-        resident_(program, granularity),
+        steps_(program, granularity),
         pipeline_(program, granularity),
         needs_(pipeline_.slots(), pipeline_.slot_size()) {
-    if (resident_.needs_slot()) needs_.push_back(resident_.slot_size());
+    if (steps_.needs_slot()) needs_.push_back(steps_.slot_size());
   }
 
   Workspace workspace() const override {
-    Workspace workspace = {.host_bytes = resident_.host_bytes()};
+    Workspace workspace = {.host_bytes = steps_.host_bytes()};
     for (const Footprint& needed : needs_) {
       workspace.device_bytes += SlotPool::CapacityFor(needed).total();
     }
@@ -43,7 +43,7 @@ class CudaExecutable final : public Executable {
     const auto start = std::chrono::steady_clock::now();
     TDREDUCE_ASSIGN_OR_RETURN(SlotPool::Lease lease, pool_.Acquire(needs_, cancellation));
     pipeline_.Begin(std::span(lease.slots).first(pipeline_.slots()));
-    if (resident_.needs_slot()) resident_.Begin(*lease.slots.back(), host_workspace, output_block);
+    if (steps_.needs_slot()) steps_.Begin(*lease.slots.back(), host_workspace, output_block);
     const absl::Status status = RunStages(output_block, cancellation);
     pool_.Release(std::move(lease), status);
     TDREDUCE_RETURN_IF_ERROR(status);
@@ -59,26 +59,26 @@ class CudaExecutable final : public Executable {
       TDREDUCE_RETURN_IF_ERROR(RunStage(stage, output_block, cancellation));
     }
     TDREDUCE_RETURN_IF_ERROR(RunStage(program_, output_block, cancellation));
-    return resident_.DownloadOutputs(cancellation);
+    return steps_.DownloadOutputs(cancellation);
   }
 
   absl::Status RunStage(const Stage& stage, std::byte* output_block,
                         const Cancellation& cancellation) {
-    TDREDUCE_ASSIGN_OR_RETURN(const double resident_seconds, resident_.Run(stage, cancellation));
+    TDREDUCE_ASSIGN_OR_RETURN(const double step_seconds, steps_.Run(stage, cancellation));
     TDREDUCE_RETURN_IF_ERROR(cancellation.Check());
     TDREDUCE_ASSIGN_OR_RETURN(
         const double reduce_seconds,
-        pipeline_.Run({stage, resident_.residence(), output_block}, cancellation));
-    compute_seconds_ += resident_seconds + reduce_seconds;
+        pipeline_.Run({stage, steps_.addresses(), output_block}, cancellation));
+    compute_seconds_ += step_seconds + reduce_seconds;
     return absl::OkStatus();
   }
 
   const Program& program_;
   Context& context_;
   SlotPool& pool_;
-  Resident resident_;
+  StepRunner steps_;
   Pipeline pipeline_;
-  std::vector<Footprint> needs_;  // The pipeline's slots, then the resident one.
+  std::vector<Footprint> needs_;  // The pipeline's slots, then that of the other steps.
   double compute_seconds_ = 0;
 };
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/cuda/residence.h"
+#include "engine/cuda/addresses.h"
 #include "engine/cuda/rounds.h"
 #include "engine/support/status.h"
 
@@ -11,18 +11,18 @@ namespace tdreduce::gpu {
 
 Pipeline::Pipeline(const Program& program, const Granularity& granularity)
     : granularity_(granularity) {
-  for (const Stage& stage : program.earlier) MakeRoomFor(stage, /*resident=*/true);
+  for (const Stage& stage : program.earlier) MakeRoomFor(stage, /*held=*/true);
   MakeRoomFor(program, IsExpression(program));
 }
 
-void Pipeline::MakeRoomFor(const Stage& stage, bool resident) {
+void Pipeline::MakeRoomFor(const Stage& stage, bool held) {
   Footprint all;
   Round round;
   for (const ReduceStep& step : stage.reduce_steps) {
     RoundCutter cutter(stage, step, granularity_);
     cutter.Next(round);
     const Footprint footprint =
-        FootprintOf(stage, step, cutter.done() ? round.size : cutter.Bound(), resident);
+        FootprintOf(stage, step, cutter.done() ? round.size : cutter.Bound(), held);
     slots_ = std::max(slots_, cutter.done() ? 1 : 2);
     slot_size_ = Larger(slot_size_, footprint);
     all = all + footprint;

@@ -37,7 +37,7 @@ class Pipeline {
     std::optional<Batch> batch;
   };
 
-  void MakeRoomFor(const Stage& stage, bool resident);
+  void MakeRoomFor(const Stage& stage, bool held);
   absl::Status StartBatch();
   absl::Status FinishBatch(BatchSlot& batch_slot);
 

@@ -17,7 +17,7 @@ tdreduce_compile_in_batches(tdreduce_cuda_on_host)
 
 tdreduce_test(cuda_harness_test SOURCES harness_test.cc LIBRARIES cuda_host_harness tdreduce_tensor)
 tdreduce_test(cuda_engine_test
-  SOURCES expression_test.cc faults_test.cc pipeline_test.cc resident_test.cc shapes_test.cc
+  SOURCES expression_test.cc faults_test.cc pipeline_test.cc shapes_test.cc steps_test.cc
     workload.cc
   LIBRARIES tdreduce_cuda_on_host tdreduce_cpu tdreduce_testing)
 tdreduce_test(cuda_conformance_test

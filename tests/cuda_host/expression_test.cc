@@ -121,8 +121,8 @@ TEST_F(ExpressionTest, ATensorWithoutAnAddressCountsOnceInTheWorkspace) {
   EXPECT_LT(bytes, 3 * x.bytes());
 }
 
-// An empty stage in front makes any program an expression, and so resident.
-TEST_F(ExpressionTest, ResidentReductionsHaveTheBitsOfStreamedOnes) {
+// An empty stage in front makes any program an expression, whose tensors the device holds.
+TEST_F(ExpressionTest, HeldReductionsHaveTheBitsOfStreamedOnes) {
   const auto backend = MakeBackend(kFineGranularity);
   const Shape shape = {7, 45, 13};
   const Weighting weighting = {RandomTensor(DType::kBool, {45, 13}),

@@ -3,7 +3,7 @@
 #include <iterator>
 
 #include "engine/cuda/kernels/select.h"
-#include "engine/cuda/resident/steps.h"
+#include "engine/cuda/steps/steps.h"
 #include "engine/cuda/tiling.h"
 
 namespace tdreduce::gpu {

@@ -6,10 +6,10 @@
 #include <span>
 
 #include "absl/status/statusor.h"
+#include "engine/cuda/addresses.h"
 #include "engine/cuda/granularity.h"
-#include "engine/cuda/residence.h"
-#include "engine/cuda/resident/command_list.h"
 #include "engine/cuda/slot.h"
+#include "engine/cuda/steps/command_list.h"
 #include "engine/plan/program.h"
 #include "engine/support/cancellation.h"
 
@@ -18,10 +18,10 @@ namespace tdreduce::gpu {
 // Runs every kind of step but reduce steps, with their inputs and outputs on the device all at
 // once. For an expression it holds the tensors of the reduce steps too. It takes no memory and
 // does nothing for a program that needs neither.
-class Resident {
+class StepRunner {
  public:
   // The arguments must outlive it.
-  Resident(const Program& program, const Granularity& granularity);
+  StepRunner(const Program& program, const Granularity& granularity);
 
   int64_t host_bytes() const { return host_bytes_; }
   bool needs_slot() const { return layout_.total() > 0; }
@@ -33,7 +33,7 @@ class Resident {
   // grouping rows and in kernels.
   absl::StatusOr<double> Run(const Stage& stage, const Cancellation& cancellation);
   // Of the stage that ran last. Null unless the program is an expression.
-  const Residence* residence() const { return commands_ ? commands_->residence() : nullptr; }
+  const Addresses* addresses() const { return commands_ ? commands_->addresses() : nullptr; }
   absl::Status DownloadOutputs(const Cancellation& cancellation);
 
  private:

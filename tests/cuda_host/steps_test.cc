@@ -15,7 +15,7 @@ using cuda_host::ReadCounters;
 
 const std::vector<Op> kOrderOps = {Op::kMedian, Op::kSoftmax, Op::kCumprod};
 
-class ResidentTest : public CudaHostTest {
+class StepsTest : public CudaHostTest {
  protected:
   // One program of each sort, long enough that blocks share a cell. Products of factors near 1
   // round at every merge, so any change of order shows in them.
@@ -29,7 +29,7 @@ class ResidentTest : public CudaHostTest {
   }
 };
 
-TEST_F(ResidentTest, ManyLeavesTakeOneUploadOneLaunchPerKernelAndOneDownload) {
+TEST_F(StepsTest, ManyLeavesTakeOneUploadOneLaunchPerKernelAndOneDownload) {
   TensorDict dict = {.batch_size = {8}};
   for (int i = 0; i < 300; ++i) {
     dict.entries.push_back({std::to_string(i), RandomTensor(DType::kFloat32, {8, 1 + i % 4})});
@@ -46,7 +46,7 @@ TEST_F(ResidentTest, ManyLeavesTakeOneUploadOneLaunchPerKernelAndOneDownload) {
         1);
 }
 
-TEST_F(ResidentTest, TheyRunBesideReduceSteps) {
+TEST_F(StepsTest, TheyRunBesideReduceSteps) {
   const Program program =
       ProgramFor(RandomTensor(DType::kFloat32, {300, 20}),
                  Reductions({Op::kVar, Op::kMedian, Op::kCumsum, Op::kAmax}, {.axes = Dims{{0}}}));
@@ -56,7 +56,7 @@ TEST_F(ResidentTest, TheyRunBesideReduceSteps) {
             backend->Prepare(program).value()->workspace().device_bytes);
 }
 
-TEST_F(ResidentTest, TheReportedWorkspaceIsWhatIsAllocatedAndOnlyOnce) {
+TEST_F(StepsTest, TheReportedWorkspaceIsWhatIsAllocatedAndOnlyOnce) {
   for (const Program& program : LongPrograms()) {
     cuda_host::Reset();
     const auto backend = MakeBackend(kFineGranularity);
@@ -68,7 +68,7 @@ TEST_F(ResidentTest, TheReportedWorkspaceIsWhatIsAllocatedAndOnlyOnce) {
   }
 }
 
-TEST_F(ResidentTest, PreparingAnAbsurdShapeReadsNothingAndTouchesNoDevice) {
+TEST_F(StepsTest, PreparingAnAbsurdShapeReadsNothingAndTouchesNoDevice) {
   const auto backend = MakeBackend();
   const int64_t calls = ReadCounters().calls;
   const Tensor tensor = {DType::kUInt8, {1 << 20, 3, 1 << 28}};
@@ -87,7 +87,7 @@ TEST_F(ResidentTest, PreparingAnAbsurdShapeReadsNothingAndTouchesNoDevice) {
   EXPECT_EQ(ReadCounters().calls, calls);
 }
 
-TEST_F(ResidentTest, PinnedMemoryIsCopiedDirectlyInBothDirections) {
+TEST_F(StepsTest, PinnedMemoryIsCopiedDirectlyInBothDirections) {
   const auto backend = MakeBackend();
   HostPool pool(1 << 20, backend->pinner());
   Tensor tensor = RandomTensor(DType::kInt64, {40'000});
@@ -102,7 +102,7 @@ TEST_F(ResidentTest, PinnedMemoryIsCopiedDirectlyInBothDirections) {
   EXPECT_EQ(ReadCounters().direct_bytes, 2 * tensor.bytes());
 }
 
-TEST_F(ResidentTest, BitsDependOnNeitherScheduleNorTransfers) {
+TEST_F(StepsTest, BitsDependOnNeitherScheduleNorTransfers) {
   for (const Program& program : LongPrograms()) {
     cuda_host::Reset();
     const std::vector<Bytes> first = BitsOf(*MakeBackend(), program);
@@ -111,7 +111,7 @@ TEST_F(ResidentTest, BitsDependOnNeitherScheduleNorTransfers) {
   }
 }
 
-TEST_F(ResidentTest, CancellationStopsAfterTheLaunchAndLeavesNothingInFlight) {
+TEST_F(StepsTest, CancellationStopsAfterTheLaunchAndLeavesNothingInFlight) {
   const auto backend = MakeBackend(kFineGranularity);
   for (const Program& program : LongPrograms()) {
     Cancellation cancellation;

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "engine/cuda/kernels/segment.h"
-#include "engine/cuda/resident/steps.h"
+#include "engine/cuda/steps/steps.h"
 #include "engine/cuda/tiling.h"
 #include "engine/plan/segment/row_groups.h"
 #include "engine/stats/families.h"

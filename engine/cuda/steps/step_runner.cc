@@ -1,10 +1,10 @@
-#include "engine/cuda/resident/resident.h"
+#include "engine/cuda/steps/step_runner.h"
 
 #include <algorithm>
 #include <chrono>
 
-#include "engine/cuda/resident/steps.h"
 #include "engine/cuda/rounds.h"
+#include "engine/cuda/steps/steps.h"
 #include "engine/cuda/transfer.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
@@ -43,7 +43,7 @@ class Windows {
 
 }  // namespace
 
-Resident::Resident(const Program& program, const Granularity& granularity)
+StepRunner::StepRunner(const Program& program, const Granularity& granularity)
     : program_(program),
       granularity_(granularity),
       window_bytes_(RoundUp(granularity.round_bytes, kDeviceAlignment)) {
@@ -52,7 +52,7 @@ Resident::Resident(const Program& program, const Granularity& granularity)
   Measure(dry_run, program);
 }
 
-void Resident::Measure(CommandList& dry_run, const Stage& stage) {
+void StepRunner::Measure(CommandList& dry_run, const Stage& stage) {
   dry_run.Begin(stage);
   AddSteps(dry_run, Cancellation()).IgnoreError();  // Only cancellation can fail it.
   layout_ = Larger(layout_, dry_run.footprint());
@@ -64,12 +64,12 @@ void Resident::Measure(CommandList& dry_run, const Stage& stage) {
 
 // All the command list's memory lies in the slot's states. Its other buffers only lend their
 // staging.
-Footprint Resident::slot_size() const {
+Footprint StepRunner::slot_size() const {
   return {std::min(layout_.upload, window_bytes_), layout_.total(),
           std::min(std::max(layout_.download, longest_fetch_), window_bytes_)};
 }
 
-absl::Status Resident::AddSteps(CommandList& commands, const Cancellation& cancellation) const {
+absl::Status StepRunner::AddSteps(CommandList& commands, const Cancellation& cancellation) const {
   AddMapSteps(commands);
   AddWideSteps(commands);
   AddSelectSteps(commands, granularity_);
@@ -78,13 +78,13 @@ absl::Status Resident::AddSteps(CommandList& commands, const Cancellation& cance
   return AddSegmentSteps(commands, cancellation);
 }
 
-void Resident::Begin(Slot& slot, std::byte* host_workspace, std::byte* output_block) {
+void StepRunner::Begin(Slot& slot, std::byte* host_workspace, std::byte* output_block) {
   slot_ = &slot;
   commands_.emplace(program_,
                     CommandList::Memory{slot.states, layout_, host_workspace, output_block});
 }
 
-absl::StatusOr<double> Resident::Run(const Stage& stage, const Cancellation& cancellation) {
+absl::StatusOr<double> StepRunner::Run(const Stage& stage, const Cancellation& cancellation) {
   if (!commands_) return 0;
   commands_->Begin(stage);
   for (const CommandList::Fetch& fetch : commands_->fetches()) {
@@ -101,13 +101,13 @@ absl::StatusOr<double> Resident::Run(const Stage& stage, const Cancellation& can
   return writing.count() + kernel_seconds;
 }
 
-absl::Status Resident::DownloadOutputs(const Cancellation& cancellation) {
+absl::Status StepRunner::DownloadOutputs(const Cancellation& cancellation) {
   if (!commands_) return absl::OkStatus();
   return DownloadAll(slot_->states + layout_.upload + layout_.states, commands_->downloads(),
                      cancellation);
 }
 
-absl::Status Resident::UploadAll(const Cancellation& cancellation) {
+absl::Status StepRunner::UploadAll(const Cancellation& cancellation) {
   Windows<const std::byte> windows(commands_->uploads(), window_bytes_);
   std::byte* const device = slot_->states + commands_->upload_offset();
   for (int64_t offset = 0; !windows.done(); offset += window_bytes_) {
@@ -123,7 +123,7 @@ absl::Status Resident::UploadAll(const Cancellation& cancellation) {
   return absl::OkStatus();
 }
 
-absl::Status Resident::LaunchAll(const Cancellation& cancellation) {
+absl::Status StepRunner::LaunchAll(const Cancellation& cancellation) {
   TDREDUCE_RETURN_IF_ERROR(slot_->Record(slot_->kernels_begin));
   for (const CommandList::Launch& launch : commands_->launches()) {
     if (launch.blocks > INT32_MAX) return TooLarge("the work is too much for one CUDA launch");
@@ -135,9 +135,9 @@ absl::Status Resident::LaunchAll(const Cancellation& cancellation) {
   return slot_->Record(slot_->kernels_end);
 }
 
-absl::Status Resident::DownloadAll(std::byte* device,
-                                   std::span<const CommandList::Range<std::byte>> ranges,
-                                   const Cancellation& cancellation) {
+absl::Status StepRunner::DownloadAll(std::byte* device,
+                                     std::span<const CommandList::Range<std::byte>> ranges,
+                                     const Cancellation& cancellation) {
   Windows<std::byte> windows(ranges, window_bytes_);
   for (int64_t offset = 0; !windows.done(); offset += window_bytes_) {
     TDREDUCE_RETURN_IF_ERROR(cancellation.Check());

@@ -2,7 +2,7 @@
 
 #include "absl/status/status.h"
 #include "engine/cuda/granularity.h"
-#include "engine/cuda/resident/command_list.h"
+#include "engine/cuda/steps/command_list.h"
 #include "engine/support/cancellation.h"
 
 // Each adds all the stage's steps of one kind to the command list. They share their launches.

@@ -2,7 +2,7 @@
 #include <bit>
 
 #include "engine/cuda/kernels/wide.h"
-#include "engine/cuda/resident/steps.h"
+#include "engine/cuda/steps/steps.h"
 #include "engine/stats/wide/histogram.h"
 #include "engine/stats/wide/top_k.h"
 #include "engine/support/arithmetic.h"

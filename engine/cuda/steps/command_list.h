@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "engine/cuda/residence.h"
+#include "engine/cuda/addresses.h"
 #include "engine/cuda/slot.h"
 #include "engine/cuda/tables.h"
 #include "engine/plan/program.h"
@@ -57,7 +57,7 @@ class CommandList {
 
   const Stage& stage() const { return *stage_; }
   // Null unless the program is an expression.
-  const Residence* residence() const { return IsExpression(program_) ? &residence_ : nullptr; }
+  const Addresses* addresses() const { return IsExpression(program_) ? &addresses_ : nullptr; }
   // A routing's index, with its elements in host memory.
   InputBuffer OnHost(int32_t index) const;
   // A dry run's addresses are all null, and whoever writes it must read no elements.
@@ -118,7 +118,7 @@ class CommandList {
   int64_t nameless_bytes_ = 0;  // Of those in a dry run that have no address.
 
   const Stage* stage_ = nullptr;
-  Residence residence_;
+  Addresses addresses_;
   absl::flat_hash_map<int32_t, const std::byte*> fetched_;  // By input.
   std::vector<Fetch> fetches_;
   int64_t upload_offset_ = 0;

@@ -1,5 +1,5 @@
 #include "engine/cuda/map_tasks.h"
-#include "engine/cuda/resident/steps.h"
+#include "engine/cuda/steps/steps.h"
 
 namespace tdreduce::gpu {
 
@@ -11,7 +11,7 @@ void AddMapSteps(CommandList& commands) {
     AddMapTask({.dtype = output.dtype,
                 .count = stage.outputs[step.output].elements,
                 .output = output.data},
-               stage.formulas[step.formula], *commands.residence(), commands, tasks);
+               stage.formulas[step.formula], *commands.addresses(), commands, tasks);
   }
   commands.AddLaunch("launch the map kernel", tasks, LaunchMap);
 }

@@ -1,4 +1,4 @@
-#include "engine/cuda/resident/command_list.h"
+#include "engine/cuda/steps/command_list.h"
 
 #include <algorithm>
 #include <cstring>
@@ -34,14 +34,14 @@ void CommandList::SettleTensors() {
   const auto temporary = [&](int64_t offset) {
     return is_dry_run() ? nullptr : temporaries + offset;
   };
-  residence_ = {};
+  addresses_ = {};
   for (const InputBuffer& input : stage_->inputs) {
-    const std::byte*& address = residence_.inputs.emplace_back();
+    const std::byte*& address = addresses_.inputs.emplace_back();
     if (input.formula < 0) address = input.temporary < 0 ? Keep(input) : temporary(input.temporary);
   }
   kept_bytes_ = used_.upload;
   for (const OutputBuffer& output : stage_->outputs) {
-    residence_.outputs.push_back(stage_ == &program_ ? ReserveDownload(output)
+    addresses_.outputs.push_back(stage_ == &program_ ? ReserveDownload(output)
                                                      : temporary(output.offset));
   }
   for (const Routing& routing : stage_->routings) {
@@ -96,7 +96,7 @@ const std::byte* CommandList::Copy(const void* host, int64_t bytes) {
 }
 
 const std::byte* CommandList::Input(int32_t input) {
-  if (IsExpression(program_)) return residence_.inputs[input];
+  if (IsExpression(program_)) return addresses_.inputs[input];
   std::optional<const std::byte*>& address = inputs_[input];
   if (!address) address = Borrow(stage_->inputs[input].data, stage_->inputs[input].bytes());
   return *address;
@@ -124,7 +124,7 @@ std::byte* CommandList::ReserveDownload(const OutputBuffer& output) {
 Output CommandList::OutputOf(int32_t output, const Finish& finish) {
   const OutputBuffer& buffer = stage_->outputs[output];
   return {finish, buffer.dtype,
-          IsExpression(program_) ? residence_.outputs[output] : ReserveDownload(buffer)};
+          IsExpression(program_) ? addresses_.outputs[output] : ReserveDownload(buffer)};
 }
 
 }  // namespace tdreduce::gpu

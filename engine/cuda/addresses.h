@@ -14,7 +14,7 @@ inline bool IsExpression(const Program& program) {
 }
 
 // The device addresses of the inputs and outputs of one stage of an expression.
-struct Residence {
+struct Addresses {
   std::vector<const std::byte*> inputs;  // Null for a formula.
   std::vector<std::byte*> outputs;
 };

@@ -1,5 +1,5 @@
 #include "engine/cuda/kernels/sweep.h"
-#include "engine/cuda/resident/steps.h"
+#include "engine/cuda/steps/steps.h"
 #include "engine/cuda/tiling.h"
 #include "engine/stats/families.h"
 
