@@ -14,6 +14,8 @@
 
 namespace tdreduce {
 
+class DeviceMemory;
+
 struct DeviceInfo {
   Device device = Device::kCpu;
   std::string name;
@@ -60,6 +62,8 @@ class Backend {
 
   // Null if the device gains nothing from pinned memory.
   virtual Pinner* pinner() { return nullptr; }
+  // Null if no tensor can be resident on the device.
+  virtual DeviceMemory* device_memory() { return nullptr; }
   // The host threads that it computes on.
   virtual ThreadPool& thread_pool() { return ThreadPool::Serial(); }
 };

@@ -75,6 +75,8 @@ class Engine {
   HostPool& pool() { return pool_; }
   // The CPU's threads, for the copying and merging around programs.
   ThreadPool& thread_pool() { return cpu_->thread_pool(); }
+  // Only for an engine that has a GPU.
+  DeviceMemory& device_memory() { return *gpu_->device_memory(); }
 
   // Chooses for a call's whole program, from its shapes and never from the load. `call_bytes` is
   // all that a stream has brought so far, for `cuda_min_bytes`. FAILED_PRECONDITION if CUDA is

@@ -55,6 +55,8 @@ struct Context {
   int64_t input_bytes = 0;             // Of the call's tensors, each counted once.
   Report report;                       // The device is the GPU if any program ran there.
   std::optional<Placement> placement;  // Once it is chosen, every program of the call follows it.
+  // If set, the engine of the GPU that holds the source's resident tensors. It runs all programs.
+  Engine* gpu = nullptr;
 };
 
 }  // namespace tdreduce::core

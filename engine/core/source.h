@@ -2,10 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "engine/tensor/box.h"
+#include "engine/tensor/device_view.h"
 #include "tdreduce/reduction.h"
 
 // Where the elements of a call come from, and where those of its results go.
@@ -26,6 +29,12 @@ class Source {
   virtual absl::Status Announce(std::span<const TensorBox> boxes) = 0;
   // Writes the elements of the next announced box in row-major order. It may block.
   virtual absl::Status Read(const TensorBox& box, std::byte* elements) = 0;
+
+  // The ordinal of the GPU on which some of the tensors lie, if any do. A call on such a source may
+  // start over, and then leaves boxes unread that it has announced.
+  virtual std::optional<int> gpu() const { return std::nullopt; }
+  // All of a tensor that lies there, or null. Read must be able to give it too.
+  virtual const DeviceView* Resident(int64_t /*tensor*/) const { return nullptr; }
 };
 
 // Takes each element of the results once, in no set order. They count only if the call succeeds.
@@ -36,6 +45,12 @@ class Sink {
 
   // Comes before any Write. The leaves, in order, are the tensors; they have no elements.
   virtual absl::Status Begin(std::span<const Result> results) = 0;
+  // Takes the place of Begin in a call on resident tensors. It may give each tensor row-major
+  // memory on their GPU, and Write then gets only those with null. If the GPU fails, Begin follows.
+  virtual absl::Status BeginOnGpu(std::span<const Result> results,
+                                  std::vector<std::byte*>& /*addresses*/) {
+    return Begin(results);
+  }
   // `elements` is in row-major order, and is gone after the return.
   virtual absl::Status Write(const TensorBox& box, const std::byte* elements) = 0;
 };

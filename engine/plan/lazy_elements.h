@@ -9,6 +9,8 @@
 
 namespace tdreduce {
 
+struct DeviceView;
+
 // Stands for the elements of a caller's tensor that is not in memory. Planners cannot read them, so
 // they note here what they need to know. engine/core finds that out, and plans again.
 struct LazyElements {
@@ -21,6 +23,8 @@ struct LazyElements {
 
   std::optional<WeightSummary> weights;
   std::optional<IndexSummary> index;
+
+  const DeviceView* resident = nullptr;  // Set if it lies on the GPU that runs the call.
 };
 
 // Whether a tensor is the caller's own, with elements that planning checks.

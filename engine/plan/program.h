@@ -18,6 +18,7 @@ namespace graph {
 struct Expression;
 }  // namespace graph
 class WideStatistic;
+struct DeviceView;
 
 // A tensor that a stage reads, aligned to its element size. It is one of three kinds.
 struct InputBuffer {
@@ -34,6 +35,8 @@ struct InputBuffer {
   // program into others.
   LazyElements* lazy = nullptr;
   Shape shape;  // Of a caller's tensor, so that engine/core can cut it along its dims.
+  // If set, the elements lie on the GPU that runs the program, and `data` is null.
+  const DeviceView* resident = nullptr;
 
   int64_t bytes() const { return elements * SizeOf(dtype); }
 };
@@ -44,6 +47,8 @@ struct OutputBuffer {
   int64_t offset = 0;
   DType dtype = DType::kFloat32;
   int64_t elements = 0;
+  // If set, it is written there, on the GPU that runs the program, and has no place in the block.
+  const DeviceView* resident = nullptr;
 
   int64_t bytes() const { return elements * SizeOf(dtype); }
 };

@@ -19,6 +19,7 @@ struct Buffer {
   const std::byte* data = nullptr;  // Once it is in memory.
   LazyElements* lazy = nullptr;     // Where it comes from until then, if it is the caller's.
   bool stored = false;              // The call holds all of it in memory, wherever it came from.
+  const DeviceView* resident = nullptr;  // Where it lies in place of `data`, if on the GPU.
 
   int64_t bytes() const { return elements * SizeOf(dtype); }
 };

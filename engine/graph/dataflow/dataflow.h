@@ -35,6 +35,7 @@ struct Array {
   const std::byte* data = nullptr;
   LazyElements* lazy = nullptr;
   Shape shape;
+  const DeviceView* resident = nullptr;
 
   // kInstruction. Operands have as many elements as the array itself.
   Opcode opcode = Opcode::kConstant;
@@ -62,6 +63,7 @@ class Dataflow {
   ArrayId AddEmpty(DType dtype) { return AddGiven({.dtype = dtype}); }
   // Gives a kGiven array its address.
   void Bind(ArrayId id, const std::byte* data) { arrays_[id].data = data; }
+  void Bind(ArrayId id, const DeviceView& view) { arrays_[id].resident = &view; }
   // Equal instructions are one array, and those of constants are computed here.
   ArrayId AddInstruction(Array array);
   ArrayId AddStep(Step step, DType dtype, int64_t elements);

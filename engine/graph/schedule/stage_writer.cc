@@ -80,6 +80,7 @@ int32_t StageWriter::InputOf(ArrayId id) {
   const Array& array = flow_[id];
   InputBuffer input{array.data, array.dtype, array.elements};
   input.lazy = array.lazy;
+  input.resident = array.resident;
   if (!fusion_.stored(id)) {
     input.formula = AddFormula(id, /*define=*/false);
     if (SizeOf(input.dtype) < 8) {
