@@ -73,7 +73,7 @@ struct StepSource {
   // The samples of a step are those of its sources, one after another; this is where ours begin.
   int64_t first_sample = 0;
   Broadcast mask;     // Of dtype bool.
-  Broadcast weights;  // Any dtype; finite and not negative. Only for sums of values and moments.
+  Broadcast weights;  // Any dtype; finite and not negative. For sums, moments and quantiles.
 };
 
 // One result of a step.
@@ -158,7 +158,22 @@ struct SegmentStep {
   absl::InlinedVector<StepSink, 2> sinks;
 };
 
-// Writes output[k * cells + c], the quantile q[k] of cell c's samples, as stats/quantile.h defines.
+// Divides the samples of each cell among segments. The step has at most one source, seen as
+// [outer, samples, inner], and has results for [outer, count, inner] cells.
+struct SampleSegments {
+  // Index into Stage::inputs, of any integer dtype, with an element for each sample. If it is -1,
+  // all samples are in one segment.
+  int32_t index = -1;
+  int64_t first = 0;  // Sample s is in segment index[s] - first, or in none if there is no such.
+  int64_t count = 1;
+  int64_t inner = 1;
+  bool sorted = false;  // The index is known never to decrease.
+
+  bool present() const { return index >= 0; }
+};
+
+// Writes output[k * result_cells() + c], the quantile q[k] of result cell c's samples, as
+// stats/quantile.h defines.
 struct SelectStep {
   int64_t cells = 1;  // These three are as in ReduceStep.
   int64_t samples = 0;
@@ -173,6 +188,13 @@ struct SelectStep {
   double empty_value = 0;
   int64_t empty_integer = 0;
   int32_t output = 0;
+  SampleSegments segments;
+  // If not -1, the samples are only some of a search's, and this int64 input has equally many
+  // KeyIntervals for each result cell. The output is then their tallies: see stats/key_tally.h.
+  int32_t intervals = -1;
+
+  int64_t result_cells() const { return cells * segments.count; }
+  bool is_weighted() const { return !sources.empty() && sources.front().weights.present(); }
 };
 
 // Writes the softmax of each element within its cell, as stats/softmax.h defines, at that element's

@@ -219,7 +219,8 @@ absl::Status ProgramBuilder::AddOpenRange(Feeds feeds, OpenRange::Skips skips, s
 }
 
 absl::Status ProgramBuilder::AddSelect(const Feeds& feeds, const Recipe& recipe, SelectStep step,
-                                       const Tensor& result) {
+                                       const Tensor& result, std::optional<int32_t> routing) {
+  if (recipe.weighted || routing) return Invalid("exact quantiles take no weights or segments");
   TDREDUCE_ASSIGN_OR_RETURN(step.output, AddOutput(result));
   TDREDUCE_RETURN_IF_ERROR(AddSources(feeds, recipe, step));
   if (result.elements() == 0) return absl::OkStatus();

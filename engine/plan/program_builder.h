@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -50,8 +51,9 @@ class ProgramBuilder {
   absl::Status AddWide(const Feeds& feeds, const Recipe& recipe,
                        std::shared_ptr<const WideStatistic> statistic, WideSink sink,
                        const Tensor& result);
+  // For quantiles of segments the step names no index, and `routing` gives it.
   absl::Status AddSelect(const Feeds& feeds, const Recipe& recipe, SelectStep step,
-                         const Tensor& result);
+                         const Tensor& result, std::optional<int32_t> routing = {});
   absl::Status AddNormalize(Feed feed, const Recipe& recipe, bool logarithm, const Tensor& result);
   absl::Status AddSegmentSoftmax(Feed feed, const Recipe& recipe, SegmentSoftmax softmax,
                                  const Tensor& result);

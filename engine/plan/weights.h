@@ -11,11 +11,13 @@ namespace tdreduce {
 // A sum takes them as they are: each product is a term of the result, and in range if that is.
 constexpr bool RescalesWeights(Op op) { return InfoOf(op).result != OpInfo::kTotal; }
 
-// The default correction of 1, and any correction of bias, is right only for weights that count
-// repeats.
+// The default correction of 1, any correction of bias, and a position among the sorted elements are
+// right only for weights that count repeats.
 inline bool NeedsWholeWeights(const Reduction& reduction) {
   const bool counts_samples = (Takes(reduction.op, OpInfo::kCorrection) && !reduction.correction) ||
-                              !reduction.bias.value_or(true);
+                              !reduction.bias.value_or(true) ||
+                              (Takes(reduction.op, OpInfo::kInterpolation) &&
+                               reduction.interpolation != Interpolation::kInvertedCdf);
   return counts_samples && !reduction.ignore_weights;
 }
 // True if the elements are not known.

@@ -51,7 +51,7 @@ constexpr std::optional<OperandLayout> FromProto(v1::OperandLayout layout) {
 static_assert(kAllDTypes.size() == v1::Dtype_MAX);
 static_assert(kAllOps.size() == v1::Op_MAX);
 
-static_assert(static_cast<int>(Interpolation::kMidpoint) == v1::Interpolation_MAX);
+static_assert(static_cast<int>(Interpolation::kInvertedCdf) == v1::Interpolation_MAX);
 static_assert(ToProto(Interpolation::kLinear) == v1::INTERPOLATION_LINEAR);
 static_assert(ToProto(Interpolation::kLower) == v1::INTERPOLATION_LOWER);
 static_assert(ToProto(Interpolation::kHigher) == v1::INTERPOLATION_HIGHER);

@@ -71,7 +71,8 @@ absl::StatusOr<DType> ParseOutputDType(const std::string& name) {
 
 absl::StatusOr<Interpolation> ParseInterpolation(const std::string& name) {
   // In the enum's order, which starts at 1.
-  constexpr std::array kNames = {"linear", "lower", "higher", "nearest", "midpoint"};
+  constexpr std::array kNames = {"linear",  "lower",    "higher",
+                                 "nearest", "midpoint", "inverted_cdf"};
   for (size_t i = 0; i < kNames.size(); ++i) {
     if (name == kNames.at(i)) return static_cast<Interpolation>(i + 1);
   }

@@ -18,7 +18,7 @@ constexpr auto NamesOf(Scope) { return std::array{"all", "batch", "feature", "no
 constexpr auto NamesOf(Fill) { return std::array{"zeros", "ones", "full", "rand", "randn"}; }
 constexpr auto NamesOf(Device) { return std::array{"cpu", "cuda"}; }
 constexpr auto NamesOf(Interpolation) {
-  return std::array{"linear", "lower", "higher", "nearest", "midpoint"};
+  return std::array{"linear", "lower", "higher", "nearest", "midpoint", "inverted_cdf"};
 }
 constexpr auto NamesOf(OperandLayout) {
   return std::array{"last_dims", "first_dims", "reduced_dims"};

@@ -42,6 +42,11 @@ class Bands {
   int64_t band_cells() const { return bands_.tile_elements(); }
   bool cuts_samples() const { return tiles_per_band_ > 1; }
 
+  int64_t tiles_per_band() const { return tiles_per_band_; }
+  // The cells of a tile, and the samples that it has of its first source. There must be a source.
+  Window CellsOf(int64_t number) const { return bands_.Tile(number / tiles_per_band_); }
+  Window SamplesOf(int64_t number) const;
+
   absl::StatusOr<Tile> Slice(int64_t number, Slicer& slicer) const;
 
  private:

@@ -41,6 +41,10 @@ class Pass {
   virtual std::vector<int64_t> TilesToProbe() const;
   // Tiles are added in order, and a batch is delivered before the one after it runs.
   virtual absl::Status AddTile(int64_t tile, Batch& batch) = 0;
+  // A pass that goes by the data may do without tiles. It is asked just before one would be added.
+  virtual bool Needs(int64_t /*tile*/) const { return true; }
+  // How many tiles with work it is likely to need.
+  virtual int64_t likely_tiles() const { return tiles(); }
 
   // What it holds from tile to tile. It is known once they have been probed.
   int64_t held_bytes() const { return state_bytes() + carries_.bytes(); }

@@ -131,6 +131,10 @@ void ForEachInput(S& step, Visitor visit) {
   if constexpr (requires { step.self; }) {
     if (step.self >= 0) visit(step.self, false);
   }
+  if constexpr (requires { step.intervals; }) {
+    if (step.segments.present()) visit(step.segments.index, false);
+    if (step.intervals >= 0) visit(step.intervals, false);
+  }
   if constexpr (requires { step.carry; }) {
     if (step.carry >= 0) visit(step.carry, false);
     if (step.reset.present()) visit(step.reset.input, false);

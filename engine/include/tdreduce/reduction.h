@@ -36,7 +36,14 @@ struct DimNames {
 
 using Axes = std::variant<Scope, Dims, LeafDims, DimNames>;
 
-enum class Interpolation : uint8_t { kLinear = 1, kLower, kHigher, kNearest, kMidpoint };
+enum class Interpolation : uint8_t {
+  kLinear = 1,
+  kLower,
+  kHigher,
+  kNearest,
+  kMidpoint,
+  kInvertedCdf,
+};
 
 // Where a mask or weights of lower rank lie.
 enum class OperandLayout : uint8_t { kLastDims = 1, kFirstDims, kReducedDims };

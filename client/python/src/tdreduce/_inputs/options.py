@@ -15,7 +15,7 @@ Dim = Ints | str | Sequence[str] | None
 # A tuple is always one path into nested dicts, as in tensordict.
 Key = str | int | tuple[str | int, ...]
 Keys = Key | Iterable[Key]
-Interpolation = Literal["linear", "lower", "higher", "nearest", "midpoint"]
+Interpolation = Literal["linear", "lower", "higher", "nearest", "midpoint", "inverted_cdf"]
 INTERPOLATIONS = get_args(Interpolation)
 Order = float | Literal["fro"] | None
 
