@@ -4,7 +4,7 @@
 
 #include <sys/mman.h>
 
-#include <boost/context/fiber.hpp>
+#include <boost/context/continuation.hpp>
 #include <cstddef>
 #include <new>
 #include <utility>
@@ -73,6 +73,8 @@ class GuardedStack {
 
 }  // namespace
 
+// Boost's `fiber` will not do. In recent versions it keeps the address of a thread's exception
+// state across a switch, and so writes to the old thread's after being resumed from another.
 class Fiber::Context {
  public:
   Context() {
@@ -81,9 +83,11 @@ class Fiber::Context {
 #ifdef TDREDUCE_TSAN
     own_.tsan_fiber = __tsan_create_fiber(0);
 #endif
-    fiber_ = boost::context::fiber(
+    BeforeSwitch(&callers_, own_);
+    fiber_ = boost::context::callcc(
         std::allocator_arg, {memory.sp, memory.size, memory}, GuardedStack(),
-        [this](boost::context::fiber&& caller) { return RunBodies(std::move(caller)); });
+        [this](boost::context::continuation&& caller) { return RunBodies(std::move(caller)); });
+    AfterSwitch(own_, callers_);
   }
 
   ~Context() {
@@ -108,13 +112,12 @@ class Fiber::Context {
   const std::function<void()>* body = nullptr;
 
  private:
-  boost::context::fiber RunBodies(boost::context::fiber caller) {
+  boost::context::continuation RunBodies(boost::context::continuation caller) {
     caller_ = std::move(caller);
     AfterSwitch(callers_, own_);
-    while (body != nullptr) {
+    for (Leave(); body != nullptr; Leave()) {
       (*body)();
       body = nullptr;
-      Leave();
     }
     BeforeSwitch(nullptr, callers_);
     return std::move(caller_);
@@ -122,8 +125,8 @@ class Fiber::Context {
 
   Stack own_;
   Stack callers_;
-  boost::context::fiber fiber_;
-  boost::context::fiber caller_;
+  boost::context::continuation fiber_;
+  boost::context::continuation caller_;
 };
 
 Fiber::Fiber() : context_(std::make_unique<Context>()) {}
