@@ -18,12 +18,6 @@
 namespace tdreduce {
 namespace {
 
-// A step with a sink and an output for each word of the state, in vectors that may be half empty,
-// and a backend's task.
-int64_t PlanningBytes(const Accumulator::State& state) {
-  const int64_t words = StateBytes(state.array.statistic().family) / kWordBytes;
-  return 2 * (sizeof(SegmentStep) + words * (sizeof(StepSink) + sizeof(OutputBuffer))) + 256;
-}
 // In the layout of a source, its mask and its weights.
 constexpr int64_t kBytesPerStateDim = 96;
 // Of one leaf, or of its small states: the core cuts what is larger.
@@ -121,8 +115,7 @@ absl::Status Fold::Add(const Accumulator::Leaf& leaf, const Accumulator::States&
                        const Tensor& tensor, int64_t offset, StepSource source,
                        const WeightRange& range) {
   if (tensor.elements() == 0 || (routing_ && routing_->segments == 0)) return absl::OkStatus();
-  int64_t bytes = std::ssize(states) * kBytesPerStateDim * std::ssize(tensor.shape);
-  for (const Accumulator::State* state : states) bytes += PlanningBytes(*state);
+  const int64_t bytes = PlanningBytes(tensor, states);
   TDREDUCE_RETURN_IF_ERROR(accumulator_.host().Reserve(bytes, Lifetime::kCall));
   reserved_bytes_ += bytes;
   if (routing_ && program_.routings.empty()) program_.routings.push_back(*routing_);
@@ -254,6 +247,17 @@ absl::Status Fold::DeliverWide(const OutputPart& part, const Delivery& delivery)
                     (part.offset + OffsetOf(part.runs, done)) / words, run / words, state);
   }
   return absl::OkStatus();
+}
+
+// For each state, a step with a sink and an output for each word, in vectors that may be half
+// empty, and a backend's task.
+int64_t PlanningBytes(const Tensor& leaf, const Accumulator::States& states) {
+  int64_t bytes = std::ssize(states) * (kBytesPerStateDim * std::ssize(leaf.shape) + 256);
+  for (const Accumulator::State* state : states) {
+    const int64_t words = StateBytes(state->array.statistic().family) / kWordBytes;
+    bytes += 2 * (sizeof(SegmentStep) + words * (sizeof(StepSink) + sizeof(OutputBuffer)));
+  }
+  return bytes;
 }
 
 void AddLoad(const Tensor& leaf, const Accumulator::States& states, PieceLoad& load) {

@@ -74,6 +74,9 @@ class Fold {
   std::vector<Delivery> deliveries_;  // In order of output.
 };
 
+// What a Fold reserves to add the leaf to these states.
+int64_t PlanningBytes(const Tensor& leaf, const Accumulator::States& states);
+
 // Adds what it takes to fold a leaf into these states.
 void AddLoad(const Tensor& leaf, const Accumulator::States& states, PieceLoad& load);
 

@@ -18,6 +18,8 @@ constexpr int64_t kWorthwhileBytesPerCell = 768;
 // Rows are deferred up to the size of the smallest state. For fewer cells that would save nothing.
 constexpr int64_t kDeferredBytesPerCell = 16;
 constexpr int64_t kMinDeferredCells = 256;
+// The core's tiles take about half as much to plan as the fold's own program.
+constexpr double kPlansPerFold = 1.5;
 
 // How many pieces like this one, which has elements, a batch should take.
 int64_t WorthwhilePieces(const Tensor& piece, DimSet dims) {
@@ -204,6 +206,7 @@ int64_t StreamAccumulator::LaterBytes(std::span<const Arrival> arrivals) const {
         for (const Accumulator::State* state : states) per_cell += state->cell_bytes();
       }
       bytes += static_cast<double>(states.front()->cells()) * per_cell;
+      bytes += kPlansPerFold * PlanningBytes(rows.elements, states);
     }
   }
   bytes += std::min(for_batches, static_cast<double>(most_batches * spare_batch_bytes_));

@@ -91,6 +91,30 @@ def test_forty_large_calls_all_succeed_through_the_sdk(start_server, large):
     assert server.peak_resident_mib() < 512 * 4 / 3
 
 
+@pytest.mark.parametrize(
+    ("leaves", "shape"), [(1, (1, 200_000)), (1, (8, 20_000)), (1, (3, 10)), (2_000, (1, 4))]
+)
+def test_a_steady_stream_never_outgrows_its_first_share(
+    start_server, scrape, wait_until, leaves, shape
+):
+    import tdreduce
+
+    server = start_server("--max_memory_mb=512", *WATCHED)
+    batch = {f"leaf{i}": np.ones(shape, np.float32) for i in range(leaves)}
+    shares = set()
+
+    def batches():
+        for _ in range(24):
+            yield batch
+            wait_until(lambda: scrape(server)["tdreduce_admitted_calls"] == 1)
+            shares.add(scrape(server)['tdreduce_memory_bytes{use="work"}'])
+
+    with tdreduce.Client(server.address) as client:
+        means = client.stream(batches(), ["mean", "var"], dim=0)["mean"]
+    assert np.array_equal(means["leaf0"], np.ones(shape[1]))
+    assert len(shares) == 1
+
+
 def test_stalled_callers_that_declare_nothing_get_a_bounded_share(
     start_server, connect, stall, scrape, wait_until
 ):
