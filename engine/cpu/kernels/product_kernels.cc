@@ -31,17 +31,21 @@ struct RealProduct : AccumulatorBase<Product, T, double, kWeighted> {
 
   RealProduct(const Statistic&, int /*pass*/) {}
 
-  // Only when some lane is about to leave the normal range are the exponents taken out of all.
+  // Only a lane that is about to leave the normal range gives up its exponent. The others must not:
+  // lanes past a tile's width hold whatever lay there, which would then show in a partial result.
   static HWY_INLINE void Multiply(V* slots, V x) {
     const V product = slots[kProduct] * x;
     const V size = hn::Abs(product);
     const auto abnormal = hn::Or(size<Splat<double>(DBL_MIN), size> Splat<double>(DBL_MAX));
-    if (HWY_LIKELY(hn::AllFalse(Tag<double>(), hn::And(abnormal, product != slots[kProduct])))) {
+    const auto leaves = hn::And(abnormal, product != slots[kProduct]);
+    if (HWY_LIKELY(hn::AllFalse(Tag<double>(), leaves))) {
       slots[kProduct] = product;
       return;
     }
-    const V scaled = TakeExponent(slots[kProduct], slots[kExponent]);
-    slots[kProduct] = scaled * TakeExponent(x, slots[kExponent]);
+    V exponent = slots[kExponent];
+    const V scaled = TakeExponent(slots[kProduct], exponent);
+    slots[kProduct] = hn::IfThenElse(leaves, scaled * TakeExponent(x, exponent), product);
+    slots[kExponent] = hn::IfThenElse(leaves, exponent, slots[kExponent]);
   }
 
   void Reset(V* slots) const {

@@ -2,7 +2,6 @@
 // conformance suite checks.
 #include <gtest/gtest.h>
 
-#include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <random>
@@ -199,8 +198,7 @@ void CompareRandomCases(Case::Kind kind, int cases, bool return_partial) {
     ASSERT_EQ(actual.status(), expected.status());
     if (!expected.ok()) continue;
     ++answered;
-    // Equal products may be split differently between mantissa and exponent.
-    if (return_partial && std::ranges::count(drawn.reductions, Op::kProd, &Reduction::op) == 0) {
+    if (return_partial) {
       EXPECT_TRUE(SerializePartial(*actual->partial) == SerializePartial(*expected->partial));
     }
     ASSERT_EQ(actual->results.size(), expected->results.size());

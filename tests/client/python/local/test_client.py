@@ -132,3 +132,13 @@ def test_each_flipped_bit_of_a_partial_is_refused_or_harmless(has_checksum):
         else:
             assert not has_checksum or result == {"amax": 1}
     assert refused > 4 * len(encoded)
+
+
+def test_a_partial_product_does_not_depend_on_the_call_before():
+    x = np.random.default_rng(0).choice([1, -1, 0.5, 2], (40, 3)).astype(np.float16)
+    partials = set()
+    with tdreduce.Client.local(threads=1) as client:
+        for stale in (1, 0, np.inf):  # It stays in the scratch, beside the next call's columns.
+            client.prod(np.full((64, 128), stale, np.float16), dim=0)
+            partials.add(bytes(client.stats(x, ["prod"], dim=0, return_partial=True)))
+    assert len(partials) == 1
