@@ -27,6 +27,16 @@ def _histogram(client):
     }
 
 
+def _histogram_with_edges(client):
+    x, edges = _normal(16384, 1024), np.sinh(np.linspace(-2, 2, 257))
+    np.testing.assert_array_equal(client.histogram(x, edges).counts, np.histogram(x, edges)[0])
+    return {
+        "ours": lambda: client.histogram(x, edges),
+        "torch": lambda: torch.histogram(torch.from_numpy(x), torch.from_numpy(edges).float()),
+        "numpy": lambda: np.histogram(x, edges),
+    }
+
+
 def _topk(client):
     x = torch.from_numpy(_normal(65536, 1024))
     np.testing.assert_array_equal(client.topk(x, 10).values, torch.topk(x, 10).values)
@@ -36,6 +46,7 @@ def _topk(client):
 # Each case with its targets, and a function that checks our result and gives the contenders.
 CASES = [
     ("in process: histogram, 256 bins", {"fast_histogram": 3, "torch": 3}, _histogram),
+    ("in process: histogram, 257 given edges, 64 MiB", {}, _histogram_with_edges),
     ("in process: topk, k = 10, dim 1", {"torch": 2}, _topk),
 ]
 

@@ -1,6 +1,8 @@
 // Histograms and top-k, whole, in tiny tiles, streamed and merged, against plain loops.
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
+#include <functional>
 #include <numeric>
 #include <random>
 
@@ -230,6 +232,58 @@ TEST_P(Conformance, HistogramPutsValuesOnAndBesideEachEdgeInTheRightBin) {
       CheckWide(*backend_, c);
       c.reduction.range.reset();
       CheckWide(*backend_, c);
+    }
+  }
+}
+
+TEST_P(Conformance, HistogramFindsEachBinAmongEdgesOfAnySpacing) {
+  const auto spaced = [](int count, auto edge_at) {
+    std::vector<double> edges(count);
+    for (int i = 0; i < count; ++i) edges[i] = edge_at(i);
+    return edges;
+  };
+  for (const std::vector<double>& edges :
+       {spaced(101, [](int i) { return (i - 50) / 7.0; }),
+        spaced(120, [](int i) { return std::pow(10.0, 5 * i - 300); }),
+        spaced(70, [](int i) { return 1.7e9 + i * 1e-3; }),  // A float32 tells none apart.
+        std::vector<double>{-INFINITY, -1, -1e-320, -0.0, 1e-320, 1, 1 + 1e-15, INFINITY},
+        std::vector<double>{0, 1}}) {
+    for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
+      const Array x(dtype, {4 * std::ssize(edges)}, [&](int64_t i) -> Exact {
+        const double edge = edges[i / 4];
+        return std::array{edge, -edge, std::nextafter(edge, -kInfinity),
+                          std::nextafter(edge, kInfinity)}
+            .at(i % 4);
+      });
+      CheckWide(*backend_, {{x}, {0}, {.op = Op::kHistogram, .edges = edges}});
+    }
+  }
+}
+
+TEST_P(Conformance, HistogramOfTheFiniteElementsHasThemAll) {
+  const Reduction finite{
+      .op = Op::kHistogram, .bins = 16, .range = Interval{-kInfinity, kInfinity}};
+  for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
+    const Exact most = dtype == DType::kFloat32 ? FLT_MAX : DBL_MAX;
+    const Exact least = dtype == DType::kFloat32 ? FLT_TRUE_MIN : DBL_TRUE_MIN;
+    for (const auto& [low, high] : std::vector<std::pair<Exact, Exact>>{
+             {-2, 6}, {0, least}, {0x1p80, 0x1p80}, {most, most}, {-most, -most}, {-most, most}}) {
+      const std::array<Exact, 5> values = {kExactInf, low, kExactNaN, high, -kExactInf};
+      const WideCase c{
+          {Array(dtype, {100}, [&](int64_t i) { return values.at(i % 5); })}, {0}, finite};
+      for (const core::Tiling& tiling : {core::Tiling(), core::Tiling{16, 2}}) {
+        const std::vector<Array> results = CoreHost(*backend_, tiling).Results(c.Request()).value();
+        const std::vector<Exact> edges = results[1].values();
+        EXPECT_EQ(std::ranges::adjacent_find(edges, std::greater_equal()), edges.end());
+        EXPECT_TRUE(edges.front() <= low && edges.front() >= std::max(low - most * 1e-4, -most));
+        EXPECT_TRUE(edges.back() >= high && edges.back() <= std::min(high + most * 1e-4, most));
+        std::vector<Exact> expected(16);
+        for (const Exact x : {low, high}) {
+          expected.at(std::upper_bound(edges.begin(), edges.end() - 1, x) - edges.begin() - 1) +=
+              20;
+        }
+        EXPECT_TRUE(results[0].values() == expected) << low << " to " << high;
+      }
     }
   }
 }

@@ -7,6 +7,7 @@
 
 #include "engine/cpu/runtime/prefetcher.h"
 #include "engine/cpu/runtime/workers.h"
+#include "engine/cpu/wide/edge_grid.h"
 #include "engine/cpu/wide/wide_kernel.h"
 #include "engine/stats/wide/histogram.h"
 #include "engine/tensor/element.h"
@@ -39,15 +40,21 @@ void FindEqual(const Bins bins, const T* __restrict values, int64_t count,
   }
 }
 
-// A binary search that takes each step for all values, so that none waits for its last.
+// A binary search within each value's slot. It takes each step for all values, so that none waits
+// for its last.
 template <class T>
-void FindGiven(const Bins bins, const T* __restrict values, int64_t count,
+void FindGiven(const Bins bins, const EdgeGrid& grid, const T* __restrict values, int64_t count,
                int32_t* __restrict found) {
-  std::fill_n(found, count, 0);
-  for (int32_t left = bins.count; left > 1; left -= left / 2) {
-    const int32_t half = left / 2;
-    const double* __restrict const edges = bins.edges + half;
-    for (int64_t i = 0; i < count; ++i) found[i] += -int32_t{edges[found[i]] <= values[i]} & half;
+  const EdgeGrid::Scale scale = grid.scale;
+  const int32_t* __restrict const first_bin = grid.first_bin.data();
+  const double* __restrict const edges = bins.edges;
+  for (int64_t i = 0; i < count; ++i) found[i] = scale.SlotOf(static_cast<float>(values[i]));
+  for (int64_t i = 0; i < count; ++i) found[i] = first_bin[found[i]];
+  for (int32_t step = grid.first_step; step > 0; step /= 2) {
+    for (int64_t i = 0; i < count; ++i) {
+      const int32_t reach = std::min(step, bins.count - 1 - found[i]);
+      found[i] += -int32_t{edges[found[i] + reach] <= values[i]} & reach;
+    }
   }
   for (int64_t i = 0; i < count; ++i) {
     found[i] = ((values[i] >= bins.first) & (values[i] <= bins.last)) ? found[i] : bins.count;
@@ -64,8 +71,9 @@ bool IsWellSpaced(const Bins& bins) {
 }
 
 template <class T>
-void FindBins(const Bins& bins, const T* values, int64_t count, int32_t* found) {
-  if (bins.spacing == Bins::kGiven) return FindGiven(bins, values, count, found);
+void FindBins(const Bins& bins, const EdgeGrid& grid, const T* values, int64_t count,
+              int32_t* found) {
+  if (bins.spacing == Bins::kGiven) return FindGiven(bins, grid, values, count, found);
   if (bins.has_float32_edges() ? !IsWellSpaced<float>(bins) : !IsWellSpaced<double>(bins)) {
     std::transform(values, values + count, found, [&](T x) { return bins.Find(x); });
     return;
@@ -75,12 +83,12 @@ void FindBins(const Bins& bins, const T* values, int64_t count, int32_t* found) 
   FindEqual<float, float>(bins, values, count, found);
 }
 
-void FindBinsOfRun(const Bins& bins, TileType type, const void* values, int64_t first,
-                   int64_t count, int32_t* found) {
+void FindBinsOfRun(const Bins& bins, const EdgeGrid& grid, TileType type, const void* values,
+                   int64_t first, int64_t count, int32_t* found) {
   if (type == TileType::kFloat) {
-    FindBins(bins, static_cast<const float*>(values) + first, count, found);
+    FindBins(bins, grid, static_cast<const float*>(values) + first, count, found);
   } else {
-    FindBins(bins, static_cast<const double*>(values) + first, count, found);
+    FindBins(bins, grid, static_cast<const double*>(values) + first, count, found);
   }
 }
 
@@ -104,6 +112,7 @@ constexpr int64_t kPerPrefetch = 16;
 struct HistogramScratch {
   alignas(64) std::array<int32_t, kTileElements> found;
   alignas(64) std::array<uint32_t, kCopies * kMaxCopiedWords> copies;
+  EdgeGrid grid;
 };
 
 class Counter {
@@ -116,6 +125,9 @@ class Counter {
 
   void Run() {
     std::memset(task_.states, 0, task_.cells.size() * histogram_.traits().bytes());
+    if (const Bins& bins = histogram_.bins(); bins.spacing == Bins::kGiven) {
+      scratch_.grid.Build(bins, task_.cells.size() * task_.samples.size());
+    }
     if (!TakesCopies()) {
       ForEachBlock(task_.cells, [&](const Block& block, TileType type) {
         type == TileType::kFloat ? Add<float>(block) : Add<double>(block);
@@ -149,7 +161,7 @@ class Counter {
       const int64_t length = tile.rows * tile.width / runs;
       for (int64_t run = 0; run < runs; ++run) {
         HWY_DYNAMIC_DISPATCH(FindBinsOfRun)
-        (histogram_.bins(), type, tile.values, run * tile.stride, length,
+        (histogram_.bins(), scratch_.grid, type, tile.values, run * tile.stride, length,
          &scratch_.found[run * length]);
       }
       use(block, type);
