@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "tdreduce/accumulator.h"
 #include "tests/client/cpp/server_fixture.h"
 
 namespace tdreduce {
@@ -53,6 +54,30 @@ TEST_F(ServerPathTest, AnyArgumentMayLieOnTheServer) {
   const Reply norm =
       client_.Evaluate(graph, {.on_server = {.graph_inputs = {{"x", Column("x")}}}}).value();
   EXPECT_THAT(Copy<double>(norm.results[0].value), ElementsAre(22.25));
+}
+
+TEST_F(ServerPathTest, GivesDistributionsAndReturns) {
+  const Reply reply =
+      client_
+          .ReduceFiles(Column("x"),
+                       {{.op = Op::kHistogram, .bins = 2},
+                        {.op = Op::kHistogramBinEdges, .bins = 2},
+                        {.op = Op::kArgtopk, .k = 2},
+                        {.op = Op::kCumsum, .axes = Dims{{0}}, .reverse = true, .discount = 0.5}},
+                       {}, {.on_server = {.reset = Column("valid")}})
+          .value();
+  EXPECT_THAT(Copy<int64_t>(reply.results[0].value), ElementsAre(2, 1));
+  EXPECT_THAT(Copy<double>(reply.results[1].value), ElementsAre(1.5, 2.75, 4));
+  EXPECT_THAT(Copy<int64_t>(reply.results[2].value), ElementsAre(2, 1));
+  EXPECT_THAT(Copy<double>(reply.results[3].value), ElementsAre(1.5, 4, 4));
+}
+
+TEST_F(ServerPathTest, AnAccumulatorTakesBatchesThatLieThere) {
+  Accumulator total(client_, {{.op = Op::kSum}});
+  ASSERT_TRUE(total.Update({}, {}, ServerArguments{.input = Column("x")}).ok());
+  ASSERT_TRUE(
+      total.Update({}, {}, ServerArguments{.input = Column("x"), .mask = Column("valid")}).ok());
+  EXPECT_THAT(Copy<double>(total.GetResults().value().results[0].value), ElementsAre(13));
 }
 
 // The index stands between two tensors that are uploaded in boxes, and must not take a number.

@@ -24,15 +24,16 @@ class Accumulator {
         partial_(std::move(resume)) {}
 
   // Adds rows to some or all leaves. They are not read after the return. After an error, the batch
-  // is not counted at all.
-  absl::Status Update(const Value& batch, const Weighting& weighting = {});
+  // is not counted at all. `on_server` names files for this batch, in the place of the options'.
+  absl::Status Update(const Value& batch, const Weighting& weighting = {},
+                      const std::optional<ServerArguments>& on_server = std::nullopt);
 
   // These two are for the batches so far, and give FAILED_PRECONDITION before the first.
   absl::StatusOr<Reply> GetResults() const;
   absl::StatusOr<PartialResult> GetPartial() const;
 
  private:
-  CallOptions Options(bool return_partial) const;
+  CallOptions MergeOptions(bool return_partial) const;
 
   const Client client_;
   const std::vector<Reduction> reductions_;
