@@ -5,6 +5,7 @@ add_executable(tdreduce
   commands/connection.cc
   commands/describe.cc
   commands/diff.cc
+  commands/histogram.cc
   commands/info.cc
   commands/merge.cc
   commands/on_server.cc
@@ -14,6 +15,7 @@ add_executable(tdreduce
   input/input.cc
   input/input_source.cc
   output/atomic_file.cc
+  output/bars.cc
   output/listing.cc
   output/output.cc
   output/progress_bar.cc
@@ -22,6 +24,7 @@ add_executable(tdreduce
   output/table.cc
   options/arguments.cc
   options/checkpoints.cc
+  options/columns.cc
   options/operations.cc
   options/spelling.cc)
 target_link_libraries(tdreduce PRIVATE

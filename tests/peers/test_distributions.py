@@ -56,6 +56,10 @@ def test_numpys_special_cases(client):
     for options in [{"range": (1, 1)}, {"range": (-1, 1)}, {"bins": [-np.inf, 0, 0.5, np.inf]}]:
         assert_same(client.histogram(x, **options), np.histogram(x, **options))
     assert_same(client.histogram(x[[1, 3, 6]], skip_nan=True), np.histogram(x[[1, 3]]))
+    assert_same(client.histogram(x, range=(-np.inf, np.inf)), np.histogram(x[np.isfinite(x)]))
+    times = 1_700_000_000_123_456_789 + np.arange(50) * 10**9
+    span = times.min(), times.max()
+    assert_same(client.histogram(times, 7, span), np.histogram(times, 7, span))
 
 
 def test_narrow_floats_count_as_float32(client):
@@ -158,6 +162,8 @@ def test_data_that_is_read_once_needs_a_range(client):
         lambda: client.stream([X, X], ["histogram"], dim=1),
         lambda: client.stats(X, ["histogram"], return_partial=True),
         lambda: client.histogram(da.from_array(X)),
+        lambda: client.stream([X, X], ["histogram"], range=(-np.inf, np.inf)),
+        lambda: client.histogram(da.from_array(X), range=(-np.inf, np.inf)),
     ]:
         with pytest.raises(tdreduce.InvalidArgumentError, match=r"only once.*give a range"):
             ask()

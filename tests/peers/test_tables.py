@@ -141,6 +141,17 @@ def test_describe(client, make):
     assert f"[{ROWS}, 2, 3]" in repr(description)
 
 
+def test_a_histogram_finds_its_range_unless_the_table_is_read_once(client, make):
+    if isinstance(table := make(), pa.RecordBatchReader):
+        with pytest.raises(tdreduce.InvalidArgumentError, match=r"only once.*give a range"):
+            client.histogram(table, select="x")
+        return
+    counts, edges = client.histogram(table, select="x")
+    expected = np.histogram(COLUMNS["x"].compressed())
+    assert_array_equal(counts["x"], expected[0])
+    assert_array_equal(edges["x"], expected[1])
+
+
 def test_tables_in_a_dict_in_a_stream_and_in_partials(client, make):
     result = client.mean({"train": make()}, dim=0, select="*.grid", mask="train.keep")
     check(result["train"], lambda x: x[COLUMNS["keep"].data].mean(0), ["grid"])

@@ -4,9 +4,12 @@
 #include "client/cli/commands/on_server.h"
 #include "client/cli/commands/upload.h"
 #include "client/cli/input/input.h"
+#include "client/cli/output/bars.h"
 #include "client/cli/output/listing.h"
 #include "client/cli/output/report.h"
+#include "engine/formats/json.h"
 #include "engine/support/status.h"
+#include "engine/tensor/element.h"
 
 namespace tdreduce::cli {
 namespace {
@@ -23,29 +26,78 @@ void DropEmptyTensors(Value& value) {
   for (Entry& entry : dict->entries) DropEmptyTensors(entry.value);
 }
 
-// A row for each leaf of the input. The reductions are those of the last of kDescribeColumns.
+Cell CountCell(int64_t count) { return Cell::OfScalar({DType::kInt64, {}, &count}); }
+
+std::string JsonList(const Tensor& tensor) {
+  std::string list = "[";
+  for (int64_t i = 0; i < tensor.elements(); ++i) {
+    absl::StrAppend(&list, i > 0 ? ", " : "", formats::JsonElement(tensor, i));
+  }
+  return list + "]";
+}
+
+// Its edges have the digits of a float64, so that they read back as they are.
+Cell HistogramCell(const TensorHistogram& histogram) {
+  if (histogram.IsEmpty()) return {};
+  std::vector<double> edges(histogram.edges.elements());
+  for (int64_t i = 0; double& edge : edges) {
+    edge = LoadElement<double>(histogram.edges.dtype, histogram.edges.data, i++);
+  }
+  return {Sparkline(histogram, 0),
+          absl::StrCat(R"({"counts": )", JsonList(histogram.counts), R"(, "edges": )",
+                       JsonList({DType::kFloat64, histogram.edges.shape, edges.data()}), "}")};
+}
+
+void AddEmptyCells(const std::vector<Reduction>& reductions, std::vector<Cell>& row) {
+  for (const Reduction& reduction : reductions) {
+    if (reduction.op == Op::kHistogramBinEdges) continue;
+    row.insert(row.end(), std::max<size_t>(reduction.quantiles.size(), 1),
+               InfoOf(reduction.op).result == OpInfo::kCount ? CountCell(0) : Cell());
+  }
+}
+
+// The count is the first reduction, and a histogram's edges follow it.
+absl::Status AddCells(const std::vector<Reduction>& reductions, const ResultLeaves& results,
+                      size_t leaf, DType dtype, std::vector<Cell>& row) {
+  const auto result = [&](size_t i) -> const Tensor& { return *results[i][leaf].tensor; };
+  const auto count = [&](size_t i) {
+    return LoadElement<int64_t>(result(i).dtype, result(i).data, 0);
+  };
+  for (size_t i = 0; i < reductions.size(); ++i) {
+    const Tensor& tensor = result(i);
+    if (reductions[i].op == Op::kHistogram) {
+      const TensorHistogram histogram{tensor, result(++i), dtype};
+      if (!histogram.IsWellFormed() || histogram.cells() != 1) return MisshapenReply();
+      row.push_back(HistogramCell(histogram));
+    } else if (tensor.elements() != std::max<int64_t>(std::ssize(reductions[i].quantiles), 1)) {
+      return MisshapenReply();
+    } else if (reductions[i].op == Op::kCountNonzero) {
+      row.push_back(CountCell(count(0) - count(i)));
+    } else {
+      const auto* const first = static_cast<const std::byte*>(tensor.data);
+      for (int64_t offset = 0; offset < tensor.bytes(); offset += SizeOf(tensor.dtype)) {
+        row.push_back(Cell::OfScalar({tensor.dtype, {}, first + offset}));
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+// A row of DescribeColumns for each leaf of the input.
 absl::StatusOr<Listing> Summarize(const Value& input, const std::vector<Reduction>& reductions,
                                   const Reply& reply) {
-  const std::vector<formats::NamedLeaf> leaves = formats::Flatten(input);
-  const auto has_elements = [](const formats::NamedLeaf& leaf) {
-    return leaf.tensor->elements() > 0;
-  };
-  TDREDUCE_ASSIGN_OR_RETURN(
-      const std::vector<const Tensor*> scalars,
-      ScalarsOf(reply, reductions.size() * std::ranges::count_if(leaves, has_elements)));
+  TDREDUCE_ASSIGN_OR_RETURN(const ResultLeaves results, LeavesOf(reply, reductions.size()));
   Listing rows;
-  for (const auto& [name, tensor] : leaves) {
+  size_t leaf = 0;
+  for (const auto& [name, tensor] : formats::Flatten(input)) {
     rows.push_back(
         {Cell::OfText(name), Cell::OfShape(tensor->shape), Cell::OfText(DTypeName(tensor->dtype))});
-  }
-  constexpr int64_t kZero = 0;
-  auto scalar = scalars.begin();
-  for (const Reduction& reduction : reductions) {
-    const bool counts = InfoOf(reduction.op).result == OpInfo::kCount;
-    const Cell if_empty = counts ? Cell::OfScalar({DType::kInt64, {}, &kZero}) : Cell();
-    for (size_t i = 0; i < leaves.size(); ++i) {
-      rows[i].push_back(has_elements(leaves[i]) ? Cell::OfScalar(**scalar++) : if_empty);
+    if (tensor->elements() == 0) {
+      AddEmptyCells(reductions, rows.back());
+      continue;
     }
+    if (leaf == results.front().size()) return MisshapenReply();
+    TDREDUCE_RETURN_IF_ERROR(AddCells(reductions, results, leaf++, tensor->dtype, rows.back()));
   }
   return rows;
 }
@@ -66,7 +118,7 @@ Outcome RunDescribe(const Arguments& arguments, const Client& client) {
   if (!reply.ok()) return CallFailure(reply.status());
   absl::StatusOr<Listing> rows = Summarize(whole, arguments.reductions, *reply);
   if (!rows.ok()) return CallFailure(rows.status());
-  PrintListing(kDescribeColumns, *std::move(rows), arguments, input.skipped);
+  PrintListing(DescribeColumns(arguments.reductions), *std::move(rows), arguments, input.skipped);
   ReportDevice(reply->metrics, arguments.json);
   return {};
 }

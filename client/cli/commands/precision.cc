@@ -35,7 +35,8 @@ void WidenResults(Input& input, std::vector<Reduction>& reductions) {
     return WidenTensors(*input.src);
   }
   const auto has_input_dtype = [](const Reduction& reduction) {
-    return GivesValues(reduction.op) && !reduction.output_dtype;
+    return GivesValues(reduction.op) && !Takes(reduction.op, OpInfo::kBins) &&
+           !reduction.output_dtype;
   };
   if (std::ranges::none_of(reductions, has_input_dtype)) return;
   // Asking for float32 leaves the upload as it is, but would round the results of other dtypes.

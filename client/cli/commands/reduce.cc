@@ -1,6 +1,7 @@
 #include <set>
 
 #include "client/cli/commands/commands.h"
+#include "client/cli/commands/histogram.h"
 #include "client/cli/commands/on_server.h"
 #include "client/cli/commands/precision.h"
 #include "client/cli/commands/upload.h"
@@ -51,6 +52,7 @@ Outcome RunReduce(Arguments arguments, const Client& client) {
     const absl::Status status = AllowFractions(input, arguments.scatter.op);
     if (!status.ok()) return Failure(ExitCode::kBadInput, status);
   }
+  if (DrawsHistograms(arguments)) return DrawHistograms(arguments, input, client);
   if (GivesText(arguments)) WidenResults(input, arguments.reductions);
   if (arguments.output_file.empty() || arguments.call.return_partial) {
     return Conclude(Upload(arguments, input, client), arguments);

@@ -109,7 +109,17 @@ absl::StatusOr<std::vector<const Tensor*>> ScalarsOf(const Reply& reply, size_t 
   }
   const auto is_scalar = [](const Tensor* tensor) { return tensor->shape.empty(); };
   if (scalars.size() == count && std::ranges::all_of(scalars, is_scalar)) return scalars;
-  return absl::InternalError("the reply does not have one number for each tensor");
+  return MisshapenReply();
+}
+
+absl::StatusOr<ResultLeaves> LeavesOf(const Reply& reply, size_t results) {
+  if (reply.results.size() != results) return MisshapenReply();
+  ResultLeaves leaves;
+  for (const Result& result : reply.results) {
+    leaves.push_back(formats::Flatten(result.value));
+    if (leaves.back().size() != leaves.front().size()) return MisshapenReply();
+  }
+  return leaves;
 }
 
 }  // namespace tdreduce::cli

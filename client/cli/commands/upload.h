@@ -38,4 +38,12 @@ class GraphCall {
 // The leaves of all results, in order. INTERNAL unless they are `count` single numbers.
 absl::StatusOr<std::vector<const Tensor*>> ScalarsOf(const Reply& reply, size_t count);
 
+// For each result, its leaves. INTERNAL unless there are `results`, all with as many.
+using ResultLeaves = std::vector<std::vector<formats::NamedLeaf>>;
+absl::StatusOr<ResultLeaves> LeavesOf(const Reply& reply, size_t results);
+
+inline absl::Status MisshapenReply() {
+  return absl::InternalError("the reply does not have the tensors that were asked for");
+}
+
 }  // namespace tdreduce::cli

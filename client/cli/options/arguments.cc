@@ -38,6 +38,8 @@ constexpr Group kResults("For ops, segment_reduce, scatter_reduce and merge", kR
 constexpr Group kSaved("For all but describe, diff and info", kReduce, kSegmentReduce,
                        kScatterReduce, kMerge, kAverage);
 constexpr Group kListed("For describe and diff", kDescribe, kDiff);
+constexpr Group kDescribed("For describe", kDescribe);
+constexpr Group kDistributions("For ops and describe", kReduce, kDescribe);
 constexpr Group kCompared("For diff", kDiff);
 constexpr Group kWeighted("For ops, segment_reduce and average", kReduce, kSegmentReduce, kAverage);
 constexpr Group kStatistics("For ops, segment_reduce and describe", kReduce, kSegmentReduce,
@@ -50,7 +52,7 @@ constexpr Group kSegments("For segment_reduce", kSegmentReduce);
 constexpr Group kScatter("For scatter_reduce", kScatterReduce);
 constexpr std::array kGroups = {kFile,   kResults,  kStatistics, kReductions, kFilled,
                                 kOps,    kIndexed,  kSegments,   kScatter,    kSaved,
-                                kListed, kCompared, kWeighted};
+                                kListed, kCompared, kWeighted,   kDescribed,  kDistributions};
 
 constexpr char kLocalOptions[] =
     "In this process (the default, but for info or with $TDREDUCE_SERVER)";
@@ -184,11 +186,13 @@ void DeclareReductionOptions(CLI::App& app, OperationOptions& typed, InputArgume
   app.add_option("--group-separator", typed.group_separator,
                  "Where --group-depth splits flat keys (default .)")
       ->needs(depth);
-  AddList(app, "--q", "LIST", typed.quantiles,
-          "For " + OpsThatTake(OpInfo::kQ) + ", such as 0.9 or 0.25,0.5,0.75");
+  AddList(app, "--q,--quantiles", "LIST", typed.quantiles,
+          "For " + OpsThatTake(OpInfo::kQ) + " and describe, such as 0.9 or 0.25,0.5,0.75")
+      ->group(kDistributions.title);
   app.add_option("--bins", typed.bins,
                  "For histogram: how many (default 10), or edges such as 0,1,10")
-      ->type_name("N|LIST");
+      ->type_name("N|LIST")
+      ->group(kDistributions.title);
   app.add_option("--range", typed.range, "What equal bins span (default: each tensor's own range)")
       ->type_name("LOW,HIGH");
   AddNumber(app, "--k", "K", shared.k, "How many elements " + OpsThatTake(OpInfo::kK) + " give");
@@ -230,6 +234,11 @@ void DeclareListingOptions(CLI::App& app, RawArguments& raw, Arguments& argument
   CLI::Option* sort = app.add_option("--sort", raw.sort, "Order the rows by this column");
   sort->type_name("COLUMN");
   app.add_flag("--descending", arguments.descending, "The greatest first")->needs(sort);
+
+  app.option_defaults()->group(kDescribed.title);
+  app.add_flag("--zeros", raw.operations.zeros, "Count the elements that are 0");
+  app.add_flag("--histogram", raw.operations.histogram,
+               "Draw the finite elements of each tensor, in 16 bins or those of --bins");
 
   app.option_defaults()->group(kCompared.title);
   AddNumber(app, "--atol", "X", arguments.tolerance.absolute,
@@ -369,8 +378,8 @@ absl::Status Complete(const RawArguments& raw, Arguments& arguments) {
   if (arguments.command == kScatterReduce && !arguments.input.src.given()) {
     return Invalid("scatter_reduce needs --src or --src-file");
   }
-  TDREDUCE_RETURN_IF_ERROR(ParseCheckpointOptions(raw.sort, arguments));
   TDREDUCE_RETURN_IF_ERROR(ParseOperations(raw.operations, arguments));
+  TDREDUCE_RETURN_IF_ERROR(ParseCheckpointOptions(raw.sort, arguments));
   arguments.input.combining = CombiningOf(arguments.reductions);
   TDREDUCE_ASSIGN_OR_RETURN(arguments.input.orient, ChooseOrient(raw.orient, arguments));
   return absl::OkStatus();

@@ -16,7 +16,7 @@ namespace tdreduce::cli {
 namespace {
 
 absl::StatusOr<size_t> FindColumn(const std::string& name, std::span<const Column> columns) {
-  std::vector<const char*> titles;
+  std::vector<std::string> titles;
   for (const Column& column : columns) {
     if (name == column.title || name == column.json_key) return titles.size();
     titles.push_back(column.title);
@@ -65,8 +65,9 @@ absl::Status ParseAverage(Arguments& arguments) {
 absl::Status ParseCheckpointOptions(const std::optional<std::string>& sort, Arguments& arguments) {
   const bool is_diff = arguments.command == Command::kDiff;
   if (sort) {
-    TDREDUCE_ASSIGN_OR_RETURN(arguments.sort_column, is_diff ? FindColumn(*sort, kDiffColumns)
-                                                             : FindColumn(*sort, kDescribeColumns));
+    TDREDUCE_ASSIGN_OR_RETURN(arguments.sort_column,
+                              is_diff ? FindColumn(*sort, kDiffColumns)
+                                      : FindColumn(*sort, DescribeColumns(arguments.reductions)));
   }
   if (is_diff) return CheckDiff(arguments);
   return arguments.command == Command::kAverage ? ParseAverage(arguments) : absl::OkStatus();

@@ -1,24 +1,31 @@
 #pragma once
 
 #include <array>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tdreduce/reduction.h"
 
 // The tables of describe and diff, which have a row for each tensor.
 namespace tdreduce::cli {
 
+// A table's columns of numbers stand together.
 struct Column {
-  const char* title;
+  std::string title;
   bool is_number = false;
-  const char* json_key = title;
+  std::string json_key = title;
 };
 
-inline constexpr std::array kDescribeColumns = {
-    Column{"key"},         Column{"shape"},      Column{"dtype"},
-    Column{"count", true}, Column{"mean", true}, Column{"std", true},
-    Column{"min", true},   Column{"max", true},  Column{"nonfinite", true, "count_nonfinite"}};
+// Such as "99.9%".
+std::string QuantileTitle(double q);
 
-inline constexpr std::array kDiffColumns = {Column{"key"},           Column{"status"},
-                                            Column{"shape"},         Column{"dtype"},
-                                            Column{"max_abs", true}, Column{"relative_norm", true},
-                                            Column{"cosine", true}};
+// Those that the reductions of describe fill.
+std::vector<Column> DescribeColumns(std::span<const Reduction> reductions);
+
+inline const std::array kDiffColumns = {Column{"key"},           Column{"status"},
+                                        Column{"shape"},         Column{"dtype"},
+                                        Column{"max_abs", true}, Column{"relative_norm", true},
+                                        Column{"cosine", true}};
 
 }  // namespace tdreduce::cli

@@ -22,6 +22,8 @@ Files with no key in common are one dict.
 
 inline constexpr char kFooter[] = R"(Examples:
   tdreduce describe model-*.safetensors --sort max --descending
+  tdreduce describe model/ --zeros --quantiles 0.01,0.5,0.99 --histogram
+  tdreduce histogram latency.npy --bins 20
   tdreduce describe --server HOST:PORT --on-server models/gpt2
   tdreduce diff before.safetensors after.safetensors --rtol 1e-3
   tdreduce average a.safetensors b.safetensors --weights 1,3 --output soup.safetensors

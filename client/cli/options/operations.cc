@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <string_view>
 #include <utility>
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "client/cli/options/columns.h"
 #include "client/cli/options/numbers.h"
 #include "client/cli/options/spelling.h"
 #include "engine/support/status.h"
@@ -291,17 +293,38 @@ absl::Status ParseScatter(const OperationOptions& typed, Scatter& scatter) {
   return absl::OkStatus();
 }
 
-std::vector<Reduction> DescribeReductions(const Reduction& shared) {
-  // In float64, since half precision would leave three digits.
-  return {{.op = Op::kCount, .skip_nan = shared.skip_nan},
-          {.op = Op::kMean, .skip_nan = shared.skip_nan, .output_dtype = DType::kFloat64},
-          {.op = Op::kStd,
-           .skip_nan = shared.skip_nan,
-           .correction = shared.correction,
-           .output_dtype = DType::kFloat64},
-          {.op = Op::kAmin, .skip_nan = shared.skip_nan, .name = "min"},
-          {.op = Op::kAmax, .skip_nan = shared.skip_nan, .name = "max"},
-          {.op = Op::kCountNonfinite}};
+// In float64 where they round, since half precision would leave three digits.
+absl::StatusOr<std::vector<Reduction>> DescribeReductions(const OperationOptions& typed) {
+  constexpr int64_t kDescribedBins = 16;
+  TDREDUCE_ASSIGN_OR_RETURN(const Reduction shared, ParseShared(typed));
+  if (!shared.edges.empty()) return Invalid("describe takes a number of --bins, not their edges");
+  std::vector<Reduction> reductions;
+  const auto add = [&](const char* name, Reduction reduction) {
+    reduction.name = name;
+    reduction.skip_nan = shared.skip_nan && reduction.op != Op::kCountNonfinite;
+    reductions.push_back(std::move(reduction));
+  };
+  add("count", {Op::kCount});
+  add("mean", {.op = Op::kMean, .output_dtype = DType::kFloat64});
+  add("std", {.op = Op::kStd, .correction = shared.correction, .output_dtype = DType::kFloat64});
+  add("min", {Op::kAmin});
+  add("max", {Op::kAmax});
+  add("count_nonfinite", {Op::kCountNonfinite});
+  if (typed.zeros) add("zeros", {Op::kCountNonzero});
+
+  Reduction quantile{.op = Op::kQuantile, .output_dtype = DType::kFloat64};
+  std::set<std::string> titles;
+  for (const double q : shared.q ? std::vector{*shared.q} : shared.quantiles) {
+    if (titles.insert(QuantileTitle(q)).second) quantile.quantiles.push_back(q);
+  }
+  if (!titles.empty()) add("quantiles", quantile);
+
+  if (typed.histogram || shared.bins) {
+    const int64_t bins = shared.bins.value_or(kDescribedBins);
+    add("histogram", {.op = Op::kHistogram, .bins = bins, .range = kFiniteRange});
+    add("edges", {.op = Op::kHistogramBinEdges, .bins = bins, .range = kFiniteRange});
+  }
+  return reductions;
 }
 
 }  // namespace
@@ -350,10 +373,11 @@ absl::Status ParseOperations(const OperationOptions& typed, Arguments& arguments
       arguments.merge_fill_value = shared.fill_value;
       return ParseOneDim(typed, "merge", arguments.merge_dim);
     }
-    case Command::kDescribe:
-      arguments.reductions = DescribeReductions(typed.shared);
+    case Command::kDescribe: {
+      TDREDUCE_ASSIGN_OR_RETURN(arguments.reductions, DescribeReductions(typed));
       arguments.input.skip_unsupported = true;
       return absl::OkStatus();
+    }
     default:
       return absl::OkStatus();
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -7,6 +8,10 @@
 #include "client/cli/options/arguments.h"
 
 namespace tdreduce::cli {
+
+// It stands for the range of a tensor's finite elements.
+inline constexpr Interval kFiniteRange = {-std::numeric_limits<double>::infinity(),
+                                          std::numeric_limits<double>::infinity()};
 
 // The options that say what to compute, as they were typed.
 struct OperationOptions {
@@ -23,6 +28,8 @@ struct OperationOptions {
   std::optional<std::string> fill_value;
   std::optional<int64_t> group_depth;
   std::string group_separator = ".";
+  bool zeros = false;  // These two ask describe for a column.
+  bool histogram = false;
   Reduction shared;  // What all ops share and needs no parsing.
 };
 

@@ -41,7 +41,8 @@ void PrintAsTable(std::span<const Column> columns, const Listing& rows,
     Row& texts = table.emplace_back();
     for (const Cell& cell : row) texts.push_back(cell.text);
   }
-  PrintTable(table, std::ranges::count(columns, false, &Column::is_number), std::cout);
+  PrintTable(table, std::ranges::find(columns, true, &Column::is_number) - columns.begin(),
+             std::cout, std::ranges::count(columns, true, &Column::is_number));
   for (const formats::Skipped& entry : skipped) {
     std::cout << Printable("skipped " + FormatPath(entry.path) + ": " + entry.reason) << '\n';
   }

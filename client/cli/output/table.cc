@@ -17,7 +17,8 @@ struct Shown {
 
 // The C library counts these as printable.
 bool ChangesDirection(wchar_t c) {
-  return (c >= 0x202A && c <= 0x202E) || (c >= 0x2066 && c <= 0x2069);
+  return c == 0x061C || c == 0x200E || c == 0x200F || (c >= 0x202A && c <= 0x202E) ||
+         (c >= 0x2066 && c <= 0x2069);
 }
 
 Shown Show(std::string_view text) {
@@ -47,7 +48,8 @@ Shown ShowCell(const std::string& text) {
 
 std::string Printable(std::string_view text) { return Show(text).text; }
 
-void PrintTable(const std::vector<Row>& rows, size_t text_columns, std::ostream& out) {
+void PrintTable(const std::vector<Row>& rows, size_t text_columns, std::ostream& out,
+                size_t number_columns) {
   std::vector<size_t> widths;
   for (const Row& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
@@ -59,7 +61,8 @@ void PrintTable(const std::vector<Row>& rows, size_t text_columns, std::ostream&
     for (size_t i = 0; i < row.size(); ++i) {
       const Shown cell = ShowCell(row[i]);
       const std::string padding(widths[i] - cell.columns, ' ');
-      line += i < text_columns ? cell.text + padding : padding + cell.text;
+      const bool is_number = i >= text_columns && i - text_columns < number_columns;
+      line += is_number ? padding + cell.text : cell.text + padding;
       line += "  ";
     }
     out << absl::StripTrailingAsciiWhitespace(line) << '\n';

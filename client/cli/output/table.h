@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <ostream>
 #include <string>
 #include <string_view>
@@ -13,8 +14,9 @@ std::string Printable(std::string_view text);
 
 using Row = std::vector<std::string>;
 
-// Makes each cell printable and aligns the columns: those before `text_columns` to the left, the
-// others to the right.
-void PrintTable(const std::vector<Row>& rows, size_t text_columns, std::ostream& out);
+// Makes each cell printable and aligns the columns to the left, but for the `number_columns` that
+// follow the first `text_columns`.
+void PrintTable(const std::vector<Row>& rows, size_t text_columns, std::ostream& out,
+                size_t number_columns = SIZE_MAX);
 
 }  // namespace tdreduce::cli

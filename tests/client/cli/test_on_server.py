@@ -29,6 +29,11 @@ def remote(cli, data_server, data_root):
         "describe day0.npz",
         "describe odd.npz",
         "describe none.npy",
+        "describe odd.npz --zeros --quantiles 0.5 --histogram",
+        "describe none.npy --zeros --quantiles 0.5 --histogram",
+        "histogram,edges day0.npz --bins 3 --batch-dims 1 --mask valid --weights group",
+        "topk,argtopk day0.npz --k 2 --batch-dims 1 --dim 0 --mask valid",
+        "cumsum day0.npz --batch-dims 1 --dim 0 --reverse --discount 0.5 --reset valid",
         "mean,var day0.npz --dim 0",
         "mean 'day*.npz' --concat --batch-dims 1 --dim batch --mask valid --select x",
         "mean day0.npz day1.npz --stack --dim 0",
@@ -44,6 +49,12 @@ def test_it_prints_the_same(remote, data_root, command):
     beside = type(remote)(remote.binary, remote.address, data_root).run(f"{command} --json")
     assert beside.returncode == 0, beside.stderr
     assert remote.text(f"{command} --json --on-server") == beside.stdout.decode()
+
+
+def test_it_draws_the_same(remote, data_root):
+    beside = type(remote)(remote.binary, None, data_root).text("histogram day0.npz")
+    assert "█" in beside
+    assert remote.text("histogram day0.npz --on-server") == beside
 
 
 def test_output_is_written_here(remote, data_root):

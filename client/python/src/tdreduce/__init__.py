@@ -11,7 +11,7 @@ from importlib import metadata as _metadata
 
 from ._api.accumulator import Accumulator, AsyncAccumulator
 from ._api.client import AsyncClient, Client
-from ._api.describe import Description
+from ._api.description import Description
 from ._api.partial import Partial
 from ._errors import (
     AuthenticationError,

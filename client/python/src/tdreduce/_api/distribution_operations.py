@@ -30,6 +30,7 @@ class DistributionOperations(Reducing):
 
         `bins` is a number of equal bins, or their edges. Equal bins span `range`, which by default
         goes from the least to the greatest element of each leaf and takes one more pass to find.
+        `range=(-inf, inf)` does so for the finite elements, and has an answer for any tensor.
         With `weights` the counts are their sums, as float64.
         """
         reductions = {

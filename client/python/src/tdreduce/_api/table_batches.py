@@ -34,6 +34,9 @@ def as_stream(
         return data, False
     if has_tensors or options.get("validate_only"):
         return table, False
+    # The engine asks for a range where the table cannot be read again.
+    if not table.is_read_once and any(each._finds_range(options) for each in reductions.values()):
+        return table, False
     if is_streamed := all(each._merges_rows(options) for each in reductions.values()):
         table.go_batch_by_batch()
     return table, is_streamed

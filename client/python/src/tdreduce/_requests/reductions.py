@@ -23,7 +23,7 @@ from .._inputs.options import (
 from .._inputs.tree import Node, Tree, leaves
 from .._ops import OPS, takers
 from .axes import DIM_OPTIONS, dim_options, read_axes
-from .bins import wide_fields
+from .bins import has_open_range, wide_fields
 from .labels import DimRule, LabelRule
 from .norm import Ord, order, refuse_matrix_norm
 from .plain import Axes, ReductionSpec, Result, Segments
@@ -88,6 +88,9 @@ class Reduction:
         for option, dims in given.items():
             return dims == "batch" if isinstance(dims, str) else 0 in integers(option, dims)
         return True
+
+    def _finds_range(self, shared: Mapping[str, Any]) -> bool:
+        return has_open_range(self._op, wide_fields({**shared, **self._options}))
 
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self._options.items())

@@ -145,7 +145,9 @@ def open_arrow_stream(value: Any) -> Stream:
                 f"the {type(value).__name__} has no batches; it can be read only once"
             )
 
-    return Stream(_types(reader.schema), read, defers_text=False)
+    stream = Stream(_types(reader.schema), read, defers_text=False)
+    stream.is_read_once = isinstance(value, Iterator)
+    return stream
 
 
 def open_dataset(dataset: Any) -> Stream:

@@ -29,6 +29,8 @@ class Table(abc.ABC):
 class TableStream(Table):
     """A table whose rows come in batches. Unless told otherwise, `load` takes them all."""
 
+    is_read_once = False
+
     @abc.abstractmethod
     def go_batch_by_batch(self) -> None:
         """From now on the table stands for one of its batches, the first at first."""
