@@ -16,6 +16,7 @@ add_executable(tdreduce
   input/input_source.cc
   output/atomic_file.cc
   output/bars.cc
+  output/groups.cc
   output/listing.cc
   output/output.cc
   output/progress_bar.cc

@@ -6,6 +6,7 @@ add_library(tdreduce_client STATIC
   graph_builder.cc
   partial_bytes.cc
   reply_sink.cc
+  text_keys.cc
   views.cc
   remote/bidi_call.cc
   remote/compute_call.cc

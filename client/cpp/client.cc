@@ -70,10 +70,9 @@ absl::StatusOr<Reply> Client::GroupBy(const Value& input, const Groups& groups,
   const Segments segments{groups.keys, std::nullopt, groups.axis, IndexKind::kKeys};
   TDREDUCE_ASSIGN_OR_RETURN(Reply reply,
                             SegmentReduce(input, segments, reductions, weighting, options));
-  const bool has_keys = reply.results.size() == reductions.size() + 1 &&
-                        std::holds_alternative<Tensor>(reply.results.back().value);
-  if (!has_keys) return absl::InternalError("the reply lacks the keys of the groups");
-  reply.keys = std::get<Tensor>(std::move(reply.results.back().value));
+  const auto* const keys = std::get_if<Tensor>(&reply.results.back().value);
+  if (keys == nullptr) return absl::InternalError("the reply lacks the keys of the groups");
+  reply.keys = *keys;
   reply.results.pop_back();
   return reply;
 }

@@ -4,6 +4,8 @@ add_library(tdreduce_core STATIC
   batch_runner.cc
   call.cc
   execution.cc
+  groups/key_table.cc
+  groups/numbering.cc
   inputs.cc
   layouts.cc
   merge.cc

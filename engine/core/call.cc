@@ -6,6 +6,7 @@
 
 #include "engine/core/batch_runner.h"
 #include "engine/core/execution.h"
+#include "engine/core/groups/numbering.h"
 #include "engine/core/inputs.h"
 #include "engine/core/open_ranges.h"
 #include "engine/core/partial.h"
@@ -180,6 +181,12 @@ class Call {
 }  // namespace
 
 absl::StatusOr<Outcome> Compute(Request request, Source* source, Sink* sink, Context& context) {
+  if (Numbering::IsNeededBy(request)) {
+    Numbering numbering(source, sink, context);
+    TDREDUCE_RETURN_IF_ERROR(numbering.Apply(request));
+    return numbering.Conclude(
+        Compute(std::move(request), numbering.source(), numbering.sink(), context));
+  }
   Inputs inputs(source, context);
   ForEachTensor(request, [&](Tensor& tensor) { inputs.Add(tensor); });
   const auto* reduce = std::get_if<ReduceRequest>(&request);

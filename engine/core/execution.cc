@@ -59,7 +59,8 @@ struct LazyInputs {
 
 bool MayRunWhole(const Program& program, double work, int64_t moved_bytes, const Tiling& tiling) {
   const int64_t tile = tiling.tile_elements;
-  bool may = program.wide_reductions.empty() && work <= kMaxWholeWork * static_cast<double>(tile) &&
+  bool may = program.wide_reductions.empty() && program.segment_softmaxes.empty() &&
+             work <= kMaxWholeWork * static_cast<double>(tile) &&
              moved_bytes <= kMaxWholeBytes * tile;
   ForEachStage(program, [&](const Stage& stage) { may = may && !HasLargeStep(stage, tile); });
   return may;

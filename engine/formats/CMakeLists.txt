@@ -22,6 +22,7 @@ add_library(tdreduce_formats STATIC
   binary/zip_source.cc
   dataset/folder.cc
   dataset/glob.cc
+  dataset/keys.cc
   dataset/row_labels.cc
   dataset/selection.cc
   dataset/shards.cc

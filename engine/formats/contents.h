@@ -15,6 +15,10 @@
 // What the readers and writers of all formats share.
 namespace tdreduce::formats {
 
+// The key type of text, as dataset/keys.h explains, and the most bytes that such a key may take.
+inline constexpr char kTextKeys[] = "text";
+inline constexpr int64_t kMaxTextKeyBytes = 8192;
+
 // Tells a reader which leaves to load. The others may hold what it would refuse, such as text.
 using KeyFilter = std::function<bool(const KeyPath&)>;
 

@@ -6,6 +6,7 @@
 #include "engine/formats/conversion.h"
 #include "engine/formats/dataset/folder.h"
 #include "engine/formats/dataset/glob.h"
+#include "engine/formats/dataset/keys.h"
 #include "engine/formats/dataset/row_labels.h"
 #include "engine/formats/dataset/selection.h"
 #include "engine/formats/foreign.h"
@@ -44,6 +45,7 @@ absl::Status SetBatchDims(Value& value, int batch_dims, const char* option) {
 
 // JSON has one kind of number, so 1.0 serves in a mask or an index as 1 does.
 void ConvertOperand(Shard& shard, Role role) {
+  if (role == Role::kKeys) return EncodeKeys(shard);
   if (role != Role::kMask && role != Role::kIndex) return;
   for (std::shared_ptr<TensorReader>& reader : shard.value.readers) {
     if (shard.findings.is_text && IsFloat(reader->dtype())) {
@@ -109,7 +111,13 @@ class DatasetOpener {
     }
     if (!options_.skip_unsupported || options_.key)
       TDREDUCE_RETURN_IF_ERROR(RefuseSkipped(*shards));
+    std::string key_type;
+    if (options_.role == Role::kKeys) {
+      TDREDUCE_ASSIGN_OR_RETURN(key_type, UniteKeys(*shards));
+    }
     TDREDUCE_ASSIGN_OR_RETURN(Dataset dataset, JoinLabelled(*shards, options_, *files_.budget()));
+    dataset.key_type = key_type;
+    if (options_.role == Role::kKeys) TDREDUCE_RETURN_IF_ERROR(Named(CheckKeyShapes(dataset)));
     dataset.name = name_;
     dataset.unmatched = selection_.Unmatched();
     GatherFindings(*shards, dataset);
@@ -163,7 +171,13 @@ class DatasetOpener {
     const auto wanted = [&](const KeyPath& path) {
       return budget.CheckCancelled().ok() && selection_.Wants(path);
     };
-    const OpenOptions options{files_, shard.findings, shard.name, wanted, tables_, options_.names};
+    const OpenOptions options{files_,
+                              shard.findings,
+                              shard.name,
+                              wanted,
+                              tables_,
+                              options_.names,
+                              options_.role == Role::kKeys};
     TDREDUCE_ASSIGN_OR_RETURN(const FileKind kind, files_.KindOf(shard.name));
     if (kind == FileKind::kFolder) {
       TDREDUCE_ASSIGN_OR_RETURN(shard.value, OpenFolder(options));

@@ -72,7 +72,7 @@ struct Dataset {
   bool is_text = false;  // Whether it is all from JSON, whose dtypes are only inferred.
   RowLabels labels = {};
   int label_dim = 0;          // It is 1 in stacked files.
-  std::string key_type = {};  // With Role::kKeys, as in keys.h.
+  std::string key_type = {};  // With Role::kKeys, as in dataset/keys.h.
 };
 
 // Reads headers, and all of JSON. A path that does not exist is tried as a glob. Errors name the

@@ -19,7 +19,7 @@ struct Findings {
   std::vector<Skipped> skipped;
   Metadata metadata;
   bool is_text = false;  // Then its dtypes only tell what the numbers happened to be.
-  std::string key_type;  // As in keys.h.
+  std::string key_type;  // As in dataset/keys.h.
 };
 
 struct OpenOptions {
@@ -29,7 +29,7 @@ struct OpenOptions {
   KeyFilter wanted;
   TableOptions tables = {};
   OptionNames names = {};
-  bool as_keys = false;  // Text and dates are read as keys.h says.
+  bool as_keys = false;  // Text and dates are read as dataset/keys.h says.
 
   Budget& budget() const { return *files.budget(); }
 };

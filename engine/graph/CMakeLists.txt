@@ -7,6 +7,7 @@ target_sources(tdreduce_engine PRIVATE
   dataflow/dataflow.cc
   dataflow/expr.cc
   dataflow/folds.cc
+  dataflow/softmax.cc
   evaluate.cc
   schedule/fusion.cc
   schedule/schedule.cc

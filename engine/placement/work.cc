@@ -61,6 +61,11 @@ Demand DemandOf(const Program& program) {
   AddWork(program, demand.work);
   for (const Stage& stage : program.earlier) AddWork(stage, demand.work);
   for (const WideReduction& wide : program.wide_reductions) AddWork(wide.step, demand.work);
+  for (const SegmentSoftmax& softmax : program.segment_softmaxes) {
+    const double elements = Times(program.outputs[softmax.output].elements);
+    demand.work.segment += elements;
+    demand.work.exponential += elements;
+  }
   return demand;
 }
 

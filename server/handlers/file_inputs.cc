@@ -55,6 +55,7 @@ formats::DatasetOptions OptionsOf(const v1::Files& files) {
                                   .orient = static_cast<formats::Orient>(files.orient()),
                                   .skip_unsupported = files.skip_unreadable(),
                                   .names = kFieldNames};
+  if (files.as_keys()) options.role = Role::kKeys;
   if (files.has_batch_dims()) options.batch_dims = static_cast<int>(files.batch_dims());
   // What lies beside the key then need not be readable, nor fit to be joined.
   if (!files.key().empty() && options.select.empty() && !files.has_outline_checksum()) {
@@ -100,6 +101,8 @@ Role RoleOf(FileInputs::Use use) {
       return Role::kMask;
     case FileInputs::Use::kIndex:
       return Role::kIndex;
+    case FileInputs::Use::kKeys:
+      return Role::kKeys;
     case FileInputs::Use::kInput:
     case FileInputs::Use::kWeights:
       break;
@@ -166,7 +169,7 @@ absl::StatusOr<formats::LazyValue> FileInputs::Select(const v1::Files& files, Us
           whole->dataset.name, ": its keys, shapes or dtypes changed during the call"));
     }
   }
-  options.role = RoleOf(use);
+  if (!files.as_keys()) options.role = RoleOf(use);
   if (use != Use::kInput) {
     options.applies_to = input_;
     options.rows_of = rows_of_;
@@ -208,7 +211,7 @@ absl::StatusOr<FileInputs::Opened*> FileInputs::OpenOnce(const v1::Files& files,
 
 absl::StatusOr<FileInputs::Details> FileInputs::DetailsOf(const v1::Files& files) {
   TDREDUCE_ASSIGN_OR_RETURN(Opened* const opened, OpenOnce(files, OptionsOf(files)));
-  return Details{opened->outline.Checksum(), opened->dataset.skipped};
+  return Details{opened->outline.Checksum(), opened->dataset.skipped, opened->dataset.key_type};
 }
 
 void FileInputs::Begin(core::Request& request, core::Source* peer) {

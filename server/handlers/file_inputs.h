@@ -29,6 +29,7 @@ class FileInputs final : public core::Source {
     kMask,
     kWeights,
     kIndex,
+    kKeys,
   };
 
   // Fails if the server has no data root.
@@ -42,6 +43,7 @@ class FileInputs final : public core::Source {
   struct Details {
     uint32_t outline_checksum = 0;
     std::span<const formats::Skipped> unreadable;
+    std::string key_type;
   };
   absl::StatusOr<Details> DetailsOf(const v1::Files& files);
 

@@ -33,6 +33,7 @@ absl::Status InspectFiles(Call& call, const codec::Envelope<v1::InspectFilesRequ
       Lifetime::kCall));
   codec::WriteValue(outline, codec::Form::kBytes, *reply.mutable_outline(), response.payloads);
   if (files.key().empty()) reply.set_outline_checksum(details.outline_checksum);
+  reply.set_key_type(details.key_type);
   for (const formats::Skipped& skipped : details.unreadable) {
     if (!skipped.is_error) continue;  // Every call leaves it out.
     v1::UnreadableEntry& entry = *reply.add_unreadable();

@@ -50,13 +50,13 @@ absl::StatusOr<core::ReduceRequest> RequestReader::ReadReduce(const Proto& proto
 }
 
 template <class Proto>
-absl::StatusOr<Tensor> RequestReader::ReadIndex(const Proto& proto) {
+absl::StatusOr<Tensor> RequestReader::ReadIndex(const Proto& proto, FileInputs::Use use) {
   if (proto.has_index() == proto.has_index_files()) {
     return Invalid("the request has ",
                    proto.has_index() ? "both index and index_files" : "no index");
   }
   if (proto.has_index()) return values_.Read(proto.index(), "index");
-  const absl::StatusOr<Value> index = OpenFiles(proto.index_files(), FileInputs::Use::kIndex);
+  const absl::StatusOr<Value> index = OpenFiles(proto.index_files(), use);
   if (!index.ok()) return Within("index", index.status());
   if (const auto* tensor = std::get_if<Tensor>(&*index)) return *tensor;
   return Invalid("index: the files hold a dict; name one tensor by its key");
@@ -73,7 +73,10 @@ absl::StatusOr<core::Request> RequestReader::Read(const v1::StreamChunk& proto) 
 absl::StatusOr<core::Request> RequestReader::Read(const v1::SegmentReduceRequest& proto) {
   TDREDUCE_ASSIGN_OR_RETURN(core::ReduceRequest request, ReadReduce(proto));
   Segments& segments = request.segments.emplace();
-  TDREDUCE_ASSIGN_OR_RETURN(segments.index, ReadIndex(proto));
+  segments.index_kind = static_cast<IndexKind>(proto.index_kind());
+  const bool has_keys = segments.index_kind == IndexKind::kKeys;
+  TDREDUCE_ASSIGN_OR_RETURN(segments.index, ReadIndex(proto, has_keys ? FileInputs::Use::kKeys
+                                                                      : FileInputs::Use::kIndex));
   if (proto.has_num_segments()) segments.num_segments = proto.num_segments();
   segments.axis = codec::ReadAxes(proto.axis(), segments.axis);
   return request;
@@ -87,7 +90,7 @@ absl::StatusOr<core::Request> RequestReader::Read(const v1::ScatterReduceRequest
                   .exclude_self = proto.exclude_self()}};
   TDREDUCE_ASSIGN_OR_RETURN(request.input, ReadValue(proto.input(), FileInputs::Use::kInput));
   TDREDUCE_ASSIGN_OR_RETURN(request.src, ReadValue(proto.src(), FileInputs::Use::kSource, "src"));
-  TDREDUCE_ASSIGN_OR_RETURN(request.scatter.index, ReadIndex(proto));
+  TDREDUCE_ASSIGN_OR_RETURN(request.scatter.index, ReadIndex(proto, FileInputs::Use::kIndex));
   return request;
 }
 

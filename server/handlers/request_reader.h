@@ -51,7 +51,7 @@ class RequestReader {
   template <class Proto>
   absl::StatusOr<core::ReduceRequest> ReadReduce(const Proto& proto);
   template <class Proto>
-  absl::StatusOr<Tensor> ReadIndex(const Proto& proto);
+  absl::StatusOr<Tensor> ReadIndex(const Proto& proto, FileInputs::Use use);
 
   absl::StatusOr<Value> ReadValue(const v1::Value& proto, FileInputs::Use use,
                                   std::string_view field = {});

@@ -91,11 +91,20 @@ Outcome OpenOrInspect(const InputArguments& arguments, const Client& client, Inp
     return {};
   }
   ServerPath path = PathOfInput(arguments);
+  const auto refuse = [](const absl::Status& error) {
+    return absl::IsInvalidArgument(error) ? Failure(ExitCode::kBadInput, InOwnTerms(error))
+                                          : CallFailure(error);
+  };
   absl::StatusOr<FilesOutline> outline = client.InspectFiles(path);
-  if (absl::IsInvalidArgument(outline.status())) {
-    return Failure(ExitCode::kBadInput, InOwnTerms(outline.status()));
+  if (!outline.ok()) return refuse(outline.status());
+  if (arguments.index_kind == IndexKind::kKeys) {
+    ServerPath keys = PathOfOperand(arguments.index, path).value_or(path);
+    keys.select = keys.exclude = {};
+    keys.as_keys = true;
+    const absl::StatusOr<FilesOutline> of_keys = client.InspectFiles(keys);
+    if (!of_keys.ok()) return refuse(of_keys.status());
+    input.key_type = of_keys->key_type;
   }
-  if (!outline.ok()) return CallFailure(outline.status());
   path.outline_checksum = outline->checksum;
   input.value.layout = outline->value;
   for (const auto& [key, reason] : outline->unreadable) input.skipped.push_back({key, reason});

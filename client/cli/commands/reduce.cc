@@ -54,7 +54,9 @@ Outcome RunReduce(Arguments arguments, const Client& client) {
   }
   if (DrawsHistograms(arguments)) return DrawHistograms(arguments, input, client);
   if (GivesText(arguments)) WidenResults(input, arguments.reductions);
-  if (arguments.output_file.empty() || arguments.call.return_partial) {
+  arguments.key_type = input.key_type;
+  const bool spells_keys = IsGroupBy(arguments) && GivesText(arguments);
+  if (arguments.output_file.empty() || arguments.call.return_partial || spells_keys) {
     return Conclude(Upload(arguments, input, client), arguments);
   }
   ResultFile file(arguments.output_file);

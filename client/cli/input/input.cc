@@ -39,15 +39,18 @@ absl::StatusOr<formats::Dataset> OpenOperand(const InputArguments& arguments,
                                              formats::DatasetOptions options) {
   const OperandArguments& at = arguments.*slot.at;
   options.key = at.key;
-  options.role = slot.role;
-  options.names.operand = slot.option;
+  const bool is_index = slot.role == formats::Role::kIndex;
+  const char* const option = is_index ? IndexOption(arguments.index_kind) : slot.option;
+  const bool is_keys = is_index && arguments.index_kind == IndexKind::kKeys;
+  options.role = is_keys ? formats::Role::kKeys : slot.role;
+  options.names.operand = option;
   options.batch_dims.reset();
   if (at.file) options.joining = Joining::kAuto;
   absl::StatusOr<formats::Dataset> operand =
       OpenDataset(files, at.file ? std::vector{*at.file} : arguments.files, options);
   if (!absl::IsNotFound(operand.status()) || !at.key) return operand;
-  return absl::NotFoundError(absl::StrCat(operand.status().message(), "; ", slot.option,
-                                          " takes a key, and ", slot.option, "-file a file"));
+  return absl::NotFoundError(absl::StrCat(operand.status().message(), "; ", option,
+                                          " takes a key, and ", option, "-file a file"));
 }
 
 absl::StatusOr<Reading> ReadAs(formats::Orient orient, const InputArguments& arguments,
@@ -72,6 +75,7 @@ absl::StatusOr<Reading> ReadAs(formats::Orient orient, const InputArguments& arg
     TDREDUCE_ASSIGN_OR_RETURN(formats::Dataset operand,
                               OpenOperand(arguments, slot, *files, options));
     input.*slot.value = operand.value;
+    if (slot.role == formats::Role::kIndex) input.key_type = operand.key_type;
     // A scatter's index has a row for each of the src. Without labels in the input, the first
     // operand that has some sets the order.
     if (slot.role != formats::Role::kSource && !options.rows_of->labels.empty()) continue;
@@ -79,7 +83,8 @@ absl::StatusOr<Reading> ReadAs(formats::Orient orient, const InputArguments& arg
     options.rows_of = &model;
   }
   if (input.index && !std::holds_alternative<Tensor>(input.index->layout)) {
-    return Invalid(arguments.index.file.value_or(""), ": has keys; name one with --index");
+    return Invalid(arguments.index.file.value_or(""), ": has keys; name one with ",
+                   IndexOption(arguments.index_kind));
   }
   return reading;
 }

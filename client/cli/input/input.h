@@ -24,8 +24,9 @@ struct Input {
   std::vector<formats::Skipped> skipped;
   formats::Metadata metadata;
   bool is_json = false;  // Whether all of `value` is from JSON.
+  std::string key_type;  // As in the Dataset of `index`.
 
-  // With --on-server, only this, `skipped` and the layout of `value` are set.
+  // With --on-server, only this, `skipped`, `key_type` and the layout of `value` are set.
   struct OnServer {
     ServerPath path;
     Value outline;  // The layout as the server gave it.

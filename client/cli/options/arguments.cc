@@ -219,6 +219,10 @@ void DeclareIndexOptions(CLI::App& app, OperationOptions& typed, Arguments& argu
   app.option_defaults()->group(kSegments.title);
   AddNumber(app, "--num-segments", "N", arguments.segments.num_segments,
             "Default: the largest index plus 1");
+  AddOperand(app, "--offsets", arguments.input.index,
+             "In the place of --index: where each segment begins, and then the number of rows");
+  AddOperand(app, "--by", arguments.input.index,
+             "For groupby, in the place of --index: the key of each row, a number, date or text");
 
   app.option_defaults()->group(kScatter.title);
   AddOperand(app, "--src", arguments.input.src, "The values to fold into the input");
@@ -282,9 +286,10 @@ void DeclareServerOptions(CLI::App& app, RawArguments& raw, ConnectionArguments&
 absl::StatusOr<Command> CommandNamed(const std::string& name) {
   std::vector<std::string> names;
   for (const auto& [known, command] :
-       {std::pair("segment_reduce", kSegmentReduce), std::pair("scatter_reduce", kScatterReduce),
-        std::pair("merge", kMerge), std::pair("describe", kDescribe), std::pair("diff", kDiff),
-        std::pair("average", kAverage), std::pair("info", kInfo)}) {
+       {std::pair("segment_reduce", kSegmentReduce), std::pair("groupby", kSegmentReduce),
+        std::pair("scatter_reduce", kScatterReduce), std::pair("merge", kMerge),
+        std::pair("describe", kDescribe), std::pair("diff", kDiff), std::pair("average", kAverage),
+        std::pair("info", kInfo)}) {
     if (name == known) return command;
     names.emplace_back(known);
   }
@@ -302,6 +307,23 @@ absl::Status CheckOptionsApply(const CLI::App& app, Command command, const std::
     }
   }
   return absl::OkStatus();
+}
+
+// groupby is a segment_reduce whose index holds keys.
+absl::Status ChooseIndexKind(const CLI::App& app, const std::string& name, Arguments& arguments) {
+  IndexKind& kind = arguments.input.index_kind;
+  const auto is_given = [&](IndexKind each) {
+    return app.count(IndexOption(each)) + app.count(absl::StrCat(IndexOption(each), "-file")) > 0;
+  };
+  if (is_given(IndexKind::kOffsets)) kind = IndexKind::kOffsets;
+  if (name == "groupby") kind = IndexKind::kKeys;
+  arguments.segments.index_kind = kind;
+  const char* const own = IndexOption(kind);
+  for (const IndexKind other : {IndexKind::kSegments, IndexKind::kKeys, IndexKind::kOffsets}) {
+    if (other != kind && is_given(other))
+      return Invalid(name, " takes ", own, ", and no ", IndexOption(other));
+  }
+  return is_given(kind) ? absl::OkStatus() : Invalid(name, " needs ", own, " or ", own, "-file");
 }
 
 absl::Status CheckMayNameFiles(const Arguments& arguments, const std::string& name) {
@@ -371,9 +393,6 @@ absl::Status Complete(const RawArguments& raw, Arguments& arguments) {
   const std::optional<int> batch_dims = arguments.input.batch_dims;
   if (batch_dims && (*batch_dims < 0 || *batch_dims > kMaxRank)) {
     return Invalid("--batch-dims is ", *batch_dims, "; expected 0 to ", kMaxRank);
-  }
-  if (kIndexed.Has(arguments.command) && !arguments.input.index.given()) {
-    return Invalid(raw.command, " needs --index or --index-file");
   }
   if (arguments.command == kScatterReduce && !arguments.input.src.given()) {
     return Invalid("scatter_reduce needs --src or --src-file");
@@ -479,6 +498,8 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
       formats::FormatOfName(arguments.output_file) == nullptr) {
     return Invalid("--output must end in ", formats::AllExtensions(), " or .partial");
   }
+  if (kIndexed.Has(arguments.command))
+    TDREDUCE_RETURN_IF_ERROR(ChooseIndexKind(app, raw.command, arguments));
   TDREDUCE_RETURN_IF_ERROR(Complete(raw, arguments));
   TDREDUCE_RETURN_IF_ERROR(ChooseWhereToCompute(app, raw, arguments));
   return arguments;

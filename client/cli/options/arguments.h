@@ -52,6 +52,8 @@ struct InputArguments {
   OperandArguments weights;
   OperandArguments reset;
   OperandArguments index;
+  IndexKind index_kind =
+      IndexKind::kSegments;  // Which of --index, --by and --offsets has named it.
   OperandArguments src;
 };
 
@@ -90,7 +92,17 @@ struct Arguments {
   CallOptions call;
   bool json = false;
   std::string output_file;
+  std::string key_type;  // Of groupby, once the keys are opened. It is as in formats::Dataset.
 };
+
+inline bool IsGroupBy(const Arguments& arguments) {
+  return arguments.input.index_kind == IndexKind::kKeys;
+}
+
+// The option that names an index of this kind.
+constexpr const char* IndexOption(IndexKind kind) {
+  return kind == IndexKind::kKeys ? "--by" : kind == IndexKind::kOffsets ? "--offsets" : "--index";
+}
 
 inline bool IsPartialName(const std::string& file) { return file.ends_with(".partial"); }
 

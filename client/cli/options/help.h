@@ -8,6 +8,7 @@ inline constexpr char kDescription[] =
 
   tdreduce OP[,OP...] [FILE...]       reduce each tensor, with one reading for all the ops
   tdreduce segment_reduce [FILE...]   reduce the rows of each tensor into the groups of --index
+  tdreduce groupby [FILE...]          the same, with a group for each key that occurs in --by
   tdreduce scatter_reduce [FILE]      fold --src into each tensor at --index, as torch does
   tdreduce merge [FILE...]            join partial results, saved with --output NAME.partial
   tdreduce describe [FILE...]         count, mean, std, min, max, non-finite count of each tensor
@@ -38,6 +39,7 @@ inline constexpr char kFooter[] = R"(Examples:
   tdreduce softmax logits.npy --dim -1 --output probabilities.npy
   tdreduce cummax,cumargmax prices.npy --dim 0
   tdreduce segment_reduce table.npz --index group --reduce mean,count --num-segments 10
+  tdreduce groupby sales.json --by city --reduce mean,median,last
   tdreduce scatter_reduce input.npy --index-file index.npy --src-file src.npy --reduce amax
   tdreduce mean,var monday.npy --dim 0 --output monday.partial
   tdreduce merge monday.partial tuesday.partial

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_join.h"
 #include "client/cli/output/atomic_file.h"
+#include "client/cli/output/groups.h"
 #include "client/cli/output/report.h"
 #include "client/cli/output/table.h"
 #include "engine/formats/formats.h"
@@ -14,7 +15,8 @@
 namespace tdreduce::cli {
 namespace {
 
-void PrintResults(const std::vector<Result>& results, bool with_values) {
+void PrintResults(const std::vector<Result>& results, bool with_values,
+                  const std::string& key_type = {}) {
   std::vector<Row> rows = {{"op", "key", "shape", "dtype", with_values ? "values" : ""}};
   for (const Result& result : results) {
     for (const auto& [name, tensor] : formats::Flatten(result.value)) {
@@ -22,6 +24,8 @@ void PrintResults(const std::vector<Result>& results, bool with_values) {
                       with_values ? BriefValues(*tensor) : ""});
     }
   }
+  if (!key_type.empty())
+    rows.back().back() = BriefKeys(std::get<Tensor>(results.back().value), key_type);
   if (std::holds_alternative<Tensor>(results.front().value)) {
     for (Row& row : rows) row.erase(row.begin() + 1);  // There are no keys.
   }
@@ -55,8 +59,10 @@ absl::Status Announce(const absl::Status& written, const std::string& path) {
   return absl::OkStatus();
 }
 
-absl::Status Save(const Reply& reply, const std::string& path) {
+absl::Status Save(const Reply& reply, const Arguments& arguments) {
+  const std::string& path = arguments.output_file;
   return WriteAtomically(path, [&](std::ostream& out) -> absl::Status {
+    if (IsGroupBy(arguments)) return WriteGroupsJson(reply.results, arguments.key_type, out);
     if (!reply.partial) {
       return formats::FormatOfName(path)->write(Combine(reply.results), reply.results.front().name,
                                                 out);
@@ -69,13 +75,14 @@ absl::Status Save(const Reply& reply, const std::string& path) {
 
 absl::Status Deliver(const Reply& reply, const Arguments& arguments) {
   const std::string& path = arguments.output_file;
-  if (!path.empty()) return Announce(Save(reply, path), path);
+  if (!path.empty()) return Announce(Save(reply, arguments), path);
   if (arguments.call.validate_only) {
     PrintPlan(reply, arguments.json);
   } else if (arguments.json) {
-    return formats::WriteJson(Combine(reply.results), std::cout);
-  } else {
-    PrintResults(reply.results, true);
+    return IsGroupBy(arguments) ? WriteGroupsJson(reply.results, arguments.key_type, std::cout)
+                                : formats::WriteJson(Combine(reply.results), std::cout);
+  } else if (!IsGroupBy(arguments) || !PrintGroups(reply.results, arguments, std::cout)) {
+    PrintResults(reply.results, true, arguments.key_type);
   }
   return absl::OkStatus();
 }

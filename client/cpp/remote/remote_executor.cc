@@ -45,7 +45,8 @@ ReplyForm FormOf(int64_t results, const CallOptions& options) {
 
 ReplyForm FormOf(const core::Request& request, const CallOptions& options) {
   if (const auto* reduce = std::get_if<core::ReduceRequest>(&request)) {
-    return FormOf(std::ssize(reduce->reductions), options);
+    const bool has_keys = reduce->segments && reduce->segments->index_kind == IndexKind::kKeys;
+    return FormOf(std::ssize(reduce->reductions) + (has_keys ? 1 : 0), options);
   }
   const auto* graph = std::get_if<Graph>(&request);
   if (graph == nullptr) return FormOf(1, options);

@@ -75,6 +75,7 @@ UnaryRequest WriteInto(const core::ReduceRequest& request, const CallOptions& op
   const Segments& segments = *request.segments;
   codec::WriteTensor(segments.index, Form::kBytes, *message.mutable_index(), envelope.payloads);
   if (segments.num_segments) message.set_num_segments(*segments.num_segments);
+  message.set_index_kind(codec::ToProto(segments.index_kind));
   codec::WriteAxes(segments.axis, *message.mutable_axis());
   return {"SegmentReduce", message};
 }

@@ -49,6 +49,7 @@ void WriteFiles(const ServerPath& path, v1::Files& proto) {
   proto.set_widen_floats(path.widen_floats);
   if (path.outline_checksum) proto.set_outline_checksum(*path.outline_checksum);
   for (const int64_t entry : path.omitted_entries) proto.add_omitted_entries(entry);
+  proto.set_as_keys(path.as_keys);
 }
 
 absl::Status ClearArguments(const ServerArguments& arguments, core::Request& request) {
@@ -100,7 +101,8 @@ absl::StatusOr<FilesOutline> ReadFilesOutline(codec::Slices bytes) {
   TDREDUCE_RETURN_IF_ERROR(DecodeReply(bytes, memory, response));
   const auto allocate = [&](int64_t size) { return memory(size); };
   const codec::ValueReader reader(response.payloads, allocate, /*elements_optional=*/true);
-  FilesOutline outline{.checksum = response.message.outline_checksum()};
+  FilesOutline outline{.checksum = response.message.outline_checksum(),
+                       .key_type = response.message.key_type()};
   TDREDUCE_ASSIGN_OR_RETURN(outline.value,
                             reader.ReadWithoutElements(response.message.outline(), "outline"));
   for (const v1::UnreadableEntry& entry : response.message.unreadable()) {

@@ -175,7 +175,10 @@ class Call {
     request.return_partial = return_partial;
     if (!index.is_none()) {
       request.segments = FromPython<Segments>(segments);
-      request.segments->index = arrays.AddTensor(index, Access::kByCopy);
+      // Only the numbers of segments are trusted after they are checked.
+      const bool is_trusted = request.segments->index_kind == IndexKind::kSegments;
+      request.segments->index =
+          arrays.AddTensor(index, is_trusted ? Access::kByCopy : Access::kInPlace);
     }
     Arrays out_arrays;
     std::vector<Value> destinations;

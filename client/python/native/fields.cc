@@ -17,6 +17,7 @@ namespace {
 constexpr auto NamesOf(Scope) { return std::array{"all", "batch", "feature", "none"}; }
 constexpr auto NamesOf(Fill) { return std::array{"zeros", "ones", "full", "rand", "randn"}; }
 constexpr auto NamesOf(Device) { return std::array{"cpu", "cuda"}; }
+constexpr auto NamesOf(IndexKind) { return std::array{"keys", "offsets"}; }
 constexpr auto NamesOf(Interpolation) {
   return std::array{"linear", "lower", "higher", "nearest", "midpoint", "inverted_cdf"};
 }
@@ -64,6 +65,7 @@ void ForEachField(Message& message, Visitor visit) {
   TDREDUCE_FIELD(high);
   TDREDUCE_FIELD(ignore_weights);
   if constexpr (!requires { message.index.shape; }) TDREDUCE_FIELD(index);  // If it is a name.
+  TDREDUCE_FIELD(index_kind);
   TDREDUCE_FIELD(index_shape);
   TDREDUCE_FIELD(input);
   TDREDUCE_FIELD(inputs);

@@ -50,7 +50,7 @@ formats::Dataset Open(formats::FileSet& files, const nb::list& encoded_paths,
       .joining = EnumOf<formats::Joining>(given["join"], {"auto", "concat", "stack"}),
       .orient = EnumOf<formats::Orient>(given["orient"], {"auto", "columns", "index", "keys"}),
       .skip_unsupported = nb::cast<bool>(given["skips_unreadable"]),
-      .role = EnumOf<formats::Role>(given["role"], {"numbers", "mask", "index", "src"}),
+      .role = EnumOf<formats::Role>(given["role"], {"numbers", "mask", "index", "src", "keys"}),
       .applies_to = nb::cast<const formats::Dataset*>(given["applies_to"])};
   if (!given["key"].is_none()) options.key = TextOf(given["key"]);
   if (!given["batch_dims"].is_none()) options.batch_dims = nb::cast<int>(given["batch_dims"]);
@@ -97,7 +97,10 @@ nb::object ReadBox(const FileTensor& tensor, nb::handle start, nb::handle shape)
 
 void DefineFiles(nb::module_& module) {
   nb::class_<FileTensor>(module, "FileTensor").def("read", ReadBox);
-  nb::class_<formats::Dataset>(module, "Dataset").def("value", ValueOf).def("skipped", SkippedOf);
+  nb::class_<formats::Dataset>(module, "Dataset")
+      .def("value", ValueOf)
+      .def("skipped", SkippedOf)
+      .def("key_type", [](const formats::Dataset& dataset) { return ToPython(dataset.key_type); });
   nb::class_<formats::FileSet>(module, "FileSet")
       .def("__init__",
            [](formats::FileSet* files) {

@@ -1,12 +1,11 @@
 #include "engine/core/tiling/workload.h"
 
 #include <algorithm>
-#include <cstddef>
 #include <type_traits>
 #include <utility>
 
 #include "engine/graph/dataflow/folds.h"
-#include "engine/stats/softmax.h"
+#include "engine/graph/dataflow/softmax.h"
 #include "engine/stats/wide/wide_statistic.h"
 #include "engine/support/status.h"
 
@@ -17,33 +16,6 @@ using graph::Array;
 using graph::ArrayId;
 using graph::Dataflow;
 using graph::Expr;
-
-// A softmax as a reduction and a formula of its state, as stats/softmax.h has it. Unlike the step,
-// these can be cut within a cell.
-Expr ExpandSoftmax(const NormalizeStep& step, Dataflow& flow) {
-  const Layout& layout = step.source.layout;
-  const auto word = [&](size_t offset) {
-    return graph::Fold(
-        flow, ReduceStep{layout.cells, layout.samples, {step.source}},
-        {.family = Family::kLogSumExp, .skip_nan = step.skip_nan, .precise = true},
-        {.kind = Finish::kWord, .word = static_cast<uint8_t>(offset / sizeof(double))});
-  };
-  constexpr size_t kTotal = offsetof(LogSumExp::State, total);
-  const Expr pivot = word(offsetof(LogSumExp::State, pivot));
-  const Expr high = word(kTotal + offsetof(Compensated, high));
-  const Expr low = word(kTotal + offsetof(Compensated, low));
-
-  const Expr x = ToReal(Expr(flow, step.source.input));
-  const Expr shifted = x - ToSamples(Select(IsFinite(pivot), pivot, kNaN), layout);
-  const Expr result = step.logarithm
-                          ? shifted - ToSamples(Apply(Opcode::kLog, high) + low / high, layout)
-                          : Apply(Opcode::kExp, shifted) / ToSamples(high + low, layout);
-  Expr kept = step.skip_nan ? Not(IsNan(x)) : x.Truth(true);
-  if (const Broadcast& mask = step.source.mask; mask.present()) {
-    kept = And(kept, Spread(Expr(flow, mask.input), mask.runs));
-  }
-  return Select(kept, result, Softmax::LeftOut(step.logarithm));
-}
 
 // Copies what a program computes into a workload.
 class Importer {
@@ -77,6 +49,7 @@ class Importer {
     for (const SelectStep& step : program.select_steps) ImportOutput(step, program);
     for (const NormalizeStep& step : program.normalize_steps) ImportOutput(step, program);
     for (const ScanStep& step : program.scan_steps) ImportOutput(step, program);
+    for (const SegmentSoftmax& softmax : program.segment_softmaxes) ImportSoftmax(softmax, program);
     for (const SegmentStep& step : program.segment_steps) CheckStrays(step, program);
   }
 
@@ -102,21 +75,24 @@ class Importer {
     return flow_.AddInstruction(std::move(array));
   }
 
+  int32_t AddRouting(Routing routing) {
+    routing.index = ids_[routing.index];
+    if (routing.unrepaired_index >= 0) routing.unrepaired_index = ids_[routing.unrepaired_index];
+    return flow_.AddRouting(std::move(routing));
+  }
+
   template <class Step>
   ArrayId AddStep(Step step, DType dtype, int64_t elements, bool is_read,
                   absl::FunctionRef<Routing(int32_t)> routing_of) {
     graph::ForEachInput(step, [&](int32_t& input, bool) { input = ids_[input]; });
     if constexpr (std::is_same_v<Step, SegmentStep>) {
-      Routing routing = routing_of(step.routing);
-      routing.index = ids_[routing.index];
-      if (routing.unrepaired_index >= 0) routing.unrepaired_index = ids_[routing.unrepaired_index];
-      step.routing = flow_.AddRouting(std::move(routing));
+      step.routing = AddRouting(routing_of(step.routing));
     }
     if constexpr (std::is_same_v<Step, NormalizeStep>) {
       // A reader may need tiles of another shape than whole cells allow.
       if (elements > tiling_.tile_elements &&
           (is_read || !tiling_.Holds(SampleDim(step.source.layout)))) {
-        return ExpandSoftmax(step, flow_).id();
+        return graph::ExpandSoftmax(step, flow_).id();
       }
     }
     return flow_.AddStep(std::move(step), dtype, elements);
@@ -161,6 +137,14 @@ class Importer {
       workload_.goals.push_back(
           {states, program.outputs[sink.output].dtype, sink.output, {}, &sink});
     }
+  }
+
+  void ImportSoftmax(SegmentSoftmax softmax, const Program& program) {
+    CheckStrays(softmax.cells, program);
+    graph::ForEachInput(softmax.cells, [&](int32_t& input, bool) { input = ids_[input]; });
+    softmax.cells.routing = AddRouting(program.routings[softmax.cells.routing]);
+    workload_.goals.push_back({graph::ExpandSoftmax(softmax, flow_).id(),
+                               program.outputs[softmax.output].dtype, softmax.output});
   }
 
   // The planner has done this itself if it could read both the index and the mask.

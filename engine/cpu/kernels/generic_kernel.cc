@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <type_traits>
+#include <utility>
 
 #include "engine/cpu/kernels/kernel.h"
 #include "engine/cpu/kernels/state_arrays.h"
@@ -15,7 +16,12 @@ namespace {
 template <class F, class T>
 class Generic {
  public:
-  static constexpr Kernel kernel() { return {&Rows, &AddColumns, &EndColumns}; }
+  static constexpr Kernel kernel(const Statistic& statistic) {
+    if constexpr (HoldsPosition<F>) {
+      if (statistic.term == Term::kPosition) return {&RowEnds, &AddColumnEnds, &EndColumns};
+    }
+    return {&Rows, &AddColumns, &EndColumns};
+  }
 
  private:
   using State = typename F::State;
@@ -46,6 +52,33 @@ class Generic {
     if (lanes.rows == 0) std::uninitialized_value_construct_n(states, tile.width);
     for (int64_t row = 0; row < tile.rows; ++row, ++lanes.rows) {
       for (int64_t j = 0; j < tile.width; ++j) Add(tile, row, j, lanes.rows, statistic, states[j]);
+    }
+  }
+
+  // These two are for the first or the last element, and stop at the first that counts.
+  static void RowEnds(const Tile& tile, const Statistic& statistic,
+                      const Destination& destination) {
+    State states[kMaxTileRows];
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      for (int64_t seen = 0; seen < tile.width && F::IsEmpty(states[row]); ++seen) {
+        const int64_t i = statistic.smallest ? seen : tile.width - 1 - seen;
+        Add(tile, row, i, i, statistic, states[row]);
+      }
+    }
+    Deliver(statistic, states, destination.ForRows(tile.rows));
+  }
+
+  static void AddColumnEnds(const Tile& tile, const Statistic& statistic, ColumnLanes& lanes) {
+    State* const states = StatesIn(lanes);
+    const int64_t before = std::exchange(lanes.rows, lanes.rows + tile.rows);
+    if (before == 0) std::uninitialized_value_construct_n(states, tile.width);
+    for (int64_t j = 0; j < tile.width; ++j) {
+      State own = statistic.smallest ? states[j] : State();
+      for (int64_t seen = 0; seen < tile.rows && F::IsEmpty(own); ++seen) {
+        const int64_t row = statistic.smallest ? seen : tile.rows - 1 - seen;
+        Add(tile, row, j, before + row, statistic, own);
+      }
+      if (!F::IsEmpty(own)) states[j] = own;
     }
   }
 
@@ -82,9 +115,9 @@ class Generic {
 Kernel GenericKernel(const Statistic& statistic, TileFormat format) {
   return VisitFamily(statistic.family, [&]<class F>(F) {
     if constexpr (std::is_same_v<typename F::Input, double>) {
-      if (format.type == TileType::kFloat) return Generic<F, float>::kernel();
+      if (format.type == TileType::kFloat) return Generic<F, float>::kernel(statistic);
     }
-    return Generic<F, typename F::Input>::kernel();
+    return Generic<F, typename F::Input>::kernel(statistic);
   });
 }
 

@@ -36,9 +36,20 @@ void ForEachElement(const Tile tile, const int64_t* slots, State* states, Add ad
   }
 }
 
+// Welford's update in plain doubles, which have bits to spare for a narrower result. The mean is
+// kept as a distance from the first element, so an offset costs no digits.
+void AddToMoments(Moments::State& state, double x) {
+  if (state.count == 0) state.mean.high = x;
+  state.count += 1;
+  const double deviation = (x - state.mean.high) - state.mean.low;
+  const double step = deviation / state.count;
+  state.mean.low += step;
+  state.squares.high += deviation * (deviation - step);
+}
+
 template <class F, class T>
 [[gnu::flatten]] void ScatterTile(const Tile& tile, const RowScatterer& scatterer,
-                                  const Target& target) {
+                                  const Target& target, bool has_weights) {
   using State = typename F::State;
   const Statistic statistic = *target.statistic;
   auto* states = reinterpret_cast<State*>(target.states);
@@ -50,6 +61,13 @@ template <class F, class T>
                                  state.total.high += weight * x;
                                  state.count += weight;
                                });
+    }
+  }
+  if constexpr (std::is_same_v<F, Moments> && std::is_same_v<T, float>) {
+    if (!statistic.precise && !has_weights) {
+      return ForEachElement<T>(
+          tile, scatterer.slots.data(), states,
+          [](State& state, double x, double, int64_t, int64_t) { AddToMoments(state, x); });
     }
   }
   ForEachElement<T>(tile, scatterer.slots.data(), states,
@@ -72,9 +90,10 @@ void RowScatterer::Scatter(const SegmentPass& pass, const Window& window, const 
     const Tile tile = loader.Load(*target.statistic, format);
     VisitFamily(target.statistic->family, [&]<class F>(F) {
       if constexpr (std::is_same_v<typename F::Input, double>) {
-        if (format.type == TileType::kFloat) return ScatterTile<F, float>(tile, *this, target);
+        if (format.type == TileType::kFloat)
+          return ScatterTile<F, float>(tile, *this, target, filter.has_weights());
       }
-      ScatterTile<F, typename F::Input>(tile, *this, target);
+      ScatterTile<F, typename F::Input>(tile, *this, target, filter.has_weights());
     });
   }
 }

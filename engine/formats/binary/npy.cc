@@ -5,6 +5,8 @@
 #include <cstring>
 #include <optional>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
@@ -78,12 +80,35 @@ struct Header {
   bool big_endian = false;
   std::optional<bool> fortran_order;
   std::optional<Shape> shape;
+  std::string key_type;
+  int64_t letters = 0;  // In each text.
 };
+
+// Takes such as "U5", "S5" and "M8[ns]" for the integers that they are stored as. It leaves the
+// header without a dtype for any other code.
+absl::Status ParseKeyCode(std::string_view code, Header& header) {
+  if (code.starts_with("M8") || code.starts_with("m8")) {
+    const std::string unit(code.substr(2));
+    const auto is_plain = [](char c) { return absl::ascii_isalnum(c) || c == '[' || c == ']'; };
+    if (!std::ranges::all_of(unit, is_plain)) return absl::OkStatus();
+    header.dtype = DType::kInt64;
+    header.key_type = (code.front() == 'M' ? "datetime64" : "timedelta64") + unit;
+  } else if (code.starts_with('U') || code.starts_with('S')) {
+    header.dtype = code.front() == 'U' ? DType::kUInt32 : DType::kUInt8;
+    header.key_type = kTextKeys;
+    const int64_t most = kMaxTextKeyBytes / SizeOf(*header.dtype);
+    if (!absl::SimpleAtoi(std::string(code.substr(1)), &header.letters) || header.letters < 1 ||
+        header.letters > most) {
+      return Unsupported("has the dtype ", Quote(code), "; keys may have 1 to ", most, " letters");
+    }
+  }
+  return absl::OkStatus();
+}
 
 // Parses a Python literal such as {'descr': '<f4', 'fortran_order': False, 'shape': (3, 4), }.
 class HeaderParser {
  public:
-  explicit HeaderParser(std::string_view text) : rest_(text) {}
+  HeaderParser(std::string_view text, bool as_keys) : rest_(text), as_keys_(as_keys) {}
 
   absl::StatusOr<Header> Parse() {
     Header header;
@@ -138,6 +163,10 @@ class HeaderParser {
     TDREDUCE_ASSIGN_OR_RETURN(std::string_view descr, TakeString());
     header.big_endian = descr.starts_with('>');
     if (descr.find_first_of("<>|=") == 0) descr.remove_prefix(1);
+    header.dtype.reset();
+    header.key_type.clear();
+    if (as_keys_) TDREDUCE_RETURN_IF_ERROR(ParseKeyCode(descr, header));
+    if (header.dtype) return absl::OkStatus();
     TDREDUCE_ASSIGN_OR_RETURN(header.dtype, ParseNpyCode(descr));
     return absl::OkStatus();
   }
@@ -158,6 +187,7 @@ class HeaderParser {
   }
 
   std::string_view rest_;
+  const bool as_keys_;
 };
 
 std::string FormatNpyHeader(DType dtype, const Shape& shape) {
@@ -216,7 +246,7 @@ class NpyBytes final : public Bytes {
 
 bool LooksLikeNpy(std::string_view bytes) { return bytes.starts_with(kNpyMagic); }
 
-absl::StatusOr<StoredArray> ReadNpyHeader(Bytes& file) {
+absl::StatusOr<StoredArray> ReadNpyHeader(Bytes& file, const OpenOptions& options) {
   // NumPy itself reads no header of over 10,000 bytes.
   constexpr int64_t kMaxNpyHeaderBytes = 16 << 10;
   constexpr size_t kLengthOffset = kNpyMagic.size() + 2;
@@ -235,8 +265,17 @@ absl::StatusOr<StoredArray> ReadNpyHeader(Bytes& file) {
   if (offset > file.size()) return truncated;
   if (offset > kMaxNpyHeaderBytes)
     return TooLarge("has a header of over ", kMaxNpyHeaderBytes, " bytes");
-  TDREDUCE_ASSIGN_OR_RETURN(const Header header,
-                            HeaderParser({&start[offset - length], length}).Parse());
+  TDREDUCE_ASSIGN_OR_RETURN(
+      Header header, HeaderParser({&start[offset - length], length}, options.as_keys).Parse());
+  options.findings.key_type = header.key_type;
+  if (header.key_type == kTextKeys) {
+    if (header.shape->size() != 1) {
+      return Unsupported("holds texts of shape ", FormatShape(*header.shape),
+                         "; expected one for each row");
+    }
+    header.shape->push_back(header.letters);
+    header.fortran_order = false;
+  }
 
   TDREDUCE_RETURN_IF_ERROR(CheckedElements(*header.shape).status());
   const Tensor tensor{*header.dtype, *header.shape};
@@ -249,7 +288,7 @@ absl::StatusOr<StoredArray> ReadNpyHeader(Bytes& file) {
 }
 
 absl::StatusOr<LazyValue> OpenNpy(const std::shared_ptr<Bytes>& file, const OpenOptions& options) {
-  TDREDUCE_ASSIGN_OR_RETURN(const StoredArray array, ReadNpyHeader(*file));
+  TDREDUCE_ASSIGN_OR_RETURN(const StoredArray array, ReadNpyHeader(*file, options));
   TDREDUCE_RETURN_IF_ERROR(ReserveEntry({}, array.shape.size(), options.budget()));
   return LazyValue{Tensor{array.dtype, array.shape},
                    {OpenArray(file, array, options.files.budget())}};

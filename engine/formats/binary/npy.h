@@ -13,8 +13,8 @@ namespace tdreduce::formats {
 
 bool LooksLikeNpy(std::string_view bytes);
 
-// Reads versions 1 to 3, and checks the file's size.
-absl::StatusOr<StoredArray> ReadNpyHeader(Bytes& file);
+// Reads versions 1 to 3, and checks the file's size. Keys leave their type in the findings.
+absl::StatusOr<StoredArray> ReadNpyHeader(Bytes& file, const OpenOptions& options);
 
 absl::StatusOr<LazyValue> OpenNpy(const std::shared_ptr<Bytes>& file, const OpenOptions& options);
 

@@ -20,7 +20,7 @@ absl::StatusOr<std::shared_ptr<TensorReader>> OpenNpyMember(const ZipArchive& ar
   if (member.size == 0) return Unsupported("is empty");
   // It is not kept, since one that has been read holds a decompressor.
   TDREDUCE_ASSIGN_OR_RETURN(const std::shared_ptr<Bytes> start, archive.Unpack(member));
-  TDREDUCE_ASSIGN_OR_RETURN(const StoredArray array, ReadNpyHeader(*start));
+  TDREDUCE_ASSIGN_OR_RETURN(const StoredArray array, ReadNpyHeader(*start, options));
   TDREDUCE_ASSIGN_OR_RETURN(const std::shared_ptr<Bytes> bytes, archive.Unpack(member));
   TDREDUCE_RETURN_IF_ERROR(options.budget().Keep(512 + std::ssize(options.path)));
   options.files.Watch(options.path + ": " + FormatPath(path), bytes);

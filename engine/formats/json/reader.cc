@@ -1,6 +1,7 @@
 #include "engine/formats/json/reader.h"
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 
 #include "absl/container/flat_hash_map.h"
@@ -164,6 +165,7 @@ class ValueReader {
   Wanted ReadTensor(const Cells& cells, const Shape& shape) {
     for (const Node cell : cells) {
       if (document_.kind(cell) != Kind::kText) continue;
+      if (options_.as_keys && shape.size() == 1) return ReadTextKeys(cells);
       return Fail(cell, Unsupported("holds the text ", Quote(document_.text(cell)),
                                     "; write numbers without quotes and a missing one as null"));
     }
@@ -182,6 +184,32 @@ class ValueReader {
         StoreElement(tensor.dtype, data, i, static_cast<int64_t>(document_.bits(cell)));
       }
     }
+    return tensor;
+  }
+
+  // A null is the empty text.
+  Wanted ReadTextKeys(const Cells& cells) {
+    int64_t width = 1;
+    for (const Node cell : cells) {
+      if (document_.kind(cell) == Kind::kText) {
+        width = std::max<int64_t>(width, std::ssize(document_.text(cell)));
+      } else if (document_.kind(cell) != Kind::kFloat ||
+                 !std::isnan(BitCastTo<double>(document_.bits(cell)))) {
+        return Fail(cell, Unsupported("has numbers among its texts"));
+      }
+      if (width > kMaxTextKeyBytes) {
+        return Fail(cell, Unsupported("has a text of over ", kMaxTextKeyBytes, " bytes"));
+      }
+    }
+    Tensor tensor{DType::kUInt8, {std::ssize(cells), width}};
+    TDREDUCE_RETURN_IF_ERROR(options_.budget().Keep(2 * tensor.bytes()));
+    TDREDUCE_ASSIGN_OR_RETURN(char* row, Allocate(tensor, owners_));
+    std::fill_n(row, tensor.bytes(), 0);
+    for (const Node cell : cells) {
+      if (document_.kind(cell) == Kind::kText) document_.text(cell).copy(row, width);
+      row += width;
+    }
+    options_.findings.key_type = kTextKeys;
     return tensor;
   }
 

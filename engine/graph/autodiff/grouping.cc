@@ -6,14 +6,28 @@
 #include "engine/graph/dataflow/folds.h"
 
 namespace tdreduce::graph {
+namespace {
+
+// A reduce or segment step with the cells of the traced one.
+Step FoldingStep(const TracedStep& traced) {
+  if (traced.softmax) {
+    SegmentStep cells = traced.softmax->cells;
+    cells.statistics = {{.skip_nan = traced.softmax->skip_nan}};
+    cells.sinks = {StepSink()};
+    return cells;
+  }
+  const Step& step = traced.result.flow().step(traced.result.id());
+  const auto* softmax = std::get_if<NormalizeStep>(&step);
+  if (softmax == nullptr) return step;
+  const Layout& layout = softmax->source.layout;
+  return ReduceStep{
+      layout.cells, layout.samples, {softmax->source}, {{.skip_nan = softmax->skip_nan}}, {{}}};
+}
+
+}  // namespace
 
 Grouping::Grouping(const TracedStep& traced)
-    : flow_(traced.result.flow()), step_(flow_.step(traced.result.id())) {
-  if (const auto* softmax = std::get_if<NormalizeStep>(&step_)) {
-    const Layout& layout = softmax->source.layout;
-    step_ = ReduceStep{
-        layout.cells, layout.samples, {softmax->source}, {{.skip_nan = softmax->skip_nan}}, {{}}};
-  }
+    : flow_(traced.result.flow()), step_(FoldingStep(traced)) {
   const auto read_options = [&](const auto& step) {
     skip_nan_ = step.statistics.front().skip_nan;
     precise_ = step.statistics.front().precise;
@@ -101,6 +115,10 @@ Expr Grouping::Sum(PerElement term) const { return FoldTerms(kPreciseSum, 0, ter
 
 Expr Grouping::Product(PerElement factor) const {
   return FoldTerms({.family = Family::kProduct}, 1, factor);
+}
+
+Expr Grouping::Largest(PerElement term) const {
+  return FoldTerms({.family = Family::kExtremum}, -kInfinity, term);
 }
 
 Expr Grouping::FoldTerms(const Statistic& statistic, double identity, PerElement term) const {

@@ -47,6 +47,7 @@ class Grouping {
   Expr Refold(Family family, Finish::Kind finish) const;
   Expr Sum(PerElement term) const;
   Expr Product(PerElement factor) const;
+  Expr Largest(PerElement term) const;
 
  private:
   void AddSource(const StepSource& source, const SourceVariables& variables, Expr routed,

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <functional>
 #include <limits>
+#include <vector>
 
 #include "engine/graph/autodiff/grouping.h"
 #include "engine/graph/dataflow/folds.h"
@@ -117,6 +118,21 @@ class Rules {
       return Select(IsNan(m.of_cell(y)), Chain(m.of_cell(g), m.of_cell(y)),
                     Chain(part, m.of_cell(share)));
     });
+  }
+
+  // Within a cell, the samples are in the order of the sources' elements.
+  void End(double direction) {
+    const std::vector<Member>& members = grouping_.members();
+    std::vector<double> starts = {0};
+    for (const Member& m : members)
+      starts.push_back(starts.back() + static_cast<double>(m.x.elements()));
+    const auto order = [&](const Member& m) {
+      const Expr within = ToReal(Position(m.x.flow(), {{m.x.elements(), 1}}));
+      return direction * (within + starts[&m - members.data()]);
+    };
+    const Expr end = grouping_.Largest(order);
+    ByInputs(
+        [&](const Member& m) { return Select(Equal(order(m), m.of_cell(end)), m.of_cell(g), 0); });
   }
 
   void Norm() {
@@ -248,7 +264,8 @@ Rule RuleFor(Op op) {
     case Op::kLogSumExp: return [](Rules& rules) { rules.LogSumExp(); };
     case Op::kSoftmax: return [](Rules& rules) { rules.Softmax(); };
     case Op::kLogSoftmax: return [](Rules& rules) { rules.LogSoftmax(); };
-    case Op::kFirst: case Op::kLast: return nullptr;
+    case Op::kFirst: return [](Rules& rules) { rules.End(/*direction=*/-1); };
+    case Op::kLast: return [](Rules& rules) { rules.End(/*direction=*/1); };
 
     // These do not change with small changes of the input.
     case Op::kArgmin: case Op::kArgmax: case Op::kAll: case Op::kAny:

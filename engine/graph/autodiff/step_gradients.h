@@ -19,7 +19,8 @@ struct TracedStep {
   Op op = Op::kSum;
   double p = 2;  // For a norm.
   absl::InlinedVector<SourceVariables, 1> sources;
-  std::optional<Variable> self;  // For a scatter.
+  std::optional<Variable> self;           // For a scatter.
+  std::optional<SegmentSoftmax> softmax;  // If `result` is no step, but was expanded from this.
 };
 
 bool HasGradient(Op op);

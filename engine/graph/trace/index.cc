@@ -40,10 +40,12 @@ Variable BoundedUnderMask(const Symbol& index, std::span<const Variable> inputs,
   if ((IsGiven(*index.tensor()) && !has_strays) || value.elements() == 0) return Variable{value};
   routing.sorted = false;
   const Expr valid = InRange(value, routing.segments);
-  for (const SegmentStep& step : plan.program.segment_steps) {
+  const auto check = [&](const SegmentStep& step) {
     tracer.FailWhere(UnmaskedStrays(Not(valid), inputs[step.source.mask.input].value, step),
                      OutOfRange(routing.segments));
-  }
+  };
+  std::ranges::for_each(plan.program.segment_steps, check);
+  std::ranges::for_each(plan.program.segment_softmaxes, check, &SegmentSoftmax::cells);
   return Variable{Select(valid, value, 0)};
 }
 

@@ -5,6 +5,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "engine/graph/autodiff/step_gradients.h"
 #include "engine/graph/dataflow/folds.h"
+#include "engine/graph/dataflow/softmax.h"
 #include "engine/graph/trace/index.h"
 #include "engine/graph/trace/tracer.h"
 #include "engine/plan/lazy_elements.h"
@@ -47,6 +48,7 @@ class Import {
  private:
   template <class S>
   void AddStep(S step, const Reduction& reduction, const Program& program, Symbol& result);
+  void AddSoftmax(SegmentSoftmax softmax, Op op, Symbol& result);
   void CheckTotals(Step step, const Statistic& statistic);
 
   Tracer& tracer_;
@@ -147,6 +149,21 @@ void Import::AddStep(S step, const Reduction& reduction, const Program& program,
   }
 }
 
+void Import::AddSoftmax(SegmentSoftmax softmax, Op op, Symbol& result) {
+  SegmentStep& cells = softmax.cells;
+  const Variable source = inputs_[cells.source.input];
+  ForEachInput(cells, [&](int32_t& input, bool) { input = inputs_[input].value.id(); });
+  cells.routing = routings_[cells.routing];
+  const TracedStep traced{.result = ExpandSoftmax(softmax, tracer_.flow()),
+                          .op = op,
+                          .sources = {SourceVariables{source}},
+                          .softmax = softmax};
+  const auto differentiate = [traced](Expr g, Tape& tape) { DifferentiateStep(traced, g, tape); };
+  result.leaves[softmax.output] = source.active()
+                                      ? tracer_.tape().Record(traced.result, differentiate)
+                                      : Variable{traced.result};
+}
+
 absl::StatusOr<Symbol> Import::Run(Plan plan, const Reduction& reduction) {
   Dataflow& flow = tracer_.flow();
   Program& program = plan.program;
@@ -167,6 +184,9 @@ absl::StatusOr<Symbol> Import::Run(Plan plan, const Reduction& reduction) {
   add_all(program.select_steps);
   add_all(program.normalize_steps);
   add_all(program.scan_steps);
+  for (SegmentSoftmax& softmax : program.segment_softmaxes) {
+    AddSoftmax(std::move(softmax), reduction.op, result);
+  }
   for (; !plan.deferred_checks.empty(); plan.deferred_checks.pop_back()) {
     const auto& [error, sign] = plan.deferred_checks.back();
     tracer_.FailWhere(Confirms(result.leaves.back().value, sign), error);

@@ -100,11 +100,12 @@ absl::Status SegmentIndex::CheckMask(const Tensor& mask, size_t dim) {
 Routing SegmentIndex::AddTo(Program& program) const {
   Tensor index = *given_;
   if (copy_ != nullptr) index.data = copy_->data();
-  Routing routing{.index = AddInput(index, program),
-                  .axes = {{rows(), 1, 1, 0}},
-                  .routed_rows = rows(),
-                  .segments = count_,
-                  .sorted = sorted_};
+  Routing routing{
+      .index = AddInput(index, program),
+      .axes = {{rows(), 1, 1, 0}},
+      .routed_rows = rows(),
+      .segments = std::max<int64_t>(count_, 1),  // A softmax has results even without any.
+      .sorted = sorted_};
   if (!range_error_.ok()) {
     if (copy_ != nullptr) program.inputs.push_back(BufferOf(*given_));
     routing.unrepaired_index = static_cast<int32_t>(program.inputs.size() - 1);

@@ -12,8 +12,12 @@
 namespace tdreduce {
 namespace {
 
+bool IsSoftmax(const Reduction& reduction) {
+  return InfoOf(reduction.op).kind == OpInfo::kNormalization;
+}
+
 absl::Status CheckSegmentOptions(const Reduction& reduction) {
-  if (!IsMergeable(reduction) || IsWide(reduction)) {
+  if ((!IsMergeable(reduction) && !IsSoftmax(reduction)) || IsWide(reduction)) {
     return Invalid(OpName(reduction.op), " is not available for segments");
   }
   const auto* scope = std::get_if<Scope>(&reduction.axes);
@@ -33,6 +37,7 @@ class SegmentPlanner {
         const ResolvedAxes axes,
         ResolvedAxes::Make(axis_, lowering.tree, lowering.selection, /*pooled=*/false));
     const auto dict_at = [&](int32_t node) {
+      if (IsSoftmax(lowering.reduction)) return lowering.tree.EmptyDictLike(node);
       TensorDict dict = axes.ReducedDict(lowering.tree, node, /*keepdim=*/true);
       for (size_t dim = 0; dim < dict.batch_size.size(); ++dim) {
         if (HasDim(axes.reduced(node), dim)) dict.batch_size[dim] = index_.count();
@@ -57,13 +62,18 @@ class SegmentPlanner {
     }
     TDREDUCE_ASSIGN_OR_RETURN(const Recipe recipe, lowering.RecipeFor(leaf.dtype));
     Tensor result{recipe.dtype, leaf.shape};
-    result.shape[dim] = index_.count();
+    const bool is_softmax = IsSoftmax(lowering.reduction);
+    if (!is_softmax) result.shape[dim] = index_.count();
     const auto [outer, inner] = OuterAndInner(leaf.shape, dim);
-    if (!routing_ && outer > 0 && inner > 0 && index_.count() > 0) {
+    if (!routing_ && outer > 0 && inner > 0 && result.shape[dim] > 0) {
       routing_ = lowering.builder.AddRouting(index_);
     }
     const SegmentStep step{routing_.value_or(0), outer, rows, inner, {lowering.tree[node].leaf}};
-    TDREDUCE_RETURN_IF_ERROR(lowering.builder.AddSegment({node, dims}, recipe, step, result));
+    const bool logarithm = lowering.reduction.op == Op::kLogSoftmax;
+    TDREDUCE_RETURN_IF_ERROR(
+        is_softmax ? lowering.builder.AddSegmentSoftmax(
+                         {node, dims}, recipe, {.cells = step, .logarithm = logarithm}, result)
+                   : lowering.builder.AddSegment({node, dims}, recipe, step, result));
     return result;
   }
 
