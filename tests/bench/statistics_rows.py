@@ -3,9 +3,11 @@
 import functools
 import re
 
+import duckdb
 import fast_histogram
 import measure
 import numpy as np
+import polars as pl
 import torch
 
 import tdreduce
@@ -43,11 +45,45 @@ def _topk(client):
     return {"ours": lambda: client.topk(x, 10), "torch": lambda: torch.topk(x, 10)}
 
 
+def _groupby(ops, client):
+    rng = np.random.default_rng(0)
+    ids = rng.integers(2**62, size=65536)
+    data = {"key": ids[rng.integers(len(ids), size=1 << 24)], "x": _normal(1 << 24)}
+    frame = pl.DataFrame(data)
+    database = duckdb.connect(config={"threads": client.capabilities().devices[0].threads})
+    database.execute("create table rows as select * from frame")
+    names = {"mean": "avg", "var": "var_samp", "median": "median"}
+    columns = ", ".join(f"{names[op]}(x) as {op}" for op in ops)
+    query = f"select key, {columns} from rows group by key order by key"
+
+    keys, results = client.groupby(data, "key", ops)
+    expected = database.sql(query).fetchnumpy()
+    np.testing.assert_array_equal(keys, expected["key"])
+    for op in ops:
+        np.testing.assert_allclose(results[op]["x"], expected[op], 1e-6, 1e-7)
+    expressions = {op: getattr(pl.col("x"), op)() for op in ops}
+    return {
+        "ours": lambda: client.groupby(data, "key", ops),
+        "duckdb": lambda: database.sql(query).fetchnumpy(),
+        "polars": lambda: frame.group_by("key").agg(**expressions).sort("key"),
+    }
+
+
 # Each case with its targets, and a function that checks our result and gives the contenders.
 CASES = [
     ("in process: histogram, 256 bins", {"fast_histogram": 3, "torch": 3}, _histogram),
     ("in process: histogram, 257 given edges, 64 MiB", {}, _histogram_with_edges),
     ("in process: topk, k = 10, dim 1", {"torch": 2}, _topk),
+    (
+        "in process: groupby mean and var, 65,536 keys",
+        {"duckdb": 1, "polars": 1},
+        functools.partial(_groupby, ["mean", "var"]),
+    ),
+    (
+        "in process: groupby median, 65,536 keys",
+        {"duckdb": 1, "polars": 1},
+        functools.partial(_groupby, ["median"]),
+    ),
 ]
 
 

@@ -10,6 +10,8 @@ NAMES = {
     "compiled": "compiled torch",
     "torch": "torch",
     "fast_histogram": "fast-histogram",
+    "duckdb": "DuckDB",
+    "polars": "polars",
     "numpy": "NumPy",
     "python": "Python server",
     "tensordict": "tensordict",

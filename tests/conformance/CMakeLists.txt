@@ -9,6 +9,7 @@ add_library(tdreduce_conformance OBJECT
   float8_test.cc
   formula_test.cc
   gradient_test.cc
+  groups_test.cc
   higher_moments_test.cc
   numerics_test.cc
   pieces_test.cc

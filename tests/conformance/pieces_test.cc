@@ -140,7 +140,7 @@ Problem RandomProblem(Random& random) {
   }
   std::vector<Reduction> reductions = EveryOp(/*skip_nan=*/Below(2, random) == 0);
   for (Reduction& r : reductions) {
-    if (filter == 0 && (r.op == Op::kAmin || r.op == Op::kAmax)) r.fill_value = 1;
+    if (filter == 0 && InfoOf(r.op).result == OpInfo::kElement) r.fill_value = 1;
   }
   if (filter == 1) std::erase_if(reductions, [](auto& r) { return !TakesWeights(r.op); });
   problem.Ask(std::move(reductions), /*pooled=*/Below(2, random) == 0);

@@ -78,7 +78,7 @@ Expectation ExpectOfCell(const Reduction& reduction, const Cell& cell, DType res
   const Op op = reduction.op;
   if (std::ranges::all_of(cell.elements, [&](Exact x) { return reduction.skip_nan && x != x; })) {
     if (reduction.fill_value) return {*reduction.fill_value};
-    if ((op == Op::kAmin || op == Op::kAmax) && !IsFloat(result)) return {0};
+    if (InfoOf(op).result == OpInfo::kElement && !IsFloat(result)) return {0};
   }
   Expectation expected = Expect(reduction, cell.elements, result);
   if ((op == Op::kArgmin || op == Op::kArgmax) && expected.value >= 0) {
@@ -219,6 +219,21 @@ TEST_P(Conformance, SegmentsKeepTheNumericContract) {
          column(DType::kFloat64, 1e-200L, 1e-201L), column(DType::kFloat32, 1e38L, 1e37L)},
         {RandomIndex({rows}, 3), 3}, {{.op = Op::kMean}, {.op = Op::kStd}});
   }
+}
+
+// Enough rows that they are scattered one by one, where a narrow variance has its own update.
+TEST_P(Conformance, NarrowVariancesOfManyUnsortedRows) {
+  constexpr int64_t kRows = 20'000;
+  const auto column = [](auto value_at) { return Array(DType::kFloat32, {kRows}, value_at); };
+  const Array normal = RandomArray(DType::kFloat32, {kRows}, 1);
+  CheckSegments(*backend_,
+                {column([](int64_t i) { return 0x1p24L - (i == kRows - 1 ? 1 : 0); }),
+                 column([&](int64_t i) { return i == 0 ? 1e30L : normal[i]; }),
+                 column([&](int64_t i) { return 1e-40L * normal[i]; }), column([&](int64_t i) {
+                   return i == 0 ? INFINITY : i == 99 ? NAN : normal[i];
+                 })},
+                {RandomIndex({kRows}, 5), 5},
+                {{.op = Op::kStd}, {.op = Op::kStd, .skip_nan = true}, {Op::kFirst}, {Op::kLast}});
 }
 
 TEST_P(Conformance, MaskedSegments) {

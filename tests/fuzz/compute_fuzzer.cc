@@ -94,6 +94,7 @@ class RequestWriter {
     WriteInput(request, proto);
     Write(request.segments->index, proto.mutable_index());
     if (request.segments->num_segments) proto.set_num_segments(*request.segments->num_segments);
+    proto.set_index_kind(codec::ToProto(request.segments->index_kind));
     codec::WriteAxes(request.segments->axis, *proto.mutable_axis());
   }
 

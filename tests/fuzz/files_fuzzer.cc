@@ -23,6 +23,7 @@ constexpr char kDetectFormat = 8;
 constexpr char kSkipSomeKeys = 16;
 constexpr char kMisalign = 32;
 constexpr char kTree = 64;
+constexpr char kAsKeys = kMisalign;  // For a tree.
 
 // In a tree it precedes each path, and a newline and the file follow that.
 constexpr char kFileMark[] = "\n@@";
@@ -109,6 +110,7 @@ void TryTree(char options, std::string_view bytes) {
       .joining = (options & 2) != 0 ? formats::Joining::kStack : formats::Joining::kAuto,
       .skip_unsupported = (options & 4) == 0};
   if ((options & kSkipSomeKeys) != 0) settings.exclude = {"*1"};
+  if ((options & kAsKeys) != 0) settings.role = formats::Role::kKeys;
   const absl::StatusOr<int64_t> size = formats::ReadFiles(
       files, joins ? std::vector<std::string>{"data", "**/d*"} : std::vector<std::string>{"data"},
       settings);
@@ -163,6 +165,14 @@ std::vector<std::string> Seeds() {
     std::string& tree = seeds.emplace_back(1, kTree);
     for (const auto& [path, file] : files) absl::StrAppend(&tree, kFileMark, path, "\n", file);
     if (files.size() == 1) seeds.push_back(kDetectFormat + files.begin()->second);
+  }
+  const auto keys = [](const std::string& descr) {
+    return NpyWithHeader('\1', "{'descr': '" + descr + "', 'fortran_order': False, 'shape': (2,)}",
+                         16);
+  };
+  for (const std::string& file :
+       {keys("<U2"), keys("|S8"), keys(">M8[ns]"), std::string(R"(["a", null, "\u00e9"])")}) {
+    seeds.push_back(absl::StrCat(std::string(1, kTree | kAsKeys), kFileMark, "data\n", file));
   }
   return seeds;
 }

@@ -20,6 +20,15 @@ core::ReduceRequest ComposeSegmentReduce(Composer& composer) {
   Segments segments{composer.Index({batch_size[dim]}, count)};
   if (!composer.OneIn(2)) segments.num_segments = count;
   segments.axis = composer.OneIn(8) ? composer.AnyAxes() : LeafDims{{dim}};
+  if (!segments.num_segments && composer.OneIn(2)) {
+    segments.index_kind = composer.OneIn(4) ? IndexKind::kOffsets : IndexKind::kKeys;
+    if (segments.index_kind == IndexKind::kOffsets) {
+      segments.index = composer.Index({composer.Size()}, batch_size[dim] + 1);
+    } else if (composer.OneIn(2)) {
+      segments.index = composer.AnyTensor(composer.OneIn(2) ? Shape{batch_size[dim]}
+                                                            : Shape{batch_size[dim], count});
+    }
+  }
   std::vector<Reduction> reductions = composer.Reductions();
   for (Reduction& reduction : reductions) {
     if (!composer.Rarely()) reduction.axes = Reduction().axes;

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <thread>
 
+#include "tdreduce/text_keys.h"
 #include "tests/client/cpp/server_fixture.h"
 
 namespace tdreduce {
@@ -32,6 +33,22 @@ class ClientTest : public ClientFixture {
 };
 
 INSTANTIATE_TEST_SUITE_P(Places, ClientTest, EachPlace(), PlaceName);
+
+TEST_P(ClientTest, GroupsByNumbersAndByText) {
+  const std::vector<int32_t> values = {1, 2, 4};
+  const Tensor x = View(values, {3}).value();
+  const std::vector<int64_t> ids = {INT64_MAX, -7, INT64_MAX};
+  const Reply by_id = client_->GroupBy(x, {View(ids, {3}).value()}, {{Op::kSum}}).value();
+  ASSERT_EQ(by_id.results.size(), 1);
+  EXPECT_THAT(Copy<int64_t>(*by_id.keys), ElementsAre(-7, INT64_MAX));
+  EXPECT_THAT(Copy<int64_t>(by_id.results[0].value), ElementsAre(2, 5));
+
+  const TextKeys cities(std::vector<std::string>{"Bern", "", "Bern"});
+  const Reply by_city = client_->GroupBy(x, {cities.tensor()}, {{Op::kLast}}).value();
+  EXPECT_THAT(TextsOf(*by_city.keys).value(), ElementsAre("", "Bern"));
+  EXPECT_THAT(Copy<int32_t>(by_city.results[0].value), ElementsAre(2, 4));
+  EXPECT_FALSE(TextsOf(*by_id.keys).ok());
+}
 
 TEST_P(ClientTest, DiscountsReturnsAndRefusesAResetThatNoOpTakes) {
   const std::vector<float> rewards = {4, 2, 8};

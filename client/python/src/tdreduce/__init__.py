@@ -28,7 +28,7 @@ from ._errors import (
 from ._inputs.frameworks import TensorSpec
 from ._inputs.opening import open
 from ._inputs.server_paths import ServerPath
-from ._requests.reductions import Extrema, Histogram, Reduction
+from ._requests.reductions import Extrema, Groups, Histogram, Reduction
 from ._requests.reports import Capabilities, DeviceInfo, Limits, Metrics
 from ._tracing.constructors import (
     as_symbol,
@@ -63,6 +63,7 @@ __all__ = [
     "EngineMissingError",
     "Error",
     "Extrema",
+    "Groups",
     "Histogram",
     "InvalidArgumentError",
     "LimitExceededError",
@@ -121,9 +122,12 @@ cumprod = _local.cumprod
 cumsum = _local.cumsum
 describe = _local.describe
 evaluate = _local.evaluate
+first = _local.first
+groupby = _local.groupby
 histogram = _local.histogram
 histogram_bin_edges = _local.histogram_bin_edges
 kurtosis = _local.kurtosis
+last = _local.last
 log_softmax = _local.log_softmax
 logsumexp = _local.logsumexp
 max = _local.max  # noqa: A001

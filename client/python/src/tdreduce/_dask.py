@@ -159,7 +159,7 @@ class _Runner:
     def reduce(
         self,
         reductions: Sequence[ReductionSpec],
-        segments: tuple[Axes, int] | None,
+        segments: tuple[Axes, int | None] | None,
         fields: Mapping[int, Sequence[str]],
         partial: bool,
         *blocks: Any,
@@ -240,7 +240,9 @@ class _Graph:
         ]
         self._kept = [dim for dim in range(rank) if dim not in dims]
         axes = Axes(leaf_dims=dims) if dims else Axes("none")
-        self._segments = None if index is None else (axes, outputs[0].spec.shape[dims[0]])
+        self._segments: Any = None if index is None else (axes, outputs[0].spec.shape[dims[0]])
+        if self._segments and OPS[outputs[0].reduction.op].keeps_shape:
+            self._segments = (axes, None)
         self._reductions = [
             each.reduction._replace(
                 axes=axes if index is None else Axes("all"),
@@ -269,7 +271,11 @@ class _Graph:
         # Outputs are built with every dim of the input, and then lose those that they lack.
         keeps_shape = OPS[self._reductions[0].op].keeps_shape
         left = {dim: shape[dim] if keeps_shape else 1 for dim in self._dims}
-        left = left if self._segments is None else dict.fromkeys(left, self._segments[1])
+        left = (
+            left
+            if keeps_shape or self._segments is None
+            else dict.fromkeys(left, self._segments[1])
+        )
         chunks = [(left[dim],) if dim in left else self._chunks[dim] for dim in range(len(shape))]
         for number, (reduction, spec, *_) in enumerate(self._outputs):
             name = f"{reduction.name}-{number}-{self._name}"

@@ -99,6 +99,9 @@ class Dataset:
     def skipped(self) -> list[tuple[tuple[str, ...], str]]:
         """The keys that hold no tensor, each with the reason."""
 
+    def key_type(self) -> str:
+        """What keys stand for: "text", NumPy's name for dates or durations, or nothing."""
+
 class FileSet:
     """The files of one call. One thread at a time may use it, and what came from it."""
 

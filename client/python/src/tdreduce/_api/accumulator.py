@@ -24,7 +24,7 @@ from .._requests.withheld import pool_unbatched
 from .._transport.exchange import Exchange, R
 from .batches import note_keys, read_batch
 from .call import Call
-from .operation import Awaits, Blocks, operation, stream_operation
+from .operation import Awaits, Blocks, inspecting_operation, operation
 from .partial import Partial
 from .reducing import build_results
 from .server_paths import Inspector, holds_server_paths
@@ -114,7 +114,7 @@ class _Accumulator:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {list(self._reductions)} on {self._client!r}>"
 
-    @stream_operation
+    @inspecting_operation
     def update(self, batch: Any, *, mask: Any = None, weights: Any = None) -> Exchange[None]:
         """Adds a batch, as `stream` would take it. Nothing refers to it after the return.
 

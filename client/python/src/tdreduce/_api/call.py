@@ -16,6 +16,7 @@ from .._requests.reports import Metrics, add_metrics
 from .._transport.exchange import Exchange
 from .._transport.interface import Deadline, Settings, StreamRequest, Transport
 from .._transport.progress import ProgressBar
+from .jagged import is_jagged, reduce_jagged
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -57,6 +58,8 @@ class Call:
             check_request(request)
             plan = yield from self.plan(request)
             return build_graph(request, plan, self.transport, self.settings)
+        if isinstance(request, ReduceRequest) and self.with_elements and is_jagged(request):
+            return (yield from reduce_jagged(request, self.plan, self.compute))
         exchange = self.transport.compute(request, self.settings)
         if self.with_elements and are_any_open():
             exchange = _verified(exchange, request)

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from .._errors import UnsupportedTypeError
-from .._inputs.frameworks import DASK
+from .._errors import InvalidArgumentError, UnsupportedTypeError
+from .._inputs.frameworks import DASK, TensorSpec, framework_of
+from .._inputs.keys import number_keys, read_keys
 from .._inputs.operands import read_index, read_input, read_operand, read_weighting, unexpanded
 from .._inputs.options import ScatterOptions, SegmentOptions, check_options
-from .._inputs.tree import leaves, read_tree
+from .._inputs.selection import is_key
+from .._inputs.server_paths import ServerDict, ServerPath, as_keys
+from .._inputs.tree import Leaf, leaves, read_tree
 from .._requests.indexing import read_segments, scatter_fields
 from .._requests.plain import Samples, ScatterRequest
-from .._requests.reductions import Ops, bind_reductions, by_name, normalize
+from .._requests.reductions import Groups, Ops, bind_reductions, by_name, normalize
 from .._requests.results import ResultBuilder
 from .._requests.withheld import refuse_echo
-from .._transport.exchange import Exchange
-from .operation import operation
+from .._transport.exchange import Blocking, Exchange
+from .operation import inspecting_operation, operation
 from .reducing import Reducing, build_results
+from .server_paths import Inspector, holds_server_paths, with_outlines
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -87,3 +91,66 @@ class IndexOperations(Reducing):
         reply = yield from self._reduce(bound, samples, segments, options, return_partial)
         results = build_results(bound, reply, with_elements=not options.get("validate_only"))
         return results[reduce] if isinstance(reduce, str) and not return_partial else results
+
+    @inspecting_operation
+    def groupby(
+        self,
+        data: Any,
+        by: Any,
+        ops: str | Ops,
+        *,
+        dim: int | str | None = None,
+        **options: Unpack[SegmentOptions],
+    ) -> Exchange[Groups]:
+        """Reduces the rows that have the same key, and gives `Groups(keys, results)`.
+
+        `by` names an entry of the data, which then is not reduced, or has a key for each row: any
+        numbers, dates or texts. `keys` holds those that occur, in ascending order. Missing ones,
+        such as None and NaN, are one group, which comes first. A mask leaves out elements, but no
+        group. `results` is as from `segment_reduce` with these `ops`, with a row for each key.
+        """
+        arguments = (data, as_keys(by) if type(by) is ServerPath else by, ops, dim)
+        if holds_server_paths((*arguments, *options.values())):
+            return with_outlines(IndexOperations._groupby, self, arguments, dict(options))
+        return self._groupby(*arguments, **options)
+
+    def _groupby(
+        self, data: Any, by: Any, ops: str | Ops, dim: int | str | None, **options: Any
+    ) -> Exchange[Groups]:
+        reductions = by_name([ops] if isinstance(ops, str) else ops)
+        check_options(options, SegmentOptions)
+        if options.get("out") is not None:
+            raise InvalidArgumentError("out does not go with groupby, whose keys decide the shapes")
+        path = None
+        if isinstance(data, ServerDict) and is_key(by):
+            data, path = data.set_apart(by)
+        shared = normalize({"dim": dim, **options})
+        tree, shared = read_input(data, {**shared, "by": by})
+        refuse_echo(tree)
+        by = shared.pop("by")
+        if path is not None:
+            by = yield from Inspector(self._call(options)).resolve(as_keys(path))
+        elif framework_of(type(by)) is DASK:
+            by = yield Blocking(by.compute)
+        keys = read_keys(by, tree)
+
+        segments = read_segments(shared, tree, keys.index, None)
+        distinct = None
+        if any(
+            leaf.framework is DASK for leaf in leaves(tree)
+        ):  # Blocks must agree on the numbers.
+            distinct, groups = number_keys(keys.index)
+            segments.index, segments.num_segments = Leaf.of(groups), len(distinct)
+        else:
+            segments.index_kind = "keys"
+        samples = Samples(tree, **read_weighting(shared, tree))
+        bound = bind_reductions(reductions, shared, tree, segments)
+        reply = yield from self._reduce(bound, samples, segments, options, partial=False)
+        found = reply.results.pop("keys") if distinct is None else distinct
+        results = build_results(bound, reply, with_elements=not options.get("validate_only"))
+        return Groups(
+            TensorSpec(found.shape[:1], found.dtype)
+            if isinstance(found, TensorSpec)
+            else keys.restore(found),
+            results[ops] if isinstance(ops, str) else results,
+        )

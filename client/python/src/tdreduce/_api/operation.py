@@ -65,7 +65,7 @@ class operation(Generic[P, R]):
         return function.__get__(client, owner)
 
 
-class stream_operation(operation[P, R]):
-    """Its list is of batches and not a stack, and it inspects each one's ServerPaths in turn."""
+class inspecting_operation(operation[P, R]):
+    """It inspects its own ServerPaths, as a stream does, whose list is of batches and no stack."""
 
     _inspects_paths = False

@@ -147,6 +147,20 @@ class Operations(Reducing):
         return self._one("amax", data, dim, keepdim, options)
 
     @operation
+    def first(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+    ) -> Exchange[Any]:
+        """The first element that the mask and `skip_nan` leave, in row-major order."""
+        return self._one("first", data, dim, keepdim, options)
+
+    @operation
+    def last(
+        self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
+    ) -> Exchange[Any]:
+        """The last element that the mask and `skip_nan` leave, in row-major order."""
+        return self._one("last", data, dim, keepdim, options)
+
+    @operation
     def argmin(
         self, data: Any, dim: Dim = None, keepdim: bool = False, **options: Unpack[Options]
     ) -> Exchange[Any]:

@@ -51,7 +51,7 @@ class Reducing(Session):
         is_bare = not options and q is None and type(keepdim) is bool
         if is_array and is_bare and (dim is None or type(dim) is int):
             # The commonest call. On a small array, the general way takes twice as long.
-            leaf = read_leaf(data, with_nulls=False)
+            leaf = read_leaf(data, with_nulls=True)
             request = ReduceRequest(Samples(leaf), _bare_specs(op, len(leaf.shape), dim, keepdim))
             reply = yield from self._call({}).compute(request)
             return leaf.like_this(reply.results[op])

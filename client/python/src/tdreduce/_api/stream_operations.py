@@ -13,7 +13,7 @@ from .._requests.reductions import Ops, by_name, normalize
 from .._requests.results import ResultBuilder
 from .._transport.exchange import Exchange
 from .merging import merge_partials
-from .operation import operation, stream_operation
+from .operation import inspecting_operation, operation
 from .partial import Partial
 from .session import Session
 from .stream import reduce_stream
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class StreamOperations(Session):
-    @stream_operation
+    @inspecting_operation
     def stream(
         self,
         batches: Iterable[Any] | AsyncIterable[Any],

@@ -11,6 +11,7 @@ from .classes import derives_from, is_unbatched, once_per_class, wraps_non_tenso
 from .entries import LazyEntries
 from .files import BatchedFileDict
 from .frameworks import framework_of
+from .jagged import Jagged
 from .server_paths import BatchedServerDict
 from .stacked_entries import stacked_entries, tensordict_entries
 from .tables.kinds import is_table, open_table
@@ -128,6 +129,12 @@ class _Stacked(Container):
         return _container(like.first).build(entries, batch, like.first)
 
 
+def _is_ragged(value: Any) -> bool:
+    """Whether a tensor's or a TensorDict's dim 1 has torch's symbol in the place of a size."""
+    shape = getattr(value, "shape", ())
+    return len(shape) > 1 and type(shape[1]) is not int
+
+
 class _TensorDict(Container):
     is_plain = False
 
@@ -135,8 +142,11 @@ class _TensorDict(Container):
         return tensordict_entries(source)
 
     def batch(self, source: Any, inherited: Batch, wanted: Iterable[Hashable]) -> Batch:
-        names = tuple(source.names)
-        return Batch(tuple(source.batch_size), names if any(names) else ())
+        names, size = tuple(source.names), tuple(source.batch_size)
+        if _is_ragged(source):
+            nested = next(filter(_is_ragged, source.values(True, True)), None)
+            size = (size[0], 1 if nested is None else Jagged(nested).shape[1], *size[2:])
+        return Batch(size, names if any(names) else ())
 
     def carry_over(self, value: Any, batch: Batch) -> Any:
         if wraps_non_tensor(type(value)):
@@ -147,8 +157,11 @@ class _TensorDict(Container):
         for key in entries:
             if not isinstance(key, str):
                 raise InvalidArgumentError(f"a TensorDict's keys must be strings, not {key!r}")
+        size = batch.size
+        if len(size) > 1 and _is_ragged(like) and any(map(_is_ragged, entries.values())):
+            size = (size[0], like.batch_size[1], *size[2:])
         return sys.modules["tensordict"].TensorDict(
-            entries, batch_size=batch.size, names=list(batch.names) or None, device=like.device
+            entries, batch_size=size, names=list(batch.names) or None, device=like.device
         )
 
 

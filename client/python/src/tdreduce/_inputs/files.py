@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 _CHOICES = {"join": ("stack", "concat"), "orient": ("columns", "index", "keys")}
+# What the readers call each operand that they treat in its own way.
+_ROLES = {"mask": "mask", "index": "index", "src": "src", "by": "keys"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Files:
             "operand_keys": [dotted(key) for key in operand_keys],
             "join": self.join or "auto",
             "orient": self.orient or "auto",
-            "role": role if role in ("mask", "index", "src") else "numbers",
+            "role": _ROLES.get(role, "numbers"),
             "applies_to": like and like.dataset,
         }
         dataset = files.run(files.native.open, list(map(os.fsencode, self.paths)), options)

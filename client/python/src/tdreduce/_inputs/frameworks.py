@@ -386,12 +386,13 @@ class _Server(Framework):
 
 
 NUMPY = _NumPy()
+TORCH = _Torch()
 SERVER = _Server()
 DASK = _Dask()
 LAZY = _Lazy()
 _COLUMNS = _Columns()
 _OPTIONAL = (
-    ("torch", "Tensor", _Torch()),
+    ("torch", "Tensor", TORCH),
     ("tensorflow", "Tensor", _TensorFlow()),
     ("tensorflow", "Variable", _TensorFlow()),
     ("jax", "Array", _Jax()),

@@ -21,7 +21,7 @@ from .tree import Leaf, Node, Tree, Withheld, leaves, read_keyed, read_tree
 # The fields of Samples beside the input, and those of them that are read as bools.
 OPERANDS = ("mask", "weights", "reset")
 BOOL_OPERANDS = ("mask", "reset")
-_NAMED = (*OPERANDS, "index")
+_NAMED = (*OPERANDS, "index", "by")
 
 
 @dataclasses.dataclass(slots=True)
@@ -34,7 +34,9 @@ class _Transposed(Leaf):
 
 def named_operands(options: Mapping[str, Any]) -> dict[str, Any]:
     """Those that are given as a key of the input."""
-    return {name: options[name] for name in _NAMED if is_key(options.get(name))}
+    named = {name: options[name] for name in _NAMED if is_key(options.get(name))}
+    # One number cannot be the keys of rows, but pandas numbers columns that have no name.
+    return named | {"by": options["by"]} if type(options.get("by")) is int else named
 
 
 def read_input(

@@ -39,6 +39,7 @@ class ServerPath:
     join: _Join | None = None
     batch_dims: int | None = None
     orient: _Orient | None = None
+    _as_keys: bool = False
 
     def __init__(
         self,
@@ -75,8 +76,7 @@ class ServerPath:
     def _options(self) -> dict[str, Any]:
         """Those that were given."""
         given = {name: value for name, value in vars(self).items() if value not in (None, ())}
-        del given["paths"]
-        return given
+        return {name: value for name, value in given.items() if name not in ("paths", "_as_keys")}
 
 
 def _text(name: str, value: object) -> str:
@@ -130,6 +130,11 @@ def replaced(path: ServerPath, **fields: Any) -> ServerPath:
     return copy
 
 
+def as_keys(path: ServerPath) -> ServerPath:
+    """The same tensor as the keys of groups, which may be text or dates."""
+    return replaced(path, batch_dims=None, _as_keys=True)
+
+
 class Place(NamedTuple):
     """Where a tensor or a dict lies in files that have been inspected."""
 
@@ -145,6 +150,8 @@ class ServerTensor:
     place: Place
     shape: tuple[int, ...]
     dtype: str
+    key_type: str = ""
+    """What its integers stand for, if it was read `as_keys`."""
 
 
 class Unreadable(NamedTuple):
@@ -185,6 +192,29 @@ class ServerDict(Mapping[str, "ServerTensor | ServerDict | None"]):
             elif isinstance(entry, Unreadable):
                 entries[key] = entry._replace(is_error=False)
         return dataclasses.replace(self, entries=entries)
+
+    def set_apart(self, key: object) -> tuple[ServerDict, ServerPath | None]:
+        """If a key names an unreadable entry, a copy in which that is None, and its own path."""
+        for own, entry in self.entries.items():
+            keys = key if isinstance(key, tuple) else (key,)
+            if keys[0] == own:
+                rest = keys[1:]
+            elif isinstance(key, str) and key not in self.entries and key.startswith(f"{own}."):
+                rest = (key.removeprefix(f"{own}."),)
+            else:
+                continue
+            if isinstance(entry, Unreadable) and not rest:
+                whole = (*self.place.keys, own)
+                path = replaced(self.place.path, key=whole, select=(), exclude=())
+                return self._with(own, entry._replace(is_error=False)), path
+            if isinstance(entry, ServerDict) and rest:
+                inner, found = entry.set_apart(rest[0] if len(rest) == 1 else rest)
+                if found:
+                    return self._with(own, inner), found
+        return self, None
+
+    def _with(self, key: str, entry: ServerDict | Unreadable) -> ServerDict:
+        return dataclasses.replace(self, entries=self.entries | {key: entry})
 
     def skipped(self) -> dict[str, str]:
         """By dotted name, why an entry is no tensor."""

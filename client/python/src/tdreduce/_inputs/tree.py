@@ -15,7 +15,8 @@ from .classes import is_unbatched
 from .containers import FIELDS, Batch, Container
 from .dtypes import DTYPES, dtype_name
 from .files import FileArray, Files, dotted, verify
-from .frameworks import DASK, NUMPY, Framework, TensorSpec, framework_of
+from .frameworks import DASK, NUMPY, TORCH, Framework, TensorSpec, framework_of
+from .jagged import JAGGED
 from .lazy import Box
 from .lists import LISTS, Content, content_of, is_list, is_number_or_list, read_list
 from .opener import Lists, Opener, find_container
@@ -295,6 +296,8 @@ class _Reader:
 
 def read_leaf(value: Any, with_nulls: bool) -> Leaf:
     if framework := framework_of(type(value)):
+        if with_nulls and framework is TORCH and value.is_nested:
+            framework = JAGGED
         may_have_nulls = with_nulls and framework.is_lazy
         tensor = framework.adopt_with_nulls(value) if may_have_nulls else framework.adopt(value)
     elif isinstance(value, Stack):

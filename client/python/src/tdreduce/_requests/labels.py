@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._inputs.containers import Batch
+from .._inputs.keys import number_keys
 from .._inputs.named import NamedArray
-from .._inputs.tree import Leaf, Node, leaves
-from .plain import Axes, ReductionSpec
+from .._inputs.tree import Node, leaves
+from .plain import Axes, ReductionSpec, Segments
 
 
 class DimRule(NamedTuple):
@@ -48,8 +49,8 @@ class LabelRule:
     root: Batch
     keepdim: bool
     adds_first_dim: bool = False
-    index: Leaf | None = None
-    """The segment of each row along the one dim of `axes`."""
+    segments: Segments | None = None
+    """Those of the rows along the one dim of `axes`."""
 
     def merge(self, stack: Any, holder: Node, result: Batch) -> Any:
         cells = _cells(stack.tolist(), tuple(stack.batch_size))
@@ -60,8 +61,8 @@ class LabelRule:
         dims = [
             dim for dim in range(cells.ndim) if dim in reduced or dim not in places[: len(size)]
         ]
-        if self.index is not None and dims and dims[0] < len(size):
-            merged = _merge_segments(cells, dims, self.index, size)
+        if self.segments is not None and dims and dims[0] < len(size):
+            merged = _merge_segments(cells, dims, self.segments, size)
         else:
             merged = _merge(cells, dims).reshape(size)
         return _stack(np.broadcast_to(merged, result.size))
@@ -96,11 +97,12 @@ def _merge(cells: NDArray[Any], dims: list[int]) -> NDArray[Any]:
 
 
 def _merge_segments(
-    cells: NDArray[Any], dims: list[int], index: Leaf, size: tuple[int, ...]
+    cells: NDArray[Any], dims: list[int], segments: Segments, size: tuple[int, ...]
 ) -> NDArray[Any]:
     dim = dims[0]
     rows: list[list[int]] = [[] for _ in range(size[dim])]
-    for row, segment in enumerate(index.read().tolist()):
+    index = number_keys(segments.index)[1] if segments.index_kind else segments.index.read()
+    for row, segment in enumerate(index.tolist()):
         if 0 <= segment < len(rows):  # Otherwise the mask leaves the row out.
             rows[segment].append(row)
     merged = np.empty(size, object)

@@ -91,6 +91,7 @@ class Segments:
     index: Leaf
     axis: Axes
     num_segments: int | None
+    index_kind: str | None = None
 
 
 @dataclasses.dataclass(slots=True)

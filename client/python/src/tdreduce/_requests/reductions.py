@@ -111,6 +111,13 @@ class Histogram(NamedTuple):
     edges: Any
 
 
+class Groups(NamedTuple):
+    """What `groupby` gives: the keys that occur, and results with a row for each of them."""
+
+    keys: Any
+    results: Any
+
+
 Ops = Iterable[str] | Mapping[str, str | Reduction]
 
 
@@ -189,13 +196,12 @@ class BoundReduction:
             refuse_matrix_norm(options["p"], spec, tree)
 
         self._labels = None
-        if segments and isinstance(tree, Node):
-            self._labels = LabelRule(segments.axis, tree.batch, keepdim=True, index=segments.index)
-        elif not OPS[op].keeps_shape and isinstance(tree, Node):
-            self._labels = LabelRule(spec.axes, tree.batch, spec.keepdim, bool(spec.quantiles))
-
         keeps_shape = OPS[op].keeps_shape
-        changed = segments.axis if segments else Axes("none") if keeps_shape else spec.axes
+        changed = Axes("none") if keeps_shape else segments.axis if segments else spec.axes
+        if not keeps_shape and isinstance(tree, Node):
+            keepdim = bool(segments) or spec.keepdim
+            self._labels = LabelRule(changed, tree.batch, keepdim, bool(spec.quantiles), segments)
+
         batch = tree.batch if isinstance(tree, Node) else Batch()
         keeps_rank = bool(segments) or keeps_shape or spec.keepdim
         self._dims = None

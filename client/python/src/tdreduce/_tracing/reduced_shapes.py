@@ -25,6 +25,8 @@ def reduced(form: Tree, reduction: ReductionSpec) -> Tree:
 def segmented(form: Tree, reduction: ReductionSpec, axis: Axes, count: int) -> Tree:
     if count < 0:
         raise InvalidArgumentError(f"num_segments is {count}; expected 0 or more")
+    if OPS[reduction.op].keeps_shape:
+        return form
     return _typed(_Rule(form, axis, count).by_leaf(), reduction)
 
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from numpy.typing import NDArray
+
 from ..classes import derives_from
 from ..lazy import LazyTensor
 from .table import Table, require
@@ -66,3 +68,15 @@ def open_column(column: Any) -> LazyTensor:
     from . import columns
 
     return columns.Column(columns.to_arrow(column))
+
+
+def is_unread_column(value: Any) -> bool:
+    return derives_from(type(value), f"{__package__}.streams", "UnreadColumn")
+
+
+def number_column(column: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+    """`number_labels` for a column that holds no numbers, be it in memory or unread."""
+    from . import columns, labels
+
+    own = column if is_unread_column(column) else columns.to_arrow(column)
+    return labels.number_labels(own.iterchunks(), own.type)

@@ -117,8 +117,12 @@ class UnreadColumn:
         return f"<unread column {self.name!r} of {self.type}>"
 
     def __iter__(self) -> Iterator[Any]:
+        for chunk in self.iterchunks():
+            yield from chunk.to_pylist()
+
+    def iterchunks(self) -> Iterator[pa.Array]:
         for batch in self._read([self.name]):
-            yield from batch.column(0).to_pylist()
+            yield batch.column(0)
 
     def to_pylist(self) -> list[Any]:
         return list(self)

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 _LARGE_BYTES = 1 << 20
 # Dask, joblib and torchrun set the second for each of their workers.
 _THREAD_VARIABLES = ("TDREDUCE_NUM_THREADS", "OMP_NUM_THREADS")
+_SEGMENT_FIELDS = ("axis", "num_segments", "index_kind")
 
 # Clients with the same settings share their threads, however many copies pickling makes.
 _runtimes: weakref.WeakValueDictionary[tuple[int, int, str | None], Runtime]
@@ -240,7 +241,7 @@ def _bind(
             request.reductions,
             request.return_partial,
             value_of(segments.index, elements_of) if segments else None,
-            {"axis": segments.axis, "num_segments": segments.num_segments} if segments else None,
+            segments and {name: getattr(segments, name) for name in _SEGMENT_FIELDS},
             _destinations(request.out) if request.out else [],
         )
     if isinstance(request, ScatterRequest):

@@ -27,6 +27,7 @@ from .schema import (
     DTYPE,
     FILL,
     FUNCTION,
+    INDEX_KIND,
     INTERPOLATION,
     OP,
     OPERAND_LAYOUT,
@@ -137,7 +138,10 @@ def _reduce(request: ReduceRequest, options: Mapping[str, Any]) -> Outgoing:
     if (segments := request.segments) is None:
         return Outgoing("reduce", message("ReduceRequest")(**fields), trees)
     rest = message("SegmentReduceRequest")(
-        axis=_axes(segments.axis), num_segments=segments.num_segments, **fields
+        axis=_axes(segments.axis),
+        num_segments=segments.num_segments,
+        index_kind=INDEX_KIND.numbers[segments.index_kind] if segments.index_kind else 0,
+        **fields,
     )
     return Outgoing("segment_reduce", rest, trees | {"index": segments.index})
 

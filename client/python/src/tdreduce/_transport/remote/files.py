@@ -42,6 +42,7 @@ def _files(path: ServerPath, **fields: Any) -> Message:
         joining=JOINING.numbers[path.join] if path.join else 0,
         orient=ORIENT.numbers[path.orient] if path.orient else 0,
         batch_dims=path.batch_dims,
+        as_keys=path._as_keys,
         skip_unreadable=True,  # They are refused here, unless the call's options leave them out.
         **fields,
     )
@@ -52,7 +53,8 @@ def read_outline(path: ServerPath, response: Message) -> ServerTensor | ServerDi
 
     def read(value: Message, place: Place) -> ServerTensor | ServerDict:
         if value.HasField("tensor"):
-            return ServerTensor(place, tuple(value.tensor.shape[:]), read_dtype(value.tensor))
+            shape = tuple(value.tensor.shape[:])
+            return ServerTensor(place, shape, read_dtype(value.tensor), response.key_type)
         own = value.dict
         kind = BatchedServerDict if own.batch_size else ServerDict
         found = kind(place, {}, tuple(own.batch_size), tuple(n or None for n in own.dim_names))
