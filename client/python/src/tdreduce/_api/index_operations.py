@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from .._errors import InvalidArgumentError, UnsupportedTypeError
+from .._inputs.files import dotted
 from .._inputs.frameworks import DASK, TensorSpec, framework_of
 from .._inputs.keys import number_keys, read_keys
 from .._inputs.operands import read_index, read_input, read_operand, read_weighting, unexpanded
 from .._inputs.options import ScatterOptions, SegmentOptions, check_options
 from .._inputs.selection import is_key
-from .._inputs.server_paths import ServerDict, ServerPath, as_keys
+from .._inputs.server_paths import ServerDict, ServerPath, as_keys, replaced
 from .._inputs.tree import Leaf, leaves, read_tree
 from .._requests.indexing import read_segments, scatter_fields
 from .._requests.plain import Samples, ScatterRequest
@@ -122,8 +123,11 @@ class IndexOperations(Reducing):
         if options.get("out") is not None:
             raise InvalidArgumentError("out does not go with groupby, whose keys decide the shapes")
         path = None
-        if isinstance(data, ServerDict) and is_key(by):
-            data, path = data.set_apart(by)
+        if isinstance(data, ServerDict) and is_key(by) and (at := data.find_unreadable(dotted(by))):
+            # It may be text or dates, which the server reads only as keys.
+            name = dotted((*data.place.keys, dotted(by)))
+            path = replaced(data.place.path, key=(name,), select=(), exclude=())
+            data, by = data.skipping_unreadable(at), at
         shared = normalize({"dim": dim, **options})
         tree, shared = read_input(data, {**shared, "by": by})
         refuse_echo(tree)

@@ -183,38 +183,31 @@ class ServerDict(Mapping[str, "ServerTensor | ServerDict | None"]):
             raise InvalidArgumentError(f"{entry.reason}; exclude it")
         return None
 
-    def skipping_unreadable(self) -> ServerDict:
-        """A copy in which those entries are None, and so pass through."""
+    def skipping_unreadable(self, only: tuple[str, ...] = ()) -> ServerDict:
+        """A copy in which those entries, or the one at some keys, are None and so pass through."""
         entries = dict(self.entries)
         for key, entry in entries.items():
+            if only and key != only[0]:
+                continue
             if isinstance(entry, ServerDict):
-                entries[key] = entry.skipping_unreadable()
+                entries[key] = entry.skipping_unreadable(only[1:])
             elif isinstance(entry, Unreadable):
                 entries[key] = entry._replace(is_error=False)
         return dataclasses.replace(self, entries=entries)
 
-    def set_apart(self, key: object) -> tuple[ServerDict, ServerPath | None]:
-        """If a key names an unreadable entry, a copy in which that is None, and its own path."""
-        for own, entry in self.entries.items():
-            keys = key if isinstance(key, tuple) else (key,)
-            if keys[0] == own:
-                rest = keys[1:]
-            elif isinstance(key, str) and key not in self.entries and key.startswith(f"{own}."):
-                rest = (key.removeprefix(f"{own}."),)
-            else:
-                continue
-            if isinstance(entry, Unreadable) and not rest:
-                whole = (*self.place.keys, own)
-                path = replaced(self.place.path, key=whole, select=(), exclude=())
-                return self._with(own, entry._replace(is_error=False)), path
-            if isinstance(entry, ServerDict) and rest:
-                inner, found = entry.set_apart(rest[0] if len(rest) == 1 else rest)
-                if found:
-                    return self._with(own, inner), found
-        return self, None
-
-    def _with(self, key: str, entry: ServerDict | Unreadable) -> ServerDict:
-        return dataclasses.replace(self, entries=self.entries | {key: entry})
+    def find_unreadable(self, name: str) -> tuple[str, ...] | None:
+        """The keys of the unreadable entry that has this dotted name, or stands for its dict."""
+        for key, entry in self.entries.items():
+            if isinstance(entry, Unreadable) and f"{name}.".startswith(f"{key}."):
+                return (key,)
+            rest = name.removeprefix(f"{key}.")
+            if (
+                isinstance(entry, ServerDict)
+                and rest != name
+                and (below := entry.find_unreadable(rest))
+            ):
+                return (key, *below)
+        return None
 
     def skipped(self) -> dict[str, str]:
         """By dotted name, why an entry is no tensor."""
