@@ -116,7 +116,12 @@ class IndexOperations(Reducing):
         return self._groupby(*arguments, **options)
 
     def _groupby(
-        self, data: Any, by: Any, ops: str | Ops, dim: int | str | None, **options: Any
+        self,
+        data: Any,
+        by: Any,
+        ops: str | Ops,
+        dim: int | str | None,
+        **options: Unpack[SegmentOptions],
     ) -> Exchange[Groups]:
         reductions = by_name([ops] if isinstance(ops, str) else ops)
         check_options(options, SegmentOptions)

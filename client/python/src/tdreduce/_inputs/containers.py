@@ -131,7 +131,7 @@ class _Stacked(Container):
 
 def _is_ragged(value: Any) -> bool:
     """Whether a tensor's or a TensorDict's dim 1 has torch's symbol in the place of a size."""
-    shape = getattr(value, "shape", ())
+    shape: Any = getattr(value, "shape", ())
     return len(shape) > 1 and type(shape[1]) is not int
 
 

@@ -1,8 +1,9 @@
 """The keys of `groupby` as numbers that sort as they do, and the way back."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +22,8 @@ from .tree import Leaf, Tree
 _NOT_NUMBERS = ("S", "U", "T", "O", "M", "m")
 
 
-class Keys(NamedTuple):
+@dataclasses.dataclass
+class Keys:
     """A missing key, such as None, NaN or NaT, sorts before all others."""
 
     index: Leaf

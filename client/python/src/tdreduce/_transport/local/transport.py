@@ -241,7 +241,7 @@ def _bind(
             request.reductions,
             request.return_partial,
             value_of(segments.index, elements_of) if segments else None,
-            segments and {name: getattr(segments, name) for name in _SEGMENT_FIELDS},
+            {name: getattr(segments, name) for name in _SEGMENT_FIELDS} if segments else None,
             _destinations(request.out) if request.out else [],
         )
     if isinstance(request, ScatterRequest):
