@@ -219,9 +219,9 @@ void DeclareIndexOptions(CLI::App& app, OperationOptions& typed, Arguments& argu
   app.option_defaults()->group(kSegments.title);
   AddNumber(app, "--num-segments", "N", arguments.segments.num_segments,
             "Default: the largest index plus 1");
-  AddOperand(app, "--offsets", arguments.input.index,
+  AddOperand(app, "--offsets", typed.offsets,
              "In the place of --index: where each segment begins, and then the number of rows");
-  AddOperand(app, "--by", arguments.input.index,
+  AddOperand(app, "--by", typed.by,
              "For groupby, in the place of --index: the key of each row, a number, date or text");
 
   app.option_defaults()->group(kScatter.title);
@@ -307,23 +307,6 @@ absl::Status CheckOptionsApply(const CLI::App& app, Command command, const std::
     }
   }
   return absl::OkStatus();
-}
-
-// groupby is a segment_reduce whose index holds keys.
-absl::Status ChooseIndexKind(const CLI::App& app, const std::string& name, Arguments& arguments) {
-  IndexKind& kind = arguments.input.index_kind;
-  const auto is_given = [&](IndexKind each) {
-    return app.count(IndexOption(each)) + app.count(absl::StrCat(IndexOption(each), "-file")) > 0;
-  };
-  if (is_given(IndexKind::kOffsets)) kind = IndexKind::kOffsets;
-  if (name == "groupby") kind = IndexKind::kKeys;
-  arguments.segments.index_kind = kind;
-  const char* const own = IndexOption(kind);
-  for (const IndexKind other : {IndexKind::kSegments, IndexKind::kKeys, IndexKind::kOffsets}) {
-    if (other != kind && is_given(other))
-      return Invalid(name, " takes ", own, ", and no ", IndexOption(other));
-  }
-  return is_given(kind) ? absl::OkStatus() : Invalid(name, " needs ", own, " or ", own, "-file");
 }
 
 absl::Status CheckMayNameFiles(const Arguments& arguments, const std::string& name) {
@@ -499,7 +482,7 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
     return Invalid("--output must end in ", formats::AllExtensions(), " or .partial");
   }
   if (kIndexed.Has(arguments.command))
-    TDREDUCE_RETURN_IF_ERROR(ChooseIndexKind(app, raw.command, arguments));
+    TDREDUCE_RETURN_IF_ERROR(ChooseIndex(raw.command, raw.operations, arguments));
   TDREDUCE_RETURN_IF_ERROR(Complete(raw, arguments));
   TDREDUCE_RETURN_IF_ERROR(ChooseWhereToCompute(app, raw, arguments));
   return arguments;

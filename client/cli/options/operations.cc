@@ -361,6 +361,26 @@ absl::Status AddFillValue(const FillValue& fill_value, std::vector<Reduction>& r
   return absl::OkStatus();
 }
 
+absl::Status ChooseIndex(const std::string& command, const OperationOptions& typed,
+                         Arguments& arguments) {
+  using enum IndexKind;
+  InputArguments& input = arguments.input;
+  const IndexKind kind = command == "groupby"    ? kKeys
+                         : typed.offsets.given() ? kOffsets
+                                                 : kSegments;
+  const char* const own = IndexOption(kind);
+  for (const auto& [other, at] : {std::pair(kSegments, input.index), std::pair(kKeys, typed.by),
+                                  std::pair(kOffsets, typed.offsets)}) {
+    if (other == kind) input.index = at;
+    if (other != kind && at.given()) {
+      return Invalid(command, " takes ", own, ", and no ", IndexOption(other));
+    }
+  }
+  arguments.segments.index_kind = input.index_kind = kind;
+  if (input.index.given()) return absl::OkStatus();
+  return Invalid(command, " needs ", own, " or ", own, "-file");
+}
+
 absl::Status ParseOperations(const OperationOptions& typed, Arguments& arguments) {
   switch (arguments.command) {
     case Command::kReduce:

@@ -25,6 +25,8 @@ struct OperationOptions {
   std::optional<std::string> dtype;
   std::optional<std::string> ignore_weights;
   std::optional<std::string> index_shape;
+  OperandArguments by;
+  OperandArguments offsets;
   std::optional<std::string> fill_value;
   std::optional<int64_t> group_depth;
   std::string group_separator = ".";
@@ -41,6 +43,11 @@ absl::Status CheckOpNames(const std::string& names, const std::vector<std::strin
 
 // Gives a partial's reductions the fill value, if there is one, as --fill-value would have.
 absl::Status AddFillValue(const FillValue& fill_value, std::vector<Reduction>& reductions);
+
+// Takes the index from the one of --index, --by and --offsets that the command has. groupby is a
+// segment_reduce whose index holds keys.
+absl::Status ChooseIndex(const std::string& command, const OperationOptions& typed,
+                         Arguments& arguments);
 
 // Fills in the reductions, segments or scatter that `arguments.command` takes.
 absl::Status ParseOperations(const OperationOptions& typed, Arguments& arguments);
