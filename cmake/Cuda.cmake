@@ -23,9 +23,14 @@ endif()
 if(NOT CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
 endif()
-# Machine code for Ampere, Ada and Hopper. The driver compiles the PTX for Turing and for newer GPUs.
+# Machine code for every GPU from Turing to Blackwell. For a newer one the driver compiles the PTX,
+# at every start if it has no cache that it can write.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES 75-virtual 80-real 90 CACHE STRING "GPUs to compile for")
+  set(architectures 75-real 80-real 90)
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+    list(APPEND architectures 100-real 120-real)
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES "${architectures}" CACHE STRING "GPUs to compile for")
 endif()
 enable_language(CUDA)
 set(TDREDUCE_HAS_CUDA ON)

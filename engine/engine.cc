@@ -5,6 +5,7 @@
 
 #include "engine/placement/calibration.h"
 #include "engine/self_test.h"
+#include "engine/stats/wide/wide_statistic.h"
 #include "engine/support/status.h"
 
 namespace tdreduce {
@@ -14,6 +15,16 @@ namespace {
 FallbackReason ReasonFor(const absl::Status& status) {
   if (absl::IsResourceExhausted(status)) return FallbackReason::kOutOfMemory;
   return absl::IsInternal(status) ? FallbackReason::kDeviceFault : FallbackReason::kNone;
+}
+
+// Whether every step has a GPU kernel. A few wide statistics have none.
+bool HasGpuKernels(const Program& program) {
+  const auto has_kernel = [](const WideStep& step) { return step.statistic->traits().runs_on_gpu; };
+  const auto has_kernels = [&](const Stage& stage) {
+    return std::ranges::all_of(stage.wide_steps, has_kernel);
+  };
+  return has_kernels(program) && std::ranges::all_of(program.earlier, has_kernels) &&
+         std::ranges::all_of(program.wide_reductions, has_kernel, &WideReduction::step);
 }
 
 }  // namespace
@@ -52,8 +63,9 @@ absl::StatusOr<Placement> Engine::Place(const Program& program, Device requested
   if (policy == Device::kCuda && gpu_ == nullptr) {
     return absl::FailedPreconditionError("the call asks for CUDA, but this server uses no GPU");
   }
-  if (policy != Device::kAuto) return Placement{policy};
-  if (gpu_ == nullptr || !PrefersGpu(program, call_bytes)) return Placement{Device::kCpu};
+  if (policy == Device::kCpu || gpu_ == nullptr || !HasGpuKernels(program)) return Placement{};
+  if (policy == Device::kCuda) return Placement{Device::kCuda};
+  if (!PrefersGpu(program, call_bytes)) return Placement{};
   return Placement{Device::kCuda, /*may_fall_back=*/true};
 }
 
@@ -67,7 +79,7 @@ absl::StatusOr<PreparedProgram> Engine::Prepare(const Program& program, Placemen
   PreparedProgram prepared;
   prepared.program_ = &program;
   prepared.may_fall_back_ = placement.may_fall_back;
-  if (placement.device == Device::kCpu) {
+  if (placement.device == Device::kCpu || !HasGpuKernels(program)) {
     TDREDUCE_RETURN_IF_ERROR(PrepareOn(Device::kCpu, prepared));
   } else if (const absl::Status health = GpuHealth(); !health.ok()) {
     const absl::Status unavailable =

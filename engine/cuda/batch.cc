@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "engine/cuda/annotations.h"
 #include "engine/cuda/map_tasks.h"
 #include "engine/cuda/tiling.h"
 #include "engine/stats/families.h"
@@ -135,6 +136,7 @@ void Batch::Add(const ReduceStep& step, const Round& round, StateArrays& carry) 
 
 std::byte* Batch::ReserveScratch(int64_t bytes) {
   std::byte* scratch = slot_.states + scratch_bytes_;
+  MarkArray(scratch, bytes);
   scratch_bytes_ += Padded(bytes);
   return scratch;
 }

@@ -8,7 +8,7 @@
 namespace tdreduce::gpu {
 namespace {
 
-// By number, because older toolkits lack some of the names.
+// The errors that are documented to last. By number, because older toolkits lack some names.
 bool IsSticky(cudaError_t code) {
   switch (static_cast<int>(code)) {
     case 214:  // cudaErrorECCUncorrectable
@@ -31,6 +31,19 @@ bool IsSticky(cudaError_t code) {
   }
 }
 
+// Others can last too, such as 999 and 220. A context that is lost cannot serve even an idle
+// stream.
+bool IsContextLost() {
+  cudaStream_t stream = nullptr;
+  cudaError_t code = cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+  if (code == cudaSuccess) {
+    code = cudaStreamSynchronize(stream);
+    static_cast<void>(cudaStreamDestroy(stream));
+  }
+  static_cast<void>(cudaGetLastError());
+  return code != cudaSuccess && code != cudaErrorMemoryAllocation;
+}
+
 }  // namespace
 
 absl::Status Context::Check(cudaError_t code, const char* action) {
@@ -40,7 +53,7 @@ absl::Status Context::Check(cudaError_t code, const char* action) {
       absl::StrCat("CUDA failed to ", action, ": ", cudaGetErrorString(code), " (error ",
                    static_cast<int>(code), ")");
   if (code == cudaErrorMemoryAllocation) return absl::ResourceExhaustedError(message);
-  if (IsSticky(code)) {
+  if (IsSticky(code) || (health().ok() && IsContextLost())) {
     const std::lock_guard lock(mutex_);
     health_.Update(absl::InternalError(message));
   }

@@ -1,5 +1,6 @@
 #include "engine/cuda/slot.h"
 
+#include "engine/cuda/annotations.h"
 #include "engine/support/status.h"
 
 namespace tdreduce::gpu {
@@ -18,15 +19,18 @@ absl::StatusOr<std::unique_ptr<Slot>> Slot::Create(Context& context, const Footp
   TDREDUCE_RETURN_IF_ERROR(mirrored(slot->download, capacity.download));
   TDREDUCE_RETURN_IF_ERROR(context.Check(
       cudaStreamCreateWithFlags(&slot->stream, cudaStreamNonBlocking), "create a stream"));
-  for (cudaEvent_t* event : {&slot->kernels_begin, &slot->kernels_end}) {
-    TDREDUCE_RETURN_IF_ERROR(context.Check(cudaEventCreate(event), "create an event"));
-  }
+  const auto create = [&](cudaEvent_t& event, unsigned flags) {
+    return context.Check(cudaEventCreateWithFlags(&event, flags), "create an event");
+  };
+  TDREDUCE_RETURN_IF_ERROR(create(slot->kernels_begin, cudaEventDefault));
+  TDREDUCE_RETURN_IF_ERROR(create(slot->kernels_end, cudaEventDefault));
+  TDREDUCE_RETURN_IF_ERROR(create(slot->idle, cudaEventBlockingSync | cudaEventDisableTiming));
   return slot;
 }
 
 // Nobody can act on a failure here, but a sticky one is noted.
 Slot::~Slot() {
-  for (cudaEvent_t event : {kernels_begin, kernels_end}) {
+  for (cudaEvent_t event : {kernels_begin, kernels_end, idle}) {
     if (event != nullptr) context.Check(cudaEventDestroy(event), "destroy an event").IgnoreError();
   }
   if (stream != nullptr) context.Check(cudaStreamDestroy(stream), "destroy a stream").IgnoreError();
@@ -38,12 +42,24 @@ Slot::~Slot() {
   }
 }
 
+void Slot::Reset() const {
+  for (std::byte* data : {upload.device, upload.host, states, download.device, download.host}) {
+    MarkUnused(data);
+  }
+}
+
 absl::Status Slot::Record(cudaEvent_t event) const {
   return context.Check(cudaEventRecord(event, stream), "record an event");
 }
 
+// A wait for a stream spins, which burns a core of a container's quota. The device's flags could
+// change that, but they belong to the whole process.
 absl::Status Slot::Wait() const {
-  return context.Check(cudaStreamSynchronize(stream), "run the copies and kernels");
+  const char* const action = "run the copies and kernels";
+  absl::Status recorded = context.Check(cudaEventRecord(idle, stream), action);
+  if (recorded.ok()) return context.Check(cudaEventSynchronize(idle), action);
+  context.Check(cudaStreamSynchronize(stream), action).IgnoreError();
+  return recorded;
 }
 
 absl::StatusOr<double> Slot::KernelSeconds() const {

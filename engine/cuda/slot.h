@@ -50,8 +50,10 @@ struct Slot {
   Slot& operator=(const Slot&) = delete;
   ~Slot();
 
+  // Begins a lease: what the last one left in the buffers is of no use to it.
+  void Reset() const;
   absl::Status Record(cudaEvent_t event) const;
-  // Returns once the stream is idle.
+  // Sleeps until the stream is idle.
   absl::Status Wait() const;
   // From `kernels_begin` to `kernels_end`, once the stream is idle.
   absl::StatusOr<double> KernelSeconds() const;
@@ -61,6 +63,7 @@ struct Slot {
   cudaStream_t stream = nullptr;
   cudaEvent_t kernels_begin = nullptr;
   cudaEvent_t kernels_end = nullptr;
+  cudaEvent_t idle = nullptr;
   StagedBuffer upload;
   std::byte* states = nullptr;
   StagedBuffer download;

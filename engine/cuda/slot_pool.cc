@@ -40,7 +40,10 @@ absl::StatusOr<SlotPool::Lease> SlotPool::Acquire(std::span<const Footprint> nee
     lease.slots = Slots(needs.size());
     status = CreateMissing(needs, lease.slots);
   }
-  if (status.ok()) return lease;
+  if (status.ok()) {
+    for (const auto& slot : lease.slots) slot->Reset();
+    return lease;
+  }
   lease.slots.clear();
   Release(std::move(lease), status);
   return status;
@@ -56,11 +59,11 @@ void SlotPool::Release(Lease lease, const absl::Status& outcome) {
   std::erase_if(lease.slots, [&](const auto& slot) {
     return !reusable || slot->capacity.total() > kMaxIdleDeviceBytes;
   });
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   for (auto& slot : lease.slots) idle_.push_back(std::move(slot));
   leased_staging_bytes_ -= lease.staging_bytes;
-  FreeSurplus();
   released_.notify_all();
+  FreeSurplus(lock);
 }
 
 // Waits for the run's turn. Its slots are null where none of the idle ones fits.
@@ -74,12 +77,13 @@ absl::StatusOr<SlotPool::Lease> SlotPool::TakeIdle(std::span<const Footprint> ne
   }
   std::unique_lock lock(mutex_);
   const auto turn = waiting_.insert(waiting_.end(), lease.staging_bytes);
-  const absl::Cleanup leave = [&] {
+  absl::Cleanup leave = [&] {
     waiting_.erase(turn);
     released_.notify_all();
   };
   const auto spare = [&] {
-    return max_staging_bytes_ - leased_staging_bytes_ - lease.staging_bytes;
+    return max_staging_bytes_ - leased_staging_bytes_ - freeing_staging_bytes_ -
+           lease.staging_bytes;
   };
   while (turn != waiting_.begin() || spare() < 0) {
     TDREDUCE_RETURN_IF_ERROR(cancellation.Check());
@@ -91,7 +95,8 @@ absl::StatusOr<SlotPool::Lease> SlotPool::TakeIdle(std::span<const Footprint> ne
     if (slot != nullptr) lease.staging_bytes += slot->capacity.staging() - counted;
   }
   leased_staging_bytes_ += lease.staging_bytes;
-  FreeSurplus();
+  std::move(leave).Invoke();
+  FreeSurplus(lock);
   return lease;
 }
 
@@ -104,9 +109,10 @@ absl::Status SlotPool::CreateMissing(std::span<const Footprint> needs, Slots& sl
 }
 
 bool SlotPool::FreeIdle() {
-  const std::lock_guard lock(mutex_);
-  const bool any = !idle_.empty();
-  idle_.clear();
+  std::unique_lock lock(mutex_);
+  const bool any = !idle_.empty() || freeing_staging_bytes_ > 0;
+  FreeOldest(idle_.size(), lock);
+  released_.wait(lock, [&] { return freeing_staging_bytes_ == 0; });
   return any;
 }
 
@@ -124,14 +130,30 @@ std::unique_ptr<Slot> SlotPool::TakeSmallestFit(const Footprint& needed,
   return slot;
 }
 
-void SlotPool::FreeSurplus() {
-  const auto within_limits = [&] {
-    Footprint all;
-    for (const auto& slot : idle_) all = all + slot->capacity;
-    return idle_.size() <= kMaxIdleSlots && all.total() <= kMaxIdleDeviceBytes &&
-           all.staging() + leased_staging_bytes_ <= max_staging_bytes_;
-  };
-  while (!idle_.empty() && !within_limits()) idle_.pop_front();
+void SlotPool::FreeSurplus(std::unique_lock<std::mutex>& lock) {
+  const int64_t room = max_staging_bytes_ - leased_staging_bytes_ - freeing_staging_bytes_;
+  Footprint kept;
+  size_t surplus = idle_.size();
+  for (; surplus > 0 && idle_.size() - surplus < kMaxIdleSlots; --surplus) {
+    kept = kept + idle_[surplus - 1]->capacity;
+    if (kept.total() > kMaxIdleDeviceBytes || kept.staging() > room) break;
+  }
+  FreeOldest(surplus, lock);
+}
+
+void SlotPool::FreeOldest(size_t count, std::unique_lock<std::mutex>& lock) {
+  if (count == 0) return;
+  Slots slots;
+  int64_t staging_bytes = 0;
+  for (; slots.size() < count; idle_.pop_front()) {
+    staging_bytes += slots.emplace_back(std::move(idle_.front()))->capacity.staging();
+  }
+  freeing_staging_bytes_ += staging_bytes;
+  lock.unlock();
+  slots.clear();
+  lock.lock();
+  freeing_staging_bytes_ -= staging_bytes;
+  released_.notify_all();
 }
 
 }  // namespace tdreduce::gpu

@@ -49,9 +49,11 @@ class SlotPool {
   absl::Status CreateMissing(std::span<const Footprint> needs, Slots& slots);
   // Returns whether there were any.
   bool FreeIdle();
-  // These two need the lock. Freeing under it keeps others from allocating too soon.
+  // These three need the lock.
   std::unique_ptr<Slot> TakeSmallestFit(const Footprint& needed, int64_t max_staging_bytes);
-  void FreeSurplus();
+  void FreeSurplus(std::unique_lock<std::mutex>& lock);
+  // cudaFree can wait for the whole device, so this gives up the lock meanwhile.
+  void FreeOldest(size_t count, std::unique_lock<std::mutex>& lock);
 
   Context& context_;
   const int64_t max_staging_bytes_;
@@ -59,7 +61,8 @@ class SlotPool {
   std::condition_variable released_;
   std::deque<std::unique_ptr<Slot>> idle_;  // Oldest first.
   int64_t leased_staging_bytes_ = 0;
-  std::list<int64_t> waiting_;  // The staging that each waiting run needs, oldest first.
+  int64_t freeing_staging_bytes_ = 0;  // It counts against the bound until it is gone.
+  std::list<int64_t> waiting_;         // The staging that each waiting run needs, oldest first.
 };
 
 }  // namespace tdreduce::gpu

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "engine/cuda/annotations.h"
 #include "engine/cuda/rounds.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
@@ -15,12 +16,14 @@ const std::byte* Upload::Begin() {
 
 void Upload::Append(const std::byte* data, int64_t bytes) {
   if (bytes < direct_copy_bytes_ || !slot_.context.IsPinned(data, bytes)) return Stage(data, bytes);
+  MarkArray(buffer_.device + size_, bytes);
   copies_.push_back({data, size_, bytes});
   staging_ = false;
   size_ += bytes;
 }
 
 void Upload::Stage(const void* data, int64_t bytes) {
+  MarkArray(buffer_.device + size_, bytes);
   std::memcpy(buffer_.host + size_, data, bytes);
   if (!staging_) copies_.push_back({buffer_.host + size_, size_});
   staging_ = true;
@@ -40,6 +43,7 @@ absl::Status Upload::Enqueue() {
 
 std::byte* Download::Reserve(std::byte* destination, int64_t bytes) {
   const int64_t offset = size_;
+  MarkArray(buffer_.device + offset, bytes);
   size_ += RoundUp(bytes, kDeviceAlignment);
   if (bytes >= direct_copy_bytes_ && slot_.context.IsPinned(destination, bytes)) {
     copies_.push_back({destination, offset, bytes});

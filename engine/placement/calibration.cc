@@ -36,7 +36,7 @@ using Probe = absl::FunctionRef<absl::StatusOr<Plan>(int64_t rows)>;
 class Calibration {
  public:
   Calibration(Backend& cpu, Backend& gpu) : cpu_(cpu), gpu_(gpu) {
-    std::minstd_rand random;  // NOLINT(cert-msc32-c,cert-msc51-cpp): every start times the same.
+    std::minstd_rand random;
     for (float& value : values_) value = static_cast<float>(random()) * 0x1p-31F;
     for (uint8_t& label : labels_) label = static_cast<uint8_t>(random() % kProbeSegments);
   }

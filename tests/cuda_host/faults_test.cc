@@ -120,6 +120,10 @@ TEST_F(FaultsTest, AStickyErrorAtAnyCall) {
   FailEveryCallOfEveryKindOfStep(cudaErrorIllegalAddress, true, FallbackReason::kDeviceFault);
 }
 
+TEST_F(FaultsTest, AnErrorThatLastsEndsTheGpusUseWhateverItsCode) {
+  FailEveryCall(cudaErrorUnknown, true, FallbackReason::kDeviceFault, /*min_launches=*/8);
+}
+
 TEST_F(FaultsTest, AnUncorrectableMemoryErrorEndsTheGpusUse) {
   Engine engine = MakeEngine(MakeBackend());
   InjectError(0, cudaErrorECCUncorrectable, false);
@@ -173,7 +177,7 @@ TEST_F(FaultsTest, MemoryThatCannotBePinnedIsStillUsable) {
   program_ = ProgramFor(Tensor{DType::kInt64, {1 << 14}, input.data()}, {{.op = Op::kAmax}});
   InjectError(0, cudaErrorMemoryAllocation, false);
   EXPECT_EQ(Ask(engine).value().device, Device::kCuda);
-  EXPECT_EQ(ReadCounters().direct_bytes, 0);
+  EXPECT_EQ(ReadCounters().pinnings, 0);
 }
 
 TEST_F(FaultsTest, StartingWithoutAGpuSaysWhy) {

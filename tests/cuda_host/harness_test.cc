@@ -7,6 +7,7 @@
 
 #include <functional>
 #include <numeric>
+#include <vector>
 
 #include "engine/cuda/kernels/block.cuh"
 
@@ -51,6 +52,14 @@ class HarnessTest : public testing::Test {
     return cudaStreamSynchronize(stream_);
   }
 
+  // Runs one block with its loads and stores checked.
+  cudaError_t Launch(void (*kernel)(const int*), const int* data) {
+    Reset();
+    const cudaLaunchConfig_t config = {1, kThreads, kBytes, stream_};
+    cudaLaunchKernelEx(&config, kernel, data);
+    return cudaStreamSynchronize(stream_);
+  }
+
   // Whether each thread sees what its neighbour `step` away wrote to shared memory.
   bool PassesToNeighbour(int step, bool barrier, Order order) {
     const auto kernel = [&] {
@@ -82,6 +91,49 @@ TEST_F(HarnessTest, ABarrierThatSomeThreadsSkipIsAFault) {
   };
   EXPECT_EQ(Run(kernel), cudaErrorLaunchFailure);
   EXPECT_THAT(Violation(), HasSubstr("barrier"));
+}
+
+TEST_F(HarnessTest, DifferentBarriersInTheArmsOfABranchAreAFault) {
+  const auto kernel = [] {
+    if (ThreadIndex() < 32) {  // NOLINT(bugprone-branch-clone)
+      __syncthreads();
+    } else {
+      __syncthreads();
+    }
+  };
+  EXPECT_EQ(Run(kernel), cudaErrorLaunchFailure);
+  EXPECT_THAT(Violation(), HasSubstr("different barriers"));
+}
+
+TEST_F(HarnessTest, AKernelMayReadOnlyItsArraysAndItsSharedMemory) {
+#ifndef CUDA_HOST_CHECKS_ACCESSES
+  GTEST_SKIP() << "only a GCC build without sanitizers checks each access";
+#endif
+  const auto read = [](const int* data) {
+    __syncthreads();
+    shared()[ThreadIndex()] = data[ThreadIndex()];
+  };
+  EXPECT_EQ(Launch(read, device()), cudaSuccess);
+  const std::vector<int> pageable(kThreads);
+  for (const int* data : {pageable.data(), static_cast<const int*>(host())}) {
+    EXPECT_EQ(Launch(read, data), cudaErrorIllegalAddress);
+    EXPECT_THAT(Violation(), HasSubstr("outside device memory"));
+  }
+  EXPECT_EQ(Launch(read, shared() + 1), cudaErrorIllegalAddress);
+  EXPECT_THAT(Violation(), HasSubstr("outside its shared memory"));
+
+  MarkUnused(device_);
+  MarkArray(device_, kBytes - 1);
+  EXPECT_EQ(Launch(read, device()), cudaErrorIllegalAddress);
+  EXPECT_THAT(Violation(), HasSubstr("outside its arrays"));
+  MarkArray(device_ + kBytes - 1, 1);
+  EXPECT_EQ(Launch(read, device()), cudaSuccess);
+}
+
+TEST_F(HarnessTest, MemoryThatIsMarkedUnusedIsPoisonAgain) {
+  ASSERT_EQ(Run([] {}), cudaSuccess);
+  MarkUnused(device_);
+  EXPECT_EQ(device()[kThreads - 1], 0x7B7B7B7B);
 }
 
 TEST_F(HarnessTest, AMissingBoundsCheckIsAFault) {
@@ -142,7 +194,7 @@ TEST_F(HarnessTest, CopiesMustStayWithinPinnedAndDeviceMemory) {
 TEST_F(HarnessTest, LaunchLimitsHold) {
   for (const cudaLaunchConfig_t config : {cudaLaunchConfig_t{0, 32, 0, stream_},
                                           {1U << 31, 32, 0, stream_},
-                                          {1, 1025, 0, stream_},
+                                          {1, kMaxBlockThreads + 1, 0, stream_},
                                           {1, 32, 49153, stream_}}) {
     Reset();
     EXPECT_EQ(EnqueueKernel(config, [] {}), cudaErrorInvalidConfiguration);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <future>
 #include <string>
 #include <thread>
 
@@ -165,6 +166,43 @@ TEST_F(PipelineTest, ARunWaitsForStagingUntilItIsFreeOrItsDeadlinePasses) {
   const Cancellation soon(Cancellation::Clock::now() + std::chrono::milliseconds(20));
   EXPECT_TRUE(absl::IsDeadlineExceeded(pool.Acquire(small, soon).status()));
   pool.Release(std::move(lease), absl::OkStatus());
+}
+
+TEST_F(PipelineTest, ARunDoesNotWaitForAnothersSlotsToBeFreed) {
+  gpu::Context context;
+  gpu::SlotPool pool(context, kMebibyte);
+  const gpu::Footprint one[1] = {};
+  // The pool keeps 16 idle slots, so one of these is freed when they come back.
+  const gpu::Footprint many[17] = {};
+  gpu::SlotPool::Lease lease = pool.Acquire(many, Cancellation()).value();
+  std::future<absl::StatusOr<gpu::SlotPool::Lease>> other;
+  cuda_host::Reset({.on_free = [&] {
+    if (other.valid()) return;
+    other = std::async(std::launch::async, [&] { return pool.Acquire(one, Cancellation()); });
+    EXPECT_EQ(other.wait_for(std::chrono::seconds(20)), std::future_status::ready);
+  }});
+  pool.Release(std::move(lease), absl::OkStatus());
+  cuda_host::Reset();
+  ASSERT_TRUE(other.valid());
+  EXPECT_TRUE(other.get().ok());
+}
+
+TEST_F(PipelineTest, ALeasedSlotHoldsNothingOfTheRunBefore) {
+  gpu::Context context;
+  gpu::SlotPool pool(context, kMebibyte);
+  const gpu::Footprint one[1] = {};
+  gpu::SlotPool::Lease lease = pool.Acquire(one, Cancellation()).value();
+  std::byte* const states = lease.slots[0]->states;
+  *states = std::byte{1};
+  pool.Release(std::move(lease), absl::OkStatus());
+  lease = pool.Acquire(one, Cancellation()).value();
+  ASSERT_EQ(lease.slots[0]->states, states);
+  EXPECT_NE(*states, std::byte{1});
+}
+
+TEST_F(PipelineTest, AThreadThatWaitsForTheDeviceSleeps) {
+  EXPECT_TRUE(RunsLikeCpu(*MakeBackend(kSmallRounds), ExpressionOfEveryStep(8)));
+  EXPECT_EQ(ReadCounters().spinning_waits, 0);
 }
 
 TEST_F(PipelineTest, ARunThatAloneNeedsTooMuchStagingIsRefused) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "engine/cuda/annotations.h"
 #include "engine/cuda/rounds.h"
 #include "engine/support/arithmetic.h"
 
@@ -73,6 +74,7 @@ InputBuffer CommandList::OnHost(int32_t index) const {
 
 std::byte* CommandList::Carve(std::byte* base, int64_t offset, int64_t& used, int64_t bytes) const {
   std::byte* address = is_dry_run() || bytes == 0 ? nullptr : base + offset + used;
+  if (base == memory_.device) MarkArray(address, bytes);
   used = std::min(used + RoundUp(std::min(bytes, kAbsurdBytes), kDeviceAlignment), kAbsurdBytes);
   return address;
 }

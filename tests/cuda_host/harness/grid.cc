@@ -7,6 +7,7 @@
 #include <cstring>
 #include <deque>
 #include <memory>
+#include <source_location>
 #include <utility>
 #include <vector>
 
@@ -75,6 +76,7 @@ class Thread {
   bool finished() const { return body_ == nullptr; }
 
   void Resume() {
+    WatchThread({AddressOf(stack_.bottom), stack_.bytes});
     void* saved = nullptr;
     BeginSwitch(&saved, stack_);
     fiber_ = std::move(fiber_).resume();
@@ -89,8 +91,9 @@ class Thread {
     EndSwitch(saved, &scheduler_stack_);
   }
 
-  std::vector<Copy> copies;     // Asynchronous ones that have not landed.
-  std::vector<size_t> commits;  // How many of them each committed batch has.
+  std::source_location barrier;  // The last that it came to.
+  std::vector<Copy> copies;      // Asynchronous ones that have not landed.
+  std::vector<size_t> commits;   // How many of them each committed batch has.
 
  private:
   void Serve() {
@@ -121,17 +124,30 @@ unsigned InOrder(const Machine& machine, unsigned turn, unsigned count) {
   return machine.options.order == Order::kForward ? turn : count - 1 - turn;
 }
 
+// The function's name tells the instances of a template apart.
+bool IsSameBarrier(const std::source_location& a, const std::source_location& b) {
+  return a.line() == b.line() && a.column() == b.column() &&
+         (a.function_name() == b.function_name() ||
+          std::strcmp(a.function_name(), b.function_name()) == 0);
+}
+
 void RunBlock(Machine& machine, unsigned count, const std::function<void()>& body) {
   std::memset(shared_memory, static_cast<int>(kPoison), shared_bytes);
   std::deque<Thread>& threads = Threads(count);
   for (unsigned i = 0; i < count; ++i) threads[i].Assign(body);
   for (unsigned waiting = count; waiting > 0;) {
     waiting = 0;
+    std::source_location barrier;
     for (unsigned turn = 0; turn < count; ++turn) {
       threadIdx.x = InOrder(machine, turn, count);
       running = &threads[threadIdx.x];
       if (!running->finished()) running->Resume();
-      if (!running->finished()) ++waiting;
+      if (running->finished()) continue;
+      if (waiting++ == 0) barrier = running->barrier;
+      if (!IsSameBarrier(running->barrier, barrier)) {
+        machine.Violate(cudaErrorLaunchFailure,
+                        "the threads of a block wait at different barriers");
+      }
     }
     if (waiting != 0 && waiting != count) {
       machine.Violate(cudaErrorLaunchFailure, "only some threads of a block reached a barrier");
@@ -144,6 +160,7 @@ void RunBlock(Machine& machine, unsigned count, const std::function<void()>& bod
 void RunGrid(Machine& machine, const cudaLaunchConfig_t& config,
              const std::function<void()>& thread) {
   shared_bytes = config.dynamicSmemBytes;
+  WatchGrid({AddressOf(shared_memory), shared_bytes});
   std::byte* const beyond = shared_memory + shared_bytes;
   const size_t beyond_bytes = kMaxSharedBytes - shared_bytes;
   std::memset(beyond, static_cast<int>(kPoison), beyond_bytes);
@@ -162,11 +179,17 @@ void RunGrid(Machine& machine, const cudaLaunchConfig_t& config,
 }  // namespace cuda_host
 
 using cuda_host::running;
+using cuda_host::Watch;
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
-void __syncthreads() { running->Yield(); }
+void __syncthreads(std::source_location barrier) {
+  const Watch unwatched(false);
+  running->barrier = barrier;
+  running->Yield();
+}
 
 void __pipeline_memcpy_async(void* shared, const void* global, size_t bytes) {
+  const Watch unwatched(false);
   cuda_host::Machine& machine = cuda_host::TheMachine();
   const uintptr_t at = reinterpret_cast<uintptr_t>(shared) -
                        reinterpret_cast<uintptr_t>(tdreduce::gpu::shared_memory);
@@ -174,7 +197,7 @@ void __pipeline_memcpy_async(void* shared, const void* global, size_t bytes) {
       (at | reinterpret_cast<uintptr_t>(global)) % bytes != 0) {
     machine.Violate(cudaErrorMisalignedAddress, "a vector load is misaligned");
   } else if (at >= cuda_host::shared_bytes || at + bytes > cuda_host::shared_bytes ||
-             machine.SpaceOf(global, bytes) != cuda_host::Space::kDevice) {
+             !machine.ArrayOf(cuda_host::AddressOf(global), bytes)) {
     machine.Violate(cudaErrorIllegalAddress, "a vector load is out of bounds");
   } else {
     running->copies.push_back({shared, global, bytes});
@@ -182,12 +205,14 @@ void __pipeline_memcpy_async(void* shared, const void* global, size_t bytes) {
 }
 
 void __pipeline_commit() {
+  const Watch unwatched(false);
   size_t fresh = running->copies.size();
   for (const size_t committed : running->commits) fresh -= committed;
   running->commits.push_back(fresh);
 }
 
 void __pipeline_wait_prior(size_t batches_left) {
+  const Watch unwatched(false);
   auto& copies = running->copies;
   auto& commits = running->commits;
   for (; commits.size() > batches_left; commits.erase(commits.begin())) {

@@ -24,6 +24,7 @@ struct Options {
   bool has_driver = true;
   bool miscomputes = false;         // Kernels do nothing, and report success.
   std::function<void()> on_launch;  // Called as each kernel is enqueued; it must not call CUDA.
+  std::function<void()> on_free;    // Called before each cudaFree, outside the harness's lock.
 };
 
 // Since the last Reset, except `live_resources`.
@@ -38,12 +39,17 @@ struct Counters {
   int64_t peak_device_bytes = 0;
   int64_t peak_staging_bytes = 0;  // From cudaMallocHost.
   int64_t peak_busy_streams = 0;
+  int64_t pinnings = 0;            // By cudaHostRegister.
+  int64_t spinning_waits = 0;      // Those in which CUDA would keep the thread busy.
   int64_t pending_operations = 0;  // Now.
   int64_t live_resources = 0;      // Now: allocations, registrations, streams and events.
 };
 
 // As if the process had just begun, but for resources that are still alive.
 void Reset(const Options& options = {});
+
+// From now on it gets the address of each kernel that is enqueued. It must not call CUDA.
+void ObserveLaunches(void (*observer)(const void* kernel));
 
 // Makes one call fail: the next if `calls_ahead` is 0. If `sticky`, so does every call after it.
 void InjectError(int64_t calls_ahead, cudaError_t code, bool sticky);

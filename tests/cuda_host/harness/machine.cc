@@ -30,6 +30,19 @@ std::optional<Space> Machine::SpaceOf(const void* data, size_t bytes) const {
   return region.space;
 }
 
+std::optional<Range> Machine::ArrayOf(uintptr_t address, size_t bytes) const {
+  const auto after = arrays.upper_bound(address);
+  if (after == arrays.begin()) return std::nullopt;
+  const auto [begin, end] = *std::prev(after);
+  if (address + bytes > end) return std::nullopt;
+  return Range{begin, end - begin};
+}
+
+void ObserveLaunches(void (*observer)(const void* kernel)) {
+  const std::lock_guard lock(TheMachine().mutex);
+  TheMachine().launch_observer = observer;
+}
+
 void Reset(const Options& options) {
   Machine& machine = TheMachine();
   const std::lock_guard lock(machine.mutex);

@@ -19,13 +19,23 @@ namespace cuda_host {
 // A huge finite number in every floating type. NaN would not do, since skip_nan ignores it.
 inline constexpr std::byte kPoison{0x7B};
 inline constexpr size_t kMaxSharedBytes = size_t{48} << 10;
-inline constexpr unsigned kMaxBlockThreads = 1024;
 
 enum class Space : uint8_t { kDevice, kPinned, kRegistered };
 
 struct Region {
   size_t bytes = 0;
   Space space = Space::kDevice;
+};
+
+inline uintptr_t AddressOf(const void* data) { return reinterpret_cast<uintptr_t>(data); }
+
+struct Range {
+  uintptr_t begin = 0;
+  size_t bytes = 0;
+
+  [[gnu::always_inline]] bool Holds(uintptr_t address, size_t size) const {
+    return address - begin < bytes && address - begin + size <= bytes;
+  }
 };
 
 struct Machine {
@@ -41,6 +51,8 @@ struct Machine {
   cudaError_t BeginCall();
   // Of the region that holds the whole range, if there is one.
   std::optional<Space> SpaceOf(const void* data, size_t bytes) const;
+  // The entry of `arrays` that holds the whole range, if there is one.
+  std::optional<Range> ArrayOf(uintptr_t address, size_t bytes) const;
 
   std::mutex mutex;
   Options options;
@@ -49,6 +61,9 @@ struct Machine {
   cudaError_t sticky = cudaSuccess;
   std::string violation;
   std::map<const std::byte*, Region> regions;
+  // The device memory that kernels may use, from the start of each range to its end. None touch.
+  std::map<uintptr_t, uintptr_t> arrays;
+  void (*launch_observer)(const void* kernel) = nullptr;
   int64_t device_bytes = 0;
   int64_t staging_bytes = 0;
 };
@@ -78,6 +93,9 @@ cudaError_t CallRegardless(Body&& body) {
 bool IsPoison(const std::byte* data, size_t bytes);
 // Notes a violation if a kernel wrote just outside a device allocation.
 void CheckGuards(Machine& machine);
+// These two say what a watched thread may use besides the machine's arrays.
+void WatchGrid(Range shared_memory);
+void WatchThread(Range stack);
 void RunAllStreams(Machine& machine);
 void RunGrid(Machine& machine, const cudaLaunchConfig_t& config,
              const std::function<void()>& thread);

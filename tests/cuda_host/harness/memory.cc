@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <iterator>
 #include <new>
 
 #include "tests/cuda_host/harness/asan.h"
@@ -16,6 +17,24 @@ constexpr size_t kGuardBytes = 4096;
 void AddRegion(Machine& machine, const void* data, size_t bytes, Space space) {
   machine.regions[static_cast<const std::byte*>(data)] = {bytes, space};
   ++machine.counters.live_resources;
+}
+
+void AddArray(Machine& machine, const std::byte* data, size_t bytes) {
+  auto& arrays = machine.arrays;
+  uintptr_t begin = AddressOf(data);
+  uintptr_t end = begin + bytes;
+  auto other = arrays.upper_bound(begin);
+  if (other != arrays.begin() && std::prev(other)->second >= begin) --other;
+  for (; other != arrays.end() && other->first <= end; other = arrays.erase(other)) {
+    begin = std::min(begin, other->first);
+    end = std::max(end, other->second);
+  }
+  arrays[begin] = end;
+}
+
+void RemoveArrays(Machine& machine, const std::byte* allocation, size_t bytes) {
+  machine.arrays.erase(machine.arrays.lower_bound(AddressOf(allocation)),
+                       machine.arrays.upper_bound(AddressOf(allocation) + bytes));
 }
 
 cudaError_t Allocate(Machine& machine, std::byte** data, size_t bytes, Space space) {
@@ -35,6 +54,7 @@ cudaError_t Allocate(Machine& machine, std::byte** data, size_t bytes, Space spa
   ASAN_POISON_MEMORY_REGION(block, kGuardBytes);
   ASAN_POISON_MEMORY_REGION(*data + bytes, kGuardBytes);
   AddRegion(machine, *data, bytes, space);
+  if (space == Space::kDevice) AddArray(machine, *data, bytes);
   ++machine.counters.allocations;
   return cudaSuccess;
 }
@@ -50,12 +70,29 @@ void Release(Machine& machine, void* data, Space space) {
   }
   if (space == Space::kDevice) machine.device_bytes -= static_cast<int64_t>(found->second.bytes);
   if (space == Space::kPinned) machine.staging_bytes -= static_cast<int64_t>(found->second.bytes);
+  if (space == Space::kDevice) RemoveArrays(machine, bytes, found->second.bytes);
   if (space != Space::kRegistered) operator delete(bytes - kGuardBytes, kAlignment);
   machine.regions.erase(found);
   --machine.counters.live_resources;
 }
 
 }  // namespace
+
+void MarkUnused(std::byte* allocation) {
+  Machine& machine = TheMachine();
+  const std::lock_guard lock(machine.mutex);
+  const size_t bytes = machine.regions.at(allocation).bytes;
+  std::memset(allocation, static_cast<int>(kPoison), bytes);
+  RemoveArrays(machine, allocation, bytes);
+}
+
+void MarkArray(const std::byte* data, int64_t bytes) {
+  if (data == nullptr || bytes == 0) return;
+  Machine& machine = TheMachine();
+  const std::lock_guard lock(machine.mutex);
+  if (machine.SpaceOf(data, bytes) == Space::kDevice) return AddArray(machine, data, bytes);
+  machine.Violate(cudaErrorIllegalAddress, "an array lies outside device memory");
+}
 
 bool IsPoison(const std::byte* data, size_t bytes) {
 #ifdef __SANITIZE_ADDRESS__
@@ -97,11 +134,13 @@ cudaError_t cudaHostRegister(void* data, size_t bytes, unsigned /*flags*/) {
       return machine.Violate(cudaErrorInvalidValue, "pinned the same memory twice");
     }
     AddRegion(machine, data, bytes, Space::kRegistered);
+    ++machine.counters.pinnings;
     return cudaSuccess;
   });
 }
 
 cudaError_t cudaFree(void* data) {
+  if (const auto& on_free = cuda_host::TheMachine().options.on_free) on_free();
   return CallRegardless([&](Machine& machine) { Release(machine, data, Space::kDevice); });
 }
 

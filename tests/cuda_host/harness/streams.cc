@@ -21,6 +21,7 @@ struct CUevent_st {
     std::optional<std::chrono::steady_clock::time_point> reached;
   };
   std::shared_ptr<Record> latest;
+  unsigned flags = 0;
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -57,6 +58,14 @@ void RunStream(Machine& machine, cudaStream_t stream) {
   while (!stream->queue.empty()) RunNext(machine, stream);
 }
 
+// Comes before a wait for `stream`.
+void RunOtherStreams(Machine& machine, cudaStream_t stream) {
+  if (machine.options.order != Order::kReverse) return;
+  for (cudaStream_t other : Streams()) {
+    if (other != stream) RunStream(machine, other);
+  }
+}
+
 bool IsWithinLimits(const cudaLaunchConfig_t& config) {
   const dim3 grid = config.gridDim;
   const dim3 block = config.blockDim;
@@ -71,12 +80,14 @@ void RunAllStreams(Machine& machine) {
   for (cudaStream_t stream : Streams()) RunStream(machine, stream);
 }
 
-cudaError_t EnqueueKernel(const cudaLaunchConfig_t& config, std::function<void()> thread) {
+cudaError_t EnqueueKernel(const cudaLaunchConfig_t& config, std::function<void()> thread,
+                          const void* kernel) {
   return Call([&](Machine& machine) {
     if (!IsWithinLimits(config)) {
-      return machine.Violate(cudaErrorInvalidConfiguration, "a launch is outside CUDA's limits");
+      return machine.Violate(cudaErrorInvalidConfiguration, "a launch is outside its limits");
     }
     ++machine.counters.launches;
+    if (machine.launch_observer != nullptr) machine.launch_observer(kernel);
     if (machine.options.on_launch) machine.options.on_launch();
     return Enqueue(machine, config.stream, [&machine, config, thread = std::move(thread)] {
       if (!machine.options.miscomputes) RunGrid(machine, config, thread);
@@ -91,6 +102,7 @@ using cuda_host::CallRegardless;
 using cuda_host::Enqueue;
 using cuda_host::Machine;
 using cuda_host::RunNext;
+using cuda_host::RunOtherStreams;
 using cuda_host::RunStream;
 using cuda_host::Space;
 using cuda_host::Streams;
@@ -132,11 +144,8 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return CallRegardless([&](Machine& machine) {
-    if (machine.options.order == cuda_host::Order::kReverse) {
-      for (cudaStream_t other : Streams()) {
-        if (other != stream) RunStream(machine, other);
-      }
-    }
+    ++machine.counters.spinning_waits;
+    RunOtherStreams(machine, stream);
     RunStream(machine, stream);
   });
 }
@@ -151,9 +160,9 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   });
 }
 
-cudaError_t cudaEventCreate(cudaEvent_t* event) {
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
   return Call([&](Machine& machine) {
-    *event = new CUevent_st;
+    *event = new CUevent_st{.flags = flags};
     ++machine.counters.live_resources;
     return cudaSuccess;
   });
@@ -173,6 +182,16 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     return Enqueue(machine, stream, [record = event->latest] {
       record->reached = std::chrono::steady_clock::now();
     });
+  });
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  return CallRegardless([&](Machine& machine) {
+    if ((event->flags & cudaEventBlockingSync) == 0) ++machine.counters.spinning_waits;
+    const auto record = event->latest;
+    if (record == nullptr || record->reached) return;
+    RunOtherStreams(machine, record->stream);
+    while (!record->reached && !record->stream->queue.empty()) RunNext(machine, record->stream);
   });
 }
 

@@ -4,15 +4,33 @@
 // unchanged. It declares what the engine uses and no more, under CUDA's own names and numbers.
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
+#include <source_location>
 #include <utility>
+
+#define CUDA_HOST_HARNESS
+
+namespace cuda_host {
+
+// A kernel's address does not reveal its launch bounds. So no launch may have more threads in a
+// block than this, and no kernel may be bounded to fewer.
+inline constexpr unsigned kMaxBlockThreads = 128;
+
+template <unsigned kThreads>
+constexpr int CheckLaunchBounds() {
+  static_assert(kThreads >= kMaxBlockThreads, "a block can be larger than these launch bounds");
+  return 16;  // Any alignment will do: an attribute is all that fits in the macro's place.
+}
+
+}  // namespace cuda_host
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming, performance-enum-size)
 #define __global__
 #define __device__
 #define __shared__
 #define __forceinline__ inline
-#define __launch_bounds__(...)
+#define __launch_bounds__(threads, ...) __align__(::cuda_host::CheckLaunchBounds<(threads)>())
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
 struct dim3 {
@@ -22,7 +40,7 @@ struct dim3 {
 
 extern dim3 threadIdx;
 extern dim3 blockIdx;
-void __syncthreads();
+void __syncthreads(std::source_location barrier = std::source_location::current());
 
 // A thread runs alone between barriers. Floats are refused: their sum would depend on the schedule.
 template <std::integral T>
@@ -46,6 +64,9 @@ enum cudaError_t : int {
 enum cudaMemcpyKind { cudaMemcpyHostToDevice = 1, cudaMemcpyDeviceToHost = 2 };
 inline constexpr unsigned cudaStreamNonBlocking = 1;
 inline constexpr unsigned cudaHostRegisterDefault = 0;
+inline constexpr unsigned cudaEventDefault = 0;
+inline constexpr unsigned cudaEventBlockingSync = 1;
+inline constexpr unsigned cudaEventDisableTiming = 2;
 
 using cudaStream_t = struct CUstream_st*;
 using cudaEvent_t = struct CUevent_st*;
@@ -81,18 +102,47 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags);
 cudaError_t cudaStreamDestroy(cudaStream_t stream);
 cudaError_t cudaStreamSynchronize(cudaStream_t stream);
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags);
-cudaError_t cudaEventCreate(cudaEvent_t* event);
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags);
 cudaError_t cudaEventDestroy(cudaEvent_t event);
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream);
+cudaError_t cudaEventSynchronize(cudaEvent_t event);
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t begin, cudaEvent_t end);
 
 namespace cuda_host {
-cudaError_t EnqueueKernel(const cudaLaunchConfig_t& config, std::function<void()> thread);
+
+// These two are for engine/cuda/annotations.h. The first fills the allocation with poison.
+void MarkUnused(std::byte* allocation);
+void MarkArray(const std::byte* data, int64_t bytes);
+
+// While it lives, the loads and stores of its thread are checked as a kernel's, or are not.
+class Watch {
+ public:
+  explicit Watch(bool on);
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+  ~Watch();
+
+ private:
+  bool was_;
+};
+
+// It takes copies of the arguments, since those of the launch lie in host memory.
+template <class Kernel, class... Arguments>
+void RunWatched(Kernel kernel, Arguments... arguments) {
+  const Watch watch(true);
+  kernel(arguments...);
+}
+
+cudaError_t EnqueueKernel(const cudaLaunchConfig_t& config, std::function<void()> thread,
+                          const void* kernel = nullptr);
+
 }  // namespace cuda_host
 
 template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                                Arguments... arguments) {
-  return cuda_host::EnqueueKernel(*config, [=] { kernel(arguments...); });
+  return cuda_host::EnqueueKernel(
+      *config, [=] { cuda_host::RunWatched(kernel, arguments...); },
+      reinterpret_cast<const void*>(kernel));
 }
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming, performance-enum-size)
