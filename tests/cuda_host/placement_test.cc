@@ -118,7 +118,8 @@ TEST_F(PlacementTest, TilesFollowTheirCallThoughEachAloneWouldStayOnTheCpu) {
   const Tensor whole = RandomTensor(DType::kFloat32, {1024, 64});
   const Tensor tile = {whole.dtype, {64, 64}, whole.data};
   EXPECT_EQ(Ask(engine, Op::kLogSumExp, tile).device, Device::kCpu);
-  EXPECT_EQ(Ask(engine, Op::kLogSumExp, whole, {.tile_elements = tile.elements()}).device, Device::kCuda);
+  EXPECT_EQ(Ask(engine, Op::kLogSumExp, whole, {.tile_elements = tile.elements()}).device,
+            Device::kCuda);
 }
 
 TEST_F(PlacementTest, OnlyACallThatGoesToTheGpuPinsItsMemoryAndOnlyOnce) {

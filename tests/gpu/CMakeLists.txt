@@ -1,13 +1,17 @@
-# What scripts/gpu-check packs. These need a GPU, so they are not built by default or run by CTest.
-if(NOT TDREDUCE_HAS_CUDA)
-  return()
+# The program that scripts/gpu-check packs: once for a real GPU, and once for the host harness.
+set(sources conformance_test.cc engine_test.cc launches.cc speed_test.cc)
+set(libraries tdreduce_conformance tdreduce_cpu)
+
+# CTest runs the conformance suite on the harness already.
+tdreduce_test(gpu_check_on_harness
+  SOURCES ${sources} harness.cc LIBRARIES ${libraries} tdreduce_cuda_on_host)
+set_tests_properties(gpu_check_on_harness PROPERTIES ENVIRONMENT GTEST_FILTER=-Gpu/Conformance.*)
+
+if(TDREDUCE_HAS_CUDA)
+  add_executable(gpu_check EXCLUDE_FROM_ALL ${sources} hardware.cu)
+  target_link_libraries(gpu_check PRIVATE ${libraries} tdreduce_cuda GTest::gtest_main)
+  target_link_options(gpu_check PRIVATE LINKER:--wrap=cudaLaunchKernelExC)
+  set_target_properties(gpu_check PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  tdreduce_compile_in_batches(gpu_check)
 endif()
-
-set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
-
-add_executable(gpu_conformance_test EXCLUDE_FROM_ALL conformance_test.cc engine_test.cc)
-target_link_libraries(gpu_conformance_test
-  PRIVATE tdreduce_conformance tdreduce_cpu tdreduce_cuda GTest::gtest_main)
-
-add_executable(gpu_bench EXCLUDE_FROM_ALL bench.cc peers.cu)
-target_link_libraries(gpu_bench PRIVATE tdreduce_cpu tdreduce_cuda)

@@ -1,4 +1,4 @@
-// The conformance suite on a real GPU. Without one, it fails.
+// The conformance suite on the GPU. Without one, it fails.
 #include "engine/cuda/cuda_backend.h"
 #include "tests/conformance/suite.h"
 #include "tests/cuda_host/granularities.h"

@@ -1,67 +1,122 @@
-// What only real hardware shows: the start-up check, streams that truly overlap, and cancellation.
+// The engine's own path, where only real hardware has streams that truly overlap.
 #include "engine/engine.h"
 
 #include <chrono>
 #include <future>
+#include <iostream>
+#include <thread>
 #include <vector>
 
 #include "engine/cpu/cpu_backend.h"
 #include "engine/cuda/cuda_backend.h"
-#include "engine/plan/plan.h"
 #include "gtest/gtest.h"
-#include "tests/conformance/support/arrays.h"
+#include "tests/conformance/core_host.h"
 #include "tests/cuda_host/granularities.h"
+#include "tests/gpu/call.h"
+#include "tests/gpu/device.h"
 
 namespace tdreduce::testing {
 namespace {
 
-std::vector<std::vector<std::byte>> BitsOf(Backend& backend, const Array& input, int64_t dim) {
-  std::vector<Reduction> reductions;
+using Bits = std::vector<std::vector<std::byte>>;
+
+Engine EngineWithGpu(const EngineOptions& options, const gpu::Granularity& granularity = {}) {
+  return {options, MakeCpuBackend(2), MakeCudaBackend(granularity).value()};
+}
+
+core::ReduceRequest SeveralSteps(const Array& input, int64_t dim) {
+  core::ReduceRequest request{input.tensor()};
   for (const Op op : {Op::kVar, Op::kArgmax, Op::kMedian, Op::kSoftmax, Op::kCumsum}) {
-    reductions.push_back({.op = op, .axes = Dims{{dim}}});
+    request.reductions.push_back({.op = op, .axes = Dims{{dim}}});
   }
-  const std::vector<Array> results = Reduce(backend, input.tensor(), reductions).value();
-  std::vector<std::vector<std::byte>> bits;
-  for (const Array& result : results) bits.push_back(result.bytes());
+  return request;
+}
+
+Bits BitsOf(const EngineCall& call) {
+  Bits bits;
+  for (const Array& leaf : LeavesOf(call.outcome())) bits.push_back(leaf.bytes());
   return bits;
 }
 
-TEST(GpuEngine, PassesItsSelfTest) {
-  const Engine engine({}, MakeCpuBackend(), MakeCudaBackend().value());
-  EXPECT_EQ(engine.Describe().back().health, absl::OkStatus());
+Bits BitsOn(Engine& engine, Device device, const core::Request& request,
+            const core::Tiling& tiling = {}) {
+  EngineCall call(engine, device, tiling);
+  EXPECT_EQ(call.Run(request), absl::OkStatus());
+  EXPECT_EQ(call.report().device, device);
+  return BitsOf(call);
 }
 
-TEST(GpuEngine, ConcurrentRequestsGetTheBitsThatTheyGetAlone) {
-  const auto gpu = MakeCudaBackend(kInPieces).value();
+TEST(GpuEngine, PassesItsSelfTestAndMeasuresItsRates) {
+  const auto start = std::chrono::steady_clock::now();
+  const Engine engine = EngineWithGpu({});
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  const DeviceInfo gpu = engine.Describe().back();
+  EXPECT_EQ(gpu.health, absl::OkStatus());
+  const Rates& rates = engine.rates().value();
+  EXPECT_NE(rates.link_bytes_per_second, Rates().link_bytes_per_second) << "it is the default";
+  std::cout << "note\tDevice: " << gpu.name << ". The engine started in " << elapsed.count()
+            << " s, and measured " << rates.link_bytes_per_second / 1e9 << " GB/s to it and "
+            << rates.gpu_latency_seconds * 1e6 << " microseconds for the smallest run.\n";
+}
+
+TEST(GpuEngine, AutoGivesTheBitsOfTheDeviceThatItNames) {
+  Engine engine = EngineWithGpu({});
+  for (const int64_t rows : {10, IsRealGpu() ? 100'000 : 100}) {
+    const Array input = RandomArray(DType::kFloat64, {rows, 30}, 1);
+    EngineCall call(engine, Device::kAuto);
+    ASSERT_EQ(call.Run(SeveralSteps(input, 0)), absl::OkStatus());
+    EXPECT_EQ(call.report().fallback_reason, FallbackReason::kNone);
+    EXPECT_TRUE(BitsOf(call) == BitsOn(engine, call.report().device, SeveralSteps(input, 0)));
+  }
+}
+
+// Half of the callers have their calls cut into tiles.
+TEST(GpuEngine, ConcurrentCallsGetTheBitsThatTheyGetAlone) {
+  Engine engine = EngineWithGpu({.device = Device::kCuda}, kInPieces);
+  const int64_t side = IsRealGpu() ? 500 : 20;
+  const int turns = IsRealGpu() ? 10 : 2;
   std::vector<Array> inputs;
-  std::vector<std::vector<std::vector<std::byte>>> alone;
+  const auto ask = [&](int64_t i) {
+    const core::Tiling tiling = i < 4 ? core::Tiling() : core::Tiling{side * side / 64};
+    return BitsOn(engine, Device::kCuda, SeveralSteps(inputs[i], i % 2), tiling);
+  };
+  std::vector<Bits> alone;
   for (int64_t i = 0; i < 8; ++i) {
-    inputs.push_back(RandomArray(DType::kFloat32, {700 + i, 300 - i}, i));
-    alone.push_back(BitsOf(*gpu, inputs.back(), i % 2));
+    inputs.push_back(RandomArray(DType::kFloat32, {side + i, side - i}, i));
+    alone.push_back(ask(i));
   }
-  std::vector<std::future<void>> callers;
-  for (int64_t i = 0; i < 8; ++i) {
-    callers.push_back(std::async(std::launch::async, [&, i] {
-      for (int turn = 0; turn < 10; ++turn) EXPECT_TRUE(BitsOf(*gpu, inputs[i], i % 2) == alone[i]);
-    }));
+  std::vector<std::jthread> callers(inputs.size());
+  for (int64_t i = 0; i < std::ssize(callers); ++i) {
+    callers[i] = std::jthread([&, i] {
+      for (int turn = 0; turn < turns; ++turn) EXPECT_TRUE(ask(i) == alone[i]) << "caller " << i;
+    });
   }
 }
 
-TEST(GpuEngine, ARunThatIsStoppedMidwayLeavesTheNextOneRight) {
-  const auto gpu = MakeCudaBackend(kFineGranularity).value();
-  const Array input = RandomArray(DType::kFloat32, {100, 50}, 1);
-  const auto before = BitsOf(*gpu, input, 0);
+TEST(GpuEngine, CallsThatAreCancelledMidwayLeaveTheOthersRight) {
+  Engine engine = EngineWithGpu({.device = Device::kCuda}, kFineGranularity);
+  const Array input = RandomArray(DType::kFloat32, {40, 20}, 1);
+  const Bits alone = BitsOn(engine, Device::kCuda, SeveralSteps(input, 0));
 
-  // 130,000 rounds, which no GPU gets through before the deadline.
-  const std::vector<float> zeros(1 << 26);
-  const Reduction sum = {.op = Op::kSum};
-  const Plan plan = PlanReduce(Tensor{DType::kFloat32, {1 << 26}, zeros.data()}, {&sum, 1}).value();
-  alignas(64) std::byte output[64];
-  const auto executable = gpu->Prepare(plan.program).value();
-  const Cancellation soon(Cancellation::Clock::now() + std::chrono::milliseconds(50));
-  EXPECT_TRUE(absl::IsDeadlineExceeded(executable->Run(nullptr, output, soon).status()));
-
-  EXPECT_TRUE(BitsOf(*gpu, input, 0) == before);
+  // 260,000 rounds, which no GPU gets through before the cancellation.
+  const Tensor shape = {DType::kFloat32, {1 << 27}};
+  HostPool unpinned(0);
+  const HostPool::Buffer zeros = unpinned.Allocate(shape.bytes()).value();
+  for (int turn = 0; turn < 3; ++turn) {
+    EngineCall call(engine, Device::kCuda);
+    std::future<absl::Status> status = std::async(std::launch::async, [&] {
+      return call.Run(core::ReduceRequest{.input = Tensor{shape.dtype, shape.shape, zeros.data()},
+                                          .reductions = {{Op::kSum}}});
+    });
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    std::future<Bits> beside = std::async(
+        std::launch::async, [&] { return BitsOn(engine, Device::kCuda, SeveralSteps(input, 0)); });
+    call.Cancel();
+    EXPECT_TRUE(absl::IsCancelled(status.get()));
+    EXPECT_TRUE(beside.get() == alone);
+    EXPECT_TRUE(BitsOn(engine, Device::kCuda, SeveralSteps(input, 0)) == alone);
+  }
+  EXPECT_EQ(engine.Describe().back().health, absl::OkStatus());
 }
 
 }  // namespace

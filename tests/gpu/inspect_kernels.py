@@ -1,7 +1,7 @@
 """Checks what nvcc makes of each kernel, which needs no GPU.
 
-No kernel may spill registers, use local memory or call a host function, and those that stage tiles
-must do so with 16-byte loads. The exit status is 1 if one fails.
+No kernel may spill registers, use local memory, call a host function or have arithmetic that may be
+fused, and those that stage tiles must do so with 16-byte loads. The exit status is 1 if one fails.
 """
 
 from __future__ import annotations
@@ -21,6 +21,9 @@ STAGE_TILES = {"row.cu", "column.cu"}
 # CUDA's own sin and cos reduce arguments past 2^31 in a table of five words on the stack.
 STACK_BYTES = {"map.cu": 40}
 VECTOR_LOAD = re.compile(r"cp\.async\.c[ag]\.shared\.global[^;]*\], 16\b")
+# Without a rounding mode, such as the .rn that -fmad=false gives it, a product may be fused into
+# an addition.
+FUSABLE = re.compile(r"\b(?:add|sub|mul)(?:\.ftz)?\.f(?:32|64)\b")
 
 
 def output_of(command: list[str], directory: str | None = None) -> str:
@@ -57,9 +60,10 @@ def inspect(entry: dict[str, str], scratch: Path) -> bool:
     calls_host = calls_host_code(entry, ptx)
     ptxas = compile_to_ptx(entry, ptx)
     vector_loads = len(VECTOR_LOAD.findall(ptx.read_text()))
+    may_fuse = FUSABLE.search(ptx.read_text()) is not None
     passed = True
     for number in ARCHITECTURES:
-        target = [f"-arch=sm_{number}", "--fmad=false", "-o", str(scratch / "kernel.cubin")]
+        target = [f"-arch=sm_{number}", "-o", str(scratch / "kernel.cubin")]
         report = output_of([str(ptxas), "-v", *target, str(ptx)])
         registers = largest(r"Used (\d+) registers", report)
         spills = largest(r"(\d+) bytes spill", report)
@@ -68,6 +72,7 @@ def inspect(entry: dict[str, str], scratch: Path) -> bool:
             "SPILLS": spills > 0,
             "USES LOCAL MEMORY": stack > STACK_BYTES.get(name, 0),
             "CALLS HOST CODE": calls_host,
+            "MAY FUSE ARITHMETIC": may_fuse,
             "HAS NO 16-BYTE LOADS": name in STAGE_TILES and vector_loads == 0,
         }
         verdict = ", ".join(fault for fault, found in faults.items() if found)
@@ -79,7 +84,9 @@ def inspect(entry: dict[str, str], scratch: Path) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="a build directory that is configured with CUDA")
-    commands = json.loads((parser.parse_args().build / "compile_commands.json").read_text())
+    parser.add_argument("files", nargs="*", help="only these, such as row.cu")
+    arguments = parser.parse_args()
+    commands = json.loads((arguments.build / "compile_commands.json").read_text())
     kernels = [
         entry
         for entry in commands
@@ -87,6 +94,9 @@ def main() -> int:
     ]
     if not kernels:
         sys.exit("this build has no CUDA kernels")
+    if arguments.files:
+        by_name = {Path(entry["file"]).name: entry for entry in kernels}
+        kernels = [by_name.get(name) or sys.exit(f"no kernel {name}") for name in arguments.files]
     print(f"{'file':21}{'registers':>11}{'spilled':>9}{'stack':>7}{'16-byte loads':>15}")
     with tempfile.TemporaryDirectory() as scratch:
         results = [inspect(entry, Path(scratch)) for entry in kernels]

@@ -1,66 +1,223 @@
 """Checks the CUDA engine on this machine's GPU, from the bundle that scripts/gpu-check packs.
 
-It needs an NVIDIA driver and Python 3.8. compute-sanitizer, torch and tensordict are used where
-they are present. The exit status is 0 if all ran well, 1 if something failed, and 2 without a GPU.
-A missed speed target is reported but is no failure.
+It needs an NVIDIA driver. compute-sanitizer, torch and tensordict are used where they are present.
+The exit status is 0 if all ran well, 1 if something failed, and 2 without a GPU. A missed speed
+target is reported but is no failure.
 """
 
 from __future__ import annotations
 
 import argparse
-import contextlib
 import ctypes
 import importlib.util
 import os
-import re
 import shutil
-import signal
-import subprocess
 import sys
+import threading
 import time
+import traceback
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
 
 import speed_table
+from bundle import Bundle, Outcome, Test, run, tests_in
 
 HERE = Path(__file__).resolve().parent
-
-# These add up to 7.5 minutes.
-CONFORMANCE_SECONDS = 150
-SANITIZER_SECONDS = 120
-BENCH_SECONDS = 120
-TORCH_SECONDS = 60
-
-# A sticky error fails the rest of its process, so the tests are spread over several.
-SHARDS = 8
+PROCESSES = min(8, len(os.sched_getaffinity(0)))
 SANITIZERS = ("memcheck", "racecheck", "synccheck")
-# Between them, these launch every kernel.
-SANITIZED_TESTS = (
-    "LengthsAroundVectorAndBlockSizes",
-    "MasksAndWeightsBroadcast",
-    "HugeSegmentsAmongSmallOnes",
-    "SoftmaxOfOddLengths",
-    "ScansOfOddLengths",
-    "QuantilesOfOddLengths",
-    "LoadsFollowEveryKindOfWalk",
-    "WideStatesOfLongCells",
+NOT_A_GPU = (
+    "NOT A GPU RUN: the host harness stood in for the device. It shows that the bundle works, and "
+    "nothing about a GPU or its speed."
 )
 
 
-class Outcome(NamedTuple):
-    title: str
-    status: int | None  # None if time ran out.
-    output: str
+class Skipped(Exception):
+    """The host lacks what a stage needs."""
 
-    def verdict(self) -> str:
-        if self.status == 0:
-            return "passed"
-        cause = "out of time" if self.status is None else f"exit status {self.status}"
-        started = re.findall(r"^\[ RUN      \] (\S+)", self.output, re.MULTILINE)
-        passed = set(re.findall(r"^\[       OK \] (\S+)", self.output, re.MULTILINE))
-        first = next((test for test in started if test not in passed), None)
-        return f"FAILED ({cause})" + (f", first in {first}" if first else "")
+
+class Stage:
+    """The log and the findings of one stage. The log is written as each process ends."""
+
+    def __init__(self, bundle: Bundle, log: Path, deadline: float) -> None:
+        self.bundle = bundle
+        self.log = log
+        self.deadline = deadline
+        self.failures: list[str] = []
+        self.passed_tests = 0
+        self._lock = threading.Lock()
+        log.write_text(f"{NOT_A_GPU}\n" if bundle.on_harness else "")
+
+    def record(self, outcome: Outcome) -> None:
+        with self._lock, self.log.open("a") as log:
+            log.write(
+                f"#### {outcome.verdict()}: the process of {outcome.title}\n{outcome.output}\n"
+            )
+            for test in tests_in(outcome.output):
+                if not test.passed:
+                    break
+                self.passed_tests += 1
+            if outcome.status != 0:
+                self.failures.append(outcome.verdict())
+
+    def run_tests(self, pattern: str, processes: int) -> None:
+        names = self.bundle.list_tests(pattern, self.deadline)
+
+        def run_share(share: int) -> None:
+            for outcome in self.bundle.run_tests(names[share::processes], self.deadline):
+                self.record(outcome)
+
+        in_parallel(run_share, range(processes))
+        order = {name: place for place, name in enumerate(names)}
+        self.failures.sort(key=lambda verdict: order.get(verdict.split()[2], len(order)))
+
+    def run_python(self, title: str, *arguments: str) -> None:
+        with self.bundle.python_environment() as environment:
+            self.record(run(title, [sys.executable, "-u", *arguments], environment, self.deadline))
+
+    def earlier_tests(self) -> list[Test]:
+        """Those that the first two stages started, in this run or in one with the same logs."""
+        logs = [self.log.with_stem(stage) for stage in ("engine", "conformance")]
+        if not all(log.exists() for log in logs):
+            raise RuntimeError("it needs the logs of the stages engine and conformance")
+        return [test for log in logs for test in tests_in(log.read_text())]
+
+
+def in_parallel(work: Callable[..., None], items: Iterable[object]) -> None:
+    with ThreadPoolExecutor(PROCESSES) as pool:
+        list(pool.map(work, items))
+
+
+def need_torch() -> None:
+    if importlib.util.find_spec("torch") is None:
+        raise Skipped("torch is not installed")
+
+
+def check_engine(stage: Stage) -> None:
+    stage.run_tests("-Gpu/Conformance.*:Speed.*", 1)
+
+
+def check_conformance(stage: Stage) -> None:
+    stage.run_tests("Gpu/Conformance.*", PROCESSES)
+
+
+def check_coverage(stage: Stage) -> None:
+    tests = stage.earlier_tests()
+    for kernel, offset in stage.bundle.kernels.items():
+        count = sum(offset in test.launches for test in tests if test.passed)
+        stage.record(Outcome(kernel, int(count == 0), f"{count} tests that passed launched it"))
+
+
+def check_import(stage: Stage) -> None:
+    program = (
+        "import numpy, tdreduce; client = tdreduce.Client.local(device='cuda');"
+        "total = client.sum(numpy.arange(101.0)); print(total, client.last_metrics);"
+        "assert total == 5050 and client.last_metrics.device == 'cuda'"
+    )
+    stage.run_python("a sum through the extension", "-c", program)
+
+
+def check_resident_tensors(stage: Stage) -> None:
+    need_torch()
+    stage.run_python("resident_check.py", str(HERE / "resident_check.py"), "-v")
+
+
+def check_speed(stage: Stage) -> None:
+    stage.run_tests("Speed.*", 1)
+
+
+def check_beside_torch(stage: Stage) -> None:
+    need_torch()
+    seconds = stage.deadline - time.monotonic() - 10  # Importing torch takes some.
+    stage.run_python("torch_bench.py", str(HERE / "torch_bench.py"), str(seconds))
+
+
+def tests_to_sanitize(tests: list[Test], kernels: Iterable[int]) -> list[str]:
+    """For each kernel, of the quicker half of its tests, the one that launches it most often."""
+    chosen = set()
+    for kernel in kernels:
+        users = [test for test in tests if test.passed and kernel in test.launches]
+        users.sort(key=lambda test: test.milliseconds)
+        if quicker := users[: (len(users) + 1) // 2]:
+            chosen.add(max((test.launches[kernel], test.name) for test in quicker)[1])
+    return sorted(chosen)
+
+
+def check_with_sanitizers(stage: Stage) -> None:
+    bundle = stage.bundle
+    sanitizer = shutil.which("compute-sanitizer", path=f"{os.environ['PATH']}:/usr/local/cuda/bin")
+    if bundle.on_harness:
+        tools: dict[str, list[str]] = {"the harness's own checks": []}
+    elif sanitizer:
+        tools = {tool: [sanitizer, "--tool", tool, "--error-exitcode", "1"] for tool in SANITIZERS}
+    else:
+        raise Skipped("compute-sanitizer is not installed")
+    names = tests_to_sanitize(stage.earlier_tests(), bundle.kernels.values())
+    if not names:
+        raise RuntimeError("no test that launches a kernel has passed")
+
+    def sanitize(job: tuple[str, str]) -> None:
+        tool, name = job
+        command = [*tools[tool], *bundle.program, f"--gtest_filter={name}"]
+        outcome = run(f"{name} under {tool}", command, bundle.environment, stage.deadline)
+        if "Device not supported" in outcome.output:
+            raise Skipped("compute-sanitizer does not support this device")
+        stage.record(outcome)
+
+    in_parallel(sanitize, [(tool, name) for tool in tools for name in names])
+
+
+# With its share of the time, in seconds of a whole run. What one leaves goes to the next.
+STAGES: dict[str, tuple[Callable[[Stage], None], int]] = {
+    "engine": (check_engine, 40),
+    "conformance": (check_conformance, 110),
+    "coverage": (check_coverage, 1),
+    "import": (check_import, 14),
+    "resident": (check_resident_tensors, 50),
+    "speed": (check_speed, 90),
+    "sanitizers": (check_with_sanitizers, 70),
+    "torch": (check_beside_torch, 90),
+}
+
+
+def run_stage(check: Callable[[Stage], None], stage: Stage) -> str:
+    """Returns its verdict, whatever goes wrong."""
+    try:
+        check(stage)
+    except Skipped as skipped:
+        if not stage.failures:
+            return f"skipped: {skipped}"
+    except Exception as error:
+        stage.record(Outcome(f"run.py, since {error}".splitlines()[0], 1, traceback.format_exc()))
+    if stage.failures:
+        more = len(stage.failures) - 1
+        return stage.failures[0] + (f", and in {more} more" if more else "")
+    return "passed" + (f", {stage.passed_tests} tests" if stage.passed_tests else "")
+
+
+def run_stages(bundle: Bundle, names: list[str], seconds: float, logs: Path) -> bool:
+    """Rewrites report.md after each stage, so that a run that is cut off leaves one."""
+    banner = f"{NOT_A_GPU}\n\n" if bundle.on_harness else ""
+    print(banner, end="")
+    scale = seconds / sum(STAGES[name][1] for name in names)
+    deadline = time.monotonic()
+    rows, output, passed = [], "", True
+    for name in names:
+        check, share = STAGES[name]
+        start = time.monotonic()
+        deadline += share * scale
+        stage = Stage(bundle, logs / f"{name}.log", deadline)
+        verdict = run_stage(check, stage)
+        print(f"{name}: {verdict}", flush=True)
+        passed &= not stage.failures
+        rows.append([name, verdict, f"{time.monotonic() - start:.0f}"])
+        if name != "sanitizers":
+            output += stage.log.read_text()
+        summary = speed_table.table(["Stage", "Result", "Seconds"], rows)
+        report = f"{banner}{summary}\n{speed_table.render(output)}"
+        (logs / "report.md").write_text(report)
+    print(f"\n{report}\nThis report and each stage's whole log are in {logs}.\n{banner}", end="")
+    return passed
 
 
 def missing_gpu() -> str | None:
@@ -73,129 +230,22 @@ def missing_gpu() -> str | None:
     return f"the driver found no usable GPU (error {code})" if code else None
 
 
-def bundled(program: str) -> list[str]:
-    """The command for a bundled program, on the bundle's C library if the host's is older."""
-
-    def version(text: str) -> list[int]:
-        return [int(part) for part in text.split()[1].split(".")]
-
-    path = str(HERE / "bin" / program)
-    host = os.confstr("CS_GNU_LIBC_VERSION") or "glibc 0"
-    if version(host) >= version((HERE / "glibc" / "version").read_text()):
-        return [path]
-    (loader,) = (HERE / "glibc").glob("ld-*")
-    return [str(loader), "--library-path", f"{HERE}/glibc:{library_path()}", path]
-
-
-def library_path() -> str:
-    return ":".join(filter(None, [str(HERE / "lib"), os.environ.get("LD_LIBRARY_PATH")]))
-
-
-def run(title: str, command: list[str], deadline: float, **environment: str) -> Outcome:
-    with subprocess.Popen(
-        command,
-        env={**os.environ, **environment},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        errors="replace",
-        start_new_session=True,
-    ) as process:
-        try:
-            output, _ = process.communicate(timeout=deadline - time.monotonic())
-            return Outcome(title, process.returncode, output)
-        except subprocess.TimeoutExpired:
-            pass
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-        return Outcome(title, None, process.communicate()[0])
-
-
-def run_bundled(commands: dict[str, list[str]], seconds: int) -> list[Outcome]:
-    """Runs the commands side by side, within `seconds` for all."""
-    deadline = time.monotonic() + seconds
-
-    def run_one(title: str) -> Outcome:
-        return run(title, commands[title], deadline, LD_LIBRARY_PATH=library_path())
-
-    with ThreadPoolExecutor(SHARDS) as pool:
-        return list(pool.map(run_one, commands))
-
-
-def report(stage: str, outcomes: list[Outcome], logs: Path) -> bool:
-    """Writes the stage's whole log, and prints what failed."""
-    log = logs / f"{stage}.log"
-    log.write_text("".join(f"#### {o.title}: {o.verdict()}\n{o.output}\n" for o in outcomes))
-    failures = [outcome for outcome in outcomes if outcome.status != 0]
-    tests = sum(outcome.output.count("[       OK ]") for outcome in outcomes)
-    count = f", {tests} tests passed" if tests else ""
-    print(f"{stage}: {'FAILED' if failures else 'passed'}{count}; see {log}")
-    for failure in failures:
-        print(f"  {failure.title}: {failure.verdict()}")
-    return not failures
-
-
-def check_conformance(logs: Path) -> bool:
-    sharded = ["env", f"GTEST_TOTAL_SHARDS={SHARDS}"]
-    commands = {
-        f"shard {i}": [*sharded, f"GTEST_SHARD_INDEX={i}", *bundled("gpu_conformance_test")]
-        for i in range(SHARDS)
-    }
-    return report("conformance", run_bundled(commands, CONFORMANCE_SECONDS), logs)
-
-
-def check_with_sanitizers(logs: Path) -> bool:
-    sanitizer = shutil.which("compute-sanitizer", path=f"{os.environ['PATH']}:/usr/local/cuda/bin")
-    if sanitizer is None:
-        print("sanitizers: skipped (compute-sanitizer is not installed)")
-        return True
-    # compute-sanitizer fails a process that launches nothing, and so a name that matches no test.
-    commands = {
-        f"{tool}, {test}": [
-            *(sanitizer, "--tool", tool, "--error-exitcode", "1"),
-            *bundled("gpu_conformance_test"),
-            f"--gtest_filter=*.{test}/Whole",
-        ]
-        for tool in SANITIZERS
-        for test in SANITIZED_TESTS
-    }
-    return report("sanitizers", run_bundled(commands, SANITIZER_SECONDS), logs)
-
-
-def check_speed(logs: Path) -> bool:
-    outcomes = run_bundled({"gpu_bench": bundled("gpu_bench")}, BENCH_SECONDS)
-    if importlib.util.find_spec("torch"):
-        command = [sys.executable, "-u", str(HERE / "torch_bench.py")]
-        outcomes.append(run("torch", command, time.monotonic() + TORCH_SECONDS))
-    else:
-        print("torch: skipped (not installed)")
-    table = speed_table.render("".join(outcome.output for outcome in outcomes))
-    (logs / "speed.md").write_text(table)
-    print(table)
-    return report("speed", outcomes, logs)
-
-
-STAGES = {
-    "conformance": check_conformance,
-    "sanitizers": check_with_sanitizers,
-    "speed": check_speed,
-}
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--probe", action="store_true", help="only look for a GPU")
     parser.add_argument("--logs", type=Path, default=HERE / "logs", help="a folder for the logs")
     parser.add_argument("--only", choices=STAGES, action="append", help="run just this stage")
+    parser.add_argument("--seconds", type=float, default=465, help="the limit for the whole run")
     arguments = parser.parse_args()
-    if cause := missing_gpu():
+    bundle = None if arguments.probe else Bundle(HERE)
+    if not (bundle and bundle.on_harness) and (cause := missing_gpu()):
         print(f"No GPU: {cause}. Nothing was checked.", file=sys.stderr)
         return 2
-    if arguments.probe:
+    if bundle is None:
         return 0
     arguments.logs.mkdir(parents=True, exist_ok=True)
-    results = [STAGES[stage](arguments.logs) for stage in arguments.only or STAGES]
-    return 0 if all(results) else 1
+    names = [name for name in STAGES if name in (arguments.only or STAGES)]
+    return 0 if run_stages(bundle, names, arguments.seconds, arguments.logs) else 1
 
 
 if __name__ == "__main__":

@@ -1,51 +1,54 @@
 #include <algorithm>
 #include <array>
-#include <cstdio>
-#include <cstdlib>
 #include <cub/device/device_reduce.cuh>
+#include <functional>
+#include <stdexcept>
 
-#include "tests/gpu/peers.h"
+#include "tests/gpu/device.h"
 
-namespace tdreduce {
+// The linker sends the engine's launches here.
+extern "C" {
+cudaError_t __real_cudaLaunchKernelExC(const cudaLaunchConfig_t*, const void*, void**);
+cudaError_t __wrap_cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* kernel,
+                                       void** arguments) {
+  tdreduce::testing::NoteLaunch(kernel);
+  return __real_cudaLaunchKernelExC(config, kernel, arguments);
+}
+}
+
+namespace tdreduce::testing {
 namespace {
 
 void Must(cudaError_t code) {
-  if (code == cudaSuccess) return;
-  std::fprintf(stderr, "CUDA failed in a peer's benchmark: %s\n", cudaGetErrorString(code));
-  std::exit(1);
+  if (code != cudaSuccess) throw std::runtime_error(cudaGetErrorString(code));
 }
 
+// The median of several runs.
 double DeviceSeconds(const std::function<cudaError_t()>& enqueue) {
   cudaEvent_t begin = nullptr;
   cudaEvent_t end = nullptr;
   Must(cudaEventCreate(&begin));
   Must(cudaEventCreate(&end));
-  const double seconds = Median([&] {
+  std::array<float, 9> milliseconds;
+  for (float& run : milliseconds) {
     Must(enqueue());  // Keeps the device busy, so that the launch's latency is not counted.
     Must(cudaEventRecord(begin));
     Must(enqueue());
     Must(cudaEventRecord(end));
     Must(cudaEventSynchronize(end));
-    float milliseconds = 0;
-    Must(cudaEventElapsedTime(&milliseconds, begin, end));
-    return milliseconds / 1e3;
-  });
+    Must(cudaEventElapsedTime(&run, begin, end));
+  }
   Must(cudaEventDestroy(begin));
   Must(cudaEventDestroy(end));
-  return seconds;
+  std::sort(milliseconds.begin(), milliseconds.end());
+  return milliseconds[milliseconds.size() / 2] / 1e3;
 }
 
 }  // namespace
 
-double Median(const std::function<double()>& seconds) {
-  seconds();
-  std::array<double, 9> runs;
-  std::generate(runs.begin(), runs.end(), seconds);
-  std::sort(runs.begin(), runs.end());
-  return runs[runs.size() / 2];
-}
+bool IsRealGpu() { return true; }
 
-double CubSumSeconds(const float* values, int64_t count) {
+std::optional<double> CubSumSeconds(const float* values, int64_t count) {
   float* input = nullptr;
   Must(cudaMalloc(&input, (count + 1) * sizeof(float)));
   Must(cudaMemcpy(input, values, count * sizeof(float), cudaMemcpyHostToDevice));
@@ -62,13 +65,16 @@ double CubSumSeconds(const float* values, int64_t count) {
   return seconds;
 }
 
-double PinnedCopySeconds(const void* pinned, int64_t bytes) {
+std::optional<double> PinnedCopySeconds(int64_t bytes) {
+  void* pinned = nullptr;
   void* device = nullptr;
+  Must(cudaMallocHost(&pinned, bytes));
   Must(cudaMalloc(&device, bytes));
   const double seconds =
       DeviceSeconds([&] { return cudaMemcpyAsync(device, pinned, bytes, cudaMemcpyHostToDevice); });
   Must(cudaFree(device));
+  Must(cudaFreeHost(pinned));
   return seconds;
 }
 
-}  // namespace tdreduce
+}  // namespace tdreduce::testing
