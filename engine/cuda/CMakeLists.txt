@@ -1,6 +1,7 @@
 set(sources
   batch.cc context.cc cuda_backend.cc executable.cc pipeline.cc rounds.cc slot.cc slot_pool.cc
   tiling.cc transfer.cc
+  device_scope.cc steps/packed_views.cc kernels/copy.cu
   steps/command_list.cc steps/map_steps.cc steps/segment_steps.cc steps/select_steps.cc
   steps/step_runner.cc steps/sweep_steps.cc steps/wide_steps.cc
   kernels/column.cu kernels/filtered.cu kernels/long_select.cu kernels/map.cu kernels/merge.cu

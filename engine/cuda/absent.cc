@@ -3,7 +3,7 @@
 
 namespace tdreduce {
 
-absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const gpu::Granularity&) {
+absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const gpu::Granularity&, int) {
   return absl::FailedPreconditionError("this build is CPU-only: it was made without CUDA");
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <vector>
 
@@ -7,13 +8,23 @@
 
 namespace tdreduce::gpu {
 
-// Whether all the program's tensors stay on the device while it runs. Otherwise it has one stage,
-// whose reduce steps are streamed from host memory.
-inline bool IsExpression(const Program& program) {
-  return !program.earlier.empty() || !program.formulas.empty();
+// Whether the program reads or writes a tensor that lies on the GPU.
+inline bool HasResident(const Program& program) {
+  const auto is_resident = [](const auto& buffer) { return buffer.resident != nullptr; };
+  const auto reads = [&](const Stage& stage) {
+    return std::ranges::any_of(stage.inputs, is_resident);
+  };
+  return reads(program) || std::ranges::any_of(program.earlier, reads) ||
+         std::ranges::any_of(program.outputs, is_resident);
 }
 
-// The device addresses of the inputs and outputs of one stage of an expression.
+// Whether the device holds all the program's tensors while it runs. Otherwise it has one stage,
+// whose reduce steps are streamed from host memory.
+inline bool IsHeld(const Program& program) {
+  return !program.earlier.empty() || !program.formulas.empty() || HasResident(program);
+}
+
+// The device addresses of the inputs and outputs of one stage of a held program.
 struct Addresses {
   std::vector<const std::byte*> inputs;  // Null for a formula.
   std::vector<std::byte*> outputs;

@@ -91,7 +91,7 @@ Footprint FootprintOf(const Stage& stage, const ReduceStep& step, const RoundSiz
   }
   if (held) {
     footprint.upload += size.pieces * PackingBytes(stage, step);
-    footprint.states += size.input_bytes;
+    footprint.states += size.packed_bytes;
     return footprint;
   }
   footprint.upload += size.input_bytes;
@@ -169,10 +169,8 @@ const std::byte* Batch::UploadRegion(const Region& region) {
 const std::byte* Batch::PackHeldRegion(const Region& region) {
   const InputBuffer& input = stage_.inputs[region.input];
   const int64_t element_bytes = SizeOf(input.dtype);
-  const int64_t offset = region.offset * element_bytes;
-  static_assert(kOutputAlignment % kVectorBytes == 0, "temporaries are aligned as pieces are");
-  if (input.formula < 0 && region.segments.empty() && offset % kVectorBytes == 0) {
-    return addresses_->inputs[region.input] + offset;
+  if (IsReadInPlace(stage_, region)) {
+    return addresses_->inputs[region.input] + region.offset * element_bytes;
   }
   Runs places = region.segments;
   places.push_back({region.segment_elements, 1});

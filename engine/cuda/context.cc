@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "engine/cuda/device_scope.h"
 
 namespace tdreduce::gpu {
 namespace {
@@ -66,7 +67,8 @@ absl::Status Context::health() const {
 }
 
 bool Context::Pin(std::byte* data, int64_t bytes) {
-  if (!Check(cudaHostRegister(data, bytes, cudaHostRegisterDefault), "pin memory").ok()) {
+  const DeviceScope scope(*this);
+  if (!scope.status().ok() || !Check(cudaHostRegister(data, bytes, cudaHostRegisterDefault), "pin memory").ok()) {
     return false;
   }
   const auto begin = reinterpret_cast<uintptr_t>(data);
@@ -76,6 +78,7 @@ bool Context::Pin(std::byte* data, int64_t bytes) {
 }
 
 void Context::Unpin(std::byte* data) {
+  const DeviceScope scope(*this);
   Check(cudaHostUnregister(data), "unpin memory").IgnoreError();
   const std::lock_guard lock(mutex_);
   pinned_.erase(reinterpret_cast<uintptr_t>(data));

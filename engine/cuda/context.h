@@ -16,6 +16,11 @@ namespace tdreduce::gpu {
 // Thread-safe.
 class Context final : public Pinner {
  public:
+  explicit Context(int ordinal = 0) : ordinal_(ordinal) {}
+
+  // Among the visible GPUs. Whoever calls CUDA for this one does so within a DeviceScope.
+  int ordinal() const { return ordinal_; }
+
   // Every CUDA return code comes through here. RESOURCE_EXHAUSTED for lack of memory, otherwise
   // INTERNAL. An error that only a new process can cure also ends the health for good.
   absl::Status Check(cudaError_t code, const char* action);
@@ -27,6 +32,7 @@ class Context final : public Pinner {
   bool IsPinned(const std::byte* data, int64_t bytes) const;
 
  private:
+  const int ordinal_;
   mutable std::mutex mutex_;
   absl::Status health_;
   std::map<uintptr_t, uintptr_t> pinned_;  // From the start of each range to its end.

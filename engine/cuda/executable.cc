@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/cuda/device_scope.h"
 #include "engine/cuda/pipeline.h"
 #include "engine/cuda/steps/step_runner.h"
 #include "engine/support/status.h"
@@ -18,10 +19,11 @@ namespace {
 class CudaExecutable final : public Executable {
  public:
   CudaExecutable(const Program& program, const Granularity& granularity, Context& context,
-                 SlotPool& pool)
+                 SlotPool& pool, cudaStream_t handshake)
       : program_(program),
         context_(context),
         pool_(pool),
+        handshake_(handshake),
         steps_(program, granularity),
         pipeline_(program, granularity),
         needs_(pipeline_.slots(), pipeline_.slot_size()) {
@@ -40,6 +42,12 @@ class CudaExecutable final : public Executable {
                               const Cancellation& cancellation) override {
     TDREDUCE_RETURN_IF_ERROR(context_.health());
     TDREDUCE_RETURN_IF_ERROR(cancellation.Check());
+    const DeviceScope scope(context_);
+    TDREDUCE_RETURN_IF_ERROR(scope.status());
+    if (steps_.has_resident()) {
+      TDREDUCE_RETURN_IF_ERROR(
+          context_.Check(cudaStreamSynchronize(handshake_), "wait for the inputs"));
+    }
     const auto start = std::chrono::steady_clock::now();
     TDREDUCE_ASSIGN_OR_RETURN(SlotPool::Lease lease, pool_.Acquire(needs_, cancellation));
     pipeline_.Begin(std::span(lease.slots).first(pipeline_.slots()));
@@ -54,11 +62,15 @@ class CudaExecutable final : public Executable {
 
  private:
   absl::Status RunStages(std::byte* output_block, const Cancellation& cancellation) {
-    compute_seconds_ = 0;
+    TDREDUCE_ASSIGN_OR_RETURN(compute_seconds_,
+                              steps_.CopyViews(PackedViews::kGather, cancellation));
     for (const Stage& stage : program_.earlier) {
       TDREDUCE_RETURN_IF_ERROR(RunStage(stage, output_block, cancellation));
     }
     TDREDUCE_RETURN_IF_ERROR(RunStage(program_, output_block, cancellation));
+    TDREDUCE_ASSIGN_OR_RETURN(const double scatter_seconds,
+                              steps_.CopyViews(PackedViews::kScatter, cancellation));
+    compute_seconds_ += scatter_seconds;
     return steps_.DownloadOutputs(cancellation);
   }
 
@@ -76,6 +88,7 @@ class CudaExecutable final : public Executable {
   const Program& program_;
   Context& context_;
   SlotPool& pool_;
+  cudaStream_t handshake_;
   StepRunner steps_;
   Pipeline pipeline_;
   std::vector<Footprint> needs_;  // The pipeline's slots, then that of the other steps.
@@ -85,8 +98,8 @@ class CudaExecutable final : public Executable {
 }  // namespace
 
 std::unique_ptr<Executable> MakeExecutable(const Program& program, const Granularity& granularity,
-                                           Context& context, SlotPool& pool) {
-  return std::make_unique<CudaExecutable>(program, granularity, context, pool);
+                                           Context& context, SlotPool& pool, cudaStream_t handshake) {
+  return std::make_unique<CudaExecutable>(program, granularity, context, pool, handshake);
 }
 
 }  // namespace tdreduce::gpu

@@ -11,8 +11,9 @@
 namespace tdreduce::gpu {
 
 // A run takes all its device memory first, so one that does not fit fails with RESOURCE_EXHAUSTED
-// before it does any work. The arguments must outlive the executable.
+// before it does any work. `handshake` is as in DeviceMemory. The arguments must outlive the
+// executable.
 std::unique_ptr<Executable> MakeExecutable(const Program& program, const Granularity& granularity,
-                                           Context& context, SlotPool& pool);
+                                           Context& context, SlotPool& pool, cudaStream_t handshake);
 
 }  // namespace tdreduce::gpu

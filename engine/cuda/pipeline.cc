@@ -12,7 +12,7 @@ namespace tdreduce::gpu {
 Pipeline::Pipeline(const Program& program, const Granularity& granularity)
     : granularity_(granularity) {
   for (const Stage& stage : program.earlier) MakeRoomFor(stage, /*held=*/true);
-  MakeRoomFor(program, IsExpression(program));
+  MakeRoomFor(program, IsHeld(program));
 }
 
 void Pipeline::MakeRoomFor(const Stage& stage, bool held) {

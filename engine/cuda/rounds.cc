@@ -6,6 +6,7 @@
 #include "absl/container/inlined_vector.h"
 #include "engine/cuda/tiling.h"
 #include "engine/support/arithmetic.h"
+#include "engine/tensor/device_view.h"
 #include "tdreduce/tensor.h"
 
 namespace tdreduce::gpu {
@@ -124,12 +125,26 @@ Piece::Factor FactorOver(const Box& box, const Broadcast& broadcast) {
 
 }  // namespace
 
+// A dense resident tensor may start at any element of its allocation. All others are aligned.
+bool IsReadInPlace(const Stage& stage, const Region& region) {
+  static_assert(kOutputAlignment % kVectorBytes == 0, "temporaries are aligned as pieces are");
+  const InputBuffer& input = stage.inputs[region.input];
+  const int64_t element_bytes = SizeOf(input.dtype);
+  uintptr_t address = region.offset * element_bytes;
+  if (const DeviceView* view = input.resident; view != nullptr && view->is_dense()) {
+    address += reinterpret_cast<uintptr_t>(view->data) + view->first * element_bytes;
+  }
+  return input.formula < 0 && region.segments.empty() && address % kVectorBytes == 0;
+}
+
 RoundSize RoundCutter::Bound() const {
   const int64_t cells = std::min(step_.cells, granularity_.band_cells);
+  // A mask and weights are padded too.
+  const int64_t bytes = RoundUp(granularity_.round_bytes, kDeviceAlignment) + 2 * kDeviceAlignment;
   return {.cells = cells,
           .pieces = granularity_.round_pieces,
-          // A mask and weights are padded too.
-          .input_bytes = RoundUp(granularity_.round_bytes, kDeviceAlignment) + 2 * kDeviceAlignment,
+          .input_bytes = bytes,
+          .packed_bytes = bytes,
           .states = std::max(cells, granularity_.piece_blocks * kBlockThreads)};
 }
 
@@ -146,8 +161,12 @@ void RoundCutter::Next(Round& round) {
     Piece piece = NextPiece();
     RoundSize grown = round.size;
     grown.pieces += 1;
-    grown.input_bytes += PaddedBytes(piece.region) + PaddedBytes(piece.mask.region) +
-                         PaddedBytes(piece.weights.region);
+    for (const Region* region : {&piece.region, &piece.mask.region, &piece.weights.region}) {
+      if (region->input < 0) continue;
+      const int64_t bytes = PaddedBytes(*region);
+      grown.input_bytes += bytes;
+      if (!IsReadInPlace(stage_, *region)) grown.packed_bytes += bytes;
+    }
     grown.states += piece.tiling.parts * band_cells_;
     if (grown.input_bytes > bound.input_bytes || grown.states > bound.states) break;
     round.size = grown;
@@ -176,7 +195,6 @@ int64_t RoundCutter::RoundElements(const StepSource& source) const {
 }
 
 int64_t RoundCutter::PaddedBytes(const Region& region) const {
-  if (region.input < 0) return 0;
   return RoundUp(region.elements * SizeOf(stage_.inputs[region.input].dtype), kDeviceAlignment);
 }
 

@@ -24,6 +24,9 @@ struct Region {
   int64_t segment_elements = 0;
 };
 
+// Whether a stage whose tensors the device holds can read the region where it lies.
+bool IsReadInPlace(const Stage& stage, const Region& region);
+
 // A box within a source, which reaches the device as a packed tensor of its own.
 struct Piece {
   // What the box needs of a mask or weights, and how that is broadcast over it once both are
@@ -47,6 +50,7 @@ struct RoundSize {
   int64_t cells = 0;
   int64_t pieces = 0;
   int64_t input_bytes = 0;  // With each region padded to kDeviceAlignment.
+  int64_t packed_bytes = 0;  // Those of them whose region is not IsReadInPlace.
   int64_t states = 0;       // Per statistic: cells times the parts of all pieces.
 };
 

@@ -26,12 +26,19 @@ void CommandList::Begin(const Stage& stage) {
   fetches_.clear();
   uploads_.clear();
   launches_.clear();
-  if (IsExpression(program_)) SettleTensors();
+  if (is_held_) SettleTensors();
+}
+
+void CommandList::CopyViews(PackedViews::Direction direction) {
+  static const Stage* const no_steps = new Stage;
+  Begin(*no_steps);
+  AddLaunch("launch the copy kernel", views_.Tasks(direction, packed_views_, *this), LaunchCopy);
 }
 
 // Gives all the stage's tensors their places, before any table takes one.
 void CommandList::SettleTensors() {
   std::byte* const temporaries = Scratch(program_.temporary_block_bytes);
+  packed_views_ = Scratch(views_.bytes());
   const auto temporary = [&](int64_t offset) {
     return is_dry_run() ? nullptr : temporaries + offset;
   };
@@ -42,19 +49,25 @@ void CommandList::SettleTensors() {
   }
   kept_bytes_ = used_.upload;
   for (const OutputBuffer& output : stage_->outputs) {
-    addresses_.outputs.push_back(stage_ == &program_ ? ReserveDownload(output)
+    addresses_.outputs.push_back(stage_ == &program_ ? PlaceOutput(output)
                                                      : temporary(output.offset));
   }
   for (const Routing& routing : stage_->routings) {
     const InputBuffer& index = stage_->inputs[routing.index];
-    if (index.temporary < 0 || fetched_.contains(routing.index)) continue;
+    const bool is_on_host = index.temporary < 0 && index.resident == nullptr;
+    if (is_on_host || fetched_.contains(routing.index)) continue;
     std::byte* const host = HostScratch(index.bytes());
     fetched_[routing.index] = host;
-    if (index.bytes() > 0) fetches_.push_back({temporary(index.temporary), {host, index.bytes()}});
+    if (index.bytes() > 0) fetches_.push_back({addresses_.inputs[routing.index], {host, index.bytes()}});
   }
 }
 
+std::byte* CommandList::AddressOf(const DeviceView& view, DType dtype) const {
+  return is_dry_run() ? nullptr : views_.AddressOf(view, dtype, packed_views_);
+}
+
 const std::byte* CommandList::Keep(const InputBuffer& input) {
+  if (input.resident != nullptr) return AddressOf(*input.resident, input.dtype);
   if (input.data == nullptr) {
     // Tensors without an address cannot be told apart, but together they have a known size.
     const int64_t bytes = std::min(input.bytes(), program_.input_bytes - nameless_bytes_);
@@ -68,7 +81,7 @@ const std::byte* CommandList::Keep(const InputBuffer& input) {
 
 InputBuffer CommandList::OnHost(int32_t index) const {
   InputBuffer input = stage_->inputs[index];
-  if (input.temporary >= 0) input.data = fetched_.at(index);
+  if (const auto copy = fetched_.find(index); copy != fetched_.end()) input.data = copy->second;
   return input;
 }
 
@@ -98,7 +111,7 @@ const std::byte* CommandList::Copy(const void* host, int64_t bytes) {
 }
 
 const std::byte* CommandList::Input(int32_t input) {
-  if (IsExpression(program_)) return addresses_.inputs[input];
+  if (is_held_) return addresses_.inputs[input];
   std::optional<const std::byte*>& address = inputs_[input];
   if (!address) address = Borrow(stage_->inputs[input].data, stage_->inputs[input].bytes());
   return *address;
@@ -115,7 +128,8 @@ Elements CommandList::ElementsOf(const StepSource& source) {
           FactorOf(source.weights)};
 }
 
-std::byte* CommandList::ReserveDownload(const OutputBuffer& output) {
+std::byte* CommandList::PlaceOutput(const OutputBuffer& output) {
+  if (output.resident != nullptr) return AddressOf(*output.resident, output.dtype);
   if (!is_dry_run() && output.elements > 0) {
     downloads_.push_back({memory_.output_block + output.offset, output.bytes()});
   }
@@ -126,7 +140,7 @@ std::byte* CommandList::ReserveDownload(const OutputBuffer& output) {
 Output CommandList::OutputOf(int32_t output, const Finish& finish) {
   const OutputBuffer& buffer = stage_->outputs[output];
   return {finish, buffer.dtype,
-          IsExpression(program_) ? addresses_.outputs[output] : ReserveDownload(buffer)};
+          is_held_ ? addresses_.outputs[output] : PlaceOutput(buffer)};
 }
 
 }  // namespace tdreduce::gpu

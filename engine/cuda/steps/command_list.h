@@ -13,6 +13,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "engine/cuda/addresses.h"
 #include "engine/cuda/slot.h"
+#include "engine/cuda/steps/packed_views.h"
 #include "engine/cuda/tables.h"
 #include "engine/plan/program.h"
 
@@ -22,8 +23,9 @@ namespace tdreduce::gpu {
 // Writing one calls no CUDA function. It is written twice: first as a dry run, which has no memory
 // and only measures, and then for a run, which may ask for no more than the dry run did.
 //
-// It holds one stage at a time. The caller's tensors and the temporaries of an expression keep
-// their places from stage to stage; tables and scratch memory lie behind them and are reused.
+// It holds one stage at a time. The caller's tensors, the packed views and the temporaries of an
+// expression keep their places from stage to stage; tables and scratch memory lie behind them and
+// are reused.
 class CommandList {
  public:
   // Device memory is the upload, the states and the download of `layout`, one after another.
@@ -39,9 +41,9 @@ class CommandList {
     Byte* host = nullptr;
     int64_t bytes = 0;
   };
-  // A temporary that the host must have before the stage's steps are added.
+  // An index on the device that the host must have before the stage's steps are added.
   struct Fetch {
-    std::byte* from = nullptr;
+    const std::byte* from = nullptr;
     Range<std::byte> to;
   };
   struct Launch {
@@ -50,14 +52,17 @@ class CommandList {
     int64_t blocks = 0;
   };
 
-  CommandList(const Program& program, const Memory& memory) : program_(program), memory_(memory) {}
+  CommandList(const Program& program, const PackedViews& views, const Memory& memory)
+      : program_(program), views_(views), memory_(memory), is_held_(IsHeld(program)) {}
 
   // Moves on to the program's next stage. The device must have finished with the last one.
   void Begin(const Stage& stage);
+  // Takes the place of a stage and its steps, before the first stage or after the last.
+  void CopyViews(PackedViews::Direction direction);
 
   const Stage& stage() const { return *stage_; }
-  // Null unless the program is an expression.
-  const Addresses* addresses() const { return IsExpression(program_) ? &addresses_ : nullptr; }
+  // Null unless the program is held.
+  const Addresses* addresses() const { return is_held_ ? &addresses_ : nullptr; }
   // A routing's index, with its elements in host memory.
   InputBuffer OnHost(int32_t index) const;
   // A dry run's addresses are all null, and whoever writes it must read no elements.
@@ -106,18 +111,22 @@ class CommandList {
  private:
   void SettleTensors();
   const std::byte* Keep(const InputBuffer& input);
-  std::byte* ReserveDownload(const OutputBuffer& output);
+  std::byte* AddressOf(const DeviceView& view, DType dtype) const;
+  std::byte* PlaceOutput(const OutputBuffer& output);
   const std::byte* Copy(const void* host, int64_t bytes);
   std::byte* Carve(std::byte* base, int64_t offset, int64_t& used, int64_t bytes) const;
 
   const Program& program_;
+  const PackedViews& views_;
   const Memory memory_;
+  const bool is_held_;
   // What outlasts a stage: the caller's tensors by address and size, and the bytes that they take.
   absl::flat_hash_map<std::pair<const std::byte*, int64_t>, const std::byte*> kept_;
   int64_t kept_bytes_ = 0;
   int64_t nameless_bytes_ = 0;  // Of those in a dry run that have no address.
 
   const Stage* stage_ = nullptr;
+  std::byte* packed_views_ = nullptr;
   Addresses addresses_;
   absl::flat_hash_map<int32_t, const std::byte*> fetched_;  // By input.
   std::vector<Fetch> fetches_;

@@ -46,10 +46,19 @@ class Windows {
 StepRunner::StepRunner(const Program& program, const Granularity& granularity)
     : program_(program),
       granularity_(granularity),
-      window_bytes_(RoundUp(granularity.round_bytes, kDeviceAlignment)) {
-  CommandList dry_run(program, {});
+      window_bytes_(RoundUp(granularity.round_bytes, kDeviceAlignment)),
+      has_resident_(HasResident(program)),
+      views_(program) {
+  CommandList dry_run(program, views_, {});
+  const auto measure_copies = [&](PackedViews::Direction direction) {
+    if (!views_.has(direction)) return;
+    dry_run.CopyViews(direction);
+    layout_ = Larger(layout_, dry_run.footprint());
+  };
+  measure_copies(PackedViews::kGather);
   for (const Stage& stage : program.earlier) Measure(dry_run, stage);
   Measure(dry_run, program);
+  measure_copies(PackedViews::kScatter);
 }
 
 void StepRunner::Measure(CommandList& dry_run, const Stage& stage) {
@@ -80,7 +89,7 @@ absl::Status StepRunner::AddSteps(CommandList& commands, const Cancellation& can
 
 void StepRunner::Begin(Slot& slot, std::byte* host_workspace, std::byte* output_block) {
   slot_ = &slot;
-  commands_.emplace(program_,
+  commands_.emplace(program_, views_,
                     CommandList::Memory{slot.states, layout_, host_workspace, output_block});
 }
 
@@ -93,12 +102,23 @@ absl::StatusOr<double> StepRunner::Run(const Stage& stage, const Cancellation& c
   const auto start = std::chrono::steady_clock::now();
   TDREDUCE_RETURN_IF_ERROR(AddSteps(*commands_, cancellation));
   const std::chrono::duration<double> writing = std::chrono::steady_clock::now() - start;
-  if (commands_->uploads().empty()) return writing.count();  // Every launch has a table to upload.
+  TDREDUCE_ASSIGN_OR_RETURN(const double kernel_seconds, RunCommands(cancellation));
+  return writing.count() + kernel_seconds;
+}
+
+absl::StatusOr<double> StepRunner::CopyViews(PackedViews::Direction direction,
+                                             const Cancellation& cancellation) {
+  if (!views_.has(direction)) return 0;
+  commands_->CopyViews(direction);
+  return RunCommands(cancellation);
+}
+
+absl::StatusOr<double> StepRunner::RunCommands(const Cancellation& cancellation) {
+  if (commands_->uploads().empty()) return 0;  // Every launch has a table to upload.
   TDREDUCE_RETURN_IF_ERROR(UploadAll(cancellation));
   TDREDUCE_RETURN_IF_ERROR(LaunchAll(cancellation));
   TDREDUCE_RETURN_IF_ERROR(slot_->Wait());
-  TDREDUCE_ASSIGN_OR_RETURN(const double kernel_seconds, slot_->KernelSeconds());
-  return writing.count() + kernel_seconds;
+  return slot_->KernelSeconds();
 }
 
 absl::Status StepRunner::DownloadOutputs(const Cancellation& cancellation) {
@@ -135,13 +155,13 @@ absl::Status StepRunner::LaunchAll(const Cancellation& cancellation) {
   return slot_->Record(slot_->kernels_end);
 }
 
-absl::Status StepRunner::DownloadAll(std::byte* device,
+absl::Status StepRunner::DownloadAll(const std::byte* device,
                                      std::span<const CommandList::Range<std::byte>> ranges,
                                      const Cancellation& cancellation) {
   Windows<std::byte> windows(ranges, window_bytes_);
   for (int64_t offset = 0; !windows.done(); offset += window_bytes_) {
     TDREDUCE_RETURN_IF_ERROR(cancellation.Check());
-    Download download(*slot_, {device + offset, slot_->download.host},
+    Download download(*slot_, {const_cast<std::byte*>(device) + offset, slot_->download.host},
                       granularity_.direct_copy_bytes);
     windows.Next([&](std::byte* host, int64_t bytes) { download.Reserve(host, bytes); });
     TDREDUCE_RETURN_IF_ERROR(download.Enqueue());
