@@ -9,13 +9,13 @@
 #include "engine/support/status.h"
 
 namespace tdreduce {
-namespace {
 
-// Why a GPU's failure is worth another try on the CPU, if it is.
 FallbackReason ReasonFor(const absl::Status& status) {
   if (absl::IsResourceExhausted(status)) return FallbackReason::kOutOfMemory;
   return absl::IsInternal(status) ? FallbackReason::kDeviceFault : FallbackReason::kNone;
 }
+
+namespace {
 
 // Whether every step has a GPU kernel. A few wide statistics have none.
 bool HasGpuKernels(const Program& program) {

@@ -44,6 +44,9 @@ struct Report {
   Timings timings;
 };
 
+// Why a GPU's failure is worth another try on the CPU, if it is.
+FallbackReason ReasonFor(const absl::Status& status);
+
 // A program, ready to run on the device chosen for it.
 class PreparedProgram {
  public:

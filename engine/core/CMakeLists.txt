@@ -11,6 +11,7 @@ add_library(tdreduce_core STATIC
   merge.cc
   open_ranges.cc
   partial.cc
+  resident.cc
   stream.cc
   tiling/analysis.cc
   tiling/bands.cc
@@ -27,6 +28,7 @@ add_library(tdreduce_core STATIC
   tiling/slicer.cc
   tiling/states.cc
   tiling/tile_schedule.cc
+  tiling/uploads.cc
   tiling/window.cc
   tiling/workload.cc
   refusals.cc)

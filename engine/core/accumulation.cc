@@ -8,6 +8,7 @@
 
 #include "engine/core/batch_runner.h"
 #include "engine/core/execution.h"
+#include "engine/core/resident.h"
 #include "engine/partial/answers.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
@@ -30,7 +31,9 @@ class ScopedHost final : public Host {
   explicit ScopedHost(Host& host) : host_(host) {}
   ScopedHost(const ScopedHost&) = delete;
   ScopedHost& operator=(const ScopedHost&) = delete;
-  ~ScopedHost() override { host_.Release(bytes_); }
+  ~ScopedHost() override { ReleaseAll(); }
+
+  void ReleaseAll() { host_.Release(std::exchange(bytes_, 0)); }
 
   absl::Status Reserve(int64_t bytes, Lifetime lifetime) override {
     TDREDUCE_RETURN_IF_ERROR(host_.Reserve(bytes, Lifetime::kCall));
@@ -127,11 +130,42 @@ absl::Status Accumulation::Run(const Program& program, PartWriter write) {
     AddToReport(prepared.report(), context_.report);
     return absl::OkStatus();
   }
+  if (context_.gpu == nullptr) return Execute(program, context_.device, write);
+
+  // States cannot be merged twice, so those from resident tensors wait until the GPU has given all.
   ScopedHost host(context_.host);
-  Context scoped{context_.engine,       host,
-                 context_.cancellation, context_.max_memory_bytes,
-                 context_.device,       /*validate_only=*/false,
-                 context_.tiling,       context_.input_bytes};
+  std::vector<std::pair<OutputPart, std::vector<std::byte>>> parts;
+  const absl::Status status = Execute(program, context_.device, [&](const OutputPart& part) {
+    const int64_t bytes = part.count() * SizeOf(program.outputs[part.output].dtype);
+    TDREDUCE_RETURN_IF_ERROR(host.Reserve(bytes, Lifetime::kPiece));
+    parts.emplace_back(part, std::vector(part.elements, part.elements + bytes));
+    return absl::OkStatus();
+  });
+  if (FallsBack(status, context_)) {
+    parts.clear();
+    host.ReleaseAll();
+    context_.gpu = nullptr;
+    inputs_->LeaveGpu();
+    return Execute(program, Device::kCpu, write);
+  }
+  TDREDUCE_RETURN_IF_ERROR(status);
+  for (auto& [part, elements] : parts) {
+    part.elements = elements.data();
+    TDREDUCE_RETURN_IF_ERROR(write(part));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Accumulation::Execute(const Program& program, Device device, PartWriter write) {
+  ScopedHost host(context_.host);
+  Context scoped{.engine = context_.engine,
+                 .host = host,
+                 .cancellation = context_.cancellation,
+                 .max_memory_bytes = context_.max_memory_bytes,
+                 .device = device,
+                 .tiling = context_.tiling,
+                 .input_bytes = context_.input_bytes,
+                 .gpu = context_.gpu};
   const tdreduce::Reserve reserve = [&](int64_t bytes) {
     return host.Reserve(bytes, Lifetime::kPiece);
   };

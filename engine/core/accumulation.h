@@ -40,6 +40,8 @@ class Accumulation final : public AccumulatorHost {
   absl::Status Run(const Program& program, PartWriter write) override;
 
  private:
+  absl::Status Execute(const Program& program, Device device, PartWriter write);
+
   Context& context_;
   const bool with_elements_;
   Inputs no_inputs_;

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/device_memory.h"
 #include "engine/placement/work.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
@@ -17,6 +18,7 @@ bool IsRead(const Batch::Load& load) {
 }
 
 int64_t RoomFor(const Batch::Load& load) {
+  if (load.buffer->resident != nullptr) return 0;
   return RoundUp(IsRead(load) ? load.bytes() : load.CopiedBytes(), kOutputAlignment);
 }
 
@@ -35,6 +37,10 @@ void AddToReport(const Report& run, Report& total) {
 }
 
 absl::Status Place(const Program& program, Context& context) {
+  if (context.gpu != nullptr) {
+    context.placement = Placement{Device::kCuda};  // The CPU could not read its programs' tensors.
+    return absl::OkStatus();
+  }
   TDREDUCE_ASSIGN_OR_RETURN(context.placement,
                             context.engine.Place(program, context.device, context.input_bytes));
   return absl::OkStatus();
@@ -42,7 +48,11 @@ absl::Status Place(const Program& program, Context& context) {
 
 absl::StatusOr<PreparedProgram> PrepareProgram(const Program& program, Context& context) {
   if (!context.placement) TDREDUCE_RETURN_IF_ERROR(Place(program, context));
-  return context.engine.Prepare(program, *context.placement);
+  if (context.gpu == nullptr) return context.engine.Prepare(program, *context.placement);
+  TDREDUCE_ASSIGN_OR_RETURN(PreparedProgram prepared,
+                            context.gpu->Prepare(program, *context.placement));
+  if (prepared.report().device == Device::kCuda) return prepared;
+  return absl::UnimplementedError("a step of the call runs only on the CPU");
 }
 
 absl::Status RunProgram(const Program& program, PreparedProgram& prepared, std::byte* block,
@@ -51,12 +61,14 @@ absl::Status RunProgram(const Program& program, PreparedProgram& prepared, std::
   const Reserve for_fallback = [&](int64_t bytes) {
     return context.host.Reserve(PoolCost(bytes), Lifetime::kPiece);
   };
-  TDREDUCE_RETURN_IF_ERROR(context.engine.Run(prepared, block, context.cancellation, for_fallback));
+  Engine& engine = context.gpu != nullptr ? *context.gpu : context.engine;
+  TDREDUCE_RETURN_IF_ERROR(engine.Run(prepared, block, context.cancellation, for_fallback));
   AddToReport(prepared.report(), context.report);
   return absl::OkStatus();
 }
 
 absl::Status BatchRunner::Run() {
+  if (context_.gpu != nullptr) TDREDUCE_RETURN_IF_ERROR(StoreOnGpu());
   TDREDUCE_ASSIGN_OR_RETURN(std::unique_ptr<Batch> batch, schedule_.NextBatch());
   TDREDUCE_RETURN_IF_ERROR(FillStored(batch.get()));
   while (batch != nullptr) {
@@ -64,7 +76,28 @@ absl::Status BatchRunner::Run() {
     TDREDUCE_ASSIGN_OR_RETURN(std::unique_ptr<Batch> next, schedule_.NextBatch());
     TDREDUCE_RETURN_IF_ERROR(Announce(next.get()));
     TDREDUCE_RETURN_IF_ERROR(RunBatch(*batch));
+    if (const std::unique_ptr<Uploads> uploads = schedule_.TakeUploads()) {
+      TDREDUCE_RETURN_IF_ERROR(RunBatch(uploads->batch()));
+    }
     batch = std::move(next);
+  }
+  return absl::OkStatus();
+}
+
+// The stored arrays that passes compute.
+absl::Status BatchRunner::StoreOnGpu() {
+  std::vector<Buffer*> buffers;
+  int64_t bytes = 0;
+  for (Buffer& buffer : schedule_.buffers()) {
+    if (!buffer.needs_memory() || buffer.lazy != nullptr) continue;
+    buffers.push_back(&buffer);
+    bytes += RoundUp(buffer.bytes(), kOutputAlignment);
+  }
+  if (bytes == 0) return absl::OkStatus();
+  TDREDUCE_ASSIGN_OR_RETURN(stored_on_gpu_, context_.gpu->device_memory().Allocate(bytes));
+  for (std::byte* next = stored_on_gpu_.get(); Buffer * buffer : buffers) {
+    buffer->resident = &stored_views_.emplace_front(DeviceView{next});
+    next += RoundUp(buffer->bytes(), kOutputAlignment);
   }
   return absl::OkStatus();
 }
@@ -74,7 +107,7 @@ absl::Status BatchRunner::FillStored(const Batch* first) {
   std::vector<Inputs::Part> parts;
   int64_t bytes = 0;
   for (Buffer& buffer : schedule_.buffers()) {
-    if (!buffer.stored || buffer.data != nullptr) continue;
+    if (!buffer.needs_memory()) continue;
     buffers.push_back(&buffer);
     bytes += RoundUp(buffer.bytes(), kOutputAlignment);
     if (buffer.lazy != nullptr) parts.push_back(WholeOf(buffer.lazy));
@@ -115,6 +148,7 @@ absl::Status BatchRunner::RunBatch(Batch& batch) {
   TDREDUCE_ASSIGN_OR_RETURN(const HostPool::Buffer loaded, Allocate(load_bytes, 0));
   for (std::byte* next = loaded.data(); const Batch::Load& load : batch.loads()) {
     const Buffer& buffer = *load.buffer;
+    if (buffer.resident != nullptr) continue;
     const std::byte* elements = next;
     if (IsRead(load)) {
       TDREDUCE_RETURN_IF_ERROR(inputs_.Read({buffer.lazy, load.window}, next));

@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <forward_list>
+#include <memory>
 
 #include "absl/status/statusor.h"
 #include "engine/core/context.h"
@@ -35,6 +37,7 @@ class BatchRunner {
   absl::Status Run();
 
  private:
+  absl::Status StoreOnGpu();
   absl::Status FillStored(const Batch* first);
   absl::Status Announce(const Batch* batch);
   absl::Status RunBatch(Batch& batch);
@@ -45,6 +48,8 @@ class BatchRunner {
   Context& context_;
   int64_t allowed_bytes_;  // For one batch.
   HostPool::Buffer stored_;
+  std::shared_ptr<std::byte> stored_on_gpu_;
+  std::forward_list<DeviceView> stored_views_;
 };
 
 }  // namespace tdreduce::core

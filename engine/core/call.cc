@@ -90,8 +90,8 @@ class Call {
   }
 
   absl::Status PrepareExecution(const Reserve& reserve) {
-    const auto outputs =
-        sink_ != nullptr ? Execution::Outputs::kWriter : Execution::Outputs::kBlock;
+    using enum Execution::Outputs;
+    const auto outputs = sink_ == nullptr ? kBlock : context_.gpu != nullptr ? kResident : kWriter;
     TDREDUCE_ASSIGN_OR_RETURN(execution_,
                               Execution::Prepare(plan_->program, outputs, context_, reserve));
     return absl::OkStatus();
@@ -145,18 +145,23 @@ class Call {
   }
 
   absl::Status RunIntoSink() {
-    TDREDUCE_RETURN_IF_ERROR(sink_->Begin(plan_->results));
+    std::vector<std::byte*> addresses;
+    TDREDUCE_RETURN_IF_ERROR(context_.gpu != nullptr ? sink_->BeginOnGpu(plan_->results, addresses)
+                                                     : sink_->Begin(plan_->results));
+    std::vector<DeviceView> resident;
+    if (context_.gpu != nullptr) resident.resize(plan_->program.outputs.size());
+    for (size_t i = 0; i < addresses.size(); ++i) resident[i].data = addresses[i];
     std::vector<const Tensor*> leaves;
     for (const Result& result : plan_->results) {
       ForEachLeaf(result.value, [&](const Tensor& leaf) { leaves.push_back(&leaf); });
     }
-    return execution_->Run(inputs_, [&](int32_t output, const Window& window,
-                                        const std::byte* elements) {
+    const auto write = [&](int32_t output, const Window& window, const std::byte* elements) {
       if (output >= std::ssize(leaves)) {
         return plan_->deferred_checks[output - leaves.size()].Verify(elements, window.elements());
       }
       return WriteWindow(*sink_, output, *leaves[output], window, elements);
-    });
+    };
+    return execution_->Run(inputs_, write, resident);
   }
 
   Outcome Conclude() {

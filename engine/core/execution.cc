@@ -6,6 +6,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "engine/core/batch_runner.h"
+#include "engine/core/resident.h"
 #include "engine/placement/work.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
@@ -40,12 +41,14 @@ bool HasLargeStep(const Stage& stage, int64_t tile) {
          });
 }
 
-// The inputs that are not in memory, each once, with their places in a block for all of them.
+// The inputs that must be read into memory, each once, with their places in a block for all of them.
 struct LazyInputs {
   explicit LazyInputs(const Program& program) {
     ForEachStage(program, [&](const Stage& stage) {
       for (const InputBuffer& input : stage.inputs) {
-        if (input.lazy == nullptr || !offsets.try_emplace(input.lazy, bytes).second) continue;
+        any |= input.lazy != nullptr;
+        if (input.lazy == nullptr || ResidentView(input.lazy) != nullptr) continue;
+        if (!offsets.try_emplace(input.lazy, bytes).second) continue;
         parts.push_back(WholeOf(input.lazy));
         bytes = std::min(bytes + RoundUp(input.bytes(), kOutputAlignment), int64_t{1} << 62);
       }
@@ -55,13 +58,13 @@ struct LazyInputs {
   std::vector<Inputs::Part> parts;
   absl::flat_hash_map<const LazyElements*, int64_t> offsets;
   int64_t bytes = 0;
+  bool any = false;  // Resident ones count here too.
 };
 
-bool MayRunWhole(const Program& program, double work, int64_t moved_bytes, const Tiling& tiling) {
-  const int64_t tile = tiling.tile_elements;
-  bool may = program.wide_reductions.empty() && program.segment_softmaxes.empty() &&
-             work <= kMaxWholeWork * static_cast<double>(tile) &&
-             moved_bytes <= kMaxWholeBytes * tile;
+// `unit` is the tile by which work and bytes are limited.
+bool MayRunWhole(const Program& program, double work, int64_t moved_bytes, int64_t tile, int64_t unit) {
+  bool may = program.wide_reductions.empty() && program.segment_softmaxes.empty() && work <= kMaxWholeWork * static_cast<double>(unit) &&
+             moved_bytes <= kMaxWholeBytes * unit;
   ForEachStage(program, [&](const Stage& stage) { may = may && !HasLargeStep(stage, tile); });
   return may;
 }
@@ -78,11 +81,17 @@ absl::StatusOr<Execution> Execution::Prepare(const Program& program, Outputs out
   if (!context.placement) TDREDUCE_RETURN_IF_ERROR(Place(program, context));
   Execution execution(program, context);
   execution.work_ = WorkOf(program);
-  const int64_t lazy_bytes = LazyInputs(program).bytes;
-  const int64_t moved_bytes =
-      lazy_bytes + (outputs == Outputs::kWriter ? program.output_block_bytes : 0);
-  if (MayRunWhole(program, execution.work_, moved_bytes, context.tiling) &&
-      (lazy_bytes == 0 || !HasUncheckedIndex(program))) {
+  const bool is_resident = context.gpu != nullptr;
+  const Tiling tiling = context.placement->device == Device::kCuda
+                            ? context.tiling.ForGpu(context.max_memory_bytes)
+                            : context.tiling;
+  const LazyInputs lazy(program);
+  execution.has_lazy_ = lazy.any;
+  const int64_t moved_bytes = (is_resident ? HeldOnGpuBytes(program) : lazy.bytes) +
+                              (outputs == Outputs::kWriter ? program.output_block_bytes : 0);
+  if (MayRunWhole(program, execution.work_, moved_bytes, tiling.tile_elements,
+                  (is_resident ? tiling : context.tiling).tile_elements) &&
+      (!lazy.any || !HasUncheckedIndex(program))) {
     TDREDUCE_ASSIGN_OR_RETURN(execution.whole_, PrepareProgram(program, context));
     execution.whole_bytes_ = moved_bytes + execution.whole_->report().workspace.host_bytes;
     if (execution.whole_bytes_ <= context.max_memory_bytes / 2) return execution;
@@ -98,7 +107,7 @@ absl::StatusOr<Execution> Execution::Prepare(const Program& program, Outputs out
   TDREDUCE_RETURN_IF_ERROR(scratch_of(Program()).status());
   TDREDUCE_ASSIGN_OR_RETURN(
       execution.tiles_,
-      TileSchedule::Make(program, {context.tiling, context.max_memory_bytes, scratch_of, reserve}));
+      TileSchedule::Make(program, {tiling, context.max_memory_bytes, scratch_of, reserve, is_resident}));
   execution.work_ = execution.tiles_->work();
   return execution;
 }
@@ -130,15 +139,34 @@ absl::Status Execution::Run(Inputs& inputs, std::byte* block) {
   });
 }
 
-absl::Status Execution::Run(Inputs& inputs, const OutputWriter& writer) {
+absl::Status Execution::Run(Inputs& inputs, const OutputWriter& writer,
+                            std::span<const DeviceView> resident) {
   TDREDUCE_RETURN_IF_ERROR(context_->host.Reserve(memory_bytes(), Lifetime::kPiece));
-  if (!whole_) return RunTiles(inputs, writer);
+  if (whole_) return RunWhole(inputs, writer, resident);
+  tiles_->SetResidentOutputs(resident);
+  return RunTiles(inputs, writer);
+}
+
+absl::Status Execution::RunWhole(Inputs& inputs, const OutputWriter& writer,
+                                 std::span<const DeviceView> resident) {
+  std::optional<Program> bound;
+  if (!resident.empty()) {
+    bound = *program_;
+    for (size_t i = 0; i < resident.size(); ++i) {
+      if (resident[i].data != nullptr) bound->outputs[i].resident = &resident[i];
+    }
+    ShrinkOutputBlock(*bound);
+    TDREDUCE_RETURN_IF_ERROR(
+        context_->host.Reserve(PoolCost(bound->output_block_bytes), Lifetime::kPiece));
+  }
+  const Program& program = bound ? *bound : *program_;
   TDREDUCE_ASSIGN_OR_RETURN(const HostPool::Buffer block,
-                            context_->engine.pool().Allocate(program_->output_block_bytes));
-  TDREDUCE_RETURN_IF_ERROR(RunWhole(inputs, block.data()));
-  for (int32_t number = 0; number < std::ssize(program_->outputs); ++number) {
-    const OutputBuffer& output = program_->outputs[number];
-    if (output.elements == 0) continue;
+                            context_->engine.pool().Allocate(program.output_block_bytes));
+  TDREDUCE_RETURN_IF_ERROR(bound ? RunBound(*bound, inputs, block.data())
+                                 : RunWhole(inputs, block.data()));
+  for (int32_t number = 0; number < std::ssize(program.outputs); ++number) {
+    const OutputBuffer& output = program.outputs[number];
+    if (output.elements == 0 || output.resident != nullptr) continue;
     TDREDUCE_RETURN_IF_ERROR(
         writer(number, Window::Whole(output.elements), block.data() + output.offset));
   }
@@ -146,24 +174,30 @@ absl::Status Execution::Run(Inputs& inputs, const OutputWriter& writer) {
 }
 
 absl::Status Execution::RunWhole(Inputs& inputs, std::byte* block) {
-  const LazyInputs lazy(*program_);
-  if (lazy.parts.empty()) return RunProgram(*program_, *whole_, block, *context_);
+  if (!has_lazy_) return RunProgram(*program_, *whole_, block, *context_);
+  Program bound = *program_;
+  return RunBound(bound, inputs, block);
+}
 
+// Gives the lazy inputs of a copy of the program their elements, and runs it.
+absl::Status Execution::RunBound(Program& program, Inputs& inputs, std::byte* block) {
+  const LazyInputs lazy(program);
   TDREDUCE_ASSIGN_OR_RETURN(const HostPool::Buffer loaded,
                             context_->engine.pool().Allocate(lazy.bytes));
   TDREDUCE_RETURN_IF_ERROR(inputs.Announce(lazy.parts));
   for (const Inputs::Part& part : lazy.parts) {
     TDREDUCE_RETURN_IF_ERROR(inputs.Read(part, loaded.data() + lazy.offsets.at(part.tensor)));
   }
-  Program bound = *program_;
-  ForEachStage(bound, [&](Stage& stage) {
+  ForEachStage(program, [&](Stage& stage) {
     for (InputBuffer& input : stage.inputs) {
-      if (input.lazy != nullptr)
-        input.data = loaded.data() + lazy.offsets.at(std::exchange(input.lazy, nullptr));
+      const LazyElements* const elements = std::exchange(input.lazy, nullptr);
+      if (elements == nullptr) continue;
+      input.resident = ResidentView(elements);
+      if (input.resident == nullptr) input.data = loaded.data() + lazy.offsets.at(elements);
     }
   });
-  TDREDUCE_ASSIGN_OR_RETURN(PreparedProgram prepared, PrepareProgram(bound, *context_));
-  return RunProgram(bound, prepared, block, *context_);
+  TDREDUCE_ASSIGN_OR_RETURN(PreparedProgram prepared, PrepareProgram(program, *context_));
+  return RunProgram(program, prepared, block, *context_);
 }
 
 absl::Status Execution::RunTiles(Inputs& inputs, const OutputWriter& writer) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 
 #include "absl/status/statusor.h"
 #include "engine/core/context.h"
@@ -16,8 +17,8 @@ namespace tdreduce::core {
 // it is. Any other is cut into tiles, and gives the same bits wherever its inputs lie.
 class Execution {
  public:
-  // Where the outputs are to go.
-  enum class Outputs : uint8_t { kBlock, kWriter };
+  // Where the outputs are to go. With kResident, most lie on the context's GPU.
+  enum class Outputs : uint8_t { kBlock, kWriter, kResident };
 
   // Reads no element, and refuses what cannot be cut to fit the context's memory. The memory for
   // the planning is taken from `reserve`. The program and the context must outlive the result.
@@ -31,19 +32,23 @@ class Execution {
 
   // An execution runs once, in the way that it was prepared for. `block` is laid out as the program
   // says. A writer gets each element once, and the sinks of one statistic one after another for the
-  // same window.
+  // same window, but for the outputs that have a `resident` view with `data`.
   absl::Status Run(Inputs& inputs, std::byte* block);
-  absl::Status Run(Inputs& inputs, const OutputWriter& writer);
+  absl::Status Run(Inputs& inputs, const OutputWriter& writer, std::span<const DeviceView> resident = {});
 
  private:
   Execution(const Program& program, Context& context) : program_(&program), context_(&context) {}
 
   absl::Status RunWhole(Inputs& inputs, std::byte* block);
+  absl::Status RunBound(Program& program, Inputs& inputs, std::byte* block);
+  absl::Status RunWhole(Inputs& inputs, const OutputWriter& writer,
+                        std::span<const DeviceView> resident);
   absl::Status RunTiles(Inputs& inputs, const OutputWriter& writer);
 
   const Program* program_;
   Context* context_;
   double work_ = 0;
+  bool has_lazy_ = false;
   // Exactly one of these is set.
   std::optional<PreparedProgram> whole_;
   std::unique_ptr<TileSchedule> tiles_;

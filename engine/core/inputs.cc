@@ -36,6 +36,11 @@ void Inputs::Add(Tensor& tensor) {
   context_.input_bytes = std::min(context_.input_bytes + tensor.bytes(), int64_t{1} << 62);
   if (tensor.data != nullptr || source_ == nullptr) return;
   tensor.lazy = lazy_.emplace_back(&storage_.emplace_back(LazyElements{&tensor, number}));
+  if (context_.gpu != nullptr) tensor.lazy->resident = source_->Resident(number);
+}
+
+void Inputs::LeaveGpu() {
+  for (LazyElements* lazy : lazy_) lazy->resident = nullptr;
 }
 
 bool Inputs::needs_survey() const { return std::ranges::any_of(lazy_, IsUnsurveyed); }

@@ -31,6 +31,8 @@ class Inputs {
   void Add(Tensor& tensor);
 
   bool has_lazy() const { return !lazy_.empty(); }
+  // From here on resident tensors are read from the source, like the others.
+  void LeaveGpu();
 
   // Whether a planner has noted a need that Survey has yet to meet, and whether it failed for that.
   bool needs_survey() const;

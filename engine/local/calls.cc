@@ -12,6 +12,7 @@
 #include "engine/core/merge.h"
 #include "engine/core/refusals.h"
 #include "engine/core/request_checks.h"
+#include "engine/core/resident.h"
 #include "engine/core/stream.h"
 #include "engine/local/call_memory.h"
 #include "engine/support/status.h"
@@ -38,13 +39,14 @@ class DefaultFloatEnvironment {
 class Call {
  public:
   Call(const std::shared_ptr<Runtime>& runtime, const CallOptions& options)
-      : options_(options),
+      : runtime_(*runtime),
+        options_(options),
         memory_(runtime, [this] { return Poll(); }),
         context_{runtime->engine(),
                  memory_,
                  options_.cancellation != nullptr ? *options_.cancellation : never_cancelled_,
                  runtime->max_memory_bytes(),
-                 options.device,
+                 options.device == Device::kAuto ? runtime->device() : options.device,
                  options.validate_only} {}
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
@@ -53,6 +55,19 @@ class Call {
 
   absl::Status CheckTensors(const core::Request& request, const core::Source* source) const {
     return core::CheckTensors(request, source == nullptr && !options_.validate_only);
+  }
+
+  // Has the work that follows read the source's resident tensors in place, if it can.
+  absl::Status UseGpuOf(const core::Source* source) {
+    context_.gpu = nullptr;
+    const std::optional<int> ordinal = source != nullptr ? source->gpu() : std::nullopt;
+    if (!ordinal || options_.validate_only || context_.device == Device::kCpu) {
+      return absl::OkStatus();
+    }
+    const absl::StatusOr<Engine*> gpu = runtime_.OpenGpu(*ordinal);
+    if (!gpu.ok()) return core::FallsBack(gpu.status(), context_) ? absl::OkStatus() : gpu.status();
+    context_.gpu = *gpu;
+    return absl::OkStatus();
   }
 
   // Does one piece of the work, which counts as computing, and frees what was held for it.
@@ -88,6 +103,7 @@ class Call {
     return context_.cancellation.Check();
   }
 
+  Runtime& runtime_;  // The call's memory keeps it alive.
   const CallOptions options_;
   const Cancellation never_cancelled_;
   CallMemory memory_;
@@ -110,9 +126,11 @@ class StreamCall final : public Stream {
     core::Request request = core::ReduceRequest{std::move(chunk), std::move(weighting)};
     const absl::Status status = call_.Piece([&] {
       TDREDUCE_RETURN_IF_ERROR(call_.CheckTensors(request, source));
+      TDREDUCE_RETURN_IF_ERROR(call_.UseGpuOf(source));
       auto& checked = std::get<core::ReduceRequest>(request);
       return reducer_->Add(std::move(checked.input), std::move(checked.weighting), source);
     });
+    call_.context().gpu = nullptr;
     const int64_t number = chunks_++;
     return status.ok() ? status : Explained(Within(absl::StrCat("chunk ", number), status));
   }
@@ -157,12 +175,8 @@ class MergeCall final : public Merge {
   int64_t partials_ = 0;
 };
 
-}  // namespace
-
-absl::StatusOr<Answer> Compute(const std::shared_ptr<Runtime>& runtime, core::Request request,
-                               core::Source* source, core::Sink* sink, const CallOptions& options) {
-  TDREDUCE_RETURN_IF_ERROR(runtime->CheckDevice(options.device));
-  Call call(runtime, options);
+absl::StatusOr<Answer> ComputeIn(Call& call, core::Request request, core::Source* source,
+                                 core::Sink* sink, const CallOptions& options) {
   TDREDUCE_RETURN_IF_ERROR(call.CheckTensors(request, source));
   std::optional<core::ReduceRequest> to_lay_out;
   if (const auto* reduce = std::get_if<core::ReduceRequest>(&request);
@@ -187,6 +201,27 @@ absl::StatusOr<Answer> Compute(const std::shared_ptr<Runtime>& runtime, core::Re
     TDREDUCE_ASSIGN_OR_RETURN(answer.layouts, core::LayoutsOf(*to_lay_out, reserve));
   }
   return answer;
+}
+
+}  // namespace
+
+absl::StatusOr<Answer> Compute(const std::shared_ptr<Runtime>& runtime, core::Request request,
+                               core::Source* source, core::Sink* sink, const CallOptions& options) {
+  std::optional<Call> call(std::in_place, runtime, options);
+  TDREDUCE_RETURN_IF_ERROR(call->UseGpuOf(source));
+  if (call->context().gpu == nullptr) {
+    TDREDUCE_RETURN_IF_ERROR(runtime->CheckDevice(options.device));
+    return ComputeIn(*call, std::move(request), source, sink, options);
+  }
+  absl::StatusOr<Answer> answer = ComputeIn(*call, request, source, sink, options);
+  if (!core::FallsBack(answer.status(), call->context())) return answer;
+
+  Report failed = std::move(call->context().report);
+  core::Context& context = call.emplace(runtime, options).context();
+  context.device = Device::kCpu;
+  context.report.fallback_reason = failed.fallback_reason;
+  context.report.fallback_detail = std::move(failed.fallback_detail);
+  return ComputeIn(*call, std::move(request), source, sink, options);
 }
 
 absl::StatusOr<std::unique_ptr<Stream>> Stream::Open(const std::shared_ptr<Runtime>& runtime,

@@ -20,6 +20,9 @@
 // without is read from the Source, which is the safe way for an index or weights that another
 // thread may write. With a Sink the results go there, and those of the Answer have no elements.
 // Both may be null, and both are used on the calling thread alone.
+//
+// If the Source has resident tensors, their GPU computes, unless the call's device is kCpu. When
+// that GPU fails under kAuto, the CPU starts over on a copy, and the report says why.
 namespace tdreduce::local {
 
 struct CallOptions {

@@ -52,4 +52,24 @@ absl::Status Runtime::CheckDevice(Device requested) const {
       "the call asks for CUDA, but this client uses no GPU: it was not made for the device cuda");
 }
 
+absl::StatusOr<Engine*> Runtime::OpenGpu(int ordinal) {
+  const std::lock_guard lock(mutex_);
+  Engine* engine = &engine_;
+  if (options_.device != Device::kCuda || ordinal != 0) {
+    std::unique_ptr<Engine>& own = gpus_[ordinal];
+    if (own == nullptr) {
+      TDREDUCE_ASSIGN_OR_RETURN(std::unique_ptr<Backend> gpu, MakeCudaBackend({}, ordinal));
+      EngineOptions options = EngineOptionsOf(options_);
+      options.device = Device::kCuda;
+      own = std::make_unique<Engine>(options, MakeCpuBackend(1), std::move(gpu));
+    }
+    engine = own.get();
+  }
+  const absl::Status health = engine->Describe().back().health;
+  if (health.ok()) return engine;
+  if (!absl::IsResourceExhausted(health)) return absl::UnavailableError(health.message());
+  gpus_.erase(ordinal);  // No call has had it, and the next may find more memory.
+  return health;
+}
+
 }  // namespace tdreduce::local

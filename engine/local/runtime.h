@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <mutex>
 
 #include "absl/status/statusor.h"
 #include "engine/engine.h"
@@ -14,7 +16,8 @@ struct Options {
   int threads = 0;  // 0 follows the CPU quota and the affinity mask.
   // For the workspace and the results of one call. 0 takes DefaultMemoryBytes().
   int64_t max_memory_bytes = 0;
-  // Only kCuda opens a GPU, which takes some of its memory and does not survive a fork.
+  // A GPU is opened only for kCuda or for resident tensors, since that takes some of its memory and
+  // does not survive a fork.
   Device device = Device::kAuto;
 };
 
@@ -33,12 +36,21 @@ class Runtime {
 
   // Fails if a call cannot have the device that it asks for.
   absl::Status CheckDevice(Device requested) const;
+  // What a call gets that names no device.
+  Device device() const { return options_.device; }
+
+  // The engine for tensors on one of the visible GPUs, which the first use opens and tests. It fails
+  // with FAILED_PRECONDITION if there is no CUDA or no such GPU, RESOURCE_EXHAUSTED if the test
+  // lacks memory, and UNAVAILABLE if the GPU is unhealthy.
+  absl::StatusOr<Engine*> OpenGpu(int ordinal);
 
  private:
   Runtime(const Options& options, std::unique_ptr<Backend> gpu);
 
   const Options options_;
   Engine engine_;
+  std::mutex mutex_;
+  std::map<int, std::unique_ptr<Engine>> gpus_;
 };
 
 }  // namespace tdreduce::local

@@ -27,6 +27,12 @@ struct LazyElements {
   const DeviceView* resident = nullptr;  // Set if it lies on the GPU that runs the call.
 };
 
+// Where programs may read a tensor on the GPU, or null. An index is never read there, since a kernel
+// trusts it, and only a copy can be known not to change.
+inline const DeviceView* ResidentView(const LazyElements* lazy) {
+  return lazy == nullptr || lazy->is_index || lazy->index ? nullptr : lazy->resident;
+}
+
 // Whether a tensor is the caller's own, with elements that planning checks.
 inline bool IsGiven(const Tensor& tensor) {
   return tensor.data != nullptr || tensor.lazy != nullptr;

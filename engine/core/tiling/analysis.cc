@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "engine/core/tiling/segment_view.h"
+#include "engine/plan/lazy_elements.h"
 
 namespace tdreduce::core {
 namespace {
@@ -81,6 +82,8 @@ Buffer& Analysis::BufferFor(ArrayId id) {
   Buffer*& buffer = notes_[id].buffer;
   if (buffer == nullptr) {
     buffer = &buffers_.emplace_back(Buffer{array.dtype, array.elements, array.data, array.lazy});
+    buffer->resident = ResidentView(array.lazy);
+    if (buffer->resident != nullptr) buffer->lazy = nullptr;
   }
   return *buffer;
 }

@@ -22,6 +22,7 @@ struct Buffer {
   const DeviceView* resident = nullptr;  // Where it lies in place of `data`, if on the GPU.
 
   int64_t bytes() const { return elements * SizeOf(dtype); }
+  bool needs_memory() const { return stored && data == nullptr && resident == nullptr; }
 };
 
 // Decides which arrays of a dataflow are stored, and infers the shapes of all. An array that is

@@ -1,5 +1,6 @@
 #include "engine/core/tiling/batch.h"
 
+#include "engine/core/resident.h"
 #include "engine/graph/schedule/schedule.h"
 #include "engine/support/status.h"
 
@@ -11,7 +12,19 @@ graph::ArrayId Batch::AddLoad(const Buffer& buffer, const Window& window) {
   const graph::ArrayId array =
       flow_.AddGiven({.dtype = buffer.dtype, .elements = window.elements()});
   if (window.elements() > 0) loads_.push_back({&buffer, window, array});
+  if (buffer.resident != nullptr && window.elements() > 0) flow_.Bind(array, ViewOf(buffer, window));
   return array;
+}
+
+void Batch::Store(int32_t output, const Buffer& buffer, const Window& window) {
+  if (window.elements() > 0) stores_.emplace_back(output, &ViewOf(buffer, window));
+}
+
+const DeviceView& Batch::ViewOf(const Buffer& buffer, const Window& window) {
+  DeviceView& view = views_.emplace_front(*buffer.resident);
+  view.first = window.offset();
+  if (!window.contiguous()) view.places = window.runs();
+  return view;
 }
 
 int32_t Batch::AddRouting(Routing routing) {
@@ -35,6 +48,8 @@ absl::StatusOr<Program> Batch::MakeProgram() const {
   graph::Meter meter(flow_, reserved_with_the_batch);
   TDREDUCE_ASSIGN_OR_RETURN(Program program, graph::Schedule(flow_, wanted_, meter));
   for (const Load& load : loads_) program.input_bytes += load.bytes();
+  for (const auto& [output, view] : stores_) program.outputs[output].resident = view;
+  if (!stores_.empty()) ShrinkOutputBlock(program);
   return program;
 }
 

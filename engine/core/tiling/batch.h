@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <forward_list>
 #include <functional>
 #include <utility>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "engine/core/tiling/analysis.h"
 #include "engine/core/tiling/window.h"
 #include "engine/graph/dataflow/dataflow.h"
+#include "engine/tensor/device_view.h"
 
 namespace tdreduce::core {
 
@@ -55,6 +57,8 @@ class Batch {
   int32_t AddRouting(Routing routing);
   // Returns consecutive numbers.
   int32_t Want(graph::ArrayId array, DType dtype);
+  // Has the backend write an output as a window of a resident buffer. Outputs then lacks it.
+  void Store(int32_t output, const Buffer& buffer, const Window& window);
   // Deliveries follow the run, in this order.
   void Deliver(Delivery delivery) { deliveries_.push_back(std::move(delivery)); }
 
@@ -62,11 +66,14 @@ class Batch {
   void Close() { closed_ = true; }
   bool closed() const { return closed_; }
 
-  // Its inputs are the loads, wherever Dataflow::Bind has put them.
+  // Its inputs are the loads: in place if they are resident, and otherwise wherever Dataflow::Bind
+  // has put them. It must not outlive the batch.
   absl::StatusOr<Program> MakeProgram() const;
   absl::Status Finish(const Outputs& outputs) const;
 
  private:
+  const DeviceView& ViewOf(const Buffer& buffer, const Window& window);
+
   const bool is_probe_;
   bool closed_ = false;
   graph::Dataflow flow_;
@@ -75,6 +82,8 @@ class Batch {
   absl::flat_hash_map<std::vector<int64_t>, int32_t> routings_;
   std::vector<graph::Wanted> wanted_;
   std::vector<Delivery> deliveries_;
+  std::forward_list<DeviceView> views_;
+  std::vector<std::pair<int32_t, const DeviceView*>> stores_;
 };
 
 }  // namespace tdreduce::core

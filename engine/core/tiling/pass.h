@@ -22,6 +22,7 @@ struct Destination {
   Finish finish;  // For a reduce or segment step.
   std::function<absl::Status(const Window& window, const std::byte* elements)> write;
   const WideSink* wide = nullptr;  // For a wide step.
+  const Buffer* buffer = nullptr;  // What it fills, in a call whose arrays may be resident.
 };
 using Destinations = absl::InlinedVector<Destination, 1>;
 
@@ -78,6 +79,9 @@ std::unique_ptr<Pass> MakeSelectPass(const Analysis& analysis, graph::ArrayId id
 std::unique_ptr<Pass> MakeSegmentPass(const Analysis& analysis, graph::ArrayId id,
                                       Destinations destinations);
 
+// Has one of the batch's outputs written as a window of the destination.
+void DeliverOutput(int32_t output, const Destination& destination, const Window& window,
+                   Batch& batch);
 // Has a window of the batch's `array` written to each destination.
 void DeliverArray(graph::ArrayId array, std::span<const Destination> destinations,
                   const Window& window, Batch& batch);

@@ -5,6 +5,7 @@
 #include "engine/plan/lazy_elements.h"
 #include "engine/stats/wide/wide_statistic.h"
 #include "engine/support/status.h"
+#include "engine/tensor/device_view.h"
 
 namespace tdreduce::core {
 namespace {
@@ -29,6 +30,7 @@ constexpr int64_t kBytesPerSmallElement = 16;
 
 int64_t MemoryOf(const Batch::Load& load) {
   const Buffer& buffer = *load.buffer;
+  if (buffer.resident != nullptr && !buffer.resident->is_dense()) return load.bytes();
   if (buffer.lazy == nullptr || buffer.stored) return load.CopiedBytes();
   return load.bytes() + kBytesPerBox * load.window.CountBoxes(buffer.lazy->tensor->shape);
 }

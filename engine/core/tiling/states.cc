@@ -44,9 +44,7 @@ void DeliverResults(const graph::Step& step, const Destinations& destinations, c
   for (const Destination& destination : destinations) {
     const int32_t output =
         WantWith(step, destination.finish, destination.dtype, cells.elements(), batch);
-    batch.Deliver([&destination, cells, output](const Batch::Outputs& outputs) {
-      return destination.write(cells, outputs[output]);
-    });
+    DeliverOutput(output, destination, cells, batch);
   }
 }
 

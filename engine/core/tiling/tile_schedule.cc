@@ -23,6 +23,9 @@ using graph::ArrayId;
 constexpr int64_t kUsualBatchBytes = 5 << 20;
 // Tiles that are read where they lie take no memory, but a batch must stay short.
 constexpr int64_t kMaxTouchedBytes = 32 << 20;
+// The same two for resident tensors. A GPU reads the usual amounts in less time than a launch takes.
+constexpr int64_t kResidentBatchBytes = 256 << 20;
+constexpr int64_t kMaxResidentTouchedBytes = int64_t{4} << 30;
 // The most of the caller's tensors that is kept to spare reading it again.
 constexpr int64_t kMaxKeptBytes = 256 << 20;
 constexpr int64_t kBytesPerPass = 1024;
@@ -78,15 +81,32 @@ class TileSchedule::Planner {
         return absl::OkStatus();
       };
       TDREDUCE_RETURN_IF_ERROR(
-          AddPass(id, /*computes=*/true, {{buffer->dtype, FinishOf(id), store}}));
+          AddPass(id, /*computes=*/true, {Filling(buffer, {buffer->dtype, FinishOf(id), store})}));
     }
     if (goals.empty()) return absl::OkStatus();
     Destinations destinations;
     for (const Goal& goal : goals) {
-      destinations.push_back(
-          {goal.dtype, goal.finish.value_or(FinishOf(id)), WriterOf(goal.output), goal.wide});
+      const bool is_known = goal.output < std::ssize(schedule_.output_buffers_);
+      destinations.push_back(Filling(
+          is_known ? &schedule_.output_buffers_[goal.output] : nullptr,
+          {goal.dtype, goal.finish.value_or(FinishOf(id)), WriterOf(goal.output), goal.wide}));
     }
     return AddPass(id, /*computes=*/buffer == nullptr, std::move(destinations));
+  }
+
+  // Whether the buffer is resident is known only once the call runs.
+  Destination Filling(const Buffer* buffer, Destination destination) const {
+    if (!options_.on_gpu || buffer == nullptr) return destination;
+    destination.buffer = buffer;
+    destination.write = [&uploads = schedule_.uploads_, buffer,
+                         on_host = std::move(destination.write)](const Window& window,
+                                                                 const std::byte* elements) {
+      if (buffer->resident == nullptr) return on_host(window, elements);
+      if (uploads == nullptr) uploads = std::make_unique<Uploads>();
+      uploads->Add(*buffer, window, elements);
+      return absl::OkStatus();
+    };
+    return destination;
   }
 
   Finish FinishOf(ArrayId id) const {
@@ -200,7 +220,7 @@ class TileSchedule::Planner {
         std::min(all_tiles_bytes, static_cast<double>(schedule_.usual_batch_bytes_));
     schedule_.batch_bytes_ = std::max(schedule_.batch_bytes_, static_cast<int64_t>(usual));
     for (const Buffer& buffer : analysis_.buffers()) {
-      if (buffer.stored && buffer.data == nullptr) schedule_.stored_bytes_ += buffer.bytes();
+      if (buffer.needs_memory()) schedule_.stored_bytes_ += buffer.bytes();
     }
   }
 
@@ -243,7 +263,20 @@ TileSchedule::TileSchedule(const Program& program, const Options& options)
     : workload_(program, options.tiling),
       analysis_(workload_.flow, options.tiling, options.max_memory_bytes),
       outputs_(static_cast<int32_t>(program.outputs.size())),
-      usual_batch_bytes_(std::min(kUsualBatchBytes, options.max_memory_bytes / 6)) {}
+      usual_batch_bytes_(std::min(options.on_gpu ? kResidentBatchBytes : kUsualBatchBytes,
+                                  options.max_memory_bytes / 6)),
+      max_touched_bytes_(options.on_gpu ? kMaxResidentTouchedBytes : kMaxTouchedBytes) {
+  if (!options.on_gpu) return;
+  for (const OutputBuffer& output : program.outputs) {
+    output_buffers_.push_back({output.dtype, output.elements});
+  }
+}
+
+void TileSchedule::SetResidentOutputs(std::span<const DeviceView> views) {
+  for (size_t i = 0; i < views.size(); ++i) {
+    if (views[i].data != nullptr) output_buffers_[i].resident = &views[i];
+  }
+}
 
 absl::StatusOr<std::unique_ptr<TileSchedule>> TileSchedule::Make(const Program& program,
                                                                  const Options& options) {
@@ -262,7 +295,7 @@ absl::StatusOr<std::unique_ptr<Batch>> TileSchedule::NextBatch() {
     total.memory_bytes += group.cost.memory_bytes;
     total.touched_bytes += group.cost.touched_bytes;
     const bool fits =
-        total.memory_bytes <= usual_batch_bytes_ && total.touched_bytes <= kMaxTouchedBytes;
+        total.memory_bytes <= usual_batch_bytes_ && total.touched_bytes <= max_touched_bytes_;
     if (!is_first && (!fits || group.level != level)) break;
     for (const std::unique_ptr<Pass>& pass : group.passes) {
       TDREDUCE_RETURN_IF_ERROR(pass->AddTile(next_tile_, *batch));

@@ -5,11 +5,13 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "engine/core/tiling/analysis.h"
 #include "engine/core/tiling/probe.h"
+#include "engine/core/tiling/uploads.h"
 #include "engine/core/tiling/workload.h"
 #include "engine/support/reserve.h"
 
@@ -27,6 +29,7 @@ class TileSchedule {
     int64_t max_memory_bytes = 0;
     ScratchOf scratch_of;
     Reserve reserve;  // For the schedule's own memory. Its errors end the planning.
+    bool on_gpu = false;  // Whether inputs, stored arrays and outputs may be resident.
   };
 
   // Reads no element, and refuses what cannot be cut small enough.
@@ -41,6 +44,11 @@ class TileSchedule {
   double work() const { return work_; }
 
   void SetWriter(OutputWriter writer) { writer_ = std::move(writer); }
+  // Those that have `data` are written there, and not to the writer. They must outlive the batches.
+  void SetResidentOutputs(std::span<const DeviceView> views);
+  // What deliveries have written to resident buffers since the last time, or null. It must run
+  // before the next batch does.
+  std::unique_ptr<Uploads> TakeUploads() { return std::move(uploads_); }
   // Null after the last. It may be called before the batch before it has run.
   absl::StatusOr<std::unique_ptr<Batch>> NextBatch();
 
@@ -61,7 +69,10 @@ class TileSchedule {
   Analysis analysis_;
   const int32_t outputs_;
   const int64_t usual_batch_bytes_;
+  const int64_t max_touched_bytes_;
   OutputWriter writer_;
+  std::vector<Buffer> output_buffers_;  // Only if they may be resident.
+  std::unique_ptr<Uploads> uploads_;
   std::vector<Group> groups_;  // In order of level.
   int64_t batch_bytes_ = 0;
   int64_t held_bytes_ = 0;

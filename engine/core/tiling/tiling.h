@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 
 #include "engine/tensor/layout.h"
@@ -12,6 +13,18 @@ struct Tiling {
   int64_t tile_elements = 1 << 19;
   // A tile that cannot be contiguous has runs of at least this many elements, where shapes allow.
   int64_t min_run = 64;
+
+  friend bool operator==(const Tiling&, const Tiling&) = default;
+
+  // A GPU gets through a usual tile in less time than it takes to plan one, and its states must cross
+  // to the host. So its tiles are up to 16 times as large, with as many of them fitting in memory as
+  // usual ones do in 128 MiB. A test's own tiling stays.
+  Tiling ForGpu(int64_t max_memory_bytes) const {
+    if (*this != Tiling()) return *this;
+    const auto growth = static_cast<int64_t>(
+        std::bit_floor<uint64_t>(std::clamp<int64_t>(max_memory_bytes >> 27, 1, 16)));
+    return {tile_elements * growth, min_run * growth};
+  }
 
   // The elements of the least tile that holds all of such a dim.
   double LeastTile(Run dim) const {

@@ -47,13 +47,20 @@ std::unique_ptr<Pass> MakeMapPass(const Analysis& analysis, graph::ArrayId id, b
   return std::make_unique<MapPass>(analysis, id, computes, std::move(destinations));
 }
 
+void DeliverOutput(int32_t output, const Destination& destination, const Window& window,
+                   Batch& batch) {
+  if (destination.buffer != nullptr && destination.buffer->resident != nullptr) {
+    return batch.Store(output, *destination.buffer, window);
+  }
+  batch.Deliver([&destination, window, output](const Batch::Outputs& outputs) {
+    return destination.write(window, outputs[output]);
+  });
+}
+
 void DeliverArray(graph::ArrayId array, std::span<const Destination> destinations,
                   const Window& window, Batch& batch) {
   for (const Destination& destination : destinations) {
-    const int32_t output = batch.Want(array, destination.dtype);
-    batch.Deliver([&destination, window, output](const Batch::Outputs& outputs) {
-      return destination.write(window, outputs[output]);
-    });
+    DeliverOutput(batch.Want(array, destination.dtype), destination, window, batch);
   }
 }
 
