@@ -6,7 +6,7 @@ find_package(nanobind 3.1 CONFIG REQUIRED)
 # build loads in every CPython from 3.10 on.
 nanobind_add_module(tdreduce_python
   BACKEND_MODULE nanobind_backend NB_DOMAIN tdreduce NB_SUPPRESS_WARNINGS NOMINSIZE PROTECT_STACK
-  arrays.cc call.cc fields.cc files.cc gil.cc module.cc results.cc strided_copy.cc)
+  arrays.cc call.cc fields.cc files.cc gil.cc gpu_array.cc module.cc results.cc strided_copy.cc)
 set_target_properties(tdreduce_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python/tdreduce)
 target_compile_definitions(tdreduce_python PRIVATE TDREDUCE_VERSION="${PROJECT_VERSION}")

@@ -76,6 +76,9 @@ Tensor Arrays::AddTensor(nb::handle tensor, Access access) {
     if (access == Access::kInPlace && IsRowMajorAndAligned(leaf.array)) {
       result.data = leaf.array.data();
     }
+  } else if (nb::isinstance<nb::tuple>(leaf.elements)) {
+    AddResident(leaf, result);
+    return result;
   } else if (nb::isinstance<FileTensor>(leaf.elements)) {
     leaf.file = nb::cast<FileTensor&>(leaf.elements).reader.get();
     if (leaf.file->dtype() != result.dtype || leaf.file->shape() != result.shape) {
@@ -86,6 +89,21 @@ Tensor Arrays::AddTensor(nb::handle tensor, Access access) {
   }
   if (result.data == nullptr && !is_lazy_) CopyIfSmall(leaf, result);
   return result;
+}
+
+// Whatever its Access, since the core reads an index, and checks weights, through Read.
+void Arrays::AddResident(Leaf& leaf, const Tensor& tensor) {
+  const auto pair = nb::cast<nb::tuple>(leaf.elements);
+  leaf.elements = pair[1];
+  std::unique_ptr<GpuArray> array = GpuArray::Import(pair[0], tensor);
+  if (array == nullptr || array->gpu != gpu_.value_or(array->gpu)) return;
+  gpu_ = array->gpu;
+  leaf.resident = std::move(array);
+}
+
+const DeviceView* Arrays::Resident(int64_t tensor) const {
+  const std::unique_ptr<GpuArray>& array = leaves_[tensor].resident;
+  return array == nullptr ? nullptr : &array->view;
 }
 
 void Arrays::CopyIfSmall(const Leaf& leaf, Tensor& tensor) {

@@ -4,10 +4,12 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "client/python/native/gil.h"
+#include "client/python/native/gpu_array.h"
 #include "engine/core/source.h"
 #include "engine/formats/tensor_reader.h"
 
@@ -41,6 +43,8 @@ class Arrays final : public core::Source {
     return absl::OkStatus();
   }
   absl::Status Read(const core::TensorBox& box, std::byte* elements) override;
+  std::optional<int> gpu() const override { return gpu_; }
+  const DeviceView* Resident(int64_t tensor) const override;
 
  private:
   using Array = nb::ndarray<nb::ro, nb::device::cpu>;
@@ -51,14 +55,17 @@ class Arrays final : public core::Source {
     nb::object elements;
     Array array;
     formats::TensorReader* file = nullptr;
+    std::unique_ptr<GpuArray> resident;
   };
 
+  void AddResident(Leaf& leaf, const Tensor& tensor);
   void CopyIfSmall(const Leaf& leaf, Tensor& tensor);
   void ReadByPython(const Leaf& leaf, const Box& box, std::byte* elements) const;
 
   nb::handle read_box_;
   bool is_lazy_;
   bool has_elements_ = false;
+  std::optional<int> gpu_;
   std::vector<Leaf> leaves_;
   std::vector<std::vector<std::byte>> copies_;
   int64_t copied_bytes_ = 0;

@@ -10,6 +10,7 @@
 #include "client/python/native/arrays.h"
 #include "client/python/native/fields.h"
 #include "client/python/native/results.h"
+#include "engine/device_memory.h"
 #include "engine/local/calls.h"
 #include "engine/support/status.h"
 #include "engine/tensor/limits.h"
@@ -33,6 +34,16 @@ class Runtime {
   }
 
   const std::shared_ptr<local::Runtime>& get() const { return runtime_; }
+
+  uintptr_t OpenGpu(int ordinal) const {
+    uintptr_t stream = 0;
+    RunWithoutGil([&] {
+      TDREDUCE_ASSIGN_OR_RETURN(Engine* const engine, runtime_->OpenGpu(ordinal));
+      stream = engine->device_memory().handshake_stream();
+      return absl::OkStatus();
+    });
+    return stream;
+  }
 
   nb::list Devices() const {
     nb::list devices;
@@ -165,6 +176,7 @@ class Call {
                  PollSignals} {}
 
   void Cancel() { cancellation_->Cancel(); }
+  void AllocateWith(nb::object allocate) { allocate_ = std::move(allocate); }
 
   nb::tuple Reduce(const nb::tuple& samples, nb::handle reductions, bool return_partial,
                    nb::handle index, nb::handle segments, const nb::list& out,
@@ -265,6 +277,7 @@ class Call {
   }
 
   nb::tuple Compute(core::Request request, Arrays& arrays, ResultSink sink) const {
+    sink.AllocateOnGpuWith(allocate_);
     return Answer(sink, [&] {
       return local::Compute(runtime_, std::move(request), arrays.source(), IfComputed(sink),
                             options_);
@@ -274,6 +287,7 @@ class Call {
   const std::shared_ptr<local::Runtime> runtime_;
   const std::shared_ptr<Cancellation> cancellation_;
   const local::CallOptions options_;
+  nb::object allocate_;
   std::unique_ptr<local::Stream> stream_;
   std::unique_ptr<local::Merge> merge_;
 };
@@ -285,11 +299,13 @@ void DefineCalls(nb::module_& module) {
   const auto or_none = nb::arg().none();
   nb::class_<Runtime>(module, "Runtime", nb::is_weak_referenceable())
       .def(nb::init<int, int64_t, nb::handle>(), any, any, or_none)
+      .def("open_gpu", &Runtime::OpenGpu)
       .def("devices", &Runtime::Devices)
       .def("limits", &Runtime::Limits);
   nb::class_<Call>(module, "Call")
       .def(nb::init<const Runtime&, nb::handle, bool, bool, double>(), any, or_none, any, any, any)
       .def("cancel", &Call::Cancel)
+      .def("allocate_with", &Call::AllocateWith)
       .def("reduce", &Call::Reduce, any, any, any, or_none, or_none, any, any)
       .def("scatter_reduce", &Call::ScatterReduce)
       .def("evaluate", &Call::Evaluate, any, any, any, or_none, any)

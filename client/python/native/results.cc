@@ -37,9 +37,7 @@ bool CanTake(const Value& out, const Value& result) {
 }
 
 // The system promises more memory than it has, and kills a process that uses it.
-absl::Status CheckCanHold(std::span<const Tensor> tensors) {
-  int64_t bytes = 0;
-  for (const Tensor& tensor : tensors) bytes += tensor.bytes();
+absl::Status CheckCanHold(int64_t bytes) {
   if (bytes <= kMaxUncheckedBytes || bytes < UsableMemoryBytes()) return absl::OkStatus();
   return TooLarge("results of ", bytes, " bytes are more than this process can hold");
 }
@@ -80,17 +78,56 @@ nb::object Block::ToBuffer(int64_t bytes) && {
 }
 
 absl::Status ResultSink::Begin(std::span<const Result> results) {
+  tensors_.clear();
+  blocks_.clear();
+  if (!on_gpu_.empty()) TDREDUCE_RETURN_IF_ERROR(RunWithGil([&] { on_gpu_.clear(); }));
   const auto add = [&](const Tensor& tensor) { tensors_.push_back(tensor); };
   if (std::ranges::equal(out_, results, CanTake, {}, &Result::value)) {
     for (const Value& value : out_) ForEachLeaf(value, add);
     return absl::OkStatus();
   }
   for (const Result& result : results) ForEachLeaf(result.value, add);
-  for (Tensor& tensor : tensors_) {
-    TDREDUCE_ASSIGN_OR_RETURN(blocks_.emplace_back(), Block::For(tensor));
-    tensor.data = blocks_.back().data();
+  return AllocateOnHost();
+}
+
+absl::Status ResultSink::BeginOnGpu(std::span<const Result> results,
+                                    std::vector<std::byte*>& addresses) {
+  if (!allocate_.is_valid()) return Begin(results);
+  for (const Result& result : results) {
+    ForEachLeaf(result.value, [&](const Tensor& tensor) { tensors_.push_back(tensor); });
   }
-  return CheckCanHold(tensors_);
+  TDREDUCE_RETURN_IF_ERROR(RunWithGil([&] { AllocateOnGpu(); }));
+  for (const auto& [result, array] : on_gpu_) {
+    addresses.push_back(array == nullptr ? nullptr : array->view.data);
+  }
+  return AllocateOnHost();
+}
+
+void ResultSink::AllocateOnGpu() {
+  nb::list specs;
+  for (const Tensor& tensor : tensors_) {
+    specs.append(nb::make_tuple(DTypeName(tensor.dtype), ToPython(tensor.shape)));
+  }
+  const nb::object allocated = CallPython(allocate_, nb::make_tuple(specs));
+  for (const Tensor& tensor : tensors_) {
+    const nb::object pair = allocated[on_gpu_.size()];
+    OnGpu& own = on_gpu_.emplace_back();
+    if (pair.is_none()) continue;
+    std::unique_ptr<GpuArray> array = GpuArray::Import(pair[0], tensor);
+    if (array != nullptr && array->view.is_dense()) own = {pair[1], std::move(array)};
+  }
+}
+
+absl::Status ResultSink::AllocateOnHost() {
+  int64_t bytes = 0;
+  blocks_.resize(tensors_.size());
+  for (size_t number = 0; number < tensors_.size(); ++number) {
+    if (!on_gpu_.empty() && on_gpu_[number].array != nullptr) continue;
+    TDREDUCE_ASSIGN_OR_RETURN(blocks_[number], Block::For(tensors_[number]));
+    tensors_[number].data = blocks_[number].data();
+    bytes += tensors_[number].bytes();
+  }
+  return CheckCanHold(bytes);
 }
 
 absl::Status ResultSink::Write(const core::TensorBox& box, const std::byte* elements) {
@@ -102,6 +139,7 @@ nb::dict ResultSink::Take(std::span<const Result> results) {
   const auto take_next = [&](const Tensor& tensor) -> nb::object {
     if (tensors_.empty()) return nb::none();  // The call was only validated.
     const size_t number = taken_++;
+    if (!on_gpu_.empty() && on_gpu_[number].array != nullptr) return on_gpu_[number].result;
     if (!blocks_.empty()) return std::move(blocks_[number]).ToBuffer(tensor.bytes());
     return BufferOf(const_cast<void*>(tensors_[number].data), tensor.bytes(), owner_);
   };

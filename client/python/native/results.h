@@ -7,6 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "client/python/native/gil.h"
+#include "client/python/native/gpu_array.h"
 #include "engine/core/source.h"
 
 // The tensors that go to Python. _native.pyi says how it spells a value.
@@ -38,13 +39,28 @@ class ResultSink final : public core::Sink {
   explicit ResultSink(std::vector<Value> out = {}, nb::handle owner = {})
       : out_(std::move(out)), owner_(owner) {}
 
+  // `allocate` is as in _native.pyi. Without it, results from a GPU come to the host.
+  void AllocateOnGpuWith(nb::handle allocate) { allocate_ = allocate; }
+
   absl::Status Begin(std::span<const Result> results) override;
+  absl::Status BeginOnGpu(std::span<const Result> results,
+                          std::vector<std::byte*>& addresses) override;
   absl::Status Write(const core::TensorBox& box, const std::byte* elements) override;
 
   // A dict by name. It takes the sink's next tensors, and needs the GIL.
   nb::dict Take(std::span<const Result> results);
 
  private:
+  struct OnGpu {
+    nb::object result;
+    std::unique_ptr<GpuArray> array;  // Null if the tensor is on the host after all.
+  };
+
+  void AllocateOnGpu();
+  absl::Status AllocateOnHost();
+
+  nb::handle allocate_;
+  std::vector<OnGpu> on_gpu_;  // Empty, or one for each tensor.
   std::vector<Value> out_;
   nb::handle owner_;
   std::vector<Tensor> tensors_;

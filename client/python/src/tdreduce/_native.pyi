@@ -2,7 +2,8 @@
 
 A value is a tensor `(dtype, shape, elements)` or a dict `(batch_size, dim_names, [(key, value)])`.
 Going in, elements are None, anything with DLPack or the buffer protocol, a FileTensor, or any other
-object, whose boxes `read_box` gives. Coming out, they are None or a row-major buffer.
+object, whose boxes `read_box` gives. For a tensor on a GPU they are a pair: a DLPack capsule, and
+such an object. Coming out, they are None, a row-major buffer, or what `allocate` gave.
 
 Other messages are dicts or namedtuples with the field names of proto/, and an enum's value is its
 name. Whatever takes long releases the GIL.
@@ -22,6 +23,8 @@ _Partial: TypeAlias = tuple[Any, _Value, bool, Any, list[Any]]
 _Answer: TypeAlias = tuple[Any, dict[str, _Value], dict[str, _Value], _Partial | None, list[Any]]
 # It takes the elements, and the start and the shape of a box.
 _ReadBox: TypeAlias = Callable[[Any, _Shape, _Shape], Any]
+# For each dtype and shape it gives None, or a capsule on the call's GPU and the result that has it.
+_Allocate: TypeAlias = Callable[[list[tuple[str, _Shape]]], list[tuple[Any, Any] | None]]
 
 VERSION: str
 
@@ -31,6 +34,9 @@ class Failure(Exception):
 class Runtime:
     def __init__(self, threads: int, max_memory_bytes: int, device: str | None, /) -> None:
         """0 and None take the defaults."""
+
+    def open_gpu(self, ordinal: int, /) -> int:
+        """The CUDA stream that must wait for a tensor on that GPU before a call is given it."""
 
     def devices(self) -> list[dict[str, Any]]: ...
     def limits(self) -> dict[str, int]: ...
@@ -48,6 +54,9 @@ class Call:
         /,
     ) -> None: ...
     def cancel(self) -> None: ...
+    def allocate_with(self, allocate: _Allocate, /) -> None:
+        """Has the results stay on the GPU, if that computes them."""
+
     def reduce(
         self,
         samples: _Samples,

@@ -53,6 +53,7 @@ class Reducing(Session):
             # The commonest call. On a small array, the general way takes twice as long.
             leaf = read_leaf(data, with_nulls=True)
             request = ReduceRequest(Samples(leaf), _bare_specs(op, len(leaf.shape), dim, keepdim))
+            request.may_stay_on_gpu = True
             reply = yield from self._call({}).compute(request)
             return leaf.like_this(reply.results[op])
         results = yield from self._several({op: Reduction(op, q=q)}, data, dim, keepdim, options)

@@ -75,7 +75,7 @@ class Session:
                 $OMP_NUM_THREADS, or else the CPUs that the process may use.
             max_memory_mb: The most MiB that one call takes beside its inputs and results. The
                 default is half the machine's memory, or three quarters of the cgroup's limit.
-            device: Only "cuda" opens a GPU.
+            device: With "auto", tensors on a GPU are reduced there and all others on the CPU.
             timeout: Seconds for each call. None waits without end.
         """
         transport = LocalTransport(

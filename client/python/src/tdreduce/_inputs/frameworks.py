@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from .._errors import InvalidArgumentError, UnsupportedTypeError
 from .classes import derives_from, once_per_class
+from .dlpack import CuPyOnGpu, GpuLibrary, JaxOnGpu, TorchOnGpu, torch_capsule
 from .dtypes import ML_DTYPES, dtype_name
 from .lazy import Box, LazyTensor, StoredArray
 from .named import NamedArray
@@ -48,6 +49,8 @@ class Framework:
     """False if its tensors only stand for elements, which cannot be read."""
     is_lazy = False
     """Whether it adopts values as LazyTensors."""
+    on_gpu: GpuLibrary | None = None
+    """Set if the local engine can use its tensors where they lie on a GPU."""
 
     def holds_data(self, value: Any) -> bool:
         """False for a value of the right type that is not meant for reducing, such as text."""
@@ -147,6 +150,8 @@ class _NumPy(Framework):
 class _Torch(Framework):
     """torch has no bridge to ml_dtypes, so bfloat16 and float8 cross as integers."""
 
+    on_gpu = TorchOnGpu()
+
     def adopt(self, value: Any) -> Any:
         torch = sys.modules["torch"]
         is_subclass = type(value) is not torch.Tensor
@@ -173,17 +178,7 @@ class _Torch(Framework):
 
     def share(self, tensor: Any) -> Any:
         """Unlike `numpy()`, DLPack leaves the tensor's storage resizable."""
-        torch = sys.modules["torch"]
-        cls, plain = type(tensor), torch.Tensor
-        is_plain = cls is plain or cls.__torch_dispatch__ is plain.__torch_dispatch__
-        if is_plain and tensor.is_cpu and not tensor.is_neg():
-            try:
-                if tensor.storage_offset() and not tensor.untyped_storage().data_ptr():
-                    raise InvalidArgumentError("the tensor has no memory; its storage was freed")
-                return torch.utils.dlpack.to_dlpack(tensor)
-            except RuntimeError:  # It has no storage, as within vmap, and `to_numpy` will say so.
-                pass
-        return None
+        return torch_capsule(tensor) if tensor.is_cpu else None
 
     def to_numpy(self, tensor: Any) -> NDArray[Any]:
         torch = sys.modules["torch"]
@@ -246,6 +241,8 @@ class _TensorFlow(Framework):
 
 
 class _Jax(Framework):
+    on_gpu: JaxOnGpu = JaxOnGpu()
+
     def stack(self, tensors: list[Any]) -> Any:
         return sys.modules["jax"].numpy.stack(tensors)
 
@@ -256,12 +253,39 @@ class _Jax(Framework):
         return self.to_numpy(tensor) if is_on_host else None
 
     def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
-        result = sys.modules["jax"].device_put(array)  # Unlike asarray, it need not copy.
+        # Unlike asarray, it need not copy.
+        result = sys.modules["jax"].device_put(array, self.on_gpu.device_of(like))
         if array.dtype.kind in "iu" and not np.array_equal(array, result):
             raise InvalidArgumentError("the result needs 64-bit integers; set jax_enable_x64")
         if array.dtype == np.float64 and not np.array_equal(np.isinf(array), np.isinf(result)):
             raise InvalidArgumentError("the result is past float32's range; set jax_enable_x64")
         return result
+
+
+class _CuPy(Framework):
+    on_gpu = CuPyOnGpu()
+
+    def stack(self, tensors: list[Any]) -> Any:
+        return self.on_gpu.stack(tensors, 0)
+
+    def strides(self, tensor: Any) -> tuple[int, ...]:
+        return tuple(tensor.strides)
+
+    def to_numpy(self, tensor: Any) -> NDArray[Any]:
+        with tensor.device:
+            array: NDArray[Any] = tensor.get()
+        return array
+
+    def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
+        with like.device:
+            return sys.modules["cupy"].asarray(array)
+
+    def is_writable(self, tensor: Any) -> bool:
+        return True
+
+    def write(self, array: NDArray[Any], tensor: Any) -> None:
+        with tensor.device:
+            tensor[...] = self.from_numpy(array, tensor)
 
 
 class _Dask(Framework):
@@ -396,6 +420,7 @@ _OPTIONAL = (
     ("tensorflow", "Tensor", _TensorFlow()),
     ("tensorflow", "Variable", _TensorFlow()),
     ("jax", "Array", _Jax()),
+    ("cupy", "ndarray", _CuPy()),
     ("dask.array", "Array", DASK),
     ("h5py", "Dataset", _Stored()),
     ("zarr", "Array", _Stored()),

@@ -63,12 +63,31 @@ class Leaf:
         """Its elements, or those in a box: in any layout, and without a copy if possible."""
         return read(self.framework, self.tensor, box)
 
-    def like_this(self, array: NDArray[Any]) -> Any:
-        """Takes over `array` as a tensor of this one's library and device."""
+    @property
+    def example(self) -> Any:
+        """Its tensor, or the first of its Stack."""
         example = self.tensor
         while type(example) is Stack:
             example = example.members[0]
-        return self.framework.from_numpy(array, example)
+        return example
+
+    @property
+    def gpu(self) -> int | None:
+        """The GPU on which the local engine can use it, or the first of its Stack."""
+        library = self.framework.on_gpu
+        return None if library is None else library.gpu_of(self.example)
+
+    def shares_gpu_with(self, other: Leaf) -> bool:
+        """Whether both are tensors of one library on one GPU."""
+        return self.framework is other.framework and self.gpu is not None and self.gpu == other.gpu
+
+    def like_this(self, result: NDArray[Any] | Leaf) -> Any:
+        """Takes over `result` as a tensor of this one's library and device."""
+        if isinstance(result, Leaf):
+            if result.shares_gpu_with(self):
+                return result.tensor
+            result = np.require(result.read(), requirements="W")
+        return self.framework.from_numpy(result, self.example)
 
     def spread(self, dims: Sequence[int], rank: int) -> Leaf:
         """A view of `rank` dims, with its own in the places `dims` and size 1 elsewhere."""

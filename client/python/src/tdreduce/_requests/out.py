@@ -49,7 +49,10 @@ def _writes(result: Any, out: Any, path: _Path) -> Iterator[_Write]:
                 "cannot be written; expected a writable array of NumPy, or a "
                 "tensor of torch that needs no gradient",
             )
-        yield lambda: target.framework.write(source.read(), out)
+        if source.shares_gpu_with(target):
+            yield functools.partial(out.__setitem__, ..., result)
+        else:
+            yield lambda: target.framework.write(source.read(), out)
 
 
 def _entry_writes(value: Any, out: Any, path: _Path) -> Iterator[_Write]:

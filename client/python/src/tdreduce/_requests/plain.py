@@ -102,6 +102,8 @@ class ReduceRequest:
     return_partial: bool = False
     out: Sequence[Tree] = ()
     """For each reduction, where its result will end up. A transport may put it there at once."""
+    may_stay_on_gpu: bool = False
+    """Whether a result may be a Leaf, as those of the other requests may."""
 
     def trees(self) -> list[Tree]:
         index = [self.segments.index] if self.segments else []
@@ -163,6 +165,7 @@ class MergeRequest:
 Request = ReduceRequest | ScatterRequest | EvaluateRequest | MergeRequest
 
 # A ResultDict, or a tensor: a NumPy array that the caller may keep, a TensorSpec or a Dask array.
+# If the local engine has left it on a GPU, it is a Leaf.
 Result = Any
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._errors import InvalidArgumentError
 from .._inputs.classes import derives_from
@@ -32,16 +33,16 @@ class ResultBuilder:
     """Whether entries that are not tensors reappear."""
 
     def build(self, result: Result, like: Tree) -> Any:
-        if not isinstance(result, np.ndarray):
+        if not isinstance(result, (np.ndarray, Leaf)):
             if isinstance(result, ResultDict) and isinstance(like, Node):
                 return self._dict(result, like)
             return result  # It is a TensorSpec, or lazy.
         if isinstance(like, Leaf):
             if self.dims and type(like.tensor) is NamedArray:
-                return self.dims.label(result, like.tensor)
+                return self.dims.label(_on_host(result), like.tensor)
             return like.like_this(result)
         first = next(leaves(like), None)
-        return NUMPY.from_numpy(result, None) if first is None else first.like_this(result)
+        return first.like_this(result) if first else NUMPY.from_numpy(_on_host(result), None)
 
     def _dict(self, result: ResultDict, like: Node) -> Any:
         container, batch = like.container if self.with_elements else MAPPING, result.batch
@@ -76,6 +77,10 @@ class ResultBuilder:
             key, entry = sent.get(text, (text, like))
             is_alike = isinstance(entry, Node) or not isinstance(own, ResultDict)
             yield key, self.build(own, entry if is_alike else like)
+
+
+def _on_host(result: NDArray[Any] | Leaf) -> NDArray[Any]:
+    return result.read() if isinstance(result, Leaf) else result
 
 
 class _Group(dict[Hashable, Any]):

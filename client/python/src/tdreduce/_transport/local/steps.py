@@ -10,37 +10,38 @@ from ..exchange import EventQueue
 
 
 class Step(NamedTuple):
-    """A Wait that gives what `run(read_box)` returns, or the Exception that it raises.
+    """A Wait that gives what `run(*callbacks)` returns, or the Exception that it raises.
 
-    Under asyncio `run` gets a thread of its own, but `read_box` stays on the event loop's.
+    Under asyncio `run` gets a thread of its own, but the callbacks stay on the event loop's.
     """
 
-    run: Callable[[Callable[..., Any]], Any]
-    read_box: Callable[..., Any]
+    run: Callable[..., Any]
+    callbacks: tuple[Callable[..., Any], ...] = ()
 
     def block(self) -> Any:
-        return _outcome(self.run, self.read_box)
+        return _outcome(self.run, *self.callbacks)
 
     async def wait(self) -> Any:
         events = EventQueue()
-        boxes: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
-        def ask_for_box(*box: Any) -> Any:
-            events.put(functools.partial(_outcome, self.read_box, *box))
-            if isinstance(answer := boxes.get(), Exception):
+        def ask(*call: Any) -> Any:
+            events.put(functools.partial(_outcome, *call))
+            if isinstance(answer := answers.get(), Exception):
                 raise answer
             return answer
 
         def work() -> None:
-            events.put(_outcome(self.run, ask_for_box))
+            asks = (functools.partial(ask, callback) for callback in self.callbacks)
+            events.put(_outcome(self.run, *asks))
 
         threading.Thread(target=work, name="tdreduce", daemon=True).start()
         try:
             while isinstance(event := await events.wait(), functools.partial):
-                boxes.put(event())
+                answers.put(event())
             return event
         finally:
-            boxes.put(InterruptedError("the task was cancelled"))
+            answers.put(InterruptedError("the task was cancelled"))
 
 
 def _outcome(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -31,6 +31,7 @@ from ..exchange import Exchange
 from ..interface import Settings, StreamRequest
 from . import values
 from .partials import UnencodedPartial, parts_of
+from .resident import Exporter, Site, find_site
 from .steps import Step
 from .values import result_of, value_of
 
@@ -42,6 +43,8 @@ _LARGE_BYTES = 1 << 20
 # Dask, joblib and torchrun set the second for each of their workers.
 _THREAD_VARIABLES = ("TDREDUCE_NUM_THREADS", "OMP_NUM_THREADS")
 _SEGMENT_FIELDS = ("axis", "num_segments", "index_kind")
+# Why a GPU cannot be opened, as the metrics spell it. Any other failure is "device_unhealthy".
+_REASONS = {"FAILED_PRECONDITION": "device_unavailable", "RESOURCE_EXHAUSTED": "out_of_memory"}
 
 # Clients with the same settings share their threads, however many copies pickling makes.
 _runtimes: weakref.WeakValueDictionary[tuple[int, int, str | None], Runtime]
@@ -105,9 +108,13 @@ class LocalTransport:
         try:
             if isinstance(request, MergeRequest):
                 return (yield from self._merge(call, request, settings))
-            elements_of, read_box = _ways_to_read(request, settings)
-            run = _bind(call, request, elements_of)
-            return _reply(self._checked((yield Step(run, read_box)), settings))
+            exporter, refusal = self._open_gpu(find_site(_data_of(request)), settings)
+            if exporter:
+                step = _resident_step(call, request, exporter)
+            else:
+                elements_of, read_box = _ways_to_read(request, settings)
+                step = Step(_bind(call, request, elements_of), (read_box,))
+            return _reply(self._checked((yield step), settings), refusal)
         finally:
             self._end(call)
 
@@ -117,10 +124,16 @@ class LocalTransport:
         try:
             start = functools.partial(call.start_stream, request.reductions, request.return_partial)
             yield from self._step(start, settings)
+            first_refusal = None
             while (chunk := (yield from request.chunks.next())) is not None:
-                add = functools.partial(call.add_chunk, _samples(chunk, elements_of))
-                self._checked((yield Step(add, values.read_box)), settings)
-            return _reply((yield from self._step(call.finish, settings)))
+                exporter, refusal = self._open_gpu(find_site([chunk.input]), settings)
+                first_refusal = first_refusal or refusal
+                samples = _samples(chunk, exporter.elements_of if exporter else elements_of)
+                if exporter:
+                    exporter.hand_over()
+                add = functools.partial(call.add_chunk, samples)
+                self._checked((yield Step(add, (values.read_box,))), settings)
+            return _reply((yield from self._step(call.finish, settings)), first_refusal)
         finally:
             self._end(call)
 
@@ -143,6 +156,21 @@ class LocalTransport:
 
         return _reply((yield from self._step(merge, settings)))
 
+    def _open_gpu(
+        self, site: Site | None, settings: Settings
+    ) -> tuple[Exporter | None, tuple[str, str] | None]:
+        """What hands over the tensors at the site, or else the reason and the detail, if any."""
+        device = settings.device or self._settings[2]
+        if site is None or device == "cpu" or settings.validate_only:
+            return None, None
+        try:
+            return Exporter(site, self.start().open_gpu(site.gpu)), None
+        except _module().Failure as failure:
+            if device == "cuda":
+                raise error_of(failure) from None
+            code, message = failure.args
+            return None, (_REASONS.get(code, "device_unhealthy"), message.decode(errors="replace"))
+
     def _open(self, settings: Settings) -> Call:
         call: Call = _module().Call(
             self._runtime or self.start(),
@@ -161,7 +189,7 @@ class LocalTransport:
         self._running.discard(call)
 
     def _step(self, run: Callable[[], Any], settings: Settings) -> Exchange[Any]:
-        return self._checked((yield Step(lambda _: run(), values.read_box)), settings)
+        return self._checked((yield Step(run)), settings)
 
     def _checked(self, outcome: Any, settings: Settings) -> Any:
         """Raises what a Step gave, if it is an exception."""
@@ -191,6 +219,28 @@ def _threads_from_environment() -> int:
         if count and name == _THREAD_VARIABLES[0]:
             raise InvalidArgumentError(f"${name} must be a positive integer, not {count!r}")
     return 0
+
+
+def _data_of(request: ReduceRequest | ScatterRequest | EvaluateRequest) -> list[Tree]:
+    """What decides the device. A mask or an index follows the data."""
+    if isinstance(request, ReduceRequest):
+        return [request.samples.input]
+    return [request.input, request.src] if isinstance(request, ScatterRequest) else request.trees()
+
+
+def _resident_step(
+    call: Call, request: ReduceRequest | ScatterRequest | EvaluateRequest, exporter: Exporter
+) -> Step:
+    run = _bind(call, request, exporter.elements_of)
+    exporter.hand_over()
+    if isinstance(request, ReduceRequest) and not request.may_stay_on_gpu:
+        return Step(run, (values.read_box,))
+
+    def run_on_gpu(read_box: Callable[..., Any], allocate: Callable[..., Any]) -> Any:
+        call.allocate_with(allocate)
+        return run(read_box)
+
+    return Step(run_on_gpu, (values.read_box, exporter.allocate))
 
 
 def _ways_to_read(
@@ -265,9 +315,11 @@ def _destinations(out: Sequence[Tree]) -> list[values.Value]:
     return [value_of(tree, values.shared) for tree in out] if is_large else []
 
 
-def _reply(answer: Any) -> Reply:
+def _reply(answer: Any, refusal: tuple[str, str] | None = None) -> Reply:
     costs, results, gradients, partial, layouts = answer
     device, reason, detail, input_bytes, output_bytes, workspace_bytes, transfer, compute = costs
+    if refusal:
+        reason, detail = refusal
     metrics = Metrics(
         device=device,
         fallback_reason=reason or None,

@@ -69,7 +69,9 @@ def result_of(value: Value) -> Result:
     if type(first) is not str:
         batch = Batch(first, tuple(name or None for name in second))
         return ResultDict(batch, {key: result_of(entry) for key, entry in third})
-    return TensorSpec(second, first) if third is None else np.ndarray(second, DTYPES[first], third)
+    if third is None:
+        return TensorSpec(second, first)
+    return third if type(third) is Leaf else np.ndarray(second, DTYPES[first], third)
 
 
 def index_and_weight_sources(nodes: Sequence[GraphNode]) -> set[Hashable]:

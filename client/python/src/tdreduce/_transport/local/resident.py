@@ -1,0 +1,89 @@
+"""Calls on resident tensors, which the engine reduces on the GPU where they lie."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from ..._inputs.dlpack import GpuLibrary
+from ..._inputs.dtypes import dtype_name
+from ..._inputs.stacks import Stack
+from ..._inputs.tree import Leaf, Tree, leaves
+from . import values
+
+
+class Site(NamedTuple):
+    """The GPU of a call, and a leaf there whose library makes the results."""
+
+    gpu: int
+    library: GpuLibrary
+    leaf: Leaf
+
+
+def find_site(trees: Iterable[Tree]) -> Site | None:
+    """The GPU that has the most bytes. None if no leaf lies on one."""
+    sites: dict[int, Site] = {}
+    sizes: dict[int, int] = {}
+    for tree in trees:
+        for leaf in leaves(tree):
+            if (library := leaf.framework.on_gpu) and (gpu := leaf.gpu) is not None:
+                if gpu not in sites:
+                    sites[gpu] = Site(gpu, library, leaf)
+                sizes[gpu] = sizes.get(gpu, 0) + leaf.nbytes
+    return sites[max(sizes, key=sizes.__getitem__)] if sites else None
+
+
+class Exporter:
+    """Hands the engine tensors on one GPU, and makes room for results there.
+
+    Its methods must run on the caller's thread, since a library's current stream is the thread's.
+    """
+
+    def __init__(self, site: Site, stream: int) -> None:
+        self._site, self._stream = site, stream
+        self._exporting: set[GpuLibrary] = set()
+
+    def elements_of(self, leaf: Leaf) -> Any:
+        """As `values.shared`. The engine may have what it gives only after `hand_over`."""
+        library = leaf.framework.on_gpu
+        if library is None or not self._holds(library, leaf.tensor):
+            return values.shared(leaf)
+        try:
+            tensor = _joined(library, leaf.tensor)
+            if dtype_name(tensor.dtype) != leaf.dtype:  # It is a mask.
+                tensor = library.is_nonzero(tensor)
+            capsule = self._export(library, tensor)
+        except (BufferError, MemoryError, RuntimeError):  # It may still be read box by box.
+            return leaf
+        return leaf if capsule is None else (capsule, leaf)
+
+    def hand_over(self) -> None:
+        while self._exporting:
+            self._exporting.pop().hand_over(self._site.gpu, self._stream)
+
+    def allocate(self, specs: list[tuple[str, tuple[int, ...]]]) -> list[tuple[Any, Leaf] | None]:
+        """The library's own memory, so that its rules for streams hold when a result is freed."""
+        _, library, leaf = self._site
+        like = leaf.example
+        results: list[tuple[Any, Leaf] | None] = []
+        for dtype, shape in specs:
+            tensor = library.empty(shape, dtype, like)
+            capsule = None if tensor is None else self._export(library, tensor)
+            results.append(capsule and (capsule, Leaf(leaf.framework, tensor, dtype, shape)))
+        self.hand_over()  # The memory may still be in use by work that has not run.
+        return results
+
+    def _holds(self, library: GpuLibrary, tensor: Any) -> bool:
+        if type(tensor) is Stack:
+            return all(self._holds(library, member) for member in tensor.members)
+        return library.gpu_of(tensor) == self._site.gpu
+
+    def _export(self, library: GpuLibrary, tensor: Any) -> Any:
+        self._exporting.add(library)
+        return library.export(tensor, self._stream)
+
+
+def _joined(library: GpuLibrary, tensor: Any) -> Any:
+    if type(tensor) is not Stack:
+        return tensor
+    return library.stack([_joined(library, member) for member in tensor.members], tensor.dim)
