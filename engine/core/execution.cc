@@ -41,7 +41,8 @@ bool HasLargeStep(const Stage& stage, int64_t tile) {
          });
 }
 
-// The inputs that must be read into memory, each once, with their places in a block for all of them.
+// The inputs that must be read into memory, each once, with their places in a block for all of
+// them.
 struct LazyInputs {
   explicit LazyInputs(const Program& program) {
     ForEachStage(program, [&](const Stage& stage) {
@@ -62,8 +63,10 @@ struct LazyInputs {
 };
 
 // `unit` is the tile by which work and bytes are limited.
-bool MayRunWhole(const Program& program, double work, int64_t moved_bytes, int64_t tile, int64_t unit) {
-  bool may = program.wide_reductions.empty() && program.segment_softmaxes.empty() && work <= kMaxWholeWork * static_cast<double>(unit) &&
+bool MayRunWhole(const Program& program, double work, int64_t moved_bytes, int64_t tile,
+                 int64_t unit) {
+  bool may = program.wide_reductions.empty() && program.segment_softmaxes.empty() &&
+             work <= kMaxWholeWork * static_cast<double>(unit) &&
              moved_bytes <= kMaxWholeBytes * unit;
   ForEachStage(program, [&](const Stage& stage) { may = may && !HasLargeStep(stage, tile); });
   return may;
@@ -106,8 +109,8 @@ absl::StatusOr<Execution> Execution::Prepare(const Program& program, Outputs out
   // A device that cannot be had is an error before any element is read.
   TDREDUCE_RETURN_IF_ERROR(scratch_of(Program()).status());
   TDREDUCE_ASSIGN_OR_RETURN(
-      execution.tiles_,
-      TileSchedule::Make(program, {tiling, context.max_memory_bytes, scratch_of, reserve, is_resident}));
+      execution.tiles_, TileSchedule::Make(program, {tiling, context.max_memory_bytes, scratch_of,
+                                                     reserve, is_resident}));
   execution.work_ = execution.tiles_->work();
   return execution;
 }

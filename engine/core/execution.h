@@ -34,7 +34,8 @@ class Execution {
   // says. A writer gets each element once, and the sinks of one statistic one after another for the
   // same window, but for the outputs that have a `resident` view with `data`.
   absl::Status Run(Inputs& inputs, std::byte* block);
-  absl::Status Run(Inputs& inputs, const OutputWriter& writer, std::span<const DeviceView> resident = {});
+  absl::Status Run(Inputs& inputs, const OutputWriter& writer,
+                   std::span<const DeviceView> resident = {});
 
  private:
   Execution(const Program& program, Context& context) : program_(&program), context_(&context) {}

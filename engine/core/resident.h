@@ -17,8 +17,8 @@ void ShrinkOutputBlock(Program& program);
 // At least the device memory that the program's tensors take beyond those that are used in place.
 int64_t HeldOnGpuBytes(const Program& program);
 
-// Whether work that ended so on the context's GPU should start over on the CPU. If so, the reason is
-// in the context's report. UNIMPLEMENTED is for a step that no GPU runs, and needs no reason.
+// Whether work that ended so on the context's GPU should start over on the CPU. If so, the reason
+// is in the context's report. UNIMPLEMENTED is for a step that no GPU runs, and needs no reason.
 bool FallsBack(const absl::Status& status, Context& context);
 
 }  // namespace tdreduce::core

@@ -68,7 +68,8 @@ absl::Status Context::health() const {
 
 bool Context::Pin(std::byte* data, int64_t bytes) {
   const DeviceScope scope(*this);
-  if (!scope.status().ok() || !Check(cudaHostRegister(data, bytes, cudaHostRegisterDefault), "pin memory").ok()) {
+  if (!scope.status().ok() ||
+      !Check(cudaHostRegister(data, bytes, cudaHostRegisterDefault), "pin memory").ok()) {
     return false;
   }
   const auto begin = reinterpret_cast<uintptr_t>(data);

@@ -5,8 +5,8 @@
 
 namespace tdreduce::gpu {
 
-// Makes the context's GPU the calling thread's, and afterwards gives the thread back the one that it
-// had. The setting is shared with every other user of CUDA in the process, such as torch.
+// Makes the context's GPU the calling thread's, and afterwards gives the thread back the one that
+// it had. The setting is shared with every other user of CUDA in the process, such as torch.
 class DeviceScope {
  public:
   explicit DeviceScope(Context& context);

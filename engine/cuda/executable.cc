@@ -98,7 +98,8 @@ class CudaExecutable final : public Executable {
 }  // namespace
 
 std::unique_ptr<Executable> MakeExecutable(const Program& program, const Granularity& granularity,
-                                           Context& context, SlotPool& pool, cudaStream_t handshake) {
+                                           Context& context, SlotPool& pool,
+                                           cudaStream_t handshake) {
   return std::make_unique<CudaExecutable>(program, granularity, context, pool, handshake);
 }
 

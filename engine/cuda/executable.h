@@ -14,6 +14,7 @@ namespace tdreduce::gpu {
 // before it does any work. `handshake` is as in DeviceMemory. The arguments must outlive the
 // executable.
 std::unique_ptr<Executable> MakeExecutable(const Program& program, const Granularity& granularity,
-                                           Context& context, SlotPool& pool, cudaStream_t handshake);
+                                           Context& context, SlotPool& pool,
+                                           cudaStream_t handshake);
 
 }  // namespace tdreduce::gpu

@@ -49,9 +49,9 @@ struct Piece {
 struct RoundSize {
   int64_t cells = 0;
   int64_t pieces = 0;
-  int64_t input_bytes = 0;  // With each region padded to kDeviceAlignment.
+  int64_t input_bytes = 0;   // With each region padded to kDeviceAlignment.
   int64_t packed_bytes = 0;  // Those of them whose region is not IsReadInPlace.
-  int64_t states = 0;       // Per statistic: cells times the parts of all pieces.
+  int64_t states = 0;        // Per statistic: cells times the parts of all pieces.
 };
 
 struct Round {

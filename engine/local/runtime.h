@@ -39,9 +39,9 @@ class Runtime {
   // What a call gets that names no device.
   Device device() const { return options_.device; }
 
-  // The engine for tensors on one of the visible GPUs, which the first use opens and tests. It fails
-  // with FAILED_PRECONDITION if there is no CUDA or no such GPU, RESOURCE_EXHAUSTED if the test
-  // lacks memory, and UNAVAILABLE if the GPU is unhealthy.
+  // The engine for tensors on one of the visible GPUs, which the first use opens and tests. It
+  // fails with FAILED_PRECONDITION if there is no CUDA or no such GPU, RESOURCE_EXHAUSTED if the
+  // test lacks memory, and UNAVAILABLE if the GPU is unhealthy.
   absl::StatusOr<Engine*> OpenGpu(int ordinal);
 
  private:

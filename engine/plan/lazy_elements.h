@@ -27,8 +27,8 @@ struct LazyElements {
   const DeviceView* resident = nullptr;  // Set if it lies on the GPU that runs the call.
 };
 
-// Where programs may read a tensor on the GPU, or null. An index is never read there, since a kernel
-// trusts it, and only a copy can be known not to change.
+// Where programs may read a tensor on the GPU, or null. An index is never read there, since a
+// kernel trusts it, and only a copy can be known not to change.
 inline const DeviceView* ResidentView(const LazyElements* lazy) {
   return lazy == nullptr || lazy->is_index || lazy->index ? nullptr : lazy->resident;
 }

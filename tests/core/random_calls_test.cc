@@ -6,9 +6,12 @@
 #include "engine/tensor/text.h"
 #include "tests/conformance/support/graphs.h"
 #include "tests/core/routes.h"
+#include "tests/cuda_host/resident_route.h"
 
 namespace tdreduce::testing {
 namespace {
+
+constexpr int kResidentSeeds = 30;
 
 class RandomCalls : public ::testing::Test {
  protected:
@@ -90,13 +93,40 @@ class RandomCalls : public ::testing::Test {
     }
   }
 
+  // Under the host harness, which is too slow for the smallest tiles.
+  void CheckResident(const core::Request& request) {
+    static Engine* const engine = MakeGpuEngine().release();
+    const core::Tiling tiling{OneOf<int64_t>({64, 200, 1 << 16}), OneOf<int64_t>({1, 2, 4})};
+    std::vector<Lying> ways(5);
+    for (Lying& way : ways) way = static_cast<Lying>(Below(5));
+    GpuRoute route{*engine, tiling};
+    const auto resident = route.Resident(request, ways);
+    if (absl::IsUnimplemented(resident.status())) return;
+    const auto from_host = GpuRoute{*engine, tiling}.FromHost(request);
+    ASSERT_EQ(resident.status().code(), from_host.status().code()) << resident.status();
+    if (!resident.ok()) return;
+    ASSERT_TRUE(HaveSameBits(*resident, *from_host));
+    for (const Tensor& tensor : route.source.read) ASSERT_TRUE(IsIndexOrWeights(tensor, request));
+  }
+
+  static bool IsIndexOrWeights(const Tensor& tensor, const core::Request& request) {
+    if (const auto* reduce = std::get_if<core::ReduceRequest>(&request)) {
+      const std::optional<Value>& weights = reduce->weighting.weights;
+      return (weights && std::get<Tensor>(*weights).data == tensor.data) ||
+             (reduce->segments && reduce->segments->index.data == tensor.data);
+    }
+    return tensor.dtype == DType::kInt64;  // The other tests give that to no other tensor.
+  }
+
   // Most requests must be valid, or the comparison would say little.
   void Repeat(int count, const std::function<core::Request()>& make) {
     for (int seed = 0; seed < count && !HasFatalFailure(); ++seed) {
       SCOPED_TRACE(absl::StrCat("seed ", seed));
       random_.seed(seed);
       arrays_.clear();
-      Check(make());
+      const core::Request request = make();
+      Check(request);
+      if (seed < kResidentSeeds) CheckResident(request);
     }
     EXPECT_GT(succeeded_, count / 2);
   }

@@ -1,7 +1,8 @@
 find_package(Boost CONFIG REQUIRED COMPONENTS context)
 
 add_library(cuda_host_harness STATIC
-  harness/accesses.cc harness/grid.cc harness/machine.cc harness/memory.cc harness/streams.cc)
+  harness/accesses.cc harness/devices.cc harness/grid.cc harness/machine.cc harness/memory.cc
+  harness/streams.cc)
 target_include_directories(cuda_host_harness PUBLIC harness/include ${PROJECT_SOURCE_DIR})
 target_link_libraries(cuda_host_harness PRIVATE Boost::context)
 target_compile_options(cuda_host_harness PUBLIC -Wno-unknown-pragmas)
@@ -38,3 +39,9 @@ tdreduce_test(cuda_engine_test
   LIBRARIES tdreduce_cuda_on_host tdreduce_core tdreduce_cpu tdreduce_testing)
 tdreduce_test(cuda_conformance_test
   SOURCES conformance_test.cc LIBRARIES tdreduce_conformance tdreduce_cuda_on_host)
+tdreduce_test(cuda_resident_test
+  SOURCES resident_test.cc LIBRARIES tdreduce_cuda_on_host tdreduce_local tdreduce_testing)
+
+if(TDREDUCE_PYTHON)
+  add_subdirectory(python)
+endif()

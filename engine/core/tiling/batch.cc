@@ -12,7 +12,8 @@ graph::ArrayId Batch::AddLoad(const Buffer& buffer, const Window& window) {
   const graph::ArrayId array =
       flow_.AddGiven({.dtype = buffer.dtype, .elements = window.elements()});
   if (window.elements() > 0) loads_.push_back({&buffer, window, array});
-  if (buffer.resident != nullptr && window.elements() > 0) flow_.Bind(array, ViewOf(buffer, window));
+  if (buffer.resident != nullptr && window.elements() > 0)
+    flow_.Bind(array, ViewOf(buffer, window));
   return array;
 }
 

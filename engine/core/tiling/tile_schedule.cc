@@ -23,7 +23,8 @@ using graph::ArrayId;
 constexpr int64_t kUsualBatchBytes = 5 << 20;
 // Tiles that are read where they lie take no memory, but a batch must stay short.
 constexpr int64_t kMaxTouchedBytes = 32 << 20;
-// The same two for resident tensors. A GPU reads the usual amounts in less time than a launch takes.
+// The same two for resident tensors. A GPU reads the usual amounts in less time than a launch
+// takes.
 constexpr int64_t kResidentBatchBytes = 256 << 20;
 constexpr int64_t kMaxResidentTouchedBytes = int64_t{4} << 30;
 // The most of the caller's tensors that is kept to spare reading it again.

@@ -28,7 +28,7 @@ class TileSchedule {
     Tiling tiling;
     int64_t max_memory_bytes = 0;
     ScratchOf scratch_of;
-    Reserve reserve;  // For the schedule's own memory. Its errors end the planning.
+    Reserve reserve;      // For the schedule's own memory. Its errors end the planning.
     bool on_gpu = false;  // Whether inputs, stored arrays and outputs may be resident.
   };
 

@@ -16,9 +16,9 @@ struct Tiling {
 
   friend bool operator==(const Tiling&, const Tiling&) = default;
 
-  // A GPU gets through a usual tile in less time than it takes to plan one, and its states must cross
-  // to the host. So its tiles are up to 16 times as large, with as many of them fitting in memory as
-  // usual ones do in 128 MiB. A test's own tiling stays.
+  // A GPU gets through a usual tile in less time than it takes to plan one, and its states must
+  // cross to the host. So its tiles are up to 16 times as large, with as many of them fitting in
+  // memory as usual ones do in 128 MiB. A test's own tiling stays.
   Tiling ForGpu(int64_t max_memory_bytes) const {
     if (*this != Tiling()) return *this;
     const auto growth = static_cast<int64_t>(

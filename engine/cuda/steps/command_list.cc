@@ -58,7 +58,8 @@ void CommandList::SettleTensors() {
     if (is_on_host || fetched_.contains(routing.index)) continue;
     std::byte* const host = HostScratch(index.bytes());
     fetched_[routing.index] = host;
-    if (index.bytes() > 0) fetches_.push_back({addresses_.inputs[routing.index], {host, index.bytes()}});
+    if (index.bytes() > 0)
+      fetches_.push_back({addresses_.inputs[routing.index], {host, index.bytes()}});
   }
 }
 
@@ -139,8 +140,7 @@ std::byte* CommandList::PlaceOutput(const OutputBuffer& output) {
 
 Output CommandList::OutputOf(int32_t output, const Finish& finish) {
   const OutputBuffer& buffer = stage_->outputs[output];
-  return {finish, buffer.dtype,
-          is_held_ ? addresses_.outputs[output] : PlaceOutput(buffer)};
+  return {finish, buffer.dtype, is_held_ ? addresses_.outputs[output] : PlaceOutput(buffer)};
 }
 
 }  // namespace tdreduce::gpu

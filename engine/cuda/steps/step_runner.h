@@ -46,7 +46,8 @@ class StepRunner {
   absl::StatusOr<double> RunCommands(const Cancellation& cancellation);
   absl::Status UploadAll(const Cancellation& cancellation);
   absl::Status LaunchAll(const Cancellation& cancellation);
-  absl::Status DownloadAll(const std::byte* device, std::span<const CommandList::Range<std::byte>> ranges,
+  absl::Status DownloadAll(const std::byte* device,
+                           std::span<const CommandList::Range<std::byte>> ranges,
                            const Cancellation& cancellation);
 
   const Program& program_;

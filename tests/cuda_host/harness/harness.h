@@ -35,6 +35,7 @@ struct Counters {
   int64_t uploads = 0;
   int64_t downloads = 0;
   int64_t uploaded_bytes = 0;
+  int64_t downloaded_bytes = 0;
   int64_t direct_bytes = 0;  // Copied from or to memory pinned by cudaHostRegister.
   int64_t peak_device_bytes = 0;
   int64_t peak_staging_bytes = 0;  // From cudaMallocHost.
@@ -55,6 +56,10 @@ void ObserveLaunches(void (*observer)(const void* kernel));
 void InjectError(int64_t calls_ahead, cudaError_t code, bool sticky);
 
 Counters ReadCounters();
+
+inline constexpr int kGpus = 2;
+// That of the calling thread, or -1 if it has chosen none.
+int CurrentGpu();
 
 // The first breach of CUDA's rules since the last Reset, or "". It is a sticky error too.
 std::string Violation();

@@ -82,12 +82,6 @@ cudaError_t cudaDriverGetVersion(int* version) {
   });
 }
 
-cudaError_t cudaSetDevice(int /*device*/) {
-  return Call([](Machine& machine) {
-    return machine.options.has_driver ? cudaSuccess : cudaErrorInsufficientDriver;
-  });
-}
-
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) {
   return Call([&](Machine& machine) {
     *properties = {"host harness (not a GPU)", static_cast<size_t>(machine.options.memory_bytes)};

@@ -118,7 +118,8 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
       return machine.Violate(cudaErrorInvalidValue, "a copy is outside device or pinned memory");
     }
     ++(up ? machine.counters.uploads : machine.counters.downloads);
-    if (up) machine.counters.uploaded_bytes += static_cast<int64_t>(bytes);
+    (up ? machine.counters.uploaded_bytes : machine.counters.downloaded_bytes) +=
+        static_cast<int64_t>(bytes);
     if (host == Space::kRegistered) machine.counters.direct_bytes += static_cast<int64_t>(bytes);
     return Enqueue(machine, stream, [=] { std::memcpy(to, from, bytes); });
   });

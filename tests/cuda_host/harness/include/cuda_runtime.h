@@ -26,6 +26,7 @@ constexpr int CheckLaunchBounds() {
 }  // namespace cuda_host
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming, performance-enum-size)
+#define CUDART_VERSION 13000
 #define __global__
 #define __device__
 #define __shared__
@@ -55,6 +56,7 @@ enum cudaError_t : int {
   cudaErrorInvalidConfiguration = 9,
   cudaErrorInsufficientDriver = 35,
   cudaErrorNoDevice = 100,
+  cudaErrorInvalidDevice = 101,
   cudaErrorECCUncorrectable = 214,
   cudaErrorIllegalAddress = 700,
   cudaErrorMisalignedAddress = 716,
@@ -62,6 +64,7 @@ enum cudaError_t : int {
   cudaErrorUnknown = 999,
 };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice = 1, cudaMemcpyDeviceToHost = 2 };
+inline constexpr unsigned cudaEnableDefault = 0;
 inline constexpr unsigned cudaStreamNonBlocking = 1;
 inline constexpr unsigned cudaHostRegisterDefault = 0;
 inline constexpr unsigned cudaEventDefault = 0;
@@ -85,6 +88,8 @@ struct cudaLaunchConfig_t {
 
 cudaError_t cudaDriverGetVersion(int* version);
 cudaError_t cudaSetDevice(int device);
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** address, unsigned version,
+                                             unsigned flags, void* status);
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device);
 cudaError_t cudaGetLastError();
 const char* cudaGetErrorString(cudaError_t code);

@@ -82,7 +82,9 @@ class Reducing(Session):
         partial: bool = False,
     ) -> Exchange[Any]:
         """Gives the results by name. The reductions share `dim`, `keepdim` and `options`."""
-        bound, reply = yield from self._reply(reductions, data, dim, keepdim, options, partial)
+        bound, reply = yield from self._reply(
+            reductions, data, dim, keepdim, options, partial, may_stay_on_gpu=True
+        )
         return build_results(bound, reply, with_elements=not options.get("validate_only"))
 
     def _reply(
@@ -93,6 +95,7 @@ class Reducing(Session):
         keepdim: bool,
         options: Options | SameShapeOptions,
         partial: bool = False,
+        may_stay_on_gpu: bool = False,
     ) -> Exchange[tuple[list[BoundReduction], Reply]]:
         check_options(options, StatsOptions, keepdim=keepdim, return_partial=partial)
         shared = normalize({"dim": dim, "keepdim": keepdim or None, **options})
@@ -105,7 +108,9 @@ class Reducing(Session):
         pool_unbatched(tree, [each.spec for each in bound], is_plain_call=is_plain_call)
         samples = Samples(tree, **read_weighting(given, tree))
         if not is_streamed:
-            return bound, (yield from self._reduce(bound, samples, None, options, partial))
+            return bound, (
+                yield from self._reduce(bound, samples, None, options, partial, may_stay_on_gpu)
+            )
         refuse_for_partial(bound, options, partial)
         chunks, specs = TableBatches(data, samples, shared, selector), [each.spec for each in bound]
         with self._call(options) as call:
@@ -118,9 +123,11 @@ class Reducing(Session):
         segments: Segments | None,
         options: CallOptions,
         partial: bool,
+        may_stay_on_gpu: bool = False,
     ) -> Exchange[Reply]:
         refuse_for_partial(bound, options, partial)
         request = ReduceRequest(samples, [each.spec for each in bound], segments, bool(partial))
+        request.may_stay_on_gpu = may_stay_on_gpu
         if options.get("out") is not None and len(bound) == 1 and not bound[0].key_transform:
             request.out = list(filter(None, [writable_tree(options["out"])]))
         with self._call(options) as call, positions_as_given(samples.weights):
