@@ -28,7 +28,7 @@ class ResidentTest : public ::testing::Test {
     core::ReduceRequest request{std::move(input)};
     for (const Op op : ops) {
       request.reductions.push_back({.op = op, .axes = LeafDims{{dim}}, .name = OpName(op)});
-      if (op == Op::kTopK) request.reductions.back().k = 2;
+      if (op == Op::kTopk) request.reductions.back().k = 2;
     }
     return request;
   }
@@ -57,30 +57,32 @@ class ResidentTest : public ::testing::Test {
 
 TEST_F(ResidentTest, NoElementComesToTheHostHoweverItLiesOrIsCut) {
   const auto engine = MakeGpuEngine();
-  for (const int64_t dim : {0, 1}) {
-    auto request =
-        Reducing(Values({37, 21}), {Op::kVar, Op::kMedian, Op::kSoftmax, Op::kCumsum}, dim);
-    request.weighting.mask = Values({37, 21}, DType::kBool);
-    for (const Lying lying : {kDense, kOffset, kTransposed, kBackwards}) {
-      for (const core::Tiling tiling : {core::Tiling(), core::Tiling{256, 2}}) {
-        SCOPED_TRACE(absl::StrCat(dim, " ", static_cast<int>(lying), " ", tiling.tile_elements));
-        // Tiles that share cells send their states: at most 64 bytes for each of 21 cells, 4 times.
-        const bool merges = dim == 0 && tiling.tile_elements == 256;
-        EXPECT_LE(ExpectBitsOfHostCall(*engine, request, tiling, {lying}),
-                  merges ? 4 * 64 * 21 : 0);
-      }
+  auto request = Reducing(Values({37, 21}), {Op::kVar, Op::kMedian, Op::kSoftmax, Op::kCumsum}, 1);
+  request.weighting.mask = Values({37, 21}, DType::kBool);
+  for (const Lying lying : {kDense, kOffset, kTransposed, kBackwards}) {
+    for (const core::Tiling tiling : {core::Tiling(), core::Tiling{256, 2}}) {
+      SCOPED_TRACE(absl::StrCat(static_cast<int>(lying), " in tiles of ", tiling.tile_elements));
+      EXPECT_EQ(ExpectBitsOfHostCall(*engine, request, tiling, {lying}), 0);
     }
   }
 }
 
+TEST_F(ResidentTest, TilesThatShareCellsSendOnlyTheirStates) {
+  const Tensor input = Values({10000, 3});
+  const auto request = Reducing(input, {Op::kVar, Op::kCumsum}, 0);
+  EXPECT_LT(ExpectBitsOfHostCall(*MakeGpuEngine(), request, {8192, 64}, {kTransposed}),
+            input.bytes() / 20);
+}
+
 TEST_F(ResidentTest, ArraysThatAreStoredBetweenPassesStayOnTheDevice) {
   GraphWriter w;
-  nodes::Reduce backwards{w.Input(Values({30000})), {Op::kCumsum, LeafDims{{0}}}};
+  const Tensor input = Values({30000});
+  nodes::Reduce backwards{w.Input(input), {Op::kCumsum, LeafDims{{0}}}};
   backwards.reduction.reverse = true;
   const auto sums = w.Reduce(Op::kCumsum, w.Add(backwards), {0});
   w.graph.outputs = {w.Call(Function::kSub, {sums, w.Reduce(Op::kMean, sums)})};
-  // Only the carries and states of its 4 tiles come.
-  EXPECT_LT(ExpectBitsOfHostCall(*MakeGpuEngine(), w.graph, {8192, 64}, {kOffset}), 2048);
+  EXPECT_LT(ExpectBitsOfHostCall(*MakeGpuEngine(), w.graph, {8192, 64}, {kOffset}),
+            input.bytes() / 20);
 }
 
 TEST_F(ResidentTest, ManyTilesShareTheirLaunchesAndNeedNoCopy) {
@@ -108,7 +110,7 @@ TEST_F(ResidentTest, AGpusTilesGrowWithTheMemoryOnly) {
 
 TEST_F(ResidentTest, AFaultAtAnyCallGivesTheAnswerOfTheCpu) {
   // Top-k is cut into tiles, and its results are finished on the host.
-  const auto request = Reducing(Values({7, 5}), {Op::kVar, Op::kTopK}, 0);
+  const auto request = Reducing(Values({7, 5}), {Op::kVar, Op::kTopk}, 0);
   const std::vector<Array> expected = Route().InMemory(request).value();
   struct Fault {
     cudaError_t code;

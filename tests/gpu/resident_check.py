@@ -3,6 +3,7 @@
 Each library that is installed and sees a GPU is checked. Expected values are NumPy's.
 """
 
+# ruff: noqa: PT009, PT027
 import asyncio
 import concurrent.futures
 import importlib

@@ -101,7 +101,7 @@ absl::Status TileStates::Finish(const Destinations& destinations, const Window& 
                                 const Self& self) {
   const std::vector<std::byte> bytes = std::exchange(states_, {});
   const auto results = std::make_unique_for_overwrite<uint64_t[]>(cells_);
-  for (const auto& [dtype, finish, write, wide] : destinations) {
+  for (const auto& [dtype, finish, write, wide, buffer] : destinations) {
     VisitFamily(statistic_.family, [&, dtype = dtype, finish = finish]<class F>(F) {
       const auto* const states = reinterpret_cast<const typename F::State*>(bytes.data());
       for (int64_t cell = 0; cell < cells_; ++cell) {

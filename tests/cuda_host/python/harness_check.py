@@ -3,6 +3,7 @@
 tests/client/python/local/test_resident.py runs it, and with it the checks meant for a real GPU.
 """
 
+# ruff: noqa: PT009, PT027
 import ctypes
 import itertools
 import unittest

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -26,7 +27,7 @@ def test_they_are_reduced_where_they_lie(environment):
     assert done.returncode == 0
 
 
-@pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="it would use a real GPU")
+@pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="it would use a real GPU")
 def test_without_cuda_they_are_copied_and_the_metrics_say_why(python, environment):
     code = """
         import cupy
