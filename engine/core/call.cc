@@ -145,15 +145,18 @@ class Call {
   }
 
   absl::Status RunIntoSink() {
-    std::vector<std::byte*> addresses;
-    TDREDUCE_RETURN_IF_ERROR(context_.gpu != nullptr ? sink_->BeginOnGpu(plan_->results, addresses)
-                                                     : sink_->Begin(plan_->results));
-    std::vector<DeviceView> resident;
-    if (context_.gpu != nullptr) resident.resize(plan_->program.outputs.size());
-    for (size_t i = 0; i < addresses.size(); ++i) resident[i].data = addresses[i];
     std::vector<const Tensor*> leaves;
     for (const Result& result : plan_->results) {
       ForEachLeaf(result.value, [&](const Tensor& leaf) { leaves.push_back(&leaf); });
+    }
+    std::vector<DeviceView> resident;
+    if (context_.gpu == nullptr) {
+      TDREDUCE_RETURN_IF_ERROR(sink_->Begin(plan_->results));
+    } else {
+      std::vector<std::byte*> addresses(leaves.size());
+      TDREDUCE_RETURN_IF_ERROR(sink_->BeginOnGpu(plan_->results, addresses));
+      resident.resize(plan_->program.outputs.size());
+      for (size_t i = 0; i < addresses.size(); ++i) resident[i].data = addresses[i];
     }
     const auto write = [&](int32_t output, const Window& window, const std::byte* elements) {
       if (output >= std::ssize(leaves)) {

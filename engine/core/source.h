@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "engine/tensor/box.h"
@@ -45,10 +44,11 @@ class Sink {
 
   // Comes before any Write. The leaves, in order, are the tensors; they have no elements.
   virtual absl::Status Begin(std::span<const Result> results) = 0;
-  // Takes the place of Begin in a call on resident tensors. It may give each tensor row-major
-  // memory on their GPU, and Write then gets only those with null. If the GPU fails, Begin follows.
+  // Takes the place of Begin in a call on resident tensors. `addresses` has a null for each of the
+  // first tensors, which it may replace by row-major memory on their GPU. Write then gets only the
+  // others. If the GPU fails, Begin follows.
   virtual absl::Status BeginOnGpu(std::span<const Result> results,
-                                  std::vector<std::byte*>& /*addresses*/) {
+                                  std::span<std::byte*> /*addresses*/) {
     return Begin(results);
   }
   // `elements` is in row-major order, and is gone after the return.

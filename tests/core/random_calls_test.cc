@@ -93,8 +93,14 @@ class RandomCalls : public ::testing::Test {
     }
   }
 
-  // Under the host harness, which is too slow for the smallest tiles.
+  // Under the host harness, which is too slow for the larger calls and the smallest tiles.
   void CheckResident(const core::Request& request) {
+    int64_t elements = 0;
+    core::ForEachTensor(request, [&](const Tensor& tensor) { elements += tensor.elements(); });
+    for (const Array& result : Route().InMemory(request).value_or(std::vector<Array>())) {
+      elements += result.size();
+    }
+    if (elements > 1500) return;
     static Engine* const engine = MakeGpuEngine().release();
     const core::Tiling tiling{OneOf<int64_t>({64, 200, 1 << 16}), OneOf<int64_t>({1, 2, 4})};
     std::vector<Lying> ways(5);

@@ -91,11 +91,13 @@ class ResidentSink final : public core::Sink {
   }
 
   absl::Status BeginOnGpu(std::span<const Result> results,
-                          std::vector<std::byte*>& addresses) override {
+                          std::span<std::byte*> addresses) override {
+    addressed_ = std::ssize(addresses);
     int64_t used = 0;
     for (const Result& result : results) {
       ForEachLeaf(result.value, [&](Tensor leaf) {
-        leaf.data = addresses.emplace_back(block_.get() + used);
+        if (on_gpu_.size() < addresses.size()) addresses[on_gpu_.size()] = block_.get() + used;
+        leaf.data = block_.get() + used;
         used += (leaf.bytes() + 7) / 8 * 8;
         on_gpu_.push_back(std::move(leaf));
       });
@@ -105,8 +107,10 @@ class ResidentSink final : public core::Sink {
   }
 
   absl::Status Write(const core::TensorBox& box, const std::byte* elements) override {
-    return on_host_ ? on_host_->Write(box, elements)
-                    : absl::DataLossError("a result on the GPU was written to the host");
+    if (on_host_) return on_host_->Write(box, elements);
+    if (box.tensor < addressed_) return absl::DataLossError("a resident result came to the host");
+    Paste(elements, box.box, on_gpu_[box.tensor]);
+    return absl::OkStatus();
   }
 
   std::vector<Array> arrays() const {
@@ -117,6 +121,7 @@ class ResidentSink final : public core::Sink {
  private:
   DeviceBlock block_;
   int64_t bytes_;
+  int64_t addressed_ = 0;
   std::vector<Tensor> on_gpu_;
   std::optional<CollectingSink> on_host_;
 };

@@ -88,6 +88,11 @@ class Checks:
         spread = self.to_gpu(np.repeat(INDEX[:, None], 14, 1))
         self.check(client.scatter_reduce(x[:5], 0, spread, x, "sum"), X[:5] + sums)
 
+    def test_groups(self):
+        keys, maxima = self.client.groupby(self.to_gpu(X), self.to_gpu(INDEX * 10), "amax")
+        self.check(keys, [0, 10, 20, 30, 40])
+        self.check(maxima, [X[np.equal(INDEX, group)].max(0) for group in range(5)])
+
     def test_a_bad_index_is_refused_and_the_gpu_stays_usable(self):
         x = self.to_gpu(X)
         with self.assertRaisesRegex(tdreduce.InvalidArgumentError, "index"):

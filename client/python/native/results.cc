@@ -91,30 +91,29 @@ absl::Status ResultSink::Begin(std::span<const Result> results) {
 }
 
 absl::Status ResultSink::BeginOnGpu(std::span<const Result> results,
-                                    std::vector<std::byte*>& addresses) {
+                                    std::span<std::byte*> addresses) {
   if (!allocate_.is_valid()) return Begin(results);
   for (const Result& result : results) {
     ForEachLeaf(result.value, [&](const Tensor& tensor) { tensors_.push_back(tensor); });
   }
-  TDREDUCE_RETURN_IF_ERROR(RunWithGil([&] { AllocateOnGpu(); }));
-  for (const auto& [result, array] : on_gpu_) {
-    addresses.push_back(array == nullptr ? nullptr : array->view.data);
-  }
+  TDREDUCE_RETURN_IF_ERROR(RunWithGil([&] { AllocateOnGpu(addresses); }));
   return AllocateOnHost();
 }
 
-void ResultSink::AllocateOnGpu() {
+void ResultSink::AllocateOnGpu(std::span<std::byte*> addresses) {
   nb::list specs;
-  for (const Tensor& tensor : tensors_) {
+  for (const Tensor& tensor : std::span(tensors_).first(addresses.size())) {
     specs.append(nb::make_tuple(DTypeName(tensor.dtype), ToPython(tensor.shape)));
   }
   const nb::object allocated = CallPython(allocate_, nb::make_tuple(specs));
-  for (const Tensor& tensor : tensors_) {
-    const nb::object pair = allocated[on_gpu_.size()];
-    OnGpu& own = on_gpu_.emplace_back();
+  on_gpu_.resize(tensors_.size());
+  for (size_t number = 0; number < addresses.size(); ++number) {
+    const nb::object pair = allocated[number];
     if (pair.is_none()) continue;
-    std::unique_ptr<GpuArray> array = GpuArray::Import(pair[0], tensor);
-    if (array != nullptr && array->view.is_dense()) own = {pair[1], std::move(array)};
+    std::unique_ptr<GpuArray> array = GpuArray::Import(pair[0], tensors_[number]);
+    if (array == nullptr || !array->view.is_dense()) continue;
+    addresses[number] = array->view.data;
+    on_gpu_[number] = {pair[1], std::move(array)};
   }
 }
 

@@ -44,7 +44,7 @@ class ResultSink final : public core::Sink {
 
   absl::Status Begin(std::span<const Result> results) override;
   absl::Status BeginOnGpu(std::span<const Result> results,
-                          std::vector<std::byte*>& addresses) override;
+                          std::span<std::byte*> addresses) override;
   absl::Status Write(const core::TensorBox& box, const std::byte* elements) override;
 
   // A dict by name. It takes the sink's next tensors, and needs the GIL.
@@ -56,7 +56,7 @@ class ResultSink final : public core::Sink {
     std::unique_ptr<GpuArray> array;  // Null if the tensor is on the host after all.
   };
 
-  void AllocateOnGpu();
+  void AllocateOnGpu(std::span<std::byte*> addresses);
   absl::Status AllocateOnHost();
 
   nb::handle allocate_;

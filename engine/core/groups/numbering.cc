@@ -301,11 +301,19 @@ const DeviceView* Numbering::Resident(int64_t tensor) const {
   return source_ != nullptr && tensor != given_number_ ? source_->Resident(tensor) : nullptr;
 }
 
-// BeginOnGpu comes here too, so the results of groups are written from the host, as the keys are.
-absl::Status Numbering::Begin(std::span<const Result> results) {
+std::vector<Result> Numbering::WithKeys(std::span<const Result> results) const {
   std::vector<Result> all(results.begin(), results.end());
   all.push_back({kKeysResult, Tensor{keys_->dtype, keys_->shape}});
-  return sink_->Begin(all);
+  return all;
+}
+
+absl::Status Numbering::Begin(std::span<const Result> results) {
+  return sink_->Begin(WithKeys(results));
+}
+
+absl::Status Numbering::BeginOnGpu(std::span<const Result> results,
+                                   std::span<std::byte*> addresses) {
+  return sink_->BeginOnGpu(WithKeys(results), addresses);
 }
 
 absl::Status Numbering::Write(const TensorBox& box, const std::byte* elements) {

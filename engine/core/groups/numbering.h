@@ -53,6 +53,7 @@ class Numbering final : private Source, private Sink {
   bool FindKeys(const std::byte* keys, std::span<int32_t> numbers) const;
   void RankNumbers(std::span<int32_t> numbers) const;
   void ExpandOffsets(int64_t first, std::span<int32_t> numbers) const;
+  std::vector<Result> WithKeys(std::span<const Result> results) const;
 
   absl::Status Announce(std::span<const TensorBox> boxes) override;
   absl::Status Read(const TensorBox& box, std::byte* elements) override;
@@ -60,6 +61,8 @@ class Numbering final : private Source, private Sink {
   const DeviceView* Resident(int64_t tensor) const override;
 
   absl::Status Begin(std::span<const Result> results) override;
+  absl::Status BeginOnGpu(std::span<const Result> results,
+                          std::span<std::byte*> addresses) override;
   absl::Status Write(const TensorBox& box, const std::byte* elements) override;
 
   Source* const source_;

@@ -63,6 +63,8 @@ class HarnessTest(unittest.TestCase):
         index, weights = cupy.asarray(np.arange(30) % 4), cupy.asarray(np.ones((30, 1)))
         self.client.segment_reduce(cupy.asarray(X), index, "sum", weights=weights)
         self.assertCountEqual(cupy.copied_to_host, [("int64", (30,)), ("float64", (30, 1))])
+        self.client.groupby(cupy.asarray(X), index, ["sum", "softmax"])
+        self.assertEqual({dtype for dtype, _ in cupy.copied_to_host[2:]}, {"int64"})
         self.assertEqual(producer.producer_downloaded_bytes(), 0)
 
     def test_a_thousand_leaves_take_two_launches(self):

@@ -33,7 +33,7 @@ def test_without_cuda_they_are_copied_and_the_metrics_say_why(python, environmen
         import cupy
         client = tdreduce.Client.local()
         x = cupy.asarray(np.float32([[1, 2], [3, 5]]))
-        for result in client.sum(x, dim=0), client.stream([x], ["sum"])["sum"]:
+        for result in client.sum(x, dim=0), client.stream([x], ["sum"], 0)["sum"]:
             print(type(result).__module__, *result.get())
         print(client.last_metrics.device, client.last_metrics.fallback_reason)
         print(client.last_metrics.fallback_detail)

@@ -156,7 +156,9 @@ class IndexOperations(Reducing):
             segments.index_kind = "keys"
         samples = Samples(tree, **read_weighting(shared, tree))
         bound = bind_reductions(reductions, shared, tree, segments)
-        reply = yield from self._reduce(bound, samples, segments, options, partial=False)
+        reply = yield from self._reduce(
+            bound, samples, segments, options, partial=False, may_stay_on_gpu=True
+        )
         found = reply.results.pop("keys") if distinct is None else distinct
         results = build_results(bound, reply, with_elements=not options.get("validate_only"))
         return Groups(
