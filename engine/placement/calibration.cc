@@ -15,7 +15,7 @@
 namespace tdreduce {
 namespace {
 
-// Probes are matrices. The largest has 16 MiB, about what the core hands over at a time.
+// Probes are matrices. The largest has 16 MiB, of the order of a batch.
 constexpr int64_t kProbeColumns = 64;
 constexpr int64_t kMaxProbeRows = 1 << 16;
 constexpr int64_t kProbeGrowth = 16;

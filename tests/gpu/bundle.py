@@ -16,33 +16,40 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-STARTED = re.compile(r"^\[ RUN      \] (\S+)|^(test\w+) \(", re.MULTILINE)
-ENDED_WELL = re.compile(
-    r"\[ +(?:OK|SKIPPED) \] \S+(?: \((\d+) ms\))?|(?:\.\.\. |^)(?:ok$|skipped )", re.MULTILINE
+# As GoogleTest marks a test, and as unittest does.
+STARTED = re.compile(r"^\[ RUN +\] (\S+)|^test\w+ \((?:__main__\.)?(\S+)\)", re.MULTILINE)
+ENDED = re.compile(
+    r"\[ +(OK|SKIPPED|FAILED) +\].*?(?:\((\d+) ms\))?$"
+    r"|(?:\.\.\. |^)(ok$|skipped(?= ['\"])|FAIL$|ERROR$)",
+    re.MULTILINE,
 )
 
 
 @dataclasses.dataclass(frozen=True)
 class Test:
     name: str
-    passed: bool
+    ending: str  # Such as "ok" or "skipped". Empty if it never ended.
     milliseconds: int
     launches: dict[int, int]  # By the kernel's offset.
 
+    @property
+    def failed(self) -> bool:
+        return self.ending not in ("ok", "skipped")
+
 
 def tests_in(output: str) -> list[Test]:
-    """Those that GoogleTest or unittest started, in order. One that never ended has not passed."""
+    """Those that GoogleTest or unittest started, in order."""
     starts = list(STARTED.finditer(output))
     tests = []
     for start, following in zip(starts, [*starts[1:], None], strict=False):
         text = output[start.end() : following.start() if following else None]
-        end = ENDED_WELL.search(text)
+        end = ENDED.search(text)
         launches = re.findall(r"^launched (-?\d+) (\d+)$", text, re.MULTILINE)
         tests.append(
             Test(
                 name=start[1] or start[2],
-                passed=end is not None,
-                milliseconds=int(end[1] or 0) if end else 0,
+                ending=(end[1] or end[3]).lower() if end else "",
+                milliseconds=int(end[2] or 0) if end else 0,
                 launches={int(offset): int(count) for offset, count in launches},
             )
         )
@@ -56,8 +63,8 @@ class Outcome:
     output: str
 
     def culprit(self) -> str:
-        """The first test that did not pass, or else the whole process."""
-        return next((test.name for test in tests_in(self.output) if not test.passed), self.title)
+        """The first test that failed, or else the whole process."""
+        return next((test.name for test in tests_in(self.output) if test.failed), self.title)
 
     def verdict(self) -> str:
         if self.status == 0:
@@ -142,7 +149,7 @@ class Bundle:
             command = [*self.program, "--gtest_fail_fast", f"--gtest_filter={':'.join(names)}"]
             outcome = run(names[0], command, self.environment, deadline)
             yield outcome
-            if outcome.status in (0, None) or all(t.passed for t in tests_in(outcome.output)):
+            if outcome.status in (0, None) or not any(t.failed for t in tests_in(outcome.output)):
                 return
             names = names[names.index(outcome.culprit()) + 1 :]
 
@@ -152,6 +159,7 @@ class Bundle:
         packages = [self.root / "python"]
         if importlib.util.find_spec("numpy") is None:
             packages.append(self.root / "python-numpy")
+        harness = {"TDREDUCE_NATIVE_ON_HOST": str(self.root / "python/tdreduce/_native.abi3.so")}
         with tempfile.TemporaryDirectory() as libraries:
             for library in (self.root / "lib").iterdir():
                 if not host_has(library.name):
@@ -159,5 +167,5 @@ class Bundle:
             yield {
                 **prepended("PYTHONPATH", *packages),
                 **prepended("LD_LIBRARY_PATH", libraries),
-                "TDREDUCE_HOST_HARNESS": "1" if self.on_harness else "",
+                **(harness if self.on_harness else {}),
             }

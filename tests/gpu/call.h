@@ -17,9 +17,11 @@ class EngineCall final : public core::Host {
   EngineCall(Engine& engine, Device device, const core::Tiling& tiling = {})
       : context_{engine, *this, cancellation_, int64_t{8} << 30, device, false, tiling} {}
 
-  absl::Status Run(core::Request request) {
-    TDREDUCE_ASSIGN_OR_RETURN(outcome_,
-                              core::Compute(std::move(request), nullptr, nullptr, context_));
+  // A source holds resident tensors.
+  absl::Status Run(core::Request request, core::Source* source = nullptr,
+                   core::Sink* sink = nullptr) {
+    if (source != nullptr) context_.gpu = &context_.engine;
+    TDREDUCE_ASSIGN_OR_RETURN(outcome_, core::Compute(std::move(request), source, sink, context_));
     return absl::OkStatus();
   }
   // From any thread.

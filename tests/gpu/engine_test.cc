@@ -4,11 +4,14 @@
 #include <chrono>
 #include <future>
 #include <iostream>
+#include <memory>
+#include <span>
 #include <thread>
 #include <vector>
 
 #include "engine/cpu/cpu_backend.h"
 #include "engine/cuda/cuda_backend.h"
+#include "engine/device_memory.h"
 #include "gtest/gtest.h"
 #include "tests/conformance/core_host.h"
 #include "tests/cuda_host/granularities.h"
@@ -46,6 +49,41 @@ Bits BitsOn(Engine& engine, Device device, const core::Request& request,
   return BitsOf(call);
 }
 
+// Memory on the GPU that takes the one result of a call, and is the one input of another.
+class ResidentTensor final : public core::Source, public core::Sink {
+ public:
+  ResidentTensor(Engine& engine, int64_t bytes, Runs strides)
+      : block_(engine.device_memory().Allocate(bytes).value()) {
+    view_.data = block_.get();
+    view_.strides = std::move(strides);
+  }
+
+  std::optional<int> gpu() const override { return 0; }
+  const DeviceView* Resident(int64_t /*tensor*/) const override { return &view_; }
+  absl::Status BeginOnGpu(std::span<const Result> /*results*/,
+                          std::vector<std::byte*>& addresses) override {
+    addresses.push_back(block_.get());
+    return absl::OkStatus();
+  }
+
+  absl::Status Announce(std::span<const core::TensorBox> /*boxes*/) override {
+    return absl::OkStatus();
+  }
+  absl::Status Read(const core::TensorBox& /*box*/, std::byte* /*elements*/) override {
+    return LeftTheGpu();
+  }
+  absl::Status Begin(std::span<const Result> /*results*/) override { return LeftTheGpu(); }
+  absl::Status Write(const core::TensorBox& /*box*/, const std::byte* /*elements*/) override {
+    return LeftTheGpu();
+  }
+
+ private:
+  static absl::Status LeftTheGpu() { return absl::DataLossError("the tensor left the GPU"); }
+
+  const std::shared_ptr<std::byte> block_;
+  DeviceView view_;
+};
+
 TEST(GpuEngine, PassesItsSelfTestAndMeasuresItsRates) {
   const auto start = std::chrono::steady_clock::now();
   const Engine engine = EngineWithGpu({});
@@ -67,6 +105,30 @@ TEST(GpuEngine, AutoGivesTheBitsOfTheDeviceThatItNames) {
     ASSERT_EQ(call.Run(SeveralSteps(input, 0)), absl::OkStatus());
     EXPECT_EQ(call.report().fallback_reason, FallbackReason::kNone);
     EXPECT_TRUE(BitsOf(call) == BitsOn(engine, call.report().device, SeveralSteps(input, 0)));
+  }
+}
+
+TEST(GpuEngine, ATransposedResidentTensorGivesTheBitsOfItsCopyOnTheHost) {
+  constexpr int64_t kRows = 37;
+  constexpr int64_t kColumns = 21;
+  Engine engine = EngineWithGpu({.device = Device::kCuda});
+  for (const DType dtype : {DType::kUInt8, DType::kBFloat16, DType::kFloat32, DType::kFloat64}) {
+    const Array matrix = RandomArray(dtype, {kRows, kColumns}, 1);
+    const Array transposed(dtype, {kColumns, kRows},
+                           [&](int64_t i) { return matrix[i % kRows * kColumns + i / kRows]; });
+    ResidentTensor resident(engine, matrix.tensor().bytes(), {{kColumns, 1}, {kRows, kColumns}});
+    const core::ReduceRequest copy = {.input = matrix.tensor(),
+                                      .reductions = {{.op = Op::kAmax, .axes = Scope::kNone}}};
+    ASSERT_EQ(EngineCall(engine, Device::kCuda).Run(copy, &resident, &resident), absl::OkStatus());
+
+    for (const core::Tiling tiling : {core::Tiling(), core::Tiling{256, 2}}) {
+      core::ReduceRequest request = SeveralSteps(transposed, 1);
+      const Bits from_host = BitsOn(engine, Device::kCuda, request, tiling);
+      std::get<Tensor>(request.input).data = nullptr;
+      EngineCall call(engine, Device::kCuda, tiling);
+      ASSERT_EQ(call.Run(request, &resident), absl::OkStatus());
+      EXPECT_TRUE(BitsOf(call) == from_host) << matrix.Describe();
+    }
   }
 }
 

@@ -116,6 +116,8 @@ def main() -> None:
         shutil.copy(HERE / script, bundle)
     copy_libraries([program, extension], bundle)
     add_python(extension, bundle)
+    if arguments.harness:
+        shutil.copy(REPOSITORY / "tests/cuda_host/python/cupy.py", bundle / "python")
 
 
 if __name__ == "__main__":

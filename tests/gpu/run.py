@@ -8,6 +8,7 @@ target is reported but is no failure.
 from __future__ import annotations
 
 import argparse
+import collections
 import ctypes
 import importlib.util
 import os
@@ -44,7 +45,7 @@ class Stage:
         self.log = log
         self.deadline = deadline
         self.failures: list[str] = []
-        self.passed_tests = 0
+        self.endings: collections.Counter[str] = collections.Counter()
         self._lock = threading.Lock()
         log.write_text(f"{NOT_A_GPU}\n" if bundle.on_harness else "")
 
@@ -54,9 +55,7 @@ class Stage:
                 f"#### {outcome.verdict()}: the process of {outcome.title}\n{outcome.output}\n"
             )
             for test in tests_in(outcome.output):
-                if not test.passed:
-                    break
-                self.passed_tests += 1
+                self.endings[test.ending] += 1
             if outcome.status != 0:
                 self.failures.append(outcome.verdict())
 
@@ -88,11 +87,6 @@ def in_parallel(work: Callable[..., None], items: Iterable[object]) -> None:
         list(pool.map(work, items))
 
 
-def need_torch() -> None:
-    if importlib.util.find_spec("torch") is None:
-        raise Skipped("torch is not installed")
-
-
 def check_engine(stage: Stage) -> None:
     stage.run_tests("-Gpu/Conformance.*:Speed.*", 1)
 
@@ -104,7 +98,7 @@ def check_conformance(stage: Stage) -> None:
 def check_coverage(stage: Stage) -> None:
     tests = stage.earlier_tests()
     for kernel, offset in stage.bundle.kernels.items():
-        count = sum(offset in test.launches for test in tests if test.passed)
+        count = sum(offset in test.launches for test in tests if test.ending == "ok")
         stage.record(Outcome(kernel, int(count == 0), f"{count} tests that passed launched it"))
 
 
@@ -118,7 +112,6 @@ def check_import(stage: Stage) -> None:
 
 
 def check_resident_tensors(stage: Stage) -> None:
-    need_torch()
     stage.run_python("resident_check.py", str(HERE / "resident_check.py"), "-v")
 
 
@@ -127,7 +120,8 @@ def check_speed(stage: Stage) -> None:
 
 
 def check_beside_torch(stage: Stage) -> None:
-    need_torch()
+    if importlib.util.find_spec("torch") is None:
+        raise Skipped("torch is not installed")
     seconds = stage.deadline - time.monotonic() - 10  # Importing torch takes some.
     stage.run_python("torch_bench.py", str(HERE / "torch_bench.py"), str(seconds))
 
@@ -136,7 +130,7 @@ def tests_to_sanitize(tests: list[Test], kernels: Iterable[int]) -> list[str]:
     """For each kernel, of the quicker half of its tests, the one that launches it most often."""
     chosen = set()
     for kernel in kernels:
-        users = [test for test in tests if test.passed and kernel in test.launches]
+        users = [test for test in tests if test.ending == "ok" and kernel in test.launches]
         users.sort(key=lambda test: test.milliseconds)
         if quicker := users[: (len(users) + 1) // 2]:
             chosen.add(max((test.launches[kernel], test.name) for test in quicker)[1])
@@ -169,11 +163,11 @@ def check_with_sanitizers(stage: Stage) -> None:
 
 # With its share of the time, in seconds of a whole run. What one leaves goes to the next.
 STAGES: dict[str, tuple[Callable[[Stage], None], int]] = {
-    "engine": (check_engine, 40),
+    "engine": (check_engine, 30),
     "conformance": (check_conformance, 110),
     "coverage": (check_coverage, 1),
     "import": (check_import, 14),
-    "resident": (check_resident_tensors, 50),
+    "resident": (check_resident_tensors, 60),
     "speed": (check_speed, 90),
     "sanitizers": (check_with_sanitizers, 70),
     "torch": (check_beside_torch, 90),
@@ -184,15 +178,17 @@ def run_stage(check: Callable[[Stage], None], stage: Stage) -> str:
     """Returns its verdict, whatever goes wrong."""
     try:
         check(stage)
-    except Skipped as skipped:
+    except Skipped as lack:
         if not stage.failures:
-            return f"skipped: {skipped}"
+            return f"skipped: {lack}"
     except Exception as error:
         stage.record(Outcome(f"run.py, since {error}".splitlines()[0], 1, traceback.format_exc()))
     if stage.failures:
         more = len(stage.failures) - 1
         return stage.failures[0] + (f", and in {more} more" if more else "")
-    return "passed" + (f", {stage.passed_tests} tests" if stage.passed_tests else "")
+    passed, skipped = stage.endings["ok"], stage.endings["skipped"]
+    counts = f", {passed} tests" if passed else ""
+    return f"passed{counts}" + (f"; {skipped} more were skipped" if skipped else "")
 
 
 def run_stages(bundle: Bundle, names: list[str], seconds: float, logs: Path) -> bool:

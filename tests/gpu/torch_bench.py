@@ -3,7 +3,7 @@
     python3 torch_bench.py SECONDS
 
 Each of our results is first compared with torch's in float64. torch.compile comes last, and gets
-what is left of the time. With TDREDUCE_HOST_HARNESS set, the tensors are small and on the host.
+what is left of the time. With the host harness for a GPU, the tensors are small and on the host.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ import torch
 
 import tdreduce
 
-ON_GPU = not os.environ.get("TDREDUCE_HOST_HARNESS")
+ON_GPU = not os.environ.get("TDREDUCE_NATIVE_ON_HOST")
 DEVICE = "cuda" if ON_GPU else "cpu"
 ROWS, WIDTH, LEAVES = (1 << 18, 1024, 1000) if ON_GPU else (256, 64, 10)
 LONGEST_COMPILATION_SECONDS = 20
