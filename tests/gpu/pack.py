@@ -46,7 +46,7 @@ def find_kernels(program: Path) -> dict[str, int]:
 
     (origin,) = addresses("NoteLaunch")
     kernels = {}
-    for source in sorted((REPOSITORY / "engine/cuda/kernels").glob("*.cu")):
+    for source in sorted((REPOSITORY / "engine/cuda/kernels").rglob("*.cu")):
         text = source.read_text()
         names = KERNEL.findall(text)
         if len(names) != text.count("__global__"):

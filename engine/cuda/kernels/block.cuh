@@ -11,7 +11,8 @@
 // What all kernels do alike: start, find their task, and join the threads that share a cell.
 namespace tdreduce::gpu {
 
-// For __launch_bounds__. They allow 80 and 128 registers a thread, which no kernel spills from.
+// For __launch_bounds__. They allow 80 and 128 registers a thread. A kernel that holds the larger
+// states takes the second, since it would spill from the first.
 inline constexpr int kBlocksPerProcessor = 6;
 inline constexpr int kFewerBlocksPerProcessor = 4;
 

@@ -23,7 +23,7 @@ struct Columns {
   }
 };
 
-__global__ void __launch_bounds__(kBlockThreads, kBlocksPerProcessor)
+__global__ void __launch_bounds__(kBlockThreads, kFewerBlocksPerProcessor)
     ColumnKernel(TaskTable<FoldTask> table) {
   FoldTiles<Columns>(TaskOfBlock(table));
 }

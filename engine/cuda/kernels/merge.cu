@@ -44,7 +44,7 @@ __device__ __forceinline__ void MergeParts(const MergeTask& task) {
   }
 }
 
-__global__ void __launch_bounds__(kBlockThreads, kBlocksPerProcessor)
+__global__ void __launch_bounds__(kBlockThreads, kFewerBlocksPerProcessor)
     MergeKernel(TaskTable<MergeTask> table) {
   const MergeTask& task = TaskOfBlock(table);
   VisitReduceFamily(task.statistic.family, [&]<class F>(F) { MergeParts<F>(task); });

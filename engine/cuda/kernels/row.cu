@@ -21,7 +21,7 @@ struct Rows {
   }
 };
 
-__global__ void __launch_bounds__(kBlockThreads, kBlocksPerProcessor)
+__global__ void __launch_bounds__(kBlockThreads, kFewerBlocksPerProcessor)
     RowKernel(TaskTable<FoldTask> table) {
   FoldTiles<Rows>(TaskOfBlock(table));
 }
