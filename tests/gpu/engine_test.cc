@@ -61,8 +61,8 @@ class ResidentTensor final : public core::Source, public core::Sink {
   std::optional<int> gpu() const override { return 0; }
   const DeviceView* Resident(int64_t /*tensor*/) const override { return &view_; }
   absl::Status BeginOnGpu(std::span<const Result> /*results*/,
-                          std::vector<std::byte*>& addresses) override {
-    addresses.push_back(block_.get());
+                          std::span<std::byte*> addresses) override {
+    addresses[0] = block_.get();
     return absl::OkStatus();
   }
 

@@ -38,13 +38,13 @@ def find_kernels(program: Path) -> dict[str, int]:
     """Every kernel in the sources, with the offset by which launches.cc reports it."""
     symbols = output_of("nm", "--demangle", "--defined-only", program)
 
-    def addresses(name: str) -> list[int]:
-        scope = r"tdreduce::(?:\w+::|\(anonymous namespace\)::)*"
+    def addresses(namespace: str, name: str) -> list[int]:
+        scope = rf"tdreduce::{namespace}::(?:\(anonymous namespace\)::)?"
         pattern = rf"^(\w+) [tTW] (?:void )?{scope}{name}(?:<[^()]*>)?\([^()]*\)$"
         found = [int(address, 16) for address in re.findall(pattern, symbols, re.MULTILINE)]
         return found or sys.exit(f"{program} has no function {name}")
 
-    (origin,) = addresses("NoteLaunch")
+    (origin,) = addresses("testing", "NoteLaunch")
     kernels = {}
     for source in sorted((REPOSITORY / "engine/cuda/kernels").rglob("*.cu")):
         text = source.read_text()
@@ -52,7 +52,7 @@ def find_kernels(program: Path) -> dict[str, int]:
         if len(names) != text.count("__global__"):
             sys.exit(f"a kernel in {source} is not declared like the others")
         for name in names:
-            for instance, address in enumerate(addresses(name)):
+            for instance, address in enumerate(addresses("gpu", name)):
                 kernels[f"{name}<{instance}>" if instance else name] = address - origin
     return kernels
 

@@ -12,6 +12,7 @@ import collections
 import ctypes
 import importlib.util
 import os
+import re
 import shutil
 import sys
 import threading
@@ -188,7 +189,10 @@ def run_stage(check: Callable[[Stage], None], stage: Stage) -> str:
         return stage.failures[0] + (f", and in {more} more" if more else "")
     passed, skipped = stage.endings["ok"], stage.endings["skipped"]
     counts = f", {passed} tests" if passed else ""
-    return f"passed{counts}" + (f"; {skipped} more were skipped" if skipped else "")
+    counts += f"; {skipped} more were skipped" if skipped else ""
+    # unittest skips a whole class without starting its tests.
+    reasons = sorted(set(re.findall(r"\bskipped '(.+)'$", stage.log.read_text(), re.MULTILINE)))
+    return f"passed{counts}" + "".join(f"; {reason}" for reason in reasons)
 
 
 def run_stages(bundle: Bundle, names: list[str], seconds: float, logs: Path) -> bool:
