@@ -41,8 +41,12 @@ add_library(tdreduce_engine STATIC
   plan/segment/scatter_plan.cc
   plan/segment/segment_index.cc
   plan/segment/segment_plan.cc
+  plan/select/quantile_output.cc
+  plan/select/select_plan.cc
   plan/weights.cc
   plan/wide.cc
+  stats/key_tally.cc
+  stats/mass_select.cc
   stats/wide/histogram.cc
   stats/wide/top_k.cc
   support/cgroup.cc

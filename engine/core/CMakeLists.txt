@@ -19,6 +19,7 @@ add_library(tdreduce_core STATIC
   tiling/carries.cc
   tiling/grid.cc
   tiling/passes/map_pass.cc
+  tiling/passes/rank_search.cc
   tiling/passes/reduce_pass.cc
   tiling/passes/segment_pass.cc
   tiling/passes/select_pass.cc

@@ -24,7 +24,8 @@ void ForEachStage(auto& program, Visitor visit) {
   visit(program);
 }
 
-// Whether tiles would cut a step whose bits depend on how it is cut.
+// Whether tiles would cut a step whose bits depend on how it is cut, or that only tiles would share
+// among threads.
 bool HasLargeStep(const Stage& stage, int64_t tile) {
   const auto any = [](const auto& steps, auto is_large) {
     return std::ranges::any_of(steps, is_large);
@@ -35,6 +36,10 @@ bool HasLargeStep(const Stage& stage, int64_t tile) {
   return any(stage.normalize_steps, has_large_output) || any(stage.scan_steps, has_large_output) ||
          any(stage.reduce_steps,
              [&](const ReduceStep& step) { return step.samples > tile / step.cells; }) ||
+         any(stage.select_steps,
+             [&](const SelectStep& step) {
+               return step.is_weighted() && !step.segments.present() && step.samples > tile;
+             }) ||
          any(stage.segment_steps, [&](const SegmentStep& step) {
            return std::max(step.rows, stage.routings[step.routing].segments) >
                   tile / (step.outer * step.inner);

@@ -70,8 +70,9 @@ std::string DescribeLargest(std::span<const Result> results) {
 
 absl::Status BlameQuantiles(const absl::Status& status, int64_t held_bytes) {
   if (!absl::IsResourceExhausted(status) || held_bytes == 0) return status;
-  return Within(absl::StrCat("quantile and median need all their data in memory at once, and ",
-                             held_bytes, " bytes have come"),
+  return Within(absl::StrCat("a stream is read only once, so an exact quantile or median holds ",
+                             "all its data, and ", held_bytes, " bytes have come. Set approx, ",
+                             "or give an array or a file, which can be read again"),
                 status);
 }
 

@@ -29,9 +29,12 @@ add_library(tdreduce_cpu STATIC
   segment/scatter_schedule.cc
   segment/segment_tasks.cc
   segment/slab_schedule.cc
+  select/grouped_select.cc
+  select/key_blocks.cc
   select/select_kernel.cc
   select/select_tasks.cc
   select/selector.cc
+  select/tally_step.cc
   shortcuts/few_samples.cc
   shortcuts/float_softmax.cc
   shortcuts/narrow_integers.cc

@@ -31,7 +31,7 @@ class StageRunner {
         reduce_(stage_),
         wide_(stage_),
         segments_(stage_, workers.threads()),
-        select_(stage_),
+        select_(stage_, workers.threads()),
         softmax_(stage_),
         scan_(stage_),
         map_(stage_),

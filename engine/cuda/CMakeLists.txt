@@ -4,8 +4,10 @@ set(sources
   device_scope.cc steps/packed_views.cc kernels/copy.cu
   steps/command_list.cc steps/map_steps.cc steps/segment_steps.cc steps/select_steps.cc
   steps/step_runner.cc steps/sweep_steps.cc steps/wide_steps.cc
-  kernels/column.cu kernels/filtered.cu kernels/long_select.cu kernels/map.cu kernels/merge.cu
-  kernels/row.cu kernels/scan.cu kernels/segment.cu kernels/short_select.cu kernels/softmax.cu
+  kernels/column.cu kernels/filtered.cu kernels/map.cu kernels/merge.cu
+  kernels/select/grouped_select.cu kernels/select/long_select.cu kernels/select/short_select.cu
+  kernels/select/tally.cu
+  kernels/row.cu kernels/scan.cu kernels/segment.cu kernels/softmax.cu
   kernels/histogram.cu kernels/top_k.cu)
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 # The host harness compiles the very same files.

@@ -72,8 +72,8 @@ absl::Status CheckStreamable(const Reduction& reduction) {
 absl::Status CheckMergeable(std::span<const Reduction> reductions) {
   for (const Reduction& reduction : reductions) {
     if (IsMergeable(reduction)) continue;
-    return Invalid(OpName(reduction.op),
-                   " needs all its data at once, so it has no partial result");
+    return Invalid(OpName(reduction.op), " needs all its data at once, so it has no partial result",
+                   Takes(reduction.op, OpInfo::kApprox) ? "; with approx it has one" : "");
   }
   return absl::OkStatus();
 }

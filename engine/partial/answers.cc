@@ -66,12 +66,19 @@ void DropChecks(Plan& plan) {
 }
 
 // Adds the inputs. The source has no layout yet.
-StepSource SourceOf(const Rows& rows, Program& program) {
+absl::StatusOr<StepSource> SourceOf(const Rows& rows, Program& program) {
   const Value input = rows.elements;
-  const std::optional<Value> mask = rows.mask;
+  const Weighting weighting{rows.mask, rows.weights};
   InputTree tree(input);
-  return {.input = AddInput(rows.elements, program),
-          .mask = *AlignedOperand::Make(OperandRole::kMask, mask, tree, program)->Over(tree, 0)};
+  TDREDUCE_ASSIGN_OR_RETURN(
+      const AlignedOperand mask,
+      AlignedOperand::Make(OperandRole::kMask, weighting.mask, tree, program));
+  TDREDUCE_ASSIGN_OR_RETURN(
+      const AlignedOperand weights,
+      AlignedOperand::Make(OperandRole::kWeights, weighting.weights, tree, program));
+  return StepSource{.input = AddInput(rows.elements, program),
+                    .mask = *mask.Over(tree, 0),
+                    .weights = *weights.Over(tree, 0)};
 }
 
 // `room` has a double for each state.
@@ -223,8 +230,11 @@ class ResultWriter {
     // The pieces of a leaf are inputs once, however many steps read them.
     const auto [known, is_new] = held_sources_.try_emplace(whole.input);
     for (size_t i = 0; i < held.size(); ++i) {
-      if (is_new) known->second.push_back(SourceOf(held[i], program));
+      if (is_new) {
+        TDREDUCE_ASSIGN_OR_RETURN(known->second.emplace_back(), SourceOf(held[i], program));
+      }
       StepSource source = known->second[i];
+      if (!whole.weights.present()) source.weights = {};
       source.layout = MakeLayout(held[i].elements.shape, UsesOf(whole, output).front().dims);
       source.first_sample = step.samples;
       step.samples += source.layout.samples;
@@ -263,7 +273,7 @@ class ResultWriter {
           {step.cells,
            step.samples,
            step.sources,
-           {{.term = Term::kIsNonzero}},
+           {{.term = step.is_weighted() ? Term::kValue : Term::kIsNonzero}},
            {{0, add_output(DType::kBool, step.cells), {Finish::kCount}}}});
       checks.push_back({Located(planned.output, planned.sources, MissingFillError(dtype))});
     }

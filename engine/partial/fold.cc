@@ -61,7 +61,9 @@ absl::Status Fold::Locate(const Accumulator::Piece& piece, const absl::Status& s
 }
 
 absl::StatusOr<StepSource> Fold::FiltersOf(const Accumulator::Piece& piece) {
-  const bool weighted = std::ranges::any_of(piece.leaf->states, &Accumulator::State::weighted);
+  const bool weighted = std::ranges::any_of(piece.leaf->uses, [&](const Accumulator::Use& use) {
+    return weights_.present() && !accumulator_.reductions()[use.reduction].ignore_weights;
+  });
   absl::StatusOr<Broadcast> mask = mask_.Over(*tree_, piece.node);
   absl::StatusOr<Broadcast> weights = weighted ? weights_.Over(*tree_, piece.node) : Broadcast{};
   TDREDUCE_RETURN_IF_ERROR(Locate(piece, mask.ok() ? weights.status() : mask.status()));

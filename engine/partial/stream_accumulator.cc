@@ -37,6 +37,12 @@ int64_t BatchedBytes(const Rows& rows) {
   return rows.elements.bytes() + rows.elements.elements() * per_element;
 }
 
+bool HoldsWeights(const Accumulator& accumulator, const Leaf& leaf) {
+  return std::ranges::any_of(leaf.uses, [&](const Accumulator::Use& use) {
+    return use.state < 0 && !accumulator.reductions()[use.reduction].ignore_weights;
+  });
+}
+
 }  // namespace
 
 absl::StatusOr<StreamAccumulator> StreamAccumulator::Make(std::vector<Reduction> reductions,
@@ -239,10 +245,13 @@ absl::Status StreamAccumulator::CopyWhatIsKept(std::span<Arrival> arrivals) {
     Leaf& leaf = *arrival.piece.leaf;
     const bool held = HasQuantile(leaf);
     if (!held && !arrival.IsCopied()) continue;
-    TDREDUCE_RETURN_IF_ERROR(copier.Add(rows, /*with_weights=*/arrival.IsCopied()));
+    const bool holds_weights = HoldsWeights(accumulator_, leaf);
+    TDREDUCE_RETURN_IF_ERROR(
+        copier.Add(rows, /*with_weights=*/holds_weights || arrival.IsCopied()));
     if (!held) continue;
     TDREDUCE_RETURN_IF_ERROR(host.Reserve(2 * sizeof(Rows), Lifetime::kCall));
-    leaf.held.emplace_back(rows).weights.reset();
+    leaf.held.push_back(rows);
+    if (!holds_weights) leaf.held.back().weights.reset();
   }
   return copier.Copy();
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "engine/plan/select/select_plan.h"
 #include "engine/plan/wide.h"
 #include "engine/stats/compensated.h"
 #include "engine/stats/wide/histogram.h"
@@ -126,19 +127,19 @@ absl::Status ProgramBuilder::Located(const Feeds& feeds, const absl::Status& err
   return Within(LocationOf(feeds), error);
 }
 
-// Checks the number of samples in each cell of `step`, or with weights their total.
+// Checks that each cell of `step` has samples, or for rescaled weights that their total will do.
 template <class Step>
 void ProgramBuilder::AddCount(const Feeds& feeds, const Recipe& recipe, Step step, int64_t cells) {
   const bool skip_nan = recipe.statistic.skip_nan;
-  if (!counted_.insert({feeds, recipe.weighted, skip_nan}).second) return;
+  const bool weighs = recipe.rescales_weights;
+  if (weighs == recipe.weighted && !counted_.insert({feeds, weighs, skip_nan}).second) return;
   step.statistics = {
       {.term = recipe.weighted ? Term::kValue : Term::kIsNonzero, .skip_nan = skip_nan}};
   step.sinks = {{.finish = {Finish::kCount}}};
-  checks_.push_back(
-      {std::move(step),
-       {recipe.weighted ? DType::kFloat64 : DType::kBool, {cells}},
-       {Located(feeds, recipe.weighted ? WeightRangeError() : MissingFillError(recipe.dtype)),
-        recipe.weighted ? DeferredCheck::kLightTotal : DeferredCheck::kFalse}});
+  checks_.push_back({std::move(step),
+                     {weighs ? DType::kFloat64 : DType::kBool, {cells}},
+                     {Located(feeds, weighs ? WeightRangeError() : MissingFillError(recipe.dtype)),
+                      weighs ? DeferredCheck::kLightTotal : DeferredCheck::kFalse}});
 }
 
 absl::Status ProgramBuilder::AddReduce(const Feeds& feeds, const Recipe& recipe,
@@ -220,13 +221,21 @@ absl::Status ProgramBuilder::AddOpenRange(Feeds feeds, OpenRange::Skips skips, s
 
 absl::Status ProgramBuilder::AddSelect(const Feeds& feeds, const Recipe& recipe, SelectStep step,
                                        const Tensor& result, std::optional<int32_t> routing) {
-  if (recipe.weighted || routing) return Invalid("exact quantiles take no weights or segments");
   TDREDUCE_ASSIGN_OR_RETURN(step.output, AddOutput(result));
   TDREDUCE_RETURN_IF_ERROR(AddSources(feeds, recipe, step));
   if (result.elements() == 0) return absl::OkStatus();
-  step.cells = result.elements() / std::ssize(step.q);
+  TDREDUCE_RETURN_IF_ERROR(CheckWeights(feeds, recipe));
+  // Without rows, each segment is a cell without samples.
+  if (step.sources.empty()) step.segments = {};
+  step.cells = result.elements() / std::ssize(step.q) / step.segments.count;
   step.skip_nan = recipe.statistic.skip_nan;
-  if (recipe.needs_fill && mask_.present()) {
+  if (routing && !step.sources.empty()) {
+    const Routing& rows = program_.routings[*routing];
+    step.segments.index = rows.index;
+    step.segments.sorted = rows.sorted && rows.unrepaired_index < 0;
+    if (recipe.needs_fill)
+      AddCount(feeds, recipe, AsSegmentStep(step, *routing), step.result_cells());
+  } else if (recipe.needs_fill && (mask_.present() || recipe.weighted || routing)) {
     AddCount(feeds, recipe, ReduceStep{step.cells, step.samples, step.sources}, step.cells);
   }
   program_.select_steps.push_back(std::move(step));

@@ -40,12 +40,12 @@ bool PicksElement(Interpolation interpolation) {
 }
 
 DType DefaultDType(const Reduction& reduction, DType input, bool weighted) {
-  if ((weighted || reduction.discount) && !IsFloat(input)) input = DType::kFloat64;
   const DType real = IsFloat(input) ? ArithmeticDType(input) : DType::kFloat64;
   switch (InfoOf(reduction.op).result) {
     case OpInfo::kFloat:
       return real;
     case OpInfo::kTotal:
+      if (weighted || reduction.discount) return real;
       return IsFloat(input) || input == DType::kUInt64 ? ArithmeticDType(input) : DType::kInt64;
     case OpInfo::kElement:
       return input;
@@ -313,7 +313,8 @@ absl::StatusOr<Recipe> MakeRecipe(const Reduction& reduction, DType input, bool 
   recipe.dtype = output;
   recipe.needs_fill = NeedsFill(reduction, output);
   recipe.weighted = weighted;
-  recipe.rescales_weights = weighted && RescalesWeights(reduction.op) && !IsWide(reduction);
+  recipe.rescales_weights =
+      weighted && RescalesWeights(reduction.op) && InfoOf(reduction.op).kind == OpInfo::kMergeable;
   recipe.needs_whole_weights = weighted && NeedsWholeWeights(reduction);
   const OpInfo::Result result = InfoOf(reduction.op).result;
   recipe.counts = result == OpInfo::kPosition || result == OpInfo::kCount ||

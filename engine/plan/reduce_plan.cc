@@ -5,8 +5,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "engine/plan/lowering.h"
+#include "engine/plan/select/select_plan.h"
 #include "engine/plan/wide.h"
-#include "engine/stats/compensated.h"
 #include "engine/support/status.h"
 #include "engine/tensor/element.h"
 #include "engine/tensor/text.h"
@@ -74,10 +74,7 @@ class ReduceLowering : Lowering {
     if (wide_ && WideDimsOf(reduction) == WideDims::kAlone) return {};
     if (wide_ && WideDimsOf(reduction) == WideDims::kInPlace) return RankedDict(node);
     TensorDict dict = axes_.ReducedDict(tree, node, keepdim_);
-    if (!reduction.quantiles.empty()) {
-      dict.batch_size.insert(dict.batch_size.begin(), std::ssize(reduction.quantiles));
-      if (!dict.dim_names.empty()) dict.dim_names.emplace(dict.dim_names.begin());
-    }
+    AddQuantileDim(reduction, dict);
     return dict;
   }
 
@@ -218,15 +215,7 @@ class ReduceLowering : Lowering {
   SelectStep Selecting(const Feeds& feeds, DType promoted) const {
     const bool fit_float = std::ranges::all_of(
         feeds, [&](const Feed& feed) { return FitsFloat32(tree[feed.first].tensor->dtype); });
-    const DType real = fit_float ? DType::kFloat32 : DType::kFloat64;
-    const FillValue& fill = reduction.fill_value;
-    SelectStep step{.order = SizeOf(promoted) == 8 && !IsFloat(promoted) ? promoted : real,
-                    .interpolation = reduction.interpolation.value_or(Interpolation::kLinear),
-                    .q = {reduction.quantiles.begin(), reduction.quantiles.end()},
-                    .empty_value = fill.value_or(kNaN),
-                    .empty_integer = static_cast<int64_t>(fill.is_integer() ? fill.bits() : 0)};
-    if (step.q.empty()) step.q = {reduction.q.value_or(0.5)};
-    return step;
+    return SelectStepFor(reduction, promoted, fit_float);
   }
 
   absl::StatusOr<Tensor> ElementByElement(Feed feed) const {

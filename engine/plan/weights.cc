@@ -59,7 +59,9 @@ bool AreWhole(const Tensor& weights) {
 absl::Status FractionalWeightsError() {
   return Invalid("the weights are not whole numbers, so ", OpsThatTake(OpInfo::kCorrection),
                  " need an explicit correction; give 0 to divide by the sum of the weights, or 1 ",
-                 "if they count repeats. For ", OpsThatTake(OpInfo::kBias), ", leave bias true");
+                 "if they count repeats. For ", OpsThatTake(OpInfo::kBias),
+                 ", leave bias true. For ", OpsThatTake(OpInfo::kInterpolation),
+                 ", give the interpolation inverted_cdf");
 }
 
 absl::Status WeightRangeError() {

@@ -1,8 +1,13 @@
 // Quantiles and medians, against a full sort.
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
+#include "absl/strings/match.h"
+#include "gmock/gmock.h"
+#include "tests/conformance/core_host.h"
 #include "tests/conformance/suite.h"
+#include "tests/conformance/support/indices.h"
 #include "tests/conformance/support/reference.h"
 #include "tests/conformance/support/samples.h"
 
@@ -12,6 +17,11 @@ namespace {
 using enum Interpolation;
 
 Expectation QuantileOf(const std::vector<Exact>& sorted, double q, Interpolation interpolation) {
+  if (interpolation == kInvertedCdf) {
+    size_t reached = 1;
+    while (static_cast<double>(reached) / static_cast<double>(sorted.size()) < q) ++reached;
+    return {sorted[reached - 1]};
+  }
   const double position = q * static_cast<double>(sorted.size() - 1);  // Rounded, as in NumPy.
   const auto below = static_cast<size_t>(position);
   const Exact fraction = position - static_cast<double>(below);
@@ -73,8 +83,8 @@ Reduction Several(Interpolation interpolation = kLinear, bool skip_nan = false) 
 }
 
 std::vector<Reduction> EveryInterpolation() {
-  return {Several(kLinear), Several(kLower), Several(kHigher), Several(kNearest),
-          Several(kMidpoint)};
+  return {Several(kLinear),  Several(kLower),    Several(kHigher),
+          Several(kNearest), Several(kMidpoint), Several(kInvertedCdf)};
 }
 
 void CheckQuantiles(Backend& backend, Question question) {
@@ -239,6 +249,197 @@ TEST_P(Conformance, QuantilesOfLargeCells) {
                              {0},
                              {{.op = Op::kMedian, .across_leaves = true, .interpolation = kLower}},
                              Array(DType::kBool, {3}, {1, 0, 1})});
+}
+
+// With these tiles, a cell of more than about a thousand samples is found by a search.
+constexpr core::Tiling kSearchTiling = {.tile_elements = 8, .min_run = 2};
+
+// Quantiles along dim 1 of a leaf [outer, rows, inner].
+struct RowsQuestion {
+  Array leaf;
+  std::optional<Array> index;
+  int64_t segments = 1;
+  std::optional<Array> mask;     // Of the leaf's shape.
+  std::optional<Array> weights;  // The same, or [1, rows, 1].
+
+  core::ReduceRequest Request(std::vector<Reduction> reductions) const {
+    core::ReduceRequest request{leaf.tensor(), {}, {}, std::move(reductions)};
+    if (mask) request.weighting.mask = mask->tensor();
+    if (weights) request.weighting.weights = weights->tensor();
+    if (index) request.segments = Segments{index->tensor(), segments, LeafDims{{1}}};
+    for (int i = 0; Reduction & reduction : request.reductions) {
+      reduction.name = std::to_string(i++);
+      if (!index) reduction.axes = LeafDims{{1}};
+    }
+    return request;
+  }
+
+  // Each element comes as often as its weight says.
+  std::vector<std::vector<Sample>> Cells() const {
+    const int64_t rows = leaf.shape()[1];
+    const int64_t inner = leaf.shape()[2];
+    std::vector<std::vector<Sample>> cells(leaf.shape()[0] * segments * inner);
+    for (int64_t i = 0, size = leaf.size(); i < size; ++i) {
+      if (mask && (*mask)[i] == 0) continue;
+      const int64_t row = i / inner % rows;
+      const auto segment = static_cast<int64_t>(index ? (*index)[row] : 0);
+      const auto repeats =
+          static_cast<size_t>(weights ? (*weights)[weights->size() == size ? i : row] : 1);
+      std::vector<Sample>& cell =
+          cells[(i / inner / rows * segments + segment) * inner + i % inner];
+      cell.insert(cell.end(), repeats, {leaf[i]});
+    }
+    return cells;
+  }
+};
+
+// Asks it of the backend in one go, and of the core in tiny tiles.
+void CheckRows(Backend& backend, const RowsQuestion& question,
+               const std::vector<Reduction>& reductions) {
+  const std::vector<std::vector<Sample>> cells = question.Cells();
+  for (const core::Tiling& tiling : {core::Tiling(), kSearchTiling}) {
+    const auto results = CoreHost(backend, tiling).Results(question.Request(reductions));
+    ASSERT_TRUE(results.ok()) << results.status();
+    for (size_t i = 0; i < reductions.size(); ++i) {
+      EXPECT_TRUE(JudgeQuantiles((*results)[i], reductions[i], cells))
+          << "reduction " << i << " of " << question.leaf.Describe() << " in tiles of "
+          << tiling.tile_elements;
+    }
+  }
+}
+
+Array Repeats(DType dtype, Shape shape) { return RandomIndex(std::move(shape), 4, dtype); }
+
+TEST_P(Conformance, QuantilesOfCellsThatNoTileHolds) {
+  using enum DType;
+  for (const DType dtype : {kFloat32, kFloat64, kBFloat16, kInt64, kUInt64, kInt32, kBool}) {
+    CheckRows(*backend_, {RandomArray(dtype, {1, 700, 3}, 1)}, {Several()});
+  }
+  const Shape shape = {2, 1100, 1};
+  CheckRows(*backend_, {RandomArray(kFloat32, shape, 2)}, EveryInterpolation());
+  const Array spoiled = Sprinkled(RandomArray(kFloat32, shape, 3), {kExactInf, -kExactNaN}, 700, 4);
+  const Array second_is_empty(kBool, shape, [](int64_t i) { return i < 1100 && i % 7 != 0; });
+  CheckRows(*backend_, {spoiled}, {Several(), Several(kLower, /*skip_nan=*/true)});
+  CheckRows(*backend_, {.leaf = spoiled, .mask = second_is_empty},
+            {{.op = Op::kMedian, .skip_nan = true, .fill_value = 3}});
+  // More cells than one search has room for.
+  CheckRows(*backend_, {RandomArray(kFloat32, {1, 520, 9}, 5)}, {Several()});
+}
+
+// Keys that share most of their digits, or all, leave a round few bits to settle.
+TEST_P(Conformance, SearchedQuantilesOfTiesAndClusters) {
+  const Shape shape = {1, 1500, 1};
+  Reduction percentiles{.op = Op::kQuantile};
+  for (int i = 0; i <= 100; ++i) percentiles.quantiles.push_back(i / 100.0);
+  for (const Array& leaf :
+       {Array(DType::kFloat64, shape, [](int64_t) { return 2.3L; }),
+        Array(DType::kFloat32, shape, [](int64_t i) { return i < 750 ? -1e30L : 1e-30L; }),
+        Array(DType::kFloat64, shape, [](int64_t i) { return i % 9 == 0 ? -i : 1 + i * 0x1p-52L; }),
+        Array(DType::kInt64, shape, [](int64_t i) { return i < 62 ? INT64_MAX >> i : i % 2; }),
+        Array(DType::kInt64, shape,
+              [](int64_t i) { return i % 2 == 0 ? INT64_MIN + i % 5 : INT64_MAX - i; })}) {
+    CheckRows(*backend_, {leaf}, {{.op = Op::kMedian}, percentiles});
+  }
+}
+
+TEST_P(Conformance, WholeWeightsOfQuantilesAreRepeats) {
+  using enum DType;
+  const Shape shape = {2, 37, 3};
+  CheckRows(*backend_,
+            {.leaf = RandomArray(kFloat32, shape, 1), .weights = Repeats(kFloat64, shape)},
+            EveryInterpolation());
+  for (const DType dtype : {kFloat64, kFloat16, kInt64, kUInt64, kInt8}) {
+    CheckRows(*backend_,
+              {.leaf = RandomArray(dtype, shape, 2),
+               .mask = RandomMask(shape, 60, 3),
+               .weights = Repeats(kUInt8, {1, 37, 1})},
+              {Several(kNearest), {.op = Op::kMedian}});
+  }
+  const Shape tall = {1, 1300, 2};
+  const Array with_nan = Sprinkled(RandomArray(kFloat32, tall, 4), {kExactNaN}, 1500, 5);
+  CheckRows(*backend_, {.leaf = with_nan, .weights = Repeats(kFloat32, tall)},
+            {{.op = Op::kMedian}, Several(kLinear, true), Several(kInvertedCdf, true)});
+}
+
+TEST_P(Conformance, FractionalWeightsOfQuantilesAreShares) {
+  const Shape shape = {4, 40, 1};
+  const Array leaf = RandomArray(DType::kFloat32, shape, 1);
+  const Array repeats = Repeats(DType::kFloat64, shape);
+  const std::vector<Reduction> reductions = {Several(kInvertedCdf)};
+  // Each cell has its own scale, from a subnormal one to one whose total overflows.
+  const Array shares(DType::kFloat64, shape, [&](int64_t i) {
+    return repeats[i] * std::array{0.1L, 0x1p-1072L, 3e307L, 1 / 3.0L}[i / 40];
+  });
+  const RowsQuestion question{.leaf = leaf, .weights = shares};
+  const auto cells = RowsQuestion{.leaf = leaf, .weights = repeats}.Cells();
+  for (const core::Tiling& tiling : {core::Tiling(), kSearchTiling}) {
+    CoreHost host(*backend_, tiling);
+    EXPECT_TRUE(JudgeQuantiles(host.Results(question.Request(reductions)).value().front(),
+                               reductions.front(), cells));
+    EXPECT_THAT(std::string(host.Results(question.Request({Several()})).status().message()),
+                ::testing::HasSubstr("inverted_cdf"));
+  }
+}
+
+TEST_P(Conformance, TheLightestWeightStillCountsAtTheEnds) {
+  const Shape shape = {1, 30, 1};
+  const RowsQuestion question{.leaf = Array(DType::kInt32, shape, [](int64_t i) { return i; }),
+                              .weights = Array(DType::kFloat64, shape, [](int64_t i) {
+                                return i == 9 ? 1e300 : i < 2 || i > 27 ? 0 : 1;
+                              })};
+  for (const core::Tiling& tiling : {core::Tiling(), kSearchTiling}) {
+    for (const Interpolation interpolation : {kLower, kInvertedCdf}) {
+      const Reduction ends{
+          .op = Op::kQuantile, .quantiles = {0, 0.5, 1}, .interpolation = interpolation};
+      const auto results = CoreHost(*backend_, tiling).Results(question.Request({ends}));
+      EXPECT_EQ(results.value().front().values(), (std::vector<Exact>{2, 9, 27}));
+      EXPECT_EQ(results->front().dtype(), DType::kInt32);
+    }
+  }
+}
+
+TEST_P(Conformance, QuantilesOfSegments) {
+  using enum DType;
+  const Reduction lower{.op = Op::kMedian, .interpolation = kLower, .fill_value = 1};
+  for (const Shape& shape : {Shape{1, 0, 2}, {2, 1, 3}, {2, 50, 3}, {1, 600, 1}, {2, 530, 2}}) {
+    const Array index = RandomIndex({shape[1]}, 19, kUInt8);
+    const Array floats = Sprinkled(RandomArray(kFloat32, shape, 1), {kExactNaN, -kExactInf}, 90, 2);
+    CheckRows(*backend_, {floats, index, 21}, {{.op = Op::kMedian}, Several(kLinear, true)});
+    CheckRows(*backend_,
+              {RandomArray(kInt64, shape, 3), Sorted(index), 21, RandomMask(shape, 70, 4)},
+              {lower});
+    CheckRows(*backend_, {RandomArray(kFloat64, shape, 5), index, 19, {}, Repeats(kInt32, shape)},
+              {lower});
+  }
+  // Most rows are in two segments, and there are more segments than one search has room for.
+  const Array skewed = SkewedIndex(2600, 120);
+  for (const Array& index : {skewed, Sorted(skewed)}) {
+    CheckRows(*backend_, {RandomArray(kFloat32, {1, 2600, 1}, 6), index, 120},
+              {{.op = Op::kMedian}});
+  }
+}
+
+TEST_P(Conformance, QuantilesOfSegmentsPassMaskedStraysBy) {
+  const Shape shape = {1, 600, 1};
+  const Array index(DType::kInt16, {600}, [](int64_t i) { return i % 5 == 4 ? 300 - i : i % 3; });
+  const Array mask(DType::kBool, shape, [](int64_t i) { return i % 5 != 4; });
+  CheckRows(*backend_, {RandomArray(DType::kFloat32, shape, 1), index, 3, mask}, {Several()});
+}
+
+TEST_P(Conformance, AnIntegerQuantileWithoutSamplesNeedsAFill) {
+  const Shape shape = {1, 3, 1};
+  const Array leaf(DType::kInt32, shape, {5, 6, 7});
+  const Array index(DType::kInt32, {3}, {0, 0, 1});
+  const auto refuses = [&](const RowsQuestion& question) {
+    const auto results = CoreHost(*backend_).Results(
+        question.Request({{.op = Op::kMedian, .interpolation = kLower}}));
+    return absl::StrContains(results.status().message(), "set fill_value");
+  };
+  EXPECT_FALSE(refuses({leaf, index, 2}));
+  EXPECT_TRUE(refuses({leaf, index, 3}));
+  EXPECT_FALSE(refuses({.leaf = leaf, .weights = Array(DType::kInt8, shape, {0, 2, 0})}));
+  EXPECT_TRUE(refuses({.leaf = leaf, .weights = Array(DType::kInt8, shape, {0, 0, 0})}));
+  EXPECT_TRUE(refuses({leaf, index, 2, {}, Array(DType::kInt8, shape, {1, 2, 0})}));
 }
 
 }  // namespace

@@ -93,7 +93,7 @@ bool Analysis::CanRecompute(ArrayId step) const {
   return std::visit(
       [&]<class Step>(const Step& kind) {
         if constexpr (std::is_same_v<Step, SelectStep>) {
-          if (kind.q.size() > 1) return false;
+          if (kind.q.size() > 1 || kind.segments.present()) return false;
         }
         if constexpr (requires { kind.sources; }) {
           return kind.sources.empty() ||

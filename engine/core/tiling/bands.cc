@@ -56,13 +56,23 @@ std::vector<int64_t> Bands::TilesToProbe() const {
   return tiles;
 }
 
+const Bands::Stretch& Bands::StretchOf(int64_t number) const {
+  return *(
+      std::ranges::upper_bound(stretches_, number % tiles_per_band_, {}, &Stretch::first_tile) - 1);
+}
+
+Window Bands::SamplesOf(int64_t number) const {
+  const Stretch& stretch = StretchOf(number);
+  if (stretch.samples.tiles() == 1) return Window::Whole(stretch.sources.front().layout.samples);
+  return stretch.samples.Tile(number % tiles_per_band_ - stretch.first_tile);
+}
+
 absl::StatusOr<Bands::Tile> Bands::Slice(int64_t number, Slicer& slicer) const {
   const int64_t own = number % tiles_per_band_;
   Tile tile{.cells = bands_.Tile(number / tiles_per_band_),
             .is_first = own == 0,
             .is_last = own + 1 == tiles_per_band_};
-  const Stretch& stretch =
-      *(std::ranges::upper_bound(stretches_, own, {}, &Stretch::first_tile) - 1);
+  const Stretch& stretch = StretchOf(number);
   const bool is_cut = stretch.samples.tiles() > 1;
   const Window columns = tile.cells.Around(Window::Whole(variables_), variables_);
   Window samples;

@@ -57,6 +57,7 @@ class Bands {
     Grid samples;
   };
 
+  const Stretch& StretchOf(int64_t number) const;
   InferredShape SampleShapeOf(const StepSource& source) const;
   int64_t BandCells(int64_t tile_samples, const Limits& limits) const;
 

@@ -70,9 +70,9 @@ std::string ReasonFor(const Batch& batch) {
                           wide->statistic->traits().bytes(), " bytes, and several are held");
     }
     const auto* select = std::get_if<SelectStep>(&flow.step(id));
-    if (select != nullptr && select->samples >= largest) {
-      return absl::StrCat(". An exact quantile needs all its ", select->samples,
-                          " samples in memory together");
+    if (select != nullptr && select->intervals < 0 && select->samples >= largest) {
+      return absl::StrCat(". The expression has too many quantiles to keep, and finding one again ",
+                          "takes all its ", select->samples, " samples at once");
     }
   }
   return absl::StrCat(". An array of ", largest, " elements is needed whole");

@@ -153,7 +153,7 @@ ArrayId Slicer::DefineGather(const Array& array, const Window& window) {
 template <class Step>
 ArrayId Slicer::DefineStep(ArrayId id, Step step, const Window& window) {
   const bool is_whole = window == Window::Whole(flow_[id].elements);
-  if (!is_whole && step.cells != flow_[id].elements) return kNoArray;  // Several quantiles.
+  if (!is_whole && step.cells != flow_[id].elements) return kNoArray;  // Several for each.
   const Window cells = is_whole ? Window::Whole(step.cells) : window;
   for (StepSource& source : step.sources) {
     std::optional<StepSource> part = CellsOf(source, cells, Window::Whole(source.layout.samples));
@@ -161,6 +161,9 @@ ArrayId Slicer::DefineStep(ArrayId id, Step step, const Window& window) {
     source = *std::move(part);
   }
   step.cells = cells.elements();
+  if constexpr (std::is_same_v<Step, SelectStep>) {
+    if (step.segments.present()) step.segments.index = GetWhole(step.segments.index);
+  }
   return Waits() ? kNoArray
                  : batch_.flow().AddStep(std::move(step), flow_[id].dtype, window.elements());
 }

@@ -211,7 +211,10 @@ class TileSchedule::Planner {
   void CountMemory() {
     double all_tiles_bytes = 0;
     for (const Group& group : schedule_.groups_) {
-      const auto tiles = static_cast<double>(group.tiles);
+      double tiles = 0;
+      for (const std::unique_ptr<Pass>& pass : group.passes) {
+        tiles = std::max(tiles, static_cast<double>(pass->likely_tiles()));
+      }
       all_tiles_bytes += tiles * static_cast<double>(group.cost.memory_bytes);
       schedule_.work_ += tiles * group.cost.work;
       schedule_.batch_bytes_ = std::max(schedule_.batch_bytes_, group.cost.memory_bytes);
@@ -298,8 +301,14 @@ absl::StatusOr<std::unique_ptr<Batch>> TileSchedule::NextBatch() {
     const bool fits =
         total.memory_bytes <= usual_batch_bytes_ && total.touched_bytes <= max_touched_bytes_;
     if (!is_first && (!fits || group.level != level)) break;
+    const auto needs_it = [&](const std::unique_ptr<Pass>& pass) {
+      return pass->Needs(next_tile_);
+    };
+    while (next_tile_ + 1 < group.tiles && std::ranges::none_of(group.passes, needs_it)) {
+      ++next_tile_;
+    }
     for (const std::unique_ptr<Pass>& pass : group.passes) {
-      TDREDUCE_RETURN_IF_ERROR(pass->AddTile(next_tile_, *batch));
+      if (needs_it(pass)) TDREDUCE_RETURN_IF_ERROR(pass->AddTile(next_tile_, *batch));
     }
     if (++next_tile_ < group.tiles) continue;
     batch->Deliver([&group](const Batch::Outputs&) {

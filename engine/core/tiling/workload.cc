@@ -6,6 +6,7 @@
 
 #include "engine/graph/dataflow/folds.h"
 #include "engine/graph/dataflow/softmax.h"
+#include "engine/plan/select/select_plan.h"
 #include "engine/stats/wide/wide_statistic.h"
 #include "engine/support/status.h"
 
@@ -51,6 +52,9 @@ class Importer {
     for (const ScanStep& step : program.scan_steps) ImportOutput(step, program);
     for (const SegmentSoftmax& softmax : program.segment_softmaxes) ImportSoftmax(softmax, program);
     for (const SegmentStep& step : program.segment_steps) CheckStrays(step, program);
+    for (const SelectStep& step : program.select_steps) {
+      if (step.segments.present()) CheckStrays(AsSegmentStep(step, /*routing=*/0), program);
+    }
   }
 
  private:

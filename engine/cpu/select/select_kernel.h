@@ -5,16 +5,17 @@
 #include <span>
 
 #include "engine/cpu/simd/tile.h"
+#include "engine/stats/keys.h"
 #include "tdreduce/dtype.h"
 
 // Selection works on keys: int32 or int64 that are ordered as the elements are. So there are two
 // kernels, and no NaN for them to trip over.
 namespace tdreduce::cpu {
 
-// The bits of a float as its key, or a key as those bits.
-template <class Key>
-constexpr Key FlipNegative(Key bits) {
-  return bits ^ ((bits >> (8 * sizeof(Key) - 1)) & std::numeric_limits<Key>::max());
+// The tiles that the keys of an order are made from.
+constexpr TileType TileTypeOf(DType order) {
+  if (order == DType::kFloat32) return TileType::kFloat;
+  return order == DType::kFloat64 ? TileType::kDouble : TileType::kInt64;
 }
 
 struct Sides {

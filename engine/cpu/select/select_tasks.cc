@@ -8,8 +8,9 @@
 #include <type_traits>
 
 #include "engine/cpu/load/blocks.h"
+#include "engine/cpu/select/key_blocks.h"
 #include "engine/cpu/select/selector.h"
-#include "engine/stats/quantile.h"
+#include "engine/plan/select/quantile_output.h"
 #include "engine/tensor/element.h"
 
 namespace tdreduce::cpu {
@@ -17,10 +18,6 @@ namespace {
 
 // The work of a local task, unless its cells need more.
 constexpr int64_t kTaskElements = 1 << 14;
-// Reading fewer columns than this wastes most of each cache line.
-constexpr int64_t kMinColumns = 16;
-// Tiles of columns are no wider, so that each gives a cell whole cache lines of keys.
-constexpr int64_t kMaxTileColumns = 64;
 // The keys of a staged group take the least, so as to stay in cache. They take more for the sake of
 // kMinColumns, and pass the most only if one cell does.
 constexpr int64_t kLeastStagedBytes = 8 << 20;
@@ -51,83 +48,25 @@ class Quantiles {
  public:
   Quantiles(const Context& context, const SelectStep& step)
       : step_(step),
-        dtype_(context.stage.outputs[step.output].dtype),
-        output_(context.output_block + context.stage.outputs[step.output].offset) {}
+        output_{step, step.cells, context.stage.outputs[step.output].dtype,
+                context.output_block + context.stage.outputs[step.output].offset},
+        wanted_(step),
+        found_(2 * step.q.size()) {}
 
   // `select(ranks, found)` must find the keys of those ranks.
   template <class Select>
   void Write(int64_t cell, const Tally& tally, Select select) {
     const int64_t count = step_.samples - tally.left_out;
-    if (count == 0 || tally.has_nan) {
-      for (size_t k = 0; k < step_.q.size(); ++k) {
-        if (IsFloat(dtype_)) {
-          Store(k, cell, count == 0 ? step_.empty_value : kNaN);
-        } else {
-          Store(k, cell, step_.empty_integer);
-        }
-      }
-      return;
-    }
-    if (count != count_) FindRanks(count);
-    select(std::span<const int64_t>(ranks_), found_.data());
-    for (size_t k = 0; k < step_.q.size(); ++k) {
-      const Key* keys = &found_[places_[k].index];
-      const double fraction = places_[k].fraction;
-      if (fraction != 0) {
-        Store(k, cell, Interpolate(NumberOf(keys[0]), NumberOf(keys[1]), fraction));
-      } else if (IsFloat(step_.order) || IsFloat(dtype_)) {
-        Store(k, cell, NumberOf(keys[0]));
-      } else {
-        Store(k, cell, BitsOf(keys[0]));
-      }
-    }
+    if (count == 0 || tally.has_nan) return output_.WriteNone(cell, count > 0);
+    select(wanted_.Among(count), found_.data());
+    wanted_.Write(found_.data(), cell, output_);
   }
 
  private:
-  // Where a quantile's lower rank is in `ranks_`. Its upper rank, if it differs, is the next.
-  struct Place {
-    int64_t index;
-    double fraction;
-  };
-
-  void FindRanks(int64_t count) {
-    count_ = count;
-    ranks_.clear();
-    places_.clear();
-    for (const double q : step_.q) {
-      const Ranks ranks = RanksOf(q, count, step_.interpolation);
-      ranks_.push_back(ranks.lower);
-      ranks_.push_back(ranks.upper);
-      places_.push_back({ranks.lower, ranks.fraction});
-    }
-    std::ranges::sort(ranks_);
-    ranks_.erase(std::unique(ranks_.begin(), ranks_.end()), ranks_.end());
-    for (Place& place : places_) {
-      place.index = std::ranges::lower_bound(ranks_, place.index) - ranks_.begin();
-    }
-    found_.resize(ranks_.size());
-  }
-
-  int64_t BitsOf(Key key) const { return step_.order == DType::kUInt64 ? key ^ INT64_MIN : key; }
-
-  double NumberOf(Key key) const {
-    if (step_.order == DType::kInt64) return static_cast<double>(key);
-    if (step_.order == DType::kUInt64) return static_cast<double>(BitCastTo<uint64_t>(BitsOf(key)));
-    return BitCastTo<std::conditional_t<sizeof(Key) == 4, float, double>>(FlipNegative(key));
-  }
-
-  template <class Value>
-  void Store(int64_t k, int64_t cell, Value value) const {
-    StoreElement(dtype_, output_, k * step_.cells + cell, value);
-  }
-
   const SelectStep& step_;
-  const DType dtype_;
-  std::byte* const output_;
-  int64_t count_ = 0;  // What the rest was worked out for.
-  absl::InlinedVector<int64_t, 8> ranks_;
+  const QuantileOutput output_;
+  WantedRanks<int64_t> wanted_;
   absl::InlinedVector<Key, 8> found_;
-  absl::InlinedVector<Place, 4> places_;
 };
 
 // A group of one step's cells.
@@ -205,9 +144,7 @@ class Group {
 
   // Writes the keys of those samples, `pitch` apart from cell to cell, and adds to the tallies.
   void Load(Range cells, Range samples, Key* keys, int64_t pitch, Tally* tallies) const {
-    const TileType type = step_.order == DType::kFloat32   ? TileType::kFloat
-                          : step_.order == DType::kFloat64 ? TileType::kDouble
-                                                           : TileType::kInt64;
+    const TileType type = TileTypeOf(step_.order);
     ForEachSource(step_.sources, samples, [&](const StepSource& source, Range own) {
       const int64_t shift = source.first_sample - samples.begin;
       const bool by_cell = source.layout.reduces_innermost();
@@ -271,25 +208,19 @@ class Group {
   const SelectKernel<Key> kernel_ = SelectKernelFor<Key>();
 };
 
-// Calls `visit(Key{})` with the step's type of key.
-template <class Visitor>
-void VisitKey(const SelectStep& step, Visitor visit) {
-  if (step.order == DType::kFloat32) return visit(int32_t{});
-  visit(int64_t{});
-}
-
-// How many neighbouring cells are best read together.
-int64_t ColumnsOf(const SelectStep& step) {
-  if (step.sources.empty()) return 1;
-  const Layout& layout = LargestLayout(step.sources);
-  return layout.reduces_innermost() ? 1 : std::min(Innermost(layout.kept).size, kMinColumns);
-}
-
 }  // namespace
 
-SelectTasks::SelectTasks(const Stage& stage) : stage_(stage) {
+SelectTasks::SelectTasks(const Stage& stage, int threads) : stage_(stage) {
   for (const SelectStep& step : stage.select_steps) {
-    VisitKey(step, [&]<class Key>(Key) { Add<Key>(step); });
+    int64_t bytes = 0;
+    if (step.intervals >= 0) {
+      bytes = tallies_.emplace_back(stage, step, threads).workspace_bytes();
+    } else if (step.is_weighted() || step.segments.present()) {
+      bytes = grouped_.emplace_back(stage, step, threads).workspace_bytes();
+    } else {
+      VisitKey(step, [&]<class Key>(Key) { Add<Key>(step); });
+    }
+    workspace_bytes_ = std::max(workspace_bytes_, bytes);
   }
 }
 
@@ -330,6 +261,10 @@ void SelectTasks::Run(Workers& workers, std::byte* workspace, std::byte* output_
       run(schedule, i, /*staged=*/true);
     }
   }
+  for (const GroupedSelect& step : grouped_) {
+    step.Run(workers, workspace, output_block, cancellation);
+  }
+  for (const TallyStep& step : tallies_) step.Run(workers, workspace, output_block, cancellation);
 }
 
 }  // namespace tdreduce::cpu

@@ -6,6 +6,8 @@
 
 #include "engine/cpu/runtime/task_table.h"
 #include "engine/cpu/runtime/workers.h"
+#include "engine/cpu/select/grouped_select.h"
+#include "engine/cpu/select/tally_step.h"
 #include "engine/plan/program.h"
 #include "engine/support/cancellation.h"
 
@@ -14,9 +16,10 @@ namespace tdreduce::cpu {
 // All select steps of a stage. Samples are copied to keys, cell by cell, and selected from there.
 // Where a group of cells fits in one thread's cache it is one task, in a table for all such steps.
 // Larger cells are staged in the workspace, a group at a time, and all threads work on each group.
+// Steps with weights, segments or intervals have their own tasks.
 class SelectTasks {
  public:
-  explicit SelectTasks(const Stage& stage);
+  SelectTasks(const Stage& stage, int threads);
 
   int64_t workspace_bytes() const { return workspace_bytes_; }
 
@@ -36,6 +39,8 @@ class SelectTasks {
   const Stage& stage_;
   TaskTable<Schedule> local_;
   std::vector<Schedule> staged_;
+  std::vector<GroupedSelect> grouped_;
+  std::vector<TallyStep> tallies_;
   int64_t workspace_bytes_ = 0;
 };
 

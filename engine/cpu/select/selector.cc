@@ -123,9 +123,14 @@ Key* LocalKeys() {
 template <class Key>
 void SelectLocally(const SelectKernel<Key>& kernel, std::span<Key> keys,
                    std::span<const int64_t> ranks, Key* found) {
-  Scratch& scratch = ThreadScratch<Scratch>();
-  kernel.select(keys.data(), std::ssize(keys), scratch.spare_keys<Key>(), ranks, 0, found,
-                scratch.random);
+  SelectWithSpare(kernel, keys, ThreadScratch<Scratch>().spare_keys<Key>(), ranks, found);
+}
+
+template <class Key>
+void SelectWithSpare(const SelectKernel<Key>& kernel, std::span<Key> keys, Key* spare,
+                     std::span<const int64_t> ranks, Key* found) {
+  kernel.select(keys.data(), std::ssize(keys), spare, ranks, 0, found,
+                ThreadScratch<Scratch>().random);
 }
 
 template <class Key>
@@ -142,11 +147,15 @@ void SelectInParallel(const SelectKernel<Key>& kernel, Key* keys, int64_t count,
 template int32_t* LocalKeys();
 template void SelectLocally(const SelectKernel<int32_t>&, std::span<int32_t>,
                             std::span<const int64_t>, int32_t*);
+template void SelectWithSpare(const SelectKernel<int32_t>&, std::span<int32_t>, int32_t*,
+                              std::span<const int64_t>, int32_t*);
 template void SelectInParallel(const SelectKernel<int32_t>&, int32_t*, int64_t,
                                std::span<const int64_t>, int32_t*, Workers&, const Cancellation&);
 template int64_t* LocalKeys();
 template void SelectLocally(const SelectKernel<int64_t>&, std::span<int64_t>,
                             std::span<const int64_t>, int64_t*);
+template void SelectWithSpare(const SelectKernel<int64_t>&, std::span<int64_t>, int64_t*,
+                              std::span<const int64_t>, int64_t*);
 template void SelectInParallel(const SelectKernel<int64_t>&, int64_t*, int64_t,
                                std::span<const int64_t>, int64_t*, Workers&, const Cancellation&);
 

@@ -24,6 +24,11 @@ template <class Key>
 void SelectLocally(const SelectKernel<Key>& kernel, std::span<Key> keys,
                    std::span<const int64_t> ranks, Key* found);
 
+// The same for any number of keys on one thread. `spare` is as long, and has padding too.
+template <class Key>
+void SelectWithSpare(const SelectKernel<Key>& kernel, std::span<Key> keys, Key* spare,
+                     std::span<const int64_t> ranks, Key* found);
+
 // The keys of a larger cell lie in pieces, each followed by padding.
 inline constexpr int64_t kPieceKeys = 1 << 15;
 inline constexpr int64_t kPiecePitch = kPieceKeys + kMaxLanes;

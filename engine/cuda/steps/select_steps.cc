@@ -1,10 +1,13 @@
 #include <algorithm>
 #include <bit>
 #include <iterator>
+#include <tuple>
 
-#include "engine/cuda/kernels/select.h"
+#include "absl/container/flat_hash_map.h"
+#include "engine/cuda/kernels/select/select.h"
 #include "engine/cuda/steps/steps.h"
 #include "engine/cuda/tiling.h"
+#include "engine/support/arithmetic.h"
 
 namespace tdreduce::gpu {
 namespace {
@@ -33,7 +36,8 @@ SelectTask TaskOf(CommandList& commands, const SelectStep& step) {
           .quantiles = commands.Put(quantiles),
           .source_count = static_cast<int32_t>(sources.size()),
           .quantile_count = static_cast<int32_t>(quantiles.size()),
-          .output = commands.OutputOf(step.output)};
+          .output = commands.OutputOf(step.output),
+          .result_cells = step.result_cells()};
 }
 
 void AddShortCells(const SelectStep& step, SelectTask task, TaskList<SelectTask>& tasks) {
@@ -58,15 +62,118 @@ T* ScratchOf(CommandList& commands, int64_t count) {
   return reinterpret_cast<T*>(commands.Scratch(count * int64_t{sizeof(T)}));
 }
 
+SegmentMap SegmentMapOf(CommandList& commands, const SampleSegments& segments) {
+  if (!segments.present()) return {};
+  return {commands.Input(segments.index), commands.stage().inputs[segments.index].dtype,
+          segments.first, segments.count, segments.inner};
+}
+
+// The steps that have weights or segments.
+class GroupedSelects {
+ public:
+  explicit GroupedSelects(CommandList& commands) : commands_(commands) {}
+
+  void Add(const SelectStep& step, const SelectTask& select) {
+    GroupedSelectTask task{.select = select,
+                           .cells = step.cells,
+                           .samples = step.samples,
+                           .segments = SegmentMapOf(commands_, step.segments)};
+    const ThreadMap whole_block = {.lanes = kBlockThreads};
+    const int64_t usual_samples = step.samples / step.segments.count;
+    // With fewer lanes, the states of a block's cells would crowd shared memory.
+    const ThreadMap thread_map = ChooseThreadMap(NeighbouringCells(step.sources.front().layout),
+                                                 std::max<int64_t>(usual_samples / kLaneKeys, 4));
+    if (!step.segments.present()) {
+      return AddTask(task, 1, step.samples > kLongListSamples ? whole_block : thread_map);
+    }
+    task.lists = ListsFor(step, task.segments);
+    AddTask(task, step.segments.count, thread_map);
+    task.takes_long_lists = true;
+    AddTask(task, MostLongLists(step), whole_block);
+  }
+
+  void AddLaunches() {
+    const TaskTable<ListingTask> table = listings_.Put(commands_);
+    using enum ListingPhase;
+    for (const ListingPhase phase : {kClear, kCount, kPlace, kFill}) {
+      commands_.AddLaunch("launch the listing of segments", listings_, table, LaunchListSamples,
+                          phase);
+    }
+    commands_.AddLaunch("launch the grouped select kernel", selects_, LaunchGroupedSelect);
+  }
+
+ private:
+  static int64_t MostLongLists(const SelectStep& step) {
+    return std::min(step.segments.count, step.samples / (kLongListSamples + 1));
+  }
+
+  void AddTask(GroupedSelectTask task, int64_t segments, const ThreadMap& thread_map) {
+    if (segments == 0) return;
+    task.select.cut = ChooseCut(segments * task.cells, /*samples=*/0, thread_map, /*max_blocks=*/1);
+    selects_.Add(task, task.select.cut.blocks(),
+                 thread_map.tile_cells() * int64_t{sizeof(GroupedCellState)});
+  }
+
+  // The leaves of a dict share theirs.
+  SampleLists ListsFor(const SelectStep& step, const SegmentMap& segments) {
+    const auto [known, is_new] =
+        lists_.try_emplace(std::tuple(step.segments.index, segments.first, segments.count));
+    if (!is_new) return known->second;
+    known->second = {ScratchOf<Count>(commands_, segments.count),
+                     ScratchOf<Count>(commands_, segments.count),
+                     ScratchOf<int64_t>(commands_, step.samples),
+                     ScratchOf<int64_t>(commands_, MostLongLists(step)),
+                     ScratchOf<Count>(commands_, 1),
+                     ScratchOf<Count>(commands_, 1)};
+    listings_.Add({.segments = segments, .samples = step.samples, .lists = known->second},
+                  CeilDiv(std::max(step.samples, segments.count), kBlockThreads), 0);
+    return known->second;
+  }
+
+  CommandList& commands_;
+  absl::flat_hash_map<std::tuple<int32_t, int64_t, int64_t>, SampleLists> lists_;
+  TaskList<ListingTask> listings_;
+  TaskList<GroupedSelectTask> selects_;
+};
+
+TallyTask TallyTaskOf(CommandList& commands, const SelectStep& step, SelectTask select,
+                      const Granularity& granularity) {
+  const Stage& stage = commands.stage();
+  const ThreadMap thread_map =
+      ChooseThreadMap(NeighbouringCells(step.sources.front().layout), step.samples / kLaneKeys);
+  select.cut = ChooseCut(step.cells, step.samples, thread_map, granularity.piece_blocks);
+  const int64_t intervals = stage.inputs[step.intervals].elements / kKeyIntervalWords;
+  return {.weighted = step.is_weighted(),
+          .select = select,
+          .segments = SegmentMapOf(commands, step.segments),
+          .intervals = reinterpret_cast<const KeyInterval*>(commands.Input(step.intervals)),
+          .intervals_per_cell = static_cast<int32_t>(intervals / step.result_cells()),
+          .tallies = reinterpret_cast<Count*>(select.output.data),
+          .words = stage.outputs[step.output].elements};
+}
+
 }  // namespace
 
 void AddSelectSteps(CommandList& commands, const Granularity& granularity) {
+  GroupedSelects grouped(commands);
+  TaskList<TallyTask> clearings;
+  TaskList<TallyTask> tallies;
   TaskList<SelectTask> short_cells;
   TaskList<SelectTask> counts;
   TaskList<SelectTask> narrowings;
   int passes = 0;
   for (const SelectStep& step : commands.stage().select_steps) {
     SelectTask task = TaskOf(commands, step);
+    if (step.intervals >= 0) {
+      const TallyTask tally = TallyTaskOf(commands, step, task, granularity);
+      clearings.Add(tally, CeilDiv(tally.words, kClearedWords), 0);
+      tallies.Add(tally, tally.select.cut.blocks(), 0);
+      continue;
+    }
+    if (step.is_weighted() || step.segments.present()) {
+      grouped.Add(step, task);
+      continue;
+    }
     if (step.samples <= kShortCellSamples) {
       AddShortCells(step, task, short_cells);
       continue;
@@ -82,6 +189,9 @@ void AddSelectSteps(CommandList& commands, const Granularity& granularity) {
     narrowings.Add(task, step.cells, 0);
     passes = std::max(passes, task.key_bits() / kLongDigitBits);
   }
+  grouped.AddLaunches();
+  commands.AddLaunch("launch the clearing of tallies", clearings, LaunchClearTallies);
+  commands.AddLaunch("launch the tally kernel", tallies, LaunchTally);
   commands.AddLaunch("launch the select kernel", short_cells, LaunchShortSelect);
   const TaskTable<SelectTask> count_table = counts.Put(commands);
   const TaskTable<SelectTask> narrow_table = narrowings.Put(commands);

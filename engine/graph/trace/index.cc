@@ -6,6 +6,7 @@
 
 #include "engine/graph/dataflow/folds.h"
 #include "engine/plan/lazy_elements.h"
+#include "engine/plan/select/select_plan.h"
 #include "engine/support/status.h"
 
 namespace tdreduce::graph {
@@ -46,6 +47,10 @@ Variable BoundedUnderMask(const Symbol& index, std::span<const Variable> inputs,
   };
   std::ranges::for_each(plan.program.segment_steps, check);
   std::ranges::for_each(plan.program.segment_softmaxes, check, &SegmentSoftmax::cells);
+  for (SelectStep& step : plan.program.select_steps) {
+    step.segments.sorted = false;
+    if (step.segments.present()) check(AsSegmentStep(step, /*routing=*/0));
+  }
   return Variable{Select(valid, value, 0)};
 }
 

@@ -6,7 +6,9 @@
 
 #include "engine/plan/lowering.h"
 #include "engine/plan/segment/segment_index.h"
+#include "engine/plan/select/select_plan.h"
 #include "engine/support/status.h"
+#include "engine/tensor/element.h"
 #include "engine/tensor/text.h"
 
 namespace tdreduce {
@@ -17,7 +19,8 @@ bool IsSoftmax(const Reduction& reduction) {
 }
 
 absl::Status CheckSegmentOptions(const Reduction& reduction) {
-  if ((!IsMergeable(reduction) && !IsSoftmax(reduction)) || IsWide(reduction)) {
+  if (reduction.approx) return Invalid("the quantiles of segments are exact; leave approx out");
+  if (IsWide(reduction) || InfoOf(reduction.op).kind == OpInfo::kScan) {
     return Invalid(OpName(reduction.op), " is not available for segments");
   }
   const auto* scope = std::get_if<Scope>(&reduction.axes);
@@ -42,6 +45,7 @@ class SegmentPlanner {
       for (size_t dim = 0; dim < dict.batch_size.size(); ++dim) {
         if (HasDim(axes.reduced(node), dim)) dict.batch_size[dim] = index_.count();
       }
+      AddQuantileDim(lowering.reduction, dict);
       return dict;
     };
     return lowering.MapLeaves(
@@ -67,6 +71,16 @@ class SegmentPlanner {
     const auto [outer, inner] = OuterAndInner(leaf.shape, dim);
     if (!routing_ && outer > 0 && inner > 0 && result.shape[dim] > 0) {
       routing_ = lowering.builder.AddRouting(index_);
+    }
+    if (InfoOf(lowering.reduction.op).kind == OpInfo::kSelection) {
+      SelectStep step = SelectStepFor(lowering.reduction, leaf.dtype, FitsFloat32(leaf.dtype));
+      step.segments = {.count = index_.count(), .inner = inner};
+      if (!lowering.reduction.quantiles.empty()) {
+        result.shape.insert(result.shape.begin(), std::ssize(step.q));
+      }
+      TDREDUCE_RETURN_IF_ERROR(
+          lowering.builder.AddSelect({{node, dims}}, recipe, std::move(step), result, routing_));
+      return result;
     }
     const SegmentStep step{routing_.value_or(0), outer, rows, inner, {lowering.tree[node].leaf}};
     const bool logarithm = lowering.reduction.op == Op::kLogSoftmax;

@@ -5,13 +5,12 @@
 #include <utility>
 
 #include "engine/core/tiling/pass.h"
+#include "engine/core/tiling/passes/sorted_index.h"
 #include "engine/core/tiling/segment_view.h"
 #include "engine/core/tiling/slicer.h"
 #include "engine/core/tiling/states.h"
-#include "engine/plan/lazy_elements.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
-#include "engine/tensor/element.h"
 
 namespace tdreduce::core {
 namespace {
@@ -152,23 +151,9 @@ class SegmentPass final : public Pass {
     return absl::OkStatus();
   }
 
-  // Whether a sorted index shows, without being read, that none of the rows is in the segments.
   bool Misses(const Window& rows, const Window& segments) const {
-    if (!routing_.sorted || routing_.unrepaired_index >= 0) return false;
-    const graph::Array& index = analysis_.flow()[routing_.index];
-    const int64_t end = rows.offset() + rows.elements();
-    int64_t least = 0;
-    int64_t most = segments_;
-    if (index.data != nullptr) {
-      least = LoadElement<int64_t>(index.dtype, index.data, rows.offset());
-      most = LoadElement<int64_t>(index.dtype, index.data, end - 1);
-    } else if (index.lazy != nullptr && index.lazy->index) {
-      const std::vector<int64_t>& fences = index.lazy->index->fences;
-      const int64_t after = CeilDiv(end - 1, IndexSummary::kFenceSpacing);
-      least = fences[rows.offset() / IndexSummary::kFenceSpacing];
-      if (after < std::ssize(fences)) most = fences[after];
-    }
-    return most < segments.offset() || least >= segments.offset() + segments.elements();
+    return routing_.sorted && routing_.unrepaired_index < 0 &&
+           SortedIndexMisses(analysis_.flow()[routing_.index], rows, segments);
   }
 
   absl::Status MergeRows(const SegmentView::Part& part, const Window& segments, Slicer& slicer,

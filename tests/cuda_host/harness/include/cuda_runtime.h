@@ -49,6 +49,11 @@ T atomicAdd(T* address, T value) {
   return std::exchange(*address, *address + value);
 }
 
+template <std::integral T>
+T atomicMax(T* address, T value) {
+  return std::exchange(*address, *address < value ? value : *address);
+}
+
 enum cudaError_t : int {
   cudaSuccess = 0,
   cudaErrorInvalidValue = 1,

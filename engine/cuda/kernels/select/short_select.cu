@@ -2,8 +2,8 @@
 // however many quantiles there are.
 #include <cstdint>
 
-#include "engine/cuda/kernels/keys.cuh"
-#include "engine/cuda/kernels/select.h"
+#include "engine/cuda/kernels/select/keys.cuh"
+#include "engine/cuda/kernels/select/select.h"
 #include "engine/cuda/kernels/thread_map.cuh"
 
 namespace tdreduce::gpu {

@@ -3,8 +3,8 @@
 // search by it. Counts are integers, so the order of the atomic additions does not matter.
 #include <cstdint>
 
-#include "engine/cuda/kernels/keys.cuh"
-#include "engine/cuda/kernels/select.h"
+#include "engine/cuda/kernels/select/keys.cuh"
+#include "engine/cuda/kernels/select/select.h"
 #include "engine/cuda/kernels/thread_map.cuh"
 
 namespace tdreduce::gpu {

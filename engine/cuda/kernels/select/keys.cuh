@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "engine/cuda/kernels/elements.cuh"
-#include "engine/cuda/kernels/select.h"
+#include "engine/cuda/kernels/select/select.h"
 #include "engine/stats/quantile.h"
 
 // From elements to keys, and from keys to quantiles.
@@ -34,6 +34,62 @@ __device__ inline double RealOfKey(uint64_t key, DType order) {
                                   : BitCastTo<double>(bits);
 }
 
+__device__ inline uint64_t KeyOfInteger(int64_t x, DType order) {
+  return static_cast<uint64_t>(x) ^ (order == DType::kInt64 ? kTopBit : 0);
+}
+
+// The key as stats/keys.h has it.
+__device__ inline int64_t SignedKey(uint64_t key, DType order) {
+  return static_cast<int64_t>(key ^ kTopBit) >> (64 - KeyBits(order));
+}
+
+// The number of the source that has the sample.
+__device__ __forceinline__ int SourceOfSample(const SelectTask& task, int64_t sample) {
+  int low = 0;
+  int high = task.source_count;
+  while (high - low > 1) {
+    const int middle = (low + high) / 2;
+    (task.sources[middle].first_sample <= sample ? low : high) = middle;
+  }
+  return low;
+}
+
+struct WeightedKey {
+  uint64_t key = 0;
+  double weight = 0;  // 0 if it is left out.
+};
+
+// One sample of a cell. A NaN has a key beyond those of the infinities.
+[[gnu::noinline]] __device__ inline WeightedKey LoadKey(const SelectTask& task, int64_t cell,
+                                                        int64_t sample) {
+  const SelectTask::StepSource& source = task.sources[SourceOfSample(task, sample)];
+  const Elements& elements = source.elements;
+  const int64_t offset =
+      OffsetOf(source.kept, cell) + OffsetOf(source.reduced, sample - source.first_sample);
+  if (IsFloat(task.order)) {
+    const auto x = LoadElement<double>(elements.dtype, elements.data, offset);
+    return {KeyOfReal(x, task.order), WeightOf(elements, offset, x, task.skip_nan)};
+  }
+  const auto x = LoadElement<int64_t>(elements.dtype, elements.data, offset);
+  return {KeyOfInteger(x, task.order), WeightOf(elements, offset, x, /*skip_nan=*/false)};
+}
+
+// -1 for a sample that is in none.
+__device__ inline int64_t SegmentOf(const SegmentMap& segments, int64_t sample) {
+  if (segments.index == nullptr) return 0;
+  const auto value = LoadElement<int64_t>(segments.dtype, segments.index, sample);
+  return value >= segments.first && value - segments.first < segments.count ? value - segments.first
+                                                                            : -1;
+}
+
+__device__ inline Count LargerCount(Count a, Count b) { return a > b ? a : b; }
+
+// For a mass that lies in memory as its low word and its high word.
+__device__ inline Mass MassAt(const Count* words) { return Mass{words[1]} << 64 | words[0]; }
+__device__ inline void AtomicAddMass(Count* words, Count mass) {
+  if (atomicAdd(words, mass) + mass < mass) atomicAdd(words + 1, Count{1});
+}
+
 // Calls `visit(key, sample)` for those of the samples first + begin, first + begin + stride, ...
 // before first + end that count, with `sample` counted from `first`. NaN has no key: the result
 // says whether one was met and not skipped.
@@ -43,12 +99,8 @@ __device__ __forceinline__ bool ForEachKey(const SelectTask& task, int64_t cell,
   const DType order = task.order;
   bool has_nan = false;
   while (begin < end) {
-    int low = 0;
-    int high = task.source_count;
-    while (high - low > 1) {
-      const int middle = (low + high) / 2;
-      (task.sources[middle].first_sample <= first + begin ? low : high) = middle;
-    }
+    const int low = SourceOfSample(task, first + begin);
+    const int high = low + 1;
     const SelectTask::StepSource& source = task.sources[low];
     const int64_t left = high < task.source_count ? task.sources[high].first_sample - first : end;
     const int stop = left < end ? static_cast<int>(left) : end;
@@ -62,9 +114,8 @@ __device__ __forceinline__ bool ForEachKey(const SelectTask& task, int64_t cell,
         if (x == x) visit(KeyOfReal(x, order), sample);
       });
     } else {
-      samples.ForEach<int64_t>([&](int64_t x, double, int sample) {
-        visit(static_cast<uint64_t>(x) ^ (order == DType::kInt64 ? kTopBit : 0), sample);
-      });
+      samples.ForEach<int64_t>(
+          [&](int64_t x, double, int sample) { visit(KeyOfInteger(x, order), sample); });
     }
     begin += (stop - begin + stride - 1) / stride * stride;
   }
@@ -76,17 +127,25 @@ __device__ inline Ranks RanksWanted(const SelectTask& task, int quantile, int64_
   return count == 0 ? Ranks{} : RanksOf(task.quantiles[quantile].q, count, task.interpolation);
 }
 
-// `lower` and `upper` are the keys of RanksWanted.
-__device__ inline void WriteQuantile(const SelectTask& task, int64_t cell, int quantile,
-                                     int64_t count, bool has_nan, uint64_t lower, uint64_t upper) {
+// What a cell's quantile follows from. It lies `fraction` of the way between two keys.
+struct Bracket {
+  bool is_empty = false;
+  bool has_nan = false;
+  uint64_t lower = 0;
+  uint64_t upper = 0;
+  double fraction = 0;
+};
+
+__device__ inline void StoreQuantile(const SelectTask& task, int64_t cell, int quantile,
+                                     const Bracket& bracket) {
   const auto store = [&](auto value) {
     StoreElement(task.output.dtype, task.output.data,
-                 task.quantiles[quantile].index * task.cut.cells + cell, value);
+                 task.quantiles[quantile].index * task.result_cells + cell, value);
   };
-  if (count == 0 && !IsFloat(task.output.dtype)) return store(task.empty_integer);
-  const double fraction = RanksWanted(task, quantile, count).fraction;
+  const auto [is_empty, has_nan, lower, upper, fraction] = bracket;
+  if (is_empty && !IsFloat(task.output.dtype)) return store(task.empty_integer);
   double real = has_nan ? kNaN : task.empty_value;
-  if (count > 0 && !has_nan) {
+  if (!is_empty && !has_nan) {
     if (fraction == 0 && task.order == DType::kUInt64) return store(lower);
     if (fraction == 0 && task.order == DType::kInt64) {
       return store(static_cast<int64_t>(lower ^ kTopBit));
@@ -94,6 +153,13 @@ __device__ inline void WriteQuantile(const SelectTask& task, int64_t cell, int q
     real = Interpolate(RealOfKey(lower, task.order), RealOfKey(upper, task.order), fraction);
   }
   store(real);
+}
+
+// `lower` and `upper` are the keys of RanksWanted.
+__device__ inline void WriteQuantile(const SelectTask& task, int64_t cell, int quantile,
+                                     int64_t count, bool has_nan, uint64_t lower, uint64_t upper) {
+  StoreQuantile(task, cell, quantile,
+                {count == 0, has_nan, lower, upper, RanksWanted(task, quantile, count).fraction});
 }
 
 // Finds the bin that holds `rank`, and makes the rank count from the start of that bin.
