@@ -132,7 +132,7 @@ TEST_P(Conformance, GradientsOfReductions) {
 
 TEST_P(Conformance, GradientsByWeights) {
   for (const Op op : kAllOps) {
-    if (!TakesWeights(op) || IsWide(op)) continue;
+    if (!TakesWeights(op) || InfoOf(op).kind != OpInfo::kMergeable) continue;
     SCOPED_TRACE(OpName(op));
     const std::vector<Array> inputs = {Smooth({9, 2}, 1), Smooth({9, 1}, 2, 1)};
     Reduction of_segments{.op = op, .fill_value = 0};

@@ -214,10 +214,11 @@ TEST(Compute, ASortedIndexSparesReadingRowsForEachRangeOfSegments) {
 
 TEST(Compute, RefusesWhatCannotBeCutBeforeReading) {
   const Array x = RandomArray(DType::kFloat32, {1 << 19}, 1);
+  const Reduction half{.op = Op::kTopk, .k = 1 << 18};
   Route route{kSmallTiles, kSmallMemory};
-  EXPECT_THAT(ErrorOf(route.ByBoxes(core::ReduceRequest{x.tensor(), {}, {}, {{Op::kMedian}}})),
+  EXPECT_THAT(ErrorOf(route.ByBoxes(core::ReduceRequest{x.tensor(), {}, {}, {half}})),
               AllOf(HasSubstr("RESOURCE_EXHAUSTED"), HasSubstr("the limit is 1048576"),
-                    HasSubstr("quantile needs all its 524288 samples")));
+                    HasSubstr("The state of ")));
   EXPECT_TRUE(route.source.elements_read.empty() && route.source.announced.empty());
   EXPECT_EQ(route.host.admitted_bytes, -1);
 }

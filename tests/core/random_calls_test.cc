@@ -50,10 +50,10 @@ class RandomCalls : public ::testing::Test {
     if (Below(2) == 0) weighting.weights = Integers(Thinned(shape), 4, DType::kFloat64);
     return weighting;
   }
-  Reduction AnyReduction(bool mergeable, int64_t number) {
+  Reduction AnyReduction(bool of_segments, int64_t number) {
     Reduction reduction{.name = std::to_string(number)};
     do reduction.op = kAllOps[Below(kAllOps.size())];
-    while (mergeable && (!IsMergeable(reduction.op) || IsWide(reduction.op)));
+    while (of_segments && (KeepsShape(reduction.op) || IsWide(reduction.op)));
     reduction.ignore_weights = !TakesWeights(reduction.op);
     if (reduction.op == Op::kQuantile) reduction.quantiles = {0.9, 0.25};
     if (Takes(reduction.op, OpInfo::kReverse)) reduction.reverse = Below(2) == 0;

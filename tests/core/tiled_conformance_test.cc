@@ -62,8 +62,11 @@ class TiledBackend final : public Backend {
                              std::ranges::all_of(program.scan_steps, [](const ScanStep& step) {
                                return step.whole_length == 0;
                              }));
-    // A wide step is already a tile.
-    if (!is_planned || !program.wide_steps.empty()) return backend_.Prepare(program);
+    const bool is_a_tile = !program.wide_steps.empty() ||
+                           std::ranges::any_of(program.select_steps, [](const SelectStep& step) {
+                             return step.intervals >= 0;
+                           });
+    if (!is_planned || is_a_tile) return backend_.Prepare(program);
     return std::make_unique<TiledExecutable>(program, engine_, tiles_);
   }
 

@@ -119,7 +119,7 @@ TEST(PlanErrors, Segments) {
   EXPECT_THAT(planned(1, 9), IsInvalid("the index has 1 elements"));
   EXPECT_THAT(planned(2, -1), IsInvalid("num_segments is -1"));
   EXPECT_THAT(planned(2, INT64_MAX), IsTooLarge("a result of shape"));
-  EXPECT_THAT(planned(2, 9, {.op = Op::kMedian}), IsInvalid("not available for segments"));
+  EXPECT_THAT(planned(2, 9, {.op = Op::kCumsum}), IsInvalid("not available for segments"));
   EXPECT_THAT(planned(2, 9, {.keepdim = true}), IsInvalid("do not apply"));
 }
 

@@ -135,7 +135,7 @@ Reduction Composer::AnyReduction() {
   }
   if (offer(op == Op::kQuantile && reduction.quantiles.empty(), 1)) reduction.q = share();
   if (offer(op == Op::kQuantile || op == Op::kMedian, 2)) {
-    reduction.interpolation = UpTo(Interpolation::kMidpoint);
+    reduction.interpolation = UpTo(Interpolation::kInvertedCdf);
   }
   if (offer(reduces || op == Op::kCummin || op == Op::kCummax, 8)) {
     reduction.fill_value = OneIn(4) ? FillValue(Integer()) : FillValue(Real());

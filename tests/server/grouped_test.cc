@@ -153,7 +153,7 @@ TEST_F(NoKernelTest, BadSegmentsAreRefused) {
   EXPECT_THAT(refusal(Ints("3", "0")), IsInvalid("index: shape [3] needs 3 elements"));
   EXPECT_THAT(refusal(Ints("3", "[0, 0, 0]"), "num_segments: 0"), IsInvalid("less than 0"));
   EXPECT_THAT(refusal(Ints("3", "[0, 0, 0]"), "num_segments: -1"), IsInvalid("num_segments is -1"));
-  EXPECT_THAT(refusal(Ints("3", "[0, 0, 0]"), "reductions { op: OP_MEDIAN }"), IsInvalid("median"));
+  EXPECT_THAT(refusal(Ints("3", "[0, 0, 0]"), "reductions { op: OP_CUMSUM }"), IsInvalid("cumsum"));
   EXPECT_THAT(Segment(three_ + sum_).status(), IsInvalid("no index"));
 }
 

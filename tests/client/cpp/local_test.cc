@@ -35,7 +35,7 @@ TEST(LocalClient, RefusesWhatPassesItsLimitAndGoesOn) {
   for (int chunk = 0; chunk < 40; ++chunk) {
     stream.Write(Tensor{DType::kFloat64, {1 << 17}, ones.data()}).IgnoreError();
   }
-  EXPECT_THAT(ErrorOf(stream.Finish().status()), HasSubstr("need all their data in memory"));
+  EXPECT_THAT(ErrorOf(stream.Finish().status()), HasSubstr("Set approx"));
   EXPECT_EQ(Copy<double>(client.Reduce(x, {{}}).value().results[0].value).at(0), 5 << 20);
 }
 
