@@ -2,6 +2,8 @@
 
 import functools
 import re
+import tempfile
+from pathlib import Path
 
 import duckdb
 import fast_histogram
@@ -69,10 +71,37 @@ def _groupby(ops, client):
     }
 
 
+def _quantiles(client):
+    x, q = _normal(1 << 20, 64), [0.01, 0.99]
+    frame = pl.DataFrame(x)
+    columns = [pl.all().quantile(each, "linear").name.suffix(f" {each}") for each in q]
+    expected = frame.select(columns).to_numpy().reshape(2, 64)
+    np.testing.assert_allclose(client.quantile(x, q, 0), expected, 1e-6)
+    return {"ours": lambda: client.quantile(x, q, 0), "polars": lambda: frame.select(columns)}
+
+
+def _quantiles_of_a_file(client):
+    x, q = _normal(1 << 20, 64), [0.01, 0.99]
+    folder = tempfile.TemporaryDirectory()
+    tight = tdreduce.Client.local(client.capabilities().devices[0].threads, max_memory_mb=64)
+
+    def path():
+        return Path(folder.name, "x.npy")  # The contenders keep the folder alive.
+
+    np.save(path(), x)
+    np.testing.assert_array_equal(tight.quantile(path(), q, 0), client.quantile(x, q, 0))
+    return {
+        "ours": lambda: tight.quantile(path(), q, 0),
+        "numpy": lambda: np.quantile(np.load(path()), q, 0),
+    }
+
+
 # Each case with its targets, and a function that checks our result and gives the contenders.
 CASES = [
     ("in process: histogram, 256 bins", {"fast_histogram": 3, "torch": 3}, _histogram),
     ("in process: histogram, 257 given edges, 64 MiB", {}, _histogram_with_edges),
+    ("in process: exact q01 and q99, [1M, 64], dim 0", {"polars": 1}, _quantiles),
+    ("in process: exact q01 and q99 of a file, in 64 MiB", {"numpy": 5}, _quantiles_of_a_file),
     ("in process: topk, k = 10, dim 1", {"torch": 2}, _topk),
     (
         "in process: groupby mean and var, 65,536 keys",

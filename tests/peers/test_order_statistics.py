@@ -2,11 +2,13 @@
 
 import ml_dtypes
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.testing import assert_close
 
 import oracle
+import tdreduce
 from random_inputs import random_dict, random_dims, random_leaf, random_shape
 from torch_bridge import layout, to_numpy, to_torch
 
@@ -49,6 +51,42 @@ def test_quantiles_against_numpy(client, op, method):
         else:
             assert ours.dtype == x.dtype
             np.testing.assert_array_equal(ours.astype(np.float64), numpys, strict=True)
+
+
+def test_weighted_quantiles_against_numpy(client):
+    for seed in range(ROUNDS):
+        rng = np.random.default_rng(seed)
+        shape = rng.permutation([*random_shape(rng, 0, 2), int(rng.choice([1, 3, 70, 1025]))])
+        x = random_leaf(rng, shape, ["float32", "float64", "int8", "int32"], specials=False)
+        weights = np.exp(4 * rng.standard_normal(x.shape)) * 10.0 ** rng.integers(-200, 200)
+        options = {"axis": int(rng.integers(x.ndim)), "method": "inverted_cdf", "weights": weights}
+        q = [0, *rng.random(4)]
+        ours = client.quantile(x, q, **options)
+        np.testing.assert_array_equal(ours, np.quantile(x, q, **options), strict=True)
+
+
+@pytest.mark.parametrize("method", INTERPOLATIONS)
+def test_quantiles_of_segments_against_pandas(client, method):
+    rng = np.random.default_rng(0)
+    x, group = rng.standard_normal((3000, 3)), rng.zipf(1.5, 3000) % 40
+    x[rng.random(x.shape) < 0.1] = np.nan
+    # pandas has its own rule for a position that lies halfway, which this q avoids.
+    q = 0.3137
+    expected = pd.DataFrame(x).groupby(group).quantile(q, interpolation=method).reindex(range(40))
+    ours = client.segment_reduce(x, group, "nanquantile", 40, q=q, method=method)
+    np.testing.assert_allclose(ours, expected, 1e-13)
+
+
+def test_quantiles_of_more_than_the_memory_against_numpy():
+    rng = np.random.default_rng(0)
+    x, q = np.exp(4 * rng.standard_normal((300_000, 8))), [0.01, 0.5, 0.9999]
+    group, weights = rng.integers(0, 20_000, len(x)), rng.random(len(x))
+    options = {"axis": 0, "method": "inverted_cdf", "weights": weights}
+    with tdreduce.Client.local(max_memory_mb=32) as tight:
+        np.testing.assert_allclose(tight.quantile(x, q, 0), np.quantile(x, q, 0), 1e-12)
+        np.testing.assert_array_equal(tight.quantile(x, q, **options), np.quantile(x, q, **options))
+        medians = tight.segment_reduce(x, group, "median")
+    np.testing.assert_allclose(medians, pd.DataFrame(x).groupby(group).median(), 1e-15)
 
 
 @pytest.mark.parametrize("interpolation", INTERPOLATIONS)

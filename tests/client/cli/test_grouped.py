@@ -77,7 +77,7 @@ RESULTS = {
         f"quantile x.npy --q 0.25,0.75 --interpolation {how}": np.quantile(
             X, [0.25, 0.75], method=how
         )
-        for how in ["linear", "lower", "higher", "nearest", "midpoint"]
+        for how in ["linear", "lower", "higher", "nearest", "midpoint", "inverted_cdf"]
     },
     "median xy.npz --across-leaves": np.median(np.append(X, Y)),
     "softmax,log_softmax xy.npz --dim -1": {
@@ -156,7 +156,7 @@ ERRORS = {
     "sum x.npy --interpolation lower": (USAGE, "only to quantile and median"),
     "sum xy.npz --group-depth 0": (USAGE, "1 or more"),
     "sum xy.npz --group-separator /": (USAGE, "--group-depth"),
-    "mean,median ties.npy --weights-file w.npy": (USAGE, "add --ignore-weights median"),
+    "mean,norm ties.npy --weights-file w.npy": (USAGE, "add --ignore-weights norm"),
     "mean x.npy --ignore-weights mean": (USAGE, "needs --weights"),
     "mean all.npz --weights w --ignore-weights max": (USAGE, "not among the ops"),
     "sum x.npy --index-file group.npy": (USAGE, "sum takes no --index-file"),

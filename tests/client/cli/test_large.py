@@ -172,7 +172,9 @@ def test_segments(cli, tmp_path, count):
 def test_what_cannot_be_cut_is_refused_with_a_remedy(cli, start_server, tmp_path):
     np.lib.format.open_memmap(tmp_path / "x.npy", "w+", "f4", (1 << 26,))
     tight = start_server("--max_memory_mb=256")
-    assert "max_memory_mb" in cli.error(REFUSED, f"median x.npy --server {tight.address}")
+    assert "max_memory_mb" in cli.error(
+        REFUSED, f"topk x.npy --k {1 << 24} --server {tight.address}"
+    )
 
 
 @pytest.mark.parametrize("saver", [np.savez, np.savez_compressed])

@@ -60,7 +60,8 @@ def test_an_input_past_the_memory_limit_is_read_in_pieces(cli):
     x = np.random.default_rng(0).integers(-100, 100, 6 << 20)
     cli.save(x=x)
     assert cli.json("sum x.npy --max-memory-mb 32") == x.sum()
-    assert "memory" in cli.error(REFUSED, "median x.npy --max-memory-mb 32")
+    assert cli.json("median x.npy --max-memory-mb 32") == np.median(x)
+    assert "memory" in cli.error(REFUSED, "topk x.npy --k 4000000 --max-memory-mb 32")
     cli.error(TIMED_OUT, "sum x.npy --local --timeout 0.000001")
 
 

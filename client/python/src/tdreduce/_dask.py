@@ -240,7 +240,8 @@ class _Graph:
         ]
         self._kept = [dim for dim in range(rank) if dim not in dims]
         axes = Axes(leaf_dims=dims) if dims else Axes("none")
-        self._segments: Any = None if index is None else (axes, outputs[0].spec.shape[dims[0]])
+        along = dims[0] + bool(outputs[0].reduction.quantiles) if dims else 0
+        self._segments: Any = None if index is None else (axes, outputs[0].spec.shape[along])
         if self._segments and OPS[outputs[0].reduction.op].keeps_shape:
             self._segments = (axes, None)
         self._reductions = [

@@ -210,7 +210,7 @@ CELLS = {"input": [0], "dim": 0, "index": [0], "src": [1]}
         ("segment_reduce", ROWS | {"index": [0, 1]}, "index has 2 elements"),
         ("segment_reduce", ROWS | {"index": [[0, 1, 0]]}, "expected one dim"),
         ("segment_reduce", ROWS | {"index": {"a": [0]}}, "index must be one tensor"),
-        ("segment_reduce", ROWS | {"reduce": "median"}, "not available for segments"),
+        ("segment_reduce", ROWS | {"reduce": "cumsum"}, "not available for segments"),
         ("segment_reduce", ROWS | {"reduce": {"a": Reduction("sum", dim=1)}}, "do not apply"),
         ("segment_reduce", ROWS | {"dim": (0, 1)}, "exactly one dim"),
         ("segment_reduce", ROWS | {"keepdims": True}, "unknown option"),

@@ -203,7 +203,7 @@ def test_computed_shares_need_an_explicit_correction(client):
         client.segment_reduce(x, [0, 0, 0], "var", weights=[0.5, 1, 1])
 
 
-@pytest.mark.parametrize("op", ["median", "norm", "prod", "logsumexp", "softmax", "cumsum"])
+@pytest.mark.parametrize("op", ["norm", "prod", "logsumexp", "softmax", "cumsum"])
 def test_an_op_does_not_pass_weights_by_unasked(client, op):
     x, weights = [1.0, 2.0, 3.0], [1, 1, 10]
     for call in (

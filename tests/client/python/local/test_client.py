@@ -52,8 +52,8 @@ def test_the_memory_limit_refuses_only_what_cannot_be_cut():
     x = np.broadcast_to(np.arange(4, dtype=np.float32), (1 << 23, 4))
     with tdreduce.Client.local(max_memory_mb=32) as client:
         with pytest.raises(tdreduce.LimitExceededError, match=f"the limit is {32 << 20}"):
-            client.median(x)
-        assert client.mean(x) == 1.5
+            client.topk(x.T, 1 << 22)
+        assert client.mean(x) == client.median(x) == 1.5
 
 
 def test_capabilities_and_metrics_are_those_of_a_server(remote_client):

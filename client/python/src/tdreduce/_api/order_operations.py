@@ -33,7 +33,8 @@ class OrderOperations(Reducing):
         """The exact quantile `q`, from 0 to 1. A list of them adds a first dim, to batch sizes too.
 
         `interpolation`, also spelled `method`, is "linear" (the default), "lower", "higher",
-        "nearest" or "midpoint".
+        "nearest", "midpoint" or "inverted_cdf". Whole `weights` count as repeats; as in NumPy,
+        others need "inverted_cdf".
         """
         return self._one("quantile", data, dim, keepdim, options, q)
 

@@ -183,7 +183,7 @@ class NormOptions(Options, _Ord):
     """The options of norm."""
 
 
-class QuantileOptions(Options, _Interpolation):
+class QuantileOptions(WeightedOptions, _Interpolation):
     """The options of quantile and median."""
 
 
@@ -191,7 +191,7 @@ class HistogramOptions(WeightedOptions):
     """The options of histogram."""
 
 
-class SegmentOptions(SameShapeOptions, _Weights, _Fill, _Correction, _Fisher, _Order):
+class SegmentOptions(SameShapeOptions, _Weights, _Fill, _Correction, _Fisher, _Order, _Quantiles):
     """The options of `segment_reduce`."""
 
 

@@ -15,8 +15,7 @@ from .shape_inference import Shape, computed, each_leaf, retyped, wrap_dim
 def reduced(form: Tree, reduction: ReductionSpec) -> Tree:
     if OPS[reduction.op].keeps_shape:
         return each_leaf(form, lambda leaf, _: computed([leaf], leaf.shape))
-    prefix = (len(reduction.quantiles),) if reduction.quantiles else ()
-    rule = _Rule(form, reduction.axes, 1 if reduction.keepdim else None, prefix)
+    rule = _Rule(form, reduction.axes, 1 if reduction.keepdim else None, _first_dims(reduction))
     if reduction.across_leaves:
         return _typed(rule.pooled(reduction.group_depth, reduction.group_separator), reduction)
     return _typed(rule.by_leaf(), reduction)
@@ -27,7 +26,11 @@ def segmented(form: Tree, reduction: ReductionSpec, axis: Axes, count: int) -> T
         raise InvalidArgumentError(f"num_segments is {count}; expected 0 or more")
     if OPS[reduction.op].keeps_shape:
         return form
-    return _typed(_Rule(form, axis, count).by_leaf(), reduction)
+    return _typed(_Rule(form, axis, count, _first_dims(reduction)).by_leaf(), reduction)
+
+
+def _first_dims(reduction: ReductionSpec) -> Shape:
+    return (len(reduction.quantiles),) if reduction.quantiles else ()
 
 
 def _typed(form: Tree, reduction: ReductionSpec) -> Tree:
