@@ -75,7 +75,7 @@ class IndexOperations(Reducing):
         """Reduces the rows of `src` that have the same value in the 1-D `index`.
 
         `reduce` is one op, or several as for `stats`, which give a dict of results; histograms,
-        softmax and the running ops are not available. Rows lie along `dim`, by default the first
+        top-k and the running ops are not available. Rows lie along `dim`, by default the first
         of each leaf. In the result that dim has the size `num_segments`, by default the largest
         index plus 1. An empty segment gives `fill_value`; without one, what the op gives where no
         element is left, such as NaN for a mean. A row that the mask leaves out may have any index,
