@@ -192,7 +192,7 @@ class Call {
       request.segments->index =
           arrays.AddTensor(index, is_trusted ? Access::kByCopy : Access::kInPlace);
     }
-    Arrays out_arrays;
+    Arrays out_arrays({}, /*is_lazy=*/true);  // A copy of one would be no place for results.
     std::vector<Value> destinations;
     for (const nb::handle value : out) {
       ForEachLeaf(destinations.emplace_back(out_arrays.Add(value, Access::kInPlace)),

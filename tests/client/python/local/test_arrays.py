@@ -78,6 +78,14 @@ print(mib_added(lambda: tdreduce.softmax(x, dim=1)))"""
     assert (with_out < 16, total, 60 < without < 80) == (True, 16384, True)
 
 
+def test_a_small_strided_leaf_of_out_beside_a_large_one():
+    data = {"large": np.ones(1 << 19), "small": np.ones(1 << 15)}
+    out = {"large": np.empty(1 << 19), "small": np.empty(1 << 16)[::2]}
+    tdreduce.cumsum(data, dim=0, out=out)
+    for leaf in out.values():
+        np.testing.assert_array_equal(leaf, np.arange(1, len(leaf) + 1))
+
+
 def test_results_are_writable_and_outlive_their_client():
     with tdreduce.Client.local(threads=3) as client:
         result = client.cumsum({"a": np.ones(300_000), "b": np.ones(3)}, dim=0)
