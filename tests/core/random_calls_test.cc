@@ -11,7 +11,7 @@
 namespace tdreduce::testing {
 namespace {
 
-constexpr int kResidentSeeds = 30;
+constexpr int kResidentSeeds = 60;
 
 class RandomCalls : public ::testing::Test {
  protected:

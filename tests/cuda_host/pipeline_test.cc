@@ -201,7 +201,8 @@ TEST_F(PipelineTest, ALeasedSlotHoldsNothingOfTheRunBefore) {
 }
 
 TEST_F(PipelineTest, AThreadThatWaitsForTheDeviceSleeps) {
-  EXPECT_TRUE(RunsLikeCpu(*MakeBackend(kSmallRounds), ExpressionOfEveryStep(8)));
+  const auto backend = MakeBackend(kSmallRounds);
+  EXPECT_TRUE(RunsLikeCpu(*backend, ExpressionOfEveryStep(8)));
   EXPECT_EQ(ReadCounters().spinning_waits, 0);
 }
 

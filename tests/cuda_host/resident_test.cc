@@ -74,6 +74,11 @@ TEST_F(ResidentTest, TilesThatShareCellsSendOnlyTheirStates) {
             input.bytes() / 20);
 }
 
+TEST_F(ResidentTest, AQuantileOfManyTilesIsSearchedForInPlace) {
+  const auto request = Reducing(Values({9000}, DType::kFloat64), {Op::kMedian}, 0);
+  EXPECT_GT(ExpectBitsOfHostCall(*MakeGpuEngine(), request, {128, 8}, {kOffset}), 0);  // Tallies.
+}
+
 TEST_F(ResidentTest, ArraysThatAreStoredBetweenPassesStayOnTheDevice) {
   GraphWriter w;
   const Tensor input = Values({30000});

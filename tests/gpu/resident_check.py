@@ -62,6 +62,7 @@ class Checks:
         self.check(client.cumsum(x, dim=0), np.float64(X).cumsum(0))
         self.check(client.topk(x, 3, dim=0).values, -np.sort(-X, 0)[:3])
         self.check(client.histogram(x, 6).counts, np.histogram(np.float64(X), 6)[0])
+        self.check(client.cov(x, dim=0), np.cov(np.float64(X).T))
         self.check(client.sum(x[:0], dim=1), np.empty(0))
 
     def test_the_bits_are_those_of_the_same_call_from_the_host(self):
@@ -214,6 +215,10 @@ class TorchTest(Checks, unittest.TestCase):
                     self.assertTrue(torch.equal(result.cpu(), uploaded[op]), op)
                     expected = getattr(view.double(), op)(dim).float()
                     torch.testing.assert_close(result, expected, rtol=1e-6, atol=0)
+
+    def test_a_median_of_more_samples_than_a_tile_holds(self):
+        x = self.torch.randn((1 << 25) + 1, device="cuda")
+        self.check(self.client.median(x), x.median().item())
 
     def test_bfloat16_parameters_and_expanded_tensors(self):
         torch = self.torch

@@ -5,6 +5,9 @@
 #include <span>
 #include <utility>
 
+#include "engine/support/status.h"
+#include "engine/tensor/text.h"
+
 namespace tdreduce::python {
 namespace {
 
@@ -33,8 +36,10 @@ std::unique_ptr<GpuArray> GpuArray::Import(nb::handle capsule, const Tensor& lik
                          array.device_type() == nb::device::cuda_managed::value;
   const bool is_like = std::ranges::equal(std::span(array.shape_ptr(), array.ndim()), like.shape) &&
                        std::cmp_equal(array.itemsize(), SizeOf(like.dtype));
-  if (!is_on_gpu || !is_like || (array.data_handle() == nullptr && array.size() > 0) ||
-      reinterpret_cast<uintptr_t>(array.data()) % array.itemsize() != 0) {
+  if (array.data_handle() == nullptr && array.size() > 0) {
+    Check(Invalid("a tensor of shape ", FormatShape(like.shape), " has no memory"));
+  }
+  if (!is_on_gpu || !is_like || reinterpret_cast<uintptr_t>(array.data()) % array.itemsize() != 0) {
     return nullptr;
   }
   DeviceView view{static_cast<std::byte*>(const_cast<void*>(array.data())), StridesOf(array)};

@@ -7,6 +7,7 @@ tests/client/python/local/test_resident.py runs it, and with it the checks meant
 import ctypes
 import itertools
 import unittest
+import unittest.mock
 
 import cupy
 import numpy as np
@@ -41,13 +42,13 @@ class HarnessTest(unittest.TestCase):
         self.client.sum(cupy.asarray(X))
         reset()
 
-    def assert_falls_back(self, x, reason, detail):
+    def assert_falls_back(self, x, reason, detail, expected=None):
         result = self.client.sum(x, dim=0)
         metrics = self.client.last_metrics
         self.assertEqual((metrics.device, metrics.fallback_reason), ("cpu", reason))
         self.assertIn(detail, metrics.fallback_detail)
         self.assertIsInstance(result, cupy.ndarray)
-        np.testing.assert_array_equal(result.get(), X.sum(0))
+        np.testing.assert_array_equal(result.get(), X.sum(0) if expected is None else expected)
 
     def test_nothing_comes_to_the_host(self):
         self.open_the_gpu()
@@ -104,6 +105,18 @@ class HarnessTest(unittest.TestCase):
         reset()
         self.client.sum(x)
         self.assertEqual(self.client.last_metrics.device, "cuda")
+
+    def test_a_list_that_the_gpu_has_no_room_to_stack(self):
+        x = cupy.asarray(X)
+        self.open_the_gpu()
+        with unittest.mock.patch.object(cupy, "stack", side_effect=MemoryError):
+            self.assert_falls_back([x, x], "out_of_memory", "Memory", 2 * X)
+
+    def test_an_approximate_quantile_runs_on_the_cpu_for_no_fault(self):
+        median = self.client.median(cupy.asarray(X), approx=True)
+        metrics = self.client.last_metrics
+        self.assertEqual((metrics.device, metrics.fallback_reason), ("cpu", None))
+        self.assertAlmostEqual(median.get(), np.median(X), delta=1)
 
 
 if __name__ == "__main__":

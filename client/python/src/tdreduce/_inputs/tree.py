@@ -71,15 +71,13 @@ class Leaf:
             example = example.members[0]
         return example
 
-    @property
-    def gpu(self) -> int | None:
-        """The GPU on which the local engine can use it, or the first of its Stack."""
-        library = self.framework.on_gpu
-        return None if library is None else library.gpu_of(self.example)
-
     def shares_gpu_with(self, other: Leaf) -> bool:
         """Whether both are tensors of one library on one GPU."""
-        return self.framework is other.framework and self.gpu is not None and self.gpu == other.gpu
+        library = self.framework.on_gpu
+        if library is None or self.framework is not other.framework:
+            return False
+        gpu = library.gpu_of(self.example)
+        return gpu is not None and gpu == library.gpu_of(other.example)
 
     def like_this(self, result: NDArray[Any] | Leaf) -> Any:
         """Takes over `result` as a tensor of this one's library and device."""

@@ -22,15 +22,18 @@ class Site(NamedTuple):
 
 def find_site(trees: Iterable[Tree]) -> Site | None:
     """The GPU that has the most bytes. None if no leaf lies on one."""
-    sites: dict[int, Site] = {}
-    sizes: dict[int, int] = {}
-    for tree in trees:
-        for leaf in leaves(tree):
-            if (library := leaf.framework.on_gpu) and (gpu := leaf.gpu) is not None:
-                if gpu not in sites:
-                    sites[gpu] = Site(gpu, library, leaf)
-                sizes[gpu] = sizes.get(gpu, 0) + leaf.nbytes
-    return sites[max(sizes, key=sizes.__getitem__)] if sites else None
+    sites = [
+        Site(gpu, library, leaf)
+        for tree in trees
+        for leaf in leaves(tree)
+        if (library := leaf.framework.on_gpu) and (gpu := library.gpu_of(leaf.example)) is not None
+    ]
+    if not sites:
+        return None
+    firsts = {site.gpu: site for site in reversed(sites)}
+    if len(firsts) == 1:
+        return sites[0]
+    return firsts[max(firsts, key=lambda gpu: sum(x.leaf.nbytes for x in sites if x.gpu == gpu))]
 
 
 class Exporter:
@@ -42,6 +45,8 @@ class Exporter:
     def __init__(self, site: Site, stream: int) -> None:
         self._site, self._stream = site, stream
         self._exporting: set[GpuLibrary] = set()
+        self.refusal: tuple[str, str] | None = None
+        """The reason and the detail, if the library has failed to hand over a tensor."""
 
     def elements_of(self, leaf: Leaf) -> Any:
         """As `values.shared`. The engine may have what it gives only after `hand_over`."""
@@ -53,8 +58,11 @@ class Exporter:
             if dtype_name(tensor.dtype) != leaf.dtype:  # It is a mask.
                 tensor = library.is_nonzero(tensor)
             capsule = self._export(library, tensor)
-        except (BufferError, MemoryError, RuntimeError):  # It may still be read box by box.
-            return leaf
+        except (BufferError, MemoryError, RuntimeError) as error:
+            # torch and JAX say that they lack memory only in the message.
+            detail = f"{type(error).__name__}: {error}".partition("\n")[0]
+            self.refusal = "out_of_memory" if "memory" in detail.lower() else "device_fault", detail
+            return leaf  # It may still be read box by box.
         return leaf if capsule is None else (capsule, leaf)
 
     def hand_over(self) -> None:

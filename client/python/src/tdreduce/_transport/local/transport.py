@@ -111,6 +111,7 @@ class LocalTransport:
             exporter, refusal = self._open_gpu(find_site(_data_of(request)), settings)
             if exporter:
                 step = _resident_step(call, request, exporter)
+                refusal = exporter.refusal
             else:
                 elements_of, read_box = _ways_to_read(request, settings)
                 step = Step(_bind(call, request, elements_of), (read_box,))
@@ -127,10 +128,11 @@ class LocalTransport:
             first_refusal = None
             while (chunk := (yield from request.chunks.next())) is not None:
                 exporter, refusal = self._open_gpu(find_site([chunk.input]), settings)
-                first_refusal = first_refusal or refusal
                 samples = _samples(chunk, exporter.elements_of if exporter else elements_of)
                 if exporter:
                     exporter.hand_over()
+                    refusal = exporter.refusal
+                first_refusal = first_refusal or refusal
                 add = functools.partial(call.add_chunk, samples)
                 self._checked((yield Step(add, (values.read_box,))), settings)
             return _reply((yield from self._step(call.finish, settings)), first_refusal)
