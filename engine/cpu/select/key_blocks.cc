@@ -20,10 +20,10 @@ struct KeyPlanes {
 
 }  // namespace
 
-int64_t ColumnsOf(const SelectStep& step) {
+int64_t ColumnsOf(const SelectStep& step, int64_t most) {
   if (step.sources.empty()) return 1;
   const Layout& layout = LargestLayout(step.sources);
-  return layout.reduces_innermost() ? 1 : std::min(Innermost(layout.kept).size, kMinColumns);
+  return layout.reduces_innermost() ? 1 : std::min(Innermost(layout.kept).size, most);
 }
 
 template <class Key>

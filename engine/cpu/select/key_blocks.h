@@ -15,8 +15,8 @@ inline constexpr int64_t kMinColumns = 16;
 // Tiles of columns are no wider, so that each gives a cell whole cache lines of keys.
 inline constexpr int64_t kMaxTileColumns = 64;
 
-// How many neighbouring cells are best read together.
-int64_t ColumnsOf(const SelectStep& step);
+// How many neighbouring cells are best read together, up to `most`.
+int64_t ColumnsOf(const SelectStep& step, int64_t most = kMinColumns);
 
 // Calls `visit(Key{})` with the step's type of key.
 template <class Visitor>

@@ -19,9 +19,11 @@ namespace {
 // The work of a local task, unless its cells need more.
 constexpr int64_t kTaskElements = 1 << 14;
 // The keys of a staged group take the least, so as to stay in cache. They take more for the sake of
-// kMinColumns, and pass the most only if one cell does.
+// kStagedRowBytes, and pass the most only if one cell does.
 constexpr int64_t kLeastStagedBytes = 8 << 20;
-constexpr int64_t kMostStagedBytes = 32 << 20;
+constexpr int64_t kMostStagedBytes = 128 << 20;
+// Memory comes in pairs of cache lines. With one, [2^20, 64] takes 1.5 times as long on Zen 3.
+constexpr int64_t kStagedRowBytes = 128;
 // What one quantile of one cell costs beside the samples, in elements.
 constexpr int64_t kQuantileCost = 32;
 
@@ -237,8 +239,8 @@ void SelectTasks::Add(const SelectStep& step) {
     return;
   }
   const int64_t cell_bytes = step.samples * int64_t{sizeof(Key)};
-  int64_t cells =
-      std::clamp(columns, kLeastStagedBytes / cell_bytes, kMostStagedBytes / cell_bytes);
+  const int64_t wanted = ColumnsOf(step, kStagedRowBytes / int64_t{sizeof(Key)});
+  int64_t cells = std::clamp(wanted, kLeastStagedBytes / cell_bytes, kMostStagedBytes / cell_bytes);
   cells = std::clamp<int64_t>(cells > columns ? cells - cells % columns : cells, 1, step.cells);
   staged_.push_back({&step, cells});
   workspace_bytes_ = std::max(workspace_bytes_, Group<Key>::StagedBytes(cells, step.samples));

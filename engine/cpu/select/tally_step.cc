@@ -151,14 +151,14 @@ class Tallier {
 
 }  // namespace
 
-// A split costs as much as its tallies have words, so strips are preferred as far as they are wide.
+// Strips of columns read memory in short runs, so splits come first, as far as they are worth their
+// tallies.
 TallyStep::TallyStep(const Stage& stage, const SelectStep& step, int threads)
     : stage_(stage), step_(step) {
   const int64_t elements = step.cells * step.samples;
   const int64_t tasks = std::clamp<int64_t>(elements / kLeastTaskElements, 1, threads);
-  strip_cells_ = RoundUp(CeilDiv(step.cells, tasks), ColumnsOf(step));
-  const int64_t wanted = CeilDiv(tasks, CeilDiv(step.cells, strip_cells_));
-  splits_ = std::clamp<int64_t>(elements / stage.outputs[step.output].elements, 1, wanted);
+  splits_ = std::clamp<int64_t>(3 * elements / 2 / stage.outputs[step.output].elements, 1, tasks);
+  strip_cells_ = RoundUp(CeilDiv(step.cells, CeilDiv(tasks, splits_)), ColumnsOf(step));
 }
 
 void TallyStep::Run(Workers& workers, std::byte* workspace, std::byte* output_block,

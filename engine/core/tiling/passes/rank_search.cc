@@ -33,7 +33,7 @@ int64_t RankSearch::LeastWords(const SelectStep& step) {
 }
 
 int64_t RankSearch::MostWords(const SelectStep& step) {
-  return std::ssize(step.q) * BinnedWords(kMostRoundBits, step.is_weighted());
+  return std::ssize(step.q) * BinnedWords(kMostRoundBits, step.is_weighted()) * kWordsPerCostlyWord;
 }
 
 // The first may only find the scale of the masses.
@@ -82,11 +82,13 @@ void RankSearch::LayOutRound() {
       }
     }
   }
+  const auto affords = [&](int bits) {
+    const int64_t bin_words = sharers * (BinWords(weighted_) << bits);
+    return sharers * BinnedWords(bits, weighted_) <= room &&
+           (bits <= kCheapRoundBits || bin_words <= words_ / kWordsPerCostlyWord);
+  };
   int bits = kLeastRoundBits;
-  while (bits < kMostRoundBits && sharers * BinnedWords(bits + 1, weighted_) <=
-                                      room / (bits < kCheapRoundBits ? 1 : kWordsPerCostlyWord)) {
-    ++bits;
-  }
+  while (bits < kMostRoundBits && affords(bits + 1)) ++bits;
 
   intervals_.assign(cells_.size() * per_cell, KeyInterval());
   used_words_ = 0;
