@@ -71,6 +71,15 @@ def test_csv_an_index_and_numbered_columns(client, tmp_path):
     assert (keys.tolist(), sums[1].tolist()) == (["a", "b"], [2, 5])
 
 
+def test_periods_bins_and_time_zones(client):
+    for by in (FRAME["day"].dt.to_period("M"), pd.cut(FRAME["n"], [-5, 0, 5])):
+        check_against_pandas(client.groupby(FRAME[COLUMNS], by, OPS), FRAME, by)
+    zoned = FRAME["day"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")
+    check_against_pandas(client.groupby(FRAME[COLUMNS], zoned, OPS), FRAME, "day")
+    with pytest.raises(tdreduce.UnsupportedTypeError, match="cannot be sorted into groups"):
+        client.groupby([1], pa.array([["a"]]), "sum")
+
+
 def test_a_million_rows_against_polars(client):
     rng = np.random.default_rng(1)
     ids = rng.integers(-(2**63), 2**63 - 1, 30_000)

@@ -34,8 +34,10 @@ class Keys:
 
 def read_keys(value: Any, like: Tree) -> Keys:
     if is_unread_column(value) or (is_column(type(value)) and not holds_numbers(value)):
-        numbers, distinct = number_column(value)
-        return Keys(Leaf.of(numbers), distinct.__getitem__)
+        if (labels := number_column(value)) is not None:
+            return Keys(Leaf.of(labels[0]), labels[1].__getitem__)
+        items = value.to_pylist() if hasattr(value, "to_pylist") else list(value)
+        value = np.fromiter(items, object, len(items))
     if wraps_non_tensor(type(value)):
         value = value.tolist()
     if isinstance(value, list | tuple | range) and not (value and _is_array(value[0])):

@@ -74,7 +74,7 @@ def is_unread_column(value: Any) -> bool:
     return derives_from(type(value), f"{__package__}.streams", "UnreadColumn")
 
 
-def number_column(column: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+def number_column(column: Any) -> tuple[NDArray[Any], NDArray[Any]] | None:
     """`number_labels` for a column that holds no numbers, be it in memory or unread."""
     from . import columns, labels
 
