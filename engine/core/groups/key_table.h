@@ -41,8 +41,7 @@ class KeyTable {
   template <class Words>
   bool FindLoaded(const uint64_t* keys, Words words, std::span<int32_t> numbers) const;
   // The slot that has the key, or the empty one where it belongs.
-  template <class Words>
-  size_t Probe(const uint64_t* key, Words words) const;
+  size_t Probe(const uint64_t* key) const;
   absl::Status Grow();
 
   const DType dtype_;

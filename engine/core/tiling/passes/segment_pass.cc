@@ -19,7 +19,7 @@ using graph::ArrayId;
 
 // Merging a state costs about as much as folding ten elements. So a tile should have many elements
 // for each of its cells, and has at least a few.
-constexpr int64_t kBestElementsPerCell = 16;
+constexpr int64_t kBestElementsPerCell = 64;
 constexpr int64_t kLeastElementsPerCell = 4;
 constexpr int64_t kMaxTiles = int64_t{1} << 62;
 
