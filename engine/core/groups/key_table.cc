@@ -94,47 +94,42 @@ void KeyTable::Load(const std::byte* keys, int64_t count, uint64_t* words) const
   }
 }
 
-size_t KeyTable::Probe(const uint64_t* key) const {
+template <class Words>
+size_t KeyTable::Probe(const uint64_t* key, Words words) const {
   const size_t mask = slots_.size() - 1;
-  size_t slot = HashOfKey(key, words_) & mask;
-  while (slots_[slot] != 0 && !AreEqualKeys(&keys_[slots_[slot] * words_], key, words_)) {
+  size_t slot = HashOfKey(key, words) & mask;
+  while (slots_[slot] != 0 && !AreEqualKeys(&keys_[slots_[slot] * words], key, words)) {
     slot = (slot + 1) & mask;
   }
   return slot;
 }
 
-// All keys try their first slot, then the displaced ones their second, and so on. No loop has a
-// branch, so their cache misses overlap.
+// Most keys lie in their first slot. Those are found by two loops without a branch, whose cache
+// misses overlap.
 template <class Words>
 bool KeyTable::FindLoaded(const uint64_t* keys, Words words, std::span<int32_t> numbers) const {
+  const int64_t count = std::ssize(numbers);
   const uint32_t* const slots = slots_.data();
   const uint64_t* const known = keys_.data();
-  const auto mask = static_cast<uint32_t>(slots_.size() - 1);
-  std::array<uint32_t, kKeyBatchWords> hashes;
+  const size_t mask = slots_.size() - 1;
   std::array<uint32_t, kKeyBatchWords> places;
-  std::array<uint16_t, kKeyBatchWords> sought;
-  size_t count = numbers.size();
-  for (size_t i = 0; i < count; ++i) {
-    hashes[i] = static_cast<uint32_t>(HashOfKey(keys + i * words, words));
-    places[i] = slots[hashes[i] & mask];
-    sought[i] = static_cast<uint16_t>(i);
+  for (int64_t i = 0; i < count; ++i) places[i] = slots[HashOfKey(keys + i * words, words) & mask];
+
+  std::array<uint16_t, kKeyBatchWords> displaced;
+  size_t misses = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t place = places[i];
+    const bool is_there = AreEqualKeys(known + place * words, keys + i * words, words);
+    numbers[i] = static_cast<int32_t>(place - 1);
+    displaced[misses] = static_cast<uint16_t>(i);
+    misses += static_cast<size_t>(place == 0) | static_cast<size_t>(!is_there);
   }
-  size_t absent = 0;
-  for (uint32_t step = 1; count > 0; ++step) {
-    size_t displaced = 0;
-    for (size_t j = 0; j < count; ++j) {
-      const uint16_t i = sought[j];
-      const int64_t place = places[j];
-      const bool is_there = AreEqualKeys(known + place * words, keys + i * int64_t{words}, words);
-      numbers[i] = static_cast<int32_t>(place - 1);
-      sought[displaced] = i;
-      displaced += static_cast<size_t>(place != 0) & static_cast<size_t>(!is_there);
-      absent += static_cast<size_t>(place == 0);
-    }
-    count = displaced;
-    for (size_t j = 0; j < count; ++j) places[j] = slots[(hashes[sought[j]] + step) & mask];
+  bool has_all = true;
+  for (const uint16_t i : std::span(displaced).first(misses)) {
+    numbers[i] = static_cast<int32_t>(slots[Probe(keys + i * words, words)]) - 1;
+    has_all &= numbers[i] != kAbsent;
   }
-  return absent == 0;
+  return has_all;
 }
 
 bool KeyTable::Find(const std::byte* keys, std::span<int32_t> numbers) const {
@@ -163,11 +158,11 @@ absl::Status KeyTable::Insert(const std::byte* keys, std::span<int32_t> numbers)
     for (int64_t i = 0; i < count; ++i) {
       if (own[i] != kAbsent) continue;
       const uint64_t* const key = &loaded[i * words_];
-      size_t slot = Probe(key);
+      size_t slot = Probe(key, words_);
       if (slots_[slot] == 0) {
         if (size() == capacity_) {
           TDREDUCE_RETURN_IF_ERROR(Grow());
-          slot = Probe(key);
+          slot = Probe(key, words_);
         }
         keys_.insert(keys_.end(), key, key + words_);
         slots_[slot] = static_cast<uint32_t>(size());
@@ -199,7 +194,7 @@ absl::Status KeyTable::Grow() {
   keys_.reserve((capacity + 1) * words_);
   slots_.resize(slots);
   for (int64_t place = 1, last = size(); place <= last; ++place) {
-    slots_[Probe(&keys_[place * words_])] = static_cast<uint32_t>(place);
+    slots_[Probe(&keys_[place * words_], words_)] = static_cast<uint32_t>(place);
   }
   return absl::OkStatus();
 }

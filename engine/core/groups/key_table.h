@@ -41,7 +41,8 @@ class KeyTable {
   template <class Words>
   bool FindLoaded(const uint64_t* keys, Words words, std::span<int32_t> numbers) const;
   // The slot that has the key, or the empty one where it belongs.
-  size_t Probe(const uint64_t* key) const;
+  template <class Words>
+  size_t Probe(const uint64_t* key, Words words) const;
   absl::Status Grow();
 
   const DType dtype_;

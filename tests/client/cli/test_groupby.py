@@ -38,6 +38,15 @@ def test_text_dates_and_numbers(cli, route):
     assert cli.json(by_file) == {"keys": [-3, 10**18], "first": {"x": [[2, 3], [0, 1]]}}
 
 
+def test_quantiles(cli, route):
+    command = f"groupby sales.json --by city --reduce median,quantile --q 0,1 {route}"
+    assert cli.json(command) == {
+        "keys": ["Bern", "Zürich", "a\x1b[2J"],
+        "median": {"x": [2, 2.5, 8]},
+        "quantile": {"x": [[2, 1, 8], [2, 4, 8]]},
+    }
+
+
 def test_offsets(cli, route):
     command = f"segment_reduce ragged.npz --select x {route} --offsets"
     assert cli.json(f"{command} starts") == {"x": [0, 3, 4]}
