@@ -47,7 +47,9 @@ add_library(tdreduce_engine STATIC
   plan/wide.cc
   stats/key_tally.cc
   stats/mass_select.cc
+  stats/wide/covariance.cc
   stats/wide/histogram.cc
+  stats/wide/quantile_sketch.cc
   stats/wide/top_k.cc
   support/cgroup.cc
   support/host_pool.cc

@@ -46,7 +46,9 @@ add_library(tdreduce_cpu STATIC
   shortcuts/summary.cc
   shortcuts/switch.cc
   simd/convert.cc
+  wide/covariance_kernel.cc
   wide/histogram_kernel.cc
+  wide/sketch_kernel.cc
   wide/top_k_kernel.cc
   wide/wide_tasks.cc)
 target_link_libraries(tdreduce_cpu PUBLIC tdreduce_engine hwy::hwy PRIVATE Threads::Threads)

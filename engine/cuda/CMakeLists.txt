@@ -8,7 +8,7 @@ set(sources
   kernels/select/grouped_select.cu kernels/select/long_select.cu kernels/select/short_select.cu
   kernels/select/tally.cu
   kernels/row.cu kernels/scan.cu kernels/segment.cu kernels/softmax.cu
-  kernels/histogram.cu kernels/top_k.cu)
+  kernels/covariance.cu kernels/histogram.cu kernels/top_k.cu)
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 # The host harness compiles the very same files.
 set(TDREDUCE_CUDA_SOURCES ${sources} CACHE INTERNAL "")

@@ -10,6 +10,7 @@
 #include "engine/partial/wide_states.h"
 #include "engine/plan/program_builder.h"
 #include "engine/plan/segment/segment_plan.h"
+#include "engine/plan/wide.h"
 #include "engine/stats/families.h"
 #include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
@@ -67,6 +68,11 @@ absl::StatusOr<StepSource> Fold::FiltersOf(const Accumulator::Piece& piece) {
   absl::StatusOr<Broadcast> mask = mask_.Over(*tree_, piece.node);
   absl::StatusOr<Broadcast> weights = weighted ? weights_.Over(*tree_, piece.node) : Broadcast{};
   TDREDUCE_RETURN_IF_ERROR(Locate(piece, mask.ok() ? weights.status() : mask.status()));
+  for (const Accumulator::State& state : piece.leaf->states) {
+    if (!state.wide || !state.weighted) continue;
+    TDREDUCE_RETURN_IF_ERROR(
+        Locate(piece, CheckWideWeights(*state.wide, *weights, weights_.range())));
+  }
   for (const Accumulator::Use& use : piece.leaf->uses) {
     if (!weighted || !NeedsWholeWeights(accumulator_.reductions()[use.reduction])) continue;
     TDREDUCE_RETURN_IF_ERROR(Locate(piece, weights_.CheckWhole(*tree_, piece.node)));
@@ -268,7 +274,8 @@ void AddLoad(const Tensor& leaf, const Accumulator::States& states, PieceLoad& l
   };
   if (leaf.data == nullptr) add(leaf.bytes(), /*is_cut=*/true);
   for (const Accumulator::State* state : states) {
-    load.work += static_cast<double>(leaf.elements());
+    const WideTraits traits = state->wide ? state->wide->traits() : WideTraits();
+    load.work += static_cast<double>(leaf.elements() / traits.variables) * traits.work_per_sample;
     add(state->bytes(), /*is_cut=*/state->wide == nullptr);
   }
 }

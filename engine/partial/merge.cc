@@ -53,6 +53,10 @@ absl::Status CheckSameReduction(const Reduction& a, const Reduction& b, InputTre
       {"skip_nan", a.skip_nan == b.skip_nan},
       {"correction", a.correction.value_or(1) == b.correction.value_or(1)},
       {"p", a.p.value_or(2) == b.p.value_or(2)},
+      {"q", a.q == b.q && a.quantiles == b.quantiles},
+      {"interpolation", a.interpolation.value_or(Interpolation::kLinear) ==
+                            b.interpolation.value_or(Interpolation::kLinear)},
+      {"approx", a.approx == b.approx},
       {"bias", a.bias.value_or(true) == b.bias.value_or(true)},
       {"fisher", a.fisher.value_or(true) == b.fisher.value_or(true)},
       {"edges", a.edges == b.edges},

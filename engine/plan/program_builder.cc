@@ -184,6 +184,9 @@ absl::Status ProgramBuilder::AddWide(const Feeds& feeds, const Recipe& recipe,
     return TooLarge(step.statistic->Describe(), " for each of ", step.cells,
                     " cells is over the limit of ", kMaxElements, " elements");
   }
+  for (const StepSource& source : step.sources) {
+    TDREDUCE_RETURN_IF_ERROR(CheckWideWeights(*step.statistic, source.weights, weights_.range()));
+  }
   TDREDUCE_RETURN_IF_ERROR(CheckWeights(feeds, recipe));
   TDREDUCE_RETURN_IF_ERROR(recipe.CheckRange(step.samples));
 
@@ -194,7 +197,7 @@ absl::Status ProgramBuilder::AddWide(const Feeds& feeds, const Recipe& recipe,
   const size_t place = known != alike.end() ? *known : alike.emplace_back(all.size());
   if (place == all.size()) all.push_back({std::move(step)});
   all[place].sinks.push_back(sink);
-  if (recipe.needs_fill && (mask_.present() || recipe.statistic.skip_nan)) {
+  if (recipe.needs_fill && WeighsSamples(all[place].step)) {
     checks_.push_back({place,
                        {DType::kBool, {sink.layout.cells}},
                        {Located(feeds, MissingFillError(recipe.dtype))}});

@@ -7,6 +7,7 @@
 #include "engine/plan/lowering.h"
 #include "engine/plan/select/select_plan.h"
 #include "engine/plan/wide.h"
+#include "engine/stats/wide/covariance.h"
 #include "engine/support/status.h"
 #include "engine/tensor/element.h"
 #include "engine/tensor/text.h"
@@ -176,6 +177,9 @@ class ReduceLowering : Lowering {
     TDREDUCE_ASSIGN_OR_RETURN(
         const std::shared_ptr<const WideStatistic> statistic,
         MakeWideStatistic(wide_, promoted, tree[node].tensor->shape, dims, recipe.weighted));
+    if (statistic->traits().family == WideFamily::kCovariance) {
+      TDREDUCE_RETURN_IF_ERROR(CheckVariables(feeds, statistic->traits().is_multivariate));
+    }
     if (recipe.needs_samples) TDREDUCE_RETURN_IF_ERROR(CheckSamples(feeds));
 
     // The dims from `first` to `end` give way to those of one cell's results.
@@ -197,6 +201,19 @@ class ReduceLowering : Lowering {
     }
     TDREDUCE_RETURN_IF_ERROR(builder.AddWide(feeds, recipe, statistic, std::move(sink), result));
     return result;
+  }
+
+  // Pooled leaves keep the same dims, but the last of one need not be the last of another.
+  absl::Status CheckVariables(const Feeds& feeds, bool is_multivariate) const {
+    for (const auto& [node, dims] : feeds) {
+      const Shape& shape = tree[node].tensor->shape;
+      absl::Status status = Covariance::CheckLeaf(reduction.op, shape, dims);
+      if (Covariance::KeepsLastDim(shape, dims) != is_multivariate) {
+        status.Update(Invalid("its variables differ from those of the first leaf"));
+      }
+      if (!status.ok()) return Within(tree.Describe(node), status);
+    }
+    return absl::OkStatus();
   }
 
   absl::Status CheckSamples(const Feeds& feeds) const {

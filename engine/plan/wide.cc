@@ -1,9 +1,13 @@
 #include "engine/plan/wide.h"
 
+#include <algorithm>
 #include <cstring>
 
+#include "engine/stats/wide/covariance.h"
 #include "engine/stats/wide/histogram.h"
+#include "engine/stats/wide/quantile_sketch.h"
 #include "engine/stats/wide/top_k.h"
+#include "engine/support/status.h"
 
 namespace tdreduce {
 
@@ -14,11 +18,36 @@ WideDims WideDimsOf(const Reduction& reduction) {
 }
 
 absl::StatusOr<std::shared_ptr<const WideStatistic>> MakeWideStatistic(
-    const std::shared_ptr<const Reduction>& reduction, DType input, const Shape& /*shape*/,
-    DimSet /*reduced*/, bool weighted) {
+    const std::shared_ptr<const Reduction>& reduction, DType input, const Shape& shape,
+    DimSet reduced, bool weighted) {
   if (Takes(reduction->op, OpInfo::kBins)) return Histogram::Make(reduction, input, weighted);
   if (Takes(reduction->op, OpInfo::kK)) return std::make_shared<TopK>(*reduction, input);
-  return absl::UnimplementedError(OpName(reduction->op));
+  if (reduction->approx) return std::make_shared<QuantileSketch>(*reduction, input);
+  TDREDUCE_RETURN_IF_ERROR(Covariance::CheckLeaf(reduction->op, shape, reduced));
+  return std::make_shared<Covariance>(*reduction, input, shape, reduced);
+}
+
+absl::Status CheckWideWeights(const WideStatistic& statistic, const Broadcast& weights,
+                              const WeightRange& range) {
+  if (!weights.present()) return absl::OkStatus();
+  const WideTraits& traits = statistic.traits();
+  if (traits.variables > 1 && !weights.runs.empty() && weights.runs.back().stride != 0) {
+    return Invalid("the weights lie along the last dim, which has the variables; a covariance ",
+                   "takes one weight for each sample");
+  }
+  // Then the most elements cannot make their total overflow.
+  constexpr int kMaxSketchExponent = 900;
+  if (traits.family == WideFamily::kQuantileSketch && range.exponent() > kMaxSketchExponent) {
+    return Invalid("with approx, weights must be below 1e270; rescale them");
+  }
+  return absl::OkStatus();
+}
+
+bool WeighsSamples(const WideStep& step) {
+  return step.statistic->traits().skip_nan ||
+         std::ranges::any_of(step.sources, [](const StepSource& source) {
+           return source.mask.present() || source.weights.present();
+         });
 }
 
 void WriteWideSink(const WideSink& sink, const WideStatistic& statistic, const std::byte* states,

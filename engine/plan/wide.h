@@ -5,6 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/plan/program.h"
+#include "engine/plan/weights.h"
 #include "engine/stats/wide/wide_statistic.h"
 
 // How the reductions with wide states are planned, and how their states become outputs.
@@ -28,6 +29,13 @@ inline bool IgnoresSamples(const Reduction& reduction) {
 absl::StatusOr<std::shared_ptr<const WideStatistic>> MakeWideStatistic(
     const std::shared_ptr<const Reduction>& reduction, DType input, const Shape& shape,
     DimSet reduced, bool weighted);
+
+// Refuses weights that the statistic has no meaning for. `range` is that of all of the request's.
+absl::Status CheckWideWeights(const WideStatistic& statistic, const Broadcast& weights,
+                              const WeightRange& range);
+
+// Whether some sample may count otherwise than once.
+bool WeighsSamples(const WideStep& step);
 
 // Writes a sink's elements for `layout.cells` states, where the layout puts them. `room` has 8
 // bytes for each element of one cell.

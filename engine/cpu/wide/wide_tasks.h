@@ -21,14 +21,17 @@ class WideTasks {
  private:
   struct Schedule {
     const WideStep* step = nullptr;
+    WideKernel kernel;
     int64_t band_cells = 1;
     int64_t split_samples = 1;
     int64_t splits = 1;
     int64_t workspace_offset = 0;  // Of the states of all splits but the first.
+    int64_t weights_offset = -1;
   };
 
   const Stage& stage_;
   TaskTable<Schedule> gathers_;
+  TaskTable<Schedule> shares_;
   TaskTable<Schedule> merges_;
   int64_t workspace_bytes_ = 0;
 };

@@ -28,17 +28,22 @@ struct WeightedSample {
   double weight = 0;  // 0 if it is left out.
 };
 
-// One sample of one of the layouts' cells. Past the last sample, it is one that is left out.
-template <class Input>
-__device__ WeightedSample<Input> LoadSample(const WideWork& work, int64_t cell, int64_t sample) {
+// There must be a source. Past the last sample, it is the last one.
+__device__ inline const WideWork::Source& SourceOfSample(const WideWork& work, int64_t sample) {
   int low = 0;
   int high = work.source_count;
-  if (high == 0) return {};
   while (high - low > 1) {
     const int middle = (low + high) / 2;
     (work.sources[middle].first_sample <= sample ? low : high) = middle;
   }
-  const WideWork::Source& source = work.sources[low];
+  return work.sources[low];
+}
+
+// One sample of one of the layouts' cells. Past the last sample, it is one that is left out.
+template <class Input>
+__device__ WeightedSample<Input> LoadSample(const WideWork& work, int64_t cell, int64_t sample) {
+  if (work.source_count == 0) return {};
+  const WideWork::Source& source = SourceOfSample(work, sample);
   sample -= source.first_sample;
   if (sample >= source.samples) return {};
   const int64_t offset = OffsetOf(source.kept, cell) + OffsetOf(source.reduced, sample);

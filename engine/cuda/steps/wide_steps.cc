@@ -1,8 +1,11 @@
 #include <algorithm>
 #include <bit>
 
+#include "engine/cuda/kernels/covariance.h"
 #include "engine/cuda/kernels/wide.h"
 #include "engine/cuda/steps/steps.h"
+#include "engine/plan/wide.h"
+#include "engine/stats/wide/covariance_state.h"
 #include "engine/stats/wide/histogram.h"
 #include "engine/stats/wide/top_k.h"
 #include "engine/support/arithmetic.h"
@@ -11,6 +14,7 @@ namespace tdreduce::gpu {
 namespace {
 
 constexpr int64_t kLeastHistogramPartSamples = 4096;
+constexpr int64_t kLeastCovariancePartSamples = 1024;
 
 // `part_samples` is the most for one block.
 WideWork WorkOf(CommandList& commands, const WideStep& step, int64_t part_samples) {
@@ -76,17 +80,51 @@ void AddTopK(CommandList& commands, const WideStep& step, WideLaunches<TopKTask>
   launches.merges.Add(task, blocks, 0);
 }
 
+struct CovarianceLaunches : WideLaunches<CovarianceTask> {
+  TaskList<CovarianceTask> weights;
+  TaskList<CovarianceTask> means;
+};
+
+void AddCovariance(CommandList& commands, const WideStep& step, CovarianceLaunches& launches) {
+  const WideTraits& traits = step.statistic->traits();
+  const WideWork work =
+      WorkOf(commands, step, std::max(kLeastCovariancePartSamples, traits.worthwhile_samples));
+  const auto doubles = [&](int64_t count) {
+    return count == 0 ? nullptr
+                      : reinterpret_cast<double*>(commands.Scratch(count * int64_t{sizeof(double)}));
+  };
+  using State = CovarianceState<std::byte>;
+  const int64_t weights = WeighsSamples(step) ? step.cells * step.samples : 0;
+  const int64_t merged = work.parts > 1 ? step.cells * State::Products(traits.variables) : 0;
+  const CovarianceTask task{
+      .work = work,
+      .variables = static_cast<int32_t>(traits.variables),
+      .mean_columns =
+          std::min(static_cast<int32_t>(std::bit_ceil<uint64_t>(traits.variables)), kMeanColumns),
+      .samples = step.samples,
+      .weights = doubles(weights),
+      .parts = doubles(merged * work.parts)};
+  const int64_t squares = State::Products(CeilDiv(traits.variables, kProductSide));
+  launches.weights.Add(task, CeilDiv(weights, kBlockThreads), 0);
+  launches.means.Add(task, step.cells * CeilDiv(traits.variables, task.mean_columns),
+                     kMeansSharedBytes);
+  launches.gathers.Add(task, step.cells * work.parts * squares, kProductsSharedBytes);
+  launches.merges.Add(task, CeilDiv(merged, kBlockThreads), 0);
+}
+
 }  // namespace
 
 void AddWideSteps(CommandList& commands) {
   WideLaunches<HistogramTask> histograms;
   WideLaunches<TopKTask> tops;
+  CovarianceLaunches covariances;
   for (const WideStep& step : commands.stage().wide_steps) {
     // clang-format off
     switch (step.statistic->traits().family) {
       case WideFamily::kHistogram: AddHistogram(commands, step, histograms); break;
       case WideFamily::kTopK: AddTopK(commands, step, tops); break;
-      case WideFamily::kCovariance: case WideFamily::kQuantileSketch:
+      case WideFamily::kCovariance: AddCovariance(commands, step, covariances); break;
+      case WideFamily::kQuantileSketch:  // The engine runs it on the CPU.
       case WideFamily::kEnd: Unreachable();
     }
     // clang-format on
@@ -95,6 +133,10 @@ void AddWideSteps(CommandList& commands) {
   commands.AddLaunch("launch the merge of histograms", histograms.merges, LaunchHistogramMerge);
   commands.AddLaunch("launch the top-k kernel", tops.gathers, LaunchTopK);
   commands.AddLaunch("launch the merge of top-k", tops.merges, LaunchTopKMerge);
+  commands.AddLaunch("launch the weighing of samples", covariances.weights, LaunchSampleWeights);
+  commands.AddLaunch("launch the kernel of means", covariances.means, LaunchMeans);
+  commands.AddLaunch("launch the kernel of products", covariances.gathers, LaunchProducts);
+  commands.AddLaunch("launch the merge of products", covariances.merges, LaunchProductsMerge);
 }
 
 }  // namespace tdreduce::gpu

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "engine/stats/compensated.h"
+#include "engine/stats/wide/fill.h"
 #include "engine/support/status.h"
 #include "engine/tensor/element.h"
 #include "engine/tensor/limits.h"
@@ -96,13 +97,7 @@ void TopK::Finalize(const std::byte* state, const Reduction& reduction, DType dt
   }
   const FillValue fill =
       reduction.fill_value ? reduction.fill_value : FillValue(positions ? -1 : kNaN);
-  for (; rank < k_; ++rank) {
-    if (!IsFloat(dtype) && fill.is_integer()) {
-      StoreElement(dtype, results, rank, fill.bits());
-    } else {
-      StoreElement(dtype, results, rank, *fill);
-    }
-  }
+  for (; rank < k_; ++rank) StoreFill(dtype, results, rank, fill);
 }
 
 bool TopK::IsComplete(const std::byte* state) const { return std::ssize(HeldSamples(state)) == k_; }
