@@ -4,6 +4,7 @@ add_library(tdreduce_testing STATIC
 target_link_libraries(tdreduce_testing PUBLIC tdreduce_engine GTest::gtest)
 
 add_library(tdreduce_conformance OBJECT
+  covariance_test.cc
   deferred_checks_test.cc
   expression_test.cc
   float8_test.cc
@@ -18,6 +19,7 @@ add_library(tdreduce_conformance OBJECT
   scatter_test.cc
   segments_test.cc
   shapes_test.cc
+  sketch_test.cc
   softmax_test.cc
   stages_test.cc
   suite.cc

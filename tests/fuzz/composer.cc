@@ -116,6 +116,7 @@ Reduction Composer::AnyReduction() {
   if (offer(Takes(op, OpInfo::kCorrection), 2)) reduction.correction = Real();
   if (offer(Takes(op, OpInfo::kBias), 2)) reduction.bias = OneIn(2);
   if (offer(Takes(op, OpInfo::kFisher), 2)) reduction.fisher = OneIn(2);
+  reduction.approx = offer(Takes(op, OpInfo::kApprox), 2);
   reduction.reverse = offer(Takes(op, OpInfo::kReverse), 2);
   if (offer(Takes(op, OpInfo::kDiscount), 2)) reduction.discount = Pick({0.0, 0.5, 1.0, 2.0});
   if (offer(Takes(op, OpInfo::kBins), 4)) {

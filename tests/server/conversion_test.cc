@@ -138,7 +138,7 @@ TEST(ReductionsTest, EveryFieldSurvivesARoundTrip) {
                    correction: 0 p: 3 q: 0 quantiles: [1, 0.25] interpolation: INTERPOLATION_NEAREST
                    group_depth: 2 group_separator: "." fill_value: -1 ignore_weights: true
                    mask_layout: OPERAND_LAYOUT_FIRST_DIMS
-                   weights_layout: OPERAND_LAYOUT_REDUCED_DIMS bias: false fisher: false
+                   weights_layout: OPERAND_LAYOUT_REDUCED_DIMS approx: true bias: false fisher: false
                    bins: 3 range { low: -1 high: 2 } edges: [0, 0.5] k: 2 largest: false
                    reverse: true discount: 0 }
       reductions { op: OP_SUM axes { dims { values: 0 } } keepdim: true

@@ -202,6 +202,8 @@ void DeclareReductionOptions(CLI::App& app, OperationOptions& typed, InputArgume
   app.add_option("--interpolation", typed.interpolation,
                  "For " + OpsThatTake(OpInfo::kInterpolation) +
                      ": linear (default), lower, higher, nearest, midpoint or inverted_cdf");
+  app.add_flag("--approx", shared.approx,
+               "For " + OpsThatTake(OpInfo::kApprox) + ": estimate in one pass, and mergeably");
   app.add_flag("--reverse", shared.reverse, "For running ops: from the last element to the first");
   AddNumber(app, "--discount", "GAMMA", shared.discount,
             "For " + OpsThatTake(OpInfo::kDiscount) + ": multiply by this, 0 to 1, at each step");

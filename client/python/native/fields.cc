@@ -43,6 +43,7 @@ void ForEachField(Message& message, Visitor visit) {
   if constexpr (requires { message.name; }) visit(#name, message.name)
   // Each message has some of these.
   TDREDUCE_FIELD(across_leaves);
+  TDREDUCE_FIELD(approx);
   TDREDUCE_FIELD(axes);
   TDREDUCE_FIELD(axis);
   TDREDUCE_FIELD(bias);

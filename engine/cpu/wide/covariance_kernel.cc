@@ -66,7 +66,8 @@ void Deviate(const Tile& tile, const Panel& panel, double* HWY_RESTRICT deviatio
     if constexpr (std::is_integral_v<T>) {
       for (int64_t i = 0; i < tile.width; ++i) {
         const Compensated x = TwoDoubles(values[i]);
-        deviations[i] = ((x.high - panel.high[i]) + x.low) - panel.low[i];
+        const double scale = panel.scale[i];
+        deviations[i] = ((x.high * scale - panel.high[i]) + x.low * scale) - panel.low[i];
       }
     } else {
       for (int64_t i = 0; i < tile.width; i += kStep) {
@@ -144,7 +145,8 @@ class CovarianceCell {
       for (int64_t column = 0; column < columns.size(); column += kTileVectors * kStep) {
         const auto multiply =
             columns.size() - column <= kStep ? &MultiplyTile<1> : &MultiplyTile<kTileVectors>;
-        const int64_t end = std::min(rows.size(), is_diagonal ? column + kTileVectors * kStep : kBlock);
+        const int64_t end =
+            std::min(rows.size(), is_diagonal ? column + kTileVectors * kStep : kBlock);
         for (int64_t row = 0; row < end; row += kTileRows) {
           multiply(&left.deviations[row], &right.deviations[column], samples.size(),
                    products + row * kPitch + column);
@@ -251,10 +253,12 @@ class CovarianceCell {
     SumDeviations(variables, sums, largest);
     int64_t* const exponents = state_.exponents() + variables.begin;
     std::transform(largest, largest + width, exponents, DeviationExponentFor);
-    if (std::count(exponents, exponents + width, 0) < width) SumDeviations(variables, sums, largest);
+    if (std::count(exponents, exponents + width, 0) < width)
+      SumDeviations(variables, sums, largest);
     for (int64_t i = variables.begin; i < variables.end; ++i) {
       const Center center(state_.mean(i), state_.exponent(i));
-      state_.SetMean(i, center.MeanFor(sums[i - variables.begin] / state_.count()), center.exponent);
+      state_.SetMean(i, center.MeanFor(sums[i - variables.begin] / state_.count()),
+                     center.exponent);
     }
   }
 

@@ -51,9 +51,8 @@ struct SortKeys {
   }
 
   static bool IsNaN(Key key) {
-    constexpr T kLargest = std::numeric_limits<T>::infinity();
-    if constexpr (std::is_floating_point_v<T>) return key < Of(-kLargest) || key > Of(kLargest);
-    return false;
+    using Limits = std::numeric_limits<T>;
+    return Limits::has_infinity && (key < Of(-Limits::infinity()) || key > Of(Limits::infinity()));
   }
 };
 
@@ -62,12 +61,12 @@ struct WeightedKey {
   double weight;
 };
 
-// A stable sort of at most kRun items, by the lowest kBits of their keys. Returns the items, which
+// Sorts at most kRun items, by the lowest kBits of their keys. Returns the items, which
 // are then in either array.
 template <int kBits, class Item, class KeyOf>
 std::span<const Item> RadixSort(std::span<Item> items, Item* spare, KeyOf key_of) {
   if (items.size() < kFewItems) {
-    std::ranges::stable_sort(items, {}, key_of);
+    std::ranges::sort(items, {}, key_of);
     return items;
   }
   constexpr int kDigits = (kBits + kDigitBits - 1) / kDigitBits;

@@ -28,7 +28,8 @@ WideKernel KernelFor(const WideTraits& traits) {
 int64_t BandCells(const WideStep& step) {
   const WideTraits& traits = step.statistic->traits();
   int64_t cells = kTaskElements / std::max<int64_t>(step.samples * traits.variables, 1);
-  if (!step.sources.empty() && !traits.is_multivariate && !LargestLayout(step.sources).reduces_innermost()) {
+  if (!step.sources.empty() && !traits.is_multivariate &&
+      !LargestLayout(step.sources).reduces_innermost()) {
     cells = RoundUp(std::max<int64_t>(kBandWords / traits.words, 1), kMaxLanes);
   }
   return std::clamp<int64_t>(cells, 1, std::min(step.cells, kMaxColumns));
@@ -54,7 +55,8 @@ void WideTask::ReadValues(const StepSource& source, Range some, Range own, TileT
 
 void WideTask::ReadWeights(const StepSource& source, Range some, Range own, bool row_per_cell,
                            BlockUse use) const {
-  Read(source, some, own, {TileType::kDouble, step.statistic->traits().skip_nan, row_per_cell}, use);
+  Read(source, some, own, {TileType::kDouble, step.statistic->traits().skip_nan, row_per_cell},
+       use);
 }
 
 void WideTask::Read(const StepSource& source, Range some, Range own, const BlockFormat& format,
@@ -71,8 +73,8 @@ WideTasks::WideTasks(const Stage& stage) : stage_(stage) {
   for (const WideStep& step : stage.wide_steps) {
     const WideTraits& traits = step.statistic->traits();
     Schedule schedule{&step, KernelFor(traits), BandCells(step)};
-    const int64_t least_samples =
-        std::max(CeilDiv(kTaskElements, schedule.band_cells * traits.variables), traits.worthwhile_samples);
+    const int64_t least_samples = std::max(
+        CeilDiv(kTaskElements, schedule.band_cells * traits.variables), traits.worthwhile_samples);
     schedule.splits = std::max<int64_t>(step.samples / least_samples, 1);
     schedule.split_samples = CeilDiv(step.samples, schedule.splits);
     schedule.workspace_offset = workspace_bytes_;
@@ -104,9 +106,13 @@ void WideTasks::Run(Workers& workers, std::byte* workspace, std::byte* output_bl
     const Range cells = PartOf(step.cells, schedule.band_cells, number / schedule.splits);
     std::byte* const weights =
         schedule.weights_offset < 0 ? nullptr : workspace + schedule.weights_offset;
-    return WideTask{stage_, step, cancellation, cells,
+    return WideTask{stage_,
+                    step,
+                    cancellation,
+                    cells,
                     PartOf(step.samples, schedule.split_samples, split),
-                    state_at(schedule, split, cells.begin), reinterpret_cast<double*>(weights)};
+                    state_at(schedule, split, cells.begin),
+                    reinterpret_cast<double*>(weights)};
   };
   gathers_.Run(workers, [&](const Schedule& schedule, int64_t number) {
     if (cancellation.Check().ok()) schedule.kernel.gather(task_of(schedule, number));

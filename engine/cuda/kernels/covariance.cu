@@ -27,7 +27,8 @@ __device__ int64_t ThreadOfTask(const CovarianceTask& task) {
 
 __device__ double SampleWeight(const CovarianceTask& task, int64_t cell, int64_t sample,
                                int exponent) {
-  return task.weights == nullptr ? 1 : Scaled(task.weights[cell * task.samples + sample], -exponent);
+  return task.weights == nullptr ? 1
+                                 : Scaled(task.weights[cell * task.samples + sample], -exponent);
 }
 
 // One variable of a sample, with every digit of a 64-bit integer.
@@ -177,8 +178,8 @@ struct ProductSquare {
   double* const column = reinterpret_cast<double*>(shared_memory) + ThreadIndex();
   const CovarianceWords state = StateOfCell(task, cell);
   const bool exists = variable < task.variables;
-  const Center center = exists ? Center(state.mean(variable), state.exponent(variable))
-                               : Center(Compensated(), 0);
+  const Center center =
+      exists ? Center(state.mean(variable), state.exponent(variable)) : Center(Compensated(), 0);
   const auto weight_exponent = static_cast<int>(state.weight_exponent());
   for (int i = 0; i < depth; ++i) {
     const double weight = exists ? SampleWeight(task, cell, first_sample + i, weight_exponent) : 0;
@@ -198,7 +199,8 @@ __global__ void __launch_bounds__(kBlockThreads, kFewerBlocksPerProcessor)
                      ThreadIndex() % kProductSide;
   const bool has_products = row < task.variables && column < task.variables;
   const int64_t left = task.samples - square.first_sample;
-  const int samples = left < task.work.part_samples ? static_cast<int>(left) : task.work.part_samples;
+  const int samples =
+      left < task.work.part_samples ? static_cast<int>(left) : task.work.part_samples;
   const auto* const panels = reinterpret_cast<const double*>(shared_memory);
 
   double sums[kThreadRows][kThreadColumns] = {};
@@ -222,8 +224,9 @@ __global__ void __launch_bounds__(kBlockThreads, kFewerBlocksPerProcessor)
     __syncthreads();
   }
   double* const products =
-      task.parts == nullptr ? &StateOfCell(task, square.cell).product(0, 0)
-                            : task.parts + square.number * CovarianceWords::Products(task.variables);
+      task.parts == nullptr
+          ? &StateOfCell(task, square.cell).product(0, 0)
+          : task.parts + square.number * CovarianceWords::Products(task.variables);
 #pragma unroll
   for (int i = 0; i < kThreadRows; ++i) {
 #pragma unroll

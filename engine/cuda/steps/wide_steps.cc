@@ -90,8 +90,9 @@ void AddCovariance(CommandList& commands, const WideStep& step, CovarianceLaunch
   const WideWork work =
       WorkOf(commands, step, std::max(kLeastCovariancePartSamples, traits.worthwhile_samples));
   const auto doubles = [&](int64_t count) {
-    return count == 0 ? nullptr
-                      : reinterpret_cast<double*>(commands.Scratch(count * int64_t{sizeof(double)}));
+    return count == 0
+               ? nullptr
+               : reinterpret_cast<double*>(commands.Scratch(count * int64_t{sizeof(double)}));
   };
   using State = CovarianceState<std::byte>;
   const int64_t weights = WeighsSamples(step) ? step.cells * step.samples : 0;

@@ -54,7 +54,8 @@ int MergedExponent(CovarianceView a, CovarianceView b, int64_t i, MeanDistance d
   return magnitude == INT_MIN ? 0 : DeviationExponent(magnitude);
 }
 
-// What takes the products of variable i to another exponent. If they are 0, it need not be in range.
+// What takes the products of variable i to another exponent. If they are 0, it need not be in
+// range.
 double FactorTo(int exponent, CovarianceView state, int64_t i) {
   return state.product(i, i) == 0 ? 1 : Scaled(1.0, state.exponent(i) - exponent);
 }
@@ -69,7 +70,8 @@ absl::Status Covariance::CheckLeaf(Op op, const Shape& shape, DimSet reduced) {
                    "such as dim 0");
   }
   if (shape.back() == 0) {
-    return Invalid(OpName(op), " has no variables along the last dim of shape ", FormatShape(shape));
+    return Invalid(OpName(op), " has no variables along the last dim of shape ",
+                   FormatShape(shape));
   }
   if (shape.back() <= kMaxVariables) return absl::OkStatus();
   return TooLarge(OpName(op), " has ", shape.back(), " variables along the last dim of shape ",
@@ -175,13 +177,13 @@ void Covariance::Finalize(const std::byte* state, const Reduction& reduction, DT
 std::vector<WideField> Covariance::Fields() const {
   const int64_t variables = traits().variables;
   constexpr int64_t kMeans = CovarianceView::kMeans;
-  return {{"count", DType::kFloat64, {}, CovarianceView::kCount},
-          {"weight_exponent", DType::kInt64, {}, CovarianceView::kWeightExponent},
-          {"mean", DType::kFloat64, {variables}, kMeans},
-          {"mean_error", DType::kFloat64, {variables}, kMeans + variables},
-          {"exponent", DType::kInt64, {variables}, kMeans + 2 * variables},
-          {"products", DType::kFloat64, {CovarianceView::Products(variables)},
-           kMeans + 3 * variables}};
+  return {
+      {"count", DType::kFloat64, {}, CovarianceView::kCount},
+      {"weight_exponent", DType::kInt64, {}, CovarianceView::kWeightExponent},
+      {"mean", DType::kFloat64, {variables}, kMeans},
+      {"mean_error", DType::kFloat64, {variables}, kMeans + variables},
+      {"exponent", DType::kInt64, {variables}, kMeans + 2 * variables},
+      {"products", DType::kFloat64, {CovarianceView::Products(variables)}, kMeans + 3 * variables}};
 }
 
 bool Covariance::IsPlausible(const std::byte* state, const StateOrigin& origin) const {

@@ -36,9 +36,7 @@ class CovarianceState {
   TDREDUCE_HOST_DEVICE Compensated mean(int64_t i) const {
     return {At<double>(kMeans + i), At<double>(kMeans + variables_ + i)};
   }
-  TDREDUCE_HOST_DEVICE int exponent(int64_t i) const {
-    return static_cast<int>(exponents()[i]);
-  }
+  TDREDUCE_HOST_DEVICE int exponent(int64_t i) const { return static_cast<int>(exponents()[i]); }
   TDREDUCE_HOST_DEVICE auto* exponents() const { return &At<int64_t>(kMeans + 2 * variables_); }
   // The rest of its row follows it.
   TDREDUCE_HOST_DEVICE auto& product(int64_t i, int64_t j) const {

@@ -176,7 +176,8 @@ class SketchedSamples {
 
 }  // namespace
 
-// A knot goes only if no share is nearer to it than to another, so no gap grows much past two steps.
+// A knot goes only if no share is nearer to it than to another, so no gap grows much past two
+// steps.
 void QuantileSketch::Keep(std::span<const Candidate> candidates, State& state) {
   const Candidate* const all = candidates.data();
   const int64_t size = std::ssize(candidates);
@@ -244,7 +245,8 @@ void QuantileSketch::Merge(std::byte* state, const std::byte* other, const WideS
   if (ours.count == 0) {
     ours.count = std::ranges::copy(theirs, ours.knots.begin()).out - ours.knots.begin();
   } else if (!theirs.empty()) {
-    Keep(VisitOrder(order_, [&]<class T>(T) { return Interleave<T>(KnotsOf(ours), theirs); }), ours);
+    Keep(VisitOrder(order_, [&]<class T>(T) { return Interleave<T>(KnotsOf(ours), theirs); }),
+         ours);
   }
 }
 

@@ -37,6 +37,14 @@ RESULTS = {
         "topk": np.sort(X, 0)[:2],
         "argtopk": np.argsort(X, 0)[:2],
     },
+    "median,quantile x.npy --approx --q 0.1": {
+        "median": np.median(X),
+        "quantile": np.quantile(X, 0.1),
+    },
+    "cov,corrcoef x.npy --dim 0,1": {
+        "cov": np.cov(X.reshape(-1, X.shape[-1]).T),
+        "corrcoef": np.corrcoef(X.reshape(-1, X.shape[-1]).T),
+    },
     "var,mean,norm x.npy --dim 0 --correction 0 --p inf --device cpu": {
         "var": X.var(0),
         "mean": X.mean(0),

@@ -49,6 +49,7 @@ from ._transport.interface import Deadline, Settings, Transport
 _FAN_IN = 8
 # The most states for one partial, which then has some 16 MiB. A worker holds many.
 _PARTIAL_STATES = 1 << 18
+_SKETCH_STATES = 256  # A quantile sketch is as large as so many others.
 
 _Key = tuple[Any, ...]
 # A leaf of the input with its mask and weights, by field, all of one rank.
@@ -231,7 +232,7 @@ class _Graph:
         self._outputs = outputs
         self._name = f"tdreduce-{uuid.uuid4().hex}"
         self._layer: dict[_Key, Any] = {}
-        self._merges = all(OPS[each.reduction.op].is_mergeable for each in outputs)
+        self._merges = all(OPS[each.op].merges(approx=each.approx) for each, *_ in outputs)
 
         # Leaves of different ranks are reduced together only over all their last dims.
         rank = max(planes["input"].ndim for planes in leaves)
@@ -302,9 +303,19 @@ class _Graph:
         """Where the dim of one cell's results stands among the kept ones, and its size if any."""
         if reduction.k is not None:
             return min(self._dims, default=len(self._kept)), (reduction.k,)
-        if reduction.op == "histogram":
+        if reduction.op == "histogram" or self._has_variables(reduction):
             return len(self._kept), spec.shape[-1:]
         return 0, spec.shape[:1] if reduction.quantiles else ()
+
+    def _has_variables(self, reduction: ReductionSpec) -> bool:
+        """Whether each sample is all of the last dim."""
+        last = self._leaves[0]["input"].ndim - 1
+        return OPS[reduction.op].gives_matrices and last in self._kept
+
+    def _states_per_cell(self, output: _Output) -> int:
+        if output.reduction.approx:
+            return _SKETCH_STATES
+        return math.prod(self._added_dim(output.reduction, output.spec)[1])
 
     def _kept_chunks(self) -> dict[int, Dims]:
         """Those of the first leaf, made smaller if their partials or blocks would be too large."""
@@ -312,11 +323,16 @@ class _Graph:
         if not self._merges and data.size and any(data.numblocks[dim] > 1 for dim in self._dims):
             data = data.rechunk({d: -1 if d in self._dims else "auto" for d in range(data.ndim)})
         chunks = {dim: data.chunks[dim] for dim in self._kept}
+        divisible = list(self._kept)
+        variables = 1
+        if any(self._has_variables(each.reduction) for each in self._outputs):
+            variables = data.shape[-1]
+            chunks[divisible.pop()] = (variables,)
         if self._merges and not self._is_direct():
-            per_cell = sum(math.prod(self._added_dim(*each[:2])[1]) for each in self._outputs)
+            per_cell = variables * sum(map(self._states_per_cell, self._outputs))
             states = per_cell * len(self._leaves) * (self._segments or (0, 1))[1]
             cells = _PARTIAL_STATES // max(1, states)
-            for dim in reversed(self._kept):
+            for dim in reversed(divisible):
                 step = max(1, min(cells, data.chunksize[dim]))
                 chunks[dim], cells = _split(chunks[dim], step), cells // step
         return chunks

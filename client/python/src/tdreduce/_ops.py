@@ -17,10 +17,14 @@ class Op(NamedTuple):
     nan_alias: str
     alias: str
 
-    @property
-    def is_mergeable(self) -> bool:
+    def merges(self, *, approx: bool) -> bool:
         """Whether results for parts of the data can be merged into the result for all of it."""
-        return self.kind in ("mergeable", "wide")
+        return self.kind in ("mergeable", "wide") or (approx and "approx" in self.options)
+
+    @property
+    def gives_matrices(self) -> bool:
+        """Whether the last dim, if it is kept, holds variables and comes twice in the result."""
+        return self.name in ("cov", "corrcoef")
 
     @property
     def keeps_shape(self) -> bool:

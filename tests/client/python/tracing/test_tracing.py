@@ -171,7 +171,8 @@ def test_a_batchs_reductions_are_the_clients(client, op, arguments):
 
 
 def test_symbols_have_every_op_of_the_client(client):
-    ops = [op for op in client.capabilities().ops if "histogram" not in op and "topk" not in op]
+    wide = ("histogram", "histogram_bin_edges", "topk", "argtopk", "cov", "corrcoef")
+    ops = [op for op in client.capabilities().ops if op not in wide]
     for op in [*ops, "nansum", "nanprod", "nanstd", "nanmin", "nanquantile"]:
         arguments = [0.5] if "quantile" in op else []
         check_like_the_client(

@@ -1,10 +1,10 @@
-"""The methods of both clients that give many results for each cell: histograms and top-k."""
+"""The methods of both clients that give many results for each cell, such as histograms and top-k."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from .._inputs.options import Dim, HistogramOptions, Options
+from .._inputs.options import Dim, HistogramOptions, Options, VarianceOptions, WeightedOptions
 from .._requests.axes import dim_options
 from .._requests.reductions import Extrema, Histogram, Reduction
 from .._transport.exchange import Exchange
@@ -76,7 +76,25 @@ class DistributionOperations(Reducing):
         results = yield from self._several(indices, data, _dim(dim, options), False, options)
         return results["argtopk"]
 
+    @operation
+    def cov(
+        self, data: Any, dim: Dim = 0, keepdim: bool = False, **options: Unpack[VarianceOptions]
+    ) -> Exchange[Any]:
+        """The covariance matrix of the variables along the last dim, over the samples along `dim`.
 
-def _dim(dim: Dim, options: Options) -> Dim:
+        For a matrix it is `np.cov(data, rowvar=False)`, and for a vector its variance. `weights`
+        has one for each sample. If `mask` or `skip_nan` leaves out a variable, its sample goes too.
+        """
+        return self._one("cov", data, _dim(dim, options, default=0), keepdim, options)
+
+    @operation
+    def corrcoef(
+        self, data: Any, dim: Dim = 0, keepdim: bool = False, **options: Unpack[WeightedOptions]
+    ) -> Exchange[Any]:
+        """Pearson's correlation matrix, laid out as `cov`. It is NaN for a constant variable."""
+        return self._one("corrcoef", data, _dim(dim, options, default=0), keepdim, options)
+
+
+def _dim(dim: Dim, options: Options, default: int = -1) -> Dim:
     """The default gives way to `axis` and `leaf_dim`."""
-    return None if dim_options(options) and dim == -1 else dim
+    return None if dim_options(options) and dim == default else dim

@@ -35,6 +35,8 @@ class OrderOperations(Reducing):
         `interpolation`, also spelled `method`, is "linear" (the default), "lower", "higher",
         "nearest", "midpoint" or "inverted_cdf". Whole `weights` count as repeats; as in NumPy,
         others need "inverted_cdf".
+
+        `approx=True` estimates it in one pass from a small sketch, which partial results can merge.
         """
         return self._one("quantile", data, dim, keepdim, options, q)
 

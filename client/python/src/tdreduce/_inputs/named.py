@@ -83,3 +83,14 @@ class NamedArray(LazyTensor):
         if quantiles:
             labelled = labelled.assign_coords(quantile=list(quantiles))
         return labelled.transpose(*first, *(dim for dim in source.dims if dim in dims), *last)
+
+    def label_matrices(
+        self, result: NDArray[Any], changed: Collection[int], gone: Collection[int]
+    ) -> Any:
+        """As `label`, where the last dim comes twice. Its twin's name ends in "_2"."""
+        dim = self.dims[-1]
+        twin = f"{dim}_2"
+        labelled = self.label(result, changed, gone, last=[twin])
+        if dim in labelled.indexes:
+            return labelled.assign_coords({twin: labelled[dim].values})
+        return labelled

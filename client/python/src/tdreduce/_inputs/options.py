@@ -21,7 +21,7 @@ Order = float | Literal["fro"] | None
 
 _FLAGS = (
     *("keepdims", "reduce", "skip_nan", "ignore_weights", "bias", "fisher", "reverse"),
-    *("largest", "validate_only", "progress"),
+    *("approx", "largest", "validate_only", "progress"),
 )
 
 
@@ -98,6 +98,7 @@ class _Order(_Ord, total=False):
 class _Interpolation(TypedDict, total=False):
     interpolation: Interpolation | None
     method: Interpolation | None
+    approx: bool
 
 
 class _Quantiles(_Interpolation, total=False):

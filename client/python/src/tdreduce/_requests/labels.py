@@ -12,6 +12,7 @@ from .._inputs.containers import Batch
 from .._inputs.keys import number_keys
 from .._inputs.named import NamedArray
 from .._inputs.tree import Node, leaves
+from .._ops import OPS
 from .plain import Axes, ReductionSpec, Segments
 
 
@@ -37,6 +38,8 @@ class DimRule(NamedTuple):
             *map(self.batch.names.index, axes.names),
         }
         gone = () if self.keeps_rank else sorted(dims)[self.spec.k is not None :]
+        if OPS[self.spec.op].gives_matrices and rank and rank - 1 not in dims:
+            return like.label_matrices(result, dims, gone)
         last = {"histogram": ["bin"], "topk": ["k"] * (not dims), "argtopk": ["k"] * (not dims)}
         return like.label(result, dims, gone, self.spec.quantiles, last.get(self.spec.op, ()))
 

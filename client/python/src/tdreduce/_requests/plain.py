@@ -60,6 +60,7 @@ class ReductionSpec(NamedTuple):
     ignore_weights: bool = False
     mask_layout: str | None = None
     weights_layout: str | None = None
+    approx: bool = False
     bias: bool | None = None
     fisher: bool | None = None
     reverse: bool = False

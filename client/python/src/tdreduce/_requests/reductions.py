@@ -83,7 +83,7 @@ class Reduction:
     def _merges_rows(self, shared: Mapping[str, Any]) -> bool:
         """Whether it surely reduces dim 0, with a state that is merged from batch to batch."""
         given = dim_options(self._options) or dim_options(shared)
-        if not OPS[self._op].is_mergeable:
+        if not OPS[self._op].merges(approx=bool({**shared, **self._options}.get("approx"))):
             return False
         for option, dims in given.items():
             return dims == "batch" if isinstance(dims, str) else 0 in integers(option, dims)
@@ -289,7 +289,7 @@ def _spec(
     if "p" in options:
         fields["p"] = order(options["p"])
     fields |= {
-        flag: bool(options[flag]) for flag in ("bias", "fisher", "reverse") if flag in options
+        flag: bool(options[flag]) for flag in ("approx", "bias", "fisher", "reverse") if flag in options
     }
     if "dtype" in options:
         fields["output_dtype"] = dtype_name(options["dtype"])
