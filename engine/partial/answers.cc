@@ -346,7 +346,7 @@ absl::StatusOr<Partial> ExportPartial(Accumulator& accumulator) {
   // What could never give results is refused today, not when it is merged. Being empty is no fault.
   std::vector<Reduction> filled = accumulator.reductions();
   for (Reduction& reduction : filled) {
-    if (!reduction.fill_value && Takes(reduction.op, OpInfo::kFillValue)) reduction.fill_value = 0;
+    if (!reduction.fill_value && Takes(reduction.op, OpInfo::kFillValue)) reduction.fill_value = 1;
   }
   TDREDUCE_RETURN_IF_ERROR(PlanWhole(accumulator, outline, filled).status());
 

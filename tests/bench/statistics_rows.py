@@ -10,6 +10,7 @@ import fast_histogram
 import measure
 import numpy as np
 import polars as pl
+import scipy.stats
 import torch
 
 import tdreduce
@@ -96,6 +97,40 @@ def _quantiles_of_a_file(client):
     }
 
 
+def _approximate_quantiles(client):
+    x, q = _normal(1 << 20, 64), [0.01, 0.99]
+    ranks = (x < client.quantile(x, q, dim=0, approx=True)[:, None]).mean(1)
+    np.testing.assert_allclose(ranks.T, np.tile(q, (64, 1)), atol=1e-3)
+    database = duckdb.connect()
+    database.from_arrow(pl.from_numpy(x).to_arrow()).create("x")
+    query = f"SELECT approx_quantile(COLUMNS(*), {q}) FROM x"
+    return {
+        "ours": lambda: client.quantile(x, q, dim=0, approx=True),
+        "duckdb": lambda: database.sql(query).fetchall(),
+    }
+
+
+def _kurtosis(client):
+    x = _normal(1 << 20, 64)
+    columns = pl.from_numpy(np.asfortranarray(x))
+    expected = scipy.stats.kurtosis(x[:, :4].astype(np.float64))
+    np.testing.assert_allclose(client.kurtosis(x, dim=0)[:4], expected, atol=1e-7)
+    return {
+        "ours": lambda: client.kurtosis(x, dim=0),
+        "polars": lambda: columns.select(pl.all().kurtosis()),
+        "scipy": lambda: scipy.stats.kurtosis(x),
+    }
+
+
+def _cov(client):
+    x = _normal(65536, 1024)
+    ours = client.cov(x, dtype="float64")
+    np.testing.assert_allclose(ours[::50, ::50], np.cov(x[:, ::50], rowvar=False), atol=1e-13)
+    with tdreduce.Client.local(1) as alone:
+        np.testing.assert_array_equal(alone.cov(x, dtype="float64"), ours)
+    return {"ours": lambda: client.cov(x), "numpy": lambda: np.cov(x, rowvar=False)}
+
+
 # Each case with its targets, and a function that checks our result and gives the contenders.
 CASES = [
     ("in process: histogram, 256 bins", {"fast_histogram": 3, "torch": 3}, _histogram),
@@ -113,6 +148,9 @@ CASES = [
         {"duckdb": 1, "polars": 1},
         functools.partial(_groupby, ["median"]),
     ),
+    ("in process: q01 and q99 with approx, [1M, 64]", {"duckdb": 5}, _approximate_quantiles),
+    ("in process: kurtosis, [1M, 64]", {"polars": 2, "scipy": 2}, _kurtosis),
+    ("in process: cov", {"numpy": 0.7}, _cov),
 ]
 
 

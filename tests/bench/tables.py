@@ -13,6 +13,9 @@ NAMES = {
     "duckdb": "DuckDB",
     "polars": "polars",
     "numpy": "NumPy",
+    "scipy": "SciPy",
+    "polars": "polars",
+    "duckdb": "DuckDB",
     "python": "Python server",
     "tensordict": "tensordict",
 }

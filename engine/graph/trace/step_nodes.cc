@@ -204,7 +204,8 @@ absl::Status CheckUnnamed(const Reduction& reduction) {
 
 absl::StatusOr<Symbol> Trace(const nodes::Reduce& node, Tracer& tracer) {
   if (IsWide(node.reduction)) {
-    return Invalid(OpName(node.reduction.op), " is not available in expressions");
+    return Invalid(OpName(node.reduction.op), node.reduction.approx ? " with approx" : "",
+                   " is not available in expressions");
   }
   TDREDUCE_RETURN_IF_ERROR(CheckUnnamed(node.reduction));
   Import import(tracer);
