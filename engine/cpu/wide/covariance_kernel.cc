@@ -7,6 +7,7 @@
 #include <span>
 #include <type_traits>
 
+#include "engine/cpu/runtime/prefetcher.h"
 #include "engine/cpu/runtime/workers.h"
 #include "engine/cpu/wide/wide_kernel.h"
 #include "engine/stats/wide/covariance.h"
@@ -61,8 +62,14 @@ Compensated TwoDoubles(T x) {
 // As Center::DeviationOf. What lies past the tile's width is left in any state.
 template <class T>
 void Deviate(const Tile& tile, const Panel& panel, double* HWY_RESTRICT deviations) {
+  constexpr int64_t kRowsAhead = 6;
+  constexpr int64_t kSize = sizeof(T);
   const auto* values = static_cast<const T*>(tile.values);
   for (int64_t row = 0; row < tile.rows; ++row, values += tile.stride, deviations += kPitch) {
+    // The rows of a block lie too far apart for the processor to foresee.
+    const auto ahead = reinterpret_cast<intptr_t>(values) + kRowsAhead * tile.stride * kSize;
+    for (int64_t i = 0; i < tile.width * kSize; i += Prefetcher::kLine)
+      PrefetchIntoCache(ahead + i);
     if constexpr (std::is_integral_v<T>) {
       for (int64_t i = 0; i < tile.width; ++i) {
         const Compensated x = TwoDoubles(values[i]);
@@ -90,6 +97,10 @@ HWY_NOINLINE void MultiplyTile(const double* HWY_RESTRICT left, const double* HW
     Vector<double> columns[kVectors];
     TDREDUCE_UNROLL for (int64_t j = 0; j < kVectors; ++j) {
       columns[j] = hn::Load(Tag<double>(), right + j * kStep);
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+      // Tuning for Zen, GCC would load it again for each row, and loads would then limit the loop.
+      asm("" : "+v"(columns[j].raw));
+#endif
     }
     TDREDUCE_UNROLL for (int64_t i = 0; i < kTileRows; ++i) {
       const auto x = Splat<double>(left[i]);

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/cpu/runtime/prefetcher.h"
 #include "engine/cpu/runtime/workers.h"
 #include "engine/cpu/wide/wide_kernel.h"
 #include "engine/stats/compensated.h"
@@ -74,7 +75,7 @@ std::span<const Item> RadixSort(std::span<Item> items, Item* spare, KeyOf key_of
     return key_of(item) >> (digit * kDigitBits) & ((1U << kDigitBits) - 1);
   };
   std::array<std::array<uint16_t, 1 << kDigitBits>, kDigits> places{};
-  for (const Item& item : items) {
+  for (const Item item : items) {
 #pragma GCC unroll 6
     for (int digit = 0; digit < kDigits; ++digit) ++places[digit][digit_of(item, digit)];
   }
@@ -83,10 +84,29 @@ std::span<const Item> RadixSort(std::span<Item> items, Item* spare, KeyOf key_of
     auto& place = places[digit];
     if (place[digit_of(items.front(), digit)] == items.size()) continue;
     for (uint16_t before = 0; uint16_t & count : place) before += std::exchange(count, before);
-    for (const Item& item : items) spare[place[digit_of(item, digit)]++] = item;
+#pragma GCC unroll 4
+    for (const Item item : items) spare[place[digit_of(item, digit)]++] = item;
     spare = std::exchange(items, {spare, items.size()}).data();
   }
   return items;
+}
+
+// Converts one plane of a block, and leaves each cell's samples side by side.
+template <class From, class To, class Convert>
+void PlaceByCell(const Block& block, const From* __restrict from, int64_t stride, To* __restrict to,
+                 Convert convert) {
+  constexpr int64_t kRowsAhead = 32;
+  const auto [rows, width] = std::pair(block.tile.rows, block.tile.width);
+  for (int64_t row = 0; row < rows; ++row, from += stride) {
+    if (block.row_per_cell) {
+      std::transform(from, from + width, to + row * kRunPitch, convert);
+      continue;
+    }
+    PrefetchIntoCache(reinterpret_cast<intptr_t>(from + width - 1) +
+                      kRowsAhead * stride * int64_t{sizeof(From)});
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < width; ++i) to[row + i * kRunPitch] = convert(from[i]);
+  }
 }
 
 // Down columns, a cache line of each row is read at a time.
@@ -150,28 +170,20 @@ class Sketcher {
   void Read(Range cells, Range samples) {
     ForEachSource(task_.step.sources, samples, [&](const StepSource& source, Range own) {
       const bool by_cell = source.layout.reduces_innermost() || cells.size() == 1;
-      // Writes `element_at(row, column)` of a block where its cell and sample belong.
-      const auto place = [&](const Block& block, auto* to, auto element_at) {
-        to += (block.cells.begin - cells.begin) * kRunPitch + block.samples.begin - samples.begin;
-        const auto [rows, width] = std::pair(block.tile.rows, block.tile.width);
-        const auto [down, across] = by_cell ? std::pair<int64_t, int64_t>(kRunPitch, 1)
-                                            : std::pair<int64_t, int64_t>(1, kRunPitch);
-        for (int64_t row = 0; row < rows; ++row) {
-          for (int64_t i = 0; i < width; ++i) to[row * down + i * across] = element_at(row, i);
-        }
+      const auto first_of = [&](const Block& block) {
+        return (block.cells.begin - cells.begin) * kRunPitch + block.samples.begin - samples.begin;
       };
       task_.ReadValues(source, cells, own, type_, by_cell, [&](const Block& block) {
-        const auto* const values = static_cast<const T*>(block.tile.values);
-        place(block, scratch_.keys.data(), [=, stride = block.tile.stride](int64_t row, int64_t i) {
-          return Keys::Of(values[row * stride + i]);
-        });
+        PlaceByCell(block, static_cast<const T*>(block.tile.values), block.tile.stride,
+                    &scratch_.keys[first_of(block)], [](T value) { return Keys::Of(value); });
       });
       if (filtered_ == nullptr) return;
       task_.ReadWeights(source, cells, own, by_cell, [&](const Block& block) {
-        const auto* const weights = static_cast<const double*>(block.tile.weights);
-        place(block, filtered_->weights.data(), [&](int64_t row, int64_t i) {
-          return weights != nullptr ? weights[row * block.tile.width + i] : 1;
-        });
+        const Tile& tile = block.tile;
+        const bool has_plane = tile.weights != nullptr;
+        PlaceByCell(block, static_cast<const double*>(has_plane ? tile.weights : tile.values),
+                    has_plane ? tile.width : tile.stride, &filtered_->weights[first_of(block)],
+                    [=](double weight) { return has_plane ? weight : 1; });
       });
     });
   }

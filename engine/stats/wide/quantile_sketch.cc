@@ -17,7 +17,6 @@ namespace {
 
 using Knot = QuantileSketch::Knot;
 using Knots = std::span<const Knot>;
-using KnotCandidates = std::vector<QuantileSketch::Candidate>;
 
 // A knot whose rank is sure stays until it is this many steps from its share. If every merge
 // replaced the knots, their errors would add up over a long stream.
@@ -82,19 +81,18 @@ class KnotCursor {
   double passed_ = 0;  // Of the next knot's gap.
 };
 
+// Returns the end of what it writes.
 template <class T>
-KnotCandidates Interleave(Knots ours, Knots theirs) {
-  KnotCandidates merged;
-  merged.reserve(ours.size() + theirs.size());
+QuantileSketch::Candidate* Interleave(Knots ours, Knots theirs, QuantileSketch::Candidate* merged) {
   for (KnotCursor<T> a(ours), b(theirs); !a.done() || !b.done();) {
     if (b.done() || (!a.done() && a.value() < b.value())) {
-      merged.push_back(b.Pass(a.Take()));
+      *merged++ = b.Pass(a.Take());
     } else if (a.done() || b.value() < a.value()) {
-      merged.push_back(a.Pass(b.Take()));
+      *merged++ = a.Pass(b.Take());
     } else {
       const Knot own = a.Take();
       const Knot same = b.Take();
-      merged.push_back({{own.bits, own.weight + same.weight, own.gap + same.gap}});
+      *merged++ = {{own.bits, own.weight + same.weight, own.gap + same.gap}};
     }
   }
   return merged;
@@ -245,8 +243,10 @@ void QuantileSketch::Merge(std::byte* state, const std::byte* other, const WideS
   if (ours.count == 0) {
     ours.count = std::ranges::copy(theirs, ours.knots.begin()).out - ours.knots.begin();
   } else if (!theirs.empty()) {
-    Keep(VisitOrder(order_, [&]<class T>(T) { return Interleave<T>(KnotsOf(ours), theirs); }),
-         ours);
+    std::vector<Candidate> merged(ours.count + theirs.size());
+    Candidate* const end = VisitOrder(
+        order_, [&]<class T>(T) { return Interleave<T>(KnotsOf(ours), theirs, merged.data()); });
+    Keep({merged.data(), end}, ours);
   }
 }
 
