@@ -111,7 +111,8 @@ absl::StatusOr<Accumulator> Accumulator::Make(Options options, AccumulatorHost& 
     absl::Status status = CheckStreamable(reduction);
     status.Update(CheckOptions(reduction, /*has_weights=*/false));
     if (options.segments && IsWide(reduction)) {
-      status = Invalid(OpName(reduction.op), " is not available for segments");
+      status = Invalid(OpName(reduction.op), reduction.approx ? " with approx" : "",
+                       " is not available for segments");
     }
     if (!status.ok()) return Within("reduction " + Quote(reduction.name), status);
   }

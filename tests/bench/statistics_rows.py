@@ -101,7 +101,7 @@ def _approximate_quantiles(client):
     x, q = _normal(1 << 20, 64), [0.01, 0.99]
     ranks = (x < client.quantile(x, q, dim=0, approx=True)[:, None]).mean(1)
     np.testing.assert_allclose(ranks.T, np.tile(q, (64, 1)), atol=1e-3)
-    database = duckdb.connect()
+    database = duckdb.connect(config={"threads": client.capabilities().devices[0].threads})
     database.from_arrow(pl.from_numpy(x).to_arrow()).create("x")
     query = f"SELECT approx_quantile(COLUMNS(*), {q}) FROM x"
     return {

@@ -14,8 +14,6 @@ NAMES = {
     "polars": "polars",
     "numpy": "NumPy",
     "scipy": "SciPy",
-    "polars": "polars",
-    "duckdb": "DuckDB",
     "python": "Python server",
     "tensordict": "tensordict",
 }

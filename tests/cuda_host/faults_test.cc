@@ -154,6 +154,15 @@ TEST_F(FaultsTest, AnExpressionWhoseTemporariesDoNotFitOnTheDeviceRunsOnTheCpu) 
   EXPECT_EQ(Ask(engine).value().device, Device::kCuda);
 }
 
+TEST_F(FaultsTest, ASketchRunsOnTheCpuUnderEveryPolicy) {
+  Engine engine = MakeEngine(MakeBackend());
+  program_ =
+      ProgramFor(RandomTensor(DType::kFloat32, {600}), {{.op = Op::kMedian, .approx = true}});
+  for (const Device device : {Device::kAuto, Device::kCuda}) {
+    EXPECT_EQ(engine.Place(program_, device, 0).value().device, Device::kCpu);
+  }
+}
+
 TEST_F(FaultsTest, AskingForCudaNeverFallsBack) {
   Engine engine = MakeEngine(MakeBackend());
   InjectError(0, cudaErrorMemoryAllocation, false);

@@ -195,7 +195,7 @@ ERRORS = {
     "sum,sum x.npy": (USAGE, "twice"),
     "sum x.npy --dim first": (USAGE, "not a list of dims"),
     "sum d.json --dim feature": (USAGE, "needs --batch-dims"),
-    "sum x.npy --correction 0": (USAGE, "only to var and std"),
+    "sum x.npy --correction 0": (USAGE, "only to var, std and cov"),
     "sum x.npy --p 1": (USAGE, "only to norm"),
     "sum x.npy --dtype float": (USAGE, "float32"),
     "sum x.npy --device tpu": (USAGE, "cuda"),

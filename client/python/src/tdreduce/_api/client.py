@@ -61,7 +61,7 @@ class Client(_Methods, Blocks):
         own. A string or a tuple of keys names an entry of the input, which then is not reduced.
     weights: For sum and the moments, such as mean and var: how often each element counts, laid out
         like `mask`. With `axis` they lie along those dims, as in `np.average`. Unless they are
-        whole numbers, var and std need a `correction`.
+        whole numbers, var, std and cov need a `correction`.
     reverse: For the running ops, such as cumsum: runs from the last element to the first.
     reset: For the running ops: where it is true they start over, so that nothing which they have
         passed reaches that element. It is laid out like `mask`.

@@ -169,7 +169,7 @@ class WeightedOptions(Options, _Weights):
 
 
 class VarianceOptions(WeightedOptions, _Correction):
-    """The options of var and std."""
+    """The options of var, std and cov."""
 
 
 class SkewOptions(WeightedOptions, _Bias):

@@ -289,7 +289,9 @@ def _spec(
     if "p" in options:
         fields["p"] = order(options["p"])
     fields |= {
-        flag: bool(options[flag]) for flag in ("approx", "bias", "fisher", "reverse") if flag in options
+        flag: bool(options[flag])
+        for flag in ("approx", "bias", "fisher", "reverse")
+        if flag in options
     }
     if "dtype" in options:
         fields["output_dtype"] = dtype_name(options["dtype"])

@@ -27,7 +27,9 @@ def rank_errors(estimates, ordered):
     """A tied value has any of its ranks."""
     errors = []
     for values, column in zip(estimates.T, ordered.T, strict=True):
-        low, high = (np.searchsorted(column, values, side) / len(column) for side in ("left", "right"))
+        low, high = (
+            np.searchsorted(column, values, side) / len(column) for side in ("left", "right")
+        )
         errors.append(np.maximum(np.maximum(low - Q, Q - high), 0))
     return np.array(errors)
 
@@ -43,7 +45,9 @@ def test_rank_errors(hard_columns, dtype, is_sorted):
     ]
     tree = shards
     while len(tree) > 4:
-        tree = [tdreduce.merge(tree[i : i + 4], return_partial=True) for i in range(0, len(tree), 4)]
+        tree = [
+            tdreduce.merge(tree[i : i + 4], return_partial=True) for i in range(0, len(tree), 4)
+        ]
     assert len(bytes(shards[0])) < 5 * 16384 + 1000
     for estimates in [
         tdreduce.quantile(x, **options),
@@ -86,7 +90,9 @@ def test_streams_partials_accumulators_and_dask(client):
         running.update(piece)
     for results in [
         client.stream(pieces, ops, **options).values(),
-        client.merge([client.stats(x, ops, **options, return_partial=True) for x in pieces]).values(),
+        client.merge(
+            [client.stats(x, ops, **options, return_partial=True) for x in pieces]
+        ).values(),
         running.result().values(),
         da.compute(*client.stats(da.from_array(X, (77, 3, 2)), ops, **options).values()),
     ]:

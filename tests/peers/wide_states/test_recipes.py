@@ -93,7 +93,11 @@ def embeddings():
     batches = []
     for first in range(0, 120, 25):
         tokens = tokenizer(
-            sentences[first : first + 25], padding=True, truncation=True, max_length=24, return_tensors="pt"
+            sentences[first : first + 25],
+            padding=True,
+            truncation=True,
+            max_length=24,
+            return_tensors="pt",
         )
         with torch.no_grad():
             states = model(**tokens).last_hidden_state
