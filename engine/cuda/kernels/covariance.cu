@@ -189,7 +189,8 @@ struct ProductSquare {
   }
 }
 
-__global__ void __launch_bounds__(kBlockThreads, kFewerBlocksPerProcessor)
+// Its sums take 64 registers, and the whole of it spills from 128.
+__global__ void __launch_bounds__(kBlockThreads, kFewerBlocksPerProcessor - 1)
     ProductsKernel(TaskTable<CovarianceTask> table) {
   const CovarianceTask& task = TaskOfBlock(table);
   const ProductSquare square(task);

@@ -1,4 +1,4 @@
-"""The methods of both clients that give many results for each cell, such as histograms and top-k."""
+"""The methods of both clients that give many results for each cell: histograms, top-k and cov."""
 
 from __future__ import annotations
 
