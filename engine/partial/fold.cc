@@ -275,7 +275,7 @@ void AddLoad(const Tensor& leaf, const Accumulator::States& states, PieceLoad& l
   if (leaf.data == nullptr) add(leaf.bytes(), /*is_cut=*/true);
   for (const Accumulator::State* state : states) {
     const WideTraits traits = state->wide ? state->wide->traits() : WideTraits();
-    load.work += static_cast<double>(leaf.elements() / traits.variables) * traits.work_per_sample;
+    load.work += static_cast<double>(leaf.elements()) / traits.variables * traits.work_per_sample;
     add(state->bytes(), /*is_cut=*/state->wide == nullptr);
   }
 }
