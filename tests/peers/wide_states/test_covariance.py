@@ -106,7 +106,7 @@ def test_what_cannot_be_answered(client):
         (lambda: client.cov(ROWS, dim=1), r"last dim of shape \[300, 5\], but that is reduced"),
         (lambda: client.cov(ROWS, weights=np.ones(5)), "one weight for each sample"),
         (
-            lambda: client.stream([ROWS], ["cov"], 0, weights=[ROWS**2]),
+            lambda: client.stream([ROWS], ["cov"], 0, weights=ROWS**2),
             "one weight for each sample",
         ),
         (lambda: client.cov(ROWS, weights=np.full(300, 0.5)), "explicit correction"),
