@@ -110,6 +110,7 @@ def test_what_cannot_be_answered(client):
             "one weight for each sample",
         ),
         (lambda: client.cov(ROWS, weights=np.full(300, 0.5)), "explicit correction"),
+        (lambda: client.stream(iter(ROWS), ["cov"], axis=()), "cannot come batch by batch"),
         (lambda: client.cov(np.zeros((2, 100_000))), "100000 variables.*the limit is 32768"),
     ]:
         with pytest.raises(tdreduce.Error, match=message):

@@ -65,6 +65,13 @@ class _Form:
     ) -> None:
         self._keys = _keys(first)
         self._leaves = [(leaf.dtype, leaf.shape) for _, leaf in keyed_leaves(first)]
+        for (path, leaf), layout in zip(keyed_leaves(first), layouts, strict=True):
+            for spec, reduced in zip(specs, layout.reduced, strict=True):
+                if OPS[spec.op].gives_matrices and len(leaf.shape) == 1 and not reduced:
+                    raise InvalidArgumentError(
+                        f"{spec.op} takes the elements of {_describe(path, leaf.shape)} for its "
+                        "variables, which cannot come batch by batch; reduce dim 0"
+                    )
         self._free_dims = [
             set.intersection(*map(_paddable_dims, specs, layout.reduced)) | {0}
             for layout in layouts
