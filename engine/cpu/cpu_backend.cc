@@ -28,7 +28,7 @@ class StageRunner {
       : bound_(std::ranges::any_of(stage.inputs, IsTemporary) ? std::optional(stage)
                                                               : std::nullopt),
         stage_(bound_ ? *bound_ : stage),
-        reduce_(stage_),
+        reduce_(stage_, workers.threads()),
         wide_(stage_),
         segments_(stage_, workers.threads()),
         select_(stage_, workers.threads()),

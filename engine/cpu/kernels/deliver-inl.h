@@ -8,6 +8,8 @@
 
 #include <hwy/highway.h>
 
+#include <array>
+#include <bit>
 #include <type_traits>
 
 #include "engine/cpu/kernels/kernel.h"
@@ -35,6 +37,25 @@ HWY_INLINE bool FinalizeIfKind(Statistic statistic, const Finish& finish, int64_
   return true;
 }
 
+// For outputs that are just the words of the state, in order, as those of a tile are.
+template <class F, class StateOf>
+HWY_INLINE bool WriteIfWords(const Destination& destination, StateOf state_of) {
+  constexpr int kWords = kStateWords<F>;
+  if (std::ssize(destination.direct_outputs) != kWords) return false;
+  typename F::Result* columns[kWords];
+  for (int word = 0; word < kWords; ++word) {
+    const DirectOutput& direct = destination.direct_outputs[word];
+    if (direct.finish->kind != Finish::kWord || direct.finish->word != word) return false;
+    columns[word] = reinterpret_cast<typename F::Result*>(direct.output) + destination.first_cell;
+  }
+  for (int64_t cell = 0, cells = destination.cells; cell < cells; ++cell) {
+    const auto words =
+        std::bit_cast<std::array<typename F::Result, kWords>>(state_of(cell, Origin()));
+    TDREDUCE_UNROLL for (int word = 0; word < kWords; ++word) columns[word][cell] = words[word];
+  }
+  return true;
+}
+
 // `state_of(lane, origin)` gives a lane's state in family F. kHot spends code on speed.
 template <class F, bool kHot, class StateOf>
 HWY_INLINE void Deliver(const Statistic& statistic, const Destination& destination,
@@ -51,6 +72,7 @@ HWY_INLINE void Deliver(const Statistic& statistic, const Destination& destinati
     }
     return;
   }
+  if (WriteIfWords<F>(destination, state_of)) return;
 
   constexpr bool kIntegers = std::is_integral_v<typename F::Result>;
   constexpr bool kCheap = sizeof(typename F::State) <= 16 || std::is_same_v<F, Sum>;

@@ -13,7 +13,7 @@
 #include "engine/cpu/kernels/deliver-inl.h"
 #include "engine/cpu/kernels/kernel.h"
 #include "engine/cpu/kernels/passes-inl.h"
-#include "engine/cpu/runtime/prefetcher.h"
+#include "engine/cpu/runtime/stream_prefetcher.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tdreduce::cpu::HWY_NAMESPACE {
@@ -45,7 +45,7 @@ class Driver {
     constexpr int64_t kStride = kMaxTileRows + kMaxLanes;
     Lane totals[kSlots * kStride];
     const Tile tile = given;  // Stores cannot alias a copy.
-    Prefetcher prefetcher = PrefetcherForRows(tile, RowPass<Accumulator>::kBlock);
+    StreamPrefetcher prefetcher = PrefetcherForRows(tile, RowPass<Accumulator>::kBlock);
     for (int64_t row = 0; row < tile.rows; ++row) {
       const int64_t width = WidthToRead(tile, row);
       S slots;
@@ -54,7 +54,7 @@ class Driver {
       Accumulator(statistic, 0).Start(slots.v, Splat<Lane>(*S::At(tile, row, 0)));
       if constexpr (Accumulator::kSurveysFirst) {
         // Prefetching is left to the slow pass, which has the time to wait for memory.
-        Prefetcher idle({}, 1);
+        StreamPrefetcher idle;
         SweepRow(Accumulator(statistic, 0), tile, row, width, idle, slots);
       }
       for (int pass = Accumulator::kSurveysFirst ? 1 : 0;; ++pass) {
@@ -98,7 +98,7 @@ class Driver {
     // Two vectors of doubles make one of floats, and so a whole cache line at the widest.
     constexpr bool kPairs = kN < kLanes<typename S::Element>;
     constexpr int64_t kStep = kPairs ? 2 * kN : kN;
-    Prefetcher prefetcher(tile.ahead, CeilDiv(tile.width, kStep));
+    StreamPrefetcher prefetcher(tile, CeilDiv(tile.width, kStep));
     for (int64_t column = 0; column < tile.width; column += kStep) {
       prefetcher.Step();
       PrefetchBelow<typename S::Element>(tile, column);

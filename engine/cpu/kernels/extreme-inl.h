@@ -26,58 +26,51 @@ struct Comparer : AccumulatorBase<ExtremumFamily<T>, T, T, kWeighted> {
       kReal ? -std::numeric_limits<T>::infinity() : std::numeric_limits<T>::lowest();
 
   explicit Comparer(const Statistic& statistic)
-      : of_magnitudes(kReal && statistic.term == Term::kMagnitude),
+      : dropped(Splat<T>(static_cast<T>(kReal && statistic.term == Term::kMagnitude ? -0.0 : 0.0))),
         flip(Splat<T>(static_cast<T>(ExtremumFamily<T>::Orient(0, statistic)))) {}
 
-  Vector<T> TermOf(Vector<T> x) const { return of_magnitudes ? hn::Abs(x) : x; }
-  Vector<T> KeyOf(Vector<T> x) const { return hn::Xor(TermOf(x), flip); }
+  // Two masks cost less than a branch for each option would.
+  Vector<T> KeyOf(Vector<T> x) const { return hn::Xor(kReal ? hn::AndNot(dropped, x) : x, flip); }
 
-  bool of_magnitudes;
-  Vector<T> flip;  // The key of 0 has exactly the bits that Orient flips.
+  Vector<T> dropped;  // The sign bit, if magnitudes are compared.
+  Vector<T> flip;     // The key of 0 has exactly the bits that Orient flips.
 };
 
-// Keeps the element itself, which saves making a key of each.
 template <class T, bool kWeighted>
 struct RealExtreme : Comparer<T, kWeighted> {
   using Base = Comparer<T, kWeighted>;
   using V = Vector<T>;
-  // What Min and Max do with NaN differs between processors, so it is tracked apart.
+  // What Max does with NaN differs between processors, so it is tracked apart.
   enum : uint8_t { kBest, kSawNaN, kSlots };
   static constexpr T kQuietNaN = std::numeric_limits<T>::quiet_NaN();
 
-  RealExtreme(const Statistic& statistic, int /*pass*/)
-      : Base(statistic), smallest(statistic.smallest) {}
-
-  V Worst() const { return Splat<T>(smallest ? -Base::kLowest : Base::kLowest); }
-  V Better(V a, V b) const { return smallest ? hn::Min(a, b) : hn::Max(a, b); }
+  RealExtreme(const Statistic& statistic, int /*pass*/) : Base(statistic) {}
 
   void Reset(V* slots) const {
-    slots[kBest] = Worst();
+    slots[kBest] = Splat<T>(Base::kLowest);
     slots[kSawNaN] = Splat<T>(0);
   }
 
   void Add(V* slots, const auto& batch) const {
-    const V x = batch.KeptOr(this->TermOf(batch.x), Worst());
-    slots[kBest] = Better(slots[kBest], x);
-    slots[kSawNaN] = hn::IfThenElse(hn::IsNaN(x), x, slots[kSawNaN]);
+    const V key = batch.KeptOr(this->KeyOf(batch.x), Splat<T>(Base::kLowest));
+    slots[kBest] = hn::Max(slots[kBest], key);
+    slots[kSawNaN] = hn::Or(slots[kSawNaN], hn::VecFromMask(Tag<T>(), hn::IsNaN(key)));
   }
 
   void Combine(V* slots, const V* other) const {
-    slots[kBest] = Better(slots[kBest], other[kBest]);
+    slots[kBest] = hn::Max(slots[kBest], other[kBest]);
     slots[kSawNaN] = hn::Or(slots[kSawNaN], other[kSawNaN]);
   }
 
   // What Finish and Finalize would make of each lane.
   V ValueOf(const V* slots) const {
-    return hn::IfThenElse(hn::IsNaN(slots[kSawNaN]), Splat<T>(kQuietNaN), slots[kBest]);
+    return hn::IfThenElse(hn::IsNaN(slots[kSawNaN]), Splat<T>(kQuietNaN),
+                          hn::Xor(slots[kBest], this->flip));
   }
 
   Extremum::State Finish(const T* lane, double /*count*/, Origin origin) const {
-    const T best = lane[kSawNaN] != 0 ? kQuietNaN : lane[kBest];
-    return {smallest ? -best : best, origin.first_sample};
+    return {lane[kSawNaN] != 0 ? kQuietNaN : lane[kBest], origin.first_sample};
   }
-
-  bool smallest;
 };
 
 }  // namespace tdreduce::cpu::HWY_NAMESPACE

@@ -9,7 +9,7 @@
 #include <algorithm>
 
 #include "engine/cpu/kernels/kernel.h"
-#include "engine/cpu/runtime/prefetcher.h"
+#include "engine/cpu/runtime/stream_prefetcher.h"
 #include "engine/cpu/simd/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -114,7 +114,6 @@ class RowPass {
 
  public:
   static constexpr int64_t kBlock = kUnroll * S::kN;
-  static constexpr int64_t kBlockBytes = kBlock * sizeof(typename S::Element);
 
   // `started` has the accumulator's parameters.
   HWY_INLINE RowPass(const Accumulator& accumulator, const S& started) : accumulator_(accumulator) {
@@ -138,6 +137,8 @@ class RowPass {
       TDREDUCE_UNROLL for (int u = 1; u < kUnroll; ++u) sum.Combine(accumulator_, parts_[u]);
     }
     const auto end = Splat<Lane>(static_cast<Lane>(width));
+    // Set anew, so that the blocks of an accumulator without positions need not count them.
+    position_ = hn::Iota(Tag<Lane>(), 0) + Splat<Lane>(static_cast<Lane>(i));
     for (; i < width; i += S::kN) {
       const auto batch = S::Read(tile, row, i, position_);
       sum.Add(accumulator_, Batch<Lane, true>{batch.x, position_, batch.residual,
@@ -155,18 +156,18 @@ class RowPass {
 };
 
 // With a step for each whole block of the tile's rows.
-HWY_INLINE Prefetcher PrefetcherForRows(const Tile& tile, int64_t block) {
-  return {tile.ahead, tile.rows * std::max<int64_t>(tile.width / block, 1)};
+HWY_INLINE StreamPrefetcher PrefetcherForRows(const Tile& tile, int64_t block) {
+  return {tile, tile.rows * std::max<int64_t>(tile.width / block, 1)};
 }
 
 // A whole RowPass over the row's first `width` elements, from and to `slots`.
 template <class Accumulator>
 HWY_INLINE void SweepRow(const Accumulator& accumulator, const Tile& tile, int64_t row,
-                         int64_t width, Prefetcher& prefetcher, Slots<Accumulator>& slots) {
+                         int64_t width, StreamPrefetcher& prefetcher, Slots<Accumulator>& slots) {
   RowPass pass(accumulator, slots);
   int64_t i = 0;
   for (; i + RowPass<Accumulator>::kBlock <= width; i += RowPass<Accumulator>::kBlock) {
-    prefetcher.Step<RowPass<Accumulator>::kBlockBytes>();
+    prefetcher.Step();
     pass.AddBlock(tile, row, i);
   }
   pass.End(tile, row, i, width, slots);

@@ -145,7 +145,7 @@ HWY_FLATTEN void RoughRows(const Tile& given, const Statistic& statistic,
     }
     states[row].pivot = pivot;
   }
-  Prefetcher prefetcher = PrefetcherForRows(tile, kBlock);
+  StreamPrefetcher prefetcher = PrefetcherForRows(tile, kBlock);
   for (int64_t row = 0; row < tile.rows; ++row) {
     Slots<RoughTerms> slots{};
     SweepRow(RoughTerms{.pivot = Splat<double>(states[row].pivot)}, tile, row, tile.width,

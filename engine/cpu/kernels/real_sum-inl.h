@@ -44,8 +44,8 @@ struct RealSum : AccumulatorBase<Sum, T, double, kWeighted> {
       if (rescaled) x = x * slots[kScale];
       Accumulate<true>(slots[kHigh], slots[kLow], squares ? batch.Weigh(x) * x : batch.Weigh(x));
     } else {
-      slots[kHigh] =
-          squares ? hn::MulAdd(batch.Weigh(x), x, slots[kHigh]) : slots[kHigh] + batch.Weigh(x);
+      slots[kHigh] = squares ? hn::MulAdd(batch.Weigh(x), x, slots[kHigh])
+                             : AddByMultiplier(slots[kHigh], batch.Weigh(x));
     }
   }
 

@@ -45,7 +45,7 @@ struct ShiftedSums : AccumulatorBase<Moments, T, double, kWeighted> {
       Accumulate<true>(slots[kSquares], slots[kSquaresLow], batch.Weigh(d) * d);
     } else {
       const V d = batch.KeptOrZero(batch.x - slots[kShift]);
-      slots[kSum] = slots[kSum] + batch.Weigh(d);
+      slots[kSum] = AddByMultiplier(slots[kSum], batch.Weigh(d));
       slots[kSquares] = hn::MulAdd(batch.Weigh(d), d, slots[kSquares]);
     }
   }

@@ -1,6 +1,7 @@
 #include "engine/cpu/reduce/reduce_tasks.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "engine/cpu/kernels/state_arrays.h"
 #include "engine/cpu/shortcuts/few_samples.h"
@@ -14,7 +15,7 @@ namespace {
 constexpr int64_t kTaskElements = 1 << 16;
 // A step with this many tasks is not split further.
 constexpr int64_t kEnoughTasks = 256;
-constexpr int64_t kStepsForWholeRows = 2;
+constexpr int64_t kMaxStrips = 8;
 constexpr int64_t kCellsPerMerge = 128;
 // What a cell costs beside its samples, in elements.
 constexpr int64_t kCellCost = 16;
@@ -33,18 +34,19 @@ struct ReduceTasks::Context {
   const Cancellation& cancellation;
 };
 
-ReduceTasks::Schedule ReduceTasks::ScheduleOf(const ReduceStep& step, int64_t steps_in_stage) {
+ReduceTasks::Schedule ReduceTasks::ScheduleOf(const ReduceStep& step, int64_t threads_per_step) {
   const int64_t cells = std::min(
       step.cells, step.sources.empty() ? kMaxColumns
                                        : CellsPerTask(LargestLayout(step.sources), kTaskElements));
   const int64_t elements = cells * step.samples;
   if (elements < 2 * kTaskElements) return {&step, cells, step.samples};
-  // Few rows of a thousand or so columns, as in the chunk of a stream, take a quarter less time in
-  // strips than in splits, which need merging. Several such tiles need neither, and are read in
-  // order. The width of a strip changes no bit.
+  // Few rows of a thousand or so columns, as in a tile or the chunk of a stream, take a quarter less
+  // time in strips than in splits, which need merging. With a step for each thread they need
+  // neither, and are read in order. The width of a strip changes no bit.
   if (cells == kMaxColumns && step.cells < 4 * kMaxColumns && step.samples <= 512 &&
       PatternOf(LargestLayout(step.sources)) == Pattern::kColumns) {
-    return {&step, steps_in_stage >= kStepsForWholeRows ? cells : cells / 2, step.samples};
+    const auto strips = std::bit_ceil<uint64_t>(std::min(threads_per_step, kMaxStrips));
+    return {&step, cells / static_cast<int64_t>(strips), step.samples};
   }
   // Each split costs a merge per cell: about 2% at 2048 samples, and worth 15% to get a few tasks.
   const int64_t affordable =
@@ -56,13 +58,13 @@ ReduceTasks::Schedule ReduceTasks::ScheduleOf(const ReduceStep& step, int64_t st
   return {&step, cells, samples_per_split, CeilDiv(step.samples, samples_per_split)};
 }
 
-ReduceTasks::ReduceTasks(const Stage& stage) : stage_(stage) {
+ReduceTasks::ReduceTasks(const Stage& stage, int threads) : stage_(stage) {
   for (const ReduceStep& step : stage.reduce_steps) {
     if (HasFewSamples(stage, step)) {
       shortcuts_.Add(&step, FewSamplesTasks(step), step.cells * (step.samples + 1));
       continue;
     }
-    Schedule schedule = ScheduleOf(step, std::ssize(stage.reduce_steps));
+    Schedule schedule = ScheduleOf(step, CeilDiv(threads, std::ssize(stage.reduce_steps)));
     if (schedule.splits > 1) {
       schedule.states_offset = workspace_bytes_;
       for (const Statistic& statistic : step.statistics) {

@@ -13,11 +13,11 @@
 namespace tdreduce::cpu {
 
 // All reduce steps of a stage as one flat table of tasks. A task is a group of cells and a split
-// of their samples. Both come from shapes alone and splits are merged in order, so the bits do not
+// of their samples. Splits come from shapes alone and are merged in order, so the bits do not
 // depend on the threads.
 class ReduceTasks {
  public:
-  explicit ReduceTasks(const Stage& stage);
+  ReduceTasks(const Stage& stage, int threads);
 
   int64_t workspace_bytes() const { return workspace_bytes_; }
 
@@ -37,7 +37,7 @@ class ReduceTasks {
 
   struct Context;
 
-  static Schedule ScheduleOf(const ReduceStep& step, int64_t steps_in_stage);
+  static Schedule ScheduleOf(const ReduceStep& step, int64_t threads_per_step);
   void FoldTask(const Schedule& schedule, int64_t task, const Context& context) const;
   void MergeTask(const Schedule& schedule, int64_t task, const Context& context) const;
   void FillDirectOutputs(const ReduceStep& step, size_t statistic, int64_t first_cell,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/cpu/runtime/stream_prefetcher.h"
 #include "engine/cpu/runtime/workers.h"
 #include "engine/cpu/shortcuts/narrow_integers.h"
 #include "engine/support/arithmetic.h"
@@ -16,9 +17,9 @@ constexpr int64_t kMinPanelElements = 128;
 // worth its merge.
 constexpr int64_t kFoldedWidth = 128;
 constexpr int64_t kMinFoldedRows = 64;
-// Down 1024 float columns these are fastest by a twentieth. A summary has more lanes to load.
+// Fewer spend longer on loading and storing the lanes. More rows that lie 4 KiB apart evict each
+// other from an L1 cache of 8 ways, which makes a summary 1.7 times as slow.
 constexpr int64_t kRowsInPlace = 8;
-constexpr int64_t kSummaryRowsInPlace = 16;
 
 // Fewer of the summary's parts are faster in their own kernels. Only one set of lanes is spare.
 constexpr size_t kMinSummaryParts = SummaryKernel::kParts - 1;
@@ -28,6 +29,17 @@ int64_t FoldFor(int64_t width, int64_t rows) {
   const int64_t fold = std::min(kFoldedWidth / width, rows / kMinFoldedRows);
   // Whole vectors, if possible.
   return fold >= kMaxLanes ? fold - fold % kMaxLanes : std::max<int64_t>(fold, 1);
+}
+
+// Whether these cells and samples fill a stretch of memory, which the next task's continues.
+bool IsLongStretch(const InputBuffer& input, const Layout& layout, Range cells, Range samples) {
+  const auto extent = [](const Runs& runs, Range range) {
+    return OffsetOf(runs, range.end - 1) - OffsetOf(runs, range.begin);
+  };
+  return input.bytes() >= 4 * StreamPrefetcher::kBlockBytes && layout.kept.size() <= 1 &&
+         layout.reduced.size() <= 1 &&
+         extent(layout.kept, cells) + extent(layout.reduced, samples) <
+             cells.size() * samples.size();
 }
 
 }  // namespace
@@ -46,8 +58,13 @@ Pattern PatternOf(const Layout& layout) {
 }
 
 bool FoldsAtOnce(const Layout& layout) {
-  if (PatternOf(layout) != Pattern::kRows) return layout.samples < 2 * kMinFoldedRows;
-  return layout.reduced.size() == 1 && layout.samples <= kTileElements;
+  const Pattern pattern = PatternOf(layout);
+  if (pattern == Pattern::kRows) {
+    return layout.reduced.size() == 1 && layout.samples <= kTileElements;
+  }
+  const bool never_folds =
+      pattern == Pattern::kColumns && 2 * Innermost(layout.kept).size > kFoldedWidth;
+  return never_folds ? layout.samples <= kSegmentRows : layout.samples < 2 * kMinFoldedRows;
 }
 
 int64_t CellsPerTask(const Layout& layout, int64_t elements) {
@@ -69,6 +86,7 @@ void TileReducer::Open(const Stage& stage, const StepSource& source,
   filter_ = Filter(stage, source);
   source_ = &source;
   first_cell_ = 0;
+  in_long_stretch_ = false;
   tracks_.clear();
   for (const Target& target : targets) {
     const Statistic& statistic = *target.statistic;
@@ -105,6 +123,8 @@ void TileReducer::Fold(const Stage& stage, const StepSource& source, Range cells
   Open(stage, source, targets);
   cancellation_ = &cancellation;
   first_cell_ = cells.begin;
+  in_long_stretch_ =
+      prefetched_ != nullptr && IsLongStretch(*prefetched_, source.layout, cells, samples);
   switch (PatternOf(source.layout)) {
     case Pattern::kRows:
       return FoldRows(cells, samples);
@@ -128,6 +148,7 @@ void TileReducer::ForEachTile(const Window& window, decltype(SummaryKernel::add_
   const auto load = [&](const Track& track, size_t shares) {
     Tile tile = loader_.Load(*track.target.statistic, track.format);
     tile.ahead = std::exchange(ahead, ahead.subspan(shares * share)).first(shares * share);
+    tile.in_long_stretch = in_long_stretch_;
     return tile;
   };
   if (summarize != nullptr) {
@@ -221,9 +242,7 @@ int64_t TileReducer::RowsPerTile(int64_t width) const {
   };
   const bool tall =
       interpreter_ == nullptr && width % kMaxLanes == 0 && std::ranges::all_of(tracks_, in_place);
-  const int64_t rows = summary_.add_columns != nullptr
-                           ? kSummaryRowsInPlace
-                           : kRowsInPlace * CeilDiv(sizeof(float), SizeOf(input_->dtype));
+  const int64_t rows = kRowsInPlace * CeilDiv(sizeof(float), SizeOf(input_->dtype));
   return std::max<int64_t>(kTileElements / width, tall ? rows : 1);
 }
 

@@ -115,6 +115,7 @@ class TileReducer {
   const Cancellation* cancellation_ = nullptr;
   Filter filter_;
   int64_t first_cell_ = 0;
+  bool in_long_stretch_ = false;  // As in Tile.
   absl::InlinedVector<Track, kMaxTargets> tracks_;
   TileLoader loader_;
   SummaryKernel summary_{};  // Null unless tracks are summarized.

@@ -22,60 +22,75 @@ HWY_BEFORE_NAMESPACE();
 namespace tdreduce::cpu::HWY_NAMESPACE {
 namespace {
 
-// Calls `use` on a vector for each sample of some cells. Those of one cell lie at the `offsets`,
-// or side by side if kAdjacent gives their number.
+// Calls `use(part, x)` on vector `part` of each sample of kMaxLanes cells. Those of one cell lie at
+// the `offsets`, or side by side if kAdjacent gives their number. A cache line is read in one go,
+// since rows that lie a power of two apart evict each other.
 template <int kAdjacent, class D, class Use>
 HWY_INLINE void ForEachSample(D tag, const float* cell, std::span<const int64_t> offsets, Use use) {
-  hn::Vec<D> x[4];
+  constexpr int64_t kN = hn::MaxLanes(D());
   if constexpr (kAdjacent == 0) {
-    for (const int64_t offset : offsets) use(hn::LoadU(tag, cell + offset));
-  } else if constexpr (kAdjacent == 2) {
-    hn::LoadInterleaved2(tag, cell, x[0], x[1]);
-  } else if constexpr (kAdjacent == 3) {
-    hn::LoadInterleaved3(tag, cell, x[0], x[1], x[2]);
+    for (const int64_t offset : offsets) {
+      TDREDUCE_UNROLL for (int64_t part = 0; part < kMaxLanes / kN; ++part) {
+        use(part, hn::LoadU(tag, cell + offset + part * kN));
+      }
+    }
   } else {
-    hn::LoadInterleaved4(tag, cell, x[0], x[1], x[2], x[3]);
+    TDREDUCE_UNROLL for (int64_t part = 0; part < kMaxLanes / kN; ++part, cell += kAdjacent * kN) {
+      hn::Vec<D> x[4];
+      if constexpr (kAdjacent == 2) hn::LoadInterleaved2(tag, cell, x[0], x[1]);
+      if constexpr (kAdjacent == 3) hn::LoadInterleaved3(tag, cell, x[0], x[1], x[2]);
+      if constexpr (kAdjacent == 4) hn::LoadInterleaved4(tag, cell, x[0], x[1], x[2], x[3]);
+      TDREDUCE_UNROLL for (int k = 0; k < kAdjacent; ++k) use(part, x[k]);
+    }
   }
-  TDREDUCE_UNROLL for (int k = 0; k < kAdjacent; ++k) use(x[k]);
 }
 
-// There are at least kMaxLanes cells. The last vector overlaps the one before it.
+// There are at least kMaxLanes cells. The last so many overlap those before them.
 template <int kAdjacent>
 HWY_FLATTEN void Reduce(const Statistic& statistic, Finish::Kind kind, const float* first,
                         std::span<const int64_t> offsets, std::span<float> results) {
   const int64_t cells = std::ssize(results);
-  const auto sweep = [&](auto tag, auto result_of) HWY_ATTR {
-    constexpr int64_t kN = hn::MaxLanes(decltype(tag)());
+  const auto sweep = [&](auto reduce) HWY_ATTR {
     // Only for adjacent samples: the processor follows a few rows of columns well by itself.
-    Prefetcher input(std::as_bytes(std::span(first, kAdjacent * cells)), CeilDiv(cells, kN),
+    Prefetcher input(std::as_bytes(std::span(first, kAdjacent * cells)), CeilDiv(cells, kMaxLanes),
                      /*lead=*/8 << 10);
-    for (int64_t next = 0; next < cells; next += kN) {
-      input.Step<kAdjacent * kN * sizeof(float)>();
-      const int64_t i = std::min(next, cells - kN);
-      StoreAs(result_of(tag, first + i * std::max(kAdjacent, 1)), results.data() + i);
+    for (int64_t next = 0; next < cells; next += kMaxLanes) {
+      input.Step<kAdjacent * kMaxLanes * sizeof(float)>();
+      const int64_t i = std::min(next, cells - kMaxLanes);
+      reduce(first + i * std::max(kAdjacent, 1), results.data() + i);
     }
   };
 
   if (statistic.family == Family::kExtremum) {
     const RealExtreme<float, false> extreme(statistic, 0);
-    return sweep(Tag<float>(), [&](auto tag, const float* cell) HWY_ATTR {
-      Vector<float> slots[2];
-      extreme.Reset(slots);
-      ForEachSample<kAdjacent>(
-          tag, cell, offsets, [&](auto x) HWY_ATTR { extreme.Add(slots, Batch<float, false>{x}); });
-      return extreme.ValueOf(slots);
+    return sweep([&](const float* cell, float* result) HWY_ATTR {
+      constexpr int64_t kParts = kMaxLanes / kLanes<float>;
+      Vector<float> slots[kParts][2];
+      TDREDUCE_UNROLL for (int64_t part = 0; part < kParts; ++part) extreme.Reset(slots[part]);
+      ForEachSample<kAdjacent>(Tag<float>(), cell, offsets, [&](int64_t part, auto x) HWY_ATTR {
+        extreme.Add(slots[part], Batch<float, false>{x});
+      });
+      TDREDUCE_UNROLL for (int64_t part = 0; part < kParts; ++part) {
+        StoreAs(extreme.ValueOf(slots[part]), result + part * kLanes<float>);
+      }
     });
   }
   const size_t count = kind == Finish::kMean ? offsets.size() : 1;
   const auto divisor = Splat<double>(static_cast<double>(count));
   const auto reciprocal = Splat<double>(1) / divisor;
   const bool reciprocal_is_exact = std::has_single_bit(count);
-  sweep(hn::Rebind<float, Tag<double>>(), [&](auto tag, const float* cell) HWY_ATTR {
-    auto total = Splat<double>(0);
-    ForEachSample<kAdjacent>(tag, cell, offsets, [&](auto x) HWY_ATTR {
-      total = total + hn::PromoteTo(Tag<double>(), x);
-    });
-    return reciprocal_is_exact ? total * reciprocal : total / divisor;
+  sweep([&](const float* cell, float* result) HWY_ATTR {
+    constexpr int64_t kParts = kMaxLanes / kLanes<double>;
+    Vector<double> totals[kParts];
+    TDREDUCE_UNROLL for (int64_t part = 0; part < kParts; ++part) totals[part] = Splat<double>(0);
+    ForEachSample<kAdjacent>(
+        hn::Rebind<float, Tag<double>>(), cell, offsets, [&](int64_t part, auto x) HWY_ATTR {
+          totals[part] = AddByMultiplier(totals[part], hn::PromoteTo(Tag<double>(), x));
+        });
+    TDREDUCE_UNROLL for (int64_t part = 0; part < kParts; ++part) {
+      StoreAs(reciprocal_is_exact ? totals[part] * reciprocal : totals[part] / divisor,
+              result + part * kLanes<double>);
+    }
   });
 }
 

@@ -48,6 +48,7 @@ struct Tile {
 
   // For the kernel's Prefetcher, so that later tiles arrive while this one is being computed.
   std::span<const std::byte> ahead;
+  bool in_long_stretch = false;  // Far more than that will be read, and in order.
 };
 
 }  // namespace tdreduce::cpu
