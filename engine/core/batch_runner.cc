@@ -143,6 +143,7 @@ absl::StatusOr<HostPool::Buffer> BatchRunner::Allocate(int64_t bytes, int64_t be
 
 absl::Status BatchRunner::RunBatch(Batch& batch) {
   TDREDUCE_RETURN_IF_ERROR(context_.cancellation.Check());
+  ThreadPool& threads = context_.engine.thread_pool();
   int64_t load_bytes = 0;
   for (const Batch::Load& load : batch.loads()) load_bytes += RoomFor(load);
   TDREDUCE_ASSIGN_OR_RETURN(const HostPool::Buffer loaded, Allocate(load_bytes, 0));
@@ -152,10 +153,10 @@ absl::Status BatchRunner::RunBatch(Batch& batch) {
     const std::byte* elements = next;
     if (IsRead(load)) {
       TDREDUCE_RETURN_IF_ERROR(inputs_.Read({buffer.lazy, load.window}, next));
-    } else if (load.window.contiguous()) {
+    } else if (load.CopiedBytes() == 0) {
       elements = buffer.data + load.window.offset() * SizeOf(buffer.dtype);
     } else {
-      load.window.Gather(buffer.data, SizeOf(buffer.dtype), next);
+      load.window.Gather(buffer.data, SizeOf(buffer.dtype), next, threads);
     }
     batch.flow().Bind(load.array, elements);
     next += RoomFor(load);
@@ -167,7 +168,7 @@ absl::Status BatchRunner::RunBatch(Batch& batch) {
       const HostPool::Buffer outputs,
       Allocate(program.output_block_bytes, load_bytes + prepared.report().workspace.host_bytes));
   TDREDUCE_RETURN_IF_ERROR(RunProgram(program, prepared, outputs.data(), context_));
-  return batch.Finish({program, outputs.data()});
+  return batch.Finish({program, outputs.data(), threads});
 }
 
 }  // namespace tdreduce::core

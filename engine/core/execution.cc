@@ -113,6 +113,7 @@ absl::StatusOr<Execution> Execution::Prepare(const Program& program, Outputs out
   };
   // A device that cannot be had is an error before any element is read.
   TDREDUCE_RETURN_IF_ERROR(scratch_of(Program()).status());
+  tiling.reads_gaps &= context.placement->device == Device::kCpu;
   TDREDUCE_ASSIGN_OR_RETURN(
       execution.tiles_, TileSchedule::Make(program, {tiling, context.max_memory_bytes, scratch_of,
                                                      reserve, is_resident}));
@@ -142,7 +143,8 @@ absl::Status Execution::Run(Inputs& inputs, std::byte* block) {
   if (whole_) return RunWhole(inputs, block);
   return RunTiles(inputs, [&](int32_t number, const Window& window, const std::byte* elements) {
     const OutputBuffer& output = program_->outputs[number];
-    window.Scatter(elements, SizeOf(output.dtype), block + output.offset);
+    window.Scatter(elements, SizeOf(output.dtype), block + output.offset,
+                   context_->engine.thread_pool());
     return absl::OkStatus();
   });
 }

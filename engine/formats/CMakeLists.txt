@@ -9,6 +9,7 @@ add_library(tdreduce_formats STATIC
   file_system.cc
   foreign.cc
   formats.cc
+  page_cache.cc
   reading.cc
   tensor_reader.cc
   views.cc

@@ -9,6 +9,8 @@
 #include <cerrno>
 #include <system_error>
 
+#include "engine/formats/page_cache.h"
+#include "engine/support/lent_threads.h"
 #include "engine/support/status.h"
 
 namespace tdreduce::formats {
@@ -35,6 +37,14 @@ class Local final : public FileSystem {
     const int number = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY | waiting);
     if (number < 0) return SystemError();
     return Descriptor(number);
+  }
+
+  // Storage gets one read for the whole range, since object stores are fast only in order.
+  absl::Status Read(const Descriptor& file, int64_t offset, int64_t count,
+                    char* out) const override {
+    ThreadPool& threads = LentThreads::Get();
+    if (threads.threads() > 1 && ReadIfCached(file, offset, count, out, threads)) return {};
+    return FileSystem::Read(file, offset, count, out);
   }
 };
 

@@ -15,6 +15,7 @@
 #include "engine/core/resident.h"
 #include "engine/core/stream.h"
 #include "engine/local/call_memory.h"
+#include "engine/support/lent_threads.h"
 #include "engine/support/status.h"
 
 namespace tdreduce::local {
@@ -79,6 +80,7 @@ class Call {
       memory_.EndPiece();
     };
     const DefaultFloatEnvironment environment;
+    const LentThreads lent(context_.engine.thread_pool());
     return work();
   }
 

@@ -1,13 +1,10 @@
 #include "server/volume/call_volume.h"
 
-#include <sys/uio.h>
-
-#include <algorithm>
-#include <atomic>
 #include <string>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "engine/formats/page_cache.h"
 #include "engine/support/status.h"
 
 namespace tdreduce::server {
@@ -15,15 +12,6 @@ namespace {
 
 using formats::Descriptor;
 using formats::FileKind;
-
-// Copying this much takes some tens of microseconds, which is what waking a thread costs.
-constexpr int64_t kMinBytesPerCopier = 256 << 10;
-
-// Whether all of the range came from the page cache. Not every file system can tell.
-bool ReadIfCached(const Descriptor& file, int64_t offset, int64_t count, char* out) {
-  const iovec range{out, static_cast<size_t>(count)};
-  return preadv2(file.get(), &range, 1, offset, RWF_NOWAIT) == count;
-}
 
 class CallVolume final : public formats::FileSystem {
  public:
@@ -65,15 +53,7 @@ class CallVolume final : public formats::FileSystem {
 
   bool ReadCached(const Descriptor& file, int64_t offset, int64_t count, char* out) const {
     const auto timed = Timed();
-    const int64_t parts = std::min<int64_t>(count / kMinBytesPerCopier, volume_.copiers.threads());
-    if (parts < 2) return ReadIfCached(file, offset, count, out);
-    std::atomic<bool> is_cached = true;
-    volume_.copiers.Run(parts, count, [&](int64_t first, int64_t last) {
-      const int64_t begin = count * first / parts;
-      const int64_t end = count * last / parts;
-      if (!ReadIfCached(file, offset + begin, end - begin, out + begin)) is_cached = false;
-    });
-    return is_cached;
+    return formats::ReadIfCached(file, offset, count, out, volume_.copiers);
   }
 
   // `work` gives a Status or a StatusOr.

@@ -24,7 +24,9 @@ class TiledExecutable final : public Executable {
     std::ranges::for_each(program.earlier, measure);
     measure(program);
     // Bits follow the tiling, so this may depend on nothing but the inputs.
-    tiling_ = {.tile_elements = std::max<int64_t>(largest / tiles, 2), .min_run = 2};
+    tiling_ = {.tile_elements = std::max<int64_t>(largest / tiles, 2),
+               .min_run = 2,
+               .reads_gaps = engine.Describe().front().device == Device::kCpu};
   }
 
   Workspace workspace() const override { return {}; }

@@ -9,6 +9,7 @@
 
 #include "client/python/native/fields.h"
 #include "engine/support/arithmetic.h"
+#include "engine/support/lent_threads.h"
 #include "engine/support/memory_limit.h"
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
@@ -19,6 +20,7 @@ namespace {
 constexpr int64_t kHugePageBytes = 2 << 20;
 // Smaller results are not worth reading the cgroup's limit for.
 constexpr int64_t kMaxUncheckedBytes = 64 << 20;
+constexpr int64_t kMinPastedBytes = 256 << 10;  // For one thread.
 
 nb::object BufferOf(void* data, int64_t bytes, nb::handle owner) {
   return nb::ndarray<nb::array_api, uint8_t>(data, {static_cast<size_t>(bytes)}, owner).cast();
@@ -130,7 +132,24 @@ absl::Status ResultSink::AllocateOnHost() {
 }
 
 absl::Status ResultSink::Write(const core::TensorBox& box, const std::byte* elements) {
-  Paste(elements, box.box, tensors_[box.tensor]);
+  const Tensor& whole = tensors_[box.tensor];
+  const Shape& shape = box.box.shape;
+  const int64_t bytes = box.box.elements() * SizeOf(whole.dtype);
+  if (bytes < 2 * kMinPastedBytes) {
+    Paste(elements, box.box, whole);
+    return absl::OkStatus();
+  }
+  // Threads take parts of the outermost dim that has any.
+  const size_t dim =
+      std::ranges::find_if(shape, [](int64_t size) { return size > 1; }) - shape.begin();
+  const int64_t parts = std::min(shape[dim], bytes / kMinPastedBytes);
+  LentThreads::Get().Run(parts, bytes, [&](int64_t begin, int64_t end) {
+    const int64_t first = shape[dim] * begin / parts;
+    Box part = box.box;
+    part.start[dim] += first;
+    part.shape[dim] = shape[dim] * end / parts - first;
+    Paste(elements + first * (bytes / shape[dim]), part, whole);
+  });
   return absl::OkStatus();
 }
 

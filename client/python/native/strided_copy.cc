@@ -4,11 +4,17 @@
 #include <array>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "absl/container/inlined_vector.h"
+#include "engine/support/arithmetic.h"
+#include "engine/support/lent_threads.h"
 
 namespace tdreduce::python {
 namespace {
+
+constexpr int64_t kBlockWidth = 64;  // The columns that are transposed together.
+constexpr int64_t kMinBytesPerPart = 256 << 10;
 
 // The steps are in bytes.
 struct CopyDim {
@@ -37,43 +43,89 @@ void CopyRow(const std::byte* from, int64_t from_step, int64_t size, std::byte* 
   for (int64_t i = 0; i < size; ++i) std::memcpy(to + i * kBytes, from + i * from_step, kBytes);
 }
 
-// The source lies close along `rows`, and the copy along `columns`. Squares go through a buffer, so
-// that each side is touched in whole cache lines, even where a power of two as its step would make
-// those lines evict each other.
-template <size_t kBytes>
-void Transpose(const std::byte* from, CopyDim rows, CopyDim columns, std::byte* to) {
-  constexpr int64_t kSide = 64;
-  constexpr int64_t kAhead = 32;  // Columns lie too far apart for the hardware to prefetch them.
-  constexpr int64_t kPitch = (kSide + 1) * kBytes;
-  std::array<std::byte, kSide * kPitch> square;
-  for (int64_t left = 0; left < columns.size; left += kSide) {
-    const int64_t width = std::min(kSide, columns.size - left);
-    for (int64_t top = 0; top < rows.size; top += kSide) {
-      const int64_t height = std::min(kSide, rows.size - top);
-      for (int64_t i = 0; i < width; ++i) {
-        const std::byte* column = from + top * rows.from_step + (left + i) * columns.from_step;
-        if (rows.from_step == kBytes) {
-          if (left + i + kAhead < columns.size) {
-            const std::byte* const ahead = column + kAhead * columns.from_step;
-            for (size_t at = 0; at < height * kBytes; at += 64)
-              __builtin_prefetch(ahead + at, 0, 2);
-          }
-          std::memcpy(&square[i * kPitch], column, height * kBytes);
-        } else {
-          CopyRow<kBytes>(column, rows.from_step, height, &square[i * kPitch]);
-        }
+// Copies a square whose sides have 16 bytes, with its rows and columns exchanged. Zipping the two
+// halves of the rows once for each bit of their number does that.
+template <class Word, size_t... kLane>
+[[gnu::always_inline]] inline void TransposeSquare(const std::byte* from, int64_t from_step,
+                                                   std::byte* to, int64_t to_step,
+                                                   std::index_sequence<kLane...>) {
+  using Line [[gnu::vector_size(16)]] = Word;
+  constexpr size_t kSide = sizeof...(kLane);
+  constexpr size_t kHalf = kSide / 2;
+  Line lines[kSide];
+  (std::memcpy(&lines[kLane], from + int64_t{kLane} * from_step, sizeof(Line)), ...);
+#pragma GCC unroll 4
+  for (size_t round = 1; round < kSide; round *= 2) {
+    const Line old[] = {lines[kLane]...};
+#pragma GCC unroll 8
+    for (size_t i = 0; i < kHalf; ++i) {
+      const Line a = old[i];
+      const Line b = old[i + kHalf];
+      lines[2 * i] = __builtin_shufflevector(a, b, (kLane / 2 + kLane % 2 * kSide)...);
+      lines[2 * i + 1] = __builtin_shufflevector(a, b, (kHalf + kLane / 2 + kLane % 2 * kSide)...);
+    }
+  }
+  (std::memcpy(to + int64_t{kLane} * to_step, &lines[kLane], sizeof(Line)), ...);
+}
+
+// The source lies close along `rows`, and the copy along `columns`.
+template <class Word>
+void TransposeBlock(const std::byte* from, CopyDim rows, CopyDim columns, std::byte* to) {
+  constexpr int64_t kBytes = sizeof(Word);
+  constexpr int64_t kSide = 16 / kBytes;
+  constexpr int64_t kLine = 64;
+  constexpr int64_t kAhead = 8;  // Columns lie too far apart for the hardware to prefetch them.
+  const int64_t height = rows.from_step == kBytes ? rows.size / kSide * kSide : 0;
+  const int64_t width = columns.size / kSide * kSide;
+  for (int64_t left = 0; left < width; left += kSide) {
+    for (int64_t top = 0; top < height; top += kSide) {
+      const std::byte* const square = from + left * columns.from_step + top * kBytes;
+      for (int64_t i = 0; top * kBytes % kLine == 0 && i < kSide; ++i) {
+        const intptr_t ahead =
+            reinterpret_cast<intptr_t>(square) + (std::max(kAhead, kSide) + i) * columns.from_step;
+        // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside the array.
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead), /*rw=*/0, /*locality=*/2);
       }
-      for (int64_t i = 0; i < height; ++i) {
-        CopyRow<kBytes>(&square[i * kBytes], kPitch, width,
-                        to + (top + i) * rows.to_step + left * kBytes);
+      TransposeSquare<Word>(square, columns.from_step, to + top * rows.to_step + left * kBytes,
+                            rows.to_step, std::make_index_sequence<kSide>());
+    }
+  }
+  for (int64_t column = height == rows.size ? width : 0; column < columns.size; ++column) {
+    for (int64_t row = column < width ? height : 0; row < rows.size; ++row) {
+      std::memcpy(to + row * rows.to_step + column * kBytes,
+                  from + row * rows.from_step + column * columns.from_step, kBytes);
+    }
+  }
+}
+
+// Wide copies go through a buffer, so that they are written in whole cache lines, even where a
+// power of two as their step would make those lines evict each other.
+template <class Word>
+void Transpose(const std::byte* from, CopyDim rows, CopyDim columns, std::byte* to) {
+  constexpr int64_t kBytes = sizeof(Word);
+  constexpr int64_t kHeight = 512 / kBytes;
+  constexpr int64_t kPitch = kBlockWidth * kBytes + 16;
+  std::array<std::byte, kHeight * kPitch> buffer;
+  const bool is_wide = columns.size >= kBlockWidth;
+  for (int64_t top = 0; top < rows.size; top += kHeight) {
+    const int64_t height = std::min(kHeight, rows.size - top);
+    for (int64_t left = 0; left < columns.size; left += kBlockWidth) {
+      const int64_t width = std::min(kBlockWidth, columns.size - left);
+      std::byte* const block = to + top * rows.to_step + left * kBytes;
+      TransposeBlock<Word>(from + top * rows.from_step + left * columns.from_step,
+                           {height, rows.from_step, is_wide ? kPitch : rows.to_step},
+                           {width, columns.from_step, kBytes}, is_wide ? buffer.data() : block);
+      for (int64_t row = 0; is_wide && row < height; ++row) {
+        std::memcpy(block + row * rows.to_step, &buffer[row * kPitch], width * kBytes);
       }
     }
   }
 }
 
 // `dims` begins with the innermost.
-template <size_t kBytes>
+template <class Word>
 void CopyAll(CopyDims dims, const std::byte* array, std::byte* packed) {
+  constexpr int64_t kBytes = sizeof(Word);
   const CopyDim inner = dims.front();
   dims.erase(dims.begin());
   if (inner.from_step == kBytes) {
@@ -93,7 +145,7 @@ void CopyAll(CopyDims dims, const std::byte* array, std::byte* packed) {
   const CopyDim rows = *closest;
   dims.erase(closest);
   ForEachPosition(dims, array, packed, [&](const std::byte* from, std::byte* to) {
-    Transpose<kBytes>(from, rows, inner, to);
+    Transpose<Word>(from, rows, inner, to);
   });
 }
 
@@ -114,11 +166,25 @@ void CopyStrided(const std::byte* array, std::span<const int64_t> strides, int64
     }
   }
   if (dims.empty()) dims.emplace_back();
-  const auto copy = element_bytes == 1   ? CopyAll<1>
-                    : element_bytes == 2 ? CopyAll<2>
-                    : element_bytes == 4 ? CopyAll<4>
-                                         : CopyAll<8>;
-  copy(std::move(dims), array, packed);
+  const auto copy = element_bytes == 1   ? CopyAll<uint8_t>
+                    : element_bytes == 2 ? CopyAll<uint16_t>
+                    : element_bytes == 4 ? CopyAll<uint32_t>
+                                         : CopyAll<uint64_t>;
+  // Threads take parts of the dim on which the source spreads widest, unless that one is short.
+  const auto* const shared = std::ranges::max_element(dims, {}, [](const CopyDim& dim) {
+    return std::pair(std::min(dim.size, 2 * kBlockWidth), std::abs(dim.from_step));
+  });
+  const int64_t unit = shared->size < 2 * kBlockWidth ? 1 : kBlockWidth;
+  const int64_t units = CeilDiv(shared->size, unit);
+  const int64_t bytes = box.elements() * element_bytes;
+  const int64_t parts = std::min(units, bytes / kMinBytesPerPart);
+  if (parts < 2) return copy(std::move(dims), array, packed);
+  LentThreads::Get().Run(parts, bytes, [&](int64_t begin, int64_t end) {
+    const int64_t first = units * begin / parts * unit;
+    CopyDims own = dims;
+    own[shared - dims.data()].size = std::min(units * end / parts * unit, shared->size) - first;
+    copy(std::move(own), array + first * shared->from_step, packed + first * shared->to_step);
+  });
 }
 
 }  // namespace tdreduce::python

@@ -6,14 +6,15 @@
 
 namespace tdreduce::core {
 
-graph::ArrayId Batch::AddLoad(const Buffer& buffer, const Window& window) {
-  const auto [known, is_new] = loaded_.try_emplace({&buffer, window}, flow_.size());
+graph::ArrayId Batch::AddLoad(const Buffer& buffer, const Window& window, bool has_gaps) {
+  const auto [known, is_new] = loaded_.try_emplace({&buffer, window, has_gaps}, flow_.size());
   if (!is_new) return known->second;
+  const int64_t count = window.elements();
   const graph::ArrayId array =
-      flow_.AddGiven({.dtype = buffer.dtype, .elements = window.elements()});
-  if (window.elements() > 0) loads_.push_back({&buffer, window, array});
-  if (buffer.resident != nullptr && window.elements() > 0)
-    flow_.Bind(array, ViewOf(buffer, window));
+      flow_.AddGiven({.dtype = buffer.dtype,
+                      .elements = has_gaps ? window.At(count - 1) + 1 - window.offset() : count});
+  if (count > 0) loads_.push_back({&buffer, window, array, has_gaps});
+  if (count > 0 && buffer.resident != nullptr) flow_.Bind(array, ViewOf(buffer, window));
   return array;
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <forward_list>
 #include <functional>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -12,6 +13,7 @@
 #include "engine/core/tiling/analysis.h"
 #include "engine/core/tiling/window.h"
 #include "engine/graph/dataflow/dataflow.h"
+#include "engine/support/thread_pool.h"
 #include "engine/tensor/device_view.h"
 
 namespace tdreduce::core {
@@ -23,16 +25,21 @@ class Batch {
     const Buffer* buffer = nullptr;
     Window window;
     graph::ArrayId array = graph::kNoArray;  // Stands for it in the batch's dataflow.
+    // The array is not packed: it spans the buffer from the window's first element to its last.
+    bool has_gaps = false;
 
     int64_t bytes() const { return window.elements() * SizeOf(buffer->dtype); }
     // If the buffer is in memory.
-    int64_t CopiedBytes() const { return window.contiguous() ? 0 : bytes(); }
+    int64_t CopiedBytes() const { return has_gaps || window.contiguous() ? 0 : bytes(); }
   };
 
   // The elements of the arrays that were wanted, by the numbers that Want gave.
   class Outputs {
    public:
-    Outputs(const Program& program, const std::byte* block) : program_(program), block_(block) {}
+    Outputs(const Program& program, const std::byte* block, ThreadPool& threads)
+        : program_(program), block_(block), threads_(threads) {}
+
+    ThreadPool& threads() const { return threads_; }  // For a delivery to share its work.
     const std::byte* operator[](int32_t output) const {
       return block_ + program_.outputs[output].offset;
     }
@@ -40,6 +47,7 @@ class Batch {
    private:
     const Program& program_;
     const std::byte* block_;
+    ThreadPool& threads_;
   };
   using Delivery = std::function<absl::Status(const Outputs&)>;
 
@@ -53,7 +61,7 @@ class Batch {
   const std::vector<graph::Wanted>& wanted() const { return wanted_; }
 
   // Tiles that need the same window of a buffer, or the same routing, share it.
-  graph::ArrayId AddLoad(const Buffer& buffer, const Window& window);
+  graph::ArrayId AddLoad(const Buffer& buffer, const Window& window, bool has_gaps = false);
   int32_t AddRouting(Routing routing);
   // Returns consecutive numbers.
   int32_t Want(graph::ArrayId array, DType dtype);
@@ -78,7 +86,7 @@ class Batch {
   bool closed_ = false;
   graph::Dataflow flow_;
   std::vector<Load> loads_;
-  absl::flat_hash_map<std::pair<const Buffer*, Window>, graph::ArrayId> loaded_;
+  absl::flat_hash_map<std::tuple<const Buffer*, Window, bool>, graph::ArrayId> loaded_;
   absl::flat_hash_map<std::vector<int64_t>, int32_t> routings_;
   std::vector<graph::Wanted> wanted_;
   std::vector<Delivery> deliveries_;

@@ -41,6 +41,9 @@ absl::StatusOr<TileCost> CostOf(const Batch& batch, const ScratchOf& scratch_of)
   for (graph::ArrayId id = 0; id < flow.size(); ++id) {
     cost.work += static_cast<double>(flow[id].elements);
   }
+  for (const Batch::Load& load : batch.loads()) {
+    cost.work -= static_cast<double>(flow[load.array].elements - load.window.elements());  // Gaps.
+  }
   if (cost.work <= kSmallTileElements) {
     cost.touched_bytes = kBytesPerSmallElement * static_cast<int64_t>(cost.work);
     cost.memory_bytes += cost.touched_bytes;

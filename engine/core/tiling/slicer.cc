@@ -27,6 +27,12 @@ Expr Quotient(Expr dividend, int64_t divisor) {
   return Convert(ToReal(dividend) / static_cast<double>(divisor), DType::kInt64);
 }
 
+// The CPU adds narrow columns in another order when they are packed, but not these.
+bool AreWideColumns(const Window& cells, const Window& samples) {
+  constexpr int64_t kMinWidth = 256;
+  return cells.contiguous() && cells.elements() >= kMinWidth && samples.runs().size() == 1;
+}
+
 absl::Status TooEntangled() {
   return TooLarge("the expression combines its arrays in too many ways to be cut into tiles");
 }
@@ -72,8 +78,9 @@ absl::StatusOr<StepSource> Slicer::SliceElements(const StepSource& source, const
 
 absl::StatusOr<StepSource> Slicer::SliceCells(const StepSource& source, const Window& cells,
                                               const Window& samples) {
-  TDREDUCE_ASSIGN_OR_RETURN(std::optional<StepSource> part,
-                            Complete([&] { return CellsOf(source, cells, samples); }));
+  TDREDUCE_ASSIGN_OR_RETURN(std::optional<StepSource> part, Complete([&] {
+                              return CellsOf(source, cells, samples, allows_gaps_);
+                            }));
   if (!part) return TooEntangled();
   return *std::move(part);
 }
@@ -273,11 +280,18 @@ StepSource Slicer::ElementsOf(const StepSource& source, const Window& elements) 
 }
 
 std::optional<StepSource> Slicer::CellsOf(const StepSource& source, const Window& cells,
-                                          const Window& samples) {
+                                          const Window& samples, bool allows_gaps) {
   const std::optional<Window> kept = cells.Through(source.layout.kept);
   const std::optional<Window> reduced = samples.Through(source.layout.reduced);
   if (!kept || !reduced) return std::nullopt;
   Interleaved both(*kept, *reduced);
+  const Buffer* const buffer = analysis_.buffer(source.input);
+  if (allows_gaps && buffer != nullptr && buffer->lazy == nullptr && !source.mask.present() &&
+      !source.weights.present() && AreWideColumns(*kept, *reduced) && !both.window.contiguous()) {
+    both.layout.reduced = reduced->runs();
+    return StepSource{batch_.AddLoad(*buffer, both.window, /*has_gaps=*/true),
+                      std::move(both.layout), source.first_sample};
+  }
   StepSource part = ElementsOf(source, both.window);
   part.layout = std::move(both.layout);
   return part;

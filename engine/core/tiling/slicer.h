@@ -34,6 +34,9 @@ class Slicer {
   // Some samples of some cells.
   absl::StatusOr<StepSource> SliceCells(const StepSource& source, const Window& cells,
                                         const Window& samples);
+  // From now on SliceCells leaves wide columns of a tensor in memory where they lie, if the backend
+  // can read them there. Only for the sources of a reduce step.
+  void AllowGaps() { allows_gaps_ = analysis_.tiling().reads_gaps; }
   // The step for some results of a segment step, if a tile can hold all that they are made from.
   absl::StatusOr<SegmentStep> SliceSegments(const SegmentStep& step, const Window& results);
   // The step for a part of its source, without `self`. If `margins` is set, the rows may have other
@@ -66,7 +69,7 @@ class Slicer {
   Broadcast BroadcastOf(const Broadcast& operand, const Window& window);
   StepSource ElementsOf(const StepSource& source, const Window& elements);
   std::optional<StepSource> CellsOf(const StepSource& source, const Window& cells,
-                                    const Window& samples);
+                                    const Window& samples, bool allows_gaps = false);
   std::optional<SegmentStep> SegmentsOf(const SegmentStep& step, const Window& results);
   SegmentStep RowsOf(const SegmentStep& step, const SegmentView::Part& part, const Window& segments,
                      bool margins);
@@ -77,6 +80,7 @@ class Slicer {
   const graph::Dataflow& flow_;
   Carries& carries_;
   Batch& batch_;
+  bool allows_gaps_ = false;
   absl::flat_hash_map<Key, graph::ArrayId> sliced_;
   std::vector<Key> pending_;
   size_t known_pending_ = 0;  // Before the attempt in progress.

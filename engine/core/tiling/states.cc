@@ -1,5 +1,6 @@
 #include "engine/core/tiling/states.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
@@ -8,12 +9,16 @@
 #include <utility>
 
 #include "engine/stats/families.h"
+#include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
 
 namespace tdreduce::core {
 namespace {
 
 constexpr int64_t kWord = sizeof(uint64_t);
+constexpr int64_t kCellsPerMergeTask = 256;
+// In elements that a sum reads in the same time.
+constexpr int64_t kMergeCost = 32;
 
 int32_t WantWith(graph::Step step, const Finish& finish, DType dtype, int64_t cells, Batch& batch) {
   DType written = dtype;
@@ -27,13 +32,34 @@ int32_t WantWith(graph::Step step, const Finish& finish, DType dtype, int64_t ce
   return batch.Want(batch.flow().AddStep(std::move(step), written, cells), dtype);
 }
 
-// Cheaper than Window::At for each element in turn, which divides.
-template <class Visitor>
-void ForEachOffset(const Window& window, Visitor visit) {
-  const Run last = window.runs().empty() ? Run() : window.runs().back();
-  for (int64_t first = 0, count = window.elements(); first < count; first += last.size) {
-    const int64_t offset = window.At(first);
-    for (int64_t i = 0; i < last.size; ++i) visit(first + i, offset + i * last.stride);
+// Merges the part's states into those of `ours` from `begin` to `end`.
+template <class F>
+[[gnu::flatten]] void MergeCells(const Batch::Outputs& outputs, const TileStates::Part& part,
+                                 const Statistic statistic, int64_t begin, int64_t end,
+                                 typename F::State* ours) {
+  std::array<const std::byte*, kStateWords<F>> columns;
+  for (int word = 0; word < kStateWords<F>; ++word) {
+    columns[word] = outputs[part.first_output + word];
+  }
+  const int64_t first_position = part.positions.offset();
+  const Run last = part.from.runs().empty() ? Run() : part.from.runs().back();
+  for (int64_t cell = begin; cell < end;) {
+    const int64_t run_end = std::min(end, cell - cell % last.size + last.size);
+    for (int64_t offset = part.from.At(cell); cell < run_end; ++cell, offset += last.stride) {
+      std::array<uint64_t, kStateWords<F>> words;
+#pragma GCC unroll 16
+      for (int word = 0; word < kStateWords<F>; ++word) {
+        std::memcpy(&words[word], columns[word] + offset * kWord, kWord);
+      }
+      auto theirs = std::bit_cast<typename F::State>(words);
+      // Then a tile that is skipped, as having nothing for these cells, changes no bit.
+      if (F::IsEmpty(theirs)) continue;
+      if constexpr (HoldsPosition<F>) {
+        theirs.position =
+            statistic.positioned ? part.positions.At(theirs.position) : first_position;
+      }
+      ours[cell] = F::Merge(ours[cell], theirs, statistic);
+    }
   }
 }
 
@@ -73,28 +99,17 @@ void TileStates::Reset(int64_t cells) {
   });
 }
 
-void TileStates::Merge(const Batch::Outputs& outputs, int32_t first_output, const Window& from,
-                       const Window& positions) {
-  VisitFamily(statistic_.family, [&]<class F>(F) {
-    using State = typename F::State;
-    std::array<const std::byte*, kStateWords<F>> columns;
-    for (int word = 0; word < kStateWords<F>; ++word) columns[word] = outputs[first_output + word];
-    auto* const ours = reinterpret_cast<State*>(states_.data());
-    const Statistic statistic = statistic_;
-    ForEachOffset(from, [&](int64_t cell, int64_t offset) {
-      std::array<uint64_t, kStateWords<F>> words;
-      for (int word = 0; word < kStateWords<F>; ++word) {
-        std::memcpy(&words[word], columns[word] + offset * kWord, kWord);
-      }
-      auto theirs = std::bit_cast<State>(words);
-      // Then a tile that is skipped, as having nothing for these cells, changes no bit.
-      if (F::IsEmpty(theirs)) return;
-      if constexpr (requires { theirs.position; }) {
-        theirs.position = positions.At(statistic.positioned ? theirs.position : 0);
-      }
-      ours[cell] = F::Merge(ours[cell], theirs, statistic);
+void TileStates::Merge(const Batch::Outputs& outputs, std::span<const Part> parts) {
+  const auto merge = [&](int64_t first_task, int64_t last_task) {
+    const int64_t begin = first_task * kCellsPerMergeTask;
+    const int64_t end = std::min(cells_, last_task * kCellsPerMergeTask);
+    VisitFamily(statistic_.family, [&]<class F>(F) {
+      auto* const ours = reinterpret_cast<typename F::State*>(states_.data());
+      for (const Part& part : parts) MergeCells<F>(outputs, part, statistic_, begin, end, ours);
     });
-  });
+  };
+  outputs.threads().Run(CeilDiv(cells_, kCellsPerMergeTask),
+                        cells_ * std::ssize(parts) * kMergeCost, merge);
 }
 
 absl::Status TileStates::Finish(const Destinations& destinations, const Window& cells,

@@ -29,10 +29,19 @@ class TileStates {
 
   // Starts on this many cells, which have seen nothing.
   void Reset(int64_t cells);
-  // Merges the tile's states at `from` into all of ours. `positions` gives, for the position of a
-  // sample in the tile, that in the whole.
+  // The states at `from` of a tile, one for each of ours.
+  struct Part {
+    int32_t first_output = 0;  // As WantStates gave it.
+    Window from;
+    Window positions;  // For the position of a sample in the tile, that in the whole.
+  };
+  // Merges the parts into our states, in order. Threads share the cells.
+  void Merge(const Batch::Outputs& outputs, std::span<const Part> parts);
   void Merge(const Batch::Outputs& outputs, int32_t first_output, const Window& from,
-             const Window& positions);
+             const Window& positions) {
+    const Part part{first_output, from, positions};
+    Merge(outputs, {&part, 1});
+  }
 
   // The elements that a scatter's cells start with, as in SegmentStep.
   struct Self {

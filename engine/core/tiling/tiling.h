@@ -13,6 +13,9 @@ struct Tiling {
   int64_t tile_elements = 1 << 19;
   // A tile that cannot be contiguous has runs of at least this many elements, where shapes allow.
   int64_t min_run = 64;
+  // Whether rows with gaps between them are reduced where they lie, which only the CPU can do. This
+  // one changes no bit.
+  bool reads_gaps = true;
 
   friend bool operator==(const Tiling&, const Tiling&) = default;
 

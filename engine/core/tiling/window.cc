@@ -9,6 +9,9 @@
 namespace tdreduce::core {
 namespace {
 
+// Copying this much takes some tens of microseconds, which is what waking a thread costs.
+constexpr int64_t kMinSharedBytes = 512 << 10;
+
 // A window in the coordinates of some shape.
 struct Coordinates {
   // `count` positions that lie `step` apart on one dim.
@@ -105,6 +108,23 @@ void ForEachStretch(const Window& window, Visitor visit) {
   }
 }
 
+// The same on several threads, which take parts of the outermost run.
+template <class Visitor>
+void ShareStretches(const Window& window, int64_t bytes, ThreadPool& threads, Visitor visit) {
+  if (bytes < kMinSharedBytes) return ForEachStretch(window, visit);
+  const Run outer = window.runs().front();
+  const int64_t parts = std::min(outer.size, 2 * bytes / kMinSharedBytes);
+  threads.Run(parts, bytes, [&](int64_t begin, int64_t end) {
+    const int64_t first = outer.size * begin / parts;
+    const int64_t before = first * (window.elements() / outer.size);
+    Runs runs = window.runs();
+    runs.front().size = outer.size * end / parts - first;
+    ForEachStretch(
+        Window(window.offset() + first * outer.stride, runs),
+        [&](int64_t offset, int64_t at, int64_t length) { visit(offset, before + at, length); });
+  });
+}
+
 // A column is copied element by element, where a call of memcpy would cost several times as much.
 void CopyBytes(std::byte* to, const std::byte* from, int64_t bytes) {
   if (bytes == 4) {
@@ -176,16 +196,22 @@ int64_t Window::CountBoxes(const Shape& shape) const {
   return std::min(elements(), stretches * 2 * std::ssize(shape));
 }
 
-void Window::Gather(const std::byte* array, int64_t element_bytes, std::byte* packed) const {
-  ForEachStretch(*this, [=](int64_t offset, int64_t at, int64_t length) {
-    CopyBytes(packed + at * element_bytes, array + offset * element_bytes, length * element_bytes);
-  });
+void Window::Gather(const std::byte* array, int64_t element_bytes, std::byte* packed,
+                    ThreadPool& threads) const {
+  ShareStretches(*this, elements() * element_bytes, threads,
+                 [=](int64_t offset, int64_t at, int64_t length) {
+                   CopyBytes(packed + at * element_bytes, array + offset * element_bytes,
+                             length * element_bytes);
+                 });
 }
 
-void Window::Scatter(const std::byte* packed, int64_t element_bytes, std::byte* array) const {
-  ForEachStretch(*this, [=](int64_t offset, int64_t at, int64_t length) {
-    CopyBytes(array + offset * element_bytes, packed + at * element_bytes, length * element_bytes);
-  });
+void Window::Scatter(const std::byte* packed, int64_t element_bytes, std::byte* array,
+                     ThreadPool& threads) const {
+  ShareStretches(*this, elements() * element_bytes, threads,
+                 [=](int64_t offset, int64_t at, int64_t length) {
+                   CopyBytes(array + offset * element_bytes, packed + at * element_bytes,
+                             length * element_bytes);
+                 });
 }
 
 Interleaved::Interleaved(const Window& a, const Window& b) {

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/support/thread_pool.h"
 #include "engine/tensor/box.h"
 #include "engine/tensor/layout.h"
 
@@ -40,8 +41,10 @@ class Window {
   int64_t CountBoxes(const Shape& shape) const;
 
   // These copy between the array and the window's elements, which are packed.
-  void Gather(const std::byte* array, int64_t element_bytes, std::byte* packed) const;
-  void Scatter(const std::byte* packed, int64_t element_bytes, std::byte* array) const;
+  void Gather(const std::byte* array, int64_t element_bytes, std::byte* packed,
+              ThreadPool& threads = ThreadPool::Serial()) const;
+  void Scatter(const std::byte* packed, int64_t element_bytes, std::byte* array,
+               ThreadPool& threads = ThreadPool::Serial()) const;
 
   friend bool operator==(const Window&, const Window&) = default;
   template <class Hash>

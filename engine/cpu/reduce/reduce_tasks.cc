@@ -40,8 +40,8 @@ ReduceTasks::Schedule ReduceTasks::ScheduleOf(const ReduceStep& step, int64_t th
                                        : CellsPerTask(LargestLayout(step.sources), kTaskElements));
   const int64_t elements = cells * step.samples;
   if (elements < 2 * kTaskElements) return {&step, cells, step.samples};
-  // Few rows of a thousand or so columns, as in a tile or the chunk of a stream, take a quarter less
-  // time in strips than in splits, which need merging. With a step for each thread they need
+  // Few rows of a thousand or so columns, as in a tile or the chunk of a stream, take a quarter
+  // less time in strips than in splits, which need merging. With a step for each thread they need
   // neither, and are read in order. The width of a strip changes no bit.
   if (cells == kMaxColumns && step.cells < 4 * kMaxColumns && step.samples <= 512 &&
       PatternOf(LargestLayout(step.sources)) == Pattern::kColumns) {

@@ -11,7 +11,11 @@ constexpr int64_t kSlack = 3;
 
 // Equal for steps that read the same elements in the same way.
 template <class Step>
-std::vector<int64_t> KeyOf(const Step& step, std::vector<int64_t> key) {
+std::vector<int64_t> KeyOf(const Step& step, std::initializer_list<int64_t> start) {
+  constexpr size_t kUsualSize = 24;
+  std::vector<int64_t> key;
+  key.reserve(kUsualSize);
+  key.insert(key.end(), start);
   for (const StepSource& source : SourcesOf(step)) {
     key.insert(key.end(), {source.input, source.mask.input, source.weights.input,
                            BitCastTo<int64_t>(source.weights.scale)});

@@ -1,6 +1,8 @@
 // Mergeable reductions with small states.
 #include <algorithm>
+#include <memory>
 #include <utility>
+#include <vector>
 
 #include "engine/core/tiling/bands.h"
 #include "engine/core/tiling/pass.h"
@@ -35,6 +37,7 @@ class ReducePass final : public Pass {
 
   absl::Status AddTile(int64_t number, Batch& batch) override {
     Slicer slicer(analysis_, carries_, batch);
+    slicer.AllowGaps();
     TDREDUCE_ASSIGN_OR_RETURN(Bands::Tile tile, bands_.Slice(number, slicer));
     const int64_t cells = tile.cells.elements();
     ReduceStep part{cells, tile.samples, std::exchange(tile.sources, {}), step_.statistics};
@@ -43,15 +46,33 @@ class ReducePass final : public Pass {
       return absl::OkStatus();
     }
     const int32_t words = states_.WantStates(std::move(part), cells, batch);
-    batch.Deliver([this, tile, cells, words](const Batch::Outputs& outputs) {
-      if (tile.is_first) states_.Reset(cells);
-      states_.Merge(outputs, words, Window::Whole(cells), tile.positions);
-      return tile.is_last ? states_.Finish(destinations_, tile.cells, {}) : absl::OkStatus();
-    });
+    Merging& merging = MergingFor(tile, batch);
+    merging.parts.push_back({words, Window::Whole(cells), std::move(tile.positions)});
+    merging.ends_band = tile.is_last;
     return absl::OkStatus();
   }
 
  private:
+  // The tiles of one band in one batch. They are merged in one go, which is worth sharing.
+  struct Merging {
+    const Batch* batch = nullptr;
+    std::vector<TileStates::Part> parts;
+    bool ends_band = false;
+  };
+
+  Merging& MergingFor(const Bands::Tile& tile, Batch& batch) {
+    std::shared_ptr<Merging> merging = merging_.lock();
+    if (merging != nullptr && merging->batch == &batch && !tile.is_first) return *merging;
+    merging_ = merging = std::make_shared<Merging>(Merging{&batch});
+    batch.Deliver([this, merging, cells = tile.cells,
+                   begins_band = tile.is_first](const Batch::Outputs& outputs) {
+      if (begins_band) states_.Reset(cells.elements());
+      states_.Merge(outputs, merging->parts);
+      return merging->ends_band ? states_.Finish(destinations_, cells, {}) : absl::OkStatus();
+    });
+    return *merging;
+  }
+
   int64_t state_bytes() const override {
     return bands_.cuts_samples() ? states_.BytesFor(bands_.band_cells()) : 0;
   }
@@ -59,6 +80,7 @@ class ReducePass final : public Pass {
   const ReduceStep& step_;
   Bands bands_;
   TileStates states_;
+  std::weak_ptr<Merging> merging_;  // The latest. Its batch owns it.
 };
 
 }  // namespace
