@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -21,6 +22,30 @@ int64_t RoomFor(const Batch::Load& load) {
   if (load.buffer->resident != nullptr) return 0;
   return RoundUp(IsRead(load) ? load.bytes() : load.CopiedBytes(), kOutputAlignment);
 }
+
+// What a batch reads from the source, each with its place in the room for all loads. Neighbours
+// are joined: a source then shares one read among its threads, and each mostly computes what is
+// still in its own cache.
+struct Reads {
+  explicit Reads(const Batch& batch) {
+    for (int64_t place = 0, end = -1; const Batch::Load& load : batch.loads()) {
+      if (IsRead(load)) {
+        const bool follows = place == end && parts.back().tensor == load.buffer->lazy;
+        if (auto joined = follows ? parts.back().window.Joined(load.window) : std::nullopt) {
+          parts.back().window = *std::move(joined);
+        } else {
+          parts.push_back({load.buffer->lazy, load.window});
+          places.push_back(place);
+        }
+        end = place + load.bytes();
+      }
+      place += RoomFor(load);
+    }
+  }
+
+  std::vector<Inputs::Part> parts;
+  std::vector<int64_t> places;
+};
 
 }  // namespace
 
@@ -124,12 +149,7 @@ absl::Status BatchRunner::FillStored(const Batch* first) {
 }
 
 absl::Status BatchRunner::Announce(const Batch* batch) {
-  if (batch == nullptr) return absl::OkStatus();
-  std::vector<Inputs::Part> parts;
-  for (const Batch::Load& load : batch->loads()) {
-    if (IsRead(load)) parts.push_back({load.buffer->lazy, load.window});
-  }
-  return inputs_.Announce(parts);
+  return batch == nullptr ? absl::OkStatus() : inputs_.Announce(Reads(*batch).parts);
 }
 
 // The probes may have missed the largest tile, and a GPU's workspace is not the CPU's.
@@ -147,15 +167,17 @@ absl::Status BatchRunner::RunBatch(Batch& batch) {
   int64_t load_bytes = 0;
   for (const Batch::Load& load : batch.loads()) load_bytes += RoomFor(load);
   TDREDUCE_ASSIGN_OR_RETURN(const HostPool::Buffer loaded, Allocate(load_bytes, 0));
+  const Reads reads(batch);
+  for (size_t i = 0; i < reads.parts.size(); ++i) {
+    TDREDUCE_RETURN_IF_ERROR(inputs_.Read(reads.parts[i], loaded.data() + reads.places[i]));
+  }
   for (std::byte* next = loaded.data(); const Batch::Load& load : batch.loads()) {
     const Buffer& buffer = *load.buffer;
     if (buffer.resident != nullptr) continue;
     const std::byte* elements = next;
-    if (IsRead(load)) {
-      TDREDUCE_RETURN_IF_ERROR(inputs_.Read({buffer.lazy, load.window}, next));
-    } else if (load.CopiedBytes() == 0) {
+    if (RoomFor(load) == 0) {
       elements = buffer.data + load.window.offset() * SizeOf(buffer.dtype);
-    } else {
+    } else if (!IsRead(load)) {
       load.window.Gather(buffer.data, SizeOf(buffer.dtype), next, threads);
     }
     batch.flow().Bind(load.array, elements);

@@ -3,6 +3,7 @@
 #include <array>
 #include <concepts>
 #include <ranges>
+#include <tuple>
 #include <type_traits>
 #include <variant>
 
@@ -208,7 +209,8 @@ T FromPython(nb::handle object) {
   } else if constexpr (std::is_arithmetic_v<T>) {
     value = nb::cast<T>(object);
   } else if constexpr (std::is_enum_v<T>) {
-    const auto names = NamesOf(value);
+    static const auto names = std::apply(
+        [](auto... name) { return std::array{std::string_view(name)...}; }, NamesOf(value));
     const auto found = std::ranges::find(names, TextOf(object));
     if (found == names.end()) RefuseName(TextOf(object));
     value = static_cast<T>(found - names.begin() + 1);

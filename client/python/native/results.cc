@@ -18,6 +18,7 @@ namespace tdreduce::python {
 namespace {
 
 constexpr int64_t kHugePageBytes = 2 << 20;
+constexpr int64_t kLargeBytes = 4 * kHugePageBytes;
 // Smaller results are not worth reading the cgroup's limit for.
 constexpr int64_t kMaxUncheckedBytes = 64 << 20;
 constexpr int64_t kMinPastedBytes = 256 << 10;  // For one thread.
@@ -61,7 +62,7 @@ nb::object ValueToPython(const Value& value,
 
 absl::StatusOr<Block> Block::For(const Tensor& tensor) {
   // Huge pages spare most of the page faults, which cost more than a softmax does.
-  const bool is_large = tensor.bytes() >= 4 * kHugePageBytes;
+  const bool is_large = tensor.bytes() >= kLargeBytes;
   const int64_t alignment = is_large ? kHugePageBytes : 64;
   const int64_t bytes = RoundUp(std::max<int64_t>(tensor.bytes(), 1), alignment);
   Block block;
@@ -71,7 +72,19 @@ absl::StatusOr<Block> Block::For(const Tensor& tensor) {
                     DTypeName(tensor.dtype), " is more than this process can hold");
   }
   if (is_large) madvise(block.data(), bytes, MADV_HUGEPAGE);
+  block.size_ = bytes;
   return block;
+}
+
+void Block::TouchUpTo(int64_t end, ThreadPool& threads) {
+  if (end <= touched_) return;
+  const int64_t first = touched_;
+  touched_ = std::min(size_, RoundUp(end, threads.threads() * kHugePageBytes));
+  threads.Run((touched_ - first) / kHugePageBytes, touched_ - first,
+              [&](int64_t page, int64_t last) {
+                for (; page < last; ++page)
+                  static_cast<char*>(data())[first + page * kHugePageBytes] = 0;
+              });
 }
 
 nb::object Block::ToBuffer(int64_t bytes) && {
@@ -135,6 +148,12 @@ absl::Status ResultSink::Write(const core::TensorBox& box, const std::byte* elem
   const Tensor& whole = tensors_[box.tensor];
   const Shape& shape = box.box.shape;
   const int64_t bytes = box.box.elements() * SizeOf(whole.dtype);
+  ThreadPool& threads = LentThreads::Get();
+  if (!blocks_.empty() && whole.bytes() >= kLargeBytes) {
+    const BoxRuns runs(whole.shape, box.box);
+    const int64_t end = runs.Offset(runs.count() - 1) + runs.length();
+    blocks_[box.tensor].TouchUpTo(end * SizeOf(whole.dtype), threads);
+  }
   if (bytes < 2 * kMinPastedBytes) {
     Paste(elements, box.box, whole);
     return absl::OkStatus();
@@ -143,7 +162,7 @@ absl::Status ResultSink::Write(const core::TensorBox& box, const std::byte* elem
   const size_t dim =
       std::ranges::find_if(shape, [](int64_t size) { return size > 1; }) - shape.begin();
   const int64_t parts = std::min(shape[dim], bytes / kMinPastedBytes);
-  LentThreads::Get().Run(parts, bytes, [&](int64_t begin, int64_t end) {
+  threads.Run(parts, bytes, [&](int64_t begin, int64_t end) {
     const int64_t first = shape[dim] * begin / parts;
     Box part = box.box;
     part.start[dim] += first;

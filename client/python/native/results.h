@@ -9,6 +9,7 @@
 #include "client/python/native/gil.h"
 #include "client/python/native/gpu_array.h"
 #include "engine/core/source.h"
+#include "engine/support/thread_pool.h"
 
 // The tensors that go to Python. _native.pyi says how it spells a value.
 namespace tdreduce::python {
@@ -24,11 +25,16 @@ class Block {
   static absl::StatusOr<Block> For(const Tensor& tensor);
 
   void* data() const { return memory_.get(); }
+  // Comes before a write to a large block. Each thread has the system clear other pages for it;
+  // threads that met on a fresh page would each clear it.
+  void TouchUpTo(int64_t end, ThreadPool& threads);
   // An object with the buffer protocol, which takes over the memory.
   nb::object ToBuffer(int64_t bytes) &&;
 
  private:
   std::unique_ptr<void, decltype(&std::free)> memory_{nullptr, &std::free};
+  int64_t size_ = 0;
+  int64_t touched_ = 0;  // Nothing beyond has been written.
 };
 
 // Gives each tensor memory of its own, so that a result that is kept holds no other.

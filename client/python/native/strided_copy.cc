@@ -170,16 +170,18 @@ void CopyStrided(const std::byte* array, std::span<const int64_t> strides, int64
                     : element_bytes == 2 ? CopyAll<uint16_t>
                     : element_bytes == 4 ? CopyAll<uint32_t>
                                          : CopyAll<uint64_t>;
-  // Threads take parts of the dim on which the source spreads widest, unless that one is short.
+  // Threads take parts of the outermost dim that is not short. Each then mostly computes what it
+  // has copied itself.
   const auto* const shared = std::ranges::max_element(dims, {}, [](const CopyDim& dim) {
-    return std::pair(std::min(dim.size, 2 * kBlockWidth), std::abs(dim.from_step));
+    return std::pair(std::min(dim.size, 2 * kBlockWidth), dim.to_step);
   });
   const int64_t unit = shared->size < 2 * kBlockWidth ? 1 : kBlockWidth;
   const int64_t units = CeilDiv(shared->size, unit);
   const int64_t bytes = box.elements() * element_bytes;
-  const int64_t parts = std::min(units, bytes / kMinBytesPerPart);
+  ThreadPool& threads = LentThreads::Get();
+  const int64_t parts = std::min<int64_t>({units, bytes / kMinBytesPerPart, threads.threads()});
   if (parts < 2) return copy(std::move(dims), array, packed);
-  LentThreads::Get().Run(parts, bytes, [&](int64_t begin, int64_t end) {
+  threads.Run(parts, bytes, [&](int64_t begin, int64_t end) {
     const int64_t first = units * begin / parts * unit;
     CopyDims own = dims;
     own[shared - dims.data()].size = std::min(units * end / parts * unit, shared->size) - first;

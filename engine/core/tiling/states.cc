@@ -1,8 +1,6 @@
 #include "engine/core/tiling/states.h"
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <cstring>
 #include <memory>
 #include <type_traits>
@@ -32,33 +30,38 @@ int32_t WantWith(graph::Step step, const Finish& finish, DType dtype, int64_t ce
   return batch.Want(batch.flow().AddStep(std::move(step), written, cells), dtype);
 }
 
-// Merges the part's states into those of `ours` from `begin` to `end`.
+// Merges the part's states into those of `ours` from `begin` to `end`, at most a task's.
 template <class F>
 [[gnu::flatten]] void MergeCells(const Batch::Outputs& outputs, const TileStates::Part& part,
                                  const Statistic statistic, int64_t begin, int64_t end,
                                  typename F::State* ours) {
-  std::array<const std::byte*, kStateWords<F>> columns;
-  for (int word = 0; word < kStateWords<F>; ++word) {
-    columns[word] = outputs[part.first_output + word];
+  using State = typename F::State;
+  // They are put together first, since reading a state just after writing its words would stall.
+  alignas(State) std::byte gathered[kCellsPerMergeTask * sizeof(State)];
+  const Run last = part.from.runs().empty() ? Run() : part.from.runs().back();
+  for (int64_t cell = begin, count = 0; cell < end; cell += count) {
+    count = std::min(end - cell, last.size - cell % last.size);
+    const int64_t offset = part.from.At(cell);
+    for (int word = 0; word < kStateWords<F>; ++word) {
+      const std::byte* const from = outputs[part.first_output + word] + offset * kWord;
+      std::byte* const to = gathered + (cell - begin) * sizeof(State) + word * kWord;
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < count; ++i) {
+        std::memcpy(to + i * sizeof(State), from + i * last.stride * kWord, kWord);
+      }
+    }
   }
   const int64_t first_position = part.positions.offset();
-  const Run last = part.from.runs().empty() ? Run() : part.from.runs().back();
-  for (int64_t cell = begin; cell < end;) {
-    const int64_t run_end = std::min(end, cell - cell % last.size + last.size);
-    for (int64_t offset = part.from.At(cell); cell < run_end; ++cell, offset += last.stride) {
-      std::array<uint64_t, kStateWords<F>> words;
-#pragma GCC unroll 16
-      for (int word = 0; word < kStateWords<F>; ++word) {
-        std::memcpy(&words[word], columns[word] + offset * kWord, kWord);
-      }
-      auto theirs = std::bit_cast<typename F::State>(words);
-      // Then a tile that is skipped, as having nothing for these cells, changes no bit.
-      if (F::IsEmpty(theirs)) continue;
-      if constexpr (HoldsPosition<F>) {
-        theirs.position =
-            statistic.positioned ? part.positions.At(theirs.position) : first_position;
-      }
-      ours[cell] = F::Merge(ours[cell], theirs, statistic);
+  auto* theirs = reinterpret_cast<State*>(gathered);
+  for (int64_t cell = begin; cell < end; ++cell, ++theirs) {
+    // Then a tile that is skipped, as having nothing for these cells, changes no bit.
+    if (F::IsEmpty(*theirs)) continue;
+    if constexpr (HoldsPosition<F>) {
+      const int64_t position =
+          statistic.positioned ? part.positions.At(theirs->position) : first_position;
+      ours[cell] = F::Merge(ours[cell], {theirs->key, position}, statistic);
+    } else {
+      ours[cell] = F::Merge(ours[cell], *theirs, statistic);
     }
   }
 }
@@ -101,11 +104,13 @@ void TileStates::Reset(int64_t cells) {
 
 void TileStates::Merge(const Batch::Outputs& outputs, std::span<const Part> parts) {
   const auto merge = [&](int64_t first_task, int64_t last_task) {
-    const int64_t begin = first_task * kCellsPerMergeTask;
-    const int64_t end = std::min(cells_, last_task * kCellsPerMergeTask);
     VisitFamily(statistic_.family, [&]<class F>(F) {
       auto* const ours = reinterpret_cast<typename F::State*>(states_.data());
-      for (const Part& part : parts) MergeCells<F>(outputs, part, statistic_, begin, end, ours);
+      for (int64_t task = first_task; task < last_task; ++task) {
+        const int64_t begin = task * kCellsPerMergeTask;
+        const int64_t end = std::min(cells_, begin + kCellsPerMergeTask);
+        for (const Part& part : parts) MergeCells<F>(outputs, part, statistic_, begin, end, ours);
+      }
     });
   };
   outputs.threads().Run(CeilDiv(cells_, kCellsPerMergeTask),

@@ -166,6 +166,16 @@ Window Window::Around(const Window& inner, int64_t stride) const {
   return {offset_ * stride + inner.offset_, runs};
 }
 
+std::optional<Window> Window::Joined(const Window& next) const {
+  if (runs_.empty() || runs_.size() != next.runs_.size()) return std::nullopt;
+  const Run outer = runs_.front();
+  Runs runs = next.runs_;
+  const int64_t more = std::exchange(runs.front().size, outer.size);
+  if (runs != runs_ || next.offset_ != offset_ + outer.size * outer.stride) return std::nullopt;
+  runs.front().size += more;
+  return Window(offset_, runs);
+}
+
 std::pair<Window, Runs> Window::Distinct() const {
   Runs walk = runs_;
   absl::InlinedVector<Run*, 4> moving;

@@ -31,6 +31,8 @@ class Window {
   std::optional<Window> Through(const Runs& walk) const;
   // Each of these elements, with offsets times `stride`, as the start of the `inner` window.
   Window Around(const Window& inner, int64_t stride = 1) const;
+  // These elements and then those of `next`, if that goes on along the outermost run.
+  std::optional<Window> Joined(const Window& next) const;
   // The same elements once each and in ascending order, and the walk over those that repeats and
   // orders them as here.
   std::pair<Window, Runs> Distinct() const;

@@ -41,6 +41,7 @@ HWY_INLINE bool FinalizeIfKind(Statistic statistic, const Finish& finish, int64_
 template <class F, class StateOf>
 HWY_INLINE bool WriteIfWords(const Destination& destination, StateOf state_of) {
   constexpr int kWords = kStateWords<F>;
+  constexpr int64_t kAhead = 64;
   if (std::ssize(destination.direct_outputs) != kWords) return false;
   typename F::Result* columns[kWords];
   for (int word = 0; word < kWords; ++word) {
@@ -49,6 +50,12 @@ HWY_INLINE bool WriteIfWords(const Destination& destination, StateOf state_of) {
     columns[word] = reinterpret_cast<typename F::Result*>(direct.output) + destination.first_cell;
   }
   for (int64_t cell = 0, cells = destination.cells; cell < cells; ++cell) {
+    // The input has pushed these lines out of cache, and stores wait for them one by one.
+    if (cell % 8 == 0 && cell + kAhead < cells) {
+      TDREDUCE_UNROLL for (int word = 0; word < kWords; ++word) {
+        __builtin_prefetch(columns[word] + cell + kAhead, /*rw=*/1);
+      }
+    }
     const auto words =
         std::bit_cast<std::array<typename F::Result, kWords>>(state_of(cell, Origin()));
     TDREDUCE_UNROLL for (int word = 0; word < kWords; ++word) columns[word][cell] = words[word];

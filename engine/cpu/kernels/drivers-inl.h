@@ -21,7 +21,7 @@ namespace tdreduce::cpu::HWY_NAMESPACE {
 template <class Accumulator>
 class Driver {
  public:
-  static constexpr Kernel kernel() { return {&Rows, &AddColumns, &EndColumns}; }
+  static constexpr Kernel kernel() { return {&Rows, &AddColumns, &EndColumns, kReadsStreams}; }
 
  private:
   using S = Slots<Accumulator>;
@@ -29,6 +29,11 @@ class Driver {
   using State = typename Accumulator::State;
   static constexpr int64_t kN = S::kN;
   static constexpr int kSlots = S::kSlots;
+  static constexpr int64_t kTotalsStride = kMaxTileRows + kMaxLanes;
+  // The slots of three rows then fit in 16 registers.
+  static constexpr bool kReadsStreams = !S::kWeighted && Accumulator::kMaxPasses == 1 &&
+                                        !Accumulator::kSurveysFirst &&
+                                        kSlots * Accumulator::kUnroll <= 4;
 
   // How much of a row must be read. Where NaN is common, its first vector mostly has one.
   static HWY_INLINE int64_t WidthToRead(const Tile& tile, int64_t row) {
@@ -40,13 +45,46 @@ class Driver {
     return tile.width;
   }
 
+  // Sweeps a row from each third of the tile at once, and gives how many rows it has done: none
+  // if NaN seems so common that stopping at it gains more.
+  static HWY_INLINE int64_t SweepThirds(const Tile& tile, const Statistic& statistic,
+                                        Lane* totals) {
+    constexpr int64_t kBlock = RowPass<Accumulator>::kBlock;
+    const Accumulator accumulator(statistic, 0);
+    const int64_t third = tile.rows / 3;
+    if (WidthToRead(tile, 0) < tile.width) return 0;
+    for (int64_t row = 0; row < third; ++row) {
+      const auto start = [&](int64_t own) HWY_ATTR {
+        S slots{};
+        accumulator.Start(slots.v, Splat<Lane>(*S::At(tile, own, 0)));
+        return RowPass(accumulator, slots);
+      };
+      RowPass<Accumulator> passes[] = {start(row), start(row + third), start(row + 2 * third)};
+      int64_t i = 0;
+      for (; i + kBlock <= tile.width; i += kBlock) {
+        TDREDUCE_UNROLL for (int k = 0; k < 3; ++k) passes[k].AddBlock(tile, row + k * third, i);
+      }
+      TDREDUCE_UNROLL for (int k = 0; k < 3; ++k) {
+        S slots;
+        passes[k].End(tile, row + k * third, i, tile.width, slots);
+        TDREDUCE_UNROLL for (int s = 0; s < kSlots; ++s) {
+          totals[s * kTotalsStride + row + k * third] = hn::GetLane(slots.v[s]);
+        }
+      }
+    }
+    return 3 * third;
+  }
+
   static HWY_FLATTEN void Rows(const Tile& given, const Statistic& statistic,
                                const Destination& destination) {
-    constexpr int64_t kStride = kMaxTileRows + kMaxLanes;
-    Lane totals[kSlots * kStride];
+    Lane totals[kSlots * kTotalsStride];
     const Tile tile = given;  // Stores cannot alias a copy.
     StreamPrefetcher prefetcher = PrefetcherForRows(tile, RowPass<Accumulator>::kBlock);
-    for (int64_t row = 0; row < tile.rows; ++row) {
+    int64_t row = 0;
+    if constexpr (kReadsStreams) {
+      if (tile.rows * tile.width > kTileElements) row = SweepThirds(tile, statistic, totals);
+    }
+    for (; row < tile.rows; ++row) {
       const int64_t width = WidthToRead(tile, row);
       S slots;
       Lane lane[kSlots];
@@ -70,9 +108,9 @@ class Driver {
         }
         break;
       }
-      TDREDUCE_UNROLL for (int s = 0; s < kSlots; ++s) totals[s * kStride + row] = lane[s];
+      TDREDUCE_UNROLL for (int s = 0; s < kSlots; ++s) totals[s * kTotalsStride + row] = lane[s];
     }
-    HandOver(statistic, totals, kStride, tile.width, destination.ForRows(tile.rows));
+    HandOver(statistic, totals, kTotalsStride, tile.width, destination.ForRows(tile.rows));
   }
 
   // Slot s of lane j is totals[s * stride + j], and has seen `elements`.

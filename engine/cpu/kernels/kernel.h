@@ -76,6 +76,10 @@ struct Kernel {
   // over the same tiles.
   bool (*end_columns)(const Statistic& statistic, ColumnLanes& lanes,
                       const Destination& destination);
+
+  // `rows` does so little for each element that it waits for memory. It then gains by a tall tile
+  // with nothing `ahead`, which it reads as several streams.
+  bool reads_streams = false;
 };
 
 // For the best instruction set of this processor. Each lives beside its inner loop.

@@ -83,8 +83,8 @@ struct Slots {
     if constexpr (kN > 1) {
       using Index = hwy::MakeSigned<Lane>;
       TDREDUCE_UNROLL for (int distance = kN / 2; distance > 0; distance /= 2) {
-        const auto partner = hn::IndicesFromVec(
-            Tag<Lane>(), hn::Xor(hn::Iota(Tag<Index>(), 0), Splat<Index>(distance)));
+        const auto partner =
+            hn::IndicesFromVec(Tag<Lane>(), hn::Xor(LaneNumbers<Index>(), Splat<Index>(distance)));
         Slots other;
         TDREDUCE_UNROLL for (int s = 0; s < kSlots; ++s) {
           other.v[s] = hn::TableLookupLanes(v[s], partner);
@@ -138,7 +138,7 @@ class RowPass {
     }
     const auto end = Splat<Lane>(static_cast<Lane>(width));
     // Set anew, so that the blocks of an accumulator without positions need not count them.
-    position_ = hn::Iota(Tag<Lane>(), 0) + Splat<Lane>(static_cast<Lane>(i));
+    position_ = LaneNumbers<Lane>() + Splat<Lane>(static_cast<Lane>(i));
     for (; i < width; i += S::kN) {
       const auto batch = S::Read(tile, row, i, position_);
       sum.Add(accumulator_, Batch<Lane, true>{batch.x, position_, batch.residual,
@@ -152,7 +152,7 @@ class RowPass {
  private:
   const Accumulator accumulator_;
   S parts_[kUnroll];
-  Vector<Lane> position_ = hn::Iota(Tag<Lane>(), 0);
+  Vector<Lane> position_ = LaneNumbers<Lane>();
 };
 
 // With a step for each whole block of the tile's rows.
@@ -207,7 +207,7 @@ class ColumnPass {
   }
 
  private:
-  const Accumulator accumulator_;
+  const Accumulator& accumulator_;  // GCC would copy its vectors in halves, for each column.
   ColumnLanes& lanes_;
   const int64_t column_;
   S slots_;

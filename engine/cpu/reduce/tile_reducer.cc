@@ -20,6 +20,8 @@ constexpr int64_t kMinFoldedRows = 64;
 // Fewer spend longer on loading and storing the lanes. More rows that lie 4 KiB apart evict each
 // other from an L1 cache of 8 ways, which makes a summary 1.7 times as slow.
 constexpr int64_t kRowsInPlace = 8;
+// A third of a tile of shorter rows is too short a stream.
+constexpr int64_t kMinStreamedWidth = 256;
 
 // Fewer of the summary's parts are faster in their own kernels. Only one set of lanes is spare.
 constexpr size_t kMinSummaryParts = SummaryKernel::kParts - 1;
@@ -179,13 +181,22 @@ void TileReducer::FoldRowsOf(const Window& window, int64_t cell, int64_t sample)
   }
 }
 
+// Three distant streams take a quarter less time than one, even one that is prefetched.
+bool TileReducer::ReadsStreams(int64_t width) const {
+  return in_long_stretch_ && tracks_.size() == 1 && tracks_.front().kernel.reads_streams &&
+         width >= kMinStreamedWidth && width <= kTileElements && ReadsInPlace(width);
+}
+
 void TileReducer::FoldRows(Range cells, Range samples) {
   const Layout& layout = source_->layout;
+  const bool reads_streams = ReadsStreams(samples.size());
+  if (reads_streams) prefetched_ = nullptr;
   for (Range run{0, samples.begin}; run.end < samples.end;) {
     run = PieceAt(layout.reduced, run.end, samples);
     const int64_t run_offset = OffsetOf(layout.reduced, run.begin);
     const int64_t rows_per_tile =
-        std::max<int64_t>(kTileElements / std::max(run.size(), kMinRowLength), 1);
+        reads_streams ? kMaxTileRows
+                      : std::max<int64_t>(kTileElements / std::max(run.size(), kMinRowLength), 1);
     for (Range group{0, cells.begin}; group.end < cells.end;) {
       group = PieceAt(layout.kept, group.end, cells);
       group.end = std::min(group.end, group.begin + rows_per_tile);
@@ -232,18 +243,21 @@ bool TileReducer::FoldSegment(Range cells, Range samples, int64_t fold, WindowAt
   return true;
 }
 
-// A tile that is read where it lies needs no plane to fit in. More rows then spread the cost of
-// loading and storing the lanes.
-int64_t TileReducer::RowsPerTile(int64_t width) const {
+// Such a tile needs no plane to fit in.
+bool TileReducer::ReadsInPlace(int64_t width) const {
   const auto in_place = [&](const Track& track) {
     return track.format.weighted == track.format.skips_nan_itself &&
            IsStoredAs(input_->dtype, track.format.type) &&
            (IsFloat(input_->dtype) || track.format.type == TileType::kStored);
   };
-  const bool tall =
-      interpreter_ == nullptr && width % kMaxLanes == 0 && std::ranges::all_of(tracks_, in_place);
+  return interpreter_ == nullptr && width % kMaxLanes == 0 &&
+         std::ranges::all_of(tracks_, in_place);
+}
+
+// More rows spread the cost of loading and storing the lanes.
+int64_t TileReducer::RowsPerTile(int64_t width) const {
   const int64_t rows = kRowsInPlace * CeilDiv(sizeof(float), SizeOf(input_->dtype));
-  return std::max<int64_t>(kTileElements / width, tall ? rows : 1);
+  return std::max<int64_t>(kTileElements / width, ReadsInPlace(width) ? rows : 1);
 }
 
 void TileReducer::FoldColumns(Range cells, Range samples) {

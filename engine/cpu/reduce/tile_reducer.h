@@ -82,8 +82,10 @@ class TileReducer {
   };
 
   void ChooseSummary();
+  bool ReadsStreams(int64_t width) const;
   void FoldRows(Range cells, Range samples);
   void FoldRowsOf(const Window& window, int64_t cell, int64_t sample);
+  bool ReadsInPlace(int64_t width) const;
   int64_t RowsPerTile(int64_t width) const;
   void FoldColumns(Range cells, Range samples);
   void FoldPanels(Range cells, Range samples);

@@ -10,6 +10,7 @@
 #include <csignal>
 #include <exception>
 #include <mutex>
+#include <span>
 #include <system_error>
 #include <thread>
 #include <utility>
@@ -32,13 +33,18 @@ constexpr std::chrono::microseconds kSpinTime(300);
 int fork_depth = 0;
 [[maybe_unused]] const int kCountsForks = pthread_atfork(nullptr, nullptr, [] { ++fork_depth; });
 
+// The tasks that one thread begins with.
+struct alignas(64) Share {
+  std::atomic<int64_t> next = 0;
+  int64_t end = 0;
+};
+
 // One call of Workers::Run.
 struct Loop {
   absl::FunctionRef<void(int64_t, int64_t)> body;
-  int64_t tasks;
-  int64_t shares;      // A thread takes one of this many shares of the tasks that are left.
+  std::span<Share> shares;
   const Loop* parent;  // The loop whose task began this one.
-  std::atomic<int64_t> next = 0;
+  std::atomic<bool> has_tasks = true;
   std::atomic<bool> has_failed = false;
   std::exception_ptr error = nullptr;
   int helpers = 0;  // Guarded by the pool's mutex.
@@ -49,22 +55,31 @@ struct Loop {
 };
 
 thread_local const Loop* running_loop = nullptr;
+thread_local size_t helper_number = 0;  // From 1. All callers have 0.
 
-// Runs tasks until all are taken. Ranges are long at first, which keeps reads sequential, and short
-// at the end, so that threads finish together.
+// Runs tasks until all are taken, first from this thread's own share. So it reads one long stretch
+// of memory, and from loop to loop the same one, which is then in its own cache. Ranges shrink
+// towards the end of a share, so that threads finish together.
 void RunTasks(Loop& loop) {
+  constexpr int64_t kPartOfRest = 4;
   const Loop* const outer = std::exchange(running_loop, &loop);
+  const size_t count = loop.shares.size();
   try {
-    for (int64_t begin = loop.next; begin < loop.tasks;) {
-      const int64_t end = begin + std::max<int64_t>((loop.tasks - begin) / loop.shares, 1);
-      if (!loop.next.compare_exchange_weak(begin, end)) continue;
-      loop.body(begin, end);
-      begin = loop.next;
+    for (size_t i = 0; i < count; ++i) {
+      Share& share = loop.shares[(helper_number + i) % count];
+      for (int64_t begin = share.next; begin < share.end && loop.has_tasks;) {
+        const int64_t end = count == 1
+                                ? share.end
+                                : begin + std::max<int64_t>((share.end - begin) / kPartOfRest, 1);
+        if (!share.next.compare_exchange_weak(begin, end)) continue;
+        loop.body(begin, end);
+        begin = share.next;
+      }
     }
   } catch (...) {
-    loop.next = loop.tasks;
     if (!loop.has_failed.exchange(true)) loop.error = std::current_exception();
   }
+  loop.has_tasks = false;
   running_loop = outer;
 }
 
@@ -126,7 +141,7 @@ class Workers::Pool {
     if (!alone) {
       StartHelpers();
       open_.push_back(&loop);
-      for_helpers_.Notify(std::min<int64_t>(loop.tasks, threads_) - 1);
+      for_helpers_.Notify(std::ssize(loop.shares) - 1);
       if (is_nested) for_callers_.NotifyAll();
     }
     lock.unlock();
@@ -158,7 +173,7 @@ class Workers::Pool {
   // The oldest loop within `outer` that has tasks left. All are within null.
   Loop* FindOpen(const Loop* outer) const {
     const auto found = std::ranges::find_if(
-        open_, [&](const Loop* loop) { return loop->next < loop->tasks && loop->IsWithin(outer); });
+        open_, [&](const Loop* loop) { return loop->has_tasks && loop->IsWithin(outer); });
     return found == open_.end() ? nullptr : *found;
   }
 
@@ -171,7 +186,8 @@ class Workers::Pool {
     for_callers_.NotifyAll();
   }
 
-  void Serve() {
+  void Serve(size_t number) {
+    helper_number = number;
     pthread_setname_np(pthread_self(), "tdreduce");
     std::unique_lock lock(mutex_);
     while (!is_stopping_) {
@@ -195,7 +211,9 @@ class Workers::Pool {
     pthread_sigmask(SIG_SETMASK, &all, &before);
     const absl::Cleanup restore = [&] { pthread_sigmask(SIG_SETMASK, &before, nullptr); };
     try {
-      while (std::ssize(helpers_) < threads_ - 1) helpers_.emplace_back(&Pool::Serve, this);
+      while (std::ssize(helpers_) < threads_ - 1) {
+        helpers_.emplace_back(&Pool::Serve, this, helpers_.size() + 1);
+      }
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer will do.
     }
   }
@@ -238,7 +256,13 @@ void Workers::Run(int64_t tasks, int64_t elements, absl::FunctionRef<void(int64_
   }
   // It still takes a place, which bounds the threads of all long work together.
   const bool alone = threads_ == 1 || tasks == 1 || (threads_ == 2 && SpareThread::IsWanted());
-  Loop loop{body, tasks, alone ? 1 : 4 * threads_, running_loop};
+  const int64_t count = alone ? 1 : std::min<int64_t>(tasks, threads_);
+  std::vector<Share> shares(count);
+  for (int64_t i = 0, first = 0; i < count; first = shares[i++].end) {
+    shares[i].next = first;
+    shares[i].end = first + (tasks - first) / (count - i);
+  }
+  Loop loop{body, shares, running_loop};
   pool.Run(loop, alone);
   if (loop.error) std::rethrow_exception(loop.error);
 }

@@ -16,6 +16,8 @@
 namespace tdreduce::cpu {
 namespace {
 
+constexpr int64_t kStripColumns = 256;
+
 bool IsNarrow(const Statistic& statistic, const InputBuffer& input) {
   return !statistic.precise && FitsFloat32(input.dtype);
 }
@@ -113,6 +115,19 @@ class ScanTasks::Task : SweepTask {
         [](const Extremum::State& state) { return state.key == 0 && !Extremum::IsEmpty(state); });
   }
 
+  // As ScanColumns takes them.
+  void LoadCarriedSums(std::byte* totals, double* errors) const {
+    std::memset(totals, 0, cells_.size() * sizeof(double));
+    std::fill_n(errors, cells_.size(), 0);
+    if (step_.carry < 0) return;
+    static_assert(offsetof(Sum::State, total) == 0 && offsetof(IntegerSum::State, total) == 0);
+    const std::byte* state = context_.stage.inputs[step_.carry].data + cells_.begin * state_bytes_;
+    for (int64_t i = 0; i < cells_.size(); ++i, state += state_bytes_) {
+      std::memcpy(totals + i * sizeof(double), state, sizeof(double));
+      std::memcpy(errors + i, state + offsetof(Compensated, low), sizeof(double));
+    }
+  }
+
   void ScanStateless() {
     const TileType wide = ScanTypeOf(statistic_);
     const bool integers = wide == TileType::kInt64;
@@ -120,12 +135,13 @@ class ScanTasks::Task : SweepTask {
     const bool slabs = stateless_ == Stateless::kSlabs;
     std::byte* totals = scratch_.states[0];
     static_assert(sizeof(Scratch::states[0]) >= kTileElements * sizeof(double));
-    if (!slabs) std::memset(totals, 0, cells_.size() * sizeof(double));
+    auto* errors = reinterpret_cast<double*>(scratch_.states[1]);
+    if (!slabs) LoadCarriedSums(totals, errors);
     ForEachBlock({integers ? wide : TileType::kFloat, false, slabs}, [&](const Block& block) {
       WriteThrough(block.window, can_write, wide, [&](const TileResults& results) {
         if (slabs) return ScanSlabs(block.tile, results, step_.inner);
-        ScanColumns(block.tile, results,
-                    totals + (block.cells.begin - cells_.begin) * sizeof(double));
+        const int64_t cell = block.cells.begin - cells_.begin;
+        ScanColumns(block.tile, results, totals + cell * sizeof(double), errors + cell);
       });
     });
   }
@@ -163,12 +179,16 @@ ScanTasks::ScanTasks(const Stage& stage) : stage_(stage) {
     const bool keeps_states = schedule.stateless == Stateless::kNo;
     schedule.GroupCells(keeps_states);
     if (keeps_states) schedule.SplitSamples();
+    // Strips give a tile several tasks, and their width changes no bit.
+    if (schedule.stateless == Stateless::kColumns && step.outer * step.inner <= kMaxColumns) {
+      schedule.cells_per_group = std::min(schedule.cells_per_group, kStripColumns);
+    }
     tables_.Add(std::move(schedule));
   }
 }
 
 ScanTasks::Stateless ScanTasks::StatelessWayOf(const ScanStep& step) const {
-  if (!ShortcutsEnabled() || HasCarry(step) || step.reverse || step.is_ordered())
+  if (!ShortcutsEnabled() || step.writes_carry || step.reverse || step.is_ordered())
     return Stateless::kNo;
   const bool narrow_floats = step.statistic.family == Family::kSum &&
                              IsNarrow(step.statistic, stage_.inputs[step.source.input]);
@@ -176,7 +196,7 @@ ScanTasks::Stateless ScanTasks::StatelessWayOf(const ScanStep& step) const {
   if (step.statistic.skip_nan || step.source.mask.present() || step.finish.fills) {
     return Stateless::kNo;
   }
-  if (step.length * step.inner <= kTileElements) return Stateless::kSlabs;
+  if (step.carry < 0 && step.length * step.inner <= kTileElements) return Stateless::kSlabs;
   return step.length <= kSegmentRows && step.inner >= kMaxLanes ? Stateless::kColumns
                                                                 : Stateless::kNo;
 }

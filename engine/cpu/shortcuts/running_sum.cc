@@ -46,12 +46,10 @@ HWY_INLINE V LoadTerms(const Tile& tile, int64_t row, int64_t i) {
   return hn::IfThenZeroElse(weights == Splat<double>(0), x);
 }
 
-// Compensated::value(). Once `high` is not finite, `low` is NaN.
-HWY_INLINE V ValueOf(V high, V low) { return high + hn::IfThenZeroElse(hn::IsNaN(low), low); }
-
 // Lane j gets lane j - distance, or 0.
 HWY_INLINE V ShiftUp(V v, int64_t distance) {
-  const auto from = hn::And(hn::Iota(Tag<int64_t>(), kN - distance), Splat<int64_t>(kN - 1));
+  const auto from =
+      hn::And(LaneNumbers<int64_t>() + Splat<int64_t>(kN - distance), Splat<int64_t>(kN - 1));
   return hn::IfThenZeroElse(hn::FirstN(kTag, distance),
                             hn::TableLookupLanes(v, hn::IndicesFromVec(kTag, from)));
 }
@@ -62,8 +60,6 @@ HWY_INLINE V LastLane(V v) {
 
 // Each vector is summed up its lanes in log(kN) steps, and then joins the total of those before it.
 // Returns false if some sum on the way was not finite, unless the row's total was NaN already.
-// So few narrow floats have bits to spare in a plain double.
-template <bool kNarrow>
 bool ScanRows(const Tile tile, Lookahead lookahead, Totals& totals, double* results) {
   for (int64_t row = 0; row < tile.rows; ++row, results += tile.width) {
     V total_high = Splat<double>(totals.high[row]);
@@ -75,8 +71,8 @@ bool ScanRows(const Tile tile, Lookahead lookahead, Totals& totals, double* resu
       if (i + kN > tile.width) high = hn::IfThenElseZero(hn::FirstN(kTag, tile.width - i), high);
       V low = Splat<double>(0);
       HWY_UNROLL(4) for (int64_t distance = 1; distance < kN; distance *= 2) {
-        if (!kNarrow && distance > 1) low = low + ShiftUp(low, distance);
-        Accumulate<!kNarrow>(high, low, ShiftUp(high, distance));
+        if (distance > 1) low = low + ShiftUp(low, distance);
+        Accumulate<true>(high, low, ShiftUp(high, distance));
       }
       Accumulate<true>(high, low, total_high);
       low = low + total_low;
@@ -92,7 +88,39 @@ bool ScanRows(const Tile tile, Lookahead lookahead, Totals& totals, double* resu
   return true;
 }
 
+// One vector of narrow floats has bits to spare in plain doubles, and no sum of them overflows. So
+// the total can go on without waiting for the results.
+void ScanNarrowRows(const Tile tile, Lookahead lookahead, Totals& totals, double* results) {
+  for (int64_t row = 0; row < tile.rows; ++row, results += tile.width) {
+    V high = Splat<double>(totals.high[row]);
+    V low = Splat<double>(totals.low[row]);
+    for (int64_t i = 0; i < tile.width; i += kN) {
+      lookahead.Step();
+      V sums = LoadTerms(tile, row, i);
+      if (i + kN > tile.width) sums = hn::IfThenElseZero(hn::FirstN(kTag, tile.width - i), sums);
+      HWY_UNROLL(4) for (int64_t distance = 1; distance < kN; distance *= 2) {
+        sums = sums + ShiftUp(sums, distance);
+      }
+      hn::StoreU(ValueOf(high + sums, low), kTag, results + i);
+      Accumulate<true>(high, low, LastLane(sums));
+    }
+    totals.high[row] = hn::GetLane(high);
+    totals.low[row] = hn::GetLane(low);
+  }
+}
+
 void ScanColumns(const Tile tile, Lookahead lookahead, Totals& totals, double* results) {
+  if (tile.width <= kN) {  // Totals in memory would make each row wait for the last one's stores.
+    V high = hn::Load(kTag, totals.high);
+    V low = hn::Load(kTag, totals.low);
+    for (int64_t row = 0; row < tile.rows; ++row, results += tile.width) {
+      lookahead.Step();
+      Accumulate<true>(high, low, LoadTerms(tile, row, 0));
+      hn::StoreU(ValueOf(high, low), kTag, results);
+    }
+    hn::Store(high, kTag, totals.high);
+    return hn::Store(low, kTag, totals.low);
+  }
   for (int64_t row = 0; row < tile.rows; ++row, results += tile.width) {
     for (int64_t i = 0; i < tile.width; i += kN) {
       lookahead.Step();
@@ -113,9 +141,10 @@ bool ScanSums(bool narrow, const Block& block, std::span<const std::byte> destin
   Totals totals;
   if (!totals.Load(states, cells)) return false;
   const Lookahead lookahead(tile, destination, tile.rows * CeilDiv(tile.width, kN));
-  if (block.row_per_cell) {
-    if (!(narrow ? ScanRows<true> : ScanRows<false>)(tile, lookahead, totals, results))
-      return false;
+  if (block.row_per_cell && narrow) {
+    ScanNarrowRows(tile, lookahead, totals, results);
+  } else if (block.row_per_cell) {
+    if (!ScanRows(tile, lookahead, totals, results)) return false;
   } else {
     ScanColumns(tile, lookahead, totals, results);
     for (int64_t i = 0; i < cells; ++i) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <bit>
+#include <type_traits>
 
 #include "engine/cpu/shortcuts/stateless_scan.h"
 #include "engine/cpu/simd/lookahead.h"
@@ -40,24 +41,50 @@ class Sums {
     }
   }
 
-  static void OfColumns(const Tile& tile, const TileResults& target, void* memory) {
+  static void OfColumns(const Tile& tile, const TileResults& target, void* memory, double* errors) {
     const int64_t width = tile.width;
     auto* totals = static_cast<Lane*>(memory);
     for (int64_t row = 0; row < tile.rows; ++row) {
       const T* values = static_cast<const T*>(tile.values) + row * tile.stride;
       Result* results = static_cast<Result*>(target.data) + row * target.stride;
+      // The processor does not foresee the next rows of a strip.
+      constexpr int64_t kAhead = 4;
+      Prefetcher input(std::as_bytes(std::span(values, width)), CeilDiv(width, kN),
+                       kAhead * tile.stride * int64_t{sizeof(T)});
+      Prefetcher output(std::as_bytes(std::span(results, width)), CeilDiv(width, kN),
+                        kAhead * target.stride * int64_t{sizeof(Result)});
       int64_t i = 0;
       for (; i + kN <= width; i += kN) {
-        const V total = hn::LoadU(kTag, totals + i) + LoadAs<Lane>(values + i);
+        input.Step<Prefetcher::kLine>();
+        output.Step<Prefetcher::kLine>();
+        V total = hn::LoadU(kTag, totals + i);
+        if constexpr (kReal) {
+          V error = hn::LoadU(kTag, errors + i);
+          Accumulate<true>(total, error, LoadAs<Lane>(values + i));
+          hn::StoreU(error, kTag, errors + i);
+          StoreAs(ValueOf(total, error), results + i);
+        } else {
+          total = total + LoadAs<Lane>(values + i);
+          StoreAs(total, results + i);
+        }
         hn::StoreU(total, kTag, totals + i);
-        StoreAs(total, results + i);
       }
-      for (; i < width; ++i) results[i] = static_cast<Result>(totals[i] += values[i]);
+      for (; i < width; ++i) {
+        if constexpr (kReal) {
+          const Compensated sum = Compensated{totals[i], errors[i]} + Compensated{values[i]};
+          totals[i] = sum.high;
+          errors[i] = sum.low;
+          results[i] = static_cast<Result>(sum.value());
+        } else {
+          results[i] = totals[i] += values[i];
+        }
+      }
     }
   }
 
  private:
   using V = Vector<Lane>;
+  static constexpr bool kReal = std::is_same_v<Lane, double>;
   static constexpr Tag<Lane> kTag{};
   static constexpr int64_t kN = kLanes<Lane>;
 
@@ -130,8 +157,8 @@ void SumSlabs(const Tile& tile, const TileResults& target, int64_t inner) {
   VisitSums(target, [&](auto sums) { sums.OfSlabs(tile, target, inner); });
 }
 
-void SumColumns(const Tile& tile, const TileResults& target, void* totals) {
-  VisitSums(target, [&](auto sums) { sums.OfColumns(tile, target, totals); });
+void SumColumns(const Tile& tile, const TileResults& target, void* totals, double* errors) {
+  VisitSums(target, [&](auto sums) { sums.OfColumns(tile, target, totals, errors); });
 }
 
 }  // namespace
@@ -147,8 +174,8 @@ void ScanSlabs(const Tile& tile, const TileResults& target, int64_t inner) {
 }
 
 HWY_EXPORT(SumColumns);
-void ScanColumns(const Tile& tile, const TileResults& target, void* totals) {
-  HWY_DYNAMIC_DISPATCH(SumColumns)(tile, target, totals);
+void ScanColumns(const Tile& tile, const TileResults& target, void* totals, double* errors) {
+  HWY_DYNAMIC_DISPATCH(SumColumns)(tile, target, totals, errors);
 }
 
 }  // namespace tdreduce::cpu

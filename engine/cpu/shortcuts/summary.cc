@@ -23,7 +23,7 @@ namespace {
 using Spread = ShiftedSums<float, false>;
 using Extreme = RealExtreme<float, false>;
 
-// Here the multipliers are the busier units.
+// Down columns the multipliers are the busier units.
 struct Total : ValueSum<float, false> {
   Total() : RealSum({}, 0) {}
   static void Add(V* slots, const auto& batch) {
@@ -85,25 +85,27 @@ HWY_FLATTEN void AddRows(const Tile& given, SummaryKernel::Lanes lanes) {
   constexpr int64_t kBlock = RowPass<Total>::kBlock;
   static_assert(RowPass<Spread>::kBlock == kBlock && RowPass<Extreme>::kBlock == kBlock);
   const Tile tile = given;  // Stores cannot alias a copy.
-  StreamPrefetcher prefetcher = PrefetcherForRows(tile, kBlock);
+  // A row takes two loops, since the slots of all four would not fit in 16 registers.
+  StreamPrefetcher prefetcher(tile, 2 * tile.rows * std::max<int64_t>(tile.width / kBlock, 1));
   for (int64_t row = 0; row < tile.rows; ++row) {
     const float* const values = Slots<Total>::At(tile, row, 0);
-    auto sum = StartRow(Total(), *values);
+    const auto sweep = [&](auto&... passes) HWY_ATTR {
+      for (int64_t i = 0; i + kBlock <= tile.width; i += kBlock) {
+        prefetcher.Step();
+        (passes.AddBlock(tile, row, i), ...);
+      }
+    };
+    const int64_t end = tile.width / kBlock * kBlock;
     auto moments = StartRow(Spread({}, 0), *values);
+    sweep(moments);
+    EndRow(moments, tile, row, end, *lanes[SummaryKernel::kMoments]);
+    auto sum = StartRow(ValueSum<float, false>({}, 0), *values);
     auto minimum = StartRow(Bound<true>(), *values);
     auto maximum = StartRow(Bound<false>(), *values);
-    int64_t i = 0;
-    for (; i + kBlock <= tile.width; i += kBlock) {
-      prefetcher.Step();
-      sum.AddBlock(tile, row, i);
-      moments.AddBlock(tile, row, i);
-      minimum.AddBlock(tile, row, i);
-      maximum.AddBlock(tile, row, i);
-    }
-    EndRow(sum, tile, row, i, *lanes[SummaryKernel::kSum]);
-    EndRow(moments, tile, row, i, *lanes[SummaryKernel::kMoments]);
-    EndRow(minimum, tile, row, i, *lanes[SummaryKernel::kMinimum]);
-    EndRow(maximum, tile, row, i, *lanes[SummaryKernel::kMaximum]);
+    sweep(sum, minimum, maximum);
+    EndRow(sum, tile, row, end, *lanes[SummaryKernel::kSum]);
+    EndRow(minimum, tile, row, end, *lanes[SummaryKernel::kMinimum]);
+    EndRow(maximum, tile, row, end, *lanes[SummaryKernel::kMaximum]);
     const bool has_nan = std::isnan(Totals(lanes)[row]) && HasNaN(values, tile.width);
     SawNaN(lanes, SummaryKernel::kMinimum)[row] = has_nan ? 1 : 0;
     SawNaN(lanes, SummaryKernel::kMaximum)[row] = has_nan ? 1 : 0;

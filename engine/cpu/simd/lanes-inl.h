@@ -9,6 +9,7 @@
 #include <hwy/highway.h>
 
 #include <cmath>
+#include <iterator>
 #include <type_traits>
 
 #include "engine/stats/compensated.h"
@@ -35,6 +36,14 @@ inline constexpr int64_t kLanes = hn::MaxLanes(Tag<Lane>());
 template <class Lane>
 HWY_INLINE Vector<Lane> Splat(std::type_identity_t<Lane> value) {
   return hn::Set(Tag<Lane>(), value);
+}
+
+// 0, 1, 2 and so on. Highway 1.0 makes its Iota with a loop, whose stores then stall the load.
+template <class Lane>
+HWY_INLINE Vector<Lane> LaneNumbers() {
+  static constexpr Lane kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  static_assert(kLanes<Lane> <= std::ssize(kNumbers));
+  return hn::LoadU(Tag<Lane>(), kNumbers);
 }
 
 // Loads a vector of `Lane`s from elements that may be narrower.
@@ -83,6 +92,11 @@ HWY_INLINE void Accumulate(Vector<double>& high, Vector<double>& low, Vector<dou
     low = low + ((high - (sum - x_rounded)) + (x - x_rounded));
   }
   high = sum;
+}
+
+// Compensated::value(). Once `high` is not finite, `low` is NaN.
+HWY_INLINE Vector<double> ValueOf(Vector<double> high, Vector<double> low) {
+  return high + hn::IfThenZeroElse(hn::IsNaN(low), low);
 }
 
 // A lane keeps its rescaling as the factor 2^-exponent.
