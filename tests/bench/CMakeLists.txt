@@ -1,6 +1,6 @@
-# Loaded by run.py, so that the engine and its peers time the same memory in one process.
-add_library(tdreduce_bench MODULE bridge.cc read_files.cc read_memory.cc)
-target_link_libraries(tdreduce_bench PRIVATE tdreduce_cpu tdreduce_formats)
+# The read limit. It is loaded by measure.py, so that it times the same memory as the contenders.
+add_library(tdreduce_bench MODULE read_memory.cc)
+target_link_libraries(tdreduce_bench PRIVATE tdreduce_cpu)
 
 if(TDREDUCE_SERVICE)
   add_executable(tdreduce_wire_ends EXCLUDE_FROM_ALL wire_ends.cc)

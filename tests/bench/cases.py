@@ -1,4 +1,4 @@
-"""What a case of the CPU engine is, and its data."""
+"""What a case is, and its data."""
 
 import dataclasses
 import functools
@@ -9,6 +9,13 @@ import numpy as np
 
 FOUR = ("mean", "var", "amin", "amax")
 _CACHE_LINE = 64
+VIEWS = {
+    "": lambda x: x,
+    "transposed": lambda x: x.T,
+    "every other row": lambda x: x[::2],
+    "every other column": lambda x: x[:, ::2],
+    "half of each row": lambda x: x[:, : x.shape[1] // 2],
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,13 +30,18 @@ class Case:
     skip_nan: bool = False
     values: str = "normal"  # Or "1% NaN", "50% NaN", "subnormal", "ascending" or "constant".
     weighting: str = ""  # Or "mask", "row mask" or "weights".
-    call: str = "Reduce"  # A function of bridge.cc.
+    call: str = "Reduce"  # Or "ScatterReduce", "SegmentReduce", "SquaredError" or "CrossEntropy".
     segments: int = 65_536
     index: str = "uniform"  # Or "sorted", "Zipf" or "90% in one".
+    view: str = ""  # One of VIEWS, which is taken of an array of `shape`.
 
     @property
     def groups(self):
         return self.call in ("ScatterReduce", "SegmentReduce")
+
+    @property
+    def axis(self):
+        return self.dims[0] if len(self.dims) == 1 else self.dims or None
 
     @property
     def input_bytes(self):
@@ -38,7 +50,8 @@ class Case:
     def make_data(self):
         """The leaves, then any weighting or labels; for groups, the input, index and src."""
         count = self.leaves * math.prod(self.shape)
-        leaves = list(_elements(count, self.dtype, self.values).reshape(-1, *self.shape))
+        dense = _elements(count, self.dtype, self.values).reshape(-1, *self.shape)
+        leaves = [VIEWS[self.view](leaf) for leaf in dense]
         rng = np.random.default_rng(1)
         rows, *columns = self.shape
         per_row = (rows, *[1] * len(columns))

@@ -2,9 +2,10 @@
 
 from html import escape
 
+from measure import LIMITS
 from tables import NAMES, figure
 
-_WIDTH, _LABELS, _BARS = 820, 270, 330
+_WIDTH, _LABELS, _BARS = 820, 250, 290
 _BAR, _GAP, _HEADING = 15, 13, 34
 _COLOURS = {"ours": "#1a7f64", "read": "#d0d7de", "sink": "#d0d7de"}
 _PEER_COLOUR, _INK, _FAINT_INK = "#8091a5", "#1f2328", "#59636e"
@@ -16,11 +17,7 @@ def _text(x, y, words, colour=_INK, style=""):
 
 def _bars(row, top):
     """The elements for one row, on a linear scale of its own, and where they end."""
-    names = [
-        name
-        for name in ("ours", "torch", "tensordict", "python", "numpy", "read", "sink")
-        if name in row.seconds
-    ]
+    names = [name for name in ("ours", row.best_peer(), *LIMITS) if name in row.seconds]
     slowest = max(map(row.median, names))
     elements = [_text(_LABELS - 10, top + 11, row.name, style=' text-anchor="end"')]
     for name in names:
@@ -33,7 +30,7 @@ def _bars(row, top):
             style, ink = ' font-weight="600"', colour
         else:
             style, ink = "", _FAINT_INK
-            label += " (the limit)" if name in _COLOURS else f" ({row.ratio(name):.1f}x)"
+            label += " (the limit)" if name in LIMITS else f", the best peer ({row.ratio(name):.1f}x)"
         elements.append(_text(_LABELS + width + 6, top + 10, label, ink, style))
         top += _BAR
     return elements, top + _GAP

@@ -4,17 +4,19 @@ import re
 from pathlib import Path
 
 import chart
-from wire_rows import HEADLINE
+from route_rows import HEADLINE, ROUTES, row_name
 
 _DOCS = Path(__file__).resolve().parents[2] / "docs"
 _CHARTED = {
-    "Over the wire, on loopback": (HEADLINE, "var, 64 MiB, unary"),
-    "The CPU engine alone, on 256 MiB of float32": (
-        "sum, all",
+    "From Python in process, on 256 MiB of float32": (
+        "mean, dim 0",
         "var, dim 0",
-        "mean + var + amin + amax, dim 1",
-        "median, dim 1",
-        "scatter mean, [1M, 64] into 65,536 rows",
+        "var, dim 1",
+        "four statistics, dim 0",
+        "softmax, dim 1",
+    ),
+    "On each route, beside a peer that already holds the data": tuple(
+        row_name(HEADLINE, route) for route in ROUTES
     ),
 }
 

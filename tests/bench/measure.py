@@ -2,6 +2,7 @@
 
 import ctypes
 import dataclasses
+import functools
 import re
 import statistics
 import time
@@ -11,6 +12,8 @@ import ml_dtypes
 import numpy as np
 
 _BLOCK = 1 << 15  # Elements compared at a time, so that the temporaries stay in cache.
+LIMITS = ("read", "sink")
+_NOT_PEERS = ("ours", "upload", *LIMITS)
 
 
 @dataclasses.dataclass
@@ -18,7 +21,7 @@ class Row:
     """What was measured for one case. Each dict is keyed by contender; "ours" is tdreduce."""
 
     name: str
-    targets: dict  # The least ratio of a contender's time to ours.
+    targets: dict  # The least ratio of a contender's time to ours. "best" is the best peer.
     seconds: dict = dataclasses.field(default_factory=dict)  # Every sample.
     peak_bytes: dict = dataclasses.field(default_factory=dict)
     ulps: dict = dataclasses.field(default_factory=dict)
@@ -33,13 +36,19 @@ class Row:
         samples = self.seconds[contender]
         return (max(samples) - min(samples)) / 2 / self.median(contender)
 
+    def best_peer(self):
+        """None if no peer ran."""
+        peers = (name for name in self.seconds if name not in _NOT_PEERS)
+        return min(peers, key=self.median, default=None)
+
     def ratio(self, contender):
-        """Above 1, tdreduce is faster."""
-        return self.median(contender) / self.median("ours")
+        """Above 1, tdreduce is faster. None if the contender did not run."""
+        name = self.best_peer() if contender == "best" else contender
+        return self.median(name) / self.median("ours") if name in self.seconds else None
 
     def met(self):
         """None if there is no target, or if a contender that it names did not run."""
-        if not self.targets.keys() <= self.seconds.keys():
+        if None in map(self.ratio, self.targets):
             return None
         verdicts = [self.ratio(name) >= least for name, least in self.targets.items()]
         if self.max_seconds:
@@ -72,6 +81,32 @@ def take_turns(contenders, rounds):
             # A quick call runs again with its threads awake, as under steady load.
             samples[name].append(sample() if elapsed < 0.1 else elapsed)
     return samples
+
+
+def samplers(calls, repeats=1):
+    """Contenders for `take_turns`. Peers that take 3 times as long as the best are timed once."""
+
+    def sample(call):
+        return sum(seconds(call) for _ in range(repeats))
+
+    first = {name: sample(call) for name, call in calls.items() if name not in _NOT_PEERS}
+    slow = {name for name in first if first[name] > 3 * min(first.values()) + 0.05}
+    return {
+        name: (lambda name=name: first[name]) if name in slow else functools.partial(sample, call)
+        for name, call in calls.items()
+    }
+
+
+def read_seconds(arrays, args):
+    """The time to load dense arrays, in the better of two orders."""
+    read = ctypes.CDLL(args.build / "tests/bench/libtdreduce_bench.so").ReadMemory
+    read.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_bool, ctypes.c_int]
+
+    def read_all(in_streams):
+        for array in arrays:
+            read(array.ctypes.data, array.nbytes // 8, in_streams, args.threads)
+
+    return min(seconds(functools.partial(read_all, order)) for order in (False, True))
 
 
 def resident_bytes(field, process="self"):

@@ -1,19 +1,46 @@
-"""How torch, tensordict and NumPy compute a case, and the reference that results are held to.
+"""How tdreduce and its peers compute a case, and the reference that results are held to.
 
-A peer is a function that returns one result for each op, or None if the library has no such op.
+A contender is a function that returns one result for each op, or None if there is no such op.
 """
 
+import functools
+
+import jax
 import ml_dtypes
 import numpy as np
 import scipy.special
+import scipy.stats
 import torch
 from tensordict import TensorDict
 
-_TORCH_NAMES = {"norm": torch.linalg.vector_norm}
+_K, _Q, _BINS, _RANGE = 10, 0.9, 256, (-4, 4)
+_OUR_OPTIONS = {
+    "topk": {"k": _K},
+    "quantile": {"q": _Q},
+    "histogram": {"bins": _BINS, "range": _RANGE},
+}
+_TORCH_NAMES = {
+    "norm": torch.linalg.vector_norm,
+    "topk": functools.partial(torch.topk, k=_K),
+    "quantile": functools.partial(torch.quantile, q=_Q),
+    "histogram": lambda x: torch.histc(x, _BINS, *_RANGE),
+    "cov": lambda x, dim: torch.cov(x.T),
+}
 _NUMPY_NAMES = {
     "logsumexp": scipy.special.logsumexp,
     "softmax": scipy.special.softmax,
     "norm": np.linalg.vector_norm,
+    "skew": scipy.stats.skew,
+    "kurtosis": scipy.stats.kurtosis,
+    "topk": lambda x, axis: np.sort(x, axis).take(range(-1, -1 - _K, -1), axis),
+    "quantile": functools.partial(np.quantile, q=_Q),
+    "histogram": lambda x, axis: np.histogram(x, _BINS, _RANGE)[0],
+    "cov": lambda x, axis: np.cov(x.T),
+}
+_JAX_NAMES = {
+    "var": functools.partial(jax.numpy.var, ddof=1),
+    "logsumexp": jax.nn.logsumexp,
+    "softmax": jax.nn.softmax,
 }
 
 
@@ -24,8 +51,8 @@ def to_torch(array):
 
 
 def flatten(result):
-    """One array with the elements of a tensor, an array, a TensorDict or a list of them."""
-    if isinstance(result, TensorDict):
+    """One array with the elements of a tensor, an array, a dict or a list of them."""
+    if isinstance(result, TensorDict | dict):
         result = list(result.values())
     if isinstance(result, list | tuple):
         return np.concatenate([flatten(leaf) for leaf in result])
@@ -44,8 +71,36 @@ def _cross_entropy(logits, labels):
     return [loss.detach(), *torch.autograd.grad(loss, logits)]
 
 
-def _axis(case):
-    return case.dims[0] if len(case.dims) == 1 else case.dims or None
+def _traced_cross_entropy(logits, labels):
+    return -logits.log_softmax(1).gather(1, labels).mean()
+
+
+def _as_tensordict(case, tensors):
+    return TensorDict({str(i): leaf for i, leaf in enumerate(tensors)}, case.shape[:1])
+
+
+def ours(client, case, leaves):
+    """A whole call of the client. Several leaves come as a TensorDict."""
+    if case.call == "SquaredError":
+        return lambda: client.evaluate(_squared_error, *leaves)
+    if case.call == "CrossEntropy":
+        return lambda: client.value_and_grad(_traced_cross_entropy, *leaves, argnums=0)
+    op = case.ops[0]
+    if case.groups:
+        target, index, src = leaves
+        if case.call == "SegmentReduce":
+            return lambda: [client.segment_reduce(src, index.ravel(), op, len(target))]
+        index = np.broadcast_to(index, src.shape)
+        return lambda: [client.scatter_reduce(target, 0, index, src, op, include_self=False)]
+    data = _as_tensordict(case, map(to_torch, leaves)) if case.leaves > 1 else leaves[0]
+    options = {"dim": case.axis, **_OUR_OPTIONS.get(op, {})}
+    options |= {"skip_nan": True} if case.skip_nan else {}
+    options |= {"reduce": True} if case.pooled else {}
+    options |= {case.weighting.removeprefix("row "): leaves[1]} if case.weighting else {}
+    if len(case.ops) > 1:
+        return lambda: list(client.stats(data, case.ops, **options).values())
+    method = functools.partial(getattr(client, op), data, **options)
+    return (lambda: method()[:1]) if op in ("topk", "histogram") else lambda: [method()]
 
 
 def _torch_weighted(op, x, weights, dim):
@@ -63,7 +118,7 @@ def _torch_weighted(op, x, weights, dim):
 
 
 def _torch_op(case, op, x):
-    options = {"dim": _axis(case)} if case.dims else {}
+    options = {"dim": case.axis} if case.dims else {}
     if case.leaves > 1:
         return getattr(x, op)(**options, **({"reduce": True} if case.pooled else {}))
     if op in ("mean", "var", "norm") and not x.is_floating_point():
@@ -74,7 +129,8 @@ def _torch_op(case, op, x):
 
 def torch_peer(case, leaves):
     """torch, or tensordict for several leaves."""
-    if case.skip_nan and not hasattr(torch, "nan" + case.ops[0]):
+    names = {"nan" * case.skip_nan + op for op in case.ops}
+    if not all(name in _TORCH_NAMES or hasattr(torch, name) for name in names):
         return None
     tensors = [to_torch(leaf) for leaf in leaves]
     if case.call == "SquaredError":
@@ -86,11 +142,49 @@ def torch_peer(case, leaves):
         index = index.expand_as(src)
         return lambda: [target.scatter_reduce(0, index, src, case.ops[0], include_self=False)]
     if case.weighting:
-        return lambda: [_torch_weighted(op, *tensors, _axis(case)) for op in case.ops]
-    x = tensors[0]
-    if case.leaves > 1:
-        x = TensorDict({str(i): leaf for i, leaf in enumerate(tensors)}, case.shape[:1])
+        return lambda: [_torch_weighted(op, *tensors, case.axis) for op in case.ops]
+    x = _as_tensordict(case, tensors) if case.leaves > 1 else tensors[0]
     return lambda: [_torch_op(case, op, x) for op in case.ops]
+
+
+def compiled_peer(case, leaves):
+    """`torch.compile`, which compiles at its first call."""
+    if case.leaves > 8 or not (eager := torch_peer(case, leaves)):
+        return None
+    torch.compiler.reset()  # After a few cases it would run the same code without compiling it.
+    return torch.compile(eager, dynamic=False)
+
+
+def _jax_cross_entropy(logits, labels):
+    return -jax.numpy.take_along_axis(jax.nn.log_softmax(logits), labels, 1).mean()
+
+
+def _jax_group_means(target, index, src):
+    total = functools.partial(
+        jax.ops.segment_sum, segment_ids=index.ravel(), num_segments=len(target)
+    )
+    return [total(src) / total(jax.numpy.ones(index.shape, src.dtype)).clip(1)]
+
+
+def jax_peer(case, leaves):
+    """`jax.jit`, on dense arrays that JAX already holds."""
+    if case.call == "SquaredError":
+        function = _squared_error
+    elif case.call == "CrossEntropy":
+        function = jax.value_and_grad(_jax_cross_entropy)
+    elif case.groups:
+        function = _jax_group_means if case.ops == ("mean",) else None
+    elif case.leaves == 1:
+        names = ["nan" * case.skip_nan + op for op in case.ops]
+        ops = [_JAX_NAMES.get(name) or getattr(jax.numpy, name) for name in names]
+        function = lambda x: [op(x, axis=case.axis) for op in ops]  # noqa: E731
+    else:
+        function = None
+    if function is None:
+        return None
+    jax.config.update("jax_enable_x64", case.dtype == "float64")
+    compiled, held = jax.jit(function), [jax.numpy.asarray(leaf) for leaf in leaves]
+    return lambda: jax.block_until_ready(compiled(*held))
 
 
 def _numpy_groups(op, target, index, src):
@@ -101,7 +195,7 @@ def _numpy_groups(op, target, index, src):
 
 
 def _numpy_op(case, op, x, weights=None):
-    options = {"axis": _axis(case), **({"ddof": 1} if op == "var" else {})}
+    options = {"axis": case.axis, **({"ddof": 1} if op == "var" else {})}
     if case.weighting == "weights":
         return np.average(x, weights=weights, **options)
     if case.weighting:
@@ -125,6 +219,23 @@ def numpy_peer(case, leaves):
     return lambda: [_numpy_op(case, op, *leaves) for op in case.ops]
 
 
+def eager_peers(case, leaves):
+    """By their names in the tables."""
+    is_dict = case.leaves > 1 and case.call == "Reduce"
+    found = {"tensordict" if is_dict else "torch": torch_peer(case, leaves)}
+    found["numpy"] = numpy_peer(case, leaves)
+    return {name: peer for name, peer in found.items() if peer}
+
+
+def all_peers(case, leaves):
+    """Each has run once, and so is compiled."""
+    found = {"jax": jax_peer(case, leaves), "compiled": compiled_peer(case, leaves)}
+    compiled = {name: peer for name, peer in found.items() if peer}
+    for peer in compiled.values():
+        peer()
+    return compiled | eager_peers(case, leaves)
+
+
 def _integer_variance(case, x):
     """Along contiguous rows, which NumPy sums pairwise; down long columns it is off by 1e-10."""
     last = range(-len(case.dims), 0)
@@ -133,8 +244,8 @@ def _integer_variance(case, x):
 
 
 def is_comparable(peer, case):
-    """Whether it aims at the reference's results. torch's median takes the lower of two."""
-    return (peer, case.ops) != ("torch", ("median",))
+    """Whether it aims at the reference's results. torch has another median, and counts in floats."""
+    return not (peer in ("torch", "compiled") and case.ops in (("median",), ("histogram",)))
 
 
 def reference(case, leaves):

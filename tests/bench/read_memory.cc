@@ -1,9 +1,11 @@
-#include "tests/bench/read_memory.h"
-
+// Loads memory and does next to nothing with it: the limit for any reduction.
 #include <algorithm>
+#include <atomic>
+#include <cstdint>
 #include <span>
 
 #include "engine/cpu/runtime/prefetcher.h"
+#include "engine/cpu/runtime/workers.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tests/bench/read_memory.cc"
@@ -16,14 +18,16 @@ namespace tdreduce::bench::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-uint64_t Read(const uint64_t* words, int64_t count, ReadOrder order) {
+// Reads every whole KiB, as sixteen streams or in order with prefetching. Either can take a fifth
+// less time than the other, depending on the machine.
+uint64_t Read(const uint64_t* words, int64_t count, bool in_streams) {
   const hn::ScalableTag<uint64_t> tag;
   constexpr int64_t kLanes = hn::MaxLanes(tag);
   auto even = hn::Zero(tag);
   auto odd = hn::Zero(tag);
   constexpr int64_t kStreams = 16;
   const int64_t length = count / kStreams / kLanes * kLanes;
-  if (order == ReadOrder::kStreams) {
+  if (in_streams) {
     for (int64_t i = 0; i < length; i += kLanes) {
       for (int64_t stream = 0; stream < kStreams; stream += 2) {
         even = hn::Xor(even, hn::LoadU(tag, words + stream * length + i));
@@ -54,8 +58,20 @@ HWY_AFTER_NAMESPACE();
 namespace tdreduce::bench {
 
 HWY_EXPORT(Read);
-uint64_t ReadMemory(const uint64_t* words, int64_t count, ReadOrder order) {
-  return HWY_DYNAMIC_DISPATCH(Read)(words, count, order);
+
+// Gives the exclusive or of the words. The first call fixes the number of threads.
+extern "C" uint64_t ReadMemory(const uint64_t* words, int64_t count, bool in_streams, int threads) {
+  constexpr int64_t kWordsPerTask = 1 << 15;
+  static cpu::Workers workers(threads);
+  std::atomic<uint64_t> result = 0;
+  workers.Run(CeilDiv(count, kWordsPerTask), INT64_MAX, [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin * kWordsPerTask; first < end * kWordsPerTask;
+         first += kWordsPerTask) {
+      result ^= HWY_DYNAMIC_DISPATCH(Read)(words + first, std::min(kWordsPerTask, count - first),
+                                           in_streams);
+    }
+  });
+  return result;
 }
 
 }  // namespace tdreduce::bench

@@ -14,8 +14,8 @@ from pathlib import Path
 import cliffs
 import crowds
 import docs
-import engine_rows
 import local_rows
+import route_rows
 import tables
 import torch
 import wire_rows
@@ -66,15 +66,14 @@ def describe_run(args):
 def run_rows(args):
     """Returns the record for JSON, and the tables by their names in the docs."""
     record, blocks, every_row = {}, {}, []
-    for part, module in (("local", local_rows), ("wire", wire_rows), ("engine", engine_rows)):
+    for part, module in (("local", local_rows), ("routes", route_rows), ("wire", wire_rows)):
         rows = []
         for row in module.run(args):
             print(f"{1e3 * row.median('ours'):8.2f} ms  {row.name}", file=sys.stderr)
             rows.append(row)
         if rows:
             record[part] = [{**dataclasses.asdict(row), "met": row.met()} for row in rows]
-            blocks[f"{part} speed"] = tables.speed(rows)
-            blocks[f"{part} cost"] = tables.memory_and_error(rows)
+            blocks[part] = tables.speed(rows)
         every_row += rows
     if not every_row:
         sys.exit(f"no case matches {args.only!r}")

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 
-from cases import Case
+from cases import VIEWS, Case
 
 _SQUARE = (2048, 2048)
 _COMMON = ("sum", "var", "amax")
@@ -17,9 +17,29 @@ def _case(op, shape, dims=(), **options):
         words += [case.call, f"{case.segments} segments", case.index]
     else:
         words.append(f"dims {list(dims)}" if dims else "all")
-    words += [case.weighting, case.values * (case.values != "normal")]
+    words += [case.view, case.weighting, case.values * (case.values != "normal")]
     words += [f"{case.leaves} leaves" * (case.leaves > 1), "pooled" * case.pooled]
     return dataclasses.replace(case, name=", ".join(filter(None, words)))
+
+
+def kind_of(case):
+    """Cases of one kind win or lose for the same reason."""
+    (op,) = case.ops
+    if case.view:
+        return "Strided views"
+    if case.groups:
+        return "Scatter and segments"
+    if case.leaves > 1:
+        return "Many small leaves"
+    if op in ("amax", "argmax"):
+        return "Extrema"
+    if op in ("median", "quantile", "topk", "histogram"):
+        return "Quantiles, top-k, histograms"
+    if op == "cumsum":
+        return "Running sums"
+    if op == "sum" and "float" not in case.dtype:
+        return "Integer sums"
+    return "Arithmetic in float64"
 
 
 def _shapes():
@@ -55,6 +75,13 @@ def speed_cases():
     for op in ("mean", "argmax", "norm", "logsumexp", "softmax", "cumsum", "median"):
         for shape, dim in itertools.product(((4, 1 << 18), (1024, 1024), (1 << 18, 4)), (0, 1)):
             yield _case(op, shape, (dim,))
+    for op in ("skew", "kurtosis", "quantile", "topk"):
+        for shape, dim in itertools.product(((16, 1 << 16), (1024, 1024), (1 << 16, 16)), (0, 1)):
+            yield _case(op, shape, (dim,))
+    yield from (_case("histogram", _SQUARE, values=each) for each in ("normal", "constant"))
+    yield from (_case("cov", shape, (0,)) for shape in ((1 << 18, 4), (1 << 14, 64), (1024, 1024)))
+    for view, op, dim in itertools.product(filter(None, VIEWS), _COMMON, (0, 1)):
+        yield _case(op, _SQUARE, (dim,), view=view)
     for dtype, op, dim in itertools.product(_DTYPES, _COMMON, (0, 1)):
         yield _case(op, _SQUARE, (dim,), dtype=dtype)
     for weighting, dim in (("mask", 0), ("mask", 1), ("row mask", 0)):
@@ -82,6 +109,10 @@ def growth_pairs():
 
     for op, dim, grown in itertools.product(("var", "median", "softmax", "cumsum"), (0, 1), (0, 1)):
         yield pair(op, (1024, 1024), grown, (dim,))
+    for op, dim in (("kurtosis", 0), ("topk", 1)):
+        yield from (pair(op, (1024, 1024), grown, (dim,)) for grown in (0, 1))
+    yield pair("var", (1024, 1024), 0, (0,), view="transposed")
+    yield pair("histogram", (1 << 20,), 0)
     yield pair("median", (1 << 20,), 0)
     yield pair("mean", (1 << 18, 4), 0, (1,))
     for index, shape in itertools.product(("uniform", "Zipf"), ((1 << 20,), (1 << 14, 64))):

@@ -1,5 +1,7 @@
 """Rows as Markdown tables."""
 
+import measure
+
 _MIB = 1 << 20
 NAMES = {
     "ours": "tdreduce",
@@ -17,7 +19,6 @@ NAMES = {
     "python": "Python server",
     "tensordict": "tensordict",
 }
-_LIMITS = ("read", "sink")
 
 
 def figure(value):
@@ -27,68 +28,47 @@ def figure(value):
     return f"{value:,.{0 if value >= 100 or value == 0 else 1 if value >= 10 else 2}f}"
 
 
-def _time(row, name):
-    return f"{figure(1e3 * row.median(name))} ±{row.spread(name):.0%}"
-
-
-def _target(row):
-    parts = [
-        f"{least:.2g} of {name}" if name in _LIMITS else f"{least:g}x {NAMES[name]}"
-        for name, least in row.targets.items()
-    ]
-    parts += [f"under {1e3 * row.max_seconds:g} ms"] if row.max_seconds else []
-    parts += [f"under {row.max_bytes // _MIB} MiB"] if row.max_bytes else []
-    return "; ".join(parts)
-
-
-def _line(cells):
-    return "| " + " | ".join(cells) + " |"
-
-
 def table(header, body, text_columns):
-    widths = [max(3, *map(len, column)) for column in zip(header, *body, strict=True)]
-    left = [title in text_columns for title in header]
-    rule = ["-" * (w - 1) + ("-" if text else ":") for w, text in zip(widths, left, strict=True)]
-    return "\n".join(
-        _line(
-            cell.ljust(width) if text else cell.rjust(width)
-            for cell, width, text in zip(cells, widths, left, strict=True)
-        )
-        for cells in (header, rule, *body)
-    )
+    """It leaves out the columns that are empty."""
+    columns = [column for column in zip(header, *body, strict=True) if any(column[1:])]
+    lines = list(zip(*columns, strict=True))
+    lines.insert(1, ["---" if title in text_columns else "--:" for title in lines[0]])
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def _contenders(dicts):
-    return [name for name in NAMES if any(name in found for found in dicts)]
+def _targets(row):
+    """One that has no column of its own comes with what was reached."""
+    parts = []
+    for name, least in row.targets.items():
+        if name in measure.LIMITS:
+            parts.append(f"{least:.2g} of {name}")
+        elif name in ("best", row.best_peer()):
+            parts.append(f"{least:g}x")
+        else:
+            reached = f" ({figure(row.ratio(name))})" if name in row.seconds else ""
+            parts.append(f"{least:g}x {NAMES[name]}{reached}")
+    parts += [f"{1e3 * row.max_seconds:g} ms"] if row.max_seconds else []
+    parts += [f"{row.max_bytes // _MIB} MiB"] if row.max_bytes else []
+    return ", ".join(parts) + (": **missed**" if row.met() is False else "")
+
+
+def _cells(row):
+    peer = row.best_peer()
+    limit = next((name for name in measure.LIMITS if name in row.seconds), None)
+    return {
+        "Case": row.name,
+        "ms": f"{figure(1e3 * row.median('ours'))} ±{row.spread('ours'):.0%}",
+        "Best peer, ms": f"{NAMES[peer]} {figure(1e3 * row.median(peer))}" if peer else "",
+        "Ratio": figure(row.ratio(peer)) if peer else "",
+        "Of limit": figure(row.ratio(limit)) if limit else "",
+        "MiB": f"{row.peak_bytes['ours'] / _MIB:.0f}" if "ours" in row.peak_bytes else "",
+        "ULP": " / ".join(figure(row.ulps[name]) for name in ("ours", peer) if name in row.ulps),
+        "Target": _targets(row),
+    }
 
 
 def speed(rows):
-    names = _contenders([row.seconds for row in rows])
-    header = ["Case", *(f"{NAMES[name]} ms" for name in names)]
-    header += [f"{'of' if name in _LIMITS else 'x'} {NAMES[name]}" for name in names[1:]]
-    body = [
-        [
-            row.name,
-            *(_time(row, name) if name in row.seconds else "" for name in names),
-            *(figure(row.ratio(name)) if name in row.seconds else "" for name in names[1:]),
-            _target(row),
-            {True: "yes", False: "**no**", None: ""}[row.met()],
-        ]
-        for row in rows
-    ]
-    return table([*header, "Target", "Met"], body, ("Case", "Target", "Met"))
-
-
-def memory_and_error(rows):
-    rows = [row for row in rows if row.ulps]
-    names = _contenders([row.ulps for row in rows])
-    header = ["Case", *(f"{NAMES[name]} {unit}" for unit in ("MiB", "ULP") for name in names)]
-    body = [
-        [
-            row.name,
-            *(f"{row.peak_bytes[n] / _MIB:.0f}" if n in row.peak_bytes else "" for n in names),
-            *(figure(row.ulps[n]) if n in row.ulps else "" for n in names),
-        ]
-        for row in rows
-    ]
-    return table(header, body, ("Case",))
+    """Each row has tdreduce's figures beside those of its best peer."""
+    cells = [_cells(row) for row in rows]
+    body = [list(each.values()) for each in cells]
+    return table(list(cells[0]), body, ("Case", "Best peer, ms", "Target"))

@@ -62,7 +62,7 @@ _CASES = {
 
 def run(args):
     for name, (prepare, argument) in _CASES.items():
-        row = measure.Row(f"in process: {name}", {})
+        row = measure.Row(name, {})
         if not re.search(args.only, row.name):
             continue
         with tdreduce.Client.local(args.threads) as client:

@@ -7,7 +7,6 @@ import statistics
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import file_rows
 import grpc
 import measure
 import numpy as np
@@ -194,4 +193,3 @@ def run(args):
         if re.search(args.only, each.name):
             fill(each, how, args)
             yield each
-    yield from file_rows.run(args)
