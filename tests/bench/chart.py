@@ -30,7 +30,9 @@ def _bars(row, top):
             style, ink = ' font-weight="600"', colour
         else:
             style, ink = "", _FAINT_INK
-            label += " (the limit)" if name in LIMITS else f", the best peer ({row.ratio(name):.1f}x)"
+            label += (
+                " (the limit)" if name in LIMITS else f", the best peer ({row.ratio(name):.1f}x)"
+            )
         elements.append(_text(_LABELS + width + 6, top + 10, label, ink, style))
         top += _BAR
     return elements, top + _GAP

@@ -85,7 +85,9 @@ def _growth_table(growths):
         [growth["case"], *map(tables.figure, (growth["time"], growth["memory"]))]
         for growth in growths
     ]
-    return tables.table(["Case, at 10x the size", "x time", "x memory"], body, ("Case, at 10x the size",))
+    return tables.table(
+        ["Case, at 10x the size", "x time", "x memory"], body, ("Case, at 10x the size",)
+    )
 
 
 def run(args):

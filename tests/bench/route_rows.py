@@ -40,7 +40,12 @@ def _measure(case, targets, args):
         tdreduce.Client.local(args.threads) as local,
     ):
         np.save(path := Path(root, "x.npy"), array)
-        ways = (local, array), (local, path), (remote, tdreduce.ServerPath(path.name)), (remote, array)
+        ways = (
+            (local, array),
+            (local, path),
+            (remote, tdreduce.ServerPath(path.name)),
+            (remote, array),
+        )
         routes = {
             route: functools.partial(measure.seconds, peers.ours(client, case, [data]), check)
             for route, (client, data) in zip(ROUTES, ways, strict=True)

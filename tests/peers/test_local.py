@@ -152,3 +152,15 @@ print(pyarrow.compute.sum(x).as_py(), tdreduce.sum(torch.tensor(x) * 1).item())
 print(tdreduce.sum(tf.constant(x) * 1).numpy(), tdreduce.sum(jax.numpy.asarray(x) * 1))
 """
     assert [float(word) for word in run(sys.executable, "-c", program).split()] == [1 << 20] * 5
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_flat_tensordict_keeps_its_names_and_dtypes(dtype):
+    x = torch.arange(48.0).reshape(2, 4, 3, 2).to(dtype)
+    batch = TensorDict({"b": x[1], "a": x[0, ..., 0]}, [4, 3], names=["time", "env"])
+    result = tdreduce.amax(batch, dim="time")
+    assert (result.names, list(result.keys())) == (["env"], ["b", "a"])
+    for key, leaf in batch.items():
+        torch.testing.assert_close(result[key], leaf.amax(0))
+    negated = {"a": torch.tensor([2j]).conj().imag}
+    assert tdreduce.sum(negated)["a"] == -2

@@ -57,12 +57,10 @@ template <class F>
     // Then a tile that is skipped, as having nothing for these cells, changes no bit.
     if (F::IsEmpty(*theirs)) continue;
     if constexpr (HoldsPosition<F>) {
-      const int64_t position =
+      theirs->position =
           statistic.positioned ? part.positions.At(theirs->position) : first_position;
-      ours[cell] = F::Merge(ours[cell], {theirs->key, position}, statistic);
-    } else {
-      ours[cell] = F::Merge(ours[cell], *theirs, statistic);
     }
+    ours[cell] = F::Merge(ours[cell], *theirs, statistic);
   }
 }
 

@@ -63,10 +63,10 @@ class Call:
         exchange = self.transport.compute(request, self.settings)
         if self.with_elements and are_any_open():
             exchange = _verified(exchange, request)
-        return (yield from self._counted(exchange))
+        return (yield from self.counted(exchange))
 
     def stream(self, request: StreamRequest) -> Exchange[Reply]:
-        return self._counted(self.transport.stream(request, self.settings))
+        return self.counted(self.transport.stream(request, self.settings))
 
     def plan(self, request: ReduceRequest) -> Exchange[Reply]:
         """Has the engine check a request from its shapes, and say what it makes of each leaf."""
@@ -75,7 +75,8 @@ class Call:
         )
         return self.transport.compute(request, asked)
 
-    def _counted(self, exchange: Exchange[Reply]) -> Exchange[Reply]:
+    def counted(self, exchange: Exchange[Reply]) -> Exchange[Reply]:
+        """Adds the exchange's cost to that of the call."""
         reply = yield from exchange
         earlier = self._metrics
         self._metrics = add_metrics(earlier, reply.metrics) if earlier else reply.metrics

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import InvalidArgumentError
+from .._inputs.flat import read_flat
 from .._inputs.frameworks import framework_of
 from .._inputs.operands import positions_as_given, read_input, read_weighting
 from .._inputs.options import (
@@ -31,6 +32,7 @@ from .._requests.reductions import (
 )
 from .._requests.withheld import pool_unbatched, refuse_echo
 from .._transport.exchange import Exchange
+from .._transport.local.transport import LocalTransport
 from .partial import Partial
 from .session import Session
 from .table_batches import TableBatches, as_stream
@@ -82,6 +84,21 @@ class Reducing(Session):
         partial: bool = False,
     ) -> Exchange[Any]:
         """Gives the results by name. The reductions share `dim`, `keepdim` and `options`."""
+        is_bare = not options and partial is False and type(keepdim) is bool
+        if (
+            is_bare
+            and isinstance(self._transport, LocalTransport)
+            and all(each._is_plain for each in reductions.values())
+            and (flat := read_flat(data))
+        ):
+            shared = normalize({"dim": dim, "keepdim": keepdim or None})
+            specs = [each.spec for each in bind_reductions(reductions, shared, flat.outline)]
+            call = self._call({})
+            reply = yield from call.counted(self._transport.reduce_flat(flat, specs, call.settings))
+            return {
+                name: flat.like_this(result.entries, result.batch)
+                for name, result in zip(reductions, reply.results.values(), strict=True)
+            }
         bound, reply = yield from self._reply(
             reductions, data, dim, keepdim, options, partial, may_stay_on_gpu=True
         )

@@ -80,6 +80,11 @@ class Reduction:
     def _ignores_weights(self) -> bool:
         return OPS[self._op].ignores_repeats or bool(self._options.get("ignore_weights"))
 
+    @property
+    def _is_plain(self) -> bool:
+        """Whether it gives a dict a result for each leaf, and asks nothing of their shapes."""
+        return self._op not in ("all", "any") and self._options.keys() <= {"skip_nan", "q"}
+
     def _merges_rows(self, shared: Mapping[str, Any]) -> bool:
         """Whether it surely reduces dim 0, with a state that is merged from batch to batch."""
         given = dim_options(self._options) or dim_options(shared)

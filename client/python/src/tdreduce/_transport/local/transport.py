@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from ..._errors import DeadlineExceededError, InvalidArgumentError
 from ..._extension import error_of, load_engine
 from ..._inputs.dtypes import DTYPES
+from ..._inputs.flat import FlatDict
 from ..._inputs.selection import key_text
 from ..._inputs.server_paths import ServerPath
 from ..._inputs.tree import Leaf, Tree, leaves
@@ -21,6 +22,7 @@ from ..._requests.plain import (
     LeafLayout,
     MergeRequest,
     ReduceRequest,
+    ReductionSpec,
     Reply,
     Request,
     Samples,
@@ -116,6 +118,19 @@ class LocalTransport:
                 elements_of, read_box = _ways_to_read(request, settings)
                 step = Step(_bind(call, request, elements_of), (read_box,))
             return _reply(self._checked((yield step), settings), refusal)
+        finally:
+            self._end(call)
+
+    def reduce_flat(
+        self, flat: FlatDict, reductions: Sequence[ReductionSpec], settings: Settings
+    ) -> Exchange[Reply]:
+        call = self._open(settings)
+        try:
+            samples = flat.value, None, None, None
+            run = functools.partial(
+                call.reduce, samples, reductions, False, None, None, [], values.read_box
+            )
+            return _reply((yield from self._step(run, settings)))
         finally:
             self._end(call)
 
