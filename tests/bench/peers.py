@@ -244,7 +244,7 @@ def _integer_variance(case, x):
 
 
 def is_comparable(peer, case):
-    """Whether it aims at the reference's results. torch has another median, and counts in floats."""
+    """Whether it aims at the reference's results. torch's median and histogram differ."""
     return not (peer in ("torch", "compiled") and case.ops in (("median",), ("histogram",)))
 
 

@@ -58,17 +58,16 @@ def test_threads_share_a_large_transpose(dtype, shape):
         assert_array_equal(client.amax(x, axis=()), x)
 
 
-@pytest.mark.parametrize(("shape", "dim"), [((9000, 70), 0), ((200_000, 3), 0), ((2, 600_000), 1)])
+@pytest.mark.parametrize(("shape", "dim"), [((8300, 601), 0), ((200_000, 3), 0), ((2, 600_000), 1)])
 def test_a_long_running_sum_keeps_its_rounding_errors(shape, dim):
     x = np.zeros(shape, np.float32)
     line = np.moveaxis(x, dim, 0)
-    line[0], line[32:-32:32], line[-1] = 2.0**60, 1, -(2.0**60)
-    last = tdreduce.cumsum(x, dim=dim).take(-1, dim)
-    assert_allclose(last, len(line[32:-32:32]), atol=2.0**61 * 2.0**-53)
+    line[-100], line[-80:-1:20], line[-1] = 2.0**60, 1, -(2.0**60)
+    assert_array_equal(tdreduce.cumsum(x, dim=dim).take(-1, dim), 4)
 
 
 def test_running_sums_down_long_columns_go_on_from_tile_to_tile():
-    x = np.random.default_rng(0).integers(-99, 100, (9000, 301))
+    x = np.random.default_rng(0).integers(-99, 100, (8300, 601))
     assert_array_equal(tdreduce.cumsum(x, dim=0), x.cumsum(0))
     assert_array_equal(tdreduce.cumsum(x.astype(np.float32), dim=0), x.cumsum(0))
 
