@@ -90,9 +90,10 @@ absl::StatusOr<Execution> Execution::Prepare(const Program& program, Outputs out
   Execution execution(program, context);
   execution.work_ = WorkOf(program);
   const bool is_resident = context.gpu != nullptr;
-  const Tiling tiling = context.placement->device == Device::kCuda
-                            ? context.tiling.ForGpu(context.max_memory_bytes)
-                            : context.tiling;
+  Tiling tiling = context.placement->device == Device::kCuda
+                      ? context.tiling.ForGpu(context.max_memory_bytes)
+                      : context.tiling;
+  tiling.reads_gaps &= context.placement->device == Device::kCpu;
   const LazyInputs lazy(program);
   execution.has_lazy_ = lazy.any;
   const int64_t moved_bytes = (is_resident ? HeldOnGpuBytes(program) : lazy.bytes) +
@@ -113,7 +114,6 @@ absl::StatusOr<Execution> Execution::Prepare(const Program& program, Outputs out
   };
   // A device that cannot be had is an error before any element is read.
   TDREDUCE_RETURN_IF_ERROR(scratch_of(Program()).status());
-  tiling.reads_gaps &= context.placement->device == Device::kCpu;
   TDREDUCE_ASSIGN_OR_RETURN(
       execution.tiles_, TileSchedule::Make(program, {tiling, context.max_memory_bytes, scratch_of,
                                                      reserve, is_resident}));
