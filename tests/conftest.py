@@ -226,6 +226,23 @@ def small_client(small_server):
 
 
 @pytest.fixture
+def run_example(capsys):
+    """`run_example(code, address)` runs a block of the manual, after the test's earlier ones.
+
+    For each comment `# -> text` it must print that line.
+    """
+    namespace = {"__name__": "__main__"}
+
+    def run(code, address):
+        exec(code.replace("127.0.0.1:50051", address), namespace)
+        printed = capsys.readouterr().out.splitlines()
+        for promised in re.findall(r"# -> (.*)", code):
+            assert promised in printed, code
+
+    return run
+
+
+@pytest.fixture
 def read_log():
     """`read_log(server)` parses the log, every line of which must be JSON."""
     return lambda server: [json.loads(line) for line in server.log.read_text().splitlines()]

@@ -133,24 +133,24 @@ def _cov(client):
 
 # Each case with its targets, and a function that checks our result and gives the contenders.
 CASES = [
-    ("in process: histogram, 256 bins", {"fast_histogram": 3, "torch": 3}, _histogram),
-    ("in process: histogram, 257 given edges, 64 MiB", {}, _histogram_with_edges),
-    ("in process: exact q01 and q99, [1M, 64], dim 0", {"polars": 1}, _quantiles),
-    ("in process: exact q01 and q99 of a file, in 64 MiB", {"numpy": 5}, _quantiles_of_a_file),
-    ("in process: topk, k = 10, dim 1", {"torch": 2}, _topk),
+    ("histogram, 256 bins", {"best": 3}, _histogram),
+    ("histogram, 257 given edges, 64 MiB", {}, _histogram_with_edges),
+    ("exact q01 and q99, [1M, 64], dim 0", {"best": 1}, _quantiles),
+    ("exact q01 and q99 of a file, in 64 MiB", {"numpy": 5}, _quantiles_of_a_file),
+    ("topk, k = 10, dim 1", {"torch": 2}, _topk),
     (
-        "in process: groupby mean and var, 65,536 keys",
-        {"duckdb": 1, "polars": 1},
+        "groupby mean and var, 65,536 keys",
+        {"best": 1},
         functools.partial(_groupby, ["mean", "var"]),
     ),
     (
-        "in process: groupby median, 65,536 keys",
-        {"duckdb": 1, "polars": 1},
+        "groupby median, 65,536 keys",
+        {"best": 1},
         functools.partial(_groupby, ["median"]),
     ),
-    ("in process: q01 and q99 with approx, [1M, 64]", {"duckdb": 5}, _approximate_quantiles),
-    ("in process: kurtosis, [1M, 64]", {"polars": 2, "scipy": 2}, _kurtosis),
-    ("in process: cov", {"numpy": 0.7}, _cov),
+    ("q01 and q99 with approx, [1M, 64]", {"duckdb": 5}, _approximate_quantiles),
+    ("kurtosis, [1M, 64]", {"best": 2}, _kurtosis),
+    ("cov", {"numpy": 0.7}, _cov),
 ]
 
 

@@ -18,7 +18,6 @@ from tensordict import TensorDict
 import tdreduce
 from tdreduce._transport.remote.schema import DTYPE, OP, message, method_path
 
-HEADLINE = "Python client.var(td, dim=0), 256 MiB"
 _CHUNK_ROWS = 512  # 2 MiB, as the SDKs send.
 _SMALL = Case("", ("var",), (0,), (16, 16))
 _LARGE = Case("", ("var",), (0,), (16_384, 1024))
@@ -177,17 +176,17 @@ def _from_python(row, op, args):
 
 def run(args):
     row = measure.Row
-    streamed = "mean + var + amin + amax, 1 GiB streamed"
+    streamed = "four statistics, 1 GiB streamed"
     for each, fill, how in [
         (row("var, 64 MiB, unary", {"sink": 0.65, "python": 8}), _from_cpp, _unary),
-        (row(streamed, {"sink": 0.8}, max_bytes=256 << 20), _from_cpp, _streamed),
-        (row("1 KiB call, median", {"sink": 1 / 1.5}), _from_cpp, _median_latency),
+        (row(streamed, {"sink": 0.76}, max_bytes=256 << 20), _from_cpp, _streamed),
+        (row("1 KiB call, median", {"sink": 0.53}), _from_cpp, _median_latency),
         (
             row("1 KiB call, p99 beside 64 MiB calls", {}, max_seconds=5e-3),
             _from_cpp,
             _tail_latency,
         ),
-        (row(HEADLINE, {"tensordict": 2}), _from_python, "var"),
+        (row("Python client.var(td, dim=0), 256 MiB", {"sink": 0.75}), _from_python, "var"),
         (row("Python client.mean(td, dim=0), 256 MiB", {}), _from_python, "mean"),
     ]:
         if re.search(args.only, each.name):

@@ -214,7 +214,8 @@ void DeclareIndexOptions(CLI::App& app, OperationOptions& typed, Arguments& argu
   app.option_defaults()->group(kIndexed.title);
   AddOperand(app, "--index", arguments.input.index, "The integer tensor that names destinations");
   app.add_option("--reduce", typed.ops,
-                 "Default sum. Segments: any that has a partial result. Scatter: " +
+                 "Default sum. Segments: any but histograms, top-k and the running ops. "
+                 "Scatter: " +
                      OpsThatTake(OpInfo::kScatter, "or"))
       ->type_name("OPS");
 

@@ -134,7 +134,7 @@ struct OpInfo {
   std::string_view alias;
 };
 
-// client/python/hatch_build.py copies these rows into the Python package, so each has one line.
+// client/python/generate.py copies these rows into the Python package, so each has one line.
 inline constexpr auto kOpTable = [] {
   using enum OpInfo::Kind;
   using enum OpInfo::Result;

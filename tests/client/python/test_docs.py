@@ -1,7 +1,4 @@
-"""Runs the fenced Python of README.md and docs/, each page as one program, and checks links.
-
-A line `print(...)  # -> text` must print that text.
-"""
+"""Runs the fenced Python of README.md and docs/, each page as one program, and checks links."""
 
 import importlib.util
 import re
@@ -14,7 +11,8 @@ ROOT = Path(__file__).resolve().parents[3]
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FRAMEWORK = re.compile(r"^(?:from|import) (torch|tensordict|pandas|xarray)\b", re.MULTILINE)
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-PAGES = [MANUAL[0], *(page for page in MANUAL[1:] if BLOCK.search(page.read_text()))]
+# tests/deploy runs the tutorial, against a server with the chart's arguments.
+PAGES = [page for page in MANUAL if BLOCK.search(page.read_text()) and page.name != "tutorial.md"]
 
 
 @pytest.fixture
@@ -36,20 +34,12 @@ def only_our_server(server, monkeypatch):
 
 @pytest.mark.usefixtures("only_our_server")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page, server, tmp_path, monkeypatch, capsys):
+def test_page(page, server, run_example, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text = page.read_text()
-    assert BLOCK.search(text), f"{page.name} has no Python example"
-    namespace = {"__name__": "__main__"}
-    for block in BLOCK.finditer(text):
-        code = block[1].replace("127.0.0.1:50051", server.address)
-        if not all(map(importlib.util.find_spec, FRAMEWORK.findall(code))):
+    for block in BLOCK.finditer(page.read_text()):
+        if not all(map(importlib.util.find_spec, FRAMEWORK.findall(block[1]))):
             break  # scripts/test --peers runs the whole page, and fails without the frameworks.
-        lines_before = "\n" * text.count("\n", 0, block.start(1))
-        exec(compile(lines_before + code, page, "exec"), namespace)
-        printed = capsys.readouterr().out.splitlines()
-        for promised in re.findall(r"# -> (.*)", code):
-            assert promised in printed
+        run_example(block[1], server.address)
 
 
 def prose(page):
