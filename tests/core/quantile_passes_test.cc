@@ -11,7 +11,7 @@ using ::testing::HasSubstr;
 constexpr int64_t kPassRows = 1 << 15;
 constexpr int64_t kPassMemory = 1 << 20;
 
-Route TightRoute() { return {{.tile_elements = 1 << 14, .min_run = 16}, kPassMemory}; }
+Route RouteOfPasses() { return {{.tile_elements = 1 << 14, .min_run = 16}, kPassMemory}; }
 
 // Each column has the numbers below `rows` in some order, plus its own number.
 Array Permutations(DType dtype, int64_t rows, int64_t columns) {
@@ -22,7 +22,7 @@ Array Permutations(DType dtype, int64_t rows, int64_t columns) {
 TEST(QuantilePasses, AllColumnsAndQuantilesShareEachReading) {
   const Array x = Permutations(DType::kFloat32, kPassRows + 1, 16);
   const Reduction quartiles{.op = Op::kQuantile, .axes = LeafDims{{0}}, .quantiles = {0.25, 0.75}};
-  Route route = TightRoute();
+  Route route = RouteOfPasses();
   const auto results = route.ByBoxes(core::ReduceRequest{x.tensor(), {}, {}, {quartiles}});
   ASSERT_TRUE(results.ok()) << results.status();
   for (int64_t i = 0; i < 32; ++i) {
@@ -39,7 +39,7 @@ TEST(QuantilePasses, SegmentsShareThemAndASortedIndexSparesRows) {
   const Array few(DType::kInt32, {kRows}, [](int64_t i) { return i % 64; });
   const Array many(DType::kInt32, {kRows}, [](int64_t i) { return i / 32; });
   for (const Array* ids : {&few, &many}) {
-    Route route = TightRoute();
+    Route route = RouteOfPasses();
     const auto results = route.ByBoxes(
         core::ReduceRequest{x.tensor(), {}, Segments{ids->tensor()}, {{Op::kMedian}}});
     ASSERT_TRUE(results.ok()) << results.status();
@@ -57,7 +57,7 @@ TEST(QuantilePasses, AnExpressionTakesTheMedianOfWhatAMedianGave) {
   const auto deviation = w.Call(Function::kSub, {x, w.Reduce(Op::kMedian, x)});
   w.graph.outputs = {w.Reduce(Op::kMedian, w.Call(Function::kAbs, {deviation})),
                      w.Reduce(Op::kMedian, w.Reduce(Op::kCummax, x, {0}))};
-  Route route = TightRoute();
+  Route route = RouteOfPasses();
   const auto results = route.ByBoxes(w.graph);
   ASSERT_TRUE(results.ok()) << results.status();
   EXPECT_THAT(results->front().values(), ElementsAre(2 * kPassRows));
@@ -74,7 +74,7 @@ TEST(QuantilePasses, RefuseDataOrWeightsThatChangeBetweenThem) {
   for (const auto& [tensor, value] : changes) {
     const Array changed(tensor == 0 ? x.dtype() : ones.dtype(), shape,
                         std::vector<Exact>(shape[0], value));
-    Route route = TightRoute();
+    Route route = RouteOfPasses();
     route.source.after_read = [&, number = tensor](CheckingSource& source) {
       if (source.elements_read[0] > x.size()) source.tensors[number] = changed.tensor();
     };
