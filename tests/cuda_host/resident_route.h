@@ -146,11 +146,12 @@ struct GpuRoute {
   }
 
   core::Context MakeContext() {
-    return {engine, host, cancellation, int64_t{1} << 30, Device::kCuda, false, tiling};
+    return {engine, host, cancellation, max_bytes, Device::kCuda, false, tiling};
   }
 
   Engine& engine;
   core::Tiling tiling;
+  int64_t max_bytes = int64_t{1} << 30;
   CountingHost host;
   ResidentSource source;
   Cancellation cancellation = Cancellation();

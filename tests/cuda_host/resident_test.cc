@@ -35,10 +35,11 @@ class ResidentTest : public ::testing::Test {
 
   // Returns the bytes that came from the device.
   static int64_t ExpectBitsOfHostCall(Engine& engine, const core::Request& request,
-                                      const core::Tiling& tiling, const std::vector<Lying>& ways) {
-    const std::vector<Array> expected = GpuRoute{engine, tiling}.FromHost(request).value();
+                                      const core::Tiling& tiling, const std::vector<Lying>& ways,
+ int64_t max_bytes = 1 << 30) {
+    const std::vector<Array> expected = GpuRoute{engine, tiling, max_bytes}.FromHost(request).value();
     cuda_host::Reset();
-    GpuRoute route{engine, tiling};
+    GpuRoute route{engine, tiling, max_bytes};
     EXPECT_TRUE(HaveSameBits(route.Resident(request, ways).value(), expected));
     EXPECT_EQ(route.source.read.size(), 0);
     return cuda_host::ReadCounters().downloaded_bytes;
@@ -75,8 +76,9 @@ TEST_F(ResidentTest, TilesThatShareCellsSendOnlyTheirStates) {
 }
 
 TEST_F(ResidentTest, AQuantileOfManyTilesIsSearchedForInPlace) {
-  const auto request = Reducing(Values({9000}, DType::kFloat64), {Op::kMedian}, 0);
-  EXPECT_GT(ExpectBitsOfHostCall(*MakeGpuEngine(), request, {128, 8}, {kOffset}), 0);  // Tallies.
+  const auto request = Reducing(Values({40000}, DType::kFloat64), {Op::kMedian}, 0);
+  // No tile holds the samples in so little memory, so tallies come to the host.
+  EXPECT_GT(ExpectBitsOfHostCall(*MakeGpuEngine(), request, {128, 8}, {kOffset}, 1 << 20), 0);
 }
 
 TEST_F(ResidentTest, ArraysThatAreStoredBetweenPassesStayOnTheDevice) {

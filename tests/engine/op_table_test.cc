@@ -46,7 +46,7 @@ TEST(OpTable, RefusesWhatARowLacks) {
   EXPECT_EQ(error({.op = Op::kSkew, .correction = 1}), "correction does not apply to skew");
   EXPECT_EQ(error({.op = Op::kVar, .bias = true}), "bias does not apply to var");
   EXPECT_THAT(error({Op::kProd}, true),
-              ::testing::HasSubstr("kurtosis, histogram and histogram_bin_edges, not to prod"));
+              ::testing::HasSubstr("histogram_bin_edges, cov and corrcoef, not to prod"));
   EXPECT_EQ(MakeScatterRecipe(Op::kSkew, DType::kFloat32, DType::kFloat32).status().message(),
             "scatter takes sum, mean, prod, amin or amax, not skew");
 }

@@ -208,7 +208,7 @@ def test_quantiles_are_held_within_memory_and_refused_past_it(start_server, conn
     with refused("an exact quantile or median holds all its data", EXHAUSTED):
         stub.stream(header(op("median")), *[piece] * 64, END)
     assert results(stub.stream(header(op("count")), *[piece] * 64, END))["count"] == 16 * MIB
-    with refused("chunk 4: the call needs at least", EXHAUSTED):
+    with refused("chunk 4: states of shape [1000000]: the call needs at least", EXHAUSTED):
         stub.stream(header(op("var", [0])), *[chunk(np.ones((4, 10**6), np.int8))] * 5, END)
 
 

@@ -188,7 +188,7 @@ void DeclareReductionOptions(CLI::App& app, OperationOptions& typed, InputArgume
       ->needs(depth);
   AddList(app, "--q,--quantiles", "LIST", typed.quantiles,
           "For " + OpsThatTake(OpInfo::kQ) + " and describe, such as 0.9 or 0.25,0.5,0.75")
-      ->group(kDistributions.title);
+      ->group(kStatistics.title);
   app.add_option("--bins", typed.bins,
                  "For histogram: how many (default 10), or edges such as 0,1,10")
       ->type_name("N|LIST")
@@ -201,7 +201,8 @@ void DeclareReductionOptions(CLI::App& app, OperationOptions& typed, InputArgume
       "Which end they take (default: largest)");
   app.add_option("--interpolation", typed.interpolation,
                  "For " + OpsThatTake(OpInfo::kInterpolation) +
-                     ": linear (default), lower, higher, nearest, midpoint or inverted_cdf");
+                     ": linear (default), lower, higher, nearest, midpoint or inverted_cdf")
+      ->group(kReductions.title);
   app.add_flag("--approx", shared.approx,
                "For " + OpsThatTake(OpInfo::kApprox) + ": estimate in one pass, and mergeably");
   app.add_flag("--reverse", shared.reverse, "For running ops: from the last element to the first");

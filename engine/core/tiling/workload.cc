@@ -53,7 +53,11 @@ class Importer {
     for (const SegmentSoftmax& softmax : program.segment_softmaxes) ImportSoftmax(softmax, program);
     for (const SegmentStep& step : program.segment_steps) CheckStrays(step, program);
     for (const SelectStep& step : program.select_steps) {
-      if (step.segments.present()) CheckStrays(AsSegmentStep(step, /*routing=*/0), program);
+      for (int32_t i = 0; i < std::ssize(program.routings); ++i) {
+        if (program.routings[i].index == step.segments.index) {
+          CheckStrays(AsSegmentStep(step, i), program);
+        }
+      }
     }
   }
 

@@ -27,7 +27,8 @@ def tensordict_entries(source: Any) -> Mapping[Hashable, Any]:
     stacked = _members(source)
     members = [tensordict_entries(member) for member in stacked]
     own = dict.fromkeys(source.keys())
-    is_plain_stack = _is_lazy_stack(source) and source.hook_out is None  # vmap sets a hook.
+    # Under vmap a lazy stack lacks the dim along which its members lie.
+    is_plain_stack = _is_lazy_stack(source) and all(source.ndim > each.ndim for each in stacked)
 
     def load(key: Hashable) -> Any:
         _refuse_partial_key(key, members)
