@@ -74,11 +74,12 @@ def run_rows(args):
         if rows:
             record[part] = [{**dataclasses.asdict(row), "met": row.met()} for row in rows]
             blocks[part] = tables.speed(rows)
+            print(blocks[part], end="\n\n")
         every_row += rows
     if not every_row:
         sys.exit(f"no case matches {args.only!r}")
     verdicts = [row.met() for row in every_row if row.met() is not None]
-    print(*blocks.values(), f"{sum(verdicts)} of {len(verdicts)} targets are met.", sep="\n\n")
+    print(f"{sum(verdicts)} of {len(verdicts)} targets are met.")
     if args.write_docs:
         docs.draw_chart(every_row, describe_processor())
     return record, {"machine": textwrap.fill(describe_run(args), 100), **blocks}
