@@ -153,12 +153,15 @@ absl::Status BatchRunner::Announce(const Batch* batch) {
 }
 
 // The probes may have missed the largest tile, and a GPU's workspace is not the CPU's.
-absl::StatusOr<HostPool::Buffer> BatchRunner::Allocate(int64_t bytes, int64_t beside) {
+absl::Status BatchRunner::Resize(Room& room, int64_t bytes, int64_t beside) {
+  if (bytes != room.bytes) room = {};
   if (const int64_t more = bytes + beside - allowed_bytes_; more > 0) {
     TDREDUCE_RETURN_IF_ERROR(context_.host.Reserve(PoolCost(more), Lifetime::kPiece));
     allowed_bytes_ += more;
   }
-  return context_.engine.pool().Allocate(bytes);
+  if (std::exchange(room.bytes, bytes) == bytes) return absl::OkStatus();
+  TDREDUCE_ASSIGN_OR_RETURN(room.buffer, context_.engine.pool().Allocate(bytes));
+  return absl::OkStatus();
 }
 
 absl::Status BatchRunner::RunBatch(Batch& batch) {
@@ -166,12 +169,13 @@ absl::Status BatchRunner::RunBatch(Batch& batch) {
   ThreadPool& threads = context_.engine.thread_pool();
   int64_t load_bytes = 0;
   for (const Batch::Load& load : batch.loads()) load_bytes += RoomFor(load);
-  TDREDUCE_ASSIGN_OR_RETURN(const HostPool::Buffer loaded, Allocate(load_bytes, 0));
+  if (load_bytes > loaded_.bytes) outputs_ = {};  // Both might not fit.
+  TDREDUCE_RETURN_IF_ERROR(Resize(loaded_, load_bytes, 0));
   const Reads reads(batch);
   for (size_t i = 0; i < reads.parts.size(); ++i) {
-    TDREDUCE_RETURN_IF_ERROR(inputs_.Read(reads.parts[i], loaded.data() + reads.places[i]));
+    TDREDUCE_RETURN_IF_ERROR(inputs_.Read(reads.parts[i], loaded_.buffer.data() + reads.places[i]));
   }
-  for (std::byte* next = loaded.data(); const Batch::Load& load : batch.loads()) {
+  for (std::byte* next = loaded_.buffer.data(); const Batch::Load& load : batch.loads()) {
     const Buffer& buffer = *load.buffer;
     if (buffer.resident != nullptr) continue;
     const std::byte* elements = next;
@@ -186,11 +190,10 @@ absl::Status BatchRunner::RunBatch(Batch& batch) {
 
   TDREDUCE_ASSIGN_OR_RETURN(const Program program, batch.MakeProgram());
   TDREDUCE_ASSIGN_OR_RETURN(PreparedProgram prepared, PrepareProgram(program, context_));
-  TDREDUCE_ASSIGN_OR_RETURN(
-      const HostPool::Buffer outputs,
-      Allocate(program.output_block_bytes, load_bytes + prepared.report().workspace.host_bytes));
-  TDREDUCE_RETURN_IF_ERROR(RunProgram(program, prepared, outputs.data(), context_));
-  return batch.Finish({program, outputs.data(), threads});
+  TDREDUCE_RETURN_IF_ERROR(Resize(outputs_, program.output_block_bytes,
+                                  load_bytes + prepared.report().workspace.host_bytes));
+  TDREDUCE_RETURN_IF_ERROR(RunProgram(program, prepared, outputs_.buffer.data(), context_));
+  return batch.Finish({program, outputs_.buffer.data(), threads});
 }
 
 }  // namespace tdreduce::core

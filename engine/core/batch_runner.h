@@ -37,16 +37,25 @@ class BatchRunner {
   absl::Status Run();
 
  private:
+  // It stays from batch to batch while their sizes agree. The pool of a small budget would not keep
+  // it, and faulting it in anew took a quarter of a quantile's time.
+  struct Room {
+    HostPool::Buffer buffer;
+    int64_t bytes = -1;
+  };
+
   absl::Status StoreOnGpu();
   absl::Status FillStored(const Batch* first);
   absl::Status Announce(const Batch* batch);
   absl::Status RunBatch(Batch& batch);
-  absl::StatusOr<HostPool::Buffer> Allocate(int64_t bytes, int64_t beside);
+  absl::Status Resize(Room& room, int64_t bytes, int64_t beside);
 
   TileSchedule& schedule_;
   Inputs& inputs_;
   Context& context_;
   int64_t allowed_bytes_;  // For one batch.
+  Room loaded_;
+  Room outputs_;
   HostPool::Buffer stored_;
   std::shared_ptr<std::byte> stored_on_gpu_;
   std::forward_list<DeviceView> stored_views_;

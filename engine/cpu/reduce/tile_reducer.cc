@@ -150,7 +150,7 @@ void TileReducer::ForEachTile(const Window& window, decltype(SummaryKernel::add_
   const auto load = [&](const Track& track, size_t shares) {
     Tile tile = loader_.Load(*track.target.statistic, track.format);
     tile.ahead = std::exchange(ahead, ahead.subspan(shares * share)).first(shares * share);
-    tile.in_long_stretch = in_long_stretch_;
+    tile.in_long_stretch = in_long_stretch_ && StreamPrefetcher::SuitsThisProcessor();
     return tile;
   };
   if (summarize != nullptr) {

@@ -16,6 +16,9 @@ class StreamPrefetcher {
  public:
   static constexpr int64_t kBlockBytes = 128 << 10;
 
+  // Zen 5 is the exception: it takes up to an eighth less time with one stream.
+  static bool SuitsThisProcessor();
+
   StreamPrefetcher() = default;  // It fetches nothing.
   StreamPrefetcher(const Tile& tile, int64_t steps)
       : due_(reinterpret_cast<intptr_t>(tile.ahead.data())),
