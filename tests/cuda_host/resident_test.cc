@@ -36,8 +36,9 @@ class ResidentTest : public ::testing::Test {
   // Returns the bytes that came from the device.
   static int64_t ExpectBitsOfHostCall(Engine& engine, const core::Request& request,
                                       const core::Tiling& tiling, const std::vector<Lying>& ways,
- int64_t max_bytes = 1 << 30) {
-    const std::vector<Array> expected = GpuRoute{engine, tiling, max_bytes}.FromHost(request).value();
+                                      int64_t max_bytes = 1 << 30) {
+    const std::vector<Array> expected =
+        GpuRoute{engine, tiling, max_bytes}.FromHost(request).value();
     cuda_host::Reset();
     GpuRoute route{engine, tiling, max_bytes};
     EXPECT_TRUE(HaveSameBits(route.Resident(request, ways).value(), expected));

@@ -329,11 +329,15 @@ def test_the_arguments_start_a_server_that_passes_its_probes(
 
 
 @pytest.mark.usefixtures("releases")  # They are listed before this test adds one.
-def test_the_tutorial(kubectl, daemon, run, run_example, server_binary, root, tmp_path, monkeypatch):
+def test_the_tutorial(
+    kubectl, daemon, run, run_example, server_binary, root, tmp_path, monkeypatch
+):
     page = (root / "docs/tutorial.md").read_text()
     run(*re.search(r"helm install .*", page.replace("\\\n", ""))[0].split(), cwd=root)
     release = {"Deployment": json.loads(kubectl("get deployment/tdreduce --output=json"))}
-    address = daemon(server_binary, *as_on_a_node(release, None, tmp_path)).announcement()["address"]
+    address = daemon(server_binary, *as_on_a_node(release, None, tmp_path)).announcement()[
+        "address"
+    ]
 
     monkeypatch.chdir(tmp_path / "data")
     for language, text in re.findall(r"(?ms)^```(python|console)\n(.*?)^```$", page):

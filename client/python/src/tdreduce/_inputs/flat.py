@@ -43,7 +43,8 @@ def read_flat(data: Any) -> FlatDict | None:
     if type(data) not in kinds or not (container := container_of(type(data))):
         return None
     entries = data if container.is_plain else container.entries(data)
-    keys, tensors = list(entries), list(entries.values())
+    keys: list[Any] = list(entries)
+    tensors = list(entries.values())
     if set(map(type, keys)) != {str} or not "".join(keys).isascii():
         return None
     try:
