@@ -65,7 +65,7 @@ absl::StatusOr<Engine*> Runtime::OpenGpu(int ordinal) {
     }
     engine = own.get();
   }
-  const absl::Status health = engine->Describe().back().health;
+  absl::Status health = engine->Describe().back().health;
   if (health.ok()) return engine;
   if (!absl::IsResourceExhausted(health)) return absl::UnavailableError(health.message());
   gpus_.erase(ordinal);  // No call has had it, and the next may find more memory.

@@ -44,7 +44,7 @@ TEST(QuantilePasses, SegmentsShareThemAndASortedIndexSparesRows) {
         core::ReduceRequest{x.tensor(), {}, Segments{ids->tensor()}, {{Op::kMedian}}});
     ASSERT_TRUE(results.ok()) << results.status();
     for (int64_t i = 0; i < results->front().size(); ++i) {
-      ASSERT_EQ(results->front()[i], ids == &few ? (kRows - 64) / 2 + i : 32 * i + 15.5L);
+      ASSERT_EQ(results->front()[i], ids == &few ? (kRows - 64) / 2.0L + i : 32 * i + 15.5L);
     }
     EXPECT_LE(route.source.elements_read[0], (ids == &few ? 4 : 12) * kRows);
     EXPECT_LE(route.host.reserved_bytes, route.host.admitted_bytes);

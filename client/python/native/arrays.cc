@@ -56,9 +56,7 @@ Value Arrays::Add(nb::handle value, Access access) {
   const auto parts = nb::cast<nb::tuple>(value);
   if (nb::isinstance<nb::str>(parts[0])) return AddTensor(value, access);
   TensorDict dict{FromPython<Shape>(parts[0]), FromPython<std::vector<std::string>>(parts[1])};
-  const auto entries = nb::cast<nb::list>(parts[2]);
-  dict.entries.reserve(entries.size());
-  for (const nb::handle entry : entries) {
+  for (const nb::handle entry : nb::cast<nb::iterable>(parts[2])) {
     const auto pair = nb::cast<nb::tuple>(entry);
     dict.entries.push_back({std::string(TextOf(pair[0])), Add(pair[1], access)});
   }

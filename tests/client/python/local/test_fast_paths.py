@@ -88,6 +88,15 @@ def test_a_flat_dict_gives_what_its_tree_does(kind, dim):
             assert_array_equal(got, expected, strict=True)
 
 
+@pytest.mark.parametrize("keepdim", [False, True])
+def test_a_flat_dict_is_pooled_as_its_tree_is(keepdim, assert_same):
+    data = {"b": normal(4, 3).T, "a": np.arange(5), "c": normal(2, 3, 4).astype(np.float16)}
+    ops = ["norm", "argmax", "median"]
+    flat = tdreduce.stats(data, ops, keepdim=keepdim, reduce=True)
+    assert_same(flat, tdreduce.stats(data, ops, keepdim=keepdim, reduce=True, timeout=60))
+    assert flat["argmax"] == np.concatenate([each.ravel() for each in data.values()]).argmax()
+
+
 @pytest.mark.parametrize(
     "other",
     [np.ones(2, ">f4"), np.ones(2, ml_dtypes.bfloat16), np.ma.ones(2), np.array("a"), {}, 1.0],

@@ -84,19 +84,22 @@ class Reducing(Session):
         partial: bool = False,
     ) -> Exchange[Any]:
         """Gives the results by name. The reductions share `dim`, `keepdim` and `options`."""
-        is_bare = not options and partial is False and type(keepdim) is bool
+        # These options ask nothing of the leaves' shapes, so a flat dict needs no tree.
+        others = options.keys() - {"p", "correction"}
+        pools_all = others == {"reduce"} and options.get("reduce") is True and dim is None
+        is_bare = (not others or pools_all) and partial is False and type(keepdim) is bool
         if (
             is_bare
             and isinstance(self._transport, LocalTransport)
             and all(each._is_plain for each in reductions.values())
             and (flat := read_flat(data))
         ):
-            shared = normalize({"dim": dim, "keepdim": keepdim or None})
+            shared = normalize({"dim": dim, "keepdim": keepdim or None, **options})
             specs = [each.spec for each in bind_reductions(reductions, shared, flat.outline)]
             call = self._call({})
             reply = yield from call.counted(self._transport.reduce_flat(flat, specs, call.settings))
             return {
-                name: flat.like_this(result.entries, result.batch)
+                name: flat.like_this(result)
                 for name, result in zip(reductions, reply.results.values(), strict=True)
             }
         bound, reply = yield from self._reply(

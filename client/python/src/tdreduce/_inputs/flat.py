@@ -29,12 +29,18 @@ class FlatDict(NamedTuple):
     outline: Node
     """It has only the leaf with the most dims."""
     value: Any
-    """All of it, as the extension module takes it."""
+    """All of it, for the extension module to read once.
+
+    A list of its entries would wake the garbage collector, at a cost that outgrows their number.
+    """
     to_tensor: Callable[[NDArray[Any]], Any]
 
-    def like_this(self, arrays: dict[Any, Any], batch: Batch) -> Any:
+    def like_this(self, result: Any) -> Any:
+        if isinstance(result, np.ndarray):
+            return self.to_tensor(result)
+        arrays = result.entries
         entries = dict(zip(arrays, map(self.to_tensor, arrays.values()), strict=True))
-        return self.outline.container.build(entries, batch, self.outline.source)
+        return self.outline.container.build(entries, result.batch, self.outline.source)
 
 
 def read_flat(data: Any) -> FlatDict | None:
@@ -50,9 +56,9 @@ def read_flat(data: Any) -> FlatDict | None:
     try:
         if (elements := _share(tensors)) is None:
             return None
-        dtypes, shapes = list(map(_DTYPE, tensors)), list(map(_SHAPE, tensors))
+        dtypes, shapes = list(map(_DTYPE, tensors)), map(_SHAPE, tensors)
         names = {dtype: dtype_name(dtype) for dtype in set(dtypes)}
-        ranks = list(map(len, shapes))
+        ranks = list(map(attrgetter("ndim"), tensors))
         example = read_leaf(tensors[ranks.index(max(ranks))], with_nulls=False)
     except (Error, RuntimeError, BufferError):
         return None
@@ -63,7 +69,7 @@ def read_flat(data: Any) -> FlatDict | None:
         to_tensor = sys.modules["torch"].from_numpy
     return FlatDict(
         Node(container, data, batch, {"": example}),
-        (batch.size, batch.names, list(zip(keys, leaves, strict=True))),
+        (batch.size, batch.names, zip(keys, leaves, strict=True)),
         to_tensor,
     )
 
