@@ -48,9 +48,10 @@ void Check(const absl::StatusOr<Plan>& plan, bool run) {
     });
   }
   TDREDUCE_REQUIRE(leaves + plan->deferred_checks.size() == program.outputs.size());
-  // Only the core runs wide reductions, and the compute fuzzer has it.
-  if (!run || !program.wide_reductions.empty())
+  // Only the core runs these two, and the compute fuzzer has it.
+  if (!run || !program.wide_reductions.empty() || !program.segment_softmaxes.empty()) {
     return RequireOk(parallel->Prepare(program).status());
+  }
 
   // Results depend neither on what memory held before nor on the number of threads.
   Blocks blocks;

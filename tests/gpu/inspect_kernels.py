@@ -76,7 +76,7 @@ def inspect(entry: dict[str, str], scratch: Path) -> bool:
             "HAS NO 16-BYTE LOADS": name in STAGE_TILES and vector_loads == 0,
         }
         verdict = ", ".join(fault for fault, found in faults.items() if found)
-        print(f"{name:16}sm_{number}{registers:11}{spills:9}{stack:7}{vector_loads:15}  {verdict}")
+        print(f"{name:20}sm_{number}{registers:11}{spills:9}{stack:7}{vector_loads:15}  {verdict}")
         passed &= not verdict
     return passed
 
@@ -97,7 +97,7 @@ def main() -> int:
     if arguments.files:
         by_name = {Path(entry["file"]).name: entry for entry in kernels}
         kernels = [by_name.get(name) or sys.exit(f"no kernel {name}") for name in arguments.files]
-    print(f"{'file':21}{'registers':>11}{'spilled':>9}{'stack':>7}{'16-byte loads':>15}")
+    print(f"{'file':25}{'registers':>11}{'spilled':>9}{'stack':>7}{'16-byte loads':>15}")
     with tempfile.TemporaryDirectory() as scratch:
         results = [inspect(entry, Path(scratch)) for entry in kernels]
     return 0 if all(results) else 1
