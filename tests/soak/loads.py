@@ -176,7 +176,7 @@ def _repeat(call, address, end, outcomes):
                 call(client, end - time.monotonic())
                 ended["OK"] += 1
             except Exception as error:
-                ended[f"{call.func.__name__}: {error!r}"] += 1
+                ended[f"{call.func.__name__}{call.args}: {error!r}"] += 1
                 break
     outcomes.put(ended)
 
