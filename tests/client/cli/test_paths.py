@@ -196,7 +196,7 @@ def test_many_skipped_keys_are_counted(cli):
         ("table.csv", b"a,b\n1,2\n", "is CSV"),
         ("column.CSV", b"0\n1.5\n2.5\n", "is CSV"),
         ("table.txt", b"\xef\xbb\xbfa;b\r\n1,5;2\r\n", "is CSV"),
-        ("table.csv.gz", gzip.compress(b"a,b\n1,2\n"), "is CSV"),
+        ("table.csv.gz", gzip.compress(b"a,b\n1,2\n", mtime=0), "is CSV"),
         ("table", b"PAR1\x15\x04", "is Parquet"),
         ("table.h5", b"\x89HDF\r\n\x1a\n", "is HDF5"),
         ("table.feather", b"ARROW1\0\0", "is an Arrow file"),
@@ -213,7 +213,7 @@ def test_other_formats_are_named(cli, tmp_path, name, content, named):
 
 def test_the_commands_that_convert_a_file_work(cli, tmp_path):
     np.savetxt(tmp_path / "it's.txt", W, header="a b")
-    (tmp_path / "x y.json.gz").write_bytes(gzip.compress(b"[7, 8]"))
+    (tmp_path / "x y.json.gz").write_bytes(gzip.compress(b"[7, 8]", mtime=0))
     env = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     for name, converted in [("it's.txt", "it's.txt.npy"), ("x y.json.gz", "x y.json")]:
         command = cli.error(BAD_INPUT, f"sum {shlex.quote(name)}").partition("run: ")[2]
