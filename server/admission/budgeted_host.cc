@@ -65,6 +65,7 @@ absl::Status BudgetedHost::Admit(const core::Estimate& estimate) {
   }
   TDREDUCE_RETURN_IF_ERROR(CheckFits(estimate.memory_bytes));
   if (use_ == Use::kShortCall && estimate.work > kFastLaneWork) use_ = Use::kLongCall;
+  if (use_ != Use::kStream && stage_ != Stage::kAdmitted) work_ = estimate.work;
   const int64_t needed = held_bytes() + estimate.memory_bytes;
   if (stage_ != Stage::kAdmitted || needed > share_bytes_) {
     // Streams that grew later could hold what each other needs. But one that may well end early is
@@ -135,7 +136,8 @@ absl::Status BudgetedHost::Resize(int64_t bytes, Stage stage) {
   TDREDUCE_RETURN_IF_ERROR(Await({.use = use_,
                                   .bytes = kCallOverheadBytes + bytes,
                                   .kept_bytes = overhead + held_bytes(),
-                                  .stage = stage}));
+                                  .stage = stage,
+                                  .work = work_}));
   if (bytes - share_bytes_ >= kMinWatchedBytes) admission_.resident.MakeRoom(bytes - share_bytes_);
   share_bytes_ = bytes;
   stage_ = std::max(stage_, stage);

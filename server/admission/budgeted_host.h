@@ -78,6 +78,7 @@ class BudgetedHost final : public CallHost {
   MemoryBudget::Account account_;
   Stage stage_ = Stage::kNew;
   Use use_ = Use::kShortCall;
+  double work_ = MemoryBudget::kUnknownWork;
   int64_t share_bytes_ = 0;  // What the call can hold without asking again.
   bool holds_unsized_ = false;
   int64_t message_bytes_ = 0;

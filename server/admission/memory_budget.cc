@@ -1,7 +1,9 @@
 #include "server/admission/memory_budget.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "server/admission/overload.h"
@@ -15,34 +17,60 @@ void MemoryBudget::Usage::Add(const Account& account, int sign) {
   if (account.stage_ != Stage::kAdmitted) main_unadmitted += sign * account.held_.main;
 }
 
-// What stands between the first call in line and its share of the main pool.
+// What stands between the first call in line and its share of the main pool. Its blockers are the
+// running calls that hold too much for it to start, taken from the one that may last longest.
 class MemoryBudget::Line {
  public:
   Line(const MemoryBudget& budget, const Account& first, bool suppose_others_ended)
-      : room_(budget.options_.main_bytes - first.request_.bytes) {
+      : room_(budget.options_.main_bytes - first.request_.bytes),
+        max_planning_bytes_(budget.options_.main_bytes / 32) {
+    std::vector<std::pair<double, int64_t>> running;  // The work and the bytes of each.
     for (const Account* other : budget.accounts_) {
-      if (other == &first || (suppose_others_ended && !other->turn_)) continue;
-      int64_t& sum = other->turn_ ? waiting_ : other->arrival_ < first.arrival_ ? earlier_ : later_;
-      sum += other->held_.main;
+      const int64_t bytes = other->held_.main;
+      if (other == &first || bytes == 0) continue;
+      if (other->turn_) {
+        waiting_ += bytes;
+      } else if (!suppose_others_ended) {
+        const bool is_earlier = other->arrival_ < first.arrival_;
+        (is_earlier ? earlier_ : later_) += bytes;
+        const bool is_known = other->stage_ == Stage::kAdmitted || other->is_stream();
+        running.emplace_back(is_earlier ? kUnknownWork
+                             : is_known ? other->request_.work
+                                        : 0,
+                             bytes);
+      }
+    }
+    std::ranges::sort(running, std::greater());
+    int64_t held = 0;
+    for (const auto& [work, bytes] : running) {
+      held += bytes;
+      if (held <= room_) continue;
+      blocking_work_ = work;
+      break;
     }
   }
 
   bool MayPass(const Account& account) const {
-    // Earlier calls keep the first waiting anyway. Only a stream could be there for good once they
-    // have ended, so it must leave room.
-    if (earlier_ > room_) {
-      return account.request_.use != Use::kStream ||
-             waiting_ + later_ - account.held_.main + account.request_.bytes <= room_;
-    }
     // The first needs memory that waiting calls hold, which they free only by running.
-    return earlier_ + waiting_ > room_ && account.held_.main > 0;
+    if (earlier_ <= room_ && earlier_ + waiting_ > room_ && account.held_.main > 0) return true;
+    // A call may pass while the first waits anyway for ones that will outlast it. Those that pass
+    // can become blockers in turn, but with half the work each time, so the first gets its turn.
+    const Request& request = account.request_;
+    if (2 * std::max(request.work, 1.0) > blocking_work_) return false;
+    // A large plan is built in turn, or its call could come to wait at the back holding all of it.
+    if (request.stage != Stage::kAdmitted && account.held_.main > max_planning_bytes_) return false;
+    // A stream could be there for good once the blockers have ended, so it must leave room.
+    return !account.is_stream() || waiting_ + later_ - account.held_.main + request.bytes <= room_;
   }
 
  private:
   int64_t room_;  // For all others, once the first has its share.
+  int64_t max_planning_bytes_;
+  // What others hold: running calls that came before and after the first, and waiting calls.
   int64_t earlier_ = 0;
   int64_t later_ = 0;
   int64_t waiting_ = 0;
+  double blocking_work_ = 0;  // The least of any blocker, and 0 without one.
 };
 
 MemoryBudget::Load MemoryBudget::load() const {

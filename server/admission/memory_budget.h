@@ -3,6 +3,7 @@
 #include <compare>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <list>
 #include <map>
 #include <mutex>
@@ -16,9 +17,9 @@ namespace tdreduce::server {
 // from a call that is running. Thread-safe.
 //
 // A call asks for its whole share at once, and the share lies in one of three pools:
-//  - The main pool serves calls in order of arrival. While the first in line is waiting for calls
-//    that came before it, later ones that fit go past. Calls that have yet to learn their needs get
-//    about half of it, so that there is room to admit them.
+//  - The main pool serves calls in order of arrival. Those that fit go past the first in line
+//    while it waits for calls that came before it, or that will outlast them. Calls that have yet
+//    to learn their needs get about half of it, so that there is room to admit them.
 //  - The reserve serves short calls that the main pool cannot take now.
 //  - The slot holds one message of unknown size, so callers that declare nothing have a turn too.
 class MemoryBudget {
@@ -46,11 +47,15 @@ class MemoryBudget {
     kUnsizedStream,
   };
 
+  // The work of a stream, and of any call before it is admitted.
+  static constexpr double kUnknownWork = std::numeric_limits<double>::infinity();
+
   struct Request {
     Use use = Use::kShortCall;
-    int64_t bytes = 0;          // The whole share, at most `main_bytes`.
-    int64_t kept_bytes = 0;     // If the call must wait, its share first shrinks to this.
-    Stage stage = Stage::kNew;  // That the call has reached once this is granted.
+    int64_t bytes = 0;           // The whole share, at most `main_bytes`.
+    int64_t kept_bytes = 0;      // If the call must wait, its share first shrinks to this.
+    Stage stage = Stage::kNew;   // That the call has reached once this is granted.
+    double work = kUnknownWork;  // Of the whole call. It stands for how long the share is held.
   };
 
   // What one call holds. For one thread at a time.
@@ -140,6 +145,7 @@ class MemoryBudget::Account {
  private:
   friend class MemoryBudget;
 
+  bool is_stream() const { return request_.use == Use::kStream; }
   bool is_unsized() const {
     return request_.use == Use::kUnsizedRequest || request_.use == Use::kUnsizedStream;
   }

@@ -19,8 +19,8 @@ class Caller {
  public:
   explicit Caller(MemoryBudget& budget) : account_(budget, [this] { ++wakes; }) {}
 
-  void Ask(Use use, int64_t bytes, Stage stage) {
-    account_.Ask({.use = use, .bytes = bytes, .kept_bytes = account_.bytes(), .stage = stage});
+  void Ask(Use use, int64_t bytes, Stage stage, double work = MemoryBudget::kUnknownWork) {
+    account_.Ask({use, bytes, /*kept_bytes=*/account_.bytes(), stage, work});
   }
   // "runs", "waits", or the cause of its refusal.
   std::string state() const {
@@ -37,13 +37,18 @@ class Caller {
 
 class MemoryBudgetTest : public testing::Test {
  protected:
-  std::unique_ptr<Caller> Arrive(Use use, int64_t bytes, Stage stage = Stage::kAdmitted) {
+  std::unique_ptr<Caller> Arrive(Use use, int64_t bytes, Stage stage = Stage::kAdmitted,
+                                 double work = MemoryBudget::kUnknownWork) {
     auto caller = std::make_unique<Caller>(budget);
-    caller->Ask(use, bytes, stage);
+    caller->Ask(use, bytes, stage, work);
     return caller;
   }
-  std::unique_ptr<Caller> Long(int64_t bytes) { return Arrive(Use::kLongCall, bytes); }
-  std::unique_ptr<Caller> Short(int64_t bytes) { return Arrive(Use::kShortCall, bytes); }
+  std::unique_ptr<Caller> Long(int64_t bytes, double work = 1e9) {
+    return Arrive(Use::kLongCall, bytes, Stage::kAdmitted, work);
+  }
+  std::unique_ptr<Caller> Short(int64_t bytes) {
+    return Arrive(Use::kShortCall, bytes, Stage::kAdmitted, 1e9);
+  }
   std::unique_ptr<Caller> Stream(int64_t bytes) { return Arrive(Use::kStream, bytes); }
   std::unique_ptr<Caller> New(int64_t bytes) { return Arrive(Use::kLongCall, bytes, Stage::kNew); }
   std::unique_ptr<Caller> Unsized(Use use = Use::kUnsizedRequest) {
@@ -79,6 +84,51 @@ TEST_F(MemoryBudgetTest, CallsThatFitGoPastUntilOnlyTheyAreInTheWay) {
   EXPECT_EQ(Short(20)->state(), "runs");
   passer.reset();
   EXPECT_EQ(large->state(), "runs");
+}
+
+TEST_F(MemoryBudgetTest, ACallThatWentPastIsPassedByThoseWithHalfItsWork) {
+  auto earlier = Long(500);
+  const auto large = Long(900);
+  auto passer = Long(300, /*work=*/1000);
+  earlier.reset();
+  auto shorter = Long(300, /*work=*/500);
+  EXPECT_EQ(shorter->state(), "runs");
+  EXPECT_EQ(Long(300, /*work=*/501)->state(), "waits");
+  EXPECT_EQ(New(300)->state(), "waits");
+  passer.reset();
+  const auto too_late = Long(300, /*work=*/500);
+  EXPECT_EQ(too_late->state(), "waits");
+  shorter.reset();
+  EXPECT_EQ(large->state(), "runs");
+}
+
+TEST_F(MemoryBudgetTest, CallsGoPastOneThatWaitsForALaterStream) {
+  auto earlier = Long(500);
+  auto medium = Long(600);
+  const auto large = Long(900);
+  auto stream = Stream(300);  // It leaves room for the first in line, but not for the second.
+  EXPECT_EQ(stream->state(), "runs");
+  earlier.reset();
+  medium.reset();
+  EXPECT_EQ(large->state(), "waits");
+  EXPECT_EQ(Long(300)->state(), "runs");
+  EXPECT_EQ(New(300)->state(), "runs");
+  EXPECT_EQ(Stream(10)->state(), "waits");
+  stream.reset();
+  EXPECT_EQ(large->state(), "runs");
+}
+
+TEST_F(MemoryBudgetTest, ALargePlanIsBuiltInTurn) {
+  auto earlier = Long(500);
+  auto large = Long(800);
+  const auto planner = New(20);
+  planner->Ask(Use::kLongCall, 40, Stage::kNew);
+  EXPECT_EQ(planner->state(), "runs");
+  planner->Ask(Use::kLongCall, 80, Stage::kNew);
+  EXPECT_EQ(planner->state(), "waits");
+  earlier.reset();
+  EXPECT_EQ(large->state(), "runs");
+  EXPECT_EQ(planner->state(), "runs");
 }
 
 TEST_F(MemoryBudgetTest, AStreamGoesPastOnlyIfItLeavesRoom) {

@@ -56,6 +56,10 @@ class Simulation {
       SimulatedCall& call = calls.emplace_back();
       call.kind = kinds[random_() % kinds.size()];
       call.steps = StepsOf(call.kind);
+      for (auto& [request, seconds] : call.steps) {
+        const bool is_known = request.stage == Stage::kAdmitted && request.use != Use::kStream;
+        if (is_known) request.work = 1e9 * seconds;
+      }
       call.arrival = arrival;
       events_.emplace(arrival, [this, &call] { Arrive(call); });
       if (leaving > 0 && random_() % leaving == 0) {
