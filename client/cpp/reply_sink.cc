@@ -86,7 +86,7 @@ absl::Status ReplySink::PassOn(const core::TensorBox& box, Reader read) {
   constexpr int64_t kPartBytes = 1 << 20;
   part_.resize(kPartBytes);
   const int64_t size = SizeOf(tensors_[box.tensor].dtype);
-  const Shape tile = ChooseTile(box.box.shape, /*reduced=*/0, kPartBytes / size, kPartBytes / size);
+  const Shape tile = ChooseTile(box.box.shape, kPartBytes / size);
   return ForEachTile(box.box, tile, [&](const Box& part) {
     if (!read(part.elements() * size, part_.data())) return TooFewBytes();
     return next_->Write({box.tensor, part}, part_.data());

@@ -98,12 +98,11 @@ std::shared_ptr<TensorReader> FirstRows(std::shared_ptr<TensorReader> reader, in
 absl::Status ReadInBlocks(TensorReader& reader, const Box& box,
                           absl::FunctionRef<absl::Status(const Box&, const Tensor&)> visit) {
   const int64_t most = kBlockBytes / SizeOf(reader.dtype());
-  return ForEachTile(box, ChooseTile(box.shape, /*reduced=*/0, most, most),
-                     [&](const Box& part) -> absl::Status {
-                       Owners owners;
-                       TDREDUCE_ASSIGN_OR_RETURN(const Tensor block, Gather(reader, part, owners));
-                       return visit(part, block);
-                     });
+  return ForEachTile(box, ChooseTile(box.shape, most), [&](const Box& part) -> absl::Status {
+    Owners owners;
+    TDREDUCE_ASSIGN_OR_RETURN(const Tensor block, Gather(reader, part, owners));
+    return visit(part, block);
+  });
 }
 
 }  // namespace tdreduce::formats

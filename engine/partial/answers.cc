@@ -154,9 +154,8 @@ class ResultWriter {
     for (const StepSink& sink : step.sinks) {
       const Shape& shape = *shape_of_[sink.output];
       int64_t first = 0;
-      TDREDUCE_RETURN_IF_ERROR(ForEachTile(
-          Box::Whole(shape), ChooseTile(shape, /*reduced=*/0, part_cells_, part_cells_),
-          [&](const Box& box) {
+      TDREDUCE_RETURN_IF_ERROR(
+          ForEachTile(Box::Whole(shape), ChooseTile(shape, part_cells_), [&](const Box& box) {
             return WriteCells(sink, step.statistics[sink.statistic], sources,
                               std::exchange(first, first + box.elements()), box.elements());
           }));

@@ -55,21 +55,12 @@ absl::Status ForEachTile(const Box& whole, const Shape& tile,
   }
 }
 
-Shape ChooseTile(const Shape& shape, DimSet reduced, int64_t elements, int64_t cells) {
-  // Without elements there is nothing to send, and without cells nothing to receive either.
-  bool has_cells = true;
-  for (size_t dim = 0; dim < shape.size(); ++dim) {
-    if (shape[dim] == 0 && !HasDim(reduced, dim)) has_cells = false;
-  }
-  if (!has_cells) return shape;
-  const bool has_elements = std::ranges::count(shape, 0) == 0;
+Shape ChooseTile(const Shape& shape, int64_t elements) {
+  if (std::ranges::count(shape, 0) > 0) return shape;
   Shape tile = shape;
   for (size_t dim = shape.size(); dim-- > 0;) {
-    const bool kept = !HasDim(reduced, dim);
-    if (!kept && !has_elements) continue;
-    tile[dim] = std::clamp<int64_t>(kept ? std::min(elements, cells) : elements, 1, shape[dim]);
+    tile[dim] = std::clamp<int64_t>(elements, 1, shape[dim]);
     elements /= tile[dim];
-    if (kept) cells /= tile[dim];
   }
   return tile;
 }

@@ -50,9 +50,8 @@ void Paste(const void* elements, const Box& box, const Tensor& whole);
 absl::Status ForEachTile(const Box& whole, const Shape& tile,
                          absl::FunctionRef<absl::Status(const Box&)> visit);
 
-// The largest tile, grown from the last dim, of at most `elements` in all and `cells` on the dims
-// that are not reduced. Before a reduced dim that it cuts, its sizes are 1, so tiles that differ
-// only on reduced dims come in the order of their positions.
-Shape ChooseTile(const Shape& shape, DimSet reduced, int64_t elements, int64_t cells);
+// The largest tile of at most `elements`, but at least one, grown from the last dim. A shape
+// without elements is its own tile.
+Shape ChooseTile(const Shape& shape, int64_t elements);
 
 }  // namespace tdreduce

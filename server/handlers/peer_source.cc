@@ -68,7 +68,7 @@ absl::Status ForEachPart(const Box& box, DType dtype, int64_t max_bytes,
                          absl::FunctionRef<absl::Status(const Box&)> visit) {
   const int64_t elements = std::max<int64_t>(max_bytes / SizeOf(dtype), 1);
   if (box.elements() <= elements) return visit(box);
-  return ForEachTile(box, ChooseTile(box.shape, /*reduced=*/0, elements, elements), visit);
+  return ForEachTile(box, ChooseTile(box.shape, elements), visit);
 }
 
 int64_t PeerSource::Order::answer_bytes() const {

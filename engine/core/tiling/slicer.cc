@@ -72,10 +72,6 @@ absl::StatusOr<ArrayId> Slicer::Compute(ArrayId id, const Window& window) {
   return Complete([&] { return Define(id, window); });
 }
 
-absl::StatusOr<StepSource> Slicer::SliceElements(const StepSource& source, const Window& elements) {
-  return Complete([&] { return ElementsOf(source, elements); });
-}
-
 absl::StatusOr<StepSource> Slicer::SliceCells(const StepSource& source, const Window& cells,
                                               const Window& samples) {
   TDREDUCE_ASSIGN_OR_RETURN(std::optional<StepSource> part, Complete([&] {

@@ -29,8 +29,6 @@ class Slicer {
   // The same, but an array that is stored is computed.
   absl::StatusOr<graph::ArrayId> Compute(graph::ArrayId id, const Window& window);
 
-  // Some elements of a step's source, with their mask and weights but no layout.
-  absl::StatusOr<StepSource> SliceElements(const StepSource& source, const Window& elements);
   // Some samples of some cells.
   absl::StatusOr<StepSource> SliceCells(const StepSource& source, const Window& cells,
                                         const Window& samples);

@@ -64,7 +64,7 @@ absl::Status TiledCopy::Fill(const ArrayInBytes& array, const Shape& tile, Budge
   dtype_ = array.dtype;
   shape_ = array.shape;
   tile_ = tile;
-  const Shape slab_shape = ChooseTile(shape_, /*reduced=*/0, kSlabBytes / size, kSlabBytes / size);
+  const Shape slab_shape = ChooseTile(shape_, kSlabBytes / size);
   std::string elements(ElementsOf(slab_shape) * size, '\0');
   std::string piece;
   piece.reserve(elements.size());
