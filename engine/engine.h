@@ -19,13 +19,15 @@
 namespace tdreduce {
 
 struct EngineOptions {
-  // What a request that names no device gets. kCuda never falls back.
+  // What a request that names no device gets. With kCuda a GPU's failure is an error, and is not
+  // tried again on the CPU.
   Device device = Device::kAuto;
   // kAuto takes the device that is estimated to be faster. If this is set, size decides in its
   // place: smaller inputs stay on the CPU, and all others go to the GPU.
   std::optional<int64_t> cuda_min_bytes;
   int64_t max_idle_pool_bytes = int64_t{512} << 20;
-  // For the estimate. If they are needed and not stated, the constructor measures them.
+  // The devices' speeds, for that estimate. If they are needed and not given, the constructor
+  // measures them.
   std::optional<Rates> rates;
 };
 
@@ -71,19 +73,19 @@ class Engine {
   // The CPU, then the GPU if there is one.
   std::vector<DeviceInfo> Describe() const;
 
-  // Empty if no call is placed by the estimate.
+  // The speeds by which kAuto chooses. Empty if there is no GPU, or the options decide instead.
   const std::optional<Rates>& rates() const { return rates_; }
 
-  // For inputs and outputs. A large block is pinned when the GPU first uses it.
+  // Host memory for inputs and outputs. A large block is pinned when the GPU first uses it.
   HostPool& pool() { return pool_; }
   // The CPU's threads, for the copying and merging around programs.
   ThreadPool& thread_pool() { return cpu_->thread_pool(); }
   // Only for an engine that has a GPU.
   DeviceMemory& device_memory() { return *gpu_->device_memory(); }
 
-  // Chooses for a call's whole program, from its shapes and never from the load. `call_bytes` is
-  // all that a stream has brought so far, for `cuda_min_bytes`. FAILED_PRECONDITION if CUDA is
-  // demanded and there is no GPU.
+  // Chooses the device for a call's whole program, from its shapes and never from the load.
+  // `call_bytes` is all that a stream has brought so far, for `cuda_min_bytes`. FAILED_PRECONDITION
+  // if CUDA is demanded and there is no GPU.
   absl::StatusOr<Placement> Place(const Program& program, Device requested,
                                   int64_t call_bytes = 0) const;
 

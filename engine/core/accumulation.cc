@@ -16,11 +16,13 @@
 namespace tdreduce::core {
 namespace {
 
-// Results are finalized in parts of a tile whose states stay in cache.
+// Results are finalized in parts of this fraction of a tile, so that their states stay in cache.
 constexpr int64_t kResultPartsPerTile = 32;
-// For a cell of such a part: two states, a backend's words of one and their copy.
+// The memory for a cell of such a part: two states, one more as a backend writes it, and a copy of
+// that.
 constexpr int64_t kBytesPerResultCell = 256;
-// For an element of a tile, if each is a cell: a backend's words of its state, and their copy.
+// The memory for an element of a tile in the worst case, where each is a cell: its state as a
+// backend writes it, and a copy of that.
 constexpr int64_t kMostBytesPerTileElement = 96;
 constexpr int64_t kCellsPerYield = 1 << 16;
 

@@ -25,7 +25,7 @@ class Accumulation final : public AccumulatorHost {
   // Where the lazy tensors of the piece in hand come from. Null once it is done with.
   void SetInputs(Inputs* inputs) { inputs_ = inputs != nullptr ? inputs : &no_inputs_; }
 
-  // These are as for Compute. The accumulator must not be used afterwards.
+  // These give an Outcome as Compute in call.h does. The accumulator must not be used afterwards.
   absl::StatusOr<Outcome> AnswerWithPartial(Accumulator& accumulator);
   absl::StatusOr<Outcome> AnswerWithResults(Accumulator& accumulator, Sink* sink);
 
@@ -49,7 +49,7 @@ class Accumulation final : public AccumulatorHost {
   int64_t unyielded_cells_ = 0;
 };
 
-// The size of the elements of its states.
+// The bytes of all tensors in a partial's states, capped at 2^62.
 int64_t BytesOf(const Partial& partial);
 
 }  // namespace tdreduce::core

@@ -109,7 +109,8 @@ absl::Status BatchRunner::Run() {
   return absl::OkStatus();
 }
 
-// The stored arrays that passes compute.
+// Gives GPU memory to the stored arrays that passes compute. The caller's tensors are left to
+// FillStored.
 absl::Status BatchRunner::StoreOnGpu() {
   std::vector<Buffer*> buffers;
   int64_t bytes = 0;
@@ -127,6 +128,8 @@ absl::Status BatchRunner::StoreOnGpu() {
   return absl::OkStatus();
 }
 
+// Gives host memory to the other stored arrays, and reads those that are the caller's. The first
+// batch is announced behind them, so that the source need not pause.
 absl::Status BatchRunner::FillStored(const Batch* first) {
   std::vector<Buffer*> buffers;
   std::vector<Inputs::Part> parts;
@@ -152,7 +155,9 @@ absl::Status BatchRunner::Announce(const Batch* batch) {
   return batch == nullptr ? absl::OkStatus() : inputs_.Announce(Reads(*batch).parts);
 }
 
-// The probes may have missed the largest tile, and a GPU's workspace is not the CPU's.
+// Makes the room `bytes` large. If that and the `beside` bytes of the rest of the batch pass what
+// is reserved, it reserves more: the probes may have missed the largest tile, and a GPU's workspace
+// is not the CPU's.
 absl::Status BatchRunner::Resize(Room& room, int64_t bytes, int64_t beside) {
   if (bytes != room.bytes) room = {};
   if (const int64_t more = bytes + beside - allowed_bytes_; more > 0) {

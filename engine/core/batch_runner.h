@@ -18,14 +18,15 @@ constexpr int64_t PoolCost(int64_t bytes) { return bytes + bytes / 8 + 128; }
 
 // Chooses the context's device for this program, which is the call's, or a piece's of a stream.
 absl::Status Place(const Program& program, Context& context);
-// For the context's device. If none is chosen yet, this program decides.
+// Prepares a program for the context's device. If none is chosen yet, this program decides.
 absl::StatusOr<PreparedProgram> PrepareProgram(const Program& program, Context& context);
 // Runs a prepared program on its device, and adds to the context's report.
 absl::Status RunProgram(const Program& program, PreparedProgram& prepared, std::byte* block,
                         Context& context);
 void AddToReport(const Report& run, Report& total);
 
-// Runs the batches of a schedule one after another. PoolCost of the schedule's memory is reserved.
+// Runs the batches of a schedule one after another. The caller has reserved the PoolCost of the
+// schedule's memory_bytes().
 class BatchRunner {
  public:
   BatchRunner(TileSchedule& schedule, Inputs& inputs, Context& context)
@@ -37,8 +38,8 @@ class BatchRunner {
   absl::Status Run();
 
  private:
-  // It stays from batch to batch while their sizes agree. The pool of a small budget would not keep
-  // it, and faulting it in anew took a quarter of a quantile's time.
+  // A block that is kept from batch to batch while they need the same size. The pool of a small
+  // budget would not keep it, and faulting it in anew took a quarter of a quantile's time.
   struct Room {
     HostPool::Buffer buffer;
     int64_t bytes = -1;
@@ -53,7 +54,7 @@ class BatchRunner {
   TileSchedule& schedule_;
   Inputs& inputs_;
   Context& context_;
-  int64_t allowed_bytes_;  // For one batch.
+  int64_t allowed_bytes_;  // The memory that is reserved so far for one batch.
   Room loaded_;
   Room outputs_;
   HostPool::Buffer stored_;

@@ -63,7 +63,7 @@ class Call {
     execution_.reset();
     range_execution_.reset();
     plan_.reset();
-    // A new plan takes the place of the last.
+    // A new plan takes the place of the last, so only what it needs beyond that is reserved.
     int64_t bytes = 0;
     const Reserve reserve = [&](int64_t more) -> absl::Status {
       TDREDUCE_RETURN_IF_ERROR(context_.cancellation.Check());
@@ -78,7 +78,8 @@ class Call {
     TDREDUCE_ASSIGN_OR_RETURN(
         plan_, std::visit([&](const auto& kind) { return PlanOf(kind, reserve); }, request_));
     TDREDUCE_RETURN_IF_ERROR(Place(plan_->program, context_));
-    // Without a source it could not run as it is, and whoever asks may mean to cut it.
+    // A request that is only validated and has no source is not cut, and so not refused for its
+    // size: the caller may mean to send it in pieces.
     if (context_.validate_only && !has_source) return absl::OkStatus();
     if (!plan_->open_ranges.empty()) {
       TDREDUCE_ASSIGN_OR_RETURN(range_survey_, PlanRangeSurvey(*plan_, reserve));

@@ -64,10 +64,11 @@ struct LazyInputs {
   std::vector<Inputs::Part> parts;
   absl::flat_hash_map<const LazyElements*, int64_t> offsets;
   int64_t bytes = 0;
-  bool any = false;  // Resident ones count here too.
+  bool any = false;  // Whether any input is lazy, even a resident one, which has no part.
 };
 
-// `unit` is the tile by which work and bytes are limited.
+// Whether a backend may run the program uncut. No step may be larger than `tile`, and the work and
+// the bytes are limited in tiles of `unit` elements.
 bool MayRunWhole(const Program& program, double work, int64_t moved_bytes, int64_t tile,
                  int64_t unit) {
   bool may = program.wide_reductions.empty() && program.segment_softmaxes.empty() &&

@@ -17,7 +17,8 @@ namespace tdreduce::core {
 // it is. Any other is cut into tiles, and gives the same bits wherever its inputs lie.
 class Execution {
  public:
-  // Where the outputs are to go. With kResident, most lie on the context's GPU.
+  // Where the outputs are to go: into one block, or to a writer. With kResident most stay on the
+  // context's GPU, and the rest go to a writer.
   enum class Outputs : uint8_t { kBlock, kWriter, kResident };
 
   // Reads no element, and refuses what cannot be cut to fit the context's memory. The memory for
@@ -32,7 +33,7 @@ class Execution {
 
   // An execution runs once, in the way that it was prepared for. `block` is laid out as the program
   // says. A writer gets each element once, and the sinks of one statistic one after another for the
-  // same window, but for the outputs that have a `resident` view with `data`.
+  // same window. An output whose `resident` view has `data` is written there instead.
   absl::Status Run(Inputs& inputs, std::byte* block);
   absl::Status Run(Inputs& inputs, const OutputWriter& writer,
                    std::span<const DeviceView> resident = {});

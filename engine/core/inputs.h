@@ -34,7 +34,8 @@ class Inputs {
   // From here on resident tensors are read from the source, like the others.
   void LeaveGpu();
 
-  // Whether a planner has noted a need that Survey has yet to meet, and whether it failed for that.
+  // Whether a planner has asked about weights or an index that Survey has yet to read, whether
+  // planning failed for lack of that, and the memory that Survey will take.
   bool needs_survey() const;
   bool survey_decides_shape() const;
   int64_t survey_bytes() const;
@@ -51,6 +52,7 @@ class Inputs {
   absl::Status Read(const Part& part, std::byte* elements);
 
  private:
+  // The small ones will be loaded whole, and the large ones summarized part by part.
   struct Unsurveyed {
     std::vector<LazyElements*> small;
     std::vector<LazyElements*> large;
@@ -63,7 +65,7 @@ class Inputs {
   Context& context_;
   int64_t count_ = 0;
   std::deque<LazyElements> storage_;
-  std::vector<LazyElements*> lazy_;  // Those that still are.
+  std::vector<LazyElements*> lazy_;  // Those of `storage_` that have not been loaded.
 };
 
 inline Inputs::Part WholeOf(LazyElements* tensor) {

@@ -25,7 +25,7 @@ class Merger {
   // Afterwards the host may free the partial, and what it lent for the piece.
   absl::Status Add(const Partial& partial);
 
-  // As for Compute.
+  // Gives the results or the partial, as Compute in call.h does.
   absl::StatusOr<Outcome> Finish(Sink* sink);
 
  private:

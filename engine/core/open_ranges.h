@@ -9,7 +9,7 @@
 // The pass that comes before a plan with histograms that have no range.
 namespace tdreduce::core {
 
-// Finds the least and the greatest element of each of the plan's open ranges.
+// A program that finds the least and the greatest element of each of the plan's open ranges.
 absl::StatusOr<Program> PlanRangeSurvey(const Plan& plan, const Reserve& reserve);
 
 // Gives the histograms their edges, from the survey's output block. Their sizes stay the same.

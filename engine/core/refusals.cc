@@ -9,7 +9,7 @@
 namespace tdreduce::core {
 namespace {
 
-// The server and the local clients all call it so.
+// The server and the local clients all have this name for the setting.
 constexpr const char* kSetting = ", which follows from max_memory_mb";
 
 // Finds the result tensor that is most to blame for the size of a call.

@@ -4,7 +4,8 @@
 #include "engine/core/request.h"
 #include "tdreduce/partial.h"
 
-// The checks of what did not come over the wire. The SDK uses them too, without the planner.
+// Checks for requests and partials that were built in process, and so have not passed the codec.
+// The SDK uses them too, without the planner.
 namespace tdreduce::core {
 
 // Checks shapes, keys and dtypes, and with `needs_elements` that every tensor has its `data`.

@@ -13,7 +13,7 @@
 // Where the elements of a call come from, and where those of its results go.
 namespace tdreduce::core {
 
-// A box, with elements, of the tensor that has this number among the inputs or the results.
+// A box, never empty, of the tensor that has this number among the inputs or the results.
 struct TensorBox {
   int64_t tensor = 0;
   Box box;

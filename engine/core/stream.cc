@@ -9,7 +9,7 @@
 namespace tdreduce::core {
 namespace {
 
-// For the rows of leaves that are folded several chunks at a time.
+// The most memory for the rows of leaves that are folded several chunks at a time.
 constexpr int64_t kMaxBatchBytes = 64 << 20;
 
 }  // namespace

@@ -24,10 +24,10 @@ class StreamReducer {
   // have in a ReduceRequest. Afterwards the host may free what it lent for the piece.
   absl::Status Add(Value input, Weighting weighting, Source* source);
 
-  // As for Compute.
+  // Gives the results or the partial, as Compute in call.h does.
   absl::StatusOr<Outcome> Finish(Sink* sink);
 
-  // What is kept for quantiles, with the chunk that was added last.
+  // The bytes that are kept for exact quantiles, including those of the chunk that was added last.
   int64_t held_bytes() const { return stream_->held_bytes(); }
 
  private:

@@ -17,7 +17,7 @@ absl::Status CallMemory::Reserve(int64_t bytes, Lifetime lifetime) {
 }
 
 absl::StatusOr<std::byte*> CallMemory::Allocate(int64_t bytes, Lifetime lifetime) {
-  TDREDUCE_RETURN_IF_ERROR(CheckFits(bytes));  // Its cost could overflow.
+  TDREDUCE_RETURN_IF_ERROR(CheckFits(bytes));  // First, or PoolCost(bytes) could overflow.
   TDREDUCE_RETURN_IF_ERROR(Reserve(core::PoolCost(bytes), lifetime));
   TDREDUCE_ASSIGN_OR_RETURN(HostPool::Buffer block, runtime_->engine().pool().Allocate(bytes));
   return HoldingFor(lifetime).blocks.emplace_back(std::move(block)).data();

@@ -16,7 +16,7 @@ namespace tdreduce::local {
 // The memory of one call, within its runtime's limit. It never waits: what does not fit is refused.
 class CallMemory final : public core::Host {
  public:
-  // `before_run` is the host's BeforeRun.
+  // BeforeRun calls `before_run`, whose error ends the call.
   CallMemory(std::shared_ptr<Runtime> runtime, std::function<absl::Status()> before_run)
       : runtime_(std::move(runtime)), before_run_(std::move(before_run)) {}
 

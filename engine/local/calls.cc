@@ -21,8 +21,9 @@
 namespace tdreduce::local {
 namespace {
 
-// The caller may flush denormals or round in another way, as after torch.set_flush_denormal. The
-// runtime's threads start beneath this, and so inherit the default too.
+// The caller may flush denormals or round in another way, as after torch.set_flush_denormal. This
+// sets the default environment while it exists. The runtime's threads are started within its scope,
+// and so inherit the default too.
 class DefaultFloatEnvironment {
  public:
   DefaultFloatEnvironment() {

@@ -30,7 +30,8 @@ class Runtime {
   // INVALID_ARGUMENT for an option out of range, FAILED_PRECONDITION if kCuda has no usable GPU.
   static absl::StatusOr<std::shared_ptr<Runtime>> Make(const Options& options = {});
 
-  // With engine/tensor/limits.h, `engine().Describe()` and the limit are the capabilities.
+  // A local client's capabilities are `engine().Describe()`, this memory limit, and the constants
+  // of engine/tensor/limits.h.
   Engine& engine() { return engine_; }
   int64_t max_memory_bytes() const { return options_.max_memory_bytes; }
 

@@ -43,7 +43,8 @@ class Calibration {
 
   absl::StatusOr<Rates> Run() {
     TDREDUCE_RETURN_IF_ERROR(MeasureLink());
-    // The CPU fuses these four. One alone seems faster than it is, but never pays for the copy.
+    // The CPU fuses these four, so the rate flatters a statistic that runs alone. That does no
+    // harm, since one alone never pays for the copy to the GPU.
     TDREDUCE_RETURN_IF_ERROR(MeasureKind(&ByKind::fold, [&](int64_t rows) {
       return Reducing(rows, {Op::kSum, Op::kVar, Op::kAmin, Op::kAmax});
     }));

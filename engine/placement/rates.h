@@ -7,7 +7,7 @@ namespace tdreduce {
 // How fast a machine's devices are. The defaults are rough guesses, for a GPU that could not be
 // measured.
 struct Rates {
-  // Work in a second.
+  // Work per second, as Demand counts it: on one CPU thread, and on the whole GPU.
   ByKind cpu_thread = {
       .fold = 4e9, .exponential = 1e9, .scan = 1e9, .segment = 1e9, .select = 2e8, .formula = 2e9};
   ByKind gpu = {.fold = 2e11,

@@ -17,7 +17,7 @@
 namespace tdreduce {
 namespace {
 
-// A node of a history, in a map and a vector that may be half empty.
+// The memory for a node of a LayoutHistory, in a map and a vector that may be half empty.
 constexpr int64_t kBytesPerHistoryNode = 2 * (48 + sizeof(std::array<OperandDims, 2>));
 
 DimSet LastDims(size_t count, size_t rank) { return FirstDims(rank) & ~FirstDims(rank - count); }
@@ -61,8 +61,9 @@ void KeepIf(OperandDims& list, auto wanted) {
   list.erase(std::remove_if(list.begin(), list.end(), std::not_fn(wanted)), list.end());
 }
 
-// Layouts that mean the same now may differ on a stream's next chunk. An operand that is repeated
-// in one and has the leaf's own size 1 in another was made for the latter, as a mask of one row is.
+// Layouts that mean the same now may differ on a stream's next chunk. So this drops a layout if
+// another matches the leaf's sizes exactly on those dims and more: a mask for a chunk of one row
+// lies along the rows, and is not repeated along some other dim.
 void KeepClosest(const Shape& own, const Shape& leaf, OperandDims& layouts) {
   const auto exact = [&](DimSet dims) {
     DimSet own_dims = 0;
@@ -105,9 +106,10 @@ std::vector<int64_t> AsListed(const Axes& axes, DimSet reduced, const InputTree&
   return list;
 }
 
-// An operand that is matched with `rank` batch dims may have a layout that NumPy would read against
-// the dims of a longer leaf, of which the `reduced` are listed. That is refused if it fits there
-// and would lie elsewhere. A call that lists only batch dims broadcasts to the batch size.
+// An operand of shape `own` is matched with the leaf's first `rank` dims, its batch size. But NumPy
+// would match the named `layout` with all of the leaf's dims, of which `reduced` are reduced, in
+// the caller's order. This refuses an operand that fits NumPy's reading and would lie elsewhere
+// under it. A call that lists only batch dims broadcasts to the batch size.
 absl::Status CheckBatchReading(const Shape& own, size_t rank, OperandLayout layout,
                                const std::vector<int64_t>& reduced, const Shape& leaf) {
   if (own.size() >= leaf.size() || reduced.empty()) return absl::OkStatus();
@@ -154,7 +156,7 @@ std::optional<OperandLayout> NamedLayout(OperandRole role, const Reduction& redu
 // What the reductions of one leaf say about an operand of `own_rank` dims among `rank`.
 struct Clues {
   OperandDims reduced;  // Distinct, and within those `rank` dims. Empty if the leaf is not used.
-  OperandDims named;    // By a `mask_layout` or a `weights_layout`.
+  OperandDims named;    // The layouts that a `mask_layout` or a `weights_layout` asks for.
 
   void Add(DimSet dims, std::optional<OperandLayout> layout, size_t own_rank, size_t rank) {
     dims &= FirstDims(rank);

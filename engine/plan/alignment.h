@@ -16,8 +16,8 @@
 #include "engine/tensor/layout.h"
 #include "tdreduce/reduction.h"
 
-// The rule for where a mask, weights or a reset lie on each leaf. The server and the SDK both link
-// it.
+// The rule for where a mask, weights or a reset lie on each leaf, as docs/api.md states it. Here
+// each of the three is an operand, and a layout is the set of a leaf's dims that it lies along.
 namespace tdreduce {
 
 enum class OperandRole : uint8_t { kMask, kWeights, kReset };
@@ -26,13 +26,14 @@ constexpr const char* NameOf(OperandRole role) {
   return std::array{"mask", "weights", "reset"}.at(static_cast<size_t>(role));
 }
 
-// Each is the set of a leaf's dims that an operand's dims stand for, in order.
+// A list of layouts. Each is the set of a leaf's dims that an operand's dims stand for, in order.
 using OperandDims = absl::InlinedVector<DimSet, 2>;
 
 // The layouts that earlier chunks of a stream gave to each leaf.
 class LayoutHistory {
  public:
-  // By node, the lists for that key path. They stay valid until the next call.
+  // For each node of the chunk, the layouts so far of its key path, for the caller to update. The
+  // pointers stay valid until the next call. The role is not kReset, which no stream takes.
   std::vector<OperandDims*> Of(const InputTree& chunk, OperandRole role);
 
   // An estimate of the memory that it takes.
@@ -48,7 +49,7 @@ class LayoutHistory {
 struct OperandUse {
   std::span<const Reduction> reductions;
   const Axes* segment_axis = nullptr;
-  LayoutHistory* history = nullptr;  // Of a stream. It is read and added to.
+  LayoutHistory* history = nullptr;  // Set only for a stream's chunk. It is read and added to.
 };
 
 // Refuses a reset that the call has no use for. It is inline for the SDK, which has no planner.
@@ -70,11 +71,13 @@ class Alignment {
     Tensor tensor;  // With the leaf's rank, and size 1 on the dims that it lacks.
   };
 
-  // Both values are valid, and must outlive the result. Faults of the reductions are passed over.
+  // The operand and the tree's input have passed ValidateValue, and must outlive the result. A
+  // reduction with bad axes or keys is no error here: the planner reports it.
   static absl::StatusOr<Alignment> Make(OperandRole role, const Value& operand, InputTree& tree,
                                         const OperandUse& use);
 
-  // An error if no tensor covers the leaf, or if that lies on it in no way or in several.
+  // Where the operand lies on a leaf. An error if no tensor covers the leaf, or if that tensor fits
+  // it in no way or in several that differ.
   absl::StatusOr<Placement> On(const InputTree& tree, int32_t node) const;
 
   // For a tensor of lower rank on a leaf that the call uses, its layouts; otherwise none. Where On
@@ -84,6 +87,7 @@ class Alignment {
   bool DiffersFromBroadcasting(int32_t node) const;
 
  private:
+  // The operand's tensor that serves one leaf, and the ways in which it may lie there.
   struct Cover {
     const Tensor* tensor = nullptr;
     int32_t number = 0;
@@ -108,11 +112,11 @@ class Alignment {
   std::vector<Cover> covers_;  // By node.
 };
 
-// By role, for those that are given.
+// Indexed by OperandRole. Those that the request lacks are empty.
 using Alignments = std::array<std::optional<Alignment>, 3>;
 
-// For whoever does not go on to plan the call. It refuses a value that is not valid, and a tensor
-// of lower rank that lies on some leaf in several ways.
+// Aligns all operands, for a caller that wants the layouts without a plan. It refuses a value that
+// is not valid, and a tensor of lower rank that lies on some leaf in several ways.
 absl::StatusOr<Alignments> AlignWeighting(InputTree& tree, const Weighting& weighting,
                                           const OperandUse& use);
 

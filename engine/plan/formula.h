@@ -14,7 +14,7 @@ inline constexpr int kMaxInstructions = 128;
 // A fused chain of elementwise work: straight-line code that gives element e of a tensor from e
 // alone. The last instruction's result is the element.
 struct Formula {
-  // At least one. None writes a register that it reads.
+  // It has at least one instruction. None writes a register that it reads.
   std::vector<Instruction> code;
   // For kPosition and kLoad. Each spans all of the formula's elements, with strides of 0 or more.
   std::vector<Runs> walks;

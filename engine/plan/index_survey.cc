@@ -13,8 +13,8 @@
 namespace tdreduce {
 namespace {
 
-// The survey runs on one thread before any other work. That reads memory a third faster from
-// several places by turns than from one.
+// The survey runs on one thread before any other work. One thread reads memory a third faster from
+// several places by turns than from one place.
 constexpr size_t kStreams = 4;
 constexpr size_t kStep = 8;
 constexpr size_t kBytesAhead = 1024;

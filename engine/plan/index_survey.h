@@ -17,7 +17,7 @@ struct IndexBounds {
   uint64_t largest = 0;  // Negative values wrap to above every bound.
   bool sorted = true;
 
-  // The tensor has an integer dtype and elements.
+  // Reads the tensor, which must have an integer dtype and at least one element, in memory.
   static IndexBounds Of(const Tensor& index);
 };
 
@@ -27,9 +27,11 @@ struct IndexSummary {
 
   IndexBounds bounds;
   int64_t largest_position = 0;
-  int64_t segments = 0;  // The least bound for the values that are not negative or absurd.
+  int64_t segments = 0;  // 1 plus the largest value in [0, kMaxElements), or 0 if there is none.
   uint64_t last = 0;
-  std::vector<int64_t> fences;  // While it is sorted, each kFenceSpacing-th value.
+  // Every kFenceSpacing-th value, for as long as the index is sorted. They bound the segments that
+  // a range of rows can name.
+  std::vector<int64_t> fences;
 
   // The parts come in order; this one begins at element `first`.
   void Add(const Tensor& part, int64_t first);

@@ -35,16 +35,20 @@ class InputTree {
   const Node& root() const { return nodes_.front(); }
   int32_t size() const { return root().end; }
 
+  // The nodes at or below `select`, or all if it is empty, less those at or below `exclude`. A path
+  // that is not in the input is an error.
   absl::StatusOr<Selection> Select(const std::vector<KeyPath>& select,
                                    const std::vector<KeyPath>& exclude);
 
-  // The same in a piece of some input, which need not have all the paths.
+  // As Select, but paths that are missing are passed over, since a piece of some input need not
+  // have them all.
   Selection SelectPresent(const std::vector<KeyPath>& select, const std::vector<KeyPath>& exclude);
 
   std::optional<int32_t> Child(int32_t parent, std::string_view key);
   absl::StatusOr<int32_t> Find(const KeyPath& path);
 
-  // For each node, the one with the same key path in `other`, which must have no more than those.
+  // For each node, the one with the same key path in `other`, which must have exactly the same
+  // paths. The two names are for errors.
   absl::StatusOr<std::vector<int32_t>> Twins(const char* name, InputTree& other,
                                              const char* other_name) const;
 

@@ -15,11 +15,12 @@ struct DeviceView;
 // they note here what they need to know. engine/core finds that out, and plans again.
 struct LazyElements {
   Tensor* tensor = nullptr;  // In the request.
-  int64_t number = 0;        // Among the request's tensors.
+  int64_t number = 0;        // Its place among the request's tensors, by which a Source knows it.
 
+  // What planners ask for. The first two are answered by `weights` and `index` below.
   bool is_weights = false;
   bool is_index = false;
-  bool decides_shape = false;  // Planning has failed for want of `index`.
+  bool decides_shape = false;  // A result's shape depends on `index`, so planning fails without it.
 
   std::optional<WeightSummary> weights;
   std::optional<IndexSummary> index;

@@ -13,7 +13,8 @@
 namespace tdreduce {
 namespace {
 
-// A leaf of a scatter may have a routing to itself.
+// The largest kind of step. A segment step counts with a Routing, since each leaf of a scatter may
+// have its own.
 constexpr size_t kBytesPerStep =
     std::max({sizeof(ReduceStep), sizeof(SegmentStep) + sizeof(Routing), sizeof(SelectStep),
               sizeof(NormalizeStep), sizeof(ScanStep), sizeof(WideReduction)});
@@ -22,9 +23,10 @@ constexpr int64_t kBytesPerResultEntry =
     sizeof(Entry) + 2 * (sizeof(OutputBuffer) + kBytesPerStep) + 128;
 // With `across_leaves` a leaf only adds a source to the one step.
 constexpr int64_t kBytesPerSource = 2 * sizeof(StepSource) + 64;
-// In the result's shape and in the source's layout; as much again for each operand.
+// A dim takes this in the result's shape and in the source's layout, and as much again for each of
+// the mask, the weights and the reset.
 constexpr int64_t kBytesPerDim = 32;
-// In each step's list, and in a backend's sorted copy of it.
+// A quantile takes this in each step's list, and in a backend's sorted copy of it.
 constexpr int64_t kBytesPerQuantile = 24;
 
 // Many reductions of many leaves multiply, so a small request could otherwise ask for a huge plan.
@@ -58,7 +60,7 @@ class ResultBudget {
     const int64_t per_result = kBytesPerResultEntry + quantiles * kBytesPerQuantile;
     entries_ += entries;
     memory_bytes_ += std::ssize(reduction.edges) * int64_t{sizeof(double)};
-    // Its statistic, and the survey of a range.
+    // A wide reduction also has a WideStatistic for each leaf, and maybe the survey of a range.
     if (IsWide(reduction)) memory_bytes_ += entries * kBytesPerResultEntry;
     memory_bytes_ += steps_ * dims * bytes_per_dim_;
     if (reduction.across_leaves && reduction.group_depth == 0) {  // One result, without keys.
@@ -85,7 +87,8 @@ class ResultBudget {
   }
 
   const int64_t bytes_per_dim_;
-  const int64_t steps_;  // For each result. The second looks at what the mask or the weights leave.
+  // Steps for each result. With a mask or weights a second one may check what they leave.
+  const int64_t steps_;
   int64_t entries_ = 0;
   int64_t key_bytes_ = 0;
   int64_t memory_bytes_ = 0;

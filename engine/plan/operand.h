@@ -35,11 +35,11 @@ class AlignedOperand {
   bool present() const { return alignment_.has_value(); }
   const WeightRange& range() const { return range_; }
 
-  // An error if no tensor covers that leaf, or if the one that does has the wrong shape. Weights
-  // are divided by 2^exponent.
+  // How a step reads the operand over a leaf. An error if no tensor covers that leaf, or if the one
+  // that does has the wrong shape. Weights are divided by 2^exponent.
   absl::StatusOr<Broadcast> Over(const InputTree& tree, int32_t leaf, int exponent = 0) const;
 
-  // The same tensor with the leaf's rank, and size 1 on the dims that it lacks.
+  // The tensor that covers the leaf, with the leaf's rank, and size 1 on the dims that it lacks.
   absl::StatusOr<Tensor> Aligned(const InputTree& tree, int32_t leaf) const;
 
   // Refuses weights of that leaf that are not whole numbers, for a reduction that

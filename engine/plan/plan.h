@@ -35,10 +35,10 @@ struct DeferredCheck {
 struct OpenRange {
   enum Skips : uint8_t { kNothing, kNan, kNonfinite };
 
-  ReduceStep elements;  // As one cell, without statistics.
+  ReduceStep elements;  // All of them as one cell, in a step without statistics.
   Skips skips = kNothing;
-  std::vector<size_t> users;  // Among the program's wide reductions.
-  std::string location;       // For errors.
+  std::vector<size_t> users;  // Those that need it, as indices into Program::wide_reductions.
+  std::string location;       // The reduction and the key, for errors.
 };
 
 // A request, lowered.
@@ -66,8 +66,8 @@ struct Plan {
 // but not to the arguments. `reserve` is called before any result is laid out, with an upper
 // estimate of the memory that the plan and a backend's schedule for it take.
 //
-// The program's inputs are the leaves of the input, the mask and the weights, then the index, then
-// the leaves of `src` in the order of the input's.
+// The program's inputs are the leaves of the input, the mask, the weights and the reset, then the
+// index, then the leaves of `src` in the order of the input's.
 
 absl::StatusOr<Plan> PlanReduce(const Value& input, std::span<const Reduction> reductions,
                                 const Weighting& weighting = {}, const Reserve& reserve = {});

@@ -20,7 +20,8 @@ struct Expression;
 class WideStatistic;
 struct DeviceView;
 
-// A tensor that a stage reads, aligned to its element size. It is one of three kinds.
+// A tensor that a stage reads, aligned to its element size. It is a caller's tensor, a temporary or
+// a formula.
 struct InputBuffer {
   // A caller's tensor in host memory. It may be null in a program that is prepared and never run.
   const std::byte* data = nullptr;
@@ -271,9 +272,9 @@ struct Program : Stage {
   // temporaries, whose space is used again once no later stage reads it.
   std::vector<Stage> earlier;
   int64_t temporary_block_bytes = 0;
-  // Backends pass these by. engine/core cuts them into wide steps, and writes their outputs itself.
+  // Backends ignore these. engine/core cuts them into wide steps, and writes their outputs itself.
   std::vector<WideReduction> wide_reductions;
-  // They pass these by too. Each becomes segment steps and a formula.
+  // Backends ignore these too. engine/core turns each into segment steps and a formula.
   std::vector<SegmentSoftmax> segment_softmaxes;
   int64_t input_bytes = 0;         // Of the caller's tensors.
   int64_t output_block_bytes = 0;  // The size of the block, padding included.

@@ -47,7 +47,8 @@ class ProgramBuilder {
   int32_t AddRouting(const SegmentIndex& index);
 
   absl::Status AddReduce(const Feeds& feeds, const Recipe& recipe, const Tensor& result);
-  // The sink comes without its output. With kAlone for WideDimsOf, the feeds give only a range.
+  // This sets the sink's `output`. If the reduction's dims are WideDims::kAlone, no samples are
+  // gathered, and the feeds give only the range of a histogram's edges.
   absl::Status AddWide(const Feeds& feeds, const Recipe& recipe,
                        std::shared_ptr<const WideStatistic> statistic, WideSink sink,
                        const Tensor& result);
@@ -64,7 +65,8 @@ class ProgramBuilder {
   absl::StatusOr<Plan> Build(std::vector<Result> results) &&;
 
  private:
-  // The second says whether weights apply, and the third by what power of 2 they are divided.
+  // What statistics must agree on to share a step: the feeds, whether weights apply, and the power
+  // of 2 by which those are divided.
   using StepKey = std::tuple<Feeds, bool, int>;
 
   // A step with one output, which the check looks at.
@@ -94,14 +96,16 @@ class ProgramBuilder {
   AlignedOperand weights_;
   AlignedOperand reset_;
   int64_t output_elements_ = 0;
-  absl::flat_hash_map<StepKey, size_t> shared_steps_;  // A program has one kind that is shared.
+  // Indices into the reduce steps or the segment steps: no program shares both kinds.
+  absl::flat_hash_map<StepKey, size_t> shared_steps_;
   absl::flat_hash_map<StepKey, std::vector<size_t>> wide_reductions_;
   absl::flat_hash_map<std::pair<Feeds, OpenRange::Skips>, size_t> range_of_;
   std::vector<OpenRange> open_ranges_;
   std::shared_ptr<const void> index_copy_;
   std::string reduction_name_;
   std::vector<Check> checks_;
-  absl::flat_hash_set<std::tuple<Feeds, bool, bool>> counted_;  // With weights, and with skip_nan.
+  // What AddCount has checked already: the feeds, whether it weighed them, and skip_nan.
+  absl::flat_hash_set<std::tuple<Feeds, bool, bool>> counted_;
 };
 
 // The product of the sizes before a dim, and of those after it.

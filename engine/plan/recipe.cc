@@ -351,7 +351,7 @@ absl::StatusOr<Recipe> MakeScatterRecipe(Op op, DType input, DType src) {
   TDREDUCE_ASSIGN_OR_RETURN(
       Recipe recipe, MakeRecipe({.op = op, .output_dtype = input}, input, /*weighted=*/false));
   recipe.needs_fill = false;  // A cell that receives nothing keeps its value.
-  // Of -0 and +0, the first must win.
+  // Of -0 and +0 the first must win, and only positions tell which that is.
   recipe.statistic.positioned = recipe.statistic.family == Family::kExtremum && IsFloat(input);
   return recipe;
 }

@@ -56,7 +56,7 @@ struct Recipe {
   bool needs_samples = false;     // The op has no value for an empty set.
   bool needs_fill = false;        // As NeedsFill says.
   bool weighted = false;
-  bool rescales_weights = false;  // These two are as weights.h says.
+  bool rescales_weights = false;  // For these two, see RescalesWeights and NeedsWholeWeights.
   bool needs_whole_weights = false;
   bool counts = false;  // The result is a count or a position.
 
@@ -66,7 +66,7 @@ struct Recipe {
 
 absl::StatusOr<Recipe> MakeRecipe(const Reduction& reduction, DType input, bool weighted);
 
-// The result has the input's dtype.
+// The recipe for scattering `src` into `input`. The result has the input's dtype.
 absl::StatusOr<Recipe> MakeScatterRecipe(Op op, DType input, DType src);
 
 }  // namespace tdreduce

@@ -79,7 +79,7 @@ class ReduceLowering : Lowering {
     return dict;
   }
 
-  // The first batch dim that is reduced stays, with size k.
+  // The dict of a top-k result: the first batch dim that is reduced stays, with size k.
   TensorDict RankedDict(int32_t node) const {
     TensorDict dict = axes_.ReducedDict(tree, node, /*keepdim=*/true);
     const DimSet dims = axes_.reduced(node) & FirstDims(dict.batch_size.size());
@@ -137,6 +137,7 @@ class ReduceLowering : Lowering {
     return dict;
   }
 
+  // Reduces one leaf, or several that are pooled, to one tensor.
   absl::StatusOr<Tensor> Together(const Feeds& feeds) const {
     const auto [first_node, first_dims] = feeds.front();
     const Tensor& first = *tree[first_node].tensor;

@@ -51,6 +51,7 @@ bool AreWhole(const Tensor& weights) {
     const auto* values = static_cast<const T*>(weights.data);
     return std::all_of(values, values + weights.elements(), [](T value) {
       const auto weight = static_cast<double>(Widen(value));
+      // Adding 2^52 rounds a smaller weight to a whole number. Larger ones are all whole.
       return weight >= 0x1p52 || (weight + 0x1p52) - 0x1p52 == weight;
     });
   });

@@ -20,7 +20,7 @@ inline bool NeedsWholeWeights(const Reduction& reduction) {
                                reduction.interpolation != Interpolation::kInvertedCdf);
   return counts_samples && !reduction.ignore_weights;
 }
-// True if the elements are not known.
+// Whether every weight is a whole number. True if the elements are not known.
 bool AreWhole(const Tensor& weights);
 absl::Status FractionalWeightsError();
 
@@ -47,7 +47,8 @@ class WeightRange {
 
  private:
   double largest_ = 0;
-  double smallest_ = kInfinity;  // Of float64 weights. No others lie far enough apart to matter.
+  // Counts only float64 weights: no others can lie far enough apart to matter.
+  double smallest_ = kInfinity;
 };
 
 // What planners ask of one tensor of weights, gathered part by part.

@@ -35,7 +35,8 @@ absl::Status CheckWideWeights(const WideStatistic& statistic, const Broadcast& w
     return Invalid("the weights lie along the last dim, which has the variables; a covariance ",
                    "takes one weight for each sample");
   }
-  // Then the most elements cannot make their total overflow.
+  // A sketch does not rescale its weights. Up to about 2^900, kMaxElements of them have a finite
+  // total.
   constexpr int kMaxSketchExponent = 900;
   if (traits.family == WideFamily::kQuantileSketch && range.exponent() > kMaxSketchExponent) {
     return Invalid("with approx, weights must be below 1e270; rescale them");

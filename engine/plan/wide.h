@@ -20,12 +20,13 @@ enum class WideDims : uint8_t {
 };
 WideDims WideDimsOf(const Reduction& reduction);
 
-// Whether no state need be gathered for it.
+// Whether the result needs no state of the samples, as with bin edges or a k of 0.
 inline bool IgnoresSamples(const Reduction& reduction) {
   return WideDimsOf(reduction) == WideDims::kAlone || reduction.k == 0;
 }
 
-// For a leaf of this shape, of which `reduced` are the samples' dims. The options are valid.
+// The statistic for a leaf of this shape, of which `reduced` are the samples' dims. The options
+// have passed CheckOptions.
 absl::StatusOr<std::shared_ptr<const WideStatistic>> MakeWideStatistic(
     const std::shared_ptr<const Reduction>& reduction, DType input, const Shape& shape,
     DimSet reduced, bool weighted);

@@ -108,7 +108,8 @@ void HostPool::Recycle(Block block) {
   std::vector<Block> evicted;
   {
     const std::lock_guard lock(pools_mutex);
-    // The newest block is the likeliest to be wanted again, so older ones make room for it.
+    // The newest block is the likeliest to be wanted again, so idle ones make room for it, the
+    // largest first.
     while (idle_bytes_ + block.capacity > max_idle_bytes_) {
       evicted.push_back(idle_.extract(std::prev(idle_.end())).mapped());
       idle_bytes_ -= evicted.back().capacity;

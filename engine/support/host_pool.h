@@ -78,7 +78,8 @@ class HostPool {
   Pinner* const pinner_;
   std::multimap<int64_t, Block> idle_;  // By capacity.
   int64_t idle_bytes_ = 0;
-  std::map<std::byte*, Pinnable, std::less<>> pinnable_;  // In use or idle, by address.
+  // Blocks that Pin may pin, in use or idle, by address.
+  std::map<std::byte*, Pinnable, std::less<>> pinnable_;
 };
 
 }  // namespace tdreduce

@@ -7,7 +7,8 @@
 namespace tdreduce {
 
 // While it exists, the sources and sinks that this thread calls share their copying among `pool`.
-// They are made before the call that they serve, and often apart from any engine.
+// It is passed through a thread-local because they are made before the call that they serve, and
+// often apart from any engine.
 class LentThreads {
  public:
   explicit LentThreads(ThreadPool& pool) : outer_(std::exchange(current_, &pool)) {}

@@ -6,8 +6,8 @@
 
 namespace tdreduce {
 
-// Threads that share a loop. This one has only the caller's; cpu::Workers has those that compute,
-// which also copy and merge between two programs.
+// Threads that share a loop. This base class runs it on the calling thread. cpu::Workers runs it on
+// the CPU backend's threads, so that those can also copy and merge between two programs.
 class ThreadPool {
  public:
   virtual ~ThreadPool() = default;

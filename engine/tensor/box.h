@@ -31,7 +31,7 @@ class BoxRuns {
   int64_t length() const { return length_; }
   // Any two runs begin a multiple of this apart.
   int64_t stride() const { return stride_; }
-  // In elements, and ascending.
+  // Where a run begins in the tensor, in elements. It grows with `run`.
   int64_t Offset(int64_t run) const { return first_ + OffsetOf(outer_, run); }
 
  private:

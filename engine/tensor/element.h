@@ -48,8 +48,8 @@ TDREDUCE_HOST_DEVICE T Widen(T value) {
   return value;
 }
 TDREDUCE_HOST_DEVICE inline uint8_t Widen(Bool value) {
-  return static_cast<uint8_t>((value.byte + 255) >>
-                              8);  // GCC does not vectorise `!= 0` to a float.
+  // This is `byte != 0`, in a form that GCC vectorises when it is converted to a float.
+  return static_cast<uint8_t>((value.byte + 255) >> 8);
 }
 TDREDUCE_HOST_DEVICE inline float Widen(BFloat16 value) {
   return BitCastTo<float>(uint32_t{value.bits} << 16);

@@ -30,12 +30,13 @@ struct Float8Codes {
   constexpr uint32_t kInfinityBits = 0x7F800000;
   constexpr uint32_t kQuietBit = 1U << 22;
   if (dtype == DType::kFloat8E8M0FNU) {
-    // It is a float's exponent. The same bit makes NaN of the greatest and 2^-127 of the least.
+    // The code is a float32's exponent field. The top mantissa bit turns code 0xFF into NaN, and
+    // code 0 into the subnormal 2^-127.
     return BitCastTo<float>(code << 23 | (code == 0 || code == 0xFF ? kQuietBit : 0));
   }
   const Float8Codes codes = CodesOf(dtype);
   const uint32_t magnitude = code & 0x7FU;
-  // Masks and not choices, which would keep GCC from vectorising the subtraction.
+  // Bit masks stand in for `?:`, which would keep GCC from vectorising the subtraction.
   const auto mask = [](bool condition) { return -static_cast<uint32_t>(condition); };
   // A subnormal is read as a number of the least normal exponent, less its leading 1. Scaling a
   // subnormal float instead would take a hundred cycles on x86.

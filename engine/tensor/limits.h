@@ -15,7 +15,7 @@ inline constexpr int64_t kMaxKeyBytes = 1024;
 inline constexpr int64_t kMaxReductions = 1024;
 inline constexpr int64_t kMaxNodes = 10'000;
 inline constexpr int64_t kMaxQuantiles = 10'001;
-inline constexpr int64_t kMaxBins = 1 << 24;  // A float32 holds the number of each.
+inline constexpr int64_t kMaxBins = 1 << 24;  // So a float32 holds every bin's number exactly.
 inline constexpr int64_t kMaxTopK = 1 << 24;
 inline constexpr int64_t kMaxVariables = 1 << 15;  // Their covariance has a state of 4 GiB.
 // For one tensor, all inputs or all outputs. Counts stay exact in a double, and sums of sizes

@@ -20,8 +20,8 @@ namespace {
 constexpr int64_t kKeyBatchWords = KeyTable::kMaxBytes / sizeof(uint64_t);
 constexpr uint64_t kKeySignBit = uint64_t{1} << 63;
 constexpr size_t kFirstSlots = 256;
-// Up to here a quarter of the slots are used, so that few keys are displaced. Beyond, every look
-// misses the cache anyway, and half are.
+// A table of up to this many slots is at most a quarter full, so that few keys are displaced. In a
+// larger one every look-up misses the cache anyway, so it may be half full.
 constexpr size_t kMaxSparseSlots = 1 << 20;
 
 using OneWord = std::integral_constant<int64_t, 1>;
@@ -60,7 +60,7 @@ void StoreOrderedWord(DType dtype, std::byte* elements, int64_t index, uint64_t 
                word == 0 ? std::numeric_limits<double>::quiet_NaN() : value);
 }
 
-// Abseil seeds it for each process, so no fixed set of keys collides.
+// Abseil seeds its hash for each process, so no fixed set of keys collides.
 size_t HashOfKey(const uint64_t* key, int64_t words) {
   if (words == 1) return absl::Hash<uint64_t>()(*key);
   return absl::Hash<absl::Span<const uint64_t>>()(absl::MakeConstSpan(key, words));

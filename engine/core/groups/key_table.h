@@ -37,7 +37,8 @@ class KeyTable {
 
  private:
   void Load(const std::byte* keys, int64_t count, uint64_t* words) const;
-  // `words` is `words_`, as a constant where that is 1.
+  // `words` equals `words_`. Where that is 1 it comes as a compile-time constant, for a faster
+  // loop.
   template <class Words>
   bool FindLoaded(const uint64_t* keys, Words words, std::span<int32_t> numbers) const;
   // The slot that has the key, or the empty one where it belongs.

@@ -16,7 +16,8 @@
 namespace tdreduce::core {
 namespace {
 
-// Numbers of up to this size, and an eighth of the call's memory, are kept.
+// The rows' segment numbers are kept if they fit both in this and in an eighth of the call's
+// memory.
 constexpr int64_t kMaxKeptNumberBytes = 256 << 20;
 constexpr int64_t kNumbersPerTask = 1 << 14;
 // Looking up a key takes about as long as summing this many elements.
@@ -105,7 +106,8 @@ absl::Status Numbering::CheckKeys(const ReduceRequest& request) const {
                   "; the limit is ", KeyTable::kMaxBytes, " bytes");
 }
 
-// They are checked on a copy, which is all that is read afterwards.
+// The offsets are checked on a copy, and only that is read afterwards, so a caller who changes them
+// cannot undo the check.
 absl::Status Numbering::ReadOffsets() {
   const DType dtype = given_.dtype;
   const int64_t count = given_.elements();

@@ -29,10 +29,11 @@ class Numbering final : private Source, private Sink {
 
   // Reads the request's index, and puts the numbers in its place.
   absl::Status Apply(Request& request);
-  // What the changed request is to run with.
+  // The source and the sink that the changed request must run with.
   Source* source() { return is_lazy_ ? this : source_; }
   Sink* sink() { return sink_ != nullptr && keys_ ? this : sink_; }
-  // Makes its outcome that of the request as it was given.
+  // Turns the changed request's outcome into that of the given one: it adds the keys as a result,
+  // and rewords errors about the index.
   absl::StatusOr<Outcome> Conclude(absl::StatusOr<Outcome> outcome);
 
  private:
@@ -80,8 +81,8 @@ class Numbering final : private Source, private Sink {
   int64_t part_rows_ = 1;
   std::byte* part_ = nullptr;  // Room for a part of keys that are not in memory.
   std::optional<KeyTable> table_;
-  std::vector<int32_t> ranks_;  // By a key's number in the table.
-  std::optional<Tensor> keys_;  // Those that occur.
+  std::vector<int32_t> ranks_;  // Each key's segment, indexed by its number in the table.
+  std::optional<Tensor> keys_;  // The distinct keys, in ascending order.
 };
 
 }  // namespace tdreduce::core

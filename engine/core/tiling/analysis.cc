@@ -130,8 +130,9 @@ std::vector<ArrayId> Analysis::AgainstTheirReaders() const {
   return found;
 }
 
-// First come the arrays that cannot be computed again tile by tile, and then the small results of
-// reductions, which would only cost time. Of each kind the smallest come first.
+// Stores arrays while they fit. First come those that cannot be computed again tile by tile, and
+// then the small results of reductions, where computing them again would only cost time. Of each
+// kind the smallest come first.
 void Analysis::ChooseStored(int64_t max_memory_bytes) {
   std::vector<std::tuple<bool, int64_t, ArrayId>> candidates;
   const auto propose = [&](ArrayId id, bool optional) {

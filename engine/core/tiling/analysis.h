@@ -42,13 +42,14 @@ class Analysis {
   std::deque<Buffer>& buffers() { return buffers_; }
   // The longest chain of stored arrays that must be computed before this one.
   int32_t level(graph::ArrayId id) const { return notes_[id].level; }
-  // For the pass that computes the array.
+  // The array's shape for the pass that computes it.
   const InferredShape& shape(graph::ArrayId id) const { return notes_[id].shape; }
-  // For a pass that reads it.
+  // Its shape for a pass that reads it. A stored result is one flat dim then, since any window of
+  // it can be loaded.
   InferredShape ShapeAsRead(graph::ArrayId id) const;
-  // That of a step's source of so many elements, beside its mask and weights.
+  // The shape of a step's source of so many elements, with the dims that its mask and weights add.
   InferredShape ShapeOf(const StepSource& source, int64_t elements) const;
-  // That of the cells of a reduce or select step.
+  // The shape of the cells of a reduce or select step.
   InferredShape CellShapeOf(std::span<const StepSource> sources, int64_t cells) const;
 
   // Whether a kGather loads the lines that it can reach, rather than all of its table.
@@ -76,7 +77,8 @@ class Analysis {
   std::deque<Buffer> buffers_;
 };
 
-// The shape of a source's cells or samples, given that of its elements.
+// Adds to `packed`, the shape of a source's cells or samples, what `source` knows of those dims.
+// `runs` are the kept or the reduced runs of the source's layout.
 void AdoptRuns(const InferredShape& source, const Runs& runs, InferredShape& packed);
 
 }  // namespace tdreduce::core

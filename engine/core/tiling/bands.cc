@@ -8,7 +8,8 @@
 namespace tdreduce::core {
 namespace {
 
-// Each costs more memory to plan than a tiny one has elements.
+// Planning a source takes more memory than a tiny source's elements do, so their number is limited
+// too.
 constexpr size_t kMaxSourcesPerTile = 1024;
 
 }  // namespace

@@ -19,8 +19,8 @@ class Bands {
     Window cells;
     absl::InlinedVector<StepSource, 1> sources;
     int64_t samples = 0;
-    Window positions;      // Of its samples, among those of the step.
-    bool is_first = true;  // Of its band.
+    Window positions;      // Where its samples lie among those of the step.
+    bool is_first = true;  // Whether it is the first tile of its band, and the last.
     bool is_last = true;
   };
 
@@ -34,7 +34,7 @@ class Bands {
   Bands(const Analysis& analysis, std::span<const StepSource> sources, int64_t samples,
         InferredShape cell_shape, int64_t variables = 1);
 
-  // As the methods of Pass.
+  // These three do what the methods of Pass with the same names do.
   void Cut(int64_t tile_elements, const Limits& limits);
   int64_t tiles() const { return bands_.tiles() * tiles_per_band_; }
   std::vector<int64_t> TilesToProbe() const;

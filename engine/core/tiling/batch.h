@@ -29,7 +29,7 @@ class Batch {
     bool has_gaps = false;
 
     int64_t bytes() const { return window.elements() * SizeOf(buffer->dtype); }
-    // If the buffer is in memory.
+    // What must be copied if the buffer is in memory: nothing where it is read in place.
     int64_t CopiedBytes() const { return has_gaps || window.contiguous() ? 0 : bytes(); }
   };
 
@@ -63,7 +63,7 @@ class Batch {
   // Tiles that need the same window of a buffer, or the same routing, share it.
   graph::ArrayId AddLoad(const Buffer& buffer, const Window& window, bool has_gaps = false);
   int32_t AddRouting(Routing routing);
-  // Returns consecutive numbers.
+  // Makes the array an output of the batch, and returns its number. They count up from 0.
   int32_t Want(graph::ArrayId array, DType dtype);
   // Has the backend write an output as a window of a resident buffer. Outputs then lacks it.
   void Store(int32_t output, const Buffer& buffer, const Window& window);
@@ -74,8 +74,8 @@ class Batch {
   void Close() { closed_ = true; }
   bool closed() const { return closed_; }
 
-  // Its inputs are the loads: in place if they are resident, and otherwise wherever Dataflow::Bind
-  // has put them. It must not outlive the batch.
+  // The batch as a program. Its inputs are the loads: in place if they are resident, and otherwise
+  // wherever Dataflow::Bind has put them. It must not outlive the batch.
   absl::StatusOr<Program> MakeProgram() const;
   absl::Status Finish(const Outputs& outputs) const;
 

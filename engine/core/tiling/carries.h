@@ -19,15 +19,16 @@ class Carries {
   graph::ArrayId AddPart(graph::ArrayId scan, int64_t all_cells, const Window& cells, ScanStep part,
                          DType dtype, Batch& batch);
 
-  // The most that the scans which AddPart has seen can carry at once.
+  // The most bytes that the scans which AddPart has seen can carry at once.
   int64_t bytes() const;
 
  private:
   struct Carry {
-    int64_t tile = 0;  // These two are of the part that leaves it.
+    // The tile whose part leaves this carry, and where along the rows that part ends.
+    int64_t tile = 0;
     int64_t end = 0;
     Buffer buffer;
-    std::vector<int64_t> words;  // Once that part has run.
+    std::vector<int64_t> words;  // The states, filled once that part has run.
   };
 
   int64_t tile_ = 0;

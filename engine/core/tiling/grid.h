@@ -13,7 +13,8 @@ namespace tdreduce::core {
 class InferredShape {
  public:
   explicit InferredShape(int64_t elements = 1) : elements_(elements) {}
-  // The shape of a caller's tensor. Tiles that straddle its dims take more boxes, and no more.
+  // The shape of a caller's tensor. Its dims are only preferred: a tile that straddles them just
+  // takes more boxes to read.
   static InferredShape Preferring(const Shape& shape, int64_t elements);
 
   int64_t elements() const { return elements_; }
@@ -22,7 +23,7 @@ class InferredShape {
 
   // Makes the run a dim, or several. It has no effect where that contradicts an earlier one.
   void Require(Run run);
-  // The same, and cutting those dims would repeat work.
+  // As Require, and tiles should not cut those dims, since that would repeat work.
   void KeepWhole(Run run) { Mark(run, &Dim::whole); }
   // As Require, and tiles must come from the end of those dims to their start.
   void RunBackward(Run run) { Mark(run, &Dim::backward); }

@@ -26,15 +26,16 @@ struct Destination {
 };
 using Destinations = absl::InlinedVector<Destination, 1>;
 
-// Computes one array tile by tile. How it is cut follows from the array and what it is made from,
-// and from nothing else in the call, so neither do its bits.
+// Computes one array tile by tile. How it is cut follows only from the array and what it is made
+// from, so its bits do not depend on anything else in the call.
 class Pass {
  public:
   virtual ~Pass() = default;
 
   // The elements that a tile should have.
   virtual int64_t best_tile_elements() const = 0;
-  // Lays out tiles of at most so many elements, as far as the array can be cut. It comes first.
+  // Lays out tiles of at most so many elements, as far as the array can be cut. It is called before
+  // the methods below, and may be called again with another size.
   virtual void Cut(int64_t tile_elements) = 0;
 
   virtual int64_t tiles() const = 0;
@@ -42,12 +43,13 @@ class Pass {
   virtual std::vector<int64_t> TilesToProbe() const;
   // Tiles are added in order, and a batch is delivered before the one after it runs.
   virtual absl::Status AddTile(int64_t tile, Batch& batch) = 0;
-  // A pass that goes by the data may do without tiles. It is asked just before one would be added.
+  // False for a tile that the data so far has made needless, such as one of a later round of a
+  // search. It is asked just before the tile would be added.
   virtual bool Needs(int64_t /*tile*/) const { return true; }
   // How many tiles with work it is likely to need.
   virtual int64_t likely_tiles() const { return tiles(); }
 
-  // What it holds from tile to tile. It is known once they have been probed.
+  // The memory that it holds from tile to tile. It is known once they have been probed.
   int64_t held_bytes() const { return state_bytes() + carries_.bytes(); }
 
  protected:
@@ -62,11 +64,11 @@ class Pass {
 };
 
 inline std::vector<int64_t> Pass::TilesToProbe() const {
-  // The second is the first that has a carry, or may straddle a reshape.
+  // Tile 1 may cost more than tile 0: it is the first that can have a carry or straddle a reshape.
   return tiles() > 1 ? std::vector<int64_t>{0, 1} : std::vector<int64_t>{0};
 }
 
-// For any array. With `computes` one that is stored is computed; otherwise it is copied.
+// A pass for any array. With `computes` one that is stored is computed; otherwise it is copied.
 std::unique_ptr<Pass> MakeMapPass(const Analysis& analysis, graph::ArrayId id, bool computes,
                                   Destinations destinations);
 // Each of these computes the result of that kind of step.

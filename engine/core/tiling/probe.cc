@@ -21,10 +21,12 @@ bool Outranks(const Batch::Load& load, const Batch::Load& other) {
          load.buffer->lazy->number < other.buffer->lazy->number;
 }
 
-// A batch's dataflow is also a program and a backend's schedule, beside the next batch's dataflow.
+// The memory of a batch's dataflow counts this many times: it also exists as a program and as a
+// backend's schedule, beside the next batch's dataflow.
 constexpr int64_t kCopiesOfPlan = 5;
 constexpr int64_t kBytesPerBox = 256;
-// A tile this small is not scheduled to be measured: dicts can have a million of them.
+// The cost of a tile this small is estimated without scheduling it, since a call on a dict can have
+// a million of them.
 constexpr int64_t kSmallTileElements = 8192;
 constexpr int64_t kBytesPerSmallElement = 16;
 
@@ -60,7 +62,7 @@ absl::StatusOr<TileCost> CostOf(const Batch& batch, const ScratchOf& scratch_of)
   return cost;
 }
 
-// For a batch that is too large although its tile is as small as can be.
+// Says why a batch is too large although its tile is as small as can be, to end an error with.
 std::string ReasonFor(const Batch& batch) {
   const graph::Dataflow& flow = batch.flow();
   int64_t largest = 0;

@@ -25,10 +25,10 @@ struct TileCost {
 // What is learnt by adding a few tiles of a pass to batches that never run.
 struct Probe {
   TileCost cost;
-  Batch::Load largest_load;  // Of the first tile. Its buffer is null if there is none.
+  Batch::Load largest_load;  // The first tile's largest load. Its buffer is null if there is none.
   // Each lazy buffer whose first element a tile loads, with that tile.
   std::vector<std::pair<const Buffer*, int64_t>> starts;
-  int64_t arrays = 0;  // In all those batches.
+  int64_t arrays = 0;  // How many arrays those batches had in all, as a measure of planning time.
   std::string reason;  // If the tiles cannot be as small as was asked: why, to end an error with.
 };
 

@@ -33,8 +33,8 @@ struct SegmentView {
   std::optional<Part> PartFor(const Window& results) const;
   // The results that no row can reach.
   std::vector<Window> Unreached() const;
-  // Gives the sizes of `step` and the routing, but for its index, for the packed elements of a part
-  // whose rows go to so many segments.
+  // Sets the sizes of `step`, and returns a routing without its index, for the packed elements of a
+  // part whose rows go to so many segments.
   Routing Route(const Part& part, int64_t segments, SegmentStep& step) const;
 
   int64_t rows() const { return dims[routed].size; }

@@ -27,7 +27,8 @@ Expr Quotient(Expr dividend, int64_t divisor) {
   return Convert(ToReal(dividend) / static_cast<double>(divisor), DType::kInt64);
 }
 
-// The CPU adds narrow columns in another order when they are packed, but not these.
+// Whether reading these columns in place gives the same bits as packing them. The CPU adds narrow
+// columns in another order when they are packed.
 bool AreWideColumns(const Window& cells, const Window& samples) {
   constexpr int64_t kMinWidth = 256;
   return cells.contiguous() && cells.elements() >= kMinWidth && samples.runs().size() == 1;
@@ -156,7 +157,8 @@ ArrayId Slicer::DefineGather(const Array& array, const Window& window) {
 template <class Step>
 ArrayId Slicer::DefineStep(ArrayId id, Step step, const Window& window) {
   const bool is_whole = window == Window::Whole(flow_[id].elements);
-  if (!is_whole && step.cells != flow_[id].elements) return kNoArray;  // Several for each.
+  // A step with several results for each cell can only be computed whole.
+  if (!is_whole && step.cells != flow_[id].elements) return kNoArray;
   const Window cells = is_whole ? Window::Whole(step.cells) : window;
   for (StepSource& source : step.sources) {
     std::optional<StepSource> part = CellsOf(source, cells, Window::Whole(source.layout.samples));

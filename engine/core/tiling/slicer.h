@@ -29,7 +29,7 @@ class Slicer {
   // The same, but an array that is stored is computed.
   absl::StatusOr<graph::ArrayId> Compute(graph::ArrayId id, const Window& window);
 
-  // Some samples of some cells.
+  // A step's source, narrowed to some samples of some cells, with its mask and weights.
   absl::StatusOr<StepSource> SliceCells(const StepSource& source, const Window& cells,
                                         const Window& samples);
   // From now on SliceCells leaves wide columns of a tensor in memory where they lie, if the backend
@@ -37,8 +37,8 @@ class Slicer {
   void AllowGaps() { allows_gaps_ = analysis_.tiling().reads_gaps; }
   // The step for some results of a segment step, if a tile can hold all that they are made from.
   absl::StatusOr<SegmentStep> SliceSegments(const SegmentStep& step, const Window& results);
-  // The step for a part of its source, without `self`. If `margins` is set, the rows may have other
-  // segments than these, and go to one more at either end.
+  // The step for a part of its source, without `self`. If `margins` is set, rows may name segments
+  // outside `segments`. The step then has a spare segment at either end, which takes those rows.
   absl::StatusOr<SegmentStep> SliceRows(const SegmentStep& step, const SegmentView::Part& part,
                                         const Window& segments, bool margins);
 
@@ -81,7 +81,7 @@ class Slicer {
   bool allows_gaps_ = false;
   absl::flat_hash_map<Key, graph::ArrayId> sliced_;
   std::vector<Key> pending_;
-  size_t known_pending_ = 0;  // Before the attempt in progress.
+  size_t known_pending_ = 0;  // The size of `pending_` before the attempt in progress.
 };
 
 }  // namespace tdreduce::core

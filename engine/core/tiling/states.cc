@@ -15,7 +15,7 @@ namespace {
 
 constexpr int64_t kWord = sizeof(uint64_t);
 constexpr int64_t kCellsPerMergeTask = 256;
-// In elements that a sum reads in the same time.
+// Merging one state takes as long as summing this many elements.
 constexpr int64_t kMergeCost = 32;
 
 int32_t WantWith(graph::Step step, const Finish& finish, DType dtype, int64_t cells, Batch& batch) {
@@ -36,7 +36,8 @@ template <class F>
                                  const Statistic statistic, int64_t begin, int64_t end,
                                  typename F::State* ours) {
   using State = typename F::State;
-  // They are put together first, since reading a state just after writing its words would stall.
+  // A backend writes each word of the states as an output of its own. All states are put together
+  // first, since reading a state just after writing its words would stall.
   alignas(State) std::byte gathered[kCellsPerMergeTask * sizeof(State)];
   const Run last = part.from.runs().empty() ? Run() : part.from.runs().back();
   for (int64_t cell = begin, count = 0; cell < end; cell += count) {
@@ -54,7 +55,8 @@ template <class F>
   const int64_t first_position = part.positions.offset();
   auto* theirs = reinterpret_cast<State*>(gathered);
   for (int64_t cell = begin; cell < end; ++cell, ++theirs) {
-    // Then a tile that is skipped, as having nothing for these cells, changes no bit.
+    // Empty states are left out, so that skipping a tile with nothing for these cells changes no
+    // bit.
     if (F::IsEmpty(*theirs)) continue;
     if constexpr (HoldsPosition<F>) {
       theirs->position =

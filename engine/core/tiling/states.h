@@ -21,7 +21,7 @@ class TileStates {
  public:
   explicit TileStates(const Statistic& statistic) : statistic_(statistic) {}
 
-  // With the room that Finish needs.
+  // The memory for so many states, and for the results that Finish makes of them.
   int64_t BytesFor(int64_t cells) const;
 
   // Adds the step for a tile to the batch, and returns the first of the outputs with its states.
@@ -29,11 +29,11 @@ class TileStates {
 
   // Starts on this many cells, which have seen nothing.
   void Reset(int64_t cells);
-  // The states at `from` of a tile, one for each of ours.
+  // One tile's states. Those in the window `from` are merged, one into each of ours.
   struct Part {
     int32_t first_output = 0;  // As WantStates gave it.
     Window from;
-    Window positions;  // For the position of a sample in the tile, that in the whole.
+    Window positions;  // Maps a sample's position in the tile to its position in the step.
   };
   // Merges the parts into our states, in order. Threads share the cells.
   void Merge(const Batch::Outputs& outputs, std::span<const Part> parts);

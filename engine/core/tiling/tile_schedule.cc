@@ -95,7 +95,8 @@ class TileSchedule::Planner {
     return AddPass(id, /*computes=*/buffer == nullptr, std::move(destinations));
   }
 
-  // Whether the buffer is resident is known only once the call runs.
+  // Makes the destination write to the GPU if the buffer is resident, which is known only once the
+  // call runs.
   Destination Filling(const Buffer* buffer, Destination destination) const {
     if (!options_.on_gpu || buffer == nullptr) return destination;
     destination.buffer = buffer;
@@ -167,7 +168,8 @@ class TileSchedule::Planner {
     return absl::OkStatus();
   }
 
-  // Returns the group. A new one is opened where the last for the same load is full.
+  // Puts the pass in a group, and returns that group's index. A new one is opened where the last
+  // for the same load is full.
   size_t Join(std::unique_ptr<Pass> pass, int32_t level, const Probe& probe) {
     std::vector<Group>& groups = schedule_.groups_;
     const Batch::Load& load = probe.largest_load;
@@ -255,7 +257,9 @@ class TileSchedule::Planner {
   const graph::Dataflow& flow_;
   graph::Meter meter_;
   absl::flat_hash_map<GroupKey, size_t> open_groups_;
-  absl::flat_hash_map<const Buffer*, Reading> readings_;  // The first of each that is lazy.
+  // For each lazy buffer, the first tile that loads its first element, and whether another does
+  // too.
+  absl::flat_hash_map<const Buffer*, Reading> readings_;
   int64_t probed_arrays_ = 0;
   struct {
     int64_t memory_bytes = 0;

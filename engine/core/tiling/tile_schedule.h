@@ -36,15 +36,17 @@ class TileSchedule {
   static absl::StatusOr<std::unique_ptr<TileSchedule>> Make(const Program& program,
                                                             const Options& options);
 
-  // Those that are `stored` need memory before the first batch, and the caller's their elements.
+  // Before the first batch runs, those that are `stored` must be given memory, and those of them
+  // that are the caller's tensors must be read into it.
   std::deque<Buffer>& buffers() { return analysis_.buffers(); }
-  int64_t batch_bytes() const { return batch_bytes_; }  // For the largest.
-  // For a batch, the stored buffers and what passes hold between batches.
+  int64_t batch_bytes() const { return batch_bytes_; }  // The largest batch's memory.
+  // All the memory of a run: a batch, the stored buffers and what passes hold between batches.
   int64_t memory_bytes() const { return batch_bytes_ + held_bytes_ + stored_bytes_; }
   double work() const { return work_; }
 
   void SetWriter(OutputWriter writer) { writer_ = std::move(writer); }
-  // Those that have `data` are written there, and not to the writer. They must outlive the batches.
+  // An output whose view has `data` is written there, and not to the writer. The views must outlive
+  // the batches.
   void SetResidentOutputs(std::span<const DeviceView> views);
   // What deliveries have written to resident buffers since the last time, or null. It must run
   // before the next batch does.
@@ -53,7 +55,8 @@ class TileSchedule {
   absl::StatusOr<std::unique_ptr<Batch>> NextBatch();
 
  private:
-  // Passes that begin with the same load. They take turns tile by tile, and so share their loads.
+  // Passes of one level with equally many tiles, whose first tiles have the same largest load. They
+  // take turns tile by tile, and so share their loads.
   struct Group {
     int32_t level = 0;
     int64_t tiles = 0;

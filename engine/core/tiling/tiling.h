@@ -29,7 +29,8 @@ struct Tiling {
     return {tile_elements * growth, min_run * growth};
   }
 
-  // The elements of the least tile that holds all of such a dim.
+  // The elements of the smallest tile that holds all of the dim, with runs of `min_run` where the
+  // dims inside it have so many elements.
   double LeastTile(Run dim) const {
     return static_cast<double>(dim.size) * static_cast<double>(std::min(dim.stride, min_run));
   }

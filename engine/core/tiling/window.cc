@@ -38,8 +38,8 @@ Shape Unravel(int64_t offset, const Shape& shape) {
   return position;
 }
 
-// There are none if a step along some run would carry from one dim into the next, unless the run
-// goes around that dim a whole number of times.
+// The window's coordinates in the shape. There are none if a step along some run would carry from
+// one dim into the next, unless the run goes around that dim a whole number of times.
 std::optional<Coordinates> CoordinatesIn(const Shape& shape, const Window& window) {
   const Shape strides = StridesOf(shape);
   Coordinates found{Unravel(window.offset(), shape)};
@@ -74,7 +74,7 @@ std::optional<Box> AsBox(const Shape& shape, const Window& window) {
   return box;
 }
 
-// At most two for each dim.
+// Appends the boxes that hold `count` consecutive elements from `offset`: at most two for each dim.
 void AppendRange(const Shape& shape, int64_t offset, int64_t count, std::vector<Box>& boxes) {
   const Shape strides = StridesOf(shape);
   while (count > 0) {

@@ -22,7 +22,7 @@ class Window {
   static Window Whole(int64_t elements) { return Range(0, elements); }
 
   int64_t offset() const { return offset_; }
-  const Runs& runs() const { return runs_; }  // As few as will do.
+  const Runs& runs() const { return runs_; }  // Merged into as few as will do.
   int64_t elements() const;
   int64_t At(int64_t e) const { return offset_ + OffsetOf(runs_, e); }
   bool contiguous() const { return runs_.empty() || (runs_.size() == 1 && runs_[0].stride == 1); }
@@ -39,7 +39,7 @@ class Window {
 
   // The boxes that hold the elements one after another, if the array has this shape.
   std::vector<Box> Boxes(const Shape& shape) const;
-  // At least as many as those are.
+  // An upper bound on the size of Boxes(shape), found without making them.
   int64_t CountBoxes(const Shape& shape) const;
 
   // These copy between the array and the window's elements, which are packed.

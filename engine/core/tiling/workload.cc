@@ -155,7 +155,8 @@ class Importer {
                                program.outputs[softmax.output].dtype, softmax.output});
   }
 
-  // The planner has done this itself if it could read both the index and the mask.
+  // Adds an IndexCheck for strays, which are rows that name no segment. The planner has checked
+  // them itself if it could read both the index and the mask.
   void CheckStrays(const SegmentStep& step, const Program& program) {
     const Routing& routing = program.routings[step.routing];
     const int32_t index = routing.unrepaired_index;

@@ -14,7 +14,8 @@ namespace tdreduce::core {
 struct Goal {
   graph::ArrayId array = graph::kNoArray;
   DType dtype = DType::kFloat32;
-  int32_t output = 0;  // The program's. Those past its last are the workload's own checks.
+  // Index into the program's outputs. Numbers past the last are the workload's `index_checks`.
+  int32_t output = 0;
   // Replaces the Finish of a reduce or segment step, so that one state can serve several goals.
   std::optional<Finish> finish;
   const WideSink* wide = nullptr;  // What is wanted of a wide step. It is the program's.

@@ -37,7 +37,7 @@ struct DTypeInfo {
   const char* name = "unknown";  // NumPy's.
   Kind kind = kUnknown;
   uint8_t bytes = 0;
-  uint8_t digits = 0;  // Binary, without the sign, as in std::numeric_limits.
+  uint8_t digits = 0;  // Bits of precision without the sign, as in std::numeric_limits.
 };
 
 // The table is a switch because GPU code reads it too, and cannot read a host array.

@@ -62,7 +62,7 @@ const char* FunctionName(Function function);
 
 enum class Fill : uint8_t { kZeros = 1, kOnes, kFull, kRand, kRandn };
 
-// The kinds of Node. Their strings are names of inputs or of earlier nodes, but for `keys`.
+// The kinds of Node. Their strings name inputs or earlier nodes, except that `keys` are dict keys.
 namespace nodes {
 
 // Nothing, a name or a scalar.

@@ -73,14 +73,14 @@ inline constexpr StateKind kLastStateKind = StateKind::kQuantileSketch;
 struct OpInfo {
   enum Kind : uint8_t {
     kMergeable,      // Results for parts of the data can be merged into the result for all of it.
-    kWide,           // The same, but the options say how large the state and the result are.
+    kWide,           // Mergeable too, but the options set the size of the state and the result.
     kSelection,      // It picks from the sorted elements.
     kNormalization,  // Each element's result depends on all that are reduced with it.
     kScan,           // Each element's result depends on those up to it, along one dim.
   };
 
-  // What the result is, which gives its default dtype. Only kElement can be a float8: for the
-  // others such an input counts as float32.
+  // What the result is, which gives its default dtype. Only a result that is one of the elements
+  // can be a float8: for the others such an input counts as float32.
   enum Result : uint8_t {
     kFloat,      // The input's dtype if that is a float, otherwise float64.
     kTotal,      // The input's dtype if that is a float or uint64, otherwise int64.
@@ -99,7 +99,7 @@ struct OpInfo {
     kFillValue,
     kCorrection,
     kP,
-    kQ,  // And `quantiles`.
+    kQ,  // Covers both `q` and `quantiles`.
     kInterpolation,
     kApprox,
     kBias,
@@ -107,7 +107,7 @@ struct OpInfo {
     kReverse,
     kReset,  // The request's `reset` applies to it.
     kDiscount,
-    kBins,  // And `edges`.
+    kBins,  // Covers both `bins` and `edges`.
     kRange,
     kK,
     kLargest,
@@ -209,7 +209,7 @@ constexpr bool GivesValues(Op op) {
 constexpr const char* OpName(Op op) { return InfoOf(op).name; }
 std::optional<Op> ParseOp(std::string_view name);
 
-// For a message, such as "var and std".
+// The names of the ops that take the option, joined for a message, such as "var and std".
 std::string OpsThatTake(OpInfo::Option option, const char* conjunction = "and");
 
 }  // namespace tdreduce

@@ -36,7 +36,7 @@ struct PartialSegments {
 struct Partial {
   int32_t version = kPartialVersion;
   std::vector<Reduction> reductions;
-  Value input;  // Without elements.
+  Value input;  // The keys, shapes and dtypes of what was reduced, without elements.
   bool weighted = false;
   std::optional<PartialSegments> segments;
   std::vector<PartialState> states;

@@ -67,11 +67,11 @@ class FillValue : public std::optional<double> {
     return was_integer() || (has_value() && value() >= -0x1p63 && value() < 0x1p64 &&
                              static_cast<double>(Truncated()) == Magnitude());
   }
-  // Whether the double only comes near it.
+  // Whether an integer was assigned that the double does not hold exactly.
   bool is_rounded() const {
     return was_integer() && (value() == 0x1p64 || bits_ != BitsOfDouble());
   }
-  // An integer modulo 2^64.
+  // The value modulo 2^64. It has a meaning only if is_integer().
   uint64_t bits() const { return was_integer() ? bits_ : BitsOfDouble(); }
 
   template <std::same_as<FillValue> T>
@@ -135,7 +135,7 @@ struct Reduction {
   std::optional<double> discount;
 };
 
-// These ask the whole reduction, since an option may choose another kind of state.
+// These look at the options as well as the op, since `approx` makes a quantile wide and mergeable.
 inline bool IsWide(const Reduction& reduction) {
   return IsWide(reduction.op) || (reduction.approx && Takes(reduction.op, OpInfo::kApprox));
 }

@@ -24,8 +24,8 @@ struct Tensor {
   DType dtype = DType::kFloat32;
   Shape shape;
   const void* data = nullptr;
-  LazyElements* lazy =
-      nullptr;  // The engine's own: set while it reads the elements piece by piece.
+  // Callers leave it null. The engine sets it while it reads the elements piece by piece.
+  LazyElements* lazy = nullptr;
 
   int64_t elements() const {
     int64_t product = 1;

@@ -165,7 +165,8 @@ absl::StatusOr<Plan> PlanScatterReduce(const Value& input, const Value& src, con
   if (const absl::Status status = ValidateValue(src); !status.ok()) return Within("src", status);
   TDREDUCE_ASSIGN_OR_RETURN(const IndexSurvey survey, IndexSurvey::Make(scatter.index));
   TDREDUCE_RETURN_IF_ERROR(CheckIndexShape(scatter));
-  // An empty index may have any shape.
+  // An empty index may have any shape, so `dim` counts among a plain input's dims. The leaves of a
+  // dict may differ in rank, so there it counts among the index's.
   const auto* tensor = std::get_if<Tensor>(&input);
   const Shape& dims_of = tensor != nullptr ? tensor->shape : scatter.index.shape;
   TDREDUCE_RETURN_IF_ERROR(CheckedElements(dims_of).status());

@@ -14,8 +14,8 @@
 namespace tdreduce {
 
 // The index of a SegmentReduce, checked. A row that the mask leaves out may name no segment, but no
-// kernel checks an index, so they then read a copy in which it names one. Where the index or the
-// mask is not in memory, engine/core sees to that: see Routing::unrepaired_index.
+// kernel checks an index, so kernels then read a repaired copy in which it names one. Where the
+// index or the mask is not in memory, engine/core sees to that: see Routing::unrepaired_index.
 class SegmentIndex {
  public:
   // Reads the index, unless its `data` is null. `segments` must outlive the result.
@@ -31,7 +31,7 @@ class SegmentIndex {
 
   // Adds the index to the program's inputs.
   Routing AddTo(Program& program) const;
-  // Null, or else what that input points into.
+  // The repaired copy that this input points into, or null if there is none.
   std::shared_ptr<const void> copy() const { return copy_; }
 
  private:
@@ -42,7 +42,9 @@ class SegmentIndex {
   absl::Status range_error_;  // What the index would give without a mask.
   bool sorted_ = false;       // What kernels read never decreases.
   std::shared_ptr<std::vector<std::byte>> copy_;
-  std::tuple<const void*, int64_t, int64_t, int64_t> checked_mask_;  // Leaves mostly share one.
+  // The last mask that CheckMask read, with its outer, length and inner sizes. Leaves mostly share
+  // one, which is then read once.
+  std::tuple<const void*, int64_t, int64_t, int64_t> checked_mask_;
 };
 
 }  // namespace tdreduce

@@ -26,18 +26,20 @@ struct QuantileOutput {
   void Write(size_t k, int64_t cell, int64_t lower, int64_t upper, double fraction) const;
 };
 
+// The ranks that a step's quantiles need. They are kept from cell to cell while the count stays the
+// same.
 template <class Rank>
 class WantedRanks {
  public:
   explicit WantedRanks(const SelectStep& step) : step_(step) {}
 
-  // Those of a cell with so many, which is at least 1. They increase.
+  // The ranks, distinct and ascending, for a cell of `count` samples. The count is at least 1.
   std::span<const Rank> Among(Rank count) {
     if (count != count_) Find(count);
     return ranks_;
   }
 
-  // `found` has the keys of the ranks that were given last.
+  // Writes a cell's quantiles. `found` has a key for each rank that Among returned last.
   template <class Key>
   void Write(const Key* found, int64_t cell, const QuantileOutput& output) const {
     for (size_t k = 0; k < places_.size(); ++k) {

@@ -27,7 +27,8 @@ bool IsOuterRank(Mass rank, Mass first_rank, Mass mass) {
 
 }  // namespace
 
-// The two ranks of a quantile either lie in one bin, or are the outer ranks of two.
+// One binned interval for each quantile is enough: its two ranks either lie in one bin, or are the
+// outer ranks of two, which need next to no bins.
 int64_t RankSearch::LeastWords(const SelectStep& step) {
   return std::ssize(step.q) * BinnedWords(kLeastRoundBits, step.is_weighted());
 }
@@ -36,7 +37,8 @@ int64_t RankSearch::MostWords(const SelectStep& step) {
   return std::ssize(step.q) * BinnedWords(kMostRoundBits, step.is_weighted()) * kWordsPerCostlyWord;
 }
 
-// The first may only find the scale of the masses.
+// Each round settles at least kLeastRoundBits, except that the first may only find the scale of the
+// masses.
 int64_t RankSearch::MostRounds(const SelectStep& step) {
   return 1 + KeyBits(step.order) / kLeastRoundBits;
 }
@@ -217,7 +219,7 @@ void RankSearch::NarrowToBins(const KeyInterval& interval, Mass first_rank,
   }
 }
 
-// For a tally whose list, if it has one, is just full.
+// The total mass of an interval's keys. If its tally is a list, that must be exactly full.
 Mass RankSearch::MassIn(const KeyInterval& interval) const {
   const uint64_t* const tally = tallies_.get() + interval.offset;
   if (!weighted_) return tally[kTallyCount];

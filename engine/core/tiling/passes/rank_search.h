@@ -26,8 +26,8 @@ class RankSearch {
   static int64_t MostRounds(const SelectStep& step);
   static int64_t Bytes(const SelectStep& step, int64_t cells, int64_t words);
 
-  // The first round is then laid out. No round has more than `words` of tallies, which must be at
-  // least what the cells need.
+  // Lays out the first round. No round has more than `words` of tallies, which must be at least
+  // what the cells need.
   RankSearch(const SelectStep& step, int64_t cells, int64_t words);
 
   // These two are of the present round, and as SelectStep::intervals says.
@@ -40,7 +40,7 @@ class RankSearch {
   absl::Status Narrow();
 
   bool done() const { return intervals_.empty(); }
-  // Once it is done.
+  // Writes the quantiles of all cells, with those of each q together. The search must be done.
   void Write(DType dtype, std::byte* results);
 
  private:
@@ -48,7 +48,7 @@ class RankSearch {
   struct Candidates {
     enum Kind : uint8_t {
       kUnseen,      // All of a cell, of which nothing is known.
-      kUnweighed,   // The same, but that its count is known, and the scale of its masses.
+      kUnweighed,   // All of a cell, of which the count and the scale of masses are known.
       kAnyRanks,    // From here on, all fields are known.
       kOuterRanks,  // Only its first rank or its last is wanted, or both.
     };

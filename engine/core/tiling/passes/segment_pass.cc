@@ -50,7 +50,7 @@ class SegmentPass final : public Pass {
     const int64_t min_run = analysis_.tiling().min_run;
     const int64_t beside = view_.dims[view_.routed].result_stride;
     const int64_t complete = tile_elements / std::max(rows_, segments_);
-    // Rows are not cut if that leaves a band a cache line wide, or about.
+    // A tile takes all rows, with no merging, if its band is then still about a cache line wide.
     merges_ = has_strays || rows_ == 0 || complete < std::min(beside, CeilDiv(min_run, 4));
     const int64_t cells = std::max<int64_t>(tile_elements / kLeastElementsPerCell, 1);
     range_ = merges_ ? std::min(segments_, cells) : segments_;
@@ -168,7 +168,8 @@ class SegmentPass final : public Pass {
     const int64_t line = (segments.elements() + (has_margins() ? 2 : 0)) * after;
     const Window own(has_margins() ? after : 0,
                      {{cells / line, line}, {segments.elements() * after, 1}});
-    // These are the rows' own numbers for segments. For a scatter only their order matters.
+    // In a SegmentReduce these positions are the rows' own numbers. In a scatter they need not be,
+    // since only their order matters.
     const Window positions =
         Window::Range(rows.offset() * (step.rows / rows.elements()), step.rows);
     const int32_t words = states_.WantStates(std::move(step), cells, batch);

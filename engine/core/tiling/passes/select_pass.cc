@@ -98,8 +98,9 @@ class SelectPass final : public Pass {
   }
 
  private:
-  // A tile of a search. A round has those of its band, one that ends it, and an empty one. That
-  // makes a batch by itself, so the round has ended before the next is asked for.
+  // A tile of a search. A round has the tiles of its band, one that ends the round, and an empty
+  // one. Batches are built one ahead of the run, and the empty tile makes a batch by itself, so the
+  // round has ended before a tile of the next is asked for.
   struct Place {
     int64_t band_start = 0;  // The band's first tile, as Bands counts them.
     Window segments;
@@ -116,7 +117,7 @@ class SelectPass final : public Pass {
                     step_.segments.present() ? static_cast<double>(per_cell()) : 0);
   }
 
-  // All segments go together if that leaves a band a cache line wide, or about.
+  // One search takes all segments if its band is then still about a cache line wide.
   void CutForSearch(int64_t tile_elements) {
     const int64_t least_words = RankSearch::LeastWords(step_);
     const int64_t words =
@@ -261,7 +262,7 @@ class SelectPass final : public Pass {
   Bands bands_;
   int64_t range_ = 1;  // The segments of one search.
   int64_t words_ = 0;  // The most for its tallies.
-  int64_t round_ = 0;  // The present one, where each search has as many as it could need.
+  int64_t round_ = 0;  // The present round, counted over all searches as if each had MostRounds.
   std::optional<RankSearch> search_;
   Buffer intervals_{DType::kInt64};
 };

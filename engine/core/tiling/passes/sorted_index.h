@@ -11,8 +11,8 @@
 
 namespace tdreduce::core {
 
-// Whether an index that is sorted shows, without being read, that none of the rows is in a range of
-// segments.
+// Whether an index that is sorted shows, by its two end values or by its fences, that none of the
+// rows is in a range of segments.
 inline bool SortedIndexMisses(const graph::Array& index, const Window& rows,
                               const Window& segments) {
   const int64_t last = rows.At(rows.elements() - 1);

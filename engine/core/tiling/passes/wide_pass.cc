@@ -50,8 +50,9 @@ class WidePass final : public Pass {
     return step_.cells > most / per_cell ? most : step_.cells * per_cell;
   }
 
-  // A band's states have no more words than a tile has elements. Where samples are cut it is
-  // narrower still, so that they are worth their states, as far as runs stay long.
+  // A band's states have no more words than a tile has elements. Where samples are cut the band is
+  // narrower still, so that a tile has `worthwhile_samples` for each state, but not so narrow that
+  // runs fall below `min_run`.
   void Cut(int64_t tile_elements) override {
     const int64_t most = std::max<int64_t>(tile_elements / cell_words(), 1);
     const int64_t worthwhile = tile_elements / traits_.variables / traits_.worthwhile_samples;
@@ -115,7 +116,7 @@ class WidePass final : public Pass {
   const WideStep& step_;
   const WideTraits& traits_;
   Bands bands_;
-  int64_t most_results_ = 1;  // That one destination takes from a cell.
+  int64_t most_results_ = 1;  // The most elements that any destination takes from one cell.
   std::vector<std::byte> states_;
 };
 
