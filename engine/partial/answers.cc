@@ -11,7 +11,6 @@
 #include "engine/partial/wide_states.h"
 #include "engine/plan/operand.h"
 #include "engine/plan/recipe.h"
-#include "engine/support/arithmetic.h"
 #include "engine/support/status.h"
 #include "engine/tensor/box.h"
 #include "engine/tensor/text.h"
@@ -245,11 +244,6 @@ class ResultWriter {
   absl::Status WriteQuantiles() {
     Program program;
     std::vector<DeferredCheck> checks;
-    const auto add_output = [&](DType dtype, int64_t elements) {
-      program.outputs.push_back({program.output_block_bytes, dtype, elements});
-      program.output_block_bytes += RoundUp(program.outputs.back().bytes(), kOutputAlignment);
-      return static_cast<int32_t>(program.outputs.size() - 1);
-    };
     for (const SelectStep& planned : program_.select_steps) {
       SelectStep step = planned;
       step.samples = 0;
@@ -258,7 +252,7 @@ class ResultWriter {
         TDREDUCE_RETURN_IF_ERROR(AddHeldPieces(whole, planned.output, step, program));
       }
       const OutputBuffer& output = program_.outputs[planned.output];
-      step.output = add_output(output.dtype, output.elements);
+      step.output = AppendOutput(output.dtype, output.elements, program);
       program.select_steps.push_back(std::move(step));
     }
     for (size_t i = 0; i < program_.select_steps.size(); ++i) {
@@ -273,7 +267,7 @@ class ResultWriter {
            step.samples,
            step.sources,
            {{.term = step.is_weighted() ? Term::kValue : Term::kIsNonzero}},
-           {{0, add_output(DType::kBool, step.cells), {Finish::kCount}}}});
+           {{0, AppendOutput(DType::kBool, step.cells, program), {Finish::kCount}}}});
       checks.push_back({Located(planned.output, planned.sources, MissingFillError(dtype))});
     }
     return accumulator_.host().Run(program, [&](OutputPart part) {

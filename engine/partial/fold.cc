@@ -37,7 +37,18 @@ Box BoxOfCells(const Shape& shape, DimSet reduced, int64_t first, int64_t last) 
   return box;
 }
 
+// How many of the part's elements at a time are also neighbours in the output.
+int64_t ConsecutiveElements(const OutputPart& part) {
+  return !part.runs.empty() && part.runs.back().stride == 1 ? part.runs.back().size : 1;
+}
+
 }  // namespace
+
+int32_t AppendOutput(DType dtype, int64_t elements, Program& program) {
+  program.outputs.push_back({program.output_block_bytes, dtype, elements});
+  program.output_block_bytes += RoundUp(program.outputs.back().bytes(), kOutputAlignment);
+  return static_cast<int32_t>(program.outputs.size() - 1);
+}
 
 absl::Status Fold::SetWeighting(InputTree& tree, const Weighting& weighting,
                                 LayoutHistory* history) {
@@ -170,12 +181,10 @@ absl::Status Fold::Add(const Accumulator::Leaf& leaf, const Accumulator::States&
 
 void Fold::AddWide(const Accumulator::State& state, StepSource source) {
   const Shape shape = {state.cells(), state.wide->traits().words};
-  const auto output = static_cast<int32_t>(program_.outputs.size());
+  const int32_t output = AppendOutput(DType::kInt64, shape[0] * shape[1], program_);
   program_.wide_reductions.push_back(
       {{state.cells(), source.layout.samples, {std::move(source)}, state.wide},
        {{WideSink::kState, output, MakeLayout(shape, 0b10)}}});
-  program_.outputs.push_back({program_.output_block_bytes, DType::kInt64, shape[0] * shape[1]});
-  program_.output_block_bytes += RoundUp(state.bytes(), kOutputAlignment);
 }
 
 SegmentStep Fold::SegmentStepOf(const Shape& shape, DimSet dims, StepSource source) const {
@@ -193,10 +202,8 @@ void Fold::AddSinks(const StateArray& array, Step& step) {
   step.statistics.push_back(array.statistic());
   for (int64_t word = 0; word < StateBytes(family) / kWordBytes; ++word) {
     step.sinks.push_back({statistic,
-                          static_cast<int32_t>(program_.outputs.size()),
+                          AppendOutput(dtype, array.cells(), program_),
                           {.kind = Finish::kWord, .word = static_cast<uint8_t>(word)}});
-    program_.outputs.push_back({program_.output_block_bytes, dtype, array.cells()});
-    program_.output_block_bytes += RoundUp(array.cells() * kWordBytes, kOutputAlignment);
   }
 }
 
@@ -225,7 +232,7 @@ absl::Status Fold::Deliver(const OutputPart& part) {
   const SharedBlock columns = std::move(delivery.words);
   TDREDUCE_RETURN_IF_ERROR(accumulator_.Update(*delivery.leaf, state));
   StateArray::Placement placement = delivery.placement;
-  placement.cells = !part.runs.empty() && part.runs.back().stride == 1 ? part.runs.back().size : 1;
+  placement.cells = ConsecutiveElements(part);
   for (int64_t done = 0; done < cells; done += placement.cells) {
     const auto read = [&](int64_t first, int64_t count, std::byte* states) {
       for (int64_t word = 0; word < words; ++word) {
@@ -248,8 +255,7 @@ absl::Status Fold::DeliverWide(const OutputPart& part, const Delivery& delivery)
   Accumulator::State& state = *delivery.state;
   TDREDUCE_RETURN_IF_ERROR(accumulator_.Update(*delivery.leaf, state));
   const int64_t words = state.wide->traits().words;
-  const int64_t run =
-      !part.runs.empty() && part.runs.back().stride == 1 ? part.runs.back().size : 1;
+  const int64_t run = ConsecutiveElements(part);
   for (int64_t done = 0, count = part.count(); done < count; done += run) {
     MergeWideStates(part.elements + done * kWordBytes, delivery.placement.positions,
                     (part.offset + OffsetOf(part.runs, done)) / words, run / words, state);

@@ -74,6 +74,9 @@ class Fold {
   std::vector<Delivery> deliveries_;  // In order of output.
 };
 
+// Adds an output at the end of the program's output block, and returns its number.
+int32_t AppendOutput(DType dtype, int64_t elements, Program& program);
+
 // What a Fold reserves to add the leaf to these states.
 int64_t PlanningBytes(const Tensor& leaf, const Accumulator::States& states);
 

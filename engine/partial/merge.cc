@@ -104,24 +104,21 @@ absl::Status CheckSameQuestions(const Accumulator& accumulator, const Partial& p
 absl::Status MergeState(const Partial& partial, const PartialState& theirs, const Tensor& leaf,
                         const PositionMap& positions, bool merges, Accumulator::State& ours,
                         AccumulatorHost& host) {
-  const int64_t samples = MakeLayout(leaf.shape, ours.dims).samples;
-  if (ours.wide) {
-    return ImportWideStates(theirs.tensors, {{}, ours.weighted, leaf.dtype, samples}, positions,
-                            merges, ours, host);
-  }
-  ImportedStates::Description description{ours.array.statistic(), ours.shape, ours.weighted,
-                                          leaf.dtype, samples};
+  const StateOrigin origin{ours.array.statistic(), ours.weighted, leaf.dtype,
+                           MakeLayout(leaf.shape, ours.dims).samples};
+  if (ours.wide) return ImportWideStates(theirs.tensors, origin, positions, merges, ours, host);
+  Shape shape = ours.shape;
   StateArray::Placement placement{.positions = positions, .cells = ours.array.cells()};
   if (partial.segments) {
     const int axis = std::countr_zero(ours.dims);
     const auto [outer, inner] = OuterAndInner(ours.shape, axis);
-    description.shape[axis] = partial.segments->num_segments;
+    shape[axis] = partial.segments->num_segments;
     placement.blocks = outer;
     placement.cells = partial.segments->num_segments * inner;
   }
   TDREDUCE_ASSIGN_OR_RETURN(
       const ImportedStates states,
-      ImportedStates::Make(theirs.tensors, description, host.with_elements()));
+      ImportedStates::Make(theirs.tensors, origin, shape, host.with_elements()));
   if (!merges || !host.with_elements()) return absl::OkStatus();
   placement.weight_exponent = states.weight_exponent();
   TDREDUCE_RETURN_IF_ERROR(ours.array.Merge(

@@ -113,20 +113,19 @@ absl::StatusOr<std::vector<NamedTensor>> ExportStates(const StateArray& array, c
 }
 
 absl::StatusOr<ImportedStates> ImportedStates::Make(const std::vector<NamedTensor>& tensors,
-                                                    const Description& description,
+                                                    const StateOrigin& origin, const Shape& shape,
                                                     bool with_elements) {
   ImportedStates states;
-  states.statistic_ = description.statistic;
-  size_t expected = description.weighted ? 1 : 0;
-  for (const StateField& field : FieldsOf(description.statistic)) {
+  states.statistic_ = origin.statistic;
+  size_t expected = origin.weighted ? 1 : 0;
+  for (const StateField& field : FieldsOf(origin.statistic)) {
     const std::byte*& column = states.columns_.emplace_back(nullptr);
     if (field.optional && std::ranges::count(tensors, field.name, &NamedTensor::name) == 0)
       continue;
-    TDREDUCE_ASSIGN_OR_RETURN(column,
-                              FindStateTensor(tensors, field.name, field.dtype, description.shape));
+    TDREDUCE_ASSIGN_OR_RETURN(column, FindStateTensor(tensors, field.name, field.dtype, shape));
     ++expected;
   }
-  if (description.weighted) {
+  if (origin.weighted) {
     TDREDUCE_ASSIGN_OR_RETURN(const std::byte* const word,
                               FindStateTensor(tensors, kWeightExponent, DType::kInt64, {}));
     const int64_t exponent = with_elements ? static_cast<int64_t>(LoadWord(word)) : 0;
@@ -138,7 +137,7 @@ absl::StatusOr<ImportedStates> ImportedStates::Make(const std::vector<NamedTenso
   if (tensors.size() != expected) {
     return Invalid("there are ", tensors.size(), " tensors; expected ", expected);
   }
-  if (with_elements) TDREDUCE_RETURN_IF_ERROR(states.CheckValues(description));
+  if (with_elements) TDREDUCE_RETURN_IF_ERROR(states.CheckValues(origin, shape));
   return states;
 }
 
@@ -163,10 +162,8 @@ void ImportedStates::Read(int64_t first, int64_t count, std::byte* states) const
   }
 }
 
-absl::Status ImportedStates::CheckValues(const Description& description) const {
-  const int64_t cells = Tensor{.shape = description.shape}.elements();
-  const StateOrigin origin{statistic_, description.weighted, description.leaf_dtype,
-                           description.samples};
+absl::Status ImportedStates::CheckValues(const StateOrigin& origin, const Shape& shape) const {
+  const int64_t cells = Tensor{.shape = shape}.elements();
   StateTile tile;
   for (int64_t first = 0; first < cells; first += StateTile::kStates) {
     const int64_t count = std::min(StateTile::kStates, cells - first);
@@ -179,7 +176,7 @@ absl::Status ImportedStates::CheckValues(const Description& description) const {
     });
     if (sound < count) {
       return Invalid("the state is damaged: no input gives its values at ",
-                     FormatPosition(description.shape, first + sound));
+                     FormatPosition(shape, first + sound));
     }
   }
   return absl::OkStatus();

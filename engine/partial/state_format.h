@@ -29,19 +29,11 @@ absl::StatusOr<std::vector<NamedTensor>> ExportStates(const StateArray& array, c
 // The tensors of a PartialState, seen as states.
 class ImportedStates {
  public:
-  // What the states are meant to be.
-  struct Description {
-    Statistic statistic;
-    Shape shape;
-    bool weighted = false;
-    DType leaf_dtype = DType::kFloat32;
-    int64_t samples = 0;  // The most that one cell can have seen.
-  };
-
-  // Refuses tensors that do not fit the description, and values that no input can give and that
-  // merging or finalizing is not defined for. The tensors must outlive the result.
+  // Refuses tensors that do not fit the origin and the shape, and values that no input can give and
+  // that merging or finalizing is not defined for. The tensors must outlive the result.
   static absl::StatusOr<ImportedStates> Make(const std::vector<NamedTensor>& tensors,
-                                             const Description& description, bool with_elements);
+                                             const StateOrigin& origin, const Shape& shape,
+                                             bool with_elements);
 
   int weight_exponent() const { return weight_exponent_; }
 
@@ -49,7 +41,7 @@ class ImportedStates {
   void Read(int64_t first, int64_t count, std::byte* states) const;
 
  private:
-  absl::Status CheckValues(const Description& description) const;
+  absl::Status CheckValues(const StateOrigin& origin, const Shape& shape) const;
 
   Statistic statistic_;
   absl::InlinedVector<const std::byte*, 6> columns_;  // By field; null for an absent one.

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <limits>
 #include <optional>
 #include <utility>
 
@@ -7,6 +6,7 @@
 #include "engine/graph/trace/broadcast.h"
 #include "engine/graph/trace/tracer.h"
 #include "engine/plan/recipe.h"
+#include "engine/stats/compensated.h"
 #include "engine/support/status.h"
 #include "engine/tensor/element.h"
 
@@ -130,9 +130,8 @@ absl::StatusOr<Typed> ApplyAny(Function function, Few<std::optional<Typed>> give
   if (!IsFloat(Promoted(operands))) {
     return ApplyTo(has_low ? Function::kMaximum : Function::kMinimum, operands, tape);
   }
-  constexpr double kInf = std::numeric_limits<double>::infinity();
   const Typed unbounded{
-      {operands[0].variable.value.Real(has_low ? kInf : -kInf)}, DType::kFloat64, true};
+      {operands[0].variable.value.Real(has_low ? kInfinity : -kInfinity)}, DType::kFloat64, true};
   operands.insert(operands.begin() + (has_low ? 2 : 1), unbounded);
   return ApplyTo(function, operands, tape);
 }
