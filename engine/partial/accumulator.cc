@@ -25,9 +25,10 @@ namespace tdreduce {
 namespace {
 
 constexpr DimSet kAllLoose = ~DimSet{0};
-// A use and its state, in vectors that may be half empty.
+// The memory of a Use and its State, doubled since vectors may be half empty.
 constexpr int64_t kBytesPerUse = 2 * (sizeof(Accumulator::Use) + sizeof(Accumulator::State));
-// A piece's node in its tree, in the lists that match it with ours, and in its mask and weights.
+// The memory of one node of a piece: in its tree, in the lists that match it with ours, and in its
+// mask and weights.
 constexpr int64_t kBytesPerPieceNode = 256;
 
 // The statistics that the reduction can need of a leaf. Alone, that is the one for its dtype.
@@ -278,7 +279,8 @@ absl::StatusOr<int64_t> Accumulator::CountCells(const Shape& shape) {
                   " elements in all");
 }
 
-// Moving the states costs as much as the merge that follows, so a merge of many stays linear.
+// When positions or segments have shifted, the states move to new memory. That costs only as much
+// as the merge that follows, so merging many pieces stays linear.
 absl::Status Accumulator::Update(const Leaf& leaf, State& state) {
   const JoinedInput::Node& whole = input_[leaf.node];
   const int64_t span = PositionsOf(leaf, state, whole.shape, 0).whole_span;
@@ -321,7 +323,8 @@ JoinedInput::Seam Accumulator::SeamOf(const Leaf& leaf) const {
     if (leaf.uses.empty()) return {.loose = kAllLoose, .follows = true};
     return {std::countr_zero(leaf.uses.front().dims)};
   }
-  // Padding a piece with elements that are left out changes nothing but positions.
+  // Pieces may differ in size on a dim that every use reduces, as if padded with elements that are
+  // left out. That would shift positions, so a positioned state allows no such dim.
   DimSet loose = kAllLoose;
   for (const Use& use : leaf.uses) {
     const bool positioned = use.state >= 0 && leaf.states[use.state].positioned();
@@ -330,7 +333,7 @@ JoinedInput::Seam Accumulator::SeamOf(const Leaf& leaf) const {
   return {options_.dim, loose};
 }
 
-// Whether the leaf may come in as many pieces as it has.
+// Refuses the second piece of a leaf unless every use reduces the seam. Later pieces need no check.
 absl::Status Accumulator::CheckCut(const Leaf& leaf) const {
   const JoinedInput::Node& node = input_[leaf.node];
   if (node.pieces != 2 || leaf.uses.empty()) return absl::OkStatus();

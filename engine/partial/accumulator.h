@@ -30,7 +30,8 @@ class Accumulator {
     std::vector<Reduction> reductions;
     std::optional<PartialSegments> segments;
     int64_t dim = 0;  // Along which pieces follow each other, unless there are segments.
-    // A stream may ask for quantiles, but must reduce its dim.
+    // Whether the pieces are a stream's chunks. Those may ask for exact quantiles, but every
+    // reduction must reduce dim 0.
     bool streams = false;
   };
 
@@ -43,7 +44,8 @@ class Accumulator {
     StateArray array;  // Without memory, and so empty, until Update.
     SharedBlock memory;
     int64_t span = 0;  // The `whole_span` of the positions in the array.
-    // While the array has no memory, the rows that it stands for, in order.
+    // Rows that are kept in place of the states while they are smaller, in order. The array has no
+    // memory until they are folded.
     std::vector<Rows> deferred;
     // If set, `memory` holds states of this, and the array only counts the cells.
     std::shared_ptr<const WideStatistic> wide;
@@ -55,7 +57,7 @@ class Accumulator {
     }
     StateKind kind() const;
     int64_t bytes() const { return cells() * cell_bytes(); }
-    // What it has yet to take.
+    // The memory that Update has yet to borrow for it.
     int64_t missing_bytes() const { return memory == nullptr ? bytes() : 0; }
   };
   using States = absl::InlinedVector<State*, 4>;
@@ -71,7 +73,8 @@ class Accumulator {
     int32_t node = 0;       // In input().
     std::vector<Use> uses;  // In order of reduction. Empty if none selects the leaf.
     std::vector<State> states;
-    std::vector<Rows> held;  // All pieces, without weights, if a quantile needs them.
+    // All its pieces, if an exact quantile needs them. They have weights only if one uses those.
+    std::vector<Rows> held;
 
     // Each set of dims that a state reduces, once.
     absl::InlinedVector<DimSet, 2> StateDims() const;
@@ -88,8 +91,8 @@ class Accumulator {
   // Checks what can be checked without an input. The host must outlive the accumulator.
   static absl::StatusOr<Accumulator> Make(Options options, AccumulatorHost& host);
 
-  // Makes a valid piece part of the input, and returns its leaves. The caller must then see to
-  // their states.
+  // Adds the keys and shapes of a valid piece to the input, and returns its leaves. It reads no
+  // element: the caller must then fold or merge the piece into their states.
   absl::StatusOr<std::vector<Piece>> Join(InputTree& piece, bool weighted);
 
   // Comes before a piece is merged into a state. It gives the state its memory, or fits it to the
@@ -99,7 +102,8 @@ class Accumulator {
   // As the host's, but a refusal also names the largest wide state.
   absl::Status Admit(int64_t bytes, const PieceLoad& load) const;
 
-  // Where the positions of the piece that was joined last lie in the input so far.
+  // Maps positions within a piece of this shape, which begins at `offset` along the seam, to
+  // positions in the input so far.
   PositionMap PositionsOf(const Leaf& leaf, const State& state, const Shape& shape,
                           int64_t offset) const;
 
@@ -107,7 +111,8 @@ class Accumulator {
   void SetFillValue(size_t reduction, const FillValue& fill) {
     options_.reductions[reduction].fill_value = fill;
   }
-  // Every state then needs an Update before it is read.
+  // Raises the number of segments to at least `count`. Every state then needs an Update before it
+  // is read.
   void RaiseSegments(int64_t count) {
     options_.segments->num_segments = std::max(options_.segments->num_segments, count);
   }

@@ -21,13 +21,14 @@ namespace {
 using Leaf = Accumulator::Leaf;
 using Use = Accumulator::Use;
 
-// A state and one of its tensors, apart from the key path and the shape.
+// The memory of an exported state and of each of its tensors, apart from key path and shape.
 constexpr int64_t kBytesPerExport = 2 * sizeof(PartialState);
 constexpr int64_t kBytesPerTensor = 2 * sizeof(NamedTensor);
-// Its sources and inputs, in vectors that may be half empty.
+// The memory of a held piece's sources and inputs in a program, whose vectors may be half empty.
 constexpr int64_t kBytesPerHeldPiece = 2 * (2 * sizeof(StepSource) + 2 * sizeof(InputBuffer));
 
-// A part of wide results takes as much memory as one of others.
+// A part of wide results may have this many words for each of `part_cells`, and so takes as much
+// memory as a part of the largest small states.
 constexpr int64_t kWordsPerSmallCell = kMaxStateBytes / kWordBytes;
 
 absl::StatusOr<Plan> PlanWhole(const Accumulator& accumulator, const JoinedInput::Outline& outline,
@@ -48,7 +49,7 @@ absl::StatusOr<Plan> PlanWhole(const Accumulator& accumulator, const JoinedInput
   return PlanSegmentReduce(outline.value, segments, reductions, weighting, reserve);
 }
 
-// The states themselves show which cells are empty, so the steps that would find out can go.
+// Removes the deferred checks with their steps and outputs: ResultWriter finds those faults itself.
 void DropChecks(Plan& plan) {
   if (plan.deferred_checks.empty()) return;
   Program& program = plan.program;
@@ -64,7 +65,7 @@ void DropChecks(Plan& plan) {
   plan.deferred_checks.clear();
 }
 
-// Adds the inputs. The source has no layout yet.
+// Adds the rows' tensors to the program's inputs, and returns them as a source without a layout.
 absl::StatusOr<StepSource> SourceOf(const Rows& rows, Program& program) {
   const Value input = rows.elements;
   const Weighting weighting{rows.mask, rows.weights};
@@ -80,7 +81,7 @@ absl::StatusOr<StepSource> SourceOf(const Rows& rows, Program& program) {
                     .weights = *weights.Over(tree, 0)};
 }
 
-// `room` has a double for each state.
+// Whether any extremum MayBeRoundedInteger. `room` is scratch memory with a double for each state.
 bool HasRoundedExtremum(const StateArray& states, std::byte* room) {
   states.Finalize({}, DType::kFloat64, room);
   const auto* const extrema = reinterpret_cast<const double*>(room);
@@ -219,7 +220,8 @@ class ResultWriter {
                             if_incomplete, accumulator_.host(), write_);
   }
 
-  // A quantile does not care for order, so each held piece is a source, and none is copied.
+  // Makes each held piece of a leaf a source of the step. A quantile does not depend on the order
+  // of its samples, so the pieces need not be joined.
   absl::Status AddHeldPieces(const StepSource& whole, int32_t output, SelectStep& step,
                              Program& program) {
     const std::vector<Rows>& held = LeafOf(whole).held;
@@ -336,7 +338,8 @@ absl::Status WriteResults(Accumulator& accumulator, const Plan& plan, int64_t pa
 
 absl::StatusOr<Partial> ExportPartial(Accumulator& accumulator) {
   TDREDUCE_ASSIGN_OR_RETURN(JoinedInput::Outline outline, accumulator.input().Build());
-  // What could never give results is refused today, not when it is merged. Being empty is no fault.
+  // A request that could never give results is refused now, not when its partial is merged. Empty
+  // cells are no fault yet, since other pieces may fill them, so any fill value stands in.
   std::vector<Reduction> filled = accumulator.reductions();
   for (Reduction& reduction : filled) {
     if (!reduction.fill_value && Takes(reduction.op, OpInfo::kFillValue)) reduction.fill_value = 1;

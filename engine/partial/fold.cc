@@ -19,12 +19,14 @@
 namespace tdreduce {
 namespace {
 
-// In the layout of a source, its mask and its weights.
+// The memory that a state's step takes for each dim of its leaf, in the runs of the source, its
+// mask and its weights.
 constexpr int64_t kBytesPerStateDim = 96;
-// Of one leaf, or of its small states: the core cuts what is larger.
+// The most that a batch holds of one leaf, or of one array of small states: the core cuts the rest.
 constexpr int64_t kMostBytesInBatch = 4 << 20;
 
-// All samples of the cells from `first` to `last`.
+// The box of the leaf that has all samples of the cells from `first` to `last`, both included.
+// Those cells must themselves form a box.
 Box BoxOfCells(const Shape& shape, DimSet reduced, int64_t first, int64_t last) {
   Box box = Box::Whole(shape);
   for (size_t dim = shape.size(); dim-- > 0;) {
@@ -250,7 +252,7 @@ absl::Status Fold::Deliver(const OutputPart& part) {
   return absl::OkStatus();
 }
 
-// A part holds whole states, and its last run some that are neighbours.
+// A part holds whole states. Those within its last run are neighbours, and are merged in one call.
 absl::Status Fold::DeliverWide(const OutputPart& part, const Delivery& delivery) {
   Accumulator::State& state = *delivery.state;
   TDREDUCE_RETURN_IF_ERROR(accumulator_.Update(*delivery.leaf, state));
@@ -290,7 +292,8 @@ absl::Status FoldDeferred(Accumulator& accumulator, const Accumulator::Leaf& lea
                           const Accumulator::States& states) {
   std::vector<Rows> deferred;
   for (Accumulator::State* state : states) deferred = std::exchange(state->deferred, {});
-  // Each has a program of its own, since the steps of one may deliver in any order.
+  // Each piece of rows has a program of its own: the steps of one program may deliver in any order,
+  // and the order of merging must be fixed.
   for (Rows& waiting : deferred) {
     const Rows rows = std::move(waiting);
     Fold fold(accumulator);
@@ -351,7 +354,7 @@ absl::StatusOr<Accumulator> Accumulate(const Value& input, std::vector<Reduction
     TDREDUCE_RETURN_IF_ERROR(fold.Add(piece, states));
     AddLoad(*tree[piece.node].tensor, states, load);
   }
-  // One state at a time is also held as it is exported.
+  // The largest state counts twice, since each exists beside its tensors while it is exported.
   TDREDUCE_RETURN_IF_ERROR(accumulator.Admit(bytes + largest_bytes, load));
   TDREDUCE_RETURN_IF_ERROR(fold.Run());
   return accumulator;

@@ -28,27 +28,28 @@ class Fold {
   // Needed if the accumulator has segments.
   void SetIndex(SegmentIndex index);
 
-  // A leaf of the tree, under the weighting, for these of its states.
+  // Adds the steps that fold a leaf of the tree, under the weighting, into these of its states.
   absl::Status Add(const Accumulator::Piece& piece, const Accumulator::States& states);
-  // Rows that bring their own weighting. Their elements must outlive the fold.
+  // The same for rows that bring their own weighting. Their elements must outlive the fold.
   absl::Status Add(const Accumulator::Leaf& leaf, const Accumulator::States& states,
                    const Rows& rows);
 
   // A leaf of the tree with its part of the weighting.
   absl::StatusOr<Rows> RowsOf(const Accumulator::Piece& piece);
 
-  // The states get their memory only when they are first written.
+  // Runs all that was added. A state gets its memory only when its first part arrives.
   absl::Status Run();
 
  private:
-  // Where the program leaves the states of one piece: a word of each in each of several outputs,
-  // or if they are wide, all in one.
+  // Where the program leaves the states of one piece. Small states take an output for each of their
+  // words, from `first_output` on. Wide ones lie whole in that one output.
   struct Delivery {
     const Accumulator::Leaf* leaf = nullptr;
     Accumulator::State* state = nullptr;
     int32_t first_output = 0;
     StateArray::Placement placement;
-    SharedBlock words;  // All but the last of the part in hand.
+    // The words of the present part that have arrived, which wait here for the last.
+    SharedBlock words;
   };
 
   absl::Status Add(const Accumulator::Leaf& leaf, const Accumulator::States& states,
@@ -80,7 +81,7 @@ int32_t AppendOutput(DType dtype, int64_t elements, Program& program);
 // What a Fold reserves to add the leaf to these states.
 int64_t PlanningBytes(const Tensor& leaf, const Accumulator::States& states);
 
-// Adds what it takes to fold a leaf into these states.
+// Adds to `load` the work and the memory of folding a leaf into these states.
 void AddLoad(const Tensor& leaf, const Accumulator::States& states, PieceLoad& load);
 
 // Folds the deferred rows of states over the same dims, if they have any, and lets go of the rows.

@@ -52,18 +52,20 @@ class AccumulatorHost {
 
   // If false, only shapes are wanted: no element is read, no state is kept, and Run writes nothing.
   virtual bool with_elements() const = 0;
-  // Comes now and then in long work outside programs, with the cells handled since the last time.
+  // Called now and then during long work outside programs, with the cells handled since the last
+  // call. An error, such as a cancellation, ends that work.
   virtual absl::Status Yield(int64_t cells) = 0;
 
-  // Comes before the elements of each piece are read, with the memory that the accumulator is about
-  // to take for it, and what its programs will read and compute.
+  // Called before the elements of each piece are read, with the memory that the accumulator is
+  // about to take for it, and what its programs will read and compute.
   virtual absl::Status Admit(int64_t bytes, const PieceLoad& load) = 0;
 
-  // For memory that the accumulator takes from the heap.
+  // Accounts for memory that the accumulator takes from the heap.
   virtual absl::Status Reserve(int64_t bytes, Lifetime lifetime) = 0;
   // Gives back part of what was reserved for the call.
   virtual void Release(int64_t bytes) = 0;
-  // These two give blocks that are aligned to 64 bytes.
+  // These two give blocks that are aligned to 64 bytes. Allocate's belong to the host and last for
+  // the lifetime; Lend's go back with their last owner.
   virtual absl::StatusOr<std::byte*> Allocate(int64_t bytes, Lifetime lifetime) = 0;
   virtual absl::StatusOr<SharedBlock> Lend(int64_t bytes) = 0;
 

@@ -25,7 +25,8 @@ class JoinedInput {
   struct Seam {
     int64_t dim = -1;  // Sizes along it are added; -1 for none.
     DimSet loose = 0;  // Sizes may differ on these other dims, and the largest counts.
-    // A leaf that takes its first sizes from its dict's batch size, and has no say in that.
+    // Set for a leaf whose first sizes are taken from its dict's batch size at the end, and do not
+    // decide it: with segments, a leaf that no reduction selects.
     bool follows = false;
   };
 
@@ -59,7 +60,8 @@ class JoinedInput {
   // Adds a piece to a node, and returns where it begins along the seam.
   absl::StatusOr<int64_t> Extend(int32_t node, const Shape& shape);
 
-  // An error if leaves have ended with sizes that their batch size forbids.
+  // The input as joined so far. An error if leaves of one dict have ended with different sizes on
+  // its batch dims.
   absl::StatusOr<Outline> Build() const;
 
  private:
@@ -68,7 +70,8 @@ class JoinedInput {
   absl::StatusOr<Value> Build(int32_t node, const Shape& outer_batch,
                               std::vector<int32_t>& leaves) const;
 
-  std::deque<Node> nodes_;  // The map views their keys.
+  // A deque, so that nodes never move: `children_` has views of their keys.
+  std::deque<Node> nodes_;
   absl::flat_hash_map<std::pair<int32_t, std::string_view>, int32_t> children_;
 };
 

@@ -100,7 +100,8 @@ absl::Status CheckSameQuestions(const Accumulator& accumulator, const Partial& p
   return absl::OkStatus();
 }
 
-// Checks one of a partial's states, and merges it unless a state that it shares already was.
+// Checks one of a partial's states, and with `merges` merges it. A state that several reductions
+// share is in the partial once for each, and must be merged only once.
 absl::Status MergeState(const Partial& partial, const PartialState& theirs, const Tensor& leaf,
                         const PositionMap& positions, bool merges, Accumulator::State& ours,
                         AccumulatorHost& host) {

@@ -11,8 +11,8 @@ namespace tdreduce {
 // Copies of rows that follow each other, which wait to be folded together.
 class RowBatch {
  public:
-  // An empty batch that can take `pieces` times these rows, which are at least one. It takes
-  // its memory with the first Append.
+  // An empty batch with room for `pieces` times the rows of `like`, which has at least one. It
+  // takes its memory with the first Append.
   RowBatch(const Rows& like, int64_t pieces);
 
   bool empty() const { return count_ == 0; }
@@ -20,9 +20,10 @@ class RowBatch {
   bool Suits(const Rows& rows) const;
   bool HasRoomFor(const Rows& rows) const { return count_ + rows.count() <= max_count_; }
 
-  // The rows are in memory.
+  // Copies rows that are in memory, and that it Suits and HasRoomFor. A mask or weights that repeat
+  // along dim 0 are written out for each row.
   absl::Status Append(const Rows& rows, AccumulatorHost& host);
-  // Empties the batch. The rows last until the next Append.
+  // Returns all its rows and empties the batch. They last until the next Append.
   Rows Take();
 
  private:

@@ -14,8 +14,8 @@
 namespace tdreduce {
 namespace {
 
-// Only a sum, whose weights are not rescaled, can count more. It needs to know no more than that it
-// has seen something.
+// A sum's count is held to this, within what StateOrigin::Allows. Only weights that are not
+// rescaled can add up to more, and their count only has to show that the cell is not empty.
 constexpr double kLargestCount = 0x1p89;
 
 // Lightens the states for weights that are now divided by 2^exponent.
@@ -107,7 +107,8 @@ absl::Status StateArray::MergeFrom(const StateArray& other, int64_t first, int64
   return Merge(placement, [&](int64_t cell, int64_t count, std::byte* states) {
     std::memcpy(states, other.data_ + (first + cell) * bytes, count * bytes);
     if (other.statistic_.is_unsigned == statistic_.is_unsigned) return;
-    // A narrow unsigned leaf that is pooled with a uint64 one.
+    // A narrow unsigned leaf that is pooled with a uint64 one has signed keys, which must become
+    // unsigned ones.
     for (auto& state : std::span(reinterpret_cast<IntegerExtremum::State*>(states), count)) {
       state.key =
           IntegerExtremum::Orient(IntegerExtremum::Orient(state.key, other.statistic_), statistic_);

@@ -22,8 +22,9 @@ struct StateTile {
 // Writes the states of `count` cells from `first` on; at most a tile of them.
 using StateReader = absl::FunctionRef<void(int64_t first, int64_t count, std::byte* states)>;
 
-// Turns a position within a piece into one within the whole. Each `span` positions of the piece lie
-// `shift` into `whole_span` positions of the whole.
+// Turns a position within a piece into one within the whole. If reduced dims lie before the seam,
+// the pieces interleave: each `span` positions of the piece begin `shift` into a stretch of
+// `whole_span` positions of the whole.
 struct PositionMap {
   int64_t shift = 0;
   int64_t span = 1;
@@ -55,9 +56,11 @@ class StateArray {
   const std::byte* data() const { return data_; }
   int weight_exponent() const { return weight_exponent_; }
 
-  // These fail where the weights of the two sides have no common scale.
+  // Merges the states of a piece into ours. This and MergeFrom fail if the weights of the two sides
+  // lie too far apart for a common scale.
   absl::Status Merge(const Placement& placement, StateReader read);
-  // Merges the cells of `other` from `first` on. It has our family.
+  // Merges as many cells of `other` as we have, from `first` on, and adds `first_position` to their
+  // positions. It has our family.
   absl::Status MergeFrom(const StateArray& other, int64_t first, int64_t first_position);
 
   bool HasEmptyCell() const;

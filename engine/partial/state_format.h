@@ -11,10 +11,10 @@
 #include "engine/partial/state_array.h"
 #include "tdreduce/partial.h"
 
-// Between the families' structs and the named tensors of a Partial, as their Fields say.
+// Converts between the families' structs and the named tensors of a Partial, as their Fields say.
 namespace tdreduce {
 
-// For a family that partials hold.
+// The family's kind in a partial. Not for kIntegerMean, which has none.
 StateKind KindOf(Family family);
 
 // The elements of the tensor of that name, which must have this dtype and shape.
@@ -37,7 +37,7 @@ class ImportedStates {
 
   int weight_exponent() const { return weight_exponent_; }
 
-  // A StateReader.
+  // Writes the states of `count` cells from `first` on, as a StateReader does.
   void Read(int64_t first, int64_t count, std::byte* states) const;
 
  private:

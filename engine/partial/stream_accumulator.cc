@@ -15,10 +15,12 @@ using Leaf = Accumulator::Leaf;
 // A fold is worth its cost with this many bytes of a leaf, and this many more for each cell.
 constexpr int64_t kWorthwhileBytes = 32 << 10;
 constexpr int64_t kWorthwhileBytesPerCell = 768;
-// Rows are deferred up to the size of the smallest state. For fewer cells that would save nothing.
+// A leaf's rows are deferred while they take no more for each cell than the smallest state does.
+// With fewer than kMinDeferredCells that would save nothing.
 constexpr int64_t kDeferredBytesPerCell = 16;
 constexpr int64_t kMinDeferredCells = 256;
-// The core's tiles take about half as much to plan as the fold's own program.
+// A fold's memory in units of PlanningBytes: the core's tiles take about half as much to plan as
+// the fold's own program.
 constexpr double kPlansPerFold = 1.5;
 
 // How many pieces like this one, which has elements, a batch should take.
@@ -31,7 +33,7 @@ bool HasQuantile(const Leaf& leaf) {
   return std::ranges::any_of(leaf.uses, [](const Accumulator::Use& use) { return use.state < 0; });
 }
 
-// What a batch takes for one such piece.
+// The most memory that a batch takes for one such piece, with a mask and a weight for each element.
 int64_t BatchedBytes(const Rows& rows) {
   const int64_t per_element = (rows.mask ? 1 : 0) + (rows.weights ? kWordBytes : 0);
   return rows.elements.bytes() + rows.elements.elements() * per_element;
@@ -116,7 +118,8 @@ absl::Status StreamAccumulator::Add(const Value& input, const Weighting& weighti
 }
 
 // Only a leaf that has come before gets batches: in a checkpoint, most come once. Its share is the
-// most that any op could want, even if none selects it.
+// most that any op could want, even if none selects it, so that no leaf's route depends on which
+// ops are asked for.
 absl::Status StreamAccumulator::OpenBatches(std::span<const Arrival> arrivals) {
   if (spare_batch_bytes_ == 0) return absl::OkStatus();
   const auto most_wanted = [&](const Arrival& arrival) -> int64_t {
@@ -219,7 +222,8 @@ int64_t StreamAccumulator::LaterBytes(std::span<const Arrival> arrivals) const {
   return static_cast<int64_t>(std::min(bytes, 0x1p60));
 }
 
-// Earlier rows reach the states first.
+// Folds the deferred rows and the batches that these arrivals cannot join, so that earlier rows
+// reach the states first.
 absl::Status StreamAccumulator::FoldWhatWaits(std::span<const Arrival> arrivals) {
   Fold fold(accumulator_);
   for (const auto& [piece, rows, routes] : arrivals) {

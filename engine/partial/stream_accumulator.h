@@ -32,7 +32,7 @@ class StreamAccumulator {
   // Folds what waits in batches. The accumulator belongs to the stream.
   absl::StatusOr<Accumulator*> Finish();
 
-  // What is kept for quantiles.
+  // The bytes of the elements that are kept for exact quantiles.
   int64_t held_bytes() const { return held_bytes_; }
 
  private:
@@ -49,7 +49,8 @@ class StreamAccumulator {
     absl::InlinedVector<std::pair<DimSet, Route>, 1> routes;
 
     bool Takes(Route route) const;
-    // Whether its weights are copied too, and not only what a quantile needs.
+    // Whether one of its routes needs a copy of the rows, with their mask and weights. A quantile
+    // may need a copy besides, but perhaps without the weights.
     bool IsCopied() const;
   };
 

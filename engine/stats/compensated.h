@@ -49,7 +49,8 @@ TDREDUCE_HOST_DEVICE inline Compensated Scaled(Compensated x, int exponent) {
   return {Scaled(x.high, exponent), Scaled(x.low, exponent)};
 }
 
-// What a 64-bit integer loses on its way to a double.
+// What a 64-bit integer loses on its way to a double: x is exactly double(x) + Residual(x). Without
+// its low 11 bits it converts exactly, so no step here rounds.
 template <class Integer>
 TDREDUCE_HOST_DEVICE double Residual(Integer x) {
   const Integer low = x & 2047;

@@ -84,8 +84,9 @@ concept StateFamily = requires(typename F::State state, typename F::Input x, Sta
   { F::IsPlausible(state, origin) } -> std::same_as<bool>;
 };
 
-// A family that takes weights. Pieces may scale theirs differently, so Lightened gives the state of
-// weights divided by 2^shift, and LosesDigits says whether that spoiled it, where they are now
+// A family that takes weights. Pieces may scale their weights by different powers of 2, and must
+// share one scale to merge. Lightened gives the state as if its weights had been divided by a
+// further 2^shift. LosesDigits says whether underflow has spoiled that state, whose weights are now
 // divided by 2^exponent in all.
 template <class F>
 concept TakesWeightedSamples = requires(typename F::State state, int shift, int exponent) {
@@ -134,7 +135,8 @@ constexpr bool ReadsIntegers(Family family) {
   return VisitFamily(family, []<class F>(F) { return std::is_integral_v<typename F::Input>; });
 }
 
-// Masks keep the state in a GPU's registers: nvcc turns a chain of selects into an indexed load.
+// One 8-byte word of the state. It is picked with bit masks to keep the state in a GPU's registers:
+// nvcc would turn a chain of selects into an indexed load from local memory.
 template <class F>
 TDREDUCE_HOST_DEVICE typename F::Result WordOf(const typename F::State& state, int word) {
   uint64_t words[kStateWords<F>];

@@ -38,6 +38,7 @@ struct StateOrigin {
   DType leaf_dtype = DType::kFloat32;
   int64_t samples = 0;  // The most that one cell can have seen.
 
+  // Whether such an input can give a state this count, or sum of weights, and this exponent.
   constexpr bool Allows(double count, int64_t exponent) const {
     // The most elements, each with the largest weight that is left unscaled.
     constexpr double kMaxTotalWeight = 0x1p90;

@@ -39,7 +39,8 @@ struct HigherMoments {
   }
 
   // From the sums of w d, w d^2, w d^3 and w d^4, with d = x * 2^-exponent - shift for each x of
-  // weight w. As many digits cancel as the shift lies deviations from the mean, times four.
+  // weight w. The shift must be near the mean: at k standard deviations from it, cancellation
+  // multiplies the rounding error by about k^4.
   static State FromPowerSums(double count, Compensated shift, std::array<double, 4> sums,
                              int exponent) {
     if (!IsFinite(sums[3])) return NotFinite(count);
@@ -162,7 +163,8 @@ struct HigherMoments {
             a.exponent};
   }
 
-  // The binary exponent of the larger of the mean and the fourth root of the fourths.
+  // The binary exponent of the larger of the mean and the fourth root of the fourths. Without a
+  // size it is -2048, below that of any double, so that the other side of a merge sets the scale.
   TDREDUCE_HOST_DEVICE static int64_t Magnitude(const State& state) {
     const double size =
         std::fmax(std::fabs(state.mean.value()), std::sqrt(std::sqrt(state.fourths.high)));

@@ -103,7 +103,8 @@ TDREDUCE_HOST_DEVICE inline uint64_t Scramble(uint64_t x) {
   return x ^ x >> 31;
 }
 
-// Has only as many bits as the dtype keeps, so that it never rounds up to 1.
+// Number `counter` of the SplitMix64 sequence `key`, in [0, 1). It has only as many bits as the
+// dtype keeps, so that it never rounds up to 1.
 TDREDUCE_HOST_DEVICE inline double Uniform(uint64_t key, uint64_t counter, DType dtype) {
   const int bits = InfoOf(dtype).digits;
   const uint64_t random = Scramble(key + (counter + 1) * 0x9E3779B97F4A7C15U);

@@ -8,7 +8,8 @@
 // intervals from reading to reading, until it knows the keys of the ranks that it wants.
 namespace tdreduce {
 
-// A tally is 8-byte words: these, and then its bins or its list. All zeros is an empty one.
+// A tally is 8-byte words: these, and then its bins or its list. The extremes are kept as distances
+// from the interval's ends, so that all zeros is an empty tally and they merge as maxima.
 enum TallyWord : uint8_t {
   kTallyCount,
   kTallyAboveLow,       // How far the largest key lies above the interval's low end.
@@ -58,7 +59,7 @@ constexpr const KeyInterval* FindInterval(const KeyInterval* intervals, int32_t 
                                                                                 : nullptr;
 }
 
-// Of a weighted bin.
+// A weighted bin is three words, as BinWords says. These read and add to the Mass in its last two.
 constexpr Mass MassOfBin(const uint64_t* bin) { return Mass{bin[2]} << 64 | bin[1]; }
 constexpr void AddMassToBin(Mass mass, uint64_t* bin) {
   mass += MassOfBin(bin);

@@ -10,7 +10,8 @@
 // weight becomes a mass. Sums of masses are exact, so no order or cut can change a quantile.
 namespace tdreduce {
 
-// The bits of a float as its key, or a key as those bits.
+// Turns the bits of a float into its key, or a key back into those bits. Negative floats descend as
+// their bits ascend, so all their bits but the sign are flipped.
 template <class Key>
 constexpr Key FlipNegative(Key bits) {
   return bits ^ ((bits >> (8 * sizeof(Key) - 1)) & std::numeric_limits<Key>::max());
@@ -29,14 +30,16 @@ constexpr bool IsNanKey(DType order, int64_t key) {
 // A sum of masses, or a rank among them.
 using Mass = unsigned __int128;
 
-// The power of 2 that turns the weights of a cell into masses, given the bits of the largest. Whole
-// weights stay as they are if they fit. Others keep 62 bits of the largest.
+// The power of 2 that turns the weights of a cell into masses, given the bits of the largest. It
+// brings that one into [2^62, 2^63). Every interpolation but kInvertedCdf counts whole weights as
+// repeats, so there they stay as they are if they fit.
 constexpr int MassExponent(uint64_t largest_weight, Interpolation interpolation) {
   const int exponent = 62 + 1023 - static_cast<int>(largest_weight >> 52 & 0x7FFU);
   return interpolation == Interpolation::kInvertedCdf || exponent < 0 ? exponent : 0;
 }
 
-// For a weight that is not 0. The result is from 1 to 2^63, whatever the weight.
+// weight * 2^exponent as an integer, held within [1, 2^63], for a weight that is not 0. The power
+// is applied in two halves, since it may itself be beyond float64's range.
 TDREDUCE_HOST_DEVICE inline uint64_t MassOf(double weight, int exponent) {
   const auto power = [](int of_two) {
     return BitCastTo<double>(static_cast<uint64_t>(of_two + 1023) << 52);

@@ -14,7 +14,7 @@ struct Front {
   Mass mass = 0;
 };
 
-// Moves the keys up to `bound` to the front. It has no branch to mispredict.
+// Moves the keys up to `bound` to the front, with no branch to mispredict, and totals them.
 template <class Sample>
 Front MoveToFront(std::span<Sample> samples, int64_t bound) {
   Front front;
@@ -41,7 +41,8 @@ int64_t RandomPivot(std::span<Sample> samples) {
   return std::max(std::min(a, b), std::min(std::max(a, b), c));
 }
 
-// Keys equal to the pivot go to the greater side, until they are the least there and are settled.
+// Keys equal to the pivot go to the greater side. When a pivot turns out to be the least key, all
+// its equals are split off and their ranks settled at once, so that repeats cannot stall it.
 template <class Sample>
 void QuickselectByMass(std::span<Sample> samples, std::span<const Mass> ranks, Mass first_rank,
                        int64_t* found) {

@@ -36,8 +36,9 @@ struct Moments {
     int exponent = 0;
   };
 
-  // How much of Loop::squares may be owed to a poor shift, and so cancel: 12 of float64's spare
-  // bits for a narrower result, and a tenth of a bit for a float64 one.
+  // The share of Loop::squares that may be owed to a poor shift, and so will cancel, before the
+  // loop runs again. A narrower result can lose 12 of float64's bits that way, and a float64 one a
+  // tenth of a bit.
   static constexpr double kNarrowSlack = 1 - 0x1p-12;
   static constexpr double kPreciseSlack = 0x1p-4;
   // One pass to find the scale, one to find the mean, one to hit a constant exactly, one to finish.
@@ -167,7 +168,8 @@ struct Moments {
             a.squares + b.squares + Compensated{delta * step * heavy.count}, a.exponent};
   }
 
-  // The binary exponent of the larger of the mean and the root of the squares.
+  // The binary exponent of the larger of the mean and the root of the squares. If both are 0 it is
+  // -2048, below that of any double, so that the other side of a merge sets the scale.
   TDREDUCE_HOST_DEVICE static int64_t Magnitude(const State& state) {
     const double size = std::fmax(std::fabs(state.mean.value()), std::sqrt(state.squares.high));
     return size == 0 ? -2048 : state.exponent + std::ilogb(size);

@@ -87,7 +87,8 @@ struct Product {
   }
 
   static bool IsPlausible(const State& state, const StateOrigin& origin) {
-    // Each factor brings at most 1074, and a product that is scaled may lie as far the other way.
+    // Each factor moves the binary exponent by at most 1074. One more is allowed for, since
+    // `product` may lie that far from 1 in the other direction.
     const int64_t most = 1075 * (origin.samples + 1);
     return state.exponent >= -most && state.exponent <= most;
   }

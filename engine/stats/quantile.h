@@ -26,8 +26,8 @@ TDREDUCE_HOST_DEVICE inline double WeightToReach(double q, double total) {
   return q * total * (1 - 0x1p-50);
 }
 
-// For count >= 1. The position is rounded to a double, as NumPy's is, so that q = 0.1 of 11
-// elements is the second one exactly.
+// The ranks that quantile q needs among count >= 1 sorted elements. The position is rounded to a
+// double, as NumPy's is, so that q = 0.1 of 11 elements is the second one exactly.
 template <class Rank = int64_t>
 TDREDUCE_HOST_DEVICE RanksIn<Rank> RanksOf(double q, std::type_identity_t<Rank> count,
                                            Interpolation interpolation) {
@@ -49,8 +49,8 @@ TDREDUCE_HOST_DEVICE RanksIn<Rank> RanksOf(double q, std::type_identity_t<Rank> 
   return {lower, lower + 1, interpolation == Interpolation::kMidpoint ? 0.5 : fraction};
 }
 
-// For lower <= upper. Beside an infinity the result is that infinity, where the usual formula gives
-// NaN; only between the two infinities is it NaN.
+// The value `fraction` of the way from `lower` up to `upper`. Beside an infinity the result is that
+// infinity, where the usual formula gives NaN; only between the two infinities is it NaN.
 TDREDUCE_HOST_DEVICE inline double Interpolate(double lower, double upper, double fraction) {
   if (fraction == 0 || lower == upper) return lower;
   if (!IsFinite(lower) || !IsFinite(upper)) return lower + upper;

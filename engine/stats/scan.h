@@ -12,14 +12,16 @@
 
 namespace tdreduce {
 
-// `index` counts in the direction of the scan. Running extrema take the last tie, as torch's do,
-// where Merge takes the lowest position. So scans count positions from where they end.
+// The state of element `index` of `length`, counted in the direction of the scan. Running extrema
+// take the last tie, as torch's do, where Merge takes the lowest position. So scans count positions
+// from where they end.
 template <class F>
 TDREDUCE_HOST_DEVICE typename F::State ScanStateOf(typename F::Input x, int64_t index,
                                                    int64_t length, const Statistic& statistic) {
   return F::Of(x, 1, length - 1 - index, statistic);
 }
 
+// What a scan writes for a state. A position from ScanStateOf becomes an index along the dim.
 template <class F>
 TDREDUCE_HOST_DEVICE typename F::Result ScanResult(const typename F::State& state, int64_t length,
                                                    bool reverse, const Statistic& statistic,
@@ -44,7 +46,8 @@ TDREDUCE_HOST_DEVICE inline Compensated Discounted(Compensated total, double dis
   if (discount == 0 && steps > 0) return {};
   Compensated factor{discount};
   while (steps > 0 && IsFinite(total.high) && total.value() != 0) {
-    // A factor whose square would lose digits is applied as it is. Five of those leave nothing.
+    // A factor whose square would lose digits to underflow is applied as it is. That ends the loop
+    // soon: five such factors take any double to 0.
     if (steps % 2 == 1 || factor.high < 0x1p-450) {
       total = Times(total, factor);
       --steps;

@@ -7,9 +7,9 @@ namespace tdreduce {
 // A kind of mergeable state. families.h lists them.
 enum class Family : uint8_t;
 
-// What is accumulated for an element x. Sums take any term but the last, and extrema the first two
-// or the last. With kPosition they rank elements by where they stand, and so find the first or
-// last.
+// What is accumulated for an element x. Sums take any term but kPosition. Extrema take kValue,
+// kMagnitude or kPosition; with that they rank elements by where they stand, and so find the first
+// or the last.
 enum class Term : uint8_t { kValue, kMagnitude, kSquare, kIsNonzero, kIsNonfinite, kPosition };
 
 // Whether the term is 0 or 1, so that its sum is a count.

@@ -42,7 +42,8 @@ struct Sum {
     return x;
   }
 
-  // With weights, one more pass may be needed to rescale further, or to undo a rescaling.
+  // How often a loop may have to run: once, and again at the exponent that Rescale gives. With
+  // weights, one more pass may be needed to rescale further, or to undo a rescaling.
   TDREDUCE_HOST_DEVICE static constexpr int MaxPasses(bool weighted) { return weighted ? 3 : 2; }
 
   // Given the total of a loop over float64 elements x * 2^-exponent: the exponent with which it
@@ -54,7 +55,7 @@ struct Sum {
       return tiny ? -kRescaleExponent : exponent;
     }
     if (exponent < 0) return 0;  // The total was tiny because large terms cancelled.
-    // An element times its weight can reach 2^2048, which the least double brings into range.
+    // An element times its weight can reach 2^2048. 2^-1074, the least double, brings it in range.
     return exponent == 0 ? kRescaleExponent : 1074;
   }
 
@@ -104,6 +105,7 @@ struct Sum {
     return Scaled(state.total.value(), exponent + finish.weight_exponent);
   }
 
+  // The exponent takes the even part of the shift, so it stays even and the total keeps its size.
   static State Lightened(const State& state, int shift) {
     if (state.count == 0) return {};
     return {Scaled(state.total, -(shift % 2)), LighterCount(state.count, shift),

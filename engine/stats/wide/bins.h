@@ -25,7 +25,8 @@ struct Bins {
   double step = 1;
   const double* edges = nullptr;  // For kGiven.
 
-  // Any edge of equal bins but the last.
+  // Edge i of equal bins, computed in `Arithmetic` and then rounded to `Stored`. Not for the last
+  // edge, which is `last` exactly.
   template <class Arithmetic, class Stored>
   TDREDUCE_HOST_DEVICE Stored Spaced(int32_t i) const {
     return static_cast<Stored>(static_cast<Arithmetic>(i) * static_cast<Arithmetic>(step) +
@@ -36,7 +37,7 @@ struct Bins {
     return spacing == kRounded || spacing == kFloat32;
   }
 
-  // Real is the type of the edges.
+  // Edge i, from 0 to `count`. Real is float if has_float32_edges(), and otherwise double.
   template <class Real>
   TDREDUCE_HOST_DEVICE Real Edge(int32_t i) const {
     if (spacing == kGiven) return static_cast<Real>(edges[i]);

@@ -42,7 +42,8 @@ struct MeanDistance {
   double value = 0;
 };
 
-// The exponent of variable i once two states are merged.
+// The power of 2 by which variable i's deviations are divided once two states are merged. It
+// follows the largest of the two spreads and the distance between the means.
 int MergedExponent(CovarianceView a, CovarianceView b, int64_t i, MeanDistance distance) {
   int magnitude = INT_MIN;
   const auto add = [&](double size, int exponent) {
@@ -54,8 +55,8 @@ int MergedExponent(CovarianceView a, CovarianceView b, int64_t i, MeanDistance d
   return magnitude == INT_MIN ? 0 : DeviationExponent(magnitude);
 }
 
-// What takes the products of variable i to another exponent. If they are 0, it need not be in
-// range.
+// The factor that rescales variable i's deviations from the state's exponent to `exponent`. If they
+// are all 0 it is 1, since the true factor might overflow and make them NaN.
 double FactorTo(int exponent, CovarianceView state, int64_t i) {
   return state.product(i, i) == 0 ? 1 : Scaled(1.0, state.exponent(i) - exponent);
 }

@@ -10,7 +10,8 @@ namespace tdreduce {
 // The means of some variables and the products of their deviations: cov and corrcoef.
 class Covariance final : public WideStatistic {
  public:
-  // If not, the leaf must be a vector or a scalar, which is one variable.
+  // Whether the last dim is kept, and so holds the variables. If not, the leaf must be a vector or
+  // a scalar, which is one variable.
   static bool KeepsLastDim(const Shape& shape, DimSet reduced) {
     return !shape.empty() && !HasDim(reduced, shape.size() - 1);
   }

@@ -23,7 +23,8 @@ class CovarianceState {
   TDREDUCE_HOST_DEVICE static constexpr int64_t Products(int64_t variables) {
     return variables * (variables + 1) / 2;
   }
-  // Where the product of variables i <= j lies among those.
+  // Where the product of variables i <= j lies among the products, which are the upper triangle of
+  // the matrix, row by row.
   TDREDUCE_HOST_DEVICE static constexpr int64_t PlaceOf(int64_t variables, int64_t i, int64_t j) {
     return i * variables - Products(i) + j;
   }
@@ -38,7 +39,7 @@ class CovarianceState {
   }
   TDREDUCE_HOST_DEVICE int exponent(int64_t i) const { return static_cast<int>(exponents()[i]); }
   TDREDUCE_HOST_DEVICE auto* exponents() const { return &At<int64_t>(kMeans + 2 * variables_); }
-  // The rest of its row follows it.
+  // For i <= j. The products (i, j + 1), (i, j + 2) and so on follow it in memory.
   TDREDUCE_HOST_DEVICE auto& product(int64_t i, int64_t j) const {
     return At<double>(kMeans + 3 * variables_ + PlaceOf(variables_, i, j));
   }
@@ -62,7 +63,8 @@ class CovarianceState {
   int64_t variables_;
 };
 
-// What deviations of about 2^magnitude are scaled by, so that their products stay in range.
+// The power of 2 by which deviations of about 2^magnitude are divided, so that their products stay
+// in range.
 TDREDUCE_HOST_DEVICE inline int DeviationExponent(int magnitude) {
   constexpr int kSafe = 300;
   constexpr int kMost = 1000;

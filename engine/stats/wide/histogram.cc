@@ -14,7 +14,8 @@
 namespace tdreduce {
 namespace {
 
-// Edges collide first where they are largest, so this many at each end speak for all.
+// Rounding makes neighbouring edges equal first where they are largest, which is at one end. So
+// only this many at each end are checked.
 constexpr int32_t kCheckedEdges = 1024;
 constexpr int64_t kWorthwhileSamplesPerBin = 4;
 
@@ -120,7 +121,8 @@ bool Histogram::SpansFinite(const Reduction& reduction) {
   return reduction.range == Interval{-kInfinity, kInfinity};
 }
 
-// A stream gathers each pooled leaf's counts before the dtypes of the others are known.
+// Equal edges are float32 for floats that fit it. The exception is a given range across leaves: a
+// stream gathers each leaf's counts before the dtypes of the others are known.
 DType Histogram::EdgeDType(const Reduction& reduction, DType input) {
   const bool follows_input =
       NeedsRange(reduction) || (reduction.edges.empty() && !reduction.across_leaves);

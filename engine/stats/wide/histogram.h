@@ -26,7 +26,8 @@ class Histogram final : public WideStatistic {
 
   // If the reduction NeedsRange, the result only has the right size, until Spanning replaces it.
   static Made Make(std::shared_ptr<const Reduction> reduction, DType input, bool weighted);
-  // The same bins over the range of the data. There is none if `low` is above `high`.
+  // As many equal bins over the range of the data. If `low` is above `high` there was no data, and
+  // they span [0, 1].
   Made Spanning(double low, double high) const;
 
   Histogram(std::shared_ptr<const Reduction> reduction, const Bins& bins, bool weighted);

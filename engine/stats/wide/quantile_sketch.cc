@@ -18,8 +18,9 @@ namespace {
 using Knot = QuantileSketch::Knot;
 using Knots = std::span<const Knot>;
 
-// A knot whose rank is sure stays until it is this many steps from its share. If every merge
-// replaced the knots, their errors would add up over a long stream.
+// A knot whose rank is sure is preferred to a nearer one whose rank is in doubt, by up to this
+// fraction of the step between two shares. If every merge replaced the knots, their errors would
+// add up over a long stream.
 constexpr double kLoyalty = 0.6;
 
 const QuantileSketch::State& SketchAt(const std::byte* state) {
@@ -81,6 +82,7 @@ class KnotCursor {
   double passed_ = 0;  // Of the next knot's gap.
 };
 
+// Merges two lists of knots into candidates in ascending order, one for each distinct value.
 // Returns the end of what it writes.
 template <class T>
 QuantileSketch::Candidate* Interleave(Knots ours, Knots theirs, QuantileSketch::Candidate* merged) {
@@ -98,7 +100,8 @@ QuantileSketch::Candidate* Interleave(Knots ours, Knots theirs, QuantileSketch::
   return merged;
 }
 
-// A pooled leaf is promoted, which can make equals of its large integers.
+// The knots of a pooled leaf in the promoted dtype. That can round large integers to equal values,
+// whose knots become one.
 std::vector<Knot> PromotedKnots(Knots knots, DType from, DType to) {
   std::vector<Knot> promoted;
   for (Knot knot : knots) {
@@ -174,8 +177,8 @@ class SketchedSamples {
 
 }  // namespace
 
-// A knot goes only if no share is nearer to it than to another, so no gap grows much past two
-// steps.
+// Each share keeps the candidate nearest to it, with doubt counted as distance. So no gap grows
+// much past two of the steps between shares.
 void QuantileSketch::Keep(std::span<const Candidate> candidates, State& state) {
   const Candidate* const all = candidates.data();
   const int64_t size = std::ssize(candidates);
@@ -303,7 +306,7 @@ bool QuantileSketch::IsPlausible(const std::byte* state, const StateOrigin& orig
   });
   double total = 0;
   for (const Knot& knot : knots) total += knot.gap + knot.weight;
-  // Merges round the gaps.
+  // Merges round the gaps, so the total may pass the number of samples by a little.
   const double most = origin.weighted ? 0x1p960 : static_cast<double>(origin.samples) * 1.001;
   return is_valid && total <= most && (knots.empty() || knots.front().gap == 0);
 }

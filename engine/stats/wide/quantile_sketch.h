@@ -15,7 +15,7 @@ namespace tdreduce {
 class QuantileSketch final : public WideStatistic {
  public:
   static constexpr int64_t kCapacity = 682;
-  // So many samples are sorted at a time.
+  // The kernel sorts this many samples at a time, and merges each such run into the state.
   static constexpr int64_t kSortedSamples = 8192;
 
   struct Knot {
@@ -46,7 +46,8 @@ class QuantileSketch final : public WideStatistic {
     return shares;
   }();
 
-  // Sets all knots of the state, from candidates in ascending order.
+  // Sets all knots of the state, from candidates in ascending order. If there are more than
+  // kCapacity, the weight of each that is dropped joins the gap of the next that is kept.
   static void Keep(std::span<const Candidate> candidates, State& state);
 
   QuantileSketch(const Reduction& reduction, DType input);

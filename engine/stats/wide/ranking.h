@@ -7,8 +7,8 @@
 
 namespace tdreduce {
 
-// A sample of a top-k state. The state is an int64 count and k of these, best first; the rest are
-// 0.
+// A sample of a top-k state. The state is an int64 count and then k of these, best first. Those
+// past the count are 0.
 struct RankedSample {
   uint64_t bits = 0;  // Of its value, as the ranking's `order`.
   int64_t position = 0;

@@ -13,7 +13,8 @@
 namespace tdreduce {
 namespace {
 
-// Of n shuffled samples about k ln(n / k) enter the state, each at the cost of skipping hundreds.
+// Of n shuffled samples about k ln(n / k) enter the state, and each that does takes as long as
+// passing over hundreds that do not.
 constexpr int64_t kWorthwhileSamplesPerRank = 256;
 
 std::span<const RankedSample> HeldSamples(const std::byte* state) {
@@ -59,7 +60,8 @@ void TopK::Merge(std::byte* state, const std::byte* other, const WideStatistic& 
   const std::span<const RankedSample> theirs = HeldSamples(other);
   const DType their_order = static_cast<const TopK&>(origin).ranking_.order;
   if (their_order == ranking_.order) return MergeSorted(state, theirs, relocate);
-  // A pooled leaf is promoted, which can make equals of its large integers.
+  // A pooled leaf is promoted. That can round large integers to equal values, which then rank by
+  // position, so the samples are sorted again.
   std::vector<RankedSample> promoted(theirs.begin(), theirs.end());
   for (RankedSample& sample : promoted) {
     VisitRanked(sample.bits, their_order, [&](auto value) {
@@ -72,7 +74,7 @@ void TopK::Merge(std::byte* state, const std::byte* other, const WideStatistic& 
   MergeSorted(state, promoted, relocate);
 }
 
-// From the back, so that none of our samples is overwritten before it has moved.
+// Merges in place from the back, so that none of our samples is overwritten before it has moved.
 void TopK::MergeSorted(std::byte* state, std::span<const RankedSample> theirs,
                        Relocation relocate) const {
   RankedSample* const ours = SamplesOf(state);
