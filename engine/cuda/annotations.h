@@ -5,8 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 
-// Tell the host harness how a slot's memory is shared out, so that it can hold kernels to that.
-// With a real GPU they do nothing.
+// These tell the host harness how a slot's memory is shared out, so that it can catch a kernel that
+// strays from its arrays. With a real GPU they do nothing.
 namespace tdreduce::gpu {
 
 #ifdef CUDA_HOST_HARNESS

@@ -25,7 +25,7 @@ struct Placement {
   std::byte* output_block = nullptr;
 };
 
-// The most that a round of this size adds to a batch, if the stage is `held` or if it is not.
+// The most that a round of this size adds to a batch. `held` says whether the program IsHeld.
 Footprint FootprintOf(const Stage& stage, const ReduceStep& step, const RoundSize& size, bool held);
 
 // For each statistic of a step, an array of states in device memory.

@@ -9,7 +9,8 @@
 namespace tdreduce::gpu {
 namespace {
 
-// The errors that are documented to last. By number, because older toolkits lack some names.
+// The errors that CUDA documents as lasting until the process ends. They are listed by number,
+// because older toolkits lack some names.
 bool IsSticky(cudaError_t code) {
   switch (static_cast<int>(code)) {
     case 214:  // cudaErrorECCUncorrectable
@@ -32,8 +33,8 @@ bool IsSticky(cudaError_t code) {
   }
 }
 
-// Others can last too, such as 999 and 220. A context that is lost cannot serve even an idle
-// stream.
+// Other errors can last too, such as 999 (unknown) and 220 (NVLink). This finds out by trying: a
+// context that is lost cannot serve even an idle stream.
 bool IsContextLost() {
   cudaStream_t stream = nullptr;
   cudaError_t code = cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);

@@ -18,7 +18,7 @@ class Context final : public Pinner {
  public:
   explicit Context(int ordinal = 0) : ordinal_(ordinal) {}
 
-  // Among the visible GPUs. Whoever calls CUDA for this one does so within a DeviceScope.
+  // Its number among the visible GPUs. Whoever calls CUDA for it does so within a DeviceScope.
   int ordinal() const { return ordinal_; }
 
   // Every CUDA return code comes through here. RESOURCE_EXHAUSTED for lack of memory, otherwise

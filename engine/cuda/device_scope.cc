@@ -5,7 +5,8 @@
 namespace tdreduce::gpu {
 namespace {
 
-// Null without a driver.
+// A function of the driver's API, found at run time so that nothing links against the driver. Null
+// without one.
 template <class Function>
 Function* DriverFunction(const char* name) {
   void* address = nullptr;
@@ -18,8 +19,9 @@ Function* DriverFunction(const char* name) {
   return code == cudaSuccess ? reinterpret_cast<Function*>(address) : nullptr;
 }
 
-// The runtime's way back, cudaSetDevice, would open GPU 0 for a thread that had none, and so take
-// hundreds of megabytes on a GPU that the process may not use.
+// The driver's calls that save and restore a thread's context. Restoring with cudaSetDevice would
+// open GPU 0 for a thread that had none, and so take hundreds of megabytes on a GPU that the
+// process may not use.
 struct CurrentContext {
   int (*get)(void**) = DriverFunction<int(void**)>("cuCtxGetCurrent");
   int (*set)(void*) = DriverFunction<int(void*)>("cuCtxSetCurrent");

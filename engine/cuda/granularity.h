@@ -15,7 +15,8 @@ struct Granularity {
   int64_t band_cells = int64_t{1} << 18;
   // Blocks that a piece is split for: a few waves on a GPU of 132 processors.
   int64_t piece_blocks = 2048;
-  // Smaller ranges of pinned memory are gathered too, because each copy costs some microseconds.
+  // Pinned ranges this long are copied directly. Shorter ones are gathered in staging like unpinned
+  // ones, because each copy costs some microseconds.
   int64_t direct_copy_bytes = int64_t{128} << 10;
   // The most pinned staging, of all slots together. A large run takes 80 MiB or more.
   int64_t staging_bytes = int64_t{512} << 20;

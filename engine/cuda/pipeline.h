@@ -19,13 +19,14 @@ namespace tdreduce::gpu {
 // while the other computes.
 class Pipeline {
  public:
-  // Takes time in proportion to the number of sources. The arguments must outlive it.
+  // Works out the slots that a run needs, in time that grows with the number of sources and not
+  // with their size. The arguments must outlive it.
   Pipeline(const Program& program, const Granularity& granularity);
 
   int slots() const { return slots_; }
   const Footprint& slot_size() const { return slot_size_; }
 
-  // Starts a run in that many slots of that size. If it fails, work may be left in flight.
+  // Starts a run in slots() slots of slot_size(). If the run fails, work may be left in flight.
   void Begin(std::span<const std::unique_ptr<Slot>> slots);
   // Completes the reduce steps of one of the program's stages, and returns the kernels' seconds.
   absl::StatusOr<double> Run(const Placement& placement, const Cancellation& cancellation);

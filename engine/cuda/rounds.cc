@@ -185,7 +185,7 @@ void RoundCutter::Next(Round& round) {
   }
 }
 
-// How many fit in a round, even if each has a mask and a weight of its own.
+// How many elements fit in a round, even if each has a mask and a weight of its own.
 int64_t RoundCutter::RoundElements(const StepSource& source) const {
   int64_t bytes = 0;
   for (const int32_t input : {source.input, source.mask.input, source.weights.input}) {
@@ -198,7 +198,8 @@ int64_t RoundCutter::PaddedBytes(const Region& region) const {
   return RoundUp(region.elements * SizeOf(stage_.inputs[region.input].dtype), kDeviceAlignment);
 }
 
-// Few enough cells that pieces are long spans of memory, and a box in every source.
+// The size of the next band: few enough cells that its pieces are long spans of memory, and cut so
+// that they form a box in every source.
 int64_t RoundCutter::BandCells() const {
   int64_t cells = std::min(step_.cells - cell_, granularity_.band_cells);
   for (const StepSource& source : step_.sources) {

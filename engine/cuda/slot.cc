@@ -52,8 +52,8 @@ absl::Status Slot::Record(cudaEvent_t event) const {
   return context.Check(cudaEventRecord(event, stream), "record an event");
 }
 
-// A wait for a stream spins, which burns a core of a container's quota. The device's flags could
-// change that, but they belong to the whole process.
+// Waits on a blocking event, since a wait for a stream spins and burns a core of a container's
+// quota. The device's flags could change that, but they belong to the whole process.
 absl::Status Slot::Wait() const {
   const char* const action = "run the copies and kernels";
   absl::Status recorded = context.Check(cudaEventRecord(idle, stream), action);

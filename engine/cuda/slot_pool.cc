@@ -18,7 +18,7 @@ constexpr int64_t kMinBufferBytes = 4096;
 // How often a run that waits looks at its cancellation, which wakes nobody.
 constexpr std::chrono::milliseconds kPollInterval{10};
 
-// Four sizes per doubling.
+// Rounds up to one of four sizes per doubling, which wastes at most a quarter more.
 int64_t SizeClass(int64_t bytes) {
   bytes = std::max(bytes, kMinBufferBytes);
   return RoundUp(bytes, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 4));
@@ -33,7 +33,7 @@ Footprint SlotPool::CapacityFor(const Footprint& needed) {
 absl::StatusOr<SlotPool::Lease> SlotPool::Acquire(std::span<const Footprint> needs,
                                                   const Cancellation& cancellation) {
   TDREDUCE_ASSIGN_OR_RETURN(Lease lease, TakeIdle(needs, cancellation));
-  // Those that were idle may be larger than the run needs.
+  // A reused slot may be larger than the run needs, so giving it up can make room for exact ones.
   const bool reuses = std::ranges::any_of(lease.slots, [](auto& slot) { return slot != nullptr; });
   absl::Status status = CreateMissing(needs, lease.slots);
   if (absl::IsResourceExhausted(status) && (FreeIdle() || reuses)) {

@@ -47,7 +47,8 @@ class SlotPool {
   absl::StatusOr<Lease> TakeIdle(std::span<const Footprint> needs,
                                  const Cancellation& cancellation);
   absl::Status CreateMissing(std::span<const Footprint> needs, Slots& slots);
-  // Returns whether there were any.
+  // Frees all idle slots, and waits for those that other threads are freeing. Returns whether there
+  // were any of either.
   bool FreeIdle();
   // These three need the lock.
   std::unique_ptr<Slot> TakeSmallestFit(const Footprint& needed, int64_t max_staging_bytes);

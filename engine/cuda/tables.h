@@ -24,7 +24,7 @@ class TaskList {
     shared_bytes_ = std::max(shared_bytes_, shared_bytes);
   }
 
-  // No launch can have more than INT32_MAX.
+  // The blocks of all tasks. Put's table is valid only up to INT32_MAX, the limit of a launch.
   int64_t blocks() const { return blocks_; }
 
   template <class Uploader>

@@ -33,6 +33,7 @@ __device__ inline int ThreadIndex() { return static_cast<int>(threadIdx.x); }
 __device__ inline int BlockIndex() { return static_cast<int>(blockIdx.x); }
 __device__ inline int Smaller(int a, int b) { return a < b ? a : b; }
 
+// The task that this block works on: the last whose `first_block` is not after it.
 template <class Task>
 __device__ const Task& TaskOfBlock(const TaskTable<Task>& table) {
   int low = 0;

@@ -47,7 +47,7 @@ __device__ Compensated LoadVariable(const CovarianceTask& task, int64_t cell, in
   return x;
 }
 
-// A sample has the least weight of its variables.
+// Gives each sample the least weight of its variables, so that it is left out if any of them is.
 __global__ void __launch_bounds__(kBlockThreads, kBlocksPerProcessor)
     SampleWeightsKernel(TaskTable<CovarianceTask> table) {
   const CovarianceTask& task = TaskOfBlock(table);
@@ -67,7 +67,7 @@ struct HeaviestSample {
   double weight = 0;
 };
 
-// The whole block must call this.
+// Finds the sample that is the first pass's Center. The whole block must call this.
 __device__ HeaviestSample FindHeaviest(const CovarianceTask& task, int64_t cell) {
   if (task.weights == nullptr) return {0, task.samples > 0 ? 1.0 : 0.0};
   HeaviestSample best;
@@ -189,7 +189,8 @@ struct ProductSquare {
   }
 }
 
-// Its sums take 64 registers, and the whole of it spills from 128.
+// Its sums alone take 64 registers a thread, and with 128 in all it spills. So it asks for one
+// block fewer on each processor.
 __global__ void __launch_bounds__(kBlockThreads, kFewerBlocksPerProcessor - 1)
     ProductsKernel(TaskTable<CovarianceTask> table) {
   const CovarianceTask& task = TaskOfBlock(table);

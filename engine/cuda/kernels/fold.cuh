@@ -9,7 +9,8 @@
 #include "tdreduce/dtype.h"
 
 // The inner loops: Fold(F{}, samples, statistic) is the state of one thread's TileSamples or
-// DeviceSamples. Sums and moments get 256 at most, so a second pass finds them on the chip.
+// DeviceSamples. For sums and moments a thread has at most 256 samples at a time, so a second pass
+// finds them in shared memory or in cache.
 namespace tdreduce::gpu {
 
 __device__ inline bool IsWideInteger(DType dtype) {
@@ -123,7 +124,7 @@ __device__ __forceinline__ Moments::State Fold(Moments, const Samples& samples,
       samples.template ForEach<double, 4>(
           [&](double x, double weight, int) { add_precisely(x * scale - loop.shift, weight); });
     }
-    // A large origin must not be scaled up.
+    // Wide integers are only ever scaled down: scaling up could overflow a large origin.
     const bool may_rescale = has_float64 && (!is_wide_integer || !IsFinite(loop.squares.high));
     if (pass == Moments::kMaxPasses || !Moments::Refine(loop, slack, may_rescale)) break;
   }

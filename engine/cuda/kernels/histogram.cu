@@ -17,7 +17,8 @@ __device__ void CountSamples(const HistogramTask& task, const WidePart& part, Bi
   }
 }
 
-// The whole block must call this.
+// The threads load a sample each, and then each adds those that fall in its own bins, in order. The
+// whole block must call this.
 __device__ void WeighSamples(const HistogramTask& task, const WidePart& part, double* sums) {
   auto* const weights = reinterpret_cast<double*>(shared_memory);
   auto* const bins = reinterpret_cast<int32_t*>(weights + kBlockThreads);

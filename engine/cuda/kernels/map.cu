@@ -64,7 +64,8 @@ __device__ __forceinline__ Values<kDepth> Load(DType dtype, const std::byte* inp
   });
 }
 
-// For instructions that cost much more than their decoding. They are compiled once.
+// For instructions that cost much more than their decoding. Out of line, they are compiled once and
+// not for each element of a thread.
 [[gnu::noinline]] __device__ uint64_t ComputeOutOfLine(const Instruction& instruction, uint64_t a,
                                                        uint64_t b) {
   return Compute(instruction, a, b, 0);
@@ -77,7 +78,7 @@ class Interpreter {
   __device__ explicit Interpreter(int threads)
       : file_(reinterpret_cast<uint64_t*>(shared_memory) + ThreadIndex()), threads_(threads) {}
 
-  // Returns the result as well as keeping it.
+  // Runs one instruction. Returns the result as well as leaving it in its register.
   __device__ __forceinline__ Values<kDepth> Run(const Operation& operation,
                                                 const Values<kDepth>& elements) {
     const Values<kDepth> result = ResultOf(operation, elements);

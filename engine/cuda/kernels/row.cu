@@ -1,6 +1,5 @@
-// For layouts whose innermost run is reduced. A line of the tile is a span of one cell's
-// samples, and neighbouring threads share it: one thread, a few, a warp or the block, by the row's
-// length.
+// For layouts whose innermost run is reduced. A line of the tile is a span of one cell's samples,
+// and neighbouring threads share it: one thread, a few, a warp or the block, by the row's length.
 #include "engine/cuda/kernels/launch.h"
 #include "engine/cuda/kernels/tiles.cuh"
 

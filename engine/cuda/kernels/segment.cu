@@ -21,7 +21,8 @@ struct RowLocator {
     return task.grouped_rows != nullptr ? task.grouped_rows[begin + sample] : begin + sample;
   }
   __device__ int64_t Offset(int sample) const { return column_offset + Row(sample) * task.inner; }
-  // Position 0 is kept for self. A step with one has no positions among its results.
+  // With `include_self`, position 0 is self's and the rows follow it. No result shows that shift,
+  // since a scatter has no op that gives positions.
   __device__ int64_t Position(int sample) const {
     return Row(sample) + (task.include_self ? 1 : 0);
   }

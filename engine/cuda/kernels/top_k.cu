@@ -1,4 +1,5 @@
-// Top-k. Each block sorts its part, and then each leader of a part finds its own rank among all.
+// Top-k. Each block sorts its part and hands on the best k, its leaders. In a second launch each
+// leader finds its rank among those of all parts by binary search.
 #include <cstdint>
 
 #include "engine/cuda/kernels/wide.cuh"

@@ -28,7 +28,7 @@ struct WeightedSample {
   double weight = 0;  // 0 if it is left out.
 };
 
-// There must be a source. Past the last sample, it is the last one.
+// The source that has the sample, or past the last sample the last source. There must be one.
 __device__ inline const WideWork::Source& SourceOfSample(const WideWork& work, int64_t sample) {
   int low = 0;
   int high = work.source_count;

@@ -33,7 +33,7 @@ struct WideWork {
 // Counts of up to this many words are gathered in shared memory.
 inline constexpr int64_t kSharedHistogramWords = 4096;
 
-// Before them lie a weight and a bin for each thread.
+// In shared memory a weight and a bin for each thread lie before the counts.
 inline constexpr int64_t kHistogramStagingBytes =
     kBlockThreads * (sizeof(double) + sizeof(int32_t));
 
@@ -60,7 +60,7 @@ struct TopKTask {
 };
 
 cudaError_t LaunchHistogram(const TaskTable<HistogramTask>& table, cudaStream_t stream);
-// It has a thread for each word of the states.
+// Adds up the parts, with a thread for each word of the states.
 cudaError_t LaunchHistogramMerge(const TaskTable<HistogramTask>& table, cudaStream_t stream);
 
 // Both have a block for each part.

@@ -57,7 +57,8 @@ class CommandList {
 
   // Moves on to the program's next stage. The device must have finished with the last one.
   void Begin(const Stage& stage);
-  // Takes the place of a stage and its steps, before the first stage or after the last.
+  // In place of Begin and a stage's steps: lists the copies that gather the packed views before the
+  // first stage, or scatter them after the last.
   void CopyViews(PackedViews::Direction direction);
 
   const Stage& stage() const { return *stage_; }
@@ -71,7 +72,7 @@ class CommandList {
   // All of these but the first return addresses on the device.
   std::byte* HostScratch(int64_t bytes);
   std::byte* Scratch(int64_t bytes);
-  // The host memory must stay as it is until the run ends.
+  // Uploads host memory without a copy of its own, so that must stay as it is until the run ends.
   const std::byte* Borrow(const void* host, int64_t bytes);
   const std::byte* Input(int32_t input);
   Factor FactorOf(const Broadcast& broadcast);

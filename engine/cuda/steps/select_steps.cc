@@ -12,6 +12,7 @@
 namespace tdreduce::gpu {
 namespace {
 
+// A cell gets about one thread for this many keys.
 constexpr int64_t kLaneKeys = 8;
 // By the count of shared-memory accesses, a sorting network beats the histograms for a cell this
 // small, or with more quantiles than this.
@@ -57,7 +58,7 @@ void AddShortCells(const SelectStep& step, SelectTask task, TaskList<SelectTask>
 
 template <class T>
 T* ScratchOf(CommandList& commands, int64_t count) {
-  // No memory holds that many, and the product stays in range.
+  // No memory holds 2^48 elements, so the run is refused either way, and the bytes cannot overflow.
   count = std::min(count, int64_t{1} << 48);
   return reinterpret_cast<T*>(commands.Scratch(count * int64_t{sizeof(T)}));
 }
@@ -114,7 +115,7 @@ class GroupedSelects {
                  thread_map.tile_cells() * int64_t{sizeof(GroupedCellState)});
   }
 
-  // The leaves of a dict share theirs.
+  // Steps with the same index and segments, as for the leaves of a dict, share their lists.
   SampleLists ListsFor(const SelectStep& step, const SegmentMap& segments) {
     const auto [known, is_new] =
         lists_.try_emplace(std::tuple(step.segments.index, segments.first, segments.count));

@@ -36,7 +36,7 @@ class StepRunner {
   // As Run, before the first stage or after the last.
   absl::StatusOr<double> CopyViews(PackedViews::Direction direction,
                                    const Cancellation& cancellation);
-  // Of the stage that ran last. Null unless the program is held.
+  // Where the tensors of the stage that ran last lie. Null unless the program is held.
   const Addresses* addresses() const { return commands_ ? commands_->addresses() : nullptr; }
   absl::Status DownloadOutputs(const Cancellation& cancellation);
 

@@ -9,7 +9,8 @@ namespace {
 Expr Sigmoid(Expr x) { return Apply(Opcode::kSigmoid, x); }
 Expr IsTrue(Expr x) { return x.dtype() == DType::kBool ? x : Not(Equal(x, 0)); }
 
-// Ties share evenly, and NaN passes the gradient to both.
+// The gradient by one operand of a minimum or maximum. Ties share evenly, and NaN passes the
+// gradient to both.
 Expr ToWinner(Expr loses, Expr ties, Expr g) { return Select(loses, 0, Select(ties, g * 0.5, g)); }
 
 Expr DifferentiatePow(Expr x, Expr y, size_t k, Expr r, Expr g) {

@@ -28,7 +28,8 @@ Signature SignatureOf(Function function);
 // Whether it is one of ==, !=, <, <=, > and >=.
 bool IsComparison(Function function);
 
-// Not for kValueMask, which is kEq and kWhere. kClamp needs both bounds.
+// Adds the instructions of the function. Not for kValueMask, which the tracer rewrites as kEq and
+// kWhere. kClamp needs both bounds.
 Expr Evaluate(Function function, std::span<const Expr> operands);
 
 // The gradient by operand `k`, given the gradient `g` by the result `r`.

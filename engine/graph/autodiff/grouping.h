@@ -34,7 +34,7 @@ class Grouping {
   const std::vector<Member>& members() const { return members_; }
   // For a scatter, whether each cell received nothing, and so is a copy of `self`.
   const std::optional<Expr>& untouched() const { return untouched_; }
-  // As the step takes it from Count().
+  // The step's Finish::correction, which is in the units of Count().
   double correction() const { return correction_; }
   // Whether the elements or the results have all the digits of a float64.
   bool precise() const { return precise_ || has_float64_; }
@@ -43,7 +43,7 @@ class Grouping {
   // These have one element for each cell, and go over the elements that count.
   Expr Count() const;  // The sum of the weights.
   Expr Mean() const;
-  // Any result of the step's own elements and weights.
+  // Another statistic of the step's own elements and weights.
   Expr Refold(Family family, Finish::Kind finish) const;
   Expr Sum(PerElement term) const;
   Expr Product(PerElement factor) const;

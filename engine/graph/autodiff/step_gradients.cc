@@ -82,7 +82,8 @@ class Rules {
         });
   }
 
-  // The product of the others, without dividing by 0.
+  // An element's gradient is the product of the others in its cell. Zeros are counted and left out
+  // of the product, so that nothing is divided by 0.
   void Prod() {
     const Expr zeros = grouping_.Sum([](const Member& m) { return ToReal(Equal(m.x, 0)); });
     const auto factor = [](const Member& m) { return Select(Equal(m.x, 0), 1, m.x); };
@@ -120,7 +121,8 @@ class Rules {
     });
   }
 
-  // Within a cell, the samples are in the order of the sources' elements.
+  // first (direction -1) and last (1). The gradient goes to the element that counts and lies
+  // farthest that way, in the order of the sources and then of their elements.
   void End(double direction) {
     const std::vector<Member>& members = grouping_.members();
     std::vector<double> starts = {0};
@@ -147,8 +149,8 @@ class Rules {
     });
   }
 
-  // exp(x - y) would do, but for the rounding of a large y. Infinities share evenly, and a cell of
-  // nothing but -inf has no gradient.
+  // The gradient is exp(x - y), but a large y is rounded, so the terms are divided by their own
+  // sum. Infinities share evenly, and a cell of nothing but -inf has no gradient.
   void LogSumExp() {
     const auto term = [&](const Member& m) {
       return Select(Equal(m.x, m.of_cell(y)), 1, Apply(Opcode::kExp, m.x - m.of_cell(y)));
@@ -162,7 +164,8 @@ class Rules {
   void Softmax() {
     const Expr expected = grouping_.Sum([&](const Member&) { return Chain(g, y); });
     const auto rough = [&](const Member& m) { return g - m.of_cell(expected); };
-    // Where one element has all the probability but 1e-20, `expected` is rounded to its own `g`.
+    // Where one element has all the probability but 1e-20, `expected` is rounded to its own `g`,
+    // and its gradient would be 0. A second sum recovers what was rounded away.
     const Expr excess = grouping_.Sum([&](const Member& m) { return Chain(rough(m), y); });
     const Expr residual = Select(IsFinite(excess), excess, 0);
     ByInputs([&](const Member& m) { return Chain(rough(m) - m.of_cell(residual), y); });
@@ -181,10 +184,11 @@ class Rules {
   }
 
  private:
-  // A cell that is empty has no gradient.
+  // g / count, and 0 for an empty cell.
   Expr Over(Expr count) const { return Select(Less(0, count), g / count, 0); }
 
-  // A float64 mean near 1e15 is itself rounded by as much as the deviations from it.
+  // Gives each element's deviation from its cell's mean. A float64 mean near 1e15 is itself rounded
+  // by as much as the deviations, so for float64 their own mean is taken off as well.
   std::function<Expr(const Member&)> DeviationFrom(Expr mean, Expr count) const {
     const auto rough = [mean](const Member& m) { return m.x - m.of_cell(mean); };
     if (!grouping_.precise()) return rough;
@@ -229,7 +233,7 @@ class Rules {
     }
   }
 
-  // A weight of 0 has a gradient from above, unless it hides an element that is not finite.
+  // A weight of 0 gets a one-sided gradient, unless it hides an element that is not finite.
   void ByWeights(Grouping::PerElement rule) {
     for (const Member& m : grouping_.members()) {
       if (!m.weights || !m.weights->active()) continue;

@@ -26,12 +26,12 @@ class Tape {
   // Given the gradient by a result, adds to the gradients by what it was made from.
   using Rule = std::function<void(Expr gradient, Tape& tape)>;
 
-  // Without a rule it is an input.
+  // Gives the value a place on the tape. Without a rule it is an input.
   Variable Record(Expr value, Rule rule = nullptr);
-  // A result through which Propagate must fail with `error`.
+  // Records a result that has no gradient: Propagate fails with `error` if one reaches it.
   Variable Block(Expr value, absl::Status error);
 
-  // Does nothing if the variable is not active.
+  // Adds a term to the gradient by the variable. Does nothing if that is not active.
   void Add(const Variable& variable, Expr gradient);
 
   // Runs the rules from the last to the first.

@@ -75,14 +75,15 @@ class Dataflow {
   const Step& step(ArrayId id) const { return steps_[arrays_[id].step]; }
   const Routing& routing(int32_t index) const { return routings_[index]; }
 
-  // Calls `visit(read, may_fuse)` for each array that `id` is made from.
+  // Calls `visit(read, may_fuse)` for each array that `id` is made from. Unless `may_fuse`, that
+  // array must lie in memory, and cannot be computed within its reader.
   void ForEachRead(ArrayId id, absl::FunctionRef<void(ArrayId, bool)> visit) const;
 
   // An estimate of the memory that it takes.
   int64_t bytes() const;
 
  private:
-  // Hashes and compares instructions by their number.
+  // Hashes and compares ArrayIds by the instructions that they stand for.
   struct Identity {
     const Dataflow* flow;
     size_t operator()(ArrayId id) const;
@@ -105,6 +106,7 @@ struct Wanted {
   DType dtype = DType::kFloat32;
 };
 
+// A whole Evaluate call, before it is scheduled.
 struct Expression {
   Dataflow flow;
   std::vector<Wanted> outputs;

@@ -36,9 +36,9 @@ class Arg {
   Arg(double number) : value_(number) {}
   // NOLINTEND(google-explicit-constructor)
 
-  // At least one of the two is an Expr.
+  // This as an Expr. At least one of the two must already be one.
   Expr Beside(const Arg& other) const;
-  // If neither is, a real of the size of `sized`.
+  // The same, but if both are numbers it gives a real of the size of `sized`.
   Expr Beside(const Arg& other, Expr sized) const;
 
  private:
@@ -58,10 +58,12 @@ Expr Spread(Expr x, const Runs& walk);
 Expr Take(Expr x, Expr offsets);
 // x[OffsetOf(walk, e) + index[e] * dim.stride], for an index in [0, dim.size).
 Expr TakeAlong(Expr x, const Runs& walk, Run dim, Expr index);
+// The numbers at these places of the random sequence `key`, in [0, 1).
 Expr UniformAt(Expr counters, uint64_t key, DType dtype);
 
 Expr ToReal(Expr x);
-// Rounds a float to a float dtype, or wraps an integer to another, and would be stored as that.
+// Rounds a float to a float dtype, or wraps an integer to an integer dtype. The result has that
+// dtype if it is stored.
 Expr As(Expr x, DType dtype);
 // Any conversion that a Cast node offers.
 Expr Convert(Expr x, DType dtype);

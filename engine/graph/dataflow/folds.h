@@ -14,7 +14,7 @@ Expr Fold(Dataflow& flow, Step step, const Statistic& statistic, const Finish& f
 // One bool: whether any element is not 0.
 Expr AnyOf(Expr x);
 
-// The transpose of Spread(..., walk), for a walk that only repeats elements.
+// The transpose of Spread(..., walk), for a walk that only repeats elements: it sums the repeats.
 Expr SumOfRepeats(Expr x, const Runs& walk);
 
 // The walk over a source that gives the number of each element's cell.
@@ -28,7 +28,8 @@ int64_t IndexBound(const Routing& routing);
 inline Expr InRange(Expr index, int64_t bound) {
   return And(LessEqual(0, index), Less(index, index.Integer(bound)));
 }
-// The elements of a masked source that count although their row, being `stray`, has no segment.
+// Whether each element of the step's source is kept by the mask although its row names no segment.
+// `stray` has a bool for each row.
 Expr UnmaskedStrays(Expr stray, Expr mask, const SegmentStep& step);
 
 // Whether the routing sends each element of the step's source anywhere.

@@ -24,6 +24,7 @@ class Meter {
   }
 
  private:
+  // Reserved ahead, so that most charges need not call the budget.
   static constexpr int64_t kHeadroom = 128 << 10;
 
   const Dataflow& flow_;

@@ -9,7 +9,8 @@
 namespace tdreduce::graph {
 namespace {
 
-// Roughly, in additions. Writing a float64 to memory and reading it back is about two exps.
+// Costs are rough, and counted in additions. Writing a float64 to memory and reading it back takes
+// about as long as two exps.
 constexpr int kCostOfStoring = 24;
 
 int CostOf(Opcode opcode) {
@@ -24,7 +25,8 @@ std::span<const ArrayId> OperandsIn(const Array& array) {
   return std::span(array.operands).first(OperandsOf(array.opcode));
 }
 
-// It only changes the dtype that would be stored.
+// Whether it is a conversion to a 64-bit dtype. That changes only the dtype that would be stored,
+// and so needs no instruction.
 bool KeepsBits(const Array& array) {
   return (array.opcode == Opcode::kRound || array.opcode == Opcode::kWrap) &&
          SizeOf(array.option) == 8;

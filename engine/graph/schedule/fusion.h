@@ -36,8 +36,11 @@ class Fusion {
     int cost = 0;
   };
 
+  // Notes one more reader of `id`, which is part of the formula for `home`.
   void Read(ArrayId id, ArrayId home);
   void MarkOperands(ArrayId id);
+  // Sizes the formula for `id`. It stores operands until that fits kMaxInstructions, and stores
+  // `id` itself if it is shared and costs more to compute again.
   void Weigh(ArrayId id);
   // The arrays in the formula that defines `id`, each after its operands. Stored ones are loads.
   std::vector<ArrayId> ConeOf(ArrayId id) const;

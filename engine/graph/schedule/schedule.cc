@@ -84,7 +84,8 @@ class Scheduler {
     }
   }
 
-  // Not worth a stage of its own: the mean and the variance of one array should share a pass.
+  // A small array never waits for a later stage, so that the mean and the variance of one array
+  // share a pass.
   bool IsSmall(ArrayId id) const { return BytesOf(id) < kBytesInFlight / 128; }
 
   // Whether its step could write it straight into the output block. A scatter's output must have

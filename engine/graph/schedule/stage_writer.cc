@@ -6,7 +6,8 @@
 namespace tdreduce::graph {
 namespace {
 
-// Vectors may be half empty, and a backend keeps about as much again.
+// Estimates of memory are multiplied by this: vectors may be half empty, and a backend keeps about
+// as much again.
 constexpr int64_t kSlack = 3;
 
 // Equal for steps that read the same elements in the same way.

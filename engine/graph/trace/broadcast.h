@@ -11,7 +11,7 @@ namespace tdreduce::graph {
 // The shape to which NumPy would broadcast all of these.
 absl::StatusOr<Shape> CommonShape(std::span<const Shape> shapes);
 
-// The walk that broadcasts the shape `from` to the shape `to`.
+// The walk with which Spread broadcasts an array of shape `from` to the shape `to`.
 Runs BroadcastWalk(const Shape& from, const Shape& to);
 
 // Spread, with its gradient, for a walk that only repeats elements.

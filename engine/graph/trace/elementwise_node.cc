@@ -41,7 +41,9 @@ DType Promoted(std::span<const Typed> operands) {
   return ArithmeticDType(dtype);
 }
 
-// Wrapping is what integer arithmetic does, but would make nonsense of a bound or a comparison.
+// Refuses an integer scalar that does not fit the dtype. Arithmetic may wrap it, but that would
+// make nonsense of a bound or a comparison. Narrow integers are compared as int64, so any scalar
+// suits those comparisons.
 absl::Status CheckScalars(std::span<const Typed> operands, DType dtype, Signature::Kind kind) {
   if (IsFloat(dtype) || kind == Signature::kArithmetic) return absl::OkStatus();
   for (const Typed& operand : operands) {
@@ -114,7 +116,7 @@ absl::StatusOr<Typed> ApplyTo(Function function, std::span<const Typed> operands
   return Typed{tape.Record(result, rule), dtype};
 }
 
-// Rewrites the functions that are made of others.
+// As ApplyTo, but first rewrites value_mask, and a clamp with one bound, as other functions.
 absl::StatusOr<Typed> ApplyAny(Function function, Few<std::optional<Typed>> given, Tape& tape) {
   Few<Typed> operands;
   for (const std::optional<Typed>& operand : given) {
@@ -178,7 +180,8 @@ class ElementwiseTracer {
     return IsDict(k) ? leaves_[k][leaf] : Leaf{symbols_[k]->tensor(), symbols_[k]->leaves.front()};
   }
 
-  // The shapes of the named operands. Those that follow the batch dims gain the dims after them.
+  // The shapes of the operands that are not scalars. One that has only batch dims gets trailing
+  // dims of size 1, so that broadcasting lines it up with the batch dims of the widest dict's leaf.
   Few<Shape> AlignedShapes(size_t leaf) const {
     std::optional<size_t> widest;
     const auto rank = [&](size_t k) { return LeafOf(k, leaf).tensor->shape.size(); };

@@ -70,7 +70,8 @@ Expr SumBack(Expr g, SegmentStep step, int64_t length) {
   return Fold(g.flow(), std::move(step), kPreciseSum);
 }
 
-// Its errors are the gather's, so they do not name the sum.
+// Plans the scatter that is a gather's transpose. The caller asked for no sum, so its errors lose
+// the name of that reduction.
 absl::StatusOr<Plan> PlanTranspose(const Value& input, const Value& src, const Scatter& scatter,
                                    const Tracer& tracer) {
   absl::StatusOr<Plan> plan = PlanScatterReduce(input, src, scatter, tracer.reserve());

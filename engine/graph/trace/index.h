@@ -22,7 +22,8 @@ absl::StatusOr<Variable> Bounded(const Symbol& index, int64_t bound, Tracer& tra
 Variable BoundedUnderMask(const Symbol& index, std::span<const Variable> inputs, Plan& plan,
                           Tracer& tracer);
 
-// The least size of any leaf on the dim of a scatter that the planner has accepted.
+// The least size of any leaf on the scatter's dim, below which every index must lie. The planner
+// must have accepted the scatter.
 int64_t ScatterBound(const Value& input, const Scatter& scatter);
 
 }  // namespace tdreduce::graph

@@ -18,7 +18,7 @@ namespace {
 
 Expr AreTooLight(Expr totals) { return And(Less(0, totals), Less(totals, kLeastTotalWeight)); }
 
-// As in Plan::Verify.
+// Whether each element of a deferred check's output shows its fault, as in DeferredCheck::Verify.
 Expr Confirms(Expr output, DeferredCheck::Sign sign) {
   if (sign == DeferredCheck::kFalse) return Not(output);
   if (sign == DeferredCheck::kLightTotal) return AreTooLight(output);
@@ -33,7 +33,7 @@ class Import {
  public:
   explicit Import(Tracer& tracer) : tracer_(tracer) {}
 
-  // These list the plan's inputs, in its order.
+  // These list the variables behind the plan's inputs, and must be called in the plan's order.
   void Add(const Variable& variable) { inputs_.push_back(variable); }
   absl::StatusOr<const Symbol*> AddLeaves(const std::string& name, const char* role) {
     TDREDUCE_ASSIGN_OR_RETURN(const Symbol* symbol, tracer_.Use(name, role));
@@ -53,7 +53,8 @@ class Import {
 
   Tracer& tracer_;
   std::vector<Variable> inputs_;
-  absl::flat_hash_set<int32_t> computed_weights_;  // The inputs that are, as floats.
+  // The inputs that are float weights computed by nodes, which only a run can check.
+  absl::flat_hash_set<int32_t> computed_weights_;
   std::vector<int32_t> routings_;
 };
 
@@ -127,7 +128,8 @@ void Import::AddStep(S step, const Reduction& reduction, const Program& program,
   }
 
   if constexpr (requires { step.statistics; }) {
-    // The shortcuts of a logsumexp are good for float32, and later nodes may cancel its value.
+    // The shortcuts of a logsumexp are good only to float32's precision, and later nodes may cancel
+    // its leading digits. So here it is always precise.
     for (Statistic& statistic : step.statistics) {
       statistic.precise |= statistic.family == Family::kLogSumExp;
     }

@@ -9,7 +9,8 @@
 
 namespace tdreduce::graph {
 
-// What a name stands for.
+// The value of an input or a node while a graph is traced: a tensor or a dict, with an array of the
+// dataflow for each leaf.
 struct Symbol {
   // Keys, shapes and dtypes as the caller sees them. Only the caller's own leaves are IsGiven.
   Value value;

@@ -10,7 +10,8 @@
 namespace tdreduce::graph {
 namespace {
 
-// The entry, its variable, its node in a tree, and the rules on the tape that refer to it.
+// The memory of one entry of a symbol: the entry, its variable, its node in a tree, and the rules
+// on the tape that refer to it.
 constexpr int64_t kBytesPerEntry = sizeof(Entry) + 448;
 constexpr int64_t kBytesPerDim = 32;
 

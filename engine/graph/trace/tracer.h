@@ -31,15 +31,16 @@ class Tracer {
   const std::vector<DeferredCheck>& deferred_checks() const { return deferred_checks_; }
 
   absl::Status Define(const std::string& name, Symbol&& symbol);
-  // Charges for a copy of the symbol. `role` names the field in errors.
+  // Finds the symbol of this name, and charges for the copy that its user will make. `role` names
+  // the field in errors.
   absl::StatusOr<const Symbol*> Use(const std::string& name, const char* role);
 
   // A copy of what lies at a key path. It costs no more than that, however large the rest is.
   absl::StatusOr<Symbol> UsePart(const std::string& name, const KeyPath& path);
 
-  // Begins the node of this name.
+  // Begins the node of this name, which AtNode and FailWhere then put in their errors.
   void Enter(const std::string& name);
-  // The error as the caller will see it.
+  // The error with the present node's name before it.
   absl::Status AtNode(const absl::Status& error) const;
   // Fails the call after its run if any element of `wrong` is true.
   void FailWhere(Expr wrong, const absl::Status& error);

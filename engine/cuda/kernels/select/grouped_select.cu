@@ -76,7 +76,7 @@ struct ListedCell {
     __syncthreads();
   }
 
-  // The key of that rank. `is_last` says whether the next rank has another.
+  // The key of that rank. Sets `is_last` to whether the next rank belongs to a greater key.
   __device__ __forceinline__ uint64_t KeyOfRank(Mass rank, bool& is_last) const {
     uint64_t found = 0;
 #pragma unroll 1
@@ -103,7 +103,8 @@ struct ListedCell {
     return found;
   }
 
-  // The least key above this one, if that is wanted.
+  // The least key above this one, or without `is_wanted` the key itself. It is found as the maximum
+  // of the flipped keys, which can start from 0.
   __device__ __forceinline__ uint64_t KeyAfter(uint64_t key, bool is_wanted) const {
     if (lane == 0) shared.flipped_next = 0;
     __syncthreads();

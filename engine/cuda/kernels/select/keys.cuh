@@ -38,7 +38,8 @@ __device__ inline uint64_t KeyOfInteger(int64_t x, DType order) {
   return static_cast<uint64_t>(x) ^ (order == DType::kInt64 ? kTopBit : 0);
 }
 
-// The key as stats/keys.h has it.
+// Keys here are unsigned and begin at the top bit, for radix selection. This gives the signed key
+// of stats/keys.h.
 __device__ inline int64_t SignedKey(uint64_t key, DType order) {
   return static_cast<int64_t>(key ^ kTopBit) >> (64 - KeyBits(order));
 }
@@ -74,7 +75,7 @@ struct WeightedKey {
   return {KeyOfInteger(x, task.order), WeightOf(elements, offset, x, /*skip_nan=*/false)};
 }
 
-// -1 for a sample that is in none.
+// The sample's segment, or -1 if it is in none.
 __device__ inline int64_t SegmentOf(const SegmentMap& segments, int64_t sample) {
   if (segments.index == nullptr) return 0;
   const auto value = LoadElement<int64_t>(segments.dtype, segments.index, sample);
@@ -122,7 +123,7 @@ __device__ __forceinline__ bool ForEachKey(const SelectTask& task, int64_t cell,
   return has_nan;
 }
 
-// Ranks 0 for a cell without keys.
+// The two ranks that a quantile needs among `count` keys. Both are 0 if there are none.
 __device__ inline Ranks RanksWanted(const SelectTask& task, int quantile, int64_t count) {
   return count == 0 ? Ranks{} : RanksOf(task.quantiles[quantile].q, count, task.interpolation);
 }

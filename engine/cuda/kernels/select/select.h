@@ -68,7 +68,7 @@ struct SelectTask {
   Count* histograms = nullptr;  // kLongBins for each search.
   Count* nans = nullptr;        // [cell]
 
-  // The keys of float32 elements end in zeros.
+  // How many bits from the top a search must find: the keys of float32 elements end in zeros.
   constexpr int key_bits() const { return KeyBits(order); }
 };
 
@@ -80,7 +80,7 @@ struct SegmentMap {
   int64_t count = 1;
   int64_t inner = 1;
 
-  // That of segment 0 of a cell. Those of the others follow, `inner` apart.
+  // The result cell for segment 0 of a cell. Those of its other segments follow, `inner` apart.
   constexpr int64_t FirstResultCell(int64_t cell) const {
     return cell / inner * count * inner + cell % inner;
   }
@@ -112,8 +112,8 @@ enum class ListingPhase : uint8_t { kClear, kCount, kPlace, kFill };
 // The cut of `select` counts pairs of a segment and a cell, with the segment first.
 struct GroupedSelectTask {
   int32_t first_block = 0;
-  // If set, its segments are the long ones, a block each. Otherwise they are all, and it passes the
-  // long ones by.
+  // If set, the task takes only the segments with more than kLongListSamples, with a block for each
+  // pair. Otherwise it spans all segments, and skips those.
   bool takes_long_lists = false;
   SelectTask select;
   int64_t cells = 1;
@@ -152,7 +152,7 @@ cudaError_t LaunchShortSelect(const TaskTable<SelectTask>& table, cudaStream_t s
 cudaError_t LaunchCount(const TaskTable<SelectTask>& table, cudaStream_t stream, int pass);
 cudaError_t LaunchNarrow(const TaskTable<SelectTask>& table, cudaStream_t stream, int pass);
 
-// Each phase in turn, and then the selection.
+// Grouped cells take LaunchListSamples for each phase in turn, and then LaunchGroupedSelect.
 cudaError_t LaunchListSamples(const TaskTable<ListingTask>& table, cudaStream_t stream,
                               ListingPhase phase);
 cudaError_t LaunchGroupedSelect(const TaskTable<GroupedSelectTask>& table, cudaStream_t stream);

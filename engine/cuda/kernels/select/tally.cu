@@ -9,8 +9,8 @@
 namespace tdreduce::gpu {
 namespace {
 
-// What a thread has yet to add to the header of one tally. Most keys of a thread share one, and
-// would otherwise queue at its four words.
+// What a thread has yet to add to the header of one tally. Most keys of a thread fall in the same
+// tally, and an atomic for each would queue at the header's four words.
 struct PendingHeader {
   Count* tally = nullptr;
   Count count = 0;
