@@ -45,7 +45,8 @@ absl::Status ReplySink::Allocate() {
   for (Result& result : results_) {
     ForEachLeaf(result.value, [&](Tensor& leaf) { leaves.push_back(&leaf); });
   }
-  // The system would promise more than it has, and the work would run for hours before it failed.
+  // The system would overcommit, so results larger than the machine would fail only once they are
+  // written, perhaps hours later.
   const int64_t machine_bytes = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
   int64_t bytes = 0;
   for (const Tensor* leaf : leaves) {

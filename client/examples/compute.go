@@ -1,5 +1,5 @@
-// The column means of an array of any size, whatever the server's limit on messages. The server asks
-// for boxes of it, and the client only slices. From the root of the checkout, on Debian:
+// The column means of an array of any size, whatever the server's limit on messages. The server
+// asks for boxes of it, and the client only slices. From the root of the checkout, on Debian:
 //
 //	apt-get install golang-go golang-google-grpc-dev golang-github-golang-protobuf-1-5-dev \
 //	  protobuf-compiler protoc-gen-go protoc-gen-go-grpc

@@ -16,7 +16,8 @@ absl::Status Budget::Loan::Add(int64_t bytes) {
 void Budget::Loan::Clear() { budget_.used_ -= std::exchange(bytes_, 0); }
 
 absl::Status Budget::Keep(int64_t bytes) {
-  constexpr int64_t kStepBytes = 256 << 10;  // The caller may take a lock for each.
+  // Memory is reserved in steps, since the allowance may take a lock for each.
+  constexpr int64_t kStepBytes = 256 << 10;
   if (const int64_t lacking = used_ + bytes - reserved_; lacking > 0 && allowance_.reserve) {
     const int64_t more = RoundUp(lacking, kStepBytes);
     TDREDUCE_RETURN_IF_ERROR(Refuse(allowance_.reserve(more)));

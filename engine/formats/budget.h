@@ -16,7 +16,7 @@ struct Allowance {
   Reserve reserve = nullptr;
   // Gives back what only parsing needed. The caller gives back the rest once the call is over.
   std::function<void(int64_t bytes)> release = nullptr;
-  // Comes at least once for each file and for each few MiB, such as to check a Cancellation.
+  // Called at least once for each file and between long reads, so that an error can end the call.
   std::function<absl::Status()> check_cancelled = nullptr;
   // For copies in $TMPDIR: of a long pipe, or of an array that is read against its order.
   int64_t max_temporary_bytes = INT64_MAX;
@@ -42,15 +42,17 @@ class Budget {
 
   explicit Budget(Allowance allowance = {}) : allowance_(std::move(allowance)) {}
 
-  // For memory that stays in use.
+  // Counts memory that stays in use until the call is over.
   absl::Status Keep(int64_t bytes);
-  // Releases what loans have left unused.
+  // Gives back to the allowance what is reserved and no longer in use, as after loans have ended.
   void Trim();
 
   absl::Status CheckCancelled();
-  // Notes and returns an error that is the call's and not a file's, as those of the allowance are.
+  // Notes and returns an error that is the call's fault and not a file's, such as any from the
+  // allowance.
   absl::Status Refuse(absl::Status error);
-  // The first such error since the last time. libzip or a reader may have put it in other words.
+  // Returns and forgets the first such error, or OK. Callers prefer it to the error that reached
+  // them, which libzip or a reader may have put in other words.
   absl::Status TakeRefusal();
 
   // Counts against the limit on temporary copies.

@@ -32,10 +32,10 @@ class Bytes {
   int64_t size_;
 };
 
-// So much of a file's start has its signature.
+// Any signature that begins a file lies within this many bytes.
 inline constexpr int64_t kTellingBytes = 64;
 
-// `owner` is kept with the result.
+// A view of `bytes`, which keeps `owner` alive.
 std::shared_ptr<Bytes> BytesAt(std::string_view bytes, std::shared_ptr<const void> owner = nullptr);
 
 // The range must lie within `bytes`.

@@ -14,7 +14,7 @@ absl::StatusOr<std::shared_ptr<TensorReader>> ConvertExactly(
 // all 0 or 1.
 std::shared_ptr<TensorReader> IntegersAsMask(std::shared_ptr<TensorReader> integers);
 
-// A float of fewer than 32 bits as float32.
+// Widens floats of fewer than 32 bits to float32, box by box as they are read.
 std::shared_ptr<TensorReader> HalvesAsFloats(std::shared_ptr<TensorReader> halves);
 
 // Gives each tensor of the layout the dtype of its reader, after readers were replaced.

@@ -58,7 +58,8 @@ void ConvertOperand(Shard& shard, Role role) {
   UpdateDTypes(shard.value);
 }
 
-// Says where its errors come from, and keeps them apart from the engine's.
+// Puts the file and the key into a reader's errors, and makes them DATA_LOSS, so that callers can
+// tell them from the engine's.
 class Located final : public TensorReader {
  public:
   Located(std::shared_ptr<TensorReader> reader, std::shared_ptr<const std::string> file,
@@ -95,7 +96,8 @@ class DatasetOpener {
  public:
   DatasetOpener(FileSet& files, const DatasetOptions& options)
       : files_(files), options_(options), selection_(options), tables_{options.orient} {
-    // An operand's whole file follows the input's keys.
+    // A whole file that serves as an operand is laid out like the input. So an object with one of
+    // the input's keys is a dict, even if those keys look like row labels.
     if (options.applies_to != nullptr && !options.key && IsDetected(options.orient)) {
       tables_.is_key = IsKeyOf(options.applies_to->value.layout);
     }
@@ -167,7 +169,8 @@ class DatasetOpener {
     Budget& budget = *files_.budget();
     TDREDUCE_RETURN_IF_ERROR(budget.CheckCancelled());
     TDREDUCE_RETURN_IF_ERROR(budget.Keep(1536 + 4 * std::ssize(shard.name)));
-    // Matching can be most of the work. The budget keeps the error for OpenDataset.
+    // Matching keys can be most of the work, so it checks for cancellation too. A filter cannot
+    // fail, but the budget keeps the error, and OpenDataset returns it.
     const auto wanted = [&](const KeyPath& path) {
       return budget.CheckCancelled().ok() && selection_.Wants(path);
     };
@@ -249,7 +252,8 @@ class DatasetOpener {
   }
 
   absl::Status ApplyBatchDims(int dims, std::vector<Shard>& shards, Dataset& dataset) const {
-    // Tensors whose lengths differ within a file could still add up to the same.
+    // Each file is checked by itself, since tensors whose lengths differ within the files could
+    // still have one length once they are joined.
     for (Shard& shard : shards) {
       const bool has_no_rows = std::ranges::all_of(
           shard.value.readers, [](const auto& reader) { return reader->shape() == Shape{0}; });

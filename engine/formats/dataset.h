@@ -31,8 +31,9 @@ enum class Role : uint8_t { kNumbers, kMask, kIndex, kSource, kKeys };
 struct Dataset;
 
 struct DatasetOptions {
-  // Dotted names, their parts before a dot, or either with * and ?. The very name of an entry
-  // means that entry alone. One that matches no key gives NOT_FOUND, except in an operand.
+  // Patterns for keys: a dotted name, its part before any dot, or either with * and ?. A pattern
+  // that is exactly the name of an entry means that entry alone. One that matches no key gives
+  // NOT_FOUND, except in an operand.
   std::vector<std::string> select = {};
   std::vector<std::string> exclude = {};
   // Puts the patterns that match no key into `unmatched` instead.
@@ -51,7 +52,8 @@ struct DatasetOptions {
   bool skip_unsupported = false;
 
   Role role = Role::kNumbers;
-  // Makes this an operand of that dataset. Rows that have labels in both are put in its order.
+  // Makes this an operand of that dataset, such as its mask. If both have row labels, the operand's
+  // rows are put in that dataset's order.
   const Dataset* applies_to = nullptr;
   // If set, rows follow this dataset instead, as a scatter's index follows its source.
   const Dataset* rows_of = nullptr;
@@ -71,7 +73,7 @@ struct Dataset {
   std::string summary = {};
   bool is_text = false;  // Whether it is all from JSON, whose dtypes are only inferred.
   RowLabels labels = {};
-  int label_dim = 0;          // It is 1 in stacked files.
+  int label_dim = 0;          // The dim of the labels: 1 if files were stacked.
   std::string key_type = {};  // With Role::kKeys, as in dataset/keys.h.
 };
 

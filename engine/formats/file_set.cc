@@ -37,7 +37,8 @@ void AwaitNextStamp(const timespec& stamp) {
   if (ahead.count() >= 0 && ahead <= kLongestTick) std::this_thread::sleep_for(kLongestTick);
 }
 
-// The time of the last change counts too, since a writer can set that of modification back.
+// Fails unless both describe one unchanged file. ctime counts too, since a writer can set mtime
+// back.
 absl::Status CompareVersions(const struct stat& before, const struct stat& now) {
   if (now.st_dev != before.st_dev || now.st_ino != before.st_ino) {
     return Invalid("was replaced while it was being read");
@@ -103,7 +104,8 @@ class FileSet::RegularFile final : public Bytes {
     return absl::OkStatus();
   }
 
-  // It goes by the path, or shards that were replaced one after another could be a mix.
+  // It opens the path again, since the old descriptor would not show that the file was replaced.
+  // Shards that were replaced one after another could then pass as a mix of old and new.
   absl::Status Verify() override {
     return path_.empty() ? CheckSame(descriptor_) : Reopen().status();
   }

@@ -12,7 +12,7 @@
 
 namespace tdreduce::formats {
 
-// The name under which the CLI adopts it.
+// The path under which the CLI adopts standard input, and by which messages name it.
 inline constexpr char kStandardInput[] = "standard input";
 
 // The files of one call. Each path is opened once, so an input and its mask see one version of it.

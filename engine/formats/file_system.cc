@@ -39,7 +39,8 @@ class Local final : public FileSystem {
     return Descriptor(number);
   }
 
-  // Storage gets one read for the whole range, since object stores are fast only in order.
+  // Threads share the copying of a cached range. Any other range gets a single read, since mounted
+  // object stores are fast only when they are read in order.
   absl::Status Read(const Descriptor& file, int64_t offset, int64_t count,
                     char* out) const override {
     ThreadPool& threads = LentThreads::Get();

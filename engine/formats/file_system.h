@@ -62,9 +62,10 @@ class FileSystem {
 // All that the process may read. Relative paths begin at its working directory.
 std::shared_ptr<const FileSystem> LocalFileSystem();
 
-// For what errno says.
+// The error that errno stands for.
 absl::Status SystemError();
 
+// The error for a file that has shrunk since it was opened.
 absl::Status CutShort();
 
 }  // namespace tdreduce::formats

@@ -66,7 +66,8 @@ bool HasCsvExtension(const std::string& path) {
                              [&](const char* end) { return absl::EndsWithIgnoreCase(path, end); });
 }
 
-// Without marks of byte order, blanks, or the zeros of UTF-16. Empty if there is nothing else.
+// The text from its first visible ASCII character on, which skips byte order marks, blanks and the
+// zeros of UTF-16. Empty if there is none.
 std::string_view FromFirstGraphic(std::string_view start) {
   return {std::ranges::find_if(start, [](char c) { return absl::ascii_isgraph(c); }), start.end()};
 }
@@ -86,8 +87,8 @@ absl::Status CheckNotForeign(Bytes& file, const std::string& path) {
   const auto* const known = std::ranges::find_if(
       kForeign, [&](const Foreign& row) { return start.starts_with(row.signature); });
   const bool is_known = known != std::end(kForeign);
-  // A column of numbers would pass for JSON Lines, and a header such as pandas' 0 for its first
-  // row.
+  // A CSV file is refused by its name. One column of numbers would otherwise parse as JSON Lines,
+  // with a header such as pandas' 0 as its first row.
   if (HasCsvExtension(path) && (is_known ? start.starts_with('\x1F') : !BeginsAsJson(start))) {
     return RefuseWith(kCsv, path);
   }

@@ -10,10 +10,12 @@
 // converts it. `path` is for that command.
 namespace tdreduce::formats {
 
-// For what a signature or an extension tells. The file must not have a reader's signature.
+// Fails if the file's signature or extension is that of such a format. Call it only for a file that
+// lacks the signature of its reader.
 absl::Status CheckNotForeign(Bytes& file, const std::string& path);
 
-// For text that has failed as JSON, given its first bytes.
+// Fails if text that did not parse as JSON looks like CSV or the output of numpy.savetxt. `start`
+// is its first bytes.
 absl::Status CheckNotTextTable(std::string_view start, const std::string& path);
 
 // For a file from torch.save, whether it is a zip archive or a bare pickle.

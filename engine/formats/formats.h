@@ -37,14 +37,14 @@ struct Format {
 
 std::span<const Format> AllFormats();
 
-// Of those that can be written, such as ".safetensors, .npz, .npy, .json".
+// The extensions of the formats that can be written, such as ".safetensors, .npz, .npy, .json".
 std::string AllExtensions();
 
 // The format to write, by its extension in any case. Null if there is none.
 const Format* FormatOfName(const std::string& file_name);
 
-// By its signature; failing that by the name, so that a damaged file is reported as what
-// it was meant to be; failing that, JSON.
+// The format to read a file as: by its signature; failing that by its name, so that a damaged file
+// is reported as what it was meant to be; failing that, JSON.
 const Format& DetectFormat(Bytes& file, const std::string& file_name);
 
 // Returns a value that passes ValidateValue and has UTF-8 keys. Of a binary format only the headers
@@ -52,7 +52,7 @@ const Format& DetectFormat(Bytes& file, const std::string& file_name);
 absl::StatusOr<LazyValue> Open(const Format& format, const std::shared_ptr<Bytes>& file,
                                const OpenOptions& options);
 
-// What Open makes of a reader's result.
+// The checks that Open applies to a reader's result, for readers of folders, which bypass Open.
 absl::StatusOr<LazyValue> Checked(absl::StatusOr<LazyValue> value, const Findings& findings);
 
 }  // namespace tdreduce::formats

@@ -28,7 +28,9 @@ constexpr bool IsDetected(Orient orient) {
 
 struct TableOptions {
   Orient orient = Orient::kDetect;
-  KeyFilter is_key = nullptr;  // If set, detection takes no object with such a member for rows.
+  // Paths that are known to be keys, if any. An object with such a member is never detected as
+  // rows.
+  KeyFilter is_key = nullptr;
 };
 
 // The labels along dim 0 of each tensor that has them. Columns with equal labels may share them.

@@ -7,10 +7,11 @@ namespace tdreduce::formats {
 
 inline constexpr int64_t kMaxFiles = 250'000;
 inline constexpr int64_t kMaxOpenFiles = 16;
-// In all folders that are listed, whether they match or not.
+// Names in all the folders that are listed, whether a glob matches them or not.
 inline constexpr int64_t kMaxListedNames = 1'000'000;
 inline constexpr int64_t kMaxPathBytes = 4096;
-// Of a safetensors header, whose format sets it, an index, TensorDict metadata or a zip directory.
+// The safetensors format's own limit on a header. It also bounds TensorDict metadata and a zip
+// archive's directory.
 inline constexpr int64_t kMaxHeaderBytes = 100'000'000;
 // JSON is held in memory, where it takes many times its size.
 inline constexpr int64_t kMaxJsonBytes = int64_t{4} << 30;

@@ -7,8 +7,9 @@
 
 namespace tdreduce::formats {
 
-// Whether all of the range came from the page cache, which not every file system can tell. It never
-// waits for storage. The threads share a long range.
+// Reads the range without ever waiting for storage, and the threads share a long one. Returns
+// false, with `out` incomplete, unless all of it was in the page cache and the file system can tell
+// so.
 bool ReadIfCached(const Descriptor& file, int64_t offset, int64_t count, char* out,
                   ThreadPool& threads);
 

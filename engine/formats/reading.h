@@ -34,16 +34,18 @@ struct OpenOptions {
   Budget& budget() const { return *files.budget(); }
 };
 
-// An error names the first of the skipped keys, and counts the others.
+// An error names at most this many of the skipped keys, and counts the others.
 inline constexpr size_t kMaxNamedSkips = 16;
 
-// A key is sound, but holds no tensor that can be reduced. Unlike damage, that spoils no other key.
+// The error for a key that is sound but holds no tensor that can be reduced. Unlike damage, it
+// spoils no other key.
 template <class... Parts>
 absl::Status Unsupported(const Parts&... parts) {
   return absl::UnimplementedError(absl::StrCat(parts...));
 }
 
-// For all that opening and joining keep of one key: its readers, layouts and copies of its path.
+// Counts in the budget all that opening and joining keep of one key: its readers, its layouts and
+// the copies of its path.
 absl::Status ReserveEntry(const KeyPath& path, size_t rank, Budget& budget);
 
 // Notes a key whose error is from Unsupported. Any other error is returned, with the key.

@@ -18,9 +18,10 @@ class TensorReader {
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
 
-  // Writes the elements of a box that has some to `out`, in row-major order.
+  // Writes the elements of a box to `out`, in row-major order. The box must not be empty.
   virtual absl::Status Read(const Box& box, char* out) = 0;
-  // Where those elements already lie so for as long as the reader exists, or else null.
+  // The address of those elements, if they lie in memory in that order for as long as the reader
+  // exists. Otherwise null.
   virtual const void* Find(const Box& /*box*/) { return nullptr; }
 
  private:
@@ -28,7 +29,7 @@ class TensorReader {
   const Shape shape_;
 };
 
-// `owner` is kept with the reader.
+// A reader of a tensor in memory, which keeps `owner` alive.
 std::shared_ptr<TensorReader> ReaderOf(const Tensor& tensor,
                                        std::shared_ptr<const void> owner = nullptr);
 
@@ -47,7 +48,7 @@ struct LazyValue {
   std::vector<std::shared_ptr<TensorReader>> readers;  // One for each leaf, in order.
 };
 
-// The elements stay where they are.
+// Wraps a value that is in memory. Its elements are not copied, and the readers keep `owner` alive.
 LazyValue Lazy(const Value& value, const std::shared_ptr<const void>& owner = nullptr);
 
 // Reads all of `value`, which the result may point into.

@@ -18,7 +18,7 @@ std::shared_ptr<TensorReader> Concatenate(Readers pieces);
 // Along a new dim. There is at least one piece. They agree in dtype and shape.
 std::shared_ptr<TensorReader> Stack(Readers pieces, size_t dim);
 
-// It must have at least that many.
+// The first `rows` along dim 0. The reader must have at least that many.
 std::shared_ptr<TensorReader> FirstRows(std::shared_ptr<TensorReader> reader, int64_t rows);
 
 // Reads a box in parts of at most kBlockBytes, which follow each other in row-major order.

@@ -16,20 +16,23 @@ Symbol Average(const Symbol& stacked, DType dtype, const Symbol::Weighting& weig
   reduction.output_dtype = IsFloat(dtype) && !IsFloat8(dtype) ? dtype : DType::kFloat64;
   if (weighting.weights) reduction.weights_layout = OperandLayout::kFirstDims;
   Symbol mean = stacked.Reduce(reduction, weighting);
-  if (IsFloat8(dtype)) return mean.Cast(dtype);  // No reduction can give e8m0.
+  // No reduction can give e8m0, so every float8 is cast from a float64 mean.
+  if (IsFloat8(dtype)) return mean.Cast(dtype);
   if (dtype == DType::kBool) return mean >= 0.5;
   if (!IsFloat(dtype)) {
-    // A cast drops the fraction, so that of twice the fraction is 1 or -1 from a half on.
+    // Rounds halves away from zero. A cast truncates, so twice the fraction casts to 1 or -1 from a
+    // half on, and to 0 below.
     const Symbol whole = mean.Cast(dtype);
     mean = whole + (2 * (mean - whole.Cast(DType::kFloat64))).Cast(dtype);
   }
   if (SizeOf(dtype) < SizeOf(DType::kFloat64)) return mean;
-  // The mean has no more digits than such an element, so it could change one that all files share.
+  // A float64 mean has no digits to spare for a 64-bit element, so its rounding could change one
+  // that is the same in all files. Such an element is passed through.
   const Symbol least = stacked.Reduce({Op::kAmin, files});
   return Where(least == stacked.Reduce({Op::kAmax, files}), least, mean);
 }
 
-// Puts results that come by dtype back under the input's keys.
+// The call has a result for each dtype. This puts their leaves back under the input's keys.
 class ByKey final : public core::Sink {
  public:
   // `leaves` has the number in `layout` of each leaf of the results.

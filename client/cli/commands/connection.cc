@@ -25,7 +25,8 @@ absl::StatusOr<std::string> ReadPem(const std::string& path) {
   return text;
 }
 
-// From the file, or else from the environment, which often has a file's stray bytes too.
+// The token from --token-file, or else from $TDREDUCE_TOKEN. Both are parsed alike, since the
+// variable is often filled from a file and keeps its stray bytes.
 absl::StatusOr<std::string> ReadToken(const ConnectionArguments& arguments) {
   const std::string& path = arguments.token_file;
   std::string text = arguments.options.token;

@@ -56,7 +56,8 @@ void AddEmptyCells(const std::vector<Reduction>& reductions, std::vector<Cell>& 
   }
 }
 
-// The count is the first reduction, and a histogram's edges follow it.
+// Appends the cells of one leaf to its row. The first reduction must be the count, since the zeros
+// are the count less the nonzeros. A histogram's edges must come right after the histogram.
 absl::Status AddCells(const std::vector<Reduction>& reductions, const ResultLeaves& results,
                       size_t leaf, DType dtype, std::vector<Cell>& row) {
   const auto result = [&](size_t i) -> const Tensor& { return *results[i][leaf].tensor; };

@@ -31,8 +31,9 @@ struct Measures {
   std::optional<double> Cosine() const {
     if (distance == 0) return 1;
     if (norm_a == 0 || norm_b == 0) return std::nullopt;
-    // Norms keep their range where products of float64 elements lose theirs. The law of cosines
-    // needs only norms, but cancels if one is much the greater.
+    // The dot product serves unless products of elements may have overflowed or underflowed. Then
+    // the law of cosines does, which needs only norms, and those keep their range. It is second
+    // choice because it cancels if one norm is much the greater.
     const double product = norm_a * norm_b;
     const double cosine =
         product > 0x1p-900 && product < 0x1p1000
@@ -60,11 +61,13 @@ std::vector<Symbol> Measure(const Symbol& a, const Symbol& b, Method method) {
   }
   Symbol difference = x - y;
   if (method == Method::kLargeIntegers) {
-    // float64 cannot tell them apart. Modulo 2^64 any small difference is exact.
+    // Integers past 2^53 may differ and still round to one float64. Their difference in int64 wraps
+    // modulo 2^64, and so is exact whenever it is small.
     const Symbol exact = a.Cast(DType::kInt64) - b.Cast(DType::kInt64);
     difference = Where(difference.Abs() < 0x1p62, exact.Cast(DType::kFloat64), difference);
   }
-  // Measures share one reading of the files only if each reads the first.
+  // Measures share one reading of the files only if each reads x, so y's norm is made to read it
+  // too. That changes y only where x is NaN, which spoils the other measures anyway.
   const Symbol y_beside_x = Where(x.IsNan(), x, y);
   return {difference.Reduce({.op = Op::kNorm, .p = INFINITY}), difference.Norm(), x.Norm(),
           y_beside_x.Norm(), (x * y).Sum()};
@@ -217,7 +220,8 @@ Verdict Judge(const Pair& pair, const Tolerance& tolerance) {
   return {is_close ? "close" : "differs", is_close};
 }
 
-// The table shows both only if they differ, and JSON always.
+// A cell for the shapes or dtypes of A and B. The table shows both only if they differ, and JSON
+// always does.
 Cell BothOf(const Pair& pair, Cell (*describe)(const Tensor&)) {
   const auto& [a, b] = pair.tensors;
   const Cell first = a != nullptr ? describe(*a) : Cell();

@@ -14,7 +14,8 @@ namespace {
 
 enum PicturePart : uint8_t { kBinCounts, kBinEdges, kElementDType, kNonfiniteCounts };
 
-// The reductions of PicturePart. The last is there only if the range leaves nothing else out.
+// A reduction for each PicturePart. The count of non-finite elements is there only if the bins span
+// all finite ones, so that it tells all that they leave out.
 std::vector<Reduction> PictureReductions(Reduction histogram) {
   if (histogram.edges.empty() && !histogram.range) histogram.range = kFiniteRange;
   std::vector<Reduction> reductions = {histogram};
@@ -30,7 +31,8 @@ std::vector<Reduction> PictureReductions(Reduction histogram) {
     return reduction;
   };
   add(Op::kHistogramBinEdges);
-  // It reads nothing, and has the dtype of the elements even where tensors are pooled.
+  // A top-k of 0 reads nothing. Its empty result tells the dtype of the elements, even where
+  // tensors are pooled.
   add(Op::kTopk).k = 0;
   if (histogram.range == kFiniteRange) add(Op::kCountNonfinite);
   return reductions;

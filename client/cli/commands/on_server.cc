@@ -15,7 +15,7 @@ static_assert(static_cast<int>(Joining::kStack) == static_cast<int>(ServerPath::
 static_assert(static_cast<int>(formats::Orient::kKeys) ==
               static_cast<int>(ServerPath::Orient::kKeys));
 
-// The server's errors advise fields of the message Files.
+// The server's errors advise values of the message Files, which this spells as the CLI's options.
 absl::Status InOwnTerms(const absl::Status& error) {
   return {error.code(),
           absl::StrReplaceAll(error.message(), {{"JOINING_STACK", "--stack"},
@@ -40,7 +40,7 @@ ServerPath PathOfInput(const InputArguments& arguments) {
   return path;
 }
 
-// A whole file is selected as the input is.
+// An operand that is a whole file gets the input's --select and --exclude.
 std::optional<ServerPath> PathOfOperand(const OperandArguments& at, const ServerPath& input) {
   if (!at.given()) return std::nullopt;
   ServerPath path{.paths = at.file ? std::vector{*at.file} : input.paths, .orient = input.orient};
@@ -123,7 +123,7 @@ absl::StatusOr<Reply> CallOnServer(const Arguments& arguments, const Input& inpu
            .reset = PathOfOperand(arguments.input.reset, path),
            .index = PathOfOperand(arguments.input.index, path),
            .src = PathOfOperand(arguments.input.src, path)};
-  // Of a lone tensor that was left out, an empty dict remains.
+  // If the input was a lone tensor and was removed, an empty dict is sent and no file is named.
   if (layout.index() == outline.index()) {
     int64_t next = 0;
     FindOmitted(outline, &layout, next, named.input.emplace(path).omitted_entries);

@@ -12,7 +12,8 @@ namespace tdreduce::cli {
 // OpenInput, or with --on-server the outline of the input, which then has no readers.
 Outcome OpenOrInspect(const InputArguments& arguments, const Client& client, Input& input);
 
-// Upload for such an input. Entries that its layout has lost since are left out.
+// As Upload, for such an input. Entries that the caller has removed from its layout are left out of
+// the call.
 absl::StatusOr<Reply> CallOnServer(const Arguments& arguments, const Input& input,
                                    const Client& client, core::Sink* sink);
 

@@ -12,7 +12,7 @@ namespace tdreduce::cli {
 // Whether the results are printed or saved as JSON.
 bool GivesText(const Arguments& arguments);
 
-// `reductions` is empty for a scatter.
+// Has results of half precision come as float32. `reductions` is empty for a scatter.
 void WidenResults(Input& input, std::vector<Reduction>& reductions);
 void WidenResults(Partial& partial);
 

@@ -33,7 +33,7 @@ struct Reading {
   bool has_labels = false;
 };
 
-// `options` are the input's, so a whole file is selected and read alike.
+// `options` are the input's, so an operand that is a whole file gets the same selection and orient.
 absl::StatusOr<formats::Dataset> OpenOperand(const InputArguments& arguments,
                                              const OperandSlot& slot, formats::FileSet& files,
                                              formats::DatasetOptions options) {
@@ -107,8 +107,8 @@ bool SuitsScalars(const formats::LazyValue& value, Joining joining,
   return true;
 }
 
-// What looks like rows is read as keys if the command has a use for them: it names one, or it
-// combines tensors.
+// JSON objects whose keys look like row labels are read as rows. They are read as dicts instead if
+// the command has a use for those keys: it names one, or it combines tensors.
 absl::StatusOr<Reading> ChooseReading(const InputArguments& arguments,
                                       const std::shared_ptr<formats::FileSet>& files) {
   absl::StatusOr<Reading> rows = ReadAs(arguments.orient, arguments, files);
@@ -122,7 +122,8 @@ absl::StatusOr<Reading> ChooseReading(const InputArguments& arguments,
   const bool keys_serve = keys.ok() &&
                           SuitsScalars(keys->input.value, arguments.joining, keys->input.mask) &&
                           SuitsScalars(keys->input.value, arguments.joining, keys->input.weights);
-  // The groups must not change with the size of the file.
+  // If reading as keys failed only on a limit, falling back to rows would make the groups depend on
+  // the size of the file. So that is in doubt too.
   const bool in_doubt = keys_serve ? arguments.combining == Combining::kElementwise
                                    : arguments.combining == Combining::kGroups &&
                                          keys.status().code() == TooLarge("").code();

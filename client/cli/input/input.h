@@ -10,7 +10,8 @@
 
 namespace tdreduce::cli {
 
-// A reader that cannot be read gives DATA_LOSS, and names its file.
+// The tensors of a command, opened but not yet read. A read that fails gives DATA_LOSS, and names
+// its file.
 struct Input {
   formats::LazyValue value;
   std::optional<formats::LazyValue> mask;

@@ -26,7 +26,8 @@ using formats::Joining;
 // Which option has named the dims.
 enum class DimOption : uint8_t { kNone, kDim, kLeafDim };
 
-// How the command combines tensors, of the ways that also suit a dict of single numbers.
+// How --across-leaves combines tensors, where that would also suit a dict of single numbers. It
+// decides whether JSON objects that look like rows are read as keys.
 enum class Combining : uint8_t { kNothing, kAll, kGroups, kElementwise };
 
 // Where a mask, weights, a reset, an index or a src is: under a key of the input, in a file of its
@@ -52,6 +53,7 @@ struct InputArguments {
   OperandArguments weights;
   OperandArguments reset;
   OperandArguments index;
+  // Which of --index, --by and --offsets has named the index.
   IndexKind index_kind =
       IndexKind::kSegments;  // Which of --index, --by and --offsets has named it.
   OperandArguments src;
@@ -60,7 +62,7 @@ struct InputArguments {
 struct ConnectionArguments {
   std::optional<LocalOptions> local;  // If it is set no server is called, and the rest is unused.
   std::string server = "127.0.0.1:50051";
-  ClientOptions options;  // But for what the files below hold.
+  ClientOptions options;  // Without what the files below hold, which MakeClient adds.
   bool tls = false;
   std::string tls_ca_file;
   std::string tls_cert_file;

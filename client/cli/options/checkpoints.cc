@@ -53,7 +53,7 @@ absl::Status ParseAverage(Arguments& arguments) {
   if (arguments.output_file.empty()) return Invalid("average needs --output");
   if (arguments.call.return_partial) return Invalid("average has no partial results");
   arguments.input.joining = Joining::kStack;
-  // For other commands it names a tensor.
+  // --weights was parsed as a key, which it is for other commands. Here it is a list of numbers.
   if (const auto list = std::exchange(arguments.input.weights.key, std::nullopt)) {
     TDREDUCE_ASSIGN_OR_RETURN(arguments.file_weights, ParseFileWeights(*list));
   }

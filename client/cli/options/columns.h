@@ -10,7 +10,8 @@
 // The tables of describe and diff, which have a row for each tensor.
 namespace tdreduce::cli {
 
-// A table's columns of numbers stand together.
+// A table's columns of numbers must be adjacent, since PrintTable aligns one run of columns to the
+// right.
 struct Column {
   std::string title;
   bool is_number = false;
@@ -20,7 +21,7 @@ struct Column {
 // Such as "99.9%".
 std::string QuantileTitle(double q);
 
-// Those that the reductions of describe fill.
+// The key, shape and dtype, and then the columns that the reductions of describe fill.
 std::vector<Column> DescribeColumns(std::span<const Reduction> reductions);
 
 inline const std::array kDiffColumns = {Column{"key"},           Column{"status"},

@@ -46,7 +46,8 @@ absl::StatusOr<Axes> ParseAxes(const OperationOptions& typed) {
   return LeafDims{std::move(dims)};
 }
 
-// Makes --dim count batch dims. With reduce=True tensordict takes any dim of the leaves.
+// Makes --dim count batch dims, as tensordict does. Reductions across leaves keep the leaves' own
+// dims, as with tensordict's reduce=True.
 void UseBatchDims(Arguments& arguments) {
   const auto convert = [&](Axes& axes) {
     const auto* dims = std::get_if<LeafDims>(&axes);
@@ -82,7 +83,7 @@ absl::StatusOr<Interpolation> ParseInterpolation(const std::string& name) {
                  absl::StrJoin(kNames, ", "));
 }
 
-// Several add a leading dim to the results, and one does not.
+// Several quantiles add a leading dim to the results, and a single one does not.
 absl::Status ParseQuantiles(const std::vector<std::string>& lists, Reduction& reduction) {
   std::vector<double> quantiles;
   const std::string list = absl::StrJoin(lists, ",");
@@ -124,7 +125,8 @@ absl::Status ParseBins(const OperationOptions& typed, Reduction& reduction) {
   return absl::OkStatus();
 }
 
-// A long double holds every 64-bit integer, however it is spelled.
+// An integer that float64 would round is kept as an int64 or a uint64. It is parsed as a long
+// double, which holds every such integer even if it is spelled with an exponent.
 absl::Status ParseFillValue(const std::string& text, Reduction& reduction) {
   const std::optional<double> value = ParseNumber<double>(text);
   if (!value) return Invalid("--fill-value is ", Quote(text), "; expected a decimal number");
@@ -191,8 +193,9 @@ std::string Listed(const std::string& title, const std::vector<std::string>& nam
   return absl::StrCat(text, line, "\n");
 }
 
-// Counts, positions and bools are not values of the data's kind, so a fill value that is meant for
-// those passes them by.
+// If some ops give values and others give counts, positions or bools, only the first kind keeps the
+// fill value: `mean,argmax --fill-value nan` fills only the mean. If there is none of the first
+// kind, all keep it.
 void AssignFillValue(std::vector<Reduction>& reductions) {
   const auto gives_values = [](const Reduction& reduction) {
     const Op op = reduction.op;
@@ -293,7 +296,8 @@ absl::Status ParseScatter(const OperationOptions& typed, Scatter& scatter) {
   return absl::OkStatus();
 }
 
-// In float64 where they round, since half precision would leave three digits.
+// The reductions behind describe's columns. Those that round give float64, since half precision
+// would leave three digits.
 absl::StatusOr<std::vector<Reduction>> DescribeReductions(const OperationOptions& typed) {
   constexpr int64_t kDescribedBins = 16;
   TDREDUCE_ASSIGN_OR_RETURN(const Reduction shared, ParseShared(typed));

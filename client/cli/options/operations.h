@@ -9,7 +9,7 @@
 
 namespace tdreduce::cli {
 
-// It stands for the range of a tensor's finite elements.
+// As the range of a histogram, this stands for that of the tensor's finite elements.
 inline constexpr Interval kFiniteRange = {-std::numeric_limits<double>::infinity(),
                                           std::numeric_limits<double>::infinity()};
 
@@ -38,7 +38,8 @@ struct OperationOptions {
 // The lines of the help that list the ops.
 std::string OpsHelp();
 
-// Checks names joined by commas. For an unknown one it suggests the nearest op or of `commands`.
+// Checks op names that are joined by commas. For an unknown one it suggests the nearest name among
+// the ops and `commands`.
 absl::Status CheckOpNames(const std::string& names, const std::vector<std::string>& commands);
 
 // Gives a partial's reductions the fill value, if there is one, as --fill-value would have.
@@ -52,7 +53,8 @@ absl::Status ChooseIndex(const std::string& command, const OperationOptions& typ
 // Fills in the reductions, segments or scatter that `arguments.command` takes.
 absl::Status ParseOperations(const OperationOptions& typed, Arguments& arguments);
 
-// What --dim means depends on the input's batch size and dim names, which its files may give.
+// Settles what --dim means, once the input is open. That depends on its batch size and dim names,
+// which the files may give.
 absl::Status SuitDimsTo(const Value& input, Arguments& arguments);
 
 }  // namespace tdreduce::cli

@@ -21,7 +21,7 @@ constexpr std::array kWideningBlocks = {"", "▏", "▎", "▍", "▌", "▋", "
 constexpr int kBarColumns = 48;
 constexpr int64_t kMaxDrawnCells = 64;
 
-// For integers the bounds are the least and the greatest that it holds.
+// A bin and its edges. For integer data they are the least and the greatest integer in the bin.
 struct DrawnBin {
   int64_t number = 0;
   long double low = 0;
@@ -135,8 +135,8 @@ bool TensorHistogram::IsEmpty() const {
   return true;
 }
 
-// Equal bins hold unequal numbers of integers, which would draw flat data as a comb. So a height is
-// then the count for each integer.
+// Bins of equal width hold unequal numbers of integers, which would draw flat data as a comb. So
+// for integer data a height is the bin's count divided by the integers that it spans.
 std::string Sparkline(const TensorHistogram& histogram, int64_t cell) {
   const bool per_integer = histogram.has_equal_bins && !IsFloat(histogram.element);
   std::vector<double> heights;

@@ -7,7 +7,8 @@
 #include "absl/status/status.h"
 #include "client/cli/options/arguments.h"
 
-// The results of groupby, whose last is the keys. Those are shown as the text or dates they were.
+// Prints the results of groupby. The last result holds the keys, which are shown as the text or
+// dates that they were in the file.
 namespace tdreduce::cli {
 
 // A table with a row for each group. Returns false, and prints nothing, if the results have no

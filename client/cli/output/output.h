@@ -8,7 +8,8 @@
 // Where results go: into a table, JSON or the file of --output.
 namespace tdreduce::cli {
 
-// For the start, so that a mistyped --output does not cost an upload.
+// Checks that --output can be written. It runs before the call, so that a mistyped path does not
+// cost an upload.
 Outcome CheckOutput(const Arguments& arguments);
 
 // Prints or saves the reply, or passes on its error.

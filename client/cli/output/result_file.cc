@@ -128,7 +128,7 @@ absl::Status ResultFile::Commit() {
   if (!needs_converting_) return file_->Commit();
   const std::shared_ptr<std::byte> gathered = Map(PROT_READ, MAP_PRIVATE);
   if (gathered == nullptr) return formats::SystemError();
-  file_.reset();  // Its pages outlive its name.
+  file_.reset();  // This unlinks the file, but the mapping keeps its pages.
   auto offset = offsets_.begin();
   ForEachLeaf(value_, [&](Tensor& leaf) { leaf.data = gathered.get() + *offset++; });
   return WriteAtomically(

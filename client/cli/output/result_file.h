@@ -28,7 +28,7 @@ class ResultFile final : public core::Sink {
   absl::Status Begin(std::span<const Result> results) override;
   absl::Status Write(const core::TensorBox& box, const std::byte* elements) override;
 
-  // The error of either, which is then the cause of the call's.
+  // The error of Begin or Write, if one failed. That is then why the call failed.
   const absl::Status& status() const { return status_; }
 
   // Puts the file in place, once every element is written.
@@ -38,7 +38,7 @@ class ResultFile final : public core::Sink {
   absl::Status Create(std::span<const Result> results);
   absl::Status WriteBox(const core::TensorBox& box, const std::byte* elements);
   absl::Status WriteAt(int64_t offset, const void* bytes, int64_t count);
-  // Of the whole file. Null if its file system cannot do that.
+  // Maps the whole file. Null if its file system cannot do that.
   std::shared_ptr<std::byte> Map(int protection, int flags) const;
 
   const std::string path_;

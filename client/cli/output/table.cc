@@ -15,7 +15,8 @@ struct Shown {
   size_t columns = 0;
 };
 
-// The C library counts these as printable.
+// Unicode's bidirectional controls, which can reorder a line although the C library counts them as
+// printable.
 bool ChangesDirection(wchar_t c) {
   return c == 0x061C || c == 0x200E || c == 0x200F || (c >= 0x202A && c <= 0x202E) ||
          (c >= 0x2066 && c <= 0x2069);

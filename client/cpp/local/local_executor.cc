@@ -56,7 +56,7 @@ class LocalExecutor final : public Executor {
   absl::StatusOr<Reply> Run(core::Request request, core::Source* source, core::Sink* sink,
                             const CallOptions& options) const override {
     if (!options.on_server.empty()) return NoServer();
-    // A check is of shapes, and must not fail for what the weights hold.
+    // `validate_only` sends a server no weights, so here too it must not fail for their values.
     if (auto* reduce = std::get_if<core::ReduceRequest>(&request);
         options.validate_only && reduce != nullptr && reduce->weighting.weights) {
       ForEachLeaf(*reduce->weighting.weights, [](Tensor& weights) { weights.data = nullptr; });
@@ -116,7 +116,7 @@ class LocalExecutor final : public Executor {
   // The options of a call whose timeout runs from now.
   local::CallOptions Starting(const CallOptions& options) const {
     local::CallOptions started{.device = options.device, .validate_only = options.validate_only};
-    // The clock would overflow some centuries on.
+    // A longer timeout counts as none, since a clock of 64-bit nanoseconds overflows in 292 years.
     constexpr absl::Duration kNever = absl::Hours(24 * 365 * 100);
     if (const absl::Duration timeout = options.timeout.value_or(timeout_); timeout < kNever) {
       started.cancellation = std::make_shared<Cancellation>(Cancellation::Clock::now() +

@@ -16,13 +16,14 @@ inline namespace sdk {
 // writes. Destruction cancels an unfinished call, and waits until gRPC has let go of all slices.
 class BidiCall {
  public:
-  // `message_bytes` is the size of the largest message that the server does not ask for.
+  // `message_bytes` is the size of the largest message that will be sent without the server asking
+  // for it. The server sets that much memory aside.
   BidiCall(const Transport& transport, const char* method, int64_t message_bytes,
            const Deadline& deadline);
   BidiCall(const BidiCall&) = delete;
   ~BidiCall();
 
-  // Waits until a write or a read is done, or until then. One of them must be in progress.
+  // Waits until a write or a read is done, but not past `until`. One of them must be in progress.
   void Poll(absl::Time until = absl::InfiniteFuture());
 
   // Whether the server has said, in its headers, that it has room for the call.

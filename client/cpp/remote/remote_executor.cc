@@ -24,7 +24,8 @@ absl::StatusOr<Capabilities> FetchCapabilities(const Transport& transport,
   return capabilities.ok() ? capabilities : BadReply(transport, capabilities.status());
 }
 
-// A message past the limit can cost other callers their calls, so it is never sent.
+// Refuses a message past the server's limit. Sending it could fill gRPC's buffers there, and so
+// cost other callers their calls.
 absl::Status CheckFits(const Outgoing& outgoing, const Transport& transport,
                        const Deadline& deadline) {
   if (outgoing.bytes() <= kAlwaysFitsBytes) return absl::OkStatus();

@@ -141,7 +141,8 @@ absl::Status ReadWhole(int64_t number, core::Source& source, BlockMemory& memory
 using MessageWriter =
     absl::FunctionRef<absl::StatusOr<Outgoing>(const std::shared_ptr<const void>& elements)>;
 
-// Leaves on the request's tensors the elements that go into its message, and has it written.
+// Has the request written with its elements if they fit, and otherwise without them. In that case
+// the result gets a slicer for the boxes that the server will ask for.
 absl::StatusOr<Outgoing> WriteWithOrWithoutElements(core::Request& request, core::Source* source,
                                                     const CallOptions& options, int64_t small_bytes,
                                                     MessageWriter write) {
@@ -154,7 +155,8 @@ absl::StatusOr<Outgoing> WriteWithOrWithoutElements(core::Request& request, core
   std::vector<Tensor> originals;
   double needed_bytes = 0;
   core::ForEachTensor(request, [&](Tensor& tensor) {
-    if (&tensor == index && options.on_server.index) return;  // It has no number.
+    // An index that lies on the server is not among the numbered tensors.
+    if (&tensor == index && options.on_server.index) return;
     tensors.push_back(&tensor);
     originals.push_back(tensor);
     if (is_needed(tensor)) needed_bytes += tensor.bytes();

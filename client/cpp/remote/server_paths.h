@@ -13,10 +13,10 @@ inline namespace sdk {
 
 void WriteFiles(const ServerPath& path, v1::Files& proto);
 
-// Empties the values that lie on the server, and an index that does. Fails if the request has no
-// such argument.
+// Empties each value or index of the request that `arguments` names on the server. Fails if the
+// request has no such argument.
 absl::Status ClearArguments(const ServerArguments& arguments, core::Request& request);
-// Puts them into the message of that request.
+// Writes the paths into the request's message, in the places that ClearArguments has emptied.
 void WriteArguments(const ServerArguments& arguments, v1::ComputeRequest& message);
 
 absl::StatusOr<FilesOutline> ReadFilesOutline(codec::Slices bytes);

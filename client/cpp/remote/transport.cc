@@ -120,8 +120,8 @@ bool FoundNoServer(const std::string& cause) {
                              [&](const char* sign) { return absl::StrContains(words, sign); });
 }
 
-// gRPC resets calls when its buffers are full, which may be another caller's doing. The server's
-// own errors may quote any text, but they have a request's number.
+// Whether gRPC reset the call, as it does when its buffers are full, which may be another caller's
+// doing. An error of the server's own may quote the same word, but has the trailer x-request-id.
 bool IsReset(const grpc::Status& status, const grpc::ClientContext& context) {
   return absl::StrContains(status.error_message(), "RST_STREAM") &&
          context.GetServerTrailingMetadata().count("x-request-id") == 0;
@@ -231,8 +231,8 @@ absl::Status Transport::Explain(const grpc::Status& status, const grpc::ClientCo
                                 const Deadline& deadline) const {
   const std::string message = status.error_message();
   const auto code = static_cast<absl::StatusCode>(status.error_code());
-  // A call that is cancelled here is never asked for its status. So the server did it, as one does
-  // that is shutting down.
+  // This client drops the status of a call that it cancels itself. So the server cancelled this
+  // one, as it does when it shuts down.
   if (code == absl::StatusCode::kCancelled) {
     return absl::UnavailableError(address_ + " is unavailable: it cancelled the call");
   }
@@ -241,7 +241,8 @@ absl::Status Transport::Explain(const grpc::Status& status, const grpc::ClientCo
     if (FoundNoServer(message)) absl::StrAppend(&text, kStartAServer, kDoWithoutAServer);
     return absl::UnavailableError(text);
   }
-  // Long before the deadline, it is the server that has tired of waiting for a message.
+  // Long before our deadline, this code means that the server gave up waiting for a message, and
+  // its own text is passed on.
   if (code == absl::StatusCode::kDeadlineExceeded &&
       absl::Now() + absl::Seconds(1) >= deadline.time) {
     return absl::DeadlineExceededError(

@@ -15,7 +15,8 @@
 namespace tdreduce {
 inline namespace sdk {
 
-// gRPC aborts on some options that are wrong, and would send a token anywhere.
+// Checks the address and the options before gRPC sees them, since it aborts on some wrong options
+// and would send a token in clear text to any address.
 absl::Status CheckConnection(const std::string& address, const ClientOptions& options);
 
 // Moves bytes to a server and back: credentials, deadlines and retries, but no message types.
@@ -24,7 +25,7 @@ class Transport {
   // `options` must have passed CheckConnection.
   Transport(std::string address, const ClientOptions& options);
 
-  // Counted from now. `timeout` replaces the client's.
+  // The deadline of a call that starts now. `timeout` replaces the client's.
   Deadline DeadlineAfter(std::optional<absl::Duration> timeout) const;
 
   // Calls a unary method of ReductionService, with retries. Returns only when gRPC has let go of
@@ -42,11 +43,13 @@ class Transport {
 
   static std::string PathOf(const char* method);
   grpc::GenericStub Stub() const { return grpc::GenericStub(channel_); }
-  // The server sets memory aside by `message_bytes` before it reads.
+  // Sets the deadline and the headers. One declares `message_bytes`, by which the server sets
+  // memory aside before it reads.
   void Prepare(int64_t message_bytes, const Deadline& deadline, grpc::ClientContext& context) const;
   absl::Status Try(const char* method, const grpc::ByteBuffer& request, const Deadline& deadline,
                    grpc::ByteBuffer& response) const;
   void Pause(absl::Duration pause) const;
+  // gRPC's status as the SDK gives it. Whatever is worth a retry becomes UNAVAILABLE.
   absl::Status Explain(const grpc::Status& status, const grpc::ClientContext& context,
                        const Deadline& deadline) const;
 

@@ -7,8 +7,8 @@
 #include "engine/formats/budget.h"
 #include "engine/tensor/box.h"
 
-// Boxes of arrays that lie in files. The reads give their overhead: what they cost beyond one read
-// of just the box's elements, in bytes that could be copied in that time.
+// Reads boxes of arrays that lie in files. Each read returns its overhead: what it cost beyond one
+// read of just the box's elements, as the number of bytes that could be copied in that time.
 namespace tdreduce::formats {
 
 // An array in row-major order that begins at `offset`.
@@ -19,7 +19,8 @@ struct ArrayInBytes {
   const Shape& shape;
 };
 
-// Never goes back in the file. Runs that lie close together are read at once, with their gaps.
+// Reads only forwards, which suits deflated bytes. Runs that lie close together are read at once,
+// with their gaps.
 absl::StatusOr<int64_t> ReadBox(const ArrayInBytes& array, const Box& box, char* out);
 
 // A temporary copy of an array, in which each tile of one shape is contiguous.
@@ -35,7 +36,7 @@ class TiledCopy {
   // Calls `visit(tile, part)` for each tile that the box meets, with what they have in common.
   absl::Status ForEachPart(const Box& box,
                            absl::FunctionRef<absl::Status(const Box&, const Box&)> visit) const;
-  // In bytes.
+  // Where the tile begins in the copy, in bytes.
   int64_t OffsetOf(const Box& tile) const;
 
   std::shared_ptr<TemporaryCopy> file_;

@@ -31,7 +31,8 @@ absl::Status AddShard(const std::string& folder, const std::string& name, const 
   return status.ok() ? status : Within(Quote(name), status);
 }
 
-// Names such as model-00001-of-00004.safetensors tell of a download that stopped.
+// A name such as model-00001-of-00004.safetensors says how many files there are. With fewer, as
+// after a download that stopped, results would silently cover only part of the model.
 absl::Status CheckAllAreThere(std::span<const std::string> names) {
   std::map<int64_t, int64_t> count_of_total;
   for (const std::string& name : names) {

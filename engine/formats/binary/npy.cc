@@ -81,11 +81,11 @@ struct Header {
   std::optional<bool> fortran_order;
   std::optional<Shape> shape;
   std::string key_type;
-  int64_t letters = 0;  // In each text.
+  int64_t letters = 0;  // The length of each text, if the array holds text.
 };
 
-// Takes such as "U5", "S5" and "M8[ns]" for the integers that they are stored as. It leaves the
-// header without a dtype for any other code.
+// Reads the codes of text and dates, such as "U5", "S5" and "M8[ns]", as the integers that they are
+// stored as. It leaves the header without a dtype for any other code.
 absl::Status ParseKeyCode(std::string_view code, Header& header) {
   if (code.starts_with("M8") || code.starts_with("m8")) {
     const std::string unit(code.substr(2));

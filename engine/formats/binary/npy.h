@@ -13,7 +13,8 @@ namespace tdreduce::formats {
 
 bool LooksLikeNpy(std::string_view bytes);
 
-// Reads versions 1 to 3, and checks the file's size. Keys leave their type in the findings.
+// Reads versions 1 to 3, and checks the file's size. With `options.as_keys` it also takes text and
+// dates, and notes which in `findings.key_type`.
 absl::StatusOr<StoredArray> ReadNpyHeader(Bytes& file, const OpenOptions& options);
 
 absl::StatusOr<LazyValue> OpenNpy(const std::shared_ptr<Bytes>& file, const OpenOptions& options);
@@ -22,7 +23,8 @@ absl::StatusOr<LazyValue> OpenNpy(const std::shared_ptr<Bytes>& file, const Open
 // are widened to float32, which is exact.
 std::shared_ptr<Bytes> AsNpy(const Tensor& tensor);
 
-// These two fail unless there is exactly one leaf. There is no placement if it must be widened.
+// These two fail unless there is exactly one leaf. PlaceNpy gives nothing for a dtype that must be
+// widened, since the file then does not hold the elements as they are.
 absl::StatusOr<std::optional<Placement>> PlaceNpy(std::span<const NamedLeaf> leaves);
 absl::Status WriteNpy(std::span<const NamedLeaf> leaves, std::ostream& out);
 

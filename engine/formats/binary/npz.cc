@@ -18,7 +18,8 @@ absl::StatusOr<std::shared_ptr<TensorReader>> OpenNpyMember(const ZipArchive& ar
                                                             const KeyPath& path,
                                                             const OpenOptions& options) {
   if (member.size == 0) return Unsupported("is empty");
-  // It is not kept, since one that has been read holds a decompressor.
+  // The member is opened once for its header and again for its elements. The first is dropped,
+  // since a member that has been read from holds a decompressor.
   TDREDUCE_ASSIGN_OR_RETURN(const std::shared_ptr<Bytes> start, archive.Unpack(member));
   TDREDUCE_ASSIGN_OR_RETURN(const StoredArray array, ReadNpyHeader(*start, options));
   TDREDUCE_ASSIGN_OR_RETURN(const std::shared_ptr<Bytes> bytes, archive.Unpack(member));

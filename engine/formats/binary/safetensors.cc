@@ -137,7 +137,7 @@ class HeaderHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Hea
  private:
   static constexpr int64_t kFieldDepth = 2;
 
-  // The parser keeps a little for each level.
+  // Stops the parser past kMaxDepth, since it holds memory for each open level.
   bool Descend(int levels) {
     depth_ += levels;
     return Default() && depth_ <= kMaxDepth;

@@ -24,8 +24,8 @@ struct SafetensorsHeader {
   Metadata metadata;
 };
 
-// Checks that the members tile the data. `loan` gets the result's memory but for the metadata's,
-// which is kept.
+// Checks that the members cover the data without gaps or overlaps. The result's memory is counted
+// on `loan`, but the metadata's stays on `budget`, since it outlives the header.
 absl::StatusOr<SafetensorsHeader> ReadSafetensorsHeader(Bytes& file, Budget& budget,
                                                         Budget::Loan& loan);
 

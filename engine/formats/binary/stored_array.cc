@@ -39,7 +39,8 @@ class RowMajor final : public TensorReader {
 
  private:
   absl::Status ReadAsStored(const Box& box, char* out) {
-    // Less overhead, for a box and in all, is not worth the space of a copy.
+    // A copy takes disk space, so it must save much. A box is costly only if its overhead is over
+    // kToleratedFactor times its size, and such boxes may waste kToleratedBytes beyond one pass.
     constexpr int64_t kToleratedFactor = 8;
     constexpr int64_t kToleratedBytes = 16 << 20;
     const ArrayInBytes array{*bytes_, offset_, dtype(), shape()};
@@ -52,7 +53,7 @@ class RowMajor final : public TensorReader {
                                                           ? copy_.Read(box, out, *budget_)
                                                           : ReadBox(array, box, out));
     if (overhead <= kToleratedFactor * box.elements() * size) return absl::OkStatus();
-    // The smaller ones are those at the edges.
+    // Tiles take the shape of the largest costly box. Smaller ones are only cut off by an edge.
     if (overhead_ == 0 || box.elements() > ElementsOf(costly_shape_)) costly_shape_ = box.shape;
     overhead_ += overhead;
     return absl::OkStatus();

@@ -48,7 +48,8 @@ class Member final : public Bytes {
   absl::Status GoTo(int64_t offset) {
     constexpr int64_t kInflaterBytes = 80 << 10;
     constexpr int64_t kHandleBytes = 2 << 10;
-    // Once libzip has been made to seek, it verifies nothing.
+    // After a seek libzip no longer verifies the checksum. So a stored member is read to its end
+    // before the first step back, and only then may seek.
     if (stored_ && !verified_ && offset < position_) TDREDUCE_RETURN_IF_ERROR(GoTo(size_));
     const bool seeks = stored_ && verified_;
     if (file_ == nullptr || (offset < position_ && !seeks)) {
@@ -132,7 +133,7 @@ absl::StatusOr<uint64_t> DirectoryBytes(Bytes& file) {
       entries = FieldAt<uint64_t>(zip64, 32);
       bytes = FieldAt<uint64_t>(zip64, 40);
     } else if (FieldAt<uint32_t>(tail, at + 4) != 0) {
-      continue;  // No archive of one disk, and so most likely elements.
+      continue;  // Its disk numbers are not 0, so this is most likely a tensor's elements.
     }
     if (bytes > start + at) continue;
     if (entries > kMaxEntries) return TooLarge("has over ", kMaxEntries, " members");
@@ -166,7 +167,8 @@ bool LooksLikeZip(std::string_view bytes) {
 
 absl::StatusOr<ZipArchive> ZipArchive::Open(const std::shared_ptr<Bytes>& file,
                                             std::shared_ptr<Budget> budget) {
-  // The worst is an extra field, whose 4 bytes become a block of the heap.
+  // libzip's memory for each byte of the directory. The worst case is an extra field, whose 4 bytes
+  // become a block of the heap.
   constexpr int64_t kMemoryPerByte = 16;
   TDREDUCE_ASSIGN_OR_RETURN(const int64_t directory_bytes, DirectoryBytes(*file));
   TDREDUCE_RETURN_IF_ERROR(budget->Keep(2048 + kMemoryPerByte * directory_bytes));

@@ -17,12 +17,14 @@ class ZipArchive {
   static absl::StatusOr<ZipArchive> Open(const std::shared_ptr<Bytes>& file,
                                          std::shared_ptr<Budget> budget);
 
-  // Without the folders.
+  // The archive's files, without the entries that stand for folders.
   const std::vector<zip_stat_t>& members() const { return members_; }
 
-  // The checksum is verified by the read that reaches the end, or else by Verify.
+  // The member's unpacked bytes. Its checksum is verified by the read that reaches their end, or
+  // else by Bytes::Verify.
   absl::StatusOr<std::shared_ptr<Bytes>> Unpack(const zip_stat_t& member) const;
-  // The same, but a stored member is just its part of the file, whatever its checksum.
+  // The same, but a stored member is read straight from its part of the file, and its checksum is
+  // not verified.
   absl::StatusOr<std::shared_ptr<Bytes>> InPlace(const zip_stat_t& member) const;
 
  private:

@@ -21,7 +21,7 @@ struct ZipRelease {
 using Zip = std::unique_ptr<zip_t, ZipRelease>;
 using ZipMember = std::unique_ptr<zip_file_t, ZipRelease>;
 
-// Takes over the source.
+// Opens an archive on a source from NewZipSource, which it owns from then on, even if it fails.
 absl::StatusOr<Zip> OpenZip(zip_source_t* created, int flags);
 
 }  // namespace tdreduce::formats

@@ -14,7 +14,8 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-// Without hidden ones, such as the ._NAME that macOS leaves beside each file.
+// The folder's names in sorted order, without hidden ones such as the ._NAME that macOS leaves
+// beside each file.
 absl::StatusOr<Names> NamesIn(const std::string& folder, FileSet& files) {
   TDREDUCE_ASSIGN_OR_RETURN(std::vector<FolderEntry> entries, files.List(folder));
   Names names;

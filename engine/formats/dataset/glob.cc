@@ -14,7 +14,7 @@ using Paths = std::vector<std::string>;
 
 bool HasGlobWildcard(const std::string& text) { return text.find_first_of("*?[") != text.npos; }
 
-// Empty for what is no folder.
+// Empty if the path does not exist or is not a folder.
 absl::StatusOr<std::vector<FolderEntry>> EntriesOf(FileSet& files, const std::string& folder) {
   const std::string path = folder.empty() ? "." : folder;
   const absl::StatusOr<FileKind> kind = files.KindOf(path);
@@ -26,7 +26,8 @@ absl::StatusOr<std::vector<FolderEntry>> EntriesOf(FileSet& files, const std::st
   return entries;
 }
 
-// With `is_last`, gives the files in all the folders instead.
+// What ** matches: `folders` and all folders below them or, if it ends the pattern, the files in
+// those.
 absl::StatusOr<Paths> FoldersBelow(FileSet& files, Paths folders, bool is_last) {
   Paths leaves;
   for (size_t i = 0; i < folders.size(); ++i) {

@@ -25,7 +25,8 @@ bool IsUtf8Key(std::string_view text) {
   return true;
 }
 
-// Rows of bytes or of code points, as rows of `width` bytes. That must be enough.
+// Gives rows of bytes or of code points as rows of UTF-8, padded with zeros to `width` bytes.
+// `width` must hold the longest.
 class PaddedText final : public TensorReader {
  public:
   PaddedText(std::shared_ptr<TensorReader> text, int64_t width)

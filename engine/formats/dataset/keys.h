@@ -11,13 +11,15 @@
 // reader may also give code points as uint32. Numbers have no key type.
 namespace tdreduce::formats {
 
-// Makes text UTF-8. Reading it then fails where it is not Unicode.
+// If the shard holds text, makes its reader give rows of UTF-8. A read then fails on a key that is
+// not valid Unicode.
 void EncodeKeys(Shard& shard);
 
-// Readies the keys of several files for joining, and returns their key type.
+// Checks that all files have one type of key, which it returns, and pads their texts to one width
+// so that they can be joined.
 absl::StatusOr<std::string> UniteKeys(std::span<Shard> shards);
 
-// Refuses keys that have more than one for each row.
+// Fails unless there is exactly one key for each row.
 absl::Status CheckKeyShapes(const Dataset& dataset);
 
 }  // namespace tdreduce::formats

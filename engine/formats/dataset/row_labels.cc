@@ -14,7 +14,7 @@ namespace {
 constexpr char kLabelAdvice[] =
     "; give both the same row labels, or write lists to match rows by position";
 
-// The tensors of a value, by their paths.
+// The number of each leaf, by its path.
 std::map<KeyPath, size_t> LeafNumbers(const Value& value) {
   std::map<KeyPath, size_t> numbers;
   for (KeyPath& path : LeafPaths(value)) numbers.emplace(std::move(path), numbers.size());
@@ -86,7 +86,8 @@ absl::Status WithinKey(const KeyPath& path, const absl::Status& error) {
   return path.empty() ? error : Within(FormatPath(path), error);
 }
 
-// Gives the labels that the shards then share.
+// Puts each tensor's rows in the order of the first shard that labels them, and returns those
+// labels.
 absl::StatusOr<RowLabels> AlignShards(std::vector<Shard>& shards, Budget& budget) {
   RowLabels first;
   for (Shard& shard : shards) {

@@ -12,8 +12,9 @@ namespace tdreduce::formats {
 absl::StatusOr<Dataset> JoinLabelled(std::vector<Shard>& shards, const DatasetOptions& options,
                                      Budget& budget);
 
-// Puts the rows of `operand` in the order of the tensors of `model` that it applies to. Refuses
-// other labels, and labels that could be positions as well as the file's order could.
+// Puts the rows of `operand` in the order of the tensors of `model` that it applies to. Fails if
+// their labels differ. It also fails if only the operand has labels and they are 0 to N-1 out of
+// order, since the labels and the file's order would then match the rows differently.
 absl::Status AlignOperand(const Dataset& model, Dataset& operand, Budget& budget);
 
 }  // namespace tdreduce::formats

@@ -19,8 +19,9 @@ class Selection {
 
   bool Wants(const KeyPath& path);
 
-  // A pattern that is the very name of an entry means that entry alone, which shows only once all
-  // keys have been seen. True if that changes an earlier answer, so that they must be asked again.
+  // A pattern that is exactly the name of an entry means that entry alone, which shows only once
+  // all keys have been seen. Returns true if that changes an earlier answer of Wants. The files
+  // must then be opened again.
   bool PreferExactKeys();
 
   // The patterns that no path has matched.
@@ -39,9 +40,9 @@ class Selection {
 
    private:
     struct Use {
-      bool as_key = false;
-      bool as_pattern = false;
-      bool is_key_only = false;
+      bool as_key = false;       // It has matched as the exact name of an entry.
+      bool as_pattern = false;   // It has matched by a wildcard, or as part of a key.
+      bool is_key_only = false;  // It did both, so from now on only the first counts.
     };
 
     std::map<std::string_view, Use> uses_;

@@ -58,7 +58,7 @@ class Joiner {
                    parts...);
   }
 
-  // Names the first shard that is in neither list.
+  // The error for a key that not all shards have. It names the first shard that is in neither list.
   absl::Status Lacking(const Places& places, const Places& blanks,
                        const std::string& common) const {
     std::vector<bool> has(shards_.size());
@@ -118,7 +118,7 @@ class Joiner {
   absl::StatusOr<Value> JoinValues(Places places, Places blanks) {
     if (const auto is_blank = [&](Place place) { return IsBlank(place); };
         !std::ranges::all_of(places, is_blank)) {
-      // An empty dict beside dicts is just that.
+      // Beside other dicts, {} is an empty dict and not a column without rows.
       const bool has_dict = std::ranges::any_of(
           places, [&](Place place) { return place.dict() != nullptr && !IsBlank(place); });
       std::erase_if(places, [&](Place place) {
@@ -157,7 +157,8 @@ class Joiner {
     return dict;
   }
 
-  // It comes after the dict's tensors, which show whether the files are joined along dim 0.
+  // Call it after the dict's tensors are joined, since only they show whether the files add rows
+  // along dim 0.
   void JoinBatchSizes(const Places& places, TensorDict& joined) const {
     const bool adds_rows = joining_ != Joining::kStack && !shared_.empty();
     Shape batch = places.front().dict()->batch_size;

@@ -70,7 +70,8 @@ absl::StatusOr<std::string> ToUtf8(Bytes& file, Budget& budget) {
   return Invalid("is in no known format: ", PlaceAfter(out.text), " is not UTF-8 text");
 }
 
-// RapidJSON's result for the values up to the end of the text, which it counts.
+// Parses values up to the end of the text, and counts them in `values`. Several are allowed only
+// with `takes_lines`, and each must then begin on a new line.
 template <class Handler>
 rapidjson::ParseResult ParseValues(rapidjson::StringStream& stream, Handler& handler,
                                    bool takes_lines, int64_t& values) {

@@ -24,7 +24,7 @@ class JsonDocument {
     kNegative,
     kOverInt64,
     kFloat,    // Also null, as NaN.
-    kInexact,  // An integer that neither 64 bits nor a float64 hold. It has a text.
+    kInexact,  // An integer that neither 64 bits nor a float64 hold. text() has its digits.
     kText,
     kList,
     kObject,
@@ -50,7 +50,7 @@ class JsonDocument {
   Node root() const { return root_; }
   Kind kind(Node node) const { return tokens_[node].kind; }
   bool IsScalar(Node node) const { return kind(node) < Kind::kList; }
-  // Of a bool, an integer in two's complement, or a float64.
+  // The value of a bool, of an integer in two's complement, or of a float64.
   uint64_t bits(Node node) const { return tokens_[node].payload; }
   const std::string& text(Node node) const { return texts_[bits(node)]; }
   // Whether it has a key. A member keeps its key when its object is made a list.
@@ -85,6 +85,7 @@ class JsonDocument {
   std::deque<Token> tokens_;  // The first is the list of all values.
   Node root_ = 0;
   std::deque<std::string> texts_;  // Each once, since records repeat their keys.
+  // The items of those lists that do not have them in the order of the tokens.
   std::map<Node, std::vector<Node>> reordered_;
 };
 

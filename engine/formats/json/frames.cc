@@ -17,7 +17,8 @@ namespace {
 
 using Columns = std::vector<JsonDocument::Column>;
 
-// As the other orients spell it in a key. The levels of a MultiIndex are joined by dots.
+// A row's label or a column's name, spelled as the other orients spell it in a key. The levels of a
+// MultiIndex are joined by dots.
 std::string LabelOf(const JsonDocument& document, JsonDocument::Node node) {
   using enum JsonDocument::Kind;
   const uint64_t bits = document.bits(node);

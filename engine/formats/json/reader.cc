@@ -15,8 +15,8 @@
 namespace tdreduce::formats {
 namespace {
 
-// Reads all the values that have one key path together, level by level. A level of lists adds a
-// dim and a level of objects adds a key, so like objects in a list are stacked.
+// Reads all the values that have one key path together, level by level. A level of lists adds a dim
+// and a level of objects adds a key, so objects with the same keys in a list are stacked.
 class ValueReader {
  public:
   ValueReader(JsonDocument& document, const OpenOptions& options, Owners& owners)
@@ -91,7 +91,8 @@ class ValueReader {
     return latest_labels_ && *latest_labels_ == labels ? latest_labels_ : Share(std::move(labels));
   }
 
-  // Joining and aligning make copies of the labels, and maps of them.
+  // Makes these the latest labels. The budget also covers the copies and maps of them that joining
+  // and aligning make.
   absl::StatusOr<SharedLabels> Share(Labels labels) {
     int64_t bytes = 0;
     for (const std::string& label : labels) bytes += 256 + 4 * std::ssize(label);
@@ -99,7 +100,8 @@ class ValueReader {
     return latest_labels_ = std::make_shared<const Labels>(std::move(labels));
   }
 
-  // To select a cell by both its keys is to say that the object is no table.
+  // Whether the selection reaches only below the object's members. A caller who names a cell by
+  // both its keys has said that the object is no table.
   bool OnlyCellsAreWanted(Node node) {
     return document_.kind(node) == Kind::kObject && (path_.empty() || !wanted_(path_)) &&
            std::ranges::none_of(document_.Children(node), [&](Node member) {
@@ -187,7 +189,7 @@ class ValueReader {
     return tensor;
   }
 
-  // A null is the empty text.
+  // Texts as rows of bytes that are padded with zeros. A null is the empty text.
   Wanted ReadTextKeys(const Cells& cells) {
     int64_t width = 1;
     for (const Node cell : cells) {
@@ -248,7 +250,8 @@ class ValueReader {
   Wanted Fail(Node culprit, const absl::Status& error) {
     if (path_.empty() || !absl::IsUnimplemented(error)) return At(culprit, error);
     TDREDUCE_RETURN_IF_ERROR(Skip(path_, error, options_));
-    // A place takes a pass over the text.
+    // Finding a line and column takes a pass over the text, so only keys that an error can name get
+    // one.
     std::vector<Skipped>& skipped = options_.findings.skipped;
     if (skipped.size() <= kMaxNamedSkips) skipped.back().place = document_.Place(culprit);
     return std::nullopt;

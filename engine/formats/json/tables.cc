@@ -78,7 +78,7 @@ class TableFinder {
                                [&](Node member) { return document_.IsScalar(member); });
   }
 
-  // Whether they are objects that all have the same keys, and some.
+  // Whether they are objects that all have the same keys, and at least one.
   bool AreAlike(const std::vector<Node>& nodes) const {
     if (nodes.empty() || !IsObject(nodes.front())) return false;
     const Keys keys = SortedKeysOf(nodes.front());
@@ -87,7 +87,7 @@ class TableFinder {
     });
   }
 
-  // Going by the first item of each list.
+  // The shape of nested lists, going by the first item of each.
   Shape ShapeOf(Node node) const {
     Shape shape;
     while (document_.kind(node) == JsonDocument::Kind::kList) {
@@ -99,7 +99,8 @@ class TableFinder {
     return shape;
   }
 
-  // Whether it has several members, and they are lists of one shape or missing ones.
+  // Whether it has several members, and they are lists of one shape. A scalar such as null may
+  // stand for a missing list.
   bool HoldsLikeLists(Node object) const {
     const std::vector<Node> members = document_.Children(object);
     std::set<Shape> shapes;
@@ -169,7 +170,8 @@ class TableFinder {
                    " if each number or list is a tensor");
   }
 
-  // Labels are dropped, so the rows of a mask or weights must lie as those of the other columns.
+  // Puts the rows of sibling columns of one length in the order of the first. The engine matches
+  // rows by position, so a mask or weights among them must lie as the other columns do.
   void AlignRows(const std::vector<Node>& columns) {
     std::map<size_t, Node> first_of_length;
     for (const Node column : columns) {

@@ -11,7 +11,8 @@ namespace {
 
 constexpr char kMetaName[] = "meta.json";
 
-// The file name that tensordict gives a key. It is never that of another folder.
+// The file name that tensordict gives a key. Slashes, "." and ".." are escaped, so it never leads
+// to another folder.
 std::string Escaped(std::string_view key) {
   constexpr std::string_view kUnsafe = "/<>:\"|?*\\ %";
   const bool is_dots = key == "." || key == "..";
@@ -95,7 +96,9 @@ class MemmapReader {
     return StackSaved(members, meta["stack_dim"], meta["stack_dim_name"]);
   }
 
-  // Older versions of tensordict did not escape.
+  // The name under which a key was saved: the escaped one or, if that file is missing, the bare
+  // key, as older versions of tensordict wrote it. A key that could lead to another folder is never
+  // bare.
   absl::StatusOr<std::string> NameOf(const std::string& folder, std::string_view key,
                                      const char* suffix) const {
     std::string name = Escaped(key);

@@ -35,7 +35,7 @@ class FileTree {
 // Whether the folder has a meta.json of tensordict's.
 absl::StatusOr<bool> IsMemmap(const FileTree& tree, const std::string& folder);
 
-// Pickles beside the tensors are never opened.
+// Reads the folder's metadata and opens its wanted tensors. Pickles beside them are never opened.
 absl::StatusOr<SavedEntry> ReadMemmap(const FileTree& tree, const std::string& folder);
 
 }  // namespace tdreduce::formats

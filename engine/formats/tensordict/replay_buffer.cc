@@ -25,8 +25,9 @@ absl::StatusOr<std::optional<std::string>> StorageAround(const FileTree& tree, s
   }
 }
 
-// The length counts the positions of the first `ndim` dims, and `ndim` is not saved. Where several
-// would do, the buffer's writer tells, since it counts rows.
+// How many rows along dim 0 are filled. The saved `length` counts positions in the storage's first
+// `ndim` dims, but `ndim` is not saved, so each is tried. If several fit, the metadata of the
+// buffer's writer decides, since it counts rows.
 absl::StatusOr<int64_t> FilledRows(const FileTree& tree, const std::string& storage,
                                    const Shape& shape, int64_t length) {
   TDREDUCE_RETURN_IF_ERROR(CheckedElements(shape).status());

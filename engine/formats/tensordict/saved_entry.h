@@ -27,7 +27,7 @@ struct SavedEntry {
   bool is_dict() const { return reader == nullptr && skip_reason.empty(); }
 };
 
-// `names` may be missing, and may hold nulls.
+// A dict without entries yet. Its dim `names` may be missing, and may hold nulls.
 absl::StatusOr<SavedEntry> SavedDict(JsonView batch_size, JsonView names);
 
 SavedEntry NonTensor();
@@ -44,14 +44,15 @@ absl::Status AddEntry(SavedEntry entry, const KeyPath& path, SavedEntry& dict,
 absl::Status AddTensor(absl::FunctionRef<absl::StatusOr<std::shared_ptr<TensorReader>>()> open,
                        const KeyPath& path, SavedEntry& dict, const OpenOptions& options);
 
-// For a dtype such as "torch.float32". Its offset is 0.
+// The array, at offset 0, for a dtype such as "torch.float32" and a list of sizes.
 absl::StatusOr<StoredArray> TorchArray(JsonView dtype, JsonView shape);
 
 // The members of a LazyStackedTensorDict as one dict. A key in which they differ is skipped.
 absl::StatusOr<SavedEntry> StackSaved(std::span<const SavedEntry> members, JsonView dim,
                                       JsonView dim_name);
 
-// Leaves out the dicts without a tensor.
+// Makes a value of the entries. Skipped ones go into the findings, and nested dicts without a
+// tensor are left out.
 absl::StatusOr<LazyValue> Assemble(const SavedEntry& root, const OpenOptions& options);
 
 }  // namespace tdreduce::formats

@@ -43,8 +43,8 @@ struct ClientOptions {
   // a service mesh. TDREDUCE_ALLOW_INSECURE_TOKEN=1 in the environment does the same.
   bool allow_insecure_token = false;
   // How long a connection may be silent during a call before it is pinged. A server that does not
-  // answer in 10 s counts as unreachable. At least 5 s; raise it for a proxy that refuses that
-  // many.
+  // answer in 10 s counts as unreachable. At least 5 s; raise it for a proxy that refuses such
+  // frequent pings.
   absl::Duration ping_interval = absl::Seconds(10);
 };
 
@@ -65,7 +65,7 @@ struct CallOptions {
   // Sends shapes and dtypes only, so tensors need no `data`, and those of the results have none.
   // An index that has elements is sent with them, since they can decide a shape.
   bool validate_only = false;
-  // Replaces the client's.
+  // Replaces the client's timeout for this call.
   std::optional<absl::Duration> timeout;
   // Gives `Reply::partial` instead of results. For an op that IsMergeable.
   bool return_partial = false;
@@ -184,7 +184,7 @@ class Client {
   static absl::StatusOr<Client> Create(const std::string& address,
                                        const ClientOptions& options = {});
 
-  // Computes in this process, with a server's results and errors. It is in tdreduce::local.
+  // Computes in this process, with a server's results and errors. Link tdreduce::local to use it.
   static absl::StatusOr<Client> Local(const LocalOptions& options = {});
 
   // Calls take inputs, and give results, of any size. They send their arguments' elements from
@@ -229,6 +229,7 @@ class Client {
   // Gives a result for each of the graph's outputs, and the gradients that it asks for.
   absl::StatusOr<Reply> Evaluate(const Graph& graph, const CallOptions& options = {}) const;
 
+  // The keys, shapes and dtypes of files on the server.
   absl::StatusOr<FilesOutline> InspectFiles(const ServerPath& path) const;
 
   absl::StatusOr<Capabilities> GetCapabilities() const;

@@ -135,7 +135,7 @@ class Symbol {
                        const Weighting& weighting) const;
   Symbol ScatterReduce(const Symbol& src, const Scatter& scatter) const;
 
-  // Short for Reduce over these dims of each leaf. None means all.
+  // Short for Reduce over these dims of each leaf. An empty list means all dims.
   Symbol Sum(DimList dims = {}, bool keepdim = false) const {
     return Over(Op::kSum, dims, keepdim);
   }
