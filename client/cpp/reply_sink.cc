@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <cstring>
 #include <utility>
 
 #include "absl/hash/hash.h"
@@ -60,13 +59,6 @@ absl::Status ReplySink::Allocate() {
     leaf->data = std::exchange(next, next + RoundUp(leaf->bytes(), kAlignment));
   }
   return absl::OkStatus();
-}
-
-absl::Status ReplySink::Write(const core::TensorBox& box, const std::byte* elements) {
-  return WriteFrom(box, [&](int64_t bytes, std::byte* to) {
-    std::memcpy(to, std::exchange(elements, elements + bytes), bytes);
-    return true;
-  });
 }
 
 absl::Status ReplySink::WriteFrom(const core::TensorBox& box, Reader read) {

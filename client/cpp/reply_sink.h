@@ -15,7 +15,7 @@ inline namespace sdk {
 
 // Puts boxes of results in their places in a reply. It does not trust its writer: a box that is out
 // of bounds, missing or repeated gives INVALID_ARGUMENT.
-class ReplySink final : public core::Sink {
+class ReplySink {
  public:
   // Writes the next so many bytes of a box's elements to the given place, if it has that many.
   using Reader = absl::FunctionRef<bool(int64_t bytes, std::byte* to)>;
@@ -24,9 +24,8 @@ class ReplySink final : public core::Sink {
   // checked and passed on to it, and the results have no elements.
   ReplySink(BlockMemory& memory, core::Sink* next) : memory_(memory), next_(next) {}
 
-  absl::Status Begin(std::span<const Result> results) override;
-  absl::Status Write(const core::TensorBox& box, const std::byte* elements) override;
-  // For elements that arrive in pieces, which then need not be joined first.
+  // As core::Sink's Begin and Write, but elements that arrive in pieces need not be joined first.
+  absl::Status Begin(std::span<const Result> results);
   absl::Status WriteFrom(const core::TensorBox& box, Reader read);
 
   // The results, if every element was written once.

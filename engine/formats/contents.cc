@@ -6,6 +6,8 @@
 #include "absl/strings/str_join.h"
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
+#include "rapidjson/encodings.h"
+#include "rapidjson/memorystream.h"
 
 namespace tdreduce::formats {
 namespace {
@@ -32,6 +34,14 @@ void AddLeaf(std::string key, std::shared_ptr<TensorReader> reader, LazyValue& d
 }
 
 std::string DottedName(std::span<const std::string> path) { return absl::StrJoin(path, "."); }
+
+bool IsUtf8(std::string_view text) {
+  rapidjson::MemoryStream bytes(text.data(), text.size());
+  for (unsigned point = 0; bytes.Tell() < text.size();) {
+    if (!rapidjson::UTF8<>::Decode(bytes, &point)) return false;
+  }
+  return true;
+}
 
 std::vector<NamedLeaf> Flatten(const Value& value) {
   KeyPath root;

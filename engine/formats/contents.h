@@ -39,6 +39,8 @@ void AddLeaf(std::string key, std::shared_ptr<TensorReader> reader, LazyValue& d
 // The keys joined by dots, as checkpoints name their tensors.
 std::string DottedName(std::span<const std::string> path);
 
+bool IsUtf8(std::string_view text);
+
 struct NamedLeaf {
   std::string name;
   const Tensor* tensor;

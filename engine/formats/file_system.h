@@ -24,7 +24,6 @@ class Descriptor {
   ~Descriptor();
 
   int get() const { return number_; }
-  int release() { return std::exchange(number_, -1); }
 
  private:
   int number_;

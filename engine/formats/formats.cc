@@ -16,8 +16,6 @@
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
 #include "engine/tensor/validate.h"
-#include "rapidjson/encodings.h"
-#include "rapidjson/memorystream.h"
 
 namespace tdreduce::formats {
 namespace {
@@ -127,13 +125,8 @@ bool HasSignature(const Format& format, Bytes& file) {
 
 // JSON's escapes can spell half of a surrogate pair, which protobuf refuses.
 absl::Status CheckIsUtf8(const char* what, const std::string& text) {
-  rapidjson::MemoryStream stream(text.data(), text.size());
-  for (unsigned character = 0; stream.Tell() < text.size();) {
-    if (!rapidjson::UTF8<>::Decode(stream, &character)) {
-      return Invalid("the ", what, " ", Quote(text), " is not valid UTF-8");
-    }
-  }
-  return absl::OkStatus();
+  if (IsUtf8(text)) return absl::OkStatus();
+  return Invalid("the ", what, " ", Quote(text), " is not valid UTF-8");
 }
 
 absl::Status CheckKeysAreUtf8(const Value& value) {

@@ -126,8 +126,7 @@ void DeclareFileOptions(CLI::App& app, RawArguments& raw, Arguments& arguments) 
   app.option_defaults()->group(kResults.title);
   AddList(app, "-d,--dim,--axis", "DIMS", raw.operations.dims,
           "Such as 0 or 0,-1; or all (default), batch, feature, none; or dim names. With an index, "
-          "or for "
-          "merge: one (default 0)");
+          "or for merge: one (default 0)");
   CLI::Option* validate = app.add_flag("--validate-only", arguments.call.validate_only,
                                        "Compute nothing; show result shapes and the workspace");
   app.add_option("-o,--output", arguments.output_file,

@@ -9,21 +9,12 @@
 #include "engine/formats/views.h"
 #include "engine/tensor/text.h"
 #include "rapidjson/encodings.h"
-#include "rapidjson/memorystream.h"
 #include "rapidjson/stringbuffer.h"
 
 namespace tdreduce::formats {
 namespace {
 
 constexpr uint32_t kLastCodePoint = 0x10FFFF;
-
-bool IsUtf8Key(std::string_view text) {
-  rapidjson::MemoryStream bytes(text.data(), text.size());
-  for (unsigned point = 0; bytes.Tell() < text.size();) {
-    if (!rapidjson::UTF8<>::Decode(bytes, &point)) return false;
-  }
-  return true;
-}
 
 // Gives rows of bytes or of code points as rows of UTF-8, padded with zeros to `width` bytes.
 // `width` must hold the longest.
@@ -46,7 +37,7 @@ class PaddedText final : public TensorReader {
         std::string_view text(bytes + row * length, length);
         if (text_->dtype() == DType::kUInt32) {
           TDREDUCE_ASSIGN_OR_RETURN(text, Encode(std::span(rows).subspan(row * length, length)));
-        } else if (!IsUtf8Key(text)) {
+        } else if (!IsUtf8(text)) {
           return Invalid("a key is not text in UTF-8");
         }
         if (box.start[1] < std::ssize(text)) text.copy(out, box.shape[1], box.start[1]);
