@@ -1,20 +1,10 @@
 #include "tdreduce/text_keys.h"
 
-#include <algorithm>
-
 #include "engine/support/status.h"
 #include "engine/tensor/text.h"
 
 namespace tdreduce {
 inline namespace sdk {
-
-void TextKeys::Fill(std::span<const std::string_view> texts) {
-  size_t width = 1;
-  for (const std::string_view text : texts) width = std::max(width, text.size());
-  shape_ = {std::ssize(texts), static_cast<int64_t>(width)};
-  bytes_.resize(texts.size() * width);
-  for (size_t row = 0; row < texts.size(); ++row) texts[row].copy(&bytes_[row * width], width);
-}
 
 absl::StatusOr<std::vector<std::string>> TextsOf(const Tensor& keys) {
   if (keys.dtype != DType::kUInt8 || keys.shape.size() != 2) {

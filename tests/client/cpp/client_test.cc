@@ -50,6 +50,39 @@ TEST_P(ClientTest, GroupsByNumbersAndByText) {
   EXPECT_FALSE(TextsOf(*by_id.keys).ok());
 }
 
+// Makes each text only as it is read, as std::views::transform does.
+struct MadeText {
+  using difference_type = std::ptrdiff_t;
+  using value_type = std::string;
+
+  std::string operator*() const {
+    return "a text that is too long to be inline " + std::to_string(n);
+  }
+  MadeText& operator++() {
+    ++n;
+    return *this;
+  }
+  MadeText operator++(int) { return {n++}; }
+  bool operator==(const MadeText& other) const { return n == other.n; }
+
+  int n = 0;
+};
+
+struct MadeTexts {
+  MadeText begin() const { return first; }
+  MadeText end() const { return last; }
+
+  MadeText first;
+  MadeText last;
+};
+
+TEST(TextKeysTest, CopiesTextsThatTheRangeMakesAsItIsRead) {
+  const TextKeys keys(MadeTexts{{9}, {11}});
+  EXPECT_THAT(TextsOf(keys.tensor()).value(),
+              ElementsAre("a text that is too long to be inline 9",
+                          "a text that is too long to be inline 10"));
+}
+
 TEST_P(ClientTest, DiscountsReturnsAndRefusesAResetThatNoOpTakes) {
   const std::vector<float> rewards = {4, 2, 8};
   const std::array done = {false, true, false};

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
 #include <ranges>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,15 +20,26 @@ class TextKeys {
   // Takes any range of strings, such as a std::vector<std::string>, and copies them.
   template <std::ranges::forward_range Texts>
   explicit TextKeys(const Texts& texts) {
-    Fill(std::vector<std::string_view>(std::ranges::begin(texts), std::ranges::end(texts)));
+    // No view of a text is kept, since a range may make each one only as it is read.
+    size_t rows = 0;
+    size_t width = 1;
+    for (const auto& text : texts) {
+      width = std::max(width, std::string_view(text).size());
+      ++rows;
+    }
+    shape_ = {static_cast<int64_t>(rows), static_cast<int64_t>(width)};
+    bytes_.resize(rows * width);
+    char* row = bytes_.data();
+    for (const auto& text : texts) {
+      std::string_view(text).copy(row, width);
+      row += width;
+    }
   }
 
   // It points into this object.
   Tensor tensor() const { return {DType::kUInt8, shape_, bytes_.data()}; }
 
  private:
-  void Fill(std::span<const std::string_view> texts);
-
   Shape shape_;
   std::string bytes_;
 };
