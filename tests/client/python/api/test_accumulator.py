@@ -113,6 +113,15 @@ def test_a_bad_batch_is_refused_at_once_and_costs_nothing(
     assert_same(running.result(), expected(X))
 
 
+def test_a_batch_that_lacks_the_weights_of_those_before_is_refused_at_once(client):
+    running = client.accumulator(["sum"])
+    for value in (1.0, 2.0, 3.0):
+        running.update(value, weights=10)
+    with pytest.raises(InvalidArgumentError, match=r"cannot join.*it has no weights"):
+        running.update(4.0)
+    assert running.result() == {"sum": 60}
+
+
 def test_bad_uses(client):
     with pytest.raises(InvalidArgumentError, match="no batch yet"):
         client.accumulator(["mean"]).result()

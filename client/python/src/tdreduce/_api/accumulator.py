@@ -137,8 +137,10 @@ class _Accumulator:
         pool_unbatched(given, specs, is_plain_call=False)
         reply = yield from call.compute(ReduceRequest(samples, specs, return_partial=True))
 
-        # Once a form has been merged onto itself, only weights can keep another from fitting.
-        form = _form(samples.input)
+        # A batch is merged at once, so that a misfit is refused now, until its form has been merged
+        # onto itself. After that only the values of weights can keep it from fitting. Having
+        # weights is part of the form, since batches with them and without never merge.
+        form = _form(samples.input), samples.weights is None
         is_known = self._forms[form] > 1
         try:
             yield from self._partials.add(
