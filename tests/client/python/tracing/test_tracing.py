@@ -108,6 +108,12 @@ def test_dicts_can_be_taken_apart_and_made(client):
     )
 
 
+def test_a_namedtuple_counts_from_its_end_only_as_far_as_it_goes(client):
+    assert client.evaluate(lambda pair: (pair[-1], pair[-2]), Pair(3, 4)) == (4, 3)
+    with pytest.raises(InvalidArgumentError, match="there is no key -3"):
+        client.evaluate(lambda pair: pair[-3], Pair(3, 4))
+
+
 CALLS = [
     *(("sum", {}), ("mean", {"axis": -1, "keepdims": True}), ("nanmean", {"dim": [0, 1]})),
     *(("var", {"dim": 0, "ddof": 0}), ("std", {"axis": (), "correction": 0}), ("nanvar", {})),

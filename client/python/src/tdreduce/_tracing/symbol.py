@@ -201,7 +201,8 @@ class Symbol(Arithmetic, Reductions, Casts):
         if not isinstance(self._form, Node):
             return self._with_new_dims(path)
         if isinstance(self._form.source, tuple) and isinstance(key, int):
-            path = tuple(self._form.entries)[key:][:1] or path
+            names = tuple(self._form.entries)
+            path = (names[key],) if -len(names) <= key < len(names) else path
         name, form = self._graph.lift(self)
         entry: Any = form
         for part in path:
