@@ -13,6 +13,7 @@ from .classes import wraps_non_tensor
 from .files import FileArray
 from .frameworks import LAZY, framework_of
 from .lazy import Box, LazyTensor
+from .lists import is_tensor
 from .operands import read_operand
 from .server_paths import ServerTensor
 from .tables.kinds import holds_numbers, is_column, is_unread_column, number_column
@@ -68,8 +69,7 @@ def number_keys(index: Leaf) -> tuple[NDArray[Any], NDArray[Any]]:
 
 
 def _is_array(value: Any) -> bool:
-    is_tensor = framework_of(type(value)) is not None and not isinstance(value, np.generic)
-    return is_tensor or isinstance(value, list)
+    return is_tensor(value) or isinstance(value, list)
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:

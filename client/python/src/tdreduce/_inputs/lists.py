@@ -135,7 +135,8 @@ def _innermost(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _is_tensor(value: Any) -> bool:
+def is_tensor(value: Any) -> bool:
+    """Whether it is a tensor of any library. A scalar of NumPy counts as a number instead."""
     return framework_of(type(value)) is not None and not isinstance(value, np.generic)
 
 
@@ -145,14 +146,14 @@ def holds_unlike(value: Any) -> bool:
     for _ in range(_MAX_RANK):
         if is_list(type(first)):
             first = next(iter(first), 0)
-    if first is value or not (first is None or _is_tensor(first)):
+    if first is value or not (first is None or is_tensor(first)):
         return False
     classes = _item_types(value)
     libraries = set(map(framework_of, classes - {type(None)}))
     if len(libraries) != 1 or not (library := libraries.pop()):
         return False
     if type(None) in classes:  # As among the gradients of a model with frozen layers.
-        return any(map(_is_tensor, _innermost(value)))
+        return any(map(is_tensor, _innermost(value)))
     return _form(library, value) is None
 
 
@@ -182,7 +183,7 @@ def gather_tensors(source: Iterable[Any]) -> list[Any] | dict[str, Any] | None:
     for item in source:
         is_pair = type(item) is tuple and len(item) == 2 and isinstance(item[0], str)
         name, tensor = item if is_pair else (None, item)
-        if not (tensor is None or _is_tensor(tensor)):
+        if not (tensor is None or is_tensor(tensor)):
             return None
         items.append((name, tensor))
         if len(items) > _MAX_GATHERED:

@@ -1,9 +1,10 @@
 """Parquet and CSV files as one table, the rows of each after those of the one before."""
 
 import contextlib
+import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -60,16 +61,10 @@ def _rows_of_a_batch(group: pq.RowGroupMetaData) -> int:
 
 def join_files(files: Sequence[TableFile], *, defers_text: bool) -> Stream:
     """Columns go by name. Files need agree only on those that are read."""
-    types = LazyEntries(
-        (name for file in files for name in file.schema.names),
-        lambda name: _common_type(name, files),
-    )
-    known: dict[str, pa.DataType] = {}
 
+    @functools.cache
     def type_of(name: str) -> pa.DataType:
-        if name not in known:
-            known[name] = types[name]
-        return known[name]
+        return _common_type(name, files)
 
     def read(names: list[str]) -> Iterator[pa.RecordBatch]:
         schema = pa.schema([(name, type_of(name)) for name in names])
@@ -79,8 +74,8 @@ def join_files(files: Sequence[TableFile], *, defers_text: bool) -> Stream:
                     converted = batch.cast(schema) if names else batch
                 yield converted
 
-    all_types: Mapping[Any, pa.DataType] = LazyEntries(types, type_of)
-    return Stream(all_types, read, defers_text=defers_text)
+    types = LazyEntries((name for file in files for name in file.schema.names), type_of)
+    return Stream(types, read, defers_text=defers_text)
 
 
 def _common_type(name: str, files: Sequence[TableFile]) -> pa.DataType:
