@@ -8,7 +8,8 @@ from typing import NoReturn
 
 
 def _become(name: str) -> NoReturn:
-    # Python ignores these two, and the program would inherit that.
+    """Replaces this process with the wheel's binary of that name."""
+    # Python ignores these two signals, and the binary would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     os.execv(Path(__file__).parent / "tdreduce" / "_bin" / name, [name, *sys.argv[1:]])

@@ -94,6 +94,7 @@ class _Output(NamedTuple):
 
 
 def _planes(samples: Samples, plan: Reply) -> dict[Path, _Planes]:
+    """Each leaf as a Dask array, with its operands laid out where the plan says that they lie."""
     planes = {path: {"input": _as_dask(leaf)} for path, leaf in keyed_leaves(samples.input)}
     layouts = dict(zip(planes, plan.layouts, strict=True))
 
@@ -193,7 +194,7 @@ class _Runner:
 
 @functools.lru_cache(maxsize=16)
 def _transport(pickled: bytes, pid: int) -> Transport:
-    """One for each process, so that its calls take turns among the replicas."""
+    """One transport for each process, so that its calls take turns among the replicas."""
     transport: Transport = pickle.loads(pickled)
     return transport
 
@@ -205,7 +206,7 @@ def _read_block(block: Any) -> Leaf:
 
 
 def _edges(runner: _Runner, output: _Output, dtype: Any) -> Any:
-    """Within a given range they follow from the dtype, so a leaf without elements has the same."""
+    """Lazy bin edges. Given a range they depend only on the dtype, so an empty leaf gives them."""
     reduction = output.reduction._replace(axes=Axes("all"), group_depth=0, group_separator="")
     reduce = functools.partial(runner.reduce, [reduction], None, {0: ["input"]}, False)
     edges = dask.delayed(reduce)(np.empty(0, dtype))[0]
@@ -318,7 +319,7 @@ class _Graph:
         return math.prod(self._added_dim(output.reduction, output.spec)[1])
 
     def _kept_chunks(self) -> dict[int, Dims]:
-        """Those of the first leaf, made smaller if their partials or blocks would be too large."""
+        """The first leaf's chunks on the kept dims, cut if a partial or block would be too big."""
         data = self._leaves[0]["input"]
         if not self._merges and data.size and any(data.numblocks[dim] > 1 for dim in self._dims):
             data = data.rechunk({d: -1 if d in self._dims else "auto" for d in range(data.ndim)})
@@ -367,6 +368,7 @@ class _Graph:
         return self._merge(each, 0, partial=False)
 
     def _tree(self, leaf: int, at: dict[int, int], dims: Sequence[int], *, partial: bool) -> _Key:
+        """The task that merges a leaf's blocks along `dims`. `at` picks blocks on other dims."""
         if not dims:
             return self._reduce(range(leaf, leaf + 1), at, partial=partial)
         dim, blocks = dims[0], self._leaves[leaf]["input"].numblocks[dims[0]]

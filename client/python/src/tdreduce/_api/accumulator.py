@@ -31,12 +31,14 @@ from .server_paths import Inspector, holds_server_paths
 
 # Partials wait until they are this large, or as large as what they are to be merged into.
 _WAITING_BYTES = 1 << 20
+# Each is counted as this much larger than it is, so that tiny ones do not pile up.
 _BYTES_BESIDE_PARTIAL = 4096
+# At this many forms of batch, all are forgotten, so that memory stays bounded.
 _MOST_FORMS = 1 << 14
 
 
 class _Partials:
-    """Those of the batches so far, in order. No lock is held while the engine is at work."""
+    """The partials of the batches so far, in order. No lock is held while the engine works."""
 
     def __init__(self, partials: Sequence[PartialBytes]) -> None:
         self._lock = threading.Lock()
@@ -48,7 +50,7 @@ class _Partials:
         return _Partials, ([bytes(each) for each in self._partials.copy()],)
 
     def add(self, call: Call, partial: PartialBytes, *, is_sure_to_fit: bool) -> Exchange[None]:
-        """If it fails, nothing has changed."""
+        """Merges the partial in, or lets it wait if it is sure to fit. Failure changes nothing."""
         has_tried = False
         while True:
             with self._lock:
@@ -211,6 +213,7 @@ class AsyncAccumulator(_Accumulator, Awaits):
 
 
 def _with_rows(tree: Tree) -> Tree:
+    """The entries that are sent, with each single number made one row."""
     if isinstance(tree, Leaf):
         return tree if tree.shape else tree.spread((), 1)
     entries: dict[Hashable, Any] = {key: _with_rows(entry) for key, entry in tree.sent().items()}

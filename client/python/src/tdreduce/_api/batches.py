@@ -37,7 +37,7 @@ class _AsyncNext(NamedTuple):
 
 
 class Batches:
-    """What the iterable raises is not touched."""
+    """The caller's batches as `Chunks`. What the iterable raises reaches the caller as it is."""
 
     def __init__(self, batches: Any, options: Any, call: Call) -> None:
         cls = type(batches)
@@ -69,7 +69,7 @@ class Batches:
         self._progress.show_batches(total)
 
     def first(self) -> Exchange[Samples]:
-        """It is also the first that `next` gives. Its tree gains the keys that come later."""
+        """Peeks at the first batch, which `next` gives again. Its tree gains later keys."""
         self._first = self._peeked = yield from self.next()
         if self._first is None:
             raise InvalidArgumentError("the stream has no batches")

@@ -33,7 +33,7 @@ from .call import Call
 def reduce_batchwise(
     call: Call, batches: Batches, specs: Sequence[ReductionSpec], layouts: Sequence[LeafLayout]
 ) -> Exchange[Reply]:
-    """`layouts` are those of the first batch."""
+    """Reduces each batch by itself. `layouts` is the engine's plan for the first batch."""
     refuse_open_range(specs, "a stream's batches")
     history = _LayoutHistory(call, specs)
     form: _Form | None = None
@@ -106,7 +106,7 @@ def _keys(tree: Tree) -> Any:
 
 
 def _paddable_dims(spec: ReductionSpec, reduced: Dims) -> set[int]:
-    """Those on which padding with elements that are left out would change no result."""
+    """The dims whose size may vary by batch, since masked padding there would change no result."""
     op = OPS[spec.op]
     counts_rows = op.result == "position" and (len(reduced) > 1 or spec.across_leaves)
     return set() if op.keeps_shape or counts_rows else set(reduced)
@@ -125,7 +125,7 @@ class _LayoutHistory:
     def __init__(self, call: Call, specs: Sequence[ReductionSpec]) -> None:
         self._call = call
         self._specs = specs
-        # By field, leaf and the operand's rank.
+        # The layouts that all batches so far allow, by field, leaf and the operand's rank.
         self._known: dict[tuple[str, Path, int], Sequence[Dims]] = {}
 
     def place(self, batch: Samples) -> Exchange[Samples]:
@@ -202,6 +202,6 @@ def _concatenate(parts: Sequence[Result], dim: int) -> Result:
 
 
 def _joined(shapes: Sequence[Dims], dim: int) -> Dims:
-    """As far as all shapes go."""
+    """The shapes concatenated along `dim`, cut to the length of the shortest."""
     columns = enumerate(zip(*shapes, strict=False))
     return tuple(sum(sizes) if at == dim else sizes[0] for at, sizes in columns)

@@ -25,7 +25,7 @@ _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}(-[
 
 
 class Call:
-    """The timeout runs from its making. As a context manager, it closes the progress bar."""
+    """The timeout starts when a Call is made. As a context manager, it closes the progress bar."""
 
     def __init__(self, transport: Transport, timeout: float, options: CallOptions) -> None:
         if (own := options.get("timeout")) is not None:
@@ -51,7 +51,7 @@ class Call:
         return not self.settings.validate_only
 
     def compute(self, request: Request) -> Exchange[Reply]:
-        """With Dask arrays among its input, the results are lazy."""
+        """Runs a request. With Dask arrays in its input it only builds a graph of lazy results."""
         if isinstance(request, ReduceRequest) and self.with_elements and _is_lazy(request):
             from .._dask import build_graph, check_request  # Here, since it imports Dask.
 
@@ -85,7 +85,7 @@ class Call:
 
 
 def _verified(exchange: Exchange[Reply], request: Request) -> Exchange[Reply]:
-    """A file that has changed voids a result, and explains a refusal."""
+    """Checks the input's files afterwards. A changed one voids a result, or explains a refusal."""
     try:
         reply = yield from exchange
     except InvalidArgumentError:

@@ -1,4 +1,4 @@
-"""`describe`."""
+"""The method `describe`: which reductions it asks for, and how they become a Description."""
 
 from __future__ import annotations
 
@@ -109,6 +109,7 @@ class DescribeOperations(Reducing):
 
 
 def _by_percent(quantiles: Any) -> dict[str, float]:
+    """Each quantile under the name of its column, such as "99.9%"."""
     if (given := as_python(quantiles)) is None:
         return {}
     is_list = isinstance(given, Iterable) and not isinstance(given, str | bytes)

@@ -87,7 +87,7 @@ def _cell(value: Any, dtype: str) -> str | list[_Bar]:
 
 
 def _bars(counts: Sequence[int], edges: Sequence[float], *, is_whole: bool) -> list[_Bar]:
-    """The tallest has height 1.
+    """The bars of a histogram, of which the tallest has height 1.
 
     Equal bins hold unequal numbers of integers, which would draw flat data as a comb. So a bin that
     can hold none is left out, and the height of the others is their count for each integer.
@@ -105,7 +105,7 @@ def _bars(counts: Sequence[int], edges: Sequence[float], *, is_whole: bool) -> l
 
 
 def _text(cell: str | list[_Bar]) -> str:
-    """Heights are rounded up, so that a lone outlier shows."""
+    """A cell for a terminal. The heights of bars are rounded up, so that a lone outlier shows."""
     if isinstance(cell, str):
         return cell
     return "".join(_BLOCKS[math.ceil(bar.height * (len(_BLOCKS) - 1))] for bar in cell)
@@ -140,7 +140,7 @@ def _brief(number: Any) -> str:
 
 
 def _printable(text: str) -> str:
-    """A key cannot move the cursor, turn the line around, or pass for an escape."""
+    """Escapes a key, so that it cannot move the cursor, reverse the line or pass for an escape."""
     return "".join(
         each if each.isprintable() and each != "\\" else each.encode("unicode_escape").decode()
         for each in text

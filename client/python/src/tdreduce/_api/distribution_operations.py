@@ -96,5 +96,5 @@ class DistributionOperations(Reducing):
 
 
 def _dim(dim: Dim, options: Options, default: int = -1) -> Dim:
-    """The default gives way to `axis` and `leaf_dim`."""
+    """None if `dim` is the method's default and `axis` or `leaf_dim` is given instead."""
     return None if dim_options(options) and dim == default else dim

@@ -45,7 +45,7 @@ def _replace(target: Path, data: bytes) -> None:
 
 
 def _copy_permissions(old: os.stat_result, descriptor: int) -> None:
-    """As far as the user and the file system allow."""
+    """Copies the owner, group and mode, as far as the user and the file system allow."""
     for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
         with contextlib.suppress(OSError):
             os.fchown(descriptor, owner, group)

@@ -147,9 +147,8 @@ class IndexOperations(Reducing):
 
         segments = read_segments(shared, tree, keys.index, None)
         distinct = None
-        if any(
-            leaf.framework is DASK for leaf in leaves(tree)
-        ):  # Blocks must agree on the numbers.
+        if any(leaf.framework is DASK for leaf in leaves(tree)):
+            # Each block is a call of its own, so the groups are numbered here, once for all.
             distinct, groups = number_keys(keys.index)
             segments.index, segments.num_segments = Leaf.of(groups), len(distinct)
         else:

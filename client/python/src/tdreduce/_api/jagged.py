@@ -83,6 +83,8 @@ def reduce_jagged(request: ReduceRequest, make_plan: _Run, compute: _Run) -> Exc
 
 
 def _pooled(request: ReduceRequest) -> ReduceRequest:
+    """A request across leaves, with each nested tensor replaced by its values."""
+
     def flat(tree: Tree) -> Tree:
         if isinstance(tree, Leaf):
             return _values_of(tree) if tree.framework is JAGGED else tree
@@ -118,6 +120,7 @@ def _dense_part(tree: Tree, data: Tree) -> Tree:
 
 
 def _place_of(plan: Reply, name: str, path: Path) -> tuple[dict[str, Any], str]:
+    """The dict and the key at which the plan has a reduction's result for one leaf."""
     holder, key = plan.results, name
     for own in path:
         holder, key = holder[key].entries, own
@@ -210,7 +213,7 @@ def _across_sequences(
 def _within_sequences(
     jagged: Jagged, planes: _Planes, group: Sequence[ReductionSpec], dims: Dims, compute: _Run
 ) -> Exchange[list[NDArray[Any]]]:
-    """Each sequence is a segment, or for a running op begins with a reset."""
+    """For dim 1 without dim 0. Each sequence is a segment, or for a running op has a reset."""
     shape = planes["input"].shape
     reduced = [dim - 1 for dim in dims]
     order = [*reduced, *(dim for dim in range(len(shape)) if dim not in reduced)]
@@ -250,7 +253,7 @@ def _within_sequences(
 
 
 def _folded(plane: Leaf, shape: Dims, order: Sequence[int], count: int) -> Leaf:
-    """With its dims in this order, and the first `count` of them made one."""
+    """The plane with its dims in this order, and the first `count` of them made one."""
     array = plane.read().transpose(order)
     sizes, rest = [shape[dim] for dim in order[:count]], array.shape[count:]
     array = np.broadcast_to(array, (*sizes, *rest)).reshape(math.prod(sizes), *rest)
@@ -271,6 +274,7 @@ def _gives_positions(reduction: ReductionSpec) -> bool:
 def _from_starts(
     found: NDArray[Any], starts: NDArray[Any], reduction: ReductionSpec
 ) -> NDArray[Any]:
+    """Positions among all values, as positions within each sequence."""
     own = found - starts.reshape(-1, *[1] * (found.ndim - 1))
     fill = -1 if reduction.fill_value is None else int(reduction.fill_value)
     dtype = DTYPES[reduction.output_dtype or "int64"]

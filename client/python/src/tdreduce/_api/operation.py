@@ -66,6 +66,6 @@ class operation(Generic[P, R]):
 
 
 class inspecting_operation(operation[P, R]):
-    """It inspects its own ServerPaths, as a stream does, whose list is of batches and no stack."""
+    """An operation that resolves ServerPaths itself, as `stream` must: its list is no stack."""
 
     _inspects_paths = False

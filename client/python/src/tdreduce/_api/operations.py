@@ -46,11 +46,11 @@ class Operations(Reducing):
 
         `ops` lists methods, such as ["mean", "nanvar"], or maps names of your choice to methods or
         to `Reduction`s. Options such as `correction`, `p` and `q` go to the ops that have them,
-        and the others run without. So does `fill_value`, which passes counts, positions and bools
-        by unless nothing else is asked for. Those and the extrema also run without `weights`; any
-        other op that has none needs `Reduction(op, ignore_weights=True)`. Here "min", "max",
-        "cummin" and "cummax" give values only. `return_partial` gives a `Partial` for `merge` in
-        place of the results.
+        and the others run without. Ops that give counts, positions or bools get `fill_value` only
+        if no other op takes it: with ["mean", "argmax"] it fills just the mean. Those ops and the
+        extrema also run without `weights`; any other op that has none needs
+        `Reduction(op, ignore_weights=True)`. Here "min", "max", "cummin" and "cummax" give values
+        only. `return_partial` gives a `Partial` for `merge` in place of the results.
         """
         return self._several(by_name(ops), data, dim, keepdim, options, return_partial)
 

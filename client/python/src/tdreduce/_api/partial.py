@@ -56,7 +56,7 @@ class Partial:
         return f"<Partial of {list(self._ops())}, {len(self._data)} bytes>"
 
     def _ops(self) -> dict[str, str]:
-        """By the name of the reduction."""
+        """The op of each reduction, by name. It raises if the bytes are not a partial result."""
         with importing:  # Here, since it imports protobuf.
             from .._transport.remote.decode import read_partial_ops
 

@@ -156,7 +156,7 @@ class Reducing(Session):
 
 @functools.lru_cache(maxsize=1024)
 def _bare_specs(op: str, rank: int, dim: int | None, keepdim: bool) -> Sequence[ReductionSpec]:
-    """Without options, a lone array's depend only on its rank."""
+    """The specs of a call without options on one array, which depend only on its rank."""
     shared = normalize({"dim": dim, "keepdim": keepdim or None})
     example = Leaf.of(np.empty((0,) * rank))
     return [each.spec for each in bind_reductions({op: Reduction(op)}, shared, example)]

@@ -35,7 +35,7 @@ def _is_stack(value: Any) -> bool:
 
 
 class Inspector:
-    """Asks the server about each path once."""
+    """Replaces ServerPaths by their outlines, and asks the server about each path only once."""
 
     def __init__(self, call: Call) -> None:
         self._call = call

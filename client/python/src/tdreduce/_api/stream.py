@@ -48,10 +48,10 @@ def reduce_stream(
 def _layouts_if_rows_are_kept(
     call: Call, first: Samples, specs: Sequence[ReductionSpec]
 ) -> Exchange[Sequence[LeafLayout]]:
-    """Those of the first batch if no reduction reduces dim 0 of any leaf, and otherwise none."""
+    """The first batch's layouts if no reduction reduces dim 0 of any leaf, and otherwise none."""
     if any(each.axes.scope == "all" or 0 in each.axes.dims + each.axes.leaf_dims for each in specs):
-        return ()  # It is named outright, so the engine need not be asked.
-    # Unlike the stream, a batch may lack elements, which is nothing to a count.
+        return ()  # Dim 0 is named outright, so the engine need not be asked.
+    # The first batch may be empty though the stream is not. Some ops refuse that, but no count.
     counts = [
         ReductionSpec(
             s.name,

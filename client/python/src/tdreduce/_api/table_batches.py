@@ -24,17 +24,20 @@ from .call import Call
 def as_stream(
     data: Any, reductions: Mapping[str, Reduction], options: Mapping[str, Any]
 ) -> tuple[Any, bool]:
-    """The input, and whether it now stands for its first batch."""
+    """The opened input, and whether it is a table that is to be reduced batch by batch.
+
+    If so, it stands for its first batch from now on.
+    """
     if container_of(type(data := open_path(data))) is not TABLE:
         return data, False
     table = open_table(data)
-    # A tensor beside the table has the rows of all batches.
+    # An operand that is a tensor, not a column's name, has the rows of all batches at once.
     has_tensors = options.keys() & set(OPERANDS) != named_operands(options).keys()
     if not isinstance(table, TableStream):
         return data, False
     if has_tensors or options.get("validate_only"):
         return table, False
-    # The engine asks for a range where the table cannot be read again.
+    # Finding a range takes a second pass. If the table allows only one, the engine refuses.
     if not table.is_read_once and any(each._finds_range(options) for each in reductions.values()):
         return table, False
     if is_streamed := all(each._merges_rows(options) for each in reductions.values()):

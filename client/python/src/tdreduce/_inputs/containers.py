@@ -33,11 +33,11 @@ class Container:
     """Each entry is a list, with an item for each of the stacked dicts."""
 
     def entries(self, source: Any) -> Mapping[Hashable, Any]:
-        """Its keys cost nothing. Reading a value may load it, and so may fail."""
+        """The source as a mapping. Keys cost nothing, but a value may need loading and may fail."""
         return source if type(source) is dict else LazyEntries(source, source.__getitem__)
 
     def batch(self, source: Any, inherited: Batch, wanted: Iterable[Hashable]) -> Batch:
-        """No other entries than those `wanted` are read afterwards."""
+        """The source's batch dims. Only the `wanted` entries are read afterwards."""
         return inherited
 
     def carry_over(self, value: Any, batch: Batch) -> Any:
@@ -73,7 +73,7 @@ class _Fields(Container):
 
 
 class _Table(Container):
-    """Its rows are its one batch dim. The result is a dict."""
+    """A table, whose rows are its one batch dim. The result is a dict."""
 
     is_plain = False
 
@@ -86,7 +86,7 @@ class _Table(Container):
 
 
 class _BatchedFiles(Container):
-    """The result is a dict."""
+    """Files that name batch dims, here or on a server. The result is a dict."""
 
     is_plain = False
 
@@ -109,7 +109,7 @@ class _XArrayDataset(Container):
 
 
 class _Stack:
-    """Like plain dicts, read as one dict of lists."""
+    """Several plain dicts, read as one dict of lists."""
 
     def __init__(self, members: Sequence[Any]) -> None:
         self.first = members[0]
@@ -117,7 +117,7 @@ class _Stack:
 
 
 class _Stacked(Container):
-    """The result is of the first member's kind."""
+    """The container of a _Stack. The result is of the first member's kind."""
 
     is_stack = True
 

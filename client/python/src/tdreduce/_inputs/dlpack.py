@@ -23,7 +23,7 @@ class GpuLibrary:
         return tensor.__dlpack__(stream=stream)
 
     def hand_over(self, gpu: int, stream: int) -> None:
-        """Comes after the last of some exports."""
+        """Follows a group of exports, and makes `stream` wait if `export` has not done so."""
 
     def stack(self, tensors: list[Any], dim: int) -> Any:
         raise NotImplementedError
@@ -37,7 +37,7 @@ class GpuLibrary:
 
 
 def torch_capsule(tensor: Any) -> Any:
-    """None if the tensor's memory does not simply hold its elements."""
+    """A DLPack capsule, or None if the tensor's memory does not simply hold its elements."""
     torch = sys.modules["torch"]
     cls, plain = type(tensor), torch.Tensor
     if (cls is plain or cls.__torch_dispatch__ is plain.__torch_dispatch__) and not tensor.is_neg():
@@ -96,7 +96,7 @@ class JaxOnGpu(GpuLibrary):
 
 
 class CuPyOnGpu(GpuLibrary):
-    """Its operations and its current stream are those of the current device."""
+    """CuPy works on the current device and its stream, so each method selects the tensor's."""
 
     def gpu_of(self, tensor: Any) -> int | None:
         return int(tensor.device.id)

@@ -45,7 +45,7 @@ class Files:
         return f"<files {self.paths[0]!r}{more}>"
 
     def narrowed(self, options: Any) -> Files:
-        """With the `select` and `exclude` among the options. The first replaces its own."""
+        """A copy in which the options' `select` replaces its own, and their `exclude` is added."""
         select, exclude = (given_keys(option, options) for option in ("select", "exclude"))
         if select == []:
             raise InvalidArgumentError("select is empty; None selects everything")
@@ -123,7 +123,7 @@ class _OpenFiles:
 
 
 def are_any_open() -> bool:
-    """If not, no input needs searching for FileArrays."""
+    """Whether any call holds files. If none does, no input needs searching for FileArrays."""
     return bool(_OpenFiles.instances)
 
 
@@ -158,7 +158,7 @@ class FileArray(LazyTensor):
 
 
 class FileDict(dict[str, "FileArray | FileDict"]):
-    """The keys that were selected."""
+    """The contents of files that have keys. It has only the keys that were selected."""
 
     origin: _Origin
 
@@ -168,7 +168,7 @@ class FileDict(dict[str, "FileArray | FileDict"]):
 
 
 class BatchedFileDict(FileDict):
-    """One with batch dims, which `dim` then refers to, as in a TensorDict."""
+    """A FileDict with batch dims, which `dim` then refers to, as in a TensorDict."""
 
     batch_size: tuple[int, ...]
     names: tuple[str | None, ...]

@@ -27,9 +27,9 @@ _NUMPY_DTYPES = {dtype for name, dtype in DTYPES.items() if name not in ML_DTYPE
 
 class FlatDict(NamedTuple):
     outline: Node
-    """It has only the leaf with the most dims."""
+    """A stand-in for the dict when options are read. It has only the leaf with the most dims."""
     value: Any
-    """All of it, for the extension module to read once.
+    """The whole dict, with its entries as an iterator that the extension module reads once.
 
     A list of its entries would wake the garbage collector, at a cost that outgrows their number.
     """
@@ -44,7 +44,7 @@ class FlatDict(NamedTuple):
 
 
 def read_flat(data: Any) -> FlatDict | None:
-    """None for any other input."""
+    """None unless `data` is a flat dict that the shortcut can take."""
     kinds = dict, OrderedDict, getattr(sys.modules.get("tensordict"), "TensorDict", None)
     if type(data) not in kinds or not (container := container_of(type(data))):
         return None
@@ -75,7 +75,7 @@ def read_flat(data: Any) -> FlatDict | None:
 
 
 def _share(tensors: list[Any]) -> Iterable[Any] | None:
-    """`Framework.share` of each."""
+    """`Framework.share` of each tensor. None unless all are plain ones of NumPy, or of torch."""
     classes = set(map(type, tensors))
     if classes == {np.ndarray}:
         is_native = set(map(_DTYPE, tensors)) <= _NUMPY_DTYPES

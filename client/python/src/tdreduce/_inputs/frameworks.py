@@ -69,7 +69,7 @@ class Framework:
         raise UnsupportedTypeError(f"a list of {type(tensors[0]).__name__}s is not supported")
 
     def strides(self, tensor: Any) -> tuple[int, ...]:
-        """In any unit. Empty if the library has no views."""
+        """Strides in any unit, since only their zeros matter. Empty if the library has no views."""
         return ()
 
     def to_numpy(self, tensor: Any) -> NDArray[Any]:
@@ -105,7 +105,7 @@ def _unreadable(tensor: Any, error: Exception) -> UnsupportedTypeError:
 
 
 def _refuse_qualified(value: Any) -> None:
-    """Read as a plain tensor, it would lose its mask or its unit without a word."""
+    """Refuses a value with a mask or a unit, which a plain tensor would silently lose."""
     for attribute, what in _QUALIFIERS.items():
         if getattr(value, attribute, None) is not None:
             advice = ", and mask= true where they count" if what == "mask" else " in one unit"
@@ -234,7 +234,7 @@ class _TensorFlow(Framework):
     def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
         tensorflow = sys.modules["tensorflow"]
         is_number = array.dtype.isbuiltin == 1 and array.dtype.kind != "b"
-        # Its kernels abort on memory that is not aligned.
+        # TensorFlow's kernels abort on memory that is not aligned to 64 bytes.
         if is_number and array.nbytes >= _LARGE_BYTES and array.ctypes.data % 64 == 0:
             return tensorflow.experimental.dlpack.from_dlpack(array.__dlpack__())
         return tensorflow.convert_to_tensor(array)
@@ -253,7 +253,7 @@ class _Jax(Framework):
         return self.to_numpy(tensor) if is_on_host else None
 
     def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
-        # Unlike asarray, it need not copy.
+        # Unlike asarray, device_put need not copy. Without x64 it narrows 64-bit dtypes silently.
         result = sys.modules["jax"].device_put(array, self.on_gpu.device_of(like))
         if array.dtype.kind in "iu" and not np.array_equal(array, result):
             raise InvalidArgumentError("the result needs 64-bit integers; set jax_enable_x64")
@@ -376,7 +376,7 @@ class _XArray(_Lazy):
 
 
 class _Columns(_Lazy):
-    """Those of pyarrow, pandas and polars."""
+    """Single columns of pyarrow, pandas and polars."""
 
     def holds_data(self, value: Any) -> bool:
         return holds_numbers(value)

@@ -11,7 +11,7 @@ from .frameworks import TORCH, Framework
 
 
 class Jagged:
-    """Its shape has the length of the longest sequence, or at least 1."""
+    """A nested tensor as values and offsets. Its size on dim 1 is the longest sequence's, or 1."""
 
     def __init__(self, nested: Any) -> None:
         torch = sys.modules["torch"]
@@ -41,7 +41,7 @@ class Jagged:
         """A nested tensor like this one, with these rows."""
         nest = sys.modules["torch"].nested
         rows = TORCH.from_numpy(values, self.values)
-        if self._is_packed:  # torch knows the ragged dims for equal only by the same offsets.
+        if self._is_packed:  # torch takes ragged dims as equal only if they share their offsets.
             return nest.nested_tensor_from_jagged(rows, self._nested.offsets())
         parts = list(rows.split(self.lengths.tolist()))
         return nest.as_nested_tensor(parts, layout=self._nested.layout)

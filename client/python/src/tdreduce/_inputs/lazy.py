@@ -24,10 +24,10 @@ class LazyTensor(abc.ABC):
 
     @abc.abstractmethod
     def read(self, box: Box) -> NDArray[Any]:
-        """Each range of the box has a start and a stop, within the shape."""
+        """The elements in a box, each range of which has a start and a stop within the shape."""
 
     def validity(self) -> LazyTensor | None:
-        """If it has nulls, which are read as 0, the elements that are not."""
+        """Bools that are false at its nulls, which `read` gives as 0. None if it has no nulls."""
         return None
 
     def share(self) -> Any:
@@ -58,7 +58,8 @@ class StoredArray(LazyTensor):
             block = self._block_around(box)
             kept = block, np.asarray(self._array[block])
         pairs = list(zip(box, kept[0], strict=True))
-        if any(own.stop < outer.stop for own, outer in pairs):  # Its far corner is read last.
+        # Boxes come in order, so the block is kept until its far corner has been read.
+        if any(own.stop < outer.stop for own, outer in pairs):
             self._kept = kept
         place = tuple(slice(own.start - at.start, own.stop - at.start) for own, at in pairs)
         return np.asarray(kept[1][place])

@@ -27,9 +27,9 @@ _NUMBERS = (bool, int, float, complex)
 _FLAT = (range, array.array)
 # NumPy's limit. It stops a list that holds itself.
 _MAX_RANK = 64
-# It is made an array whole, which at this length takes 2 GiB.
+# A range is made an array whole, which at this length takes 2 GiB.
 _MAX_RANGE = 2**28
-# It stops an iterator without end.
+# The most tensors that are taken from an iterator, which may have no end.
 _MAX_GATHERED = 2**20
 # float64 holds every integer up to here.
 _MAX_EXACT = 2**53
@@ -101,7 +101,10 @@ def read_list(value: Any) -> tuple[Framework, Any]:
 
 
 def _with_exact_integers(value: Any, tensor: NDArray[Any]) -> NDArray[Any]:
-    """NumPy makes float64 of 64-bit integers beside floats, and of signed beside unsigned ones."""
+    """Redoes or refuses an array in which NumPy may have rounded integers to float64.
+
+    It does so with 64-bit integers beside floats, and with signed beside unsigned ones.
+    """
     name = type(value).__name__
     if not tensor.size:
         return tensor
@@ -158,7 +161,7 @@ def holds_unlike(value: Any) -> bool:
 
 
 def _form(library: Framework, value: Any) -> Hashable | None:
-    """Equal for values that stack. NumPy alone finds a common dtype."""
+    """The shape and dtype as one stack, or None if it is none. Only NumPy may mix dtypes."""
     if not is_list(type(value)):
         tensor = library.adopt_with_nulls(value)
         return tuple(tensor.shape), None if library is NUMPY else tensor.dtype
@@ -178,7 +181,7 @@ def is_gathered(cls: type) -> bool:
 
 
 def gather_tensors(source: Iterable[Any]) -> list[Any] | dict[str, Any] | None:
-    """Pairs of a name and a tensor give a dict. None if it has anything else than those or None."""
+    """Its tensors and Nones as a list, or as a dict if they have names. None for other items."""
     items = []
     for item in source:
         is_pair = type(item) is tuple and len(item) == 2 and isinstance(item[0], str)

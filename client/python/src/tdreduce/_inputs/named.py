@@ -34,7 +34,7 @@ class NamedArray(LazyTensor):
         return self.read(self.whole()) if type(self._array.variable._data) is np.ndarray else None
 
     def along(self, dims: Sequence[Hashable]) -> NamedArray:
-        """`dims` has all of its own."""
+        """The same array along `dims`, which must include all of its own."""
         return NamedArray(self._array, dims)
 
     def without_rows(self) -> Any:
@@ -44,7 +44,7 @@ class NamedArray(LazyTensor):
         ).copy()
 
     def laid_on(self, data: NamedArray) -> NamedArray:
-        """As a mask or weights of `data`."""
+        """This array along the dims of `data`, as its mask or weights. Coordinates must agree."""
         for dim in self._array.dims:
             if dim not in data.dims:
                 raise InvalidArgumentError(

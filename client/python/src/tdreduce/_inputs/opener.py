@@ -37,7 +37,7 @@ def find_container(value: Any, lists: Lists) -> Container | None:
 
 
 class Opener:
-    """It serves one reading of one input."""
+    """Serves one reading of one input, in which a table, files or an iterator is opened once."""
 
     def __init__(self) -> None:
         # By id. The value is held so that no other takes its id.

@@ -33,7 +33,7 @@ class _Transposed(Leaf):
 
 
 def named_operands(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that are given as a key of the input."""
+    """The operands that are given as a key of the input, and not as a tensor."""
     named = {name: options[name] for name in _NAMED if is_key(options.get(name))}
     # One number cannot be the keys of rows, but pandas numbers columns that have no name.
     return named | {"by": options["by"]} if type(options.get("by")) is int else named
@@ -85,7 +85,7 @@ def read_operand(
 
 
 def read_index(value: Any, like: Tree | None = None) -> Leaf:
-    """If it and `like` are files whose rows have labels, it is put in the order of those."""
+    """One tensor. If it and `like` are files with row labels, it is put in the order of `like`."""
     index = read_operand("index", value, like)
     if not isinstance(index, Leaf):
         raise InvalidArgumentError(f"index must be one tensor, not a {type(value).__name__}")
@@ -132,6 +132,7 @@ def unexpanded(leaf: Leaf, targets: Iterable[tuple[int, ...]] = ()) -> Leaf:
 def _unexpand_within(
     operand: Tree, like: Tree, batch_size: tuple[int, ...], *, is_weights: bool
 ) -> None:
+    """Replaces each tensor of the operand by its `unexpanded` form, in place."""
     if isinstance(like, Node):
         batch_size = like.batch.size
     if isinstance(operand, Leaf):

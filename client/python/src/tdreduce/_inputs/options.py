@@ -244,7 +244,7 @@ def real(option: str, value: Any) -> float:
 
 
 def seconds(option: str, value: Any) -> float:
-    """A duration. None is one without end."""
+    """A positive duration in seconds. None gives infinity."""
     if value is None:
         return math.inf
     if not (isinstance(value, numbers.Real) and float(value) > 0):

@@ -51,7 +51,7 @@ class Outline(NamedTuple):
         return None if entry is None else cls.of(entry)
 
     def find(self, key: Hashable, *, with_patterns: bool = True) -> list[KeyPath]:
-        """An exact key wins over a dotted name, and that over a pattern."""
+        """The paths that `key` means. An exact key beats a dotted name, and that a pattern."""
         if isinstance(key, tuple):
             return [key] if self._has(key) else []
         if key in self.keys:
@@ -151,7 +151,7 @@ class Selector:
     def within(
         self, outline: Outline, operands: Iterable[KeyPath] = (), *, has_fixed_keys: bool = False
     ) -> Selection:
-        """It leaves `operands` out, unless `select` has their very names."""
+        """The selection in one dict. It leaves `operands` out, unless `select` names them."""
         may_lack = self._is_spread and not has_fixed_keys
         select = None if self._select is None else self._paths(self._select, outline, may_lack)
         exclude = self._paths(self._exclude, outline, may_lack)

@@ -74,7 +74,7 @@ class ServerPath:
         return f"ServerPath({', '.join([*map(repr, self.paths), *options])})"
 
     def _options(self) -> dict[str, Any]:
-        """Those that were given."""
+        """The keyword arguments that were given."""
         given = {name: value for name, value in vars(self).items() if value not in (None, ())}
         return {name: value for name, value in given.items() if name not in ("paths", "_as_keys")}
 
@@ -142,7 +142,7 @@ class Place(NamedTuple):
     outline_checksum: int
     keys: tuple[str, ...] = ()
     number: int = -1
-    """Among the entries of the outline, depth first."""
+    """Its position among the entries of the outline, depth first; -1 for the root."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -184,7 +184,7 @@ class ServerDict(Mapping[str, "ServerTensor | ServerDict | None"]):
         return None
 
     def skipping_unreadable(self, only: tuple[str, ...] = ()) -> ServerDict:
-        """A copy in which those entries, or the one at some keys, are None and so pass through."""
+        """A copy whose unreadable entries, or those at the path `only`, pass through as None."""
         entries = dict(self.entries)
         for key, entry in entries.items():
             if only and key != only[0]:
@@ -221,4 +221,4 @@ class ServerDict(Mapping[str, "ServerTensor | ServerDict | None"]):
 
 
 class BatchedServerDict(ServerDict):
-    """One with batch dims, which `dim` then refers to, as in a TensorDict."""
+    """A ServerDict with batch dims, which `dim` then refers to, as in a TensorDict."""

@@ -21,7 +21,10 @@ def stacked_entries(members: Sequence[Mapping[Hashable, Any]]) -> LazyEntries:
 
 
 def tensordict_entries(source: Any) -> Mapping[Hashable, Any]:
-    """A lazy stack's own keys are only those that all its members have. These are all of them."""
+    """A TensorDict's entries, including the keys that only some members of a lazy stack have.
+
+    The stack itself hides those, so they would go missing without a word. Reading one raises.
+    """
     if type(source) is sys.modules["tensordict"].TensorDict:
         return dict(source.items())  # It holds its entries, so none is loaded.
     stacked = _members(source)
@@ -51,7 +54,7 @@ def _is_lazy_stack(source: Any) -> bool:
 
 
 def _members(source: Any) -> Sequence[Any]:
-    """Of a lazy stack, also behind a view of it. Empty for any other TensorDict."""
+    """The members of a lazy stack, also behind a view of it. Empty for any other TensorDict."""
     if _is_lazy_stack(source):
         return list(source.tensordicts)
     viewed = getattr(source, "_source", None)
@@ -68,7 +71,7 @@ def _refuse_partial_key(key: Hashable, members: Sequence[Mapping[Hashable, Any]]
 
 
 def _refuse_rounding(tensor: Any, dtype: Any) -> None:
-    """`torch.stack` converts integers to the floats of the other members."""
+    """Refuses integers that `torch.stack` would round to the floats of the other members."""
     if not tensor.is_floating_point() and not tensor.to(dtype).to(tensor.dtype).equal(tensor):
         raise InvalidArgumentError(
             f"the stack mixes {tensor.dtype} with {dtype}, which cannot hold its integers; "

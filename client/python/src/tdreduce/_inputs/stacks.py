@@ -1,4 +1,4 @@
-"""Like tensors that are read as one, without being copied into one."""
+"""Tensors of one shape and dtype that are read as one, without being copied into one."""
 
 from __future__ import annotations
 

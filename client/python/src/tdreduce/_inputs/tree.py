@@ -198,7 +198,7 @@ def read_keyed(
 def _read_files(
     files: Files, options: InputOptions, keys: Mapping[str, Hashable]
 ) -> tuple[Tree, dict[str, Any]]:
-    """The readers select, so that what is left out need not be readable, nor fit to be joined."""
+    """`read_keyed` for files. Their readers select, so what is left out need not be readable."""
     contents = files.narrowed(options).read(operand_keys=keys.values())
     operands = {
         name: dataclasses.replace(files, key=dotted(key), batch_dims=None)
@@ -214,7 +214,7 @@ def verify_files(trees: Iterable[Tree], *, with_checksums: bool = True) -> None:
 
 
 def _share_unsigned(tree: Node) -> None:
-    """Python's integers take one dtype where they can. Pooled, int64 and uint64 would be floats."""
+    """If one list needs uint64, gives it to all that fit it: with int64 it would pool as floats."""
     numbers = [leaf for leaf in leaves(tree) if leaf.framework is LISTS]
     if any(leaf.dtype == "uint64" for leaf in numbers):
         for leaf in numbers:
@@ -300,7 +300,7 @@ class _Reader:
         return node
 
     def _withholds(self, value: Any, below: Selection, lists: Lists) -> bool:
-        """Numbers that cannot be read are not withheld: they must not come back as a "result"."""
+        """Whether an entry passes through. Unreadable numbers must not come back as a "result"."""
         if find_container(value, lists):
             return False
         content = content_of(value)

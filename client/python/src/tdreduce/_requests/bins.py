@@ -9,7 +9,7 @@ from .._inputs.options import as_python, integer, real
 from .._ops import OPS
 from .plain import Interval, ReductionSpec
 
-# It stands for the range of the finite elements.
+# As a histogram's range, it asks for that of the finite elements.
 FINITE_RANGE = Interval(-math.inf, math.inf)
 
 

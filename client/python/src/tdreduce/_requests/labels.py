@@ -53,7 +53,7 @@ class LabelRule:
     keepdim: bool
     adds_first_dim: bool = False
     segments: Segments | None = None
-    """Those of the rows along the one dim of `axes`."""
+    """If set, they group the rows along the one dim of `axes`."""
 
     def merge(self, stack: Any, holder: Node, result: Batch) -> Any:
         cells = _cells(stack.tolist(), tuple(stack.batch_size))

@@ -33,7 +33,7 @@ def refuse_matrix_norm(p: Any, reduction: ReductionSpec, tree: Tree) -> None:
 
 
 def _dim_counts(reduction: ReductionSpec, tree: Tree) -> Iterator[int]:
-    """How many dims the leaves lose."""
+    """The number of dims that are reduced: for each leaf, or once if it is the same for all."""
     axes = reduction.axes
     if not axes.scope:
         yield len(axes.dims or axes.leaf_dims or axes.names)

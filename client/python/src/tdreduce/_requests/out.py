@@ -18,7 +18,7 @@ _Write = Callable[[], object]
 
 
 def writable_tree(out: Any) -> Tree | None:
-    """`out` as a tree that a transport may fill. With None, `write_out` says what is wrong."""
+    """`out` as a tree that a transport may fill, or None. `write_out` reports any mistake."""
     try:
         tree = read_tree(out, {})
     except InvalidArgumentError:

@@ -82,7 +82,7 @@ class Samples:
     reset: Tree | None = None
 
     def operands(self) -> dict[str, Tree]:
-        """Those that are given beside the input, by name."""
+        """The mask, weights and reset that are set, by the name of their field."""
         each = {"mask": self.mask, "weights": self.weights, "reset": self.reset}
         return {name: operand for name, operand in each.items() if operand is not None}
 
@@ -104,7 +104,7 @@ class ReduceRequest:
     out: Sequence[Tree] = ()
     """For each reduction, where its result will end up. A transport may put it there at once."""
     may_stay_on_gpu: bool = False
-    """Whether a result may be a Leaf, as those of the other requests may."""
+    """Whether a result may be a Leaf on the GPU, as those of the other requests always may."""
 
     def trees(self) -> list[Tree]:
         index = [self.segments.index] if self.segments else []
@@ -183,7 +183,7 @@ class LeafLayout(NamedTuple):
     """The leaf's dims that a mask of lower rank stands for; several where they mean the same."""
     weights: Sequence[Dims]
     reduced: Sequence[Dims]
-    """For each reduction."""
+    """The leaf's dims that are reduced, for each reduction."""
     reset: Sequence[Dims]
 
 
@@ -200,7 +200,7 @@ class Reply:
 def result_tensors(
     result: Result, path: tuple[str, ...] = ()
 ) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """In their order, each with its keys."""
+    """The tensors of a result in their order, each with its keys."""
     if isinstance(result, ResultDict):
         for key, entry in result.entries.items():
             yield from result_tensors(entry, (*path, key))

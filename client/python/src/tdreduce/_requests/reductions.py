@@ -141,7 +141,9 @@ def by_name(ops: Ops) -> dict[str, Reduction]:
 def extrema_reductions(
     op: str, dim: Dim, return_indices: bool | None, options: Any
 ) -> dict[str, Reduction]:
-    """Unless told, it asks for indices as torch does, but not for a caller who speaks NumPy.
+    """The reductions for min, max and their running forms: the values, and maybe the indices.
+
+    By default indices come with a dim, as in torch, but not with `axis`, as in NumPy.
 
     It takes `dtype` out of the options, since that is for the values alone.
     """
@@ -266,10 +268,10 @@ def bind_reductions(
 
 
 def filled_ops(ops: set[str]) -> set[str]:
-    """Those that a call's `fill_value` is meant for.
+    """The ops that a call's `fill_value` is meant for.
 
-    It is a value of the data's kind, so it passes counts, positions and bools by, unless nothing
-    else is asked for.
+    It is a value of the data's kind, so ops that give counts, positions or bools get it only if no
+    other op takes it.
     """
     return {op for op in ops.intersection(takers("fill_value")) if OPS[op].gives_values} or ops
 

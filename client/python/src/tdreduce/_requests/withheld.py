@@ -20,7 +20,7 @@ def withheld_entries(tree: Tree, path: KeyPath = ()) -> Iterator[tuple[KeyPath, 
 
 
 def refuse_echo(tree: Tree) -> None:
-    """Settings pass through beside tensors. Alone, they would pass for their own result."""
+    """Refuses an input whose only numbers are withheld, which would come back as if reduced."""
     if next(leaves(tree), None) is None:
         for path, entry in withheld_entries(tree):
             if content_of(value := entry.value) is Content.SETTINGS:

@@ -214,7 +214,7 @@ class Arithmetic(Traced):
     __ror__ = __or__
 
     def _on_bools(self, operator: str, function: str, *operands: Any) -> Self:
-        """In torch and NumPy these operators work on the bits of an integer."""
+        """Takes only bools, since on integers torch and NumPy would work bit by bit."""
         lifted = [self._new(self._graph.lift(operand)) for operand in operands]
         if not all(symbol._is_bool for symbol in lifted):
             raise UnsupportedTypeError(
@@ -224,7 +224,7 @@ class Arithmetic(Traced):
 
 
 class Casts(Traced):
-    """Apart from the other methods, whose annotations these names would hide."""
+    """The casts are apart, since methods named float, int and bool hide those in annotations."""
 
     def to(self, dtype: Any) -> Self:
         """Converts to a dtype in any library's spelling."""

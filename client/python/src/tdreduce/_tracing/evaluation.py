@@ -62,7 +62,7 @@ class Trace:
 
 
 class GradientTrace(Trace):
-    """It also asks for gradients. The arguments are those of `Client.value_and_grad`."""
+    """A Trace that also asks for gradients. The arguments are those of `Client.value_and_grad`."""
 
     def __init__(
         self,

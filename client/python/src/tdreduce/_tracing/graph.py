@@ -50,7 +50,7 @@ class Traced:
 
     @property
     def _is_bool(self) -> bool:
-        """False also where only the server knows."""
+        """Whether all leaves are known to be bools. A dtype that only the engine knows is not."""
         return all(leaf.dtype == "bool" for leaf in leaves(self._form))
 
     def _new(self, named: Named) -> Self:
@@ -95,6 +95,7 @@ class Graph:
         return named
 
     def own(self, symbol: Traced) -> Named:
+        """The symbol's input or node. It refuses a symbol from another call."""
         if symbol._graph is not self or _CURRENT.get(self) is not self:
             raise InvalidArgumentError(
                 f"the symbol {symbol._named.name!r} belongs to another call; "
@@ -174,6 +175,8 @@ class Graph:
         return Named(name, tree)
 
     def _constant(self, value: Any) -> Named:
+        # An argument that the function also has as plain data is not sent twice. Used that way it
+        # is a constant, so no gradient flows through it.
         if argument := self._arguments.get(id(value)):
             detach = {"function": "detach", "operands": [{"name": argument.name}]}
             return self.add("detach", lambda: argument.form, elementwise=detach)
@@ -209,7 +212,7 @@ def _holds_symbols(value: Any) -> bool:
 
 
 def _scalar(value: Any) -> dict[str, Any] | None:
-    """Python's own numbers have no dtype. NumPy's do, even though float64 derives from float."""
+    """A Python number as an operand without a dtype. None for all else, np.float64 included."""
     if hasattr(type(value), "dtype"):
         return None
     if isinstance(value, bool):

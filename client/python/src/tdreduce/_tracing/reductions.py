@@ -337,7 +337,7 @@ def _or_last_dim(dim: Dim, options: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _segment_count(index: Leaf) -> int:
-    """The function may ask for the result's shape, so this cannot wait for the engine."""
+    """The largest index plus 1, found now since the function may ask for the result's shape."""
     if isinstance(index, shape_inference.Computed) or isinstance(index.tensor, TensorSpec):
         raise InvalidArgumentError("num_segments is needed unless the index is given as data")
     ids = index.read()

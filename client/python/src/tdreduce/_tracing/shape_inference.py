@@ -23,7 +23,7 @@ class Computed(Leaf):
 
 
 def computed(sources: Iterable[Leaf], shape: Shape, dtype: str = "") -> Computed:
-    """Of the first source's kind, except that lists give way to NumPy, and NumPy to the others."""
+    """A leaf of the first source's library. Lists give way to NumPy, and NumPy to the others."""
     kind = min(
         sources, key=lambda leaf: (leaf.framework is LISTS, leaf.framework is NUMPY), default=None
     )
@@ -57,7 +57,7 @@ def each_leaf(
 
 
 def retyped(form: Tree, dtype: str | None) -> Tree:
-    """The same shapes, and with None the same dtypes."""
+    """The same shapes with another dtype. None keeps each leaf's own."""
     return each_leaf(form, lambda leaf, _: computed([leaf], leaf.shape, dtype or leaf.dtype))
 
 

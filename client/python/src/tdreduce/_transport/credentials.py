@@ -27,7 +27,7 @@ class Tls:
 
 
 class Secrets(NamedTuple):
-    """What gRPC is given."""
+    """The token and the TLS files as gRPC takes them. Its repr shows neither."""
 
     metadata: tuple[tuple[str, str], ...]
     tls: tuple[bytes | None, ...]
@@ -48,7 +48,8 @@ class Credentials:
     ) -> None:
         if token is not None and token_file is not None:
             raise InvalidArgumentError("give only one of token and token_file")
-        # Workers share a client among equal pickles, which must not outlast a change of secrets.
+        # Dask's workers reuse one client for equal pickles. This makes each pickle differ from
+        # those of earlier clients, so that the workers read changed secrets anew.
         self._id = uuid.uuid4().hex
         self._token = token
         self._token_file = _absolute("token_file", token_file)
@@ -92,7 +93,7 @@ class Credentials:
 
 
 def _plain_token(name: str, token: object) -> str:
-    """Without the byte-order mark and the line end of the file that it may have come from."""
+    """The token without the byte-order mark and the line end of a file that it came from."""
     text = token.removeprefix("\ufeff").strip() if isinstance(token, str) else ""
     if not (text and text.isascii() and text.isprintable()):
         raise InvalidArgumentError(f"{name} must be one line of printable ASCII")
@@ -113,7 +114,7 @@ def _checked(tls: object) -> Tls | None:
 
 
 def _absolute(name: str, path: object) -> str | None:
-    """A worker has a working directory of its own."""
+    """The path made absolute, since a worker has a working directory of its own."""
     if path is None:
         return None
     if not isinstance(path, str | os.PathLike) or "-----BEGIN" in str(path):

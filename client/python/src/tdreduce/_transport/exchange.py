@@ -24,7 +24,7 @@ class Wait(Protocol):
     async def wait(self) -> Any: ...
 
 
-# It may also yield its cost so far.
+# Beside Waits it may yield Metrics, the call's cost so far, which go to the Report.
 Exchange = Generator[Wait | Metrics, Any, R]
 Report = Callable[[Metrics], object]
 

@@ -38,7 +38,7 @@ def to_arrow(column: Any) -> pa.ChunkedArray:
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:
-    """Without its encoding. Other extensions than tensors mean more than their numbers."""
+    """The type without its encoding. Extensions other than lists and bool8 stay as they are."""
     if isinstance(kind, pa.DictionaryType | pa.RunEndEncodedType):
         return _plain_type(kind.value_type)
     if isinstance(kind, pa.BaseExtensionType) and isinstance(kind.storage_type, _LISTS):
@@ -134,7 +134,7 @@ def _is_valid(array: pa.Array) -> NDArray[Any]:
 
 
 def _numbers(array: pa.Array) -> NDArray[Any]:
-    """A view, unless they are bools or have nulls."""
+    """Its numbers, with 0 for a null. It is a view, unless they are bools or have nulls."""
     if not array.null_count:
         numbers: NDArray[Any] = array.to_numpy(zero_copy_only=False)
         return numbers
@@ -144,7 +144,7 @@ def _numbers(array: pa.Array) -> NDArray[Any]:
 
 
 class Column(LazyTensor):
-    """Making one looks at the lengths of all its lists, but at no number."""
+    """A column of numbers, or of lists of them. Making one checks the lengths of all its lists."""
 
     def __init__(
         self,
@@ -222,7 +222,7 @@ class Column(LazyTensor):
         return has_nulls
 
     def _unfold(self, kind: pa.FixedShapeTensorType) -> None:
-        """Arrow keeps each tensor as one flat list."""
+        """Gives the column the dims of its tensors, each of which Arrow keeps as one flat list."""
         self._order = [0, *(1 + dim for dim in kind.permutation or range(len(kind.shape)))]
         self.shape = (self.shape[0], *(kind.shape[dim - 1] for dim in self._order[1:]))
 

@@ -51,7 +51,7 @@ def open_csv(paths: Sequence[str], options: Mapping[str, Any]) -> Stream:
 
 
 class _CsvFile:
-    """Each check is left out once the caller has given the option that settles it."""
+    """One file, checked for misreadings. An option that settles a doubt turns its check off."""
 
     def __init__(self, path: str, connection: Any, options: dict[str, Any]) -> None:
         self.path = path
@@ -113,7 +113,7 @@ def _query(connection: Any, path: str, function: str, options: Mapping[str, Any]
 
 
 def _settled(query: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:
-    """Options that leave nothing to find, since that takes seven times as long as reading."""
+    """Options that leave nothing to sniff again, which takes seven times as long as reading."""
     try:
         (found,) = query("sniff_csv", options).to_arrow_table().to_pylist()
     except duckdb.InvalidInputException as error:

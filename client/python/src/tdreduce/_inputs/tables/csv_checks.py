@@ -13,7 +13,7 @@ _SPACES = "\\s\u00a0\u202f"
 _MARK = f"[.,'\u2019_{_SPACES}]"
 _WHOLE = f"([0-9]+|[0-9]{{1,3}}({_MARK}[0-9]{{2}})*({_MARK}[0-9]{{3}})+)"
 _DIGITS = f"({_WHOLE}([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?"
-# With the signs, currencies and units that people type beside one.
+# A number, with the signs, currencies and units that people type beside one.
 _NUMBER = (
     f"^([A-Z]{{3}} )?[{_SPACES}'(+\u2212\\p{{Sc}}-]*{_DIGITS}"
     f"[{_SPACES})%\\p{{Sc}}-]*[\\pL°/²³]{{0,4}}$"

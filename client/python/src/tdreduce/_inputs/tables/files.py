@@ -32,7 +32,7 @@ def naming(path: str, *others: type[Exception]) -> Iterator[None]:
 
 
 class ParquetFile:
-    """It is open only while it is read."""
+    """One Parquet file, which is open only while it is read."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -60,7 +60,7 @@ def _rows_of_a_batch(group: pq.RowGroupMetaData) -> int:
 
 
 def join_files(files: Sequence[TableFile], *, defers_text: bool) -> Stream:
-    """Columns go by name. Files need agree only on those that are read."""
+    """One table for all files. Columns are matched by name, and must agree only if read."""
 
     @functools.cache
     def type_of(name: str) -> pa.DataType:

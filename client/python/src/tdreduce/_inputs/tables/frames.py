@@ -23,7 +23,7 @@ class Origin:
 
 
 class Frame(Table):
-    """A column is converted to Arrow only once it is asked for."""
+    """A table in memory. A column is converted to Arrow only once it is asked for."""
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ def open_frame(frame: Any, origin: Origin | None = None) -> Frame:
 
 
 def outline_of(kind: pa.DataType) -> LazyEntries | None:
-    """A struct without numbers passes through whole, so it has no keys."""
+    """A struct's outline. None for other types, and for a struct without numbers to reduce."""
     kind = element_type(kind)
     if not (isinstance(kind, pa.StructType) and holds_numbers(kind)):
         return None

@@ -18,7 +18,7 @@ _WIDE_TYPES = (
 
 
 def number_labels(chunks: Iterable[pa.Array], kind: pa.DataType) -> Labels | None:
-    """None for a type that Arrow cannot hash or sort, such as pandas' periods and intervals."""
+    """The column's Labels. None if Arrow cannot hash or sort its type, as with pandas' periods."""
     try:
         encoded = [_encode(chunk) for chunk in chunks] or [_encode(pa.nulls(0, kind))]
         united = _encode(pa.concat_arrays([each.dictionary for each in encoded]))
@@ -42,5 +42,5 @@ def _encode(chunk: pa.Array) -> pa.DictionaryArray:
 
 
 def _widened(array: pa.Array) -> pa.Array:
-    """Arrow cannot sort views or bare nulls, and short offsets may overflow."""
+    """With 64-bit offsets, since Arrow cannot sort views or bare nulls, and 32 may overflow."""
     return next((array.cast(wide) for kind, wide in _WIDE_TYPES if array.type == kind), array)

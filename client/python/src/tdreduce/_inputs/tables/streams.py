@@ -87,7 +87,7 @@ class Stream(TableStream):
 
 
 def _joined(batches: Iterable[Any], schema: pa.Schema) -> Iterator[pa.Table]:
-    """Gives at least one table, which may be empty."""
+    """Joins batches up to about BATCH_BYTES. It gives at least one table, which may be empty."""
     pending: list[pa.RecordBatch] = []
     size, is_first = 0, True
     for each in batches:
@@ -155,7 +155,7 @@ def open_arrow_stream(value: Any) -> Stream:
 
 
 def open_dataset(dataset: Any) -> Stream:
-    """One of Hugging Face, whose own table has the rows from before any shuffle or filter."""
+    """Iterates over a Hugging Face dataset, since its own table ignores any shuffle or filter."""
     if getattr(dataset, "format", {}).get("type") == "custom":
         raise UnsupportedTypeError(
             "the Dataset has a transform, which would be lost; apply it with map, or drop it "

@@ -41,7 +41,7 @@ class TableStream(Table):
 
     @abc.abstractmethod
     def passed(self) -> list[Any]:
-        """Those columns, whole."""
+        """The columns that `advance` has kept, each with the rows of all batches."""
 
 
 def require(module: str, purpose: str) -> None:

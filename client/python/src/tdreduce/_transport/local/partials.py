@@ -10,7 +10,7 @@ from ..._requests.plain import PartialBytes
 
 
 class UnencodedPartial:
-    """Encoding costs more than a small call does, and one that is only merged again needs none."""
+    """A partial that is encoded only on demand: that costs more than a small call does."""
 
     def __init__(self, parts: Any) -> None:
         self.parts = parts

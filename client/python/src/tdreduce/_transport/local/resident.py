@@ -70,7 +70,7 @@ class Exporter:
             self._exporting.pop().hand_over(self._site.gpu, self._stream)
 
     def allocate(self, specs: list[tuple[str, tuple[int, ...]]]) -> list[tuple[Any, Leaf] | None]:
-        """The library's own memory, so that its rules for streams hold when a result is freed."""
+        """Makes results in the library's memory, so that its stream rules hold as it frees them."""
         _, library, leaf = self._site
         like = leaf.example
         results: list[tuple[Any, Leaf] | None] = []

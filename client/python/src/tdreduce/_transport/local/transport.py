@@ -239,7 +239,7 @@ def _threads_from_environment() -> int:
 
 
 def _data_of(request: ReduceRequest | ScatterRequest | EvaluateRequest) -> list[Tree]:
-    """What decides the device. A mask or an index follows the data."""
+    """The trees that decide the device. A mask or an index follows the data."""
     if isinstance(request, ReduceRequest):
         return [request.samples.input]
     return [request.input, request.src] if isinstance(request, ScatterRequest) else request.trees()
@@ -263,7 +263,10 @@ def _resident_step(
 def _ways_to_read(
     request: ReduceRequest | ScatterRequest | EvaluateRequest, settings: Settings
 ) -> tuple[Callable[[Leaf], Any], Callable[..., Any]]:
-    """A progress bar counts boxes, so with one no tensor is read in place."""
+    """The `elements_of` and `read_box` for a request on the host.
+
+    A progress bar counts boxes, so with one no tensor is read in place.
+    """
     if settings.validate_only:  # An index that decides a shape is read even so.
         segments = request.segments if isinstance(request, ReduceRequest) else None
         may_read = isinstance(request, EvaluateRequest) or (segments and not segments.num_segments)

@@ -53,7 +53,7 @@ def read_box(leaf: Leaf, start: tuple[int, ...], shape: tuple[int, ...]) -> NDAr
 
 
 def value_of(tree: Tree, elements_of: Any) -> Value:
-    """`elements_of` is `shared`, `by_box` or `without_elements`."""
+    """A tree as the extension's value. `elements_of`, such as `shared`, hands over each leaf."""
     if isinstance(tree, Leaf):
         return tree.dtype, tree.shape, elements_of(tree)
     entries = [

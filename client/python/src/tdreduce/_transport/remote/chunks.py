@@ -1,4 +1,4 @@
-"""The chunks of a stream as messages, from the first, as often as that can be done."""
+"""Encodes the chunks of a stream, and keeps what a retry needs."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -18,12 +18,15 @@ _LEAST_DECLARED_BYTES = 64 << 10
 class ChunkMessage(NamedTuple):
     encoded: bytes
     tensors: Sequence[Leaf] | None
-    """Those that it only outlines."""
+    """The tensors that it only outlines, for the server to ask for. None if it lacks nothing."""
 
 
 class ChunkMessages:
-    """A list is simply read again. Anything else may give other batches the second time, or only
-    the rest of them, so there it takes what was sent."""
+    """A stream's messages, which a retry can send again from the first.
+
+    A list is simply read again. Anything else may give other batches the second time, or only the
+    rest of them, so its messages are kept, up to _REPLAY_BYTES.
+    """
 
     def __init__(self, chunks: Chunks, most_bytes: int, *, with_elements: bool) -> None:
         self.declared_bytes = 0

@@ -48,7 +48,7 @@ class Responses:
                 self._summary = parse("Summary", body)
 
     def reply(self) -> Reply:
-        """Once the call has ended without an error."""
+        """The checked reply, once the call has ended without an error."""
         if (summary := self._summary) is None:
             raise ProtocolError("it ended the call without a summary")
         metrics = read_metrics(summary.metrics)

@@ -79,7 +79,7 @@ def read_layouts(layouts: Iterable[Message]) -> list[LeafLayout]:
 
 
 def read_partial_ops(encoded: bytes) -> dict[str, str]:
-    """By the reduction's name. Whether the partial is sound is for a server to say."""
+    """The op of each reduction, by name. Whether the partial is sound is for the engine to say."""
     try:
         partial = message("Partial").FromString(encoded)
     except DecodeError:

@@ -22,7 +22,7 @@ _ENTRY_VALUE = tag("Entry", "value")
 
 
 class Draft:
-    """`rest`, as if the Value and Tensor fields that `trees` names held those.
+    """The message `rest`, as if each Value or Tensor field that `trees` names held its tree.
 
     For a field of NamedInputs, the tree is a dict of them.
     """
@@ -53,7 +53,7 @@ class Draft:
     # Each of these adds a field, and returns its size.
 
     def _tensor(self, tags: tuple[bytes, ...], leaf: Leaf) -> int:
-        """Within the given fields, innermost first."""
+        """The tensor is nested in the fields that `tags` lists, innermost first."""
         head, data_size = _tensor_head(tags, leaf.dtype, leaf.shape, self._with_elements)
         self._parts.append(head)
         if self._with_elements:

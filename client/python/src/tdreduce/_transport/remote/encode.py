@@ -36,7 +36,7 @@ from .schema import (
     message,
 )
 
-# By the name of the field.
+# The enum of each field that has one, by the field's name.
 ENUMS = {
     "op": OP,
     "dtype": DTYPE,
@@ -62,14 +62,14 @@ class Outgoing:
         self.rest = rest
         tensors = [*apart, *(leaf for tree in trees.values() for leaf in leaves(tree))]
         self.tensors = [leaf for leaf in tensors if leaf.framework is not SERVER]
-        """By the numbers that the server asks for."""
+        """The tensors that the server may ask for, which it does by their positions here."""
         self.names_files = len(self.tensors) < len(tensors)
         self.tensor_bytes = sum(leaf.nbytes for leaf in self.tensors)
         self._trees = trees
         self._can_be_whole = not apart
 
     def whole(self, most_bytes: int) -> Draft | None:
-        """With its elements, if it then fits."""
+        """The message with its elements, or None if it would then be over `most_bytes`."""
         if self.tensor_bytes > most_bytes or not self._can_be_whole:
             return None
         draft = Draft(self.rest, self._trees, with_elements=True)
@@ -172,7 +172,7 @@ def _reduction(spec: ReductionSpec) -> dict[str, Any]:
 
 
 def message_fields(plain: Mapping[str, Any]) -> dict[str, Any]:
-    """As protobuf's constructors take them."""
+    """Plain fields as protobuf's constructors take them. Those that are None are left out."""
     fields: dict[str, Any] = {}
     for name, value in plain.items():
         if value is None:

@@ -29,7 +29,7 @@ class ProtocolError(Exception):
 
 @functools.cache
 def tag(message_name: str, field: str) -> bytes:
-    """Of a field that holds bytes or a message."""
+    """The encoded tag of a field that holds bytes or a message."""
     number = message(message_name).DESCRIPTOR.fields_by_name[field].number
     return _varint(number << 3 | _LENGTH_DELIMITED)
 

@@ -109,7 +109,7 @@ def _read_tensor(tensor: Message) -> Any:
 
 
 def _read_fields(source: Message) -> dict[str, Any]:
-    """Of a Reduction, a PartialSegments or an Axes."""
+    """The fields that are set in a Reduction, a PartialSegments or an Axes, as plain values."""
     fields: dict[str, Any] = {}
     for field, value in source.ListFields():
         name = field.name

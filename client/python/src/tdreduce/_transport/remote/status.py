@@ -39,7 +39,7 @@ class AttemptFailedError(Exception):
 
 
 class RetryPolicy:
-    """For the attempts at one call."""
+    """Decides after each failed attempt at one call whether to try again, and when."""
 
     def __init__(self, address: str, retries: int, deadline: Deadline) -> None:
         self._address = address

@@ -29,7 +29,7 @@ from .status import AttemptFailedError, RetryPolicy
 
 # Every server takes and gives a message of this size, so it needs no asking for limits.
 _SMALL_BYTES = 896 << 10
-# No less than a result adds to the framing of its leaf, and than a message's own framing.
+# An upper bound on what a result adds to its leaf's framing, and on a message's own framing.
 _SLACK_BYTES = 32
 _END = message("ComputeRequest")(end=message("StreamEnd")()).SerializeToString()
 
@@ -166,7 +166,7 @@ class RemoteTransport:
     def _send_whole(
         self, encoded: bytes, responses: Responses, settings: Settings
     ) -> Exchange[Reply]:
-        """With nothing more to send, it takes none of a Duplex's threads."""
+        """A Compute call of one message. With nothing more to send, it needs no Duplex."""
         call = self._channel.method("unary_stream", "Compute", settings, len(encoded))(encoded)
 
         def receive() -> Exception | None:
