@@ -14,7 +14,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 # The hot loops are vectorised by hand, so -O3 would only cost compile time.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 if(TDREDUCE_QUICK)
-  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")  # It saves a third. The CPU engine keeps -O2.
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")  # A third less time. The CPU engine keeps -O2.
 endif()
 
 # Compensated sums need every operation rounded as written. Designated initializers leave fields

@@ -11,7 +11,8 @@ if(TDREDUCE_QUICK AND NOT EXISTS /dev/nvidiactl)
   return()
 endif()
 
-# Told that it may, CMake 3.25.1 deprecates a library that CUDA 13 lacks, and fails.
+# If a project requires 3.25, CMake 3.25.1 marks a library as deprecated that CUDA 13 lacks, and
+# fails. So the search is told an older minimum.
 set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)
 find_package(CUDAToolkit 12 QUIET)
 set(CMAKE_MINIMUM_REQUIRED_VERSION 3.25)

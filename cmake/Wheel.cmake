@@ -14,8 +14,8 @@ target_link_options(tdreduce_shared PRIVATE
 set_target_properties(tdreduce_shared PROPERTIES OUTPUT_NAME tdreduce_engine
   LINK_LIBRARY_OVERRIDE WHOLE_ARCHIVE,${parts} INSTALL_RPATH_USE_LINK_PATH ON)
 
-# As the first library of each link it leaves nothing to be taken from the static ones, so every
-# target is compiled just as in any other build.
+# The shared library goes first in each link, which leaves nothing to be taken from the static
+# ones. So the targets keep their dependencies, and are compiled just as in any other build.
 foreach(target tdreduce_python tdreduce tdreduce-server)
   get_target_property(libraries ${target} LINK_LIBRARIES)
   set_target_properties(${target} PROPERTIES

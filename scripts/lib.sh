@@ -18,7 +18,7 @@ need_packages() {
     say "No apt-get here; assuming that these are installed under your system's names: $*"
     return
   fi
-  # apt-get fails rather than waits for another script's.
+  # Scripts that run at once take turns, since apt-get fails if another holds its lock.
   {
     flock 9
     install_missing "$@" 9<&-

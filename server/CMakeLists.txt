@@ -10,6 +10,7 @@ target_link_libraries(tdreduce_admission PUBLIC tdreduce_core absl::cord Threads
   PRIVATE Boost::context)
 set_source_files_properties(admission/fiber.cc PROPERTIES
   SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON)
+# fiber.cc switches stacks, so it is not instrumented. It tells the sanitizer of each switch.
 if(TDREDUCE_SANITIZE MATCHES "address|thread")
   set(told TDREDUCE_ASAN)
   if(TDREDUCE_SANITIZE MATCHES thread)
@@ -53,7 +54,7 @@ add_library(tdreduce_server STATIC
   volume/io_threads.cc
   ${health}.pb.cc)
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/${health}.pb.cc
-  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # clang-tidy would read it with our own.
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # Or clang-tidy would check generated code.
 target_include_directories(tdreduce_server SYSTEM
   PUBLIC ${CMAKE_CURRENT_BINARY_DIR} PRIVATE ${RAPIDJSON_INCLUDE_DIRS})
 target_link_libraries(tdreduce_server

@@ -248,15 +248,15 @@ void AllowMoreDescriptors() {
 
 absl::Status Serve() {
   const sigset_t stop_signals = BlockStopSignals();
-  // Debian builds Abseil with this check on, and gRPC takes dozens of locks for each call.
+  // Debian builds Abseil with this slow check on, and gRPC takes dozens of locks for each call.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-  // Never undone: after a large reply, gRPC's own shutdown waits 10 s for an idle poller.
+  // No grpc_shutdown matches this: after a large reply, it would wait 10 s for an idle poller.
   grpc_init();
   TDREDUCE_ASSIGN_OR_RETURN(Settings settings, ReadFlags());
   TuneMalloc(settings.server.memory);
   if (!settings.server.data_root.empty()) AllowMoreDescriptors();
   SetLogLevel(settings.log_level);
-  CaptureGrpcLog(Level::kDebug);  // A failure to start is told once, by us.
+  CaptureGrpcLog(Level::kDebug);  // Or gRPC would repeat our report of a failure to start.
   std::string no_gpu;
   TDREDUCE_ASSIGN_OR_RETURN(const auto engine, MakeEngine(settings, no_gpu));
   TDREDUCE_ASSIGN_OR_RETURN(const auto server, Server::Start(*engine, settings.server));

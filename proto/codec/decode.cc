@@ -13,7 +13,8 @@ namespace tdreduce::codec {
 namespace {
 
 constexpr int64_t kPayloadAlignment = 64;
-// Bypassing the cache takes a sixth off the copy of 64 MiB. Each piece pays for a fence.
+// Bypassing the cache takes a sixth off the time to copy 64 MiB. Each piece then pays for a fence,
+// so small ones use memcpy.
 constexpr int64_t kMinUncachedBytes = 32 << 20;
 constexpr int64_t kMinUncachedPieceBytes = 8 << 10;
 

@@ -26,7 +26,7 @@ class Payloads {
  public:
   static constexpr int kTicketBytes = sizeof(uint32_t);
 
-  // Returns what to put in `Tensor.data`. An empty payload has the empty ticket.
+  // Returns the ticket to put in a `data` field. An empty payload has the empty ticket.
   std::string Add(std::string_view payload) {
     if (payload.empty()) return {};
     const auto index = static_cast<uint32_t>(payloads_.size());

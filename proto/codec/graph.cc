@@ -13,7 +13,7 @@ namespace {
 
 constexpr bool Same(Function ours, v1::Function theirs) { return static_cast<int>(ours) == theirs; }
 
-// The ends of each group of functions. Tests compare every name.
+// Our enums have the wire's numbers. These are spot checks: a test compares every function's name.
 static_assert(Same(Function::kNeg, v1::FUNCTION_NEG));
 static_assert(Same(Function::kDetach, v1::FUNCTION_DETACH));
 static_assert(Same(Function::kNansTo, v1::FUNCTION_NANS_TO));

@@ -12,8 +12,8 @@
 
 namespace tdreduce::codec {
 
-// memcpy for one piece of a block that is too large for any cache: it does not first read the lines
-// that it overwrites. memcpy itself does that only when a single call is large.
+// memcpy for one piece of a block that is too large for any cache. It uses streaming stores, which
+// do not first read the lines that they overwrite. memcpy uses them only if a single call is large.
 inline void CopyUncached(std::string_view bytes, std::byte* to) {
   size_t done = 0;
 #ifdef __SSE2__

@@ -65,7 +65,7 @@ class Walker {
 
   absl::Status Message(const Descriptor& type, int32_t end) {
     outline_.parsed_bytes += kBytesPerMessage + kBytesPerDeclaredField * type.field_count();
-    // By field; the members of a oneof share the count of the first.
+    // How often each field has come. The members of a oneof share the count of the first.
     absl::InlinedVector<int, 16> counts(type.field_count());
     while (input_.CurrentPosition() < end) {
       uint64_t tag = 0;

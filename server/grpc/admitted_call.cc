@@ -22,7 +22,8 @@ constexpr std::chrono::seconds kErrorTimeout(5);
 // How long a stream that has declared nothing is given room for a first message of any size. One
 // that has not sent it by then is idle or slow, and must not keep that room from others.
 constexpr std::chrono::milliseconds kUnsizedLease(500);
-// Checking a message's bytes, in elements of work. Its lists and small fields take most.
+// The cost of checking and parsing one byte of a message, in the scheduler's unit of elements
+// touched. Most of that time goes to lists and small fields.
 constexpr double kWorkPerMessageByte = 0.5;
 
 // Returns `handle()`, a StatusOr, with any exception turned into its error.
@@ -107,8 +108,9 @@ void AdmittedCall::OnCancel() {
 
 void AdmittedCall::OnDone() {
   const std::shared_ptr<AdmittedCall> self = std::move(self_);
-  // gRPC also calls it a cancellation when a call fails while its client is still sending. And a
-  // read cannot tell a client that has vanished from one that closed its side.
+  // Records what the client saw. An error of ours stands, since gRPC also reports a cancellation
+  // when a call fails while its client is still sending. But not one that followed a close: a read
+  // cannot tell a client that has vanished from one that closed its side.
   if (context_.IsCancelled() && (status_.ok() || saw_close_)) {
     cancellation_.Cancel();
     status_ = cancellation_.Check();
@@ -174,6 +176,8 @@ absl::Status AdmittedCall::ExpectUnasked() {
   return absl::OkStatus();
 }
 
+// Holds room for the largest message allowed, and starts to read. A stream loses that room after
+// kUnsizedLease, and its message is then charged when it comes.
 absl::Status AdmittedCall::ExpectUnsized() {
   const bool is_stream = method_.kind != MethodKind::kUnary;
   TDREDUCE_RETURN_IF_ERROR(host_->HoldUnsizedMessage(is_stream));
@@ -214,7 +218,7 @@ absl::StatusOr<RawMessage> AdmittedCall::Accept(MessageReader::Message& message)
 
 absl::Status AdmittedCall::CheckMessageSize(int64_t bytes, const char* subject) const {
   if (bytes <= runtime_.limits.max_message_bytes) return absl::OkStatus();
-  // In gRPC's words, which clients know.
+  // Worded like gRPC's own error, so that clients see one text whichever of the two refuses.
   return TooLarge(subject, " larger than max (", bytes, " vs. ", runtime_.limits.max_message_bytes,
                   "); see the server's --max_message_mb");
 }
@@ -238,6 +242,8 @@ absl::Status AdmittedCall::AwaitUnsent(int64_t at_most_bytes) {
                            runtime_.transfer_timeout);
 }
 
+// Waits for `is_done` or a cancellation, and returns false if `timeout` comes first. The wait is
+// added to `phase`, and left out of the stopwatch's lap.
 bool AdmittedCall::AwaitPeer(absl::FunctionRef<bool()> is_done, Task::Clock::duration timeout,
                              double& phase) {
   Stopwatch waiting;

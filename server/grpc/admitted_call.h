@@ -20,6 +20,9 @@ namespace tdreduce::server {
 
 // One call of any method. Its handler runs as a task, and no message is read until the budget has
 // room for it. gRPC's reactions only pass messages on and wake the task.
+//
+// A message from the client is either an answer, which the handler asked for and knows the size
+// of, or unasked: the request, or a chunk of a stream.
 class AdmittedCall final : public RawReactor, private MessageStream {
  public:
   // The arguments must outlive the call, which frees itself.
@@ -62,7 +65,7 @@ class AdmittedCall final : public RawReactor, private MessageStream {
   std::shared_ptr<BudgetedHost> host_;  // Messages that are being sent share it.
   CallRecord record_;
   Stopwatch stopwatch_;
-  bool is_declared_ = false;
+  bool is_declared_ = false;  // Whether the client sent the header tdreduce-message-bytes.
   bool has_chunks_ = false;
   bool saw_close_ = false;
   int64_t unasked_messages_ = 0;

@@ -24,11 +24,11 @@ absl::Status CannotListen(const char* flag, const std::string& address, absl::st
       absl::StrCat("cannot listen on ", address, " (--", flag, "): ", cause));
 }
 
-// gRPC replaces a socket that is there, which is right only if its server has gone.
+// gRPC replaces a socket file that is already there, so this refuses one whose server is alive.
 absl::Status CheckSocketPath(const char* flag, const std::string& address) {
   absl::string_view path = address;
-  if (!absl::ConsumePrefix(&path, "unix:"))
-    return absl::OkStatus();  // Abstract names are no files.
+  // A unix-abstract: name has no file to replace.
+  if (!absl::ConsumePrefix(&path, "unix:")) return absl::OkStatus();
   sockaddr_un name{.sun_family = AF_UNIX};
   // gRPC reads the address as a URI, in which these would make it mean another path.
   if ((absl::ConsumePrefix(&path, "//") && !absl::StartsWith(path, "/")) || path.empty() ||

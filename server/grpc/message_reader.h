@@ -17,7 +17,7 @@ class MessageReader {
  public:
   struct Message {
     grpc::ByteBuffer buffer;
-    int64_t reserved_bytes = 0;  // By the handler, if this is an answer.
+    int64_t reserved_bytes = 0;  // What the handler has reserved for it, if it is an answer.
     bool is_answer = false;
   };
 
@@ -29,7 +29,7 @@ class MessageReader {
 
   // Whether a message that is expected has yet to be taken.
   bool is_expecting() const;
-  // Whether Take has its answer.
+  // Whether Take may be called: a message has arrived, or no more will.
   bool is_ready() const;
   // Returns false if the client has closed its side, or the call is over.
   bool Take(Message& message);
@@ -50,7 +50,7 @@ class MessageReader {
   grpc::ByteBuffer incoming_;  // gRPC's during a read.
   std::deque<grpc::ByteBuffer> arrived_;
   int64_t arrived_bytes_ = 0;
-  std::deque<int64_t> answers_;  // The sizes of those not yet taken.
+  std::deque<int64_t> answers_;  // The most bytes of each answer that is not yet taken.
   int64_t answer_bytes_ = 0;
   bool expects_unasked_ = false;
 };

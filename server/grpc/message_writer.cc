@@ -3,7 +3,7 @@
 namespace tdreduce::server {
 namespace {
 
-// With its frame, so that even an empty message counts as unsent.
+// Includes gRPC's prefix of 5 bytes, so that even an empty message counts as unsent.
 int64_t WireBytes(const grpc::ByteBuffer& message) {
   return static_cast<int64_t>(message.Length()) + 5;
 }

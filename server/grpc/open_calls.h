@@ -15,6 +15,7 @@ class OpenCalls {
   using Clock = std::chrono::steady_clock;
 
   void Add(grpc::CallbackServerContext& call);
+  // Has Tick cancel the call unless it is removed within `timeout`.
   void CutOffAfter(grpc::CallbackServerContext& call, Clock::duration timeout);
   // Returns whether it was cut off.
   bool Remove(grpc::CallbackServerContext& call);

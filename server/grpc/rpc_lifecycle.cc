@@ -20,7 +20,7 @@ namespace {
 constexpr const char* kRequestIdKey = "x-request-id";
 constexpr const char* kMessageBytesKey = "tdreduce-message-bytes";
 constexpr size_t kMaxRequestIdBytes = 128;
-// Clients cap trailers at 8 KiB, and a byte of text can take three there.
+// Clients cap trailers at 8 KiB, and percent-encoding can turn each byte of an error into three.
 constexpr size_t kMaxErrorBytes = 2048;
 
 uint64_t RandomBits() {
@@ -47,7 +47,7 @@ std::string RequestId(const grpc::CallbackServerContext& context) {
 std::string Shortened(std::string text) {
   if (text.size() <= kMaxErrorBytes) return text;
   size_t kept = kMaxErrorBytes;
-  while (kept > 0 && (text[kept] & 0xC0) == 0x80) --kept;  // Whole characters.
+  while (kept > 0 && (text[kept] & 0xC0) == 0x80) --kept;  // Keeps UTF-8 characters whole.
   return text.substr(0, kept) + "...";
 }
 
@@ -91,7 +91,7 @@ Cancellation::Clock::time_point RpcLifecycle::Deadline() const {
 grpc::Status RpcLifecycle::Conclude(const absl::Status& status) {
   context_.AddTrailingMetadata(kRequestIdKey, request_id_);
   if (OverloadCause(status)) {
-    // Clients wait exactly as told, so the spread that keeps them from returning together is ours.
+    // Clients wait exactly as long as told, so the jitter that spreads their retries is added here.
     context_.AddTrailingMetadata("grpc-retry-pushback-ms", absl::StrCat(250 + RandomBits() % 750));
   }
   return {static_cast<grpc::StatusCode>(status.code()), Shortened(std::string(status.message()))};

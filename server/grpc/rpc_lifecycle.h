@@ -38,7 +38,7 @@ class RpcLifecycle {
   grpc::CallbackServerContext& context_;
   const std::string request_id_;
   const std::string traceparent_;
-  const std::string peer_ = context_.peer();  // A cancelled call forgets it.
+  const std::string peer_ = context_.peer();  // Copied, since a cancelled call loses it.
   Stopwatch stopwatch_;
 };
 

@@ -46,7 +46,7 @@ void Harden(grpc::ServerBuilder& builder, int64_t max_message_bytes, int64_t quo
   builder.SetMaxReceiveMessageSize(static_cast<int>(max_message_bytes));
   builder.SetResourceQuota(
       grpc::ResourceQuota().Resize(quota_bytes).SetMaxThreads(kMaxReflectionThreads));
-  // gRPC 1.51 inflates a message before it checks its size.
+  // Compression is refused, since gRPC 1.51 inflates a message before it checks its size.
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
 }
@@ -138,7 +138,8 @@ class GrpcServer final : public Server {
   absl::Status StartService(std::shared_ptr<grpc::ServerCredentials> credentials) {
     const MemoryPlan& memory = options_.memory;
     grpc::ServerBuilder builder;
-    // Where gRPC takes in a whole message anyway, the call checks its size, and so can count it.
+    // Where gRPC would buffer an oversized message anyway, its limit is lifted. The call then
+    // refuses the message itself, and the refusal shows in the metrics.
     Harden(builder, kGrpcBuffersOversizedMessages ? INT_MAX : memory.max_message_bytes,
            memory.total_bytes / 4 * 3);
     // With probing, windows grow until each call that waits its turn has buffered some 32 MiB.
@@ -230,7 +231,7 @@ class GrpcServer final : public Server {
             .gpu_healthy = gpu && gpu->health.ok()};
   }
 
-  // Two at least, so that one call can be decoded while another computes.
+  // Threads for each lane: two at least, so that one call can be decoded while another computes.
   int Workers() const { return std::max(2, engine_.Describe().front().threads); }
 
   Engine& engine_;

@@ -20,7 +20,8 @@ constexpr codec::WireRules kRequestRules = {
 // A stream's usual chunks stay on one thread, since the others are busy receiving the next.
 constexpr int64_t kMinBytesPerCopier = 4 << 20;
 
-// One core moves about half of what memory can, and a unary call's copy overlaps with nothing.
+// Shares a large copy among threads: one core reaches only about half of memory's bandwidth, and a
+// unary call has no other work to overlap it with.
 void CopyPayloads(const codec::Decoder& decoder, std::byte* block, cpu::Workers& copiers) {
   const int64_t bytes = decoder.block_bytes();
   const int64_t parts = std::min<int64_t>(bytes / kMinBytesPerCopier, copiers.threads());

@@ -27,7 +27,7 @@ namespace tdreduce::server {
 struct CallLimits {
   int64_t max_message_bytes = 0;
   int64_t max_memory_bytes = 0;
-  core::Tiling tiling;
+  core::Tiling tiling;  // A server keeps the defaults. The fuzzer makes tiles tiny.
   int64_t max_temporary_bytes = 0;
 };
 
@@ -74,7 +74,7 @@ class MessageStream {
   static constexpr int64_t kMaxUnsentBytes = (2 << 20) + (64 << 10);
 };
 
-// Checks a request against the limits, and decodes it into memory that is held for the piece.
+// Checks a request against the limits, and decodes it into memory held for Lifetime::kPiece.
 absl::Status DecodeRequest(Call& call, RawMessage raw, google::protobuf::Message& message,
                            codec::Payloads& payloads);
 

@@ -84,7 +84,8 @@ absl::StatusOr<core::Outcome> Computation::Run(core::Request request, Layouts* l
   absl::StatusOr<core::Outcome> outcome =
       core::Compute(std::move(request), source(), sink(), context_);
   TDREDUCE_RETURN_IF_ERROR(EndSource(outcome.status()));
-  const double seconds = call_.stopwatch.Lap();  // Of results, the report has the part that counts.
+  // For results the engine's report has the compute time. A partial takes more, to gather states.
+  const double seconds = call_.stopwatch.Lap();
   if (outcome->partial) computing_seconds_ += seconds;
   if (validated && options_.return_layouts()) {
     TDREDUCE_RETURN_IF_ERROR(WriteLayouts(*validated, call_.host, *layouts));
@@ -130,12 +131,13 @@ codec::Form Computation::ReplyForm() const {
   return lists && peer_ == nullptr ? codec::Form::kLists : codec::Form::kBytes;
 }
 
-// An outline and a summary cannot be cut, so only memory and Protobuf limit them.
+// In a Compute call the outline and the summary cannot be cut into several messages, so they may
+// pass --max_message_mb. Only memory and Protobuf limit them.
 int64_t Computation::max_reply_bytes() const {
   return peer_ != nullptr ? codec::kMaxWireBytes : call_.limits.max_message_bytes;
 }
 
-// Refuses a reply that could not be sent, from shapes alone.
+// The memory that writing the reply takes, from shapes alone. Fails if it could not be sent.
 absl::StatusOr<int64_t> Computation::ReplyMemory(std::span<const Result> results) const {
   const bool with_elements = !context_.validate_only && peer_ == nullptr;
   const codec::WriteCost cost = CostOfReply(results, ReplyForm(), with_elements);

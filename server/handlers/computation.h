@@ -40,7 +40,8 @@ class Computation final : private core::Host {
 
   core::Context& context() { return context_; }
   PeerSource* peer_source() const { return peer_ != nullptr ? &peer_->source : nullptr; }
-  // For the tensors of what was read last. It may be null.
+  // Gives the elements that the last request or chunk came without. It is null if there are
+  // neither Files nor a peer.
   core::Source* source() const;
   PeerSink* sink() const { return peer_ != nullptr ? &peer_->sink : nullptr; }
 
@@ -54,8 +55,8 @@ class Computation final : private core::Host {
     BeginSource(request);
     return request;
   }
-  // Comes when the source is no longer needed, with how the core has ended. It closes the files,
-  // and fails if one has changed.
+  // Closes the files once the core is done with the source. Returns the core's `outcome`, or the
+  // error that a file has changed.
   absl::Status EndSource(const absl::Status& outcome);
   absl::StatusOr<Partial> ReadPartial(const v1::Partial& proto, const codec::Payloads& payloads);
 

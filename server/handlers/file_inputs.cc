@@ -13,9 +13,10 @@ namespace {
 
 using formats::Role;
 
-// Each may mean listing folders and parsing headers.
+// The different Files in one request. Opening each may mean listing folders and parsing headers.
 constexpr size_t kMaxDatasets = 1024;
-// In elements of work. The readers look for a cancellation at each key and before each read.
+// The readers look for a cancellation at each key and before each read, and the call takes its
+// turn there. These are the costs that it announces, in the scheduler's unit of elements touched.
 constexpr double kWorkPerCheck = 1 << 10;
 constexpr double kWorkPerReadByte = 0.125;
 
@@ -57,7 +58,7 @@ formats::DatasetOptions OptionsOf(const v1::Files& files) {
                                   .names = kFieldNames};
   if (files.as_keys()) options.role = Role::kKeys;
   if (files.has_batch_dims()) options.batch_dims = static_cast<int>(files.batch_dims());
-  // What lies beside the key then need not be readable, nor fit to be joined.
+  // Only the key is opened, so that the other entries need not be readable, nor fit to be joined.
   if (!files.key().empty() && options.select.empty() && !files.has_outline_checksum()) {
     options.select = {formats::DottedName(KeyOf(files))};
   }
@@ -86,8 +87,9 @@ void WidenFloats(formats::LazyValue& value) {
   UpdateDTypes(value);
 }
 
-// The readers pass on a code for each errno. Clients would take PERMISSION_DENIED for a refused
-// token, and the log would take others for a fault of the server's and quote the path.
+// Turns most errors of the readers, which have a code for each errno, into INVALID_ARGUMENT.
+// Clients would take PERMISSION_DENIED for a refused token, and the log would take other codes for
+// a fault of the server's and quote the path.
 absl::Status AsBadInput(const absl::Status& error) {
   const bool is_kept = absl::IsResourceExhausted(error) || absl::IsDataLoss(error);
   return is_kept ? error : Invalid(error.message());
@@ -187,7 +189,8 @@ absl::StatusOr<formats::LazyValue> FileInputs::Select(const v1::Files& files, Us
 
   const formats::Dataset& dataset = (*opened)->dataset;
   if (use == Use::kInput && input_ == nullptr) input_ = &dataset;
-  // Until one has labelled rows, the next may set their order.
+  // The first dataset with labelled rows sets their order for the rest. A scatter's source always
+  // does, since the index goes with it.
   if (use == Use::kSource || rows_of_ == nullptr || rows_of_->labels.empty()) rows_of_ = &dataset;
   const auto& omitted = files.omitted_entries();
   absl::StatusOr<formats::LazyValue> part =

@@ -54,7 +54,8 @@ class FileInputs final : public core::Source {
   absl::Status Announce(std::span<const core::TensorBox> boxes) override;
   absl::Status Read(const core::TensorBox& box, std::byte* elements) override;
 
-  // Comes after the last read. A file that has changed is an error, and the cause of any other.
+  // To be called after the last read. Returns `outcome`, unless a file has changed: that error goes
+  // first, since it is the likely cause of any other.
   absl::Status Conclude(const absl::Status& outcome);
 
  private:
@@ -66,7 +67,7 @@ class FileInputs final : public core::Source {
   // Where the tensor of some number is read.
   struct Origin {
     formats::TensorReader* reader = nullptr;
-    int64_t peer_number = 0;  // Without a reader.
+    int64_t peer_number = 0;  // The peer's number for it, if there is no reader.
   };
 
   explicit FileInputs(Call& call);
@@ -79,12 +80,13 @@ class FileInputs final : public core::Source {
   Call& call_;
   int64_t reserved_bytes_ = 0;
   formats::FileSet files_;
-  // By the paths and the options. Many entries of a request may name parts of one dataset.
+  // The paths and options, the role, and whether its rows follow another dataset's. Many entries of
+  // a request may name parts of one dataset, which is then opened once.
   using Identity = std::tuple<std::string, formats::Role, bool>;
   std::map<Identity, std::unique_ptr<Opened>> opened_;
   const formats::Dataset* input_ = nullptr;
   const formats::Dataset* rows_of_ = nullptr;
-  int64_t announced_bytes_ = call_.record.read_bytes;  // Those that have counted as work.
+  int64_t announced_bytes_ = call_.record.read_bytes;  // Read, and told to the scheduler.
   // By the `data` of a placeholder.
   absl::flat_hash_map<const void*, std::shared_ptr<formats::TensorReader>> placed_;
   std::vector<Origin> origins_;

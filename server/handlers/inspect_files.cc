@@ -35,11 +35,11 @@ absl::Status InspectFiles(Call& call, const codec::Envelope<v1::InspectFilesRequ
   if (files.key().empty()) reply.set_outline_checksum(details.outline_checksum);
   reply.set_key_type(details.key_type);
   for (const formats::Skipped& skipped : details.unreadable) {
-    if (!skipped.is_error) continue;  // Every call leaves it out.
+    if (!skipped.is_error) continue;  // Its TensorDict declares it to be no tensor.
     v1::UnreadableEntry& entry = *reply.add_unreadable();
     for (const std::string& key : skipped.path) entry.add_key(AsUtf8(key));
     entry.set_reason(AsUtf8(skipped.reason));
-    // In the message, serialized, and in the framing.
+    // It is held three times: in the message, serialized, and in the framing.
     TDREDUCE_RETURN_IF_ERROR(call.host.Reserve(3 * entry.SpaceUsedLong(), Lifetime::kCall));
   }
   const auto bytes = static_cast<int64_t>(reply.ByteSizeLong());

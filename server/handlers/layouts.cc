@@ -10,7 +10,7 @@
 namespace tdreduce::server {
 namespace {
 
-// A message with a short list, as it is built, serialized and framed.
+// The memory for one list of dims in a LeafLayout: as a message, serialized and in the framing.
 constexpr int64_t kBytesPerList = 160;
 
 void WriteDims(DimSet dims, v1::Dims& proto) {

@@ -40,7 +40,7 @@ class PartialReader {
   PartialReader(std::span<const int64_t> sizes, Call& call, PeerSource& source)
       : sizes_(sizes), call_(call), source_(source) {}
 
-  // It lies in memory that is held for the piece.
+  // The partial's elements lie in memory held for Lifetime::kPiece.
   absl::Status Read(size_t number, codec::Envelope<v1::Partial>& partial) {
     const int64_t size = sizes_[number];
     TDREDUCE_ASSIGN_OR_RETURN(std::byte* const bytes, call_.host.Allocate(size, Lifetime::kPiece));
@@ -58,8 +58,8 @@ class PartialReader {
     return {static_cast<int64_t>(number), Box::Whole({sizes_[number]})};
   }
 
-  // It waits until half of what was announced has been read, so that small partials share a
-  // `wanted`.
+  // Announces more partials only once half of those announced have been read, so that small ones
+  // share a `wanted`.
   absl::Status AnnounceFrom(size_t number) {
     if (bytes_ahead_ > kMaxBytesAhead / 2 || announced_ - number > kMaxPartialsAhead / 2) {
       return absl::OkStatus();

@@ -15,12 +15,12 @@ namespace {
 // Copies a value without some of its entries.
 struct PartCopier {
   const formats::LazyValue& whole;
-  absl::flat_hash_set<int64_t> omitted;  // Those that are yet to be met.
+  absl::flat_hash_set<int64_t> omitted;  // The numbers of the entries to omit that are not yet met.
   int64_t next_entry = 0;
   int64_t next_leaf = 0;
   formats::LazyValue part = {};
 
-  // With a null `copy` it only counts.
+  // With a null `copy` it only counts the entries and leaves that it passes.
   void Copy(const Value& value, Value* copy) {
     const auto* dict = std::get_if<TensorDict>(&value);
     if (dict == nullptr) {
@@ -38,6 +38,7 @@ struct PartCopier {
   }
 };
 
+// The memory for the key paths of a value and of all within it. `bytes_so_far` is that of its own.
 int64_t PathBytes(const Value& value, int64_t bytes_so_far) {
   constexpr int64_t kBytesPerKey = 64;
   int64_t bytes = bytes_so_far;

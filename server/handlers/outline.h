@@ -18,7 +18,7 @@ class Outline {
   // The value must outlive the outline.
   explicit Outline(const formats::LazyValue& value) : value_(value) {}
 
-  // The most that the outline of such a value holds.
+  // The most memory that an Outline of such a value takes, with its indexes and its checksum.
   static int64_t MemoryBytes(const Value& layout);
 
   // InspectFilesResponse.outline_checksum.

@@ -23,7 +23,8 @@ int64_t PeerSink::max_data_bytes() const {
                    limits.max_message_bytes - MaxBoxListBytes(limits) - codec::kBoxesFramingBytes});
 }
 
-// Beside the queue there is one message that has just joined it, one that waits to, and the pack.
+// At most the queue of unsent messages and three more: one that has just joined it, one that waits
+// to, and the small boxes being packed. Results that are smaller than that need less.
 int64_t PeerSink::BufferBytesFor(std::span<const Result> results) const {
   int64_t bytes = 0;
   for (const Result& result : results) {
@@ -81,7 +82,7 @@ absl::Status PeerSink::Pack(int64_t tensor, const Box& box, std::string_view dat
 
 absl::Status PeerSink::Flush() {
   if (packed_data_.empty()) return absl::OkStatus();
-  // The copy has no spare capacity, and the next pack reuses ours.
+  // Copied, not moved: the copy holds no spare capacity, and the next pack reuses our buffer.
   const auto data = std::make_shared<const std::string>(packed_data_);
   absl::Status status = Send(packed_boxes_, *data, data);
   packed_boxes_.Clear();

@@ -13,7 +13,8 @@
 namespace tdreduce::server {
 namespace {
 
-// Answers of 1 to 4 MiB move fastest. Four of the largest keep 10 Gbit/s busy at 10 ms.
+// Answers of 1 to 4 MiB move fastest. A window of four of the largest keeps a link of 10 Gbit/s
+// busy over a round trip of 10 ms.
 constexpr int64_t kMinAnswerBytes = 1 << 20;
 constexpr int64_t kMaxAnswerBytes = 4 << 20;
 constexpr int64_t kMaxWindowBytes = 4 * kMaxAnswerBytes;
@@ -120,7 +121,8 @@ absl::Status PeerSource::Announce(std::span<const core::TensorBox> boxes) {
   return SendOrders(/*in_need=*/false);
 }
 
-// A small last order waits for more boxes, until it would be the next but one to be read.
+// Sends as many orders as fit in the window. A small last one is held back so that more boxes can
+// join it, unless a read is waiting (`in_need`) and it is one of the next two to be read.
 absl::Status PeerSource::SendOrders(bool in_need) {
   for (; sent_ < orders_.size(); ++sent_) {
     const Order& order = orders_[sent_];

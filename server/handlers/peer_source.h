@@ -40,7 +40,7 @@ class PeerSource final : public core::Source {
   // Whether there is anything to ask for.
   bool has_lazy() const { return window_bytes_ > 0; }
 
-  // The most that it has yet to reserve.
+  // The most memory that it has yet to reserve for answers on their way.
   int64_t unreserved_bytes() const { return std::max<int64_t>(window_bytes_ - reserved_bytes_, 0); }
 
   absl::Status Announce(std::span<const core::TensorBox> boxes) override;

@@ -38,7 +38,7 @@ class Stopwatch {
     return std::chrono::duration<double>(now - std::exchange(start_, now)).count();
   }
 
-  // Leaves out of the current lap a wait that has been booked by itself.
+  // Leaves out of the current lap a wait that is already counted under another phase.
   void Skip(double seconds) {
     start_ += std::chrono::duration_cast<std::chrono::steady_clock::duration>(
         std::chrono::duration<double>(seconds));

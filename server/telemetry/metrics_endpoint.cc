@@ -86,7 +86,7 @@ absl::Status MetricsEndpoint::Listen(const HostPort& address) {
                               LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC | LEV_OPT_REUSEABLE,
                               SOMAXCONN, chosen->ai_addr, static_cast<int>(chosen->ai_addrlen));
   if (listener == nullptr) {
-    // A kernel that was started without IPv6 has only the other kind of interface.
+    // On a kernel that was started without IPv6, every interface means those of IPv4.
     if (errno == EAFNOSUPPORT && address.host == "::") return Listen({"0.0.0.0", address.port});
     return absl::UnavailableError(std::strerror(errno));
   }

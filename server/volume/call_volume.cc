@@ -33,7 +33,8 @@ class CallVolume final : public formats::FileSystem {
 
   absl::Status Read(const Descriptor& file, int64_t offset, int64_t count,
                     char* out) const override {
-    // Storage gets one read for the whole range, since object stores are fast only in order.
+    // Unless all of it is cached, storage gets one read for the whole range, since object stores
+    // are fast only when read in order.
     if (!ReadCached(file, offset, count, out)) {
       TDREDUCE_RETURN_IF_ERROR(Await([&] { return volume_.root->Read(file, offset, count, out); }));
     }

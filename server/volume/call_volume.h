@@ -19,7 +19,8 @@ struct Volume {
       : root(std::move(root)), copiers(copiers) {}
 
   const std::shared_ptr<const formats::FileSystem> root;
-  // Those that compute, since reads and batches alternate too fast for another pool to sleep.
+  // They copy from the page cache. These are the compute threads: reads and batches alternate so
+  // fast that a second pool would never sleep, and would take cores from the first.
   cpu::Workers& copiers;
   IoThreads io_threads{kIoThreads};
 };

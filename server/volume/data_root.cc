@@ -133,9 +133,9 @@ class PathWalk {
 
   const Root& root_;
   std::vector<Descriptor> folders_;  // Below the root.
-  size_t levels_above_ = 0;          // Up there the walk goes by the root's path alone.
+  size_t levels_above_ = 0;          // Above the root nothing is opened, only compared.
   FileKind kind_ = FileKind::kFolder;
-  std::string name_;  // In the last folder, unless the walk ends at that.
+  std::string name_;  // What the walk has found in the last folder, unless it is that folder.
   int links_ = 0;
 };
 

@@ -137,7 +137,7 @@ class ServerTest : public testing::Test {
     EXPECT_THAT(reply->results(0).value().tensor().int_values(), testing::ElementsAre(6));
   }
 
-  std::string metrics_listen;  // Off unless needed: the endpoint takes two seconds to stop.
+  std::string metrics_listen;  // A test that reads the metrics sets this before Start.
   int64_t cuda_min_bytes = 0;
   Script cpu;
   Script gpu;

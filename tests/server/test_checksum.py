@@ -70,7 +70,7 @@ def merged(stub, data):
 
 
 def rewritten(data):
-    """As a client would send it after loading it, or nothing if it cannot."""
+    """As a client would send it after loading it, or unchanged if it does not parse."""
     try:
         return message("Partial").FromString(data).SerializeToString()
     except DecodeError:
