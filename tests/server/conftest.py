@@ -1,6 +1,7 @@
 """A bare gRPC client, so that these tests see exactly what the server sends."""
 
 import contextlib
+import subprocess
 
 import grpc
 import numpy as np
@@ -69,6 +70,27 @@ def stub(server, connect):
 
 
 @pytest.fixture
+def small_stub(small_server, connect):
+    """The RPCs of the server whose messages hold 1 MiB."""
+    return Stub(connect(small_server.address))
+
+
+@pytest.fixture
 def data_stub(data_server, connect):
     """The RPCs of the server that has a data root."""
     return Stub(connect(data_server.address))
+
+
+@pytest.fixture
+def start_up_error(server_binary):
+    """`start_up_error(*flags)` is the one line with which the server refuses to start."""
+
+    def start_up_error(*flags):
+        quiet = ["--listen=127.0.0.1:0", "--metrics_listen=", "--device=cpu"]
+        command = [server_binary, *quiet, *flags]
+        ended = subprocess.run(command, capture_output=True, text=True, timeout=60)
+        assert (ended.returncode, ended.stdout) == (1, "")
+        (line,) = ended.stderr.splitlines()
+        return line
+
+    return start_up_error

@@ -80,10 +80,11 @@ TEST(GraphCodec, EveryFieldSurvivesReadingAndWriting) {
       nodes { cast { input: "a" dtype: DTYPE_BOOL } }
       nodes { reshape { input: "a" shape: [1, -1] } }
       nodes { unsqueeze { input: "a" dim: -2 } }
+      nodes { transpose { input: "a" source: [0, -1] destination: [2, 1] } }
       nodes { get_item { input: "a" keys: ["b", "c"] } }
       nodes { make_dict { keys: "a" values: "b" } }
       nodes { gather { input: "a" dim: 1 index: "b" } }
-      nodes { reduce { input: "a" mask: "b" weights: "c"
+      nodes { reduce { input: "a" mask: "b" weights: "c" reset: "d"
                        reduction { op: OP_VAR axes { scope: SCOPE_BATCH } } } }
       nodes { segment_reduce { input: "a" mask: "b" weights: "c" index: "d" num_segments: 0
                                axis { dims { values: 1 } }

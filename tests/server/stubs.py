@@ -36,6 +36,11 @@ def message(name):
 _DTYPES = message("Tensor").DESCRIPTOR.fields_by_name["dtype"].enum_type.values_by_number
 
 
+def numbers(*shape, dtype=np.float32):
+    """Small whole numbers, so that sums have the same bits in any order."""
+    return np.random.default_rng(shape).integers(0, 50, shape).astype(dtype)
+
+
 def tensor(array):
     array = np.asarray(array)
     dtype = f"DTYPE_{array.dtype.name.upper()}"

@@ -2,7 +2,6 @@
 
 import http.client
 import socket
-import subprocess
 
 import pytest
 
@@ -25,14 +24,6 @@ def get(host, port, path="/metrics"):
         page = response.read().decode()
     connection.close()
     return response, page
-
-
-def start_up_error(binary, *flags):
-    command = [binary, "--listen=127.0.0.1:0", "--metrics_listen=", "--device=cpu", *flags]
-    ended = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert ended.returncode == 1
-    (line,) = ended.stderr.splitlines()
-    return line
 
 
 @needs_ipv6
@@ -94,20 +85,20 @@ def test_a_unix_socket_is_served_and_removed(start_server, connect, folder, spel
 
 
 def test_the_socket_of_a_live_server_is_kept_and_that_of_a_dead_one_replaced(
-    start_server, server_binary, connect, folder
+    start_server, start_up_error, connect, folder
 ):
     flag = f"--listen=unix:{folder}/s"
     first = start_server(flag)
-    assert "the socket is taken" in start_up_error(server_binary, flag)
+    assert "the socket is taken" in start_up_error(flag)
     assert connect(first.address).sum() == 6
     first.kill()
     assert (folder / "s").is_socket()
     assert connect(start_server(flag).address).sum() == 6
 
 
-def test_a_file_in_the_sockets_place_is_kept(server_binary, folder):
+def test_a_file_in_the_sockets_place_is_kept(start_up_error, folder):
     (folder / "s").write_text("data")
-    assert "the name is taken" in start_up_error(server_binary, f"--listen=unix:{folder}/s")
+    assert "the name is taken" in start_up_error(f"--listen=unix:{folder}/s")
     assert (folder / "s").read_text() == "data"
 
 
@@ -124,5 +115,5 @@ def test_a_file_in_the_sockets_place_is_kept(server_binary, folder):
         ("--listen=unix:{}/absent/s", "its folder is missing"),
     ],
 )
-def test_a_bad_address_is_refused_with_its_cause(server_binary, folder, flag, cause):
-    assert cause in start_up_error(server_binary, flag.format(folder))
+def test_a_bad_address_is_refused_with_its_cause(start_up_error, folder, flag, cause):
+    assert cause in start_up_error(flag.format(folder))

@@ -5,24 +5,15 @@ import numpy as np
 import pytest
 from compute_client import Compute, Request, answer_to, reduce, shape_of, shapes
 from numpy.testing import assert_allclose, assert_array_equal
-from stubs import Stub, array, op, refused, results, value
+from stubs import Stub, array, numbers, op, refused, results, value
 
 MIB = 1 << 20
 WORK = 'tdreduce_memory_bytes{use="work"}'
 WATCHED = "--metrics_listen=127.0.0.1:0"
 
 
-def numbers(*shape, dtype=np.float32):
-    return np.random.default_rng(shape).integers(0, 50, shape).astype(dtype)
-
-
 def data_bytes(wanted, itemsize):
     return sum(int(np.prod(box.shape)) for box in wanted.boxes) * itemsize
-
-
-@pytest.fixture
-def small_stub(small_server, connect):
-    return Stub(connect(small_server.address))
 
 
 def test_an_input_of_many_messages_has_the_bits_of_a_unary_call(stub, small_stub):

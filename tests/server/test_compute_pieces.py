@@ -4,19 +4,9 @@ import numpy as np
 import pytest
 from compute_client import Compute, Request, merge, reduce, shapes, stream
 from numpy.testing import assert_allclose, assert_array_equal
-from stubs import END, Stub, chunk, header, op, refused, results, tensor, value
+from stubs import END, Stub, chunk, header, numbers, op, refused, results, tensor, value
 
 MIB = 1 << 20
-
-
-def numbers(*shape, dtype=np.float32):
-    """Small whole numbers, so that sums have the same bits in any order."""
-    return np.random.default_rng(shape).integers(0, 50, shape).astype(dtype)
-
-
-@pytest.fixture
-def small_stub(small_server, connect):
-    return Stub(connect(small_server.address))
 
 
 def test_a_row_and_the_results_may_be_larger_than_a_message(small_stub):

@@ -7,15 +7,6 @@ import subprocess
 import grpc
 import pytest
 
-QUIET = ["--listen=127.0.0.1:0", "--metrics_listen=", "--device=cpu"]
-
-
-def start_up_error(binary, *flags):
-    ended = subprocess.run([binary, *QUIET, *flags], capture_output=True, text=True, timeout=60)
-    assert (ended.returncode, ended.stdout) == (1, "")
-    (line,) = ended.stderr.splitlines()
-    return line
-
 
 @pytest.mark.parametrize(
     ("flag", "cause"),
@@ -37,19 +28,19 @@ def start_up_error(binary, *flags):
         ("--token_file=/dev/null", "must hold one token"),
     ],
 )
-def test_a_bad_flag_stops_start_up_with_one_line(server_binary, flag, cause):
-    assert cause in start_up_error(server_binary, flag)
+def test_a_bad_flag_stops_start_up_with_one_line(start_up_error, flag, cause):
+    assert cause in start_up_error(flag)
 
 
 @pytest.mark.parametrize("flag", ["listen", "metrics_listen", "health_listen"])
-def test_a_taken_port_stops_start_up_with_one_line(server_binary, server, flag):
-    line = start_up_error(server_binary, f"--{flag}={server.address}")
+def test_a_taken_port_stops_start_up_with_one_line(start_up_error, server, flag):
+    line = start_up_error(f"--{flag}={server.address}")
     assert f"cannot listen on {server.address} (--{flag})" in line
 
 
-def test_demanding_a_gpu_that_is_not_there_stops_start_up(server_binary, monkeypatch):
+def test_demanding_a_gpu_that_is_not_there_stops_start_up(start_up_error, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert "--device=cuda: " in start_up_error(server_binary, "--device=cuda")
+    assert "--device=cuda: " in start_up_error("--device=cuda")
 
 
 def test_version(server_binary):

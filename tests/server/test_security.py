@@ -1,7 +1,6 @@
 """TLS, client certificates and the bearer token."""
 
 import shutil
-import subprocess
 
 import grpc
 import pytest
@@ -122,14 +121,6 @@ def test_a_rotated_certificate_and_token_take_effect(
     ("flag", "file"),
     [("tls_cert", "missing"), ("tls_key", "stranger.key"), ("tls_client_ca", "client.key")],
 )
-def test_an_unusable_file_stops_start_up(server_binary, keys, flag, file):
-    flags = ["--listen=127.0.0.1:0", "--metrics_listen=", "--device=cpu", *tls_flags(keys)]
-    ended = subprocess.run(
-        [server_binary, *flags, f"--{flag}={keys / file}"],
-        capture_output=True,
-        text=True,
-        timeout=60,
-    )
-    assert ended.returncode == 1
-    (line,) = ended.stderr.splitlines()
-    assert f"--{flag}={keys / file} is not" in line
+def test_an_unusable_file_stops_start_up(start_up_error, keys, flag, file):
+    given = f"--{flag}={keys / file}"
+    assert f"{given} is not" in start_up_error(*tls_flags(keys), given)

@@ -8,7 +8,7 @@ from pathlib import Path
 import grpc
 import numpy as np
 import pytest
-from stubs import END, Stub, chunk, header, op, refused, results, serialized
+from stubs import END, Stub, chunk, header, numbers, op, refused, results, serialized
 
 MIB = 1 << 20
 WORK = 'tdreduce_memory_bytes{use="work"}'
@@ -16,11 +16,6 @@ WATCHED = "--metrics_listen=127.0.0.1:0"
 SUM = header(op("sum"))
 ROWS = chunk(np.ones((2, 3), np.float32))
 EXHAUSTED = grpc.StatusCode.RESOURCE_EXHAUSTED
-
-
-def numbers(*shape, dtype=np.float32):
-    """Small whole numbers, so that sums have the same bits in any order."""
-    return np.random.default_rng(shape).integers(0, 50, shape).astype(dtype)
 
 
 def series(name, **labels):
