@@ -30,7 +30,8 @@ Array Vector(DType dtype, const Values& values) { return {dtype, {std::ssize(val
   for (size_t k = 0; k < expected.size(); ++k) {
     const Values actual = leaves->at(k).values();
     const auto close = [&](Exact a, Exact b) {
-      return a == b || (a != a && b != b) || std::abs(a - b) <= tolerance * std::abs(b);
+      if (!std::isfinite(b)) return a == b || (a != a && b != b);
+      return std::abs(a - b) <= tolerance * std::abs(b);
     };
     if (!std::ranges::equal(actual, expected[k], close)) {
       return ::testing::AssertionFailure()

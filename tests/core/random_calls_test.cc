@@ -85,8 +85,8 @@ class RandomCalls : public ::testing::Test {
           return a == b || (std::isnan(a) && std::isnan(b));
         };
         ASSERT_TRUE(same(got[i], in_memory->at(leaf)[i])) << "result " << leaf << " at " << i;
-        ASSERT_TRUE(same(got[i], want[i]) ||
-                    std::abs(got[i] - want[i]) <= tolerance * (1 + std::abs(want[i])))
+        const Exact bound = std::isfinite(want[i]) ? tolerance * (1 + std::abs(want[i])) : 0;
+        ASSERT_TRUE(same(got[i], want[i]) || std::abs(got[i] - want[i]) <= bound)
             << "result " << leaf << " " << want.Describe() << " at " << i << ": " << got[i]
             << ", not " << want[i];
       }

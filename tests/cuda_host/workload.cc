@@ -30,7 +30,8 @@ double Tolerance(DType dtype) {
       const Exact want = expected[index][i];
       const Exact got = outputs[index][i];
       if (got == want || (std::isnan(got) && std::isnan(want))) continue;
-      if (std::fabs(got - want) <= Tolerance(outputs[index].dtype()) * std::fabs(want)) continue;
+      const Exact bound = Tolerance(outputs[index].dtype()) * std::fabs(want);
+      if (std::isfinite(want) && std::fabs(got - want) <= bound) continue;
       return ::testing::AssertionFailure()
              << "element " << i << " of output " << index << " is " << got << ", not " << want;
     }
