@@ -37,13 +37,7 @@ absl::StatusOr<std::vector<Array>> SegmentReduce(Backend& backend, std::span<con
 
 // What `factor`, broadcast to `shape`, holds for element i.
 Exact FactorAt(const std::optional<Array>& factor, const Shape& shape, int64_t i) {
-  if (!factor) return 1;
-  int64_t offset = 0;
-  for (int64_t dim = std::ssize(shape) - 1, stride = 1; dim >= 0; i /= shape[dim--]) {
-    offset += i % shape[dim] % factor->shape()[dim] * stride;
-    stride *= factor->shape()[dim];
-  }
-  return (*factor)[offset];
+  return factor ? BroadcastAt(*factor, shape, i) : 1;
 }
 
 struct Cell {

@@ -1,4 +1,5 @@
 // Masks, weights, fill values and pooling by subtree.
+#include <algorithm>
 #include <cmath>
 #include <random>
 
@@ -22,19 +23,6 @@ Array Draw(DType dtype, Shape shape, int bound) {
   return {dtype, std::move(shape), [&](int64_t) { return random() % bound; }};
 }
 
-// NumPy's broadcast_to, for shapes of equal rank.
-Array Expanded(const Array& small, const Shape& shape) {
-  return {small.dtype(), shape, [&](int64_t i) {
-            int64_t offset = 0;
-            int64_t stride = 1;
-            for (size_t dim = shape.size(); dim-- > 0; i /= shape[dim]) {
-              offset += i % shape[dim] % small.shape()[dim] * stride;
-              stride *= small.shape()[dim];
-            }
-            return small[offset];
-          }};
-}
-
 // A whole-number weight means that many copies, and a mask is a weight of 0 or 1. So the plain
 // reference serves, on the copies.
 void CheckAsCopies(Backend& backend, const Array& array, const Array& counts,
@@ -46,22 +34,16 @@ void CheckAsCopies(Backend& backend, const Array& array, const Array& counts,
   Groups values;
   Groups repeats;
   GroupAlong(array, dims, values);
-  GroupAlong(Expanded(counts, array.shape()), dims, repeats);
+  const Array expanded(counts.dtype(), array.shape(),
+                       [&](int64_t i) { return BroadcastAt(counts, array.shape(), i); });
+  GroupAlong(expanded, dims, repeats);
   for (size_t cell = 0; cell < values.size(); ++cell) {
-    std::vector<Exact> copies;
-    std::vector<Exact> positions;
-    for (size_t i = 0; i < values[cell].size(); ++i) {
-      copies.insert(copies.end(), static_cast<size_t>(repeats[cell][i]), values[cell][i]);
-      positions.resize(copies.size(), i);
-    }
+    const bool is_empty = std::ranges::count(repeats[cell], 0) == std::ssize(repeats[cell]);
     for (size_t r = 0; r < reductions.size(); ++r) {
       const Op op = reductions[r].op;
       const DType dtype = results[r].dtype();
-      Expectation expected = Expect(reductions[r], copies, dtype);
-      if ((op == Op::kArgmin || op == Op::kArgmax) && expected.value >= 0) {
-        expected.value = positions[static_cast<size_t>(expected.value)];
-      }
-      if (copies.empty() && !IsFloat(dtype) && std::isnan(expected.value)) expected.value = 0;
+      Expectation expected = ExpectOfCopies(reductions[r], values[cell], &repeats[cell], dtype);
+      if (is_empty && !IsFloat(dtype) && std::isnan(expected.value)) expected.value = 0;
       ASSERT_TRUE(Matches(results[r][cell], expected, dtype))
           << OpName(op) << " of " << array.Describe() << " over " << FormatShape(dims) << " with "
           << counts.Describe() << " in cell " << cell;

@@ -30,14 +30,10 @@ class CountingHost final : public core::Host {
     return absl::OkStatus();
   }
 
-  absl::Status BeforeRun(double) override {
-    ++runs;
-    return absl::OkStatus();
-  }
+  absl::Status BeforeRun(double) override { return absl::OkStatus(); }
 
   int64_t reserved_bytes = 0;
   int64_t admitted_bytes = -1;  // What had been reserved by then, and the estimate.
-  int64_t runs = 0;
 
  private:
   HostPool pool_{0};

@@ -83,8 +83,6 @@ class ResidentSource final : public core::Source {
 // Its memory is allocated beforehand, so that no injected fault is spent on it.
 class ResidentSink final : public core::Sink {
  public:
-  explicit ResidentSink(int64_t bytes = 1 << 20) : block_(AllocateOnDevice(bytes)), bytes_(bytes) {}
-
   absl::Status Begin(std::span<const Result> results) override {
     on_host_.emplace();
     return on_host_->Begin(results);
@@ -102,7 +100,7 @@ class ResidentSink final : public core::Sink {
         on_gpu_.push_back(std::move(leaf));
       });
     }
-    return used <= bytes_ ? absl::OkStatus()
+    return used <= kBytes ? absl::OkStatus()
                           : absl::OutOfRangeError("the test's sink is too small");
   }
 
@@ -119,8 +117,9 @@ class ResidentSink final : public core::Sink {
   }
 
  private:
-  DeviceBlock block_;
-  int64_t bytes_;
+  static constexpr int64_t kBytes = 1 << 20;
+
+  DeviceBlock block_ = AllocateOnDevice(kBytes);
   int64_t addressed_ = 0;
   std::vector<Tensor> on_gpu_;
   std::optional<CollectingSink> on_host_;

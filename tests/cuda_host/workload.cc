@@ -1,6 +1,5 @@
 #include "tests/cuda_host/workload.h"
 
-#include <algorithm>
 #include <cmath>
 #include <string>
 
@@ -103,10 +102,7 @@ Program SegmentProgramFor(const Value& input, const Tensor& index, int64_t segme
 Program ProgramFor(const Graph& graph) { return PlanEvaluate(graph).value().program; }
 
 std::vector<Bytes> BitsOf(Backend& backend, const Program& program) {
-  const std::vector<Array> outputs = RunProgram(backend, program).value();
-  std::vector<Bytes> bits(outputs.size());
-  std::ranges::transform(outputs, bits.begin(), &Array::bytes);
-  return bits;
+  return BytesOfEach(RunProgram(backend, program).value());
 }
 
 absl::Status RunUnless(const Cancellation& cancellation, Backend& backend, const Program& program) {

@@ -28,10 +28,7 @@ std::vector<std::vector<std::byte>> Bits(Backend& backend, const Array& array) {
       reductions.push_back({.op = op, .axes = axes, .output_dtype = DType::kFloat64});
     }
   }
-  std::vector<std::vector<std::byte>> bits;
-  const absl::StatusOr<std::vector<Array>> results = Reduce(backend, array.tensor(), reductions);
-  for (const Array& result : results.value()) bits.push_back(result.bytes());
-  return bits;
+  return BytesOfEach(Reduce(backend, array.tensor(), reductions).value());
 }
 
 TEST(CpuBackend, BitsDoNotDependOnTheNumberOfThreads) {

@@ -20,10 +20,7 @@ std::vector<Reduction> OrderOps(int64_t dim) {
 }
 
 std::vector<std::vector<std::byte>> Bits(Backend& backend, const Array& array, int64_t dim) {
-  std::vector<std::vector<std::byte>> bits;
-  const auto results = Reduce(backend, array.tensor(), OrderOps(dim));
-  for (const Array& result : results.value()) bits.push_back(result.bytes());
-  return bits;
+  return BytesOfEach(Reduce(backend, array.tensor(), OrderOps(dim)).value());
 }
 
 TEST(CpuOrder, BitsDoNotDependOnTheNumberOfThreads) {
@@ -52,9 +49,7 @@ TEST(CpuOrder, BitsDoNotDependOnOtherRequests) {
 TEST(CpuOrder, QuantileOfSeventeenMillionElements) {
   std::vector<float> values(17'000'001);
   float* const data = values.data();
-  for (int i = 0; i <= 17'000'000; ++i) data[i] = static_cast<float>(17'000'000 - i);
-  for (int i = 0; i <= 17'000'000; ++i)
-    data[i] = static_cast<float>(static_cast<int>(data[i]) % 1000);
+  for (int i = 0; i <= 17'000'000; ++i) data[i] = static_cast<float>((17'000'000 - i) % 1000);
   const auto results =
       Reduce(*MakeCpuBackend(2), Tensor{DType::kFloat32, {std::ssize(values)}, data},
              {{.op = Op::kQuantile, .q = 0.3125}});

@@ -14,10 +14,7 @@ constexpr DType kDType = DType::kFloat64;
 
 void ExpectTheSameBitsOnAnyThreads(const Plan& plan) {
   const auto bits = [&](int threads) {
-    const auto results = RunProgram(*MakeCpuBackend(threads), plan.program);
-    std::vector<std::vector<std::byte>> bytes;
-    for (const Array& result : results.value()) bytes.push_back(result.bytes());
-    return bytes;
+    return BytesOfEach(RunProgram(*MakeCpuBackend(threads), plan.program).value());
   };
   const auto expected = bits(1);
   EXPECT_TRUE(bits(2) == expected);

@@ -1,16 +1,14 @@
 // Boxes in the orders in which the core asks for them: their elements, and what reading them costs.
 #include <gtest/gtest.h>
-#include <zip.h>
 
 #include <cstring>
 #include <numeric>
 #include <random>
-#include <sstream>
 
 #include "engine/formats/binary/npy.h"
-#include "engine/formats/binary/zip_source.h"
 #include "engine/formats/formats.h"
 #include "tests/formats/read_bytes.h"
+#include "tests/formats/samples.h"
 
 namespace tdreduce::formats {
 namespace {
@@ -42,13 +40,7 @@ std::string CountingFile(Shape shape, Storage storage) {
   std::string npy = AsNpy({DType::kInt32, std::move(shape), elements.data()})->Text().value();
   if (is_fortran) npy.replace(npy.find("False"), 5, "True ");
   if (storage == Storage::kPlain || storage == Storage::kFortran) return npy;
-  std::ostringstream out;
-  zip_t* const archive = zip_open_from_source(NewZipSource(BytesAt({}), &out), ZIP_TRUNCATE, {});
-  zip_file_add(archive, "x.npy", NewZipSource(BytesAt(npy)), 0);
-  zip_set_file_compression(archive, 0, storage == Storage::kStored ? ZIP_CM_STORE : ZIP_CM_DEFLATE,
-                           /*level=*/1);
-  EXPECT_EQ(zip_close(archive), 0);
-  return out.str();
+  return Zipped({{"x.npy", npy}}, /*deflates=*/storage != Storage::kStored);
 }
 
 class BoxReads : public ::testing::TestWithParam<Storage> {

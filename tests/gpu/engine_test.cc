@@ -35,11 +35,7 @@ core::ReduceRequest SeveralSteps(const Array& input, int64_t dim) {
   return request;
 }
 
-Bits BitsOf(const EngineCall& call) {
-  Bits bits;
-  for (const Array& leaf : LeavesOf(call.outcome())) bits.push_back(leaf.bytes());
-  return bits;
-}
+Bits BitsOf(const EngineCall& call) { return BytesOfEach(LeavesOf(call.outcome())); }
 
 Bits BitsOn(Engine& engine, Device device, const core::Request& request,
             const core::Tiling& tiling = {}) {

@@ -85,6 +85,26 @@ Array Sprinkled(const Array& array, const std::vector<Exact>& specials, int one_
           }};
 }
 
+Exact BroadcastAt(const Array& array, const Shape& shape, int64_t i) {
+  int64_t offset = 0;
+  int64_t stride = 1;
+  for (size_t back = 1; back <= array.shape().size(); ++back) {
+    const int64_t size = shape[shape.size() - back];
+    const int64_t own_size = array.shape()[array.shape().size() - back];
+    offset += i % size % own_size * stride;
+    i /= size;
+    stride *= own_size;
+  }
+  return array[offset];
+}
+
+std::vector<std::vector<std::byte>> BytesOfEach(const std::vector<Array>& arrays) {
+  std::vector<std::vector<std::byte>> bytes;
+  bytes.reserve(arrays.size());
+  for (const Array& array : arrays) bytes.push_back(array.bytes());
+  return bytes;
+}
+
 Value DictOf(std::span<const Array> leaves, Shape batch_size) {
   TensorDict dict{std::move(batch_size)};
   for (const Array& leaf : leaves) {

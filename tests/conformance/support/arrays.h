@@ -56,6 +56,12 @@ inline DType UsualDType(uint64_t turn) {
 // A copy with about one element in `one_in` replaced by one of `specials`.
 Array Sprinkled(const Array& array, const std::vector<Exact>& specials, int one_in, uint64_t seed);
 
+// Element `i` of the array once it is broadcast to `shape`, by NumPy's rule.
+Exact BroadcastAt(const Array& array, const Shape& shape, int64_t i);
+
+// The bytes of each array, to compare results bit for bit.
+std::vector<std::vector<std::byte>> BytesOfEach(const std::vector<Array>& arrays);
+
 // A dict of the arrays, with keys "0", "1" and so on.
 Value DictOf(std::span<const Array> leaves, Shape batch_size = {});
 

@@ -38,10 +38,6 @@ uint8_t FormulaWriter::Real(double value) {
   return Add({.immediate = std::bit_cast<uint64_t>(value)});
 }
 
-uint8_t FormulaWriter::Integer(int64_t value) {
-  return Add({.dtype = DType::kInt64, .real = false, .immediate = static_cast<uint64_t>(value)});
-}
-
 uint8_t FormulaWriter::Position(const Runs& walk) {
   return Add({.opcode = Opcode::kPosition, .real = false, .walk = AddWalk(walk)});
 }

@@ -25,7 +25,6 @@ class FormulaWriter {
   FormulaWriter(Stage& stage, int64_t elements) : stage_(stage), elements_(elements) {}
 
   uint8_t Real(double value);
-  uint8_t Integer(int64_t value);
   uint8_t Position(const Runs& walk);
   uint8_t Load(const InputBuffer& input, const Runs& walk);
   uint8_t Load(const InputBuffer& input) { return Load(input, dense()); }

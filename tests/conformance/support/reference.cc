@@ -248,6 +248,25 @@ Expectation Expect(const Reduction& reduction, std::span<const Exact> elements, 
   }
 }
 
+Expectation ExpectOfCopies(const Reduction& reduction, const std::vector<Exact>& values,
+                           const std::vector<Exact>* counts, DType dtype) {
+  std::vector<Exact> copies;
+  std::vector<Exact> positions;
+  for (size_t i = 0; i < values.size(); ++i) {
+    copies.insert(copies.end(), counts != nullptr ? static_cast<size_t>((*counts)[i]) : 1,
+                  values[i]);
+    positions.resize(copies.size(), i);
+  }
+  Expectation expected = Expect(reduction, copies, dtype);
+  if ((reduction.op == Op::kArgmin || reduction.op == Op::kArgmax) && expected.value >= 0) {
+    expected.value = positions[static_cast<size_t>(expected.value)];
+  }
+  const auto is_skipped = [&](Exact x) { return reduction.skip_nan && std::isnan(x); };
+  if (reduction.fill_value && std::ranges::all_of(copies, is_skipped))
+    return {*reduction.fill_value};
+  return expected;
+}
+
 ::testing::AssertionResult Matches(Exact actual, const Expectation& expected, DType dtype) {
   if (IsClose(actual, expected, dtype)) return ::testing::AssertionSuccess();
   return ::testing::AssertionFailure()

@@ -46,6 +46,11 @@ Expectation ExpectHigherMoment(const Reduction& reduction, std::span<const Exact
 
 Expectation Expect(const Reduction& reduction, std::span<const Exact> elements, DType result);
 
+// The same under a mask or whole weights: each value is repeated as often as its count says, or
+// once if `counts` is null. Positions refer to `values`, and an empty cell gets the fill value.
+Expectation ExpectOfCopies(const Reduction& reduction, const std::vector<Exact>& values,
+                           const std::vector<Exact>* counts, DType dtype);
+
 ::testing::AssertionResult Matches(Exact actual, const Expectation& expected, DType dtype);
 
 }  // namespace tdreduce::testing

@@ -12,19 +12,6 @@ namespace {
 
 using Cells = std::vector<std::vector<Sample>>;
 
-bool IsMasked(const Array& mask, const Shape& shape, int64_t offset) {
-  int64_t index = 0;
-  int64_t stride = 1;
-  for (size_t back = 1; back <= mask.shape().size(); ++back) {
-    const int64_t size = shape[shape.size() - back];
-    const int64_t own_size = mask.shape()[mask.shape().size() - back];
-    index += offset % size % own_size * stride;
-    offset /= size;
-    stride *= own_size;
-  }
-  return mask[index] == 0;
-}
-
 void AppendSamples(const Array& leaf, const Question& question, Cells& cells) {
   Groups offsets;
   GroupAlong(Array(DType::kInt64, leaf.shape(), [](int64_t i) { return i; }), question.dims,
@@ -33,9 +20,9 @@ void AppendSamples(const Array& leaf, const Question& question, Cells& cells) {
   for (size_t cell = 0; cell < cells.size(); ++cell) {
     for (const Exact exact_offset : offsets[cell]) {
       const auto offset = static_cast<int64_t>(exact_offset);
-      cells[cell].push_back(
-          {leaf[offset], question.mask && IsMasked(*question.mask, leaf.shape(), offset), offset,
-           question.reset && !IsMasked(*question.reset, leaf.shape(), offset)});
+      const bool masked = question.mask && BroadcastAt(*question.mask, leaf.shape(), offset) == 0;
+      const bool resets = question.reset && BroadcastAt(*question.reset, leaf.shape(), offset) != 0;
+      cells[cell].push_back({leaf[offset], masked, offset, resets});
     }
   }
 }
