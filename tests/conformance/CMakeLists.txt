@@ -1,4 +1,5 @@
-# The reference is optimised because it does most of the arithmetic.
+# The tests are built with -O0 below. This library stays optimised, since the reference in it does
+# most of the arithmetic.
 add_library(tdreduce_testing STATIC
   support/arrays.cc support/formulas.cc support/reference.cc support/samples.cc)
 target_link_libraries(tdreduce_testing PUBLIC tdreduce_engine GTest::gtest)
@@ -28,7 +29,8 @@ add_library(tdreduce_conformance OBJECT
 target_link_libraries(tdreduce_conformance PUBLIC tdreduce_core tdreduce_testing)
 target_compile_options(tdreduce_conformance PRIVATE -O0)
 tdreduce_compile_in_batches(tdreduce_testing tdreduce_conformance)
-# It uses the names of Opcode unqualified, and its neighbours those of Function.
+# This file uses the names of Opcode unqualified, and its neighbours those of Function. They would
+# clash in one batch.
 set_source_files_properties(formula_test.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 tdreduce_test(cpu_conformance_test

@@ -15,6 +15,7 @@
 // Whole calls, streams and merges on the backend under test.
 namespace tdreduce::testing {
 
+// Lets an Engine, which owns its backends, use one that the test keeps.
 class BorrowedBackend final : public Backend {
  public:
   explicit BorrowedBackend(Backend& backend) : backend_(backend) {}
@@ -37,7 +38,8 @@ inline std::vector<Array> LeavesOf(const core::Outcome& outcome) {
   return leaves;
 }
 
-// The core on one backend.
+// Runs calls through the core on one backend. It grants all memory, poisons what it allocates, and
+// counts the runs and the bytes that are reserved for the length of a call.
 class CoreHost final : public core::Host {
  public:
   explicit CoreHost(Backend& backend, const core::Tiling& tiling = {})
@@ -99,6 +101,7 @@ class CoreHost final : public core::Host {
   std::vector<HostPool::Buffer> blocks_;
 };
 
+// A copy of the range [begin, end) along `dim`.
 inline Array Slice(const Array& array, int64_t dim, int64_t begin, int64_t end) {
   const int64_t inner = OuterAndInner(array.shape(), dim).second;
   Shape shape = array.shape();

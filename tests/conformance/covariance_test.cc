@@ -50,12 +50,13 @@ struct CovarianceCase {
   }
 };
 
-// `x` has the samples of each variable of one cell. Those become their weighted deviations.
+// `x` has the samples of each variable of one cell. Each becomes its deviation from the weighted
+// mean, times the root of its weight. Returns the total weight.
 Exact CenterAndWeigh(std::span<std::vector<Exact>> x, std::span<const Exact> weights) {
   Exact total = 0;
   for (const Exact weight : weights) total += weight;
   for (std::vector<Exact>& samples : x) {
-    // The second pass takes off what the first has left.
+    // The second pass takes off the rounding error of the first pass's mean.
     for (int pass = 0; pass < 2; ++pass) {
       Exact sum = 0;
       for (size_t s = 0; s < samples.size(); ++s)
@@ -119,7 +120,8 @@ void ExpectCovariance(const CovarianceCase& c, const absl::StatusOr<std::vector<
   }
 }
 
-// Whole, streamed, and merged from pieces of which one is empty.
+// Checks one call. If dim 0 is reduced, also a stream and a merge of four pieces, of which one is
+// empty.
 void CheckCovariance(Backend& backend, const CovarianceCase& c, const core::Tiling& tiling = {}) {
   CoreHost host(backend, tiling);
   const core::ReduceRequest request = c.Request();

@@ -33,7 +33,7 @@ std::vector<Reduction> IntegerPicks() {
 }
 
 TEST_P(Conformance, AnIntegerResultWithoutElementsIsAnError) {
-  // 256 and 512 elements are left, which no count in a byte would show.
+  // The rows keep 256 and 512 elements. A count kept in one byte would take both for 0.
   const Array some(DType::kBool, {2, 512}, [](int64_t i) { return i >= 256; });
   const Array none(DType::kBool, {2, 512}, [](int64_t i) { return i < 512; });
   for (const DType dtype : {DType::kBool, DType::kInt16, DType::kUInt64}) {

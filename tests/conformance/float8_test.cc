@@ -12,7 +12,7 @@ namespace {
 constexpr DType kFloat8s[] = {DType::kFloat8E4M3FN, DType::kFloat8E5M2, DType::kFloat8E4M3FNUZ,
                               DType::kFloat8E5M2FNUZ, DType::kFloat8E8M0FNU};
 
-// Of a sign, an exponent and a mantissa, whether or not the code is special.
+// The value of a code's sign, exponent and mantissa, as if no code stood for NaN or infinity.
 Exact ByFormula(int code, int mantissa_bits, int bias) {
   const int exponent = code % 128 >> mantissa_bits;
   const Exact fraction = std::ldexp(code % (1 << mantissa_bits), -mantissa_bits);

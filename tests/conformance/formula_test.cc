@@ -66,7 +66,8 @@ Values WithNegatives(Values values) {
   return values;
 }
 
-// 2^63 is not among them, since glibc's powl(-inf, -2^63) is wrong.
+// Doubles at the edges of the range, and of both signs. 2^63 is not among them, since glibc's
+// powl(-inf, -2^63), which serves as the reference, is wrong.
 Values SpecialReals() {
   return WithNegatives({0, DBL_TRUE_MIN, 1e-310, DBL_MIN, 1e-200, 0.1, 0.5, 1, 2, 2.5, 3, 1e10,
                         0x1p53, 1e200, DBL_MAX, kExactInf, kExactNaN});
@@ -96,7 +97,7 @@ Exact Wrapped(__int128 x, DType dtype) {
   return static_cast<Exact>(IsSignedInteger(dtype) && rest >= modulus / 2 ? rest - modulus : rest);
 }
 
-// What a register holds for an element.
+// What a register holds for an element. Integer registers are int64, so a large uint64 wraps.
 Exact InRegister(const Array& array, int64_t i) {
   return array.dtype() == kUInt64 ? Wrapped(static_cast<__int128>(array[i]), kInt64) : array[i];
 }
@@ -303,7 +304,8 @@ TEST_P(Conformance, FunctionsGiveFamiliarValuesExactly) {
   }
 }
 
-// Gradients find ties by computing a value again and comparing.
+// Gradients find ties by computing a value again and comparing. So a function must give the same
+// bits whatever shares its vector, and for a constant operand too.
 TEST_P(Conformance, AnElementDoesNotDependOnItsNeighbours) {
   const Array x = RandomArray(kFloat64, {1000}, 1);
   const Array crowd = Sprinkled(x, SpecialReals(), 3, 1);

@@ -15,7 +15,7 @@ using Name = GraphWriter::Name;
 using Names = std::vector<Name>;
 using Write = std::function<Name(GraphWriter&, const Names&)>;
 
-// Without ties, and positive unless `low` says otherwise.
+// Random values from `low` to `low` + 1.5. They have no ties, where a derivative would not exist.
 Array Smooth(const Shape& shape, uint64_t seed, double low = 0.5) {
   std::mt19937_64 random(seed);
   return {DType::kFloat64, shape, [&](int64_t) { return low + 1.5L * 0x1p-64L * random(); }};
@@ -149,7 +149,8 @@ TEST_P(Conformance, GradientsByWeights) {
   }
 }
 
-// The engine takes only whole weights here, so the differences are those of the reference.
+// With bias = false the engine takes only whole weights, which cannot be moved by a small step. So
+// the differences are those of the reference.
 TEST_P(Conformance, GradientsByWeightsWithACorrectionOfBias) {
   const Array x = Smooth({6}, 1);
   const Array weights(DType::kFloat64, {6}, {300, 100, 250, 400, 120, 330});
@@ -209,7 +210,8 @@ TEST_P(Conformance, TransposeMovesElementsAndGradients) {
   const auto moved = w.Run(*backend_, {w.Add(nodes::Transpose{w.Input(x), {-1}, {0}})}).value();
   for (int64_t i = 0; i < x.size(); ++i) EXPECT_EQ(moved.front()[i], i % 6 * 4 + i / 6);
 
-  // With equal sizes, the inverse of a rotation cannot be told from it by its shape.
+  // The gradient must undo this rotation of the dims. With equal sizes, one that rotated the wrong
+  // way would still have the right shape.
   for (const Shape& shape : {Shape{3, 3, 3}, Shape{2, 5, 4}}) {
     CheckGradient(*backend_, {Smooth(shape, 1)}, [](GraphWriter& graph, const Names& inputs) {
       return graph.Add(nodes::Transpose{graph.Call(kSin, {inputs[0]}), {0}, {2}});

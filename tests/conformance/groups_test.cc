@@ -18,7 +18,8 @@ core::ReduceRequest ByIndex(const Array& x, const Array& index, IndexKind kind,
       x.tensor(), {}, Segments{index.tensor(), {}, LeafDims{{dim}}, kind}, std::move(reductions)};
 }
 
-// `x` has one dim, and `keys` no NaN.
+// Checks a grouping by keys against a std::map. `x` has one dim, and `keys` no NaN. The distinct
+// keys come as the last result.
 void CheckGroupsByKey(Backend& backend, const Array& x, const Array& keys,
                       const core::Tiling& tiling) {
   const int64_t width = keys.shape().size() == 2 ? keys.shape()[1] : 1;
@@ -44,7 +45,7 @@ void CheckGroupsByKey(Backend& backend, const Array& x, const Array& keys,
   EXPECT_EQ(host.held_bytes, 0);
 }
 
-// Each of `rows` rows has one of the pool's.
+// An array of `rows` rows, each a copy of a random row of the pool.
 Array DrawnFrom(const Array& pool, int64_t rows) {
   const int64_t width = pool.size() / pool.shape()[0];
   const Array picks = RandomIndex({rows}, pool.shape()[0]);
@@ -71,7 +72,8 @@ TEST_P(Conformance, GroupsByListsOfIntegers) {
                                      {DType::kInt16, 3},
                                      {DType::kInt64, 2},
                                      {DType::kUInt32, 1}}) {
-    // Few values, so that lists share their beginnings, and of both signs where there are two.
+    // Only three values, so that lists share their beginnings. A signed dtype has values of both
+    // signs.
     const Array values = RandomArray(dtype, {3}, 3);
     const Array picks = RandomIndex({20, width}, 3);
     const Array pool(dtype, {20, width},

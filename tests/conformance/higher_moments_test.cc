@@ -103,7 +103,8 @@ TEST_P(Conformance, SkewAndKurtosisOfRepeatedHugeIntegers) {
   }
 }
 
-// A state's mean resolves about 2^-42 there, which is what the looser bound comes from.
+// At these offsets a state's mean resolves only about 2^-42, so the bound is looser than the
+// reference's usual one.
 TEST_P(Conformance, SkewAndKurtosisOfHugeIntegersThatDifferByAFewUnits) {
   for (const Exact offset : {1.7e18L + 77, 0x1p63L - 600}) {
     const std::vector<Exact> values = Lopsided(3000, offset, 1);
@@ -172,7 +173,8 @@ TEST_P(Conformance, SkewAndKurtosisWithFractionalWeightsOfAnyScale) {
   }
 }
 
-// Neither changes with the offset, and scaling the input divides the gradient.
+// Skew and kurtosis depend on neither offset nor scale. So an offset leaves the gradient as it is,
+// and a scale divides it.
 TEST_P(Conformance, GradientsOfSkewAndKurtosisAtAnyOffsetAndScale) {
   for (const Op op : {Op::kSkew, Op::kKurtosis}) {
     const auto gradient = [&](Exact offset, Exact scale) {

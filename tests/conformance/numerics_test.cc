@@ -195,7 +195,8 @@ TEST_P(Conformance, LogSumExpThatCancels) {
   for (const Exact value : values) total += std::exp(value);
   for (Exact& value : values) value -= std::log(total);
   CheckInEveryPattern(DType::kFloat32, values, {{.op = Op::kLogSumExp}});
-  // The smallest pivot for rough terms, with little beside it.
+  // A largest value of kMinRoughPivot is the least at which the CPU sums rough exponentials. The
+  // other terms are small, so the result stays near it, where their error shows most.
   values = Uniform(100, -9, -6);
   values[77] = 0.125;
   CheckInEveryPattern(DType::kFloat32, values, {{.op = Op::kLogSumExp}});

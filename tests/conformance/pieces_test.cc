@@ -106,6 +106,7 @@ Problem RandomProblem(Random& random) {
   const int64_t filter = Below(4, random);
   const bool integers = Below(4, random) == 0;
   for (int64_t left = 1 + Below(3, random); left > 0; --left) {
+    // The first nine dtypes are bool and the integers.
     const DType dtype = kAllDTypes[Below(integers ? 9 : std::ssize(kAllDTypes), random)];
     Array leaf = RandomArray(dtype, shape, random());
     if (IsFloat(dtype) && Below(3, random) == 0) {
@@ -240,7 +241,8 @@ TEST_P(Conformance, PooledLeavesArePromotedWhenTheLastHasCome) {
   }
 }
 
-// Each piece's weights are divided by their own power of two.
+// The engine scales each piece's weights by a power of two of their own, so a merge must bring them
+// to one scale. An exponent of -5000 makes a piece's weights 0.
 TEST_P(Conformance, PiecesMayHaveWeightsOfAnyScale) {
   const Array x(DType::kFloat64, {8}, {1, 2, 4, 8, 3, 5, 7, 11});
   const std::vector<Reduction> reductions = {
@@ -366,7 +368,8 @@ TEST_P(Conformance, WideRowsAreFoldedSeveralChunksAtATime) {
   EXPECT_EQ(host.runs, 11);
 }
 
-// Each row is smaller than a state, and the results are finalized in several parts.
+// The rows are smaller than their states would be, so the stream keeps them instead. The small
+// tiles make it finalize the results in several parts.
 TEST_P(Conformance, AFewWideRowsStandInForTheirStates) {
   for (const int64_t rows : {3, 6}) {
     SCOPED_TRACE(rows);

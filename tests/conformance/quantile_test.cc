@@ -326,7 +326,8 @@ TEST_P(Conformance, QuantilesOfCellsThatNoTileHolds) {
   CheckRows(*backend_, {RandomArray(kFloat32, {1, 520, 9}, 5)}, {Several()});
 }
 
-// Keys that share most of their digits, or all, leave a round few bits to settle.
+// The search counts keys by their leading digits. Here they share most digits or all, so a round of
+// it settles few bits.
 TEST_P(Conformance, SearchedQuantilesOfTiesAndClusters) {
   const Shape shape = {1, 1500, 1};
   Reduction percentiles{.op = Op::kQuantile};

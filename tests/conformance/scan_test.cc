@@ -11,7 +11,7 @@
 namespace tdreduce::testing {
 namespace {
 
-// Every running op at once.
+// The reference for every running op: Add takes the next sample, and Result gives the value so far.
 class Running {
  public:
   explicit Running(const Reduction& reduction)
@@ -298,7 +298,7 @@ TEST_P(Conformance, DiscountedSumsOfSeededRandomShapes) {
   }
 }
 
-// Some of the parts that these are split into have a reset, and others pass the carry on.
+// Backends split such lines into parts. Some parts have a reset, and others pass the carry on.
 TEST_P(Conformance, ReversedScansOfLongLines) {
   const Array line = RandomArray(DType::kInt8, {270'001}, 1);
   const Array rare(DType::kBool, line.shape(), [](int64_t i) { return i == 100'000; });

@@ -30,7 +30,8 @@ Values Scattered(Backend& backend, const Array& input, const Array& index, const
   return results.ok() ? results->front().values() : Values();
 }
 
-// Dims that `shape` lacks or has of size 1 are repeated.
+// The offset of `position` in a tensor of that shape, which is repeated along the dims that it
+// lacks at the end or has of size 1.
 int64_t OffsetIn(const Shape& shape, const Shape& position) {
   int64_t offset = 0;
   for (size_t dim = 0; dim < shape.size(); ++dim) {

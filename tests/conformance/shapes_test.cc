@@ -161,7 +161,8 @@ TEST_P(Conformance, AnOpGivesTheSameBitsAloneAsBesideOthers) {
   }
 }
 
-// Terms that cancel make the order of a sum show in float32, and zeros that of an extremum.
+// Data whose results depend on the order of the work: huge terms that cancel make it show in a
+// float32 sum, and zeros of both signs in an extremum.
 Array OrderRevealing(const Shape& shape) {
   return Sprinkled(RandomArray(DType::kFloat32, shape, 1), {1e15, -1e15, 0.0, -0.0}, 2, 2);
 }
@@ -184,7 +185,7 @@ TEST_P(Conformance, MeanVarianceAndExtremaTogether) {
       }
     }
   }
-  // The first element is a poor shift for so many others.
+  // Row 1 begins with an outlier, so a variance that measures from the first element would cancel.
   const Array outlier(DType::kFloat32, {3, 4096},
                       [](int64_t i) { return i == 4096 ? -1e6 : i % 2; });
   Check(outlier, {1}, four);

@@ -53,7 +53,7 @@ void CheckSoftmax(Backend& backend, Question question) {
   ExpectAnswers(backend, std::move(question), JudgeSoftmax);
 }
 
-// Between 0 and `range`.
+// Seeded values between 0 and `range`.
 Array Logits(DType dtype, const Shape& shape, Exact range, uint64_t seed) {
   const Array bits = RandomArray(DType::kUInt32, shape, seed);
   return {dtype, shape, [&](int64_t i) { return bits[i] * 0x1p-32L * range; }};

@@ -145,8 +145,9 @@ TEST_P(Conformance, ALongFormulaIsPooledWithATensor) {
   ExpectSameResults(*backend_, expression.Replace(leaves[1], plain), plain);
 }
 
-// Rewrites a program as the planner of expressions might. Its inputs become temporaries, but for
-// `kept`, and so do its outputs, in space that held something else before. Floats become float64.
+// Rewrites a program into stages, as the planner of expressions might. Its inputs but for `kept`
+// are copied to temporaries. Its steps write temporaries too, in space that held something else
+// before, and a last stage copies those to the outputs. Floats are float64 on the way.
 Program ThroughTemporaries(const Program& plain, const Array* kept) {
   const auto widened = [](DType dtype) { return IsFloat(dtype) ? kFloat64 : dtype; };
   const auto temporary = [](const OutputBuffer& output) {

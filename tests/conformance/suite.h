@@ -28,8 +28,8 @@ class Conformance : public ::testing::TestWithParam<Subject> {
  protected:
   void SetUp() override;
 
-  // Runs the reductions over `dims` of each leaf in one request, and compares every result with
-  // the reference. No dims means the scope none.
+  // Runs the reductions over `dims` of each leaf in one request, and compares every result with the
+  // reference. Empty `dims` asks for Scope::kNone, where each element is a cell of its own.
   void Check(std::span<const Array> leaves, const std::vector<int64_t>& dims,
              std::vector<Reduction> reductions);
   void Check(const Array& array, const std::vector<int64_t>& dims,
@@ -47,7 +47,7 @@ class Conformance : public ::testing::TestWithParam<Subject> {
 // Every mergeable op with a small state, and norms of every kind.
 std::vector<Reduction> EveryOp(bool skip_nan = false);
 
-// The ops that take weights.
+// The mergeable ops with a small state that take weights.
 std::vector<Reduction> WeightedOps(bool skip_nan = false);
 
 // Every subset of {0, ..., rank - 1}.

@@ -50,7 +50,7 @@ TEST(Compute, AMergeRefusesWideStatesThatNoInputGives) {
                                        nullptr, nullptr, context)
                              .value()
                              .partial;
-  // The counts of the bins, the count of the leaders, and their positions.
+  // The tensors to damage, by state: the histogram's counts, the top-k's count, and its positions.
   for (const auto& [state, tensor] : {std::pair(0, 0), {1, 0}, {1, 2}}) {
     for (const int64_t wrong : {-1, 9}) {
       Partial damaged = sound;

@@ -8,7 +8,7 @@
 
 namespace tdreduce::testing {
 
-// Grants everything, and keeps count.
+// A host that grants every request for memory, and counts the bytes. What it allocates is poisoned.
 class CountingHost final : public core::Host {
  public:
   absl::Status Reserve(int64_t bytes, Lifetime) override {
@@ -33,7 +33,8 @@ class CountingHost final : public core::Host {
   absl::Status BeforeRun(double) override { return absl::OkStatus(); }
 
   int64_t reserved_bytes = 0;
-  int64_t admitted_bytes = -1;  // What had been reserved by then, and the estimate.
+  // What had been reserved when the call was admitted, plus its estimate; -1 before that.
+  int64_t admitted_bytes = -1;
 
  private:
   HostPool pool_{0};

@@ -69,7 +69,8 @@ TEST(QuantilePasses, RefuseDataOrWeightsThatChangeBetweenThem) {
   const Shape shape = {8 * kPassRows, 1};
   const Array x = Permutations(DType::kFloat64, shape[0], 1);
   const Array ones(DType::kFloat32, shape, [](int64_t) { return 1; });
-  // The first floods the list of candidates, and the second empties it.
+  // Which tensor changes, and to what. The first change floods the search's list of candidates, and
+  // the second empties it. The other two change the weights.
   const std::pair<size_t, Exact> changes[] = {{0, shape[0] / 2}, {0, NAN}, {1, 2}, {1, INFINITY}};
   for (const auto& [tensor, value] : changes) {
     const Array changed(tensor == 0 ? x.dtype() : ones.dtype(), shape,
@@ -84,7 +85,7 @@ TEST(QuantilePasses, RefuseDataOrWeightsThatChangeBetweenThem) {
   }
 }
 
-// Such a segment is too long for a thread's own scratch.
+// Each segment has 70,001 rows, which is too long for a thread's own scratch.
 TEST(QuantilePasses, LongSegmentsInMemory) {
   constexpr int64_t kRows = 3 * 70'001;
   const Array x(DType::kFloat32, {kRows, 2},

@@ -26,6 +26,7 @@ class RandomCalls : public ::testing::Test {
     for (int64_t& size : shape) size = OneOf<int64_t>({1, 2, 3, 4, 6, 6, 7, 12, rank < 3 ? 90 : 5});
     return shape;
   }
+  // A shape that broadcasts to this one.
   Shape Thinned(Shape shape) {
     for (int64_t& size : shape) size = Below(2) == 0 ? 1 : size;
     return shape;
@@ -93,7 +94,8 @@ class RandomCalls : public ::testing::Test {
     }
   }
 
-  // Under the host harness, which is too slow for the larger calls and the smallest tiles.
+  // On the host harness, tensors on the device must give the bits that they give from the host. The
+  // harness is too slow for the larger calls and the smallest tiles.
   void CheckResident(const core::Request& request) {
     int64_t elements = 0;
     core::ForEachTensor(request, [&](const Tensor& tensor) { elements += tensor.elements(); });
@@ -115,6 +117,7 @@ class RandomCalls : public ::testing::Test {
     for (const Tensor& tensor : route.source.read) ASSERT_TRUE(IsIndexOrWeights(tensor, request));
   }
 
+  // The planner surveys these on the host. No other resident tensor may be read from there.
   static bool IsIndexOrWeights(const Tensor& tensor, const core::Request& request) {
     if (const auto* reduce = std::get_if<core::ReduceRequest>(&request)) {
       const std::optional<Value>& weights = reduce->weighting.weights;

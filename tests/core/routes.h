@@ -15,6 +15,8 @@
 // Runs a request over memory, or over a source and a sink that hold the core to their contracts.
 namespace tdreduce::testing {
 
+// Serves boxes of `tensors`. It refuses one that was not announced next, or lies outside its
+// tensor.
 class CheckingSource final : public core::Source {
  public:
   absl::Status Announce(std::span<const core::TensorBox> boxes) override {
@@ -50,8 +52,8 @@ class CheckingSource final : public core::Source {
 
   std::vector<Tensor> tensors;
   std::deque<core::TensorBox> announced;
-  std::vector<int64_t> elements_read;  // By tensor; empty if none was read.
-  std::function<void(CheckingSource&)> after_read;
+  std::vector<int64_t> elements_read;               // By tensor; empty if none was read.
+  std::function<void(CheckingSource&)> after_read;  // Lets a test change the data mid-call.
 };
 
 class CollectingSink final : public core::Sink {
@@ -74,13 +76,14 @@ class CollectingSink final : public core::Sink {
   }
 
   std::vector<Tensor> leaves;
-  int64_t missing = 0;
+  int64_t missing = 0;  // Elements of the results that have not been written yet.
 
  private:
   std::deque<std::vector<std::byte>> bytes_;
 };
 
-// For one call.
+// Runs one call on the CPU: with its tensors in memory, or read and written box by box. Its host
+// and source keep their counts, so each call needs a new Route.
 struct Route {
   absl::StatusOr<std::vector<Array>> InMemory(core::Request request) {
     core::Context context = MakeContext();

@@ -23,7 +23,8 @@ class TiledExecutable final : public Executable {
     };
     std::ranges::for_each(program.earlier, measure);
     measure(program);
-    // Bits follow the tiling, so this may depend on nothing but the inputs.
+    // Bits follow the tiling, and tests expect the same bits of an op alone and beside others. So
+    // the tiling may depend on nothing but the inputs.
     tiling_ = {.tile_elements = std::max<int64_t>(largest / tiles, 2),
                .min_run = 2,
                .reads_gaps = engine.Describe().front().device == Device::kCpu};
@@ -64,6 +65,7 @@ class TiledBackend final : public Backend {
                              std::ranges::all_of(program.scan_steps, [](const ScanStep& step) {
                                return step.whole_length == 0;
                              }));
+    // Only the core makes these steps, so such a program has been cut already.
     const bool is_a_tile = !program.wide_steps.empty() ||
                            std::ranges::any_of(program.select_steps, [](const SelectStep& step) {
                              return step.intervals >= 0;

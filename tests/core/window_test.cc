@@ -35,7 +35,8 @@ void AppendOffsets(const Shape& shape, const Box& box, std::vector<int64_t>& off
   }
 }
 
-// Tiles of one shape, as seen by another of as many elements.
+// Cuts one shape into tiles, and views each through another shape of as many elements. Its boxes
+// and walks must visit the offsets that Window::At gives.
 TEST(Window, AgreesWithItsOffsetsUnderAnyReshape) {
   constexpr int64_t kElements = 720;
   std::mt19937 random(1);

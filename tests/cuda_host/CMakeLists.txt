@@ -9,7 +9,8 @@ target_compile_options(cuda_host_harness PUBLIC -Wno-unknown-pragmas)
 
 # Kernels view shared memory as whatever type the task needs.
 set(kernel_options -fno-strict-aliasing)
-# These make each load and store call harness/accesses.cc. They exclude any other sanitizer.
+# These options make each load and store call harness/accesses.cc. They cannot be combined with
+# another sanitizer.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT TDREDUCE_SANITIZE)
   list(APPEND kernel_options -fsanitize=kernel-address -U__SANITIZE_ADDRESS__)
   target_compile_definitions(cuda_host_harness PUBLIC CUDA_HOST_CHECKS_ACCESSES)

@@ -16,7 +16,7 @@ namespace {
 using cuda_host::ReadCounters;
 using ExpressionTest = CudaHostTest;
 
-// Repeats y = x + amin(y) / 2, from y = x. Each time takes a stage at least.
+// Repeats y = x + amin(y) / 2, from y = x. Each repetition takes at least one stage.
 Graph Chain(const Tensor& tensor, int count) {
   GraphWriter w;
   const auto x = w.Input(tensor);
@@ -141,7 +141,8 @@ TEST_F(ExpressionTest, HeldReductionsHaveTheBitsOfStreamedOnes) {
   }
 }
 
-// Subtracting the same step over float64 copies leaves any rounding to the source's dtype in view.
+// Each result is subtracted from that of the same step over a float64 copy. A temporary that was
+// rounded to the narrow dtype would leave a difference.
 TEST_F(ExpressionTest, StepsOverNarrowFloatsKeepTheirTemporariesInFloat64) {
   for (const DType dtype : {DType::kFloat16, DType::kBFloat16, DType::kFloat32}) {
     GraphWriter w;
@@ -206,7 +207,8 @@ TEST_F(ExpressionTest, AnyNumberOfRegistersFitsInABlock) {
   }
 }
 
-// Only the start of this formula is written: all of it would take hours.
+// The walk's middle run is longer than 2^32, which a 32-bit division would get wrong. Only the
+// start of the formula is written: all of it would take hours.
 TEST_F(ExpressionTest, WalksPastFourBillionDivideInFull) {
   constexpr int64_t kElements = 600;
   const Runs walk = {{4, 1}, {(int64_t{1} << 32) + 5, int64_t{1} << 18}, {3, 7}};

@@ -17,7 +17,8 @@ namespace {
 
 using cuda_host::ReadCounters;
 
-// Of the order of a server with a data-centre GPU on PCIe 4.
+// Rates of the order of a server with a data-centre GPU on PCIe 4. They are stated so that no test
+// depends on this machine's speed.
 constexpr Rates kStatedRates = {.cpu_thread = {.fold = 3e9,
                                                .exponential = 8e8,
                                                .scan = 1e9,
@@ -97,7 +98,8 @@ TEST_F(PlacementTest, AutoTakesTheDeviceThatItsRatesMakeFaster) {
 }
 
 TEST_F(PlacementTest, ResultsCountAsBytesToMove) {
-  // One thread scans 1e9 elements a second. This link carries 1.5e9, but only one way.
+  // One thread scans 1e9 elements a second. This link carries 1.5e9 float32s, so it would win if
+  // the results did not have to come back.
   Rates rates = kStatedRates;
   rates.link_bytes_per_second = 6e9;
   const Engine engine = MakeEngine(1, {.rates = rates});

@@ -23,11 +23,14 @@ inline DeviceBlock AllocateOnDevice(int64_t bytes) {
   return {data, cudaFree};
 }
 
+// How a tensor lies: dense on the device, dense but one element past an aligned address, in Fortran
+// order, with a stride of -2, or in host memory.
 enum class Lying : uint8_t { kDense, kOffset, kTransposed, kBackwards, kOnHost };
 
 class ResidentSource final : public core::Source {
  public:
-  // Takes the elements out of a tensor, which must be the request's next.
+  // Moves a tensor's elements to the device and clears its `data`, unless it is empty or is to stay
+  // on the host. Tensors must come in the request's order.
   void Take(Tensor& tensor, Lying lying) {
     const Tensor& host = tensors_.emplace_back(tensor);
     DeviceView& view = views_.emplace_back();
@@ -52,7 +55,7 @@ class ResidentSource final : public core::Source {
     }
   }
 
-  // Its tensors take turns at the ways to lie.
+  // The same for all tensors of a request, which take turns at the `ways`.
   core::Request Take(core::Request request, const std::vector<Lying>& ways) {
     core::ForEachTensor(request,
                         [&](Tensor& tensor) { Take(tensor, ways[tensors_.size() % ways.size()]); });
@@ -72,7 +75,7 @@ class ResidentSource final : public core::Source {
   }
 
   int ordinal = 0;
-  std::vector<Tensor> read;  // The host's twin of each that was copied, once for each box.
+  std::vector<Tensor> read;  // For each box that the core read to the host, its tensor.
 
  private:
   std::vector<Tensor> tensors_;
@@ -80,7 +83,8 @@ class ResidentSource final : public core::Source {
   std::vector<DeviceBlock> blocks_;
 };
 
-// Its memory is allocated beforehand, so that no injected fault is spent on it.
+// Takes results on the device, or on the host after a fallback. Its memory is allocated beforehand,
+// so that no injected fault is spent on it.
 class ResidentSink final : public core::Sink {
  public:
   absl::Status Begin(std::span<const Result> results) override {
@@ -125,7 +129,7 @@ class ResidentSink final : public core::Sink {
   std::optional<CollectingSink> on_host_;
 };
 
-// For one call, from host memory or from the device.
+// Runs one call on the harness, with its tensors in host memory or on the device.
 struct GpuRoute {
   absl::StatusOr<std::vector<Array>> FromHost(const core::Request& request) {
     core::Context context = MakeContext();
@@ -161,7 +165,7 @@ inline std::unique_ptr<Engine> MakeGpuEngine() {
                                   MakeCudaBackend().value());
 }
 
-// But for the sign and the payload of a NaN.
+// Whether the values are identical, signs of zeros included. Any NaN matches any other.
 inline ::testing::AssertionResult HaveSameBits(const std::vector<Array>& got,
                                                const std::vector<Array>& want) {
   if (got.size() != want.size()) return ::testing::AssertionFailure() << got.size() << " results";

@@ -33,7 +33,8 @@ class ResidentTest : public ::testing::Test {
     return request;
   }
 
-  // Returns the bytes that came from the device.
+  // Expects a call on resident tensors to give the bits of one from host memory. Returns the bytes
+  // that it downloaded.
   static int64_t ExpectBitsOfHostCall(Engine& engine, const core::Request& request,
                                       const core::Tiling& tiling, const std::vector<Lying>& ways,
                                       int64_t max_bytes = 1 << 30) {

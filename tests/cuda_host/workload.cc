@@ -13,7 +13,8 @@
 namespace tdreduce::testing {
 namespace {
 
-// Both sides may be off by their bound: 1 ULP, or 4 for float64.
+// The relative difference allowed between CPU and GPU. Each may be off by its bound: 1 ULP, or 4
+// for float64.
 double Tolerance(DType dtype) {
   if (dtype == DType::kFloat64) return 8 * 0x1p-52;
   if (dtype == DType::kFloat32) return 2 * 0x1p-23;

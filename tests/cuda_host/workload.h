@@ -34,7 +34,8 @@ class CudaHostTest : public ::testing::Test {
   Tensor Keep(Array array) { return arrays_.emplace_back(std::move(array)).tensor(); }
   // Seeded and not negative, so that no sum cancels and a relative tolerance is fair.
   Tensor RandomTensor(DType dtype, const Shape& shape);
-  // Over 20 columns. It has steps of every kind, and a mask and an index that it computes itself.
+  // An expression over [rows, 20]. It has steps of every kind but wide ones, and a mask and an
+  // index that it computes itself.
   Program ExpressionOfEveryStep(int64_t rows);
 
   std::mt19937 random_{1};
@@ -58,7 +59,7 @@ Program ProgramFor(const Graph& graph);
 // The bits of every output.
 std::vector<Bytes> BitsOf(Backend& backend, const Program& program);
 
-// Runs the program for the sake of its status.
+// Runs the program under that cancellation, and returns only the status.
 absl::Status RunUnless(const Cancellation& cancellation, Backend& backend, const Program& program);
 
 // Whether every output is the CPU's: exactly for integers, and to the last few bits for floats.

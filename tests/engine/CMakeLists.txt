@@ -5,7 +5,8 @@ tdreduce_test(engine_test
 tdreduce_test(cpu_order_test
   SOURCES cpu_order_test.cc cpu_shortcuts_test.cc
   LIBRARIES tdreduce_cpu tdreduce_testing)
-# From its source, since under ThreadSanitizer tdreduce_cpu has a stand-in for the pool.
+# This test compiles the pool itself, since under ThreadSanitizer tdreduce_cpu has a stand-in for
+# it.
 tdreduce_test(workers_test
   SOURCES cpu_workers_test.cc ${PROJECT_SOURCE_DIR}/engine/cpu/runtime/workers.cc
   LIBRARIES tdreduce_tensor)

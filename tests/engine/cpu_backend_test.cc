@@ -106,7 +106,7 @@ TEST(CpuBackend, BitsOfAFormulaDoNotDependOnTheNumberOfThreads) {
   }
 }
 
-// One task of these would take days.
+// One task of these programs would take days, so the deadline must be checked inside a task.
 TEST(CpuBackend, AFormulaIsGivenUpInTheMiddleOfATask) {
   const auto backend = MakeCpuBackend(2);
   for (const Axes& axes : {Axes(Scope::kAll), Axes(Dims{{0}}), Axes(Dims{{0, 2}})}) {
@@ -159,7 +159,8 @@ TEST_F(Cgroups, VersionOneInsideAContainer) {
   EXPECT_EQ(CgroupCpuQuota(root_), 1);
 }
 
-// At every value of the dtype, and on both sides of every tie.
+// The SIMD rounding of doubles must equal Narrow: at every value of the dtype, at every tie, and on
+// both sides of it.
 template <class Half>
 void ExpectVectorsToRoundAsSingleElementsDo(DType dtype) {
   std::vector<double> values = {1e300, -1e300, 1e-310, 65520, 0x1.ffp127, 0x1.fefp127};

@@ -45,7 +45,7 @@ TEST(CpuOrder, BitsDoNotDependOnOtherRequests) {
   }
 }
 
-// torch refuses more than 2^24 elements.
+// torch.quantile refuses more than 2^24 elements.
 TEST(CpuOrder, QuantileOfSeventeenMillionElements) {
   std::vector<float> values(17'000'001);
   float* const data = values.data();
@@ -56,7 +56,8 @@ TEST(CpuOrder, QuantileOfSeventeenMillionElements) {
   EXPECT_EQ(results.value()[0][0], 312);
 }
 
-// Column c is a permutation of c, c + 1, ..., and there are more columns than one group stages.
+// Column c is a permutation of c, c + 1, and so on. Cells this large are staged in the workspace a
+// group at a time, and there are more columns than one group holds.
 TEST(CpuOrder, ManyQuantilesOfManyLargeCells) {
   constexpr int64_t kRows = 100'001;
   constexpr int64_t kColumns = 45;

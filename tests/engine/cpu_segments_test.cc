@@ -86,7 +86,8 @@ TEST(CpuSegments, BitsOfFloat32SumsThatCancelDoNotDependOnTheNumberOfThreads) {
   }
 }
 
-// The survey reads an index in several parts.
+// The planner surveys an index's range and order in several parts, and must miss nothing at their
+// seams.
 TEST(CpuSegments, OneOddIndexValueIsFoundWhereverItStands) {
   constexpr int64_t kRows = 100;
   const Array ones(DType::kFloat32, {kRows}, [](int64_t) { return 1; });

@@ -21,7 +21,7 @@ std::vector<Array> ReduceWith(bool shortcuts, const Array& array, int64_t dim,
   return Reduce(*MakeCpuBackend(1), array.tensor(), reductions).value();
 }
 
-// Which of these runs depends on the other ops of a request, so they must not change a bit.
+// Whether a shortcut runs depends on the other ops of a request, so none may change a bit.
 TEST(CpuShortcuts, ThoseOfReduceStepsGiveTheBitsOfTheGeneralPath) {
   const std::vector<Op> cheap = {Op::kSum, Op::kMean, Op::kAmin, Op::kAmax};
   const std::vector<Op> summary = {Op::kMean, Op::kVar, Op::kAmin, Op::kAmax};

@@ -20,7 +20,8 @@ inline TensorDict Dict(Shape batch, std::vector<Entry> entries,
   return {std::move(batch), std::move(names), std::move(entries)};
 }
 
-// Such as "[3]<x>{a:[3, 2] n:int64[3]}". float32 goes unsaid.
+// A value's batch size, dim names, keys and shapes, such as "[3]<x>{a:[3, 2] n:int64[3]}". float32
+// goes unsaid.
 inline std::string Text(const Value& value) {
   if (const auto* tensor = std::get_if<Tensor>(&value)) {
     return (tensor->dtype == DType::kFloat32 ? "" : DTypeName(tensor->dtype)) +

@@ -1,4 +1,4 @@
-# The fuzzer of files starts from these too.
+# Sample files of each kind. tests/fuzz/files_fuzzer.cc takes its seeds from them too.
 add_library(tdreduce_sample_files OBJECT samples.cc)
 target_link_libraries(tdreduce_sample_files PUBLIC tdreduce_formats PkgConfig::libzip)
 

@@ -35,7 +35,8 @@ absl::Status OpenAndRead(FileSet& files, const std::vector<std::string>& paths, 
   return files.Verify();
 }
 
-// By how much the heap ever exceeds what is reserved, whenever the readers call back.
+// Opens and reads the files, and returns the most by which the heap exceeded what was reserved. It
+// looks whenever the readers call back.
 int64_t Overdraft(const FileMap& contents, const std::vector<std::string>& paths, Joining joining,
                   const Shape& tile = {}) {
   constexpr int64_t kChecksPerLook = 16;  // A look takes a walk over the heap.

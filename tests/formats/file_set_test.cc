@@ -63,7 +63,8 @@ TEST_F(ShardsOnDisk, FewOfThemHoldADescriptor) {
   EXPECT_EQ(descriptors(), before);
 }
 
-// Each change comes at once, and so would have the time stamp of the file's creation.
+// Each change follows the file's creation at once. It would get the same time stamp, had opening
+// not waited for the clock's next tick.
 TEST_F(ShardsOnDisk, EveryChangeIsAnErrorWhetherTheFileIsOpenOrNot) {
   const std::pair<const char*, std::function<void(const std::string&)>> changes[] = {
       {"cut short", [](auto& path) { fs::resize_file(path, 130); }},

@@ -1,4 +1,5 @@
-// Damaged files. That sound ones read correctly is checked against NumPy, in test_formats.py.
+// Damaged files. tests/client/cli/test_formats.py checks against NumPy that sound ones read
+// correctly.
 #include "engine/formats/formats.h"
 
 #include <gtest/gtest.h>

@@ -27,7 +27,7 @@ class MemoryFiles final : public FileSystem {
 
   absl::StatusOr<Descriptor> Open(const std::string& path, FileKind /*expected*/) const override {
     if (absl::Status status = KindOf(path).status(); !status.ok()) return status;
-    Descriptor descriptor(eventfd(0, EFD_CLOEXEC));  // Any will do.
+    Descriptor descriptor(eventfd(0, EFD_CLOEXEC));  // Only its number is used.
     paths_[descriptor.get()] = path;
     return descriptor;
   }

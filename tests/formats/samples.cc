@@ -26,7 +26,8 @@ class Samples {
  public:
   explicit Samples(int64_t count) : count_(count) {}
 
-  // In each copy # is its number, and $A and $B are where its elements begin and end.
+  // Joins count_ copies of the text. In each, # becomes its number, and $A and $B the offsets at
+  // which its 24 bytes of elements begin and end.
   std::string Repeat(const std::string& text, const char* separator = ",") const {
     std::string all;
     for (int64_t i = 0; i < count_; ++i) {

@@ -10,8 +10,8 @@
 // the real libraries write them is not checked here: tests/peers reads files from those.
 namespace tdreduce::formats {
 
-// By the kind's name. In each the path "data" opens to about `count` tensors, rows or files, and
-// they have `count` or more elements in all.
+// The files of each kind, by its name. In each the path "data" opens to about `count` tensors, rows
+// or files, and they have `count` or more elements in all.
 std::map<std::string, FileMap> SampleFiles(int64_t count);
 
 std::string Zipped(const FileMap& files, bool deflates);

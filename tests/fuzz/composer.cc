@@ -16,6 +16,8 @@ constexpr double kSpecials[] = {0,        -0.0,      1,   -1,    0.5,     2,    
                                 INFINITY, -INFINITY, NAN, 1e300, DBL_MAX, -DBL_MAX, DBL_TRUE_MIN,
                                 1e-300,   FLT_MAX,   710, 1e19,  0x1p63,  -0x1p63,  65536};
 
+// With a `limit`, the elements lie below it, and the three patterns are random, sorted and all the
+// largest. Without one, pattern 0 gives small numbers, and the others extreme or special values.
 template <class T>
 void Fill(std::span<T> elements, int pattern, int64_t limit, uint32_t seed) {
   std::minstd_rand random(seed);
@@ -106,6 +108,7 @@ Axes Composer::OneAxis() {
 
 Reduction Composer::AnyReduction() {
   Reduction reduction{.op = UpTo(kAllOps.back()), .axes = AnyAxes(), .skip_nan = OneIn(4)};
+  // Whether to set an option: one time in `one_in` where it applies, and rarely where it does not.
   const auto offer = [&](bool apt, int one_in) { return apt ? OneIn(one_in) : Rarely(); };
   const auto share = [&] { return Rarely() ? Real() : Below(9) / 8.0; };
   const Op op = reduction.op;

@@ -41,6 +41,8 @@ class Composer {
     return static_cast<Enum>(1 + Below(static_cast<int>(last)));
   }
 
+  // Integer lies within 1 of 0, of a limit or of a large power of two. Size and Dim are mostly
+  // small and valid, and Real is a special value such as NaN or DBL_MAX.
   int64_t Integer();
   int64_t Size();
   int64_t Dim();

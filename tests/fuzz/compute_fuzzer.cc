@@ -160,7 +160,7 @@ Conversation OfStream(Composer& composer) {
   return conversation;
 }
 
-// The partials lie in `memory`.
+// A merge of the partials of some pieces. Their elements lie in `memory`, which must outlive it.
 Conversation OfMerge(Composer& composer, Host& memory) {
   const int dim = composer.Below(2);
   const bool segments = composer.OneIn(4);
@@ -255,7 +255,7 @@ void TryInput(std::string_view bytes) {
     std::string serialized;
     for (const std::string_view slice : last->slices) serialized += slice;
     TDREDUCE_REQUIRE(response.ParseFromString(serialized) && response.has_summary());
-    peer.Results();
+    peer.Results();  // Fails unless every element of the results has come.
   } else {
     RequireClearRefusal(last.status());
   }

@@ -18,6 +18,7 @@ using formats::Contents;
 using formats::Everything;
 using formats::Format;
 
+// The bits of an input's first byte.
 constexpr char kFormatBits = 7;
 constexpr char kDetectFormat = 8;
 constexpr char kSkipSomeKeys = 16;
@@ -25,10 +26,11 @@ constexpr char kMisalign = 32;
 constexpr char kTree = 64;
 constexpr char kAsKeys = kMisalign;  // For a tree.
 
-// In a tree it precedes each path, and a newline and the file follow that.
+// A tree is a sequence of files, each this mark, its path, a newline and its contents.
 constexpr char kFileMark[] = "\n@@";
 
-// Deflate's best ratio also exceeds what "0," becomes as an int64.
+// No file may give more bytes than deflate's best ratio allows. That bounds JSON too, where the two
+// bytes "0," become an int64.
 using formats::kMaxExpansion;
 
 bool OddKeys(const KeyPath& path) { return path.empty() || path.back().size() % 2 == 1; }
@@ -45,7 +47,7 @@ std::string NpyWithHeader(char version, const std::string& header, size_t data_b
   return std::string("\x93NUMPY") + version + '\0' + length + header + std::string(data_bytes, '7');
 }
 
-// As numpy.savez_compressed writes it.
+// The archive with its first member deflated, as numpy.savez_compressed writes members.
 std::string Deflated(const std::string& npz) {
   zip_source_t* source = zip_source_buffer_create(npz.data(), npz.size(), 0, nullptr);
   zip_source_keep(source);
@@ -66,7 +68,8 @@ std::vector<std::string> Layouts(const Value& value) {
   return layouts;
 }
 
-// Copies them, so that the sanitizers see a tensor that overruns its memory.
+// The bytes of each tensor. They are copied, so that the sanitizers see one that overruns its
+// memory.
 std::vector<std::string> Elements(const Value& value) {
   std::vector<std::string> elements;
   ForEachLeaf(value, [&](const Tensor& tensor) {
@@ -96,7 +99,7 @@ void CheckRoundTrip(const Format& format, const Value& value) {
   }
 }
 
-// The format's bits choose how "data" is opened.
+// A tree has no format to name, so the three kFormatBits choose how "data" is opened.
 void TryTree(char options, std::string_view bytes) {
   formats::FileMap files;
   const std::vector<std::string> entries = absl::StrSplit(std::string(bytes), kFileMark);
@@ -181,7 +184,7 @@ void TryInput(std::string_view bytes) {
   if (bytes.empty()) return;
   const char options = bytes.front();
   if ((options & kTree) != 0) return TryTree(options, bytes.substr(1));
-  // A block that ends where the file does.
+  // The block ends where the file does, so that ASan sees a read past it.
   const size_t padding = (options & kMisalign) != 0 ? 1 : 0;
   const std::vector<char> block(bytes.begin() + 1 - padding, bytes.end());
   const std::string_view file(block.data() + padding, block.size() - padding);

@@ -57,7 +57,8 @@ class GraphComposer {
 
   std::string Name() { return Earlier().name; }
 
-  // A new input, or sometimes a value that only a run can check.
+  // Adds the value as an input and returns its name. Sometimes it names an earlier input or node
+  // instead, whose elements only a run can check.
   std::string NameFor(const std::optional<Value>& value) {
     if (!value) return "";
     return composer_.OneIn(4) ? Name() : AddInput(*value);

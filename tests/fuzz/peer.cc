@@ -26,7 +26,7 @@ Box CheckedBox(const v1::Box& proto, const Shape& shape) {
   return box;
 }
 
-// Each slice is an allocation of its own.
+// Each slice is an allocation of its own, so that ASan sees a read across two of them.
 struct SlicedMessage {
   std::vector<std::vector<char>> pieces;
   std::vector<std::string_view> slices;

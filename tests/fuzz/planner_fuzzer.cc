@@ -48,7 +48,8 @@ void Check(const absl::StatusOr<Plan>& plan, bool run) {
     });
   }
   TDREDUCE_REQUIRE(leaves + plan->deferred_checks.size() == program.outputs.size());
-  // Only the core runs these two, and the compute fuzzer has it.
+  // Only the core can run wide reductions and softmaxes within segments. compute_fuzzer.cc covers
+  // those.
   if (!run || !program.wide_reductions.empty() || !program.segment_softmaxes.empty()) {
     return RequireOk(parallel->Prepare(program).status());
   }

@@ -2,7 +2,8 @@
 set(sources conformance_test.cc engine_test.cc launches.cc speed_test.cc)
 set(libraries tdreduce_conformance tdreduce_cpu)
 
-# CTest runs the conformance suite on the harness already.
+# CTest skips the conformance suite here, since cuda_conformance_test runs it on the harness
+# already.
 tdreduce_test(gpu_check_on_harness
   SOURCES ${sources} harness.cc LIBRARIES ${libraries} tdreduce_cuda_on_host)
 set_tests_properties(gpu_check_on_harness PROPERTIES ENVIRONMENT GTEST_FILTER=-Gpu/Conformance.*)

@@ -38,7 +38,7 @@ class Test:
 
 
 def tests_in(output: str) -> list[Test]:
-    """Those that GoogleTest or unittest started, in order."""
+    """The tests that GoogleTest or unittest started in this output, in order."""
     starts = list(STARTED.finditer(output))
     tests = []
     for start, following in zip(starts, [*starts[1:], None], strict=False):
@@ -98,7 +98,7 @@ def run(title: str, command: list[str], environment: dict[str, str], deadline: f
 
 
 def glibc_version(text: str) -> list[int]:
-    """From such as "glibc 2.36"."""
+    """The numbers of a text such as "glibc 2.36"."""
     return [int(part) for part in text.split()[1].split(".")]
 
 

@@ -10,21 +10,21 @@
 
 namespace tdreduce::testing {
 
-// One call by the path that a server's take: through the core and an engine, with its results in
-// the engine's pool.
+// One call by the path that a server's calls take: through the core and an engine, with its results
+// in the engine's pool.
 class EngineCall final : public core::Host {
  public:
   EngineCall(Engine& engine, Device device, const core::Tiling& tiling = {})
       : context_{engine, *this, cancellation_, int64_t{8} << 30, device, false, tiling} {}
 
-  // A source holds resident tensors.
+  // If there is a source, the request's tensors are resident on the engine's GPU.
   absl::Status Run(core::Request request, core::Source* source = nullptr,
                    core::Sink* sink = nullptr) {
     if (source != nullptr) context_.gpu = &context_.engine;
     TDREDUCE_ASSIGN_OR_RETURN(outcome_, core::Compute(std::move(request), source, sink, context_));
     return absl::OkStatus();
   }
-  // From any thread.
+  // Any thread may call this while Run is under way.
   void Cancel() { cancellation_.Cancel(); }
 
   const core::Outcome& outcome() const { return outcome_; }

@@ -8,7 +8,7 @@ namespace tdreduce::testing {
 
 bool IsRealGpu();
 
-// Each of the two calls this for every kernel that is launched. Thread-safe.
+// Both of those files call this for every kernel that is launched. Thread-safe.
 void NoteLaunch(const void* kernel);
 
 // The limits that speeds are held against. They are empty on the harness, and throw if CUDA fails.

@@ -1,5 +1,5 @@
 // Ends each test's output with "launched OFFSET COUNT" for each kernel that it launched. The offset
-// is from NoteLaunch, and pack.py finds the kernels' in the symbol table.
+// is the kernel's address less that of NoteLaunch, which pack.py finds in the symbol table too.
 #include <cstdint>
 #include <iostream>
 #include <map>

@@ -24,7 +24,8 @@ SCRIPTS = ("bundle.py", "resident_check.py", "run.py", "speed_table.py", "torch_
 # The extension loads in any Python from 3.10 on, but what it imports is built for one.
 PYTHONS = sorted({"3.12", f"3.{sys.version_info.minor}"})
 KERNEL = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\([^)]*\)\s+)?(\w+)\(")
-# Used only where the host's is older. The driver loads the last three, which must match.
+# The bundle's glibc is used only where the host's is older. The driver then loads the last three
+# libraries, which must come from the same glibc.
 C_LIBRARY = ("ld-", "libc.so", "libm.so")
 DRIVERS_C_LIBRARY = ("libdl.so.2", "libpthread.so.0", "librt.so.1")
 PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")

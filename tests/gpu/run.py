@@ -162,7 +162,8 @@ def check_with_sanitizers(stage: Stage) -> None:
     in_parallel(sanitize, [(tool, name) for tool in tools for name in names])
 
 
-# With its share of the time, in seconds of a whole run. What one leaves goes to the next.
+# Each stage with its share of the time, in seconds of a run of the default length. What one leaves
+# goes to the next.
 STAGES: dict[str, tuple[Callable[[Stage], None], int]] = {
     "engine": (check_engine, 30),
     "conformance": (check_conformance, 110),

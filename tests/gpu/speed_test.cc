@@ -23,13 +23,13 @@
 namespace tdreduce::testing {
 namespace {
 
-// The harness only shows that the cases work.
+// The harness gets small sizes, since a run there only shows that the cases work.
 int64_t FullBytes() { return IsRealGpu() ? 1 << 30 : 1 << 16; }
 int64_t Width() { return IsRealGpu() ? 1024 : 64; }
 // For cases whose results are as large as their inputs, or that have several.
 int64_t QuarterBytes() { return FullBytes() / 4; }
 
-// Of up to nine runs: fewer if they are slow.
+// The median of nine runs, or of as few as three once 200 ms have passed. The harness gets one run.
 double MedianOf(const std::function<double()>& seconds) {
   const auto enough = std::chrono::steady_clock::now() + std::chrono::milliseconds(200);
   std::vector<double> runs = {seconds()};
@@ -40,7 +40,7 @@ double MedianOf(const std::function<double()>& seconds) {
   return runs[runs.size() / 2];
 }
 
-// A run that is cut off still shows what it measured.
+// Each line is flushed, so that a run that is cut off still shows what it measured.
 void PrintTime(const std::string& name, const char* who, std::optional<double> seconds) {
   if (seconds)
     std::cout << "time\t" << name << '\t' << who << '\t' << *seconds << '\n' << std::flush;
@@ -248,7 +248,7 @@ void SweepAuto(int threads) {
   }
 }
 
-// As in the chart's pods.
+// The Helm chart's pods ask for two CPUs.
 TEST(Speed, AutoOnTwoThreads) { SweepAuto(2); }
 
 TEST(Speed, AutoOnAllThreads) { SweepAuto(0); }

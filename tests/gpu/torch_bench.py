@@ -49,7 +49,7 @@ def reduction(client: tdreduce.Client, x: torch.Tensor, ops: list[str], view: st
 
 
 def deterministic_scatter_mean(base: Any, index: Any, src: Any) -> Any:
-    """Our bits repeat too."""
+    """The fair peer for our scatter, whose bits are the same in every run."""
     torch.use_deterministic_algorithms(True)
     try:
         return base.scatter_reduce(0, index, src, "mean", include_self=False)

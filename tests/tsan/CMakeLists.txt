@@ -1,4 +1,5 @@
-# Other builds only compile it, for the linter's sake.
+# Under ThreadSanitizer workers.cc replaces the thread pool of tdreduce_cpu. Other builds only list
+# it, so that the linter sees it.
 add_library(tdreduce_tsan_workers OBJECT EXCLUDE_FROM_ALL workers.cc)
 target_link_libraries(tdreduce_tsan_workers PRIVATE tdreduce_tensor)
 

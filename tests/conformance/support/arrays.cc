@@ -17,7 +17,8 @@ struct AlignedDelete {
   void operator()(std::byte* block) const { operator delete (block, std::align_val_t{64}); }
 };
 
-// Of exactly that size, so that sanitizers see an overrun, and full of NaN.
+// A block of exactly that size, so that sanitizers see an overrun. Its bytes are 0xFF, a NaN in
+// every float of 16 bits or more, so that a result shows if it is made of unwritten memory.
 std::unique_ptr<std::byte, AlignedDelete> PoisonedBlock(int64_t bytes) {
   auto* block = static_cast<std::byte*>(operator new (bytes, std::align_val_t{64}));
   std::memset(block, 0xFF, bytes);
@@ -67,7 +68,7 @@ Array RandomArray(DType dtype, Shape shape, uint64_t seed) {
   return {dtype, std::move(shape), [&](int64_t) -> Exact {
             const uint64_t word = random();
             if (dtype == DType::kBool) return word % 8 != 0;
-            // It has no 0 and no sign.
+            // This dtype has only powers of two: no 0 and no sign.
             if (dtype == DType::kFloat8E8M0FNU) return std::ldexp(0.25L, word % 5);
             if (word % 61 == 0) return 0;
             if (word % 13 == 0) return 2;

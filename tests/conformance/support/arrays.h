@@ -68,8 +68,8 @@ Value DictOf(std::span<const Array> leaves, Shape batch_size = {});
 // Runs a program with poisoned workspace and outputs, and returns the outputs, flat.
 absl::StatusOr<std::vector<Array>> RunProgram(Backend& backend, const Program& program);
 
-// The leaves of the plan's results, as the backend writes them whether or not Plan::Verify passes.
-// Where it would refuse an integer that has no element behind it, that is 0.
+// The leaves of the plan's results, as the backend writes them, without the deferred checks of
+// Plan::Verify. An integer result with no element behind it, which Verify refuses, is 0 here.
 absl::StatusOr<std::vector<Array>> RunUnverified(Backend& backend, const Plan& plan);
 // The same, or the error of Plan::Verify.
 absl::StatusOr<std::vector<Array>> RunPlan(Backend& backend, const Plan& plan);

@@ -10,7 +10,7 @@
 // Formulas written by hand, without the planner.
 namespace tdreduce::testing {
 
-// The array must outlive the buffer's use.
+// The array's elements as a program's input. The array must outlive the buffer's use.
 InputBuffer BufferOf(const Array& array);
 
 // The walk that broadcasts a tensor of shape `from` to `to`, which has the same rank.
@@ -32,7 +32,8 @@ class FormulaWriter {
   uint8_t Apply(Opcode opcode, std::initializer_list<uint8_t> operands,
                 DType dtype = DType::kFloat64, uint64_t immediate = 0);
 
-  // Either of these ends the formula.
+  // Either of these ends the formula. WriteTo makes it a map step into that output, and AsInput a
+  // buffer that another step can read.
   void WriteTo(int32_t output);
   InputBuffer AsInput();
 

@@ -13,7 +13,7 @@ inline Array RandomIndex(Shape shape, int64_t bound, DType dtype = DType::kInt64
   return {dtype, std::move(shape), [&](int64_t) -> Exact { return random() % bound; }};
 }
 
-// Most positions name one of `heavy` values in the middle.
+// About 15 in 16 positions name one of `heavy` values near bound / 2, so those segments are huge.
 inline Array SkewedIndex(int64_t size, int64_t bound, int heavy = 2) {
   std::mt19937_64 random(bound);
   return {DType::kInt64, {size}, [&](int64_t) -> Exact {
@@ -21,6 +21,7 @@ inline Array SkewedIndex(int64_t size, int64_t bound, int heavy = 2) {
           }};
 }
 
+// The same values in ascending order.
 inline Array Sorted(const Array& index) {
   std::vector<int64_t> counts;
   for (const Exact value : index.values()) {

@@ -28,6 +28,7 @@ Expectation RealSum(Elements x, Exact divisor) {
           kEpsilon * SumOf(x, [](Exact v) { return std::fabs(v); }) / divisor};
 }
 
+// A sum or product of integers, modulo 2^64.
 Expectation Wrapping(Elements x, Op op, DType result) {
   uint64_t total = op == Op::kSum ? 0 : 1;
   for (const Exact value : x) {
@@ -52,7 +53,8 @@ Expectation Variance(Elements x, Exact correction, bool root) {
   return {value, 4 * kEpsilon * value};
 }
 
-// The first NaN, or else the first extreme element; -1 if there is none.
+// The position of the first NaN unless those are skipped, or else of the first extreme element; -1
+// if there is none.
 int64_t Position(Elements x, bool smallest, bool skip_nan) {
   int64_t best = -1;
   for (int64_t i = 0; i < std::ssize(x); ++i) {
@@ -112,6 +114,7 @@ bool IsClose(Exact actual, const Expectation& expected, DType dtype) {
   const int exponent = std::max(std::ilogb(expected.value), format.min_exponent);
   const Exact tolerance = std::ldexp(1.0L, exponent - format.digits + 1) + expected.slack;
   if (!std::isinf(actual)) return std::fabs(actual - expected.value) <= tolerance;
+  // An infinity is right if the expected value, within its tolerance, overflows the dtype.
   return (actual > 0) == (expected.value > 0) &&
          std::fabs(expected.value) + tolerance >= std::ldexp(1.0L, format.max_exponent + 1);
 }

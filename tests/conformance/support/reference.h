@@ -44,6 +44,7 @@ Expectation LogOfRelativeSum(std::span<const Exact> elements, Exact top);
 Expectation ExpectHigherMoment(const Reduction& reduction, std::span<const Exact> elements,
                                std::span<const Exact> weights, DType result);
 
+// What a mergeable op with a small state gives for one cell, whose result has the dtype `result`.
 Expectation Expect(const Reduction& reduction, std::span<const Exact> elements, DType result);
 
 // The same under a mask or whole weights: each value is repeated as often as its count says, or
@@ -51,6 +52,8 @@ Expectation Expect(const Reduction& reduction, std::span<const Exact> elements, 
 Expectation ExpectOfCopies(const Reduction& reduction, const std::vector<Exact>& values,
                            const std::vector<Exact>* counts, DType dtype);
 
+// Integers must be equal. Floats may be off by 1 ULP of `dtype` plus the slack, and NaN matches
+// NaN.
 ::testing::AssertionResult Matches(Exact actual, const Expectation& expected, DType dtype);
 
 }  // namespace tdreduce::testing

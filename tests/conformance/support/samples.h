@@ -21,12 +21,13 @@ struct Sample {
   int64_t offset = 0;  // In its leaf.
   bool resets = false;
 
+  // Whether the reduction takes it in: it is neither masked nor a NaN that is skipped.
   bool counts(const Reduction& reduction) const {
     return !masked && (value == value || !reduction.skip_nan);
   }
 };
 
-// The reductions over the same dims of each leaf. No dims means the scope none.
+// One request: the reductions over the same dims of each leaf. Empty `dims` asks for Scope::kNone.
 struct Question {
   std::vector<Array> leaves;
   std::vector<int64_t> dims;

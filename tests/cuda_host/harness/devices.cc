@@ -6,7 +6,7 @@
 namespace cuda_host {
 namespace {
 
-// A context is its GPU's entry here.
+// A GPU's context is the address of its entry here.
 char contexts[kGpus];
 thread_local void* current_context = nullptr;
 

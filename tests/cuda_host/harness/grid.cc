@@ -124,7 +124,8 @@ unsigned InOrder(const Machine& machine, unsigned turn, unsigned count) {
   return machine.options.order == Order::kForward ? turn : count - 1 - turn;
 }
 
-// The function's name tells the instances of a template apart.
+// Barriers are the same if they stand at the same place in the source. The function's name tells
+// the instances of a template apart.
 bool IsSameBarrier(const std::source_location& a, const std::source_location& b) {
   return a.line() == b.line() && a.column() == b.column() &&
          (a.function_name() == b.function_name() ||

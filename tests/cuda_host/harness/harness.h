@@ -49,7 +49,7 @@ struct Counters {
 // As if the process had just begun, but for resources that are still alive.
 void Reset(const Options& options = {});
 
-// From now on it gets the address of each kernel that is enqueued. It must not call CUDA.
+// From now on the observer gets the address of each kernel that is enqueued. It must not call CUDA.
 void ObserveLaunches(void (*observer)(const void* kernel));
 
 // Makes one call fail: the next if `calls_ahead` is 0. If `sticky`, so does every call after it.
@@ -58,7 +58,7 @@ void InjectError(int64_t calls_ahead, cudaError_t code, bool sticky);
 Counters ReadCounters();
 
 inline constexpr int kGpus = 2;
-// That of the calling thread, or -1 if it has chosen none.
+// The calling thread's GPU, or -1 if it has chosen none.
 int CurrentGpu();
 
 // The first breach of CUDA's rules since the last Reset, or "". It is a sticky error too.

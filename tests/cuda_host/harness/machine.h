@@ -16,7 +16,8 @@
 // that lock.
 namespace cuda_host {
 
-// A huge finite number in every floating type. NaN would not do, since skip_nan ignores it.
+// What fresh memory holds: a huge finite number in every floating type. NaN would not do, since
+// skip_nan ignores it.
 inline constexpr std::byte kPoison{0x7B};
 inline constexpr size_t kMaxSharedBytes = size_t{48} << 10;
 
@@ -47,9 +48,9 @@ struct Machine {
 
   // Records a breach of the rules, and returns the sticky error.
   cudaError_t Violate(cudaError_t code, const char* what);
-  // Counts a call, and returns the error that it is bound to give.
+  // Counts a call, and returns the injected or sticky error that it must give, or cudaSuccess.
   cudaError_t BeginCall();
-  // Of the region that holds the whole range, if there is one.
+  // The space of the region that holds the whole range, if there is one.
   std::optional<Space> SpaceOf(const void* data, size_t bytes) const;
   // The entry of `arrays` that holds the whole range, if there is one.
   std::optional<Range> ArrayOf(uintptr_t address, size_t bytes) const;
@@ -61,7 +62,8 @@ struct Machine {
   cudaError_t sticky = cudaSuccess;
   std::string violation;
   std::map<const std::byte*, Region> regions;
-  // The device memory that kernels may use, from the start of each range to its end. None touch.
+  // The device memory that kernels may use, as a map from the start of each range to its end.
+  // Ranges that touch are joined.
   std::map<uintptr_t, uintptr_t> arrays;
   void (*launch_observer)(const void* kernel) = nullptr;
   int64_t device_bytes = 0;

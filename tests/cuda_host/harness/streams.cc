@@ -58,7 +58,8 @@ void RunStream(Machine& machine, cudaStream_t stream) {
   while (!stream->queue.empty()) RunNext(machine, stream);
 }
 
-// Comes before a wait for `stream`.
+// Called before a wait for `stream`. In reverse order the other streams run first, so that a
+// missing dependency between streams shows in one order or the other.
 void RunOtherStreams(Machine& machine, cudaStream_t stream) {
   if (machine.options.order != Order::kReverse) return;
   for (cudaStream_t other : Streams()) {

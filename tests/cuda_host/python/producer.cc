@@ -27,7 +27,7 @@ std::byte* producer_allocate(size_t bytes) {
   return data;
 }
 
-// It happens only when something waits for the producer's stream.
+// The write lands only when something waits for the producer's stream.
 void producer_write_later(std::byte* to, const std::byte* from, size_t bytes) {
   std::byte* staging = nullptr;
   if (cudaMallocHost(&staging, bytes) != cudaSuccess) return;
@@ -37,6 +37,7 @@ void producer_write_later(std::byte* to, const std::byte* from, size_t bytes) {
 
 void producer_synchronize() { cudaStreamSynchronize(Stream()); }
 
+// DLPack's handshake: the consumer's stream waits for the producer's work so far.
 void producer_hand_over(cudaStream_t consumer) {
   cudaEvent_t event = nullptr;
   if (cudaEventCreateWithFlags(&event, cudaEventDisableTiming) != cudaSuccess) return;

@@ -43,7 +43,8 @@ extern dim3 threadIdx;
 extern dim3 blockIdx;
 void __syncthreads(std::source_location barrier = std::source_location::current());
 
-// A thread runs alone between barriers. Floats are refused: their sum would depend on the schedule.
+// A thread runs alone between barriers, so a plain update is atomic. Floats are refused: on a GPU
+// their sum would depend on the schedule.
 template <std::integral T>
 T atomicAdd(T* address, T value) {
   return std::exchange(*address, *address + value);
@@ -136,7 +137,8 @@ class Watch {
   bool was_;
 };
 
-// It takes copies of the arguments, since those of the launch lie in host memory.
+// Runs one thread of a kernel with its accesses checked. It takes copies of the arguments, since
+// those of the launch lie in host memory, which a kernel may not read.
 template <class Kernel, class... Arguments>
 void RunWatched(Kernel kernel, Arguments... arguments) {
   const Watch watch(true);
