@@ -1,4 +1,5 @@
 find_package(GTest CONFIG REQUIRED)
+# Tests are compiled eight files at a time, also where a library is compiled all at once.
 set(TDREDUCE_BATCH_SIZE 8)
 
 # Every program that CTest runs.

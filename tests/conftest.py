@@ -189,7 +189,7 @@ def _no_default_server(dead_address):
 
 @pytest.fixture(scope="session", params=["remote", "local"])
 def client(request):
-    """A Python client. Each test runs with one of the shared server, and with a local one."""
+    """A Python client. Each test runs twice: against the shared server, and in process."""
     return request.getfixturevalue(f"{request.param}_client")
 
 
@@ -203,7 +203,7 @@ def remote_client(server):
 
 @pytest.fixture(scope="session")
 def local_client():
-    """With the thin wheel the test is skipped, or fails if $CI is set."""
+    """A client in process. Without the extension the test is skipped, or fails if $CI is set."""
     import tdreduce
 
     try:
@@ -229,7 +229,7 @@ def small_client(small_server):
 def run_example(capsys):
     """`run_example(code, address)` runs a block of the manual, after the test's earlier ones.
 
-    For each comment `# -> text` it must print that line.
+    It must print the line `text` for each comment `# -> text`. `address` replaces the default one.
     """
     namespace = {"__name__": "__main__"}
 
@@ -265,6 +265,8 @@ def scrape(read_log):
 
 @pytest.fixture
 def wait_until():
+    """`wait_until(condition)` polls it, and fails the test if it stays false for a minute."""
+
     def wait(condition):
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not condition():

@@ -51,6 +51,7 @@ def exact(op, x, correction=1, p=2, skip_nan=False):
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         match op:
             case "var" | "std":
+                # The shift changes no variance, and keeps the digits that a large offset takes.
                 return getattr(np, op)(x - x[..., :1], -1, ddof=correction)
             case "norm":
                 return np.linalg.norm(x, p, -1)

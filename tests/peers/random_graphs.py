@@ -23,9 +23,11 @@ class Unfit(Exception):
 
 @dataclasses.dataclass(eq=False)
 class Value:
+    # The result on torch's tape: a tensor, or a dict of them.
     torch: Any
     # No rounding went into it, so both sides see the same ties.
     exact: bool = False
+    # A later step takes it as an operand.
     used: bool = False
 
     @property
@@ -34,6 +36,8 @@ class Value:
 
 
 class Graph:
+    """An expression as it grows. Each step draws its operands from `pool`, and adds its result."""
+
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
         self.inputs = []
@@ -109,7 +113,10 @@ class Graph:
         return self.input(index) if self.chance(0.5) else index
 
     def step(self, ours, *operands, theirs=None, exact=False, note=""):
-        """`theirs` is needed where torch spells the step otherwise. `exact`: it does not round."""
+        """Runs a step in torch, and records it for `replay`.
+
+        `theirs` is needed where torch spells it otherwise. `exact` says that it does not round.
+        """
         values = [operand for operand in operands if isinstance(operand, Value)]
         result = (theirs or ours)(*(x.torch if isinstance(x, Value) else x for x in operands))
         value = Value(result, exact and all(x.exact for x in values))
@@ -119,6 +126,7 @@ class Graph:
         return value
 
     def grow(self, kinds, count):
+        """Adds `count` values, each by one of `kinds`. An unfit draw is undone and made again."""
         while count:
             mark = len(self.steps)
             try:

@@ -57,7 +57,7 @@ def random_options(rng, op):
 
 
 def of_rank(shape, rank):
-    """Weights of full rank lie in only one way."""
+    """`shape` with leading 1s up to `rank`, since weights of full rank are never ambiguous."""
     return [1] * (rank - len(shape)) + list(shape)
 
 

@@ -89,7 +89,7 @@ def test_dicts(client):
     assert_array_equal(counts["x"], counts_along_first(X, bins=edges["x"].numpy()))
     pooled = client.histogram({"a": X, "b": 2 * X[0]}, reduce=True)
     assert_same(pooled, np.histogram(np.append(X, 2 * X[0])))
-    mixed = {"a": X, "n": np.array([2**24 + 1])}  # As a float32 it is the last edge.
+    mixed = {"a": X, "n": np.array([2**24 + 1])}  # float32 would round it to the last edge.
     assert client.histogram(mixed, reduce=True).counts.sum() == X.size + 1
 
     values, indices = client.topk(td, 3, dim=0)

@@ -9,7 +9,7 @@ import tdreduce
 
 pytestmark = pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
 
-# The number of sequences, the longest and the last dim are equal on purpose.
+# The number of sequences, the longest and the last dim are all 3, so a wrong dim would still fit.
 LENGTHS = [3, 1, 2]
 
 

@@ -24,7 +24,7 @@ def mib_added(run):
     def kib(field):
         return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
-    Path("/proc/self/clear_refs").write_text("5")
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak, VmHWM.
     before = kib("VmRSS")
     run()
     return (kib("VmHWM") - before) / 1024
@@ -142,7 +142,7 @@ def test_a_dataloader_forks_workers_a_hundred_times_while_the_parent_reduces():
 
 
 def test_it_works_before_the_others_are_imported(run):
-    """In this process it was loaded after them."""
+    """In this process the engine was loaded after them, so a new one tries the other order."""
     program = """
 import numpy as np, tdreduce
 x = np.ones(1 << 20, np.float32)

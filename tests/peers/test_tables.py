@@ -50,7 +50,7 @@ TABLE, COLUMNS = make_table()
 
 
 class OnlyOnce:
-    """It has nothing but the interface."""
+    """A table that has only Arrow's stream interface, and fails if it is read twice."""
 
     def __init__(self, table):
         self._reader = table.to_reader(7)

@@ -64,6 +64,7 @@ def test_all_else_that_tensordict_takes_gives_the_same(client, td, pair, op):
         parts = zip(ours, theirs, strict=True) if isinstance(theirs, tuple) else [(ours, theirs)]
         for mine, twin in parts:
             if isinstance(twin, TensorDict):
+                # tensordict gives extrema other nested batch sizes, so only the root's counts.
                 told = slice(2 if op in EXTREMA else None)
                 assert layout(mine)[told] == layout(twin)[told], options
                 mine, twin = mine.to_dict(), twin.to_dict()

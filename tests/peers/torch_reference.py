@@ -57,7 +57,7 @@ def repeated(index, x):
 
 
 def scatter(x, dim, index, src, op, include_self):
-    """`scatter_reduce`, around the two defects of its gradient."""
+    """torch's `scatter_reduce`, with a way around each of the two defects of its gradient."""
     src = src[tuple(map(slice, index.shape))]  # It refuses a src that is larger than the index.
     if op in ("amin", "amax") and not include_self:  # It counts an excluded value as a tie.
         touched = torch.zeros_like(x, dtype=torch.bool).scatter(dim, index, True)

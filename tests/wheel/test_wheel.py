@@ -28,7 +28,7 @@ def wheel(root):
 
 @pytest.fixture(scope="module")
 def site(run, wheel, tmp_path_factory):
-    """Where a new environment has the wheel. Its dependencies are those of this one."""
+    """The site-packages of a new environment with the wheel. It borrows our dependencies."""
     venv = tmp_path_factory.mktemp("with space") / "venv"
     run(sys.executable, "-m", "venv", "--without-pip", venv)
     pip = (sys.executable, "-m", "pip", "--python", venv / "bin/python")

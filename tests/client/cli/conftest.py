@@ -19,7 +19,10 @@ class Cli:
         self.binary, self.address, self.folder = binary, address, folder
 
     def run(self, arguments, stdin=b"", env=None, limit=None, **options):
-        """`limit` is an option of prlimit. A `preexec_fn` would run grpcio's fork handlers."""
+        """`limit` is an option of prlimit, such as --nofile=64.
+
+        Setting it in a `preexec_fn` instead would run grpcio's fork handlers in the child.
+        """
         words = shlex.split(arguments)
         if self.address is None and not {"-s", "--server"} & set(words):
             words.insert(0, "--local")
@@ -35,7 +38,7 @@ class Cli:
         )
 
     def text(self, arguments, says="", **options):
-        """`says` is how the one line on standard error begins, if there is to be one."""
+        """The output of a success. Standard error is empty, or one line that begins with `says`."""
         done = self.run(arguments, **options)
         lines = done.stderr.decode().splitlines()
         assert done.returncode == 0, lines
@@ -56,6 +59,7 @@ class Cli:
             np.save(self.folder / f"{name}.npy", array)
 
     def error(self, code, arguments, **options):
+        """The message of a command that must exit with `code` and print no output."""
         done = self.run(arguments, **options)
         assert (done.returncode, done.stdout) == (code, b""), done.stderr
         return done.stderr.decode()

@@ -19,6 +19,7 @@ NAN, INF = math.nan, math.inf
 
 @pytest.fixture(params=["local", "server"])
 def anywhere(request):
+    """Runs the test in the program's own process, and on the server with small messages."""
     if request.param == "server":
         request.getfixturevalue("small_messages")
 
@@ -307,7 +308,7 @@ def test_rows_are_sorted_by_their_values(cli, tmp_path):
 
 
 def save_zeros(path, dtype, size, count, elements):
-    """A sparse safetensors file of `count` tensors."""
+    """A sparse safetensors file of `count` tensors, each of `elements` zeros of `size` bytes."""
     step = size * elements
     header = json.dumps(
         {

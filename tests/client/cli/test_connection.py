@@ -137,6 +137,7 @@ def test_a_failed_handshake_in_the_words_of_a_current_grpc(cli):
 
 
 def field(number, body):
+    """A length-delimited Protobuf field, for a body of under 128 bytes."""
     return bytes([number << 3 | 2, len(body)]) + body
 
 

@@ -171,6 +171,7 @@ def test_what_cannot_be_read_can_be_left_out(cli):
 
 
 def with_claimed_size(archive, size):
+    """The archive, with `size` as the unpacked size of its directory's last member."""
     at = archive.rindex(b"PK\x01\x02") + 24
     return archive[:at] + struct.pack("<I", size) + archive[at + 4 :]
 

@@ -198,7 +198,10 @@ def test_a_damaged_member_is_noticed_though_only_its_start_is_needed(cli, tmp_pa
 
 
 def peak_mib(cli, arguments, stdin=subprocess.DEVNULL):
-    """Of resident memory, mapped files included. A small parent's is all that a child inherits."""
+    """The command's peak resident memory, mapped files included, and its output.
+
+    A child inherits its parent's peak, so the small `time` starts it and not this process.
+    """
     done = subprocess.run(
         ["/usr/bin/time", "-f", "%M", cli.binary, *arguments.split(), "--server", cli.address],
         stdin=stdin,
@@ -228,7 +231,7 @@ def test_memory_does_not_follow_the_size_of_the_input(cli, server, tmp_path):
 def test_a_large_output_is_not_held_in_memory(cli, server, tmp_path, output):
     cli.address = server.address
     np.lib.format.open_memmap(tmp_path / "x.npy", "w+", "u1", (1 << 14, 1 << 10))
-    mapped_mib = 128 if output == "out.npz" else 0  # The temporary file that it is made from.
+    mapped_mib = 128 if output == "out.npz" else 0  # It is made from a mapped temporary file.
     assert peak_mib(cli, f"cumsum x.npy --dim 1 -o {output}")[0] < mapped_mib + 100
 
 

@@ -25,7 +25,8 @@ def test_the_environment_names_a_server_and_options_overrule_it(cli, dead_addres
 
 @pytest.mark.parametrize("command", ["info --retries 0", "sum --retries 0", "sum --timeout 0.5"])
 def test_info_and_connection_options_call_the_default_address(cli, command):
-    with socket.socket() as held:  # It refuses connections, and keeps any real server out of this.
+    # Bound but not listening, it refuses connections, and so no real server can be called.
+    with socket.socket() as held:
         try:
             held.bind(DEFAULT_ADDRESS)
         except OSError:

@@ -10,7 +10,7 @@ rng = np.random.default_rng(0)
 
 @pytest.fixture
 def remote(cli, data_server, data_root):
-    """Runs in a folder without the files."""
+    """Fills the server's data root, and gives a Cli that runs in a folder without those files."""
     x = rng.normal(size=(4, 4))
     for day in range(2):
         columns = {"x": x + day, "half": np.float16([1, 2, 2, 9]), "group": [1, 0, 1, 2]}

@@ -57,9 +57,8 @@ def test_output_follows_a_link_to_a_file_that_is_not_there_yet(cli, tmp_path):
 
 @pytest.mark.parametrize("interrupt", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_output_leaves_no_file(cli, tmp_path, interrupt):
-    np.save(
-        tmp_path / "hollow.npy", np.zeros((0, 16_000_000), "f2")
-    )  # Its sums take long to print.
+    # Its sums take long to print, so the signal comes while the file is being written.
+    np.save(tmp_path / "hollow.npy", np.zeros((0, 16_000_000), "f2"))
     out = tmp_path / "out"
     out.mkdir()
     command = [cli.binary, "sum", "hollow.npy", "-d", "0", "-o", "out/sums.json", "--local"]
@@ -98,7 +97,7 @@ def traced(cli, arguments, *options):
         ["strace", "-qq", *options, cli.binary, *arguments.split(), "--local"],
         capture_output=True,
         cwd=cli.folder,
-        env={**os.environ, "ASAN_OPTIONS": "detect_leaks=0"},  # It cannot run under ptrace.
+        env={**os.environ, "ASAN_OPTIONS": "detect_leaks=0"},  # LSan fails under ptrace.
         text=True,
         timeout=60,
     )

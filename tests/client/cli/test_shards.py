@@ -52,6 +52,7 @@ def test_more_temporary_copies_than_the_limit_on_open_files(cli, small_server, t
 
 
 def write(folder, *values):
+    """Saves the values as JSON in the files a, b and c, and gives their names as arguments."""
     for name, value in zip("abc", values, strict=False):
         (folder / name).write_text(json.dumps(value))
     return " ".join("abc"[: len(values)])

@@ -148,8 +148,9 @@ TEST_P(ClientTest, BadInputNamesItsCause) {
   EXPECT_TRUE(absl::IsInvalidArgument(no_data)) << no_data;
   EXPECT_THAT(std::string(no_data.message()), HasSubstr(R"(key "n")"));
 
+  // Only Protobuf needs a key to be UTF-8, so a local client takes this one.
   dict.entries[1] = {"\xFF", Dict().entries[1].value};
-  EXPECT_EQ(client_->Reduce(dict, {{}}).ok(), GetParam() == Place::kLocal);  // Protobuf's rule.
+  EXPECT_EQ(client_->Reduce(dict, {{}}).ok(), GetParam() == Place::kLocal);
   EXPECT_TRUE(absl::IsInvalidArgument(client_->Reduce(Tensor{.shape = {-1}}, {{}}).status()));
 }
 

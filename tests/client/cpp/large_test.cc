@@ -99,7 +99,7 @@ TEST_P(SmallMessages, AnExpressionAndItsGradientMeetNoLimit) {
   const Symbol loss = x["a"].Square().Sum();
   const Reply reply =
       client_->Evaluate(builder.Build({kurtosis}, {.output = loss, .inputs = {x}}).value()).value();
-  // That of the discrete uniform distribution.
+  // The ramp has the kurtosis of a discrete uniform distribution of kCount values.
   constexpr double kSquare = double{kCount} * kCount;
   EXPECT_NEAR(First<double>(reply, 0, {"a"}), 3 - 1.2 * (kSquare + 1) / (kSquare - 1), 1e-13);
   EXPECT_EQ(First<double>(reply, 0, {"b"}), 1);
@@ -198,7 +198,7 @@ TEST_P(SmallMessages, AStreamTakesChunksOfAnySizeAndForgetsThem) {
 }
 
 TEST_P(SmallMessages, AStreamKeepsItsFirstLayoutAndNamesTheCallersChunk) {
-  constexpr int64_t kSide = 500;  // A square is sent as an outline.
+  constexpr int64_t kSide = 500;  // A square takes 2 MB, and so is sent as an outline.
   const auto matrix = [&](int64_t rows, int64_t columns) {
     return Tensor{DType::kFloat64, {rows, columns}, ramp_.data()};
   };
@@ -251,7 +251,7 @@ TEST_P(SmallMessages, AStreamThatWentWrongGivesNoResult) {
   EXPECT_THAT(std::string(changed.Finish().status().message()), HasSubstr("int64"));
 
   EXPECT_TRUE(absl::IsInvalidArgument(client_->ReduceStream({{}})->Finish().status()));
-  EXPECT_TRUE(client_->ReduceStream({{}})->Write(Rows(0, kCount)).ok());  // And abandoned.
+  EXPECT_TRUE(client_->ReduceStream({{}})->Write(Rows(0, kCount)).ok());  // Never finished.
 
   if (!server_) return;
   Stream orphaned = client_->ReduceStream({{}}).value();
@@ -271,10 +271,11 @@ TEST_P(SmallMessages, MergesMorePartialsThanAMessageHolds) {
     partials.push_back(*stream.Finish().value().partial);
   }
   const auto merged = client_->MergePartials(partials);
-  EXPECT_DOUBLE_EQ(First<double>(merged, 0), 13);  // Of 0 to 11.
+  EXPECT_DOUBLE_EQ(First<double>(merged, 0), 13);  // The variance of 0 to 11.
   EXPECT_EQ(First<int64_t>(merged, 1), 11);
   EXPECT_TRUE(absl::IsInvalidArgument(client_->MergePartials({}).status()));
 
+  // A later version is named as the cause, and not the field 99 that comes with it.
   partials.front().contents.version = 2;
   const std::string newer = SerializePartial(partials.front()).value() + "\x98\x06\x01";
   EXPECT_THAT(std::string(ParsePartial(newer).status().message()), HasSubstr("version 2"));

@@ -188,8 +188,8 @@ void CompareRandomCases(Case::Kind kind, int cases, bool return_partial) {
     const absl::StatusOr<Reply> actual = SendAsOutline(
         transport,
         {drawn.input, drawn.weighting, drawn.segments, drawn.reductions, return_partial});
-    // Beside a mask that is not in memory, a bad index is found as the call runs, and not the
-    // first.
+    // A row that the mask drops may have any index. So if the mask is outlined, the index is
+    // checked as the call runs, and the error may name another bad row than the first.
     if (drawn.weighting.mask && absl::StrContains(expected.status().message(), "the index at [")) {
       ASSERT_EQ(actual.status().code(), expected.status().code());
       ASSERT_TRUE(absl::StrContains(actual.status().message(), "the index at ["));

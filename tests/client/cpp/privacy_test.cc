@@ -1,5 +1,5 @@
-// Where the SDK lets a token and a call go. A client connects only when it is called, and those
-// with other addresses than loopback never are.
+// Where the SDK lets a token and a call go. A client connects only when it is called, and these
+// tests never call one whose address is not that of their own server.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -72,7 +72,7 @@ TEST(Privacy, TlsOrOptingInLetsATokenLeave) {
 
 TEST(Privacy, LoopbackIsNeverProxied) {
   const ServerProcess server;
-  const ServerProcess no_proxy_at_all;
+  const ServerProcess no_proxy_at_all;  // Named as the proxy, so that a proxied call would fail.
   const std::string proxy = "http://" + no_proxy_at_all.address();
   const ScopedVariable no_proxy("no_proxy", nullptr);
   const ScopedVariable no_grpc_proxy("no_grpc_proxy", nullptr);

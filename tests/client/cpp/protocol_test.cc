@@ -20,7 +20,7 @@ constexpr char kAllResults[] = "results { boxes { start: [0, 0] shape: [2, 3] } 
 constexpr char kFirstRow[] = "results { boxes { start: [0, 0] shape: [1, 3] } data: 'abc' }";
 constexpr char kSummary[] = "summary {}";
 
-// From responses in Protobuf's text format.
+// An answer of these ComputeResponses, which are given in Protobuf's text format.
 ScriptedAnswer Responding(const std::vector<std::string>& texts, const grpc::Status& status = {}) {
   ScriptedAnswer answer{.status = status, .reads_all = true};
   for (const std::string& text : texts) {
@@ -121,6 +121,7 @@ TEST(Protocol, AStreamIsRetriedUntilItIsAdmittedAndSendsSmallChunksUnasked) {
   EXPECT_EQ(BitsOf(stream.Finish().value().results[0].value), "abcdef");
   const SeenCall call = server.calls().at(1);
   EXPECT_EQ(call.declared_bytes, "1048576");
+  // The header, the two chunks, and the empty message that ends the stream.
   EXPECT_THAT(call.message_bytes,
               ElementsAre(::testing::Lt(100), ::testing::Gt(100'000), ::testing::Gt(100'000), 2));
 }

@@ -21,13 +21,13 @@ struct ScriptedAnswer {
   std::vector<std::pair<std::string, std::string>> headers;
   std::vector<std::pair<std::string, std::string>> trailers;
   bool reads_all = false;  // The status waits until the client has closed its side.
-  bool never = false;      // Waits for the client to give up.
+  bool never = false;      // Reads and sends nothing, until the client gives up.
 };
 
 // What a server saw of one call.
 struct SeenCall {
   std::string method;
-  std::string declared_bytes;
+  std::string declared_bytes;  // Its header tdreduce-message-bytes.
   std::vector<size_t> message_bytes;
 };
 

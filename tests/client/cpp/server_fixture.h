@@ -18,7 +18,7 @@ std::vector<T> Copy(const Value& value, const KeyPath& path = {}) {
   return {elements.begin(), elements.end()};
 }
 
-// Keys, batch sizes, dim names, dtypes and shapes.
+// Spells all of a value but its elements: keys, batch sizes, dim names, dtypes and shapes.
 inline std::string LayoutText(const Value& value) {
   if (const auto* tensor = std::get_if<Tensor>(&value)) {
     return DTypeName(tensor->dtype) + FormatShape(tensor->shape);

@@ -80,7 +80,8 @@ TEST_F(ServerPathTest, AnAccumulatorTakesBatchesThatLieThere) {
   EXPECT_THAT(Copy<double>(total.GetResults().value().results[0].value), ElementsAre(13));
 }
 
-// The index stands between two tensors that are uploaded in boxes, and must not take a number.
+// Boxes name their tensor by its number in the request. The index stands between two tensors that
+// are uploaded in boxes, and must not take a number.
 TEST_F(ServerPathTest, AnIndexOnTheServerLeavesTheOtherNumbersAlone) {
   const std::vector<double> input = {10, 20};
   std::vector<double> src(1 << 18, 1);

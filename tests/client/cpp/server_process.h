@@ -35,7 +35,7 @@ class ServerProcess {
 
   void Signal(int signal) const { kill(id_, signal); }
 
-  // Returns the wait status.
+  // Sends the signal, waits for the server to exit, and returns its wait status.
   int End(int signal) {
     Signal(signal);
     int status = -1;

@@ -86,7 +86,7 @@ TEST(Transport, CallsLeaveAFrozenReplica) {
       Client::Create("ipv4:" + frozen.address() + "," + healthy.address(),
                      {.timeout = absl::Seconds(120), .ping_interval = absl::Seconds(5)})
           .value();
-  // Only the scripted one says 7.
+  // Only the scripted server answers in uint8. The loops wait until both servers have answered.
   const auto is_from_healthy = [&] {
     return Elements<uint8_t>(Sum(client).value().results[0].value).ok();
   };

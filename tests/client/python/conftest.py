@@ -1,3 +1,5 @@
+"""Fixtures for the Python client: comparing results, and servers that stand in or relay."""
+
 import asyncio
 import contextlib
 import threading
@@ -40,7 +42,7 @@ def assert_same():
 
 @pytest.fixture(scope="session")
 def outlining_client(server):
-    """It sends no elements unasked, so that tiny inputs go the way that huge ones do."""
+    """A client that outlines every request, so that tiny inputs go the way that huge ones do."""
     with tdreduce.Client(server.address, timeout=60) as outlining:
         outlining._transport.inline_bytes = 0
         yield outlining
@@ -94,7 +96,8 @@ def stand_in():
 class Relay:
     """Stands before a server, notes each call's messages, and fails the calls that it is told to.
 
-    `fault(method, number)` is asked before each message of a call, and may give a status.
+    `fault(method, number)` is asked before each message of a call, and may give a status to fail it
+    with. `ended` is released whenever a Compute call is over.
     """
 
     def __init__(self, backend, fault):

@@ -19,7 +19,7 @@ DATA = np.random.default_rng(0).integers(0, 50, (20, 6, 5)).astype(float)  # Wit
 
 
 def computed(results):
-    """As NumPy's, with scalars for 0-D arrays."""
+    """Computes lazy results on this thread. 0-D arrays become scalars, as NumPy's results are."""
     (results,) = dask.compute(results, scheduler="synchronous")
     return scalars(results)
 
@@ -138,7 +138,7 @@ def served(server):
 
 
 def unread_bytes(server):
-    """The most that waits in one of its sockets."""
+    """The most bytes that one of its sockets has received and the server has not read."""
     port = f":{int(server.address.rpartition(':')[2]):04X}"
     tables = [path.read_text() for path in Path("/proc/net").glob("tcp*")]
     rows = [line.split() for table in tables for line in table.splitlines()[1:]]

@@ -36,7 +36,7 @@ MODULES = {name_of(path): path for glob in ("*.py", "*.pyi") for path in PACKAGE
 
 
 def imports_of(module):
-    """Wherever they stand: in a function and under TYPE_CHECKING too."""
+    """The modules that it imports anywhere, in a function and under TYPE_CHECKING too."""
     path = MODULES[module]
     package = module if path.stem == "__init__" else module.rpartition(".")[0]
     for node in ast.walk(ast.parse(path.read_text())):

@@ -253,7 +253,7 @@ def test_narrow_floats_are_at_least_as_near_the_truth_as_torchs(client, function
         (value, *gradients), by_torch(dtype), by_torch(torch.float64), strict=True
     ):
         assert ours.dtype == dtype
-        # The truth has float64's own error.
+        # The last term allows for the rounding of the float64 result that stands for the truth.
         assert ((ours - truth).abs() <= (theirs - truth).abs() + 1e-14 * truth.abs().max()).all()
 
 

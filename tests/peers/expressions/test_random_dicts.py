@@ -16,6 +16,7 @@ ROUNDS = 40
 
 
 def holder(td, key):
+    """The TensorDict that has the leaf `key` as one of its own entries."""
     return td[key[:-1]] if isinstance(key, tuple) else td
 
 

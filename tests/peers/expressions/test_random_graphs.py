@@ -10,7 +10,7 @@ from random_graphs import ELEMENTWISE, EVERY_KIND, large_graph, tensor_graph
 
 
 def assert_agree(actual, expected, dtype, what):
-    """One rounding apart, and float64's error on the largest element, since others may cancel."""
+    """Allows one rounding, and 1e-10 of the largest element, since sums may cancel."""
     leaves = [leaf.detach().flatten() for leaf in pytree.tree_leaves(expected)]
     scale = torch.cat([torch.ones(1), *leaves]).abs().max().item()
     torch.testing.assert_close(

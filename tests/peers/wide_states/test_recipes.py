@@ -16,7 +16,7 @@ import tdreduce
 
 
 def assert_ranks_near(estimates, samples, q, slack):
-    """The samples lie along dim 0."""
+    """Each estimate lies between the exact quantiles q - slack and q + slack along dim 0."""
     low, high = np.quantile(samples, [q - slack, q + slack], axis=0)
     assert ((low <= estimates) & (estimates <= high)).all()
 
@@ -52,13 +52,14 @@ def test_normalisation_statistics_of_episodes_in_shards(client, episodes):
         assert_allclose([stats["min"][key], stats["max"][key]], [steps.min(0), steps.max(0)])
         for q, estimates in zip(options["q"], stats["quantile"][key], strict=True):
             assert_ranks_near(estimates, steps, q, 1e-3)
+        # The mean of the episodes' own quantiles, a common shortcut, fails the same check.
         with pytest.raises(AssertionError):
             assert_ranks_near(np.quantile(each, 0.01, axis=1).mean(0), steps, 0.01, 1e-3)
 
 
 @pytest.fixture(scope="module")
 def crops():
-    """Of two photographs, as [48, 3, 96, 96]."""
+    """Normalised crops of two photographs, as [48, 3, 96, 96]."""
     photos = torch.from_numpy(np.stack(load_sample_images().images)) / 255
     return ((photos - 0.45) / 0.225).unfold(1, 96, 96).unfold(2, 96, 96).flatten(0, 2)
 
@@ -85,7 +86,7 @@ def test_calibration_of_resnet18_from_forward_hooks(client, crops):
 
 @pytest.fixture(scope="module")
 def embeddings():
-    """Batches of them, for sentences of Python's reference manual."""
+    """Batches of embeddings, for sentences of Python's reference manual."""
     name = "sentence-transformers/all-MiniLM-L6-v2"
     tokenizer = transformers.BertTokenizer.from_pretrained(name)
     model = transformers.BertModel.from_pretrained(name)

@@ -10,12 +10,13 @@ import tdreduce
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(300, 4, 2))
 Q = np.array([0.01, 0.5, 0.99, 0.9999])
+# The error that each of Q may have in its rank, as a share of the samples.
 ALLOWED = np.array([1e-3, 5e-3, 1e-3, 2e-5])
 
 
 @pytest.fixture(scope="module")
 def hard_columns():
-    """Each defeats some other kind of sketch."""
+    """Normal, narrow at an offset, the same with an outlier, heavy-tailed, and of two scales."""
     z = np.random.default_rng(1).normal(size=(1_000_000, 5))
     narrow = 1000 + 0.01 * z
     narrow[123_456, 2] = 1e6
@@ -24,7 +25,7 @@ def hard_columns():
 
 
 def rank_errors(estimates, ordered):
-    """A tied value has any of its ranks."""
+    """How far each estimate's rank is from its q. A tied value counts with its nearest rank."""
     errors = []
     for values, column in zip(estimates.T, ordered.T, strict=True):
         low, high = (

@@ -143,7 +143,7 @@ def test_bad_uses(client):
 def test_threads_lose_no_batch(client, weights):
     total = client.accumulator(["sum"], dim=0)
     with ThreadPoolExecutor(4) as pool:
-        # So wide that a few partials fill the room for those that wait.
+        # Rows this wide soon fill the room for waiting partials, so merges race with updates.
         list(pool.map(lambda n: total.update(np.full((1, 9000), n), weights=weights), range(60)))
     assert set(total.result()["sum"].tolist()) == {sum(range(60))}
 

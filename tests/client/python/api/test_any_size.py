@@ -1,4 +1,4 @@
-"""What goes wrong where a client cuts a call up, and so must be right now that none does."""
+"""Results that would change if a large call were cut into independent pieces, and its memory."""
 
 import os
 
@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tdreduce
 
-# The size of each input of the expressions in bounded memory.
+# The size of each input in test_expressions_and_gradients_in_bounded_memory.
 MIB = 1024 if os.environ.get("TDREDUCE_LONG_TESTS") else 160
 
 
@@ -78,7 +78,7 @@ def checkpoint(seed):
 
 @pytest.fixture
 def modest_client(start_server):
-    """Of a server with so little memory that it cannot hold a checkpoint in float64."""
+    """A client of a server with only 128 MiB of memory for its calls."""
     with tdreduce.Client(start_server("--max_memory_mb=128").address) as client:
         yield client
 

@@ -1,3 +1,5 @@
+"""`describe`: its numbers against NumPy, its table against the CLI's, and its pictures."""
+
 import json
 import math
 import pickle

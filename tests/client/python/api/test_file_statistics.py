@@ -10,14 +10,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tdreduce
 
 RANDOM = np.random.default_rng(0)
-# X is more than a tile, and its sides differ from each other only in the last.
+# X is more than a tile. Its first two sizes are equal, so that a mask on the wrong one would fit.
 X = RANDOM.normal(size=(300, 300, 7)).astype(np.float32)
 HOLED = np.where(RANDOM.random((300, 6)) < 0.1, np.nan, RANDOM.integers(0, 9, (300, 6)))
 VALID, SHARE = RANDOM.random(300) < 0.8, RANDOM.integers(0, 4, 300)
 
 
 class Route:
-    """A client whose methods give their results, with the way that it names files."""
+    """A client whose methods block even if it is asynchronous. `file(name)` names a file for it."""
 
     def __init__(self, client, file, loop):
         self.client, self.file, self._loop = client, file, loop

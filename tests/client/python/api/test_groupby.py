@@ -53,7 +53,7 @@ def test_keys_in_files(client, data_server, data_root, kind):
     by = draw(kind)
     np.save(data_root / "by.npy", by)
     for day, rows in enumerate([slice(0, 2), slice(2, None)]):
-        own = np.array(by[rows].tolist()) if "text" in kind else by[rows]  # Of its own width.
+        own = np.array(by[rows].tolist()) if "text" in kind else by[rows]  # Widths differ.
         np.savez_compressed(data_root / f"day{day}.npz", x=X[rows], **{"meta.by": own})
     with tdreduce.Client(data_server.address) as remote:
         for each, name in [(remote, ServerPath), (client, lambda x: tdreduce.open(data_root / x))]:

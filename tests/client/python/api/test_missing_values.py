@@ -184,7 +184,7 @@ def test_shares_need_an_explicit_correction(reduce):
     assert reduce("std", x, weights=thirds, correction=0) == pytest.approx(np.std([1, 2, 3]))
     x, weights = np.arange(1000.0), np.full(1000, 2.0)
     assert reduce("var", x, weights=weights) == pytest.approx(np.var(x.repeat(2), ddof=1))
-    weights[-2:] = 1.5, 0.5  # Their total is whole, and only the last piece has them.
+    weights[-2:] = 1.5, 0.5  # The total stays whole, and only the last piece has fractions.
     with pytest.raises(InvalidArgumentError, match="explicit correction"):
         reduce("var", x, weights=weights)
 

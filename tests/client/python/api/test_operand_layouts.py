@@ -213,6 +213,7 @@ def test_a_client_that_does_not_ask_for_layouts_is_not_left_to_cut(server):
 
 
 def spread(operand, dims, rank):
+    """The operand in `rank` dims, with its own on `dims` and a size of 1 on the others."""
     return np.expand_dims(operand, [dim for dim in range(rank) if dim not in dims])
 
 
@@ -234,8 +235,8 @@ def draw(rng):
         if all(size in (1, shape[dim]) for size, dim in zip(sizes, way, strict=True))
     }
     full = spread(operand, meant, rank)
-    # Nobody means a vector to lie across the one dim that it matches and that is reduced, nor the
-    # weights of an average to change nothing.
+    # Two meanings lose to a rival without a refusal, so they are drawn again: a vector that lies
+    # across the reduced last dim though it fits along it, and weights that change no average.
     last = spread(operand, (rank - 1,), rank).shape if own == 1 else None
     is_across = dims == (rank - 1,) and last in readings and full.shape != last
     is_idle = field == "weights" and op != "sum" and all(full.shape[dim] == 1 for dim in dims)
@@ -245,6 +246,7 @@ def draw(rng):
 
 
 def by_numpy(x, dims, op, full):
+    """The result, and the gradient of its sum, with `full` as the weights."""
     weights = np.broadcast_to(full, x.shape) * 1.0
     total = (weights * x).sum(dims, keepdims=True)
     with np.errstate(invalid="ignore"):

@@ -1,3 +1,5 @@
+"""`out=`, which writes results into the caller's own tensors and dicts."""
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal

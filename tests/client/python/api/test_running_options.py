@@ -12,7 +12,7 @@ RETURNS = {"reverse": True, "discount": 0.9}
 
 
 def returns(reward, done, discount=0.9):
-    """Along dim 0."""
+    """The discounted sum of the rewards from each step to the end of its episode, along dim 0."""
     result, carry = np.empty(reward.shape), 0
     for step in reversed(range(len(reward))):
         result[step] = carry = reward[step] + discount * np.where(done[step], 0, carry)

@@ -13,7 +13,7 @@ import pytest
 
 import tdreduce
 
-# Each line of input names a file, and after how many calls and returns within `save` to be killed.
+# Each line of input says after how many calls and returns within `save` to be killed.
 # A fork saves, so that the package is imported once.
 SAVE_UNTIL_KILLED = """
 import itertools, os, signal, sys

@@ -162,6 +162,7 @@ def test_an_error_of_the_iterable_reaches_the_caller(stream, relay, error):
 
 
 def failing_once(at):
+    """A fault for `relay`: the first Compute call to reach message `at` is UNAVAILABLE."""
     faults = [grpc.StatusCode.UNAVAILABLE]
     return lambda method, number: method == "Compute" and number == at and faults and faults.pop()
 
@@ -201,7 +202,7 @@ def test_a_list_is_read_again(stream, relay):
 
 def test_a_consumed_iterator_is_not_retried(stream, relay):
     class Loader:
-        """It looks as if it could be read again."""
+        """It looks as if it could be read again, but a second pass would go on from the first."""
 
         rest = iter([LARGE] * 100)
 
@@ -335,7 +336,7 @@ def test_pickled_results_name_no_private_module(client):
 
 def test_a_partial_that_is_cut_short_never_gives_a_wrong_result(client):
     whole = bytes(client.stats([1, 2, 6], ["mean", "var"], return_partial=True))
-    # Less exactly its last field, the checksum, it is a whole partial of the kind that has none.
+    # The checksum is the last field, and optional. So a cut just before it leaves a whole partial.
     unchecked = len(whole) - 5
     assert client.merge(tdreduce.Partial(whole[:unchecked])) == {"mean": 3, "var": 7}
     for size in set(range(len(whole))) - {unchecked}:

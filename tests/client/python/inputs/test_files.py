@@ -90,7 +90,7 @@ def test_a_file_that_changes_during_a_call(client, change, is_stream):
     os.utime(path, (0, 0))
 
     class Saboteur(dict):
-        """The mask, which is looked at once the input has been opened."""
+        """A mask that changes the file as it is looked at, which is after the input is opened."""
 
         def __getitem__(self, key):
             with path.open("r+b") as file:

@@ -166,6 +166,7 @@ def test_a_streams_batch_may_be_a_list_of_rows(client):
 
 
 def duck(own=(), **methods):
+    """An object with `methods` on its class, and the attributes `own` on itself."""
     value = type("Duck", (), methods)()
     vars(value).update(own)
     return value

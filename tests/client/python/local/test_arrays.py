@@ -49,6 +49,7 @@ def test_elements_that_are_not_aligned():
     assert tdreduce.sum({"a": records["value"], "b": shifted}) == {"a": 499500, "b": 499500}
 
 
+# Writing 5 to clear_refs resets the peak of resident memory, VmHWM.
 PEAK = """
 import re
 def kib(field):

@@ -138,7 +138,8 @@ def test_a_partial_product_does_not_depend_on_the_call_before():
     x = np.random.default_rng(0).choice([1, -1, 0.5, 2], (40, 3)).astype(np.float16)
     partials = set()
     with tdreduce.Client.local(threads=1) as client:
-        for stale in (1, 0, np.inf):  # It stays in the scratch, beside the next call's columns.
+        # The wide call leaves its value in the scratch memory, beside the narrow call's columns.
+        for stale in (1, 0, np.inf):
             client.prod(np.full((64, 128), stale, np.float16), dim=0)
             partials.add(bytes(client.stats(x, ["prod"], dim=0, return_partial=True)))
     assert len(partials) == 1

@@ -19,7 +19,8 @@ def with_nonfinite(x):
     random = np.random.default_rng(1)
     for value in (np.nan, np.inf, -np.inf):
         x.flat[random.integers(1, x.size, 40)] = value
-    x[2, 5], x[2, 9], x[7, 5] = np.inf, -np.inf, -np.inf  # Their sums are NaN, but no element is.
+    # Opposite infinities make the sums of row 2 and column 5 NaN, though neither is a NaN itself.
+    x[2, 5], x[2, 9], x[7, 5] = np.inf, -np.inf, -np.inf
     return x
 
 
@@ -78,6 +79,7 @@ def test_a_flat_dict_gives_what_its_tree_does(kind, dim):
     data = kind(b=normal(4, 3).T, a=np.arange(5), c=normal(2, 3, 4).astype(np.float16))
     assert read_flat(data)
     ops = ["nanmean", "argmax", "median"]
+    # The shortcut for flat dicts takes no timeout, so with one the dict is read as a tree.
     flat, tree = (
         tdreduce.stats(data, ops, dim=dim, **options) for options in ({}, {"timeout": 60})
     )

@@ -133,7 +133,7 @@ def state():
     status = open("/proc/self/status").read().splitlines()
     signals = [line for line in status if line.startswith(("SigBlk", "SigIgn", "SigCgt"))]
     return signals, dict(os.environ), os.sched_getaffinity(0), os.listdir("/proc/self/fd")
-threading.Thread().start()  # The C library then installs its own handlers.
+threading.Thread().start()  # The C library installs handlers with the first thread.
 before = state()
 client = tdreduce.Client.local(threads=3)
 client.sum(np.ones(100))

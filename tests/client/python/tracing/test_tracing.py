@@ -363,6 +363,7 @@ def test_what_cannot_be_traced_says_what_to_do(client, function, advice):
     ],
 )
 def test_a_mistake_in_the_function_is_found_as_it_is_traced(function, cause):
+    # The default address refuses connections in tests, so the error cannot be a server's.
     with tdreduce.Client(retries=0) as client, pytest.raises(InvalidArgumentError, match=cause):
         client.evaluate(function, X, {"a": X})
 

@@ -12,7 +12,7 @@ import pytest
 import tdreduce
 from tdreduce._transport.remote.schema import message
 
-X = np.arange(600.0 * 400).reshape(600, 400)  # Too large to go unasked.
+X = np.arange(600.0 * 400).reshape(600, 400)  # Too large to go with its request.
 
 
 def response(**kind):
@@ -107,7 +107,7 @@ def test_the_script_itself_is_sound(either, stand_in):
 
 
 def random_boxes(rng, start, shape):
-    """They cover the box once."""
+    """Cuts the box at random into small ones, which cover each of its elements once."""
     dim = int(rng.integers(len(shape)))
     if np.prod(shape) < 20_000:
         yield box(start, shape)

@@ -12,7 +12,7 @@ CASES = 14
 
 
 def widened(result):
-    """NumPy does not know bfloat16's NaN."""
+    """With bfloat16 as float64, since NumPy's assert_equal does not recognise bfloat16's NaN."""
     if isinstance(result, dict | tuple):
         return [widened(each) for each in (result.values() if isinstance(result, dict) else result)]
     return result.astype(float) if getattr(result, "dtype", None) == "bfloat16" else result

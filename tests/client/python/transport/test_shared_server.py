@@ -35,6 +35,7 @@ def test_every_call_declares_its_largest_unasked_message(relay):
         client.stream([LARGE[:500], LARGE[:900]], ["sum"])
     declared = [int(headers["tdreduce-message-bytes"]) for headers in front.headers]
     firsts = [sizes[0] for _, sizes in front.calls]
+    # Calls 4 and -1 are streams, which declare room for a chunk. Others declare their request.
     assert declared[:4] + declared[5:-1] == firsts[:4] + firsts[5:-1]
     assert 16_000 < max(front.calls[4][1][:4]) <= declared[4] < 100_000
     assert 720_000 < max(front.calls[-1][1]) <= declared[-1] < 2**20
@@ -73,7 +74,7 @@ def resetting_server(error_code):
             listener.accept()[0] as peer,
             peer.makefile("rb") as sent,
         ):
-            sent.read(24)
+            sent.read(24)  # The client's connection preface.
             peer.sendall(frame(settings, 0, 0) + frame(settings, 1, 0))
             while len(head := sent.read(9)) == 9:
                 kind, _, stream = struct.unpack(">BBI", head[3:])
