@@ -274,11 +274,17 @@ def draw_reduction(g):
     } if op == "norm" else {}
 
 
-def _weighted_operands(g, op, x, options):
-    """`x` with or without NaNs to skip, its mask and its weights."""
+def _differentiable(g, op, x, options):
+    """`x`, moved off the points without a gradient: a std of 0, and zeros in a norm with p < 1."""
     x = g.untied(x)
     if op == "std" or options.get("p", 1) < 1:
         x = g.step(lambda x, noise: x + noise, x, g.normal(x.shape))
+    return x
+
+
+def _weighted_operands(g, op, x, options):
+    """`x` with or without NaNs to skip, its mask and its weights."""
+    x = _differentiable(g, op, x, options)
     mask = weights = None
     if g.chance(0.4):
         mask = g.mask(random_broadcastable(g.rng, x.shape))
@@ -302,9 +308,7 @@ def plain_reduction(g):
         dims = dims[0]
     if op in ("var", "std") and math.prod(np.take(x.shape, dims)) < 2:
         raise Unfit
-    x = g.untied(x)
-    if op == "std" or options.get("p", 1) < 1:
-        x = g.step(lambda x, noise: x + noise, x, g.normal(x.shape))
+    x = _differentiable(g, op, x, options)
     return g.step(
         lambda x: getattr(x, op)(dim=dims, keepdim=keepdim, **options),
         x,

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
-USAGE, BAD_INPUT, REFUSED, UNAVAILABLE, TIMED_OUT, DENIED = 2, 3, 4, 5, 6, 7
+USAGE, BAD_INPUT, UNAVAILABLE, TIMED_OUT, DENIED = 2, 3, 5, 6, 7
 
 
 @pytest.fixture(autouse=True)

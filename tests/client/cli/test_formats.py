@@ -216,7 +216,10 @@ BAD_FILES = {
     "pickle.npz": (npz(o=np.array([{}])), 'key "o": holds pickled'),
     "cut.npz": (npz(a=np.zeros(9))[:-30], "is truncated"),
     "flipped.npz": (npz(a=np.ones(1)).replace(b"\xf0\x3f", b"\xf1\x3f"), "CRC"),
-    "huge.npz": (with_claimed_size(zipped({"a.npy": FLOATS}, 8), 2**32 - 2), "cannot unpack"),
+    "huge.npz": (
+        with_claimed_size(zipped({"a.npy": FLOATS}, zipfile.ZIP_DEFLATED), 2**32 - 2),
+        "cannot unpack",
+    ),
     "model.pt": (zipped({"model/data.pkl": b"."}), "torch.save"),
     "cut.safetensors": (save({"w": np.zeros(4)})[:-1], 'key "w": is truncated'),
     "header.safetensors": (struct.pack("<Q", 2**62) + b"{}", "claims a header"),
@@ -244,7 +247,9 @@ def test_an_archive_is_not_unpacked_to_be_validated_nor_held_to_be_reduced(cli, 
     )
     # Only the start is there, so unpacking all of it would fail.
     start = header.getvalue() + np.random.default_rng(0).bytes(size // 1000)
-    archive = with_claimed_size(zipped({"a.npy": start}, 8), header.tell() + size)
+    archive = with_claimed_size(
+        zipped({"a.npy": start}, zipfile.ZIP_DEFLATED), header.tell() + size
+    )
     (tmp_path / "large.npz").write_bytes(archive)
     assert "is damaged" in cli.error(BAD_INPUT, "sum large.npz", limit=LITTLE_MEMORY)
     plan = cli.json("sum large.npz --validate-only", limit=LITTLE_MEMORY)

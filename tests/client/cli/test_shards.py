@@ -190,7 +190,7 @@ def test_partials_are_saved_and_merged(cli, small_server, tmp_path, assert_close
     assert_close(cli.json("merge a.partial c.partial"), expected)
 
 
-def test_partials_of_columns_and_of_segments(cli, tmp_path):
+def test_partials_of_columns_and_of_segments(cli):
     for name, columns, groups in [("a", [[1], [5]], [0, 0]), ("b", [[2, 0], [3, 4]], [2, 0])]:
         cli.text(f"argmax --dim 1 -o {name}.partial", stdin=json.dumps(columns).encode())
         table = json.dumps({"x": [row[0] for row in columns], "g": groups}).encode()

@@ -65,7 +65,7 @@ def test_operators_are_numpys(client):
     y = np.array([2, 5, 1], np.float32)
 
     def function(x):
-        compared = [x < y, x <= 3, x > y, x >= 3, x == y, x != y, y < x, x <= 3]
+        compared = [x < y, x <= 3, x > y, x >= 3, x == y, x != y, y < x]
         return (
             *(x + y, y + x, 1 + x, x - y, y - x, 1 - x, y * x, 2 * x, x / y, y / x, 1 / x),
             *(x**y, y**x, 2**x, -x, +x, abs(-x), x @ y, y[:2] @ x, np.float32(2) * x, *compared),

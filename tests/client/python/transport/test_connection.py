@@ -64,21 +64,12 @@ def front(server):
         yield start
 
 
-@pytest.fixture(params=["blocking", "asyncio"])
-def total(request):
+@pytest.fixture
+def total(either):
     """`total(data, address, **settings)` sums through a new client of each kind."""
-
-    def blocking(data, *address, **settings):
-        with tdreduce.Client(*address, **settings) as client:
-            return client.sum(data)
-
-    async def awaited(data, *address, **settings):
-        async with tdreduce.AsyncClient(*address, **settings) as client:
-            return await client.sum(data)
-
-    if request.param == "blocking":
-        return blocking
-    return lambda *arguments, **settings: asyncio.run(awaited(*arguments, **settings))
+    return lambda data, address=None, **settings: either(
+        address, lambda client: client.sum(data), **settings
+    )
 
 
 def test_the_address_comes_from_the_environment(total, server, monkeypatch):

@@ -63,7 +63,7 @@ def random_dims(rng, rank):
 
 def random_ops(rng, shape, *, sorting):
     ops = {
-        op: tdreduce.Reduction(op, ignore_weights=op in ("prod", "nanprod", "norm", "logsumexp"))
+        op: tdreduce.Reduction(op, ignore_weights=op == "logsumexp")
         for op in rng.choice(FOLDING, 2, replace=False)
     }
     options = {}

@@ -110,7 +110,7 @@ def test_public_authorities_travel_with_a_pickle(start_server, keys, tmp_path):
         assert twin.sum([1, 2]) == 3
 
 
-def test_a_dask_graph_does_not_reuse_an_earlier_clients_token(guarded, keys, monkeypatch):
+def test_a_dask_graph_does_not_reuse_an_earlier_clients_token(guarded, monkeypatch):
     monkeypatch.setenv("TDREDUCE_TOKEN", TOKEN)
     with tdreduce.Client(guarded) as first, tdreduce.Client(guarded) as second:
         graphs = [client.sum(da.arange(4)) for client in (first, second)]
