@@ -53,12 +53,10 @@ TEST_P(SmallMessages, ReduceMeetsNoLimitOnTheWayInOrOut) {
 
 TEST_P(SmallMessages, ALongRunningSumKeepsWhatRoundingTakes) {
   std::ranges::fill(ramp_, 0x1p-20);
-  ramp_.front() = 0x1p53;  // Beside which the sum of each piece is lost.
+  ramp_.front() = 0x1p53;  // Beside it, a plain float64 sum loses even a whole tile's total.
   ramp_.back() = -0x1p53;
-  ramp_[kCount / 2] = 0;
   const auto reply = client_->Reduce(Rows(0, kCount), {{.op = Op::kCumsum}});
-  // The first and the last piece round their own sums, and those between must not be lost.
-  EXPECT_GT(Elements<double>(reply.value().results[0].value)->back(), 0x1p-3);
+  EXPECT_EQ(Elements<double>(reply.value().results[0].value)->back(), (kCount - 2) * 0x1p-20);
 }
 
 TEST_P(SmallMessages, ALongRunningSumComesBackFromPastTheRange) {
