@@ -306,6 +306,19 @@ TEST_P(Conformance, FloatsCastToTheWholeRangeOfUInt64) {
           {{2, 0x1p63L - 1024, 0x1p63L, 1e19L, 0x1p64L - 2048, 0x1p64L - 1, 0x1p64L - 1, 0}}));
 }
 
+// The first two lie just past a tie of float32, by less than float64 holds. The third is the tie.
+TEST_P(Conformance, LargeIntegersAreRoundedOnceToANarrowFloat) {
+  GraphWriter w;
+  constexpr long double kTie = 0x1p60L + 0x1p36L;
+  const Name with_sign = w.Input(Vector(DType::kInt64, {kTie + 1, -kTie - 1, kTie, 0x1p24L + 3}));
+  const Name without = w.Input(Vector(DType::kUInt64, {8 * kTie + 1, 0x1p64L - 1}));
+  EXPECT_TRUE(Are(
+      w.Run(*backend_, {w.Add(nodes::Cast{with_sign, DType::kFloat32}),
+                        w.Add(nodes::Cast{without, DType::kFloat32})}),
+      {{0x1p60L + 0x1p37L, -0x1p60L - 0x1p37L, 0x1p60L, 0x1p24L + 4}, {0x1p63L + 0x1p40L, 0x1p64L}},
+      /*tolerance=*/0));
+}
+
 TEST_P(Conformance, ComputedIndicesAndWeightsAreCheckedByTheRun) {
   const auto run = [&](int64_t shift, double lower) {
     GraphWriter w;

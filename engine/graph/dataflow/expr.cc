@@ -145,6 +145,14 @@ Expr As(Expr x, DType dtype) {
 }
 
 Expr Convert(Expr x, DType dtype) {
+  if (IsFloat(dtype) && dtype != DType::kFloat64 && !x.real() && SizeOf(x.dtype()) == 8) {
+    // Past 2^53 the way through float64 would round twice. So the low 16 bits, far below what a
+    // narrower float keeps, give way to one bit that tells whether any of them was set.
+    const Expr low = As(x, DType::kUInt16);
+    const Expr sticky = As(Select(Equal(low, 0), x, x - low + 0x8000), x.dtype());
+    const Expr wide = ToReal(x);
+    return As(Select(Less(Abs(wide), 0x1p53), wide, ToReal(sticky)), dtype);
+  }
   if (IsFloat(dtype)) return As(ToReal(x), dtype);
   if (!x.real()) return As(x, dtype);
   if (dtype == DType::kBool) return Not(Equal(x, 0));
