@@ -25,7 +25,10 @@ struct Measures {
   double norm_b = 0;
   double dot = 0;
 
-  double RelativeNorm() const { return distance == 0 ? 0 : distance / norm_a; }
+  // NaN if the norm of a is past float64's range, since the quotient would then be 0 for any b.
+  double RelativeNorm() const {
+    return distance == 0 ? 0 : std::isinf(norm_a) ? NAN : distance / norm_a;
+  }
 
   // Nothing if just one of them is all zeros.
   std::optional<double> Cosine() const {

@@ -140,6 +140,13 @@ def test_a_tensor_passes_if_it_meets_either_tolerance(cli, save):
     assert diff(cli, "a b --atol inf --rtol inf")[0] == DIFFERS
 
 
+def test_a_norm_that_overflows_hides_no_difference(cli, save):
+    save("a", w=np.array([1.7e308, 1.7e308]))
+    save("b", w=np.array([1.7e308, 0.5e308]))
+    code, rows = diff(cli, "a b --rtol 1e-6")
+    assert (code, rows["w"]["status"]) == (DIFFERS, "differs")
+
+
 def test_a_checkpoint_may_be_in_shards_or_another_format(cli, save, tmp_path):
     for name, scale in [("one", 1.0), ("two", 3.0)]:
         (tmp_path / name).mkdir()
