@@ -40,6 +40,15 @@ def test_it_is_laid_out_like_any_methods_result(client):
     assert_array_equal(target, [1, 6])
 
 
+def test_results_by_name_leave_alone_an_entry_with_a_key_of_the_data(client):
+    data, kept = {"a": np.ones((2, 1 << 18))}, np.zeros(1 << 18)
+    out = client.stats(data, ["sum"], 0, out={"a": kept})
+    assert (out["sum"]["a"] == 2).all()
+    out = client.segment_reduce(data, [0, 0], ["sum"], out={"a": kept.reshape(1, -1)})
+    assert (out["sum"]["a"] == 2).all()
+    assert not kept.any()
+
+
 @pytest.mark.parametrize("layout", ["apart", "the input", "shifted", "stacked", "swapped keys"])
 def test_a_large_one_may_overlap_the_input(client, layout):
     memory = np.random.default_rng(0).random((3, 1024, 1024))

@@ -89,8 +89,9 @@ class IndexOperations(Reducing):
         segments = read_segments(shared, tree, read_index(shared.pop("index"), tree), num_segments)
         samples = Samples(tree, **read_weighting(shared, tree))
         bound = bind_reductions(reductions, shared, tree, segments)
+        out = options.get("out") if isinstance(reduce, str) else None
         reply = yield from self._reduce(
-            bound, samples, segments, options, return_partial, may_stay_on_gpu=True
+            bound, samples, segments, options, return_partial, may_stay_on_gpu=True, out=out
         )
         results = build_results(bound, reply, with_elements=not options.get("validate_only"))
         return results[reduce] if isinstance(reduce, str) and not return_partial else results

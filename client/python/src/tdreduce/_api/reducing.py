@@ -58,7 +58,10 @@ class Reducing(Session):
             request.may_stay_on_gpu = True
             reply = yield from self._call({}).compute(request)
             return leaf.like_this(reply.results[op])
-        results = yield from self._several({op: Reduction(op, q=q)}, data, dim, keepdim, options)
+        only = {op: Reduction(op, q=q)}
+        results = yield from self._several(
+            only, data, dim, keepdim, options, out=options.get("out")
+        )
         return results[op]
 
     def _extrema(
@@ -82,8 +85,12 @@ class Reducing(Session):
         keepdim: bool,
         options: Options | SameShapeOptions,
         partial: bool = False,
+        out: Any = None,
     ) -> Exchange[Any]:
-        """Gives the results by name. The reductions share `dim`, `keepdim` and `options`."""
+        """Gives the results by name. The reductions share `dim`, `keepdim` and `options`.
+
+        `out` is laid out like the result of the only reduction, which may then be computed in it.
+        """
         # These options ask nothing of the leaves' shapes, so a flat dict needs no tree.
         others = options.keys() - {"p", "correction"}
         pools_all = others == {"reduce"} and options.get("reduce") is True and dim is None
@@ -103,7 +110,7 @@ class Reducing(Session):
                 for name, result in zip(reductions, reply.results.values(), strict=True)
             }
         bound, reply = yield from self._reply(
-            reductions, data, dim, keepdim, options, partial, may_stay_on_gpu=True
+            reductions, data, dim, keepdim, options, partial, may_stay_on_gpu=True, out=out
         )
         return build_results(bound, reply, with_elements=not options.get("validate_only"))
 
@@ -116,6 +123,7 @@ class Reducing(Session):
         options: Options | SameShapeOptions,
         partial: bool = False,
         may_stay_on_gpu: bool = False,
+        out: Any = None,
     ) -> Exchange[tuple[list[BoundReduction], Reply]]:
         check_options(options, StatsOptions, keepdim=keepdim, return_partial=partial)
         shared = normalize({"dim": dim, "keepdim": keepdim or None, **options})
@@ -129,7 +137,9 @@ class Reducing(Session):
         samples = Samples(tree, **read_weighting(given, tree))
         if not is_streamed:
             return bound, (
-                yield from self._reduce(bound, samples, None, options, partial, may_stay_on_gpu)
+                yield from self._reduce(
+                    bound, samples, None, options, partial, may_stay_on_gpu, out
+                )
             )
         refuse_for_partial(bound, options, partial)
         chunks, specs = TableBatches(data, samples, shared, selector), [each.spec for each in bound]
@@ -144,12 +154,13 @@ class Reducing(Session):
         options: CallOptions,
         partial: bool,
         may_stay_on_gpu: bool = False,
+        out: Any = None,
     ) -> Exchange[Reply]:
         refuse_for_partial(bound, options, partial)
         request = ReduceRequest(samples, [each.spec for each in bound], segments, bool(partial))
         request.may_stay_on_gpu = may_stay_on_gpu
-        if options.get("out") is not None and len(bound) == 1 and not bound[0].key_transform:
-            request.out = list(filter(None, [writable_tree(options["out"])]))
+        if out is not None and not bound[0].key_transform:
+            request.out = list(filter(None, [writable_tree(out)]))
         with self._call(options) as call, positions_as_given(samples.weights):
             return (yield from call.compute(request))
 

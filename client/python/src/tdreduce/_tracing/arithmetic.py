@@ -46,7 +46,10 @@ class Arithmetic(Traced):
         return self._apply("expm1", self)
 
     def round(self, decimals: int | None = None) -> Self:
-        """To the nearest whole number, or to so many decimals. Halves go to the even side."""
+        """To the nearest whole number, or to so many decimals. Halves go to the even side.
+
+        With `decimals` it divides, so integers become floats as they do for `/`.
+        """
         places = 0 if decimals is None else integer("decimals", decimals)
         if places == 0:
             return self._apply("round", self)
