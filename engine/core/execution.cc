@@ -24,9 +24,9 @@ void ForEachStage(auto& program, Visitor visit) {
   visit(program);
 }
 
-// Whether tiles would cut a step whose bits depend on how it is cut, or that only tiles would share
-// among threads.
-bool HasLargeStep(const Stage& stage, int64_t tile) {
+// Whether tiles would cut a step whose bits depend on how it is cut, that only tiles would share
+// among threads, or whose copy of its samples would take more memory than a `roomy` tile.
+bool HasLargeStep(const Stage& stage, int64_t tile, int64_t roomy) {
   const auto any = [](const auto& steps, auto is_large) {
     return std::ranges::any_of(steps, is_large);
   };
@@ -38,7 +38,8 @@ bool HasLargeStep(const Stage& stage, int64_t tile) {
              [&](const ReduceStep& step) { return step.samples > tile / step.cells; }) ||
          any(stage.select_steps,
              [&](const SelectStep& step) {
-               return step.is_weighted() && !step.segments.present() && step.samples > tile;
+               return step.samples > roomy / step.cells ||
+                      (step.is_weighted() && !step.segments.present() && step.samples > tile);
              }) ||
          any(stage.segment_steps, [&](const SegmentStep& step) {
            return std::max(step.rows, stage.routings[step.routing].segments) >
@@ -67,14 +68,15 @@ struct LazyInputs {
   bool any = false;  // Whether any input is lazy, even a resident one, which has no part.
 };
 
-// Whether a backend may run the program uncut. No step may be larger than `tile`, and the work and
-// the bytes are limited in tiles of `unit` elements.
+// Whether a backend may run the program uncut. No step may be larger than its tiles, and the work
+// and the bytes are limited in tiles of `unit` elements.
 bool MayRunWhole(const Program& program, double work, int64_t moved_bytes, int64_t tile,
-                 int64_t unit) {
+                 int64_t roomy, int64_t unit) {
   bool may = program.wide_reductions.empty() && program.segment_softmaxes.empty() &&
              work <= kMaxWholeWork * static_cast<double>(unit) &&
              moved_bytes <= kMaxWholeBytes * unit;
-  ForEachStage(program, [&](const Stage& stage) { may = may && !HasLargeStep(stage, tile); });
+  ForEachStage(program,
+               [&](const Stage& stage) { may = may && !HasLargeStep(stage, tile, roomy); });
   return may;
 }
 
@@ -100,6 +102,7 @@ absl::StatusOr<Execution> Execution::Prepare(const Program& program, Outputs out
   const int64_t moved_bytes = (is_resident ? HeldOnGpuBytes(program) : lazy.bytes) +
                               (outputs == Outputs::kWriter ? program.output_block_bytes : 0);
   if (MayRunWhole(program, execution.work_, moved_bytes, tiling.tile_elements,
+                  tiling.RoomyElements(context.max_memory_bytes),
                   (is_resident ? tiling : context.tiling).tile_elements) &&
       (!lazy.any || !HasUncheckedIndex(program))) {
     TDREDUCE_ASSIGN_OR_RETURN(execution.whole_, PrepareProgram(program, context));

@@ -200,6 +200,8 @@ def test_quantiles_are_held_within_memory_and_refused_past_it(start_server, conn
     stub = Stub(connect(start_server("--max_memory_mb=64").address))
     piece = serialized(chunk(np.arange(MIB // 4, dtype=np.float32)))
     assert results(stub.stream(header(op("median")), piece, piece, END))["median"] == 131071.5
+    # A call may take 35 MiB, so these rows fit only if no second copy is made to select from.
+    assert results(stub.stream(header(op("median")), *[piece] * 17, END))["median"] == 131071.5
     with refused("an exact quantile or median holds all its data", EXHAUSTED):
         stub.stream(header(op("median")), *[piece] * 64, END)
     assert results(stub.stream(header(op("count")), *[piece] * 64, END))["count"] == 16 * MIB

@@ -1,7 +1,6 @@
 #include "engine/core/tiling/analysis.h"
 
 #include <algorithm>
-#include <bit>
 #include <span>
 #include <tuple>
 #include <type_traits>
@@ -14,11 +13,6 @@ namespace {
 
 using graph::Array;
 using graph::ArrayId;
-
-// With its index, its states and a backend's scratch, an element of a roomy tile takes up to 16
-// bytes, and the tile a quarter of the memory.
-constexpr int64_t kMemoryPerRoomyElement = 64;
-constexpr int64_t kMaxRoomyElements = 1 << 26;
 
 // Calls `visit(run, stride)` for each run of a walk, with its stride among the walk's positions.
 template <class Visitor>
@@ -56,9 +50,7 @@ void AdoptRuns(const InferredShape& source, const Runs& runs, InferredShape& pac
 Analysis::Analysis(const graph::Dataflow& flow, const Tiling& tiling, int64_t max_memory_bytes)
     : flow_(flow),
       tiling_(tiling),
-      roomy_tile_elements_(std::clamp<int64_t>(
-          static_cast<int64_t>(std::bit_floor<uint64_t>(max_memory_bytes / kMemoryPerRoomyElement)),
-          tiling.tile_elements, std::min(kMaxRoomyElements, 128 * tiling.tile_elements))),
+      roomy_tile_elements_(tiling.RoomyElements(max_memory_bytes)),
       notes_(flow.size()) {
   ChooseStored(max_memory_bytes);
   for (ArrayId id = 0; id < flow.size(); ++id) {

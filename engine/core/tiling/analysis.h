@@ -34,7 +34,6 @@ class Analysis {
 
   const graph::Dataflow& flow() const { return flow_; }
   const Tiling& tiling() const { return tiling_; }
-  // The most elements for a tile that gains by being larger than usual.
   int64_t roomy_tile_elements() const { return roomy_tile_elements_; }
 
   // Null unless it is given or stored.

@@ -29,6 +29,14 @@ struct Tiling {
     return {tile_elements * growth, min_run * growth};
   }
 
+  // The most elements for a tile that gains by being larger than usual. With its index, its states
+  // and a backend's scratch, an element takes up to 16 bytes, and the tile a quarter of the memory.
+  int64_t RoomyElements(int64_t max_memory_bytes) const {
+    const auto fitting = static_cast<int64_t>(std::bit_floor<uint64_t>(max_memory_bytes / 64));
+    return std::clamp<int64_t>(fitting, tile_elements,
+                               std::min<int64_t>(1 << 26, 128 * tile_elements));
+  }
+
   // The elements of the smallest tile that holds all of the dim, with runs of `min_run` where the
   // dims inside it have so many elements.
   double LeastTile(Run dim) const {

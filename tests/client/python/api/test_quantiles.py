@@ -103,4 +103,4 @@ def test_a_file_of_more_than_the_servers_memory(start_server, tmp_path):
         assert remote.quantile(tdreduce.ServerPath("x.npy"), 0.9999) == expected
         assert remote.last_metrics.read_bytes < 2.01 * x.nbytes
         assert remote.quantile(tmp_path / "x.npy", 0.9999) == expected
-    print(f"{x.nbytes >> 20} MiB, with at most {server.peak_resident_mib():.0f} MiB resident")
+    assert server.peak_resident_mib() < 128 * 4 / 3
