@@ -53,6 +53,15 @@ class Leaders {
     held_[place] = sample;
   }
 
+  // Whether Fill may be used: the state is empty, and of the kind that is kept sorted.
+  bool is_blank() const { return count_ == 0 && k_ <= kMaxSortedK; }
+  // Takes the first k of `count` samples that are in order, best first.
+  template <class SampleAt>
+  void Fill(int64_t count, SampleAt sample_at) {
+    count_ = std::min(count, k_);
+    for (int64_t i = 0, end = count_; i < end; ++i) held_[i] = sample_at(i);
+  }
+
   void Finish() {
     if (k_ > kMaxSortedK) std::sort(held_, held_ + count_, ranking_);
   }
@@ -206,10 +215,45 @@ class Sifter {
     return count;
   }
 
+  // Sorts a row of at most kFewSamples by counting what beats each element, which has no branch to
+  // mispredict. Returns false, having done nothing, if the row has a NaN.
+  bool RankRow(const T* values, Leaders& leaders) const {
+    using Signed = hwy::MakeSigned<T>;
+    constexpr Tag<Signed> kSigned{};
+    const int64_t width = tile_.width;
+    alignas(64) T scores[kFewSamples];
+    for (int64_t first = 0; first < width; first += kN) {
+      const Vector<T> own =
+          hn::IfThenElseZero(hn::FirstN(kTag, width - first), Scores(values + first));
+      if (!hn::AllTrue(kTag, own == own)) return false;  // NOLINT(misc-redundant-expression)
+      hn::Store(own, kTag, scores + first);
+    }
+    alignas(64) Signed ranks[kFewSamples];
+    for (int64_t first = 0; first < width; first += kN) {
+      const Vector<T> own = hn::Load(kTag, scores + first);
+      const auto places = LaneNumbers<Signed>() + Splat<Signed>(static_cast<Signed>(first));
+      auto ahead = hn::Zero(kSigned);
+      for (int64_t i = 0; i < width; ++i) {
+        const Vector<T> other = Splat<T>(scores[i]);
+        const auto is_earlier =
+            hn::RebindMask(kTag, Splat<Signed>(static_cast<Signed>(i)) < places);
+        const auto beats = hn::Or(other > own, hn::And(other == own, is_earlier));
+        ahead = ahead - hn::BitCast(kSigned, hn::VecFromMask(kTag, beats));
+      }
+      hn::Store(ahead, kSigned, ranks + first);
+    }
+    uint8_t order[kFewSamples];
+    for (int64_t i = 0; i < width; ++i) order[ranks[i]] = static_cast<uint8_t>(i);
+    leaders.Fill(width, [&](int64_t i) { return SampleOf(values[order[i]], order[i]); });
+    return true;
+  }
+
   void SiftRow(int64_t row, Prefetcher& prefetcher) const {
     const T* const values = Row(row);
     const T* const weights = Weights(row);
     Leaders leaders = LeadersOf(row);
+    const bool is_short = tile_.width <= kFewSamples && weights == nullptr && leaders.is_blank();
+    if (is_short && RankRow(values, leaders)) return;
     T bound = BoundOf(leaders);
     const bool has_groups = top_.k() <= kMaxGroupedK && tile_.width >= kGroups;
     const int64_t most = has_groups ? 2 * top_.k() : kTileElements;

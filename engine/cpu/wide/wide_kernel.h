@@ -10,6 +10,9 @@
 
 namespace tdreduce::cpu {
 
+// A cell with this few samples gets them all in one row of a block, however they lie.
+inline constexpr int64_t kFewSamples = 64;
+
 // Some samples of some cells of a wide step.
 struct WideTask {
   const Stage& stage;

@@ -41,8 +41,9 @@ void WideTask::ForEachBlock(Range some, absl::FunctionRef<TileType(const StepSou
                             absl::FunctionRef<void(const Block&, TileType)> use) const {
   const WideTraits& traits = step.statistic->traits();
   ForEachSource(step.sources, samples, [&](const StepSource& source, Range own) {
-    const BlockFormat format{type_of(source), traits.skip_nan,
-                             source.layout.reduces_innermost() || some.size() == 1};
+    const bool by_cell =
+        source.layout.reduces_innermost() || some.size() == 1 || own.size() <= kFewSamples;
+    const BlockFormat format{type_of(source), traits.skip_nan, by_cell};
     Read(source, some, own, format, [&](const Block& block) { use(block, format.type); });
   });
 }
