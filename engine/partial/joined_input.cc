@@ -64,7 +64,7 @@ absl::Status CheckSizes(const JoinedInput::Node& known, const Shape& shape) {
                  seam.dim >= 0 ? absl::StrCat(" along dim ", seam.dim) : "",
                  shape.size() == known.shape.size()
                      ? "; another size may differ only on a dim that every op reduces, and with no "
-                       "argmin, argmax or top-k"
+                       "op that depends on position, such as argmax, first or top-k"
                      : "");
 }
 

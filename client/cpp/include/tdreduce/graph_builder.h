@@ -114,7 +114,7 @@ class Symbol {
   Symbol Reshape(Shape shape) const;
   Symbol Unsqueeze(int64_t dim) const;
   Symbol Transpose(int64_t dim0, int64_t dim1) const {
-    return MoveDims({dim0, dim1}, {dim1, dim0});
+    return dim0 == dim1 ? MoveDims({dim0}, {dim0}) : MoveDims({dim0, dim1}, {dim1, dim0});
   }
   Symbol MoveDims(DimList source, DimList destination) const;
   Symbol Gather(int64_t dim, const Symbol& index) const;
