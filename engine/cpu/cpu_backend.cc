@@ -108,7 +108,7 @@ class CpuExecutable : public Executable {
 
  private:
   const int64_t temporary_bytes_;
-  std::list<StageRunner> earlier_;  // They cannot move.
+  std::list<StageRunner> earlier_;  // A list, since a runner cannot move.
   StageRunner last_;
 };
 

@@ -89,7 +89,8 @@ Tensor Arrays::AddTensor(nb::handle tensor, Access access) {
   return result;
 }
 
-// Whatever its Access, since the core reads an index, and checks weights, through Read.
+// A resident tensor needs no Access, since the core reads an index, and checks weights, through
+// Read.
 void Arrays::AddResident(Leaf& leaf, const Tensor& tensor) {
   const auto pair = nb::cast<nb::tuple>(leaf.elements);
   leaf.elements = pair[1];

@@ -14,7 +14,7 @@
 // namedtuple with the field names of proto/, where None means unset. An enum's value is its name.
 namespace tdreduce::python {
 
-// It lasts as long as the str.
+// The UTF-8 of a str, which lasts as long as the str does.
 std::string_view TextOf(nb::handle text);
 
 // There are instances for the types of whole arguments, such as std::vector<Reduction>.

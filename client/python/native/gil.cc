@@ -11,12 +11,12 @@
 namespace tdreduce::python {
 namespace {
 
-// Taking the GIL from a busy thread costs 5 ms.
+// Signals are looked for this seldom, since taking the GIL from a busy thread costs 5 ms.
 constexpr std::chrono::milliseconds kPollInterval(100);
 
 nb::handle failure_type;
 
-// One RunWithoutGil.
+// The state of one call of RunWithoutGil.
 struct Release {
   PyThreadState* thread;
   std::chrono::steady_clock::time_point next_poll;

@@ -37,7 +37,8 @@ HWY_INLINE bool FinalizeIfKind(Statistic statistic, const Finish& finish, int64_
   return true;
 }
 
-// For outputs that are just the words of the state, in order, as those of a tile are.
+// Writes the outputs and returns true if they are just the words of the state, in order, as those
+// of one of the core's tiles are.
 template <class F, class StateOf>
 HWY_INLINE bool WriteIfWords(const Destination& destination, StateOf state_of) {
   constexpr int kWords = kStateWords<F>;
@@ -63,7 +64,8 @@ HWY_INLINE bool WriteIfWords(const Destination& destination, StateOf state_of) {
   return true;
 }
 
-// `state_of(lane, origin)` gives a lane's state in family F. kHot spends code on speed.
+// `state_of(lane, origin)` gives a lane's state in family F. With kHot, the common results get
+// vectorised loops of their own, at the cost of compile time.
 template <class F, bool kHot, class StateOf>
 HWY_INLINE void Deliver(const Statistic& statistic, const Destination& destination,
                         StateOf state_of) {

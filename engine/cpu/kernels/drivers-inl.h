@@ -30,7 +30,7 @@ class Driver {
   static constexpr int64_t kN = S::kN;
   static constexpr int kSlots = S::kSlots;
   static constexpr int64_t kTotalsStride = kMaxTileRows + kMaxLanes;
-  // The slots of three rows then fit in 16 registers.
+  // Only simple accumulators read three rows at once, since their slots must fit in 16 registers.
   static constexpr bool kReadsStreams = !S::kWeighted && Accumulator::kMaxPasses == 1 &&
                                         !Accumulator::kSurveysFirst &&
                                         kSlots * Accumulator::kUnroll <= 4;

@@ -71,7 +71,7 @@ struct WrappingProduct : AccumulatorBase<IntegerProduct, T, T, kWeighted> {
 
   WrappingProduct(const Statistic&, int /*pass*/) {}
 
-  // As unsigned, where wrapping is defined.
+  // Multiplies as unsigned integers, for which wrapping is defined.
   static V Times(V a, V b) {
     return hn::BitCast(Tag<T>(), hn::BitCast(Tag<uint64_t>(), a) * hn::BitCast(Tag<uint64_t>(), b));
   }

@@ -10,7 +10,7 @@
 #include "engine/plan/program.h"
 #include "engine/support/cancellation.h"
 
-// For steps that need each element by itself, not only a state that it went into.
+// Reads sources for steps that need each element by itself, not only a state that it went into.
 namespace tdreduce::cpu {
 
 // Some samples of some cells, as one tile.

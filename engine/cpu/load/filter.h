@@ -8,7 +8,7 @@
 
 namespace tdreduce::cpu {
 
-// A source's mask and weights, as one weight per element. NaN is not its business.
+// A source's mask and weights, as one weight per element. The loader sees to NaN.
 class Filter {
  public:
   Filter() = default;

@@ -60,7 +60,8 @@ void Interpreter::Open(const Stage& stage, const Formula& formula, const InputBu
   if (!sequential.empty()) SharePrefetching(sequential);
 }
 
-// Spread out like this, a squared error runs at 0.75 of read speed; with none, at 0.6.
+// Each kernel prefetches a part of one input. A squared error then runs at 0.75 of read speed, and
+// without prefetching at 0.6.
 void Interpreter::SharePrefetching(std::span<const InputBuffer* const> sequential) {
   absl::InlinedVector<Step*, 16> sharers;
   for (Step& step : std::span(steps_).first(step_count_)) {

@@ -48,7 +48,8 @@ ReduceTasks::Schedule ReduceTasks::ScheduleOf(const ReduceStep& step, int64_t th
     const auto strips = std::bit_ceil<uint64_t>(std::min(threads_per_step, kMaxStrips));
     return {&step, cells / static_cast<int64_t>(strips), step.samples};
   }
-  // Each split costs a merge per cell: about 2% at 2048 samples, and worth 15% to get a few tasks.
+  // Each split costs a merge per cell. That is about 2% with 2048 samples to a split, and 15% with
+  // 256, which is worth paying for the first few tasks.
   const int64_t affordable =
       std::max(std::min<int64_t>(step.samples / 256, 8), step.samples / 2048);
   const int64_t splits = std::max<int64_t>(

@@ -17,13 +17,15 @@ constexpr int64_t kMinPanelElements = 128;
 // worth its merge.
 constexpr int64_t kFoldedWidth = 128;
 constexpr int64_t kMinFoldedRows = 64;
-// Fewer spend longer on loading and storing the lanes. More rows that lie 4 KiB apart evict each
-// other from an L1 cache of 8 ways, which makes a summary 1.7 times as slow.
+// The rows in a tile of columns that is read in place. With fewer, more time goes to loading and
+// storing the lanes. More rows that lie 4 KiB apart evict each other from an L1 cache of 8 ways,
+// which makes a summary 1.7 times as slow.
 constexpr int64_t kRowsInPlace = 8;
-// A third of a tile of shorter rows is too short a stream.
+// With shorter rows, a third of a tile is too little to gain by being read as a stream.
 constexpr int64_t kMinStreamedWidth = 256;
 
-// Fewer of the summary's parts are faster in their own kernels. Only one set of lanes is spare.
+// Fewer of the summary's parts are faster in their own kernels. And only one part may be missing,
+// since there is one set of lanes for what nobody wants.
 constexpr size_t kMinSummaryParts = SummaryKernel::kParts - 1;
 
 // How many rows of `width` columns to lay side by side.
@@ -243,7 +245,7 @@ bool TileReducer::FoldSegment(Range cells, Range samples, int64_t fold, WindowAt
   return true;
 }
 
-// Such a tile needs no plane to fit in.
+// Whether all kernels read the input where it lies. A tile then need not fit in a loader's plane.
 bool TileReducer::ReadsInPlace(int64_t width) const {
   const auto in_place = [&](const Track& track) {
     return track.format.weighted == track.format.skips_nan_itself &&

@@ -18,8 +18,8 @@ namespace tdreduce::cpu {
 struct Target {
   const Statistic* statistic = nullptr;
   std::byte* states = nullptr;
-  std::span<const DirectOutput>
-      direct_outputs;  // In place of the states, where FoldsAtOnce allows.
+  // These take the place of the states, where FoldsAtOnce allows.
+  std::span<const DirectOutput> direct_outputs;
 };
 
 enum class Pattern : uint8_t {

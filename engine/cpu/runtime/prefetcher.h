@@ -8,8 +8,8 @@
 
 namespace tdreduce::cpu {
 
-// Into L2, since two tiles overflow an L1 of 32 KiB: on Zen 4, L1 makes columns 1.5x as slow.
-// The address is a number because it may lie outside every object.
+// Fetches into L2, since two tiles overflow an L1 of 32 KiB: on Zen 4, fetching into L1 makes
+// columns 1.5 times as slow. The address is a number because it may lie outside every object.
 [[gnu::always_inline]] inline void PrefetchIntoCache(intptr_t address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   __builtin_prefetch(reinterpret_cast<const void*>(address), /*rw=*/0, /*locality=*/2);

@@ -16,7 +16,7 @@ class StreamPrefetcher {
  public:
   static constexpr int64_t kBlockBytes = 128 << 10;
 
-  // Zen 5 is the exception: it takes up to an eighth less time with one stream.
+  // False only on Zen 5, which takes up to an eighth less time with one stream than with four.
   static bool SuitsThisProcessor();
 
   StreamPrefetcher() = default;  // It fetches nothing.

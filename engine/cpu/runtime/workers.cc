@@ -127,7 +127,7 @@ class Workers::Pool {
     for (std::thread& helper : helpers_) helper.join();
   }
 
-  // Its helpers are then gone, and its mutex may be locked for good.
+  // In a forked child the pool has no helpers, and its mutex may be locked for good.
   bool is_from_parent_process() const { return fork_depth_ != fork_depth; }
   bool has_callers() const { return callers_ > 0; }
 
@@ -170,7 +170,7 @@ class Workers::Pool {
     if (!open_.empty()) for_helpers_.Notify(1);
   }
 
-  // The oldest loop within `outer` that has tasks left. All are within null.
+  // The oldest loop with tasks left that is nested in `outer`, or any such loop if that is null.
   Loop* FindOpen(const Loop* outer) const {
     const auto found = std::ranges::find_if(
         open_, [&](const Loop* loop) { return loop->has_tasks && loop->IsWithin(outer); });
@@ -254,7 +254,7 @@ void Workers::Run(int64_t tasks, int64_t elements, absl::FunctionRef<void(int64_
   if (running_loop == nullptr && elements <= kMaxUnqueuedElements && pool.has_callers()) {
     return body(0, tasks);
   }
-  // It still takes a place, which bounds the threads of all long work together.
+  // A loop that runs alone still takes a place, which bounds the threads of all long work together.
   const bool alone = threads_ == 1 || tasks == 1 || (threads_ == 2 && SpareThread::IsWanted());
   const int64_t count = alone ? 1 : std::min<int64_t>(tasks, threads_);
   std::vector<Share> shares(count);

@@ -107,7 +107,7 @@ class ScanTasks::Task : SweepTask {
     std::memcpy(states, carry + cells_.begin * state_bytes_, group_state_bytes());
   }
 
-  // Only 0 and -0 tie with different bits.
+  // Which of two tied extrema a state holds matters only for 0 and -0, whose bits differ.
   bool HasZeroExtremum(const std::byte* states) const {
     if (statistic_.family != Family::kExtremum) return false;
     return std::ranges::any_of(
@@ -115,7 +115,7 @@ class ScanTasks::Task : SweepTask {
         [](const Extremum::State& state) { return state.key == 0 && !Extremum::IsEmpty(state); });
   }
 
-  // As ScanColumns takes them.
+  // Unpacks the carried states into the two planes that ScanColumns takes.
   void LoadCarriedSums(std::byte* totals, double* errors) const {
     std::memset(totals, 0, cells_.size() * sizeof(double));
     std::fill_n(errors, cells_.size(), 0);

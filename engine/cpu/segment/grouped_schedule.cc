@@ -11,7 +11,7 @@
 namespace tdreduce::cpu {
 namespace {
 
-// The kernels cost a call for each segment and a merge for each cell.
+// Smaller segments are scattered, since the kernels cost a call for each and a merge for each cell.
 constexpr int64_t kMinKernelElements = 32;
 constexpr int64_t kMinKernelRows = 2;
 // A stateless fold adds one row at a time, so long segments of narrow rows do better in the

@@ -18,7 +18,7 @@ namespace {
 // With wider rows, sorting and the SIMD kernels win.
 constexpr int64_t kMaxWidth = 2;
 constexpr int64_t kMaxStatelessWidth = 8;
-// So they do with more rows per segment of a sorted index.
+// The kernels also win with more rows than this in each segment of a sorted index.
 constexpr int64_t kMaxSortedRows = 16;
 constexpr int64_t kMaxStatelessSortedRows = 64;
 // Fewer rows are sorted in cache, once for all leaves, and need no states in the workspace.
@@ -44,7 +44,7 @@ class FamilyStates {
   void Start(int64_t slot, Range segments, bool /*first_copy*/) const {
     Clear(At(slot), segments.size() * width_);
   }
-  // The slots are the scatterer's.
+  // The slots that it is given are always the scatterer's own, which it shifts in place.
   void Add(const Window& window, const int64_t* /*slots*/, int64_t shift,
            RowScatterer& scatterer) const {
     for (int64_t i = 0; shift != 0 && i < window.rows; ++i) scatterer.slots[i] += shift;
@@ -220,7 +220,7 @@ class Scattered : public SegmentSchedule {
  private:
   int64_t segments_per_finish() const { return kMaxColumns / width_; }
 
-  // Those that lead to the segments, which are whole blocks unless the index is sorted.
+  // The positions that lead to the segments, which are whole blocks unless the index is sorted.
   Range PositionsOf(Range segments) const {
     const InputBuffer& index = pass_.index();
     const auto first_of = [&](int64_t segment) {

@@ -34,7 +34,8 @@ Method MethodWithStates(const SegmentPass& pass, const Statistic& statistic) {
   return {SuitsScattering(pass, Loops::kKernels) ? Method::kScattered : Method::kGrouped};
 }
 
-// It follows from the statistic and the shapes, so the other statistics cannot change its bits.
+// The method follows from the statistic and the shapes, so the other statistics cannot change its
+// bits.
 Method MethodFor(const SegmentPass& pass, const Statistic& statistic) {
   if (!StatelessFold::Serves(pass.stage(), pass.step(), statistic))
     return MethodWithStates(pass, statistic);

@@ -20,7 +20,8 @@ namespace {
 constexpr int64_t kTaskElements = 1 << 15;
 // What a result cell costs beside its samples, in elements.
 constexpr int64_t kCellCost = 32;
-// A group takes the least, so as to stay in cache, and more for the sake of neighbouring columns.
+// A group takes the least bytes, so as to stay in cache. It takes up to the most where that lets it
+// read neighbouring columns together.
 constexpr int64_t kLeastGroupBytes = 8 << 20;
 constexpr int64_t kMostGroupBytes = 32 << 20;
 // A longer segment is selected from where it lies, and has padding behind it.
@@ -63,7 +64,7 @@ class GroupedSelect::Sorter {
   static constexpr bool kKeepsWeights = std::is_same_v<Item, MassedKey>;
   using Rank = std::conditional_t<kKeepsWeights, Mass, int64_t>;
   using Found = std::conditional_t<kKeepsWeights, int64_t, Key>;
-  // Among floats, both are keys of NaN.
+  // These mark an element that is left out and a NaN that counts. No float but NaN has either key.
   static constexpr Key kLeftOut = std::numeric_limits<Key>::max();
   static constexpr Key kCountedNan = std::numeric_limits<Key>::min();
 

@@ -22,12 +22,13 @@ constexpr int64_t kTaskElements = 1 << 14;
 // kStagedRowBytes, and pass the most only if one cell does.
 constexpr int64_t kLeastStagedBytes = 8 << 20;
 constexpr int64_t kMostStagedBytes = 128 << 20;
-// Memory comes in pairs of cache lines. With one, [2^20, 64] takes 1.5 times as long on Zen 3.
+// The bytes to read of each row. Memory comes in pairs of cache lines, and reading only one makes
+// [2^20, 64] take 1.5 times as long on Zen 3.
 constexpr int64_t kStagedRowBytes = 128;
 // What one quantile of one cell costs beside the samples, in elements.
 constexpr int64_t kQuantileCost = 32;
 
-// Read first: where NaN is common, these settle their cell.
+// This many samples of a cell are read first. Where NaN is common, they settle its result.
 constexpr int64_t kHeadSamples = 16;
 
 // What a cell's keys do not tell.

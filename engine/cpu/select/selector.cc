@@ -48,7 +48,7 @@ class ParallelSelection {
       const size_t below = RanksBelow(ranks, band.first_rank + band.count);
       const size_t settled = RanksBelow(ranks, greater.first_rank);
       std::fill(found + below, found + settled, pivot);
-      // First, because stores past the end of the lesser keys land on these.
+      // The greater keys go first, because stores past the end of the lesser keys land on these.
       Select(std::move(greater), ranks.subspan(settled), found + settled);
       ranks = ranks.first(below);
     }

@@ -116,7 +116,7 @@ constexpr int64_t kMaxAdjacentSamples = 4;
 // Shorter runs of cells cost more to find than to reduce.
 constexpr int64_t kMinRun = 4 * kMaxLanes;
 
-// Its input stays in cache from sink to sink.
+// Few enough that a task's input stays in cache from one sink to the next.
 constexpr int64_t kTaskElements = 1 << 15;
 
 HWY_EXPORT(ReduceRun);

@@ -211,7 +211,7 @@ void StatelessFold::Write(const StepSink& sink, StatelessCells cells, int64_t se
                     return static_cast<Wide>(FinalizeOrFill<F>({}, statistic_, sink.finish));
                   }));
     }
-    // Chosen by address, since a branch would be a coin toss.
+    // The value is chosen by its address, since a branch would be a coin toss.
     const Wide* const choices[] = {replaced, values};
     for (int64_t s = 0, i = 0; s < segments; ++s) {
       const Wide* chosen = choices[cells.counts[s] != 0 ? 1 : 0];

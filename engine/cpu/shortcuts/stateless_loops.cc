@@ -115,7 +115,7 @@ StatelessLoop ChooseLoop(StatelessOp op, TileType type) {
   return type == TileType::kFloat ? LoopOf<float>(op) : LoopOf<double>(op);
 }
 
-// The compiler vectorises the rest.
+// The compiler vectorises the two functions below.
 bool AnyIsNaN(std::span<const double> values) {
   int64_t nans = 0;
   for (const double value : values) nans += value != value ? 1 : 0;

@@ -23,7 +23,8 @@ namespace {
 using Spread = ShiftedSums<float, false>;
 using Extreme = RealExtreme<float, false>;
 
-// Down columns the multipliers are the busier units.
+// A sum that uses the adders. Down columns the moments keep the multipliers busy, so
+// AddByMultiplier would slow it.
 struct Total : ValueSum<float, false> {
   Total() : RealSum({}, 0) {}
   static void Add(V* slots, const auto& batch) {

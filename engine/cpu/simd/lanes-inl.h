@@ -62,7 +62,7 @@ HWY_INLINE Vector<Lane> SplatBits(hwy::MakeUnsigned<Lane> bits) {
   return hn::BitCast(Tag<Lane>(), Splat<hwy::MakeUnsigned<Lane>>(bits));
 }
 
-// Of at least a vector of floats. It may overlook a NaN.
+// The largest of a row that is at least a vector wide. It may overlook a NaN.
 HWY_INLINE float LargestOf(const float* row, int64_t width) {
   constexpr int64_t kStep = kLanes<float>;
   auto a = LoadAs<float>(row);

@@ -160,7 +160,7 @@ HWY_INLINE Vector<double> FullSigmoid(Vector<double> x) {
   return hn::IfThenElse(x < Splat<double>(0), small, one) / (one + small);
 }
 
-// Highway has none. The exponents 1, 2 and 3 are common, and 30 times faster as products.
+// Highway has no pow. The exponents 1, 2 and 3 are common, and 30 times faster as products.
 HWY_INLINE Vector<double> FullPow(Vector<double> x, Vector<double> y) {
   const auto one = Splat<double>(1);
   const auto cube = y == Splat<double>(3);

@@ -26,7 +26,7 @@ namespace {
 
 constexpr int64_t kBlock = 192;  // Variables. It is a multiple of each side of every MultiplyTile.
 constexpr int64_t kDepth = 128;  // Samples of a panel. A tile's columns of it stay in L1.
-// An odd number of cache lines, so that those columns spread over all its sets.
+// A panel's rows lie an odd number of cache lines apart, so that its columns spread over all of L1.
 constexpr int64_t kPitch = kBlock + 8;
 constexpr int64_t kStep = kLanes<double>;
 // The sums of a tile take three quarters of the registers.

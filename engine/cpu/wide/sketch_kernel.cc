@@ -24,7 +24,7 @@ constexpr int64_t kRun = QuantileSketch::kSortedSamples;
 // From one cell's samples to the next's. The excess keeps them out of each other's cache sets.
 constexpr int64_t kRunPitch = kRun + 16;
 constexpr int kDigitBits = 11;
-// Fewer are not worth the radix sort's counters.
+// Fewer items are sorted by comparison, which beats clearing the radix sort's counters.
 constexpr size_t kFewItems = 200;
 
 // Unsigned integers in the order of the values of T. NaN lies beyond the infinities.
@@ -42,7 +42,7 @@ struct SortKeys {
     return std::bit_cast<Key>(value) ^ (std::is_signed_v<T> ? kSign : 0);
   }
 
-  // As in a knot.
+  // The bits that a knot of the sketch has for this key.
   static uint64_t BitsOf(Key key) {
     if constexpr (std::is_floating_point_v<T>) {
       const auto value = std::bit_cast<T>(static_cast<Key>(key >= kSign ? key ^ kSign : ~key));
@@ -188,7 +188,7 @@ class Sketcher {
     });
   }
 
-  // Of the samples that begin at `first` in the scratch.
+  // Makes a sketch of the samples that begin at `first` in the scratch.
   void Summarize(int64_t first, int64_t count, State& state) {
     Key* const keys = &scratch_.keys[first];
     state.seen_nan = 0;
