@@ -45,17 +45,26 @@ absl::Status CheckCanHold(int64_t bytes) {
   return TooLarge("results of ", bytes, " bytes are more than this process can hold");
 }
 
+// A tuple that will be in no cycle, and that the garbage collector therefore need not know. Those
+// of 100,000 leaves would otherwise cost it as much time as the rest of their call takes.
+template <class... Items>
+nb::tuple UntrackedTuple(Items&&... items) {
+  nb::tuple tuple = nb::make_tuple(std::forward<Items>(items)...);
+  PyObject_GC_UnTrack(tuple.ptr());
+  return tuple;
+}
+
 }  // namespace
 
 nb::object ValueToPython(const Value& value,
                          absl::FunctionRef<nb::object(const Tensor&)> elements_of) {
   if (const auto* tensor = std::get_if<Tensor>(&value)) {
-    return nb::make_tuple(DTypeName(tensor->dtype), ToPython(tensor->shape), elements_of(*tensor));
+    return UntrackedTuple(DTypeName(tensor->dtype), ToPython(tensor->shape), elements_of(*tensor));
   }
   const auto& dict = std::get<TensorDict>(value);
   nb::list entries;
   for (const auto& [key, entry] : dict.entries) {
-    entries.append(nb::make_tuple(ToPython(key), ValueToPython(entry, elements_of)));
+    entries.append(UntrackedTuple(ToPython(key), ValueToPython(entry, elements_of)));
   }
   return nb::make_tuple(ToPython(dict.batch_size), ToPython(dict.dim_names), entries);
 }
