@@ -17,6 +17,8 @@ namespace {
 // In tiles: the most work that runs in one go, and the most that is read or written in one go.
 constexpr double kMaxWholeWork = 64;
 constexpr int64_t kMaxWholeBytes = 8;
+// Tiles take more memory than this to plan each output, so they gain nothing on so small a one.
+constexpr int64_t kFreeBytesPerOutput = 1024;
 
 template <class Visitor>
 void ForEachStage(auto& program, Visitor visit) {
@@ -72,9 +74,10 @@ struct LazyInputs {
 // and the bytes are limited in tiles of `unit` elements.
 bool MayRunWhole(const Program& program, double work, int64_t moved_bytes, int64_t tile,
                  int64_t roomy, int64_t unit) {
-  bool may = program.wide_reductions.empty() && program.segment_softmaxes.empty() &&
-             work <= kMaxWholeWork * static_cast<double>(unit) &&
-             moved_bytes <= kMaxWholeBytes * unit;
+  bool may =
+      program.wide_reductions.empty() && program.segment_softmaxes.empty() &&
+      work <= kMaxWholeWork * static_cast<double>(unit) &&
+      moved_bytes <= kMaxWholeBytes * unit + kFreeBytesPerOutput * std::ssize(program.outputs);
   ForEachStage(program,
                [&](const Stage& stage) { may = may && !HasLargeStep(stage, tile, roomy); });
   return may;
