@@ -8,6 +8,7 @@
 #include "engine/stats/wide/quantile_sketch.h"
 #include "engine/stats/wide/top_k.h"
 #include "engine/support/status.h"
+#include "engine/tensor/element.h"
 
 namespace tdreduce {
 
@@ -51,6 +52,24 @@ bool WeighsSamples(const WideStep& step) {
          });
 }
 
+namespace {
+
+// Copies one cell's results to their places, counted from its `first`.
+void Spread(const std::byte* results, const Layout& layout, DType dtype, std::byte* first) {
+  const Run inner = layout.reduced.back();
+  VisitDType(dtype, [&]<class T>(T) {
+    for (int64_t done = 0; done < layout.samples; done += inner.size) {
+      std::byte* const run = first + OffsetOf(layout.reduced, done) * sizeof(T);
+      for (int64_t i = 0; i < inner.size; ++i) {
+        std::memcpy(run + i * inner.stride * sizeof(T), results + (done + i) * sizeof(T),
+                    sizeof(T));
+      }
+    }
+  });
+}
+
+}  // namespace
+
 void WriteWideSink(const WideSink& sink, const WideStatistic& statistic, const std::byte* states,
                    const Layout& layout, DType dtype, std::byte* room, std::byte* output) {
   const int64_t state_bytes = statistic.traits().bytes();
@@ -68,9 +87,7 @@ void WriteWideSink(const WideSink& sink, const WideStatistic& statistic, const s
         break;
       case WideSink::kResults:
         statistic.Finalize(state, *sink.reduction, dtype, in_place ? first : room);
-        for (int64_t i = 0; i < layout.samples && !in_place; ++i) {
-          std::memcpy(first + OffsetOf(layout.reduced, i) * size, room + i * size, size);
-        }
+        if (!in_place) Spread(room, layout, dtype, first);
         break;
     }
   }

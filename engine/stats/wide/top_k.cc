@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
+#include <utility>
 
 #include "engine/stats/compensated.h"
 #include "engine/stats/wide/fill.h"
@@ -92,14 +94,20 @@ void TopK::MergeSorted(std::byte* state, std::span<const RankedSample> theirs,
 void TopK::Finalize(const std::byte* state, const Reduction& reduction, DType dtype,
                     std::byte* results) const {
   const bool positions = reduction.op == Op::kArgtopk;
-  int64_t rank = 0;
-  for (const auto [bits, position] : HeldSamples(state)) {
-    const auto store = [&](auto value) { StoreElement(dtype, results, rank++, value); };
-    positions ? store(position) : VisitRanked(bits, ranking_.order, store);
-  }
+  const std::span<const RankedSample> held = HeldSamples(state);
+  VisitDType(dtype, [&]<class T>(T) {
+    for (std::byte* next = results; const auto [bits, position] : held) {
+      const auto store = [&](auto value) {
+        const T element = Narrow<T>(value);
+        std::memcpy(std::exchange(next, next + sizeof(T)), &element, sizeof(T));
+      };
+      positions ? store(position) : VisitRanked(bits, ranking_.order, store);
+    }
+  });
+  if (std::ssize(held) == k_) return;
   const FillValue fill =
       reduction.fill_value ? reduction.fill_value : FillValue(positions ? -1 : kNaN);
-  for (; rank < k_; ++rank) StoreFill(dtype, results, rank, fill);
+  for (int64_t rank = std::ssize(held); rank < k_; ++rank) StoreFill(dtype, results, rank, fill);
 }
 
 bool TopK::IsComplete(const std::byte* state) const { return std::ssize(HeldSamples(state)) == k_; }
