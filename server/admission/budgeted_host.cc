@@ -18,6 +18,8 @@ namespace {
 constexpr int64_t kSpareBytes = 64 << 10;
 // Looking at resident memory takes some microseconds, which is nothing beside touching this much.
 constexpr int64_t kMinWatchedBytes = 1 << 20;
+// Calls with large plans are admitted with two to three times the memory of the plan.
+constexpr int64_t kLaterBytesPerPlannedByte = 2;
 // Building a byte of a plan takes about as long as reducing an element. Copying is quicker.
 constexpr double kWorkPerPlannedByte = 1;
 constexpr double kWorkPerCopiedByte = 0.125;
@@ -40,6 +42,7 @@ void BudgetedHost::Timed(Wait wait) {
 }
 
 absl::Status BudgetedHost::Reserve(int64_t bytes, Lifetime lifetime) {
+  if (stage_ != Stage::kAdmitted) planned_bytes_ += bytes;
   TDREDUCE_RETURN_IF_ERROR(Cover(bytes, 0));
   HoldingFor(lifetime).bytes += bytes;
   // Once a call is admitted its work is announced, but a stream plans anew for each chunk.
@@ -133,10 +136,12 @@ absl::Status BudgetedHost::Cover(int64_t more_bytes, int64_t spare_bytes) {
 absl::Status BudgetedHost::Resize(int64_t bytes, Stage stage) {
   bytes = std::min(bytes, admission_.max_call_bytes);
   const int64_t overhead = stage_ == Stage::kNew ? 0 : kCallOverheadBytes;
+  const int64_t later = stage == Stage::kAdmitted ? 0 : kLaterBytesPerPlannedByte * planned_bytes_;
   TDREDUCE_RETURN_IF_ERROR(Await({.use = use_,
                                   .bytes = kCallOverheadBytes + bytes,
                                   .kept_bytes = overhead + held_bytes(),
                                   .stage = stage,
+                                  .later_bytes = later,
                                   .work = work_}));
   if (bytes - share_bytes_ >= kMinWatchedBytes) admission_.resident.MakeRoom(bytes - share_bytes_);
   share_bytes_ = bytes;

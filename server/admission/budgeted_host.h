@@ -79,7 +79,8 @@ class BudgetedHost final : public CallHost {
   Stage stage_ = Stage::kNew;
   Use use_ = Use::kShortCall;
   double work_ = MemoryBudget::kUnknownWork;
-  int64_t share_bytes_ = 0;  // What the call can hold without asking again.
+  int64_t planned_bytes_ = 0;  // What it has reserved before being admitted.
+  int64_t share_bytes_ = 0;    // What the call can hold without asking again.
   bool holds_unsized_ = false;
   int64_t message_bytes_ = 0;
   Holding piece_;

@@ -17,60 +17,75 @@ void MemoryBudget::Usage::Add(const Account& account, int sign) {
   if (account.stage_ != Stage::kAdmitted) main_unadmitted += sign * account.held_.main;
 }
 
-// What stands between the first call in line and its share of the main pool. Its blockers are the
-// running calls that hold too much for it to start, taken from the one that may last longest.
+// What stands between a waiting call, the first in its line, and its share of the main pool. That
+// decides which of the calls behind it may go past.
 class MemoryBudget::Line {
  public:
   Line(const MemoryBudget& budget, const Account& first, bool suppose_others_ended)
-      : room_(budget.options_.main_bytes - first.request_.bytes),
-        max_planning_bytes_(budget.options_.main_bytes / 32) {
-    std::vector<std::pair<double, int64_t>> running;  // The work and the bytes of each.
+      : bytes_(first.request_.bytes),
+        room_(budget.options_.main_bytes - bytes_),
+        free_(budget.options_.main_bytes - first.held_.main) {
+    std::vector<Passer> passers;
     for (const Account* other : budget.accounts_) {
       const int64_t bytes = other->held_.main;
-      if (other == &first || bytes == 0) continue;
+      if (other == &first || bytes == 0 || (suppose_others_ended && !other->turn_)) continue;
+      free_ -= bytes;
       if (other->turn_) {
         waiting_ += bytes;
-      } else if (!suppose_others_ended) {
-        const bool is_earlier = other->arrival_ < first.arrival_;
-        (is_earlier ? earlier_ : later_) += bytes;
-        const bool is_known = other->stage_ == Stage::kAdmitted || other->is_stream();
-        running.emplace_back(is_earlier ? kUnknownWork
-                             : is_known ? other->request_.work
-                                        : 0,
-                             bytes);
+        continue;
+      }
+      const bool is_later = other->arrival_ > first.arrival_;
+      if (is_later) later_ += bytes;
+      if (!is_later || other->is_stream()) {
+        lasting_ += bytes;
+      } else if (other->stage_ == Stage::kAdmitted) {
+        passers.emplace_back(other->request_.work, bytes);
       }
     }
-    std::ranges::sort(running, std::greater());
-    int64_t held = 0;
-    for (const auto& [work, bytes] : running) {
-      held += bytes;
-      if (held <= room_) continue;
-      blocking_work_ = work;
-      break;
-    }
+    if (waiting_ <= room_) blocking_work_ = BlockingWork(std::move(passers));
   }
 
+  int64_t bytes() const { return bytes_; }
+
   bool MayPass(const Account& account) const {
-    // The first needs memory that waiting calls hold, which they free only by running.
-    if (earlier_ <= room_ && earlier_ + waiting_ > room_ && account.held_.main > 0) return true;
-    // A call may pass while the first waits anyway for ones that will outlast it. Those that pass
-    // can become blockers in turn, but with half the work each time, so the first gets its turn.
     const Request& request = account.request_;
-    if (2 * std::max(request.work, 1.0) > blocking_work_) return false;
-    // A large plan is built in turn, or its call could come to wait at the back holding all of it.
-    if (request.stage != Stage::kAdmitted && account.held_.main > max_planning_bytes_) return false;
-    // A stream could be there for good once the blockers have ended, so it must leave room.
-    return !account.is_stream() || waiting_ + later_ - account.held_.main + request.bytes <= room_;
+    const bool holds = account.held_.main > 0;
+    // The first needs memory that waiting calls hold, which they free only by running.
+    if (holds && waiting_ > room_ && lasting_ <= room_) return true;
+    // A plan that grew until the pool is full would then wait at the back, holding all of that.
+    const int64_t more = request.bytes + request.later_bytes - account.held_.main;
+    if (request.later_bytes > 0 && more > free_) return false;
+    // A stream could be there for good once the others have ended, so it must leave room.
+    if (lasting_ > room_) return !account.is_stream() || waiting_ + later_ + more <= room_;
+    // The first may get its share sooner once the waiting calls have run.
+    if (holds && lasting_ + waiting_ > room_) return true;
+    // Calls that went past may be passed in turn, but by half their work each time, so this ends.
+    return request.work < kUnknownWork && 2 * std::max(request.work, 1.0) <= blocking_work_;
   }
 
  private:
+  using Passer = std::pair<double, int64_t>;  // Its work and its bytes.
+
+  // Counts the calls in the way from the longest on, until they hold more than the room.
+  double BlockingWork(std::vector<Passer> passers) const {
+    std::ranges::sort(passers, std::greater());
+    int64_t held = waiting_ + lasting_;
+    if (held > room_) return kUnknownWork;
+    for (const auto& [work, bytes] : passers) {
+      held += bytes;
+      if (held > room_) return work;
+    }
+    return 0;
+  }
+
+  int64_t bytes_;
   int64_t room_;  // For all others, once the first has its share.
-  int64_t max_planning_bytes_;
-  // What others hold: running calls that came before and after the first, and waiting calls.
-  int64_t earlier_ = 0;
-  int64_t later_ = 0;
-  int64_t waiting_ = 0;
-  double blocking_work_ = 0;  // The least of any blocker, and 0 without one.
+  int64_t free_;
+  int64_t waiting_ = 0;  // What other waiting calls hold.
+  int64_t later_ = 0;    // What running calls hold that came after the first.
+  int64_t lasting_ = 0;  // What those hold that came before it, and streams, whose end is unknown.
+  // The first must outwait a call with at least this much work. It is 0 if there is no such call.
+  double blocking_work_ = 0;
 };
 
 MemoryBudget::Load MemoryBudget::load() const {
@@ -119,13 +134,17 @@ std::optional<MemoryBudget::Grant> MemoryBudget::NextGrant(bool suppose_others_e
     used = {};
     for (const auto& [turn, account] : waiting_) used.Add(*account);
   }
-  std::optional<Line> line;
+  std::vector<Line> lines;
   for (const auto& [turn, account] : waiting_) {
-    if (const auto pool = PoolFor(*account, used, !line || line->MayPass(*account))) {
-      return Grant{account, *pool};
-    }
-    if (!line && !account->is_unsized() && MayEnterMain(*account, used)) {
-      line.emplace(*this, *account, suppose_others_ended);
+    const bool its_turn =
+        std::ranges::all_of(lines, [&](const Line& line) { return line.MayPass(*account); });
+    if (const auto pool = PoolFor(*account, used, its_turn)) return Grant{account, *pool};
+    // Among those that may go past, the first that does not fit heads a line of its own. Only a
+    // much smaller one does, which keeps the lines few.
+    const bool is_smaller =
+        lines.empty() || 4 * account->request_.bytes <= 3 * lines.back().bytes();
+    if (its_turn && is_smaller && !account->is_unsized() && MayEnterMain(*account, used)) {
+      lines.emplace_back(*this, *account, suppose_others_ended);
     }
   }
   return std::nullopt;

@@ -17,9 +17,9 @@ namespace tdreduce::server {
 // from a call that is running. Thread-safe.
 //
 // A call asks for its whole share at once, and the share lies in one of three pools:
-//  - The main pool serves calls in order of arrival. Those that fit go past the first in line
-//    while it waits for calls that came before it, or that will outlast them. Calls that have yet
-//    to learn their needs get about half of it, so that there is room to admit them.
+//  - The main pool serves calls in order of arrival. Those that fit go past one that waits, as long
+//    as it must wait anyway for calls that will outlast them. Calls that have yet to learn their
+//    needs get about half of the pool, so that there is room to admit them.
 //  - The reserve serves short calls that the main pool cannot take now.
 //  - The slot holds one message of unknown size, so callers that declare nothing have a turn too.
 class MemoryBudget {
@@ -55,6 +55,7 @@ class MemoryBudget {
     int64_t bytes = 0;           // The whole share, at most `main_bytes`.
     int64_t kept_bytes = 0;      // If the call must wait, its share first shrinks to this.
     Stage stage = Stage::kNew;   // That the call has reached once this is granted.
+    int64_t later_bytes = 0;     // What it will probably need besides, to be admitted.
     double work = kUnknownWork;  // Of the whole call. It stands for how long the share is held.
   };
 

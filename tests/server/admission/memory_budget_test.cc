@@ -20,7 +20,7 @@ class Caller {
   explicit Caller(MemoryBudget& budget) : account_(budget, [this] { ++wakes; }) {}
 
   void Ask(Use use, int64_t bytes, Stage stage, double work = MemoryBudget::kUnknownWork) {
-    account_.Ask({use, bytes, /*kept_bytes=*/account_.bytes(), stage, work});
+    account_.Ask({use, bytes, /*kept_bytes=*/account_.bytes(), stage, 0, work});
   }
   // "runs", "waits", or the cause of its refusal.
   std::string state() const {
@@ -118,17 +118,44 @@ TEST_F(MemoryBudgetTest, CallsGoPastOneThatWaitsForALaterStream) {
   EXPECT_EQ(large->state(), "runs");
 }
 
-TEST_F(MemoryBudgetTest, ALargePlanIsBuiltInTurn) {
-  auto earlier = Long(500);
-  auto large = Long(800);
+TEST_F(MemoryBudgetTest, APlanGrowsOutOfTurnOnlyWhileItsCallIsLikelyToFit) {
+  auto earlier = Long(700);
+  const auto large = Long(600);
   const auto planner = New(20);
-  planner->Ask(Use::kLongCall, 40, Stage::kNew);
-  EXPECT_EQ(planner->state(), "runs");
-  planner->Ask(Use::kLongCall, 80, Stage::kNew);
-  EXPECT_EQ(planner->state(), "waits");
+  const auto plan = [&](int64_t bytes) {
+    planner->account().Ask({Use::kLongCall, bytes, 20, Stage::kNew, /*later_bytes=*/2 * bytes});
+    return planner->state();
+  };
+  EXPECT_EQ(plan(100), "runs");
+  EXPECT_EQ(plan(101), "waits");
   earlier.reset();
   EXPECT_EQ(large->state(), "runs");
   EXPECT_EQ(planner->state(), "runs");
+}
+
+TEST_F(MemoryBudgetTest, CallsGoPastOneThatWaitsForAnEarlierCallAndForThoseThatWait) {
+  const auto earlier = Long(450);
+  const auto large = Long(560);
+  const auto holder = New(50);
+  holder->Ask(Use::kLongCall, 900, Stage::kAdmitted);
+  large->account().Withdraw();
+  large->Ask(Use::kLongCall, 520, Stage::kAdmitted);
+  EXPECT_EQ(large->state(), "waits");
+  EXPECT_EQ(Long(300)->state(), "runs");
+}
+
+TEST_F(MemoryBudgetTest, OfThoseThatGoPastTheFirstGetsItsTurnToo) {
+  const auto earlier = Stream(500);
+  const auto large = Long(900);
+  auto passer = Long(300);
+  const auto medium = Long(400);
+  auto small = Long(150);
+  EXPECT_EQ(small->state(), "runs");
+  passer.reset();
+  const auto too_late = Long(150);
+  EXPECT_EQ(too_late->state(), "waits");
+  small.reset();
+  EXPECT_EQ(medium->state(), "runs");
 }
 
 TEST_F(MemoryBudgetTest, AStreamGoesPastOnlyIfItLeavesRoom) {

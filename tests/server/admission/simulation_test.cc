@@ -11,6 +11,7 @@
 #include <memory>
 #include <random>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "server/admission/memory_budget.h"
@@ -38,8 +39,7 @@ struct SimulatedCall {
   int64_t held = 0;  // By the simulation's own count, while the call runs.
   bool is_running = false;
   Stage stage = Stage::kNew;
-  double arrival = 0;
-  double waited = 0;
+  double waited = 0;  // The longest time for any one step.
   double waiting_since = 0;
   std::string outcome;
 };
@@ -53,28 +53,21 @@ class Simulation {
     double arrival = 0;
     for (int i = 0; i < count; ++i) {
       arrival += gap * Between(0.01, 8);
-      SimulatedCall& call = calls.emplace_back();
-      call.kind = kinds[random_() % kinds.size()];
-      call.steps = StepsOf(call.kind);
-      for (auto& [request, seconds] : call.steps) {
-        const bool is_known = request.stage == Stage::kAdmitted && request.use != Use::kStream;
-        if (is_known) request.work = 1e9 * seconds;
-      }
-      call.arrival = arrival;
-      events_.emplace(arrival, [this, &call] { Arrive(call); });
+      SimulatedCall& call = Add(kinds[random_() % kinds.size()], arrival);
       if (leaving > 0 && random_() % leaving == 0) {
         events_.emplace(arrival + Between(0.001, 100), [this, &call] { End(call, "left"); });
       }
     }
-    while (!events_.empty() && !testing::Test::HasFailure()) {
-      auto event = events_.extract(events_.begin());
-      now_ = event.key();
-      event.mapped()();
-      CheckBudget();
+    RunEvents();
+  }
+
+  // So many clients of each kind make one call after another, for that long.
+  void KeepCalling(const std::map<std::string, int>& clients, double seconds) {
+    repeats_until_ = seconds;
+    for (const auto& [kind, count] : clients) {
+      for (int i = 0; i < count; ++i) Add(kind, Between(1, 10));
     }
-    for (const SimulatedCall& call : calls) ASSERT_NE(call.outcome, "") << call.kind;
-    EXPECT_EQ(budget_.load().bytes, 0);
-    EXPECT_EQ(budget_.load().admitted_calls, 0);
+    RunEvents();
   }
 
   int Count(const std::string& kind, const std::string& outcome) const {
@@ -96,6 +89,70 @@ class Simulation {
     MemoryBudget::Options options = kPools;
     options.max_waiting = max_waiting;
     return options;
+  }
+
+  void RunEvents() {
+    while (!events_.empty() && !testing::Test::HasFailure()) {
+      auto event = events_.extract(events_.begin());
+      now_ = event.key();
+      event.mapped()();
+      CheckBudget();
+    }
+    for (const SimulatedCall& call : calls) ASSERT_NE(call.outcome, "") << call.kind;
+    EXPECT_EQ(budget_.load().bytes, 0);
+    EXPECT_EQ(budget_.load().admitted_calls, 0);
+  }
+
+  SimulatedCall& Add(const std::string& kind, double arrival) {
+    SimulatedCall& call = calls.emplace_back();
+    call.kind = kind;
+    call.steps = repeats_until_ > 0 ? CrowdStepsOf(kind) : StepsOf(kind);
+    for (auto& [request, seconds] : call.steps) {
+      const bool is_known = request.stage == Stage::kAdmitted && request.use != Use::kStream;
+      if (is_known) request.work = 1e9 * seconds;
+    }
+    events_.emplace(arrival, [this, &call] { Arrive(call); });
+    return call;
+  }
+
+  // The shares and the times that the clients of tests/soak/loads.py have on two cores.
+  std::deque<Step> CrowdStepsOf(const std::string& kind) {
+    struct Needs {
+      Use use;
+      int64_t plan;
+      int64_t share;
+      double seconds;
+      int64_t grown = 0;
+    };
+    static const std::map<std::string, Needs> kNeeds = {
+        {"rows", {Use::kStream, 0, 27'600, 4}},
+        {"large", {Use::kLongCall, 0, 23'000, 3}},
+        {"hours", {Use::kLongCall, 26'600, 50'000, 60}},
+        {"mean stream", {Use::kStream, 0, 8'400, 3}},
+        {"median stream", {Use::kStream, 0, 5'000, 0.1, 88'000}},
+        {"trickle", {Use::kStream, 0, 700, 60}},
+        {"slow holder", {Use::kStream, 0, 140'500, 60}},
+        {"median", {Use::kLongCall, 0, 145'500, 1}},
+        {"quantile", {Use::kLongCall, 0, 65'000, 0.2}},
+        {"slow upload", {Use::kShortCall, 0, 13'500, 6}},
+        {"leaves", {Use::kStream, 49'000, 144'500, 2}}};
+    const Needs needs = kNeeds.at(kind);
+    const bool is_stream = needs.use == Use::kStream;
+    const Stage stage = is_stream ? Stage::kStarted : Stage::kNew;
+    const Use planning = is_stream ? Use::kStream : Use::kShortCall;
+    std::deque<Step> steps = {{{Use::kShortCall, 200}, 0.001}};
+    int64_t held = 110;
+    if (is_stream) steps.push_back({{Use::kStream, 400, std::exchange(held, 400), stage}, 0.01});
+    while (held < needs.plan) {
+      const int64_t grown = std::min(held * 9 / 8 + 500, needs.plan);
+      steps.push_back({{planning, grown, std::exchange(held, grown), stage, 2 * grown}, 0.02});
+    }
+    const double seconds = needs.seconds * Between(0.98, needs.seconds < 60 ? 1.5 : 1.02);
+    steps.push_back({{needs.use, needs.share, held, Stage::kAdmitted}, seconds});
+    for (held = needs.share; held < needs.grown; held += 5000) {
+      steps.push_back({{needs.use, held + 5000, held, Stage::kAdmitted}, seconds});
+    }
+    return steps;
   }
 
   // Evenly on a logarithmic scale.
@@ -164,7 +221,7 @@ class Simulation {
     if (!decision.ok()) return End(call, OverloadCause(decision).value());
     const auto [request, seconds] = call.steps.front();
     call.steps.pop_front();
-    call.waited += now_ - call.waiting_since;
+    call.waited = std::max(call.waited, now_ - call.waiting_since);
     const bool unsized = request.use == Use::kUnsizedRequest || request.use == Use::kUnsizedStream;
     call.held = unsized ? request.kept_bytes + kPools.max_message_bytes : request.bytes;
     call.stage = std::max(call.stage, request.stage);
@@ -181,6 +238,7 @@ class Simulation {
     call.outcome = outcome;
     call.account.reset();
     std::erase(open_, &call);
+    if (now_ < repeats_until_) Add(call.kind, now_ + 0.01);
   }
 
   void CheckBudget() const {
@@ -196,6 +254,7 @@ class Simulation {
 
   std::mt19937_64 random_;
   double now_ = 0;
+  double repeats_until_ = 0;
   std::multimap<double, std::function<void()>> events_;
   MemoryBudget budget_;
   std::vector<SimulatedCall*> open_;
@@ -237,6 +296,21 @@ TEST(SimulationTest, ACallThatNeedsEverythingGetsItsTurnInASteadyFlow) {
   EXPECT_EQ(simulation.Count("", "done"), 3000);
   EXPECT_GT(simulation.Count("huge", "done"), 5);
   EXPECT_LT(simulation.LongestWait("huge"), 10);
+}
+
+// The pool seldom has room for two slow holders, so a large call may wait for all four in turn: 240
+// seconds. Beyond that it should wait for about one more minute-long call at most.
+TEST(SimulationTest, CrowdsThatKeepCallingAllGetTheirTurn) {
+  const std::map<std::string, int> clients = {
+      {"rows", 8},          {"large", 15},      {"hours", 2},       {"mean stream", 6},
+      {"median stream", 1}, {"trickle", 10},    {"slow holder", 4}, {"median", 1},
+      {"quantile", 200},    {"slow upload", 8}, {"leaves", 3}};
+  for (uint64_t seed = 0; seed < 2; ++seed) {
+    Simulation simulation(seed, /*max_waiting=*/512);
+    simulation.KeepCalling(clients, /*seconds=*/1200);
+    EXPECT_EQ(simulation.Count("", "done"), std::ssize(simulation.calls));
+    for (const auto& [kind, count] : clients) EXPECT_LT(simulation.LongestWait(kind), 330) << kind;
+  }
 }
 
 }  // namespace
