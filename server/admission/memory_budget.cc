@@ -17,50 +17,51 @@ void MemoryBudget::Usage::Add(const Account& account, int sign) {
   if (account.stage_ != Stage::kAdmitted) main_unadmitted += sign * account.held_.main;
 }
 
-// What stands between a waiting call, the first in its line, and its share of the main pool. That
+// What stands between a waiting call, the head of the line, and `bytes` of the main pool. That
 // decides which of the calls behind it may go past.
 class MemoryBudget::Line {
  public:
-  Line(const MemoryBudget& budget, const Account& first, bool suppose_others_ended)
-      : bytes_(first.request_.bytes),
-        room_(budget.options_.main_bytes - bytes_),
-        free_(budget.options_.main_bytes - first.held_.main) {
+  Line(const MemoryBudget& budget, const Account& head, int64_t bytes, bool suppose_others_ended)
+      : bytes_(bytes), room_(budget.options_.main_bytes - bytes), own_(head.held_.main) {
     std::vector<Passer> passers;
     for (const Account* other : budget.accounts_) {
-      const int64_t bytes = other->held_.main;
-      if (other == &first || bytes == 0 || (suppose_others_ended && !other->turn_)) continue;
-      free_ -= bytes;
+      const int64_t held = other->held_.main;
+      if (other == &head || held == 0 || (suppose_others_ended && !other->turn_)) continue;
       if (other->turn_) {
-        waiting_ += bytes;
+        waiting_ += held;
         continue;
       }
-      const bool is_later = other->arrival_ > first.arrival_;
-      if (is_later) later_ += bytes;
-      if (!is_later || other->is_stream()) {
-        lasting_ += bytes;
+      const bool is_later = other->arrival_ > head.arrival_;
+      if (is_later) later_ += held;
+      if (!is_later || other->is_lasting()) {
+        lasting_ += held;
       } else if (other->stage_ == Stage::kAdmitted) {
-        passers.emplace_back(other->request_.work, bytes);
+        passers.emplace_back(other->request_.work, held);
       }
     }
-    if (waiting_ <= room_) blocking_work_ = BlockingWork(std::move(passers));
+    blocking_work_ = BlockingWork(std::move(passers));
   }
 
-  int64_t bytes() const { return bytes_; }
+  // Whether the head needs memory that this waiting call holds, which it frees only by running.
+  bool NeedsMemoryOf(const Account& account) const {
+    return account.held_.main > 0 && waiting_ > room_ && lasting_ <= room_;
+  }
 
   bool MayPass(const Account& account) const {
     const Request& request = account.request_;
-    const bool holds = account.held_.main > 0;
-    // The first needs memory that waiting calls hold, which they free only by running.
-    if (holds && waiting_ > room_ && lasting_ <= room_) return true;
-    // A plan that grew until the pool is full would then wait at the back, holding all of that.
-    const int64_t more = request.bytes + request.later_bytes - account.held_.main;
-    if (request.later_bytes > 0 && more > free_) return false;
-    // A stream could be there for good once the others have ended, so it must leave room.
-    if (lasting_ > room_) return !account.is_stream() || waiting_ + later_ + more <= room_;
-    // The first may get its share sooner once the waiting calls have run.
-    if (holds && lasting_ + waiting_ > room_) return true;
-    // Calls that went past may be passed in turn, but by half their work each time, so this ends.
-    return request.work < kUnknownWork && 2 * std::max(request.work, 1.0) <= blocking_work_;
+    // A lasting call could be there for good once the others have ended, so it must leave room.
+    if (lasting_ > room_) {
+      return !account.is_lasting() || waiting_ + later_ + account.likely_growth() <= room_;
+    }
+    // The head may get its share sooner once the calls that wait with memory have run.
+    if (account.held_.main > 0 && lasting_ + waiting_ > room_) return true;
+    // A call that went past may be passed only by those with at most half its work, so this ends.
+    return request.work < kLastingWork && 2 * std::max(request.work, 1.0) <= blocking_work_;
+  }
+
+  // Whether the call would fit once those that went past have ended, lasting ones aside.
+  bool WouldFit(const Account& account) const {
+    return own_ + waiting_ + lasting_ + account.likely_growth() <= room_ + bytes_;
   }
 
  private:
@@ -68,9 +69,10 @@ class MemoryBudget::Line {
 
   // Counts the calls in the way from the longest on, until they hold more than the room.
   double BlockingWork(std::vector<Passer> passers) const {
-    std::ranges::sort(passers, std::greater());
+    if (waiting_ > room_) return 0;
     int64_t held = waiting_ + lasting_;
     if (held > room_) return kUnknownWork;
+    std::ranges::sort(passers, std::greater());
     for (const auto& [work, bytes] : passers) {
       held += bytes;
       if (held > room_) return work;
@@ -79,12 +81,12 @@ class MemoryBudget::Line {
   }
 
   int64_t bytes_;
-  int64_t room_;  // For all others, once the first has its share.
-  int64_t free_;
+  int64_t room_;         // For all others, once the head has its share.
+  int64_t own_;          // What the head holds already.
   int64_t waiting_ = 0;  // What other waiting calls hold.
-  int64_t later_ = 0;    // What running calls hold that came after the first.
-  int64_t lasting_ = 0;  // What those hold that came before it, and streams, whose end is unknown.
-  // The first must outwait a call with at least this much work. It is 0 if there is no such call.
+  int64_t later_ = 0;    // What running calls hold that came after the head.
+  int64_t lasting_ = 0;  // What those hold that came before it, and the lasting ones.
+  // The head must outwait a call with at least this much work. It is 0 if there is no such call.
   double blocking_work_ = 0;
 };
 
@@ -134,17 +136,26 @@ std::optional<MemoryBudget::Grant> MemoryBudget::NextGrant(bool suppose_others_e
     used = {};
     for (const auto& [turn, account] : waiting_) used.Add(*account);
   }
-  std::vector<Line> lines;
+  // The first call that must wait heads a line. Among those that may go past it, the first that is
+  // kept out only by other such calls heads a second, so that it gets its turn too.
+  std::optional<Line> first;
+  std::optional<Line> second;
   for (const auto& [turn, account] : waiting_) {
-    const bool its_turn =
-        std::ranges::all_of(lines, [&](const Line& line) { return line.MayPass(*account); });
-    if (const auto pool = PoolFor(*account, used, its_turn)) return Grant{account, *pool};
-    // Among those that may go past, the first that does not fit heads a line of its own. Only a
-    // much smaller one does, which keeps the lines few.
-    const bool is_smaller =
-        lines.empty() || 4 * account->request_.bytes <= 3 * lines.back().bytes();
-    if (its_turn && is_smaller && !account->is_unsized() && MayEnterMain(*account, used)) {
-      lines.emplace_back(*this, *account, suppose_others_ended);
+    const bool may_pass =
+        (!first || first->MayPass(*account)) && (!second || second->MayPass(*account));
+    // A plan that grew out of turn until the pool was full would wait at the back with all of that.
+    const bool is_likely_to_fit = !first || account->request_.later_bytes == 0 ||
+                                  first->NeedsMemoryOf(*account) ||
+                                  used.main + account->likely_growth() <= options_.main_bytes;
+    if (const auto pool = PoolFor(*account, used, may_pass && is_likely_to_fit)) {
+      return Grant{account, *pool};
+    }
+    if (second || !may_pass || account->is_unsized() || !MayEnterMain(*account, used)) continue;
+    const Request& request = account->request_;
+    if (!first) {
+      first.emplace(*this, *account, request.bytes, suppose_others_ended);
+    } else if (first->WouldFit(*account)) {
+      second.emplace(*this, *account, request.bytes + request.later_bytes, suppose_others_ended);
     }
   }
   return std::nullopt;

@@ -18,8 +18,8 @@ namespace tdreduce::server {
 //
 // A call asks for its whole share at once, and the share lies in one of three pools:
 //  - The main pool serves calls in order of arrival. Those that fit go past one that waits, as long
-//    as it must wait anyway for calls that will outlast them. Calls that have yet to learn their
-//    needs get about half of the pool, so that there is room to admit them.
+//    as it must wait anyway: for earlier calls, for streams, or for calls with far more work. Calls
+//    that have yet to learn their needs get about half of the pool, so that they can be admitted.
 //  - The reserve serves short calls that the main pool cannot take now.
 //  - The slot holds one message of unknown size, so callers that declare nothing have a turn too.
 class MemoryBudget {
@@ -49,6 +49,9 @@ class MemoryBudget {
 
   // The work of a stream, and of any call before it is admitted.
   static constexpr double kUnknownWork = std::numeric_limits<double>::infinity();
+
+  // Ten seconds or more of a core. Such a call goes past others only as a stream may.
+  static constexpr double kLastingWork = 0x1p34;
 
   struct Request {
     Use use = Use::kShortCall;
@@ -146,10 +149,16 @@ class MemoryBudget::Account {
  private:
   friend class MemoryBudget;
 
-  bool is_stream() const { return request_.use == Use::kStream; }
+  // Whether it may hold its share for longer than others can be asked to wait.
+  bool is_lasting() const {
+    return request_.use == Use::kStream ||
+           (request_.stage == Stage::kAdmitted && request_.work >= kLastingWork);
+  }
   bool is_unsized() const {
     return request_.use == Use::kUnsizedRequest || request_.use == Use::kUnsizedStream;
   }
+  // What it will probably take of the main pool, beyond what it holds, until it is admitted.
+  int64_t likely_growth() const { return request_.bytes + request_.later_bytes - held_.main; }
   void DropTo(int64_t bytes);
 
   MemoryBudget& budget_;

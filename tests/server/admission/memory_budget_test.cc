@@ -158,13 +158,29 @@ TEST_F(MemoryBudgetTest, OfThoseThatGoPastTheFirstGetsItsTurnToo) {
   EXPECT_EQ(medium->state(), "runs");
 }
 
-TEST_F(MemoryBudgetTest, AStreamGoesPastOnlyIfItLeavesRoom) {
+TEST_F(MemoryBudgetTest, AWaitingCallWhoseMemoryIsNeededIsNotStarvedByThoseThatGoPast) {
+  const auto earlier = Stream(300);
+  auto large = std::make_unique<Caller>(budget);
+  auto holder = New(150);
+  auto passer = Long(250);
+  large->Ask(Use::kLongCall, 600, Stage::kAdmitted);
+  holder->Ask(Use::kLongCall, 500, Stage::kAdmitted, /*work=*/1e9);
+  const auto too_late = Long(150);
+  EXPECT_EQ(too_late->state(), "waits");
+  passer.reset();
+  EXPECT_EQ(holder->state(), "runs");
+  holder.reset();
+  EXPECT_EQ(large->state(), "runs");
+}
+
+TEST_F(MemoryBudgetTest, AStreamOrHoursOfWorkGoPastOnlyIfTheyLeaveRoom) {
   auto earlier = Long(500);
   const auto large = Long(900);
   const auto small_stream = Stream(80);
   const auto another = Stream(80);
   EXPECT_EQ(small_stream->state(), "runs");
   EXPECT_EQ(another->state(), "waits");
+  EXPECT_EQ(Long(80, /*work=*/1e13)->state(), "waits");
   earlier.reset();
   EXPECT_EQ(large->state(), "runs");
 }
