@@ -17,7 +17,7 @@ namespace {
 // In tiles: the most work that runs in one go, and the most that is read or written in one go.
 constexpr double kMaxWholeWork = 64;
 constexpr int64_t kMaxWholeBytes = 8;
-// Tiles take more memory than this to plan each output, so they gain nothing on so small a one.
+// Planning tiles takes over 1 KiB for each output, so that much of each is not worth cutting for.
 constexpr int64_t kFreeBytesPerOutput = 1024;
 
 template <class Visitor>

@@ -10,7 +10,7 @@
 
 namespace tdreduce::cpu {
 
-// A cell with this few samples gets them all in one row of a block, however they lie.
+// A source with this few samples to a cell is read with a row for each cell, however it lies.
 inline constexpr int64_t kFewSamples = 64;
 
 // Some samples of some cells of a wide step.

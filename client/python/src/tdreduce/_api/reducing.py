@@ -74,7 +74,8 @@ class Reducing(Session):
         options: Options | SameShapeOptions,
     ) -> Exchange[Any]:
         reductions = extrema_reductions(op, dim, return_indices, options)
-        results = yield from self._several(reductions, data, dim, keepdim, options)
+        out = options.get("out") if len(reductions) == 1 else None
+        results = yield from self._several(reductions, data, dim, keepdim, options, out=out)
         return Extrema(*results.values()) if len(results) > 1 else results[op]
 
     def _several(
