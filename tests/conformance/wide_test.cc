@@ -317,6 +317,19 @@ TEST_P(Conformance, TopKKeepsEveryBitOfEveryDType) {
   }
 }
 
+// The CPU ranks up to 64 samples in another way than more. Zeros of both signs tie.
+TEST_P(Conformance, TopKOfShortRowsAndColumns) {
+  for (const int64_t size : {15, 16, 17, 64, 65}) {
+    const Array tied(DType::kFloat32, {size, size},
+                     [](int64_t i) { return static_cast<Exact>(i * i % 3) * (i % 2 ? -1 : 1); });
+    for (const int64_t dim : {0, 1}) {
+      const Reduction top{.op = Op::kTopk, .k = size - 2, .largest = dim == 0};
+      CheckWide(*backend_, {{tied}, {dim}, top});
+      CheckWide(*backend_, {{RandomArray(DType::kUInt64, {size, size}, 8)}, {dim}, top});
+    }
+  }
+}
+
 TEST_P(Conformance, WideReductionsRefuseWhatHasNoAnswer) {
   const Array x(DType::kFloat32, {4}, {1, 2, NAN, 4});
   const Array whole(DType::kInt32, {4}, {1, 2, 3, 4});
