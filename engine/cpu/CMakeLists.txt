@@ -18,7 +18,7 @@ add_library(tdreduce_cpu STATIC
   reduce/reduce_tasks.cc
   reduce/tile_reducer.cc
   runtime/available_cpus.cc
-  runtime/stream_prefetcher.cc
+  runtime/processor.cc
   runtime/workers.cc
   scan/scan_kernel.cc
   scan/scan_tasks.cc

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/cpu/runtime/processor.h"
 #include "engine/cpu/runtime/stream_prefetcher.h"
 #include "engine/cpu/runtime/workers.h"
 #include "engine/cpu/shortcuts/narrow_integers.h"
@@ -21,6 +22,9 @@ constexpr int64_t kMinFoldedRows = 64;
 // storing the lanes. More rows that lie 4 KiB apart evict each other from an L1 cache of 8 ways,
 // which makes a summary 1.7 times as slow.
 constexpr int64_t kRowsInPlace = 8;
+// On a processor that PrefersReadingInOrder, a sum of columns from memory takes an eighth less time
+// in tiles of this size, though one from cache takes a fifth more.
+constexpr int64_t kShortTileBytes = 8 << 10;
 // With shorter rows, a third of a tile is too little to gain by being read as a stream.
 constexpr int64_t kMinStreamedWidth = 256;
 
@@ -152,7 +156,7 @@ void TileReducer::ForEachTile(const Window& window, decltype(SummaryKernel::add_
   const auto load = [&](const Track& track, size_t shares) {
     Tile tile = loader_.Load(*track.target.statistic, track.format);
     tile.ahead = std::exchange(ahead, ahead.subspan(shares * share)).first(shares * share);
-    tile.in_long_stretch = in_long_stretch_ && StreamPrefetcher::SuitsThisProcessor();
+    tile.in_long_stretch = in_long_stretch_ && !PrefersReadingInOrder();
     return tile;
   };
   if (summarize != nullptr) {
@@ -183,10 +187,15 @@ void TileReducer::FoldRowsOf(const Window& window, int64_t cell, int64_t sample)
   }
 }
 
+// Whether memory sets the pace: one kernel does little with each element of a long stretch.
+bool TileReducer::WaitsForMemory(int64_t width) const {
+  return in_long_stretch_ && tracks_.size() == 1 && tracks_.front().kernel.reads_streams &&
+         ReadsInPlace(width);
+}
+
 // Three distant streams take a quarter less time than one, even one that is prefetched.
 bool TileReducer::ReadsStreams(int64_t width) const {
-  return in_long_stretch_ && tracks_.size() == 1 && tracks_.front().kernel.reads_streams &&
-         width >= kMinStreamedWidth && width <= kTileElements && ReadsInPlace(width);
+  return WaitsForMemory(width) && width >= kMinStreamedWidth && width <= kTileElements;
 }
 
 void TileReducer::FoldRows(Range cells, Range samples) {
@@ -258,6 +267,9 @@ bool TileReducer::ReadsInPlace(int64_t width) const {
 
 // More rows spread the cost of loading and storing the lanes.
 int64_t TileReducer::RowsPerTile(int64_t width) const {
+  if (WaitsForMemory(width) && PrefersReadingInOrder()) {
+    return std::max<int64_t>(kShortTileBytes / SizeOf(input_->dtype) / width, 2);
+  }
   const int64_t rows = kRowsInPlace * CeilDiv(sizeof(float), SizeOf(input_->dtype));
   return std::max<int64_t>(kTileElements / width, ReadsInPlace(width) ? rows : 1);
 }

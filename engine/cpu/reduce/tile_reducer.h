@@ -82,6 +82,7 @@ class TileReducer {
   };
 
   void ChooseSummary();
+  bool WaitsForMemory(int64_t width) const;
   bool ReadsStreams(int64_t width) const;
   void FoldRows(Range cells, Range samples);
   void FoldRowsOf(const Window& window, int64_t cell, int64_t sample);

@@ -16,9 +16,6 @@ class StreamPrefetcher {
  public:
   static constexpr int64_t kBlockBytes = 128 << 10;
 
-  // False only on Zen 5, which takes up to an eighth less time with one stream than with four.
-  static bool SuitsThisProcessor();
-
   StreamPrefetcher() = default;  // It fetches nothing.
   StreamPrefetcher(const Tile& tile, int64_t steps)
       : due_(reinterpret_cast<intptr_t>(tile.ahead.data())),
