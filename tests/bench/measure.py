@@ -68,6 +68,19 @@ def seconds(run, check=None):
     return elapsed
 
 
+def _steady(sample):
+    """A quick call's time under steady load, with its threads awake and its code in cache.
+
+    After a pause, a call of 0.1 ms takes five times as long, and needs about five runs to settle.
+    """
+    total = elapsed = sample()
+    while elapsed < 0.1:
+        total += (elapsed := sample())
+        if total > 0.005:
+            break
+    return elapsed
+
+
 def take_turns(contenders, rounds):
     """Samples each contender in turn, so that a slow spell of the machine falls on all of them.
 
@@ -77,9 +90,7 @@ def take_turns(contenders, rounds):
     for _ in range(rounds):
         for name, sample in contenders.items():
             time.sleep(0.02)  # The last contender's threads spin for a while.
-            elapsed = sample()
-            # A quick call runs again with its threads awake, as under steady load.
-            samples[name].append(sample() if elapsed < 0.1 else elapsed)
+            samples[name].append(_steady(sample))
     return samples
 
 
