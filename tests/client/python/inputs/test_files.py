@@ -119,7 +119,9 @@ def test_bad_files(client, path, options, cause):
         client.sum(tdreduce.open(path, **options))
 
 
-def test_a_large_file_takes_little_memory(client, run):
+def test_a_large_file_takes_little_memory(client, run, monkeypatch):
+    # Otherwise glibc keeps up to 45 MiB of freed messages, more or less from run to run.
+    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "1000000")
     stored = np.lib.format.open_memmap("large.npy", "w+", np.float32, (65536, 1024))
     stored[-1] = 65536
     stored.flush()
@@ -134,4 +136,5 @@ before = peak_kib()
 print(client.mean(pathlib.Path("large.npy"), dim=0).sum())
 print((peak_kib() - before) / 1024)"""
     total, added_mib = map(float, run(sys.executable, "-c", program).split())
-    assert (total, added_mib < 64) == (1024, True)
+    assert total == 1024
+    assert added_mib < 32
